@@ -1,0 +1,101 @@
+"""How gradient ops reach the values of forward time.
+
+Inside a branch or a loop, a value is handed out of the forward op as one more result (for a loop,
+the list of every iteration's), unless computing it again is cheaper.
+"""
+
+from __future__ import annotations
+
+from dy2static.ir import ops, types
+from dy2static.ir.builder import Builder, current_builder, outer_view
+from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
+from dy2static.ir.program import IF, Block, Operation, Var
+
+from .recompute import worth_recomputing
+
+
+class ForwardValues:
+    """For gradient ops that can read the forward variables directly."""
+
+    def __init__(self, target: Block) -> None:
+        self.target = target  # The block that receives the gradient ops.
+        self.known_sizes: dict[tuple[Var, int], Size] = {}
+
+    def value(self, var: Var) -> Value:
+        return var
+
+    def adopt(self, var: Var) -> None:
+        """Learn of a variable that was just added to the forward block."""
+
+    def size(self, var: Var, axis: int) -> Size:
+        if (var, axis) not in self.known_sizes:
+            with current_builder().inside(self.target):
+                self.known_sizes[var, axis] = var.size(axis)
+        return self.known_sizes[var, axis]
+
+    def sizes(self, var: Var) -> tuple[Size, ...]:
+        return tuple(dim if isinstance(dim, int) else self.size(var, axis) for axis, dim in enumerate(var.shape))
+
+
+class NestedValues(ForwardValues):
+    """For the gradient of `source`, a block of `owner`. In a loop, `iteration` says which one is being undone."""
+
+    def __init__(
+        self, target: Block, outer: ForwardValues, owner: Operation, source: Block, iteration: Value | None = None
+    ) -> None:
+        super().__init__(target)
+        self.outer, self.owner, self.source, self.iteration = outer, owner, source, iteration
+        self.producers = source.producers()
+        self.local = {*source.params, *self.producers}
+        self.fetched: dict[Var, Value] = {}
+        self.saved: set[Var] = set()
+        self.seen_from_outside = outer_view(owner)
+
+    def adopt(self, var: Var) -> None:
+        self.local.add(var)
+
+    def value(self, var: Var) -> Value:
+        if var not in self.local:
+            return self.outer.value(var)
+        if var not in self.fetched:
+            with current_builder().inside(self.target):
+                cheap = worth_recomputing(var, self.producers, lambda v: v in self.saved or v not in self.local)
+                self.fetched[var] = self._recompute(var) if cheap else self._load(var)
+        return self.fetched[var]
+
+    def size(self, var: Var, axis: int) -> Size:
+        if var not in self.local:
+            return self.outer.size(var, axis)
+        if (var, axis) not in self.known_sizes:
+            with Builder(self.source, self.owner.role, self.owner.location).active():
+                size = ops.dim(var, axis=axis)
+            assert isinstance(size, Var)
+            self.adopt(size)
+            self.known_sizes[var, axis] = self.value(size)
+        return self.known_sizes[var, axis]
+
+    def hand_out(self, var: Var) -> Value:
+        """Make `var` one more result of the forward op, and return that as the enclosing gradient sees it."""
+        self.source.yields.append(var)
+        if self.owner.op is IF:
+            other = next(block for block in self.owner.blocks if block is not self.source)
+            with Builder(other, self.owner.role, self.owner.location).active() as builder:
+                other.yields.append(builder.as_var(ops.placeholder(var.type)))
+            type_ = types.instantiate(types.join(var.type, other.yields[-1].type))
+        else:
+            type_ = types.ListType(self.seen_from_outside(var.type))
+        result = Var(type_, var.requires_grad)
+        self.owner.results.append(result)
+        self.outer.adopt(result)
+        return self.outer.value(result)
+
+    def _load(self, var: Var) -> Value:
+        self.saved.add(var)
+        kept = self.hand_out(var)
+        return kept if self.iteration is None else ops.list_get(kept, self.iteration)
+
+    def _recompute(self, var: Var) -> Value:
+        operation = self.producers[var]
+        operands = [self.value(operand) for operand in operation.inputs]
+        with setting(grad_enabled, grad_enabled.get() and var.requires_grad):
+            return operation.op(*operands, **operation.attributes)

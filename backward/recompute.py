@@ -1,0 +1,45 @@
+"""Choosing between saving a forward value for backward and computing it again there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from dy2static.ir import dims, ops
+from dy2static.ir.program import Operation, Var
+from dy2static.ir.types import TensorType
+
+_VIEWS = (ops.reshape_op, ops.transpose_op, ops.broadcast_op, ops.slice_op)
+_FILLS = (ops.fill_constant, ops.iota, ops.constant)
+_FITS_IN_CACHE = 8192  # Elements. Saving so few costs less than a second pass.
+_COST_OF_SAVING = 100  # In additions per element: a trip to memory and back, and the memory itself.
+_NEGLIGIBLE = 8  # An operand this many times smaller is saved without a thought.
+
+
+def _size(var: Var) -> int:
+    return dims.static_size(var.shape) if isinstance(var.type, TensorType) else 0
+
+
+def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[Var], bool]) -> bool:
+    """Whether backward should repeat the op that made `var`. `is_free` values are there at no cost."""
+    operation = producers.get(var)
+    if operation is None:
+        return False
+    if operation.op in _FILLS:
+        return True
+    size = _size(var)
+    if operation.op in _VIEWS and (is_free(operation.inputs[0]) or _size(operation.inputs[0]) <= size):
+        return True
+    cost, pending, seen = 0, [var], {var}
+    while pending:
+        step = producers.get(pending.pop())
+        if step is not None and isinstance(step.op, ops.Elementwise):
+            cost += step.op.cost
+        elif step is None or step.op not in _VIEWS + _FILLS:
+            return False
+        if cost > _COST_OF_SAVING or (cost and size < _FITS_IN_CACHE):
+            return False
+        for operand in step.inputs:
+            if operand not in seen and not is_free(operand) and _size(operand) * _NEGLIGIBLE > size:
+                seen.add(operand)
+                pending.append(operand)
+    return True

@@ -1,0 +1,125 @@
+"""Custom VJPs: shorter or steadier than the derivative of the composite's rule.
+
+Where one repeats part of the forward computation, a program shares the two.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.ops.linalg import Pair
+from dy2static.ir.prim import activations, convolution, losses, statistics
+from dy2static.ir.types import INT32
+
+from ..registry import vjp
+from .linalg import unfold_vjp
+
+
+@vjp(prim.relu)
+def relu_vjp(grad: Value, *, out: Value) -> Value:
+    return ops.where(out > 0, grad, 0)
+
+
+@vjp(prim.leaky_relu)
+def leaky_relu_vjp(grad: Value, *, x: Value, slope: float) -> Value:
+    return ops.where(x > 0, grad, grad * slope)
+
+
+@vjp(prim.sigmoid)
+def sigmoid_vjp(grad: Value, *, out: Value) -> Value:
+    return grad * (out * (1 - out))
+
+
+@vjp(prim.silu)
+def silu_vjp(grad: Value, *, x: Value) -> Value:
+    gate = prim.sigmoid(x)
+    return grad * (gate * (1 + x * (1 - gate)))
+
+
+@vjp(prim.gelu)
+def gelu_vjp(grad: Value, *, x: Value, approximate: bool) -> Value:
+    cdf = activations.normal_cdf(x, approximate)
+    if approximate:
+        inner_slope = activations.TANH_GELU_SCALE * (1 + 3 * activations.TANH_GELU_CUBIC * x * x)
+        density = 2 * cdf * (1 - cdf) * inner_slope
+    else:
+        density = ops.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+    return grad * (cdf + x * density)
+
+
+@vjp(prim.softmax)
+def softmax_vjp(grad: Value, *, out: Value, axis: int) -> Value:
+    return out * (grad - ops.reduce_sum.over(grad * out, [axis], keepdim=True))
+
+
+@vjp(prim.log_softmax)
+def log_softmax_vjp(grad: Value, *, out: Value, axis: int) -> Value:
+    return grad - ops.exp(out) * ops.reduce_sum.over(grad, [axis], keepdim=True)
+
+
+@vjp(prim.logsumexp)
+def logsumexp_vjp(grad: Value, *, x: Value, out: Value) -> Value:
+    return grad * ops.exp(x - out)
+
+
+@vjp(*statistics.NORMALIZATIONS)
+def normalization_vjp(
+    grad: Value, *, x: Value, scale: Value, axes: tuple[int, ...], epsilon: float
+) -> tuple[Value, Value, Value]:
+    standard, factor = statistics.standardized(x, axes, epsilon)
+    scaled = grad * scale
+    by_x = (scaled - statistics.mean(scaled, axes) - standard * statistics.mean(scaled * standard, axes)) * factor
+    return by_x, grad * standard, grad
+
+
+@vjp(prim.dropout)
+def dropout_vjp(grad: Value, *, keep: Value, scale: float) -> Value:
+    return prim.dropout(grad, keep, scale=scale)
+
+
+@vjp(prim.split, several_results=True)
+def split_vjp(grads: Sequence[Value], *, axis: int) -> Value:
+    return ops.concat(grads, axis)
+
+
+@vjp(prim.softmax_cross_entropy)
+def softmax_cross_entropy_vjp(grad: Value, *, logits: Value, label: Value) -> Value:
+    shifted, _, log_total = losses.log_normalizer(logits)
+    probabilities = ops.exp(shifted - log_total)
+    # A label is compared in 32 bits when it fits, so that the comparison is as wide as the floats.
+    classes = logits.shape[1]
+    dtype = INT32 if isinstance(classes, int) and classes < 2**31 else label.dtype
+    is_label = ops.arange(logits.size(1), dtype).equals(ops.cast(label, dtype))
+    return grad * ops.where(is_label, probabilities - 1, probabilities)
+
+
+@vjp(prim.conv2d)
+def conv2d_vjp(
+    grad: Value,
+    *,
+    x: Value,
+    weight: Value,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    groups: int,
+    needs: Sequence[bool],
+) -> tuple[Value | None, Value | None]:
+    """Keeps the image rather than its patches, which are larger by the size of the window."""
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation}
+    window = convolution.window_of(weight)
+    batch, filters, rows, columns = grad.sizes
+    grad = ops.reshape(grad, [batch, groups, filters // groups, rows * columns])
+    by_x = by_weight = None
+    if needs[0]:
+        spread = ops.matmul(ops.swap_last(convolution.weight_matrices(weight, groups)), grad)
+        patch_sizes: list[Size] = [batch, x.size(1), *window, rows, columns]
+        by_x = unfold_vjp(ops.reshape(spread, patch_sizes), x_shape=x.sizes, **geometry)
+    if needs[1]:
+        patches = convolution.patch_matrices(ops.unfold(x, size=window, **geometry), groups)
+        per_image = ops.matmul(patches, ops.swap_last(grad))
+        by_weight = ops.reshape(ops.swap_last(ops.reduce_sum.over(per_image, [0])), weight.sizes)
+    return by_x, by_weight

@@ -1,0 +1,38 @@
+"""VJPs of reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Size, Value
+
+from ..registry import vjp
+
+
+def with_axes(reduced: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
+    return reduced if keepdim else ops.unsqueeze(reduced, axes)
+
+
+@vjp(ops.reduce_sum)
+def sum_vjp(grad: Value, *, x_shape: Sequence[Size], axes: tuple[int, ...], keepdim: bool) -> Value:
+    return ops.broadcast_to(with_axes(grad, axes, keepdim or not grad.shape), x_shape)
+
+
+@vjp(ops.reduce_max, ops.reduce_min)
+def extreme_vjp(grad: Value, *, x: Value, out: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
+    """Ties share the gradient evenly."""
+    chosen = x.equals(with_axes(out, axes, keepdim))
+    ties = ops.reduce_sum.over(ops.cast(chosen, x.dtype), axes, keepdim=True)
+    return ops.where(chosen, with_axes(grad, axes, keepdim) / ties, 0)
+
+
+def flip(x: Value, axis: int) -> Value:
+    sizes = x.sizes
+    starts = [size - 1 if i == axis else 0 for i, size in enumerate(sizes)]
+    return ops.window(x, starts, sizes, [-1 if i == axis else 1 for i in range(x.rank)])
+
+
+@vjp(ops.cumsum)
+def cumsum_vjp(grad: Value, *, axis: int) -> Value:
+    return flip(ops.cumsum(flip(grad, axis), axis=axis), axis)

@@ -1,0 +1,215 @@
+"""The reverse sweep over a block's ops, through branches, loops and lists."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from dy2static.ir import ops, prim, types
+from dy2static.ir.builder import cond, current_builder, for_loop
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import locate
+from dy2static.ir.program import IF, WHILE, Block, Operation, Var
+from dy2static.ir.types import ListType
+
+from . import gradient
+from .forward_values import ForwardValues, NestedValues
+from .gradient import Gradient
+from .registry import VJPS, Patch
+
+
+def lower_without_vjp(block: Block) -> None:
+    """A composite that has no VJP of its own is differentiated through its rule."""
+    block.ops = prim.lower(block.ops, lambda operation: operation.op not in VJPS)
+
+
+def mark_dependents(operations: Iterable[Operation], active: set[Var]) -> None:
+    """Add to `active` the variables that a gradient may flow from, to one already in it."""
+    for operation in operations:
+        if active.isdisjoint(operation.reads()):
+            continue
+        for block in operation.blocks:
+            active.update(param for param in block.params if param.requires_grad)
+            mark_dependents(block.ops, active)
+        if operation.op.differentiable:
+            active.update(result for result in operation.results if result.requires_grad)
+
+
+class Sweep:
+    """Turns gradients of a block's results into gradients of what it read. `active` variables get one."""
+
+    def __init__(self, forward: ForwardValues, active: set[Var]) -> None:
+        self.forward, self.active = forward, active
+        self.gradients: dict[Var, Gradient] = {}
+
+    def add(self, var: Var, more: Gradient | None) -> None:
+        if more is not None and var in self.active:
+            value = gradient.conformed(more.value, var.type)
+            more = more if value is more.value else Gradient(value, more.present, more.zero_if_absent)
+            self.gradients[var] = gradient.add(self.gradients.get(var), more)
+
+    def run(self, operations: Sequence[Operation]) -> None:
+        builder = current_builder()
+        for operation in reversed(list(operations)):
+            found = [self.gradients.get(result) for result in operation.results]
+            if not any(found) or not operation.op.differentiable:
+                continue
+            builder.location = operation.location
+            if operation.op is IF:
+                self._branch(operation, found)
+            elif operation.op is WHILE:
+                self._loop(operation, found)
+            elif operation.op in (ops.list_get, ops.list_set, ops.list_clear):
+                self._list_op(operation, self.gradients[operation.result])
+            else:
+                self._plain_op(operation, found)
+
+    def absent(self, var: Var) -> Gradient:
+        if isinstance(var.type, ListType):
+            return Gradient(gradient.empty_list(var.type))
+        return Gradient(ops.full(self.forward.sizes(var), 0, var.dtype), False)
+
+    def _plain_op(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
+        needs = [var in self.active for var in operation.inputs]
+        if not any(needs):
+            return
+        if operation.op not in VJPS:
+            raise locate(NotImplementedError("this op has no gradient"), operation.type, operation.location)
+        rule, grads = VJPS[operation.op], [g or self.absent(v) for g, v in zip(found, operation.results, strict=True)]
+        present: Value | bool = False
+        for grad in grads:
+            present = gradient.either(present, grad.present)
+        values = [grad.value if grad.present is present else grad.cleaned() for grad in grads]
+        arguments = rule.arguments(
+            operation.inputs, operation.results, operation.attributes, needs, self.forward.value, self.forward.sizes
+        )
+        if operation.op is ops.gate:
+            gated = arguments["present"]
+            present = gated if isinstance(present, bool) else gated & present
+        contributions = rule(values, arguments, [var.shape for var in operation.inputs], needs)
+        for var, contribution in zip(operation.inputs, contributions, strict=True):
+            if isinstance(contribution, Patch):
+                self.gradients[var] = gradient.add_patch(self.gradients.get(var), contribution, present)
+            elif contribution is not None:
+                untouched = contribution is grads[0].value and grads[0].zero_if_absent
+                self.add(var, Gradient(contribution, present, untouched))
+
+    def _list_op(self, operation: Operation, grad: Gradient) -> None:
+        items, index = operation.inputs[0], self.forward.value(operation.inputs[1])
+        if operation.op is ops.list_get:
+            total = self.gradients.get(items) or self.absent(items)
+            self.gradients[items] = Gradient(gradient.add_to_slot(total.value, index, grad))
+            return
+        if operation.op is ops.list_set:
+            self._add_from_slot(operation.inputs[2], grad.value, index)
+        self.add(items, Gradient(ops.list_clear(grad.value, index)))
+
+    def _add_from_slot(self, var: Var, items: Value, index: Value) -> None:
+        if var in self.active:
+            filled = ops.list_has(items, index)
+            (value,) = cond(filled, lambda: [ops.list_get(items, index)], lambda: [self.absent(var).value])
+            self.add(var, Gradient(value, True if isinstance(var.type, ListType) else filled))
+
+    def _branch(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
+        builder, condition = current_builder(), self.forward.value(operation.inputs[0])
+        outer = [var for var in operation.reads() if var in self.active]
+        # The totals so far go into the arms, which can then add to a part of one in place.
+        before = {var: self.gradients[var] for var in outer if var in self.gradients}
+        arms = []
+        for source in operation.blocks:
+            arm = Sweep(NestedValues(Block(), self.forward, operation, source), self.active)
+            arm.gradients.update(before)
+            with builder.inside(arm.forward.target):
+                for var, grad in zip(source.yields, found, strict=False):
+                    arm.add(var, grad)
+                arm.run(source.ops)
+            arms.append(arm)
+        changed = [var for var in outer if any(arm.gradients.get(var) is not before.get(var) for arm in arms)]
+        flagged = [
+            any(var not in arm.gradients or arm.gradients[var].present is not True for arm in arms) for var in changed
+        ]
+        for arm in arms:
+            with builder.inside(arm.forward.target):
+                builder.finish(arm._pack(changed, flagged))
+        builder.location = operation.location
+        results = builder.append_if(condition, *(arm.forward.target for arm in arms))
+        self._replace(changed, _unpack(changed, flagged, iter(results)))
+
+    def _loop(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
+        body = operation.blocks[0]
+        state_count, yields, results = len(body.params), body.yields[1:], list(operation.results)
+        reached = _reached_by_gradients(body, [grad is not None for grad in found], self.active)
+        carried = [i for i, param in enumerate(body.params) if found[i] or param in reached]
+        outer = [var for var in body.free_vars() if var in reached]
+        entering, leaving = [results[i] for i in carried] + outer, [body.params[i] for i in carried] + outer
+        flagged = [True] * len(carried) + [
+            var not in self.gradients or self.gradients[var].present is not True for var in outer
+        ]
+        initial = self._pack(entering, flagged)
+        state_types = []
+        for var, has_flag in zip(leaving, flagged, strict=True):
+            keeps_shape = var in outer and not isinstance(var.type, ListType)
+            state_types.append(initial[len(state_types)].type if keeps_shape else gradient.gradient_type(var.type))
+            state_types += [types.FLAG] * (has_flag and not isinstance(var.type, ListType))
+        count = self._trip_count(operation)
+
+        def undo_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
+            builder, iteration = current_builder(), count - 1 - done
+            step = Sweep(NestedValues(builder.block, self.forward, operation, body, iteration), self.active)
+            grads = _unpack(leaving, flagged, iter(state))
+            step.gradients.update(zip(outer, grads[len(carried) :], strict=True))
+            for i, grad in zip(carried, grads, strict=False):
+                step.add(yields[i], grad)
+            for var, collected in zip(yields[state_count:], found[state_count:], strict=True):
+                if collected is not None:
+                    step._add_from_slot(var, collected.value, iteration)
+            step.run(body.ops)
+            builder.location = operation.location
+            return step._pack(leaving, flagged)
+
+        grads = _unpack(leaving, flagged, iter(for_loop(count, initial, undo_iteration, state_types)))
+        self._replace(outer, grads[len(carried) :])
+        for i, grad in zip(carried, grads, strict=False):
+            self.add(operation.inputs[i + 1], grad)
+
+    def _trip_count(self, loop: Operation) -> Value:
+        """Make the forward loop count its iterations, and return that count."""
+        body = loop.blocks[0]
+        conditions = NestedValues(Block(), self.forward, loop, body).hand_out(body.yields[0])
+        return ops.list_extent(conditions)
+
+    def _pack(self, variables: Sequence[Var], flagged: Sequence[bool]) -> list[Value]:
+        packed = []
+        for var, has_flag in zip(variables, flagged, strict=True):
+            grad = self.gradients.get(var) or self.absent(var)
+            packed.append(gradient.conformed(grad.cleaned(), var.type))
+            if has_flag and not isinstance(var.type, ListType):
+                packed.append(grad.flag())
+        return packed
+
+    def _replace(self, variables: Sequence[Var], totals: Sequence[Gradient]) -> None:
+        for var, total in zip(variables, totals, strict=True):
+            self.gradients.pop(var, None)
+            self.add(var, total)
+
+
+def _unpack(variables: Sequence[Var], flagged: Sequence[bool], packed: Iterator[Value]) -> list[Gradient]:
+    return [
+        Gradient(next(packed), next(packed) if has_flag and not isinstance(var.type, ListType) else True)
+        for var, has_flag in zip(variables, flagged, strict=True)
+    ]
+
+
+def _reached_by_gradients(body: Block, seeded: Sequence[bool], active: set[Var]) -> set[Var]:
+    """The variables of a loop that get a gradient on some iteration, given which results have one."""
+    needs = {param: [yielded] for param, yielded in zip(body.params, body.yields[1:], strict=False)}
+    for operation in body.ops:
+        if operation.op.differentiable:
+            needs.update(dict.fromkeys(operation.results, operation.reads()))
+    pending = [var for var, has_gradient in zip(body.yields[1:], seeded, strict=False) if has_gradient]
+    reached: set[Var] = set()
+    while pending:
+        var = pending.pop()
+        if var in active and var not in reached:
+            reached.add(var)
+            pending += needs.get(var, ())
+    return reached

@@ -1,0 +1,55 @@
+"""Turning the recording of gradients off and on."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+from dy2static.ir.dispatch import grad_enabled
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops are recorded for backward."""
+    return grad_enabled.get()
+
+
+class _GradMode:
+    """A context manager and a decorator."""
+
+    def __init__(self, mode: bool) -> None:
+        self.mode = mode
+        self.outer: list[bool] = []
+
+    def __enter__(self) -> Self:
+        self.outer.append(grad_enabled.get())
+        grad_enabled.set(self.mode)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        grad_enabled.set(self.outer.pop())
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        mode = self.mode
+
+        @functools.wraps(function)
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
+            with _GradMode(mode):
+                return function(*args, **kwargs)
+
+        return in_mode
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Record nothing for backward, in a `with` block or a decorated function."""
+    return _GradMode(False) if function is None else _GradMode(False)(function)
+
+
+def enable_grad() -> _GradMode:
+    """Record again inside `no_grad`."""
+    return _GradMode(True)
+
+
+def set_grad_enabled(mode: bool) -> _GradMode:
+    """Record, or not, in a `with` block."""
+    return _GradMode(bool(mode))

@@ -1,0 +1,97 @@
+"""`grad` and `backward`, on the tape or inside the function being converted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, default_handler, handler
+from dy2static.ir.errors import user_error
+
+from ..tensor.box import Tensor
+from .tape import EagerValue, backpropagate
+
+
+def _tensors(given: Any, name: str) -> Sequence[Tensor]:
+    listed = given if isinstance(given, (list, tuple)) else [given]
+    for each in listed:
+        if not isinstance(each, Tensor):
+            raise user_error(
+                TypeError, f"`{name}` must be a tensor or a list of tensors, but holds {type(each).__name__}"
+            )
+    return listed
+
+
+def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
+    supplied = [None] * len(outputs) if given is None else given if isinstance(given, (list, tuple)) else [given]
+    if len(supplied) != len(outputs):
+        raise user_error(ValueError, f"there are {len(outputs)} outputs but {len(supplied)} gradients for them")
+    seeds = []
+    for output, seed in zip(outputs, supplied, strict=True):
+        value = output._read()
+        if seed is not None:
+            start = _tensors(seed, "grad_outputs")[0]._read()
+            if start.rank != value.rank:
+                raise user_error(
+                    ValueError, f"the gradient has shape {list(start.shape)}, but its tensor has {list(value.shape)}"
+                )
+            for pair in zip(start.sizes, value.sizes, strict=True):
+                ops.require(ops.same_size(*pair), ValueError, "the gradient has size {} where its tensor has {}", *pair)
+            start = ops.cast(start, value.dtype)
+        elif isinstance(value, EagerValue):
+            start = EagerValue(np.ones(value.shape, value.dtype))
+        else:
+            start = ops.full(value.sizes, 1, value.dtype)
+        if value.requires_grad:
+            seeds.append((value, start))
+    return seeds
+
+
+def unused_input_message(position: int) -> str:
+    return f"input {position} of grad does not affect the outputs; pass allow_unused=True to get None for it"
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+) -> list[Any]:
+    """The gradient of the sum of `outputs` for each of `inputs`. With `create_graph` it is differentiable too."""
+    if not only_inputs:
+        raise user_error(NotImplementedError, "grad supports only only_inputs=True")
+    seeds = _seeds(_tensors(outputs, "outputs"), grad_outputs)
+    sources: list[Any] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
+    if handler.get() is not default_handler:
+        return handler.get().gradients(seeds, sources, create_graph, allow_unused)  # type: ignore[no-any-return]
+    origins = [source.origin for source in sources]
+    retain = create_graph if retain_graph is None else retain_graph
+    totals = backpropagate(
+        [(value.origin, seed) for value, seed in seeds], [*filter(None, origins)], retain, create_graph
+    )
+    found = []
+    for origin in origins:
+        total = totals[origin[0]].get(origin[1]) if origin and origin[0] in totals else None
+        if total is None and not allow_unused:
+            raise user_error(ValueError, unused_input_message(len(found)))
+        found.append(None if total is None else Tensor._of(total))
+    return found
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+) -> None:
+    """Add the gradient of the sum of `tensors` to the `.grad` of every leaf that it reaches."""
+    seeds = _seeds(_tensors(tensors, "tensors"), grad_tensors)
+    if handler.get() is not default_handler:
+        handler.get().accumulate_gradients(seeds)
+    else:
+        backpropagate([(value.origin, seed) for value, seed in seeds], None, retain_graph, False)

@@ -1,0 +1,5 @@
+"""Describing the inputs of a static program."""
+
+from .input_spec import InputSpec
+
+__all__ = ["InputSpec"]

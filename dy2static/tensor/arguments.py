@@ -1,0 +1,132 @@
+"""Reading the arguments of public functions: operands, sizes and axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.types import BOOL, INT64, DType
+
+from ..autograd.tape import EagerValue
+from .box import Tensor, is_tracing, read
+from .dtypes import as_dtype, get_default
+from .number import Number, number_dtype, number_value
+
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
+
+
+def is_operand(x: Any) -> bool:
+    return isinstance(x, (Tensor, Number, bool, int, float, np.ndarray, np.generic))
+
+
+def from_array(array: Any) -> Value:
+    """A value that keeps `array`, which nothing else may hold."""
+    dtype = as_dtype(array.dtype)
+    if is_tracing():
+        return ops.constant(array=array) if array.shape else ops.scalar(array.item(), dtype)
+    return EagerValue(array)
+
+
+def _plain(x: Any) -> Any:
+    if isinstance(x, np.generic):
+        return x.item()
+    if isinstance(x, np.ndarray):
+        return from_array(np.array(x, order="C"))
+    if isinstance(x, (int, float)):
+        return x if type(x) in (bool, int, float) else operator.pos(x)
+    return x if type(x) is Number else read(x, "operand")
+
+
+def _promote(a: DType, b: DType) -> DType:
+    if _CATEGORY[a.kind] != _CATEGORY[b.kind]:
+        return max(a, b, key=lambda dtype: _CATEGORY[dtype.kind])
+    return a if a == b else max(a, b, key=lambda dtype: dtype.itemsize) if a.itemsize != b.itemsize else INT64
+
+
+def operands(*given: Any, floating: bool = False) -> Sequence[Value]:
+    """Values of one dtype, by Paddle's rules, ready for an elementwise op.
+
+    Tensors with dimensions decide the dtype, and may mix only floating-point ones. A scalar
+    changes it only by being of a higher kind (bool, integer, floating point).
+    """
+    items = [_plain(x) for x in given]
+    tensors = [x for x in items if isinstance(x, Value)]
+    deciding = [x.dtype for x in tensors if x.shape] or [x.dtype for x in tensors] or [BOOL]
+    dtype = deciding[0]
+    for other in deciding[1:]:
+        if other != dtype and not dtype.kind == other.kind == "f" and any(x.shape for x in tensors):
+            raise user_error(TypeError, f"cannot combine {dtype} and {other} tensors; cast one of them first")
+        dtype = _promote(dtype, other)
+    for x in items:
+        own = x.dtype if isinstance(x, Value) else number_dtype(x)
+        assert own is not None
+        if _CATEGORY[own.kind] > _CATEGORY[dtype.kind]:
+            dtype = get_default() if own.kind == "f" and not isinstance(x, Value) else own
+    if floating and dtype.kind != "f":
+        dtype = get_default()
+    return ops.broadcast_together(
+        *[ops.cast(x, dtype) if isinstance(x, Value) else number_value(x, dtype) for x in items]
+    )
+
+
+def fill_value(x: Any, dtype: DType) -> Value:
+    """A number or a tensor, converted to `dtype`."""
+    item = _plain(x)
+    if isinstance(item, Value):
+        return ops.cast(item, dtype)
+    if isinstance(item, float) and dtype.kind != "f":
+        return ops.cast(number_value(item, np.dtype("float64")), dtype)
+    return number_value(item, dtype)
+
+
+def as_size(x: Any, name: str = "a size") -> Size:
+    """An integer argument, which under tracing may be known only at run time."""
+    if isinstance(x, Tensor) and x.dtype.kind != "f":
+        x = x.item()
+    if type(x) is Number and x.kind is not float:
+        return with_symbol(ops.cast(x.value, INT64))
+    if isinstance(x, (int, np.integer)):
+        return int(x)
+    found = f"a {x.dtype} tensor" if isinstance(x, Tensor) else (x.kind if type(x) is Number else type(x)).__name__
+    if hasattr(type(x), "refusal"):
+        raise x.refusal()
+    raise user_error(TypeError, f"{name} must be an integer, but got {found}")
+
+
+def as_list(given: Any) -> list[Any]:
+    is_sequence = isinstance(given, (list, tuple, np.ndarray)) or (isinstance(given, Tensor) and given.ndim)
+    return list(given) if is_sequence else [given]
+
+
+def as_length(x: Any) -> Size:
+    size = as_size(x)
+    if not (type(x) is Number and x.is_dimension):
+        ops.require(size >= 0, ValueError, "a size cannot be negative, but got {}", size)
+    return size
+
+
+def as_shape(shape: Any) -> list[Size]:
+    return [as_length(size) for size in as_list(shape)]
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    number = operator.index(axis)
+    if not -max(rank, 1) <= number < max(rank, 1):
+        raise user_error(ValueError, f"axis {number} is out of range for a tensor of {rank} dimensions")
+    return number % max(rank, 1)
+
+
+def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """Ascending. None and an empty list mean every axis."""
+    listed = axis if isinstance(axis, (list, tuple)) else [] if axis is None else [axis]
+    axes = sorted(as_axis(each, rank) for each in listed)
+    if len(set(axes)) < len(axes):
+        raise user_error(ValueError, f"the axes {list(listed)} repeat one")
+    return tuple(axes if axes and rank else range(rank))

@@ -1,0 +1,303 @@
+"""`Tensor`: a mutable box around an immutable value, or a view of another box."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import Array, DType
+
+from ..autograd.tape import EagerValue, Leaf
+from .number import as_number, python_size, unknown_value_error
+from .views import Detach, Step, with_data
+
+# Orders the births of objects and the starts of traced blocks.
+clock = itertools.count()
+
+
+def is_tracing() -> bool:
+    return handler.get() is not default_handler
+
+
+class Tensor:
+    """An n-dimensional array that takes part in automatic differentiation.
+
+    Basic indexing, `reshape`, `transpose` and `detach` give views: a write to one is seen by all.
+    """
+
+    # For a view, `_value` is a cache, valid while the root of `_parent`s still holds `_root_value`.
+    __slots__ = ("__weakref__", "_born", "_grad", "_parent", "_root", "_root_value", "_step", "_value")
+    __array_ufunc__ = None  # So that `ndarray + tensor` comes here.
+
+    _value: Value
+    _root_value: Value
+    _parent: Tensor
+    _step: Step
+    _root: Tensor | None
+    _grad: Tensor | None
+    _born: int
+
+    def __init__(self, data: Any) -> None:
+        from .creation import to_tensor
+
+        self._value, self._root, self._grad, self._born = to_tensor(data)._read(), None, None, next(clock)
+
+    @classmethod
+    def _of(cls, value: Value) -> Self:
+        box = object.__new__(cls)
+        box._value, box._root, box._grad, box._born = value, None, None, next(clock)
+        return box
+
+    def _view(self, step: Step) -> Tensor:
+        parent = self._read()
+        if parent.requires_grad and not grad_enabled.get():
+            step = Detach(step)
+        value = step.read(parent)
+        view = Tensor._of(ops.identity(value) if value is parent and value.requires_grad else value)
+        view._parent, view._step, view._root = self, step, self._storage()
+        view._root_value = view._root._read()
+        return view
+
+    def _storage(self) -> Tensor:
+        """The box that holds this tensor's elements. To a trace, a tensor from outside is its own."""
+        if self._root is None or (is_tracing() and handler.get().is_outside(self)):
+            return self
+        return self._root
+
+    def _read(self) -> Value:
+        trace = handler.get()
+        if trace is default_handler:
+            return self._value if self._root is None else self._refreshed(self._root, self._root._value)
+        root = self._storage()
+        value: Value = trace.read_box(root)
+        return value if root is self else self._refreshed(root, value)
+
+    def _refreshed(self, root: Tensor, root_value: Value) -> Value:
+        stale, box = [], self
+        while box is not root and (box._root_value is not root_value or not _in_scope(box._value)):
+            stale.append(box)
+            box = box._parent
+        value = root_value if box is root else box._value
+        if stale:
+            with setting(grad_enabled, True):
+                for box in reversed(stale):
+                    value = box._value = box._step.read(value)
+                    box._root_value = root_value
+        return value
+
+    def _write(self, value: Value) -> None:
+        """Replace the elements, which keep their shape and dtype."""
+        root = self._storage()
+        if grad_enabled.get() and root._is_tracked_leaf() and self._read().requires_grad:
+            raise user_error(
+                ValueError, "a leaf tensor that wants a gradient can be written in place only under no_grad"
+            )
+        box = self
+        while box is not root:
+            value, box = box._step.write(box._parent._read(), value), box._parent
+        if not grad_enabled.get():
+            with setting(grad_enabled, True):
+                value = with_data(root._read(), value)
+        if is_tracing():
+            handler.get().write_box(root, value)
+        else:
+            root._value = value
+
+    def _is_tracked_leaf(self) -> bool:
+        if is_tracing():
+            return bool(handler.get().is_tracked_leaf(self))
+        value = self._read()
+        return isinstance(value, EagerValue) and value.origin is not None and isinstance(value.origin[0], Leaf)
+
+    def _array(self, reader: str) -> Array:
+        value = self._read()
+        if not isinstance(value, EagerValue):
+            raise unknown_value_error(f"{reader} needs the elements of a tensor")
+        return value.array
+
+    # What it is
+
+    @property
+    def shape(self) -> list[Any]:
+        return [python_size(size) for size in self._read().sizes]
+
+    @property
+    def dtype(self) -> DType:
+        return self._read().dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._read().rank
+
+    @property
+    def size(self) -> Any:
+        return python_size(ops.size_product(self._read().sizes))
+
+    def dim(self) -> int:
+        return self.ndim
+
+    # Gradients
+
+    @property
+    def stop_gradient(self) -> bool:
+        return not self._read().requires_grad
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if bool(stop) == self.stop_gradient or self.dtype.kind != "f":
+            return
+        if is_tracing():
+            handler.get().set_stop_gradient(self, bool(stop))
+        else:
+            self._cut(Detach(None, not stop, None if stop else Leaf(_receiver(self))))
+
+    def _cut(self, cut: Detach) -> None:
+        self._value = cut.read(self._read())
+        if self._root is not None:
+            self._step = Detach(self._step, cut.is_leaf, cut.leaf)
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.stop_gradient or self._is_tracked_leaf()
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward` has accumulated, or None."""
+        return handler.get().read_grad(self) if is_tracing() else self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if is_tracing():
+            handler.get().write_grad(self, grad)
+        else:
+            self._grad = grad
+
+    def clear_gradient(self, set_to_zero: bool = True) -> None:
+        """Zero the gradient if there is one, or else drop it."""
+        if not set_to_zero:
+            self.grad = None
+        elif is_tracing():
+            handler.get().zero_grad(self)
+        elif self._grad is not None:
+            self._grad = Tensor._of(ops.zeros_like(self._grad._read()))
+
+    clear_grad = clear_gradient
+
+    def detach(self) -> Tensor:
+        """A view that no gradient passes through."""
+        return self._view(Detach())
+
+    # To Python
+
+    def numpy(self) -> Array:
+        """A copy of the elements."""
+        return np.array(self._array("`.numpy()`"))
+
+    def tolist(self) -> Any:
+        if is_tracing():
+            return [row.tolist() for row in self] if self.ndim else self.item()
+        return self._array("`.tolist()`").tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        value = self._read()
+        count = ops.size_product(value.sizes)
+        ops.require(
+            ops.same_size(count, 1), ValueError, "only a tensor of one element is a number, but this has {}", count
+        )
+        return value.array.item() if isinstance(value, EagerValue) else as_number(ops.reshape(ops.detach(value), []))
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind == "f":
+            raise user_error(TypeError, f"a {self.dtype} tensor cannot be used as an integer")
+        return int(self.item())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array("NumPy"), dtype)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise user_error(TypeError, "a tensor without dimensions has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if not self.ndim else format(str(self), specification)
+
+    def __repr__(self) -> str:
+        elements = np.array2string(self._array("Formatting"), separator=", ", prefix=" " * 7)
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, stop_gradient={self.stop_gradient},\n       {elements})"
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = getattr(self, "__dict__", None)
+        return _restore, (type(self), self._array("Copying or pickling"), self.stop_gradient), state
+
+    if TYPE_CHECKING:  # methods.py adds the operators, and the functions that are also methods.
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Tensor: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __add__(self, other: Any) -> Tensor: ...
+        def __sub__(self, other: Any) -> Tensor: ...
+        def __mul__(self, other: Any) -> Tensor: ...
+        def __truediv__(self, other: Any) -> Tensor: ...
+        def __radd__(self, other: Any) -> Tensor: ...
+        def __rsub__(self, other: Any) -> Tensor: ...
+        def __rmul__(self, other: Any) -> Tensor: ...
+        def __rtruediv__(self, other: Any) -> Tensor: ...
+        def __neg__(self) -> Tensor: ...
+
+
+def _in_scope(value: Value) -> bool:
+    scope = getattr(value, "scope", None)
+    return scope is None or bool(scope.is_open)
+
+
+def _receiver(tensor: Tensor) -> Any:
+    reference = weakref.ref(tensor)  # A strong one would make a cycle of every parameter.
+
+    def receive(grad: Value) -> None:
+        owner = reference()
+        if owner is not None:
+            owner._grad = Tensor._of(ops.detach(grad if owner._grad is None else owner._grad._read() + grad))
+
+    return receive
+
+
+def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
+    tensor = cls._of(EagerValue(array))
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def read(x: Any, name: str = "x") -> Value:
+    """The value of an argument that must be a tensor."""
+    if isinstance(x, Tensor):
+        return x._read()
+    if hasattr(type(x), "refusal"):
+        raise x.refusal()
+    raise user_error(TypeError, f"`{name}` must be a tensor, but got {type(x).__name__}")
+
+
+wrap = Tensor._of

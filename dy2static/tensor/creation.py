@@ -1,0 +1,138 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
+
+from .arguments import as_shape, as_size, fill_value, from_array
+from .box import Tensor, read, wrap
+from .dtypes import as_dtype, get_default
+from .number import Number
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether `x` is a tensor."""
+    return isinstance(x, Tensor)
+
+
+def _leaves(data: Any) -> list[Any]:
+    return [leaf for item in data for leaf in _leaves(item)] if isinstance(data, (list, tuple)) else [data]
+
+
+def _is_plain(data: Any) -> bool:
+    if not isinstance(data, (list, tuple)):
+        return not isinstance(data, (Tensor, Number)) and not hasattr(type(data), "refusal")
+    return set(map(type, data)) <= {bool, int, float} or all(map(_is_plain, data))
+
+
+def _gathered(data: Any, dtype: DType) -> Value:
+    """Nested lists that hold tensors or traced numbers, as one value."""
+    if isinstance(data, (list, tuple)):
+        return ops.concat([ops.unsqueeze(_gathered(item, dtype), [0]) for item in data], 0)
+    return ops.detach(fill_value(data, dtype))
+
+
+def _natural_dtype(leaf: Any) -> DType:
+    if hasattr(leaf, "dtype"):
+        return as_dtype(leaf.dtype)
+    kind = leaf.kind if type(leaf) is Number else type(leaf)
+    return BOOL if kind is bool else INT64 if kind is int else get_default()
+
+
+def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested lists, a NumPy array or a tensor."""
+    if place not in (None, "cpu"):
+        raise user_error(ValueError, f"tensors live on the cpu, not on {place}")
+    if _is_plain(data):
+        try:
+            array = np.array(data, order="C")
+        except ValueError as error:
+            raise user_error(ValueError, f"the data is not rectangular: {error}") from None
+        if array.dtype.kind not in "biuf":
+            raise user_error(TypeError, f"a tensor holds numbers, but the data is of type {array.dtype}")
+        follows_default = array.dtype.kind == "f" and not isinstance(data, (np.ndarray, np.generic))
+        value = from_array(
+            array.astype(as_dtype(dtype if dtype is not None or follows_default else array.dtype), copy=False)
+        )
+    else:
+        natural = max(map(_natural_dtype, _leaves(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
+        value = _gathered(data, natural if dtype is None else as_dtype(dtype))
+    tensor = wrap(value)
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor of one repeated value."""
+    return _filled(shape, fill_value, BOOL if dtype is None and _natural_dtype(fill_value) == BOOL else as_dtype(dtype))
+
+
+def _filled(shape: Any, number: Any, dtype: DType) -> Tensor:
+    sizes = as_shape(shape)
+    if type(number) is int or (type(number) is float and dtype.kind == "f"):
+        return wrap(ops.full(sizes, number, dtype))
+    return wrap(ops.broadcast_to(ops.reshape(ops.detach(fill_value(number, dtype)), []), sizes))
+
+
+def zeros(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor of zeros."""
+    return _filled(shape, 0, as_dtype(dtype))
+
+
+def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor of ones."""
+    return _filled(shape, 1, as_dtype(dtype))
+
+
+def full_like(x: Tensor, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor of one repeated value, with the shape and, by default, the dtype of `x`."""
+    return _filled(wrap(read(x)).shape, fill_value, x.dtype if dtype is None else as_dtype(dtype))
+
+
+def zeros_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Zeros in the shape of `x`."""
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Ones in the shape of `x`."""
+    return full_like(x, 1, dtype)
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Evenly spaced values from `start` up to, but without, `end`."""
+    start, end, step = (
+        x.item() if isinstance(x, (Tensor, np.generic)) else x
+        for x in ((0, start, step) if end is None else (start, end, step))
+    )
+    floating = any(_natural_dtype(x).kind == "f" for x in (start, end, step))
+    nonzero = step != 0
+    ops.require(nonzero.value if type(nonzero) is Number else nonzero, ValueError, "the step cannot be zero")
+    counts_up = type(start) is type(step) is int and (start, step) == (0, 1) and not floating
+    count = end if counts_up else math.ceil((end - start) / step) if floating else -((start - end) // step)
+    size = as_size(count)
+    is_dimension = type(count) is Number and count.is_dimension
+    exact = FLOAT64 if floating else INT64
+    values = ops.cast(ops.arange(size if is_dimension else ops.larger(size, 0)), exact)
+    if not counts_up:
+        values = fill_value(start, exact) + values * fill_value(step, exact)
+    return wrap(ops.cast(values, as_dtype(dtype) if dtype is not None or floating else INT64))
+
+
+def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Ones on the diagonal, zeros elsewhere."""
+    rows, columns = as_shape([num_rows, num_rows if num_columns is None else num_columns])
+    return wrap(ops.cast(ops.unsqueeze(ops.arange(rows), [1]).equals(ops.arange(columns)), as_dtype(dtype)))
+
+
+def clone(x: Tensor, name: str | None = None) -> Tensor:
+    """A copy that gradients pass through."""
+    return wrap(ops.identity(read(x)))

@@ -1,0 +1,204 @@
+"""Functions that rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Size, Value, apply
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.sizes import known_dim
+from dy2static.ir.types import BOOL
+
+from .arguments import as_axes, as_axis, as_length, as_list, as_size
+from .box import Tensor, is_tracing, read, wrap
+from .number import Number, unknown_value_error
+from .views import Reshape, Transpose
+
+
+def _copy(value: Value, source: Tensor) -> Tensor:
+    """A new tensor even where the op had nothing to do."""
+    return wrap(ops.identity(value) if value is source._read() else value)
+
+
+def _is_literal(entry: Any, number: int) -> bool:
+    size = None if type(entry) is Number or (is_tracing() and isinstance(entry, Tensor)) else as_size(entry)
+    return size == number
+
+
+def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """A view of another shape. One size may be -1, for whatever is left; 0 keeps the size of that axis."""
+    value, entries = read(x), as_list(shape)
+    inferred = [axis for axis, entry in enumerate(entries) if _is_literal(entry, -1)]
+    if len(inferred) > 1:
+        raise user_error(ValueError, "only one size can be -1")
+    sizes: list[Size] = [1 if axis in inferred else as_length(entry) for axis, entry in enumerate(entries)]
+    for axis, size in enumerate(sizes[: value.rank]):
+        if known_dim(size) != value.shape[axis] and (isinstance(size, Value) or size == 0):
+            sizes[axis] = _kept_if_zero(value, axis, size)
+    for axis in inferred:
+        sizes[axis] = _remaining_size(value, sizes)
+    return x._view(Reshape(tuple(sizes)))
+
+
+def _kept_if_zero(value: Value, axis: int, size: Size) -> Size:
+    """In an empty tensor, 0 means 0."""
+    total = ops.size_product(value.sizes)
+    if isinstance(size, int) and isinstance(total, int):
+        return value.size(axis) if total else 0
+    if isinstance(size, Value) and known_dim(size) in value.shape:
+        return size
+    keeps = ops.as_index(size).equals(0) & (ops.as_index(total) > 0)
+    return ops.where(keeps, value.size(axis), ops.as_index(size))
+
+
+def _remaining_size(value: Value, others: Sequence[Size]) -> Size:
+    """Sizes that both shapes have cancel first, so that what is left stays known where it can."""
+    have, divisors = list(value.sizes), []
+    for size in others:
+        ops.require(size > 0, ValueError, "the size -1 is ambiguous beside a size of 0")
+        match = next((i for i, own in enumerate(have) if known_dim(own) == known_dim(size)), None)
+        if match is None:
+            divisors.append(size)
+        else:
+            del have[match]
+    return ops.size_product(have) // ops.size_product(divisors) if divisors else ops.size_product(have)
+
+
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+    """A view with the axes from `start_axis` to `stop_axis`, inclusive, made one."""
+    sizes = read(x).sizes
+    first, last = as_axis(start_axis, len(sizes)), as_axis(stop_axis, len(sizes))
+    if first > last:
+        raise user_error(ValueError, f"start_axis {start_axis} comes after stop_axis {stop_axis}")
+    return x._view(Reshape((*sizes[:first], ops.size_product(sizes[first : last + 1]), *sizes[last + 1 :])))
+
+
+def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+    """A view with new axes of size 1."""
+    sizes = list(read(x).sizes)
+    for each in as_list(axis):
+        sizes.insert(as_axis(each, len(sizes) + 1), 1)
+    return x._view(Reshape(tuple(sizes)))
+
+
+def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
+    """A view without those of the given axes (by default, of all) whose size is 1."""
+    value = read(x)
+    axes = as_axes(axis, value.rank)
+    if any(not isinstance(value.shape[each], int) for each in axes):
+        raise unknown_value_error("Whether `squeeze` removes an axis depends on its size")
+    return x._view(Reshape(tuple(size for i, size in enumerate(value.sizes) if i not in axes or value.shape[i] != 1)))
+
+
+def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> Tensor:
+    """A view with the axes in the order `perm`."""
+    rank = read(x).rank
+    order = tuple(as_axis(axis, rank) for axis in perm)
+    if sorted(order) != list(range(rank)):
+        raise user_error(ValueError, f"{list(perm)} is not an order of the {rank} axes")
+    return x._view(Transpose(order))
+
+
+def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+    """A copy with the given axes reversed."""
+    value = read(x)
+    axes, sizes = as_axes(axis, value.rank), value.sizes
+    starts = [size - 1 if i in axes else 0 for i, size in enumerate(sizes)]
+    return _copy(ops.window(value, starts, sizes, [-1 if i in axes else 1 for i in range(value.rank)]), x)
+
+
+def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """`x` repeated along its axes of size 1, and new leading ones. A size of -1 keeps that of `x`."""
+    value, entries = read(x), as_list(shape)
+    own = range(-value.rank, 0)
+    sizes = [
+        value.size(i) if i in own and _is_literal(e, -1) else as_length(e) for i, e in enumerate(entries, -len(entries))
+    ]
+    return _copy(ops.broadcast_to(value, sizes), x)
+
+
+broadcast_to = expand
+
+
+def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:
+    if not isinstance(parts, (list, tuple)):
+        raise user_error(TypeError, f"expected a list of tensors, but got {type(parts).__name__}")
+    if any(hasattr(type(part), "joined") for part in parts):  # A list whose length only the program knows.
+        run = next(part for part in parts if hasattr(type(part), "joined"))
+        return wrap(run.joined(parts, axis, stacked))
+    if not parts:
+        raise user_error(ValueError, "expected at least one tensor")
+    values = [read(part, "an element of x") for part in parts]
+    along = joining_axis(values[0].rank, axis, stacked)
+    if any(value.rank != values[0].rank for value in values):
+        raise user_error(ValueError, f"the tensors differ in rank: {[list(value.shape) for value in values]}")
+    return _copy(
+        ops.concat([ops.unsqueeze(value, [along]) for value in values] if stacked else values, along), parts[0]
+    )
+
+
+def joining_axis(rank: int, axis: Any, stacked: bool) -> int:
+    if not rank and not stacked:
+        raise user_error(ValueError, "tensors without dimensions cannot be concatenated; use stack")
+    return as_axis(axis, rank + stacked)
+
+
+def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
+    """The tensors joined along an axis that they have."""
+    return _joined(x, axis, stacked=False)
+
+
+def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """The tensors joined along a new axis."""
+    return _joined(x, axis, stacked=True)
+
+
+def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = None) -> list[Tensor]:
+    """That many equal pieces, or pieces of those sizes, of which one may be -1."""
+    value = read(x)
+    if not value.rank:
+        raise user_error(ValueError, "a tensor without dimensions cannot be split")
+    along = as_axis(axis, value.rank)
+    total = value.size(along)
+    if isinstance(num_or_sections, (list, tuple)):
+        given = [None if _is_literal(entry, -1) else as_length(entry) for entry in num_or_sections]
+        rest = total - sum((size for size in given if size is not None), start=0)
+        lengths = [ops.larger(rest, 0) if size is None else size for size in given]
+    else:
+        if int(num_or_sections) < 1:
+            raise user_error(ValueError, f"cannot split into {num_or_sections} pieces")
+        lengths = [total // int(num_or_sections)] * int(num_or_sections)
+    covered = sum(lengths, start=0)
+    ops.require(
+        ops.same_size(covered, total), ValueError, "the pieces add up to {}, but the axis has size {}", covered, total
+    )
+    pattern, sizes = ops.split_sizes(lengths)
+    return [_copy(piece, x) for piece in apply(prim.split, value, *sizes, lengths=pattern, axis=along)]
+
+
+def gather(x: Tensor, index: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
+    """The slices of `x` at the positions `index`, a scalar or a vector, along an axis."""
+    value, positions = read(x), read(index, "index")
+    if positions.shape[1:] == (1,):
+        positions = ops.squeeze(positions, [1])
+    if positions.rank > 1 or not value.rank:
+        raise user_error(
+            ValueError, f"cannot gather from shape {list(value.shape)} at an index of shape {list(positions.shape)}"
+        )
+    along = as_axis(0 if axis is None else axis, value.rank)
+    return wrap(ops.take(value, ops.checked_index(positions, value.size(along)), axis=along))
+
+
+def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
+    """The coordinates of the nonzero elements, one row each; or one vector per axis."""
+    value = read(x)
+    coordinates = unraveled(ops.nonzero(ops.cast(value, BOOL)), value.sizes)
+    return tuple(map(wrap, coordinates)) if as_tuple else stack([wrap(each) for each in coordinates], 1)
+
+
+def unraveled(flat: Value, sizes: Sequence[Size]) -> list[Value]:
+    if len(sizes) == 1:
+        return [flat]
+    return [flat // ops.size_product(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]

@@ -1,0 +1,124 @@
+"""Gives `Tensor` its operators, its in-place methods, and the functions that are also methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.errors import user_error
+
+from ..autograd.gradients import backward
+from . import creation, elementwise, indexing, linalg, manipulation, reductions
+from .arguments import fill_value, is_operand
+from .box import Tensor, read
+
+_METHODS = {
+    elementwise: """add subtract multiply divide floor_divide remainder mod pow maximum minimum equal not_equal less_than
+        less_equal greater_than greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
+        bitwise_xor bitwise_not neg abs sign square floor ceil round exp log sqrt rsqrt reciprocal sin cos tanh erf isnan
+        isinf isfinite cast where clip""",
+    reductions: "sum mean var std max min all any logsumexp cumsum argmax argmin argsort sort topk",
+    manipulation: "flatten unsqueeze squeeze flip expand broadcast_to split gather nonzero",
+    linalg: "matmul dot",
+    creation: "clone",
+}
+_OPERATORS = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
+    "mod": "remainder", "pow": "pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+}  # fmt: skip
+_COMPARISONS = {
+    "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal",
+}  # fmt: skip
+_IN_PLACE = "add subtract multiply divide pow clip exp sqrt tanh"
+
+
+def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def _method(self: Tensor, other: Any) -> Any:
+        if not is_operand(other):
+            return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return _method
+
+
+def _overwrite(tensor: Tensor, result: Tensor) -> Tensor:
+    old, new = tensor._read(), result._read()
+    if new.dtype != old.dtype and not new.dtype.kind == old.dtype.kind == "f":
+        raise user_error(TypeError, f"a {new.dtype} result cannot be written into a {old.dtype} tensor")
+    if new.rank != old.rank:
+        raise user_error(
+            ValueError, f"shape {list(new.shape)} cannot be written into a tensor of shape {list(old.shape)}"
+        )
+    for pair in zip(new.sizes, old.sizes, strict=True):
+        ops.require(ops.same_size(*pair), ValueError, "the new value has size {} where the tensor has {}", *pair)
+    tensor._write(ops.cast(ops.reshape(new, old.sizes), old.dtype))
+    return tensor
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def _method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return _overwrite(self, function(self, *args, **kwargs))
+
+    return elementwise.named(_method, f"{function.__name__}_", f"`{function.__name__}`, written into this tensor.")
+
+
+def set_value(self: Tensor, value: Any) -> None:
+    """Replace the elements by those of a tensor or array of the same shape and dtype. No gradient follows."""
+    new = value if isinstance(value, Tensor) else creation.to_tensor(value)
+    if new.dtype != self.dtype:
+        raise user_error(TypeError, f"the new value is {new.dtype}, but the tensor is {self.dtype}")
+    with setting(grad_enabled, False):
+        _overwrite(self, new)
+
+
+def fill_(self: Tensor, value: Any) -> Tensor:
+    """Set every element to `value`."""
+    self._write(ops.broadcast_to(fill_value(value, self.dtype), read(self).sizes))
+    return self
+
+
+def _backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+    backward([self], [grad_tensor], retain_graph)
+
+
+def _spread(function: Callable[[Tensor, Any], Tensor]) -> Callable[..., Tensor]:
+    """As a method, it also takes the list's entries as separate arguments."""
+
+    def _method(self: Tensor, *entries: Any, **keywords: Any) -> Tensor:
+        whole = len(entries) == 1 and isinstance(entries[0], (list, tuple, Tensor))
+        return function(self, *entries, **keywords) if whole or not entries else function(self, entries)
+
+    return _method
+
+
+def install() -> None:
+    members: dict[str, Any] = {
+        name: getattr(module, name) for module, names in _METHODS.items() for name in names.split()
+    }
+    members |= {f"{name}_": _in_place(members[name]) for name in _IN_PLACE.split()}
+    for name, function in (_OPERATORS | _COMPARISONS).items():
+        members[f"__{name}__"] = _operator(members[function])
+    for name, function in _OPERATORS.items():
+        members[f"__r{name}__"] = _operator(members[function], reflected=True)
+    members |= {
+        "__matmul__": linalg.matmul,
+        "__neg__": elementwise.neg,
+        "__pos__": creation.clone,
+        "__abs__": elementwise.abs,
+        "__invert__": elementwise.bitwise_not,
+        "__getitem__": indexing.getitem,
+        "__setitem__": indexing.setitem,
+        "T": property(lambda self: manipulation.transpose(self, range(self.ndim)[::-1])),
+        "astype": elementwise.cast,
+        "backward": _backward,
+        "fill_": fill_,
+        "reshape": _spread(manipulation.reshape),
+        "set_value": set_value,
+        "transpose": _spread(manipulation.transpose),
+        "zero_": lambda self: fill_(self, 0),
+    }
+    for name, member in members.items():
+        setattr(Tensor, name, member)

@@ -1,0 +1,87 @@
+"""The steps from a tensor to a view of it. Each can read the view's value, and write one back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Size, Value
+
+from ..autograd.tape import EagerValue
+
+if TYPE_CHECKING:
+    from ..autograd.tape import Leaf
+
+
+class Step(Protocol):
+    def read(self, parent: Value) -> Value: ...
+
+    def write(self, parent: Value, new: Value) -> Value: ...
+
+
+def with_data(value: Value, data: Value) -> Value:
+    """`data`, in the place that `value` has in the graph."""
+    if isinstance(value, EagerValue) and isinstance(data, EagerValue):
+        return EagerValue(data.array, value.origin)
+    return ops.replace_data(value, ops.detach(data)) if value.requires_grad else ops.detach(data)
+
+
+@dataclass(frozen=True)
+class Reshape:
+    sizes: tuple[Size, ...]
+
+    def read(self, parent: Value) -> Value:
+        return ops.reshape(parent, self.sizes)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return ops.reshape(new, parent.sizes)
+
+
+@dataclass(frozen=True)
+class Transpose:
+    order: tuple[int, ...]
+
+    def read(self, parent: Value) -> Value:
+        return ops.transpose(parent, self.order)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return ops.transpose(new, [self.order.index(axis) for axis in range(len(self.order))])
+
+
+@dataclass(frozen=True)
+class Window:
+    """Basic indexing: a slice along each axis, reshaped to `sizes` to drop and add axes."""
+
+    starts: tuple[Size, ...]
+    lengths: tuple[Size, ...]
+    steps: tuple[int, ...]
+    sizes: tuple[Size, ...]
+
+    def read(self, parent: Value) -> Value:
+        return ops.reshape(ops.window(parent, self.starts, self.lengths, self.steps), self.sizes)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        new = ops.reshape(new, self.lengths)
+        return ops.update_slice(parent, new, self.starts, self.steps) if parent.shape else new
+
+
+@dataclass(frozen=True)
+class Detach:
+    """What `before` gives (by default the parent itself), cut off from its gradient.
+
+    With `is_leaf` it is a new starting point for gradients, which in eager mode go to `leaf`.
+    """
+
+    before: Step | None = None
+    is_leaf: bool = False
+    leaf: Leaf | None = None
+
+    def read(self, parent: Value) -> Value:
+        value = parent if self.before is None else self.before.read(parent)
+        if isinstance(value, EagerValue):
+            return EagerValue(value.array, self.leaf and (self.leaf, 0))
+        return ops.watch(value) if self.is_leaf else ops.detach(value)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return with_data(parent, new if self.before is None else self.before.write(parent, new))

@@ -1,0 +1,144 @@
+"""Compiling a program, and wrapping it as a Python function (see runtime/python.c)."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, passes, prim
+from dy2static.ir.builder import MISUSE, infer
+from dy2static.ir.errors import locate
+from dy2static.ir.ops.effects import failed_check
+from dy2static.ir.ops.indexing import index_error
+from dy2static.ir.program import Operation, Program, Var
+from dy2static.ir.types import INDEX, Array, TensorType, innermost
+
+from ..base import Executable, ExecutorError
+from ..fusion import fuse
+from ..matmuls import merge_summed_products
+from ..strides import Layouts
+from . import toolchain
+from .driver import Driver
+from .packing import pack_reused_operands
+from .threads import thread_count
+
+_MAX_RANK = 12  # As in dy2static.h.
+_LONG_DRIVER = 1500  # Lines. Optimising more takes the compiler longer than it saves.
+
+
+class NativeProgram:
+    """`program` is the fused program that was compiled, and `run` the function that runs it."""
+
+    def __init__(self, program: Program, kept: int = 0) -> None:
+        self.program = program = program.clone()
+        body = program.body
+        body.ops = prim.lower(body.ops)
+        passes.optimize(program)
+        merge_summed_products(program)
+        passes.optimize(program)
+        if any(
+            len(innermost(var.type).shape) > _MAX_RANK for each in body.walk() for var in (*each.inputs, *each.results)
+        ):
+            raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
+        pack_reused_operands(body)
+        constants = _constants_as_inputs(program)
+        layouts = Layouts(body)
+        fuse(body, layouts)
+        passes.checkpoint(program)
+        driver = Driver(body, layouts)
+        self.units = _units(driver)
+        self.run = _load(self.units, driver, body.params, body.yields, kept, constants)
+
+
+def _constants_as_inputs(program: Program) -> tuple[Array, ...]:
+    """Arrays stay out of the C text: they become the last inputs."""
+    arrays = []
+    for block in program.blocks:
+        for operation in block.ops:
+            if operation.op is ops.constant:
+                arrays.append(operation.attributes["array"])
+                program.body.params.append(operation.result)
+        block.ops = [operation for operation in block.ops if operation.op is not ops.constant]
+    return tuple(arrays)
+
+
+def _units(driver: Driver) -> list[toolchain.Unit]:
+    kernels = sorted((text.replace("@", name) for text, name in driver.kernels.items()), key=len, reverse=True)
+    parts = ['#include "dy2static.h"\n'] * min(len(kernels), thread_count())
+    for kernel in kernels:
+        parts[min(range(len(parts)), key=lambda i: len(parts[i]))] += kernel
+    level = "-O1" if len(driver.code.lines) < _LONG_DRIVER else "-O0"
+    return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(driver.source(), (level,))]
+
+
+def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int], ...]:
+    tensors = [innermost(var.type) for var in variables]
+    return tuple((type_.dtype, type_.dtype.itemsize, len(type_.shape)) for type_ in tensors)
+
+
+def _load(
+    units: Sequence[toolchain.Unit],
+    driver: Driver,
+    inputs: Sequence[Var],
+    outputs: Sequence[Var],
+    kept: int,
+    constants: tuple[Array, ...],
+) -> Executable:
+    wrap = toolchain.load_runtime().d2s_wrap_program
+    wrap.argtypes, wrap.restype = [ctypes.c_void_p, ctypes.py_object], ctypes.py_object
+    function = ctypes.CDLL(toolchain.library("program", units)).d2s_program
+    hosts = tuple(
+        (each.attributes["callback"], _signature(each.inputs), _signature(each.results)) for each in driver.hosts
+    )
+    numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    description = (
+        _signature(inputs),
+        _signature(outputs),
+        kept,
+        len(driver.numbers),
+        constants,
+        hosts,
+        _raiser(driver.failures),
+        _contiguous,
+        numpy_api,
+    )
+    executable: Executable = wrap(ctypes.cast(function, ctypes.c_void_p), description)
+    return executable
+
+
+def _contiguous(array: Array) -> Array:
+    return np.array(array, order="C")
+
+
+def _raiser(failures: Sequence[tuple[Operation, bool]]) -> Callable[[int, tuple[int, ...]], None]:
+    """C reports only a number and some integers; the message is made here."""
+
+    def fail(number: int, details: tuple[int, ...]) -> None:
+        operation, checks_sizes = failures[number]
+        if checks_sizes:
+            error = _size_error(operation, details)
+        elif operation.op is ops.check:
+            error = failed_check(operation.attributes["error"], operation.attributes["message"], details)
+        else:
+            error = index_error(*details)
+        raise locate(error, "" if operation.op is ops.check else operation.type, operation.location)
+
+    return fail
+
+
+def _size_error(operation: Operation, facts: Sequence[int]) -> Exception:
+    """The error that the op's type rule gives for the sizes that it met."""
+    remaining, operands = iter(facts), []
+    try:
+        for var in operation.inputs:
+            shape, value = tuple(next(remaining) for _ in var.shape), next(remaining)
+            operands.append(TensorType(shape, var.dtype, value if var.type == INDEX else None))
+        infer(operation.op, operands, operation.attributes)
+    except MISUSE as error:
+        return error
+    except StopIteration:  # More sizes than a failure has room for.
+        pass
+    return ValueError("the sizes of the operands do not agree")

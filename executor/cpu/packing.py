@@ -1,0 +1,74 @@
+"""Laying a matrix out once for all the products that it is the right-hand side of."""
+
+from __future__ import annotations
+
+import collections
+
+from dy2static.ir import dims, ops
+from dy2static.ir.dispatch import Op
+from dy2static.ir.program import WHILE, Block, Operation, Var
+from dy2static.ir.types import TensorType
+
+_WIDEST_PANEL = 64  # Elements; see matmul.h.
+
+
+def _packed_type(y: TensorType) -> TensorType:
+    rows, columns = y.shape
+    return y.with_shape(
+        [
+            dims.multiply(
+                rows,
+                dims.multiply(dims.floor_divide(dims.add(columns, _WIDEST_PANEL - 1), _WIDEST_PANEL), _WIDEST_PANEL),
+            )
+        ]
+    )
+
+
+def _product_type(x: TensorType, panels: TensorType, *, shape: tuple[int, int]) -> TensorType:
+    assert ops.matmul.infer is not None
+    result: TensorType = ops.matmul.infer(x, panels.with_shape(shape))
+    return result
+
+
+pack = Op("matmul_pack", _packed_type)
+packed_matmul = Op("matmul_packed", _product_type)
+
+
+def pack_reused_operands(block: Block) -> None:
+    """The pack goes right before the first op of the operand's own block that needs it."""
+    for operation in block.ops:
+        for nested in operation.blocks:
+            pack_reused_operands(nested)
+    local = {*block.params, *block.producers()}
+    products = {operation: _products_in(operation, local) for operation in block.ops}
+    uses = collections.Counter[Var]()
+    for found in products.values():
+        for product, repeated in found:
+            uses[product.inputs[1]] += 2 if repeated else 1
+    panels: dict[Var, Var] = {}
+    block.ops = []
+    for operation, found in products.items():
+        for product, _ in found:
+            matrix = product.inputs[1]
+            if uses[matrix] > 1:
+                if matrix not in panels:
+                    panels[matrix] = Var(_packed_type(matrix.tensor_type))
+                    block.ops.append(Operation(pack, [matrix], [panels[matrix]]))
+                product.op, product.attributes, product.inputs[1] = (
+                    packed_matmul,
+                    {"shape": matrix.shape},
+                    panels[matrix],
+                )
+        block.ops.append(operation)
+
+
+def _products_in(operation: Operation, local: set[Var], repeated: bool = False) -> list[tuple[Operation, bool]]:
+    """The products whose right-hand side is a local matrix, and whether each is in a loop."""
+    if operation.op is ops.matmul:
+        y = operation.inputs[1]
+        packable = y in local and y.rank == 2 and dims.is_static(y.shape) and y.dtype.kind == "f"
+        return [(operation, repeated)] if packable and dims.static_size(y.shape[1:]) >= 4 else []
+    repeated = repeated or operation.op is WHILE
+    return [
+        found for block in operation.blocks for inner in block.ops for found in _products_in(inner, local, repeated)
+    ]

@@ -1,0 +1,175 @@
+/* What generated programs and kernels see of the runtime. */
+#ifndef DY2STATIC_H
+#define DY2STATIC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "scalar_math.h"
+
+enum { MAX_RANK = 12, MAX_DETAILS = 256, LANES = 16, MAX_THREADS = 256 };
+
+/* ---- Values ---- */
+
+/* A counted reference to a buffer or a list. NULL stands for memory that the caller lent. */
+typedef struct Object Object;
+
+typedef union {
+    void *pointer;
+    b8 b8;
+    u8 u8;
+    i8 i8;
+    i32 i32;
+    i64 i64;
+    f32 f32;
+    f64 f64;
+} Word;
+
+/* A value in transit. A scalar is held in `data` itself; a tensor is dense. */
+typedef struct {
+    Object *owner;
+    Word data;
+    i64 sizes[MAX_RANK];
+} Slot;
+
+/* ---- One run of a program ---- */
+
+typedef struct Call Call;
+struct Call {
+    void (*host)(Call *, int number, Slot *given, Slot *returned);
+    void (*check_interrupt)(Call *);
+    i64 work_until_poll;
+    Object *scratch;
+    struct Failure *failure;
+    void *context;
+};
+
+typedef void Program(Call *, Object **refs, Slot *in, Slot *out);
+
+/* Abandon the run. Numbers from zero up are the program's own. */
+enum { FAILED_TO_ALLOCATE = -1, FAILED_IN_HOST = -2, SUCCEEDED = -3 };
+_Noreturn void d2s_fail(Call *, int number, int detail_count, const i64 *details);
+
+/* Called once per iteration of a loop, so that an endless one can be interrupted. */
+static inline void d2s_poll(Call *call) {
+    if ((call->work_until_poll -= 1000) < 0) call->check_interrupt(call);
+}
+
+/* ---- Memory ---- */
+
+void *d2s_allocate(Call *, Object **ref, i64 bytes);
+i64 d2s_count(Call *, int rank, const i64 *sizes);
+Object *d2s_retain(Object *);
+void d2s_drop(Object **ref);
+/* `data` itself if `*ref` is the only reference to it, else a copy, which replaces `*ref`. */
+void *d2s_writable(Call *, Object **ref, void *data, i64 bytes);
+
+static inline Object *take(Object **ref) {
+    Object *object = *ref;
+    *ref = NULL;
+    return object;
+}
+
+/* ---- Lists ---- */
+
+void d2s_list_new(Call *, Object **ref, int rank);
+/* Make room for one more element, so that appending it cannot fail. */
+void d2s_list_reserve(Call *, Object *list);
+void d2s_list_append(Object *list, const Slot *item);
+const Slot *d2s_list_get(Call *, int failure, Object *list, i64 index);
+/* Empty a slot of `*ref`, copying the list if it is shared. With `fill`, the caller then fills the slot. */
+Slot *d2s_list_open(Call *, Object **ref, i64 index, int fill);
+b8 d2s_list_has(Object *list, i64 index);
+i64 d2s_list_extent(Object *list);
+
+/* ---- Kernels ---- */
+
+/* Combine `count` elements of `more` into `total`; without `more`, set them to the starting value. */
+typedef void (*Fold)(void *total, const void *more, i64 count);
+
+typedef struct {
+    void (*rows)(const Word *args, i64 begin, i64 end, char *scratch);
+    int argument_count, cost, scratch_rows;
+    /* Totals across rows come first among the arguments, each as a pointer and a count. */
+    int total_count;
+    const Fold *folds;
+    const int *item_sizes;
+} Kernel;
+
+void d2s_launch(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
+
+/* An odd number of cache lines, so that scratch rows do not all fall into the same cache sets. */
+static inline i64 scratch_row_bytes(i64 length) { return ((length * 8 + 63) / 64 | 1) * 64; }
+static inline char *scratch_row(char *scratch, i64 length, int number) {
+    return scratch + number * scratch_row_bytes(length);
+}
+
+#define SIMD _Pragma("omp simd")
+#define SPLAT_LANES(x) {x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}
+
+/* ---- The other primitives ---- */
+
+typedef struct {
+    const void *data;
+    i64 row_stride, column_stride;
+    const i64 *batch_strides;
+    int is_packed;
+} Matrix;
+
+typedef struct {
+    i64 rows, columns, depth;
+    int batch_rank;
+    const i64 *batch_sizes;
+    Matrix x, y;
+    void *result;
+} Product;
+
+typedef struct {
+    void *image, *patches;
+    i64 planes, height, width, window_height, window_width, rows, columns;
+    i64 stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
+} Patches;
+
+void d2s_check_index(Call *, int failure, i64 *result, const i64 *index, i64 count, i64 size, int wrap);
+/* Returns how many elements are true; `positions` may be NULL. */
+i64 d2s_nonzero(i64 *positions, const b8 *mask, i64 count);
+void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
+
+#define FOLD_LANES(name, T)                                                                   \
+    INLINE T name##_lanes_##T(const T *lanes) {                                               \
+        T half[8], quarter[4];                                                                \
+        SIMD for (int i = 0; i < 8; i++) half[i] = name##_##T(lanes[i], lanes[i + 8]);        \
+        SIMD for (int i = 0; i < 4; i++) quarter[i] = name##_##T(half[i], half[i + 4]);       \
+        return name##_##T(name##_##T(quarter[0], quarter[2]), name##_##T(quarter[1], quarter[3])); \
+    }                                                                                         \
+    void d2s_##name##_##T(void *total, const void *more, i64 count);
+
+/* An axis is described by the element counts `before`, `along` and `after` it. */
+#define DECLARE_FOR(T)                                                                                     \
+    INLINE T reduce_sum_##T(T a, T b) { return a + b; }                                                    \
+    INLINE T reduce_max_##T(T a, T b) { return (a > b) | (a != a) ? a : b; }                               \
+    INLINE T reduce_min_##T(T a, T b) { return (a < b) | (a != a) ? a : b; }                               \
+    FOLD_LANES(reduce_sum, T) FOLD_LANES(reduce_max, T) FOLD_LANES(reduce_min, T)                          \
+    INLINE T flush_##T(T *lanes) {                                                                         \
+        T total = reduce_sum_lanes_##T(lanes);                                                             \
+        SIMD for (int i = 0; i < LANES; i++) lanes[i] = 0;                                                 \
+        return total;                                                                                      \
+    }                                                                                                      \
+    void d2s_iota_##T(T *result, i64 count);                                                               \
+    void d2s_copy_##T(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *); \
+    void d2s_add_##T(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *); \
+    void d2s_take_##T(Call *, int failure, T *result, const T *x, const i64 *index, i64 count, i64 before, \
+                      i64 along, i64 after);                                                               \
+    void d2s_put_##T(Call *, int failure, T *x, const T *update, const i64 *index, i64 count, i64 before,  \
+                     i64 along, i64 after, int accumulate);                                                \
+    void d2s_argmax_##T(Call *, i64 *result, const T *x, i64 before, i64 along, i64 after, int largest);   \
+    void d2s_argsort_##T(Call *, i64 *result, const T *x, i64 before, i64 along, i64 after, int descending); \
+    void d2s_cumsum_##T(Call *, T *result, const T *x, i64 before, i64 along, i64 after);                  \
+    void d2s_matmul_##T(Call *, const Product *);                                                          \
+    void d2s_pack_##T(T *panels, const T *y, i64 depth, i64 columns, i64 row_stride, i64 column_stride);   \
+    void d2s_unfold_##T(const Patches *);                                                                  \
+    void d2s_fold_##T(const Patches *);
+
+DECLARE_FOR(b8) DECLARE_FOR(u8) DECLARE_FOR(i8) DECLARE_FOR(i32) DECLARE_FOR(i64) DECLARE_FOR(f32) DECLARE_FOR(f64)
+
+#endif

@@ -1,0 +1,56 @@
+/* What the runtime's own files share. */
+#ifndef DY2STATIC_INTERNAL_H
+#define DY2STATIC_INTERNAL_H
+
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dy2static.h"
+
+#define JOIN_(a, b) a##_##b
+#define JOIN(a, b) JOIN_(a, b)
+/* In a header that is included once per element type `T`: a name with that type's suffix. */
+#define TYPED(name) JOIN(name, T)
+
+struct Object {
+    atomic_long references;
+    int size_class;                /* Of a buffer, whose data starts one cache line after this header. */
+    void (*destroy)(Object *self); /* Of anything else. */
+    Object *next_free;
+};
+
+/* NULL if there is no memory. */
+void *d2s_try_allocate(Object **ref, i64 bytes);
+/* Memory that lasts until the next request or the end of the run. */
+char *d2s_scratch(Call *, i64 bytes);
+
+typedef struct Failure {
+    jmp_buf escape;
+    int number, detail_count;
+    i64 details[MAX_DETAILS];
+} Failure;
+
+/* Runs a program, which takes over the references of `in`. Sets `call->failure->number`. */
+void d2s_run(Program *, Call *, i64 ref_count, Slot *in, Slot *out);
+
+/* Calls `task(job, index, thread)` for each index below `count`, on as many threads as are free. */
+typedef void Task(void *job, i64 index, int thread);
+void d2s_parallel(Task *, void *job, i64 count);
+int d2s_threads(void);
+
+/* Work, in additions, that is worth waking another thread for. */
+enum { WORK_PER_TASK = 1 << 17 };
+
+static inline i64 ceil_divide(i64 a, i64 b) { return (a + b - 1) / b; }
+
+static inline void spin_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+#endif

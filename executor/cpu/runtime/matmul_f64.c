@@ -1,0 +1,2 @@
+#define T f64
+#include "matmul.h"

@@ -1,0 +1,130 @@
+/* Counted buffers from a pool. A step that repeats gets back the buffers that it freed, so in
+ * steady state it touches no new page. */
+#include <pthread.h>
+#include <sched.h>
+
+#include "internal.h"
+
+enum { HEADER_BYTES = 64, CLASSES_PER_DOUBLING = 8, CLASS_COUNT = 64 * CLASSES_PER_DOUBLING };
+enum { LARGE_BYTES = 1 << 16, ALWAYS_KEPT_BYTES = 64 << 20 };
+
+static struct {
+    atomic_flag busy;
+    Object *free[CLASS_COUNT];
+    i64 live_bytes, idle_bytes, peak_live_bytes;
+} pool = {ATOMIC_FLAG_INIT};
+
+static void lock(void) {
+    for (int spins = 0; atomic_flag_test_and_set_explicit(&pool.busy, memory_order_acquire); spins++)
+        spins < 100 ? spin_pause() : (void)sched_yield();
+}
+
+static void unlock(void) { atomic_flag_clear_explicit(&pool.busy, memory_order_release); }
+
+__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(lock, unlock, unlock); }
+
+static i64 bytes_of(int size_class) {
+    return (i64)(CLASSES_PER_DOUBLING + size_class % CLASSES_PER_DOUBLING) << (size_class / CLASSES_PER_DOUBLING + 3);
+}
+
+/* The first class that holds `bytes`. */
+static int class_of(i64 bytes) {
+    if (bytes <= 64) return 0;
+    const int shift = 60 - __builtin_clzll(bytes - 1);
+    return (shift - 4) * CLASSES_PER_DOUBLING + (int)((bytes - 1) >> shift) + 1;
+}
+
+/* Give idle buffers back to the system, largest first, until at most `limit` bytes are left. */
+static void trim(i64 limit) {
+    for (int size_class = CLASS_COUNT - 1; size_class >= 0 && pool.idle_bytes > limit; size_class--) {
+        while (pool.free[size_class] && pool.idle_bytes > limit) {
+            Object *idle = pool.free[size_class];
+            pool.free[size_class] = idle->next_free;
+            pool.idle_bytes -= bytes_of(size_class);
+            free(idle);
+        }
+    }
+}
+
+static Object *new_buffer(int size_class) {
+    void *memory;
+    trim(larger(ALWAYS_KEPT_BYTES, 2 * pool.peak_live_bytes));
+    if (posix_memalign(&memory, HEADER_BYTES, HEADER_BYTES + bytes_of(size_class))) {
+        trim(0);
+        if (posix_memalign(&memory, HEADER_BYTES, HEADER_BYTES + bytes_of(size_class))) return NULL;
+    }
+    *(Object *)memory = (Object){.size_class = size_class};
+    return memory;
+}
+
+void *d2s_try_allocate(Object **ref, i64 bytes) {
+    if (bytes < 0 || bytes > (i64)1 << 60) return NULL;
+    const int wanted = class_of(bytes), last = wanted + (bytes >= LARGE_BYTES ? CLASSES_PER_DOUBLING / 2 : 0);
+    lock();
+    int found = wanted;
+    while (found < last && !pool.free[found]) found++;
+    Object *buffer = pool.free[found];
+    if (buffer) {
+        pool.free[found] = buffer->next_free;
+        pool.idle_bytes -= bytes_of(found);
+    } else {
+        buffer = new_buffer(wanted);
+    }
+    if (buffer) pool.live_bytes += bytes_of(buffer->size_class);
+    pool.peak_live_bytes = larger(pool.peak_live_bytes, pool.live_bytes);
+    unlock();
+    if (!buffer) return NULL;
+    atomic_init(&buffer->references, 1);
+    *ref = buffer;
+    return (char *)buffer + HEADER_BYTES;
+}
+
+void *d2s_allocate(Call *call, Object **ref, i64 bytes) {
+    void *data = d2s_try_allocate(ref, bytes);
+    if (!data) d2s_fail(call, FAILED_TO_ALLOCATE, 0, NULL);
+    return data;
+}
+
+i64 d2s_count(Call *call, int rank, const i64 *sizes) {
+    i64 count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        if (sizes[axis] < 0 || __builtin_mul_overflow(count, sizes[axis], &count) || count > (i64)1 << 56)
+            d2s_fail(call, FAILED_TO_ALLOCATE, 0, NULL);
+    return count;
+}
+
+Object *d2s_retain(Object *object) {
+    if (object) atomic_fetch_add_explicit(&object->references, 1, memory_order_relaxed);
+    return object;
+}
+
+void d2s_drop(Object **ref) {
+    Object *object = take(ref);
+    if (!object) return;
+    /* The only holder needs no atomic decrement. */
+    if (atomic_load(&object->references) > 1 && atomic_fetch_sub(&object->references, 1) > 1) return;
+    if (object->destroy) return object->destroy(object);
+    lock();
+    object->next_free = pool.free[object->size_class];
+    pool.free[object->size_class] = object;
+    pool.live_bytes -= bytes_of(object->size_class);
+    pool.idle_bytes += bytes_of(object->size_class);
+    unlock();
+}
+
+void *d2s_writable(Call *call, Object **ref, void *data, i64 bytes) {
+    if (*ref && atomic_load(&(*ref)->references) == 1) return data;
+    Object *copy;
+    void *copied = memcpy(d2s_allocate(call, &copy, bytes), data, bytes);
+    d2s_drop(ref);
+    *ref = copy;
+    return copied;
+}
+
+char *d2s_scratch(Call *call, i64 bytes) {
+    if (call->scratch && bytes_of(call->scratch->size_class) >= bytes) return (char *)call->scratch + HEADER_BYTES;
+    d2s_drop(&call->scratch);
+    return d2s_allocate(call, &call->scratch, bytes);
+}
+
+i64 d2s_live_bytes(void) { return pool.live_bytes; }

@@ -1,0 +1,115 @@
+/* The primitives that are not fused, for one element type `T` with bounds `LOWEST` and `HIGHEST`.
+ * `PLUS` adds two elements. */
+
+void TYPED(d2s_iota)(T *result, i64 count) {
+    SIMD for (i64 i = 0; i < count; i++) result[i] = (T)i;
+}
+
+#define DEFINE_FOLD(name, start)                                                       \
+    void TYPED(d2s_##name)(void *total, const void *more, i64 count) {                 \
+        T *const to = total;                                                           \
+        const T *const from = more;                                                    \
+        if (from) {                                                                    \
+            SIMD for (i64 i = 0; i < count; i++) to[i] = TYPED(name)(to[i], from[i]);  \
+        } else {                                                                       \
+            SIMD for (i64 i = 0; i < count; i++) to[i] = start;                        \
+        }                                                                              \
+    }
+DEFINE_FOLD(reduce_sum, 0) DEFINE_FOLD(reduce_max, LOWEST) DEFINE_FOLD(reduce_min, HIGHEST)
+#undef DEFINE_FOLD
+
+static inline void TYPED(transfer_run)(T *to, const T *from, i64 count, int accumulate) {
+    if (count == 1) {
+        *to = accumulate ? PLUS(*to, *from) : *from;
+    } else if (accumulate) {
+        SIMD for (i64 i = 0; i < count; i++) to[i] = PLUS(to[i], from[i]);
+    } else {
+        memcpy(to, from, count * sizeof(T));
+    }
+}
+
+static void TYPED(transfer_runs)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from,
+                                 const i64 *from_strides, i64 run, int accumulate) {
+    for (i64 i = 0; i < (rank ? sizes[0] : 1); i++) {
+        if (rank > 1)
+            TYPED(transfer_runs)(rank - 1, sizes + 1, to, to_strides + 1, from, from_strides + 1, run, accumulate);
+        else
+            TYPED(transfer_run)(to, from, run, accumulate);
+        to += to_strides[0], from += from_strides[0];
+    }
+}
+
+void TYPED(d2s_copy)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *from_strides) {
+    const i64 run = dense_run(&rank, sizes, to_strides, from_strides);
+    TYPED(transfer_runs)(rank, sizes, to, to_strides, from, from_strides, run, 0);
+}
+
+void TYPED(d2s_add)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *from_strides) {
+    const i64 run = dense_run(&rank, sizes, to_strides, from_strides);
+    TYPED(transfer_runs)(rank, sizes, to, to_strides, from, from_strides, run, 1);
+}
+
+void TYPED(d2s_take)(Call *call, int failure, T *result, const T *x, const i64 *index, i64 count, i64 before,
+                     i64 along, i64 after) {
+    d2s_check_index(call, failure, NULL, index, count, along, 0);
+    for (i64 outer = 0; outer < before; outer++)
+        for (i64 i = 0; i < count; i++, result += after)
+            TYPED(transfer_run)(result, x + (outer * along + index[i]) * after, after, 0);
+}
+
+void TYPED(d2s_put)(Call *call, int failure, T *x, const T *update, const i64 *index, i64 count, i64 before, i64 along,
+                    i64 after, int accumulate) {
+    d2s_check_index(call, failure, NULL, index, count, along, 0);
+    for (i64 outer = 0; outer < before; outer++)
+        for (i64 i = 0; i < count; i++, update += after)
+            TYPED(transfer_run)(x + (outer * along + index[i]) * after, update, after, accumulate);
+}
+
+/* The first extreme wins, and NaN beats every number. */
+void TYPED(d2s_argmax)(Call *call, i64 *result, const T *x, i64 before, i64 along, i64 after, int largest) {
+    for (i64 line = 0; line < before * after; line++) {
+        const T *const values = x + line / after * along * after + line % after;
+        i64 best = 0;
+        for (i64 i = 1; i < along && values[best * after] == values[best * after]; i++) {
+            const T value = values[i * after], record = values[best * after];
+            if (largest ? !(value <= record) : !(value >= record)) best = i;
+        }
+        result[line] = best;
+    }
+}
+
+static inline int TYPED(sorts_before)(T a, T b) { return a < b || (b != b && a == a); }
+
+/* A merge sort, which keeps equal elements in order. */
+void TYPED(d2s_argsort)(Call *call, i64 *result, const T *x, i64 before, i64 along, i64 after, int descending) {
+    i64 *order = (i64 *)d2s_scratch(call, 2 * along * sizeof(i64)), *merged = order + along;
+    for (i64 line = 0; line < before * after; line++) {
+        const i64 first = line / after * along * after + line % after;
+        for (i64 i = 0; i < along; i++) order[i] = i;
+        for (i64 width = 1; width < along; width *= 2) {
+            for (i64 start = 0; start < along; start += 2 * width) {
+                const i64 middle = smaller(start + width, along), end = smaller(middle + width, along);
+                for (i64 to = start, left = start, right = middle; to < end; to++) {
+                    int from_right = left == middle;
+                    if (!from_right && right < end) {
+                        const T a = x[first + order[left] * after], b = x[first + order[right] * after];
+                        from_right = descending ? TYPED(sorts_before)(a, b) : TYPED(sorts_before)(b, a);
+                    }
+                    merged[to] = order[from_right ? right++ : left++];
+                }
+            }
+            i64 *const spare = order;
+            order = merged, merged = spare;
+        }
+        for (i64 i = 0; i < along; i++) result[first + i * after] = order[i];
+    }
+}
+
+void TYPED(d2s_cumsum)(Call *call, T *result, const T *x, i64 before, i64 along, i64 after) {
+    for (i64 outer = 0; outer < before; outer++, result += along * after, x += along * after)
+        for (i64 i = 0; i < along * after; i++) result[i] = i < after ? x[i] : PLUS(result[i - after], x[i]);
+}
+
+#undef T
+#undef LOWEST
+#undef HIGHEST

@@ -1,0 +1,251 @@
+/* A compiled program as a Python function: arrays in and out without a copy, and no GIL in between. */
+#include "internal.h"
+
+#include "python_api.h"
+
+/* Roughly 20 ms of kernels between two looks at Ctrl-C. */
+enum { WORK_BETWEEN_POLLS = 1 << 28 };
+
+/* The fields of the description that bridge.py builds. */
+enum { INPUTS, OUTPUTS, KEPT, REF_COUNT, CONSTANTS, HOSTS, RAISE_FAILURE, MAKE_CONTIGUOUS, NUMPY_API };
+
+typedef struct {
+    PyObject *dtype;
+    i64 item_size, rank;
+} Spec;
+
+typedef struct {
+    Program *program;
+    PyObject *description;
+    void **numpy;
+    i64 input_count, output_count, kept, ref_count;
+    Spec specs[]; /* Of the inputs, then the outputs. */
+} Entry;
+
+/* Values kept for a later program. They may point into `arrays`, the inputs that they came from. */
+typedef struct {
+    PyObject *arrays;
+    i64 count;
+    Slot slots[];
+} Bundle;
+
+typedef struct {
+    const Entry *entry;
+    void *thread_state;
+} Context;
+
+static PyObject *field(const Entry *entry, int number) { return PyTuple_GetItem(entry->description, number); }
+
+static Spec spec_at(PyObject *signature, i64 index) {
+    PyObject *spec = PyTuple_GetItem(signature, index);
+    return (Spec){PyTuple_GetItem(spec, 0), PyLong_AsLongLong(PyTuple_GetItem(spec, 1)),
+                  PyLong_AsLongLong(PyTuple_GetItem(spec, 2))};
+}
+
+static i64 slot_bytes(const Slot *slot, Spec spec) {
+    i64 bytes = spec.item_size;
+    for (int axis = 0; axis < spec.rank; axis++) bytes *= slot->sizes[axis];
+    return bytes;
+}
+
+static void drop_slots(Slot *slots, i64 count) {
+    for (i64 i = 0; i < count; i++) d2s_drop(&slots[i].owner);
+}
+
+/* Make the slot own a copy of the memory that it borrows. Returns the data, or NULL with an exception set. */
+static void *own(Slot *slot, Spec spec) {
+    if (slot->owner) return slot->data.pointer;
+    void *copy = d2s_try_allocate(&slot->owner, slot_bytes(slot, spec));
+    if (!copy) return PyErr_NoMemory();
+    return slot->data.pointer = memcpy(copy, spec.rank ? slot->data.pointer : &slot->data, slot_bytes(slot, spec));
+}
+
+/* Point `slot` at the elements of `array`, whose reference this takes. Returns the object that holds them. */
+static PyObject *borrow(const Entry *entry, PyObject *array, Spec spec, Slot *slot) {
+    Py_buffer view;
+    if (array && PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)) {
+        PyErr_Clear();
+        PyObject *dense = PyObject_CallFunctionObjArgs(field(entry, MAKE_CONTIGUOUS), array, NULL);
+        Py_DecRef(array);
+        array = dense;
+        if (array && PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)) Py_DecRef(array), array = NULL;
+    }
+    if (!array) return NULL;
+    if (view.ndim == spec.rank && view.itemsize == spec.item_size) {
+        slot->owner = NULL, slot->data.pointer = view.buf;
+        if (spec.rank == 0) memcpy(&slot->data, view.buf, spec.item_size);
+        for (int axis = 0; axis < spec.rank; axis++) slot->sizes[axis] = view.shape[axis];
+    } else {
+        PyErr_SetString(PyExc_TypeError, "an array does not have the rank and dtype that the program was compiled for");
+        Py_DecRef(array), array = NULL;
+    }
+    PyBuffer_Release(&view);
+    return array;
+}
+
+static void release_buffer(PyObject *capsule) { d2s_drop(&(Object *){PyCapsule_GetPointer(capsule, NULL)}); }
+
+/* An array that takes over the slot's buffer. */
+static PyObject *to_array(const Entry *entry, Slot *slot, Spec spec) {
+    void *data = own(slot, spec);
+    PyObject *base = data ? PyCapsule_New(slot->owner, NULL, release_buffer) : NULL;
+    if (!base) return NULL;
+    slot->owner = NULL;
+    Py_IncRef(spec.dtype);
+    PyObject *array = ((NewFromDescr *)entry->numpy[NUMPY_NEW_FROM_DESCR])(
+        entry->numpy[NUMPY_ARRAY_TYPE], spec.dtype, (int)spec.rank, slot->sizes, NULL, data, NUMPY_C_ARRAY, NULL);
+    if (array)
+        ((SetBaseObject *)entry->numpy[NUMPY_SET_BASE_OBJECT])(array, base);
+    else
+        Py_DecRef(base);
+    return array;
+}
+
+static void release_bundle(PyObject *capsule) {
+    Bundle *bundle = PyCapsule_GetPointer(capsule, "bundle");
+    drop_slots(bundle->slots, bundle->count);
+    Py_DecRef(bundle->arrays);
+    free(bundle);
+}
+
+static PyObject *to_bundle(Slot *slots, i64 count, PyObject *arrays) {
+    Bundle *bundle = malloc(sizeof *bundle + count * sizeof(Slot));
+    PyObject *capsule = bundle ? PyCapsule_New(bundle, "bundle", release_bundle) : PyErr_NoMemory();
+    if (!capsule) return free(bundle), NULL;
+    *bundle = (Bundle){count ? arrays : NULL, count};
+    Py_IncRef(bundle->arrays);
+    for (i64 i = 0; i < count; i++) bundle->slots[i] = slots[i], slots[i].owner = NULL;
+    return capsule;
+}
+
+static int run_host(const Entry *entry, PyObject *host, Slot *given, Slot *returned) {
+    PyObject *takes = PyTuple_GetItem(host, 1), *gives = PyTuple_GetItem(host, 2);
+    PyObject *arguments = PyTuple_New(PyTuple_Size(takes));
+    int ok = arguments != NULL;
+    for (i64 i = 0; ok && i < PyTuple_Size(takes); i++) {
+        PyObject *array = to_array(entry, &given[i], spec_at(takes, i));
+        ok = array && PyTuple_SetItem(arguments, i, array) == 0;
+    }
+    PyObject *results = ok ? PyObject_CallObject(PyTuple_GetItem(host, 0), arguments) : NULL;
+    ok = results != NULL;
+    for (i64 i = 0; ok && i < PyTuple_Size(gives); i++) {
+        const Spec spec = spec_at(gives, i);
+        PyObject *array = borrow(entry, PySequence_GetItem(results, i), spec, &returned[i]);
+        ok = array && (spec.rank == 0 || own(&returned[i], spec));
+        if (!ok) drop_slots(returned, i);
+        Py_DecRef(array);
+    }
+    Py_DecRef(results), Py_DecRef(arguments);
+    return ok;
+}
+
+static void call_host(Call *call, int number, Slot *given, Slot *returned) {
+    Context *context = call->context;
+    PyEval_RestoreThread(context->thread_state);
+    const int ok = run_host(context->entry, PyTuple_GetItem(field(context->entry, HOSTS), number), given, returned);
+    context->thread_state = PyEval_SaveThread();
+    if (!ok) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
+}
+
+static void check_interrupt(Call *call) {
+    Context *context = call->context;
+    call->work_until_poll = WORK_BETWEEN_POLLS;
+    PyEval_RestoreThread(context->thread_state);
+    const int interrupted = PyErr_CheckSignals();
+    context->thread_state = PyEval_SaveThread();
+    if (interrupted) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
+}
+
+static int run_without_gil(const Entry *entry, Slot *in, Slot *out) {
+    Failure failure;
+    Context context = {entry, PyEval_SaveThread()};
+    Call call = {call_host, check_interrupt, WORK_BETWEEN_POLLS, NULL, &failure, &context};
+    d2s_run(entry->program, &call, entry->ref_count, in, out);
+    PyEval_RestoreThread(context.thread_state);
+    if (failure.number == FAILED_TO_ALLOCATE) PyErr_NoMemory();
+    PyObject *details = failure.number >= 0 ? PyTuple_New(failure.detail_count) : NULL;
+    if (details) {
+        for (int i = 0; i < failure.detail_count; i++) PyTuple_SetItem(details, i, PyLong_FromLongLong(failure.details[i]));
+        Py_DecRef(PyObject_CallFunction(field(entry, RAISE_FAILURE), "iN", failure.number, details));
+    }
+    return failure.number == SUCCEEDED;
+}
+
+/* Fill the input slots that follow the bundle's. Returns the objects whose memory they borrow. */
+static PyObject *borrow_inputs(const Entry *entry, PyObject *given, i64 first, Slot *in) {
+    PyObject *constants = field(entry, CONSTANTS);
+    const i64 count = entry->input_count - first, given_count = PySequence_Size(given);
+    if (given_count + PyTuple_Size(constants) != count) {
+        PyErr_SetString(PyExc_TypeError, "the program was given the wrong number of inputs");
+        return NULL;
+    }
+    PyObject *arrays = PyTuple_New(count);
+    for (i64 i = 0; arrays && i < count; i++) {
+        PyObject *array = i < given_count ? PySequence_GetItem(given, i) : PySequence_GetItem(constants, i - given_count);
+        array = borrow(entry, array, entry->specs[first + i], &in[first + i]);
+        if (!array || PyTuple_SetItem(arrays, i, array)) Py_DecRef(arrays), arrays = NULL;
+    }
+    return arrays;
+}
+
+static PyObject *collect_outputs(const Entry *entry, Slot *out, PyObject *arrays) {
+    const i64 visible = entry->output_count - entry->kept;
+    PyObject *results = PyTuple_New(visible + 1);
+    for (i64 i = 0; results && i <= visible; i++) {
+        PyObject *item = i < visible ? to_array(entry, &out[i], entry->specs[entry->input_count + i])
+                                     : to_bundle(out + visible, entry->kept, arrays);
+        if (!item || PyTuple_SetItem(results, i, item)) Py_DecRef(results), results = NULL;
+    }
+    return results;
+}
+
+/* (arrays, bundle or None, keep_bundle): see `Executable` in executor/base.py. */
+static PyObject *call_program(PyObject *self, PyObject *const *args, ssize_t count) {
+    const Entry *entry = PyCapsule_GetPointer(self, "entry");
+    Bundle *bundle = NULL;
+    if (count != 3) return PyErr_SetString(PyExc_TypeError, "a program takes three arguments"), NULL;
+    if (PyObject_IsTrue(args[1]) && !(bundle = PyCapsule_GetPointer(args[1], "bundle"))) return NULL;
+    const i64 slot_count = entry->input_count + entry->output_count, bundled = bundle ? bundle->count : 0;
+    Slot *in = calloc(slot_count + 1, sizeof *in);
+    if (!in) return PyErr_NoMemory();
+    PyObject *arrays = borrow_inputs(entry, args[0], bundled, in), *results = NULL;
+    if (arrays) {
+        const int keep = PyObject_IsTrue(args[2]);
+        for (i64 i = 0; i < bundled; i++) {
+            in[i] = bundle->slots[i];
+            if (keep) d2s_retain(in[i].owner);
+        }
+        if (bundle && !keep) bundle->count = 0;
+        if (run_without_gil(entry, in, in + entry->input_count)) results = collect_outputs(entry, in + entry->input_count, arrays);
+    }
+    drop_slots(in, slot_count);
+    free(in);
+    Py_DecRef(arrays);
+    return results;
+}
+
+static void release_entry(PyObject *capsule) {
+    Entry *entry = PyCapsule_GetPointer(capsule, "entry");
+    Py_DecRef(entry->description);
+    free(entry);
+}
+
+PyObject *d2s_wrap_program(Program *program, PyObject *description) {
+    static PyMethodDef method = {"compiled_program", call_program, METH_FASTCALL, NULL};
+    PyObject *inputs = PyTuple_GetItem(description, INPUTS), *outputs = PyTuple_GetItem(description, OUTPUTS);
+    const i64 input_count = PyTuple_Size(inputs), output_count = PyTuple_Size(outputs);
+    Entry *entry = malloc(sizeof *entry + (input_count + output_count) * sizeof(Spec));
+    if (!entry) return PyErr_NoMemory();
+    *entry = (Entry){program, description, NULL, input_count, output_count};
+    entry->numpy = PyCapsule_GetPointer(field(entry, NUMPY_API), NULL);
+    entry->kept = PyLong_AsLongLong(field(entry, KEPT));
+    entry->ref_count = PyLong_AsLongLong(field(entry, REF_COUNT));
+    for (i64 i = 0; i < input_count + output_count; i++)
+        entry->specs[i] = i < input_count ? spec_at(inputs, i) : spec_at(outputs, i - input_count);
+    PyObject *capsule = PyCapsule_New(entry, "entry", release_entry);
+    if (!capsule) return free(entry), NULL;
+    Py_IncRef(description);
+    PyObject *function = PyCFunction_NewEx(&method, capsule, NULL);
+    Py_DecRef(capsule);
+    return function;
+}

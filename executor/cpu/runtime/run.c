@@ -1,0 +1,80 @@
+/* Running a program, and launching its kernels. */
+#include "internal.h"
+
+void d2s_fail(Call *call, int number, int detail_count, const i64 *details) {
+    Failure *failure = call->failure;
+    failure->number = number;
+    failure->detail_count = (int)smaller(detail_count, MAX_DETAILS);
+    for (int i = 0; i < failure->detail_count; i++) failure->details[i] = details[i];
+    _longjmp(failure->escape, 1);
+}
+
+void d2s_run(Program *program, Call *call, i64 ref_count, Slot *in, Slot *out) {
+    /* The references live out here so that a failure, wherever it happens, can release them all. */
+    Object **const refs = calloc(ref_count + 1, sizeof *refs);
+    call->failure->number = refs ? SUCCEEDED : FAILED_TO_ALLOCATE;
+    if (!refs) return;
+    if (_setjmp(call->failure->escape) == 0) {
+        program(call, refs, in, out);
+    } else {
+        for (i64 i = 0; i < ref_count; i++) d2s_drop(&refs[i]);
+    }
+    d2s_drop(&call->scratch);
+    free(refs);
+}
+
+enum { MAX_CHUNKS = 64, ROWS_PER_PARTIAL = 16 };
+
+typedef struct {
+    const Kernel *kernel;
+    const Word *args;
+    i64 rows, chunks, scratch_bytes, partial_bytes;
+    char *scratch, *partials;
+} Launch;
+
+static i64 total_bytes(const Kernel *kernel, const Word *args, int total) {
+    return ceil_divide(args[2 * total + 1].i64 * kernel->item_sizes[total], 64) * 64;
+}
+
+/* The first chunk adds into the totals themselves, and each of the others into a copy of its own. */
+static void run_chunk(void *job, i64 chunk, int thread) {
+    const Launch *launch = job;
+    const Kernel *kernel = launch->kernel;
+    Word args[kernel->argument_count + 1];
+    memcpy(args, launch->args, kernel->argument_count * sizeof(Word));
+    for (i64 total = 0, offset = (chunk - 1) * launch->partial_bytes; total < kernel->total_count; total++) {
+        if (chunk) args[2 * total].pointer = launch->partials + offset;
+        kernel->folds[total](args[2 * total].pointer, NULL, args[2 * total + 1].i64);
+        offset += total_bytes(kernel, args, total);
+    }
+    kernel->rows(args, launch->rows * chunk / launch->chunks, launch->rows * (chunk + 1) / launch->chunks,
+                 launch->scratch + thread * launch->scratch_bytes);
+}
+
+void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
+    const i64 work = rows * (length + LANES) * kernel->cost;
+    call->work_until_poll -= work;
+    const i64 scratch_bytes = kernel->scratch_rows * scratch_row_bytes(length);
+    if (work < 2 * WORK_PER_TASK) {
+        for (int total = 0; total < kernel->total_count; total++)
+            kernel->folds[total](args[2 * total].pointer, NULL, args[2 * total + 1].i64);
+        return kernel->rows(args, 0, rows, scratch_bytes ? d2s_scratch(call, scratch_bytes) : NULL);
+    }
+    /* The chunks depend on the sizes alone, so sums come out the same on any number of threads. */
+    Launch launch = {kernel, args, rows, smaller(smaller(work / WORK_PER_TASK, rows), MAX_CHUNKS), scratch_bytes};
+    for (int total = 0; total < kernel->total_count; total++) {
+        launch.partial_bytes += total_bytes(kernel, args, total);
+        launch.chunks = larger(1, smaller(launch.chunks, rows * length / larger(1, args[2 * total + 1].i64 * ROWS_PER_PARTIAL)));
+    }
+    launch.chunks -= launch.chunks > 2 && launch.chunks % 2;
+    launch.partials = d2s_scratch(call, launch.chunks * launch.partial_bytes + d2s_threads() * scratch_bytes);
+    launch.scratch = launch.partials + launch.chunks * launch.partial_bytes;
+    d2s_parallel(run_chunk, &launch, launch.chunks);
+    const char *partial = launch.partials;
+    for (i64 chunk = 1; chunk < launch.chunks; chunk++) {
+        for (int total = 0; total < kernel->total_count; total++) {
+            kernel->folds[total](args[2 * total].pointer, partial, args[2 * total + 1].i64);
+            partial += total_bytes(kernel, args, total);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+/* The scalar functions that elementwise ops are spelled in.
+ * The float32 transcendentals have no branches or calls, so loops over them vectorise.
+ * Their coefficients are minimax fits of the relative error. */
+#ifndef DY2STATIC_SCALAR_MATH_H
+#define DY2STATIC_SCALAR_MATH_H
+
+#include <stdint.h>
+
+typedef uint8_t b8, u8;
+typedef int8_t i8;
+typedef int32_t i32;
+typedef int64_t i64;
+typedef float f32;
+typedef double f64;
+
+/* Built-ins stand in for <math.h>, which takes longer to parse than a kernel takes to compile. */
+#define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
+#define INLINE static inline __attribute__((always_inline))
+
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define MADD __builtin_fmaf
+#else
+#define MADD(a, b, c) ((a) * (b) + (c))
+#endif
+
+INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+
+INLINE i32 bits_of(f32 x) { return (union { f32 real; i32 bits; }){.real = x}.bits; }
+INLINE f32 from_bits(i32 x) { return (union { f32 real; i32 bits; }){.bits = x}.real; }
+
+INLINE f32 exp_f32(f32 x) {
+    const f32 rounder = 0x1.8p23f; /* Adding it leaves the nearest integer in the low bits. */
+    const f32 bounded = x < -104.0f ? 0.0f : x > 89.0f ? 89.0f : x;
+    const f32 shifted = MADD(bounded, 1.44269504f, rounder), n = shifted - rounder;
+    const f32 r = MADD(n, -1.42860677e-6f, MADD(n, -0.693145752f, bounded));
+    f32 p = MADD(0.00139013014f, r, 0.00836316215f);
+    p = MADD(MADD(MADD(p, r, 0.0416668536f), r, 0.166665772f), r, 0.5f);
+    p = MADD(MADD(p, r, 1.0f), r, 1.0f);
+    /* Scaling in two steps reaches the subnormals and infinity. */
+    const i32 exponent = bits_of(shifted) - bits_of(rounder), half = exponent >> 1;
+    const f32 result = p * from_bits((uint32_t)(half + 127) << 23) * from_bits((uint32_t)(exponent - half + 127) << 23);
+    return x < -104.0f ? 0.0f : result;
+}
+
+INLINE f32 log_f32(f32 x) {
+    const f32 normal = x < 0x1p-126f ? x * 0x1p23f : x;
+    /* x is 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2. */
+    const i32 exponent = (bits_of(normal) - 0x3f3504f3) >> 23;
+    const f32 f = from_bits(bits_of(normal) - (i32)((uint32_t)exponent << 23)) - 1.0f;
+    const f32 n = (f32)exponent - (x < 0x1p-126f ? 23.0f : 0.0f);
+    const f32 s = f / (2.0f + f), z = s * s;
+    const f32 series = z * MADD(MADD(MADD(2.0f / 9, z, 2.0f / 7), z, 2.0f / 5), z, 2.0f / 3);
+    const f32 result = MADD(n, 0.693145752f, MADD(n, 1.42860677e-6f, MADD(-s, f - series, f)));
+    const f32 special = x == 0 ? -INFINITY : x < 0 ? NAN : x;
+    return (x > 0) & (x < INFINITY) ? result : special;
+}
+
+INLINE f32 tanh_f32(f32 x) {
+    const f32 magnitude = __builtin_fabsf(x), z = x * x;
+    f32 p = MADD(MADD(-0.00609634689f, z, 0.0209968334f), z, -0.0538507992f);
+    p = MADD(MADD(p, z, 0.133327684f), z, -0.333333289f);
+    const f32 near_zero = MADD(p * z, magnitude, magnitude), far = 1.0f - 2.0f / (exp_f32(2.0f * magnitude) + 1.0f);
+    return __builtin_copysignf(magnitude < 0.625f ? near_zero : far, x);
+}
+
+INLINE f32 erf_f32(f32 x) {
+    const f32 magnitude = __builtin_fabsf(x), z = x * x;
+    f32 p = MADD(MADD(2.04197239e-06f, z, 0.000284808304f), z, 0.00377959749f);
+    p = MADD(MADD(MADD(p, z, 0.0527902498f), z, 0.190783562f), z, 1.12837915f);
+    f32 q = MADD(MADD(3.80040759e-05f, z, 0.0011652098f), z, 0.0149974139f);
+    q = MADD(MADD(MADD(q, z, 0.114257411f), z, 0.502410249f), z, 1.0f);
+    const f32 ratio = magnitude * p / q;
+    return __builtin_copysignf((magnitude > 3.92f) | (ratio > 1.0f) ? 1.0f : ratio, x);
+}
+
+#define exp_f64 __builtin_exp
+#define log_f64 __builtin_log
+#define tanh_f64 __builtin_tanh
+#define erf_f64 __builtin_erf
+
+/* `F` is the suffix that the C library gives this precision. */
+#define DEFINE_FLOAT(T, F)                                                                    \
+    INLINE T abs_##T(T x) { return __builtin_fabs##F(x); }                                    \
+    INLINE T sqrt_##T(T x) { return __builtin_sqrt##F(x); }                                   \
+    INLINE T floor_##T(T x) { return __builtin_floor##F(x); }                                 \
+    INLINE T rint_##T(T x) { return __builtin_rint##F(x); }                                   \
+    INLINE T sin_##T(T x) { return __builtin_sin##F(x); }                                     \
+    INLINE T cos_##T(T x) { return __builtin_cos##F(x); }                                     \
+    INLINE T pow_##T(T x, T y) { return __builtin_pow##F(x, y); }                             \
+    INLINE i64 truncate_##T(T x) { return abs_##T(x) < (T)0x1p63 ? (i64)x : INT64_MIN; }      \
+    static inline T remainder_##T(T x, T y) {                                                 \
+        const T rest = __builtin_fmod##F(x, y);                                               \
+        if (rest == 0) return __builtin_copysign##F(0, y);                                    \
+        return (rest < 0) != (y < 0) ? rest + y : rest;                                       \
+    }                                                                                         \
+    static inline T floor_divide_##T(T x, T y) {                                              \
+        if (y == 0) return x / y;                                                             \
+        const T rest = __builtin_fmod##F(x, y);                                               \
+        const T whole = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0));                \
+        return whole == 0 ? __builtin_copysign##F(0, x / y) : rint_##T(whole);                \
+    }
+
+/* Division by zero gives zero, as in NumPy; a check before the op raises where that is an error. */
+#define DEFINE_INTEGER(T)                                                                     \
+    INLINE T abs_##T(T x) { return x < 0 ? -x : x; }                                          \
+    INLINE T not_##T(T x) { return ~x; }                                                      \
+    INLINE T remainder_##T(T x, T y) {                                                        \
+        const T rest = y == 0 || y == -1 ? 0 : x % y;                                         \
+        return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;                          \
+    }                                                                                         \
+    INLINE T floor_divide_##T(T x, T y) {                                                     \
+        return y == 0 ? 0 : y == -1 ? -x : x / y - (x % y != 0 && (x < 0) != (y < 0));        \
+    }                                                                                         \
+    static inline T pow_##T(T x, T y) {                                                       \
+        if (y < 0) return x == 1 || x == -1 ? (y & 1 ? x : 1) : 0;                            \
+        T result = 1;                                                                         \
+        for (; y; y >>= 1, x *= x) result *= y & 1 ? x : 1;                                   \
+        return result;                                                                        \
+    }
+
+DEFINE_FLOAT(f32, f) DEFINE_FLOAT(f64, )
+DEFINE_INTEGER(u8) DEFINE_INTEGER(i8) DEFINE_INTEGER(i32) DEFINE_INTEGER(i64)
+
+INLINE i32 not_b8(i32 x) { return x ^ 1; }
+
+#endif

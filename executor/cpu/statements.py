@@ -1,0 +1,293 @@
+"""The C statement of each primitive that is not part of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from dy2static.ir import dims, ops
+from dy2static.ir.dims import Dim
+from dy2static.ir.dispatch import Op
+from dy2static.ir.ops.sizes import fill_dims
+from dy2static.ir.program import Operation, Var
+from dy2static.ir.types import INT64, ListType, TensorType, Type
+
+from ..fusion import strides_along
+from ..kernel import expression, literal, suffix
+from ..strides import VIEWS, Strides, dense_strides, without_units
+from .packing import pack, packed_matmul
+
+if TYPE_CHECKING:
+    from .driver import Driver
+
+Statement: TypeAlias = Callable[["Driver", Operation], None]
+STATEMENTS: dict[Op, Statement] = {}
+
+
+def _statement(*kinds: Op) -> Callable[[Statement], Statement]:
+    def register(emit: Statement) -> Statement:
+        STATEMENTS.update(dict.fromkeys(kinds, emit))
+        return emit
+
+    return register
+
+
+def slot_rank(type_: Type) -> int:
+    return len(type_.shape) if isinstance(type_, TensorType) else 0
+
+
+def _call(c: Driver, function: str, *arguments: object) -> None:
+    c.code.add(f"{{ {function}({', '.join(map(str, arguments))}); }}")
+
+
+def _around_axis(c: Driver, x: Var, axis: int) -> list[str]:
+    """The element counts before, along and after an axis."""
+    return [c.count(x.shape[:axis]), c.size(x.shape[axis]), c.count(x.shape[axis + 1 :])]
+
+
+def emit_elementwise(c: Driver, operation: Operation) -> None:
+    c.code.add(f"{c.name(operation.result)} = {expression(operation, [c.name(var) for var in operation.inputs])};")
+
+
+@_statement(ops.fill_constant)
+def _fill(c: Driver, operation: Operation) -> None:
+    c.code.add(f"{c.name(operation.result)} = {literal(operation.attributes['value'], operation.result.dtype)};")
+
+
+@_statement(ops.dim)
+def _dim(c: Driver, operation: Operation) -> None:
+    c.code.add(f"{c.name(operation.result)} = {c.size(operation.inputs[0].shape[operation.attributes['axis']])};")
+
+
+@_statement(ops.undefined)
+def _undefined(c: Driver, operation: Operation) -> None:
+    result = operation.result
+    if isinstance(result.type, ListType):
+        _list_new(c, operation)
+    elif result.shape:
+        c.bind(result, ["0"] * result.rank)
+        c.allocate(result)
+    else:
+        c.code.add(f"{c.name(result)} = 0;")
+
+
+@_statement(ops.iota)
+def _iota(c: Driver, operation: Operation) -> None:
+    result = operation.result
+    c.allocate(result)
+    _call(c, f"d2s_iota_{suffix(result.dtype)}", c.name(result), c.count(result.shape))
+
+
+def _offset(c: Driver, operation: Operation, operands: Sequence[Var], strides: Strides) -> Dim:
+    starts = fill_dims(operation.attributes["starts"], (TensorType((), INT64, c.symbol_of(var)) for var in operands))
+    offset: Dim = 0
+    for start, stride in zip(starts, strides, strict=True):
+        offset = dims.add(offset, dims.multiply(start, stride))
+    return offset
+
+
+@_statement(*VIEWS)
+def _view(c: Driver, operation: Operation) -> None:
+    (x, *sizes), result = operation.inputs, operation.result
+    if not result.shape:
+        c.code.add(f"{c.name(result)} = *{c.address(x)};")
+        return
+    offset = _offset(c, operation, sizes, c.layouts.of(x)) if operation.op is ops.slice_op else 0
+    c.code.add(f"{c.name(result)} = {c.name(x)} + {c.size(offset)}; {c.ref(result)} = {c.share(x)};")
+
+
+def _writable_copy(c: Driver, operation: Operation) -> None:
+    """Make the result hold the first operand's elements, in the same buffer if nothing else can see it."""
+    (x, *others), result = operation.inputs, operation.result
+    if x in others:
+        c.code.add(f"{c.ref(result)} = d2s_retain({c.ref(x)});")
+    else:
+        c.code.add(f"{c.ref(result)} = {c.share(x)};")
+    c.code.add(
+        f"{c.name(result)} = d2s_writable(call, &{c.ref(result)}, {c.name(x)}, (i64){c.count(x.shape)} * {x.dtype.itemsize});"
+    )
+
+
+def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
+    function = f"d2s_{verb}_{suffix(source.dtype)}"
+    _call(
+        c,
+        function,
+        source.rank,
+        c.sizes(source.shape),
+        target,
+        c.sizes(strides),
+        c.name(source),
+        c.sizes(c.layouts.of(source)),
+    )
+
+
+@_statement(ops.update_slice_op)
+def _update_slice(c: Driver, operation: Operation) -> None:
+    (x, update, *starts), result = operation.inputs, operation.result
+    _writable_copy(c, operation)
+    strides = dense_strides(x.shape)
+    target = f"{c.name(result)} + {c.size(_offset(c, operation, starts, strides))}"
+    stepped = tuple(map(dims.multiply, strides, operation.attributes["steps"]))
+    _transfer(c, "add" if operation.attributes["accumulate"] else "copy", target, stepped, update)
+
+
+@_statement(ops.concat_op)
+def _concat(c: Driver, operation: Operation) -> None:
+    result, axis = operation.result, operation.attributes["axis"]
+    c.allocate(result)
+    strides = dense_strides(result.shape)
+    with c.code.braces():
+        c.code.add(f"{suffix(result.dtype)} *next = {c.name(result)};")
+        for part in operation.inputs:
+            _transfer(c, "copy", "next", strides, part)
+            c.code.add(f"next += {c.count([part.shape[axis], strides[axis]])};")
+
+
+@_statement(ops.matmul, packed_matmul)
+def _matmul(c: Driver, operation: Operation) -> None:
+    (x, y), result = operation.inputs, operation.result
+    c.allocate(result)
+    batch = without_units(result.shape[:-2])
+
+    def matrix(var: Var) -> str:
+        if var.rank == 1:
+            return f"{{{c.name(var)}, 0, 0, {c.sizes([0] * len(batch))}, 1}}"
+        strides = c.layouts.of(var)
+        leading = Var(var.tensor_type.with_shape(var.shape[:-2]))
+        along = strides_along(result.shape[:-2], leading, strides[:-2])
+        return f"{{{c.name(var)}, {c.size(strides[-2])}, {c.size(strides[-1])}, {c.sizes(along)}, 0}}"
+
+    sizes = ", ".join(map(c.size, (*result.shape[-2:], x.shape[-1])))
+    product = f"&(Product){{{sizes}, {len(batch)}, {c.sizes(batch)}, {matrix(x)}, {matrix(y)}, {c.name(result)}}}"
+    _call(c, f"d2s_matmul_{suffix(result.dtype)}", "call", product)
+
+
+@_statement(pack)
+def _pack(c: Driver, operation: Operation) -> None:
+    y, result = operation.inputs[0], operation.result
+    c.allocate(result)
+    _call(c, f"d2s_pack_{suffix(y.dtype)}", c.name(result), c.name(y), *map(c.size, (*y.shape, *c.layouts.of(y))))
+
+
+@_statement(ops.unfold, ops.fold)
+def _patches(c: Driver, operation: Operation) -> None:
+    x, result = operation.inputs[0], operation.result
+    c.allocate(result)
+    image, patches = (x, result) if operation.op is ops.unfold else (result, x)
+    geometry = [number for name in ("stride", "padding", "dilation") for number in operation.attributes[name]]
+    fields = ", ".join(map(c.size, [dims.product(image.shape[:2]), *image.shape[2:], *patches.shape[2:], *geometry]))
+    _call(c, f"d2s_{operation.type}_{suffix(x.dtype)}", f"&(Patches){{{c.name(image)}, {c.name(patches)}, {fields}}}")
+
+
+@_statement(ops.argmax, ops.argsort, ops.cumsum)
+def _along_axis(c: Driver, operation: Operation) -> None:
+    x, result, attributes = operation.inputs[0], operation.result, operation.attributes
+    c.allocate(result)
+    options = [int(value) for name, value in attributes.items() if name != "axis"]
+    function = f"d2s_{operation.type}_{suffix(x.dtype)}"
+    _call(c, function, "call", c.address(result), c.name(x), *_around_axis(c, x, attributes["axis"]), *options)
+
+
+@_statement(ops.check_index)
+def _check_index(c: Driver, operation: Operation) -> None:
+    (index, size), result = operation.inputs, operation.result
+    c.allocate(result)
+    arguments = (
+        c.address(result),
+        c.address(index),
+        c.count(index.shape),
+        c.name(size),
+        int(operation.attributes["wrap"]),
+    )
+    _call(c, "d2s_check_index", "call", c.failure(operation), *arguments)
+
+
+@_statement(ops.take)
+def _take(c: Driver, operation: Operation) -> None:
+    (x, index), result = operation.inputs, operation.result
+    c.allocate(result)
+    positions = c.address(index), c.count(index.shape), *_around_axis(c, x, operation.attributes["axis"])
+    _call(c, f"d2s_take_{suffix(x.dtype)}", "call", c.failure(operation), c.address(result), c.name(x), *positions)
+
+
+@_statement(ops.put)
+def _put(c: Driver, operation: Operation) -> None:
+    (x, index, update), attributes = operation.inputs, operation.attributes
+    _writable_copy(c, operation)
+    positions = c.address(index), c.count(index.shape), *_around_axis(c, x, attributes["axis"])
+    tensors = c.name(operation.result), c.address(update)
+    _call(
+        c,
+        f"d2s_put_{suffix(x.dtype)}",
+        "call",
+        c.failure(operation),
+        *tensors,
+        *positions,
+        int(attributes["accumulate"]),
+    )
+
+
+@_statement(ops.nonzero)
+def _nonzero(c: Driver, operation: Operation) -> None:
+    mask, result = operation.inputs[0], operation.result
+    c.bind(result, [f"d2s_nonzero(NULL, {c.address(mask)}, {c.count(mask.shape)})"])
+    c.allocate(result)
+    _call(c, "d2s_nonzero", c.name(result), c.address(mask), c.count(mask.shape))
+
+
+@_statement(ops.random_bits)
+def _random_bits(c: Driver, operation: Operation) -> None:
+    result = operation.result
+    c.allocate(result)
+    _call(c, "d2s_random_bits", c.name(result), c.count(result.shape), *map(c.name, operation.inputs[:2]))
+
+
+@_statement(ops.check)
+def _check(c: Driver, operation: Operation) -> None:
+    ok, *details = operation.inputs
+    values = c.sizes(map(c.symbol_of, details))
+    c.code.add(f"if (!{c.name(ok)}) d2s_fail(call, {c.failure(operation)}, {len(details)}, {values});")
+
+
+@_statement(ops.host)
+def _host(c: Driver, operation: Operation) -> None:
+    with c.code.braces():
+        c.code.add(f"Slot given[{len(operation.inputs) + 1}], returned[{len(operation.results) + 1}];")
+        for i, var in enumerate(operation.inputs):
+            c.store(var, f"given[{i}]", owning=False)
+        _call(c, "call->host", "call", len(c.hosts), "given", "returned")
+        c.hosts.append(operation)
+        for i, var in enumerate(operation.results):
+            c.load(var, f"returned[{i}]", move=True)
+
+
+@_statement(ops.list_new)
+def _list_new(c: Driver, operation: Operation) -> None:
+    result = operation.result
+    assert isinstance(result.type, ListType)
+    _call(c, "d2s_list_new", "call", f"&{c.ref(result)}", slot_rank(result.type.element))
+
+
+@_statement(ops.list_get)
+def _list_get(c: Driver, operation: Operation) -> None:
+    items, index = operation.inputs
+    with c.code.braces():
+        c.code.add(f"const Slot *item = d2s_list_get(call, {c.failure(operation)}, {c.ref(items)}, {c.name(index)});")
+        c.load(operation.result, "(*item)", move=False)
+
+
+@_statement(ops.list_set, ops.list_clear)
+def _list_set(c: Driver, operation: Operation) -> None:
+    (items, index, *value), result = operation.inputs, operation.result
+    with c.code.braces():
+        c.code.add(f"{c.ref(result)} = {c.share(items)};")
+        c.code.add(f"Slot *item = d2s_list_open(call, &{c.ref(result)}, {c.name(index)}, {len(value)});")
+        for var in value:
+            c.store(var, "(*item)")
+
+
+@_statement(ops.list_has, ops.list_extent)
+def _list_query(c: Driver, operation: Operation) -> None:
+    items, *index = operation.inputs
+    c.code.add(f"{c.name(operation.result)} = d2s_{operation.type}({', '.join([c.ref(items), *map(c.name, index)])});")

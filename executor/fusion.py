@@ -1,0 +1,249 @@
+"""Grouping elementwise ops and reductions into kernels, for any device.
+
+A kernel walks one *domain*, the shape of its largest values less their axes of size 1, as rows
+(the axes before `split`) of one inner loop. A reduction over exactly that loop gives a value per
+row, which later ops of the same kernel can use; any other reduction is complete only at the end.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Sequence
+
+from dy2static.ir import dims, ops
+from dy2static.ir.dims import Shape
+from dy2static.ir.program import FUSION_GROUP, Block, Operation, Var
+
+from .strides import Layouts, Strides, only_moves_units, splat, without_units
+
+_MOST_MEMBERS = 250
+_LOOKAHEAD = 100  # How many ops may wait so that later ones can still join a group.
+
+
+class Kind(enum.Enum):
+    ELEMENT = enum.auto()  # One value per point of the domain.
+    ROW = enum.auto()
+    TOTAL = enum.auto()  # Accumulated across rows.
+
+
+def data_operands(operation: Operation) -> list[Var]:
+    """The operands whose elements are read, as opposed to those that give a size."""
+    return operation.inputs[:1] if operation.op in (splat, ops.reshape_op) else operation.inputs
+
+
+def iteration_shape(operation: Operation) -> Shape:
+    return operation.inputs[0].shape if isinstance(operation.op, ops.Reduction) else operation.result.shape
+
+
+def strides_along(shape: Shape, operand: Var, strides: Strides) -> Strides:
+    """How `operand`, broadcast to `shape`, moves with each axis of it whose size is not 1."""
+    own = [0 if dim == 1 else stride for dim, stride in zip(operand.shape, strides, strict=True)]
+    padded = [0] * (len(shape) - len(own)) + own
+    return tuple(stride for dim, stride in zip(shape, padded, strict=True) if dim != 1)
+
+
+def reduced_axes(operation: Operation) -> list[bool]:
+    """For each axis of the domain, whether the reduction removes it."""
+    return [axis in operation.attributes["axes"] for axis, dim in enumerate(operation.inputs[0].shape) if dim != 1]
+
+
+def merges_with_next(domain: Shape, strides: Strides, axis: int) -> bool:
+    return strides[axis] == dims.multiply(strides[axis + 1], domain[axis + 1])
+
+
+def _first_flat_axis(domain: Shape, strides: Strides) -> int:
+    """From which axis on one loop can walk this operand."""
+    return max((axis + 1 for axis in range(len(domain) - 1) if not merges_with_next(domain, strides, axis)), default=0)
+
+
+class _Group:
+    def __init__(self, domain: Shape) -> None:
+        self.domain = domain
+        self.members: list[Operation] = []
+        self.kinds: dict[Var, Kind] = {}
+        self.split: int | None = None  # Fixed by the first reduction to rows.
+        self.least_split = 0
+
+    def can_absorb(self, other: _Group) -> bool:
+        splits = {self.split, other.split} - {None}
+        fits = all(split is None or split >= max(self.least_split, other.least_split) for split in splits)
+        small = len(self.members) + len(other.members) <= _MOST_MEMBERS
+        return self.domain == other.domain and len(splits) < 2 and fits and small
+
+    def absorb(self, other: _Group) -> None:
+        self.members += other.members
+        self.kinds.update(other.kinds)
+        self.split = other.split if self.split is None else self.split
+        self.least_split = max(self.least_split, other.least_split)
+
+
+def fuse(block: Block, layouts: Layouts) -> None:
+    """Replace, in `block` and the blocks in it, every fusible op on tensors by a `fusion_group`."""
+    for operation in block.ops:
+        for nested in operation.blocks:
+            fuse(nested, layouts)
+    _Scheduler(block, layouts).run()
+
+
+class _Scheduler:
+    """A group is open until something outside it reads one of its values, so fusing never makes a cycle."""
+
+    def __init__(self, block: Block, layouts: Layouts) -> None:
+        self.block, self.layouts = block, layouts
+        self.readers: dict[Var, list[Operation | None]] = {var: [None] for var in block.yields}
+        for operation in block.ops:
+            for var in operation.reads():
+                self.readers.setdefault(var, []).append(operation)
+        self.order = {operation: position for position, operation in enumerate(block.ops)}
+        self.open: dict[_Group, None] = {}
+        self.group_of: dict[Var, _Group] = {}
+        self.loaded_by: dict[Var, Var] = {}  # A large operand, and a value of the last group to load it.
+        self.waiting: list[Operation] = []
+        self.awaited: set[Var] = set()
+        self.placed: set[Operation | None] = {None}
+
+    def run(self) -> None:
+        operations, self.block.ops = self.block.ops, []
+        for operation in operations:
+            if operation.blocks or operation.op.effect:
+                self._drain(0)
+                if operation.blocks or operation.op is ops.host:
+                    self._close(list(self.open))
+                self._place(operation, force=True)
+            else:
+                self._place_or_wait(operation)
+                self._drain(_LOOKAHEAD)
+        self._drain(0)
+        self._close(list(self.open))
+
+    def _place_or_wait(self, operation: Operation) -> None:
+        if not self.awaited.isdisjoint(operation.inputs) or not self._place(operation, force=False):
+            self.waiting.append(operation)
+            self.awaited.update(operation.results)
+
+    def _drain(self, limit: int) -> None:
+        while len(self.waiting) > limit:
+            (first, *rest), self.waiting, self.awaited = self.waiting, [], set()
+            self._place(first, force=True)
+            self._close([group for group in self.open if self._is_finished(group)])
+            for operation in rest:
+                self._place_or_wait(operation)
+
+    def _is_finished(self, group: _Group) -> bool:
+        return all(self.placed.issuperset(self.readers.get(var, ())) for var in group.kinds)
+
+    def _place(self, operation: Operation, force: bool) -> bool:
+        """Place the op, unless that closes a group and `force` is off."""
+        sources = list(dict.fromkeys(self.group_of[var] for var in operation.reads() if var in self.group_of))
+        if self._is_fusible(operation):
+            joinable = [group for group in sources if self._kind_in(group, operation)]
+            if len(joinable) == len(sources) or force:
+                self._close([group for group in sources if group not in joinable])
+                if self._is_fusible(operation):
+                    self._join(operation, joinable)
+                    return True
+        if sources and not force:
+            return False
+        self._close([group for group in sources if group in self.open])
+        self.block.ops.append(operation)
+        self.placed.add(operation)
+        return True
+
+    def _is_fusible(self, operation: Operation) -> bool:
+        if only_moves_units(operation):
+            return bool(operation.result.shape) and operation.inputs[0] in self.group_of
+        return isinstance(operation.op, (ops.Elementwise, ops.Reduction)) and bool(iteration_shape(operation))
+
+    def _least_split(self, group: _Group, operation: Operation) -> int:
+        shape = iteration_shape(operation)
+        loads = [var for var in data_operands(operation) if var not in group.kinds]
+        flat = [_first_flat_axis(group.domain, strides_along(shape, var, self.layouts.of(var))) for var in loads]
+        if isinstance(operation.op, ops.Reduction):
+            reduced = reduced_axes(operation)
+            flat += [axis + 1 for axis in range(len(reduced) - 1) if reduced[axis] != reduced[axis + 1]]
+        return max([group.least_split, *flat])
+
+    def _kind_in(self, group: _Group, operation: Operation) -> Kind | None:
+        """What the op's result would be in `group`, or None if it cannot join."""
+        inside = [var for var in operation.inputs if var in group.kinds]
+        kinds, shape = {group.kinds[var] for var in inside}, iteration_shape(operation)
+        if Kind.TOTAL in kinds or len(group.members) >= _MOST_MEMBERS:
+            return None
+        if operation.op is ops.reshape_op:
+            return kinds.pop()
+        reduces = isinstance(operation.op, ops.Reduction)
+        if without_units(shape) != group.domain:
+            on_rows = kinds == {Kind.ROW} and without_units(shape) == group.domain[: group.split] and not reduces
+            return Kind.ROW if on_rows else None
+        for var in inside:
+            spanned = len(group.domain) if group.kinds[var] is Kind.ELEMENT else group.split or 0
+            moving = strides_along(shape, var, (1,) * var.rank)
+            if moving != (1,) * spanned + (0,) * (len(moving) - spanned):
+                return None
+        least = self._least_split(group, operation)
+        if group.split is not None and least > group.split:
+            return None
+        if not reduces:
+            return Kind.ELEMENT
+        reduced = reduced_axes(operation)
+        by_rows = least > 0 and reduced == [axis >= least for axis in range(len(reduced))]
+        return Kind.ROW if by_rows and group.split in (None, least) else Kind.TOTAL
+
+    def _join(self, operation: Operation, sources: Sequence[_Group]) -> None:
+        domain = without_units(iteration_shape(operation))
+        large = [
+            var for var in data_operands(operation) if var not in self.group_of and without_units(var.shape) == domain
+        ]
+        neighbours = [self.group_of[self.loaded_by[var]] for var in large if self.loaded_by.get(var) in self.group_of]
+        group: _Group | None = None
+        for other in dict.fromkeys([*sources, *neighbours]):
+            if self._kind_in(other, operation) and (group is None or self._can_merge(group, other, operation)):
+                group = other if group is None else self._merge(group, other)
+            elif other in sources:
+                self._close([other])
+        kind = group and self._kind_in(group, operation)
+        if group is None or kind is None:
+            self._close([group] if group else [])
+            group = _Group(domain)
+            self.open[group] = None
+            kind = self._kind_in(group, operation)
+            assert kind is not None
+        if operation.op is not ops.reshape_op and domain == group.domain:
+            group.least_split = self._least_split(group, operation)
+            if kind is Kind.ROW:
+                group.split = group.least_split
+            self.loaded_by.update(dict.fromkeys(large, operation.result))
+        group.members.append(operation)
+        group.kinds[operation.result], self.group_of[operation.result] = kind, group
+        self.placed.add(operation)
+
+    def _can_merge(self, group: _Group, other: _Group, operation: Operation) -> bool:
+        splits = [each.split for each in (group, other) if each.split is not None]
+        on_rows = without_units(iteration_shape(operation)) != group.domain
+        return group.can_absorb(other) and (on_rows or all(self._least_split(group, operation) <= s for s in splits))
+
+    def _merge(self, group: _Group, other: _Group) -> _Group:
+        group.absorb(other)
+        self.group_of.update(dict.fromkeys(other.kinds, group))
+        del self.open[other]
+        return group
+
+    def _close(self, groups: Iterable[_Group]) -> None:
+        for group in groups:
+            del self.open[group]
+            members = set(group.members)
+            outputs = [var for var in group.kinds if not members.issuperset(self.readers.get(var, ()))]  # type: ignore[arg-type]
+            inner = {var: var.twin() for var in outputs}
+            body = Block((), sorted(members, key=self.order.__getitem__), outputs)
+            body.rename(inner)
+            kinds = []
+            for member in body.ops:
+                del self.group_of[member.result]
+                kinds.append(group.kinds[member.result].name.lower())
+                member.results = [inner.get(member.result, member.result)]
+            for var in outputs:
+                self.layouts.views.pop(var, None)
+            split = group.least_split if group.split is None else group.split
+            first = body.ops[0]
+            attributes = {"split": split, "kinds": tuple(kinds)}
+            self.block.ops.append(Operation(FUSION_GROUP, [], outputs, attributes, (body,), first.location, first.role))

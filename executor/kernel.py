@@ -1,0 +1,137 @@
+"""A fusion group as a schedule of loads, expressions and stores, whatever loop a device puts around it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from dy2static.ir import dims, ops
+from dy2static.ir.dims import Dim, Shape
+from dy2static.ir.program import Operation, Var
+from dy2static.ir.types import BOOL, INT64, DType
+
+from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
+from .strides import Layouts, Strides, dense_strides, without_units
+
+
+def suffix(dtype: DType) -> str:
+    """The dtype's name in C: a typedef of the runtime's header, and the suffix of its functions."""
+    return "b8" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def literal(value: float, dtype: DType) -> str:
+    if dtype.kind != "f":
+        number = int(bool(value) if dtype == BOOL else value)
+        return "INT64_MIN" if number == -(2**63) else f"({number}{'LL' * (dtype == INT64)})"
+    if math.isfinite(value):
+        return f"(({suffix(dtype)}){float(value).hex()})"
+    return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
+
+
+def expression(operation: Operation, operands: list[str]) -> str:
+    """An elementwise op on the named scalars, as C and CUDA spell it."""
+    if not isinstance(operation.op, ops.Elementwise):
+        return operands[0]
+    source, target = data_operands(operation)[-1].dtype, operation.result.dtype
+    text = operation.op.c_expr.format(*operands, t=suffix(source))
+    if target == BOOL and operation.op in (ops.convert, ops.add):
+        return f"({text}) != 0"
+    if operation.op is ops.convert and source.kind == "f" and target.kind != "f":
+        text = f"truncate_{suffix(source)}({text})"
+    return text if target == BOOL else f"({suffix(target)})({text})"
+
+
+@dataclass(frozen=True)
+class Access:
+    """A tensor as the kernel walks it: one stride per row axis, and one for the inner loop."""
+
+    var: Var
+    outer: Strides
+    inner: Dim
+
+
+@dataclass(eq=False)
+class Step:
+    operation: Operation
+    kind: Kind
+    operands: list[Step | Access]
+    store: Access | None = None
+    # Each phase is one inner loop. A value per row is ready before its phase; a reduction runs in its own.
+    phase: int = 0
+    readers: list[Step] = field(default_factory=list)
+
+    @property
+    def reduces(self) -> bool:
+        return isinstance(self.operation.op, ops.Reduction)
+
+    @property
+    def in_loop(self) -> bool:
+        return self.kind is Kind.ELEMENT or self.reduces
+
+    @property
+    def dtype(self) -> DType:
+        return self.operation.result.dtype
+
+
+class KernelPlan:
+    def __init__(self, group: Operation, layouts: Layouts) -> None:
+        body, self._split = group.blocks[0], group.attributes["split"]
+        self._domain = without_units(iteration_shape(body.ops[0]))
+        kinds = [Kind[name.upper()] for name in group.attributes["kinds"]]
+        outputs = dict(zip(body.yields, group.results, strict=True))
+        produced = body.producers()
+        loads = {
+            (operation, var): self._padded(strides_along(iteration_shape(operation), var, layouts.of(var)))
+            for operation in body.ops
+            for var in data_operands(operation)
+            if var not in produced
+        }
+        stores = {
+            op: self._store_strides(op, kind) for op, kind in zip(body.ops, kinds, strict=True) if op.result in outputs
+        }
+        # Neighbouring row axes that every tensor walks as one are merged.
+        walks = [*loads.values(), *stores.values()]
+        self._row_ends = [
+            axis
+            for axis in range(self._split)
+            if axis == self._split - 1 or not all(merges_with_next(self._domain, strides, axis) for strides in walks)
+        ]
+        starts = [0, *(end + 1 for end in self._row_ends)]
+        self.row_shape: Shape = tuple(
+            dims.product(self._domain[start : end + 1]) for start, end in zip(starts, self._row_ends, strict=False)
+        )
+        self.length = dims.product(self._domain[self._split :])
+
+        steps: dict[Var, Step] = {}
+        for operation, kind in zip(body.ops, kinds, strict=True):
+            operands = [steps.get(var) or self._access(var, loads[operation, var]) for var in data_operands(operation)]
+            store = self._access(outputs[operation.result], stores[operation]) if operation in stores else None
+            steps[operation.result] = Step(operation, kind, operands, store)
+        self.steps = list(steps.values())
+        self._assign_phases()
+        self.cost = sum(getattr(step.operation.op, "cost", 1) for step in self.steps if step.in_loop) + 2 * len(walks)
+
+    def _padded(self, strides: Strides) -> Strides:
+        return (*strides, *[0] * (len(self._domain) - len(strides)))
+
+    def _store_strides(self, operation: Operation, kind: Kind) -> Strides:
+        strides = dense_strides(without_units(operation.result.shape))
+        if kind is not Kind.TOTAL:
+            return self._padded(strides)
+        remaining = iter(strides)
+        return tuple(0 if reduced else next(remaining) for reduced in reduced_axes(operation))
+
+    def _access(self, var: Var, strides: Strides) -> Access:
+        inner = strides[-1] if len(strides) > self._split else 0
+        return Access(var, tuple(strides[axis] for axis in self._row_ends), inner)
+
+    def _assign_phases(self) -> None:
+        for step in self.steps:
+            for operand in step.operands:
+                if isinstance(operand, Step):
+                    step.phase = max(step.phase, operand.phase + operand.reduces)
+                    operand.readers.append(step)
+        # An element is computed when it is first needed, so that fewer wait in scratch memory.
+        for step in reversed(self.steps):
+            if step.kind is Kind.ELEMENT and step.readers:
+                step.phase = min(reader.phase for reader in step.readers)

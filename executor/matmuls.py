@@ -1,0 +1,78 @@
+"""Turning many thin matrix products into one large one."""
+
+from __future__ import annotations
+
+import collections
+
+from dy2static.ir import dims, ops
+from dy2static.ir.builder import Builder
+from dy2static.ir.dispatch import Value
+from dy2static.ir.program import Block, Operation, Program, Var
+
+
+def count_reads(program: Program) -> collections.Counter[Var]:
+    reads = collections.Counter(var for operation in program.body.walk() for var in operation.inputs)
+    reads.update(var for block in program.blocks for var in block.yields)
+    return reads
+
+
+def merge_summed_products(program: Program) -> None:
+    """`a1 @ b1 + a2 @ b2 + ...` becomes `[a1 a2 ...] @ [b1; b2; ...]`, as in the gradient of a shared weight."""
+    reads = count_reads(program)
+    for block in program.blocks:
+        producers = block.producers()
+        sums = {each.result: each for each in block.ops if _adds_equal_matrices(each)}
+        partial = {var for each in sums.values() for var in each.inputs if var in sums and reads[var] == 1}
+        operations, block.ops = block.ops, []
+        for operation in operations:
+            if operation.op is ops.add and operation.result in sums and operation.result not in partial:
+                terms = _terms(operation, sums, partial)
+                products = [producers[var] for var in terms if reads[var] == 1 and _is_thin(producers.get(var))]
+                if len(products) > 2:
+                    operation = _merged(operation, terms, products, producers, block)
+            block.ops.append(operation)
+
+
+def _adds_equal_matrices(operation: Operation) -> bool:
+    if operation.op is not ops.add or operation.result.rank != 2:
+        return False
+    return all(var.shape == operation.result.shape for var in operation.inputs)
+
+
+def _terms(total: Operation, sums: dict[Var, Operation], partial: set[Var]) -> list[Var]:
+    terms, pending = [], list(total.inputs)
+    while pending:
+        var = pending.pop()
+        if var in partial:
+            pending += sums[var].inputs
+        else:
+            terms.append(var)
+    return terms
+
+
+def _is_thin(operation: Operation | None) -> bool:
+    """Whether copying a product's operands costs less than writing its result."""
+    if operation is None or operation.op is not ops.matmul or not dims.is_static(operation.result.shape):
+        return False
+    return sum(dims.static_size(var.shape, unknown=32) for var in operation.inputs) < dims.static_size(
+        operation.result.shape
+    )
+
+
+def _merged(
+    total: Operation, terms: list[Var], products: list[Operation], producers: dict[Var, Operation], block: Block
+) -> Operation:
+    def joined(parts: list[Var], axis: int) -> Value:
+        turned = [producers[var] for var in parts if var in producers and producers[var].op is ops.transpose_op]
+        if len(turned) < len(parts):
+            return ops.concat(parts, axis)
+        return ops.swap_last(ops.concat([each.inputs[0] for each in turned], 1 - axis))
+
+    with Builder(block, total.role, total.location).active() as builder:
+        result = ops.matmul(
+            joined([each.inputs[0] for each in products], 1), joined([each.inputs[1] for each in products], 0)
+        )
+        merged = {each.result for each in products}
+        for var in terms:
+            result = result if var in merged else result + var
+    return Operation(ops.identity, [builder.as_var(result)], total.results, role=total.role)

@@ -1,0 +1,143 @@
+"""Which values are views of another's memory, and where a dense copy has to be made.
+
+Compiled executors never run `transpose`, `slice`, `broadcast_to` or `reshape`: the reader walks the
+original memory with other strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from dy2static.ir import dims, ops, types
+from dy2static.ir.builder import Builder
+from dy2static.ir.dims import Dim, Shape, Symbol
+from dy2static.ir.program import Block, Operation, Var
+
+Strides: TypeAlias = tuple[Dim, ...]  # In elements. The stride of an axis of size 1 means nothing.
+
+VIEWS = (ops.reshape_op, ops.transpose_op, ops.slice_op, ops.broadcast_op)
+
+copy = ops.Elementwise("copy", lambda xp, x: x.copy(), "{0}")
+# A scalar repeated to a shape: unlike `broadcast_to` it has no memory to be a view of, and it fuses.
+splat = ops.Elementwise("splat", ops.broadcast_op.kernel or "", "{0}", infer=ops.broadcast_op.infer)
+
+
+def dense_strides(shape: Shape) -> Strides:
+    return tuple(dims.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def without_units(shape: Shape) -> Shape:
+    return tuple(dim for dim in shape if dim != 1)
+
+
+def only_moves_units(operation: Operation) -> bool:
+    """Whether this is a reshape that only adds or removes axes of size 1."""
+    if operation.op is not ops.reshape_op:
+        return False
+    return without_units(operation.inputs[0].shape) == without_units(operation.result.shape)
+
+
+class Layouts:
+    """The strides of every tensor. Building this adds the copies that the program needs."""
+
+    def __init__(self, root: Block) -> None:
+        self.views: dict[Var, Strides] = {}
+        _name_each_size(root)
+        self._assign(root)
+
+    def of(self, var: Var) -> Strides:
+        return self.views.get(var) or dense_strides(var.shape)
+
+    def is_dense(self, var: Var) -> bool:
+        if var not in self.views:
+            return True
+        return all(
+            d == 1 or a == b for d, a, b in zip(var.shape, self.views[var], dense_strides(var.shape), strict=True)
+        )
+
+    def _assign(self, block: Block) -> None:
+        operations, block.ops = block.ops, []
+        copies: dict[Var, Var] = {}
+
+        def dense(var: Var) -> Var:
+            if not self.is_dense(var) and var not in copies:
+                copies[var] = var.twin()
+                block.ops.append(Operation(copy, [var], [copies[var]]))
+            return copies.get(var, var)
+
+        for operation in operations:
+            for nested in operation.blocks:
+                self._assign(nested)
+            _spell_as_splat(operation, block)
+            operation.inputs = [
+                var if _takes_strided(operation, i) else dense(var) for i, var in enumerate(operation.inputs)
+            ]
+            if operation.op in VIEWS and operation.result.shape:
+                self.views[operation.result] = self._view_strides(operation)
+            block.ops.append(operation)
+        block.yields = [dense(var) for var in block.yields]
+
+    def _view_strides(self, operation: Operation) -> Strides:
+        source, shape = operation.inputs[0], operation.result.shape
+        strides = self.of(source)
+        if operation.op is ops.transpose_op:
+            return tuple(strides[axis] for axis in operation.attributes["perm"])
+        if operation.op is ops.slice_op:
+            return tuple(map(dims.multiply, strides, operation.attributes["steps"]))
+        if operation.op is ops.broadcast_op:
+            extra = len(shape) - source.rank
+            return (0,) * extra + tuple(map(_broadcast_stride, source.shape, shape[extra:], strides))
+        if not only_moves_units(operation):
+            return dense_strides(shape)
+        remaining = (stride for dim, stride in zip(source.shape, strides, strict=True) if dim != 1)
+        return tuple(0 if dim == 1 else next(remaining) for dim in shape)
+
+
+def _broadcast_stride(have: Dim, want: Dim, stride: Dim) -> Dim:
+    if have == 1:
+        return 0
+    may_be_one = isinstance(have, Symbol) and have != want
+    return dims.multiply(stride, dims.minimum(dims.subtract(have, 1), 1)) if may_be_one else stride
+
+
+def _takes_strided(operation: Operation, position: int) -> bool:
+    op = operation.op
+    if op is ops.reshape_op:
+        return only_moves_units(operation)
+    if op is ops.update_slice_op:
+        return position > 0
+    return (
+        isinstance(op, (ops.Elementwise, ops.Reduction))
+        or op in (*VIEWS, ops.concat_op, ops.dim)
+        or "matmul" in op.name
+    )
+
+
+def _spell_as_splat(operation: Operation, block: Block) -> None:
+    if len(operation.results) != 1 or isinstance(operation.result.type, types.ListType) or not operation.result.shape:
+        return
+    if operation.op is ops.fill_constant:
+        with Builder(block, operation.role, operation.location).active() as builder:
+            number = ops.scalar(operation.attributes["value"], operation.result.dtype)
+        operation.inputs.insert(0, builder.as_var(number))
+    elif operation.op not in (ops.reshape_op, ops.broadcast_op) or operation.inputs[0].shape:
+        return
+    operation.op, operation.attributes = splat, {"shape": operation.attributes["shape"]}
+
+
+def _name_each_size(root: Block) -> None:
+    """Give each distinct unknown size a symbol of its own, so that every symbol is some tensor's dimension."""
+    names: dict[Symbol, Symbol] = {dims.ANY: dims.ANY}
+
+    def rename(variables: Sequence[Var]) -> None:
+        for var in variables:
+            var.type = types.map_symbols(
+                var.type, lambda symbol: names.get(symbol) or names.setdefault(symbol, dims.fresh())
+            )
+
+    rename(root.params)
+    for operation in root.walk():
+        rename(operation.results)
+        for block in operation.blocks:
+            rename(block.params)

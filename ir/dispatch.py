@@ -1,0 +1,162 @@
+"""Values, op definitions, and the one point through which every op is applied."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeAlias
+
+from .dims import Shape
+from .types import DType, TensorType, Type
+
+Attributes: TypeAlias = dict[str, Any]
+OPS: dict[str, Op] = {}
+
+
+class Op:
+    """A kind of operation.
+
+    `infer(*operand_types, **attributes)` gives the result types and raises on misuse; its signature
+    names the operands and attributes. A primitive has `kernel(xp, *arrays, **attributes)`, for NumPy
+    and CuPy alike. A composite has instead a `rule`, which spells it in simpler ops.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        infer: Callable[..., Any] | None = None,
+        kernel: Callable[..., Any] | None = None,
+        *,
+        rule: Callable[..., Any] | None = None,
+        effect: bool = False,
+        differentiable: bool = True,
+    ) -> None:
+        if name in OPS:
+            raise ValueError(f"there is already an op named {name!r}")
+        self.name, self.infer, self.kernel, self.rule = name, infer, kernel, rule
+        self.effect = effect  # Runs, in order, even if no one reads its results.
+        self.differentiable = differentiable
+        OPS[name] = self
+
+    def __call__(self, *inputs: Value, **attributes: Any) -> Value:
+        """Apply an op that has one result."""
+        return handler.get().apply(self, inputs, attributes)[0]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def parameters(self) -> Sequence[inspect.Parameter]:
+        definition = self.rule or self.infer
+        return list(inspect.signature(definition).parameters.values()) if definition else []
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        other = self.like(other)
+        return OPS[name](other, self) if reflected else OPS[name](self, other)
+
+    return method
+
+
+class Value:
+    """An immutable operand: an array in eager mode, a variable of the program under tracing.
+
+    Operators take a Python number as a scalar of this value's dtype. `==` is identity.
+    """
+
+    __slots__ = ()
+    type: Type
+    requires_grad: bool
+
+    @property
+    def tensor_type(self) -> TensorType:
+        type_ = self.type
+        assert isinstance(type_, TensorType), f"expected a tensor, not {type_}"
+        return type_
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor_type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor_type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def size(self, axis: int) -> Size:
+        dim = self.shape[axis]
+        return dim if isinstance(dim, int) else OPS["dim"](self, axis=axis % self.rank)
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """The shape as something to compute with: unknown dimensions are read at run time."""
+        return tuple(self.size(axis) for axis in range(self.rank))
+
+    def like(self, operand: Operand) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        return OPS["fill_constant"](shape=(), value=operand, dtype=self.dtype)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __pow__ = _operator("remainder"), _operator("pow")
+    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
+    __lt__, __gt__ = _operator("less_than"), _operator("less_than", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+    equals, differs = _operator("equal"), _operator("not_equal")
+
+    def __neg__(self) -> Value:
+        return OPS["neg"](self)
+
+    def __invert__(self) -> Value:
+        return OPS["bitwise_not"](self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR value has no truth value; use ir.cond")
+
+
+Operand: TypeAlias = Value | float
+Size: TypeAlias = int | Value
+
+
+class Handler(Protocol):
+    """What applying an op means: computing it, or appending it to a program."""
+
+    def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Value]: ...
+
+
+class _DefaultHandler:
+    """Stands for the eager handler, which a higher layer installs as `apply`."""
+
+    apply: Callable[..., Sequence[Value]]
+
+
+default_handler = _DefaultHandler()
+handler: ContextVar[Any] = ContextVar("handler", default=default_handler)
+grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+
+
+def apply(op: Op, *inputs: Value, **attributes: Any) -> Sequence[Value]:
+    current: Handler = handler.get()
+    return current.apply(op, inputs, attributes)
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, (tuple, list)) else (results,)
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -1,0 +1,72 @@
+"""Source locations, and errors that point at the user's line."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from types import FrameType
+from typing import NamedTuple, TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
+_API_MODULES = ("dy2static.tensor.", "dy2static.nn.functional.")
+
+
+class Location(NamedTuple):
+    """A line of the user's code, and the public function that it called."""
+
+    file: str
+    line: int
+    function: str
+    api: str = ""
+
+    def describe(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        heading = f"  {self.file}:{self.line}, in {self.function}"
+        return f"{heading}\n    {source}" if source else heading
+
+
+def is_library_module(name: object) -> bool:
+    return isinstance(name, str) and (name == "dy2static" or name.startswith("dy2static."))
+
+
+def user_location() -> Location | None:
+    """The innermost frame that is not ours."""
+    frame: FrameType | None = sys._getframe(1)
+    api = ""
+    while frame is not None:
+        module = frame.f_globals.get("__name__")
+        name = frame.f_code.co_name
+        if not is_library_module(module):
+            return Location(frame.f_code.co_filename, frame.f_lineno, name, api.strip("_"))
+        if str(module).startswith(_API_MODULES) and name[0] != "<" and (name[0] != "_" or name.endswith("__")):
+            api = name
+        frame = frame.f_back
+    return None
+
+
+def locate(error: E, op_name: str, at: Location | None) -> E:
+    """Make `error` name the op and the user's line. A later call replaces an earlier one."""
+    reason = error.__dict__.setdefault("_reason", str(error))
+    name = at.api if at and at.api else op_name
+    heading = f"{name}: {reason}" if name else reason
+    error.args = (f"{heading}\n{at.describe()}" if at else heading,)
+    return error
+
+
+def user_error(kind: type[E], reason: str) -> E:
+    """An error about the call that the user is making now."""
+    return locate(kind(reason), "", user_location())
+
+
+class ConversionError(Exception):
+    """The code is valid in eager mode, but a static program could not behave the same way."""
+
+    def __init__(self, problem: str, why: str = "", fix: str = "", at: Location | None = None) -> None:
+        self.problem, self.why, self.fix = problem, why, fix
+        self.at = at or user_location()
+        super().__init__(problem, why, fix, self.at)
+
+    def __str__(self) -> str:
+        lines = [self.problem, self.at and self.at.describe(), self.why and f"  {self.why}"]
+        return "\n".join(line for line in [*lines, self.fix and f"  Fix: {self.fix}"] if line)

@@ -1,0 +1,61 @@
+"""Ops that act on the world: raising, and calling back into Python."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import types
+from ..dispatch import Op, Size, Value, apply
+from ..errors import user_error
+from ..types import FLAG, INDEX, Array, ArrayModule, TensorType, Type
+from .sizes import as_index
+
+
+def failed_check(error: str, message: str, details: Sequence[int]) -> Exception:
+    """The exception of a `check`. Each `{}` of the message stands for one detail."""
+    for detail in details:
+        message = message.replace("{}", str(detail), 1)
+    exception: Exception = getattr(builtins, error)(message)
+    return exception
+
+
+def _check_type(ok: TensorType, *details: TensorType, error: str, message: str) -> tuple[()]:
+    kind = getattr(builtins, error, None)
+    if ok != FLAG or any(x != INDEX for x in details) or not (isinstance(kind, type) and issubclass(kind, Exception)):
+        raise TypeError("a check takes a bool scalar, int64 scalars and the name of a built-in exception")
+    return ()
+
+
+def _check_kernel(xp: ArrayModule, ok: Array, *details: Array, error: str, message: str) -> tuple[()]:
+    if not ok:
+        raise failed_check(error, message, [int(detail) for detail in details])
+    return ()
+
+
+def _host_type(*operands: Type, callback: Callable[..., Any], results: tuple[Type, ...]) -> tuple[Type, ...]:
+    return tuple(map(types.instantiate, results))
+
+
+check = Op("check", _check_type, _check_kernel, effect=True, differentiable=False)
+# Calls `callback(*arrays)`, which must return a tuple of arrays of the declared types.
+host = Op(
+    "host", _host_type, lambda xp, *arrays, callback, results: callback(*arrays), effect=True, differentiable=False
+)
+
+
+def require(ok: Value | bool, error: type[Exception], message: str, *details: Size) -> None:
+    """Raise `error` unless `ok`: now if that is already known, else when the program runs."""
+    if isinstance(ok, Value):
+        apply(check, ok, *map(as_index, details), error=error.__name__, message=message)
+    elif not ok:
+        numbers = [detail for detail in details if isinstance(detail, int)]
+        raise user_error(error, str(failed_check(error.__name__, message, numbers)))
+
+
+def same_size(a: Size, b: Size) -> Value | bool:
+    if isinstance(a, int) and isinstance(b, int):
+        return a == b
+    x, y = as_index(a), as_index(b)
+    return True if x.tensor_type.value is not None and x.tensor_type.value == y.tensor_type.value else x.equals(y)

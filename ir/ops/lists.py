@@ -1,0 +1,88 @@
+"""Lists: immutable maps from an index to a value, which executors update in place when they can."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import types
+from ..dispatch import Op
+from ..types import BOOL, FLAG, INDEX, INT64, ListType, Type
+
+
+class SparseList:
+    """A persistent array. The version in use owns the storage; the others are differences from it.
+
+    A program nearly always goes on with the newest version, so reads and writes take constant time.
+    """
+
+    __slots__ = ("_difference", "_items")
+
+    def __init__(self, items: dict[int, Any] | None = None) -> None:
+        self._items = {} if items is None else items
+        self._difference: tuple[int, Any, SparseList] | None = None
+
+    def items(self) -> dict[int, Any]:
+        path, version = [], self
+        while version._difference is not None:
+            path.append(version)
+            version = version._difference[2]
+        for older in reversed(path):
+            assert older._difference is not None
+            index, value, newer = older._difference
+            newer._difference, older._difference = (index, self._exchange(index, value), older), None
+        return self._items
+
+    def _exchange(self, index: int, value: Any) -> Any:
+        previous = self._items.pop(index, None)
+        if value is not None:
+            self._items[index] = value
+        return previous
+
+    def replaced(self, index: int, value: Any) -> SparseList:
+        newer = SparseList(self.items())
+        self._difference = (index, self._exchange(index, value), newer)
+        return newer
+
+
+def _slot(items: Type, index: Type) -> ListType:
+    if not isinstance(items, ListType) or index != INDEX:
+        raise TypeError(f"expected a list and an int64 scalar, not {items} and {index}")
+    return items
+
+
+def _new_type(*, element: Type) -> Type:
+    return ListType(element)
+
+
+def _get_type(items: Type, index: Type) -> Type:
+    return types.instantiate(_slot(items, index).element)
+
+
+def _set_type(items: Type, index: Type, x: Type) -> Type:
+    return ListType(types.join(_slot(items, index).element, x))
+
+
+def _has_type(items: Type, index: Type) -> Type:
+    _slot(items, index)
+    return FLAG
+
+
+def _extent_type(items: Type) -> Type:
+    _slot(items, INDEX)
+    return INDEX
+
+
+list_new = Op("list_new", _new_type, lambda xp, element: SparseList(), differentiable=False)
+list_get = Op("list_get", _get_type, lambda xp, items, index: items.items()[int(index)])
+list_set = Op("list_set", _set_type, lambda xp, items, index, x: items.replaced(int(index), x))
+list_clear = Op("list_clear", _slot, lambda xp, items, index: items.replaced(int(index), None))
+list_has = Op(
+    "list_has", _has_type, lambda xp, items, index: xp.asarray(int(index) in items.items(), BOOL), differentiable=False
+)
+# One more than the last index that holds a value.
+list_extent = Op(
+    "list_extent",
+    _extent_type,
+    lambda xp, items: xp.asarray(max(items.items(), default=-1) + 1, INT64),
+    differentiable=False,
+)

@@ -1,0 +1,81 @@
+"""Ops that combine elements along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..dispatch import Op, Value
+from ..types import INT64, Array, ArrayModule, DType, TensorType
+from . import elementwise
+from .elementwise import Elementwise, common_dtype
+
+
+class Reduction(Op):
+    """Folds `combine` over `axes`. An empty extreme is its starting value; public functions refuse one."""
+
+    def __init__(self, name: str, combine: Elementwise) -> None:
+        def infer(x: TensorType, *, axes: tuple[int, ...], keepdim: bool) -> TensorType:
+            if list(axes) != [axis for axis in range(len(x.shape)) if axis in axes]:
+                raise ValueError(f"{list(axes)} are not ascending axes of {list(x.shape)}")
+            common_dtype((x,), "fiu" if combine is elementwise.add else "bfiu")
+            return x.with_shape([1 if i in axes else dim for i, dim in enumerate(x.shape) if keepdim or i not in axes])
+
+        def kernel(xp: ArrayModule, x: Array, *, axes: tuple[int, ...], keepdim: bool) -> Array:
+            if x.size == 0:
+                shape = infer(TensorType(x.shape, x.dtype), axes=axes, keepdim=keepdim).shape
+                return xp.full(shape, self.start(x.dtype), x.dtype)
+            return getattr(x, name)(axis=axes, keepdims=keepdim).astype(x.dtype, copy=False)
+
+        super().__init__(f"reduce_{name}", infer, kernel)
+        self.combine = combine
+
+    def start(self, dtype: DType) -> float:
+        if self.combine is elementwise.add:
+            return 0
+        lowest: float
+        highest: float
+        if dtype.kind in "iu":
+            lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+        else:
+            lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+        return lowest if self.combine is elementwise.maximum else highest
+
+    def over(self, x: Value, axes: Iterable[int] | None = None, keepdim: bool = False) -> Value:
+        ordered = tuple(range(x.rank) if axes is None else sorted(axes))
+        return self(x, axes=ordered, keepdim=keepdim) if ordered else x
+
+
+reduce_sum = Reduction("sum", elementwise.add)
+reduce_max = Reduction("max", elementwise.maximum)
+reduce_min = Reduction("min", elementwise.minimum)
+
+
+def _argmax_type(x: TensorType, *, axis: int, largest: bool) -> TensorType:
+    return TensorType(x.shape[:axis] + x.shape[axis + 1 :], INT64)
+
+
+def _argmax_kernel(xp: ArrayModule, x: Array, *, axis: int, largest: bool) -> Array:
+    return (x.argmax if largest else x.argmin)(axis=axis).astype(INT64)
+
+
+def _argsort_type(x: TensorType, *, axis: int, descending: bool) -> TensorType:
+    return TensorType(x.shape, INT64)
+
+
+def _argsort_kernel(xp: ArrayModule, x: Array, *, axis: int, descending: bool) -> Array:
+    """Stable in both directions, with NaN as the largest value."""
+    if not descending:
+        return xp.argsort(x, axis=axis, kind="stable").astype(INT64)
+    order = xp.argsort(xp.flip(x, axis), axis=axis, kind="stable").astype(INT64)
+    return x.shape[axis] - 1 - xp.flip(order, axis)
+
+
+def _cumsum_type(x: TensorType, *, axis: int) -> TensorType:
+    return TensorType(x.shape, common_dtype((x,), "fiu"))
+
+
+argmax = Op("argmax", _argmax_type, _argmax_kernel, differentiable=False)
+argsort = Op("argsort", _argsort_type, _argsort_kernel, differentiable=False)
+cumsum = Op("cumsum", _cumsum_type, lambda xp, x, axis: xp.cumsum(x, axis=axis, dtype=x.dtype))

@@ -1,0 +1,39 @@
+"""Moving work that every iteration repeats out of its loop."""
+
+from __future__ import annotations
+
+from .. import dims, ops
+from ..program import WHILE, Block, Operation, Var
+from ..types import TensorType
+
+# These are valid only on the iterations that reach them.
+_TRUSTING = (ops.list_get, ops.take, ops.put, ops.argmax, ops.undefined)
+
+
+def hoist_loop_invariants(block: Block) -> None:
+    reordered: list[Operation] = []
+    for operation in block.ops:
+        for nested in operation.blocks:
+            hoist_loop_invariants(nested)
+        if operation.op is WHILE:
+            body = operation.blocks[0]
+            varying: set[Var] = set(body.params)
+            staying = []
+            for inner in body.ops:
+                if _safe_to_run_early(inner) and varying.isdisjoint(inner.inputs):
+                    reordered.append(inner)
+                else:
+                    staying.append(inner)
+                    varying.update(inner.results)
+            body.ops = staying
+        reordered.append(operation)
+    block.ops = reordered
+
+
+def _safe_to_run_early(operation: Operation) -> bool:
+    """The loop may run no iteration at all, so the op must be unable to fail."""
+    if operation.blocks or operation.checked or operation.op.effect or operation.op in _TRUSTING:
+        return False
+    if operation.op in (ops.slice_op, ops.update_slice_op):
+        return None not in operation.attributes["starts"] and dims.is_static(operation.inputs[0].shape)
+    return None not in operation.attributes.get("shape", ()) and isinstance(operation.results[0].type, TensorType)

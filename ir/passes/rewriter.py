@@ -1,0 +1,150 @@
+"""One forward sweep that folds constants, applies local rules and shares common subexpressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import dims, ops
+from ..builder import Builder
+from ..dispatch import Attributes, Op, Value
+from ..program import IF, WHILE, Block, Operation, Var
+from ..types import TensorType
+
+# A rule sees an op whose operands are already simplified. It builds and returns a replacement, or None.
+Rule: TypeAlias = Callable[["Rewriter", Operation], "Value | None"]
+
+
+class Rewriter(Builder):
+    """Ops that a rule builds pass through the rules in their turn."""
+
+    def __init__(self, root: Block, rules: dict[Op, list[Rule]]) -> None:
+        super().__init__(root)
+        self.rules = rules
+        self.renames: dict[Var, Var] = {}
+        self.producers: dict[Value, Operation] = {}
+        self.available: dict[Hashable, Operation] = {}
+
+    def run(self) -> None:
+        with self.active():
+            self._rewrite_block(self.block)
+
+    def produced_by(self, value: Value, *kinds: Op) -> Operation | None:
+        operation = self.producers.get(value)
+        return operation if operation is not None and operation.op in kinds else None
+
+    def constant(self, value: Value) -> Any:
+        """The number that every element of `value` is known to equal, or None."""
+        filled = self.produced_by(value, ops.fill_constant)
+        return None if filled is None else np.array(filled.attributes["value"]).astype(value.dtype).item()
+
+    def append(self, operation: Operation) -> list[Var]:
+        replacement = self._replacement(operation)
+        if replacement is not None:
+            return replacement
+        key = _key(operation)
+        if key is not None:
+            earlier = self.available.setdefault(key, operation)
+            if earlier is not operation:
+                return earlier.results
+        self.producers.update(dict.fromkeys(operation.results, operation))
+        return super().append(operation)
+
+    def _rewrite_block(self, block: Block) -> None:
+        operations, block.ops, known = block.ops, [], len(self.available)
+        with self.inside(block):
+            self._rewrite_ops(operations)
+        block.yields = [self.renames.get(var, var) for var in block.yields]
+        while len(self.available) > known:
+            self.available.popitem()
+
+    def _rewrite_ops(self, operations: Sequence[Operation]) -> None:
+        for operation in operations:
+            operation.inputs = [self.renames.get(var, var) for var in operation.inputs]
+            self.role, self.location = operation.role, operation.location
+            results = self._rewrite_control(operation) if operation.blocks else self.append(operation)
+            self.renames.update(
+                (old, new) for old, new in zip(operation.results, results, strict=True) if old is not new
+            )
+
+    def _rewrite_control(self, operation: Operation) -> list[Var]:
+        condition = self.constant(operation.inputs[0])
+        if operation.op is IF and condition is not None:
+            taken = operation.blocks[0 if condition else 1]
+            self._rewrite_ops(taken.ops)
+            return [self.renames.get(var, var) for var in taken.yields]
+        for block in operation.blocks:
+            self._rewrite_block(block)
+        self.role, self.location = operation.role, operation.location
+        self.block.ops.append(operation)
+        return self._loop_results(operation) if operation.op is WHILE else self._branch_results(operation)
+
+    def _branch_results(self, operation: Operation) -> list[Var]:
+        results, seen = [], dict[tuple[Var, Var], Var]()
+        for result, a, b in zip(operation.results, *(arm.yields for arm in operation.blocks), strict=True):
+            flags = (self.constant(a), self.constant(b)) if result.type == operation.inputs[0].type else None
+            if flags == (True, False):
+                results.append(operation.inputs[0])
+            elif flags in ((True, True), (False, False)):
+                results.append(self.as_var(ops.scalar(flags[0], result.dtype)))
+            else:
+                results.append(a if a is b else seen.setdefault((a, b), result))
+        return results
+
+    def _loop_results(self, operation: Operation) -> list[Var]:
+        """State that the body hands on unchanged is read from outside instead."""
+        body, results, unchanged = operation.blocks[0], list(operation.results), {}
+        for i, (param, initial, yielded) in enumerate(
+            zip(body.params, operation.inputs[1:], body.yields[1:], strict=False)
+        ):
+            if yielded is param or yielded is initial:
+                unchanged[param] = results[i] = initial
+        if unchanged:
+            body.rename(unchanged)
+        return results
+
+    def _replacement(self, operation: Operation) -> list[Var] | None:
+        if len(operation.results) != 1:
+            return None
+        for rule in (_fold_constants, *self.rules.get(operation.op, ())):
+            value = rule(self, operation)
+            if value is not None:
+                return [self.as_var(value)]
+        return None
+
+
+def _fold_constants(rewriter: Rewriter, operation: Operation) -> Value | None:
+    result = operation.result
+    if not isinstance(operation.op, ops.Elementwise) or not dims.is_static(result.shape) or operation.checked:
+        return None
+    numbers = [rewriter.constant(var) for var in operation.inputs]
+    if None in numbers:
+        return None
+    assert operation.op.kernel is not None
+    arrays = [np.array(number, var.dtype) for number, var in zip(numbers, operation.inputs, strict=True)]
+    with np.errstate(all="ignore"):
+        number = operation.op.kernel(np, *arrays, **operation.attributes).item()
+    return ops.full(result.sizes, number, result.dtype)
+
+
+def _key(operation: Operation) -> Hashable | None:
+    """What two ops share if they compute the same thing."""
+    if operation.op in (ops.host, ops.list_new, ops.undefined):
+        return None
+    return operation.op, tuple(operation.inputs), _attribute_key(operation.attributes)
+
+
+def _attribute_key(attributes: Attributes) -> Hashable:
+    def key(value: Any) -> Hashable:
+        if isinstance(value, np.ndarray):
+            return id(value)
+        return repr(value) if isinstance(value, float) else value  # 0.0 and -0.0 are equal, but not the same.
+
+    return tuple((name, key(value)) for name, value in sorted(attributes.items()))
+
+
+def keeps_type(value: Value, operation: Operation) -> bool:
+    """Whether `value` can stand for the op's result without changing a shape or skipping a check."""
+    return not operation.checked and isinstance(value.type, TensorType) and value.type == operation.result.type

@@ -1,0 +1,149 @@
+"""Local rewrites. Each keeps NaN, infinities and the sign of zero as they were."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable
+
+from .. import dims, ops, types
+from ..dispatch import OPS, Op, Value
+from ..ops.elementwise import broadcast_shapes
+from ..program import Block, Operation
+from .rewriter import Rewriter, Rule, keeps_type
+
+_RULES: dict[Op, list[Rule]] = collections.defaultdict(list)
+_ELEMENTWISE = [op for op in OPS.values() if isinstance(op, ops.Elementwise)]
+
+
+def simplify(block: Block) -> None:
+    """For programs that will not be differentiated again: the marks that guide gradients are dropped."""
+    Rewriter(block, _RULES).run()
+
+
+def _rule(*kinds: Op) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for kind in kinds:
+            _RULES[kind].append(rule)
+        return rule
+
+    return register
+
+
+@_rule(ops.identity, ops.detach, ops.watch, ops.replace_data)
+def _drop_marker(rewriter: Rewriter, operation: Operation) -> Value | None:
+    return operation.inputs[-1]
+
+
+@_rule(ops.dim)
+def _read_size_at_its_source(rewriter: Rewriter, operation: Operation) -> Value | None:
+    """Asking the earliest tensor that has this size lets later ones be fused away or freed."""
+    x, axis = operation.inputs[0], operation.attributes["axis"]
+    size = x.shape[axis]
+    if isinstance(size, int):
+        return ops.as_index(size)
+    producer = rewriter.producers.get(x)
+    if producer is None:
+        return None
+    for operand in producer.inputs:
+        if isinstance(operand.type, types.TensorType):
+            if operand.type.value == size:
+                return operand
+            if size in operand.shape:
+                return operand.size(operand.shape.index(size))  # type: ignore[return-value]
+    return None
+
+
+@_rule(ops.multiply, ops.bitwise_and, ops.bitwise_or, ops.add)
+def _drop_neutral_operand(rewriter: Rewriter, operation: Operation) -> Value | None:
+    kind = operation.result.dtype.kind
+    neutral = {ops.multiply: 1, ops.add: 0, ops.bitwise_or: 0, ops.bitwise_and: 1 if kind == "b" else -1}
+    if operation.op is ops.add and kind == "f":  # -0.0 + 0.0 is not -0.0.
+        return None
+    for x, other in (operation.inputs, reversed(operation.inputs)):
+        number = rewriter.constant(other)
+        if number == neutral[operation.op] and keeps_type(x, operation):  # type: ignore[index]
+            return x
+        if number is not None and kind == "b" and keeps_type(other, operation):
+            return other
+    return None
+
+
+@_rule(ops.divide)
+def _multiply_by_exact_reciprocal(rewriter: Rewriter, operation: Operation) -> Value | None:
+    x, y = operation.inputs
+    number = rewriter.constant(y)
+    exact = number and 2.0**-100 < abs(number) < 2.0**100 and abs(math.frexp(number)[0]) == 0.5
+    return x * (1 / number) if exact and not y.shape else None
+
+
+@_rule(ops.power)
+def _expand_small_power(rewriter: Rewriter, operation: Operation) -> Value | None:
+    x, y = operation.inputs
+    exponent = rewriter.constant(y)
+    if exponent not in (1, 2, 3) or not keeps_type(x, operation):
+        return None
+    return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+
+
+@_rule(ops.select, ops.gate)
+def _decide_selection(rewriter: Rewriter, operation: Operation) -> Value | None:
+    condition, x, *rest = operation.inputs
+    known = rewriter.constant(condition)
+    if known is None:
+        return None
+    chosen = x if known else rest[0] if rest else ops.zeros_like(x)
+    return chosen if keeps_type(chosen, operation) else None
+
+
+@_rule(*_ELEMENTWISE)
+def _broadcast_last(rewriter: Rewriter, operation: Operation) -> Value | None:
+    """Compute on what a broadcast repeats; the op's own broadcasting does the rest."""
+    if operation.checked:
+        return None
+    operands: list[Value] = [_before_broadcast(rewriter, var) for var in operation.inputs]
+    if all(new is old for new, old in zip(operands, operation.inputs, strict=True)):
+        return None
+    result, shape = operation.op(*operands, **operation.attributes), operation.result.shape
+    if broadcast_shapes(*(operand.shape for operand in operands)) == shape:
+        return result
+    sizes = [
+        next(x.size(axis) for x in operation.inputs if x.rank >= -axis and x.shape[axis] == shape[axis])
+        for axis in range(-len(shape), 0)
+    ]
+    return ops.broadcast_to(result, sizes)
+
+
+def _before_broadcast(rewriter: Rewriter, value: Value) -> Value:
+    number = rewriter.constant(value)
+    if number is not None and value.shape:
+        return ops.scalar(number, value.dtype)
+    broadcast = rewriter.produced_by(value, ops.broadcast_op)
+    return broadcast.inputs[0] if broadcast and not broadcast.checked else value
+
+
+@_rule(ops.reshape_op, ops.broadcast_op, ops.transpose_op, ops.slice_op)
+def _move_a_fill(rewriter: Rewriter, operation: Operation) -> Value | None:
+    number, result = rewriter.constant(operation.inputs[0]), operation.result
+    if number is None or operation.checked or not dims.is_static(result.shape):
+        return None
+    return ops.full(result.sizes, number, result.dtype)
+
+
+@_rule(ops.reshape_op, ops.broadcast_op)
+def _merge_with_same_op(rewriter: Rewriter, operation: Operation) -> Value | None:
+    x, *sizes = operation.inputs
+    if keeps_type(x, operation):
+        return x
+    earlier = rewriter.produced_by(x, operation.op)
+    if earlier is None or earlier.checked:
+        return None
+    return operation.op(earlier.inputs[0], *sizes, **operation.attributes)
+
+
+@_rule(ops.transpose_op)
+def _merge_transposes(rewriter: Rewriter, operation: Operation) -> Value | None:
+    earlier = rewriter.produced_by(operation.inputs[0], ops.transpose_op)
+    if earlier is None:
+        return None
+    return ops.transpose(earlier.inputs[0], [earlier.attributes["perm"][axis] for axis in operation.attributes["perm"]])

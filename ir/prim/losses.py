@@ -1,0 +1,22 @@
+"""Composite losses."""
+
+from __future__ import annotations
+
+from .. import ops
+from ..dispatch import Value
+from .composite import composite
+from .statistics import shifted_by_peak
+from .structure import take_along_axis
+
+
+def log_normalizer(logits: Value) -> tuple[Value, Value, Value]:
+    """The logits less their row's peak, that peak, and the log of the sum of their exponentials."""
+    shifted, peak = shifted_by_peak(logits, (1,))
+    return shifted, peak, ops.log(ops.reduce_sum.over(ops.exp(shifted), [1], keepdim=True))
+
+
+@composite
+def softmax_cross_entropy(logits: Value, label: Value) -> Value:
+    """The loss [N, 1] of logits [N, classes] for labels [N, 1] that are in range."""
+    _, peak, log_total = log_normalizer(logits)
+    return log_total - (take_along_axis(logits, label, 1) - peak)

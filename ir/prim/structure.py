@@ -1,0 +1,71 @@
+"""Composites that fill, cut and look up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import ops
+from ..builder import for_loop
+from ..dispatch import Op, Size, Value
+from ..ops.sizes import Pattern, fill_sizes
+from .composite import composite
+
+
+def _fill_any_like(x: Value, *, value: float) -> Value:
+    return ops.full(x.sizes, value, x.dtype)
+
+
+fill_any_like = Op("fill_any_like", rule=_fill_any_like, differentiable=False)
+
+
+@composite
+def split(x: Value, *sizes: Value, lengths: Pattern, axis: int) -> list[Value]:
+    pieces = fill_sizes(lengths, sizes)
+    return [ops.narrow(x, axis, start, length) for start, length in zip(ops.offsets(pieces), pieces, strict=True)]
+
+
+@composite
+def embedding(index: Value, table: Value) -> Value:
+    return ops.take(table, ops.checked_index(index, table.size(0), wrap=False), axis=0)
+
+
+@composite
+def dropout(x: Value, keep: Value, *, scale: float) -> Value:
+    return ops.where(keep, x * scale, 0)
+
+
+def take_along_axis(x: Value, index: Value, axis: int) -> Value:
+    """`index` is in range, and has the shape of `x` except along `axis`."""
+    sizes = x.sizes
+    position = index * ops.size_product(sizes[axis + 1 :])
+    for other, size in enumerate(sizes):
+        if other != axis:
+            coordinate = ops.reshape(ops.arange(size), [size, *[1] * (x.rank - other - 1)])
+            position = position + coordinate * ops.size_product(sizes[other + 1 :])
+    return ops.take(ops.reshape(x, [ops.size_product(sizes)]), position, axis=0)
+
+
+def concat_list(items: Value, count: Value, axis: int, stack: bool) -> Value:
+    """Join the first `count` elements of a list, of which there is at least one."""
+
+    def element(index: Value) -> Value:
+        item = ops.list_get(items, index)
+        return ops.unsqueeze(item, [axis]) if stack else item
+
+    first = element(ops.as_index(0))
+    sizes: list[Size] = list(first.sizes)
+    if isinstance(first.shape[axis], int):
+        sizes[axis] = count * sizes[axis]
+    else:
+        (sizes[axis],) = for_loop(count, [ops.as_index(0)], lambda i, total: [total[0] + element(i).size(axis)])
+
+    def place(index: Value, state: Sequence[Value]) -> list[Value]:
+        (joined, start), item = state, element(index)
+        for other in range(item.rank):
+            if other != axis:
+                pair = sizes[other], item.size(other)
+                ops.require(ops.same_size(*pair), ValueError, "the tensors differ in size: {} and {}", *pair)
+        starts = [start if other == axis else 0 for other in range(item.rank)]
+        return [ops.update_slice(joined, item, starts), start + item.size(axis)]
+
+    return for_loop(count, [ops.full(sizes, 0, first.dtype), ops.as_index(0)], place)[0]

@@ -1,0 +1,165 @@
+"""Programs in single-assignment form, with structured control flow.
+
+`if` owns two blocks without parameters. `while(condition, *state)` owns one block, whose parameters
+are the state and which yields `(condition, *state, *collected)`; its results are the final state
+and, for each collected value, the list of what every iteration yielded. `fusion_group` owns one block
+without parameters, which runs as one kernel. Blocks may read any variable of an enclosing block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import IntFlag
+
+from .dispatch import Attributes, Op, Value
+from .errors import Location
+from .types import Type
+
+IF, WHILE, FUSION_GROUP = Op("if"), Op("while"), Op("fusion_group")
+
+
+class Role(IntFlag):
+    FORWARD = 0
+    BACKWARD = 1
+    GRADIENT_PASS = 2  # Runs when the tape does; a `ds.grad` inside the function runs with forward.
+    LOSS = 256
+
+
+class Var(Value):
+    __slots__ = ("name", "requires_grad", "scope", "type")
+
+    def __init__(self, type_: Type, requires_grad: bool = False, name: str = "") -> None:
+        self.type, self.requires_grad, self.name = type_, requires_grad, name
+        self.scope: Block | None = None  # Where it was built. Passes do not keep this current.
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'var'}: {self.type}>"
+
+    def twin(self) -> Var:
+        return Var(self.type, self.requires_grad, self.name)
+
+
+class Operation:
+    """One application of an op."""
+
+    __slots__ = ("attributes", "blocks", "checked", "inputs", "location", "op", "results", "role")
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: Iterable[Var],
+        results: Iterable[Var],
+        attributes: Attributes | None = None,
+        blocks: Sequence[Block] = (),
+        location: Location | None = None,
+        role: Role = Role.FORWARD,
+        checked: bool = False,
+    ) -> None:
+        self.op, self.inputs, self.results = op, list(inputs), list(results)
+        self.attributes, self.blocks = attributes or {}, tuple(blocks)
+        self.location, self.role = location, role
+        self.checked = checked  # Whether it is valid is known only when it runs.
+
+    @property
+    def type(self) -> str:
+        return self.op.name
+
+    @property
+    def result(self) -> Var:
+        (result,) = self.results
+        return result
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.inputs} -> {self.results}>"
+
+    def reads(self) -> list[Var]:
+        """Its operands, then the outer variables that its blocks read."""
+        if not self.blocks:
+            return self.inputs
+        return list(dict.fromkeys([*self.inputs, *(var for block in self.blocks for var in block.free_vars())]))
+
+    def has_effects(self) -> bool:
+        """Whether dropping it could be noticed: it acts on the world, or it may raise."""
+        if self.op.effect or (self.checked and not self.role):
+            return True
+        return any(operation.has_effects() for block in self.blocks for operation in block.ops)
+
+    def copy(self, renames: dict[Var, Var]) -> Operation:
+        """A copy with new results, which are added to `renames`."""
+        inputs = [renames.get(var, var) for var in self.inputs]
+        blocks = [block.copy(renames) for block in self.blocks]
+        results = [var.twin() for var in self.results]
+        renames.update(zip(self.results, results, strict=True))
+        return Operation(self.op, inputs, results, self.attributes, blocks, self.location, self.role, self.checked)
+
+
+class Block:
+    __slots__ = ("is_open", "ops", "params", "yields")
+
+    def __init__(self, params: Iterable[Var] = (), ops: Iterable[Operation] = (), yields: Iterable[Var] = ()) -> None:
+        self.params, self.ops, self.yields = list(params), list(ops), list(yields)
+        self.is_open = False
+
+    def add_param(self, type_: Type, requires_grad: bool = False, name: str = "") -> Var:
+        param = Var(type_, requires_grad, name)
+        param.scope = self
+        self.params.append(param)
+        return param
+
+    def walk(self) -> Iterator[Operation]:
+        """Every op, nested ones after their owner."""
+        for operation in self.ops:
+            yield operation
+            for block in operation.blocks:
+                yield from block.walk()
+
+    def producers(self) -> dict[Var, Operation]:
+        return {var: operation for operation in self.ops for var in operation.results}
+
+    def free_vars(self) -> list[Var]:
+        defined, free = set(self.params), dict[Var, None]()
+        for operation in self.ops:
+            free.update((var, None) for var in operation.reads() if var not in defined)
+            defined.update(operation.results)
+        free.update((var, None) for var in self.yields if var not in defined)
+        return list(free)
+
+    def rename(self, renames: Mapping[Var, Var]) -> None:
+        """Replace every read of a key of `renames`, in nested blocks too."""
+        for operation in self.ops:
+            operation.inputs = [renames.get(var, var) for var in operation.inputs]
+            for block in operation.blocks:
+                block.rename(renames)
+        self.yields = [renames.get(var, var) for var in self.yields]
+
+    def copy(self, renames: dict[Var, Var]) -> Block:
+        params = [param.twin() for param in self.params]
+        renames.update(zip(self.params, params, strict=True))
+        ops = [operation.copy(renames) for operation in self.ops]
+        return Block(params, ops, [renames.get(var, var) for var in self.yields])
+
+
+class Program:
+    """A root block, whose parameters are the inputs and whose yields are the outputs."""
+
+    def __init__(self, body: Block | None = None) -> None:
+        self.body = body or Block()
+
+    def global_block(self) -> Block:
+        return self.body
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [self.body, *(block for operation in self.body.walk() for block in operation.blocks)]
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    def clone(self) -> Program:
+        return Program(self.body.copy({}))
+
+    def __str__(self) -> str:
+        from .text import to_text
+
+        return to_text(self)

@@ -1,0 +1,98 @@
+"""The types of IR values: tensors, and lists of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import dims
+from .dims import Dim, Shape
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = Any  # A NumPy or CuPy array.
+ArrayModule: TypeAlias = Any  # NumPy or CuPy itself.
+
+BOOL, UINT8, INT8, INT32, INT64, FLOAT32, FLOAT64 = ALL_DTYPES = tuple[DType, ...](
+    np.dtype(name) for name in ("bool", "uint8", "int8", "int32", "int64", "float32", "float64")
+)
+DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class TensorType:
+    shape: Shape
+    dtype: DType
+    # For an int64 scalar: the size that it is known to equal, which shapes made from it inherit.
+    value: Dim | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    def with_shape(self, shape: Sequence[Dim]) -> TensorType:
+        return TensorType(tuple(shape), self.dtype)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class ListType:
+    """A growable sequence whose slots may be empty, which is how a list of gradients marks absent ones."""
+
+    element: Type
+
+    def __str__(self) -> str:
+        return f"list<{self.element}>"
+
+
+Type: TypeAlias = TensorType | ListType
+
+FLAG = TensorType((), BOOL)
+INDEX = TensorType((), INT64)
+
+
+def innermost(type_: Type) -> TensorType:
+    return type_ if isinstance(type_, TensorType) else innermost(type_.element)
+
+
+def is_float(type_: Type) -> bool:
+    return innermost(type_).dtype.kind == "f"
+
+
+def is_scalar(type_: Type) -> bool:
+    return isinstance(type_, TensorType) and not type_.shape
+
+
+def map_symbols(type_: Type, change: Callable[[dims.Symbol], Dim]) -> Type:
+    if isinstance(type_, ListType):
+        return ListType(map_symbols(type_.element, change))
+    return type_.with_shape([dim if isinstance(dim, int) else change(dim) for dim in type_.shape])
+
+
+def instantiate(type_: Type) -> Type:
+    """The type of one value drawn from `type_`: each `ANY` of a tensor becomes a symbol of its own."""
+    if isinstance(type_, ListType):
+        return type_
+    return map_symbols(type_, lambda symbol: dims.fresh() if symbol is dims.ANY else symbol)
+
+
+def join(a: Type, b: Type) -> Type:
+    """The narrowest type that covers both, with `ANY` where their sizes differ."""
+    if not compatible(a, b, lambda _a, _b: True):
+        raise TypeError(f"{a} and {b} have no common type")
+    if isinstance(a, ListType):
+        assert isinstance(b, ListType)
+        return ListType(join(a.element, b.element))
+    return a.with_shape([x if x == y else dims.ANY for x, y in zip(a.shape, innermost(b).shape, strict=True)])
+
+
+def compatible(a: Type, b: Type, agree: Callable[[Dim, Dim], bool]) -> bool:
+    """Whether nesting, dtype and rank are the same, and each pair of dimensions `agree`s."""
+    if isinstance(a, ListType) or isinstance(b, ListType):
+        return isinstance(a, ListType) and isinstance(b, ListType) and compatible(a.element, b.element, agree)
+    return a.dtype == b.dtype and len(a.shape) == len(b.shape) and all(map(agree, a.shape, b.shape))
+
+
+def covers(general: Type, specific: Type) -> bool:
+    """Whether a value of type `specific` may be stored where `general` is declared."""
+    return compatible(general, specific, lambda a, b: not isinstance(a, int) or a == b)

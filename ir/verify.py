@@ -1,0 +1,82 @@
+"""Checks that a program is well formed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from . import types
+from .builder import MISUSE, infer
+from .program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
+from .types import ListType, Type
+
+
+class VerificationError(ValueError):
+    """The program breaks a rule of the IR."""
+
+
+def verify(program: Program) -> None:
+    """Raise `VerificationError` unless each variable is defined once, before its uses, with the right type."""
+    _verify_block(program.body, set(), set())
+
+
+def _verify_block(block: Block, visible: set[Var], defined: set[Var]) -> None:
+    local: list[Var] = []
+
+    def define(variables: Sequence[Var]) -> None:
+        for var in variables:
+            if var in defined:
+                raise VerificationError(f"{var} is defined twice")
+            defined.add(var)
+            visible.add(var)
+            local.append(var)
+
+    def use(variables: Sequence[Var], reader: str) -> None:
+        for var in variables:
+            if var not in visible:
+                raise VerificationError(f"{reader} reads {var}, which is not defined there")
+
+    define(block.params)
+    for operation in block.ops:
+        use(operation.inputs, operation.type)
+        for nested in operation.blocks:
+            _verify_block(nested, visible, defined)
+        _verify_types(operation)
+        define(operation.results)
+    use(block.yields, "yield")
+    visible.difference_update(local)
+
+
+def _verify_types(operation: Operation) -> None:
+    inputs, results = [var.type for var in operation.inputs], [var.type for var in operation.results]
+
+    def expect(what: str, declared: Sequence[Type], actual: Sequence[Type]) -> None:
+        if len(declared) != len(actual) or not all(map(types.covers, declared, actual)):
+            wanted, found = (", ".join(map(str, side)) for side in (declared, actual))
+            raise VerificationError(f"{operation.type}: {what} should be ({wanted}), not ({found})")
+
+    block_count = {IF: 2, WHILE: 1, FUSION_GROUP: 1}.get(operation.op, 0)
+    if len(operation.blocks) != block_count:
+        raise VerificationError(f"{operation.type} takes {block_count} blocks")
+    if operation.op in (IF, FUSION_GROUP):
+        expect("the operands", [types.FLAG] if operation.op is IF else [], inputs)
+        for block in operation.blocks:
+            expect("the parameters", [], [var.type for var in block.params])
+            expect("the yields", results, [var.type for var in block.yields])
+    elif operation.op is WHILE:
+        state = [var.type for var in operation.blocks[0].params]
+        yields = [var.type for var in operation.blocks[0].yields]
+        expect("the operands", [types.FLAG, *state], inputs)
+        expect("the yields", [types.FLAG, *state], yields[: 1 + len(state)])
+        expect("the results", results, [*state, *map(ListType, yields[1 + len(state) :])])
+    else:
+        try:
+            inferred, _ = infer(operation.op, inputs, operation.attributes)
+        except MISUSE as error:
+            raise VerificationError(f"{operation.type}: {error}") from None
+        # Passes may learn or forget sizes, so only a contradiction is an error.
+        agree = [
+            types.compatible(a, b, lambda x, y: x == y or not (isinstance(x, int) and isinstance(y, int)))
+            for a, b in zip(results, inferred, strict=False)
+        ]
+        if len(results) != len(inferred) or not all(agree):
+            expect("the results", inferred, results)
