@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops, passes, prim
-from dy2static.ir.builder import MISUSE, infer
+from dy2static.ir.builder import infer
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.lists import SparseList
@@ -61,7 +61,9 @@ class Interpreter:
             if operation.checked:
                 infer(operation.op, [concrete_type(array) for array in operands], operation.attributes)
             return as_tuple(operation.op.kernel(self.xp, *operands, **operation.attributes))
-        except (*MISUSE, ArithmeticError, NameError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # A `check` may raise any built-in type.
             raise locate(error, "" if operation.op is ops.check else operation.type, operation.location) from None
 
     def _run_loop(self, operation: Operation, operands: list[Any], values: dict[Var, Any]) -> list[Any]:

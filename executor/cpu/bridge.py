@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.builder import MISUSE, infer
 from dy2static.ir.errors import locate
-from dy2static.ir.ops.effects import failed_check
+from dy2static.ir.ops.effects import call_host, failed_check
 from dy2static.ir.ops.indexing import index_error
 from dy2static.ir.program import Operation, Program, Var
 from dy2static.ir.types import INDEX, Array, TensorType, innermost
@@ -91,7 +92,8 @@ def _load(
     wrap.argtypes, wrap.restype = [ctypes.c_void_p, ctypes.py_object], ctypes.py_object
     function = ctypes.CDLL(toolchain.library("program", units)).d2s_program
     hosts = tuple(
-        (each.attributes["callback"], _signature(each.inputs), _signature(each.results)) for each in driver.hosts
+        (functools.partial(call_host, np, **each.attributes), _signature(each.inputs), _signature(each.results))
+        for each in driver.hosts
     )
     numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     description = (

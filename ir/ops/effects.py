@@ -38,11 +38,22 @@ def _host_type(*operands: Type, callback: Callable[..., Any], results: tuple[Typ
     return tuple(map(types.instantiate, results))
 
 
+def call_host(xp: ArrayModule, *arrays: Array, callback: Callable[..., Any], results: tuple[Type, ...]) -> list[Array]:
+    """Compiled code trusts the declared types, so a callback that breaks them must not get past here."""
+    returned = callback(*map(xp.asarray, arrays))
+    if not results:
+        return []
+    outputs = [xp.asarray(array) for array in returned]
+    found = [TensorType(array.shape, array.dtype) for array in outputs]
+    if len(found) != len(results) or not all(map(types.covers, results, found)):
+        declared, actual = (", ".join(map(str, side)) for side in (results, found))
+        raise TypeError(f"a host call was declared to return ({declared}), but returned ({actual})")
+    return outputs
+
+
 check = Op("check", _check_type, _check_kernel, effect=True, differentiable=False)
 # Calls `callback(*arrays)`, which must return a tuple of arrays of the declared types.
-host = Op(
-    "host", _host_type, lambda xp, *arrays, callback, results: callback(*arrays), effect=True, differentiable=False
-)
+host = Op("host", _host_type, call_host, effect=True, differentiable=False)
 
 
 def require(ok: Value | bool, error: type[Exception], message: str, *details: Size) -> None:

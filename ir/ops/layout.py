@@ -78,7 +78,7 @@ def _update_type(
 def _update_kernel(
     xp: ArrayModule, x: Array, update: Array, *sizes: Array, starts: Pattern, steps: tuple[int, ...], accumulate: bool
 ) -> Array:
-    result, window = x.copy(), _window(fill_numbers(starts, sizes), update.shape, steps)
+    result, window = xp.asarray(x).copy(), _window(fill_numbers(starts, sizes), update.shape, steps)
     result[window] = result[window] + update if accumulate else update
     return result
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from .. import types
 from ..dispatch import Op
-from ..types import BOOL, FLAG, INDEX, INT64, ListType, Type
+from ..types import BOOL, FLAG, INDEX, INT64, Array, ArrayModule, ListType, Type
+from .indexing import index_error
 
 
 class SparseList:
@@ -31,6 +32,10 @@ class SparseList:
             index, value, newer = older._difference
             newer._difference, older._difference = (index, self._exchange(index, value), older), None
         return self._items
+
+    def extent(self) -> int:
+        """One more than the last index that holds a value."""
+        return max(self.items(), default=-1) + 1
 
     def _exchange(self, index: int, value: Any) -> Any:
         previous = self._items.pop(index, None)
@@ -58,6 +63,13 @@ def _get_type(items: Type, index: Type) -> Type:
     return types.instantiate(_slot(items, index).element)
 
 
+def _get_kernel(xp: ArrayModule, items: SparseList, index: Array) -> Any:
+    slots = items.items()
+    if int(index) not in slots:
+        raise index_error(int(index), items.extent())
+    return slots[int(index)]
+
+
 def _set_type(items: Type, index: Type, x: Type) -> Type:
     return ListType(types.join(_slot(items, index).element, x))
 
@@ -73,16 +85,10 @@ def _extent_type(items: Type) -> Type:
 
 
 list_new = Op("list_new", _new_type, lambda xp, element: SparseList(), differentiable=False)
-list_get = Op("list_get", _get_type, lambda xp, items, index: items.items()[int(index)])
+list_get = Op("list_get", _get_type, _get_kernel)
 list_set = Op("list_set", _set_type, lambda xp, items, index, x: items.replaced(int(index), x))
 list_clear = Op("list_clear", _slot, lambda xp, items, index: items.replaced(int(index), None))
 list_has = Op(
     "list_has", _has_type, lambda xp, items, index: xp.asarray(int(index) in items.items(), BOOL), differentiable=False
 )
-# One more than the last index that holds a value.
-list_extent = Op(
-    "list_extent",
-    _extent_type,
-    lambda xp, items: xp.asarray(max(items.items(), default=-1) + 1, INT64),
-    differentiable=False,
-)
+list_extent = Op("list_extent", _extent_type, lambda xp, items: xp.asarray(items.extent(), INT64), differentiable=False)

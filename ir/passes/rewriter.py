@@ -38,7 +38,10 @@ class Rewriter(Builder):
     def constant(self, value: Value) -> Any:
         """The number that every element of `value` is known to equal, or None."""
         filled = self.produced_by(value, ops.fill_constant)
-        return None if filled is None else np.array(filled.attributes["value"]).astype(value.dtype).item()
+        if filled is None:
+            return None
+        with np.errstate(over="ignore"):
+            return np.array(filled.attributes["value"]).astype(value.dtype).item()
 
     def append(self, operation: Operation) -> list[Var]:
         replacement = self._replacement(operation)

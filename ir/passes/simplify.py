@@ -50,21 +50,22 @@ def _read_size_at_its_source(rewriter: Rewriter, operation: Operation) -> Value 
             if operand.type.value == size:
                 return operand
             if size in operand.shape:
-                return operand.size(operand.shape.index(size))  # type: ignore[return-value]
+                return ops.dim(operand, axis=operand.shape.index(size))
     return None
 
 
 @_rule(ops.multiply, ops.bitwise_and, ops.bitwise_or, ops.add)
 def _drop_neutral_operand(rewriter: Rewriter, operation: Operation) -> Value | None:
     kind = operation.result.dtype.kind
-    neutral = {ops.multiply: 1, ops.add: 0, ops.bitwise_or: 0, ops.bitwise_and: 1 if kind == "b" else -1}
+    neutral: dict[Op, int] = {ops.multiply: 1, ops.add: 0, ops.bitwise_or: 0, ops.bitwise_and: 1 if kind == "b" else -1}
     if operation.op is ops.add and kind == "f":  # -0.0 + 0.0 is not -0.0.
         return None
     for x, other in (operation.inputs, reversed(operation.inputs)):
         number = rewriter.constant(other)
-        if number == neutral[operation.op] and keeps_type(x, operation):  # type: ignore[index]
-            return x
-        if number is not None and kind == "b" and keeps_type(other, operation):
+        if number == neutral[operation.op]:
+            if keeps_type(x, operation):
+                return x
+        elif number is not None and kind == "b" and keeps_type(other, operation):
             return other
     return None
 
@@ -139,6 +140,15 @@ def _merge_with_same_op(rewriter: Rewriter, operation: Operation) -> Value | Non
     if earlier is None or earlier.checked:
         return None
     return operation.op(earlier.inputs[0], *sizes, **operation.attributes)
+
+
+@_rule(ops.update_slice_op)
+def _update_a_scalar(rewriter: Rewriter, operation: Operation) -> Value | None:
+    """Compiled executors keep a scalar in a register, where there is no window to write to."""
+    x, update = operation.inputs[:2]
+    if x.shape:
+        return None
+    return x + update if operation.attributes["accumulate"] else update
 
 
 @_rule(ops.transpose_op)
