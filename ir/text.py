@@ -23,7 +23,7 @@ from .dims import Dim
 from .dispatch import OPS
 from .errors import Location
 from .program import Block, Operation, Program, Role, Var
-from .types import DTYPES, ListType, TensorType, Type
+from .types import DTYPES, Array, ListType, TensorType, Type
 
 T = TypeVar("T")
 
@@ -37,7 +37,10 @@ def parse(text: str, callbacks: Sequence[Any] = ()) -> Program:
     """The inverse of `to_text`. Raises `ValueError`, with the line, on anything else."""
     parser = _Parser(text, callbacks)
     parser.expect("program")
-    program = Program(parser.block())
+    try:
+        program = Program(parser.block())
+    except RecursionError:
+        raise parser.fail("less nesting") from None
     parser.expect("")
     return program
 
@@ -75,9 +78,9 @@ class _Printer:
         if isinstance(value, tuple):
             return f"({', '.join(map(self.attribute, value))}{',' * (len(value) == 1)})"
         if isinstance(value, np.ndarray):
-            return (
-                f"array({value.dtype}, {self.attribute(value.shape)}, {self.attribute(tuple(value.ravel().tolist()))})"
-            )
+            return f"array{self.attribute((value.dtype, value.shape, tuple(value.ravel().tolist())))}"
+        if isinstance(value, np.generic):
+            return self.attribute(value.item())
         if isinstance(value, str):
             return json.dumps(value)
         if value is None or isinstance(value, (int, float, np.dtype)):
@@ -106,6 +109,10 @@ _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[%@]\d+|-?(?:\d[\d.]*(?:e[-+]?\d+)?|in
 _WORDS = {"True": True, "False": False, "None": None, **DTYPES}
 
 
+def _quoted(token: str) -> str:
+    return repr(token) if token else "the end"
+
+
 class _Parser:
     def __init__(self, text: str, callbacks: Sequence[Any]) -> None:
         self.text, self.callbacks = text, callbacks
@@ -122,7 +129,7 @@ class _Parser:
 
     def fail(self, wanted: str) -> ValueError:
         line = self.text.count("\n", 0, self.offset) + 1
-        return ValueError(f"line {line} of the program: expected {wanted}, found {self.token or 'the end'!r}")
+        return ValueError(f"line {line} of the program: expected {wanted}, found {_quoted(self.token)}")
 
     def accept(self, token: str) -> bool:
         found = self.token == token
@@ -132,7 +139,7 @@ class _Parser:
 
     def expect(self, token: str) -> None:
         if not self.accept(token):
-            raise self.fail(repr(token or "the end"))
+            raise self.fail(_quoted(token))
 
     def convert(self, wanted: str, read: Callable[[str], T]) -> T:
         try:
@@ -153,6 +160,8 @@ class _Parser:
     def dim(self) -> Dim:
         if re.fullmatch(r"s\d+|\?", self.token):
             return self.symbols.setdefault(self.take(), dims.fresh())
+        if not self.token.isdigit():
+            raise self.fail("a dimension")
         return self.convert("a dimension", int)
 
     def type(self) -> Type:
@@ -186,10 +195,11 @@ class _Parser:
             return tuple(self.items(self.attribute, ")"))
         if self.accept("type"):
             self.expect("(")
-            return self.items(self.type, ")")[0]
+            type_ = self.type()
+            self.expect(")")
+            return type_
         if self.accept("array"):
-            dtype, shape, values = self.attribute()
-            return np.array(values, dtype).reshape(shape)
+            return self.array()
         if self.token.startswith("@"):
             return self.convert("a known callback", lambda token: self.callbacks[int(token[1:])])
         if self.token.startswith('"'):
@@ -197,6 +207,20 @@ class _Parser:
         if self.token in _WORDS:
             return _WORDS[self.take()]
         return self.convert("a value", lambda token: int(token) if token.lstrip("-").isdigit() else float(token))
+
+    def array(self) -> Array:
+        fields = self.attribute()
+        try:
+            dtype, shape, values = fields
+            return np.array(values, DTYPES[str(dtype)]).reshape(shape)
+        except (KeyError, OverflowError, TypeError, ValueError):
+            raise self.fail("an array of (dtype, shape, elements)") from None
+
+    def location(self) -> Location:
+        fields = self.attribute()
+        if not isinstance(fields, tuple) or tuple(map(type, fields)) != (str, int, str, str):
+            raise self.fail("a location of (file, line, function, API name)")
+        return Location(*fields)
 
     def operation(self) -> Operation:
         results = self.items(self.definition, "=") if self.token.startswith("%") else []
@@ -216,7 +240,7 @@ class _Parser:
         if self.accept("role"):
             operation.role = Role(self.convert("a role", int))
         if self.accept("at"):
-            operation.location = Location(*self.attribute())
+            operation.location = self.location()
         while self.token == "(":
             operation.blocks += (self.block(),)
         return operation

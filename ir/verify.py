@@ -71,7 +71,7 @@ def _verify_types(operation: Operation) -> None:
     else:
         try:
             inferred, _ = infer(operation.op, inputs, operation.attributes)
-        except MISUSE as error:
+        except (*MISUSE, AttributeError, AssertionError) as error:  # The last two: a list given for a tensor.
             raise VerificationError(f"{operation.type}: {error}") from None
         # Passes may learn or forget sizes, so only a contradiction is an error.
         agree = [

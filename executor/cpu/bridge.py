@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.builder import MISUSE, infer
 from dy2static.ir.errors import locate
@@ -40,9 +39,8 @@ class NativeProgram:
         passes.optimize(program)
         merge_summed_products(program)
         passes.optimize(program)
-        if any(
-            len(innermost(var.type).shape) > _MAX_RANK for each in body.walk() for var in (*each.inputs, *each.results)
-        ):
+        variables = [*body.params, *(var for operation in body.walk() for var in operation.results)]
+        if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
         pack_reused_operands(body)
         constants = _constants_as_inputs(program)

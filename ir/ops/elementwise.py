@@ -57,7 +57,11 @@ class Elementwise(Op):
         on_sizes: Callable[[Dim, Dim], Dim] | None = None,
         infer: Callable[..., TensorType] | None = None,
     ) -> None:
+        names = "xy" if "{1}" in c_expr else "x"
+
         def same_dtype(*operands: TensorType) -> TensorType:
+            if len(operands) != len(names):
+                raise TypeError(f"expected {len(names)} operands, but got {len(operands)}")
             dtype = common_dtype(operands, kinds)
             type_ = TensorType(broadcast_shapes(*[x.shape for x in operands]), dtype if result is None else result)
             if on_sizes and dtype == INT64 and operands[0].value is not None and operands[1].value is not None:
@@ -68,7 +72,6 @@ class Elementwise(Op):
             return getattr(xp, str(kernel))(*arrays)
 
         if infer is None:
-            names = "xy" if "{1}" in c_expr else "x"
             parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
             same_dtype.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         super().__init__(name, infer or same_dtype, named_kernel if isinstance(kernel, str) else kernel)

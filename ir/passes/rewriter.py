@@ -11,7 +11,7 @@ from .. import dims, ops
 from ..builder import Builder
 from ..dispatch import Attributes, Op, Value
 from ..program import IF, WHILE, Block, Operation, Var
-from ..types import TensorType
+from ..types import ListType, TensorType
 
 # A rule sees an op whose operands are already simplified. It builds and returns a replacement, or None.
 Rule: TypeAlias = Callable[["Rewriter", Operation], "Value | None"]
@@ -76,8 +76,9 @@ class Rewriter(Builder):
         condition = self.constant(operation.inputs[0])
         if operation.op is IF and condition is not None:
             taken = operation.blocks[0 if condition else 1]
-            self._rewrite_ops(taken.ops)
-            return [self.renames.get(var, var) for var in taken.yields]
+            if all(map(_knows_same_sizes, taken.yields, operation.results)):
+                self._rewrite_ops(taken.ops)
+                return [self.renames.get(var, var) for var in taken.yields]
         for block in operation.blocks:
             self._rewrite_block(block)
         self.role, self.location = operation.role, operation.location
@@ -93,7 +94,7 @@ class Rewriter(Builder):
             elif flags in ((True, True), (False, False)):
                 results.append(self.as_var(ops.scalar(flags[0], result.dtype)))
             else:
-                results.append(a if a is b else seen.setdefault((a, b), result))
+                results.append(a if a is b and _knows_same_sizes(a, result) else seen.setdefault((a, b), result))
         return results
 
     def _loop_results(self, operation: Operation) -> list[Var]:
@@ -102,7 +103,7 @@ class Rewriter(Builder):
         for i, (param, initial, yielded) in enumerate(
             zip(body.params, operation.inputs[1:], body.yields[1:], strict=False)
         ):
-            if yielded is param or yielded is initial:
+            if (yielded is param or yielded is initial) and _knows_same_sizes(initial, param):
                 unchanged[param] = results[i] = initial
         if unchanged:
             body.rename(unchanged)
@@ -113,9 +114,16 @@ class Rewriter(Builder):
             return None
         for rule in (_fold_constants, *self.rules.get(operation.op, ())):
             value = rule(self, operation)
-            if value is not None:
+            if value is not None and _knows_same_sizes(value, operation.result):
                 return [self.as_var(value)]
         return None
+
+
+def _knows_same_sizes(new: Value, old: Value) -> bool:
+    """Readers keep the types that they were given, so an unknown size must not turn into a number under them."""
+    if isinstance(old.type, ListType):
+        return True
+    return all(isinstance(a, int) == isinstance(b, int) for a, b in zip(new.shape, old.shape, strict=True))
 
 
 def _fold_constants(rewriter: Rewriter, operation: Operation) -> Value | None:

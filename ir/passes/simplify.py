@@ -137,7 +137,7 @@ def _merge_with_same_op(rewriter: Rewriter, operation: Operation) -> Value | Non
     if keeps_type(x, operation):
         return x
     earlier = rewriter.produced_by(x, operation.op)
-    if earlier is None or earlier.checked:
+    if earlier is None or earlier.checked or operation.checked:
         return None
     return operation.op(earlier.inputs[0], *sizes, **operation.attributes)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-
 from dy2static.executor.cpu import NativeProgram
 from dy2static.executor.interpreter import Interpreter
 from dy2static.ir import Program, dims
@@ -53,7 +52,9 @@ def assert_same(found: np.ndarray, expected: np.ndarray, label: object = "", ulp
     info = np.finfo(expected.dtype)
     np.testing.assert_allclose(found, expected, ulps * info.eps, ulps * info.smallest_subnormal, err_msg=str(label))
     zeros = (expected == 0) & (found == 0)
-    np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), err_msg=f"{label}: zero's sign")
+    np.testing.assert_array_equal(
+        np.signbit(found[zeros]), np.signbit(expected[zeros]), err_msg=f"{label}: zero's sign"
+    )
 
 
 def assert_close(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:

@@ -4,12 +4,12 @@ Every element is a small integer, so results are exact in any order of summation
 """
 
 import functools
+import itertools
 import math
 import operator
 import random
 
 import numpy as np
-
 from dy2static.ir import Program, dims, ops
 from dy2static.ir.builder import Builder, cond, for_loop
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
@@ -95,7 +95,9 @@ class RandomGraphs:
         """A value of the same dtype that broadcasts with `x`."""
 
         def fits(y):
-            return all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
+            pairs = list(itertools.zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1))
+            wider = [b if a == 1 else a for a, b in pairs]
+            return all(a == b or 1 in (a, b) for a, b in pairs) and self._count(wider) <= MOST_ELEMENTS
 
         if self.random.random() < 0.75:
             y = self.random.choice([y for y in self.pool if fits(y)] or [x])
@@ -124,7 +126,10 @@ class RandomGraphs:
             return None
         trailing = range(self.random.randrange(x.rank), x.rank)
         axes = self.random.choice([[x.rank - 1], trailing, self.random.sample(range(x.rank), len(trailing))])
-        keepdim, op = self.random.random() < 0.7, self.random.choice([ops.reduce_sum] * 2 + [ops.reduce_max, ops.reduce_min])
+        keepdim, op = (
+            self.random.random() < 0.7,
+            self.random.choice([ops.reduce_sum] * 2 + [ops.reduce_max, ops.reduce_min]),
+        )
         if op is ops.reduce_sum:
             count = self._count([x.shape[axis] for axis in axes])
             x = x if self.bounds[x] * count < EXACT_IN_FLOAT32 else self._small(x)

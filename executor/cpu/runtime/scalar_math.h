@@ -1,6 +1,6 @@
 /* The scalar functions that elementwise ops are spelled in.
  * The float32 transcendentals have no branches or calls, so loops over them vectorise.
- * Their coefficients are minimax fits of the relative error. */
+ * Their coefficients are minimax fits, and each is within 4 units in the last place. */
 #ifndef DY2STATIC_SCALAR_MATH_H
 #define DY2STATIC_SCALAR_MATH_H
 
@@ -67,12 +67,14 @@ INLINE f32 tanh_f32(f32 x) {
 
 INLINE f32 erf_f32(f32 x) {
     const f32 magnitude = __builtin_fabsf(x), z = x * x;
-    f32 p = MADD(MADD(2.04197239e-06f, z, 0.000284808304f), z, 0.00377959749f);
-    p = MADD(MADD(MADD(p, z, 0.0527902498f), z, 0.190783562f), z, 1.12837915f);
-    f32 q = MADD(MADD(3.80040759e-05f, z, 0.0011652098f), z, 0.0149974139f);
-    q = MADD(MADD(MADD(q, z, 0.114257411f), z, 0.502410249f), z, 1.0f);
-    const f32 ratio = magnitude * p / q;
-    return __builtin_copysignf((magnitude > 3.92f) | (ratio > 1.0f) ? 1.0f : ratio, x);
+    f32 p = MADD(MADD(-0.000563138514f, z, 0.00491754292f), z, -0.0267113056f);
+    p = MADD(MADD(MADD(p, z, 0.112801798f), z, -0.37612325f), z, 0.128379121f);
+    /* Further out, the eighth root of 1 - erf is smooth enough for a short polynomial. From 4 on, erf rounds to 1. */
+    const f32 t = (magnitude > 4.0f ? 4.0f : magnitude) - 1.0f;
+    f32 root = MADD(MADD(MADD(0.00014987879f, t, -0.00157073874f), t, 0.00282507436f), t, 0.0186295006f);
+    root = MADD(MADD(MADD(root, t, -0.0404414013f), t, -0.261780083f), t, 0.793580174f);
+    const f32 square = root * root, fourth = square * square;
+    return __builtin_copysignf(magnitude < 1.0f ? MADD(p, magnitude, magnitude) : MADD(-fourth, fourth, 1.0f), x);
 }
 
 #define exp_f64 __builtin_exp

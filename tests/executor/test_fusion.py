@@ -1,0 +1,62 @@
+"""Fused programs compute what unfused ones do, in few kernels."""
+
+import numpy as np
+import pytest
+from dy2static.executor.cpu import NativeProgram, load_runtime
+from dy2static.ir import ops, prim
+from dy2static.ir.builder import cond
+from dy2static.ir.types import BOOL
+
+from support.programs import assert_close, build, native, op_names, reference, types_of
+from support.random_graphs import RUNS, RandomGraphs
+
+
+@pytest.mark.parametrize("first_seed", [0, 15, 30])
+def test_random_graphs(first_seed):
+    graphs = RandomGraphs(range(first_seed, first_seed + 15))
+    compiled, interpreted = native(graphs.program), reference(graphs.program)
+    for run in range(RUNS):
+        arrays = graphs.inputs(run)
+        for seed, found, expected in zip(graphs.seed_of_output, compiled(*arrays), interpreted(*arrays), strict=True):
+            np.testing.assert_array_equal(found, expected, err_msg=f"seed {seed}, run {run}", strict=True)
+
+
+@pytest.mark.parametrize("symbolic", [False, True], ids=["known sizes", "unknown sizes"])
+def test_a_normalised_softmax_is_one_kernel(symbolic):
+    def function(x, scale, shift):
+        normalised = prim.layer_norm(x, scale, shift, axes=(2,), epsilon=1e-5)
+        return [prim.softmax(prim.gelu(normalised, approximate=False), axis=2)]
+
+    generator = np.random.default_rng(0)
+    arrays = [generator.normal(size=shape).astype(np.float32) for shape in [(30, 20, 70), (70,), (70,)]]
+    program = build(function, *types_of(arrays, symbolic))
+    compiled = NativeProgram(program)
+    assert op_names(compiled.program).count("fusion_group") == 1
+    assert_close(compiled.run(arrays, None, False)[:-1], reference(program)(*arrays))
+
+
+def test_a_sum_has_the_same_bits_on_any_number_of_threads():
+    x = np.random.default_rng(0).normal(size=(3000, 257)).astype(np.float32)
+    run = native(
+        build(
+            lambda x: [ops.reduce_sum.over(x), ops.reduce_sum.over(x, [0]), ops.matmul(ops.swap_last(x), x)],
+            *types_of([x]),
+        )
+    )
+    runtime = load_runtime()
+    threads, expected = runtime.d2s_threads(), run(x)
+    runtime.d2s_set_threads(1)
+    try:
+        alone = run(x)
+    finally:
+        runtime.d2s_set_threads(threads)
+    assert [each.tobytes() for each in alone] == [each.tobytes() for each in expected]
+
+
+def test_a_decided_branch_whose_arms_differ_in_size():
+    def function(one, two):
+        (chosen,) = cond(ops.scalar(True, BOOL), lambda: [one], lambda: [two])
+        return [ops.reduce_sum.over(chosen, [2])]
+
+    arrays = np.arange(12.0).reshape(1, 3, 4), np.ones((2, 3, 4))
+    assert_close(native(build(function, *types_of(arrays)))(*arrays), [arrays[0].sum(axis=2)])

@@ -1,0 +1,57 @@
+"""The vectorised float32 functions are within 4 units in the last place."""
+
+import math
+
+import numpy as np
+import pytest
+from dy2static.ir import dims, ops
+
+from support.programs import assert_same, build, native, reference, tensor
+
+EXACT = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    run = native(build(lambda x: [getattr(ops, name)(x) for name in EXACT], tensor(dims.fresh())))
+    return lambda name, x: run(x)[list(EXACT).index(name)]
+
+
+def ulps_off(found, exact):
+    """Measured where the exact result is finite in `found`'s precision; elsewhere the two must be equal."""
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(found.dtype)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    return np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_within_four_ulp(compiled, name):
+    every_binade = np.arange(0, 2**32, 20011, dtype=np.uint32).view(np.float32)
+    spans = [(-105, 90), (-4.5, 4.5), (0.5, 2)]
+    x = np.concatenate([every_binade, *(np.linspace(*span, 200_001, dtype=np.float32) for span in spans)])
+    with np.errstate(all="ignore"):
+        exact = EXACT[name](x.astype(np.float64))
+    assert ulps_off(compiled(name, x), exact).max() <= 4
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("exp", [1, 1, np.inf, 0, np.nan]),
+        ("log", [-np.inf, -np.inf, np.inf, np.nan, np.nan]),
+        ("tanh", [0.0, -0.0, 1, -1, np.nan]),
+        ("erf", [0.0, -0.0, 1, -1, np.nan]),
+    ],
+)
+def test_special_values(compiled, name, expected):
+    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan], np.float32)
+    assert_same(compiled(name, x), np.array(expected, np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_array_kernel_of_erf(dtype):
+    x = np.concatenate([np.linspace(-7, 7, 20001), np.logspace(-30, 0, 500)]).astype(dtype)
+    (found,) = reference(build(lambda x: [ops.erf(x)], tensor(len(x), dtype=dtype)))(x)
+    assert ulps_off(found, EXACT["erf"](x.astype(np.float64))).max() <= 4
