@@ -48,7 +48,8 @@ def gradient_type(type_: Type) -> Type:
 def conformed(grad: Value, type_: Type) -> Value:
     """`grad` with the dtype, and the sizes known before running, of the value that it belongs to."""
     if isinstance(type_, ListType):
-        return grad
+        element = gradient_type(type_.element)
+        return grad if gradient_type(grad.type) == ListType(element) else ops.list_retype(grad, element=element)
     if any(isinstance(dim, int) and dim != found for dim, found in zip(type_.shape, grad.shape, strict=True)):
         grad = ops.reshape(grad, [dim if isinstance(dim, int) else grad.size(i) for i, dim in enumerate(type_.shape)])
     return ops.cast(grad, type_.dtype)

@@ -9,7 +9,7 @@ from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import locate
 from dy2static.ir.program import IF, WHILE, Block, Operation, Var
-from dy2static.ir.types import ListType
+from dy2static.ir.types import ListType, Type
 
 from . import gradient
 from .forward_values import ForwardValues, NestedValues
@@ -60,6 +60,8 @@ class Sweep:
                 self._loop(operation, found)
             elif operation.op in (ops.list_get, ops.list_set, ops.list_clear):
                 self._list_op(operation, self.gradients[operation.result])
+            elif operation.op is ops.list_retype:
+                self.add(operation.inputs[0], found[0])
             else:
                 self._plain_op(operation, found)
 
@@ -145,7 +147,7 @@ class Sweep:
             var not in self.gradients or self.gradients[var].present is not True for var in outer
         ]
         initial = self._pack(entering, flagged)
-        state_types = []
+        state_types: list[Type] = []
         for var, has_flag in zip(leaving, flagged, strict=True):
             keeps_shape = var in outer and not isinstance(var.type, ListType)
             state_types.append(initial[len(state_types)].type if keeps_shape else gradient.gradient_type(var.type))

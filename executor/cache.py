@@ -33,9 +33,14 @@ def _usable(wanted: str) -> Path:
         tempfile.TemporaryFile(dir=path).close()
     except OSError as error:
         warnings.warn(f"cannot cache compiled code in {path} ({error}); using a temporary folder", stacklevel=2)
-        path, owner = Path(tempfile.mkdtemp(prefix="dy2static-")), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+        path = Path(tempfile.mkdtemp(prefix="dy2static-"))
+        atexit.register(_remove, path, os.getpid())
     return path
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child leaves the folder to its parent.
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def fetch(name: str, build: Callable[[Path], Path]) -> Path:

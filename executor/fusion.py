@@ -201,7 +201,7 @@ class _Scheduler:
                 group = other if group is None else self._merge(group, other)
             elif other in sources:
                 self._close([other])
-        kind = group and self._kind_in(group, operation)
+        kind = self._kind_in(group, operation) if group else None
         if group is None or kind is None:
             self._close([group] if group else [])
             group = _Group(domain)
@@ -232,7 +232,7 @@ class _Scheduler:
         for group in groups:
             del self.open[group]
             members = set(group.members)
-            outputs = [var for var in group.kinds if not members.issuperset(self.readers.get(var, ()))]  # type: ignore[arg-type]
+            outputs = [var for var in group.kinds if not members.issuperset(self.readers.get(var, ()))]
             inner = {var: var.twin() for var in outputs}
             body = Block((), sorted(members, key=self.order.__getitem__), outputs)
             body.rename(inner)

@@ -42,7 +42,8 @@ class Op:
 
     def __call__(self, *inputs: Value, **attributes: Any) -> Value:
         """Apply an op that has one result."""
-        return handler.get().apply(self, inputs, attributes)[0]
+        current: Handler = handler.get()
+        return current.apply(self, inputs, attributes)[0]
 
     def __repr__(self) -> str:
         return self.name

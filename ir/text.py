@@ -127,9 +127,11 @@ class _Parser:
         self.token, self.offset = (match[0], match.start()) if match else ("", len(self.text))
         return taken
 
-    def fail(self, wanted: str) -> ValueError:
-        line = self.text.count("\n", 0, self.offset) + 1
-        return ValueError(f"line {line} of the program: expected {wanted}, found {_quoted(self.token)}")
+    def fail(self, wanted: str, start: int | None = None) -> ValueError:
+        """The error is about the current token, or about all that was read from `start` on."""
+        found = self.token if start is None else self.text[start : self.offset].strip()[:80]
+        line = self.text.count("\n", 0, self.offset if start is None else start) + 1
+        return ValueError(f"line {line} of the program: expected {wanted}, found {_quoted(found)}")
 
     def accept(self, token: str) -> bool:
         found = self.token == token
@@ -209,17 +211,17 @@ class _Parser:
         return self.convert("a value", lambda token: int(token) if token.lstrip("-").isdigit() else float(token))
 
     def array(self) -> Array:
-        fields = self.attribute()
+        start, fields = self.offset, self.attribute()
         try:
             dtype, shape, values = fields
             return np.array(values, DTYPES[str(dtype)]).reshape(shape)
         except (KeyError, OverflowError, TypeError, ValueError):
-            raise self.fail("an array of (dtype, shape, elements)") from None
+            raise self.fail("an array of (dtype, shape, elements)", start) from None
 
     def location(self) -> Location:
-        fields = self.attribute()
+        start, fields = self.offset, self.attribute()
         if not isinstance(fields, tuple) or tuple(map(type, fields)) != (str, int, str, str):
-            raise self.fail("a location of (file, line, function, API name)")
+            raise self.fail("a location of (file, line, function, API name)", start)
         return Location(*fields)
 
     def operation(self) -> Operation:

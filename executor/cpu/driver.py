@@ -48,7 +48,8 @@ class Driver:
         return (
             '#include "dy2static.h"\n'
             + "".join(f"extern const Kernel {name};\n" for name in self.kernels.values())
-            + f"void d2s_program(Call *call, Object **refs, Slot *in, Slot *out) {{\n{variables.text()}{self.code.text()}}}\n"
+            + "void d2s_program(Call *call, Object **refs, Slot *in, Slot *out) {\n"
+            + f"{variables.text()}{self.code.text()}}}\n"
         )
 
     # Names
@@ -238,6 +239,5 @@ class Driver:
             return f"{{.{suffix(argument.dtype)} = {self.name(argument)}}}"
 
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
-        self.code.add(
-            f"{{ d2s_launch(call, &{name}, (Word[]){{{words}}}, {self.size(kernel.units)}, {self.size(kernel.length)}); }}"
-        )
+        extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
+        self.code.add(f"{{ d2s_launch(call, &{name}, (Word[]){{{words}}}, {extent}); }}")

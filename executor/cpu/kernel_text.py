@@ -152,10 +152,8 @@ class KernelText:
             with code.braces("for (i64 first = 0; first + LANES <= n; first += LANES)"):
                 self._lane_loop("LANES", "first", steps, folded, fixed)
                 for step in flushed:
-                    name = self.names[step]
-                    code.add(
-                        f"if ((first + LANES) % {BLOCK} == 0) {name}_flushed += flush_{suffix(step.dtype)}({name}_lanes);"
-                    )
+                    name, t = self.names[step], suffix(step.dtype)
+                    code.add(f"if ((first + LANES) % {BLOCK} == 0) {name}_flushed += flush_{t}({name}_lanes);")
         if self.known_length is None or self.known_length % _LANES:
             self._lane_loop("(int)(n % LANES)", "n - n % LANES", steps, folded, fixed)
         for step in folded:

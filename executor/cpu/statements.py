@@ -103,9 +103,8 @@ def _writable_copy(c: Driver, operation: Operation) -> None:
         c.code.add(f"{c.ref(result)} = d2s_retain({c.ref(x)});")
     else:
         c.code.add(f"{c.ref(result)} = {c.share(x)};")
-    c.code.add(
-        f"{c.name(result)} = d2s_writable(call, &{c.ref(result)}, {c.name(x)}, (i64){c.count(x.shape)} * {x.dtype.itemsize});"
-    )
+    byte_count = f"(i64){c.count(x.shape)} * {x.dtype.itemsize}"
+    c.code.add(f"{c.name(result)} = d2s_writable(call, &{c.ref(result)}, {c.name(x)}, {byte_count});")
 
 
 def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
@@ -285,6 +284,11 @@ def _list_set(c: Driver, operation: Operation) -> None:
         c.code.add(f"Slot *item = d2s_list_open(call, &{c.ref(result)}, {c.name(index)}, {len(value)});")
         for var in value:
             c.store(var, "(*item)")
+
+
+@_statement(ops.list_retype)
+def _list_retype(c: Driver, operation: Operation) -> None:
+    c.code.add(f"{c.ref(operation.result)} = {c.share(operation.inputs[0])};")
 
 
 @_statement(ops.list_has, ops.list_extent)

@@ -67,7 +67,7 @@ from .layout import (
     window,
 )
 from .linalg import fold, matmul, unfold
-from .lists import list_clear, list_extent, list_get, list_has, list_new, list_set
+from .lists import list_clear, list_extent, list_get, list_has, list_new, list_retype, list_set
 from .random import random_bits
 from .reduce import Reduction, argmax, argsort, cumsum, reduce_max, reduce_min, reduce_sum
 from .sizes import as_index, larger, size_product, smaller, split_sizes
@@ -122,6 +122,7 @@ __all__ = [
     "list_get",
     "list_has",
     "list_new",
+    "list_retype",
     "list_set",
     "log",
     "matmul",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from .. import dims
@@ -215,4 +214,7 @@ def with_symbol(size: Size) -> Size:
 
 def offsets(lengths: Sequence[Size]) -> list[Size]:
     """Where each of some consecutive pieces starts."""
-    return list(itertools.accumulate(lengths[:-1], lambda a, b: a + b, initial=0))
+    starts: list[Size] = [0]
+    for length in lengths[:-1]:
+        starts.append(starts[-1] + length)
+    return starts

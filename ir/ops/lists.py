@@ -74,6 +74,12 @@ def _set_type(items: Type, index: Type, x: Type) -> Type:
     return ListType(types.join(_slot(items, index).element, x))
 
 
+def _retype_type(items: Type, *, element: Type) -> Type:
+    if not types.compatible(items, ListType(element), lambda _a, _b: True):
+        raise TypeError(f"{items} is not a list of {element}")
+    return ListType(element)
+
+
 def _has_type(items: Type, index: Type) -> Type:
     _slot(items, index)
     return FLAG
@@ -88,6 +94,8 @@ list_new = Op("list_new", _new_type, lambda xp, element: SparseList(), different
 list_get = Op("list_get", _get_type, _get_kernel)
 list_set = Op("list_set", _set_type, lambda xp, items, index, x: items.replaced(int(index), x))
 list_clear = Op("list_clear", _slot, lambda xp, items, index: items.replaced(int(index), None))
+# The same list, with other sizes declared for its elements. Whoever builds one knows that they hold.
+list_retype = Op("list_retype", _retype_type, lambda xp, items, element: items)
 list_has = Op(
     "list_has", _has_type, lambda xp, items, index: xp.asarray(int(index) in items.items(), BOOL), differentiable=False
 )

@@ -35,5 +35,7 @@ def _safe_to_run_early(operation: Operation) -> bool:
     if operation.blocks or operation.checked or operation.op.effect or operation.op in _TRUSTING:
         return False
     if operation.op in (ops.slice_op, ops.update_slice_op):
-        return None not in operation.attributes["starts"] and dims.is_static(operation.inputs[0].shape)
+        # A check in the loop may be what keeps an unknown window inside its tensor.
+        shapes_known = all(dims.is_static(var.shape) for var in (*operation.inputs, *operation.results))
+        return shapes_known and None not in operation.attributes["starts"]
     return None not in operation.attributes.get("shape", ()) and isinstance(operation.results[0].type, TensorType)

@@ -71,6 +71,14 @@ def list_read_twice_and_overwritten(x, w, n):
     return [prim.concat_list(for_loop(n, [first], step, [ListType(ROWS)])[0], n + 1, 0, stack=False)]
 
 
+def list_that_forgets_its_sizes(x, w, n):
+    zero = ops.as_index(0)
+    first = ops.list_set(ops.list_new(element=x.type), zero, x)
+    (items,) = for_loop(n, [first], lambda i, state: [ops.list_set(state[0], i + 1, layer(x, w))])
+    mixed = ops.list_set(items, n + 1, w * w)
+    return [ops.sin(prim.concat_list(mixed, n + 2, 0, stack=False)), ops.sin(ops.list_get(items, zero))]
+
+
 def loop_that_the_data_ends(x, w, n):
     def is_large(y):
         return ops.reduce_max.over(ops.absolute(y)) * ops.cast(n, y.dtype) > 0.2
@@ -85,7 +93,8 @@ def loop_that_the_data_ends(x, w, n):
 
 CASES = [
     *(branch, arms_of_different_sizes, swapping_loop, nested_loops, loop_in_a_branch, growing_state),
-    *(rows_read_and_written, stacked_list, list_read_twice_and_overwritten, loop_that_the_data_ends),
+    *(rows_read_and_written, stacked_list, list_read_twice_and_overwritten, list_that_forgets_its_sizes),
+    loop_that_the_data_ends,
 ]
 
 
@@ -107,7 +116,7 @@ def test_interpreted(function, symbolic):
 
 
 @pytest.mark.parametrize(
-    ("function", "symbolic"), [(nested_loops, False), (growing_state, True), (list_read_twice_and_overwritten, False)]
+    ("function", "symbolic"), [(nested_loops, False), (growing_state, True), (list_that_forgets_its_sizes, False)]
 )
 def test_compiled(function, symbolic):
     check_to_second_order(function, "native", symbolic)

@@ -1,5 +1,6 @@
 """What surrounds a run: errors, host calls, bundles, memory, signals and fork."""
 
+import functools
 import gc
 import os
 import signal
@@ -86,7 +87,7 @@ def faulty():
 
     program = build(function, tensor(dims.fresh()), tensor(dims.fresh()), INDEX)
     return [
-        lambda choice, run=executor(program): run(np.zeros(3, FLOAT32), np.zeros(4, FLOAT32), np.array(choice))
+        functools.partial(executor(program), np.zeros(3, FLOAT32), np.zeros(4, FLOAT32))
         for executor in (reference, native)
     ]
 
@@ -96,7 +97,7 @@ def test_errors_read_the_same_on_both_executors_and_leak_nothing(faulty, name):
     (kind, text, _), before, messages = FAULTS[name], live_bytes(), []
     for run in faulty:
         with pytest.raises(kind, match=text) as caught:
-            run(list(FAULTS).index(name))
+            run(np.array(list(FAULTS).index(name)))
         messages.append(str(caught.value))
     del caught
     assert messages[0] == messages[1]
@@ -105,8 +106,8 @@ def test_errors_read_the_same_on_both_executors_and_leak_nothing(faulty, name):
 
 
 def test_outputs_own_their_buffers_until_they_are_dropped(faulty):
-    before, outputs = live_bytes(), faulty[1](-1)
-    faulty[1](-1)
+    before, outputs = live_bytes(), faulty[1](np.array(-1))
+    faulty[1](np.array(-1))
     assert live_bytes() > before
     assert [output.tolist() for output in outputs] == [[5, 5, 5], [6, 6, 6]]
     del outputs

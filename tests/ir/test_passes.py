@@ -100,6 +100,17 @@ def test_only_invariants_that_cannot_fail_leave_a_loop():
     assert_same(reference(program)(x, np.ones(5, FLOAT32), np.array(0))[0], x)
 
 
+def test_a_window_stays_behind_the_check_that_guards_it():
+    def function(x, length):
+        def step(_, state):
+            ops.require(length <= 3, ValueError, "too long")
+            return [state[0] + ops.reduce_sum.over(ops.narrow(x, 0, 0, length))]
+
+        return for_loop(length, [x], step)
+
+    assert work(optimized(function, tensor(3), INDEX).body) == ["less_than", "less_equal", "while"]
+
+
 def test_optimising_keeps_the_results_of_random_graphs():
     graphs = RandomGraphs(range(200, 230))
     program, arrays = graphs.program.clone(), graphs.inputs(1)
