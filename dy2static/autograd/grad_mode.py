@@ -50,6 +50,22 @@ def enable_grad() -> _GradMode:
     return _GradMode(True)
 
 
+class _SwitchedMode(_GradMode):
+    """In force from the moment it is made."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> Self:
+        return self if self.outer else super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self.outer:
+            self.__exit__()
+        return super().__call__(function)
+
+
 def set_grad_enabled(mode: bool) -> _GradMode:
-    """Record, or not, in a `with` block."""
-    return _GradMode(bool(mode))
+    """Record, or not, from now on; or only in a `with` block or a decorated function."""
+    return _SwitchedMode(bool(mode))

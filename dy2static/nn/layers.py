@@ -163,21 +163,26 @@ class Dropout(Layer):
         return functional.dropout(input, self.p, self.axis, self.training, mode=self.mode)
 
 
-class ReLU(Layer):
+class _Activation(Layer):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class ReLU(_Activation):
     """max(x, 0)."""
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.relu(x)
 
 
-class Sigmoid(Layer):
+class Sigmoid(_Activation):
     """1 / (1 + exp(-x))."""
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.sigmoid(x)
 
 
-class Tanh(Layer):
+class Tanh(_Activation):
     """The hyperbolic tangent."""
 
     def forward(self, x: Tensor) -> Any:

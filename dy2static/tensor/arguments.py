@@ -101,7 +101,7 @@ def as_size(x: Any, name: str = "a size") -> Size:
 
 
 def as_list(given: Any) -> list[Any]:
-    is_sequence = isinstance(given, (list, tuple, np.ndarray)) or (isinstance(given, Tensor) and given.ndim)
+    is_sequence = isinstance(given, (list, tuple, range, np.ndarray)) or (isinstance(given, Tensor) and given.ndim)
     return list(given) if is_sequence else [given]
 
 

@@ -104,9 +104,9 @@ isfinite = _unary(
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
-    """`x` in another dtype; `x` itself if it has that one."""
+    """A copy of `x` in the given dtype."""
     value, wanted = read(x), as_dtype(dtype)
-    return x if value.dtype == wanted else wrap(ops.cast(value, wanted))
+    return wrap(ops.identity(value) if value.dtype == wanted else ops.cast(value, wanted))
 
 
 def where(condition: Tensor, x: Any, y: Any, name: str | None = None) -> Tensor:

@@ -65,7 +65,12 @@ class _Selection:
         spans: list[tuple[Size, Size, int]] = []
         sizes: list[Size] = []
         self.positions: dict[int, Value] = {}
+        # As in NumPy, even a `...` that stands for no axis comes between its neighbours.
+        places = [i for i, entry in enumerate(entries) if not _is_basic(entry)]
+        self.are_neighbours = not any(map(_is_basic, entries[places[0] : places[-1]])) if places else True
         for entry in entries:
+            if entry is Ellipsis:
+                continue
             if entry is None:
                 sizes.append(1)
             elif isinstance(entry, slice):
@@ -87,7 +92,7 @@ class _Selection:
         """`value` with the indexed axes made one, the positions along it, its number, and the order of axes used."""
         axes, others = list(self.positions), [i for i in range(value.rank) if i not in self.positions]
         # As in NumPy, indexed axes that are not neighbours move to the front.
-        first = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        first = axes[0] if self.are_neighbours else 0
         order = others[:first] + axes + others[first:]
         flat, *rest = ops.broadcast_together(*self.positions.values())
         for axis, position in zip(axes[1:], rest, strict=True):
@@ -109,6 +114,10 @@ class _Selection:
         return ops.transpose(written, [order.index(i) for i in range(value.rank)])
 
 
+def _is_basic(entry: Any) -> bool:
+    return entry is None or entry is Ellipsis or isinstance(entry, slice)
+
+
 def _axes_taken(entry: Any) -> int:
     if isinstance(entry, Value) and entry.dtype == BOOL:
         return entry.rank
@@ -124,7 +133,7 @@ def _positions(array: Value, sizes: tuple[Size, ...]) -> list[Value]:
 
 
 def _normalized(index: Any, rank: int) -> list[Any]:
-    """One entry per axis, besides Nones. Tensors with dimensions become values."""
+    """One entry per axis, besides Nones and `...`. Tensors with dimensions become values."""
     entries = []
     for entry in index if isinstance(index, tuple) else (index,):
         if isinstance(entry, (list, tuple, range, np.ndarray)):
@@ -137,7 +146,7 @@ def _normalized(index: Any, rank: int) -> list[Any]:
     if used > rank or len(ellipses) > 1:
         raise user_error(IndexError, f"too many indices for a tensor of {rank} dimensions")
     gap = ellipses[0] if ellipses else len(entries)
-    return [*entries[:gap], *[slice(None)] * (rank - used), *entries[gap + 1 :]]
+    return [*entries[:gap], *[slice(None)] * (rank - used), *entries[gap:]]
 
 
 def _fitted(new: Value, sizes: Any) -> Value:

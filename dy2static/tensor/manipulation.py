@@ -95,16 +95,16 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
 def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> Tensor:
     """A view with the axes in the order `perm`."""
     rank = read(x).rank
-    order = tuple(as_axis(axis, rank) for axis in perm)
+    order = tuple(as_axis(axis, rank) for axis in as_list(perm))
     if sorted(order) != list(range(rank)):
-        raise user_error(ValueError, f"{list(perm)} is not an order of the {rank} axes")
+        raise user_error(ValueError, f"{as_list(perm)} is not an order of the {rank} axes")
     return x._view(Transpose(order))
 
 
 def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     """A copy with the given axes reversed."""
     value = read(x)
-    axes, sizes = as_axes(axis, value.rank), value.sizes
+    axes, sizes = as_axes(axis, value.rank) if as_list(axis) else (), value.sizes
     starts = [size - 1 if i in axes else 0 for i, size in enumerate(sizes)]
     return _copy(ops.window(value, starts, sizes, [-1 if i in axes else 1 for i in range(value.rank)]), x)
 

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir import ops
 from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.errors import user_error
 
 from ..autograd.gradients import backward
 from . import creation, elementwise, indexing, linalg, manipulation, reductions
-from .arguments import fill_value, is_operand
+from .arguments import as_axis, fill_value, is_operand
 from .box import Tensor, read
+from .dtypes import as_dtype
 
 _METHODS = {
-    elementwise: """add subtract multiply divide floor_divide remainder mod pow maximum minimum equal not_equal less_than
-        less_equal greater_than greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
-        bitwise_xor bitwise_not neg abs sign square floor ceil round exp log sqrt rsqrt reciprocal sin cos tanh erf isnan
-        isinf isfinite cast where clip""",
+    elementwise: """add subtract multiply divide floor_divide remainder mod pow maximum minimum equal not_equal
+        less_than less_equal greater_than greater_equal logical_and logical_or logical_xor logical_not bitwise_and
+        bitwise_or bitwise_xor bitwise_not neg abs sign square floor ceil round exp log sqrt rsqrt reciprocal sin cos
+        tanh erf isnan isinf isfinite cast where clip""",
     reductions: "sum mean var std max min all any logsumexp cumsum argmax argmin argsort sort topk",
     manipulation: "flatten unsqueeze squeeze flip expand broadcast_to split gather nonzero",
     linalg: "matmul dot",
@@ -29,7 +32,8 @@ _OPERATORS = {
     "mod": "remainder", "pow": "pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
 }  # fmt: skip
 _COMPARISONS = {
-    "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal",
+    "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal",
+    "gt": "greater_than", "ge": "greater_equal",
 }  # fmt: skip
 _IN_PLACE = "add subtract multiply divide pow clip exp sqrt tanh"
 
@@ -84,14 +88,31 @@ def _backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: boo
     backward([self], [grad_tensor], retain_graph)
 
 
-def _spread(function: Callable[[Tensor, Any], Tensor]) -> Callable[..., Tensor]:
-    """As a method, it also takes the list's entries as separate arguments."""
+def _as_one_argument(entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A method also takes a list's entries as separate arguments."""
+    return entries if not entries or isinstance(entries[0], (list, tuple)) or len(entries) == 1 else (entries,)
 
-    def _method(self: Tensor, *entries: Any, **keywords: Any) -> Tensor:
-        whole = len(entries) == 1 and isinstance(entries[0], (list, tuple, Tensor))
-        return function(self, *entries, **keywords) if whole or not entries else function(self, entries)
 
-    return _method
+def reshape(self: Tensor, *shape: Any, **keywords: Any) -> Tensor:
+    """A view of another shape."""
+    return manipulation.reshape(self, *_as_one_argument(shape), **keywords)
+
+
+def transpose(self: Tensor, *perm: Any, **keywords: Any) -> Tensor:
+    """A view with the axes in another order. Two separate integers name two axes to swap."""
+    if len(perm) == 2 and not isinstance(perm[0], (list, tuple)):
+        first, second = (as_axis(axis, self.ndim) for axis in perm)
+        perm = ([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)],)
+    return manipulation.transpose(self, *_as_one_argument(perm), **keywords)
+
+
+def astype(self: Tensor, dtype: Any) -> Tensor:
+    """This tensor in another dtype; unlike `cast`, the tensor itself if it has that one."""
+    return self if self.dtype == as_dtype(dtype) else elementwise.cast(self, dtype)
+
+
+def _matmul(x: Any, y: Any) -> Tensor:
+    return linalg.matmul(*[creation.to_tensor(each) if isinstance(each, np.ndarray) else each for each in (x, y)])
 
 
 def install() -> None:
@@ -104,7 +125,8 @@ def install() -> None:
     for name, function in _OPERATORS.items():
         members[f"__r{name}__"] = _operator(members[function], reflected=True)
     members |= {
-        "__matmul__": linalg.matmul,
+        "__matmul__": _matmul,
+        "__rmatmul__": _operator(_matmul, reflected=True),
         "__neg__": elementwise.neg,
         "__pos__": creation.clone,
         "__abs__": elementwise.abs,
@@ -112,12 +134,12 @@ def install() -> None:
         "__getitem__": indexing.getitem,
         "__setitem__": indexing.setitem,
         "T": property(lambda self: manipulation.transpose(self, range(self.ndim)[::-1])),
-        "astype": elementwise.cast,
+        "astype": astype,
         "backward": _backward,
         "fill_": fill_,
-        "reshape": _spread(manipulation.reshape),
+        "reshape": reshape,
         "set_value": set_value,
-        "transpose": _spread(manipulation.transpose),
+        "transpose": transpose,
         "zero_": lambda self: fill_(self, 0),
     }
     for name, member in members.items():

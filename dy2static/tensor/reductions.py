@@ -6,7 +6,6 @@ from typing import Any
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
-from dy2static.ir.errors import user_error
 from dy2static.ir.prim.statistics import element_count
 from dy2static.ir.types import BOOL, INT64
 
@@ -100,7 +99,8 @@ def _along(value: Value, axis: Any) -> tuple[Value, int]:
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
     """Running sums."""
     value, along = _along(_summable(x, dtype), axis)
-    return wrap(ops.cumsum(value, axis=along))
+    sums = ops.cumsum(value, axis=along)
+    return wrap(sums) if axis is None else _like(x, sums)
 
 
 def _position(x: Tensor, axis: Any, keepdim: bool, dtype: Any, largest: bool) -> Tensor:
@@ -120,23 +120,25 @@ def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int
 
 
 def _order(x: Tensor, axis: int, descending: bool) -> tuple[Value, Value, int]:
-    value = read(x)
-    if not value.rank:
-        raise user_error(ValueError, "a tensor without dimensions cannot be sorted")
-    along = as_axis(axis, value.rank)
+    value, along = _along(read(x), axis)
     return value, ops.argsort(value, axis=along, descending=bool(descending)), along
+
+
+def _like(x: Tensor, result: Value) -> Tensor:
+    """Undoes what `_along` does to a tensor without dimensions."""
+    return wrap(result if x.ndim else ops.reshape(result, []))
 
 
 def argsort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
 ) -> Tensor:
     """The positions that sort `x`. The sort is always stable."""
-    return wrap(_order(x, axis, descending)[1])
+    return _like(x, _order(x, axis, descending)[1])
 
 
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None) -> Tensor:
     """`x` sorted along an axis."""
-    return wrap(prim.take_along_axis(*_order(x, axis, descending)))
+    return _like(x, prim.take_along_axis(*_order(x, axis, descending)))
 
 
 def topk(
@@ -147,4 +149,4 @@ def topk(
     count, size = as_length(k), value.size(along)
     ops.require(count <= size, ValueError, "k is {}, but the axis has only {} elements", count, size)
     order = ops.narrow(order, along, 0, count)
-    return wrap(prim.take_along_axis(value, order, along)), wrap(order)
+    return _like(x, prim.take_along_axis(value, order, along)), _like(x, order)

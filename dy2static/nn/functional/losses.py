@@ -38,6 +38,7 @@ def cross_entropy(
     """Softmax cross-entropy of logits, against class indices or, with `soft_label`, probabilities.
 
     The mean is over the labels that are not `ignore_index`, weighted by their class's `weight`.
+    As in Paddle, with a negative `ignore_index` and no `weight` the ignored labels count too, as zeros.
     """
     logits, target = floating(input, "input"), read(label, "label")
     if not logits.rank:
@@ -66,10 +67,15 @@ def cross_entropy(
     losses = prim.softmax_cross_entropy(ops.reshape(logits, [rows, classes]), target)
     shares = ops.cast(counted, logits.dtype)
     if weight is not None:
-        shares = shares * ops.take(read(weight, "weight"), target, axis=0)
+        weights = read(weight, "weight")
+        if weights.rank != 1:
+            raise user_error(ValueError, f"the weight must be a vector, but has shape {list(weights.shape)}")
+        counts = weights.size(0), classes
+        ops.require(ops.same_size(*counts), ValueError, "there are {} weights for {} classes", *counts)
+        shares = shares * ops.take(weights, target, axis=0)
         losses = losses * shares
     losses = ops.where(counted, losses, 0)
-    if reduction != "mean":
+    if reduction != "mean" or (weight is None and ignore_index < 0):
         return _reduced(wrap(ops.reshape(losses, given)), reduction)
     total = ops.reduce_sum.over(shares)
     return wrap(ops.reduce_sum.over(losses) / ops.where(total.equals(0), 1, total))

@@ -67,8 +67,7 @@ def batch_norm(
     if use_global_stats or (use_global_stats is None and not training):
         return wrap((value - mean) * (scale / ops.sqrt(variance + float(epsilon))) + shift)
     for running, current in zip((running_mean, running_var), prim.moments(ops.detach(value), axes), strict=True):
-        if training:
-            running.set_value(running * momentum + wrap(ops.reshape(current, sizes[:1])) * (1 - momentum))
+        running.set_value(running * momentum + wrap(ops.reshape(current, sizes[:1])) * (1 - momentum))
     return wrap(prim.batch_norm(value, scale, shift, axes=axes, epsilon=float(epsilon)))
 
 
