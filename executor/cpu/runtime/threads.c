@@ -81,7 +81,7 @@ static void start_workers(void) {
 
 static void forget_workers(void) {
     pool.started = 1;
-    pool.generation = pool.helping = pool.sleeping = 0;
+    pool.generation = 0, pool.helping = 0, pool.sleeping = 0;
     atomic_flag_clear(&pool.in_use);
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
