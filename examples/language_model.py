@@ -12,6 +12,7 @@ import re
 import statistics
 import sys
 import time
+import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -112,7 +113,7 @@ def read_text(path):
 def split_words(text):
     """Lower-case words, with END_WORD after each sentence. Other punctuation is dropped."""
     # A text without full stops, such as verse or a prepared corpus, has a sentence on each line.
-    text = "\n".join(text.lower().splitlines())
+    text = "\n".join(unicodedata.normalize("NFC", text).lower().splitlines())
     sentences = re.split(r"[.!?]+(?=\s|$)|\n\s*\n", text)
     if len(sentences) * MAX_SENTENCE < len(text.split()):
         sentences = text.split("\n")

@@ -75,7 +75,7 @@ def grad(
     totals = backpropagate(
         [(value.origin, seed) for value, seed in seeds], [*filter(None, origins)], retain, create_graph
     )
-    found = []
+    found: list[Tensor | None] = []
     for origin in origins:
         total = totals[origin[0]].get(origin[1]) if origin and origin[0] in totals else None
         if total is None and not allow_unused:

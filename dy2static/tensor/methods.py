@@ -61,7 +61,7 @@ def _overwrite(tensor: Tensor, result: Tensor) -> Tensor:
     return tensor
 
 
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _in_place(function: Callable[..., Tensor]) -> Any:
     def _method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return _overwrite(self, function(self, *args, **kwargs))
 
@@ -112,7 +112,8 @@ def astype(self: Tensor, dtype: Any) -> Tensor:
 
 
 def _matmul(x: Any, y: Any) -> Tensor:
-    return linalg.matmul(*[creation.to_tensor(each) if isinstance(each, np.ndarray) else each for each in (x, y)])
+    left, right = (creation.to_tensor(each) if isinstance(each, np.ndarray) else each for each in (x, y))
+    return linalg.matmul(left, right)
 
 
 def install() -> None:

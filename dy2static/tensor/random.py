@@ -54,7 +54,8 @@ def rand(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 def uniform(shape: Any, dtype: Any = None, min: Any = -1.0, max: Any = 1.0, *, name: str | None = None) -> Tensor:
     """Uniform on [min, max)."""
-    return rand(shape, dtype) * (max - min) + min
+    values: Tensor = rand(shape, dtype) * (max - min) + min
+    return values
 
 
 def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
@@ -67,7 +68,8 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal. `mean` and `std` may be tensors, which then give the shape."""
     spread = mean + std
-    return (randn(spread.shape, spread.dtype) if isinstance(spread, Tensor) else randn(shape)) * std + mean
+    values: Tensor = (randn(spread.shape, spread.dtype) if isinstance(spread, Tensor) else randn(shape)) * std + mean
+    return values
 
 
 def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None) -> Tensor:

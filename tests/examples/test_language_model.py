@@ -69,6 +69,10 @@ def test_the_vocabulary_is_capped_and_keeps_the_commonest_words():
     assert held_out[:4].tolist() == [demo.UNKNOWN, 2, demo.UNKNOWN, demo.END]
 
 
+def test_an_accent_is_the_same_composed_or_not():
+    assert demo.split_words("na\u00efve nai\u0308ve") == ["na\u00efve", "na\u00efve", "<eos>"]
+
+
 def test_lines_are_sentences_in_a_text_without_full_stops():
     assert demo.split_words("one <unk>\n" * 50) == ["one", "<unk>", "<eos>"] * 50
 
