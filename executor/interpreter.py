@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.builder import infer
 from dy2static.ir.dispatch import as_tuple

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.builder import MISUSE, infer
 from dy2static.ir.errors import locate

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+
 from dy2static.backward.partial import differentiate, gradient_program, split
 from dy2static.ir import Block, dims, ops, prim
 from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.types import FLAG, FLOAT64, INDEX, ListType
-
 from support.gradients import Differentiated
 from support.programs import build, tensor, types_of
 

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+
 from dy2static.backward import append_backward
 from dy2static.backward.partial import PrimHooks, differentiate, gradient_program, split
 from dy2static.ir import dims, ops, prim, verify
 from dy2static.ir.dispatch import apply
 from dy2static.ir.program import Role
-
 from support.gradients import Differentiated
 from support.programs import build, op_names, reference, tensor, types_of
 

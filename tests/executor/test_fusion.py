@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+
 from dy2static.executor.cpu import NativeProgram, load_runtime
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import cond
 from dy2static.ir.types import BOOL
-
 from support.programs import assert_close, build, native, op_names, reference, types_of
 from support.random_graphs import RUNS, RandomGraphs
 

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+
 from dy2static.executor.cpu import NativeProgram
 from dy2static.ir import dims, ops
 from dy2static.ir.builder import for_loop
 from dy2static.ir.types import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8
-
 from support.programs import build, native, op_names, tensor, types_of
 
 # Around the height and width of a tile, and the depth and width of a block.

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+
 from dy2static.executor.cpu.statements import STATEMENTS
 from dy2static.ir import dims, ops
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import OPS
 from dy2static.ir.types import ALL_DTYPES, BOOL, FLOAT32, FLOAT64, INDEX, TensorType
-
 from support.programs import assert_same, build, native, reference, tensor, types_of
 
 UNARY = [

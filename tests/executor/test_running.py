@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
 from dy2static.executor import ExecutorError, prepare
 from dy2static.executor.cpu import load_runtime
 from dy2static.ir import Block, dims, ops
@@ -16,7 +17,6 @@ from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import apply
 from dy2static.ir.errors import Location
 from dy2static.ir.types import BOOL, FLOAT32, INDEX
-
 from support.programs import build, native, reference, tensor, types_of
 
 HOSTILE = 'a "quoted" */ %s \\ \n message: {} and {}'

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from dy2static.ir import dims, ops
 
+from dy2static.ir import dims, ops
 from support.programs import assert_same, build, native, reference, tensor
 
 EXACT = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from dy2static.executor import cache
-from dy2static.executor.cpu import toolchain
 
 import dy2static
 from dy2static import executor
+from dy2static.executor import cache
+from dy2static.executor.cpu import toolchain
 
 
 class Counting:

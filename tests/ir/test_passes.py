@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+
 from dy2static.ir import dims, ops, passes
 from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import apply
 from dy2static.ir.types import BOOL, FLAG, FLOAT32, INDEX
-
 from support.programs import assert_same, build, op_names, reference, tensor
 from support.random_graphs import RandomGraphs
 

@@ -4,15 +4,15 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from dy2static.backward.partial import differentiate
 from dy2static.ir import dims, ops, parse, prim, to_text, verify
 from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import apply
 from dy2static.ir.errors import Location
 from dy2static.ir.types import FLAG, FLOAT32, FLOAT64, INT64
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
 from support.programs import assert_same, build, reference, tensor
 from support.random_graphs import RandomGraphs
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+
 from dy2static.ir import dims, prim, to_prim, verify
 from dy2static.ir.builder import cond
 from dy2static.ir.types import FLAG, FLOAT32
-
 from support.programs import assert_close, build, op_names, reference, tensor
 
 

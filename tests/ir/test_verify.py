@@ -1,6 +1,7 @@
 """The verifier accepts a sound program, and names what is wrong with each damaged one."""
 
 import pytest
+
 from dy2static.ir import VerificationError, parse, verify
 
 SOUND = """program (%0: float32[3], %1: bool[], %9: list<float32[3]>) {

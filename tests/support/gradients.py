@@ -1,6 +1,7 @@
 """Running a program's forward and backward halves, and checking them against finite differences."""
 
 import numpy as np
+
 from dy2static.backward.partial import differentiate, specialized, split
 from dy2static.executor import prepare
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+
 from dy2static.executor.cpu import NativeProgram
 from dy2static.executor.interpreter import Interpreter
 from dy2static.ir import Program, dims

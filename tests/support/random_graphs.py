@@ -10,6 +10,7 @@ import operator
 import random
 
 import numpy as np
+
 from dy2static.ir import Program, dims, ops
 from dy2static.ir.builder import Builder, cond, for_loop
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
