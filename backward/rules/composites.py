@@ -25,7 +25,7 @@ def relu_vjp(grad: Value, *, out: Value) -> Value:
 
 @vjp(prim.leaky_relu)
 def leaky_relu_vjp(grad: Value, *, x: Value, slope: float) -> Value:
-    return ops.where(x > 0, grad, grad * slope)
+    return ops.where(x >= 0, grad, grad * slope)
 
 
 @vjp(prim.sigmoid)

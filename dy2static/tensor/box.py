@@ -81,7 +81,7 @@ class Tensor:
 
     def _refreshed(self, root: Tensor, root_value: Value) -> Value:
         stale, box = [], self
-        while box is not root and (box._root_value is not root_value or not _in_scope(box._value)):
+        while box is not root and (box._root_value is not root_value or not is_in_scope(box._value)):
             stale.append(box)
             box = box._parent
         value = root_value if box is root else box._value
@@ -269,7 +269,7 @@ class Tensor:
         def __neg__(self) -> Tensor: ...
 
 
-def _in_scope(value: Value) -> bool:
+def is_in_scope(value: Value) -> bool:
     scope = getattr(value, "scope", None)
     return scope is None or bool(scope.is_open)
 

@@ -80,7 +80,7 @@ class Detach:
     def read(self, parent: Value) -> Value:
         value = parent if self.before is None else self.before.read(parent)
         if isinstance(value, EagerValue):
-            return EagerValue(value.array, self.leaf and (self.leaf, 0))
+            return EagerValue(value.array, None if self.leaf is None else (self.leaf, 0))
         return ops.watch(value) if self.is_leaf else ops.detach(value)
 
     def write(self, parent: Value, new: Value) -> Value:

@@ -1,0 +1,52 @@
+"""One compiled version of a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2static import executor
+from dy2static.ir import passes
+from dy2static.ir.program import Program
+
+from ..runtime.effects import Call, running
+from ..runtime.outcome import Outcome
+from .partial_program import PartialProgram
+
+
+class ProgramFailed(Exception):
+    """The run raised before it had changed anything, so the call can be made eagerly instead."""
+
+
+class ConcreteProgram:
+    """`main_program` is the forward program as traced; `partial_program` runs it, and its backward."""
+
+    def __init__(self, outcome: Outcome, backend: str | None) -> None:
+        self.main_program: Program = outcome.program
+        passes.checkpoint(self.main_program)
+        passes.remove_dead_code(self.main_program.body)
+        self.partial_program = PartialProgram(self.main_program, executor.choose(backend))
+        self._result, self._writes = outcome.result, outcome.writes
+        self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
+
+    def __call__(self, inputs: Sequence[Any], objects: Sequence[Any]) -> Any:
+        postponed: list[Callable[[], Any]] = []
+        token = running.set(Call(objects, postponed if self._reruns_on_error else None)) if self._calls_host else None
+        try:
+            outputs = self.partial_program(inputs)
+        except Exception:
+            if self._reruns_on_error:
+                raise ProgramFailed from None
+            raise
+        finally:
+            if token:
+                running.reset(token)
+        memo: dict[int, Any] = {}
+        if self._writes:
+            # Every value is made before any is stored, since making a view reads its base.
+            pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]
+            for write, value in pending:
+                write.store(write.owner(outputs, objects, memo), value)
+        for action in postponed:
+            action()
+        return self._result(outputs, objects, memo)

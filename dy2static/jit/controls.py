@@ -1,0 +1,80 @@
+"""Switches that say what is converted, and the way out for code that cannot be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import dims
+from dy2static.ir.errors import Location, locate, user_error, user_location
+from dy2static.ir.types import TensorType
+
+from ..autograd.tape import EagerValue
+from ..runtime import calls, effects
+from ..static import InputSpec
+from ..tensor.box import Tensor, is_tracing
+
+switch = SimpleNamespace(enabled=True)
+
+
+def enable_to_static(enable_to_static_bool: bool) -> None:
+    """With False, every converted function runs eagerly."""
+    switch.enabled = bool(enable_to_static_bool)
+
+
+def not_to_static(func: Any = None) -> Any:
+    """Leave a function's source as it is. It is still traced, so it cannot branch on a tensor."""
+    if func is None:
+        return not_to_static
+    getattr(func, "__func__", func)._not_to_static = True
+    return func
+
+
+def ignore_module(modules: Iterable[ModuleType]) -> None:
+    """Treat every function of these modules as if it had `not_to_static`."""
+    calls.ignored_modules.update(module.__name__ for module in modules)
+
+
+def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Sequence[InputSpec] | None = None) -> Any:
+    """Call Python from a program, each time that it gets here. No gradient passes through.
+
+    Tensors among `args` arrive as NumPy arrays. `returns` declares the result, or each of several;
+    a dimension may be None. The function may be called again if the program then raises.
+    """
+    specs = [] if returns is None else [returns] if isinstance(returns, InputSpec) else list(returns)
+    if not all(isinstance(spec, InputSpec) for spec in specs):
+        raise user_error(TypeError, "`returns` must be an InputSpec, a list of them, or None")
+    at = user_location()
+
+    def run(given: Any) -> tuple[Any, ...]:
+        result = given[0](*map(_as_numpy, given[1]))
+        return _checked([result] if isinstance(returns, InputSpec) else result if specs else [], specs, at)
+
+    if is_tracing():
+        types = [TensorType(tuple(dims.ANY if size < 0 else size for size in spec.shape), spec.dtype) for spec in specs]
+        tensors = [Tensor._of(value) for value in effects.on_host(run, (function, args), types)]
+    else:
+        tensors = [Tensor._of(EagerValue(array)) for array in run((function, args))]
+    return None if returns is None else tensors[0] if isinstance(returns, InputSpec) else tuple(tensors)
+
+
+def _as_numpy(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_numpy, value))
+    return value.numpy() if isinstance(value, Tensor) else value
+
+
+def _checked(results: Any, specs: Sequence[InputSpec], at: Location | None) -> tuple[Any, ...]:
+    arrays = [np.asarray(result) for result in results]
+    fit = len(arrays) == len(specs) and all(
+        np.can_cast(array.dtype, spec.dtype, "same_kind")
+        and spec.accepts(Tensor._of(EagerValue(array.astype(spec.dtype))))
+        for array, spec in zip(arrays, specs, strict=True)
+    )
+    if not fit:
+        found = ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
+        raise locate(TypeError(f"the function returned {found}, but `returns` says {list(specs)}"), "host_call", at)
+    return tuple(np.array(array, spec.dtype, order="C") for array, spec in zip(arrays, specs, strict=True))

@@ -1,0 +1,115 @@
+"""A traced program as one node of the eager tape: one compiled forward, and one compiled backward."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static import executor
+from dy2static.backward import partial
+from dy2static.ir import ops, passes
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.program import Program
+
+from ..autograd.tape import EagerValue, Node, released_error
+from ..runtime.effects import running
+
+
+class PartialProgram:
+    def __init__(self, forward: Program, executor_name: str) -> None:
+        self.forward, self.executor_name = forward, executor_name
+        self._backwards: dict[tuple[bool, ...], _Backward] = {}
+        self._differentiable_backwards: dict[tuple[bool, ...], PartialProgram] = {}
+        outputs = forward.body.yields
+        self.targets = [i for i, var in enumerate(outputs) if var.requires_grad]
+        self.sources = [i for i, var in enumerate(forward.body.params) if var.requires_grad]
+        if self.targets:
+            program, self.backward = partial.split(self.joint)
+        else:
+            program = partial.PrimHooks(forward).after_infer(forward.clone())
+        self._run = executor.prepare(program, executor_name, kept=len(program.body.yields) - len(outputs))
+
+    @functools.cached_property
+    def joint(self) -> partial.JointProgram:
+        return partial.differentiate(self.forward)
+
+    @property
+    def train_program(self) -> Program:
+        """`[forward | seeds | backward]`."""
+        return self.joint.program
+
+    @property
+    def backward_start_idx(self) -> int:
+        return self.joint.backward_start_idx
+
+    def __call__(self, inputs: Sequence[Any]) -> list[EagerValue]:
+        *arrays, saved = self._run([value.array for value in inputs], None, False)
+        outputs = [EagerValue(array) for array in arrays]
+        if self.targets:
+            node = _ProgramNode(self, inputs, arrays, saved)
+            for index, position in enumerate(self.targets):
+                outputs[position].origin = (node, index)
+        return outputs
+
+    def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:
+        if seeded not in self._backwards:
+            self._backwards[seeded] = _Backward(partial.specialized(self.backward, seeded), self.executor_name)
+        return self._backwards[seeded]
+
+    def differentiable_backward_for(self, seeded: tuple[bool, ...]) -> PartialProgram:
+        if seeded not in self._differentiable_backwards:
+            program = partial.gradient_program(self.forward, seeded)
+            self._differentiable_backwards[seeded] = PartialProgram(program, self.executor_name)
+        return self._differentiable_backwards[seeded]
+
+
+class _Backward:
+    """Gives each source's gradient, or None. Only the flags that are not known beforehand are computed."""
+
+    def __init__(self, program: Program, executor_name: str) -> None:
+        passes.optimize(program)
+        body, producers = program.body, program.body.producers()
+        pairs, body.yields = zip(body.yields[::2], body.yields[1::2], strict=True), []
+        self.positions: list[tuple[int, int] | None] = []  # Of the gradient and of its flag, or -1 if it is sure.
+        for gradient, flag in pairs:
+            made = producers.get(flag)
+            known = made.attributes["value"] if made and made.op is ops.fill_constant else None
+            self.positions.append(
+                None if known is not None and not known else (len(body.yields), -1 if known else len(body.yields) + 1)
+            )
+            body.yields += [gradient, flag] if known is None else [gradient] if known else []
+        self.run = executor.prepare(program, executor_name)
+
+    def __call__(self, seeds: Sequence[Any], saved: Any, retain: bool) -> list[Value | None]:
+        arrays = self.run(seeds, saved, retain)
+        return [EagerValue(arrays[at[0]]) if at and (at[1] < 0 or arrays[at[1]]) else None for at in self.positions]
+
+
+class _ProgramNode(Node):
+    """Owns what one call saved, so any number of calls may come before a `backward`."""
+
+    __slots__ = ("arguments", "call", "output_types", "program", "saved")
+
+    def __init__(self, program: PartialProgram, arguments: Sequence[Any], outputs: Sequence[Any], saved: Any) -> None:
+        super().__init__([arguments[position].origin for position in program.sources])
+        self.program, self.saved = program, saved
+        self.arguments: Sequence[Any] | None = arguments
+        self.output_types = [(outputs[position].shape, outputs[position].dtype) for position in program.targets]
+        self.call = running.get(None)
+
+    def backward(self, grads: dict[int, Any], retain: bool) -> Sequence[Value | None]:
+        arguments, saved = self.arguments, self.saved
+        if arguments is None:
+            raise released_error()
+        if not retain:
+            self.arguments = self.saved = None
+        seeded = tuple([index in grads for index in range(len(self.output_types))])
+        seeds = [grads[i] if i in grads else EagerValue(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)]
+        if not grad_enabled.get():
+            return self.program.backward_for(seeded)([seed.array for seed in seeds], saved, retain)
+        with setting(running, self.call):
+            outputs = self.program.differentiable_backward_for(seeded)([*arguments, *seeds])
+        return [gradient if flag.array else None for gradient, flag in zip(outputs[::2], outputs[1::2], strict=True)]

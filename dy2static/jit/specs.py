@@ -1,0 +1,68 @@
+"""Matching `input_spec` with the arguments of a call."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dy2static.ir.errors import user_error
+
+from ..static import InputSpec
+from ..tensor.box import Tensor
+from ..tensor.creation import zeros
+
+
+def check(input_spec: Any) -> None:
+    if input_spec is not None and not isinstance(input_spec, (list, tuple)):
+        raise TypeError(f"input_spec must be a list with one entry per argument, but got {type(input_spec).__name__}")
+
+
+def _pairs(spec: Any, value: Any, name: str) -> Iterator[tuple[InputSpec, Any, str]]:
+    if isinstance(spec, (InputSpec, Tensor)):
+        yield InputSpec.from_tensor(spec) if isinstance(spec, Tensor) else spec, value, name
+    elif isinstance(spec, (list, tuple)) and isinstance(value, (list, tuple)):
+        for i, (inner, item) in enumerate(zip(spec, value, strict=False)):
+            yield from _pairs(inner, item, f"{name}[{i}]")
+    elif isinstance(spec, dict) and isinstance(value, dict):
+        for key in spec.keys() & value.keys():
+            yield from _pairs(spec[key], value[key], f"{name}[{key!r}]")
+
+
+def open_sizes(input_spec: Sequence[Any] | None, function: Any, args: Any, kwargs: Any) -> dict[int, tuple[int, ...]]:
+    """The declared shape of each tensor argument, by its identity. Raises if one does not fit."""
+    if input_spec is None:
+        return {}
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    named = []
+    for name, value in bound.arguments.items():
+        is_variadic = bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+        named += [(f"{name}[{i}]", item) for i, item in enumerate(value)] if is_variadic else [(name, value)]
+    if len(input_spec) > len(named):
+        raise user_error(
+            ValueError, f"input_spec has {len(input_spec)} entries, but the function takes {len(named)} arguments"
+        )
+    declared = {}
+    for entry, (name, argument) in zip(input_spec, named, strict=False):
+        for spec, value, label in _pairs(entry, argument, name):
+            if isinstance(value, Tensor) and not spec.accepts(value):
+                wanted, found = f"{spec.dtype}{list(spec.shape)}", f"{value.dtype}{value.shape}"
+                raise user_error(ValueError, f"argument `{label}` is {found}, but its InputSpec says {wanted}")
+            declared[id(value)] = spec.shape
+    return declared
+
+
+def examples(input_spec: Sequence[Any] | None) -> tuple[Any, ...]:
+    """Arguments to trace with, when there has been no call."""
+
+    def example(spec: Any) -> Any:
+        if isinstance(spec, InputSpec):
+            return zeros([abs(size) for size in spec.shape], spec.dtype)
+        if isinstance(spec, dict):
+            return {key: example(inner) for key, inner in spec.items()}
+        return type(spec)(map(example, spec)) if type(spec) in (list, tuple) else spec
+
+    if input_spec is None:
+        raise ValueError("there is no program yet: call the function, or give to_static an input_spec")
+    return tuple(map(example, input_spec))

@@ -1,0 +1,177 @@
+"""`to_static`, and the function that it makes."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Sequence
+from types import MethodType
+from typing import Any
+
+from dy2static import executor
+from dy2static.ir.dispatch import default_handler, handler
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Program
+
+from ..nn.layer import Layer
+from ..runtime import calls
+from ..runtime.effects import origin
+from . import fallback, specs
+from .concrete_program import ConcreteProgram, ProgramFailed
+from .controls import switch
+from .program_cache import ProgramCache, tracing_lock
+from .tracebacks import without_our_frames
+
+
+class StaticFunction:
+    """A function that runs as a compiled program, traced again whenever something that it read has changed."""
+
+    def __init__(self, function: Any, input_spec: Sequence[Any] | None, backend: str | None, full_graph: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
+        self._cache = ProgramCache(backend)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> StaticFunction:
+        """As a method. The programs are shared, since a guard tells one object from another where it matters."""
+        if instance is None or isinstance(self._function, MethodType):
+            return self
+        bound = object.__new__(StaticFunction)
+        bound.__dict__.update(self.__dict__, _function=MethodType(self._function, instance))
+        return bound
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self._function
+        if handler.get() is not default_handler or not switch.enabled:
+            return function(*args, **kwargs)
+        try:
+            program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
+            if type(program) is ConcreteProgram:
+                try:
+                    return program(*found)
+                except ProgramFailed:
+                    pass
+                return function(*args, **kwargs)
+            return self._without_program(program, args, kwargs)
+        except Exception as error:
+            error.__traceback__ = without_our_frames(error.__traceback__)
+            raise
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        function = self._function
+        with tracing_lock:
+            if (meanwhile := self._cache.find(function, args, kwargs)) is not None:
+                return meanwhile
+            outcome = self._cache.add(
+                function, args, kwargs, specs.open_sizes(self._input_spec, function, args, kwargs)
+            )
+            if outcome.error is not None:
+                return outcome.error, None
+            changing = ConversionError("Something that this function reads is different each time that it is read.")
+            return self._cache.find(function, args, kwargs) or (changing, None)
+
+    def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(error, ConversionError):
+            if self._full_graph:
+                raise error if error.__traceback__ else copy.copy(error)
+            fallback.warn_once(error)
+            return fallback.run_eagerly(self._function, self._cache.backend, args, kwargs)
+        # The trace raised. So will eager mode, after the side effects that come before that point.
+        result = self._function(*args, **kwargs)
+        surprise = ConversionError(
+            f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
+            fix="Please report this; meanwhile, move the line out of the converted function.",
+            at=origin(error.__traceback__),
+        )
+        if self._full_graph:
+            raise surprise from error
+        fallback.warn_once(surprise)
+        return result
+
+    @property
+    def dygraph_function(self) -> Any:
+        """The function as it was written."""
+        return self._function
+
+    @property
+    def code(self) -> str:
+        """The transformed source."""
+        function = getattr(self._function, "__func__", self._function)
+        converted = calls.conversion_of(function) if inspect.isfunction(function) else None
+        if converted is None:
+            raise OSError(f"the source of {function!r} cannot be found")
+        return converted.source()
+
+    @property
+    def concrete_program(self) -> ConcreteProgram:
+        """The latest program. Before any call, it is traced from `input_spec`."""
+        if self._cache.latest is None:
+            program, _ = self._compile(specs.examples(self._input_spec), {})
+            if isinstance(program, Exception):
+                raise program
+        assert self._cache.latest is not None
+        return self._cache.latest
+
+    @property
+    def main_program(self) -> Program:
+        return self.concrete_program.main_program
+
+    def get_traced_count(self) -> int:
+        """How many programs have been made for this function."""
+        return self._cache.traced_count
+
+    def rollback(self) -> Any:
+        """Return the original function. A converted layer gets its own `forward` back."""
+        owner = getattr(self._function, "__self__", None)
+        if isinstance(owner, Layer):
+            for layer in owner.sublayers(include_self=True):
+                if isinstance(layer.forward, StaticFunction):
+                    layer.forward = layer.forward.dygraph_function  # type: ignore[method-assign]
+        return self._function
+
+    def __reduce__(self) -> Any:
+        """Programs are not copied or pickled: they are traced again."""
+        module = sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        if functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
+            return name
+        return _restore, (self._function, self._input_spec, self._cache.backend, self._full_graph)
+
+
+def _restore(function: Any, *options: Any) -> StaticFunction:
+    # A pickled method is looked up again by name, which may give a function that is already converted.
+    return StaticFunction(getattr(function, "dygraph_function", function), *options)
+
+
+def to_static(
+    function: Any = None,
+    input_spec: Sequence[Any] | None = None,
+    build_strategy: None = None,
+    backend: str | None = None,
+    *,
+    full_graph: bool = False,
+) -> Any:
+    """Convert a function, a method or a `Layer`, as a decorator or by a call.
+
+    `input_spec` has an `InputSpec` per argument; its None dimensions may vary without recompiling.
+    `backend` names the executor: "native", "numpy" or "cupy". With `full_graph`, code that cannot be
+    converted raises `ConversionError`; otherwise it runs eagerly, with a warning.
+    """
+    if build_strategy is not None:
+        raise TypeError("build_strategy is not supported: every optimisation is always on")
+    if backend is not None:
+        executor.check_name(backend, "backend")
+    specs.check(input_spec)
+    if function is None:
+        return functools.partial(to_static, input_spec=input_spec, backend=backend, full_graph=full_graph)
+    if isinstance(function, Layer):
+        function.forward = to_static(function.forward, input_spec, None, backend, full_graph=full_graph)  # type: ignore[method-assign]
+        return function
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(to_static(function.__func__, input_spec, None, backend, full_graph=full_graph))
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"to_static takes a function, a method or a Layer object, but got {function!r}")
+    if isinstance(function, StaticFunction):
+        function, input_spec = function.dygraph_function, input_spec or function._input_spec
+    return StaticFunction(function, input_spec, backend, full_graph)

@@ -1,0 +1,19 @@
+"""What converted code calls, as `_d2s`."""
+
+# These modules call one another, as the constructs of the language nest. This order lets them load.
+# isort: off
+from .branches import and_, bound, decided, enter, if_expression, if_statement, not_, or_, truth
+from .accesses import assign, closure, items, matchable, new, on
+from .accesses import globals_ as globals
+from .calls import call, context, may_handle_errors
+from .iteration import Clause, collect, iterate, spread, unpack, unpack_flat
+from .loops import for_statement, while_statement
+from .operators import binary, formatted, text, unary
+from .values import DEAD, SIGNALS
+
+__all__ = [
+    "DEAD", "SIGNALS", "Clause", "and_", "assign", "binary", "bound", "call", "closure", "collect", "context", "decided",
+    "enter", "for_statement", "formatted", "globals", "if_expression", "if_statement", "items", "iterate", "matchable",
+    "may_handle_errors", "new", "not_", "on", "or_", "spread", "text", "truth", "unary", "unpack", "unpack_flat",
+    "while_statement",
+]  # fmt: skip

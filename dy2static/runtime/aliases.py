@@ -1,0 +1,90 @@
+"""Objects that may, on some path, be the same object.
+
+`y = a if c else b` makes a new box whose candidates are `a` and `b`. A write to one of the three
+cannot reach the others, so they go stale, and using a stale object is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from dy2static.ir.errors import ConversionError, user_location
+
+from .journal import Entry, Journal
+from .values import MISSING, Unusable
+
+
+class Staleness(Entry):
+    """Holds an `Unusable` once its owner is stale. `key` is the table."""
+
+    def __hash__(self) -> int:
+        return id(self.owner)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Staleness) and self.owner is other.owner
+
+    def get(self) -> Any:
+        return self.key.get(id(self.owner), (None, MISSING))[1]
+
+    def set(self, value: Any) -> None:
+        if value is MISSING:
+            self.key.pop(id(self.owner), None)
+        else:
+            self.key[id(self.owner)] = (self.owner, value)
+
+
+class Aliases:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.candidates: dict[int, list[Any]] = {}
+        self.merges: dict[int, list[Any]] = {}
+        self.stale: dict[int, tuple[Any, Unusable]] = {}
+        self.write_count = 0
+
+    def link(self, merged: Any, candidates: Iterable[Any]) -> None:
+        for candidate in candidates:
+            self.candidates.setdefault(id(merged), []).append(candidate)
+            self.merges.setdefault(id(candidate), []).append(merged)
+
+    def origins(self, start: Any) -> dict[int, Any]:
+        return _closure({id(start): start}, self.candidates)
+
+    def partners(self, start: Any) -> list[Any]:
+        if id(start) not in self.candidates and id(start) not in self.merges:
+            return []
+        return [each for each in _closure(self.origins(start), self.merges).values() if each is not start]
+
+    def check(self, value: Any) -> None:
+        if id(value) in self.stale:
+            raise self.stale[id(value)][1].refusal()
+
+    def spoil(self, value: Any, reason: Unusable) -> None:
+        place = Staleness(value, self.stale)
+        self.journal.log(place)
+        place.set(reason)
+
+    def note_write(self, written: Any) -> None:
+        partners = self.partners(written)
+        if not partners:
+            return
+        self.write_count += 1
+        at = user_location()
+        error = ConversionError(
+            f"This {type(written).__name__} may be the same object as one written in place at line {at and at.line}.",
+            why="Which object a name refers to depends on a tensor, so the write cannot be followed.",
+            fix="Copy it (`x.clone()`, `list(x)`) before the write, or build a new one instead of writing.",
+        )
+        for partner in partners:
+            if id(partner) not in self.stale:
+                self.spoil(partner, Unusable(error))
+
+
+def _closure(found: dict[int, Any], edges: dict[int, list[Any]]) -> dict[int, Any]:
+    pending = list(found)
+    while pending:
+        for neighbour in edges.get(pending.pop(), ()):
+            if id(neighbour) not in found:
+                found[id(neighbour)] = neighbour
+                pending.append(id(neighbour))
+    return found

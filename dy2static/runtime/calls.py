@@ -1,0 +1,258 @@
+"""Calls. Python callees are converted; others run only if they are known to be pure."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import ConversionError, is_library_module
+
+from .. import transformers
+from ..tensor.box import Tensor
+from ..tensor.number import Number
+from . import accesses, branches, native_calls, untransformed
+from . import prelude as prelude_module
+from .guards import is_python_class
+from .journal import class_member
+from .trace import current
+from .values import SIGNALS, Choice, Deferred, Opaque
+
+# Our own code is called as it is, except for these, which hold state that has to be guarded.
+_CONVERTED_MODULES = (
+    "dy2static.nn.layer", "dy2static.nn.containers", "dy2static.nn.clip", "dy2static.nn.parameter",
+    "dy2static.nn.initializer", "dy2static.optimizer", prelude_module.__name__,
+)  # fmt: skip
+
+# By identity: code objects compare equal without regard to their file.
+_conversions: dict[int, transformers.Converted | None] = {}
+ignored_modules: set[str] = set()
+
+
+def conversion_of(function: FunctionType) -> transformers.Converted | None:
+    code: CodeType = function.__code__
+    if id(code) not in _conversions:
+        _conversions[id(code)] = transformers.convert(function)
+        weakref.finalize(code, _conversions.pop, id(code), None)
+    return _conversions[id(code)]
+
+
+def is_converted_module(name: str) -> bool:
+    return name.startswith(_CONVERTED_MODULES)
+
+
+def is_native(function: FunctionType) -> bool:
+    home = function.__globals__.get("__name__", "")
+    return is_library_module(home) and is_library_module(function.__module__) and not is_converted_module(home)
+
+
+def is_static_function(value: Any) -> bool:
+    return hasattr(type(value), "dygraph_function")
+
+
+def is_left_alone(function: FunctionType) -> bool:
+    """Whether the user has asked that it not be converted."""
+    home = f"{function.__globals__.get('__name__')}."
+    return "_not_to_static" in function.__dict__ or any(home.startswith(f"{name}.") for name in ignored_modules)
+
+
+def untraceable(
+    what: str, fix: str = "Move it out of the converted function, or wrap it in ds.jit.host_call."
+) -> ConversionError:
+    return ConversionError(
+        f"{what} cannot be traced.",
+        why="It would happen once, while tracing, rather than on every call.",
+        fix=fix,
+    )
+
+
+def require_private(value: Any) -> None:
+    """Changing an object that the journal cannot restore is safe only if no other path or call can see it."""
+    base = value.base if isinstance(value, np.ndarray) and value.base is not None else value
+    if not current().journal.is_new(base):
+        raise untraceable(
+            f"Changing this {type(value).__name__} in place", "Build a new one, or use a tensor or a list."
+        )
+
+
+def noting_birth(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call code that the runtime cannot see into. A result that nothing else refers to must be new."""
+    result, unshared = function(*args, **kwargs), list[Any]()
+    if not isinstance(result, (Tensor, Number, int, float, str)) and sys.getrefcount(result) <= sys.getrefcount(
+        unshared
+    ):
+        current().journal.note_birth(result)
+    return result
+
+
+def prelude(name: str) -> Callable[..., Any]:
+    return call(getattr(prelude_module, name))
+
+
+def user_method(value: Any, name: str) -> Callable[..., Any] | None:
+    """The special method of `value`, converted, if it is written in Python that we convert."""
+    kind = type(value)
+    if not is_python_class(kind) or isinstance(value, (Number, Opaque, enum.Enum, type)):
+        return None
+    member = class_member(kind, name)
+    if is_static_function(member) or (isinstance(member, FunctionType) and not is_native(member)):
+        return functools.partial(call(member), value)
+    return None
+
+
+def call(callee: Any) -> Callable[..., Any]:
+    """What to call in place of `callee`."""
+    trace = current()
+    if isinstance(branches.usable(callee), Choice):
+        return lambda *args, **kwargs: branches.decide(lambda chosen: call(chosen)(*args, **kwargs), callee)
+    if (special := native_calls.overload_of(callee)) is not None:
+        return special
+    if isinstance(callee, MethodType):
+        return functools.partial(call(callee.__func__), callee.__self__)
+    if isinstance(callee, FunctionType):
+        if transformers.is_converted(callee.__code__):
+            return (
+                functools.partial(noting_birth, callee) if callee.__code__.co_flags & inspect.CO_GENERATOR else callee
+            )
+        if is_native(callee):
+            return functools.partial(_call_library, callee)
+        if not is_library_module(callee.__module__):
+            trace.guards.pin(callee)
+        converted = None if is_left_alone(callee) else conversion_of(callee)
+        if converted is None:
+            return functools.partial(untransformed.run, callee)
+        return call(converted.bind(callee, sys.modules[__package__]))
+    if is_static_function(callee):
+        return call(trace.unwrap(callee))
+    if isinstance(callee, functools.partial):
+        return functools.partial(call(callee.func), *callee.args, **callee.keywords)
+    if isinstance(callee, type) and _is_made_in_python(callee):
+        return functools.partial(_instantiate, callee)
+    if (method := user_method(callee, "__call__")) is not None:
+        return method
+    if is_library_module(type(callee).__module__) or is_library_module(getattr(callee, "__module__", None)):
+        return functools.partial(_call_library, callee)
+    return functools.partial(native_calls.call_native, callee) if callable(callee) else callee
+
+
+def _is_made_in_python(kind: type) -> bool:
+    library_value = is_library_module(kind.__module__) and not is_converted_module(kind.__module__)
+    has_own_call = class_member(type(kind), "__call__") is not vars(type)["__call__"]
+    return (
+        is_python_class(kind)
+        and not library_value
+        and not has_own_call
+        and not issubclass(kind, (tuple, BaseException))
+    )
+
+
+def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    made = call(kind.__new__)(kind, *args, **kwargs) if isinstance(kind.__new__, FunctionType) else kind.__new__(kind)
+    if not current().is_outside(made):
+        current().journal.note_birth(made)
+    generated = dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename == "<string>"
+    if generated:
+        _initialize_dataclass(made, args, kwargs)
+    elif isinstance(made, kind):
+        (user_method(made, "__init__") or made.__init__)(*args, **kwargs)
+    return made
+
+
+def _initialize_dataclass(made: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Its `__init__` has no source, but its `__post_init__` has: a stand-in holds that back, to call it converted."""
+    kind, extra = type(made), list[Any]()
+    stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: extra.extend(values)})()
+    kind.__init__(stand_in, *args, **kwargs)
+    given = {id(value) for value in (*args, *kwargs.values())}
+    by_factory = {
+        each.name
+        for each in dataclasses.fields(kind)
+        if each.default_factory is not dataclasses.MISSING and id(vars(stand_in).get(each.name)) not in given
+    }
+    for name, value in vars(stand_in).items():
+        accesses.store_attribute(made, name, accesses.new(value) if name in by_factory else value)
+    if hasattr(kind, "__post_init__"):
+        call(made.__post_init__)(*extra)
+
+
+def _call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs:
+        return with_choices_decided(function, *args)
+    count = len(args)
+    return with_choices_decided(
+        lambda *values: function(*values[:count], **dict(zip(kwargs, values[count:], strict=True))),
+        *args,
+        *kwargs.values(),
+    )
+
+
+def with_choices_decided(function: Callable[..., Any], *args: Any) -> Any:
+    """Call our own code, which knows nothing of `Choice`s, in or directly inside its arguments."""
+    for i, argument in enumerate(args):
+        parts = branches.usable(argument) if type(argument) in (list, tuple) else [argument]
+        for j, part in enumerate(parts):
+            if isinstance(part, Choice):
+
+                def decided(chosen: Any, i: int = i, j: int = j, argument: Any = argument) -> Any:
+                    replaced = (
+                        chosen
+                        if isinstance(argument, Choice)
+                        else type(argument)([*argument[:j], chosen, *argument[j + 1 :]])
+                    )
+                    return with_choices_decided(function, *args[:i], replaced, *args[i + 1 :])
+
+                return branches.decide(decided, part)
+    return noting_birth(function, *args)
+
+
+def deferred_method(method: Callable[..., Any], owner: Deferred, *args: Any) -> Any:
+    if method.__name__ not in (
+        "format",
+        "join",
+        "strip",
+        "lstrip",
+        "rstrip",
+        "upper",
+        "lower",
+        "ljust",
+        "rjust",
+        "center",
+        "replace",
+    ):
+        raise owner.refusal()
+    return Deferred(method, [owner, *args])
+
+
+def may_handle_errors() -> None:
+    current().handles_errors = True
+
+
+class context:
+    """A context manager whose `__enter__` and `__exit__` are converted."""
+
+    def __init__(self, manager: Any) -> None:
+        if not hasattr(type(branches.usable(manager)), "__enter__"):
+            raise (
+                manager.refusal()
+                if isinstance(manager, Opaque)
+                else TypeError(f"'{type(manager).__name__}' object does not support the context manager protocol")
+            )
+        self.manager = manager
+        if not is_library_module(type(manager).__module__):
+            may_handle_errors()
+
+    def __enter__(self) -> Any:
+        return call(accesses.get_attribute(self.manager, "__enter__"))()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        if isinstance(error, SIGNALS) and not is_library_module(type(self.manager).__module__):
+            return False
+        return branches.decided(call(accesses.get_attribute(self.manager, "__exit__"))(kind, error, traceback))

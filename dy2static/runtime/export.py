@@ -1,0 +1,259 @@
+"""Getting Python values out of a program: a *recipe* makes one again from what the program gives.
+
+A recipe takes the program's outputs, the outside objects that the call's guard found, and a memo,
+which keeps one object one object.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dy2static.ir import dims, ops, prim
+from dy2static.ir.builder import cond, for_loop
+from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
+from dy2static.ir.types import INT64, ListType, innermost
+
+from .. import transformers
+from ..tensor.box import Tensor
+from ..tensor.number import Number
+from ..tensor.views import Detach
+from . import branches, iteration, layouts
+from .guards import is_constant, is_python_class
+from .journal import CONTAINERS, Attribute, Contents, plain_copy
+from .layouts import Run
+from .trace import Trace
+from .values import MISSING, Choice, Deferred
+
+Recipe: TypeAlias = Callable[[Sequence[Any], Sequence[Any], dict[int, Any]], Any]
+
+
+class Exporter:
+    """`outputs` collects what the recipes need. With `snapshot`, tensors and containers are taken as they are now."""
+
+    def __init__(self, trace: Trace, snapshot: bool = False) -> None:
+        self.trace, self.snapshot = trace, snapshot
+        self.outputs: dict[Var, int] = {}
+        self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
+
+    def output(self, value: Value) -> int:
+        return self.outputs.setdefault(self.trace.as_var(value), len(self.outputs))
+
+    def recipe(self, value: Any) -> Recipe:
+        trace = self.trace
+        if is_constant(branches.usable(value)):
+            return lambda outputs, objects, memo: value
+        if isinstance(value, Number):
+            position = self.output(value.value)
+            return lambda outputs, objects, memo: outputs[position].array.item()
+        is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Tensor, *CONTAINERS)))
+        if trace.is_outside(value) and not is_copied:
+            index = trace.expose(value)
+            return lambda outputs, objects, memo: objects[index]
+        if id(value) not in self._recipes:
+            self._recipes[id(value)] = (value, None)
+            self._recipes[id(value)] = (value, _once(id(value), self._new_object(value)))
+        made = self._recipes[id(value)][1]
+        if made is None:
+            raise ConversionError(f"This {type(value).__name__} contains itself, and outlives the converted function.")
+        return made
+
+    def _all(self, values: Any) -> Recipe:
+        recipes = [self.recipe(value) for value in values]
+        return lambda *given: [recipe(*given) for recipe in recipes]
+
+    def _new_object(self, value: Any) -> Recipe:
+        kind = type(value)
+        if isinstance(value, Tensor):
+            return self._tensor(value)
+        if isinstance(value, Choice):
+            tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
+            return lambda outputs, *rest: options[outputs[tag].array.item()](outputs, *rest)
+        if isinstance(value, Deferred):
+            return _calling(value.function, self._all(value.arguments))
+        if isinstance(value, (slice, iteration.TracedRange)):
+            return _calling(slice if kind is slice else range, self._all([value.start, value.stop, value.step]))
+        if isinstance(value, MethodType):
+            return _calling(MethodType, self._all([value.__func__, value.__self__]))
+        if isinstance(value, tuple):
+            items = self._all(value)
+            return lambda *given: tuple.__new__(kind, items(*given))
+        if kind is np.ndarray:
+            kept = value.copy()
+            return lambda *_: kept.copy()
+        if kind in (list, dict, set):
+            return self.contents(value)
+        is_plain = all(
+            is_python_class(base) or base in (*CONTAINERS, *_REBUILT) or issubclass(base, BaseException)
+            for base in kind.__mro__
+        )
+        is_ours = kind.__module__.startswith("dy2static.runtime")
+        if is_plain and not is_ours and kind is not object and not isinstance(value, type):
+            return self._instance(value)
+        is_fixed = (
+            isinstance(value, type)
+            or callable(value)
+            or self.trace.journal.birth(value) < 0
+            or kind.__module__ in ("re", "decimal")
+        )
+        if (
+            is_fixed
+            and not is_ours
+            and not (kind is FunctionType and transformers.is_converted(value.__code__))
+            and kind is not functools.partial
+        ):
+            return lambda *_: value
+        raise ConversionError(
+            f"A {kind.__name__} that was made inside the converted function outlives it.",
+            why="Only tensors, numbers, containers and plain objects can be made again on each call.",
+            fix="Return the values that it holds, and build it outside.",
+        )
+
+    def contents(self, container: Any) -> Recipe:
+        """A recipe for the `plain_copy` of a container."""
+        copied = plain_copy(container)
+        if isinstance(copied, dict):
+            keys, values = self._all(copied), self._all(copied.values())
+            return lambda *given: dict(zip(keys(*given), values(*given), strict=True))
+        parts = [self._run(item) if isinstance(item, Run) else self._all([item]) for item in copied]
+        kind = type(copied)
+        return lambda *given: kind(item for part in parts for item in part(*given))
+
+    def _instance(self, value: Any) -> Recipe:
+        kind, names = type(value), layouts.attribute_names(value)
+        attributes = self._all(
+            [
+                getattr(value, name) if Attribute(value, name).get() is MISSING else Attribute(value, name).get()
+                for name in names
+            ]
+        )
+        base: Any = next(each for each in kind.__mro__ if not is_python_class(each))
+        is_error = isinstance(value, BaseException)
+        contents = self.contents(value) if isinstance(value, CONTAINERS) else self._all(value.args if is_error else ())
+        limit = value.maxlen if isinstance(value, collections.deque) else None
+
+        def make(*given: Any) -> Any:
+            made = base.__new__(kind)
+            if is_error:
+                made.args = tuple(contents(*given))
+            elif isinstance(made, CONTAINERS):
+                if limit is not None:
+                    base.__init__(made, (), limit)
+                Contents(made).set(contents(*given))
+            for name, attribute in zip(names, attributes(*given), strict=True):
+                Attribute(made, name).set(attribute)
+            return made
+
+        return make
+
+    def _tensor(self, tensor: Tensor) -> Recipe:
+        """A view stays a view if the caller can also reach what it is a view of."""
+        root, kind = tensor._storage(), type(tensor)
+        shares = root is not tensor and not self.snapshot and (self.trace.is_outside(root) or id(root) in self._recipes)
+        if shares:
+            parent, step = self.recipe(tensor._parent), self._step(tensor._step)
+            return lambda *given: _view(parent(*given), step(*given))
+        value = tensor._read()
+        if id(tensor) in self.trace.leaves and not self.snapshot:
+            position, stop = self.output(ops.detach(value)), not value.requires_grad
+            return lambda outputs, *_: _leaf(kind._of(outputs[position]), stop)
+        position, stop = self.output(value), not (self.snapshot and value.requires_grad)
+        return lambda outputs, *_: kind._of(outputs[position]) if stop else _leaf(kind._of(outputs[position]), False)
+
+    def _step(self, step: Any) -> Recipe:
+        if isinstance(step, Detach):
+            before = self._step(step.before) if step.before else self.recipe(None)
+            return lambda *given: Detach(before(*given))
+        fields = [
+            tuple(Number(size) if isinstance(size, Value) else size for size in getattr(step, each.name))
+            for each in dataclasses.fields(step)
+        ]
+        return _calling(type(step), self._all(fields))
+
+    def _run(self, run: Run) -> Recipe:
+        """Lists do not leave a program. Each goes as its tensors end to end, with a table of their shapes."""
+        branches.usable(run)
+        count, template = self.output(run.length), Exporter(self.trace)
+        with setting(grad_enabled, True):
+            packed = [[self.output(part) for part in _packed(each, run.length)] for each in run.lists]
+        leaves = [Var(each.type.element) for each in run.lists if isinstance(each.type, ListType)]
+        template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot
+        item = template.recipe(
+            layouts.rebuild(run.element, iter(leaves), "An item of a list", (Run(run.element, (), run.length),))
+        )
+        # What every item has in common, the list did not have to store.
+        shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
+
+        def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
+            with setting(grad_enabled, True):
+                columns = [_unpacked(outputs[flat], outputs[shapes].array.tolist()) for flat, shapes in packed]
+            extra = [outputs[position] for position in shared]
+            return [
+                item([*(column[i] for column in columns), *extra], objects, {})
+                for i in range(outputs[count].array.item())
+            ]
+
+        return make
+
+
+_REBUILT = (object, SimpleNamespace, collections.OrderedDict, collections.defaultdict)
+
+
+def _once(key: int, recipe: Recipe) -> Recipe:
+    def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+        if key not in memo:
+            memo[key] = recipe(outputs, objects, memo)
+        return memo[key]
+
+    return make
+
+
+def _calling(function: Callable[..., Any], arguments: Recipe) -> Recipe:
+    return lambda *given: function(*arguments(*given))
+
+
+def _view(parent: Tensor, step: Any) -> Tensor:
+    with setting(grad_enabled, True):
+        return parent._view(step)
+
+
+def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def _packed(items: Value, count: Value) -> list[Value]:
+    assert isinstance(items.type, ListType)
+    if isinstance(items.type.element, ListType):
+        raise ConversionError(
+            "A list of lists, whose lengths both depend on tensors, outlives the converted function.",
+            fix="Join the inner ones with ds.stack or ds.concat.",
+        )
+    element = innermost(items.type)
+    rank, nothing = len(element.shape), ops.full([0], 0, element.dtype)
+
+    def add(i: Value, state: Sequence[Value]) -> list[Value]:
+        item, (pieces, shapes) = ops.list_get(items, i), state
+        for axis, size in enumerate(item.sizes):
+            shapes = ops.update_slice(shapes, ops.reshape(ops.as_index(size), [1, 1]), [i, axis])
+        return [ops.list_set(pieces, i, ops.reshape(item, [ops.size_product(item.sizes)])), shapes]
+
+    pieces, shapes = for_loop(
+        count, [ops.list_new(element=element.with_shape([dims.ANY])), ops.full([count, rank], 0, INT64)], add
+    )
+    return [*cond(count > 0, lambda: [prim.concat_list(pieces, count, 0, False)], lambda: [nothing]), shapes]
+
+
+def _unpacked(flat: Value, shapes: list[list[int]]) -> list[Value]:
+    lengths = tuple(map(math.prod, shapes))
+    pieces = apply(prim.split, flat, lengths=lengths, axis=0) if shapes else []
+    return [ops.reshape(piece, shape) for piece, shape in zip(pieces, shapes, strict=True)]

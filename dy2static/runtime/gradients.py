@@ -1,0 +1,100 @@
+"""`grad` and `backward` inside a converted function, where they append gradient ops to its program."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.backward import propagate
+from dy2static.backward.gradient import Gradient
+from dy2static.backward.sweep import lower_without_vjp
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
+
+from ..autograd.gradients import unused_input_message
+from ..tensor.box import Tensor, is_in_scope
+from . import branches
+from .trace import Trace
+from .values import Choice
+
+Seeds = Sequence[tuple[Value, Value]]
+
+
+def _propagate(trace: Trace, seeds: Seeds, sources: Sequence[Var], create_graph: bool) -> dict[Var, Gradient]:
+    blocks = [trace.root, *(block for block in trace.block_starts if block.is_open)]
+    for block in blocks:
+        lower_without_vjp(block)
+    with setting(grad_enabled, create_graph):
+        starts = [(trace.as_var(value), Gradient(ops.identity(seed))) for value, seed in seeds]
+    found = propagate(blocks, starts, sources, create_graph)
+    for depth, block in enumerate(blocks[1:], 1):
+        older = any(source.scope in blocks[:depth] for source in sources)
+        if older and any(param in found and param not in sources for param in block.params):
+            raise ConversionError(
+                "This gradient would have to pass through earlier iterations of the loop that it is in.",
+                fix="Take it after the loop, or detach what the loop carries.",
+            )
+    return found
+
+
+def _if_present(gradient: Gradient, then: Any) -> Any:
+    return then() if gradient.present is True else branches.branch(gradient.flag(), then, branches.nothing)
+
+
+def gradients(
+    trace: Trace, seeds: Seeds, sources: Sequence[Value], create_graph: bool, allow_unused: bool
+) -> list[Any]:
+    variables = [trace.as_var(source) for source in sources]
+    found = _propagate(trace, seeds, variables, create_graph)
+
+    def result(position: int, gradient: Gradient | None) -> Any:
+        if not allow_unused:
+            ops.require(gradient is not None and gradient.present, ValueError, unused_input_message(position))
+        if gradient is None:
+            return None
+        return _if_present(gradient, lambda: Tensor._of(gradient.value)) if allow_unused else Tensor._of(gradient.value)
+
+    return [result(position, found.get(var)) for position, var in enumerate(variables)]
+
+
+def accumulate_gradients(trace: Trace, seeds: Seeds) -> None:
+    outside = [slot.value for slot in list(trace.guards.slots.values()) if isinstance(slot.value, Tensor)]
+    boxes = [
+        box
+        for box in {id(box): box for box in (*outside, *trace.leaves.values())}.values()
+        if id(box) not in trace.aliases.stale
+    ]
+    values = {
+        id(box): trace.as_var(value) for box in boxes if is_in_scope(value := box._read()) and value.requires_grad
+    }
+    found = _propagate(trace, seeds, list(values.values()), create_graph=False)
+    for box in boxes:
+        if (gradient := found.get(values.get(id(box)))) is None:  # type: ignore[arg-type]
+            continue
+        if not trace.is_tracked_leaf(box):
+            raise ConversionError(
+                "`backward` reaches a tensor that was computed outside the converted function.",
+                fix="Call `backward` outside too, or pass the tensor detached.",
+            )
+        _if_present(gradient, functools.partial(_add_to_grad, trace, box, gradient.value))
+
+
+def _add_to_grad(trace: Trace, box: Tensor, more: Value) -> None:
+    def added(total: Any) -> Any:
+        if isinstance(total, Choice):
+            return branches.decide(added, total)
+        return Tensor._of(ops.detach(more if total is None else total._read() + more))
+
+    trace.write_grad(box, added(trace.read_grad(box)))
+
+
+def zero_grad(trace: Trace, box: Tensor) -> None:
+    def zeroed(grad: Any) -> Any:
+        if isinstance(grad, Choice):
+            return branches.decide(zeroed, grad)
+        return None if grad is None else Tensor._of(ops.zeros_like(grad._read()))
+
+    trace.write_grad(box, zeroed(trace.read_grad(box)))

@@ -1,0 +1,314 @@
+"""Everything that a trace reads from outside, as one flat function that checks it is still so.
+
+Each outside object has a *slot*: a variable of that function, reached from the arguments or from a
+constant by the same reads that the trace made. Tensors, and numbers that keep changing, become
+inputs of the program.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import keyword
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2static.ir import dims
+from dy2static.ir.errors import is_library_module
+from dy2static.ir.program import Block, Var
+from dy2static.ir.types import TensorType
+
+from ..autograd.tape import EagerValue
+from ..tensor.box import Tensor
+from ..tensor.number import DTYPE_OF, Number
+from .journal import CONTAINERS, Contents, Place, plain_copy
+from .values import MISSING, Opaque
+
+_PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
+_SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_LONG = 16  # A container of more constants than this is compared whole.
+
+
+def is_constant(value: Any) -> bool:
+    return isinstance(value, _PLAIN + _SINGLETONS)
+
+
+def same_constant(a: Any, b: Any) -> bool:
+    """1, 1.0 and True differ, as do the two zeros; NaN is itself."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or not isinstance(a, _PLAIN):
+        return False
+    return repr(a) == repr(b) if isinstance(a, (float, complex, np.generic)) else bool(a == b)
+
+
+def is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def eager_value(tensor: Tensor) -> Any:
+    return tensor._value if tensor._root is None else tensor._refreshed(tensor._root, tensor._root._value)
+
+
+@dataclass
+class Habits:
+    """What earlier traces of the same function have taught, by the path to each outside value."""
+
+    numbers: dict[str, set[Any]] = field(default_factory=dict)
+    sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
+    inspected_lists: set[str] = field(default_factory=set)
+    promotes_numbers: bool = True
+    promotes_sizes: bool = True
+    rolls_loops: bool = True
+
+
+class Slot(NamedTuple):
+    name: str
+    path: str
+    value: Any
+
+
+class Guards:
+    def __init__(self, root: Block, habits: Habits, open_sizes: dict[int, tuple[int, ...]]) -> None:
+        self.root, self.habits, self.open_sizes = root, habits, open_sizes
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {"MISSING": MISSING, "eager_value": eager_value, "same": same_constant}
+        self.slots: dict[int, Slot] = {}
+        self.inputs: list[str] = []  # An expression for each parameter of the program.
+        self.box_values: dict[int, Var] = {}
+        self.unopened: set[int] = set()  # Lists that so far have only been appended to.
+        self.substituted: dict[Place, Any] = {}  # Where a promoted number stands in for the user's.
+        self.promoted_numbers = self.promoted_sizes = False
+        self._mutable: list[str] = []
+        self._symbols: dict[tuple[int, ...], tuple[dims.Symbol, str]] = {}
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return None")
+
+    def attribute(self, slot: Slot, name: str) -> str:
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return f"{slot.name}.{name}"
+        return f"getattr({slot.name}, {self.constant(name)})"
+
+    def pin(self, value: Any, path: str = "") -> Slot:
+        """A slot for an object that the trace reached by no read that it saw."""
+        if id(value) not in self.slots:
+            self.watch(value, self.constant(value), path or f"<{id(value)}>")
+        return self.slots.get(id(value)) or self._new_slot(value, self.constant(value), path)
+
+    def pin_namespace(self, names: dict[str, Any]) -> None:
+        """A module's globals are guarded name by name, as they are read."""
+        if id(names) not in self.slots:
+            self._new_slot(names, self.constant(names), "globals")
+
+    def _new_slot(self, value: Any, expression: str, path: str) -> Slot:
+        slot = self.slots[id(value)] = Slot(f"v{len(self.slots)}", path, value)
+        self.lines.append(f"{slot.name} = {expression}")
+        return slot
+
+    def watch(self, value: Any, expression: str, path: str, *, promotable: bool = False, shallow: bool = False) -> Any:
+        """Guard that `expression` gives something like `value`. Returns what the trace should use for it."""
+        if isinstance(value, _SINGLETONS):
+            self.require(f"{expression} is {self.constant(value)}")
+        elif promotable and type(value) in (int, float) and self._keeps_changing(value, path):
+            return self._promote(value, expression)
+        elif isinstance(value, _PLAIN):
+            self._watch_constant(value, expression)
+        elif id(value) in self.slots:
+            self.require(f"{expression} is {self.slots[id(value)].name}")
+            if not shallow:
+                self.open(value)
+        elif not isinstance(value, (Number, Opaque)) and not (
+            isinstance(value, Tensor) and isinstance(value._value, Var)
+        ):
+            self._watch_object(self._new_slot(value, expression, path), shallow)
+        return value
+
+    def _watch_constant(self, value: Any, expression: str) -> None:
+        name = self.constant(value)
+        if type(value) in (int, str) or (type(value) is float and value and not math.isnan(value)):
+            self.require(f"type(x := {expression}) is {type(value).__name__} and x == {name}")
+        else:
+            self.require(f"same({expression}, {name})")
+
+    def _keeps_changing(self, value: float, path: str) -> bool:
+        seen = self.habits.numbers.setdefault(path, set())
+        if len(seen) < 3:
+            seen.add(value)
+        return self.habits.promotes_numbers and len(seen) >= 3 and (type(value) is float or abs(value) < 2**62)
+
+    def _promote(self, value: float, expression: str) -> Number:
+        name, dtype = f"n{len(self.inputs)}", DTYPE_OF[type(value)]
+        self.require(
+            f"type({name} := {expression}) is {type(value).__name__}"
+            + f" and abs({name}) < 2**62" * (dtype.kind == "i")
+        )
+        self.inputs.append(f"{self.constant(EagerValue)}({self.constant(dtype.type)}({name}))")
+        self.promoted_numbers = True
+        return Number(self.root.add_param(TensorType((), dtype)))
+
+    def substitute(self, place: Place, value: Any) -> None:
+        self.substituted.setdefault(place, place.get())
+        place.set(value)
+
+    def _watch_object(self, slot: Slot, shallow: bool) -> None:
+        name, path, value = slot
+        kind = type(value)
+        is_fixed = isinstance(value, (type, ModuleType)) or (kind is FunctionType and _is_plain_library_function(value))
+        if is_fixed or not (is_python_class(kind) or isinstance(value, (*CONTAINERS, *_STRUCTURED))):
+            self.require(f"{name} {'==' if kind is BuiltinFunctionType else 'is'} {self.constant(value)}")
+            if kind is BuiltinFunctionType and isinstance(value.__self__, CONTAINERS):
+                self.watch(value.__self__, f"{name}.__self__", f"{path}.__self__")
+            return
+        self.require(f"type({name}) is {self.constant(kind)}")
+        if isinstance(value, Tensor):
+            self._watch_tensor(slot)
+        elif kind is np.ndarray:
+            self.require(f"{self.constant(_same_array)}({name}, {self.constant(value.copy())})")
+        elif kind is FunctionType:
+            self.require(f"{name}.__code__ is {self.constant(value.__code__)}")
+            self.require(f"{name}.__globals__ is {self.constant(value.__globals__)}")
+            for i, cell in enumerate(value.__closure__ or ()):
+                if id(cell) in self.slots:
+                    self.require(f"{name}.__closure__[{i}] is {self.slots[id(cell)].name}")
+                else:
+                    self._mutable.append(self._new_slot(cell, f"{name}.__closure__[{i}]", f"{path}.{i}").name)
+        for part in _PARTS.get(kind, ()):
+            if kind is not FunctionType or getattr(value, part):
+                self.watch(getattr(value, part), f"{name}.{part}", f"{path}.{part}")
+        if isinstance(value, (tuple, *CONTAINERS)):
+            self.unopened.add(id(value))
+            if not (shallow and kind is list and path not in self.habits.inspected_lists):
+                self.open(value)
+        if not isinstance(value, (tuple, slice, FunctionType, MethodType)):
+            self._mutable.append(name)
+
+    def open(self, container: Any) -> None:
+        """Guard the contents of a container that has a slot."""
+        if id(container) not in self.unopened:
+            return
+        self.unopened.remove(id(container))
+        name, path, _ = self.slots[id(container)]
+        contents = plain_copy(container)
+        if isinstance(contents, set):
+            self.require(f"{name} == {self.constant(contents)}")
+            return
+        is_dict = isinstance(contents, dict)
+        values = list(contents.values() if is_dict else contents)
+        if is_dict and contents:
+            self.require(
+                f"{self.constant(_same_items)}(list({name}), {self.constant(list(contents))})"
+                if any(type(key) is not str for key in contents)
+                else f"list({name}) == {self.constant(list(contents))}"
+            )
+        else:
+            self.require(f"len({name}) == {len(values)}")
+        listed = (
+            f"dict.values({name})"
+            if is_dict and not hasattr(container, "move_to_end")
+            else f"{name}.values()"
+            if is_dict
+            else name
+        )
+        if len(values) > _LONG and all(map(is_constant, values)):
+            self.require(f"{self.constant(_same_items)}(list({listed}), {self.constant(values)})")
+            return
+        if values:
+            self.lines.append(f"{''.join(f'{name}_{i}, ' for i in range(len(values)))}= {listed}")
+        keys = list(contents) if is_dict else range(len(values))
+        promotable = not isinstance(container, tuple)
+        used = [
+            self.watch(
+                value, f"{name}_{i}", f"{path}[{key!r}]" if is_constant(key) else f"{path}[#{i}]", promotable=promotable
+            )
+            for i, (key, value) in enumerate(zip(keys, values, strict=True))
+        ]
+        if any(new is not old for new, old in zip(used, values, strict=True)):
+            self.substitute(Contents(container), dict(zip(keys, used, strict=True)) if is_dict else used)
+
+    def _watch_tensor(self, slot: Slot) -> None:
+        name, path, tensor = slot
+        value = eager_value(tensor)
+        self.lines.append(f"{name}_ = {name}._value if {name}._root is None else eager_value({name})")
+        self.lines.append(f"x = {name}_.array")
+        shape = tuple(self._dimensions(slot, value.shape))
+        if dims.is_static(shape):
+            self.require(f"x.shape == {shape}")
+        tracked = "is not" if value.requires_grad else "is"
+        self.require(f"x.dtype == {self.constant(value.dtype)} and {name}_.origin {tracked} None")
+        self.inputs.append(f"{name}_")
+        self.box_values[id(tensor)] = self.root.add_param(TensorType(shape, value.dtype), value.requires_grad, path)
+
+    def _dimensions(self, slot: Slot, shape: tuple[int, ...]) -> Iterator[dims.Dim]:
+        """Sizes that have always changed together share a symbol, and the guard checks that they still do."""
+        checks, declared = [f"x.ndim == {len(shape)}"], self.open_sizes.get(id(slot.value))
+        for axis, size in enumerate(shape):
+            history = self.habits.sizes.setdefault((slot.path, axis), [])
+            if size not in history and len(history) < 4:
+                history.append(size)
+            if declared is not None and declared[axis] < 0:
+                yield dims.fresh()
+            elif declared is None and len(history) > 1 and self.habits.promotes_sizes:
+                self.promoted_sizes = True
+                symbol, first = self._symbols.setdefault(
+                    (size, *history), (dims.fresh(), f"{slot.name}_.array.shape[{axis}]")
+                )
+                checks.append(f"x.shape[{axis}] == {first}")
+                yield symbol
+            else:
+                checks.append(f"x.shape[{axis}] == {size}")
+                yield size
+        if len(checks) <= len(shape) or any("array" in check for check in checks):
+            self.require(" and ".join(checks))
+
+    def compile(self, exposed: list[str]) -> Callable[..., Any]:
+        """`guard(function, args, kwargs)`: None, or the program's inputs and the objects of the `exposed` slots."""
+        lines = list(self.lines)
+        if len(self._mutable) > 1:  # Objects that were different must not now be the same.
+            lines.append(
+                f"if len({{{', '.join(f'id({name})' for name in self._mutable)}}}) != {len(self._mutable)}: return None"
+            )
+        lines.append(f"return [{', '.join(self.inputs)}], [{', '.join(exposed)}]")
+        body = "\n".join(f"        {line}" for line in lines)
+        source = f"def guard(function, args, kwargs):\n    try:\n{body}\n    except (AttributeError, LookupError, ValueError):\n        return None\n"
+        namespace = dict(self.constants)
+        exec(compile(source, "<dy2static guard>", "exec"), namespace)
+        guard: Callable[..., Any] = namespace.pop("guard")
+        return guard
+
+
+_PARTS: dict[type, tuple[str, ...]] = {
+    FunctionType: ("__defaults__", "__kwdefaults__"),
+    MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    slice: ("start", "stop", "step"),
+    SimpleNamespace: (),
+}
+_STRUCTURED = (tuple, np.ndarray, *_PARTS)
+
+
+def _is_plain_library_function(function: FunctionType) -> bool:
+    return (
+        is_library_module(function.__globals__.get("__name__"))
+        and is_library_module(function.__module__)
+        and not function.__closure__
+    )
+
+
+def _same_items(now: list[Any], then: list[Any]) -> bool:
+    return now == then and list(map(type, now)) == list(map(type, then))
+
+
+def _same_array(now: Any, then: Any) -> bool:
+    return bool(now.shape == then.shape and now.dtype == then.dtype and now.tobytes() == then.tobytes())

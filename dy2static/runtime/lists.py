@@ -1,0 +1,155 @@
+"""Python lists and tuples under traced indices, and lists whose length depends on a tensor.
+
+Such a list is still the user's own object, so aliases keep working: it holds a `Run` in place of
+the items that only the program can count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.ir import ops, prim
+from dy2static.ir.builder import for_loop
+from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import ListType
+
+from ..tensor.arguments import as_size
+from ..tensor.box import Tensor, clock
+from ..tensor.indexing import slice_bounds
+from ..tensor.manipulation import joining_axis
+from ..tensor.number import Number
+from . import branches, layouts
+from .journal import Contents
+from .layouts import Array, Layout, Run
+from .trace import current
+from .values import is_traced
+
+
+def has_run(items: Any) -> bool:
+    return isinstance(items, (list, tuple)) and Run in map(type, items)
+
+
+def length(items: Sequence[Any]) -> Any:
+    runs = [item for item in branches.usable(items) if isinstance(item, Run)] if has_run(items) else []
+    total: Size = len(branches.usable(items)) - len(runs)
+    for run in runs:
+        total = run.length if isinstance(total, int) and total == 0 else total + run.length
+    return Number(total) if isinstance(total, Value) else total
+
+
+def _new_run(element: Layout, lists: Sequence[Value], count: Value, origins: Sequence[Any]) -> Run:
+    trace, run = current(), Run(element, lists, count)
+    trace.journal.note_birth(run)
+    trace.aliases.link(run, origins)
+    return run
+
+
+def as_run(items: Sequence[Any], *more: Any) -> Run:
+    """All the items as one run, whose layout could also hold `more`."""
+    if len(items) == 1 and isinstance(items[0], Run) and not more:
+        run: Run = branches.usable(items[0])
+        return run
+    start = next(clock)
+    parts = [item if isinstance(item, Run) else layouts.describe(item, start) for item in (*items, *more)]
+    layout = layouts.as_sequenced(parts, (), "A list")
+    if isinstance(layout, layouts.Broken):
+        raise layout.reason.refusal()
+    assert isinstance(layout, layouts.Sequenced)
+    layout.parts = parts[: len(items)]
+    count, *lists = layouts.flatten(layout, layout)
+    return _new_run(layout.element, lists, count, layout.item_origins)
+
+
+def _position(index: Any, count: Size, message: str) -> Value:
+    position = ops.as_index(as_size(index, "a list index"))
+    ops.require((position < count) & (position >= -count), IndexError, message)
+    return ops.where(position < 0, position + count, position)
+
+
+def _is_known(items: Sequence[Any], index: Any) -> bool:
+    """Whether the item can be found without knowing how long the runs are."""
+    if isinstance(index, (Number, Tensor)):
+        return False
+    return not isinstance(index, int) or not has_run(items[: index + 1] if index >= 0 else items[index:])
+
+
+def getitem(items: Sequence[Any], index: Any) -> Any:
+    branches.usable(items)
+    if isinstance(index, slice):
+        if has_run(items) or is_traced([index.start, index.stop, index.step]):
+            return _slice(as_run(items), index)
+        return items[index]
+    if _is_known(items, index):
+        return items[index]
+    message = f"{type(items).__name__} index out of range"
+    if not items:
+        raise IndexError(message)
+    if has_run(items):
+        run = as_run(items)
+        return run.item(_position(index, run.length, message))
+    return branches.select(_position(index, len(items), message), items, lambda item: item)
+
+
+def _slice(run: Run, part: slice) -> list[Any]:
+    start, count, step = slice_bounds(part, run.length)
+    sources = run.lists
+
+    def copy(i: Value, lists: Sequence[Value]) -> list[Value]:
+        return [
+            ops.list_set(each, i, ops.list_get(source, i * step + start))
+            for each, source in zip(lists, sources, strict=True)
+        ]
+
+    empty = [ops.list_new(element=each.type.element) for each in sources if isinstance(each.type, ListType)]
+    with setting(grad_enabled, True):  # Moving a tensor between lists is not an op on it.
+        lists = sources if part.start is None and step == 1 else for_loop(ops.as_index(count), empty, copy)
+    return [_new_run(run.element, lists, ops.as_index(count), [run])]
+
+
+def setitem(items: list[Any], index: Any, value: Any) -> None:
+    current().mutate(Contents(items))
+    if isinstance(index, slice) and has_run(items):
+        raise as_run(items).refusal()
+    if _is_known(items, index):
+        items[index] = value
+        return
+    message = "list assignment index out of range"
+    if not has_run(items) and items:
+        branches.select(_position(index, len(items), message), range(len(items)), lambda i: setitem(items, i, value))
+        return
+    run = as_run(items, value)
+    position, leaves = (
+        _position(index, run.length, message),
+        layouts.flatten(layouts.describe(value, next(clock)), run.element),
+    )
+    with setting(grad_enabled, True):
+        lists = [ops.list_set(each, position, leaf) for each, leaf in zip(run.lists, leaves, strict=True)]
+    items[:] = [_new_run(run.element, lists, run.length, [run])]
+
+
+def pop(items: list[Any], index: Any = -1) -> Any:
+    current().mutate(Contents(items))
+    if _is_known(items, index):
+        return items.pop(index)
+    run = as_run(items)
+    ops.require(run.length > 0, IndexError, "pop from empty list")
+    position = Number(_position(index, run.length, "pop index out of range"))
+    is_last = type(index) is int and index == -1
+    items[:] = _slice(run, slice(position)) + ([] if is_last else _slice(run, slice(position + 1, None)))
+    return run.item(position.value)
+
+
+def joined(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
+    """`ds.stack` or `ds.concat` of a list with runs in it."""
+    run = as_run(items)
+    element = layouts.opened(run.element)
+    if not isinstance(element, Array):
+        raise (
+            run.refusal() if isinstance(element, layouts.Union) else user_error(TypeError, "expected a list of tensors")
+        )
+    if not run.lists:  # Every item is the same tensor.
+        run = as_run(items, Tensor._of(ops.identity(element.value)))
+    ops.require(run.length > 0, ValueError, "expected at least one tensor")
+    return prim.concat_list(run.lists[0], run.length, joining_axis(len(element.type.shape), axis, stacked), stacked)

@@ -1,0 +1,181 @@
+"""Python's operators, with user-defined ones converted, and formatted strings."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from dy2static.ir.errors import ConversionError
+
+from ..tensor.number import Number
+from . import branches, calls, untransformed
+from .journal import CONTAINERS, Contents
+from .trace import current
+from .values import Choice, Deferred, is_traced
+
+_ARITHMETIC = {
+    "+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow",
+    "<<": "lshift", ">>": "rshift", "|": "or", "^": "xor", "&": "and",
+}  # fmt: skip
+_COMPARISONS = {
+    "==": ("eq", "eq"),
+    "!=": ("ne", "ne"),
+    "<": ("lt", "gt"),
+    "<=": ("le", "ge"),
+    ">": ("gt", "lt"),
+    ">=": ("ge", "le"),
+}
+_METHODS = _COMPARISONS | {symbol: (name, f"r{name}") for symbol, name in _ARITHMETIC.items()}
+_UNARY = {"-": "neg", "+": "pos", "~": "invert"}
+
+# The functions of the `operator` module, as the symbols that they stand for.
+SYMBOLS = {getattr(operator, f"__{names[0]}__"): symbol for symbol, names in _METHODS.items()}
+
+
+def binary(left: Any, symbol: str, right: Any) -> Any:
+    if isinstance(branches.usable(left), Choice) or isinstance(branches.usable(right), Choice):
+        return branches.decide(binary, left, symbol, right)
+    if symbol in ("is not", "not in"):
+        return branches.not_(branches.truth(binary(left, "is" if symbol == "is not" else "in", right)))
+    if symbol == "is":
+        return _identical(left, right)
+    if symbol == "in":
+        return _contains(right, left)
+    if symbol not in _METHODS:
+        return _in_place(left, symbol[:-1], right)
+    if (
+        isinstance(left, Deferred)
+        or isinstance(right, Deferred)
+        or (isinstance(left, str) and symbol == "%" and is_traced(right))
+    ):
+        if symbol in "+%*" and str in (
+            getattr(each, "kind", type(each)) for each in (left, right) if isinstance(each, (str, Deferred))
+        ):
+            return Deferred(getattr(operator, _METHODS[symbol][0]), [left, right])
+    name, reflected = _METHODS[symbol]
+    methods = [calls.user_method(left, f"__{name}__"), calls.user_method(right, f"__{reflected}__")]
+    if methods != [None, None]:
+        return _by_user_methods(left, symbol, right, methods)
+    if (
+        symbol in _COMPARISONS
+        and isinstance(left, (list, tuple))
+        and type(left) is type(right)
+        and is_traced([left, right])
+    ):
+        if symbol in ("==", "!="):
+            equal = calls.prelude("equal_sequences")(left, right)
+            return equal if symbol == "==" else branches.not_(branches.truth(equal))
+    if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, CONTAINERS + (tuple,))):
+        untransformed.expose([left, right])
+    return calls.noting_birth(getattr(operator, f"__{name}__"), left, right)
+
+
+def _by_user_methods(left: Any, symbol: str, right: Any, methods: list[Any]) -> Any:
+    name, reflected = _METHODS[symbol]
+    attempts = [
+        (methods[0] or getattr(left, f"__{name}__", None), right),
+        (methods[1] or getattr(right, f"__{reflected}__", None), left),
+    ]
+    subclass_first = type(right) is not type(left) and isinstance(right, type(left))
+    for method, other in reversed(attempts) if subclass_first else attempts:
+        if method is not None and (result := method(other)) is not NotImplemented:
+            return result
+    if symbol in ("==", "!="):
+        return (left is right) == (symbol == "==")
+    raise TypeError(f"unsupported operand type(s) for {symbol}: '{type(left).__name__}' and '{type(right).__name__}'")
+
+
+def _in_place(left: Any, symbol: str, right: Any) -> Any:
+    name = f"__i{_ARITHMETIC[symbol]}__"
+    if (method := calls.user_method(left, name)) is not None and (result := method(right)) is not NotImplemented:
+        return result
+    if method is not None or not hasattr(type(left), name):
+        return binary(left, symbol, right)
+    if isinstance(left, list) and symbol == "+":
+        calls.call(left.extend)(right)
+        return left
+    if isinstance(left, CONTAINERS):
+        current().mutate(Contents(left))
+    else:
+        calls.require_private(left)
+    return getattr(operator, name)(left, right)
+
+
+class Updating:
+    """The old value of `a.b` or `a[i]` in an augmented assignment."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _updater(symbol: str) -> Callable[[Updating, Any], Any]:
+    return lambda self, other: binary(self.value, f"{symbol}=", other)
+
+
+for _symbol, _name in _ARITHMETIC.items():
+    setattr(Updating, f"__i{_name}__", _updater(_symbol))
+
+
+def _identical(left: Any, right: Any) -> Any:
+    for number, other in ((left, right), (right, left)):
+        if (
+            isinstance(number, Number)
+            and number.kind is bool
+            and (other.kind if isinstance(other, Number) else type(other)) is bool
+        ):
+            return number == other
+    numbers = [each for each in (left, right) if isinstance(each, (Number, int, float)) and not isinstance(each, bool)]
+    undecidable = len(numbers) == 2 and is_traced(numbers)
+    if left is not right and (undecidable or any(each is right for each in current().aliases.partners(left))):
+        raise ConversionError(
+            "Whether these are the same object depends on a tensor.", fix="Compare their values, or keep a flag."
+        )
+    return left is right
+
+
+def _contains(container: Any, item: Any) -> Any:
+    if (method := calls.user_method(container, "__contains__")) is not None:
+        return branches.truth(method(item))
+    searched = container if isinstance(container, (list, tuple)) else ()
+    is_lookup = isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number)
+    if not is_lookup and (is_traced([item, searched]) or not hasattr(type(container), "__contains__")):
+        return calls.prelude("contains")(container, item)
+    if searched:
+        untransformed.expose([item, searched] if calls.user_method(item, "__eq__") else [])
+    return item in container
+
+
+def unary(symbol: str, operand: Any) -> Any:
+    if isinstance(branches.usable(operand), Choice):
+        return branches.decide(unary, symbol, operand)
+    name = f"__{_UNARY[symbol]}__"
+    method = calls.user_method(operand, name)
+    return getattr(operator, name)(operand) if method is None else method()
+
+
+def as_text(function: Callable[..., str], *arguments: Any) -> Any:
+    """`function(*arguments)`, now or, if an argument is traced, when the program runs."""
+    untransformed.expose(arguments)
+    if not is_traced(arguments):
+        try:
+            return function(*arguments)
+        except ConversionError:  # An object that holds something traced.
+            pass
+    return Deferred(function, arguments)
+
+
+def _format(value: Any, conversion: str, specification: str) -> str:
+    return format({"s": str, "r": repr, "a": ascii}[conversion](value) if conversion else value, specification)
+
+
+def _concatenate(*parts: str) -> str:
+    return "".join(parts)
+
+
+def formatted(value: Any, conversion: str, specification: Any) -> Any:
+    return as_text(_format, value, conversion, specification)
+
+
+def text(*parts: Any) -> Any:
+    return as_text(_concatenate, *parts)

@@ -1,0 +1,191 @@
+"""Tracing a function once: its program, its guard, and how to finish a call from the program's outputs."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Program
+
+from ..tensor import dtypes
+from ..tensor.box import Tensor
+from . import branches, calls, effects
+from .aliases import Staleness
+from .export import Exporter, Recipe
+from .guards import Habits
+from .journal import Attribute, Contents, Elements, Entry, Place, Region, Variable
+from .trace import Trace
+from .values import Unreachable
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+@dataclass
+class Write:
+    """A write to an outside object, made again after every run."""
+
+    owner: Recipe
+    value: Recipe
+    store: Callable[[Any, Any], None]
+
+
+@dataclass
+class Outcome:
+    """With `error`, the function did not convert; the guard then says for which calls that holds."""
+
+    guard: Callable[..., Any]
+    promoted_numbers: bool
+    promoted_sizes: bool
+    rolled_by_choice: bool
+    error: Exception | None = None
+    program: Program = field(default_factory=Program)
+    result: Recipe = field(default=_nothing)
+    writes: list[Write] = field(default_factory=list)
+    calls_host: bool = False
+    # A run that fails has done nothing that eager mode would have done first, so the call is made again eagerly.
+    reruns_on_error: bool = False
+
+
+def trace_call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], habits: Habits, open_sizes: dict[int, tuple[int, ...]]
+) -> Outcome:
+    """Leaves the user's objects as they were, whether or not it succeeds."""
+    trace = Trace(habits, open_sizes)
+    guards, exporter, error = trace.guards, Exporter(trace), None
+    guards.require(
+        f"len(args) == {len(args)} and "
+        + (f"list(kwargs) == {guards.constant(list(kwargs))}" if kwargs else "not kwargs")
+    )
+    guards.require(f"{guards.constant(grad_enabled.get)}() is {grad_enabled.get()}")
+    guards.require(f"{guards.constant(dtypes.defaults)}.dtype is {guards.constant(dtypes.defaults.dtype)}")
+    result: Recipe = _nothing
+    writes: list[Write] = []
+    try:
+        with trace.active(), trace.keeping_grad_mode(), trace.journal.tentatively(trace.start) as region:
+            guards.watch(function, "function", "function")
+            given = [guards.watch(value, f"args[{i}]", f"arg{i}", promotable=True) for i, value in enumerate(args)]
+            named = {
+                key: guards.watch(value, f"kwargs[{guards.constant(key)}]", key, promotable=True)
+                for key, value in kwargs.items()
+            }
+            try:
+                returned = calls.call(function)(*given, **named)
+            except Unreachable:
+                returned = None
+            with setting(grad_enabled, True):
+                result, writes = exporter.recipe(returned), _writes(trace, region, exporter)
+                trace.finish(list(exporter.outputs))
+    except RecursionError as cause:
+        error = branches.recursion_error(effects.origin(cause.__traceback__))
+    except Exception as cause:
+        error = cause
+    finally:
+        for place, value in guards.substituted.items():
+            place.set(value)
+    habit_flags = guards.promoted_numbers, guards.promoted_sizes, trace.rolled_by_choice
+    if error is not None:
+        guards.inputs.clear()
+        return Outcome(guards.compile([]), *habit_flags, error)
+    reruns = trace.handles_errors or bool(writes)
+    return Outcome(
+        guards.compile(list(trace.exposed)),
+        *habit_flags,
+        None,
+        Program(trace.root),
+        result,
+        writes,
+        trace.calls_host,
+        reruns,
+    )
+
+
+def _writes(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:
+    writes = []
+    for place, old in list(region.before.items()):
+        if not trace.is_outside(place.owner):
+            continue
+        if isinstance(place, Staleness):
+            branches.usable(place.owner)
+        elif not _is_unchanged(trace, place, old):
+            writes.append(_write(trace, place, exporter))
+    for target, gained in trace.appended.values():
+        writes.append(Write(exporter.recipe(target), exporter.recipe(gained), list.extend))
+    _guard_shared_storage(
+        trace, [place.owner for place in region.before if isinstance(place, Elements) and trace.is_outside(place.owner)]
+    )
+    return writes
+
+
+def _is_unchanged(trace: Trace, place: Place, old: Any) -> bool:
+    """Whether the place was read, and holds again what it held then."""
+    new = place.get()
+    if not isinstance(place, Contents):
+        return new is old and (isinstance(place, Elements) or place in trace.guarded)
+    if isinstance(new, set):
+        return bool(new == old)
+    pairs = ([*each, *each.values()] if isinstance(each, dict) else each for each in (new, old))
+    return len(new) == len(old) and all(map(operator.is_, *pairs))
+
+
+def _write(trace: Trace, place: Place, exporter: Exporter) -> Write:
+    index, key = trace.expose(place.owner), place.key
+
+    def owner(outputs: Sequence[Any], objects: Sequence[Any], memo: Any) -> Any:
+        return objects[index]
+
+    if isinstance(place, Contents):
+        return Write(owner, exporter.contents(place.owner), lambda target, value: Contents(target).set(value))
+    if isinstance(place, Elements):
+        value: Value = trace.read_box(place.owner)
+        is_leaf = trace.is_tracked_leaf(place.owner)
+        position = exporter.output(ops.detach(value) if is_leaf else value)
+        return Write(owner, lambda outputs, *_: outputs[position], _store_data if is_leaf else _store_value)
+    assert isinstance(place, (Attribute, Entry, Variable))
+    kind = type(place)
+    return Write(owner, exporter.recipe(place.get()), lambda target, value: kind(target, key).set(value))
+
+
+def _store_data(tensor: Tensor, value: Value) -> None:
+    with setting(grad_enabled, False):
+        tensor._write(value)
+
+
+def _store_value(tensor: Tensor, value: Value) -> None:
+    with setting(
+        grad_enabled, value.requires_grad or (grad_enabled.get() and not tensor._storage()._is_tracked_leaf())
+    ):
+        tensor._write(value)
+
+
+def _guard_shared_storage(trace: Trace, written: list[Tensor]) -> None:
+    """Each tensor from outside is a separate input, so one that is written must share its elements with no other."""
+    if not written:
+        return
+    tensors = [slot for slot in trace.guards.slots.values() if isinstance(slot.value, Tensor)]
+    check = trace.guards.constant(_is_shared)
+    everything, changed = (
+        ", ".join(slot.name for slot in tensors),
+        ", ".join(trace.guards.pin(box).name for box in written),
+    )
+    shared = _is_shared(written, [slot.value for slot in tensors])
+    trace.guards.require(f"{check}([{changed}], [{everything}]) is {shared}")
+    if shared:
+        raise ConversionError(
+            "A tensor from outside is written in place, and another one that the function uses is a view of the same elements.",
+            fix="Pass the base tensor alone, and take the view inside the function.",
+        )
+
+
+def _is_shared(written: list[Tensor], tensors: list[Tensor]) -> bool:
+    if all(tensor._root is None for tensor in tensors):
+        return False
+    users = collections.Counter(id(tensor if tensor._root is None else tensor._root) for tensor in tensors)
+    return any(users[id(tensor if tensor._root is None else tensor._root)] > 1 for tensor in written)

@@ -1,0 +1,332 @@
+"""Built-in and standard functions, as they behave on traced values."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+from dy2static.ir.types import FLOAT64
+
+from ..tensor.arguments import as_size
+from ..tensor.box import Tensor
+from ..tensor.number import Number, number_value
+from . import accesses, branches, calls, iteration, layouts, lists, native_calls, operators, untransformed
+from .guards import is_constant
+from .journal import CONTAINERS, Attribute
+from .values import MISSING, Choice, Deferred, is_traced
+
+TABLE: dict[int, Callable[..., Any]] = {}  # By the identity of the function that each stands for.
+
+
+def _overload(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(overload: Callable[..., Any]) -> Callable[..., Any]:
+        for original in originals:
+            TABLE[id(original)] = overload if len(originals) == 1 else functools.partial(overload, original)
+        return overload
+
+    return register
+
+
+def _native(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return native_calls.call_native(function, *args, **kwargs)
+
+
+# Types and attributes
+
+
+def _kind(value: Any) -> type:
+    return (
+        value.kind
+        if isinstance(value, (Number, Deferred))
+        else range
+        if isinstance(value, iteration.TracedRange)
+        else type(value)
+    )
+
+
+@_overload(isinstance)
+def _isinstance(value: Any, kinds: Any) -> bool:
+    return isinstance(value, kinds) if _kind(value) is type(value) else issubclass(_kind(value), kinds)
+
+
+@_overload(type)
+def _type(*args: Any) -> Any:
+    return _kind(*args) if len(args) == 1 else type(*args)
+
+
+@_overload(getattr)
+def _getattr(owner: Any, name: str, default: Any = MISSING) -> Any:
+    own = Attribute(owner, name).get() if hasattr(owner, "__dict__") and not isinstance(owner, Number) else None
+    if default is not MISSING and isinstance(own, Choice):
+        return branches.select(own.tag, own.alternatives, lambda each: default if each is MISSING else each)
+    try:
+        return accesses.get_attribute(owner, name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+@_overload(hasattr)
+def _hasattr(owner: Any, name: str) -> Any:
+    return operators.binary(_getattr(owner, name, NotImplemented), "is not", NotImplemented)
+
+
+TABLE[id(setattr)] = lambda owner, name, value: accesses.set_attribute(owner, name, value)
+TABLE[id(delattr)] = lambda owner, name: accesses.set_attribute(owner, name, MISSING)
+TABLE[id(super)] = super
+
+
+@_overload(vars)
+def _vars(*owner: Any) -> Any:
+    if not owner:
+        raise calls.untraceable("The call to `vars()`")
+    return accesses.get_attribute(owner[0], "__dict__")
+
+
+@_overload(copy.copy, copy.deepcopy)
+def _copy(original: Any, value: Any) -> Any:
+    def part(item: Any) -> Any:
+        return _copy(original, item) if original is copy.deepcopy else item
+
+    if isinstance(value, Tensor):
+        twin = type(value)._of(ops.detach(value._read()))
+        twin.stop_gradient = value.stop_gradient
+        return twin
+    if is_constant(value) or isinstance(value, (Number, Deferred)) or isinstance(value, (type, type(_copy))):
+        return value
+    if type(value) in (list, tuple, set):
+        return accesses.new(type(value)(map(part, value)))
+    if type(value) is dict:
+        return accesses.new({key: part(item) for key, item in value.items()})
+    if original is copy.deepcopy or hasattr(value, "__copy__") or isinstance(value, CONTAINERS):
+        raise calls.untraceable(f"Copying a {type(value).__name__}")
+    made = accesses.new(object.__new__(type(value)))
+    for name in layouts.attribute_names(value):
+        Attribute(made, name).set(accesses.plain_attribute(value, name))
+    return made
+
+
+# Sequences
+
+
+@_overload(len)
+def _len(value: Any) -> Any:
+    if (method := calls.user_method(value, "__len__")) is not None:
+        return method()
+    if isinstance(value, Tensor) and value.ndim:
+        return value.shape[0]
+    return (
+        value.count()
+        if isinstance(value, iteration.TracedRange)
+        else lists.length(value)
+        if isinstance(value, list)
+        else len(value)
+    )
+
+
+@_overload(range)
+def _range(*bounds: Any) -> Any:
+    if not is_traced(bounds):
+        return range(*bounds)
+    numbers = [
+        Number(size) if isinstance(size := as_size(bound, "a bound of range"), Value) else size for bound in bounds
+    ]
+    start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+    ops.require(
+        step.value.differs(0) if isinstance(step, Number) else step != 0, ValueError, "range() arg 3 must not be zero"
+    )
+    return iteration.TracedRange(start, stop, step)
+
+
+@_overload(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    exact = all(_kind(each) is int for each in (start, step))  # Floats are added up, with the rounding that brings.
+    return iteration.counting(start, step) if exact else _native(itertools.count, start, step)
+
+
+@_overload(iter)
+def _iter(value: Any, *sentinel: Any) -> Any:
+    return _native(iter, value, *sentinel) if sentinel else iteration.iterate(value)
+
+
+@_overload(next)
+def _next(items: Any, default: Any = MISSING) -> Any:
+    def exhausted() -> Any:
+        if default is MISSING:
+            raise StopIteration
+        return default
+
+    if (method := calls.user_method(items, "__next__")) is not None and default is MISSING:
+        return method()
+    if isinstance(branches.usable(items), iteration.Cursor):
+        return branches.if_expression(items.has_more(), items.take, exhausted)
+    item = iteration.advance(items if method is None else iteration.iterate(items), MISSING)
+    return exhausted() if item is MISSING else item
+
+
+@_overload(zip)
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    parts = [iteration.iterate(each) for each in iterables]
+    cursors = [part for part in parts if isinstance(part, iteration.Cursor)]
+    if (
+        not parts
+        or len(set(map(id, cursors))) < len(parts)
+        or (strict and len({part.remaining() for part in cursors} | {None}) != 2)
+    ):
+        return accesses.new(zip(*map(iteration.drain, parts), strict=strict))
+    return iteration.Zipped(cursors)
+
+
+@_overload(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    return _zip(iteration.counting(start.item() if isinstance(start, Tensor) else start, 1), iterable)
+
+
+@_overload(reversed)
+def _reversed(value: Any) -> Any:
+    if (method := calls.user_method(value, "__reversed__")) is not None:
+        return method()
+    getter = calls.user_method(value, "__getitem__")
+    sequence = ((lambda: _len(value)), getter, False) if getter else iteration.indexable(value)
+    if sequence is None:
+        return accesses.new(reversed(value))
+    length, item, rolls_well = sequence
+    count = length()
+    return iteration.Indexed(lambda: count, lambda i: item(count - 1 - i), rolls_well)
+
+
+@_overload(list, set)
+def _collection(kind: type, iterable: Any = ()) -> Any:
+    return iteration.collect(kind.__name__, iterable)
+
+
+@_overload(tuple)
+def _tuple(iterable: Any = ()) -> Any:
+    return tuple(iteration.drain(iterable))
+
+
+@_overload(dict)
+def _dict(*source: Any, **entries: Any) -> Any:
+    return accesses.new({**(_native(dict, *source) if source else {}), **entries})
+
+
+_IN_PYTHON = {sum: "sum_", min: "min_", max: "max_", any: "any_", all: "all_", map: "map_", filter: "filter_", math.prod: "prod", functools.reduce: "reduce"}  # fmt: skip
+
+
+@_overload(*_IN_PYTHON)
+def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
+    flat = [item for each in args for item in (each if type(each) in (list, tuple) else [each])]
+    if original not in (map, filter) and all(map(is_constant, [*flat, *kwargs.values()])):
+        return original(*args, **kwargs)
+    return calls.prelude(_IN_PYTHON[original])(*args, **kwargs)
+
+
+@_overload(sorted)
+def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    items = iteration.collect("list", iterable)
+    if not lists.has_run(items):
+        keys = items if key is None else list(map(calls.call(key), items))
+        if not is_traced(keys):
+            untransformed.expose(keys)
+            return accesses.new([items[i] for i in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)])
+        pairs = calls.prelude("sorted_")(
+            list(zip(keys, items, strict=True)), key=_getter(operator.itemgetter, 0), reverse=reverse
+        )
+        return iteration.collect("list", calls.prelude("map_")(_getter(operator.itemgetter, 1), pairs))
+    return calls.prelude("sorted_")(items, key=key, reverse=reverse)
+
+
+@_overload(operator.itemgetter, operator.attrgetter)
+def _getter(original: Any, *keys: Any) -> Any:
+    def get(value: Any) -> Any:
+        if original is operator.itemgetter:
+            found = [accesses.get_item(value, key) for key in keys]
+        else:
+            found = [functools.reduce(accesses.get_attribute, key.split("."), value) for key in keys]
+        return found[0] if len(found) == 1 else tuple(found)
+
+    return get
+
+
+@_overload(operator.add, operator.sub, operator.mul, operator.matmul, operator.truediv, operator.floordiv, operator.mod, operator.pow, operator.and_, operator.or_, operator.xor, operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)  # fmt: skip
+def _operator(original: Any, left: Any, right: Any) -> Any:
+    return operators.binary(left, operators.SYMBOLS[original], right)
+
+
+TABLE[id(operator.getitem)] = lambda owner, key: accesses.get_item(owner, key)
+TABLE[id(operator.setitem)] = lambda owner, key, value: accesses.set_item(owner, key, value)
+
+# Numbers and text
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) else value
+
+
+@_overload(bool)
+def _bool(value: Any = False) -> Any:
+    return branches.truth(value)
+
+
+@_overload(int, float, abs, round, math.floor, math.ceil, math.trunc, operator.index)
+def _numeric(original: Any, *args: Any) -> Any:
+    if args and (method := calls.user_method(args[0], f"__{original.__name__}__")) is not None:
+        return method(*args[1:])
+    value = args and (args[0] if original is abs else _number(args[0]))
+    if not isinstance(value, Number):
+        return original(*args)
+    if original is round and len(args) > 1 and args[1] is not None:
+        return Deferred(round, [value, args[1]], value.kind)
+    if original is operator.index:
+        return Number(ops.as_index(as_size(value)))
+    return (
+        Number(number_value(value, FLOAT64))
+        if original is float
+        else math.trunc(value)
+        if original is int
+        else original(value)
+    )
+
+
+_MATH: dict[Any, Callable[[Value], Value]] = {
+    math.sqrt: ops.sqrt, math.exp: ops.exp, math.log: ops.log, math.sin: ops.sin, math.cos: ops.cos, math.tanh: ops.tanh,
+    math.erf: ops.erf, math.fabs: ops.absolute, math.tan: lambda x: ops.sin(x) / ops.cos(x),
+    math.log2: lambda x: ops.log(x) / math.log(2), math.log10: lambda x: ops.log(x) / math.log(10),
+    math.isnan: lambda x: x.differs(x), math.isinf: lambda x: ops.absolute(x).equals(math.inf),
+    math.isfinite: lambda x: ops.absolute(x) < math.inf,
+}  # fmt: skip
+
+
+@_overload(*_MATH)
+def _math(original: Any, *args: Any) -> Any:
+    if not is_traced(args):
+        return original(*args)
+    if original is math.log and len(args) == 2:
+        return _math(original, args[0]) / _math(original, args[1])
+    x = number_value(_number(*args), FLOAT64)
+    result = _MATH[original](x)
+    if result.dtype == FLOAT64:
+        ops.require(result.equals(result) | x.differs(x), ValueError, "math domain error")
+        error, message = (
+            (OverflowError, "math range error") if original is math.exp else (ValueError, "math domain error")
+        )
+        ops.require(ops.absolute(result).differs(math.inf) | ops.absolute(x).equals(math.inf), error, message)
+    return Number(result)
+
+
+@_overload(math.pow)
+def _float_power(x: Any, y: Any) -> Any:
+    return _numeric(float, x) ** _numeric(float, y) if is_traced([x, y]) else math.pow(x, y)
+
+
+@_overload(str, repr, ascii, format)
+def _text(original: Any, *args: Any) -> Any:
+    return operators.as_text(original, *args)

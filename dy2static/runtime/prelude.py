@@ -1,0 +1,108 @@
+"""Built-in functions written in Python. They are converted like the user's code, and so work on traced values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .values import MISSING
+
+
+def sum_(items: Any, /, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def prod(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def any_(items: Any, /) -> Any:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_(items: Any, /) -> Any:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def _extreme(given: Any, key: Any, default: Any, largest: bool) -> Any:
+    best = best_score = None
+    for item in given[0] if len(given) == 1 else given:
+        score = item if key is None else key(item)
+        if best_score is None or (score > best_score if largest else score < best_score):
+            best, best_score = item, score
+    if best_score is not None:
+        return best
+    if default is MISSING:
+        raise ValueError(f"{'max' if largest else 'min'}() arg is an empty sequence")
+    return default
+
+
+def max_(*given: Any, key: Any = None, default: Any = MISSING) -> Any:
+    return _extreme(given, key, default, True)
+
+
+def min_(*given: Any, key: Any = None, default: Any = MISSING) -> Any:
+    return _extreme(given, key, default, False)
+
+
+def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """Stable. Every comparison is a branch, so this is for short lists."""
+    pairs = [(item if key is None else key(item), item) for item in items]
+    for end in range(1, len(pairs)):
+        for i in range(end, 0, -1):
+            before, after = pairs[i - 1], pairs[i]
+            if before[0] < after[0] if reverse else after[0] < before[0]:
+                pairs[i - 1], pairs[i] = after, before
+    return [item for _, item in pairs]
+
+
+def map_(function: Any, /, *iterables: Any) -> Any:
+    return (function(*items) for items in zip(*iterables, strict=False))
+
+
+def filter_(function: Any, items: Any, /) -> Any:
+    return (item for item in items if (item if function is None else function(item)))
+
+
+def reduce(function: Any, items: Any, initial: Any = None, /) -> Any:
+    total, started = initial, initial is not None
+    for item in items:
+        total, started = function(total, item) if started else item, True
+    if not started:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+def contains(container: Any, wanted: Any) -> Any:
+    return any((not isinstance(item, (int, float)) and item is wanted) or item == wanted for item in container)
+
+
+def equal_sequences(left: Any, right: Any) -> Any:
+    return len(left) == len(right) and all(a == b for a, b in zip(left, right, strict=False))
+
+
+def look_up(pairs: Any, wanted: Any) -> Any:
+    for key, value in pairs:
+        if key == wanted:
+            return value
+    raise KeyError(wanted)
+
+
+def items_by_index(sequence: Any) -> Any:
+    index = 0
+    while True:
+        try:
+            item = sequence[index]
+        except IndexError:
+            return
+        yield item
+        index += 1

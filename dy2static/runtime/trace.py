@@ -1,0 +1,280 @@
+"""One run of a converted function on traced tensors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.builder import Builder
+from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.errors import ConversionError, Location, user_location
+from dy2static.ir.program import Block, Operation, Var
+
+from ..autograd.tape import EagerValue, Leaf
+from ..tensor.box import Tensor, clock
+from ..tensor.views import Detach
+from .aliases import Aliases
+from .guards import Guards, Habits, eager_value
+from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, own_attribute
+from .values import MISSING, Retrace, Unusable
+
+STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
+
+
+class Trace(Builder):
+    """The handler while tracing. It is also what a `Tensor` asks about its box."""
+
+    def __init__(self, habits: Habits, open_sizes: dict[int, tuple[int, ...]]) -> None:
+        super().__init__(Block())
+        self.root, self.start = self.block, next(clock)
+        self.journal = Journal()
+        self.aliases = Aliases(self.journal)
+        self.guards = Guards(self.root, habits, open_sizes)
+        self.observed: set[Place] = set()  # Outside places that have been read or written.
+        self.guarded: set[Place] = set()  # Those that were read first.
+        self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
+        self.leaves: dict[int, Tensor] = {}  # The boxes that were made to want a gradient in here.
+        self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
+        self.op_count = self.step_count = self.effect_count = self.skipped_loops = 0
+        self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
+        self.unrolled_steps = 1
+        self.rolled_loops: set[Any] = set()
+        self.block_starts: dict[Block, int] = {}
+        self.open_branches: list[Any] = []
+
+    def here(self) -> Location | None:
+        return user_location()
+
+    def as_var(self, value: Value) -> Var:
+        if isinstance(value, EagerValue):
+            return self.as_var(
+                ops.constant(array=value.array) if value.shape else ops.scalar(value.array.item(), value.dtype)
+            )
+        assert isinstance(value, Var)
+        if value.scope is not None and not value.scope.is_open:
+            raise ConversionError(
+                "This uses a tensor that was made inside a branch or loop on a tensor, and left it by a route that cannot be merged.",
+                why="Only variables, attributes and plain containers carry values out; closures and iterators do not.",
+                fix="Assign the tensor itself to a variable.",
+            )
+        return value
+
+    def append(self, operation: Operation) -> list[Var]:
+        self.op_count += 1
+        self.count_step()
+        return super().append(operation)
+
+    @contextlib.contextmanager
+    def keeping_grad_mode(self) -> Iterator[None]:
+        mode = grad_enabled.get()
+        with setting(grad_enabled, mode):
+            yield
+            if grad_enabled.get() != mode:
+                raise ConversionError(
+                    "`set_grad_enabled` lasts beyond the function, branch or loop that calls it.",
+                    fix="Use it in a `with` statement.",
+                )
+
+    def new_block(self) -> Block:
+        block = Block()
+        self.block_starts[block] = next(clock)
+        return block
+
+    def count_step(self) -> None:
+        self.step_count += 1
+        if self.step_count > STEP_LIMIT:
+            raise ConversionError(
+                f"Tracing has not finished after {STEP_LIMIT:,} steps.",
+                why="A Python loop that cannot become a loop of the program is unrolled, and this one is endless or very long.",
+                fix="Make the loop's condition a tensor, or move the loop out of the converted function.",
+            )
+
+    # Places
+
+    def is_outside(self, value: Any) -> bool:
+        return value._born < self.start if isinstance(value, Tensor) else id(value) in self.guards.slots
+
+    def observe(self, place: Place, shallow: bool = False) -> None:
+        """Guard what an outside place holds, unless the trace has seen or replaced that already."""
+        guards = self.guards
+        if isinstance(place, Entry):
+            guards.pin_namespace(place.owner)
+        elif not self.is_outside(place.owner):
+            return
+        if isinstance(place, Contents):
+            self.inspect(place.owner)
+        elif place in self.observed:
+            if not shallow:
+                self.inspect(place.get())
+        elif isinstance(place, (Variable, Entry, Attribute)):
+            self.observed.add(place)
+            self.guarded.add(place)
+            slot, value = guards.pin(place.owner), place.visible()
+            if isinstance(place, Variable):
+                expression = (
+                    f"{guards.constant(Variable)}({slot.name}).get()"
+                    if value is MISSING
+                    else f"{slot.name}.cell_contents"
+                )
+            elif isinstance(place, Entry):
+                expression = f"{slot.name}.get({guards.constant(place.key)}, MISSING)"
+            elif value is MISSING:
+                expression = f"{guards.constant(own_attribute)}({slot.name}, {guards.constant(place.key)})"
+            else:
+                expression = guards.attribute(slot, place.key)
+            if not shallow:
+                self._refuse_to_miss_appends(value)
+            path = place.key if isinstance(place, Entry) else f"{slot.path}.{place.key}"
+            used = guards.watch(value, expression, path, promotable=True, shallow=shallow)
+            if used is not value:
+                guards.substitute(place, used)
+
+    def guard_method(self, owner: Any, name: str, function: Any) -> None:
+        """Guard that neither the object nor its class has replaced a method."""
+        if (place := Attribute(owner, name)) not in self.observed:
+            self.observed.add(place)
+            slot = self.guards.pin(owner)
+            self.guards.watch(function, f"{self.guards.attribute(slot, name)}.__func__", f"{slot.path}.{name}")
+
+    def unwrap(self, static_function: Any) -> Any:
+        """A converted function that is called by another becomes part of that one's program."""
+        function = static_function.dygraph_function
+        if self.is_outside(static_function):
+            self.observe(Attribute(static_function, "_function"))
+        return function
+
+    def guard_attribute_names(self, owner: Any) -> None:
+        if (place := Attribute(owner, "__dict__")) not in self.observed:
+            self.observed.add(place)
+            added = {
+                each.key
+                for region in self.journal.regions
+                for each, old in region.before.items()
+                if each.owner is owner and old is MISSING
+            }
+            names = [name for name in vars(owner) if name not in added]
+            self.guards.require(f"list({self.guards.pin(owner).name}.__dict__) == {self.guards.constant(names)}")
+
+    def inspect(self, container: Any) -> None:
+        """The trace is about to look inside a container."""
+        self._refuse_to_miss_appends(container)
+        self.guards.open(container)
+
+    def _refuse_to_miss_appends(self, container: Any) -> None:
+        if id(container) in self.appended:
+            self.guards.habits.inspected_lists.add(self.guards.slots[id(container)].path)
+            raise Retrace
+
+    def touch(self, place: Place) -> None:
+        """The place is about to be written. Under a condition its old value may last, so that is read."""
+        if len(self.journal.regions) > 1 or isinstance(place, Contents):
+            self.observe(place)
+        elif isinstance(place, Entry):
+            self.guards.pin_namespace(place.owner)
+        if self.is_outside(place.owner):
+            self.observed.add(place)
+        self.journal.log(place)
+
+    def write(self, place: Place, value: Any) -> None:
+        self.touch(place)
+        place.set(value)
+
+    def mutate(self, place: Place) -> None:
+        """The user's code is about to change an object."""
+        self.aliases.check(place.owner)
+        self.effect_count += 1
+        self.touch(place)
+        self.aliases.note_write(place.owner)
+
+    def expose(self, value: Any) -> int:
+        """Where a call will find this outside object among those that its guard returns."""
+        return self.exposed.setdefault(self.guards.pin(value).name, len(self.exposed))
+
+    # Boxes
+
+    def read_box(self, box: Tensor) -> Value:
+        self.aliases.check(box)
+        if self.is_outside(box):
+            self.guards.pin(box)
+        value = self.guards.box_values.get(id(box), box._value)
+        if isinstance(value, Unusable):
+            raise value.refusal()
+        return value
+
+    def write_box(self, box: Tensor, value: Value) -> None:
+        self.read_box(box)
+        place = Elements(box, self.guards.box_values)
+        self.mutate(place)
+        place.set(self.as_var(value))
+
+    def is_tracked_leaf(self, box: Tensor) -> bool:
+        if id(box) in self.leaves or not self.is_outside(box):
+            return id(box) in self.leaves and box._read().requires_grad
+        origin = eager_value(box).origin
+        if origin is None or not box._read().requires_grad:
+            return False
+        is_leaf = isinstance(origin[0], Leaf)
+        self.guards.require(
+            f"isinstance({self.guards.pin(box).name}_.origin[0], {self.guards.constant(Leaf)}) is {is_leaf}"
+        )
+        return is_leaf
+
+    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
+        value, is_view = box._read(), box._storage() is not box
+        if (self.is_outside(box) and len(self.journal.regions) > 1) or (is_view and not self.journal.is_new(box)):
+            raise ConversionError(
+                "`stop_gradient` of a tensor from outside a branch or loop on a tensor is set inside it.",
+                fix="Set it on `x.detach()`, and use that.",
+            )
+        if not stop:
+            self.leaves[id(box)] = box
+        if is_view:
+            box._cut(Detach(None, not stop))
+        elif not self.is_outside(box):
+            self.write(Elements(box, self.guards.box_values), Detach(None, not stop).read(value))
+        else:
+            # The flag is set before the program runs, and the tensor is passed to it once more, as it then is.
+            toggled = self.root.add_param(value.type, not stop)
+            self.guards.inputs.append(f"{self.guards.constant(_toggled)}({self.guards.pin(box).name}, {stop})")
+            self.guards.box_values[id(box)] = self.as_var(ops.replace_data(toggled, ops.detach(value)))
+
+    def read_grad(self, box: Tensor) -> Any:
+        self.observe(place := Attribute(box, "_grad"))
+        return place.get()
+
+    def write_grad(self, box: Tensor, grad: Any) -> None:
+        self.effect_count += 1
+        self.write(Attribute(box, "_grad"), grad)
+
+    def zero_grad(self, box: Tensor) -> None:
+        from .gradients import zero_grad
+
+        zero_grad(self, box)
+
+    def gradients(
+        self, seeds: Sequence[Any], sources: Sequence[Value], create_graph: bool, allow_unused: bool
+    ) -> list[Any]:
+        from .gradients import gradients
+
+        return gradients(self, seeds, sources, create_graph, allow_unused)
+
+    def accumulate_gradients(self, seeds: Sequence[Any]) -> None:
+        from .gradients import accumulate_gradients
+
+        accumulate_gradients(self, seeds)
+
+
+def _toggled(tensor: Tensor, stop: bool) -> Value:
+    tensor.stop_gradient = stop
+    return tensor._read()
+
+
+def current() -> Trace:
+    trace = handler.get()
+    if not isinstance(trace, Trace):
+        raise RuntimeError(
+            "a function or generator that was made inside a converted function was used after it returned"
+        )
+    return trace

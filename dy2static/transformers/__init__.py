@@ -1,0 +1,107 @@
+"""From a function's source to code that calls the runtime wherever a tensor could make a difference."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import gast
+
+from .accesses import WrapAccesses
+from .calls import WrapCalls, WrapEagerCalls
+from .class_context import ExpandSuper
+from .control_flow import LowerControlFlow
+from .expressions import LowerExpressions
+from .jumps import LowerJumps
+from .names import parameter_names
+from .source import compile_function, find_tree
+from .statements import SimplifyStatements
+from .syntax import PREFIX, RUNTIME, Node, Transformer, at, function
+from .variables import ExposeVariables
+
+__all__ = ["RUNTIME", "Converted", "convert", "convert_calls_only", "is_converted"]
+
+_MARK = "converted by dy2static"
+
+
+@dataclass
+class Converted:
+    tree: Node
+    code: CodeType
+
+    def bind(self, original: FunctionType, runtime: object) -> FunctionType:
+        """A function with the new code, and the original's globals, defaults and closure cells."""
+        cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
+        closure = tuple(CellType(runtime) if name == RUNTIME else cells[name] for name in self.code.co_freevars)
+        bound = FunctionType(self.code, original.__globals__, original.__name__, original.__defaults__, closure)
+        bound.__kwdefaults__, bound.__qualname__ = original.__kwdefaults__, original.__qualname__
+        return bound
+
+    def source(self) -> str:
+        """The tree as text, for people. astor wraps long lines but does not know the newer syntax."""
+        import astor
+
+        tree = ast.fix_missing_locations(gast.gast_to_ast(self.tree))
+        plain = ast.unparse(tree) + "\n"
+        try:
+            wrapped: str = astor.to_source(tree)
+            return wrapped if ast.dump(ast.parse(wrapped)) == ast.dump(ast.parse(plain)) else plain
+        except (AttributeError, AssertionError, SyntaxError, ValueError):
+            return plain
+
+
+def _passes(code: CodeType, tree: Node) -> list[Transformer]:
+    receiver = parameter_names(tree)[:1] if "__class__" in code.co_freevars else []
+    return [
+        *map(ExpandSuper, receiver),
+        SimplifyStatements(),
+        LowerJumps(code.co_filename),
+        ExposeVariables(set(code.co_freevars), code.co_filename),
+        LowerControlFlow(),
+        LowerExpressions(),
+        WrapCalls(),
+        WrapAccesses(),
+    ]
+
+
+def convert(original: FunctionType) -> Converted | None:
+    """None if the function's source cannot be found."""
+    return _transformed(original, _passes, _MARK)
+
+
+def convert_calls_only(original: FunctionType) -> Converted | None:
+    return _transformed(original, lambda code, tree: [WrapEagerCalls()], None)
+
+
+def _transformed(
+    original: FunctionType, passes: Callable[[CodeType, Node], list[Transformer]], mark: str | None
+) -> Converted | None:
+    code = original.__code__
+    tree = find_tree(code, original.__globals__)
+    if tree is None:
+        return None
+    if isinstance(tree, gast.Lambda):
+        tree = at(tree, function(f"{PREFIX}lambda", tree.args, [at(tree.body, gast.Return(tree.body))]))
+    for each in passes(code, tree):
+        tree = each.visit(tree)
+    compiled = compile_function(tree, (RUNTIME, *code.co_freevars), code)
+    return Converted(tree, _finished(compiled.replace(co_name=code.co_name), code.co_name, mark))
+
+
+def _finished(code: CodeType, owner: str, mark: str | None) -> CodeType:
+    """Blocks that became functions take the name of the function that they were in, for tracebacks."""
+    name = owner if code.co_name.startswith(PREFIX) or code.co_name == "<lambda>" else code.co_name
+    is_class_body = not code.co_flags & 0x1  # CO_OPTIMIZED
+    if is_class_body:
+        return code
+    constants: list[Any] = [
+        _finished(each, name, mark) if isinstance(each, CodeType) else each for each in code.co_consts
+    ]
+    return code.replace(co_name=name, co_consts=(*constants, mark))
+
+
+def is_converted(code: CodeType) -> bool:
+    return bool(code.co_consts) and code.co_consts[-1] is _MARK

@@ -1,0 +1,82 @@
+"""Letting the runtime choose between Python's control flow and the program's.
+
+Before::
+
+    if x > 0:
+        y = x
+
+After::
+
+    def then():
+        nonlocal y
+        y = x
+    _d2s.if_statement(_d2s.truth(x > 0), then, None, lambda: (y,))
+
+The lambda hands the assigned variables to the runtime. A block that yields cannot
+move into a function, so it stays Python and refuses a traced condition. Expects jumps to be
+lowered and variables exposed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import gast
+
+from .names import bound_names, suspends
+from .syntax import Node, Transformer, at, cells, constant, function, heading, load, parameters, runtime_call, thunk
+
+
+def condition(test: Node) -> Node:
+    return at(test, runtime_call("truth", test))
+
+
+def _block_function(place: Node, name: str, body: list[Node], assigned: set[str], *arguments: str) -> Node:
+    prologue = [gast.Nonlocal(sorted(assigned))] if assigned else []
+    return heading(place, function(name, parameters(*arguments), prologue + body))
+
+
+class LowerControlFlow(Transformer):
+    def visit_If(self, node: Node) -> Node:
+        if suspends([node]):
+            node.test = at(node.test, runtime_call("decided", node.test))
+            return self.generic_visit(node)
+        arms = [
+            (name, body, bound_names(body))
+            for name, body in zip(self.fresh("then", "else"), (node.body, node.orelse), strict=True)
+        ]
+        functions = [
+            _block_function(node, name, self.visit_all(body), assigned) for name, body, assigned in arms if body
+        ]
+        names = [load(name) if body else constant(None) for name, body, _ in arms]
+        return self._lowered(node, functions, "if_statement", [condition(node.test), *names], arms[0][2] | arms[1][2])
+
+    def visit_While(self, node: Node) -> Node:
+        if suspends([node]):
+            node.test = at(node.test, runtime_call("decided", node.test))
+            return self._native_loop(node)
+        (name,), assigned = self.fresh("while"), bound_names(node.body)
+        body = _block_function(node, name, self.visit_all(node.body), assigned)
+        return self._lowered(node, [body], "while_statement", [thunk(condition(node.test)), load(name)], assigned)
+
+    def visit_For(self, node: Node) -> Node:
+        if suspends([node]):
+            node.iter = at(node.iter, runtime_call("iterate", node.iter))
+            return self._native_loop(node)
+        name, item = self.fresh("for", "item")
+        statements = [at(node.target, gast.Assign([node.target], load(item), None)), *node.body]
+        assigned = bound_names(statements)
+        body = _block_function(node, name, self.visit_all(statements), assigned, item)
+        return self._lowered(node, [body], "for_statement", [node.iter, load(name)], assigned)
+
+    def _native_loop(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if hasattr(node, "stop_flag"):
+            node.body.append(heading(node, gast.If(runtime_call("decided", load(node.stop_flag)), [gast.Break()], [])))
+        return node
+
+    def _lowered(
+        self, node: Node, functions: list[Node], name: str, arguments: Sequence[Node], assigned: set[str]
+    ) -> list[Node]:
+        stop = {"stop": thunk(load(node.stop_flag))} if hasattr(node, "stop_flag") else {}
+        return [*functions, heading(node, gast.Expr(runtime_call(name, *arguments, cells(assigned), **stop)))]

@@ -1,0 +1,136 @@
+"""Finding a function's syntax tree, and making sure that it is that function's."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any
+
+import gast
+
+from .class_context import ManglePrivateNames
+from .syntax import Node, function, parameters
+
+# These differ with how a module was compiled: a statement at a time, or with other imports in sight.
+_INCIDENTAL = {"EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "KW_NAMES"}
+
+
+def find_tree(code: CodeType, module_globals: dict[str, Any]) -> Node | None:
+    """The `def` or lambda that compiles to `code`. None if there is no source, or it has been edited since."""
+    for text in _texts(code.co_filename, module_globals):
+        candidates = _functions_in(text).get((code.co_name, code.co_firstlineno), [])
+        for original, class_name in candidates:
+            tree = gast.ast_to_gast(original)
+            if isinstance(tree, gast.FunctionDef):
+                tree.decorator_list = []
+            tree = ManglePrivateNames(class_name).visit(tree)
+            try:
+                compiled = compile_function(tree, code.co_freevars, code)
+            except SyntaxError:
+                continue
+            if _is_same_code(compiled, code):
+                return tree
+    return None
+
+
+def _texts(filename: str, module_globals: dict[str, Any]) -> Iterator[str]:
+    yield "".join(linecache.getlines(filename, module_globals))
+    if filename == "<string>":  # Perhaps `python -c`.
+        yield from sys.orig_argv[1:]
+    else:
+        linecache.checkcache(filename)  # The module may have been reloaded.
+        yield "".join(linecache.getlines(filename, module_globals))
+
+
+@functools.lru_cache(maxsize=32)
+def _functions_in(text: str) -> dict[tuple[str, int], list[tuple[ast.AST, str]]]:
+    """Each function by its name and first line, with the name of the class that it is written in."""
+    found: dict[tuple[str, int], list[tuple[ast.AST, str]]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
+    except (SyntaxError, ValueError):
+        return found
+    while pending:
+        node, class_name = pending.pop()
+        if isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append((node, class_name))
+        elif isinstance(node, ast.FunctionDef):
+            first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            found.setdefault((node.name, first_line), []).append((node, class_name))
+        inner = node.name if isinstance(node, ast.ClassDef) else class_name
+        pending += [(child, inner) for child in ast.iter_child_nodes(node)]
+    return found
+
+
+def compile_function(tree: Node, free_names: Sequence[str], like: CodeType) -> CodeType:
+    """The code of a function that reads `free_names` from a closure. Defaults are not part of it."""
+    tree = copy.copy(tree)
+    tree.args = copy.copy(tree.args)
+    tree.args.defaults, tree.args.kw_defaults = [], [None] * len(tree.args.kwonlyargs)
+    if isinstance(tree, gast.Lambda):
+        body = [gast.Expr(tree)]
+    else:
+        tree.type_params = []
+        body = [tree] if tree.name in free_names else [gast.Global([tree.name]), tree]
+    enclosing = gast.copy_location(function("_d2s_enclosing", parameters(*free_names), body), tree)
+    module = gast.gast_to_ast(gast.Module([enclosing], []))
+    _fill_positions(module.body[0])
+    with warnings.catch_warnings(action="ignore"):
+        flags = like.co_flags & __future__.annotations.compiler_flag
+        compiled = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
+    return _nested(_nested(compiled)[0])[-1]
+
+
+def _fill_positions(root: Any) -> None:
+    pending = [root]
+    while pending:
+        parent = pending.pop()
+        for node in ast.iter_child_nodes(parent):
+            if getattr(node, "lineno", None) is None or getattr(node, "end_lineno", None) is None:
+                if not node._fields:
+                    continue  # Operators and contexts, which have no position.
+                node.lineno, node.col_offset = parent.lineno, parent.col_offset
+                node.end_lineno, node.end_col_offset = parent.lineno, parent.col_offset
+                if parent.end_lineno == parent.lineno:
+                    node.end_col_offset = parent.end_col_offset
+            pending.append(node)
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [each for each in code.co_consts if isinstance(each, CodeType)]
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            steps.append(_instructions(step.argval))
+        elif step.opname not in _INCIDENTAL:
+            is_position = step.opcode in dis.hasjrel or (isinstance(step.argval, str) and "<locals>" in step.argval)
+            argument = sorted(map(repr, step.argval)) if isinstance(step.argval, frozenset) else repr(step.argval)
+            steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), None if is_position else argument))
+    return steps
+
+
+def _vocabulary(code: CodeType) -> set[str]:
+    own = {
+        *code.co_names,
+        *code.co_varnames,
+        *(repr(each) for each in code.co_consts if isinstance(each, (int, float))),
+    }
+    return own.union(*map(_vocabulary, _nested(code)))
+
+
+def _is_same_code(compiled: CodeType, actual: CodeType) -> bool:
+    if "@pytest_ar" in _vocabulary(actual):  # pytest rewrote its asserts, which only adds to it.
+        return _vocabulary(compiled) - {"AssertionError"} <= _vocabulary(actual)
+    return _instructions(compiled) == _instructions(actual)
