@@ -65,7 +65,7 @@ def _is_model_code(function: FunctionType) -> bool:
 
 
 def run_eagerly(target: Any, backend: str | None, args: Any, kwargs: Any) -> Any:
-    function = target.__func__ if isinstance(target, MethodType) else target
+    function: Any = target.__func__ if isinstance(target, MethodType) else target
     converted = _with_calls_wrapped(function, function.__code__) if isinstance(function, FunctionType) else None
     if converted is None:
         return target(*args, **kwargs)

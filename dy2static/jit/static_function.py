@@ -132,7 +132,7 @@ class StaticFunction:
 
     def __reduce__(self) -> Any:
         """Programs are not copied or pickled: they are traced again."""
-        module = sys.modules.get(self.__module__)
+        module: Any = sys.modules.get(self.__module__)
         name = getattr(self, "__qualname__", "")
         if functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
             return name

@@ -158,11 +158,13 @@ def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     made = call(kind.__new__)(kind, *args, **kwargs) if isinstance(kind.__new__, FunctionType) else kind.__new__(kind)
     if not current().is_outside(made):
         current().journal.note_birth(made)
-    generated = dataclasses.is_dataclass(kind) and kind.__init__.__code__.co_filename == "<string>"
+    initializer = class_member(kind, "__init__")
+    generated = dataclasses.is_dataclass(kind) and getattr(initializer, "__code__", None) is not None
+    generated = generated and initializer.__code__.co_filename == "<string>"
     if generated:
         _initialize_dataclass(made, args, kwargs)
     elif isinstance(made, kind):
-        (user_method(made, "__init__") or made.__init__)(*args, **kwargs)
+        (user_method(made, "__init__") or functools.partial(initializer, made))(*args, **kwargs)
     return made
 
 

@@ -281,7 +281,8 @@ class Guards:
             )
         lines.append(f"return [{', '.join(self.inputs)}], [{', '.join(exposed)}]")
         body = "\n".join(f"        {line}" for line in lines)
-        source = f"def guard(function, args, kwargs):\n    try:\n{body}\n    except (AttributeError, LookupError, ValueError):\n        return None\n"
+        handler = "    except (AttributeError, LookupError, ValueError):\n        return None\n"
+        source = f"def guard(function, args, kwargs):\n    try:\n{body}\n{handler}"
         namespace = dict(self.constants)
         exec(compile(source, "<dy2static guard>", "exec"), namespace)
         guard: Callable[..., Any] = namespace.pop("guard")

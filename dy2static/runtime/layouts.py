@@ -27,15 +27,11 @@ from .values import DEAD, Choice, Deferred, Opaque, Unusable
 
 _MOST_ALTERNATIVES = 8
 _DEEPEST = 12
-
-
-def _extra(default: Any = None) -> Any:
-    """A field that two layouts may differ in and still be equal."""
-    return field(default=default, compare=False, repr=False)
+_UNSET: Any = None
 
 
 class Layout:
-    pass
+    """Fields that take no part in comparison belong to a snapshot, or only list what may be aliased."""
 
 
 @dataclass(eq=False)
@@ -51,13 +47,13 @@ class Same(Layout):
 
 @dataclass
 class Broken(Layout):
-    reason: Unusable = _extra()
+    reason: Unusable = field(default=_UNSET, compare=False)
 
 
 @dataclass
 class Scalar(Layout):
     dtype: DType
-    value: Any = _extra()
+    value: Any = field(default=_UNSET, compare=False)
 
 
 @dataclass
@@ -65,8 +61,8 @@ class Array(Layout):
     type: TensorType
     requires_grad: bool
     boxed: bool
-    value: Value = _extra()
-    origins: tuple[Any, ...] = _extra(())
+    value: Value = field(default=_UNSET, compare=False)
+    origins: tuple[Any, ...] = field(default=(), compare=False)
 
 
 @dataclass
@@ -76,7 +72,7 @@ class Struct(Layout):
     kind: type
     keys: tuple[Any, ...]
     children: list[Layout]
-    origins: tuple[Any, ...] = _extra(())
+    origins: tuple[Any, ...] = field(default=(), compare=False)
 
 
 @dataclass
@@ -84,15 +80,15 @@ class Sequenced(Layout):
     """A list whose length only the program knows. A snapshot's `parts` are runs, and layouts of single items."""
 
     element: Layout
-    parts: list[Any] = _extra()
-    origins: tuple[Any, ...] = _extra(())
-    item_origins: tuple[Any, ...] = _extra(())
+    parts: list[Any] = field(default=_UNSET, compare=False)
+    origins: tuple[Any, ...] = field(default=(), compare=False)
+    item_origins: tuple[Any, ...] = field(default=(), compare=False)
 
 
 @dataclass
 class Union(Layout):
     alternatives: list[Layout]
-    tag: Value = _extra()
+    tag: Value = field(default=_UNSET, compare=False)
 
 
 class Run(Opaque):
@@ -355,7 +351,7 @@ def _flatten_list(parts: Sequence[Any], element: Layout) -> list[Value]:
         return [length + 1, *(ops.list_set(each, length, leaf) for each, leaf in zip(lists, leaves, strict=True))]
 
     def extended(state: Sequence[Value], run: Run) -> Sequence[Value]:
-        state_types = [INDEX, *map(ListType, wanted)]
+        state_types: list[Type] = [INDEX, *map(ListType, wanted)]
         return for_loop(run.length, state, lambda i, so_far: appended(so_far, describe(run.item(i), 0)), state_types)
 
     state: Sequence[Value]

@@ -137,7 +137,7 @@ def pop(items: list[Any], index: Any = -1) -> Any:
     ops.require(run.length > 0, IndexError, "pop from empty list")
     position = Number(_position(index, run.length, "pop index out of range"))
     is_last = type(index) is int and index == -1
-    items[:] = _slice(run, slice(position)) + ([] if is_last else _slice(run, slice(position + 1, None)))
+    items[:] = _slice(run, slice(position)) + ([] if is_last else _slice(run, slice(Number(position.value + 1), None)))
     return run.item(position.value)
 
 

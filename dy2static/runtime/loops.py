@@ -176,7 +176,7 @@ class _Rolling:
             if trace.aliases.write_count != writes:  # Which objects a write may reach has to settle too.
                 aliasing, previous = self._aliasing(), aliasing
                 changed = changed or aliasing != previous
-            if not changed and trace.skipped_loops == skipped:
+            if not changed and (not sketch or trace.skipped_loops == skipped):
                 break
             sketch = changed
         else:

@@ -31,12 +31,73 @@ from .journal import CONTAINERS, Contents
 from .trace import current
 from .values import Choice, Opaque, is_traced
 
-_PURE_MODULES = ("math", "cmath", "_operator", "operator", "itertools", "_functools", "functools", "collections", "_abc", "fractions", "decimal", "typing", "types", "unicodedata")  # fmt: skip
-_IMPURE_BUILTINS = {"open", "input", "eval", "exec", "compile", "globals", "locals", "breakpoint", "__import__", "print", "setattr", "delattr", "exit", "quit", "help"}  # fmt: skip
+_PURE_MODULES = (
+    "math",
+    "cmath",
+    "_operator",
+    "operator",
+    "itertools",
+    "_functools",
+    "functools",
+    "collections",
+    "_abc",
+    "fractions",
+    "decimal",
+    "typing",
+    "types",
+    "unicodedata",
+)
+_IMPURE_BUILTINS = {
+    "open",
+    "input",
+    "eval",
+    "exec",
+    "compile",
+    "globals",
+    "locals",
+    "breakpoint",
+    "__import__",
+    "print",
+    "setattr",
+    "delattr",
+    "exit",
+    "quit",
+    "help",
+}
 _IMPURE_NUMPY = re.compile(r"save|load|from(file|regex)|genfromtxt|memmap|set|copyto|put|place|fill_diagonal")
 _NUMPY_MUTATORS = {"fill", "sort", "put", "resize", "partition", "itemset", "setfield", "__setitem__"}
-_READERS = {"get", "keys", "values", "items", "copy", "index", "count", "union", "intersection", "difference", "issubset", "issuperset", "isdisjoint", "symmetric_difference", "fromkeys", "__getitem__", "__len__", "__contains__", "__iter__"}  # fmt: skip
-_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, type, MappingProxyType, type({}.keys()), type({}.items()))
+_READERS = {
+    "get",
+    "keys",
+    "values",
+    "items",
+    "copy",
+    "index",
+    "count",
+    "union",
+    "intersection",
+    "difference",
+    "issubset",
+    "issuperset",
+    "isdisjoint",
+    "symmetric_difference",
+    "fromkeys",
+    "__getitem__",
+    "__len__",
+    "__contains__",
+    "__iter__",
+}
+_VALUES: tuple[type, ...] = (
+    tuple,
+    slice,
+    re.Pattern,
+    re.Match,
+    BaseException,
+    type,
+    MappingProxyType,
+    type({}.keys()),
+    type({}.items()),
+)
 _HOLDERS = {
     "append",
     "appendleft",

@@ -44,29 +44,18 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
         return _contains(right, left)
     if symbol not in _METHODS:
         return _in_place(left, symbol[:-1], right)
-    if (
-        isinstance(left, Deferred)
-        or isinstance(right, Deferred)
-        or (isinstance(left, str) and symbol == "%" and is_traced(right))
-    ):
-        if symbol in "+%*" and str in (
-            getattr(each, "kind", type(each)) for each in (left, right) if isinstance(each, (str, Deferred))
-        ):
-            return Deferred(getattr(operator, _METHODS[symbol][0]), [left, right])
+    makes_text = any(isinstance(each, Deferred) and each.kind is str for each in (left, right))
+    if (makes_text and symbol in ("+", "*", "%")) or (isinstance(left, str) and symbol == "%" and is_traced(right)):
+        return Deferred(getattr(operator, _METHODS[symbol][0]), [left, right])
     name, reflected = _METHODS[symbol]
     methods = [calls.user_method(left, f"__{name}__"), calls.user_method(right, f"__{reflected}__")]
     if methods != [None, None]:
         return _by_user_methods(left, symbol, right, methods)
-    if (
-        symbol in _COMPARISONS
-        and isinstance(left, (list, tuple))
-        and type(left) is type(right)
-        and is_traced([left, right])
-    ):
-        if symbol in ("==", "!="):
-            equal = calls.prelude("equal_sequences")(left, right)
-            return equal if symbol == "==" else branches.not_(branches.truth(equal))
-    if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, CONTAINERS + (tuple,))):
+    are_sequences = isinstance(left, (list, tuple)) and type(left) is type(right)
+    if symbol in ("==", "!=") and are_sequences and is_traced([left, right]):
+        equal = calls.prelude("equal_sequences")(left, right)
+        return equal if symbol == "==" else branches.not_(branches.truth(equal))
+    if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, (*CONTAINERS, tuple))):
         untransformed.expose([left, right])
     return calls.noting_birth(getattr(operator, f"__{name}__"), left, right)
 

@@ -59,7 +59,8 @@ def trace_call(
 ) -> Outcome:
     """Leaves the user's objects as they were, whether or not it succeeds."""
     trace = Trace(habits, open_sizes)
-    guards, exporter, error = trace.guards, Exporter(trace), None
+    guards, exporter = trace.guards, Exporter(trace)
+    error: Exception | None = None
     guards.require(
         f"len(args) == {len(args)} and "
         + (f"list(kwargs) == {guards.constant(list(kwargs))}" if kwargs else "not kwargs")
@@ -179,7 +180,7 @@ def _guard_shared_storage(trace: Trace, written: list[Tensor]) -> None:
     trace.guards.require(f"{check}([{changed}], [{everything}]) is {shared}")
     if shared:
         raise ConversionError(
-            "A tensor from outside is written in place, and another one that the function uses is a view of the same elements.",
+            "A tensor from outside is written in place, and shares its elements with another that is used.",
             fix="Pass the base tensor alone, and take the view inside the function.",
         )
 

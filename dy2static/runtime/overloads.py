@@ -100,7 +100,7 @@ def _copy(original: Any, value: Any) -> Any:
         twin = type(value)._of(ops.detach(value._read()))
         twin.stop_gradient = value.stop_gradient
         return twin
-    if is_constant(value) or isinstance(value, (Number, Deferred)) or isinstance(value, (type, type(_copy))):
+    if is_constant(value) or isinstance(value, (Number, Deferred, type, type(_copy))):
         return value
     if type(value) in (list, tuple, set):
         return accesses.new(type(value)(map(part, value)))
@@ -218,7 +218,17 @@ def _dict(*source: Any, **entries: Any) -> Any:
     return accesses.new({**(_native(dict, *source) if source else {}), **entries})
 
 
-_IN_PYTHON = {sum: "sum_", min: "min_", max: "max_", any: "any_", all: "all_", map: "map_", filter: "filter_", math.prod: "prod", functools.reduce: "reduce"}  # fmt: skip
+_IN_PYTHON = {
+    sum: "sum_",
+    min: "min_",
+    max: "max_",
+    any: "any_",
+    all: "all_",
+    map: "map_",
+    filter: "filter_",
+    math.prod: "prod",
+    functools.reduce: "reduce",
+}
 
 
 @_overload(*_IN_PYTHON)
@@ -256,7 +266,25 @@ def _getter(original: Any, *keys: Any) -> Any:
     return get
 
 
-@_overload(operator.add, operator.sub, operator.mul, operator.matmul, operator.truediv, operator.floordiv, operator.mod, operator.pow, operator.and_, operator.or_, operator.xor, operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)  # fmt: skip
+@_overload(
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.matmul,
+    operator.truediv,
+    operator.floordiv,
+    operator.mod,
+    operator.pow,
+    operator.and_,
+    operator.or_,
+    operator.xor,
+    operator.eq,
+    operator.ne,
+    operator.lt,
+    operator.le,
+    operator.gt,
+    operator.ge,
+)
 def _operator(original: Any, left: Any, right: Any) -> Any:
     return operators.binary(left, operators.SYMBOLS[original], right)
 
@@ -297,12 +325,21 @@ def _numeric(original: Any, *args: Any) -> Any:
 
 
 _MATH: dict[Any, Callable[[Value], Value]] = {
-    math.sqrt: ops.sqrt, math.exp: ops.exp, math.log: ops.log, math.sin: ops.sin, math.cos: ops.cos, math.tanh: ops.tanh,
-    math.erf: ops.erf, math.fabs: ops.absolute, math.tan: lambda x: ops.sin(x) / ops.cos(x),
-    math.log2: lambda x: ops.log(x) / math.log(2), math.log10: lambda x: ops.log(x) / math.log(10),
-    math.isnan: lambda x: x.differs(x), math.isinf: lambda x: ops.absolute(x).equals(math.inf),
+    math.sqrt: ops.sqrt,
+    math.exp: ops.exp,
+    math.log: ops.log,
+    math.sin: ops.sin,
+    math.cos: ops.cos,
+    math.tanh: ops.tanh,
+    math.erf: ops.erf,
+    math.fabs: ops.absolute,
+    math.tan: lambda x: ops.sin(x) / ops.cos(x),
+    math.log2: lambda x: ops.log(x) / math.log(2),
+    math.log10: lambda x: ops.log(x) / math.log(10),
+    math.isnan: lambda x: x.differs(x),
+    math.isinf: lambda x: ops.absolute(x).equals(math.inf),
     math.isfinite: lambda x: ops.absolute(x) < math.inf,
-}  # fmt: skip
+}
 
 
 @_overload(*_MATH)

@@ -55,7 +55,7 @@ class Trace(Builder):
         assert isinstance(value, Var)
         if value.scope is not None and not value.scope.is_open:
             raise ConversionError(
-                "This uses a tensor that was made inside a branch or loop on a tensor, and left it by a route that cannot be merged.",
+                "This tensor was made inside a branch or loop on a tensor, and left it by a hidden route.",
                 why="Only variables, attributes and plain containers carry values out; closures and iterators do not.",
                 fix="Assign the tensor itself to a variable.",
             )
@@ -87,7 +87,7 @@ class Trace(Builder):
         if self.step_count > STEP_LIMIT:
             raise ConversionError(
                 f"Tracing has not finished after {STEP_LIMIT:,} steps.",
-                why="A Python loop that cannot become a loop of the program is unrolled, and this one is endless or very long.",
+                why="A Python loop that cannot be compiled as a loop is unrolled, and this one is too long.",
                 fix="Make the loop's condition a tensor, or move the loop out of the converted function.",
             )
 

@@ -96,10 +96,9 @@ class _Watch:
                 _prepare(self.trace, place, writes=True)
             _expose(self.trace, (*(place.get() for place in reached), *frame.f_locals.values()), names, set())
         elif event == "c_call" and _is_users(frame):
-            if not native_calls.is_pure(argument) and not isinstance(argument.__self__, CONTAINERS):
-                self.error = self.error or calls.untraceable(
-                    f"The call to `{argument.__name__}`, in code that is not converted,"
-                )
+            is_safe = native_calls.is_pure(argument) or isinstance(argument.__self__, CONTAINERS)
+            if not is_safe and self.error is None:
+                self.error = calls.untraceable(f"The call to `{argument.__name__}`, in code that is not converted,")
 
 
 def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:

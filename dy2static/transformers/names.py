@@ -55,7 +55,7 @@ def parameter_names(function: Node) -> list[str]:
     return [each.id for each in (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg) if each]
 
 
-def declared(function: Node, kind: type) -> set[str]:
+def declared(function: Node, kind: Node) -> set[str]:
     """The names in the function's `global` or `nonlocal` statements."""
     return {name for node in walk_scope(function.body) if isinstance(node, kind) for name in node.names}
 

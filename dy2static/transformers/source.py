@@ -94,7 +94,8 @@ def _fill_positions(root: Any) -> None:
     pending = [root]
     while pending:
         parent = pending.pop()
-        for node in ast.iter_child_nodes(parent):
+        children: list[Any] = list(ast.iter_child_nodes(parent))
+        for node in children:
             if getattr(node, "lineno", None) is None or getattr(node, "end_lineno", None) is None:
                 if not node._fields:
                     continue  # Operators and contexts, which have no position.
