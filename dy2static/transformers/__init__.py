@@ -20,6 +20,7 @@ from .names import parameter_names
 from .source import compile_function, find_tree
 from .statements import SimplifyStatements
 from .syntax import PREFIX, RUNTIME, Node, Transformer, at, function
+from .temporaries import MarkTemporaries
 from .variables import ExposeVariables
 
 __all__ = ["RUNTIME", "Converted", "convert", "convert_calls_only", "is_converted"]
@@ -59,6 +60,7 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
         *map(ExpandSuper, receiver),
         SimplifyStatements(),
         LowerJumps(code.co_filename),
+        MarkTemporaries(),
         ExposeVariables(set(code.co_freevars), code.co_filename),
         LowerControlFlow(),
         LowerExpressions(),

@@ -1,8 +1,4 @@
-"""Which names a piece of a function binds and reads.
-
-There is no liveness analysis: the runtime merges every variable that a branch or loop assigns,
-objects only when one that could not be merged is read, and leaves the dead ones to the IR's passes.
-"""
+"""Which names a piece of a function binds and reads."""
 
 from __future__ import annotations
 
