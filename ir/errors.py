@@ -37,7 +37,7 @@ def user_location() -> Location | None:
     while frame is not None:
         module = frame.f_globals.get("__name__")
         name = frame.f_code.co_name
-        if not is_library_module(module):
+        if not is_library_module(module) and module != "contextlib":
             return Location(frame.f_code.co_filename, frame.f_lineno, name, api.strip("_"))
         if str(module).startswith(_API_MODULES) and name[0] != "<" and (name[0] != "_" or name.endswith("__")):
             api = name
@@ -61,6 +61,8 @@ def user_error(kind: type[E], reason: str) -> E:
 
 class ConversionError(Exception):
     """The code is valid in eager mode, but a static program could not behave the same way."""
+
+    origin: Location | None = None  # Where the trouble began, if that is before the line that it shows at.
 
     def __init__(self, problem: str, why: str = "", fix: str = "", at: Location | None = None) -> None:
         self.problem, self.why, self.fix = problem, why, fix

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
-from dy2static.ir.errors import ConversionError
+from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Program
 
 from ..tensor import dtypes
@@ -86,6 +87,8 @@ def trace_call(
                 trace.finish(list(exporter.outputs))
     except RecursionError as cause:
         error = branches.recursion_error(effects.origin(cause.__traceback__))
+    except ConversionError as cause:
+        error = _pointing_into(function, cause)
     except Exception as cause:
         error = cause
     finally:
@@ -106,6 +109,15 @@ def trace_call(
         trace.calls_host,
         reruns,
     )
+
+
+def _pointing_into(function: Any, error: ConversionError) -> ConversionError:
+    """What is refused once the function has returned would otherwise point at its caller."""
+    caller, code = user_location(), getattr(inspect.unwrap(function), "__code__", None)
+    if error.at is None or caller is None or error.at[:3] != caller[:3] or code is None:
+        return error
+    at = error.origin or Location(code.co_filename, code.co_firstlineno, code.co_name)
+    return ConversionError(error.problem, error.why, error.fix, at)
 
 
 def _writes(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:

@@ -66,7 +66,9 @@ class Unusable(Opaque):
         self.error = error
 
     def refusal(self) -> ConversionError:
-        return ConversionError(self.error.problem, self.error.why, self.error.fix)
+        refusal = ConversionError(self.error.problem, self.error.why, self.error.fix)
+        refusal.origin = self.error.at
+        return refusal
 
 
 class Choice(Opaque):
