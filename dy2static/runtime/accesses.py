@@ -257,7 +257,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     elif (method := calls.user_method(owner, "__delitem__" if deletes else "__setitem__")) is not None:
         method(key) if deletes else method(key, value)
     elif isinstance(owner, list) and not (deletes and isinstance(key, slice) and not lists.has_run(owner)):
-        lists.pop(owner, key) if deletes else lists.setitem(owner, key, value)
+        lists.delitem(owner, key) if deletes else lists.setitem(owner, key, value)
     else:
         if isinstance(owner, CONTAINERS):
             trace.mutate(Contents(owner))

@@ -24,6 +24,10 @@ class Staleness(Entry):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Staleness) and self.owner is other.owner
 
+    @property
+    def label(self) -> str:
+        return "An object"
+
     def get(self) -> Any:
         return self.key.get(id(self.owner), (None, MISSING))[1]
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -155,10 +156,16 @@ class Arm:
                 effects.raise_when_reached(error)
                 self.raised = True
 
-    def snapshots(self, trace: Trace, places: Iterable[Place]) -> list[Layout]:
-        """What the places, and then the result, hold at the end of the block."""
+    @contextlib.contextmanager
+    def resumed(self, trace: Trace) -> Iterator[None]:
+        """Go back to the end of the block, with its writes in force."""
         with trace.inside(self.block), trace.journal.tentatively(self.region.start):
             trace.journal.redo(self.region)
+            yield
+
+    def snapshots(self, trace: Trace, places: Iterable[Place]) -> list[Layout]:
+        """What the places, and then the result, hold at the end of the block."""
+        with self.resumed(trace):
             return [
                 *(snapshot(trace, place, self.region.start) for place in places),
                 layouts.describe(self.result, self.region.start),
@@ -223,7 +230,7 @@ def branch(
     merged = [joined(place, a, b) for place, a, b in zip(places, *sides, strict=False)]
     merged.append(layouts.join(sides[0][-1], sides[1][-1], "The value of this expression"))
     for arm, side in zip(arms, sides, strict=True):
-        with trace.inside(arm.block):
+        with arm.resumed(trace):
             trace.finish(
                 [leaf for snap, layout in zip(side, merged, strict=True) for leaf in layouts.flatten(snap, layout)]
             )

@@ -7,6 +7,7 @@ snapshot into the IR values of such a layout, and `rebuild` makes a Python value
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_location
 from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
 
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, clock
 from ..tensor.number import Number, number_dtype, number_value, widest
 from .guards import is_python_class, same_constant
 from .journal import Attribute
@@ -162,7 +163,8 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
     if type(value) is list:
         if not any(isinstance(item, Run) for item in value):
             return Struct(list, (), each(value), (value,))
-        return as_sequenced([item if isinstance(item, Run) else each([item])[0] for item in value], (value,), "A list")
+        parts = [item if isinstance(item, Run) else each([item])[0] for item in value]
+        return as_sequenced(parts, (value,), "A list", start)
     if _is_record(trace, value):
         places = [Attribute(value, name) for name in attribute_names(value)]
         for place in places:
@@ -207,12 +209,27 @@ def all_origins(layout: Layout) -> tuple[Any, ...]:
     return _distinct(getattr(layout, "origins", ()), getattr(layout, "item_origins", ()), *map(all_origins, nested))
 
 
-def as_sequenced(parts: list[Any], origins: tuple[Any, ...], label: str) -> Layout:
+def _seen_from(layout: Layout, start: int) -> Layout:
+    """What all the items of a run have in common may be younger than `start`, and must then be carried too."""
+    if isinstance(layout, Same):
+        return describe(layout.value, start)
+    if isinstance(layout, Struct):
+        return dataclasses.replace(layout, children=[_seen_from(child, start) for child in layout.children])
+    if isinstance(layout, Sequenced):
+        return dataclasses.replace(layout, element=_seen_from(layout.element, start))
+    if isinstance(layout, Union):
+        return functools.reduce(
+            lambda a, b: join(a, b, "An item of a list"), (_seen_from(each, start) for each in layout.alternatives)
+        )
+    return layout
+
+
+def as_sequenced(parts: list[Any], origins: tuple[Any, ...], label: str, start: int = 0) -> Layout:
     element: Layout = NOTHING
     for part in parts:
         if id(part) in (stale := current().aliases.stale):
             return Broken(stale[id(part)][1])
-        element = join(element, part.element if isinstance(part, Run) else part, label)
+        element = join(element, _seen_from(part.element, start) if isinstance(part, Run) else part, label)
     items = _distinct(*((part,) if isinstance(part, Run) else all_origins(part) for part in parts))
     return element if isinstance(element, Broken) else Sequenced(element, parts, origins, items)
 
@@ -352,7 +369,8 @@ def _flatten_list(parts: Sequence[Any], element: Layout) -> list[Value]:
 
     def extended(state: Sequence[Value], run: Run) -> Sequence[Value]:
         state_types: list[Type] = [INDEX, *map(ListType, wanted)]
-        return for_loop(run.length, state, lambda i, so_far: appended(so_far, describe(run.item(i), 0)), state_types)
+        now = next(clock)
+        return for_loop(run.length, state, lambda i, so_far: appended(so_far, describe(run.item(i), now)), state_types)
 
     state: Sequence[Value]
     if parts and isinstance(parts[0], Run) and _same_form(parts[0].element, element):

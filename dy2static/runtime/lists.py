@@ -53,7 +53,7 @@ def as_run(items: Sequence[Any], *more: Any) -> Run:
         return run
     start = next(clock)
     parts = [item if isinstance(item, Run) else layouts.describe(item, start) for item in (*items, *more)]
-    layout = layouts.as_sequenced(parts, (), "A list")
+    layout = layouts.as_sequenced(parts, (), "A list", start)
     if isinstance(layout, layouts.Broken):
         raise layout.reason.refusal()
     assert isinstance(layout, layouts.Sequenced)
@@ -139,6 +139,19 @@ def pop(items: list[Any], index: Any = -1) -> Any:
     is_last = type(index) is int and index == -1
     items[:] = _slice(run, slice(position)) + ([] if is_last else _slice(run, slice(Number(position.value + 1), None)))
     return run.item(position.value)
+
+
+def delitem(items: list[Any], index: Any) -> None:
+    if not isinstance(index, slice):
+        pop(items, index)
+        return
+    current().mutate(Contents(items))
+    run = as_run(items)
+    if index.step is not None:
+        raise run.refusal()
+    start, count, _ = slice_bounds(index, run.length)
+    end = Number(ops.as_index(start) + count)
+    items[:] = _slice(run, slice(Number(ops.as_index(start)))) + _slice(run, slice(end, None))
 
 
 def joined(items: Sequence[Any], axis: Any, stacked: bool) -> Value:

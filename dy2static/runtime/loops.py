@@ -186,7 +186,7 @@ class _Rolling:
             )
         if by_choice and arm.result is True:
             raise ConversionError("This loop never ends.")
-        with trace.inside(arm.block):
+        with arm.resumed(trace):
             goes_on = number_value(False if arm.raised else arm.result, BOOL)
             trace.finish([goes_on, *self._flattened(ends)])
         results = iter(trace.append_while(condition, self._flattened(list(self.initial.values())), arm.block))

@@ -71,6 +71,11 @@ def _always_returns(statements: Sequence[Node]) -> bool:
     return False
 
 
+def _has_cleanup(node: Node) -> bool:
+    """Whether it runs code on the way out, which may raise and so cancel a `return`."""
+    return isinstance(node, gast.With) or (isinstance(node, _TRIES) and bool(node.finalbody))
+
+
 class LowerJumps(Transformer):
     def __init__(self, filename: str) -> None:
         super().__init__()
@@ -96,6 +101,8 @@ class _FunctionJumps:
                 self.readable_after_return |= {
                     n.id for s in node.finalbody for n in gast.walk(s) if isinstance(n, gast.Name)
                 }
+                if node.handlers and any(map(_has_cleanup, walk_scope(node.body))):
+                    self.readable_after_return |= bound_names(body)
 
     def lowered(self) -> list[Node]:
         body = self.function.body
@@ -124,15 +131,16 @@ class _FunctionJumps:
         flag = self.loops[-1].skip if self.loops else self.returned
         jumped = [assign(flag, constant(True)), *([] if self.loops else self._forgetting(statements))]
         cleared = [flag, *(self.loops[-1][:1] if self.loops else ())]
-        test = gast.UnaryOp(gast.Not(), load(flag))
-        return heading(statements[0], gast.If(test, [assign(cleared, constant(False)), *statements], jumped))
+        first, test = statements[0], gast.UnaryOp(gast.Not(), load(flag))
+        body = [heading(first, assign(cleared, constant(False))), *statements]
+        return heading(first, gast.If(test, body, [heading(first, each) for each in jumped]))
 
     def _forgetting(self, statements: Sequence[Node]) -> list[Node]:
         """On a path that has returned the variables are dead, so they need not agree with the other paths'."""
         names = sorted(
             name for name in bound_names(statements) - self.readable_after_return if not name.startswith(PREFIX)
         )
-        return [assign(names, runtime("DEAD"))] if names else []
+        return [heading(statements[0], assign(names, runtime("DEAD")))] if names else []
 
     def _statement(self, node: Node) -> list[Node]:
         if isinstance(node, gast.Return):
