@@ -1,0 +1,58 @@
+"""Compare many generated programs, converted, with eager mode.
+
+    python benchmarks/generated_programs.py [--count 20000] [--seed 0] [--executor numpy|native]
+
+Each distinct program runs on three inputs. One that differs is printed, and the exit status is then 1.
+"""
+
+import argparse
+import collections
+import itertools
+import pathlib
+import sys
+import time
+
+sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "tests"))
+
+from support.program_check import check
+from support.program_strategy import program_from
+
+
+def distinct_programs(first_seed):
+    seen = set()
+    for seed in itertools.count(first_seed):
+        if (source := program_from(seed)) not in seen:
+            seen.add(source)
+            yield seed, source
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first program; the next ones count up from it")
+    parser.add_argument("--executor", choices=["numpy", "native"], default="numpy")
+    options = parser.parse_args()
+    verdicts, refusals = collections.Counter(), collections.Counter()
+    reruns, started = 0, time.perf_counter()
+    for done, (seed, source) in enumerate(itertools.islice(distinct_programs(options.seed), options.count), 1):
+        verdict = check(source, options.executor)
+        verdicts[verdict.kind] += 1
+        reruns += verdict.reruns
+        if verdict.kind == "refused":
+            refusals[verdict.detail] += 1
+        elif verdict.kind == "different":
+            print(f"Seed {seed} differs: {verdict.detail}\n{source}", flush=True)
+        if done % 1000 == 0:
+            print(f"{done} done: {dict(verdicts)}", file=sys.stderr, flush=True)
+    print(f"{options.count} programs on the {options.executor} executor, in {time.perf_counter() - started:.0f} s")
+    print(f"equal      {verdicts['equal']}")
+    print(f"refused    {verdicts['refused']}")
+    for kind, count in refusals.most_common():
+        print(f"  {count:6}  {kind}")
+    print(f"different  {verdicts['different']}")
+    print(f"{reruns} calls raised in the program, as eager mode does, and were made again eagerly")
+    return int(verdicts["different"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
