@@ -162,7 +162,7 @@ def joined(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
         raise (
             run.refusal() if isinstance(element, layouts.Union) else user_error(TypeError, "expected a list of tensors")
         )
-    if not run.lists:  # Every item is the same tensor.
-        run = as_run(items, Tensor._of(ops.identity(element.value)))
+    if isinstance(run.element, layouts.Same):  # Every item is the same tensor, so none was stored.
+        run = as_run(items, Tensor._of(run.element.value._read()))
     ops.require(run.length > 0, ValueError, "expected at least one tensor")
     return prim.concat_list(run.lists[0], run.length, joining_axis(len(element.type.shape), axis, stacked), stacked)
