@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dy2static.ir import ops, prim, types
 from dy2static.ir.builder import Builder
@@ -20,18 +20,23 @@ is_seeded = Op(
 
 
 def propagate(
-    blocks: Sequence[Block], seeds: Sequence[tuple[Var, Gradient]], sources: Sequence[Var], create_graph: bool
+    blocks: Sequence[Block],
+    seeds: Sequence[tuple[Var, Gradient]],
+    sources: Sequence[Var],
+    create_graph: bool,
+    blocked: Collection[Var] = (),
 ) -> dict[Var, Gradient]:
     """Append to the last of `blocks`, each nested in the one before, the gradients that flow from `seeds`.
 
-    Only variables on a path from `sources` get one. With `create_graph` the new ops can be
+    Only variables on a path from `sources` that avoids `blocked` get one.
+    With `create_graph` the new ops can be
     differentiated in their turn. The blocks must have been through `lower_without_vjp`.
     """
-    active = {source for source in sources if source.requires_grad}
+    active = {source for source in sources if source.requires_grad and source not in blocked}
     for depth, block in enumerate(blocks):
         if depth and active:
             active.update(param for param in block.params if param.requires_grad)
-        mark_dependents(block.ops, active)
+        mark_dependents(block.ops, active, set(blocked))
     operations = [operation for block in blocks for operation in block.ops]
     with Builder(blocks[-1], Role.BACKWARD).active(), setting(grad_enabled, create_graph):
         sweep = Sweep(ForwardValues(blocks[-1]), active)

@@ -1,7 +1,7 @@
 """Vector-Jacobian products: one rule per op, for the eager tape and for programs alike.
 
 A rule takes the gradient of the result (a list of them, if the op has several) and names what else
-it needs as keywords: an operand, `out`, either of those with `_shape` for its sizes alone, an
+it needs as keywords: an operand, `out` (or `last_out`, of several), one of those with `_shape` for its sizes alone, an
 attribute, or `needs`, which says for each operand whether its gradient is wanted. Only what a rule
 names is kept for it. It returns one gradient per operand; trailing `None`s may be left off.
 """
@@ -38,7 +38,7 @@ Contribution: TypeAlias = Value | Patch | None
 class Vjp:
     def __init__(self, op: Op, rule: Callable[..., Any], several_results: bool) -> None:
         self.op, self.rule, self.several_results = op, rule, several_results
-        operands: dict[str, int | slice] = {"out": -1}
+        operands: dict[str, int | slice] = {"out": -1, "last_out": -2}
         for i, parameter in enumerate(op.parameters()):
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 operands[parameter.name] = slice(i, None) if parameter.kind is parameter.VAR_POSITIONAL else i
@@ -67,7 +67,7 @@ class Vjp:
                 if isinstance(position, slice):
                     found[name] = [fetch(each) for each in inputs[position]]
                 else:
-                    found[name] = fetch(results[0] if position < 0 else inputs[position])
+                    found[name] = fetch(results[position + 1] if position < 0 else inputs[position])
         if self.takes_needs:
             found["needs"] = needs
         return found

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from dy2static.ir import ops, prim, types
 from dy2static.ir.builder import cond, current_builder, for_loop
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import locate
+from dy2static.ir.ops.elementwise import barrier
+from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType, Type
 
 from . import gradient
 from .forward_values import ForwardValues, NestedValues
 from .gradient import Gradient
+from .inlining import inline
 from .registry import VJPS, Patch
 
 
 def lower_without_vjp(block: Block) -> None:
     """A composite that has no VJP of its own is differentiated through its rule."""
-    block.ops = prim.lower(block.ops, lambda operation: operation.op not in VJPS)
+    block.ops = prim.lower(block.ops, lambda operation: operation.op not in VJPS and not operation.op.keeps_vjp)
 
 
-def mark_dependents(operations: Iterable[Operation], active: set[Var]) -> None:
+def mark_dependents(operations: Iterable[Operation], active: set[Var], blocked: Container[Var] = ()) -> None:
     """Add to `active` the variables that a gradient may flow from, to one already in it."""
     for operation in operations:
         if active.isdisjoint(operation.reads()):
@@ -31,7 +34,7 @@ def mark_dependents(operations: Iterable[Operation], active: set[Var]) -> None:
             active.update(param for param in block.params if param.requires_grad)
             mark_dependents(block.ops, active)
         if operation.op.differentiable:
-            active.update(result for result in operation.results if result.requires_grad)
+            active.update(result for result in operation.results if result.requires_grad and result not in blocked)
 
 
 class Sweep:
@@ -62,6 +65,10 @@ class Sweep:
                 self._list_op(operation, self.gradients[operation.result])
             elif operation.op is ops.list_retype:
                 self.add(operation.inputs[0], found[0])
+            elif operation.op is custom_gradient:
+                self._custom(operation, found)
+            elif operation.op is recomputed:
+                self._recomputed(operation, found)
             else:
                 self._plain_op(operation, found)
 
@@ -70,17 +77,55 @@ class Sweep:
             return Gradient(gradient.empty_list(var.type))
         return Gradient(ops.full(self.forward.sizes(var), 0, var.dtype), False)
 
+    def _together(self, operation: Operation, found: Sequence[Gradient | None]) -> tuple[list[Value], Value | bool]:
+        """A gradient for every result, zeros for the absent ones, and whether any is present."""
+        grads = [grad or self.absent(var) for grad, var in zip(found, operation.results, strict=True)]
+        present: Value | bool = False
+        for grad in grads:
+            present = gradient.either(present, grad.present)
+        return [grad.value if grad.present is present else grad.cleaned() for grad in grads], present
+
+    def _custom(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
+        """The user's code may print or raise, so it really is skipped when there is no gradient."""
+        block, count = operation.attributes["block"], operation.attributes["count"]
+        inputs = operation.inputs[count : count + len(block.yields) // 2]
+        grads, present = self._together(operation, found)
+        arguments = [*grads, *map(self.forward.value, operation.inputs[count + len(inputs) :])]
+        results = cond(
+            present,
+            lambda: inline(block, arguments).yields,
+            lambda: [part for var in inputs for part in (self.absent(var).value, ops.scalar(False, types.BOOL))],
+        )
+        for var, value, flag in zip(inputs, results[::2], results[1::2], strict=True):
+            self.add(var, Gradient(value if grad_enabled.get() else ops.detach(value), flag))
+
+    def _recomputed(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
+        inputs = operation.inputs[operation.attributes["count"] :]
+        values = [self.forward.value(var) for var in inputs]
+        fresh = [
+            current_builder().as_var((ops.identity if isinstance(v.type, ListType) else barrier)(v)) for v in values
+        ]
+        for var, twin in zip(inputs, fresh, strict=True):
+            twin.requires_grad = var.requires_grad
+        lower_without_vjp(block := operation.attributes["block"])
+        again = inline(block, fresh, keep=lambda each: bool(each.results) or each.op is not ops.host)
+        inner = Sweep(
+            ForwardValues(current_builder().block), {b for a, b in zip(inputs, fresh, strict=True) if a in self.active}
+        )
+        mark_dependents(again.ops, inner.active)
+        for var, grad in zip(again.yields, found, strict=True):
+            inner.add(var, grad)
+        inner.run(again.ops)
+        for var, twin in zip(inputs, fresh, strict=True):
+            self.add(var, inner.gradients.get(twin))
+
     def _plain_op(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
         needs = [var in self.active for var in operation.inputs]
         if not any(needs):
             return
         if operation.op not in VJPS:
             raise locate(NotImplementedError("this op has no gradient"), operation.type, operation.location)
-        rule, grads = VJPS[operation.op], [g or self.absent(v) for g, v in zip(found, operation.results, strict=True)]
-        present: Value | bool = False
-        for grad in grads:
-            present = gradient.either(present, grad.present)
-        values = [grad.value if grad.present is present else grad.cleaned() for grad in grads]
+        rule, (values, present) = VJPS[operation.op], self._together(operation, found)
         arguments = rule.arguments(
             operation.inputs, operation.results, operation.attributes, needs, self.forward.value, self.forward.sizes
         )
@@ -92,7 +137,7 @@ class Sweep:
             if isinstance(contribution, Patch):
                 self.gradients[var] = gradient.add_patch(self.gradients.get(var), contribution, present)
             elif contribution is not None:
-                untouched = contribution is grads[0].value and grads[0].zero_if_absent
+                untouched = any(grad and contribution is grad.value and grad.zero_if_absent for grad in found)
                 self.add(var, Gradient(contribution, present, untouched))
 
     def _list_op(self, operation: Operation, grad: Gradient) -> None:

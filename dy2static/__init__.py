@@ -89,6 +89,7 @@ from .tensor.manipulation import (
     split,
     squeeze,
     stack,
+    tile,
     transpose,
     unsqueeze,
 )
@@ -222,7 +223,7 @@ __all__ = [
     "subtract",
     "sum",
     "tanh",
-    "to_static",
+    "tile", "to_static",
     "to_tensor",
     "topk",
     "transpose",

@@ -5,14 +5,19 @@ from __future__ import annotations
 import importlib
 import os
 import warnings
+from collections.abc import Callable
+from typing import TypeVar
 
 from dy2static.ir.program import Program
 
 from .base import Executable, ExecutorError
 from .cpu import NativeProgram, load_runtime
+from .fusion import fused
 from .interpreter import Interpreter
 
-__all__ = ["EXECUTORS", "Executable", "ExecutorError", "check_name", "choose", "prepare"]
+__all__ = ["EXECUTORS", "Executable", "ExecutorError", "check_name", "choose", "fused", "prepare", "with_fallback"]
+
+T = TypeVar("T")
 
 EXECUTORS = ("native", "numpy", "cupy")
 
@@ -39,6 +44,18 @@ def choose(requested: str | None = None) -> str:
             warnings.warn(f"{error}\nConverted functions will run on the slower NumPy interpreter.", stacklevel=2)
             _fallback.append("numpy")
     return _fallback[0]
+
+
+def with_fallback(build: Callable[[str], T], requested: str | None) -> T:
+    """`build(executor)`. If the default executor cannot compile this program, the interpreter takes it."""
+    name = choose(requested)
+    try:
+        return build(name)
+    except ExecutorError as error:
+        if requested or os.environ.get("DY2STATIC_EXECUTOR"):
+            raise
+        warnings.warn(f"{error}\nThis program will run on the slower NumPy interpreter.", stacklevel=2)
+        return build("numpy")
 
 
 def prepare(program: Program, executor: str, kept: int = 0) -> Executable:

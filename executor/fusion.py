@@ -10,9 +10,9 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 
-from dy2static.ir import dims, ops
+from dy2static.ir import dims, ops, passes, prim
 from dy2static.ir.dims import Shape
-from dy2static.ir.program import FUSION_GROUP, Block, Operation, Var
+from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 
 from .strides import Layouts, Strides, only_moves_units, splat, without_units
 
@@ -83,6 +83,15 @@ def fuse(block: Block, layouts: Layouts) -> None:
         for nested in operation.blocks:
             fuse(nested, layouts)
     _Scheduler(block, layouts).run()
+
+
+def fused(program: Program) -> Program:
+    """A copy of `program`, lowered and optimised, with its kernels as `fusion_group` ops."""
+    program = program.clone()
+    program.body.ops = prim.lower(program.body.ops)
+    passes.optimize(program)
+    fuse(program.body, Layouts(program.body))
+    return program
 
 
 class _Scheduler:
@@ -245,5 +254,6 @@ class _Scheduler:
                 self.layouts.views.pop(var, None)
             split = group.least_split if group.split is None else group.split
             first = body.ops[0]
+            role = first.role if all(member.role == first.role for member in body.ops) else Role.UNSPECIFIED
             attributes = {"split": split, "kinds": tuple(kinds)}
-            self.block.ops.append(Operation(FUSION_GROUP, [], outputs, attributes, (body,), first.location, first.role))
+            self.block.ops.append(Operation(FUSION_GROUP, [], outputs, attributes, (body,), first.location, role))

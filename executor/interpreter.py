@@ -12,7 +12,7 @@ from dy2static.ir.builder import infer
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.lists import SparseList
-from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
+from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
 from dy2static.ir.types import INDEX, Array, ArrayModule, TensorType
 
 from .lifetimes import Lifetimes
@@ -52,6 +52,8 @@ class Interpreter:
         operands = [values[var] for var in operation.inputs]
         if operation.op is IF:
             return self._run_block(operation.blocks[0 if operands[0] else 1], values)
+        if operation.op is FUSION_GROUP:
+            return self._run_block(operation.blocks[0], values)
         if operation.op is WHILE:
             return self._run_loop(operation, operands, values)
         assert operation.op.kernel is not None

@@ -2,6 +2,7 @@
 
 from . import ops, prim
 from .prim import to_prim
+from .prim.lowering import set_prim
 from .program import Block, Operation, Program, Var
 from .text import parse, to_text
 from .verify import VerificationError, verify
@@ -15,6 +16,7 @@ __all__ = [
     "ops",
     "parse",
     "prim",
+    "set_prim",
     "to_prim",
     "to_text",
     "verify",

@@ -32,12 +32,14 @@ class Op:
         rule: Callable[..., Any] | None = None,
         effect: bool = False,
         differentiable: bool = True,
+        keeps_vjp: bool = False,
     ) -> None:
         if name in OPS:
             raise ValueError(f"there is already an op named {name!r}")
         self.name, self.infer, self.kernel, self.rule = name, infer, kernel, rule
         self.effect = effect  # Runs, in order, even if no one reads its results.
         self.differentiable = differentiable
+        self.keeps_vjp = keeps_vjp  # Its VJP is not the derivative of its rule, so `to_prim` leaves it whole.
         OPS[name] = self
 
     def __call__(self, *inputs: Value, **attributes: Any) -> Value:

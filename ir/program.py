@@ -22,6 +22,7 @@ class Role(IntFlag):
     FORWARD = 0
     BACKWARD = 1
     GRADIENT_PASS = 2  # Runs when the tape does; a `ds.grad` inside the function runs with forward.
+    UNSPECIFIED = 4  # Of a kernel whose ops have different roles.
     LOSS = 256
 
 

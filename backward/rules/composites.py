@@ -12,6 +12,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.ops.linalg import Pair
 from dy2static.ir.prim import activations, convolution, losses, statistics
+from dy2static.ir.prim.structure import interleaved
 from dy2static.ir.types import INT32
 
 from ..registry import vjp
@@ -94,6 +95,20 @@ def softmax_cross_entropy_vjp(grad: Value, *, logits: Value, label: Value) -> Va
     dtype = INT32 if isinstance(classes, int) and classes < 2**31 else label.dtype
     is_label = ops.arange(logits.size(1), dtype).equals(ops.cast(label, dtype))
     return grad * ops.where(is_label, probabilities - 1, probabilities)
+
+
+@vjp(prim.cross_entropy2, several_results=True)
+def cross_entropy2_vjp(
+    grads: Sequence[Value], *, probabilities_shape: Sequence[Size], label: Value, last_out: Value
+) -> Value:
+    """Reads one probability per row, so the rest need not be kept. An ignored row gives zero even at probability 0."""
+    is_label = ops.arange(probabilities_shape[1]).equals(label)
+    return ops.where(is_label, grads[1] - grads[0] / ops.where(grads[0].equals(0) & last_out.equals(0), 1, last_out), 0)
+
+
+@vjp(prim.tile)
+def tile_vjp(grad: Value, *, x_shape: Sequence[Size], times: tuple[int, ...]) -> Value:
+    return ops.reduce_sum.over(ops.reshape(grad, interleaved(times, x_shape)), range(0, 2 * len(times), 2))
 
 
 @vjp(prim.conv2d)

@@ -6,15 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
+from dy2static.ir.ops.elementwise import barrier
 
 from ..registry import vjp
 
 Pair: TypeAlias = tuple[Value | None, Value | None]
 
 
-@vjp(ops.identity, ops.convert, ops.replace_data)
+@vjp(ops.identity, barrier, ops.convert, ops.replace_data)
 def identity_vjp(grad: Value) -> Value:
     """The engines cast each gradient to the dtype of its operand."""
     return grad
@@ -90,7 +91,7 @@ def abs_vjp(grad: Value, *, x: Value) -> Value:
     return grad * ops.sign(x)
 
 
-@vjp(ops.sqrt)
+@vjp(ops.sqrt, prim.sqrt)
 def sqrt_vjp(grad: Value, *, out: Value) -> Value:
     return grad * 0.5 / out
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.builder import cond
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.ops.sizes import Pattern, fill_sizes, known_dim
@@ -22,7 +22,7 @@ def transpose_vjp(grad: Value, *, perm: tuple[int, ...]) -> Value:
     return ops.transpose(grad, [perm.index(axis) for axis in range(len(perm))])
 
 
-@vjp(ops.broadcast_op)
+@vjp(ops.broadcast_op, prim.expand)
 def broadcast_vjp(grad: Value, *, x_shape: Sequence[Size]) -> Value:
     """The engine sums over axes known to be repeated. Whether an unknown one was is asked at run time."""
     for axis, size in enumerate(x_shape, grad.rank - len(x_shape)):

@@ -25,6 +25,18 @@ def _tensors(given: Any, name: str) -> Sequence[Tensor]:
     return listed
 
 
+def checked_seed(seed: Any, value: Value) -> Value:
+    """A gradient that the user supplies for `value`."""
+    start = _tensors(seed, "grad_outputs")[0]._read()
+    if start.rank != value.rank:
+        raise user_error(
+            ValueError, f"the gradient has shape {list(start.shape)}, but its tensor has {list(value.shape)}"
+        )
+    for pair in zip(start.sizes, value.sizes, strict=True):
+        ops.require(ops.same_size(*pair), ValueError, "the gradient has size {} where its tensor has {}", *pair)
+    return ops.cast(start, value.dtype)
+
+
 def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
     supplied = [None] * len(outputs) if given is None else given if isinstance(given, (list, tuple)) else [given]
     if len(supplied) != len(outputs):
@@ -33,14 +45,7 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
     for output, seed in zip(outputs, supplied, strict=True):
         value = output._read()
         if seed is not None:
-            start = _tensors(seed, "grad_outputs")[0]._read()
-            if start.rank != value.rank:
-                raise user_error(
-                    ValueError, f"the gradient has shape {list(start.shape)}, but its tensor has {list(value.shape)}"
-                )
-            for pair in zip(start.sizes, value.sizes, strict=True):
-                ops.require(ops.same_size(*pair), ValueError, "the gradient has size {} where its tensor has {}", *pair)
-            start = ops.cast(start, value.dtype)
+            start = checked_seed(seed, value)
         elif isinstance(value, EagerValue):
             start = EagerValue(np.ones(value.shape, value.dtype))
         else:

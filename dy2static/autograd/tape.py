@@ -54,10 +54,20 @@ class EagerValue(Value):
 class Node:
     """A step on the tape. `inputs` has an origin for each operand that wants a gradient."""
 
-    __slots__ = ("inputs", "serial")
+    __slots__ = ("hooks", "inputs", "serial")
 
     def __init__(self, inputs: Sequence[Origin | None]) -> None:
         self.inputs, self.serial = inputs, next(_serials)
+        self.hooks: dict[object, tuple[int, Callable[[Value], Value]]] | None = None  # Each with its result's index.
+
+    def require_whole(self, index: int, grads: dict[int, Value]) -> None:
+        """Raise if part of that result's gradient passes inside this node, where nothing can see it."""
+
+    def run_hooks(self, grads: dict[int, Value]) -> None:
+        for index, hook in list((self.hooks or {}).values()):
+            self.require_whole(index, grads)
+            if index in grads:
+                grads[index] = hook(grads[index])
 
     def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | Patch | None]:
         """From the gradients of the results that have one, those of the inputs."""
@@ -72,6 +82,21 @@ class Leaf(Node):
     def __init__(self, receive: Callable[[Value], None]) -> None:
         super().__init__(())
         self.receive = receive
+
+
+class GradientHookHandle:
+    """Returned by `Tensor.register_hook`."""
+
+    def __init__(self, origin: Origin, hook: Callable[[Value], Value]) -> None:
+        node, index = origin
+        if node.hooks is None:
+            node.hooks = {}
+        self._hooks, self._key = node.hooks, object()
+        node.hooks[self._key] = (index, hook)
+
+    def remove(self) -> bool:
+        """Whether the hook was still registered."""
+        return self._hooks.pop(self._key, None) is not None
 
 
 def released_error() -> Exception:
@@ -103,8 +128,9 @@ class _OpNode(Node):
         if self.arguments is None:
             raise released_error()
         arguments = dict(self.arguments)
-        if "out" in arguments:
-            arguments["out"] = EagerValue(arguments["out"].array, (self, 0))
+        for name, index in (("out", 0), ("last_out", len(self.result_types) - 1)):
+            if name in arguments:
+                arguments[name] = EagerValue(arguments[name].array, (self, index))
         if not retain and self.rule.values:
             self.arguments = None
         complete = [
@@ -148,9 +174,16 @@ default_handler.apply = _apply
 
 
 def backpropagate(
-    seeds: Sequence[tuple[Origin, Value]], targets: Collection[Origin] | None, retain: bool, create_graph: bool
+    seeds: Sequence[tuple[Origin, Value]],
+    targets: Collection[Origin] | None,
+    retain: bool,
+    create_graph: bool,
+    stop_before: int = -1,
 ) -> dict[Node, dict[int, Value]]:
-    """Return the gradients that reach the nodes of `targets`; with None, hand every leaf its own."""
+    """Return the gradients that reach the nodes of `targets`; with None, hand every leaf its own.
+
+    Nodes older than the serial number `stop_before` are not run.
+    """
     wanted = {node for node, _ in targets or ()}
     useful = None if targets is None else _leading_to(wanted, [node for (node, _), _ in seeds])
     totals: dict[Node, dict[int, Value]] = {}
@@ -161,7 +194,7 @@ def backpropagate(
         found = totals.get(node)
         if found is None:
             found = totals[node] = {}
-            if useful is None or node in useful:
+            if (useful is None or node in useful) and node.serial > stop_before:
                 heapq.heappush(queue, (-node.serial, node))
         if isinstance(grad, Patch):
             found[index] = grad.added_to(found.get(index))
@@ -175,12 +208,18 @@ def backpropagate(
         while queue:  # A node is younger than its inputs, so its gradients are complete when it comes up.
             node = heapq.heappop(queue)[1]
             grads = totals[node] if node in wanted else totals.pop(node)
+            if node.hooks:
+                node.run_hooks(grads)
             if isinstance(node, Leaf):
                 node.receive(grads[0])
                 continue
             for source, contribution in zip(node.inputs, node.backward(grads, retain), strict=True):
                 if source is not None and contribution is not None:
                     add(source, contribution)
+        for node in (wanted & totals.keys()) - (useful or set()):
+            node.run_hooks(totals[node])
+        for node, index in targets or ():
+            node.require_whole(index, totals.get(node, {}))
     finally:
         grad_enabled.reset(token)
     return totals

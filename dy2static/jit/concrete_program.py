@@ -25,7 +25,7 @@ class ConcreteProgram:
         self.main_program: Program = outcome.program
         passes.checkpoint(self.main_program)
         passes.remove_dead_code(self.main_program.body)
-        self.partial_program = PartialProgram(self.main_program, executor.choose(backend))
+        self.partial_program = executor.with_fallback(lambda name: PartialProgram(self.main_program, name), backend)
         self._result, self._writes = outcome.result, outcome.writes
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
 

@@ -11,11 +11,12 @@ import numpy as np
 from dy2static import executor
 from dy2static.backward import partial
 from dy2static.ir import ops, passes
-from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.dispatch import Value, grad_enabled
+from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
 from ..autograd.tape import EagerValue, Node, released_error
-from ..runtime.effects import running
+from ..runtime.effects import Call, running
 
 
 class PartialProgram:
@@ -53,6 +54,15 @@ class PartialProgram:
             for index, position in enumerate(self.targets):
                 outputs[position].origin = (node, index)
         return outputs
+
+    def dependents(self, index: int) -> list[int]:
+        """The other targets that are computed from this one."""
+        results = [self.forward.body.yields[position] for position in self.targets]
+        derived = {results[index]}
+        for operation in self.forward.body.ops:
+            if not derived.isdisjoint(operation.reads()):
+                derived.update(var for var in operation.outputs if var.requires_grad)
+        return [other for other, var in enumerate(results) if var in derived and other != index]
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:
         if seeded not in self._backwards:
@@ -100,6 +110,14 @@ class _ProgramNode(Node):
         self.output_types = [(outputs[position].shape, outputs[position].dtype) for position in program.targets]
         self.call = running.get(None)
 
+    def require_whole(self, index: int, grads: dict[int, Value]) -> None:
+        if grads.keys() - {index} and not grads.keys().isdisjoint(self.program.dependents(index)):
+            raise ConversionError(
+                "This needs the gradient of a result of a converted function, which computes another result from it.",
+                why="The compiled backward program does not give out the part that passes between the two.",
+                fix="Take the gradient inside the function, or split the function at that result.",
+            )
+
     def backward(self, grads: dict[int, Any], retain: bool) -> Sequence[Value | None]:
         arguments, saved = self.arguments, self.saved
         if arguments is None:
@@ -108,8 +126,12 @@ class _ProgramNode(Node):
             self.arguments = self.saved = None
         seeded = tuple([index in grads for index in range(len(self.output_types))])
         seeds = [grads[i] if i in grads else EagerValue(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)]
-        if not grad_enabled.get():
-            return self.program.backward_for(seeded)([seed.array for seed in seeds], saved, retain)
-        with setting(running, self.call):
+        token = running.set(Call(self.call.objects, None)) if self.call else None
+        try:
+            if not grad_enabled.get():
+                return self.program.backward_for(seeded)([seed.array for seed in seeds], saved, retain)
             outputs = self.program.differentiable_backward_for(seeded)([*arguments, *seeds])
+        finally:
+            if token:
+                running.reset(token)
         return [gradient if flag.array else None for gradient, flag in zip(outputs[::2], outputs[1::2], strict=True)]

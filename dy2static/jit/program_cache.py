@@ -65,7 +65,8 @@ class ProgramCache:
         while True:
             try:
                 outcome = trace_call(function, args, kwargs, habits, open_sizes)
-            except Retrace:
+            except Retrace as signal:
+                signal.correction()
                 continue
             liberties = {
                 "rolls_loops": outcome.rolled_by_choice,
@@ -77,6 +78,7 @@ class ProgramCache:
                 break
             setattr(habits, taken, False)
             given_up.append(taken)
+        habits.answers.clear()
         if outcome.error is not None:  # They were not the cause.
             for name in given_up:
                 setattr(habits, name, True)

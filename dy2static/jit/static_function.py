@@ -18,6 +18,7 @@ from dy2static.ir.program import Program
 from ..nn.layer import Layer
 from ..runtime import calls
 from ..runtime.effects import origin
+from ..tensor.box import is_building_by_hand
 from . import fallback, specs
 from .concrete_program import ConcreteProgram, ProgramFailed
 from .controls import switch
@@ -44,7 +45,7 @@ class StaticFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._function
         if handler.get() is not default_handler or not switch.enabled:
-            return function(*args, **kwargs)
+            return (calls.call(function) if is_building_by_hand() else function)(*args, **kwargs)
         try:
             program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
             if type(program) is ConcreteProgram:

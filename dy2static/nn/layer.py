@@ -10,7 +10,9 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from ..tensor.box import Tensor
+from dy2static.ir.dispatch import handler
+
+from ..tensor.box import Tensor, is_building_by_hand
 from ..tensor.creation import to_tensor
 from .parameter import Parameter, create_parameter
 
@@ -81,6 +83,8 @@ class Layer:
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """State that is not learned. A persistable buffer is part of `state_dict`."""
+        if tensor is not None and is_building_by_hand() and not handler.get().is_outside(tensor):
+            raise ValueError(f"the buffer {name} would not last between runs; make this layer outside program_guard")
         self._persistable[name] = persistable
         setattr(self, name, tensor)
 

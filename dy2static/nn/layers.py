@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..tensor import creation
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, is_building_by_hand, lasting
 from . import functional
 from .functional.common import pair
 from .initializer import Constant, Normal
@@ -130,8 +130,10 @@ class BatchNorm1D(_Normalization):
     ) -> None:
         super().__init__(num_features, epsilon, weight_attr, bias_attr)
         self._momentum, self._data_format, self._use_global_stats = momentum, data_format, use_global_stats
-        self.register_buffer("_mean", creation.zeros([num_features]))
-        self.register_buffer("_variance", creation.ones([num_features]))
+        for buffer, fill in (("_mean", creation.zeros), ("_variance", creation.ones)):
+            self.register_buffer(
+                buffer, lasting(fill, [num_features]) if is_building_by_hand() else fill([num_features])
+            )
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in self._ranks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, is_building_by_hand, lasting
 from ..tensor.dtypes import as_dtype
 from .initializer import Constant, Initializer, XavierUniform
 
@@ -39,6 +39,8 @@ def create_parameter(
     default_initializer: Initializer | None = None,
 ) -> Parameter:
     """A new parameter: zeros if it is a bias and Xavier-uniform otherwise, unless an initializer is given."""
+    if is_building_by_hand():
+        return lasting(create_parameter, shape, dtype, name, attr, is_bias, default_initializer)
     settings = (
         attr if isinstance(attr, ParamAttr) else ParamAttr(initializer=attr if isinstance(attr, Initializer) else None)
     )

@@ -73,8 +73,8 @@ def filter_(function: Any, items: Any, /) -> Any:
     return (item for item in items if (item if function is None else function(item)))
 
 
-def reduce(function: Any, items: Any, initial: Any = None, /) -> Any:
-    total, started = initial, initial is not None
+def reduce(function: Any, items: Any, /, *initial: Any) -> Any:
+    total, started = initial[0] if initial else None, bool(initial)
     for item in items:
         total, started = function(total, item) if started else item, True
     if not started:
@@ -88,6 +88,10 @@ def contains(container: Any, wanted: Any) -> Any:
 
 def equal_sequences(left: Any, right: Any) -> Any:
     return len(left) == len(right) and all(a == b for a, b in zip(left, right, strict=False))
+
+
+def entries(mapping: Any) -> Any:
+    return {key: mapping[key] for key in mapping.keys()}  # noqa: SIM118
 
 
 def look_up(pairs: Any, wanted: Any) -> Any:
@@ -106,3 +110,17 @@ def items_by_index(sequence: Any) -> Any:
             return
         yield item
         index += 1
+
+
+def choose(condition: Any, then: Any, otherwise: Any) -> Any:
+    if condition:
+        return None if then is None else then()
+    return None if otherwise is None else otherwise()
+
+
+def repeat(test: Any, body: Any, initial: Any) -> Any:
+    state = list(initial)
+    while test(*state):
+        following = body(*state)
+        state = list(following) if isinstance(following, (list, tuple)) else [following]
+    return state

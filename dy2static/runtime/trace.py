@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
+from types import MemberDescriptorType
 from typing import Any
 
 from dy2static.ir import ops
@@ -16,8 +18,8 @@ from ..autograd.tape import EagerValue, Leaf
 from ..tensor.box import Tensor, clock
 from ..tensor.views import Detach
 from .aliases import Aliases
-from .guards import Guards, Habits, eager_value
-from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, own_attribute
+from .guards import Guards, Habits, eager_value, is_python_class
+from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, class_member, own_attribute
 from .values import MISSING, Retrace, Unusable
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
@@ -25,6 +27,8 @@ STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
 
 class Trace(Builder):
     """The handler while tracing. It is also what a `Tensor` asks about its box."""
+
+    is_static = False  # Whether the program is being built by hand, under `program_guard`.
 
     def __init__(self, habits: Habits, open_sizes: dict[int, tuple[int, ...]]) -> None:
         super().__init__(Block())
@@ -37,6 +41,8 @@ class Trace(Builder):
         self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
         self.leaves: dict[int, Tensor] = {}  # The boxes that were made to want a gradient in here.
         self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
+        self.attribute_dicts: dict[int, Any] = {}  # The copies that stand for `vars` of outside objects.
+        self.stdout = sys.stdout
         self.op_count = self.step_count = self.effect_count = self.skipped_loops = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.unrolled_steps = 1
@@ -111,32 +117,50 @@ class Trace(Builder):
         elif isinstance(place, (Variable, Entry, Attribute)):
             self.observed.add(place)
             self.guarded.add(place)
-            slot, value = guards.pin(place.owner), place.visible()
-            if isinstance(place, Variable):
-                expression = (
-                    f"{guards.constant(Variable)}({slot.name}).get()"
-                    if value is MISSING
-                    else f"{slot.name}.cell_contents"
-                )
-            elif isinstance(place, Entry):
-                expression = f"{slot.name}.get({guards.constant(place.key)}, MISSING)"
-            elif value is MISSING:
-                expression = f"{guards.constant(own_attribute)}({slot.name}, {guards.constant(place.key)})"
-            else:
-                expression = guards.attribute(slot, place.key)
+            slot, value = guards.pin(place.owner), place.get()
             if not shallow:
                 self._refuse_to_miss_appends(value)
             path = place.key if isinstance(place, Entry) else f"{slot.path}.{place.key}"
-            used = guards.watch(value, expression, path, promotable=True, shallow=shallow)
-            if used is not value:
+            if value is MISSING and isinstance(place, Attribute):
+                self._guard_absence(place, shallow)
+            elif (
+                used := guards.watch(value, self._reading(place), path, promotable=True, shallow=shallow)
+            ) is not value:
                 guards.substitute(place, used)
 
-    def guard_method(self, owner: Any, name: str, function: Any) -> None:
-        """Guard that neither the object nor its class has replaced a method."""
-        if (place := Attribute(owner, name)) not in self.observed:
-            self.observed.add(place)
-            slot = self.guards.pin(owner)
-            self.guards.watch(function, f"{self.guards.attribute(slot, name)}.__func__", f"{slot.path}.{name}")
+    def _reading(self, place: Place) -> str:
+        """The guard's expression for what the place holds."""
+        guards, slot = self.guards, self.guards.pin(place.owner)
+        if isinstance(place, Variable):
+            is_bound = place.get() is not MISSING
+            return f"{slot.name}.cell_contents" if is_bound else f"{guards.constant(Variable)}({slot.name}).get()"
+        if isinstance(place, Entry):
+            return f"{slot.name}.get({guards.constant(place.key)}, MISSING)"
+        if isinstance(place.owner, type):
+            return f"{guards.constant(vars(place.owner))}[{guards.constant(place.key)}]"
+        return guards.attribute(slot, place.key)
+
+    def _guard_absence(self, place: Attribute, shallow: bool) -> None:
+        """The object has no such attribute of its own, so its classes decide."""
+        guards, owner, kind = self.guards, place.owner, type(place.owner)
+        name, key = guards.pin(owner).name, guards.constant(place.key)
+        if isinstance(owner, type):
+            guards.require(f"{key} not in {guards.constant(vars(owner))}")
+        elif kind.__dictoffset__ and not isinstance(class_member(kind, place.key), MemberDescriptorType):
+            guards.require(f"{key} not in {name}.__dict__")
+        else:
+            guards.require(f"{guards.constant(own_attribute)}({name}, {key}) is MISSING")
+        self.member(owner.__mro__[1:] if isinstance(owner, type) else kind.__mro__, place.key, shallow)
+
+    def member(self, classes: Sequence[type], name: str, shallow: bool = False) -> Any:
+        """What the first of the classes that defines `name` holds under it, guarded."""
+        for base in classes:
+            if is_python_class(base):
+                self.guards.pin(base)
+                self.observe(Attribute(base, name), shallow)
+            if name in vars(base):
+                return vars(base)[name]
+        return MISSING
 
     def unwrap(self, static_function: Any) -> Any:
         """A converted function that is called by another becomes part of that one's program."""
@@ -184,6 +208,8 @@ class Trace(Builder):
     def mutate(self, place: Place) -> None:
         """The user's code is about to change an object."""
         self.aliases.check(place.owner)
+        if id(place.owner) in self.attribute_dicts:
+            raise ConversionError("Writing to an object's `__dict__` cannot be traced.", fix="Use setattr.")
         self.effect_count += 1
         self.touch(place)
         self.aliases.note_write(place.owner)
@@ -247,6 +273,16 @@ class Trace(Builder):
     def write_grad(self, box: Tensor, grad: Any) -> None:
         self.effect_count += 1
         self.write(Attribute(box, "_grad"), grad)
+
+    def apply_py_layer(self, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
+        from .custom_gradients import apply_py_layer
+
+        return apply_py_layer(self, layer, inputs, args, kwargs)
+
+    def recompute(self, function: Any, args: Any, kwargs: Any) -> Any:
+        from .custom_gradients import recompute
+
+        return recompute(self, function, args, kwargs)
 
     def zero_grad(self, box: Tensor) -> None:
         from .gradients import zero_grad

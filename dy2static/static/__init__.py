@@ -1,5 +1,9 @@
-"""Describing the inputs of a static program."""
+"""Programs built by hand, and the description of a program's inputs."""
 
+from . import nn
+from .backward import append_backward, gradients
+from .executor import Executor
 from .input_spec import InputSpec
+from .program import Program, data, program_guard
 
-__all__ = ["InputSpec"]
+__all__ = ["Executor", "InputSpec", "Program", "append_backward", "data", "gradients", "nn", "program_guard"]

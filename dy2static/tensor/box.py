@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array, DType
 
-from ..autograd.tape import EagerValue, Leaf
+from ..autograd.tape import EagerValue, GradientHookHandle, Leaf
 from .number import as_number, python_size, unknown_value_error
 from .views import Detach, Step, with_data
 
+T = TypeVar("T", bound="Tensor")
+
 # Orders the births of objects and the starts of traced blocks.
 clock = itertools.count()
+# Where an eager write leaves the value that it replaced, for `recompute` to start from again.
+overwritten: ContextVar[dict[Tensor, Value] | None] = ContextVar("overwritten", default=None)
 
 
 def is_tracing() -> bool:
@@ -108,6 +113,8 @@ class Tensor:
         if is_tracing():
             handler.get().write_box(root, value)
         else:
+            if (log := overwritten.get()) is not None:
+                log.setdefault(root, root._value)
             root._value = value
 
     def _is_tracked_leaf(self) -> bool:
@@ -189,6 +196,29 @@ class Tensor:
             self._grad = Tensor._of(ops.zeros_like(self._grad._read()))
 
     clear_grad = clear_gradient
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> GradientHookHandle:
+        """Call `hook(grad)` with each gradient of this tensor; what it returns, unless None, replaces the gradient."""
+        value = self._read()
+        if not isinstance(value, EagerValue) or is_tracing():
+            raise ConversionError(
+                "`Tensor.register_hook` cannot be traced.",
+                why="A compiled backward program cannot stop to run the hook.",
+                fix="Register it outside, on an argument, a parameter or a result of the converted function.",
+            )
+        if value.origin is None:
+            raise user_error(RuntimeError, "cannot register a hook on a tensor whose stop_gradient is True")
+
+        def replace(grad: Value) -> Value:
+            given = Tensor._of(grad)
+            result = hook(given)
+            new = read(given if result is None else result, "the result of a hook")
+            if (new.shape, new.dtype) != (grad.shape, grad.dtype):
+                found, wanted = (f"{each.dtype}{list(each.shape)}" for each in (new, grad))
+                raise user_error(ValueError, f"a hook returned {found} for a gradient that is {wanted}")
+            return new
+
+        return GradientHookHandle(value.origin, replace)
 
     def detach(self) -> Tensor:
         """A view that no gradient passes through."""
@@ -288,6 +318,18 @@ def _receiver(tensor: Tensor) -> Any:
 def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     tensor = cls._of(EagerValue(array))
     tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def is_building_by_hand() -> bool:
+    return bool(getattr(handler.get(), "is_static", False))
+
+
+def lasting(make: Callable[..., T], *args: Any) -> T:
+    """`make(*args)`, as a real tensor even under `program_guard`, so that it keeps its value between runs."""
+    with setting(handler, default_handler):
+        tensor = make(*args)
+    tensor._born = -1
     return tensor
 
 

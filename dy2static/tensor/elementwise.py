@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL
@@ -89,7 +89,7 @@ ceil = _unary("ceil", "Rounded up.", _whole(lambda x: -ops.floor(-x)))
 round = _unary("round", "Rounded to the nearest integer, halves to the even one.", _whole(ops.rint))
 exp = _unary("exp", "e to the power x.", ops.exp, floating=True)
 log = _unary("log", "The natural logarithm.", ops.log, floating=True)
-sqrt = _unary("sqrt", "The square root.", ops.sqrt, floating=True)
+sqrt = _unary("sqrt", "The square root.", prim.sqrt, floating=True)
 rsqrt = _unary("rsqrt", "1 / sqrt(x).", lambda x: 1 / ops.sqrt(x), floating=True)
 reciprocal = _unary("reciprocal", "1 / x.", lambda x: 1 / x, floating=True)
 sin = _unary("sin", "The sine.", ops.sin, floating=True)

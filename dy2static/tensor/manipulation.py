@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -116,10 +117,20 @@ def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     sizes = [
         value.size(i) if i in own and _is_literal(e, -1) else as_length(e) for i, e in enumerate(entries, -len(entries))
     ]
-    return _copy(ops.broadcast_to(value, sizes), x)
+    pattern, unknown = ops.split_sizes(sizes)
+    return wrap(prim.expand(value, *unknown, shape=pattern))
 
 
 broadcast_to = expand
+
+
+def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
+    """`x` repeated whole, so many times along each axis. The shorter of its shape and the counts is padded in front."""
+    value, times = read(x), [operator.index(count) for count in as_list(repeat_times)]
+    if any(count < 1 for count in times):
+        raise user_error(ValueError, f"every count must be positive, but got {times}")
+    value = ops.unsqueeze(value, range(len(times) - value.rank))
+    return _copy(prim.tile(value, times=(*[1] * (value.rank - len(times)), *times)), x)
 
 
 def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:

@@ -23,7 +23,7 @@ _METHODS = {
         bitwise_or bitwise_xor bitwise_not neg abs sign square floor ceil round exp log sqrt rsqrt reciprocal sin cos
         tanh erf isnan isinf isfinite cast where clip""",
     reductions: "sum mean var std max min all any logsumexp cumsum argmax argmin argsort sort topk",
-    manipulation: "flatten unsqueeze squeeze flip expand broadcast_to split gather nonzero",
+    manipulation: "flatten unsqueeze squeeze flip expand broadcast_to tile split gather nonzero",
     linalg: "matmul dot",
     creation: "clone",
 }

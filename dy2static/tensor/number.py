@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -85,6 +86,9 @@ class Number:
     def __divmod__(self, other: Any) -> Any:
         return _arithmetic(operator.floordiv, self, other), _arithmetic(operator.mod, self, other)
 
+    def __rdivmod__(self, other: Any) -> Any:
+        return _arithmetic(operator.floordiv, other, self), _arithmetic(operator.mod, other, self)
+
 
 def as_number(scalar: Value) -> Number:
     return Number(ops.cast(scalar, {"b": BOOL, "f": FLOAT64}.get(scalar.dtype.kind, INT64)))
@@ -130,7 +134,9 @@ def _power(x: Value, y: Value, exponent: Any) -> Value:
 def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     left, right = number_dtype(a), number_dtype(b)
     if left is None or right is None:
-        if isinstance(b if left is not None else a, (np.generic, np.ndarray, str, list, tuple, complex)):
+        other = b if left is not None else a
+        repeats = function is operator.mul and isinstance(other, (str, list, tuple))
+        if repeats or isinstance(other, (numbers.Number, np.generic, np.ndarray)):
             raise unknown_value_error("This operator needs the value of a number")
         return NotImplemented
     if function in _COMPARISONS:

@@ -133,7 +133,7 @@ absolute = Elementwise("abs", "abs", "abs_{t}({0})", "fiu")
 sign = Elementwise("sign", "sign", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}", "fiu")
 floor = Elementwise("floor", "floor", "floor_{t}({0})", "f")
 rint = Elementwise("round", "rint", "rint_{t}({0})", "f")
-sqrt = Elementwise("sqrt", "sqrt", "sqrt_{t}({0})", "f", cost=5)
+sqrt = Elementwise("square_root", "sqrt", "sqrt_{t}({0})", "f", cost=5)
 exp = Elementwise("exp", "exp", "exp_{t}({0})", "f", cost=12)
 log = Elementwise("log", "log", "log_{t}({0})", "f", cost=16)
 tanh = Elementwise("tanh", "tanh", "tanh_{t}({0})", "f", cost=20)
@@ -156,6 +156,9 @@ select = Elementwise("where", "where", "{0} ? {1} : {2}", infer=_where_type)
 gate = Elementwise(
     "gate", lambda xp, present, x: xp.where(present, x, x.dtype.type(0)), "{0} ? {1} : 0", infer=_gate_type
 )
+
+# The same value, which no pass knows to be the same: what is computed from it is computed again.
+barrier = Elementwise("barrier", lambda xp, x: x, "{0}")
 
 identity = Op("identity", _same_type, lambda xp, x: x)
 detach = Op("detach", _same_type, lambda xp, x: x, differentiable=False)

@@ -100,7 +100,9 @@ def _decide_selection(rewriter: Rewriter, operation: Operation) -> Value | None:
 @_rule(*_ELEMENTWISE)
 def _broadcast_last(rewriter: Rewriter, operation: Operation) -> Value | None:
     """Compute on what a broadcast repeats; the op's own broadcasting does the rest."""
-    if operation.checked:
+    shapes = [var.shape for var in operation.inputs]
+    # An operand may know its sizes by other symbols than the result does, as after a block was inlined.
+    if operation.checked or broadcast_shapes(*shapes) != operation.result.shape:
         return None
     operands: list[Value] = [_before_broadcast(rewriter, var) for var in operation.inputs]
     if all(new is old for new, old in zip(operands, operation.inputs, strict=True)):

@@ -13,6 +13,12 @@ TANH_GELU_SCALE, TANH_GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 @composite
+def sqrt(x: Value) -> Value:
+    """Not `x ** 0.5`, which is slower, and differs at -0.0 and at minus infinity."""
+    return ops.sqrt(x)
+
+
+@composite
 def relu(x: Value) -> Value:
     return ops.maximum(x, x.like(0))
 

@@ -16,6 +16,13 @@ def log_normalizer(logits: Value) -> tuple[Value, Value, Value]:
 
 
 @composite
+def cross_entropy2(probabilities: Value, label: Value) -> tuple[Value, Value]:
+    """The loss [N, 1] of probabilities [N, classes] for labels [N, 1] in range, and the probability of each label."""
+    match = take_along_axis(probabilities, label, 1)
+    return -ops.log(match), match
+
+
+@composite
 def softmax_cross_entropy(logits: Value, label: Value) -> Value:
     """The loss [N, 1] of logits [N, classes] for labels [N, 1] that are in range."""
     _, peak, log_total = log_normalizer(logits)

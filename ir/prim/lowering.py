@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
@@ -22,6 +22,15 @@ class PrimSwitches:
 
 
 switches = PrimSwitches()
+
+
+def set_prim(
+    *, forward: bool | None = None, backward: bool | None = None, blacklist: Iterable[str] | None = None
+) -> None:
+    """Change the switches for programs made from now on. Ops named in `blacklist` are never lowered by `to_prim`."""
+    switches.forward = switches.forward if forward is None else bool(forward)
+    switches.backward = switches.backward if backward is None else bool(backward)
+    switches.blacklist = switches.blacklist if blacklist is None else frozenset(blacklist)
 
 
 def to_prim(
@@ -52,7 +61,8 @@ def to_prim(
 
     def chosen(operation: Operation) -> bool:
         name = operation.type
-        return name not in blacklist and name not in switches.blacklist and (not whitelist or name in whitelist)
+        is_spared = operation.op.keeps_vjp or name in blacklist or name in switches.blacklist
+        return not is_spared and (not whitelist or name in whitelist)
 
     owned = {block for operation in first.walk() for block in operation.blocks}
     start, stop = max(start_idx, 0), count - max(backward_length, 0)

@@ -25,6 +25,21 @@ def split(x: Value, *sizes: Value, lengths: Pattern, axis: int) -> list[Value]:
 
 
 @composite
+def expand(x: Value, *sizes: Value, shape: Pattern) -> Value:
+    return ops.broadcast_op(x, *sizes, shape=shape)
+
+
+def interleaved(times: Sequence[Size], sizes: Sequence[Size]) -> list[Size]:
+    return [size for pair in zip(times, sizes, strict=True) for size in pair]
+
+
+@composite
+def tile(x: Value, *, times: tuple[int, ...]) -> Value:
+    spread = ops.broadcast_to(ops.reshape(x, interleaved([1] * x.rank, x.sizes)), interleaved(times, x.sizes))
+    return ops.reshape(spread, [size * count for size, count in zip(x.sizes, times, strict=True)])
+
+
+@composite
 def embedding(index: Value, table: Value) -> Value:
     return ops.take(table, ops.checked_index(index, table.size(0), wrap=False), axis=0)
 

@@ -19,6 +19,7 @@ EXEMPT = {
     **dict.fromkeys(["equal", "not_equal", "less_than", "less_equal"], _COMPARES),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"], _BITS),
     **dict.fromkeys(["list_get", "list_set", "list_clear", "list_retype"], _LISTS),
+    **dict.fromkeys(["custom_gradient", "recomputed"], "only programs have it: see tests/mechanisms"),
     **dict.fromkeys(["if", "while"], _CONTROL),
     **dict.fromkeys(["copy", "splat", "fusion_group", "matmul_pack", "matmul_packed"], _EXECUTOR),
 }
@@ -114,6 +115,12 @@ TABLE = [
     Entry("floor", ds.floor, [M]),
     Entry("round", ds.round, [M]),
     Entry("sqrt", ds.sqrt, [M], positive=True),
+    Entry("barrier", lambda x: ds.Tensor._of(ds.ir.ops.elementwise.barrier(x._read())), [M]),
+    Entry("square_root", ds.rsqrt, [M], positive=True),
+    Entry("tile", lambda x: ds.tile(x, [2, 1, 3]), [M]),
+    Entry(
+        "cross_entropy2", lambda x: F.cross_entropy(x, ds.to_tensor([2, -100]), use_softmax=False), [M], positive=True
+    ),
     Entry("exp", ds.exp, [M]),
     Entry("log", ds.log, [M], positive=True),
     Entry("tanh", ds.tanh, [M]),
@@ -135,7 +142,8 @@ TABLE = [
     Entry("put-accumulate", accumulated_rows, [(3, 2), (3, 2)]),
     Entry("reshape", lambda x: x.reshape([3, -1]), [M]),
     Entry("transpose", lambda x: x.transpose([1, 2, 0]), [(2, 3, 2)]),
-    Entry("broadcast_to", lambda x: x.expand([2, 2, 3]), [COLUMN]),
+    Entry("expand", lambda x: x.expand([2, 2, 3]), [COLUMN]),
+    Entry("broadcast_to", lambda x: ds.zeros([2, 3], x.dtype).fill_(x), [COLUMN]),
     Entry("slice", lambda x: x[1:, ::-2], [(3, 4)]),
     Entry("update_slice", lambda x, y: assigned(x, (slice(1, None), slice(None, None, -2)), y), [(3, 4), (2,)]),
     Entry("update_slice-accumulate", accumulated_window, [(3, 4), (2, 2)]),

@@ -32,11 +32,13 @@ def cross_entropy(
     reduction: str = "mean",
     soft_label: bool = False,
     axis: int = -1,
+    use_softmax: bool = True,
     *,
     name: str | None = None,
 ) -> Tensor:
     """Softmax cross-entropy of logits, against class indices or, with `soft_label`, probabilities.
 
+    With `use_softmax=False` the input holds probabilities, of which backward keeps only the labels' own.
     The mean is over the labels that are not `ignore_index`, weighted by their class's `weight`.
     As in Paddle, with a negative `ignore_index` and no `weight` the ignored labels count too, as zeros.
     """
@@ -47,7 +49,8 @@ def cross_entropy(
     if soft_label:
         if weight is not None:
             raise user_error(NotImplementedError, "class weights cannot be combined with soft labels")
-        return _reduced(-reductions.sum(label * log_softmax(input, along), along, keepdim=True), reduction)
+        logs = log_softmax(input, along) if use_softmax else wrap(ops.log(logits))
+        return _reduced(-reductions.sum(label * logs, along, keepdim=True), reduction)
     if target.dtype.kind not in "iu":
         raise user_error(TypeError, f"the labels must be integers, but got {target.dtype}")
     *outer, classes = (logits := ops.move_axis(logits, along, logits.rank - 1)).sizes
@@ -64,7 +67,8 @@ def cross_entropy(
     target = ops.reshape(ops.cast(target, INT64), [rows, 1])
     counted = target.differs(ignore_index)
     target = ops.checked_index(ops.where(counted, target, 0), classes, wrap=False)
-    losses = prim.softmax_cross_entropy(ops.reshape(logits, [rows, classes]), target)
+    table = ops.reshape(logits, [rows, classes])
+    losses = prim.softmax_cross_entropy(table, target) if use_softmax else prim.cross_entropy2(table, target)
     shares = ops.cast(counted, logits.dtype)
     if weight is not None:
         weights = read(weight, "weight")

@@ -1,0 +1,115 @@
+"""`PyLayer`: a function whose gradient the user writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.errors import user_error
+
+from ..tensor.box import Tensor, is_tracing, read
+from .tape import EagerValue, Node, released_error
+
+
+class PyLayerContext:
+    """Carries what `forward` wants `backward` to have: saved tensors, and any attributes."""
+
+    def __init__(self) -> None:
+        self._saved: tuple[Tensor, ...] = ()
+
+    def save_for_backward(self, *tensors: Tensor) -> None:
+        """Keep the tensors as they are now, whatever is written to them later."""
+        self._saved = tuple(Tensor._of(read(tensor, "a saved tensor")) for tensor in tensors)
+
+    def saved_tensor(self) -> tuple[Tensor, ...]:
+        return self._saved
+
+
+class PyLayer:
+    """Subclass it with static methods `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply`.
+
+    `backward` gets a gradient for each tensor that `forward` returned, and returns one, or None,
+    for each tensor argument.
+    """
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("a PyLayer needs a static method `forward`")
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, *grads: Tensor) -> Any:
+        raise NotImplementedError("a PyLayer needs a static method `backward`")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        inputs = [each._read() for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+        if is_tracing():
+            return handler.get().apply_py_layer(cls, inputs, args, kwargs)
+        context = PyLayerContext()
+        with setting(grad_enabled, False):
+            result = cls.forward(context, *args, **kwargs)
+        outputs = tensors_in(result)
+        if not (grad_enabled.get() and any(value.requires_grad for value in inputs)):
+            return with_values(result, [ops.detach(value) for value in outputs])
+        return with_values(result, attached(outputs, _PyLayerNode(cls, context, inputs, outputs)))
+
+
+def tensors_in(result: Any) -> list[Value]:
+    """The values of a tensor, or of the tensors in a list or tuple."""
+    return [
+        each._read() for each in (result if isinstance(result, (list, tuple)) else [result]) if isinstance(each, Tensor)
+    ]
+
+
+def with_values(result: Any, values: Sequence[Value]) -> Any:
+    """`result`, with new tensors of these values in place of those that `tensors_in` found."""
+    remaining = iter(values)
+    if not isinstance(result, (list, tuple)):
+        return Tensor._of(next(remaining)) if isinstance(result, Tensor) else result
+    replaced = [Tensor._of(next(remaining)) if isinstance(each, Tensor) else each for each in result]
+    return replaced if isinstance(result, list) else tuple.__new__(type(result), replaced)
+
+
+def attached(outputs: Sequence[Any], node: Node) -> list[Value]:
+    return [EagerValue(value.array, (node, i) if value.dtype.kind == "f" else None) for i, value in enumerate(outputs)]
+
+
+def input_gradients(layer: type[PyLayer], returned: Any, inputs: Sequence[Sequence[Any]]) -> list[Value | None]:
+    """What `backward` returned, checked against the sizes and dtype of each input."""
+    listed = returned if isinstance(returned, (list, tuple)) else [returned]
+    name = f"{layer.__name__}.backward"
+    if len(listed) != len(inputs):
+        raise user_error(ValueError, f"{name} returned {len(listed)} gradients for {len(inputs)} tensor arguments")
+    found: list[Value | None] = []
+    for grad, (sizes, dtype) in zip(listed, inputs, strict=True):
+        value = None if grad is None or dtype.kind != "f" else ops.cast(read(grad, "a gradient"), dtype)
+        if value is not None:
+            ops.require(value.rank == len(sizes), ValueError, f"{name} returned a gradient of the wrong rank")
+            for pair in zip(value.sizes, sizes, strict=True):
+                ops.require(ops.same_size(*pair), ValueError, name + " returned size {} for an input of size {}", *pair)
+        found.append(value)
+    return found
+
+
+class _PyLayerNode(Node):
+    __slots__ = ("context", "input_types", "layer", "output_types")
+
+    def __init__(
+        self, layer: type[PyLayer], context: PyLayerContext, inputs: Sequence[Any], outputs: Sequence[Value]
+    ) -> None:
+        super().__init__([value.origin for value in inputs])
+        self.layer = layer
+        self.context: PyLayerContext | None = context
+        self.input_types, self.output_types = ([(v.sizes, v.dtype) for v in values] for values in (inputs, outputs))
+
+    def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | None]:
+        context = self.context
+        if context is None:
+            raise released_error()
+        self.context = context if retain else None
+        given = [
+            grads[i] if i in grads else ops.full(sizes, 0, dtype) for i, (sizes, dtype) in enumerate(self.output_types)
+        ]
+        return input_gradients(self.layer, self.layer.backward(context, *map(Tensor._of, given)), self.input_types)

@@ -1,0 +1,98 @@
+"""Appending gradient ops to the program that is being built."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.backward import propagate
+from dy2static.backward.gradient import Gradient
+from dy2static.backward.sweep import lower_without_vjp
+from dy2static.ir import ops, prim
+from dy2static.ir.builder import Builder
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error, user_location
+from dy2static.ir.program import Role, Var
+
+from ..autograd.gradients import checked_seed
+from ..tensor.box import Tensor, read
+from .program import StaticTrace, building
+
+
+def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
+    """Tensors, or the names of inputs."""
+    if not isinstance(given, (set, frozenset, list, tuple)):
+        raise user_error(TypeError, f"{what} must be a set, list or tuple, but got {type(given).__name__}")
+    found = []
+    for each in given:
+        if not isinstance(each, str):
+            found.append(trace.as_var(read(each, f"an entry of {what}")))
+        elif named := [var for var in (*trace.root.params, *trace.root.producers()) if var.name == each]:
+            found += named
+        else:
+            raise user_error(ValueError, f"{what} names {each!r}, which the program does not have")
+    return found
+
+
+def _differentiate(
+    trace: StaticTrace, seeds: Sequence[tuple[Var, Value]], sources: Sequence[Var], blocked: Sequence[Var]
+) -> list[Tensor | None]:
+    totals = propagate([trace.root], [(var, Gradient(seed)) for var, seed in seeds], sources, True, blocked)
+    found: list[Tensor | None] = []
+    for source in sources:
+        with Builder(trace.root, Role.BACKWARD, user_location()).active() as builder:
+            grad = builder.as_var(ops.identity(totals[source].cleaned())) if source in totals else None
+        if grad is not None and source.name:
+            grad.name = f"{source.name}@GRAD"
+        found.append(None if grad is None else Tensor._of(grad))
+    return found
+
+
+def append_backward(loss: Tensor, parameter_list: Any = None, no_grad_set: Any = None) -> list[tuple[Tensor, Tensor]]:
+    """Append the gradient of `loss`; return (parameter, gradient) for each parameter that it reaches.
+
+    No gradient passes through the tensors of `no_grad_set`. One that is absent on the path taken is zero.
+    """
+    trace = building()
+    target, blocked = (
+        trace.as_var(read(loss, "loss")),
+        variables(trace, () if no_grad_set is None else no_grad_set, "no_grad_set"),
+    )
+    if any(size != 1 for size in target.shape):
+        raise user_error(ValueError, f"the loss must be one number, but has shape {list(target.shape)}")
+    parameters = (
+        [box for box, var in trace.state.items() if var.requires_grad] if parameter_list is None else parameter_list
+    )
+    sources = variables(trace, parameters, "parameter_list")
+    lower_without_vjp(trace.root)
+    with Builder(trace.root, Role.BACKWARD | Role.LOSS, user_location()).active():
+        seed = ops.full(target.sizes, 1.0, target.dtype)
+    grads = _differentiate(trace, [(target, seed)], sources, blocked)
+    boxes = [Tensor._of(var) if isinstance(each, str) else each for each, var in zip(parameters, sources, strict=True)]
+    return [(box, grad) for box, grad in zip(boxes, grads, strict=True) if grad is not None]
+
+
+def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None) -> list[Tensor | None]:
+    """The gradient of the sum of `targets` for each of `inputs`, or None where there is none. It is differentiable."""
+    trace = building()
+    outputs, sources = (
+        variables(trace, [x] if isinstance(x, Tensor) else x, name)
+        for x, name in ((targets, "targets"), (inputs, "inputs"))
+    )
+    given = (
+        [None] * len(outputs)
+        if target_gradients is None
+        else [target_gradients]
+        if isinstance(target_gradients, Tensor)
+        else target_gradients
+    )
+    if len(given) != len(outputs):
+        raise user_error(ValueError, f"there are {len(outputs)} targets but {len(given)} gradients for them")
+    blocked = variables(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
+    lower_without_vjp(trace.root)
+    seeds = []
+    for target, seed in zip(outputs, given, strict=True):
+        supplied = None if seed is None else checked_seed(seed, target)
+        with Builder(trace.root, Role.BACKWARD, user_location()).active():
+            seeds.append((target, prim.fill_any_like(target, value=1.0) if supplied is None else supplied))
+    return _differentiate(trace, seeds, sources, blocked)

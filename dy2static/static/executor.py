@@ -1,0 +1,101 @@
+"""Running a program that was built by hand."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static import executor, ir
+from dy2static.ir import passes
+from dy2static.ir.dispatch import default_handler, handler, setting
+from dy2static.ir.program import Block, Var
+from dy2static.ir.types import Array
+
+from ..autograd.tape import EagerValue
+from ..runtime.effects import Call, running
+from ..tensor.box import Tensor
+from .backward import variables
+from .input_spec import InputSpec
+from .program import Program, StaticTrace
+
+
+class _Compiled:
+    """The part of a program that some outputs need, and which of its inputs that reads."""
+
+    def __init__(self, trace: StaticTrace, outputs: Sequence[Var], name: str) -> None:
+        body = Block(trace.root.params, trace.root.ops, outputs).copy({})
+        passes.remove_dead_code(body)
+        read = set(Block((), body.ops, body.yields).free_vars())
+        self.inputs = [
+            original for original, param in zip(trace.root.params, body.params, strict=True) if param in read
+        ]
+        body.params = [param for param in body.params if param in read]
+        self.run = executor.prepare(ir.Program(body), name)
+
+
+class Executor:
+    """Runs programs, compiling each once per `fetch_list`. `backend` names an executor, as for `to_static`."""
+
+    def __init__(self, place: None = None, *, backend: str | None = None) -> None:
+        if place not in (None, "cpu"):
+            raise ValueError(f"programs run on the cpu, not on {place}")
+        self._backend = backend and executor.check_name(backend, "backend")
+        self._compiled: weakref.WeakKeyDictionary[Program, dict[Any, _Compiled]] = weakref.WeakKeyDictionary()
+
+    def run(
+        self,
+        program: Program,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Any = None,
+        *,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        """Compute `fetch_list` (tensors, or names) from `feed`, and apply the program's writes to parameters."""
+        if not isinstance(program, Program):
+            raise TypeError(f"expected a static.Program, but got {type(program).__name__}")
+        trace, feed = program._trace, feed or {}
+        if surplus := sorted(set(feed) - {spec.name for spec in trace.feeds.values()}):
+            raise ValueError(
+                f"the feed has {surplus}, but the program's inputs are {[s.name for s in trace.feeds.values()]}"
+            )
+        with trace.active():
+            wanted = [] if fetch_list is None else [fetch_list] if isinstance(fetch_list, (Tensor, str)) else fetch_list
+            fetched = variables(trace, wanted, "fetch_list")
+        written = {box: now for box, var in trace.state.items() if (now := trace.guards.box_values[id(box)]) is not var}
+        outputs, cache = [*fetched, *written.values()], self._compiled.setdefault(program, {})
+        key = (len(trace.root.ops), *outputs)
+        if key not in cache:
+            cache[key] = executor.with_fallback(functools.partial(_Compiled, trace, outputs), self._backend)
+        boxes = {var: box for box, var in trace.state.items()}
+        objects = {slot.name: slot.value for slot in trace.guards.slots.values()}
+        with setting(handler, default_handler), setting(running, Call([objects[name] for name in trace.exposed], None)):
+            arrays = [
+                _fed(trace.feeds[var], feed) if var in trace.feeds else boxes[var]._array("")
+                for var in cache[key].inputs
+            ]
+            results = cache[key].run(arrays, None, False)
+            for box, array in zip(written, results[len(fetched) :], strict=False):
+                box.set_value(Tensor._of(EagerValue(array)))
+        return [
+            np.array(array) if return_numpy else Tensor._of(EagerValue(np.array(array)))
+            for array in results[: len(fetched)]
+        ]
+
+
+def _fed(spec: InputSpec, feed: Mapping[str, Any]) -> Array:
+    expected = f"{spec.dtype}{list(spec.shape)}"
+    if spec.name not in feed:
+        raise ValueError(f"the feed has no {spec.name!r}, which the program needs as {expected}")
+    given = feed[str(spec.name)]
+    array = np.asarray(given)
+    if not hasattr(given, "dtype") and np.can_cast(array.dtype, spec.dtype, "same_kind"):
+        array = array.astype(spec.dtype)  # Python numbers have no dtype of their own.
+    if not spec.accepts(Tensor._of(EagerValue(array))):
+        raise ValueError(
+            f"the feed {spec.name!r} is {array.dtype}{list(array.shape)}, but the program declares {expected}"
+        )
+    return array

@@ -1,0 +1,26 @@
+"""Control flow for programs that are built by hand. Elsewhere these are plain `if` and `while`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..runtime import calls, prelude
+from ..tensor.box import is_tracing
+
+__all__ = ["cond", "while_loop"]
+
+
+def cond(pred: Any, true_fn: Callable[[], Any] | None = None, false_fn: Callable[[], Any] | None = None) -> Any:
+    """`true_fn()` if `pred` holds, else `false_fn()`."""
+    return _written_in_python("choose")(pred, true_fn, false_fn)
+
+
+def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Sequence[Any]) -> Any:
+    """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds; returns them as a list."""
+    return _written_in_python("repeat")(cond, body, loop_vars)
+
+
+def _written_in_python(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = getattr(prelude, name)
+    return calls.call(function) if is_tracing() else function

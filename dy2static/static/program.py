@@ -1,0 +1,84 @@
+"""Building a program by hand: under `program_guard`, tensor functions append ops instead of computing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dy2static import ir
+from dy2static.ir import dims
+from dy2static.ir.dispatch import Value, handler
+from dy2static.ir.errors import user_error
+from dy2static.ir.program import Var
+from dy2static.ir.types import TensorType
+
+from ..runtime.guards import Habits
+from ..runtime.journal import Region
+from ..runtime.trace import Trace
+from ..tensor.box import Tensor
+from .input_spec import InputSpec
+
+
+class StaticTrace(Trace):
+    """A trace that stays open. Real tensors that it reads are the program's state."""
+
+    is_static = True
+
+    def __init__(self) -> None:
+        super().__init__(Habits(promotes_numbers=False, promotes_sizes=False), {})
+        self.journal.regions.append(Region(self.start))
+        self.feeds: dict[Var, InputSpec] = {}
+        self.state: dict[Tensor, Var] = {}  # Each real tensor, and the input that brings its value.
+
+    def read_box(self, box: Tensor) -> Value:
+        value = super().read_box(box)
+        if self.is_outside(box):
+            self.state.setdefault(box, self.as_var(value))
+        return value
+
+    def count_step(self) -> None:
+        """A program built by hand may be as long as its author likes."""
+
+    def accumulate_gradients(self, seeds: Sequence[Any]) -> None:
+        raise user_error(
+            RuntimeError, "a static program has no `.grad`; use static.append_backward or static.gradients"
+        )
+
+
+class Program(ir.Program):
+    """An empty program, to be filled under `program_guard` and run by an `Executor`."""
+
+    def __init__(self) -> None:
+        self._trace = StaticTrace()
+        super().__init__(self._trace.root)
+
+    def all_parameters(self) -> list[Tensor]:
+        """The trainable tensors that the program reads."""
+        return [box for box, var in self._trace.state.items() if var.requires_grad]
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Append what the block computes to `main_program`. Parameters are filled when made, so startup stays empty."""
+    if not isinstance(main_program, Program):
+        raise TypeError(f"program_guard takes a static.Program, but got {type(main_program).__name__}")
+    with main_program._trace.active():
+        yield
+
+
+def building() -> StaticTrace:
+    trace = handler.get()
+    if not isinstance(trace, StaticTrace):
+        raise user_error(RuntimeError, "this works only inside `with static.program_guard(...)`")
+    return trace
+
+
+def data(name: str, shape: Sequence[int | None], dtype: Any = None) -> Tensor:
+    """An input, to be fed under `name`. A dimension of None or -1 may differ from run to run."""
+    trace, spec = building(), InputSpec(shape, dtype, name)
+    if any(other.name == name for other in trace.feeds.values()):
+        raise user_error(ValueError, f"the program already has an input named {name!r}")
+    type_ = TensorType(tuple(dims.fresh() if size < 0 else size for size in spec.shape), spec.dtype)
+    trace.feeds[var := trace.root.add_param(type_, name=name)] = spec
+    return Tensor._of(var)

@@ -1,0 +1,20 @@
+"""Ops that pass on results computed before them, and only change how those are differentiated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import ops
+from ..dispatch import Op, Value
+from ..program import Block
+
+
+def _pass_on(*operands: Value, count: int, block: Block) -> Sequence[Value]:
+    return [ops.identity(operand) for operand in operands[:count]]
+
+
+# Operands: `count` results, the inputs, and what else `block` reads. It takes the results' gradients and
+# those last operands, and yields each input's gradient and whether there is one.
+custom_gradient = Op("custom_gradient", rule=_pass_on, keeps_vjp=True)
+# Operands: `count` results, then the parameters of `block`, which computes them again for backward.
+recomputed = Op("recomputed", rule=_pass_on, keeps_vjp=True)

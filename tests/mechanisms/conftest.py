@@ -1,0 +1,3 @@
+from support.mechanisms import prim_switches
+
+__all__ = ["prim_switches"]
