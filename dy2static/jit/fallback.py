@@ -33,7 +33,8 @@ def warn_once(error: ConversionError) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _with_calls_wrapped(function: FunctionType, code: CodeType) -> transformers.Converted | None:
-    return transformers.convert_calls_only(function)
+    sees_its_variables = not {"locals", "vars", "dir"}.isdisjoint(code.co_names)  # It would find ours among them.
+    return None if sees_its_variables else transformers.convert_calls_only(function)
 
 
 class _CompilingCalls:

@@ -61,7 +61,7 @@ class PartialProgram:
         derived = {results[index]}
         for operation in self.forward.body.ops:
             if not derived.isdisjoint(operation.reads()):
-                derived.update(var for var in operation.outputs if var.requires_grad)
+                derived.update(var for var in operation.results if var.requires_grad)
         return [other for other, var in enumerate(results) if var in derived and other != index]
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:

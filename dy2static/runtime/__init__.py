@@ -3,7 +3,7 @@
 # These modules call one another, as the constructs of the language nest. This order lets them load.
 # isort: off
 from .branches import and_, bound, decided, enter, if_expression, if_statement, not_, or_, truth
-from .accesses import assign, closure, items, matchable, new, on
+from .accesses import assign, closure, imported, items, mapping, matches, member_of, new, on
 from .accesses import globals_ as globals
 from .calls import call, context, may_handle_errors
 from .iteration import Clause, collect, iterate, spread, unpack, unpack_flat
@@ -30,10 +30,13 @@ __all__ = [
     "globals",
     "if_expression",
     "if_statement",
+    "imported",
     "items",
     "iterate",
-    "matchable",
+    "mapping",
+    "matches",
     "may_handle_errors",
+    "member_of",
     "new",
     "not_",
     "on",

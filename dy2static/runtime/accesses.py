@@ -7,19 +7,21 @@ import collections
 import functools
 import operator
 import sys
+import threading
 from collections.abc import Callable
-from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from dy2static.ir.errors import ConversionError
+from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 
+from .. import transformers
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import branches, calls, lists, operators
+from . import branches, calls, lists, operators, patterns, untransformed
 from .guards import is_constant, is_python_class
-from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member, own_attribute
+from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member
 from .trace import current
 from .values import MISSING, Choice, Deferred, is_traced
 
@@ -79,6 +81,25 @@ def new(container: Any) -> Any:
     return container
 
 
+def imported(name: str, level: int, members: tuple[str, ...]) -> Any:
+    """A module's own code is no part of the function that is the first to import it."""
+    with setting(handler, default_handler), setting(grad_enabled, True):
+        return __import__(name, sys._getframe(1).f_globals, None, members, level)
+
+
+def member_of(module: ModuleType, name: str) -> Any:
+    if not hasattr(module, name):
+        raise ImportError(f"cannot import name '{name}' from '{module.__name__}'")
+    return get_attribute(module, name)
+
+
+def mapping(value: Any) -> Any:
+    """The entries of `**value`."""
+    if isinstance(branches.usable(value), Choice):
+        return branches.decide(mapping, value)
+    return value if calls.user_method(value, "__getitem__") is None else calls.prelude("entries")(value)
+
+
 def _read_name(place_of: Callable[[str], Place], name: str, shallow: bool = False) -> Any:
     place = place_of(name)
     if place.get() is MISSING:
@@ -99,8 +120,11 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
     trace = current()
     if isinstance(branches.usable(owner), Choice):
         return branches.decide(get_attribute, owner, name)
-    if isinstance(owner, Deferred):
-        return functools.partial(calls.deferred_method, getattr(owner.kind, name), owner)
+    if isinstance(owner, (Number, Deferred)):
+        return _of_traced_value(owner, name)
+    if isinstance(owner, threading.local) and class_member(type(owner), name) is MISSING:
+        trace.observe(place := _entry(owner, name), shallow)
+        return _missing(owner, name) if place.get() is MISSING else place.get()
     if isinstance(owner, ModuleType):
         value = getattr(owner, name)
         if owner.__name__.partition(".")[0] in _STABLE_MODULES or name not in vars(owner):
@@ -110,7 +134,7 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         return _inherited(owner, name)
     if not is_python_class(owner if isinstance(owner, type) else type(owner)) and not hasattr(owner, "__dict__"):
         return getattr(owner, name)
-    if (isinstance(owner, Tensor) and hasattr(Tensor, name)) or isinstance(owner, Number):
+    if isinstance(owner, Tensor) and hasattr(Tensor, name):
         return calls.noting_birth(getattr, owner, name)
     if name == "__dict__" and trace.is_outside(owner):
         return _attributes_of(owner)
@@ -119,21 +143,45 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
     return plain_attribute(owner, name, shallow)
 
 
+def _entry(owner: Any, name: str) -> Entry:
+    """An attribute of a module, or of a `threading.local`, which has another dict in each thread."""
+    guards = current().guards
+    if not isinstance(owner, ModuleType):
+        guards.require(f"{guards.pin(owner).name}.__dict__ is {guards.constant(vars(owner))}")
+    return Entry(vars(owner), name)
+
+
+def _of_traced_value(owner: Any, name: str) -> Any:
+    """What a Python number or string has, and nothing of the object that stands for it."""
+    if name == "__class__":
+        return owner.kind
+    if not hasattr(owner.kind, name):
+        raise AttributeError(f"'{owner.kind.__name__}' object has no attribute '{name}'")
+    if isinstance(owner, Deferred):
+        return functools.partial(calls.deferred_method, getattr(owner.kind, name), owner)
+    if name in ("real", "numerator"):
+        return +owner
+    if name in ("imag", "denominator"):
+        return getattr(owner.kind(), name)
+    methods = {"conjugate": lambda: +owner, "is_integer": lambda: owner % 1 == 0}
+    return methods.get(name) or getattr(owner, name if name.startswith("__") else "_refuse")
+
+
 def plain_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
     """What `object.__getattribute__` and then `__getattr__` give."""
     trace, is_class = current(), isinstance(owner, type)
-    member = class_member(owner if is_class else type(owner), name)
-    is_descriptor = hasattr(type(member), "__get__") and not isinstance(member, MemberDescriptorType)
-    if own_attribute(owner, name) is not MISSING and not is_class and not hasattr(type(member), "__set__"):
-        is_descriptor = False
-    if is_descriptor:
-        if trace.is_outside(owner) and isinstance(member, FunctionType) and not is_class:
-            trace.guard_method(owner, name, member)
-        return _through_descriptor(member, None if is_class else owner, owner if is_class else type(owner), name)
-    place = Attribute(owner, name)
-    if is_class or (member is not MISSING and not trace.is_outside(owner) and place.get() is MISSING):
-        place = Attribute(trace.guards.pin(owner if is_class else type(owner)).value, name)
-    trace.observe(place, shallow)
+    kind, place = owner if is_class else type(owner), Attribute(owner, name)
+    member = class_member(kind, name)
+    is_slot = isinstance(member, MemberDescriptorType) and not is_class
+    overrides = hasattr(type(member), "__set__") and not is_slot
+    if not is_class and not overrides:
+        trace.observe(place, shallow)
+    if is_class or overrides or place.get() is MISSING:
+        member = trace.member(kind.__mro__, name, shallow)
+        if is_class and hasattr(type(class_member(type(owner), name)), "__set__"):
+            return _through_descriptor(class_member(type(owner), name), owner, type(owner), name)
+        if hasattr(type(member), "__get__") and not is_slot:
+            return _through_descriptor(member, None if is_class else owner, kind, name)
     value = place.visible()
     if isinstance(value, Choice) and any(each is MISSING for each in value.alternatives):
         return branches.select(
@@ -164,21 +212,20 @@ def _through_descriptor(member: Any, instance: Any, kind: type, name: str) -> An
 
 def _inherited(parent: Any, name: str) -> Any:
     order = parent.__self_class__.__mro__
-    member = next(
-        (vars(base)[name] for base in order[order.index(parent.__thisclass__) + 1 :] if name in vars(base)), None
-    )
+    member = current().member(order[order.index(parent.__thisclass__) + 1 :], name)
     if isinstance(member, property):
         return _through_descriptor(member, parent.__self__, parent.__self_class__, name)
     return getattr(parent, name)
 
 
 def _attributes_of(owner: Any) -> Any:
-    """`vars(owner)`, read-only: a write to it would pass the journal by."""
+    """`vars(owner)`, as a copy that may not be written to."""
     trace = current()
     trace.guard_attribute_names(owner)
     for name in list(vars(owner)):
         trace.observe(Attribute(owner, name))
-    return MappingProxyType(dict(vars(owner)))
+    attributes = new(dict(vars(owner)))
+    return trace.attribute_dicts.setdefault(id(attributes), attributes)
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
@@ -202,7 +249,8 @@ def plain_set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
     elif (setter := calls.user_method(member, "__set__")) is not None and value is not MISSING:
         setter(owner, value)
     elif hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
-        if not isinstance(member, property) and not current().journal.is_new(owner):
+        is_defined_inside = isinstance(owner, FunctionType) and transformers.is_converted(owner.__code__)
+        if not isinstance(member, property) and not is_defined_inside and not current().journal.is_new(owner):
             raise calls.untraceable(f"Setting `{type(owner).__name__}.{name}`")
         setattr(owner, name, value)
     else:
@@ -213,7 +261,7 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
     trace = current()
     if isinstance(owner, type):
         trace.guards.pin(owner)
-    place = Entry(vars(owner), name) if isinstance(owner, ModuleType) else Attribute(owner, name)
+    place = _entry(owner, name) if isinstance(owner, (ModuleType, threading.local)) else Attribute(owner, name)
     if value is MISSING:
         trace.observe(place)
         if place.get() is MISSING:
@@ -242,6 +290,9 @@ def _dict_item(owner: dict[Any, Any], key: Any) -> Any:
     if isinstance(key, Number):
         keys = [each for each in owner if is_constant(each) and isinstance(each, (int, float))]
         return calls.prelude("look_up")([(each, owner[each]) for each in keys], key)
+    untransformed.expose_operands(key)
+    if key not in owner and (fallback := calls.user_method(owner, "__missing__")) is not None:
+        return fallback(key)
     if key not in owner and isinstance(owner, collections.defaultdict) and owner.default_factory is not None:
         set_item(owner, key, calls.call(owner.default_factory)())
     return owner[key]
@@ -260,25 +311,12 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         lists.delitem(owner, key) if deletes else lists.setitem(owner, key, value)
     else:
         if isinstance(owner, CONTAINERS):
+            untransformed.expose_operands(key)
             trace.mutate(Contents(owner))
-        elif isinstance(owner, MappingProxyType):
-            raise calls.untraceable("Writing to an object's `__dict__`", "Use setattr.")
         elif hasattr(owner, "__setitem__"):
             calls.require_private(owner)
         operator.delitem(owner, key) if deletes else operator.setitem(owner, key, value)
 
 
-def matchable(subject: Any, depth: int = 4) -> Any:
-    """The subject of a structural pattern, which Python will take apart without the runtime."""
-    if isinstance(branches.usable(subject), (Number, Choice, Deferred)) or lists.has_run(subject):
-        raise ConversionError(
-            "A structural pattern is matched against a value that depends on a tensor.",
-            fix="Compare it in a guard (`case x if x == 1`), or use `if`.",
-        )
-    if depth and isinstance(subject, (list, tuple, dict)):
-        for part in subject.values() if isinstance(subject, dict) else subject:
-            matchable(part, depth - 1)
-    elif depth and hasattr(subject, "__dict__") and not isinstance(subject, (type, Tensor, ModuleType)):
-        for part in get_attribute(subject, "__dict__").values():
-            matchable(part, depth - 1)
-    return subject
+def matches(subject: Any, pattern: tuple[Any, ...], found: dict[str, Any]) -> Any:
+    return calls.call(patterns.matches)(subject, pattern, found)

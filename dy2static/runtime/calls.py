@@ -19,7 +19,7 @@ from dy2static.ir.errors import ConversionError, is_library_module
 from .. import transformers
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import accesses, branches, native_calls, untransformed
+from . import accesses, branches, native_calls, patterns, untransformed
 from . import prelude as prelude_module
 from .guards import is_python_class
 from .journal import class_member
@@ -29,8 +29,10 @@ from .values import SIGNALS, Choice, Deferred, Opaque
 # Our own code is called as it is, except for these, which hold state that has to be guarded.
 _CONVERTED_MODULES = (
     "dy2static.nn.layer", "dy2static.nn.containers", "dy2static.nn.clip", "dy2static.nn.parameter",
-    "dy2static.nn.initializer", "dy2static.optimizer", prelude_module.__name__,
+    "dy2static.nn.initializer", "dy2static.optimizer", prelude_module.__name__, patterns.__name__,
 )  # fmt: skip
+
+_TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower", "ljust", "rjust", "center", "replace")
 
 # By identity: code objects compare equal without regard to their file.
 _conversions: dict[int, transformers.Converted | None] = {}
@@ -104,6 +106,9 @@ def user_method(value: Any, name: str) -> Callable[..., Any] | None:
         return None
     member = class_member(kind, name)
     if is_static_function(member) or (isinstance(member, FunctionType) and not is_native(member)):
+        current().member(kind.__mro__, name)
+        return functools.partial(call(member), value)
+    if getattr(member, "__objclass__", None) is dict and member.__name__ != name:  # `__getattr__ = dict.get`
         return functools.partial(call(member), value)
     return None
 
@@ -150,21 +155,25 @@ def _is_made_in_python(kind: type) -> bool:
         is_python_class(kind)
         and not library_value
         and not has_own_call
-        and not issubclass(kind, (tuple, BaseException))
+        and not issubclass(kind, tuple)
+        and not (issubclass(kind, BaseException) and not isinstance(class_member(kind, "__init__"), FunctionType))
     )
 
 
 def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    made = call(kind.__new__)(kind, *args, **kwargs) if isinstance(kind.__new__, FunctionType) else kind.__new__(kind)
+    if isinstance(kind.__new__, FunctionType):
+        made = call(kind.__new__)(kind, *args, **kwargs)
+    else:
+        made = kind.__new__(kind, *(args if issubclass(kind, (BaseException, int, float, str, frozenset)) else ()))
     if not current().is_outside(made):
         current().journal.note_birth(made)
-    initializer = class_member(kind, "__init__")
+    initializer = current().member(kind.__mro__, "__init__")
     generated = dataclasses.is_dataclass(kind) and getattr(initializer, "__code__", None) is not None
     generated = generated and initializer.__code__.co_filename == "<string>"
     if generated:
         _initialize_dataclass(made, args, kwargs)
     elif isinstance(made, kind):
-        (user_method(made, "__init__") or functools.partial(initializer, made))(*args, **kwargs)
+        (user_method(made, "__init__") or call(initializer.__get__(made)))(*args, **kwargs)
     return made
 
 
@@ -216,19 +225,7 @@ def with_choices_decided(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def deferred_method(method: Callable[..., Any], owner: Deferred, *args: Any) -> Any:
-    if method.__name__ not in (
-        "format",
-        "join",
-        "strip",
-        "lstrip",
-        "rstrip",
-        "upper",
-        "lower",
-        "ljust",
-        "rjust",
-        "center",
-        "replace",
-    ):
+    if method.__name__ not in _TEXT_METHODS:
         raise owner.refusal()
     return Deferred(method, [owner, *args])
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import TracebackType
+from types import FunctionType, TracebackType
 from typing import Any
 
 from dy2static.ir import ops
@@ -14,7 +16,7 @@ from dy2static.ir.errors import Location, is_library_module
 from dy2static.ir.types import Array, Type
 
 from ..autograd.tape import EagerValue
-from . import export
+from . import copies, export
 from .trace import current
 
 
@@ -43,36 +45,56 @@ def on_host(action: Callable[[Any], Any], value: Any, results: Sequence[Type] = 
     return apply(ops.host, *exporter.outputs, callback=callback, results=tuple(results))
 
 
+def _caller() -> Callable[..., Any]:
+    """`lambda function, args, kwargs: function(*args, **kwargs)`, as if it were written at the user's line."""
+    frame = sys._getframe()
+    while is_library_module(frame.f_globals.get("__name__")) and frame.f_back:
+        frame = frame.f_back
+    code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    place = frame.f_code
+    code = code.replace(co_filename=place.co_filename, co_name=place.co_name, co_firstlineno=frame.f_lineno)
+    return FunctionType(code, frame.f_globals)
+
+
 def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """`print`, logging and the like."""
+    call = _caller()
 
     def act(given: Any) -> None:
         postponed = running.get().postponed
         if postponed is None:
-            function(*given[0], **given[1])
+            call(*given)
         else:
-            postponed.append(lambda: function(*given[0], **given[1]))
+            postponed.append(lambda: call(*given))
 
-    on_host(act, (args, kwargs))
+    if function is print and sys.stdout is not current().stdout:
+        kwargs = {"file": sys.stdout, **kwargs}
+    on_host(act, (function, copies.as_shown(args), kwargs))
 
 
 def origin(traceback: TracebackType | None) -> Location | None:
+    """The innermost line that is neither ours nor the standard library's."""
     found = None
     while traceback is not None:
         frame = traceback.tb_frame
-        if not is_library_module(frame.f_globals.get("__name__")):
+        if not is_library_module(frame.f_globals.get("__name__")) and not is_standard(frame.f_code.co_filename):
             found = Location(frame.f_code.co_filename, traceback.tb_lineno, frame.f_code.co_name)
         traceback = traceback.tb_next
     return found
+
+
+def is_standard(filename: str) -> bool:
+    return filename.startswith(("<frozen ", os.path.dirname(os.__file__))) and "-packages" not in filename
 
 
 def raise_when_reached(error: Exception) -> None:
     at = origin(error.__traceback__) or current().here()
     note = f"Raised in a converted function, at\n{at.describe()}" if at and "_reason" not in vars(error) else None
 
-    def act(again: Exception) -> None:
+    def act(given: Any) -> None:
+        again, again.__cause__ = given
         if note:
             again.add_note(note)
         raise again
 
-    on_host(act, error)
+    on_host(act, (error, error.__cause__))

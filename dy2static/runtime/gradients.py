@@ -17,6 +17,7 @@ from dy2static.ir.program import Var
 from ..autograd.gradients import unused_input_message
 from ..tensor.box import Tensor, is_in_scope
 from . import branches
+from .guards import eager_value
 from .trace import Trace
 from .values import Choice
 
@@ -37,7 +38,20 @@ def _propagate(trace: Trace, seeds: Seeds, sources: Sequence[Var], create_graph:
                 "This gradient would have to pass through earlier iterations of the loop that it is in.",
                 fix="Take it after the loop, or detach what the loop carries.",
             )
+    _refuse_hooks(trace, [source for source in sources if source in found])
     return found
+
+
+def _refuse_hooks(trace: Trace, reached: Sequence[Var]) -> None:
+    variables = set(reached)
+    for name, _, box in list(trace.guards.slots.values()):
+        if trace.guards.box_values.get(id(box)) in variables and (origin := eager_value(box).origin):
+            trace.guards.require(f"bool({name}_.origin[0].hooks) is {bool(origin[0].hooks)}")
+            if origin[0].hooks:
+                raise ConversionError(
+                    "A gradient that is taken inside the converted function reaches a tensor with a `register_hook`.",
+                    fix="Take the gradient outside, or change `.grad` after `backward` instead.",
+                )
 
 
 def _if_present(gradient: Gradient, then: Any) -> Any:

@@ -7,13 +7,16 @@ inputs of the program.
 
 from __future__ import annotations
 
+import array
 import enum
 import functools
+import gc
 import keyword
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +34,7 @@ from .values import MISSING, Opaque
 
 _PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
+_DICT_VIEWS = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _LONG = 16  # A container of more constants than this is compared whole.
 
@@ -63,6 +67,7 @@ class Habits:
     numbers: dict[str, set[Any]] = field(default_factory=dict)
     sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
     inspected_lists: set[str] = field(default_factory=set)
+    answers: dict[Any, Any] = field(default_factory=dict)  # Of cached functions, for the trace under way.
     promotes_numbers: bool = True
     promotes_sizes: bool = True
     rolls_loops: bool = True
@@ -141,6 +146,19 @@ class Guards:
             self.require(f"type(x := {expression}) is {type(value).__name__} and x == {name}")
         else:
             self.require(f"same({expression}, {name})")
+        if isinstance(value, frozenset):
+            self._pin_keys(value)
+
+    def _pin_keys(self, keys: Iterable[Any]) -> None:
+        """An object that is a key gets a slot, so that the guard knows whether another one is that key."""
+        for key in keys:
+            if isinstance(key, tuple):
+                self._pin_keys(key)
+            elif not is_constant(key):
+                self.watch(key, self.constant(key), f"<{id(key)}>")
+
+    def require_identity(self, value: Any) -> None:
+        self.require(f"{self.pin(value).name} is {self.constant(value)}")
 
     def _keeps_changing(self, value: float, path: str) -> bool:
         seen = self.habits.numbers.setdefault(path, set())
@@ -165,17 +183,22 @@ class Guards:
     def _watch_object(self, slot: Slot, shallow: bool) -> None:
         name, path, value = slot
         kind = type(value)
-        is_fixed = isinstance(value, (type, ModuleType)) or (kind is FunctionType and _is_plain_library_function(value))
+        is_fixed = isinstance(value, (type, ModuleType)) or (kind is FunctionType and _is_library_function(value))
         if is_fixed or not (is_python_class(kind) or isinstance(value, (*CONTAINERS, *_STRUCTURED))):
             self.require(f"{name} {'==' if kind is BuiltinFunctionType else 'is'} {self.constant(value)}")
-            if kind is BuiltinFunctionType and isinstance(value.__self__, CONTAINERS):
+            if kind is BuiltinFunctionType and isinstance(value.__self__, (*CONTAINERS, np.ndarray)):
                 self.watch(value.__self__, f"{name}.__self__", f"{path}.__self__")
+            elif isinstance(value, (bytearray, array.array, memoryview)):
+                self.require(f"bytes({name}) == {self.constant(bytes(value))}")
+            elif isinstance(value, _DICT_VIEWS):
+                (viewed,) = gc.get_referents(value)  # A view has no attribute that leads to its dict.
+                self.watch(viewed, self.constant(viewed), f"{path}.mapping")
             return
         self.require(f"type({name}) is {self.constant(kind)}")
         if isinstance(value, Tensor):
             self._watch_tensor(slot)
-        elif kind is np.ndarray:
-            self.require(f"{self.constant(_same_array)}({name}, {self.constant(value.copy())})")
+        elif isinstance(value, np.ndarray):
+            self.require(f"{self.constant(same_array)}({name}, {self.constant(value.copy())})")
         elif kind is FunctionType:
             self.require(f"{name}.__code__ is {self.constant(value.__code__)}")
             self.require(f"{name}.__globals__ is {self.constant(value.__globals__)}")
@@ -201,8 +224,10 @@ class Guards:
         self.unopened.remove(id(container))
         name, path, _ = self.slots[id(container)]
         contents = plain_copy(container)
+        if isinstance(contents, (set, dict)):
+            self._pin_keys(contents)
         if isinstance(contents, set):
-            self.require(f"{name} == {self.constant(contents)}")
+            self.require(f"{self.constant(_same_items)}(list({name}), {self.constant(list(container))})")
             return
         is_dict = isinstance(contents, dict)
         values = list(contents.values() if is_dict else contents)
@@ -216,7 +241,7 @@ class Guards:
             self.require(f"len({name}) == {len(values)}")
         listed = (
             f"dict.values({name})"
-            if is_dict and not hasattr(container, "move_to_end")
+            if is_dict and not hasattr(type(container), "move_to_end")
             else f"{name}.values()"
             if is_dict
             else name
@@ -239,6 +264,7 @@ class Guards:
 
     def _watch_tensor(self, slot: Slot) -> None:
         name, path, tensor = slot
+        tensor._born = -1  # A module that the trace imports makes tensors that are younger, and still outside.
         value = eager_value(tensor)
         self.lines.append(f"{name}_ = {name}._value if {name}._root is None else eager_value({name})")
         self.lines.append(f"x = {name}_.array")
@@ -299,17 +325,19 @@ _PARTS: dict[type, tuple[str, ...]] = {
 _STRUCTURED = (tuple, np.ndarray, *_PARTS)
 
 
-def _is_plain_library_function(function: FunctionType) -> bool:
-    return (
-        is_library_module(function.__globals__.get("__name__"))
-        and is_library_module(function.__module__)
-        and not function.__closure__
-    )
+def _is_library_function(function: FunctionType) -> bool:
+    """Such a function runs as it is, so nothing would guard its closure."""
+    homes = str(function.__globals__.get("__name__")), str(function.__module__)
+    return all(is_library_module(home) or home.partition(".")[0] in ("numpy", "scipy", "re") for home in homes)
 
 
-def _same_items(now: list[Any], then: list[Any]) -> bool:
-    return now == then and list(map(type, now)) == list(map(type, then))
+def _same_items(now: Any, then: Any) -> bool:
+    return len(now) == len(then) and (all(map(operator.is_, now, then)) or all(map(_same_item, now, then)))
 
 
-def _same_array(now: Any, then: Any) -> bool:
+def _same_item(now: Any, then: Any) -> bool:
+    return _same_items(now, then) if type(now) is type(then) is tuple else same_constant(now, then)
+
+
+def same_array(now: Any, then: Any) -> bool:
     return bool(now.shape == then.shape and now.dtype == then.dtype and now.tobytes() == then.tobytes())

@@ -9,7 +9,7 @@ from typing import Any
 from dy2static.ir.errors import ConversionError
 
 from ..tensor.number import Number
-from . import branches, calls, untransformed
+from . import branches, calls, copies, untransformed
 from .journal import CONTAINERS, Contents
 from .trace import current
 from .values import Choice, Deferred, is_traced
@@ -31,6 +31,8 @@ _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 
 # The functions of the `operator` module, as the symbols that they stand for.
 SYMBOLS = {getattr(operator, f"__{names[0]}__"): symbol for symbol, names in _METHODS.items()}
+SYMBOLS |= {getattr(operator, f"i{name}"): f"{symbol}=" for symbol, name in _ARITHMETIC.items()}
+SYMBOLS |= {operator.is_: "is", operator.is_not: "is not", operator.concat: "+", operator.iconcat: "+="}
 
 
 def binary(left: Any, symbol: str, right: Any) -> Any:
@@ -46,7 +48,9 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
         return _in_place(left, symbol[:-1], right)
     makes_text = any(isinstance(each, Deferred) and each.kind is str for each in (left, right))
     if (makes_text and symbol in ("+", "*", "%")) or (isinstance(left, str) and symbol == "%" and is_traced(right)):
-        return Deferred(getattr(operator, _METHODS[symbol][0]), [left, right])
+        return Deferred(getattr(operator, _METHODS[symbol][0]), copies.as_shown([left, right]))
+    if symbol == "!=" and _inherits_inequality(left):
+        return branches.not_(branches.truth(binary(left, "==", right)))
     name, reflected = _METHODS[symbol]
     methods = [calls.user_method(left, f"__{name}__"), calls.user_method(right, f"__{reflected}__")]
     if methods != [None, None]:
@@ -58,6 +62,10 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, (*CONTAINERS, tuple))):
         untransformed.expose([left, right])
     return calls.noting_birth(getattr(operator, f"__{name}__"), left, right)
+
+
+def _inherits_inequality(value: Any) -> bool:
+    return calls.user_method(value, "__eq__") is not None and calls.user_method(value, "__ne__") is None
 
 
 def _by_user_methods(left: Any, symbol: str, right: Any, methods: list[Any]) -> Any:
@@ -130,8 +138,9 @@ def _contains(container: Any, item: Any) -> Any:
     is_lookup = isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number)
     if not is_lookup and (is_traced([item, searched]) or not hasattr(type(container), "__contains__")):
         return calls.prelude("contains")(container, item)
-    if searched:
-        untransformed.expose([item, searched] if calls.user_method(item, "__eq__") else [])
+    if calls.user_method(item, "__eq__"):
+        untransformed.expose([item, searched])
+    untransformed.expose_operands(item)
     return item in container
 
 
@@ -151,7 +160,7 @@ def as_text(function: Callable[..., str], *arguments: Any) -> Any:
             return function(*arguments)
         except ConversionError:  # An object that holds something traced.
             pass
-    return Deferred(function, arguments)
+    return Deferred(function, copies.as_shown(arguments))
 
 
 def _format(value: Any, conversion: str, specification: str) -> str:

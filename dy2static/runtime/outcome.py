@@ -112,7 +112,9 @@ def trace_call(
 
 
 def _pointing_into(function: Any, error: ConversionError) -> ConversionError:
-    """What is refused once the function has returned would otherwise point at its caller."""
+    """A refusal points neither into the standard library nor, once the function has returned, at its caller."""
+    if error.at and effects.is_standard(error.at.file):
+        return ConversionError(error.problem, error.why, error.fix, effects.origin(error.__traceback__) or error.at)
     caller, code = user_location(), getattr(inspect.unwrap(function), "__code__", None)
     if error.at is None or caller is None or error.at[:3] != caller[:3] or code is None:
         return error

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import itertools
 import math
 import operator
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
+
+import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
-from dy2static.ir.types import FLOAT64
+from dy2static.ir.types import FLOAT64, TensorType
 
 from ..tensor.arguments import as_size
 from ..tensor.box import Tensor
-from ..tensor.number import Number, number_value
-from . import accesses, branches, calls, iteration, layouts, lists, native_calls, operators, untransformed
+from ..tensor.dtypes import set_default_dtype
+from ..tensor.number import DTYPE_OF, Number, number_value
+from . import (
+    accesses,
+    branches,
+    calls,
+    copies,
+    effects,
+    iteration,
+    lists,
+    native_calls,
+    operators,
+    queries,
+    untransformed,
+)
 from .guards import is_constant
-from .journal import CONTAINERS, Attribute
+from .journal import Attribute
+from .trace import current
 from .values import MISSING, Choice, Deferred, is_traced
 
 TABLE: dict[int, Callable[..., Any]] = {}  # By the identity of the function that each stands for.
@@ -41,14 +59,37 @@ def _native(function: Any, *args: Any, **kwargs: Any) -> Any:
 # Types and attributes
 
 
+_STANDS_FOR: dict[type, type] = {iteration.TracedRange: range, iteration.Clause: GeneratorType, iteration.Zipped: zip}
+
+
 def _kind(value: Any) -> type:
-    return (
-        value.kind
-        if isinstance(value, (Number, Deferred))
-        else range
-        if isinstance(value, iteration.TracedRange)
-        else type(value)
-    )
+    return value.kind if isinstance(value, (Number, Deferred)) else _STANDS_FOR.get(type(value), type(value))
+
+
+@_overload(callable, np.isscalar)
+def _by_kind(original: Any, value: Any) -> Any:
+    return original(value.kind() if isinstance(value, (Number, Deferred)) else value)
+
+
+def dispatch(function: Any, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call of a `functools.singledispatch` function."""
+    current().guards.require_identity(function)
+    return calls.call(queries.ask(function.dispatch, _kind(value)))(value, *args, **kwargs)
+
+
+@_overload(id, hash)
+def _identity(original: Any, value: Any) -> Any:
+    if original is hash and (method := calls.user_method(value, "__hash__")) is not None:
+        return hash(method())
+    for part in value if original is hash and isinstance(value, tuple) else [value]:
+        if current().is_outside(part):
+            current().guards.require_identity(part)
+    return original(value)
+
+
+@_overload(set_default_dtype)
+def _set_default_dtype(d: Any) -> None:
+    raise calls.untraceable("The call to `set_default_dtype`", "Call it outside the converted function.")
 
 
 @_overload(isinstance)
@@ -91,27 +132,9 @@ def _vars(*owner: Any) -> Any:
     return accesses.get_attribute(owner[0], "__dict__")
 
 
-@_overload(copy.copy, copy.deepcopy)
-def _copy(original: Any, value: Any) -> Any:
-    def part(item: Any) -> Any:
-        return _copy(original, item) if original is copy.deepcopy else item
-
-    if isinstance(value, Tensor):
-        twin = type(value)._of(ops.detach(value._read()))
-        twin.stop_gradient = value.stop_gradient
-        return twin
-    if is_constant(value) or isinstance(value, (Number, Deferred, type, type(_copy))):
-        return value
-    if type(value) in (list, tuple, set):
-        return accesses.new(type(value)(map(part, value)))
-    if type(value) is dict:
-        return accesses.new({key: part(item) for key, item in value.items()})
-    if original is copy.deepcopy or hasattr(value, "__copy__") or isinstance(value, CONTAINERS):
-        raise calls.untraceable(f"Copying a {type(value).__name__}")
-    made = accesses.new(object.__new__(type(value)))
-    for name in layouts.attribute_names(value):
-        Attribute(made, name).set(accesses.plain_attribute(value, name))
-    return made
+TABLE[id(vars(collections)["_count_elements"])] = lambda *args: calls.prelude("count_elements")(*args)
+TABLE[id(copy.copy)] = lambda x: copies.shallow(x)
+TABLE[id(copy.deepcopy)] = lambda x: copies.deep(x)
 
 
 # Sequences
@@ -266,31 +289,33 @@ def _getter(original: Any, *keys: Any) -> Any:
     return get
 
 
-@_overload(
-    operator.add,
-    operator.sub,
-    operator.mul,
-    operator.matmul,
-    operator.truediv,
-    operator.floordiv,
-    operator.mod,
-    operator.pow,
-    operator.and_,
-    operator.or_,
-    operator.xor,
-    operator.eq,
-    operator.ne,
-    operator.lt,
-    operator.le,
-    operator.gt,
-    operator.ge,
-)
+def accessor(made: Any) -> Callable[..., Any]:
+    """An `itemgetter`, `attrgetter` or `methodcaller` object, as a function that reads through the runtime."""
+    maker, given = made.__reduce__()
+    if maker in (operator.itemgetter, operator.attrgetter):
+        return functools.partial(_getter(maker, *given))
+    name, *args = *getattr(maker, "args", ()), *given
+    return lambda value: calls.call(accesses.get_attribute(value, name))(*args, **getattr(maker, "keywords", {}))
+
+
+@_overload(*operators.SYMBOLS)
 def _operator(original: Any, left: Any, right: Any) -> Any:
     return operators.binary(left, operators.SYMBOLS[original], right)
 
 
+@_overload(pow)
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    return operators.binary(base, "**", exp) if mod is None else _native(pow, base, exp, mod)
+
+
 TABLE[id(operator.getitem)] = lambda owner, key: accesses.get_item(owner, key)
 TABLE[id(operator.setitem)] = lambda owner, key, value: accesses.set_item(owner, key, value)
+TABLE[id(operator.delitem)] = lambda owner, key: accesses.set_item(owner, key, MISSING)
+TABLE[id(operator.contains)] = lambda container, item: operators.binary(item, "in", container)
+TABLE[id(operator.neg)] = lambda value: operators.unary("-", value)
+TABLE[id(operator.truth)] = lambda value: branches.truth(value)
+TABLE[id(operator.not_)] = lambda value: branches.not_(branches.truth(value))
+TABLE[id(operator.call)] = lambda function, /, *args, **kwargs: calls.call(function)(*args, **kwargs)
 
 # Numbers and text
 
@@ -305,7 +330,8 @@ def _bool(value: Any = False) -> Any:
 
 
 @_overload(int, float, abs, round, math.floor, math.ceil, math.trunc, operator.index)
-def _numeric(original: Any, *args: Any) -> Any:
+def _numeric(original: Any, *args: Any, **kwargs: Any) -> Any:
+    args += tuple(kwargs.values())  # Only the last parameter is ever named: `ndigits`, or `base`.
     if args and (method := calls.user_method(args[0], f"__{original.__name__}__")) is not None:
         return method(*args[1:])
     value = args and (args[0] if original is abs else _number(args[0]))
@@ -359,11 +385,35 @@ def _math(original: Any, *args: Any) -> Any:
     return Number(result)
 
 
+_ON_HOST: dict[Any, type] = {
+    getattr(math, name): kind
+    for kind, names in (
+        (float, "acos acosh asin asinh atan atan2 atanh cbrt copysign cosh degrees erfc exp2 expm1 fmod gamma hypot"),
+        (float, "lgamma log1p radians remainder sinh"),
+        (int, "comb factorial gcd isqrt lcm perm"),
+        (bool, "isclose"),
+    )
+    for name in names.split()
+}
+
+
+@_overload(*_ON_HOST)
+def _math_on_host(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """No op computes these, so the program asks Python."""
+    if not is_traced([args, kwargs]):
+        return _native(original, *args, **kwargs)
+    dtype = DTYPE_OF[_ON_HOST[original]]
+    (result,) = effects.on_host(
+        lambda given: (np.array(original(*given[0], **given[1]), dtype),), (args, kwargs), [TensorType((), dtype)]
+    )
+    return Number(result)
+
+
 @_overload(math.pow)
 def _float_power(x: Any, y: Any) -> Any:
     return _numeric(float, x) ** _numeric(float, y) if is_traced([x, y]) else math.pow(x, y)
 
 
 @_overload(str, repr, ascii, format)
-def _text(original: Any, *args: Any) -> Any:
-    return operators.as_text(original, *args)
+def _text(original: Any, *args: Any, **kwargs: Any) -> Any:
+    return original(*args, **kwargs) if kwargs else operators.as_text(original, *args)

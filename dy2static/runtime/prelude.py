@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .values import MISSING
+_ABSENT = object()
 
 
 def sum_(items: Any, /, start: Any = 0) -> Any:
@@ -41,16 +41,16 @@ def _extreme(given: Any, key: Any, default: Any, largest: bool) -> Any:
             best, best_score = item, score
     if best_score is not None:
         return best
-    if default is MISSING:
+    if default is _ABSENT:
         raise ValueError(f"{'max' if largest else 'min'}() arg is an empty sequence")
     return default
 
 
-def max_(*given: Any, key: Any = None, default: Any = MISSING) -> Any:
+def max_(*given: Any, key: Any = None, default: Any = _ABSENT) -> Any:
     return _extreme(given, key, default, True)
 
 
-def min_(*given: Any, key: Any = None, default: Any = MISSING) -> Any:
+def min_(*given: Any, key: Any = None, default: Any = _ABSENT) -> Any:
     return _extreme(given, key, default, False)
 
 
@@ -88,6 +88,11 @@ def contains(container: Any, wanted: Any) -> Any:
 
 def equal_sequences(left: Any, right: Any) -> Any:
     return len(left) == len(right) and all(a == b for a, b in zip(left, right, strict=False))
+
+
+def count_elements(counts: Any, items: Any) -> None:
+    for item in items:
+        counts[item] = counts.get(item, 0) + 1
 
 
 def entries(mapping: Any) -> Any:

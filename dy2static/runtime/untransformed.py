@@ -6,31 +6,66 @@ beforehand, and a profile hook watches what it calls.
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from dy2static.ir.errors import ConversionError, is_library_module
 
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import calls, layouts, native_calls
-from .guards import is_constant, is_python_class
+from . import calls, layouts, purity
+from .guards import is_constant, is_python_class, same_array
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, Variable, class_member
 from .trace import Trace, current
 from .values import MISSING, Opaque
 
+_UNCONVERTED = "in code that is not converted"
+_PROTOCOLS = ("eq", "lt", "hash", "iter", "len", "getitem", "bool", "float", "index", "add", "array", "call")
+
 
 def expose(value: Any, names: Collection[str] | None = None) -> None:
     """Guard what code could read from `value`. With `names`: only those attributes, but it may write them too."""
-    _expose(current(), value, names, set())
+    _expose(current(), value, names, {})
 
 
-def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: set[int]) -> None:
-    if is_constant(value) or isinstance(value, (Tensor, Number, Opaque)) or id(value) in seen:
+def expose_operands(value: Any, depth: int = 3) -> None:
+    """Guard what built-in code could read from `value` through its special methods, or those of its items."""
+    if isinstance(value, (tuple, *CONTAINERS)):
+        for part in value if depth else ():
+            if not is_constant(part):
+                expose_operands(part, depth - 1)
+    elif any(calls.user_method(value, f"__{name}__") for name in _PROTOCOLS):
+        expose(value)
+
+
+@contextlib.contextmanager
+def keeping_arrays(values: Iterable[Any]) -> Iterator[None]:
+    """Undo and refuse a write to any of these that is an array which another path or call can see."""
+    copies = [(each, each.copy()) for each in values if isinstance(each, np.ndarray)]
+    yield
+    for array, before in copies:
+        if not same_array(array, before):
+            try:
+                calls.require_private(array)
+            except ConversionError:
+                array[...] = before
+                raise
+
+
+def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[int, Any]) -> None:
+    if is_constant(value) or id(value) in seen:
         return
-    seen.add(id(value))
+    seen[id(value)] = value
+    if isinstance(value, (Tensor, Number, Opaque)):
+        return
+    if names is not None and _has_hidden_state(trace, value, names):
+        raise calls.untraceable(f"Using `{getattr(value, '__name__', type(value).__name__)}` {_UNCONVERTED}")
     trace.aliases.check(value)
     places: list[Place] = []
     if isinstance(value, CONTAINERS):
@@ -53,6 +88,16 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: set[i
     inner += value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
     for part in [*inner, *((value.__self__, value.__func__) if isinstance(value, MethodType) else ())]:
         _expose(trace, part, names, seen)
+
+
+def _has_hidden_state(trace: Trace, value: Any, names: Collection[str]) -> bool:
+    """The profile hook sees neither an iterator advance nor NumPy draw a random number."""
+    if value is np:
+        return "random" in names
+    if isinstance(value, Iterator):
+        return trace.is_outside(value)
+    drawer = purity.owner_of(value) if inspect.isroutine(value) else value
+    return value is np.random or isinstance(drawer, (np.random.Generator, np.random.RandomState))
 
 
 def _prepare(trace: Trace, place: Place, writes: bool) -> None:
@@ -79,45 +124,55 @@ def _is_users(frame: FrameType) -> bool:
 class _Watch:
     """The profile hook. It looks at the user's frames, and at nothing that our own code calls."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, arrays: contextlib.ExitStack) -> None:
+        self.trace, self.arrays = trace, arrays
         self.library_frame: FrameType | None = None
-        self.error: ConversionError | None = None
+        self.error: ConversionError | None = None  # Kept, since the code may catch it.
 
     def __call__(self, frame: Any, event: str, argument: Any) -> None:
         if self.library_frame is not None:
             self.library_frame = None if event == "return" and frame is self.library_frame else self.library_frame
-        elif event == "call" and not _is_users(frame):
-            self.library_frame = frame
-        elif event == "call":
-            names = _names(frame.f_code)
-            reached = [Entry(frame.f_globals, name) for name in names if name in frame.f_globals]
-            for place in reached:
+        elif not _is_users(frame):
+            self.library_frame = frame if event == "call" else None
+        else:
+            try:
+                self._check(frame, event, argument)
+            except ConversionError as error:
+                self.error = error
+                raise
+
+    def _check(self, frame: FrameType, event: str, argument: Any) -> None:
+        names = _names(frame.f_code)
+        reached: dict[int, Any] = {}
+        if event == "call":
+            places = [Entry(frame.f_globals, name) for name in names if name in frame.f_globals]
+            for place in places:
                 _prepare(self.trace, place, writes=True)
-            _expose(self.trace, (*(place.get() for place in reached), *frame.f_locals.values()), names, set())
-        elif event == "c_call" and _is_users(frame):
-            is_safe = native_calls.is_pure(argument) or isinstance(argument.__self__, CONTAINERS)
-            if not is_safe and self.error is None:
-                self.error = calls.untraceable(f"The call to `{argument.__name__}`, in code that is not converted,")
+            _expose(self.trace, (*(place.get() for place in places), *frame.f_locals.values()), names, reached)
+            self.arrays.enter_context(keeping_arrays(reached.values()))
+        elif event == "c_call" and not (purity.is_pure(argument) or isinstance(argument.__self__, CONTAINERS)):
+            raise calls.untraceable(f"The call to `{argument.__name__}`, {_UNCONVERTED},")
+        asks_for_types = not names.isdisjoint(("isinstance", "type"))
+        if asks_for_types and any(
+            isinstance(each, (Number, Opaque)) for each in (*reached.values(), *frame.f_locals.values())
+        ):
+            raise calls.untraceable(f"Asking for the type of a traced value, {_UNCONVERTED},")
 
 
 def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    trace = current()
     expose(function, _names(function.__code__))
-    watch, outer = _Watch(trace), sys.getprofile()
-    sys.setprofile(watch)
-    try:
-        result = function(*args, **kwargs)
-    except ConversionError as error:
-        reason = "is marked not to be converted" if calls.is_left_alone(function) else "has no source to convert"
-        raise ConversionError(
-            error.problem,
-            f"`{function.__name__}` {reason}, so it cannot branch on a tensor.",
-            "Define it in a file, or use ds.where.",
-            error.at,
-        ) from None
-    finally:
-        sys.setprofile(outer)
+    with contextlib.ExitStack() as arrays:
+        watch, outer = _Watch(current(), arrays), sys.getprofile()
+        sys.setprofile(watch)
+        try:
+            result = function(*args, **kwargs)
+        except ConversionError as error:
+            reason = "is marked not to be converted" if calls.is_left_alone(function) else "has no source to convert"
+            why = f"`{function.__name__}` {reason}, so it cannot branch on a tensor."
+            fix = "Define it in a file, or use ds.where."
+            watch.error = watch.error or ConversionError(error.problem, why, fix, error.at)
+        finally:
+            sys.setprofile(outer)
     if watch.error:
         raise watch.error
     return result

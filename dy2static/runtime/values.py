@@ -31,6 +31,9 @@ class Unreachable(BaseException):
 class Retrace(BaseException):
     """An assumption turned out wrong. It has been corrected, and the trace must start again."""
 
+    def __init__(self, correction: Callable[[], object] = bool) -> None:
+        self.correction = correction  # What has to wait until the trace's writes are undone.
+
 
 SIGNALS = (ConversionError, Unreachable, Retrace, RecursionError)
 

@@ -25,9 +25,6 @@ def _is_namespace(node: Node) -> bool:
 
 
 class WrapAccesses(Transformer):
-    def visit_match_case(self, node: Node) -> Node:
-        return node
-
     def visit_Attribute(self, node: Node, mode: str | None = None) -> Node:
         if is_runtime(node):
             return node
@@ -66,6 +63,18 @@ class WrapAccesses(Transformer):
             node.value = at(node.value, runtime_call("spread", node.value))
         return node
 
+    def visit_keyword(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if node.arg is None:
+            node.value = at(node.value, runtime_call("mapping", node.value))
+        return node
+
+    def visit_Dict(self, node: Node) -> Node:
+        self.generic_visit(node)
+        pairs = zip(node.keys, node.values, strict=True)
+        node.values = [value if key else at(value, runtime_call("mapping", value)) for key, value in pairs]
+        return at(node, runtime_call("new", node))
+
     def visit_YieldFrom(self, node: Node) -> Node:
         node.value = at(node.value, runtime_call("iterate", self.visit(node.value)))
         return node
@@ -91,7 +100,7 @@ class WrapAccesses(Transformer):
         self.generic_visit(node)
         return at(node, runtime_call("new", node)) if isinstance(getattr(node, "ctx", gast.Load()), gast.Load) else node
 
-    visit_List = visit_Dict = visit_Set = visit_ListComp = visit_SetComp = visit_DictComp = _visit_display
+    visit_List = visit_Set = visit_ListComp = visit_SetComp = visit_DictComp = _visit_display
 
     def visit_JoinedStr(self, node: Node) -> Node:
         return at(node, runtime_call("text", *map(self.visit, node.values)))

@@ -19,14 +19,10 @@ class WrapCalls(Transformer):
         node.decorator_list = [at(each, runtime_call("call", each)) for each in node.decorator_list]
         return node
 
-    def visit_match_case(self, node: Node) -> Node:
-        node.guard, node.body = node.guard and self.visit(node.guard), self.visit_all(node.body)
-        return node
-
 
 class WrapEagerCalls(WrapCalls):
     """For a function that runs eagerly but whose callees are compiled. `super()` must stay a direct call."""
 
     def visit_Call(self, node: Node) -> Node:
-        reads_frame = isinstance(node.func, gast.Name) and node.func.id in ("super", "locals", "vars", "eval", "exec")
-        return self.generic_visit(node) if reads_frame else super().visit_Call(node)
+        is_super = isinstance(node.func, gast.Name) and node.func.id == "super"
+        return self.generic_visit(node) if is_super else super().visit_Call(node)

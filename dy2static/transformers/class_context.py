@@ -27,6 +27,16 @@ class ManglePrivateNames(Transformer):
         node.attr = mangled(node.attr, self.class_name)
         return self.generic_visit(node)
 
+    def visit_FunctionDef(self, node: Node) -> Node:
+        node.name = mangled(node.name, self.class_name)
+        return self.generic_visit(node)
+
+    def visit_Global(self, node: Node) -> Node:
+        node.names = [mangled(name, self.class_name) for name in node.names]
+        return node
+
+    visit_Nonlocal = visit_Global
+
 
 class ExpandSuper(Transformer):
     """`super()` becomes `super(__class__, self)`, which still works once it has moved into a nested function."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import bisect
 import copy
 import dis
 import functools
@@ -111,14 +112,25 @@ def _nested(code: CodeType) -> list[CodeType]:
 
 
 def _instructions(code: CodeType) -> list[Any]:
-    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    for step in dis.get_instructions(code):
+    """What the code does. A jump or a handler gives its place as a count of the instructions that matter."""
+    bytecode: Any = dis.Bytecode(code)
+    kept = [step for step in bytecode if step.opname not in _INCIDENTAL]
+    place = functools.partial(bisect.bisect_left, [step.offset for step in kept])
+    handlers = {
+        i: place(entry.target)
+        for entry in bytecode.exception_entries
+        for i in range(place(entry.start), place(entry.end))
+    }
+    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], handlers]
+    for step in kept:
+        argument: Any = sorted(map(repr, step.argval)) if isinstance(step.argval, frozenset) else repr(step.argval)
         if isinstance(step.argval, CodeType):
-            steps.append(_instructions(step.argval))
-        elif step.opname not in _INCIDENTAL:
-            is_position = step.opcode in dis.hasjrel or (isinstance(step.argval, str) and "<locals>" in step.argval)
-            argument = sorted(map(repr, step.argval)) if isinstance(step.argval, frozenset) else repr(step.argval)
-            steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), None if is_position else argument))
+            argument = _instructions(step.argval)
+        elif step.opcode in dis.hasjrel:
+            argument = place(step.argval)
+        elif isinstance(step.argval, str) and "<locals>" in step.argval:
+            argument = None
+        steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument))
     return steps
 
 

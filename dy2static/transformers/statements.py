@@ -1,10 +1,11 @@
-"""Reducing `assert`, `match`, `with`, `try` and annotations to what the later passes know."""
+"""Reducing `assert`, `import`, `match`, `with`, `try` and annotations to what the later passes know."""
 
 from __future__ import annotations
 
 import gast
 
-from .syntax import Node, Transformer, assign, at, constant, heading, load, runtime, runtime_call
+from .names import bound_names
+from .syntax import Node, Transformer, assign, at, constant, heading, load, runtime, runtime_call, tuple_of
 
 
 class SimplifyStatements(Transformer):
@@ -18,6 +19,24 @@ class SimplifyStatements(Transformer):
     def visit_AnnAssign(self, node: Node) -> Node:
         """An annotated name cannot be declared nonlocal, and its annotation is never evaluated anyway."""
         return at(node, gast.Assign([node.target], node.value, None) if node.value else gast.Pass())
+
+    def visit_Import(self, node: Node) -> list[Node]:
+        """An import becomes an assignment, so that what it takes from a module is guarded."""
+        assignments = []
+        for alias in node.names:
+            members = tuple_of([constant("__name__")] if alias.asname else [])
+            module = runtime_call("imported", constant(alias.name), constant(0), members)
+            assignments.append(at(node, assign(alias.asname or alias.name.partition(".")[0], module)))
+        return assignments
+
+    def visit_ImportFrom(self, node: Node) -> list[Node]:
+        assignments = []
+        for alias in node.names:
+            members = tuple_of([constant(alias.name)])
+            module = runtime_call("imported", constant(node.module or ""), constant(node.level), members)
+            member = runtime_call("member_of", module, constant(alias.name))
+            assignments.append(at(node, assign(alias.asname or alias.name, member)))
+        return assignments
 
     def visit_With(self, node: Node) -> Node:
         for item in node.items:
@@ -46,21 +65,19 @@ class SimplifyStatements(Transformer):
         After::
 
             subject = step
-            hit = False
-            match _d2s.matchable(subject):
-                case ("clip", limit): hit = True
+            found = {"limit": _d2s.DEAD}
+            hit = _d2s.matches(subject, ("sequence", (("value", "clip"), ("as", None, "limit")), None, ()), found)
+            if hit: limit = found["limit"]
             if hit and x > limit: body
             else: ...  # The next case.
         """
         self.generic_visit(node)
-        subject, hit = self.fresh("subject", "hit")
+        subject, hit, found = self.fresh("subject", "hit", "found")
         rest: list[Node] = []
         for case in reversed(node.cases):
             before, test = [], _as_test(case.pattern, subject)
             if test is None:
-                cases = [gast.match_case(case.pattern, None, [assign(hit, constant(True))])]
-                tried = gast.Match(runtime_call("matchable", load(subject)), cases)
-                before, test = [at(case.pattern, each) for each in (assign(hit, constant(False)), tried)], load(hit)
+                before, test = _attempt(case.pattern, subject, hit, found), load(hit)
             elif isinstance(case.pattern, gast.MatchAs):
                 before = [at(case.pattern, assign(case.pattern.name, load(subject)))] if case.pattern.name else []
                 if case.guard is None:
@@ -69,6 +86,49 @@ class SimplifyStatements(Transformer):
             test = gast.BoolOp(gast.And(), [test, case.guard]) if case.guard else test
             rest = [*before, at(case.pattern, gast.If(test, case.body, rest))]
         return [at(node.subject, assign(subject, node.subject)), *rest]
+
+
+def _attempt(pattern: Node, subject: str, hit: str, found: str) -> list[Node]:
+    """Statements that set `hit`, and with it the names that the pattern binds."""
+    names = sorted(bound_names([pattern]))
+    bindings = [assign(name, gast.Subscript(load(found), constant(name), gast.Load())) for name in names]
+    statements = [
+        assign(found, gast.Dict([constant(name) for name in names], [runtime("DEAD") for _ in names])),
+        assign(hit, runtime_call("matches", load(subject), _as_data(pattern), load(found))),
+        *([gast.If(load(hit), bindings, [])] if names else []),
+    ]
+    for statement in statements:
+        for each in gast.walk(statement):
+            at(pattern, each)
+    return statements
+
+
+def _as_data(pattern: Node | None) -> Node:
+    """The pattern as the tuple that `runtime.patterns` takes."""
+
+    def tagged(kind: str, *parts: Node) -> Node:
+        return tuple_of([constant(kind), *parts])
+
+    def each(patterns: list[Node]) -> Node:
+        return tuple_of(map(_as_data, patterns))
+
+    match pattern:
+        case gast.MatchValue(value=value):
+            return tagged("value", value)
+        case gast.MatchSingleton(value=value):
+            return tagged("singleton", constant(value))
+        case gast.MatchOr(patterns=patterns):
+            return tagged("or", *map(_as_data, patterns))
+        case gast.MatchAs(name=name) | gast.MatchStar(name=name):
+            return tagged("as", _as_data(getattr(pattern, "pattern", None)), constant(name))
+        case gast.MatchSequence(patterns=items):
+            star = next((i for i, item in enumerate(items) if isinstance(item, gast.MatchStar)), len(items))
+            return tagged("sequence", each(items[:star]), _as_data([*items, None][star]), each(items[star + 1 :]))
+        case gast.MatchMapping(keys=keys, patterns=patterns, rest=rest):
+            return tagged("mapping", tuple_of(keys), each(patterns), constant(rest))
+        case gast.MatchClass(cls=kind, patterns=positional, kwd_attrs=names, kwd_patterns=named):
+            return tagged("class", kind, each(positional), tuple_of(map(constant, names)), each(named))
+    return constant(None)
 
 
 def _as_test(pattern: Node, subject: str, may_bind: bool = True) -> Node | None:

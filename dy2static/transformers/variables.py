@@ -15,7 +15,7 @@ from dy2static.ir.errors import ConversionError, Location
 from .names import bound_names, declared, parameter_names, target_names, walk_scope
 from .syntax import PREFIX, RUNTIME, Node, Transformer, at, cells, constant, declaration, heading, runtime_call
 
-_COMPOUND = (gast.If, gast.For, gast.While, gast.Try, gast.TryStar, gast.With, gast.Match)
+_COMPOUND = (gast.If, gast.For, gast.While, gast.Try, gast.TryStar, gast.With)
 
 
 @dataclass
@@ -95,9 +95,6 @@ class ExposeVariables(Transformer):
         return at(node, gast.Pass())
 
     visit_Nonlocal = visit_Global
-
-    def visit_match_case(self, node: Node) -> Node:
-        return node  # A pattern has no room for a call, and the body only sets a flag.
 
     def visit_ExceptHandler(self, node: Node) -> Node:
         node.type, node.body = node.type and self.visit(node.type), self.visit_all(node.body)
