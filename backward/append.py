@@ -42,7 +42,7 @@ def propagate(
         sweep = Sweep(ForwardValues(blocks[-1]), active)
         for target, seed in seeds:
             sweep.add(target, seed)
-        sweep.run(operations)
+        sweep.run(operations, set(sources))
     return sweep.gradients
 
 

@@ -50,7 +50,8 @@ class Sweep:
             more = more if value is more.value else Gradient(value, more.present, more.zero_if_absent)
             self.gradients[var] = gradient.add(self.gradients.get(var), more)
 
-    def run(self, operations: Sequence[Operation]) -> None:
+    def run(self, operations: Sequence[Operation], keep: Container[Var] = ()) -> None:
+        """A result's gradient is dropped once it has been used, unless it is one to `keep`."""
         builder = current_builder()
         for operation in reversed(list(operations)):
             found = [self.gradients.get(result) for result in operation.results]
@@ -71,6 +72,9 @@ class Sweep:
                 self._recomputed(operation, found)
             else:
                 self._plain_op(operation, found)
+            for result in operation.results:
+                if result not in keep:
+                    self.gradients.pop(result, None)
 
     def absent(self, var: Var) -> Gradient:
         if isinstance(var.type, ListType):

@@ -26,11 +26,13 @@ def run(source, namespace):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_examples_run_in_order(page):
-    namespace = {"__name__": "example"}
+def test_examples_run_in_order_and_print_what_follows_them(page, capsys):
+    namespace, text = {"__name__": "example"}, page.read_text()
     for source in examples(page):
         if not source.startswith(REFUSED):
             run(source, namespace)
+            if printed := capsys.readouterr().out:
+                assert f"{source}```\n\n```text\n{printed}```" in text
 
 
 REFUSALS = [source for page in PAGES for source in examples(page) if source.startswith(REFUSED)]

@@ -11,17 +11,34 @@ T = TypeVar("T")
 
 
 def remove_dead_code(root: Block) -> None:
-    """One mark and one sweep, linear in the size of the program."""
+    """One backward sweep, linear in the size of the program."""
+    wanted, kept = set(root.yields), []
+    for operation in reversed(root.ops):
+        if operation.blocks:
+            is_live = _prune_control_flow(operation, wanted)
+        else:
+            is_live = not wanted.isdisjoint(operation.results) or operation.has_effects()
+        if is_live:
+            kept.append(operation)
+            wanted.difference_update(operation.results)
+            wanted.update(operation.reads())
+    root.ops = kept[::-1]
+
+
+def _prune_control_flow(operation: Operation, wanted: set[Var]) -> bool:
+    """A loop's state can need itself, so here what is live is marked through a graph of who needs whom."""
+    alone = Block((), [operation])
     needs: dict[Var | Operation, list[Var | Operation]] = {}
-    pending: list[Var | Operation] = list(root.yields)
-    _link(root, None, needs, pending)
+    pending: list[Var | Operation] = [result for result in operation.results if result in wanted]
+    _link(alone, None, needs, pending)
     live: set[Var | Operation] = set()
     while pending:
         item = pending.pop()
         if item not in live:
             live.add(item)
             pending += needs.get(item, ())
-    _sweep(root, live)
+    _sweep(alone, live)
+    return bool(alone.ops)
 
 
 def _link(

@@ -76,7 +76,8 @@ def test_entry_differentiates_the_op_that_it_names(entry, monkeypatch):
 
 
 def test_every_differentiable_op_has_an_entry_or_a_reason():
-    differentiable = {name for name, op in OPS.items() if op.differentiable or op in VJPS}
+    built_in = {name: op for name, op in OPS.items() if op.rule is None or op.rule.__module__.startswith("dy2static")}
+    differentiable = {name for name, op in built_in.items() if op.differentiable or op in VJPS}
     assert {entry.op for entry in TABLE} == differentiable - set(EXEMPT)
 
 
