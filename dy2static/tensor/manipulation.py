@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,11 +125,13 @@ broadcast_to = expand
 
 def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     """`x` repeated whole, so many times along each axis. The shorter of its shape and the counts is padded in front."""
-    value, times = read(x), [operator.index(count) for count in as_list(repeat_times)]
-    if any(count < 1 for count in times):
-        raise user_error(ValueError, f"every count must be positive, but got {times}")
+    value, times = read(x), [as_size(count) for count in as_list(repeat_times)]
+    for count in times:
+        ops.require(count >= 1, ValueError, "every count must be positive, but got {}", count)
     value = ops.unsqueeze(value, range(len(times) - value.rank))
-    return _copy(prim.tile(value, times=(*[1] * (value.rank - len(times)), *times)), x)
+    tiled = prim.tile if all(isinstance(count, int) for count in times) else prim.tile.rule  # Attributes are constants.
+    assert tiled is not None
+    return _copy(tiled(value, times=(*[1] * (value.rank - len(times)), *times)), x)
 
 
 def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:

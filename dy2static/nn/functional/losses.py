@@ -49,7 +49,10 @@ def cross_entropy(
     if soft_label:
         if weight is not None:
             raise user_error(NotImplementedError, "class weights cannot be combined with soft labels")
-        logs = log_softmax(input, along) if use_softmax else wrap(ops.log(logits))
+        if use_softmax:
+            logs = log_softmax(input, along)
+        else:  # A class that both rule out adds nothing, where 0 * log(0) would be NaN.
+            logs = wrap(ops.log(ops.where(logits.equals(0) & target.equals(0), 1, logits)))
         return _reduced(-reductions.sum(label * logs, along, keepdim=True), reduction)
     if target.dtype.kind not in "iu":
         raise user_error(TypeError, f"the labels must be integers, but got {target.dtype}")
