@@ -34,7 +34,7 @@ class ConcreteProgram:
         token = running.set(Call(objects, postponed if self._reruns_on_error else None)) if self._calls_host else None
         try:
             outputs = self.partial_program(inputs)
-        except Exception:
+        except (Exception, SystemExit):
             if self._reruns_on_error:
                 raise ProgramFailed from None
             raise

@@ -13,7 +13,7 @@ from dy2static.ir.errors import Location, locate, user_error, user_location
 from dy2static.ir.types import TensorType
 
 from ..autograd.tape import EagerValue
-from ..runtime import calls, effects
+from ..runtime import calls, effects, untransformed
 from ..static import InputSpec
 from ..tensor.box import Tensor, is_tracing
 
@@ -54,6 +54,7 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
         return _checked([result] if isinstance(returns, InputSpec) else result if specs else [], specs, at)
 
     if is_tracing():
+        untransformed.refuse_stale_reads(function)
         types = [TensorType(tuple(dims.ANY if size < 0 else size for size in spec.shape), spec.dtype) for spec in specs]
         tensors = [Tensor._of(value) for value in effects.on_host(run, (function, args), types)]
     else:

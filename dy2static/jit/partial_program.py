@@ -17,6 +17,7 @@ from dy2static.ir.program import Program
 
 from ..autograd.tape import EagerValue, Node, released_error
 from ..runtime.effects import Call, running
+from ..runtime.outcome import derived_from
 
 
 class PartialProgram:
@@ -58,10 +59,7 @@ class PartialProgram:
     def dependents(self, index: int) -> list[int]:
         """The other targets that are computed from this one."""
         results = [self.forward.body.yields[position] for position in self.targets]
-        derived = {results[index]}
-        for operation in self.forward.body.ops:
-            if not derived.isdisjoint(operation.reads()):
-                derived.update(var for var in operation.results if var.requires_grad)
+        derived = derived_from(results[index], self.forward.body)
         return [other for other, var in enumerate(results) if var in derived and other != index]
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import builtins
 import collections
+import enum
 import functools
 import operator
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -102,11 +104,11 @@ def mapping(value: Any) -> Any:
 
 def _read_name(place_of: Callable[[str], Place], name: str, shallow: bool = False) -> Any:
     place = place_of(name)
+    current().observe(place, shallow)
     if place.get() is MISSING:
         if isinstance(place, Entry) and hasattr(builtins, name):
             return getattr(builtins, name)
         raise NameError(f"name '{name}' is not defined")
-    current().observe(place, shallow)
     return branches.bound(place.get(), name)
 
 
@@ -122,6 +124,7 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         return branches.decide(get_attribute, owner, name)
     if isinstance(owner, (Number, Deferred)):
         return _of_traced_value(owner, name)
+    _reach(owner)
     if isinstance(owner, threading.local) and class_member(type(owner), name) is MISSING:
         trace.observe(place := _entry(owner, name), shallow)
         return _missing(owner, name) if place.get() is MISSING else place.get()
@@ -141,6 +144,13 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
     if (hook := calls.user_method(owner, "__getattribute__")) is not None:
         return hook(name)
     return plain_attribute(owner, name, shallow)
+
+
+def _reach(owner: Any) -> None:
+    if type(owner) in weakref.ProxyTypes:
+        raise calls.untraceable("Going through a `weakref.proxy`", "Pass the object itself.")
+    if isinstance(owner, enum.Enum):  # It is guarded as a constant, but may have attributes like any object.
+        current().guards.pin(owner)
 
 
 def _entry(owner: Any, name: str) -> Entry:
@@ -200,7 +210,12 @@ def _missing(owner: Any, name: str) -> Any:
 
 def _through_descriptor(member: Any, instance: Any, kind: type, name: str) -> Any:
     if instance is not None and isinstance(member, property) and member.fget:
-        return calls.call(member.fget)(instance)
+        try:
+            return calls.call(member.fget)(instance)
+        except AttributeError:
+            if (hook := calls.user_method(instance, "__getattr__")) is None:
+                raise
+        return hook(name)
     if instance is not None and isinstance(member, functools.cached_property):
         current().observe(Attribute(instance, name))
         store_attribute(instance, name, value := calls.call(member.func)(instance))
@@ -230,6 +245,7 @@ def _attributes_of(owner: Any) -> Any:
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     """With `MISSING`, delete it."""
+    _reach(owner)
     if isinstance(branches.usable(owner), Choice):
         branches.decide(lambda chosen: set_attribute(chosen, name, value), owner)
     elif (hook := calls.user_method(owner, "__delattr__" if value is MISSING else "__setattr__")) is not None:

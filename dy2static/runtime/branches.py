@@ -152,7 +152,7 @@ class Arm:
                 self.raised = True
             except SIGNALS:
                 raise
-            except Exception as error:  # Eager mode would raise it only if it came this way.
+            except (Exception, SystemExit) as error:  # Eager mode would raise it only if it came this way.
                 effects.raise_when_reached(error)
                 self.raised = True
 

@@ -9,7 +9,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from ..tensor.number import Number
 from . import accesses, branches, native_calls, patterns, untransformed
 from . import prelude as prelude_module
 from .guards import is_python_class
-from .journal import class_member
+from .journal import CONTAINERS, class_member
 from .trace import current
 from .values import SIGNALS, Choice, Deferred, Opaque
 
@@ -125,8 +125,12 @@ def call(callee: Any) -> Callable[..., Any]:
     if isinstance(callee, FunctionType):
         if transformers.is_converted(callee.__code__):
             return (
-                functools.partial(noting_birth, callee) if callee.__code__.co_flags & inspect.CO_GENERATOR else callee
+                functools.partial(_start_generator, callee)
+                if callee.__code__.co_flags & inspect.CO_GENERATOR
+                else callee
             )
+        if _is_dataclass_initializer(callee):
+            return functools.partial(_initialize_dataclass, callee)
         if is_native(callee):
             return functools.partial(_call_library, callee)
         if not is_library_module(callee.__module__):
@@ -148,16 +152,21 @@ def call(callee: Any) -> Callable[..., Any]:
     return functools.partial(native_calls.call_native, callee) if callable(callee) else callee
 
 
-def _is_made_in_python(kind: type) -> bool:
+def _start_generator(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    generator = accesses.new(function(*args, **kwargs))
+    current().generators.append(generator)
+    return generator
+
+
+def _is_made_in_python(kind: Any) -> bool:
     library_value = is_library_module(kind.__module__) and not is_converted_module(kind.__module__)
-    has_own_call = class_member(type(kind), "__call__") is not vars(type)["__call__"]
-    return (
-        is_python_class(kind)
-        and not library_value
-        and not has_own_call
-        and not issubclass(kind, tuple)
-        and not (issubclass(kind, BaseException) and not isinstance(class_member(kind, "__init__"), FunctionType))
-    )
+    if not is_python_class(kind) or library_value or class_member(type(kind), "__call__") is not vars(type)["__call__"]:
+        return False
+    if isinstance(kind.__new__, FunctionType):
+        return not (issubclass(kind, tuple) and kind.__new__.__code__.co_filename == "<string>")
+    if issubclass(kind, BaseException):
+        return isinstance(kind.__init__, FunctionType)
+    return kind.__new__.__self__ in (object, SimpleNamespace, int, float, str, frozenset, *CONTAINERS)
 
 
 def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -168,33 +177,41 @@ def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not current().is_outside(made):
         current().journal.note_birth(made)
     initializer = current().member(kind.__mro__, "__init__")
-    generated = dataclasses.is_dataclass(kind) and getattr(initializer, "__code__", None) is not None
-    generated = generated and initializer.__code__.co_filename == "<string>"
-    if generated:
-        _initialize_dataclass(made, args, kwargs)
-    elif isinstance(made, kind):
+    if isinstance(made, kind) and not (initializer is object.__init__ and kind.__new__ is not object.__new__):
         (user_method(made, "__init__") or call(initializer.__get__(made)))(*args, **kwargs)
     return made
 
 
-def _initialize_dataclass(made: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """Its `__init__` has no source, but its `__post_init__` has: a stand-in holds that back, to call it converted."""
-    kind, extra = type(made), list[Any]()
-    stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: extra.extend(values)})()
-    kind.__init__(stand_in, *args, **kwargs)
-    given = {id(value) for value in (*args, *kwargs.values())}
-    by_factory = {
-        each.name
-        for each in dataclasses.fields(kind)
-        if each.default_factory is not dataclasses.MISSING and id(vars(stand_in).get(each.name)) not in given
+def _is_dataclass_initializer(function: FunctionType) -> bool:
+    return function.__code__.co_qualname == "__create_fn__.<locals>.__init__"
+
+
+def _initialize_dataclass(initializer: FunctionType, made: Any, /, *args: Any, **kwargs: Any) -> None:
+    """It has no source, so it fills a stand-in; the stores and `__post_init__` are then done through the runtime."""
+    kind, post_init = type(made), list[Any]()
+    stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: post_init.append(values)})()
+    given = inspect.signature(initializer).bind(made, *args, **kwargs).arguments
+    factories = {
+        each.name: each for each in dataclasses.fields(kind) if each.default_factory is not dataclasses.MISSING
     }
+    parameters = initializer.__code__.co_varnames
+    products = {
+        name: call(each.default_factory)()
+        for name, each in factories.items()
+        if name in parameters and name not in given
+    }
+    initializer(stand_in, *args, **kwargs, **products)
+    store = accesses.plain_set_attribute if kind.__dataclass_params__.frozen else accesses.set_attribute
     for name, value in vars(stand_in).items():
-        accesses.store_attribute(made, name, accesses.new(value) if name in by_factory else value)
-    if hasattr(kind, "__post_init__"):
-        call(made.__post_init__)(*extra)
+        store(made, name, accesses.new(value) if name in factories and name not in parameters else value)
+    for values in post_init:
+        call(accesses.get_attribute(made, "__post_init__"))(*values)
 
 
 def _call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    for argument in args:
+        if user_method(argument, "__getitem__") or user_method(argument, "__array__"):
+            untransformed.expose(argument)
     if not kwargs:
         return with_choices_decided(function, *args)
     count = len(args)

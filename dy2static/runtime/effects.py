@@ -87,7 +87,7 @@ def is_standard(filename: str) -> bool:
     return filename.startswith(("<frozen ", os.path.dirname(os.__file__))) and "-packages" not in filename
 
 
-def raise_when_reached(error: Exception) -> None:
+def raise_when_reached(error: BaseException) -> None:
     at = origin(error.__traceback__) or current().here()
     note = f"Raised in a converted function, at\n{at.describe()}" if at and "_reason" not in vars(error) else None
 

@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from types import FunctionType, MethodType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +29,7 @@ from ..tensor.number import Number
 from ..tensor.views import Detach
 from . import branches, iteration, layouts
 from .guards import is_constant, is_python_class
-from .journal import CONTAINERS, Attribute, Contents, plain_copy
+from .journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from .layouts import Run
 from .trace import Trace
 from .values import MISSING, Choice, Deferred
@@ -67,6 +67,9 @@ class Exporter:
             raise ConversionError(f"This {type(value).__name__} contains itself, and outlives the converted function.")
         return made
 
+    def has_made(self, value: Any) -> bool:
+        return id(value) in self._recipes
+
     def _all(self, values: Any) -> Recipe:
         recipes = [self.recipe(value) for value in values]
         return lambda *given: [recipe(*given) for recipe in recipes]
@@ -84,10 +87,12 @@ class Exporter:
             return _calling(slice if kind is slice else range, self._all([value.start, value.stop, value.step]))
         if isinstance(value, MethodType):
             return _calling(MethodType, self._all([value.__func__, value.__self__]))
+        if self.snapshot and kind is FunctionType and (written := transformers.as_written(value)) is not None:
+            return self._function(value, written)
         if isinstance(value, tuple):
             items = self._all(value)
             return lambda *given: tuple.__new__(kind, items(*given))
-        if kind is np.ndarray:
+        if kind is np.ndarray and (self.snapshot or not self.trace.is_outside(value.base)):
             kept = value.copy()
             return lambda *_: kept.copy()
         if kind in (list, dict, set):
@@ -117,6 +122,23 @@ class Exporter:
             why="Only tensors, numbers, containers and plain objects can be made again on each call.",
             fix="Return the values that it holds, and build it outside.",
         )
+
+    def _function(self, function: FunctionType, written: CodeType) -> Recipe:
+        """For the host to call: the code as it was written, with what its closure holds now."""
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        places = [Variable(cells[name], name) for name in written.co_freevars]
+        for place in places:
+            self.trace.observe(place)
+        parts = self._all([function.__defaults__, function.__kwdefaults__, *(place.get() for place in places)])
+        names = function.__globals__
+
+        def make(*given: Any) -> FunctionType:
+            defaults, keyword_defaults, *values = parts(*given)
+            made = FunctionType(written, names, None, defaults, tuple(map(CellType, values)))
+            made.__kwdefaults__ = keyword_defaults
+            return made
+
+        return make
 
     def contents(self, container: Any) -> Recipe:
         """A recipe for the `plain_copy` of a container."""

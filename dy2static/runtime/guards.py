@@ -34,7 +34,7 @@ from .values import MISSING, Opaque
 
 _PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
-_DICT_VIEWS = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _LONG = 16  # A container of more constants than this is compared whole.
 

@@ -30,7 +30,7 @@ _METHODS = _COMPARISONS | {symbol: (name, f"r{name}") for symbol, name in _ARITH
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 
 # The functions of the `operator` module, as the symbols that they stand for.
-SYMBOLS = {getattr(operator, f"__{names[0]}__"): symbol for symbol, names in _METHODS.items()}
+SYMBOLS: dict[Any, str] = {getattr(operator, f"__{names[0]}__"): symbol for symbol, names in _METHODS.items()}
 SYMBOLS |= {getattr(operator, f"i{name}"): f"{symbol}=" for symbol, name in _ARITHMETIC.items()}
 SYMBOLS |= {operator.is_: "is", operator.is_not: "is not", operator.concat: "+", operator.iconcat: "+="}
 

@@ -12,7 +12,7 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Location, user_location
-from dy2static.ir.program import Program
+from dy2static.ir.program import Block, Program, Var
 
 from ..tensor import dtypes
 from ..tensor.box import Tensor
@@ -84,13 +84,17 @@ def trace_call(
                 returned = None
             with setting(grad_enabled, True):
                 result, writes = exporter.recipe(returned), _writes(trace, region, exporter)
+                _refuse_escaping_leaves(trace, exporter)
                 trace.finish(list(exporter.outputs))
+                _close_generators(trace)
     except RecursionError as cause:
         error = branches.recursion_error(effects.origin(cause.__traceback__))
     except ConversionError as cause:
         error = _pointing_into(function, cause)
     except Exception as cause:
         error = cause
+    except SystemExit as cause:  # Like any error, it is left to eager mode to raise.
+        error = RuntimeError(cause)
     finally:
         for place, value in guards.substituted.items():
             place.set(value)
@@ -98,7 +102,9 @@ def trace_call(
     if error is not None:
         guards.inputs.clear()
         return Outcome(guards.compile([]), *habit_flags, error)
-    reruns = trace.handles_errors or bool(writes)
+    # Python's arithmetic on a promoted number may pass the limits of a traced one.
+    may_overflow = (guards.promoted_numbers or guards.promoted_sizes) and not trace.calls_host
+    reruns = trace.handles_errors or bool(writes) or may_overflow
     return Outcome(
         guards.compile(list(trace.exposed)),
         *habit_flags,
@@ -120,6 +126,40 @@ def _pointing_into(function: Any, error: ConversionError) -> ConversionError:
         return error
     at = error.origin or Location(code.co_filename, code.co_firstlineno, code.co_name)
     return ConversionError(error.problem, error.why, error.fix, at)
+
+
+def derived_from(var: Var, block: Block) -> set[Var]:
+    """The values whose gradients may reach `var`."""
+    derived = {var}
+    for operation in block.ops:
+        if not derived.isdisjoint(operation.reads()):
+            derived.update(result for result in operation.results if result.requires_grad)
+    return derived
+
+
+def _refuse_escaping_leaves(trace: Trace, exporter: Exporter) -> None:
+    """A leaf that a call makes again is new to the tape, so no gradient from the program would reach it."""
+    for leaf in trace.leaves.values():
+        if trace.is_outside(leaf) or not exporter.has_made(leaf) or leaf.stop_gradient:
+            continue
+        is_used = not derived_from(trace.as_var(leaf._read()), trace.root).isdisjoint(exporter.outputs)
+        if is_used or leaf._grad is not None or leaf._storage() is not leaf:
+            raise ConversionError(
+                "A parameter, or another tensor that collects a gradient, is made inside and outlives the call.",
+                fix="Create it before the call, or return its `.grad` instead.",
+            )
+
+
+def _close_generators(trace: Trace) -> None:
+    """Python would have closed an unfinished generator when it was dropped, and the trace cannot tell when that was."""
+    for generator in trace.generators:
+        counts = trace.effect_count, trace.op_count, grad_enabled.get()
+        generator.close()
+        if counts != (trace.effect_count, trace.op_count, grad_enabled.get()):
+            raise ConversionError(
+                f"The generator `{generator.__name__}` is left unfinished inside a `try` or `with` that has effects.",
+                fix="Run it to its end, or call its `close()`.",
+            )
 
 
 def _writes(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:

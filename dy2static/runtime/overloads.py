@@ -267,7 +267,7 @@ def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
     items = iteration.collect("list", iterable)
     if not lists.has_run(items):
         keys = items if key is None else list(map(calls.call(key), items))
-        if not is_traced(keys):
+        if not is_traced(keys) and not any(calls.user_method(each, "__lt__") for each in keys[:1]):
             untransformed.expose(keys)
             return accesses.new([items[i] for i in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)])
         pairs = calls.prelude("sorted_")(
@@ -294,7 +294,7 @@ def accessor(made: Any) -> Callable[..., Any]:
     maker, given = made.__reduce__()
     if maker in (operator.itemgetter, operator.attrgetter):
         return functools.partial(_getter(maker, *given))
-    name, *args = *getattr(maker, "args", ()), *given
+    name, *args = list(itertools.chain(getattr(maker, "args", ()), given))
     return lambda value: calls.call(accesses.get_attribute(value, name))(*args, **getattr(maker, "keywords", {}))
 
 

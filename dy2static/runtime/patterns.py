@@ -24,7 +24,8 @@ def matches(subject: Any, pattern: tuple[Any, ...], found: dict[str, Any]) -> An
         if parts[1] is not None:
             found[parts[1]] = subject
         return parts[0] is None or matches(subject, parts[0], found)
-    return {"sequence": _sequence, "mapping": _mapping, "class": _instance}[kind](subject, found, *parts)
+    structures: dict[str, Any] = {"sequence": _sequence, "mapping": _mapping, "class": _instance}
+    return structures[kind](subject, found, *parts)
 
 
 def _sequence(subject: Any, found: dict[str, Any], before: Any, star: Any, after: Any) -> Any:

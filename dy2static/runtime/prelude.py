@@ -117,6 +117,10 @@ def items_by_index(sequence: Any) -> Any:
         index += 1
 
 
+def tabulate(function: Any, count: Any) -> Any:
+    return [function(position) for position in range(count)]
+
+
 def choose(condition: Any, then: Any, otherwise: Any) -> Any:
     if condition:
         return None if then is None else then()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import re
 import sys
-from types import MappingProxyType, ModuleType
+from collections.abc import ItemsView, KeysView
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ _IMPURE_NUMPY = re.compile(
     r"save|load|from(file|regex)|genfromtxt|memmap|set(?!diff|xor)|get(?!_window)|copyto|put|place|fill_diagonal|datetime"
 )
 _IMPURE_NUMPY_MODULES = re.compile(r"random|stats|(?<![a-z])(np)?y?io(?![a-z])")
-_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, type({}.keys()), type({}.items()))
+_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView)
 _CLASS_ROUTINES = ("__new__", "mro", "fromkeys", "__class_getitem__", "__subclasscheck__", "__instancecheck__")
 
 
@@ -51,6 +52,8 @@ def is_pure(callee: Any) -> bool:
         return name not in (*NUMPY_MUTATORS, "tofile", "dump")
     if isinstance(owner, CONTAINERS):
         return name in CONTAINER_READERS
+    if isinstance(owner, FunctionType):
+        return name == "__get__"
     if isinstance(owner, type):
         return name in _CLASS_ROUTINES or package_of(owner) in _PURE_PACKAGES
     if owner is not None and not isinstance(owner, ModuleType):

@@ -43,6 +43,7 @@ class Trace(Builder):
         self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
         self.attribute_dicts: dict[int, Any] = {}  # The copies that stand for `vars` of outside objects.
         self.stdout = sys.stdout
+        self.generators: list[Any] = []
         self.op_count = self.step_count = self.effect_count = self.skipped_loops = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.unrolled_steps = 1
@@ -283,6 +284,12 @@ class Trace(Builder):
         from .custom_gradients import recompute
 
         return recompute(self, function, args, kwargs)
+
+    def tabulate(self, function: Any, count: Any) -> Any:
+        """`function(i)` for each `i` below a traced `count`, as a list."""
+        from .calls import prelude
+
+        return prelude("tabulate")(function, count)
 
     def zero_grad(self, box: Tensor) -> None:
         from .gradients import zero_grad

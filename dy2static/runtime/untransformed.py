@@ -19,7 +19,7 @@ from dy2static.ir.errors import ConversionError, is_library_module
 
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import calls, layouts, purity
+from . import calls, effects, layouts, purity
 from .guards import is_constant, is_python_class, same_array
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, Variable, class_member
 from .trace import Trace, current
@@ -82,12 +82,40 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
             for name in (layouts.attribute_names(value) if names is None else names)
             if not name.startswith("__")
         ]
+        places += _read_by_special_methods(trace, type(value)) if names is None else []
     for place in places:
         _prepare(trace, place, writes=names is not None)
     inner = [place.visible() for place in places if not isinstance(place, Contents)]
     inner += value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
     for part in [*inner, *((value.__self__, value.__func__) if isinstance(value, MethodType) else ())]:
         _expose(trace, part, names, seen)
+
+
+def _read_by_special_methods(trace: Trace, kind: type) -> Iterator[Place]:
+    for name in (*_PROTOCOLS, "repr", "str", "format"):
+        method = class_member(kind, f"__{name}__")
+        if isinstance(method, FunctionType) and name != "call" and _is_users_function(method):
+            trace.member(kind.__mro__, f"__{name}__")
+            yield from map(Variable, method.__closure__ or (), method.__code__.co_freevars)
+            yield from (Entry(method.__globals__, each) for each in _names(method.__code__) & method.__globals__.keys())
+
+
+def _is_users_function(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    return file != "<string>" and not effects.is_standard(file) and not calls.is_native(function)
+
+
+def refuse_stale_reads(function: Any) -> None:
+    """Writes to outside objects are made after the run, so a function that the program calls would miss them."""
+    trace, code = current(), getattr(function, "__code__", None)
+    names = {*_names(code), *code.co_freevars} if isinstance(code, CodeType) else set()
+    written = (place for region in trace.journal.regions for place in region.before if trace.is_outside(place.owner))
+    for place in written:
+        if isinstance(place, (Attribute, Entry, Variable)) and isinstance(place.key, str) and place.key in names:
+            raise ConversionError(
+                f"The function of a host call uses {place.label}, which the converted function has written.",
+                fix="Pass the value to it as an argument.",
+            )
 
 
 def _has_hidden_state(trace: Trace, value: Any, names: Collection[str]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
@@ -23,7 +24,7 @@ from .syntax import PREFIX, RUNTIME, Node, Transformer, at, function
 from .temporaries import MarkTemporaries
 from .variables import ExposeVariables
 
-__all__ = ["RUNTIME", "Converted", "convert", "convert_calls_only", "is_converted"]
+__all__ = ["RUNTIME", "Converted", "as_written", "convert", "convert_calls_only", "is_converted"]
 
 _MARK = "converted by dy2static"
 
@@ -90,19 +91,40 @@ def _transformed(
     for each in passes(code, tree):
         tree = each.visit(tree)
     compiled = compile_function(tree, (RUNTIME, *code.co_freevars), code)
-    return Converted(tree, _finished(compiled.replace(co_name=code.co_name), code.co_name, mark))
+    return Converted(
+        tree, _finished(compiled.replace(co_name=code.co_name), code.co_name, mark, _inner_functions(code))
+    )
 
 
-def _finished(code: CodeType, owner: str, mark: str | None) -> CodeType:
+def _signature(code: CodeType) -> tuple[Any, ...]:
+    return code.co_name, code.co_firstlineno, code.co_varnames[: code.co_argcount]
+
+
+def _inner_functions(code: CodeType) -> list[CodeType]:
+    return [inner for each in code.co_consts if isinstance(each, CodeType) for inner in (each, *_inner_functions(each))]
+
+
+def _finished(code: CodeType, owner: str, mark: str | None, originals: list[CodeType]) -> CodeType:
     """Blocks that became functions take the name of the function that they were in, for tracebacks."""
     name = owner if code.co_name.startswith(PREFIX) or code.co_name == "<lambda>" else code.co_name
     is_class_body = not code.co_flags & 0x1  # CO_OPTIMIZED
     if is_class_body:
         return code
     constants: list[Any] = [
-        _finished(each, name, mark) if isinstance(each, CodeType) else each for each in code.co_consts
+        _finished(each, name, mark, originals) if isinstance(each, CodeType) else each for each in code.co_consts
     ]
-    return code.replace(co_name=name, co_consts=(*constants, mark))
+    written = tuple(each for each in originals if _signature(each) == _signature(code))
+    return code.replace(co_name=name, co_consts=(*constants, written, mark))
+
+
+def as_written(function: FunctionType) -> CodeType | None:
+    """The unconverted code of a function that converted code has defined, unless it may assign a nonlocal."""
+    if not is_converted(function.__code__) or len(found := function.__code__.co_consts[-2]) != 1:
+        return None
+    code: CodeType = found[0]
+    steps = [step for each in (code, *_inner_functions(code)) for step in dis.get_instructions(each)]
+    assigns = any(step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars for step in steps)
+    return None if assigns or not set(code.co_freevars) <= set(function.__code__.co_freevars) else code
 
 
 def is_converted(code: CodeType) -> bool:

@@ -69,6 +69,19 @@ class ExposeVariables(Transformer):
         node.body[:0] = [heading(node, each) for each in prologue]
         return node
 
+    def visit_ClassDef(self, node: Node) -> Node:
+        """Its body runs unconverted, so it may only define methods and constants."""
+        for statement in node.body:
+            computed = [statement.value] if isinstance(statement, gast.AnnAssign) else [statement]
+            for each in walk_scope(filter(None, computed)):
+                if isinstance(each, gast.Name) and isinstance(each.ctx, gast.Load):
+                    raise ConversionError(
+                        f"The body of class `{node.name}`, defined in a converted function, reads `{each.id}`.",
+                        fix="Define the class outside the function.",
+                        at=Location(self.filename, each.lineno, node.name),
+                    )
+        return node
+
     def visit_Lambda(self, node: Node) -> Node:
         self._visit_defaults(node)
         self.scopes.append(_Scope(set(parameter_names(node)) | bound_names([node.body]), is_lambda=True))

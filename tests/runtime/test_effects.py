@@ -185,3 +185,37 @@ def test_an_error_in_a_program_points_at_the_users_line(executor):
         with pytest.raises(kind) as caught:
             converted(tensor(), ds.to_tensor(index))
         assert line in "".join(traceback.format_exception_only(caught.value))
+
+
+@converts
+def test_a_host_call_of_a_lambda(x):
+    total = x.sum().item()
+    return ds.jit.host_call(lambda array, shift=1: np.sort(array) * total + shift, x, returns=InputSpec([3]))
+
+
+@like_eager_or_refused
+def test_a_host_call_sees_earlier_writes(jit):
+    steps = 0
+
+    def schedule():
+        return np.float32(steps)
+
+    @jit
+    def step():
+        nonlocal steps
+        steps += 1
+        return ds.jit.host_call(schedule, returns=InputSpec([]))
+
+    yield step(), step()
+
+
+def test_exiting_under_a_condition(executor):
+    def step(x):
+        if x.sum() < 0:
+            raise SystemExit(3)
+        return x * 2
+
+    converted = strict(step, backend=executor)
+    assert converted(tensor()).tolist() == [2, 4, 6]
+    with pytest.raises(SystemExit, match="3"):
+        converted(-tensor())

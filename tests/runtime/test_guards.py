@@ -10,12 +10,13 @@ import os
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
 
 import dy2static as ds
-from support.eager import compare, like_eager, like_eager_or_refused, tensor
+from support.eager import compare, like_eager, like_eager_or_refused, strict, tensor
 
 X = ds.to_tensor([1.0, -2.0, 3.0])
 
@@ -297,3 +298,50 @@ def test_grad_mode_and_default_dtype(jit):
         yield run(x)
     finally:
         ds.set_default_dtype("float32")
+
+
+@like_eager_or_refused
+def test_reads_in_special_methods_and_class_bodies(jit):
+    class Label:
+        def __str__(self):
+            return str(gain)
+
+    class Scaled(tuple):
+        def __new__(cls, x):
+            return super().__new__(cls, (x * gain,))
+
+    def with_class():
+        class Settings:
+            scale = gain
+
+        return X * Settings.scale
+
+    label = Label()
+    functions = [jit(each) for each in (lambda: f"{label}", lambda: Scaled(X)[0], with_class)]
+    for gain in (1, 2):  # noqa: B007
+        yield [function() for function in functions]
+
+
+@like_eager_or_refused
+def test_objects_behind_proxies(jit):
+    box, rows = Box(), collections.UserList([1.0])
+    proxy = weakref.proxy(box)
+    by_proxy, as_tensor = jit(lambda: X * getattr(proxy, "gain", 0)), jit(lambda: ds.to_tensor(rows))
+    yield by_proxy(), as_tensor()
+    box.gain = rows[0] = 2.0
+    yield by_proxy(), as_tensor()
+
+
+def test_a_global_comes_to_hide_a_builtin(monkeypatch):
+    run = strict(lambda: abs(-2))
+    assert run() == 2
+    monkeypatch.setitem(globals(), "abs", str)
+    assert run() == "-2"
+
+
+@like_eager
+def test_promoted_numbers_keep_pythons_range(jit):
+    powers = jit(lambda k, x: (2**k, 2 ** x.shape[0]))
+    for k in (1, 2, 3, 0):
+        yield powers(k, ds.ones([k]))
+    yield powers(-1, X), powers(70, ds.ones([70]))

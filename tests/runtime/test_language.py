@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import json
 import math
 import numbers
 import operator
@@ -358,3 +359,56 @@ def test_numpy_is_refused_by_name(x):
 @refused("register_hook")
 def test_register_hook_is_refused_by_name(x):
     (x * 2).register_hook(print)
+
+
+@dataclasses.dataclass
+class Clamped:
+    value: ds.Tensor
+    history: list = dataclasses.field(default_factory=lambda: [ds.rand([])])
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, min(value, ds.ones([])) if name == "value" else value)
+
+    def __post_init__(self):
+        self.sign = 1 if self.value > 0 else -1
+
+
+class Doubled(Clamped):
+    def __init__(self, value):
+        super().__init__(value * 2)
+
+    @property
+    def width(self):
+        raise AttributeError
+
+    def __getattr__(self, name):
+        return len(name) if name == "width" else object.__getattribute__(self, name)
+
+
+@converts
+def test_a_dataclass_with_hooks_and_a_subclass(x):
+    return Clamped(x[0].detach() * 1), Doubled(x[0]).sign, Doubled(x[1]).width
+
+
+@converts
+def test_sorting_objects_by_their_own_order(x):
+    return [each.slope for each in sorted(Dual(v, i) for i, v in enumerate(x))]
+
+
+@converts_or_is_refused
+def test_a_handler_does_not_catch_what_tracing_raises(x):
+    try:
+        return json.dumps({"loss": x.sum().item()})
+    except TypeError:
+        return "unserialisable"
+
+
+@refused("left unfinished")
+def test_a_generator_that_is_dropped_before_its_cleanup(x):
+    def rows():
+        try:
+            yield from x
+        finally:
+            print("closed")
+
+    return next(rows())

@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import types
 
+import numpy as np
 import pytest
 
 import dy2static as ds
@@ -274,3 +276,59 @@ def test_a_whole_training_step(executor):
             yield step(x), model.parameters(), x
 
     compare(scenario, functools.partial(strict, backend=executor))
+
+
+@like_eager_or_refused
+def test_a_layer_that_builds_itself_on_its_first_call(jit):
+    class Lazy(ds.nn.Layer):
+        def forward(self, x):
+            if not hasattr(self, "linear"):
+                self.linear = ds.nn.Linear(x.shape[-1], 2)
+            return self.linear(x)
+
+    layer = jit(Lazy())
+    for x in inputs():
+        layer(x).sum().backward()
+        yield layer.parameters(), x
+
+
+@like_eager_or_refused
+def test_a_leaf_that_is_returned_with_its_gradient(jit):
+    @jit
+    def probe(x):
+        leaf = x.detach()
+        leaf.stop_gradient = False
+        (leaf * leaf).sum().backward()
+        return leaf
+
+    yield probe(tensor())
+
+
+@like_eager
+def test_state_on_functions_and_enum_members(jit):
+    phase = enum.Enum("Phase", ["TRAIN"]).TRAIN
+
+    def count(seen=[]):  # noqa: B006
+        seen.append(1)
+        count.calls += len(seen)
+        phase.steps += 1
+
+    count.calls = phase.steps = 0
+    run = jit(lambda: count())
+    for _ in range(4):
+        yield run(), count.calls, phase.steps
+
+
+@like_eager
+def test_every_call_returns_new_objects(jit):
+    make = jit(lambda: (ds.zeros([2]), {"rows": []}, np.zeros(2), {1}))
+    for _ in range(2):
+        yield (made := make())
+        made[0].add_(1), made[1]["rows"].append(1), made[2].fill(1), made[3].add(2)
+
+
+@like_eager_or_refused
+def test_a_returned_view_of_an_array(jit):
+    array = np.zeros(3)
+    jit(lambda: array[1:])().fill(5)
+    yield array
