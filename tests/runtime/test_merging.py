@@ -1,0 +1,98 @@
+"""Values that cross the edge of a branch or loop on a tensor."""
+
+import dy2static as ds
+from support.eager import converts, refused
+
+
+def steps(x):
+    return ds.sum(x > 0)
+
+
+@converts
+def test_a_loop_after_an_early_return(x):
+    if x[0] < 0:
+        return -x
+    count = 0
+    while count < steps(x):
+        count += 1
+    return x * count
+
+
+@converts
+def test_a_number_that_only_an_inner_branch_appends(x):
+    found = []
+    if x[1] > 0:
+        count = int(steps(x))
+        if x[0] > 0.5:
+            found.append(count)
+    return found
+
+
+@converts
+def test_a_tensor_that_only_an_inner_branch_appends(x):
+    found = []
+    if x[1] > 0:
+        doubled = x * 2
+        if x[0] > 0.5:
+            found.append(doubled)
+    return found
+
+
+@converts
+def test_an_appended_tensor_keeps_what_its_branch_wrote_to_it(x):
+    found, doubled = [], x * 2
+    if x[1] > 0:
+        doubled[0] = 7.0
+        if x[0] > 0.5:
+            found.append(doubled)
+    else:
+        found.append(x * 3)
+    return ds.stack([x] + found)  # noqa: RUF005
+
+
+@converts
+def test_a_list_that_a_loop_appends_to_and_then_replaces(x):
+    kept, rows = [], [x * 0.5]
+    for _ in range(steps(x)):
+        kept.append(ds.tanh(sum(kept, x)))
+        kept = [-row for row in rows if row[0] > 0]
+    return kept
+
+
+@converts
+def test_variables_outlive_a_return_that_an_exception_cancels(x):
+    y = x * 2
+    try:
+        try:
+            if x[0] > 0:
+                y = x * 3
+                return y
+            y = y + 1
+        finally:
+            raise KeyError
+    except KeyError:
+        return y * 5
+
+
+@converts
+def test_deleting_slices_of_a_list_of_unknown_length(x):
+    rows = [x * i for i in range(steps(x) + 2)]
+    del rows[:1]
+    del rows[3:1]
+    del rows[-1:]
+    return rows
+
+
+@refused("length of this list depends on a tensor")
+def test_deleting_a_strided_slice_is_refused(x):
+    rows = [x * i for i in range(steps(x))]
+    del rows[::2]
+    return rows
+
+
+@converts
+def test_stacking_a_list_whose_items_are_all_one_tensor(x):
+    rows = [x * 2]
+    for _ in range(steps(x)):
+        rows.append(rows[0])
+    return ds.stack(rows)
