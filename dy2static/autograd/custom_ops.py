@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static.backward import vjp
+from dy2static.ir import ops
 from dy2static.ir.builder import Builder
-from dy2static.ir.dispatch import OPS, Op, Value, handler, setting
+from dy2static.ir.dispatch import OPS, Op, Size, Value, apply, handler, setting
 from dy2static.ir.errors import user_error
 
 from ..tensor.box import Tensor, read
+from ..tensor.number import python_size
 
 
 class _RuleBuilder(Builder):
@@ -26,9 +29,17 @@ class _RuleBuilder(Builder):
             raise user_error(TypeError, "a custom op may use only the tensors that it is given")
         return box._value
 
+    def is_tracked_leaf(self, box: Tensor) -> bool:
+        return False
+
+    def write_box(self, box: Tensor, value: Value) -> None:
+        box._value = value
+
 
 def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
     def boxed(value: Any) -> Any:
+        if type(value) is list:
+            return [*map(boxed, value)]
         return Tensor._of(value) if isinstance(value, Value) else value
 
     @functools.wraps(function)
@@ -43,24 +54,70 @@ def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
+def _checked_vjp(op: Op, rule: Callable[..., Any]) -> Callable[..., Any]:
+    """`rule` on values. It also asks for the sizes of every operand, to hold the gradients against them."""
+    operands = [each for each in op.parameters() if each.kind is not each.KEYWORD_ONLY]
+    shapes, name = [f"{each.name}_shape" for each in operands], f"the VJP of {op.name}"
+    first, *asked = inspect.signature(rule).parameters
+    known = {*(each.name for each in op.parameters()), *shapes, "out", "out_shape", "needs"}
+    if unknown := [each for each in asked if each not in known]:
+        raise user_error(TypeError, f"{name} asks for {unknown}, but may ask only for {sorted(known)}")
+
+    def checked(grad: Value, **given: Any) -> Sequence[Value | None]:
+        arguments = {key: _as_shape(given[key]) if key in (*shapes, "out_shape") else given[key] for key in asked}
+        grads: Sequence[Value | None] = _on_values(rule)(grad, **arguments)
+        wanted: list[Sequence[Size]] = []
+        for operand, key in zip(operands, shapes, strict=True):
+            wanted += given[key] if operand.kind is operand.VAR_POSITIONAL else [given[key]]
+        if len(grads) > len(wanted):
+            raise user_error(ValueError, f"{name} returned {len(grads)} gradients for {len(wanted)} operands")
+        for found, sizes in zip(grads, wanted, strict=False):
+            if found is not None:
+                _require_covering(found, sizes, name)
+        return grads
+
+    names = dict.fromkeys([first, *asked, *shapes])
+    parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]
+    vars(checked)["__signature__"] = inspect.Signature(parameters)
+    return checked
+
+
+def _as_shape(sizes: Any) -> Any:
+    return [*map(_as_shape, sizes)] if isinstance(sizes, (list, tuple)) else python_size(sizes)
+
+
+def _require_covering(grad: Value, sizes: Sequence[Size], name: str) -> None:
+    """A gradient has its operand's shape, or one that the operand was broadcast to."""
+    ops.require(grad.rank >= len(sizes), ValueError, f"{name} returned a gradient of the wrong rank")
+    for found, size in zip(reversed(grad.sizes), reversed(sizes), strict=False):
+        if isinstance(size, Value) or size != 1:
+            message = name + " returned size {} for an operand of size {}"
+            ops.require(ops.same_size(found, size), ValueError, message, found, size)
+
+
 class CustomOp:
     """Call it with its tensors by position and its attributes by keyword."""
 
     def __init__(self, rule: Callable[..., Tensor]) -> None:
         names = itertools.chain([rule.__name__], (f"{rule.__name__}_{number}" for number in itertools.count(2)))
         self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
-        self.__doc__ = rule.__doc__
+        self.__doc__, self._signature = rule.__doc__, inspect.signature(rule)
 
     def __call__(self, *tensors: Tensor, **attributes: Any) -> Tensor:
-        return Tensor._of(self.op(*(read(tensor, "an operand") for tensor in tensors), **attributes))
+        bound = self._signature.bind(*tensors, **attributes)
+        bound.apply_defaults()
+        results = apply(self.op, *(read(tensor, "an operand") for tensor in bound.args), **bound.kwargs)
+        if len(results) != 1:
+            raise user_error(TypeError, f"the custom op {self.op.name} must return one tensor, not {len(results)}")
+        return Tensor._of(results[0])
 
     def vjp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         """Register `rule(grad, ...)`, which returns a gradient per operand.
 
         Its other parameters name what it needs, and only that is kept: operands, attributes, or `out`.
         """
+        vjp(self.op)(_checked_vjp(self.op, rule))
         self.op.keeps_vjp = True
-        vjp(self.op)(_on_values(rule))
         return rule
 
 

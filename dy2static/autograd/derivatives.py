@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
+from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import user_error
 
-from ..tensor.box import Tensor, read
+from ..tensor.box import Tensor, is_tracing, read
 from ..tensor.creation import zeros_like
 from ..tensor.manipulation import stack
 from .gradients import grad
 
 
-def _slope(y: Tensor, x: Tensor) -> Tensor:
+def _slope(y: Tensor, x: Tensor) -> Any:
     (found,) = grad(y, x, create_graph=True, allow_unused=True)
-    return zeros_like(x) if found is None else found
+
+    def or_zeros(slope: Tensor | None) -> Tensor:
+        return zeros_like(x) if slope is None else slope
+
+    return handler.get().on_each_path(or_zeros, found) if is_tracing() else or_zeros(found)
 
 
 def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
@@ -33,7 +37,12 @@ def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch
     read(ys, "ys"), read(xs, "xs")
     leading = [] if batch_axis is None else [ys.shape[0]]
     flat = ys.reshape([*leading, -1])
-    rows = [_slope(flat[..., i], xs).reshape([*leading, -1]) for i in range(operator.index(flat.shape[-1]))]
+    count = flat.shape[-1]
+
+    def row(position: Any) -> Any:
+        return _slope(flat[..., position], xs).reshape([*leading, -1])
+
+    rows = [*map(row, range(count))] if isinstance(count, int) else handler.get().tabulate(row, count)
     return stack(rows, axis=-2)
 
 

@@ -17,13 +17,16 @@ class PyLayerContext:
     """Carries what `forward` wants `backward` to have: saved tensors, and any attributes."""
 
     def __init__(self) -> None:
-        self._saved: tuple[Tensor, ...] = ()
+        self._saved: tuple[Any, ...] = ()
 
-    def save_for_backward(self, *tensors: Tensor) -> None:
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep the tensors as they are now, whatever is written to them later."""
-        self._saved = tuple(Tensor._of(read(tensor, "a saved tensor")) for tensor in tensors)
+        self._keep(tuple(None if each is None else Tensor._of(read(each, "a saved tensor")) for each in tensors))
 
-    def saved_tensor(self) -> tuple[Tensor, ...]:
+    def _keep(self, saved: tuple[Any, ...]) -> None:
+        self._saved = saved
+
+    def saved_tensor(self) -> tuple[Any, ...]:
         return self._saved
 
 
@@ -31,7 +34,7 @@ class PyLayer:
     """Subclass it with static methods `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply`.
 
     `backward` gets a gradient for each tensor that `forward` returned, and returns one, or None,
-    for each tensor argument.
+    for each tensor argument, and a list of them for a list of tensors.
     """
 
     @staticmethod
@@ -44,16 +47,30 @@ class PyLayer:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        inputs = [each._read() for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
+        inputs = tensors_in(spread([*args, *kwargs.values()]))
         if is_tracing():
             return handler.get().apply_py_layer(cls, inputs, args, kwargs)
         context = PyLayerContext()
         with setting(grad_enabled, False):
             result = cls.forward(context, *args, **kwargs)
-        outputs = tensors_in(result)
+        outputs = forward_outputs(cls, result)
         if not (grad_enabled.get() and any(value.requires_grad for value in inputs)):
             return with_values(result, [ops.detach(value) for value in outputs])
         return with_values(result, attached(outputs, _PyLayerNode(cls, context, inputs, outputs)))
+
+
+def spread(given: Any) -> list[Any]:
+    """The items of lists and tuples at any depth, in order; anything else is its own only item."""
+    return [item for each in given for item in spread(each)] if isinstance(given, (list, tuple)) else [given]
+
+
+def forward_outputs(layer: type[PyLayer], result: Any) -> list[Value]:
+    """The tensors that `forward` returned. One that lies deeper would silently lose its gradient."""
+    outputs = tensors_in(result)
+    parts = spread([[*each.values()] if isinstance(each, dict) else each for each in spread(result)])
+    if sum(isinstance(part, Tensor) for part in parts) != len(outputs):
+        raise user_error(TypeError, f"{layer.__name__}.forward must return a tensor, or a flat tuple or list")
+    return outputs
 
 
 def tensors_in(result: Any) -> list[Value]:
@@ -78,7 +95,7 @@ def attached(outputs: Sequence[Any], node: Node) -> list[Value]:
 
 def input_gradients(layer: type[PyLayer], returned: Any, inputs: Sequence[Sequence[Any]]) -> list[Value | None]:
     """What `backward` returned, checked against the sizes and dtype of each input."""
-    listed = returned if isinstance(returned, (list, tuple)) else [returned]
+    listed = spread(returned)
     name = f"{layer.__name__}.backward"
     if len(listed) != len(inputs):
         raise user_error(ValueError, f"{name} returned {len(listed)} gradients for {len(inputs)} tensor arguments")

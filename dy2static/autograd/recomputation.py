@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from types import CellType
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import Array
 
 from ..tensor.box import Tensor, is_tracing, overwritten
 from .py_layer import tensors_in, with_values
 from .tape import EagerValue, Node, Origin, backpropagate, released_error
+
+_SAMPLE_SIZE = 256  # Elements of each result that are kept, to tell whether the second call repeats the first.
+_ROUNDING = 1e-3
 
 
 def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -24,10 +33,14 @@ def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     replay = _Replay(function, args, kwargs)
     first_serial = Node(()).serial
-    with setting(overwritten, replay.start):
+    written: dict[Tensor, Value] = {}
+    with setting(overwritten, written):
         result = function(*args, **kwargs)
+    replay.start.update(written)
+    if (enclosing := overwritten.get()) is not None:
+        enclosing.update(written | enclosing)
     outputs: list[Any] = tensors_in(result)
-    node = _RecomputeNode(_older_origins(outputs, first_serial), replay)
+    node = _RecomputeNode(outputs, first_serial, replay)
     return with_values(result, [EagerValue(v.array, (node, i) if v.origin else None) for i, v in enumerate(outputs)])
 
 
@@ -43,45 +56,89 @@ def _older_origins(outputs: Sequence[EagerValue], first_serial: int) -> list[Ori
     return [origin for origin in seen if origin[0].serial < first_serial]
 
 
+def _kept(argument: Any, copies: dict[int, Tensor]) -> Any:
+    """A copy that later writes do not reach. A tensor that is given twice is still one tensor."""
+    if isinstance(argument, Tensor):
+        return copies.setdefault(id(argument), Tensor._of(argument._read()))
+    if type(argument) in (list, tuple):
+        return type(argument)(_kept(each, copies) for each in argument)
+    if type(argument) is dict:
+        return {key: _kept(each, copies) for key, each in argument.items()}
+    return argument
+
+
+def _bindings(cells: Iterable[CellType]) -> list[tuple[CellType, Any]]:
+    found = []
+    for cell in cells:
+        with contextlib.suppress(ValueError):  # The variable has no value.
+            found.append((cell, cell.cell_contents))
+    return found
+
+
 class _Replay:
-    """Calls the function again, with its arguments and the tensors that it writes as they were at the start."""
+    """Calls the function again, with its arguments, closure and the tensors that it writes as they were at first."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        def kept(argument: Any) -> Any:
-            return Tensor._of(argument._read()) if isinstance(argument, Tensor) else argument
-
-        self.function, self.args, self.kwargs = (
-            function,
-            [*map(kept, args)],
-            {key: kept(v) for key, v in kwargs.items()},
-        )
-        self.start: dict[Tensor, Value] = {}
+        self.function, self.arguments = function, _kept((args, kwargs), {})
+        self.closure = _bindings(getattr(function, "__closure__", None) or ())
+        self.start: dict[Tensor, Value] = {
+            each: each._value for _, each in self.closure if isinstance(each, Tensor) and each._storage() is each
+        }
 
     def __call__(self) -> list[Any]:
-        present = {box: box._value for box in self.start}
+        present, bound = {box: box._value for box in self.start}, _bindings(cell for cell, _ in self.closure)
         try:
-            for box, value in self.start.items():
-                box._value = value
+            _restore(self.start, self.closure)
+            args, kwargs = _kept(self.arguments, {})
             with setting(grad_enabled, True), setting(overwritten, present):
-                return tensors_in(self.function(*self.args, **self.kwargs))
+                return tensors_in(self.function(*args, **kwargs))
         finally:
-            for box, value in present.items():
-                box._value = value
+            _restore(present, bound)
+
+
+def _restore(values: dict[Tensor, Value], bindings: Sequence[tuple[CellType, Any]]) -> None:
+    for box, value in values.items():
+        box._value = value
+    for cell, contents in bindings:
+        cell.cell_contents = contents
+
+
+def _sample(value: EagerValue) -> Array:
+    positions = np.linspace(0, value.array.size - 1, min(value.array.size, _SAMPLE_SIZE), dtype=np.int64)
+    return np.asarray(value.array.flat[positions], np.float64)
+
+
+def _agree(first: Array, second: Array) -> bool:
+    """Up to rounding: a converted function may have been compiled between the two calls."""
+    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return first.shape == second.shape and np.allclose(first, second, 0, _ROUNDING * scale, equal_nan=True)
 
 
 class _RecomputeNode(Node):
-    __slots__ = ("replay",)
+    __slots__ = ("first_serial", "replay", "samples")
 
-    def __init__(self, origins: Sequence[Origin], replay: _Replay) -> None:
-        super().__init__(origins)
+    def __init__(self, outputs: Sequence[EagerValue], first_serial: int, replay: _Replay) -> None:
+        super().__init__(_older_origins(outputs, first_serial))
         self.replay: _Replay | None = replay
+        self.first_serial, self.samples = first_serial, [_sample(value) for value in outputs if value.origin]
 
     def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | None]:
         if self.replay is None:
             raise released_error()
-        first_serial, outputs = Node(()).serial, self.replay()
+        outputs = self.replay()
         self.replay = self.replay if retain else None
         origins = [origin for origin in self.inputs if origin]
+        samples = [_sample(value) for value in outputs if value.origin]
+        if (
+            len(samples) != len(self.samples)
+            or not all(map(_agree, self.samples, samples))
+            or set(_older_origins(outputs, self.first_serial)) != set(origins)
+        ):
+            raise user_error(
+                RuntimeError,
+                "a recomputed function did something else in backward: a parameter, attribute, global variable or "
+                "training mode that it reads has changed since forward; pass such values as arguments",
+            )
         seeds = [(outputs[i].origin, grad) for i, grad in grads.items()]
-        totals = backpropagate(seeds, origins, grad_enabled.get(), grad_enabled.get(), stop_before=first_serial)
+        totals = backpropagate(seeds, origins, grad_enabled.get(), grad_enabled.get(), stop_before=self.first_serial)
         return [totals.get(node, {}).get(index) for node, index in origins]

@@ -11,11 +11,19 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import Block, Var
 
-from ..autograd.py_layer import PyLayerContext, input_gradients, tensors_in, with_values
+from ..autograd.py_layer import PyLayerContext, forward_outputs, input_gradients, spread, tensors_in, with_values
 from ..tensor.box import Tensor, clock
 from . import accesses, branches, calls
-from .trace import Trace
+from .journal import Attribute
+from .trace import Trace, current
 from .values import Choice
+
+
+class _TracedContext(PyLayerContext):
+    """What it saves goes through the journal, so that each path through `forward` keeps its own."""
+
+    def _keep(self, saved: tuple[Any, ...]) -> None:
+        current().write(Attribute(self, "_saved"), saved)
 
 
 def _closed(block: Block) -> tuple[Block, list[Var]]:
@@ -24,21 +32,22 @@ def _closed(block: Block) -> tuple[Block, list[Var]]:
     return Block([*block.params, *free], block.ops, block.yields).copy({}), free
 
 
-def _tensors(result: Any, owner: str) -> list[Value]:
+def _require_one_form(result: Any, owner: str) -> None:
     for part in result if isinstance(result, (list, tuple)) else [result]:
         if hasattr(type(part), "refusal"):
             raise ConversionError(
-                f"What {owner} returns depends in kind on a tensor.", fix="Return tensors on every path."
+                f"What {owner} returns depends in kind or length on a tensor.",
+                fix="Return as many tensors on every path; join a list with ds.stack first.",
             )
-    return tensors_in(result)
 
 
 def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
     """`backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
-    context = accesses.new(PyLayerContext())
+    context = accesses.new(_TracedContext())
     with setting(grad_enabled, False):
         result = calls.call(accesses.get_attribute(layer, "forward"))(context, *args, **kwargs)
-    outputs = [ops.detach(value) for value in _tensors(result, "a PyLayer")]
+    _require_one_form(result, "a PyLayer")
+    outputs = [ops.detach(value) for value in forward_outputs(layer, result)]
     if not outputs or not (grad_enabled.get() and any(value.requires_grad for value in inputs)):
         return with_values(result, outputs)
     block, input_types = trace.new_block(), [(value.sizes, value.dtype) for value in inputs]
@@ -59,7 +68,7 @@ def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any,
 
     def backward() -> None:
         returned = calls.call(accesses.get_attribute(layer, "backward"))(context, *grads)
-        listed = returned if isinstance(returned, (list, tuple)) else [returned]
+        listed = spread(returned)
         if len(listed) != len(inputs):
             input_gradients(layer, listed, input_types)
         trace.finish([part._read() for position, grad in enumerate(listed) for part in with_flag(grad, position)])
@@ -81,7 +90,8 @@ def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     block = trace.new_block()
     with trace.inside(block):
         result = calls.call(function)(*args, **kwargs)
-        trace.finish(_tensors(result, "a recomputed function"))
+        _require_one_form(result, "a recomputed function")
+        trace.finish(tensors_in(result))
     for operation in block.ops:
         trace.append(operation)
     tracked = [value for value in block.yields if value.requires_grad]

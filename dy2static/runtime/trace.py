@@ -20,7 +20,7 @@ from ..tensor.views import Detach
 from .aliases import Aliases
 from .guards import Guards, Habits, eager_value, is_python_class
 from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, class_member, own_attribute
-from .values import MISSING, Retrace, Unusable
+from .values import MISSING, Choice, Retrace, Unusable
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
 
@@ -290,6 +290,12 @@ class Trace(Builder):
         from .calls import prelude
 
         return prelude("tabulate")(function, count)
+
+    def on_each_path(self, function: Any, value: Any) -> Any:
+        """`function(value)`, for a value whose kind may depend on the path taken."""
+        from .branches import decide
+
+        return decide(function, value) if isinstance(value, Choice) else function(value)
 
     def zero_grad(self, box: Tensor) -> None:
         from .gradients import zero_grad

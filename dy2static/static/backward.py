@@ -16,6 +16,7 @@ from dy2static.ir.program import Role, Var
 
 from ..autograd.gradients import checked_seed
 from ..tensor.box import Tensor, read
+from ..tensor.number import Number
 from .program import StaticTrace, building
 
 
@@ -25,10 +26,12 @@ def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
         raise user_error(TypeError, f"{what} must be a set, list or tuple, but got {type(given).__name__}")
     found = []
     for each in given:
-        if not isinstance(each, str):
+        if isinstance(each, Number):
+            found.append(trace.as_var(each.value))
+        elif not isinstance(each, str):
             found.append(trace.as_var(read(each, f"an entry of {what}")))
         elif named := [var for var in (*trace.root.params, *trace.root.producers()) if var.name == each]:
-            found += named
+            found.append(named[0])
         else:
             raise user_error(ValueError, f"{what} names {each!r}, which the program does not have")
     return found
@@ -37,7 +40,8 @@ def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
 def _differentiate(
     trace: StaticTrace, seeds: Sequence[tuple[Var, Value]], sources: Sequence[Var], blocked: Sequence[Var]
 ) -> list[Tensor | None]:
-    totals = propagate([trace.root], [(var, Gradient(seed)) for var, seed in seeds], sources, True, blocked)
+    starts = [(var, Gradient(seed)) for var, seed in seeds]
+    totals = propagate([trace.root], starts, sources, True, {*blocked, *trace.stopped})
     found: list[Tensor | None] = []
     for source in sources:
         with Builder(trace.root, Role.BACKWARD, user_location()).active() as builder:

@@ -57,12 +57,14 @@ class Executor:
         """Compute `fetch_list` (tensors, or names) from `feed`, and apply the program's writes to parameters."""
         if not isinstance(program, Program):
             raise TypeError(f"expected a static.Program, but got {type(program).__name__}")
-        trace, feed = program._trace, feed or {}
+        if not isinstance(feed := {} if feed is None else feed, Mapping):
+            raise TypeError(f"the feed must be a dict from names to arrays, but got {type(feed).__name__}")
+        trace = program._trace
         if surplus := sorted(set(feed) - {spec.name for spec in trace.feeds.values()}):
             raise ValueError(
                 f"the feed has {surplus}, but the program's inputs are {[s.name for s in trace.feeds.values()]}"
             )
-        with trace.active():
+        with trace.guarded_stretch():
             wanted = [] if fetch_list is None else [fetch_list] if isinstance(fetch_list, (Tensor, str)) else fetch_list
             fetched = variables(trace, wanted, "fetch_list")
         written = {box: now for box, var in trace.state.items() if (now := trace.guards.box_values[id(box)]) is not var}
@@ -91,7 +93,7 @@ def _fed(spec: InputSpec, feed: Mapping[str, Any]) -> Array:
     if spec.name not in feed:
         raise ValueError(f"the feed has no {spec.name!r}, which the program needs as {expected}")
     given = feed[str(spec.name)]
-    array = np.asarray(given)
+    array = np.array(given)  # A copy, which the program may keep as state.
     if not hasattr(given, "dtype") and np.can_cast(array.dtype, spec.dtype, "same_kind"):
         array = array.astype(spec.dtype)  # Python numbers have no dtype of their own.
     if not spec.accepts(Tensor._of(EagerValue(array))):

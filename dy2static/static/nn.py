@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dy2static.ir.errors import user_error
+
 from ..runtime import calls, prelude
 from ..tensor.box import is_tracing
 
@@ -18,6 +20,8 @@ def cond(pred: Any, true_fn: Callable[[], Any] | None = None, false_fn: Callable
 
 def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Sequence[Any]) -> Any:
     """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds; returns them as a list."""
+    if not isinstance(loop_vars, (list, tuple)):
+        raise user_error(TypeError, f"loop_vars must be a list or tuple, but got {type(loop_vars).__name__}")
     return _written_in_python("repeat")(cond, body, loop_vars)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dy2static import ir
 from dy2static.ir import dims
-from dy2static.ir.dispatch import Value, handler
+from dy2static.ir.dispatch import Value, default_handler, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.program import Var
 from dy2static.ir.types import TensorType
@@ -16,7 +17,7 @@ from dy2static.ir.types import TensorType
 from ..runtime.guards import Habits
 from ..runtime.journal import Region
 from ..runtime.trace import Trace
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, clock
 from .input_spec import InputSpec
 
 
@@ -30,12 +31,47 @@ class StaticTrace(Trace):
         self.journal.regions.append(Region(self.start))
         self.feeds: dict[Var, InputSpec] = {}
         self.state: dict[Tensor, Var] = {}  # Each real tensor, and the input that brings its value.
+        self.stopped: set[Var] = set()  # Those given `stop_gradient`, which holds for their earlier readers too.
+        self.edges: list[int] = []  # The times at which `program_guard` was entered and left, in turn.
+
+    @contextlib.contextmanager
+    def guarded_stretch(self) -> Iterator[None]:
+        is_outermost = len(self.edges) % 2 == 0
+        self.edges += [next(clock)] * is_outermost
+        try:
+            with self.active():
+                yield
+        finally:
+            self.edges += [next(clock)] * is_outermost
+
+    def is_outside(self, value: Any) -> bool:
+        """A tensor is the program's own only if it was made under the program's guard."""
+        if isinstance(value, Tensor):
+            return bisect.bisect(self.edges, value._born) % 2 == 0
+        return super().is_outside(value)
 
     def read_box(self, box: Tensor) -> Value:
+        if self.is_outside(box) and isinstance(box._value, Var):
+            raise user_error(ValueError, "this tensor belongs to another program")
         value = super().read_box(box)
         if self.is_outside(box):
             self.state.setdefault(box, self.as_var(value))
         return value
+
+    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
+        var = self.as_var(box._read())
+        if len(self.journal.regions) > 1:
+            super().set_stop_gradient(box, stop)
+        elif self.is_outside(box):
+            with setting(handler, default_handler):
+                box.stop_gradient = stop
+            var.requires_grad = self.state[box].requires_grad = not stop
+        elif var in self.feeds and box._storage() is box:
+            var.requires_grad = not stop
+        else:
+            if stop:
+                self.stopped.add(var)
+            super().set_stop_gradient(box, stop)
 
     def count_step(self) -> None:
         """A program built by hand may be as long as its author likes."""
@@ -63,7 +99,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     """Append what the block computes to `main_program`. Parameters are filled when made, so startup stays empty."""
     if not isinstance(main_program, Program):
         raise TypeError(f"program_guard takes a static.Program, but got {type(main_program).__name__}")
-    with main_program._trace.active():
+    with main_program._trace.guarded_stretch():
         yield
 
 

@@ -142,3 +142,49 @@ def test_misuse_is_refused():
             static.append_backward(x)
         with pytest.raises(ValueError, match="already has an input"):
             static.data("x", [1])
+
+
+def test_a_layer_made_after_the_program_is_its_state():
+    program = static.Program()
+    layer = ds.nn.Linear(4, 1)
+    before = layer.weight.numpy()
+    with static.program_guard(program):
+        layer.bias.stop_gradient = True
+        ((weight, grad),) = static.append_backward(ds.sum(layer(static.data("x", [4]))))
+        with ds.no_grad():
+            weight.subtract_(grad)
+    run(program, None, x=X.astype("float32"))
+    assert layer.bias.stop_gradient
+    assert_close(layer.weight, before - X[:, None], 1e-6)
+
+
+def test_inputs_and_their_gradients_go_by_name():
+    with static.program_guard(program := static.Program()):
+        x = watched("x", [4])
+        assert static.gradients(x * x, x, no_grad_set={"x"}) == [None]
+        static.gradients(static.gradients(x * x, x), x)
+    assert_close(run(program, ["x", "x@GRAD"], x=X), [X, 2 * X])
+
+
+def test_stop_gradient_holds_for_earlier_readers():
+    with static.program_guard(program := static.Program()):
+        x = watched("x", [4])
+        product = (y := x * 3) * x
+        y.stop_gradient = True
+        grads = static.gradients(product, x)
+    assert_close(run(program, grads, x=X), [3 * X])
+
+
+def test_a_loops_python_counter_is_fetched_and_a_feed_is_copied():
+    kept, fed = ds.zeros([4], "float64"), X.copy()
+    with static.program_guard(program := static.Program()):
+        kept.set_value(x := static.data("x", [4], "float64"))
+        count, _ = static.nn.while_loop(lambda i, y: ds.sum(y) < 15, lambda i, y: (i + 1, y * 2), [0, x])
+    assert run(program, [count], x=fed) == [3]
+    fed[:] = 0
+    assert_close(kept, X)
+
+
+def test_a_tensor_of_another_program_is_refused():
+    with pytest.raises(ValueError, match="another program"):
+        run(static.Program(), nested_program()[2])

@@ -73,7 +73,7 @@ def test_py_layer_has_a_second_order():
     assert_same(curvature(ds.to_static(rounded_steps, full_graph=True)), curvature(rounded_steps))
 
 
-@pytest.mark.parametrize("convert", [lambda f: f, ds.to_static])
+@pytest.mark.parametrize("convert", [lambda f: f, lambda f: ds.to_static(f, full_graph=True)])
 def test_a_wrong_gradient_is_named(convert):
     class Short(ds.autograd.PyLayer):
         forward = staticmethod(lambda ctx, x: x * 2)
@@ -94,7 +94,7 @@ def softplus_vjp(grad, x, beta):
     return grad * F.sigmoid(beta * x)
 
 
-@pytest.mark.parametrize("convert", [lambda f: f, ds.to_static])
+@pytest.mark.parametrize("convert", [lambda f: f, lambda f: ds.to_static(f, full_graph=True)])
 def test_a_custom_op_keeps_its_vjp(convert, executor):
     x = ds.to_tensor([0.0, 1000.0], stop_gradient=False)  # The rule's own derivative is NaN at the second.
     y = convert(lambda x: softplus(x, beta=2.0) if x[0] < 1 else x)(x)
@@ -140,3 +140,108 @@ def test_recompute_saves_only_the_inputs_of_each_block():
     converted = ds.to_static(stack_of(lambda x: ds.tanh(x @ up) @ down, ds.autograd.recompute))
     converted(leaf(5, 4), 3)
     assert saved_shapes(converted) == [(5, 4)] * 2
+
+
+def nested_noise(wrap, x):
+    return wrap(lambda y: wrap(F.dropout, y, 0.3) * y, x)
+
+
+def rebound_closure(wrap, x):
+    scale = x * 2
+    for _ in range(2):
+        scale = wrap(lambda y: ds.sin(y * scale), x)  # noqa: B023
+    return scale
+
+
+def written_afterwards(wrap, x):
+    scale, parts = x * 2, [x * 3]
+    y = wrap(lambda given: ds.sin(given[0] * scale), parts)
+    parts[0] = scale.add_(1)
+    return y
+
+
+def given_twice(wrap, x):
+    y = x * 2
+    return wrap(lambda a, b: ds.sin(a.add_(1) * b), y, y)
+
+
+@pytest.mark.parametrize("function", [nested_noise, rebound_closure, written_afterwards, given_twice])
+def test_eager_recompute_sees_what_the_first_call_saw(function):
+    plain = gradients(lambda x: function(lambda f, *args: f(*args), x), leaf(8))
+    assert_same(gradients(lambda x: function(ds.autograd.recompute, x), leaf(8)), plain)
+
+
+def test_eager_recompute_refuses_a_second_call_that_differs():
+    y = ds.autograd.recompute(layer := ds.nn.Dropout(0.5), leaf(8))
+    layer.eval()
+    with pytest.raises(RuntimeError, match="changed since forward"):
+        y.backward()
+
+
+class ScaledSum(ds.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, pair):
+        if ds.sum(pair[0]) > 0:
+            ctx.save_for_backward(pair[0], None)
+        else:
+            ctx.save_for_backward(pair[1], None)
+        return pair[0] + pair[1]
+
+    @staticmethod
+    def backward(ctx, grad):
+        return ([grad * ctx.saved_tensor()[0], None],)
+
+
+@pytest.mark.parametrize("convert", [lambda f: f, lambda f: ds.to_static(f, full_graph=True)])
+def test_py_layer_takes_a_list_and_saves_by_branch(convert):
+    function = convert(lambda x: ScaledSum.apply([x, x * 3]))
+    for value, slope in ((2.0, 2.0), (-2.0, -6.0)):
+        x = ds.to_tensor([value], stop_gradient=False)
+        assert ds.grad(function(x), x)[0].tolist() == [slope]
+
+
+def test_py_layer_refuses_outputs_that_would_lose_their_gradient():
+    class Named(ds.autograd.PyLayer):
+        forward = staticmethod(lambda ctx, x: {"y": x * 2})
+
+    with pytest.raises(TypeError, match="flat tuple or list"):
+        Named.apply(leaf(3))
+
+
+@ds.autograd.custom_op
+def flat_sum(*parts, scale=2.0):
+    total = parts[0] * 1
+    total.add_(parts[1])
+    return total.reshape([-1]) * scale
+
+
+@flat_sum.vjp
+def flat_sum_vjp(grad, parts, parts_shape, scale):
+    return [grad.reshape(shape) * part * scale for part, shape in zip(parts, parts_shape, strict=True)]
+
+
+@pytest.mark.parametrize("convert", [lambda f: f, lambda f: ds.to_static(f, [InputSpec([None, 2], "float64")])])
+def test_a_custom_op_has_defaults_writes_and_any_number_of_operands(convert):
+    x = leaf(3, 2)
+    assert_close(ds.grad(convert(lambda x: flat_sum(x, x * 2))(x), x)[0], x * 10)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda grad: grad[:1], "size 1 for an operand of size 3"),
+        (lambda grad: grad.sum(), "wrong rank"),
+        (lambda grad: (grad, grad), "2 gradients for 1 operands"),
+        (lambda grad, y: grad, r"asks for \['y'\]"),
+    ],
+)
+def test_a_wrong_vjp_is_named(rule, message):
+    double = ds.autograd.custom_op(lambda x: x * 2)
+    with pytest.raises((TypeError, ValueError), match=message):
+        double.vjp(rule)
+        double(leaf(3)).backward()
+
+
+def test_a_custom_op_has_one_result():
+    with pytest.raises(TypeError, match="one tensor, not 2"):
+        ds.autograd.custom_op(lambda x: (x * 2, x * 3))(leaf(3))

@@ -43,7 +43,7 @@ def test_third_order_matches_finite_differences():
     assert_close(found, finite_differences(lambda: weighted(slope_of(slope_of(settle))(x)), x), 1e-5)
 
 
-@pytest.mark.parametrize("convert", [lambda f: f, ds.to_static])
+@pytest.mark.parametrize("convert", [lambda f: f, lambda f: ds.to_static(f, full_graph=True)])
 def test_jacobian_and_hessian(convert):
     def matrices(x):
         y = settle(x)
@@ -64,3 +64,14 @@ def test_batched_and_several_inputs():
     assert_close(ds.autograd.hessian(ds.sum(x**3, axis=1), x, 0), 6 * x.numpy()[:, None] * np.eye(3))
     with pytest.raises(ValueError, match="one number"):
         ds.autograd.hessian(x, x)
+
+
+def test_jacobian_and_hessian_of_an_unknown_size():
+    def matrices(x):
+        y = ds.sin(x) * ds.sum(x)
+        return ds.autograd.jacobian(y, x), ds.autograd.hessian(ds.sum(y * y), x)
+
+    converted = ds.to_static(matrices, [ds.static.InputSpec([None], "float64")], full_graph=True)
+    for x in (leaf(2), leaf(3)):
+        assert_close(converted(x), matrices(x))
+        assert_close(*(ds.grad(weighted(function(x)), x)[0] for function in (converted, matrices)))

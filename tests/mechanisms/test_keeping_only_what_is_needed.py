@@ -96,3 +96,16 @@ def test_looped_and_unrolled_language_models_agree():
     assert (unrolled.main_program.num_blocks, looped.main_program.num_blocks) == (1, 2)
     for first, second in zip([a, *ds.grad(a, [table, cell, out])], [b, *ds.grad(b, [table, cell, out])], strict=True):
         assert_close(first, second)
+
+
+def test_tile_takes_counts_that_only_the_program_knows():
+    x = leaf(2, 3)
+    y = ds.to_static(lambda x, count: ds.tile(x, [count, 2]), full_graph=True)(x, ds.to_tensor(3))
+    assert_close(y, np.tile(x.numpy(), [3, 2]))
+    assert_close(ds.grad(y, x)[0], np.full([2, 3], 6))
+
+
+def test_a_class_that_both_distributions_rule_out_adds_no_loss():
+    x = ds.to_tensor([[0.0, 1.0]], stop_gradient=False)
+    loss = ds.nn.functional.cross_entropy(x, x.detach(), soft_label=True, use_softmax=False)
+    assert loss.item() == 0 and ds.grad(loss, x)[0].tolist() == [[0, -1]]

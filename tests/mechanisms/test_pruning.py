@@ -74,5 +74,5 @@ def test_the_pass_alone_removes_what_is_dead_in_linear_work():
 
     short, long = chain(50), chain(500)
     assert calls_made(long) <= 10.1 * calls_made(short)
-    assert op_types(each for each in long.body.ops if not each.role) == ["watch"] + ["sin"] * 500
+    assert op_types(each for each in long.body.ops if not each.role) == ["sin"] * 500
     assert np.all([each.type != "neg" for each in long.body.ops])  # What a gradient of cos would add.
