@@ -10,14 +10,14 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from dy2static.ir.errors import ConversionError, is_library_module
+from dy2static.ir.errors import ConversionError, is_library_module, user_location
 
 from .. import transformers
 from ..nn.layer import Layer
 from ..runtime import calls
 from ..runtime.values import is_traced
 from . import static_function
-from .program_cache import ProgramCache
+from .program_cache import MOST_PROGRAMS, ProgramCache
 
 _warned: set[Any] = set()
 _callees: dict[tuple[CodeType, type | None, str | None], ProgramCache] = {}
@@ -29,6 +29,15 @@ def warn_once(error: ConversionError) -> None:
         _warned.add(key)
         message = f"A function runs eagerly, because it cannot be converted: {error}"
         warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
+
+
+def warn_of_retracing(function: Any) -> None:
+    at = user_location()
+    message = (
+        f"`{getattr(function, '__name__', 'A function')}` has been compiled more than {MOST_PROGRAMS} times. "
+        "Something that it reads keeps changing, such as a string, a NumPy value or the length of a list."
+    )
+    warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
 
 
 @functools.lru_cache(maxsize=256)

@@ -22,7 +22,7 @@ from ..tensor.box import is_building_by_hand
 from . import fallback, specs
 from .concrete_program import ConcreteProgram, ProgramFailed
 from .controls import switch
-from .program_cache import ProgramCache, tracing_lock
+from .program_cache import MOST_PROGRAMS, ProgramCache, tracing_lock
 from .tracebacks import without_our_frames
 
 
@@ -69,6 +69,8 @@ class StaticFunction:
             )
             if outcome.error is not None:
                 return outcome.error, None
+            if self._cache.traced_count == MOST_PROGRAMS + 1:
+                fallback.warn_of_retracing(function)
             changing = ConversionError("Something that this function reads is different each time that it is read.")
             return self._cache.find(function, args, kwargs) or (changing, None)
 

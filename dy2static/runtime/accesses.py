@@ -27,8 +27,6 @@ from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member
 from .trace import current
 from .values import MISSING, Choice, Deferred, is_traced
 
-_STABLE_MODULES = ("dy2static", "math", "numpy", "builtins", "functools", "itertools", "operator")
-
 
 class _Target:
     """Stands for an object in `target.name` or `target[key]`, whether that is read, assigned or deleted.
@@ -130,7 +128,7 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         return _missing(owner, name) if place.get() is MISSING else place.get()
     if isinstance(owner, ModuleType):
         value = getattr(owner, name)
-        if owner.__name__.partition(".")[0] in _STABLE_MODULES or name not in vars(owner):
+        if name not in vars(owner):
             return value
         return _read_name(functools.partial(Entry, vars(owner)), name, shallow)
     if isinstance(owner, super):
@@ -138,6 +136,7 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
     if not is_python_class(owner if isinstance(owner, type) else type(owner)) and not hasattr(owner, "__dict__"):
         return getattr(owner, name)
     if isinstance(owner, Tensor) and hasattr(Tensor, name):
+        trace.member(type(owner).__mro__, name)
         return calls.noting_birth(getattr, owner, name)
     if name == "__dict__" and trace.is_outside(owner):
         return _attributes_of(owner)

@@ -12,7 +12,7 @@ from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, apply
-from dy2static.ir.errors import Location, is_library_module
+from dy2static.ir.errors import ConversionError, Location, is_library_module
 from dy2static.ir.types import Array, Type
 
 from ..autograd.tape import EagerValue
@@ -58,6 +58,8 @@ def _caller() -> Callable[..., Any]:
 
 def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """`print`, logging and the like."""
+    if kwargs.get("exc_info") or kwargs.get("stack_info"):
+        raise ConversionError("Logging a traceback cannot be traced.", fix="Log the exception's message instead.")
     call = _caller()
 
     def act(given: Any) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import re
-import sys
 from collections.abc import ItemsView, KeysView
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -65,7 +64,9 @@ def is_pure(callee: Any) -> bool:
     if (package := package_of(callee)) in ("numpy", "scipy"):
         module = str(getattr(callee, "__module__", ""))
         return not _IMPURE_NUMPY_MODULES.search(module) and not _IMPURE_NUMPY.match(name)
-    return (package in _PURE_PACKAGES and (name not in _IMPURE_NAMES or package == "re")) or callee is sys.exc_info
+    if package == "sys":
+        return name in ("exc_info", "exception", "intern", "exit")
+    return package in _PURE_PACKAGES and (name not in _IMPURE_NAMES or package == "re")
 
 
 def description(callee: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from dy2static.ir import ops
 
 from ..tensor.box import Tensor
-from . import calls
+from . import calls, untransformed
 from .guards import is_constant
 from .purity import description, owner_of
 from .trace import current
@@ -48,6 +48,7 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     refusal = calls.untraceable(f"{description(callee)}, which is cached,", "Call it outside, and pass its result in.")
     if not all(map(_is_lasting, given)):
         raise refusal
+    untransformed.refuse_stale_reads(callee.__wrapped__)
     answers = trace.guards.habits.answers
     key = (callee, *kwargs, *((type(each), id(each) if isinstance(each, Tensor) else each) for each in given))
     if key in answers:

@@ -106,14 +106,14 @@ def _is_users_function(function: FunctionType) -> bool:
 
 
 def refuse_stale_reads(function: Any) -> None:
-    """Writes to outside objects are made after the run, so a function that the program calls would miss them."""
+    """Writes to outside objects are made after the run, so a function that runs outside the trace misses them."""
     trace, code = current(), getattr(function, "__code__", None)
     names = {*_names(code), *code.co_freevars} if isinstance(code, CodeType) else set()
     written = (place for region in trace.journal.regions for place in region.before if trace.is_outside(place.owner))
     for place in written:
         if isinstance(place, (Attribute, Entry, Variable)) and isinstance(place.key, str) and place.key in names:
             raise ConversionError(
-                f"The function of a host call uses {place.label}, which the converted function has written.",
+                f"A host call or a cached function uses {place.label}, which the converted function has written.",
                 fix="Pass the value to it as an argument.",
             )
 

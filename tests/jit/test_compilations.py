@@ -85,8 +85,8 @@ def test_a_log_that_grows(route):
 
 def test_the_cache_is_bounded():
     length = strict(lambda x, name: x * len(name))
-    for n in range(MOST_PROGRAMS + 1):
-        assert length(ds.ones([]), "a" * n).item() == n
+    with pytest.warns(UserWarning, match="compiled more than"):
+        assert [length(ds.ones([]), "a" * n).item() for n in range(MOST_PROGRAMS + 1)] == list(range(MOST_PROGRAMS + 1))
     length(ds.ones([]), "a")
     assert length.get_traced_count() == MOST_PROGRAMS + 1
     length(ds.ones([]), "")

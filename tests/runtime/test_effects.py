@@ -219,3 +219,11 @@ def test_exiting_under_a_condition(executor):
     assert converted(tensor()).tolist() == [2, 4, 6]
     with pytest.raises(SystemExit, match="3"):
         converted(-tensor())
+
+
+@refused("Logging a traceback")
+def test_logging_a_traceback(x):
+    try:
+        return x * {}["absent"]
+    except KeyError:
+        logging.getLogger("training").exception("no gain")

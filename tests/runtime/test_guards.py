@@ -345,3 +345,25 @@ def test_promoted_numbers_keep_pythons_range(jit):
     for k in (1, 2, 3, 0):
         yield powers(k, ds.ones([k]))
     yield powers(-1, X), powers(70, ds.ones([70]))
+
+
+def test_the_library_is_patched(monkeypatch):
+    run = strict(lambda x: ds.abs(x).max())
+    assert run(X).item() == 3
+    monkeypatch.setattr(ds, "abs", ds.neg)
+    assert run(X).item() == 2
+    monkeypatch.setattr(ds.Tensor, "max", ds.Tensor.min)
+    assert run(X).item() == -3
+
+
+@like_eager_or_refused
+def test_a_cached_function_sees_earlier_writes(jit):
+    box = Box()
+    gain = functools.cache(lambda: box.gain)
+
+    @jit
+    def run(x):
+        box.gain = 5.0
+        return x * gain()
+
+    yield run(X)

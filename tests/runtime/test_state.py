@@ -332,3 +332,20 @@ def test_a_returned_view_of_an_array(jit):
     array = np.zeros(3)
     jit(lambda: array[1:])().fill(5)
     yield array
+
+
+@like_eager
+def test_an_optimizer_that_keeps_state_by_parameter(jit):
+    model, velocities = ds.nn.Linear(3, 1), {}
+
+    @jit
+    def step(x):
+        model(x).sum().backward()
+        with ds.no_grad():
+            for parameter in model.parameters():
+                velocities[parameter] = 0.9 * velocities.get(parameter, 0) + parameter.grad
+                parameter.subtract_(0.1 * velocities[parameter])
+        model.clear_gradients()
+
+    for x in inputs():
+        yield step(x), velocities

@@ -199,3 +199,20 @@ def test_a_jump_out_of_finally(x):
         finally:
             break  # noqa: B012
     return x
+
+
+@converts
+def test_matching_what_depends_on_tensors(x):
+    match [v for v in x if v > 0]:
+        case [only]:
+            total = only * 2
+        case [first, *between, last]:
+            total = first - last + len(between)
+        case _:
+            total = x[0] * 0
+    match (int(x[0]), None if x.sum() > 0 else x):
+        case (1 | 9 as n, None):
+            return total * n
+        case (_, ds.Tensor(ndim=1)):
+            return -total
+    return total
