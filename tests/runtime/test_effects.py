@@ -20,7 +20,7 @@ import pytest
 
 import dy2static as ds
 from dy2static.static import InputSpec
-from support.eager import compare, converts, inputs, like_eager, like_eager_or_refused, strict, tensor
+from support.eager import compare, converts, inputs, like_eager, like_eager_or_refused, refused, strict, tensor
 
 
 @converts
