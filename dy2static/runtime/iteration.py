@@ -126,18 +126,21 @@ def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool
         return (lambda: count), value.__getitem__, True
     if isinstance(value, (list, tuple)) and calls.user_method(value, "__iter__") is None:
         return (lambda: lists.length(value)), lambda position: lists.getitem(value, position), False
+    if isinstance(value, Choice) and all(type(each) in (list, tuple) for each in value.alternatives):
+        return (lambda: branches.decide(lists.length, value)), lambda i: branches.decide(lists.getitem, value, i), False
     return None
 
 
 def iterate(value: Any) -> Iterator[Any]:
     """`iter(value)`."""
     trace = current()
-    if isinstance(branches.usable(value), Opaque):
-        raise value.refusal()
+    branches.usable(value)
     if isinstance(value, (Cursor, Clause)):
         return value
     if (sequence := indexable(value)) is not None:
         return Indexed(*sequence)
+    if isinstance(value, Opaque):
+        raise value.refusal()
     if (method := calls.user_method(value, "__iter__")) is not None:
         made: Any = method()
     elif not hasattr(type(value), "__iter__") and calls.user_method(value, "__getitem__"):

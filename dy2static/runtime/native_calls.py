@@ -49,10 +49,17 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if isinstance(callee, _ACCESSORS):
         return overloads.accessor(callee)
     if (overload := overloads.TABLE.get(id(callee))) is not None:
-        return functools.partial(_decided, overload)
+        makes_cursor = any(callee is each for each in (iter, zip, enumerate, reversed))
+        return functools.partial(_over_sequences if makes_cursor else _decided, overload)
     if name is not None and package_of(callee) in ("numpy", "re", "scipy"):
         return functools.partial(call_native, callee)
     return None
+
+
+def _over_sequences(overload: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Two cursors do not merge, so one cursor chooses between the sequences at each step."""
+    choices = [argument for argument in args if isinstance(branches.usable(argument), Choice)]
+    return overload(*args, **kwargs) if all(map(iteration.indexable, choices)) else _decided(overload, *args, **kwargs)
 
 
 def _decided(overload: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

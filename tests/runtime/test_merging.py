@@ -96,3 +96,10 @@ def test_stacking_a_list_whose_items_are_all_one_tensor(x):
     for _ in range(steps(x)):
         rows.append(rows[0])
     return ds.stack(rows)
+
+
+@converts
+def test_enumerating_and_reversing_one_of_two_lists(x):
+    short, long = [x * 2], [x * 3, x * 4]
+    rows = short if x[0] > 0.5 else long
+    return [row * i for i, row in enumerate(rows)], [-row for row in reversed(rows)]
