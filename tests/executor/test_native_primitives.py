@@ -11,6 +11,7 @@ from dy2static.ir.types import ALL_DTYPES, BOOL, FLOAT32, FLOAT64, INDEX, Tensor
 from support.programs import assert_same, build, native, reference, tensor, types_of
 
 UNARY = [
+    ops.elementwise.barrier,
     *(ops.neg, ops.absolute, ops.sign, ops.floor, ops.rint, ops.sqrt, ops.bitwise_not),
     *(ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos),
 ]
