@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from dy2static.ir import dims, ops, types
+from dy2static.ir import ops, types
 from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_location
@@ -272,11 +272,15 @@ def _merge(a: Layout, b: Layout, label: str) -> Layout | None:
     if isinstance(a, Broken) or isinstance(b, Broken):
         return a if isinstance(a, Broken) else b
     if isinstance(a, Scalar) and isinstance(b, Scalar):
+        current().widenings += a.dtype != b.dtype
         return Scalar(widest(a.dtype, b.dtype))
     for tensor, number in ((a, b), (b, a)):
         if isinstance(tensor, Array) and isinstance(number, Scalar):
             holds_it = "buif".index(number.dtype.kind) <= "buif".index(tensor.type.dtype.kind)
-            return tensor if holds_it and dims.is_static(tensor.type.shape) else None
+            if not holds_it or tensor.type.shape:  # Giving the number a shape would change what a later sum adds up.
+                return None
+            current().widenings += 1
+            return tensor
     if isinstance(a, Array) and isinstance(b, Array):
         if not types.compatible(a.type, b.type, lambda x, y: True):
             return None
@@ -335,11 +339,8 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
         ]
         return [ops.as_index(chosen), *(leaf for part in parts for leaf in part)]
     if isinstance(source, Scalar):
-        if isinstance(layout, Scalar):
-            return [number_value(source.value, layout.dtype)]
-        assert isinstance(layout, Array)
-        sizes = [dim if isinstance(dim, int) else 1 for dim in layout.type.shape]
-        return [ops.broadcast_to(number_value(source.value, layout.type.dtype), sizes)]
+        assert isinstance(layout, (Scalar, Array))
+        return [number_value(source.value, layout.dtype if isinstance(layout, Scalar) else layout.type.dtype)]
     if isinstance(source, Array):
         return [source.value]
     if isinstance(layout, Struct) and isinstance(source, Struct):

@@ -95,6 +95,7 @@ class _Loop:
 
     def run(self) -> None:
         trace, outer_steps, traced_steps = self.trace, self.trace.unrolled_steps, 0
+        is_first = True
         try:
             while (stopped := branches.truth(self.stop())) is not True:
                 remaining = self.cursor.remaining() if self.cursor else None
@@ -111,8 +112,12 @@ class _Loop:
                 # Inside a traced loop, one that was rolled before is not unrolled first all over again.
                 known = self.site in trace.rolled_loops and len(trace.journal.regions) > 1
                 is_long = traced_steps and outer_steps * (traced_steps + (remaining or 0)) > UNROLL_LIMIT
-                if (known or is_long) and remaining != 1 and self._try_rolling(lambda: True):
-                    return
+                if (is_long or (known and is_first)) and remaining != 1:
+                    may_roll = self.may_roll
+                    if self._try_rolling(lambda: True, exactly=True):
+                        return
+                    self.may_roll = may_roll and not is_long  # After one iteration its types may have settled.
+                is_first = False
                 trace.count_step()
                 trace.unrolled_steps = outer_steps * (
                     1 if remaining is None or traced_steps + remaining > UNROLL_LIMIT else traced_steps + remaining
@@ -123,14 +128,24 @@ class _Loop:
         finally:
             trace.unrolled_steps = outer_steps
 
-    def _try_rolling(self, condition: Thunk) -> bool:
+    def _try_rolling(self, condition: Thunk, exactly: bool = False) -> bool:
+        """With `exactly`, no tensor has a say in the loop, so nothing excuses widening a number."""
         if not self.may_roll:
             return False
+        trace, widenings = self.trace, self.trace.widenings
         try:
-            self._roll(number_value(condition(), BOOL), by_choice=True)
+            with trace.journal.tentatively() as region, trace.inside(trace.new_block()) as block:
+                for place in self.assigned:
+                    trace.journal.log(place)
+                self._roll(number_value(condition(), BOOL), by_choice=True)
+                if exactly and trace.widenings != widenings:
+                    raise ConversionError("Rolling this loop would change the type of a number.")
         except ConversionError:
-            self.may_roll = False
+            self.may_roll, trace.widenings = False, widenings
             return False
+        for operation in block.ops:
+            trace.append(operation)
+        trace.journal.redo(region)
         self.trace.rolled_by_choice = True
         return True
 

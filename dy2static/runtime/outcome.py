@@ -102,8 +102,8 @@ def trace_call(
     if error is not None:
         guards.inputs.clear()
         return Outcome(guards.compile([]), *habit_flags, error)
-    # Python's arithmetic on a promoted number may pass the limits of a traced one.
-    may_overflow = (guards.promoted_numbers or guards.promoted_sizes) and not trace.calls_host
+    # Python's arithmetic on a number that we chose to trace may pass the limits of a traced one.
+    may_overflow = any(habit_flags) and not trace.calls_host
     reruns = trace.handles_errors or bool(writes) or may_overflow
     return Outcome(
         guards.compile(list(trace.exposed)),

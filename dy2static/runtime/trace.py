@@ -44,7 +44,7 @@ class Trace(Builder):
         self.attribute_dicts: dict[int, Any] = {}  # The copies that stand for `vars` of outside objects.
         self.stdout = sys.stdout
         self.generators: list[Any] = []
-        self.op_count = self.step_count = self.effect_count = self.skipped_loops = 0
+        self.op_count = self.step_count = self.effect_count = self.skipped_loops = self.widenings = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.unrolled_steps = 1
         self.rolled_loops: set[Any] = set()

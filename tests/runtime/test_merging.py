@@ -103,3 +103,23 @@ def test_enumerating_and_reversing_one_of_two_lists(x):
     short, long = [x * 2], [x * 3, x * 4]
     rows = short if x[0] > 0.5 else long
     return [row * i for i, row in enumerate(rows)], [-row for row in reversed(rows)]
+
+
+@converts
+def test_a_number_does_not_take_the_shape_of_a_vector(x):
+    extra = 0
+    if x[0] > 0:
+        extra = x * 2
+    return ds.sum(extra + x[1])
+
+
+def test_a_long_python_loop_keeps_the_types_and_range_of_its_numbers():
+    def mixed(x):
+        last, power = 0, 1
+        for i in range(150):
+            x, last = x * 0.99, 0.5 if i % 2 == 0 else 1
+        for _ in range(150):
+            x, power = x * 0.99, power * 3
+        return repr(last), power
+
+    assert ds.to_static(mixed, backend="numpy", full_graph=True)(ds.ones([2])) == ("1", 3**150)
