@@ -44,7 +44,6 @@ def test_full_lowering_keeps_the_outputs(program):
         ({"backward_length": 0}, []),
         ({"backward_length": 2}, ["batch_norm", "softmax"]),
     ],
-    ids=str,
 )
 def test_partial_lowering(program, options, left):
     spared = [operation for operation in program.body.ops if operation.type in left]
@@ -92,7 +91,6 @@ def test_a_rule_that_returns_its_operand():
         ({"blocks": "block"}, TypeError),
         ({"blocks": []}, TypeError),
     ],
-    ids=str,
 )
 def test_bad_arguments(program, options, error):
     with pytest.raises(error):
