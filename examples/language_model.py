@@ -1,6 +1,7 @@
 """Train a two-layer LSTM language model (PaddingRNN, small) as one compiled program, then let it write.
 
 python examples/language_model.py [--text FILE]
+python examples/language_model.py --ptb FOLDER   # The small model of Zaremba et al. (2014) on the Penn Treebank.
 """
 
 import argparse
@@ -29,6 +30,7 @@ MAX_VOCABULARY, MAX_SENTENCE = 10_000, 40
 MAX_HELD_OUT = 20_000  # Words. More would only make a large text slow to score.
 EPOCHS, MAX_STEPS = 8, 1200  # The default run stops at whichever comes first.
 MIN_WORDS = 2 * BATCH * (UNROLL + 1)  # One batch to train on and one to hold out.
+PTB_EPOCHS, PTB_EPOCHS_AT_FULL_RATE = 13, 4  # Each later epoch halves the learning rate.
 UNKNOWN, END = 0, 1
 UNKNOWN_WORD, END_WORD = "<unk>", "<eos>"
 
@@ -137,6 +139,22 @@ def load_corpus(text):
     return vocabulary, encoded[:cut], encoded[cut:]
 
 
+def load_treebank(folder):
+    """The size of the vocabulary, and the numbers of the training, validation and test words, taken as they are."""
+    parts, numbers = [], {}
+    for name in ("train", "valid", "test"):
+        path = Path(folder) / f"ptb.{name}.txt"
+        try:
+            words = read_text(path).replace("\n", f" {END_WORD} ").split()
+            if len(words) < MIN_WORDS // 2:
+                raise TextError(f"is too short: it has {len(words)} words, and needs {MIN_WORDS // 2}")
+        except TextError as error:
+            sys.exit(f"error: {path} {error}")
+        numbers = numbers or {word: number for number, word in enumerate(sorted({*words, UNKNOWN_WORD}))}
+        parts.append(np.array([numbers.get(word, numbers[UNKNOWN_WORD]) for word in words], "int64"))
+    return len(numbers), *parts
+
+
 def batches(encoded):
     """(words, targets) pairs. Each column reads on where the batch before stopped, so that state can carry."""
     columns = encoded[: len(encoded) // BATCH * BATCH].reshape(BATCH, -1).T
@@ -146,13 +164,27 @@ def batches(encoded):
     ]
 
 
+def single_column(encoded):
+    """Like `batches`, but the text is read from end to end, so that every word after the first is scored."""
+    words, targets = encoded[:-1, None], encoded[1:, None]
+    return [
+        (ds.to_tensor(words[start : start + UNROLL]), ds.to_tensor(targets[start : start + UNROLL]))
+        for start in range(0, len(words), UNROLL)
+    ]
+
+
+def perplexity_under(model, step, data):
+    """Passes once over `data` with `step`, which has the arguments and the results of the model."""
+    state, total, positions = model.initial_state(data[0][0].shape[1]), 0.0, 0
+    for words, targets in data:
+        loss, *state = step(words, targets, *state)
+        total, positions = total + float(loss), positions + len(words)
+    return math.exp(total / positions)
+
+
 @ds.no_grad()
 def perplexity(model, data):
-    state, total = model.initial_state(BATCH), 0.0
-    for words, targets in data:
-        loss, *state = model(words, targets, *state)
-        total += float(loss)
-    return math.exp(total / (len(data) * UNROLL))
+    return perplexity_under(model, model, data)
 
 
 def training_steps(model, data, update):
@@ -167,16 +199,58 @@ def training_steps(model, data, update):
             yield float(loss) / UNROLL, time.perf_counter() - started
 
 
+def make_optimizer(model):
+    return ds.optimizer.SGD(1.0, model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(5.0))
+
+
 def make_trainee(vocabulary_size, hidden_size):
     """A model, and the function that applies its gradients."""
     model = PaddingRNN(vocabulary_size, hidden_size)
-    optimizer = ds.optimizer.SGD(1.0, model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(5.0))
+    optimizer = make_optimizer(model)
 
     def update():
         optimizer.step()
         optimizer.clear_grad(set_to_zero=False)
 
     return model, update
+
+
+def whole_step(model, optimizer):
+    """Forward, backward, clipping and the update, as one function to convert."""
+
+    def step(words, targets, hidden, cell):
+        loss, hidden, cell = model(words, targets, hidden, cell)
+        loss.backward()
+        optimizer.step()
+        optimizer.clear_grad(set_to_zero=False)
+        return loss.detach(), hidden, cell
+
+    return step
+
+
+def train_on_treebank(options):
+    started = time.perf_counter()
+    vocabulary_size, training_words, validation_words, test_words = load_treebank(options.ptb)
+    training, validation = batches(training_words), batches(validation_words)
+    print(f"Words: {len(training_words):,} training, {len(validation_words):,} validation, {len(test_words):,} test")
+    print(f"Vocabulary: {vocabulary_size:,} words")
+    print(f"Executor: {ds.executor.choose()}", flush=True)
+
+    ds.seed(options.seed)
+    model = ds.jit.to_static(PaddingRNN(vocabulary_size, options.hidden), full_graph=True)
+    optimizer = make_optimizer(model)
+    step = ds.jit.to_static(whole_step(model, optimizer), full_graph=True)
+    steps = options.steps or PTB_EPOCHS * len(training)
+    for epoch, done in enumerate(range(0, steps, len(training)), 1):
+        optimizer.set_lr(0.5 ** max(epoch - PTB_EPOCHS_AT_FULL_RATE, 0))
+        trained = perplexity_under(model, step, training[: steps - done])
+        print(
+            f"Epoch {epoch}: rate {optimizer.get_lr():g}, training perplexity {trained:.2f}, "
+            f"validation perplexity {perplexity(model, validation):.2f}, {time.perf_counter() - started:.0f} s",
+            flush=True,
+        )
+    print(f"Test perplexity: {perplexity(model, single_column(test_words)):.2f}")
+    print(f"Time: {time.perf_counter() - started:.0f} s for {steps:,} steps")
 
 
 def count(text):
@@ -187,8 +261,14 @@ def count(text):
 
 def parse_arguments(argv):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--text", metavar="FILE", help="text to learn (default: the Python language reference)")
-    parser.add_argument("--steps", type=count, help=f"training steps (default: {EPOCHS} epochs, up to {MAX_STEPS})")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--text", metavar="FILE", help="text to learn (default: the Python language reference)")
+    source.add_argument("--ptb", metavar="FOLDER", help="where ptb.train.txt, ptb.valid.txt and ptb.test.txt are")
+    parser.add_argument(
+        "--steps",
+        type=count,
+        help=f"training steps (default: {EPOCHS} epochs, up to {MAX_STEPS}; with --ptb, {PTB_EPOCHS} epochs)",
+    )
     parser.add_argument("--hidden", type=count, default=200, help="units in each layer (default: 200)")
     parser.add_argument("--seed", type=int, default=0, help="for the weights and the sentence (default: 0)")
     return parser.parse_args(argv)
@@ -201,6 +281,9 @@ def language_reference():
 
 def main(argv=None):
     options = parse_arguments(argv)
+    if options.ptb is not None:
+        train_on_treebank(options)
+        return
     try:
         text = language_reference() if options.text is None else read_text(options.text)
         vocabulary, training_words, held_out_words = load_corpus(text)

@@ -1,5 +1,6 @@
 """The demo, on a tiny text and a tiny model."""
 
+import math
 import re
 import runpy
 from pathlib import Path
@@ -105,3 +106,29 @@ def test_a_bad_file_gets_a_one_line_error(path, content, complaint):
         demo.main(["--text", str(path)])
     assert caught.value.code.startswith(f"error: {path} {complaint}")
     assert "\n" not in caught.value.code
+
+
+def test_the_treebank_recipe(tmp_path, capsys):
+    for name, lines in [("train", 120), ("valid", 61), ("test", 63)]:
+        (tmp_path / f"ptb.{name}.txt").write_text(" Mr. N bought <unk> 's shares \n" * lines)
+    demo.main(["--ptb", str(tmp_path), "--hidden", "4"])
+    output = capsys.readouterr().out
+    assert "840 training, 427 validation, 441 test" in output
+    assert "Vocabulary: 7 words" in output
+    assert [float(rate) for rate in re.findall(r"rate (\S+),", output)] == pytest.approx(
+        [1, 1, 1, 1, *(0.5**n for n in range(1, 10))], rel=1e-5
+    )
+    assert "for 26 steps" in output
+    assert math.isfinite(float(re.search(r"Test perplexity: (.+)", output)[1]))
+
+
+def test_a_single_column_scores_every_word_but_the_first():
+    model, words = demo.PaddingRNN(9, 4), np.arange(2 * demo.UNROLL + 4) % 9
+    whole, *_ = model(ds.to_tensor(words[:-1, None]), ds.to_tensor(words[1:, None]), *model.initial_state(1))
+    expected = math.exp(float(whole) / (len(words) - 1))
+    assert demo.perplexity(model, demo.single_column(words)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_missing_treebank_file_is_named(tmp_path):
+    with pytest.raises(SystemExit, match=r"ptb\.train\.txt cannot be read"):
+        demo.main(["--ptb", str(tmp_path)])
