@@ -29,6 +29,7 @@ class ProgramCache:
         self.backend, self.habits = backend, Habits()
         self.entries: list[Entry] = []  # Most recently used first. Replaced, never changed, so threads can read it.
         self.traced_count = 0
+        self.latest_spec: list[Any] | None = None
         self.latest: ConcreteProgram | None = None
 
     def find(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any] | None:

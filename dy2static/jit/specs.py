@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from dy2static.ir.errors import user_error
 
+from ..runtime.layouts import attribute_names
 from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros
+
+LEAVES = (InputSpec, Tensor, np.ndarray)
 
 
 def check(input_spec: Any) -> None:
@@ -53,16 +61,43 @@ def open_sizes(input_spec: Sequence[Any] | None, function: Any, args: Any, kwarg
     return declared
 
 
+def map_leaves(entry: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of an argument, or of its entry in `input_spec`, with `change` of whatever stands for a tensor."""
+    if isinstance(entry, LEAVES):
+        return change(entry)
+    if isinstance(entry, dict):
+        return {key: map_leaves(inner, change) for key, inner in entry.items()}
+    if isinstance(entry, (list, tuple)):
+        items = [map_leaves(inner, change) for inner in entry]
+        return items if isinstance(entry, list) else tuple.__new__(type(entry), items)
+    if isinstance(entry, SimpleNamespace) or dataclasses.is_dataclass(type(entry)):
+        twin = copy.copy(entry)
+        for name in attribute_names(entry):
+            if not name.startswith("_"):
+                object.__setattr__(twin, name, map_leaves(getattr(entry, name), change))
+        return twin
+    return entry
+
+
 def examples(input_spec: Sequence[Any] | None) -> tuple[Any, ...]:
     """Arguments to trace with, when there has been no call."""
 
     def example(spec: Any) -> Any:
-        if isinstance(spec, InputSpec):
-            return zeros([abs(size) for size in spec.shape], spec.dtype)
-        if isinstance(spec, dict):
-            return {key: example(inner) for key, inner in spec.items()}
-        return type(spec)(map(example, spec)) if type(spec) in (list, tuple) else spec
+        return zeros([abs(size) for size in spec.shape], spec.dtype) if isinstance(spec, InputSpec) else spec
 
     if input_spec is None:
         raise ValueError("there is no program yet: call the function, or give to_static an input_spec")
-    return tuple(map(example, input_spec))
+    return tuple(map_leaves(entry, example) for entry in input_spec)
+
+
+def of_call(function: Any, args: Any, kwargs: Any) -> list[Any] | None:
+    """The `input_spec` that these arguments fit, if they can all be given by position."""
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        if bound.kwargs:
+            bound.apply_defaults()
+        if kwargs.keys() & bound.kwargs.keys():
+            return None
+        return [map_leaves(value, lambda leaf: InputSpec(leaf.shape, leaf.dtype)) for value in bound.args]
+    except (TypeError, ValueError, RecursionError):  # No signature, a dtype that no tensor has, or a cycle.
+        return None

@@ -69,6 +69,7 @@ class StaticFunction:
             )
             if outcome.error is not None:
                 return outcome.error, None
+            self._cache.latest_spec = specs.of_call(function, args, kwargs)
             if self._cache.traced_count == MOST_PROGRAMS + 1:
                 fallback.warn_of_retracing(function)
             changing = ConversionError("Something that this function reads is different each time that it is read.")
@@ -96,6 +97,11 @@ class StaticFunction:
     def dygraph_function(self) -> Any:
         """The function as it was written."""
         return self._function
+
+    @property
+    def input_spec(self) -> Sequence[Any] | None:
+        """The one that `to_static` was given, or else one that fits the call that was traced last."""
+        return self._cache.latest_spec if self._input_spec is None else self._input_spec
 
     @property
     def code(self) -> str:

@@ -17,7 +17,7 @@ from dy2static.ir.types import Array, Type
 
 from ..autograd.tape import EagerValue
 from . import copies, export
-from .trace import current
+from .trace import Trace, current
 
 
 @dataclass
@@ -31,9 +31,33 @@ class Call:
 running: ContextVar[Call] = ContextVar("running")
 
 
+class DetachedTrace(Trace):
+    """A trace whose program will run without the user's objects, so that its effects must be data."""
+
+    def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def record_error(self, error: BaseException, at: Location | None) -> None:
+        raise NotImplementedError
+
+
+def now_or_on_success(action: Callable[[], Any]) -> None:
+    """Write output from a running program, unless the call may yet be made again eagerly."""
+    call = running.get(None)
+    if call is None or call.postponed is None:
+        action()
+    else:
+        call.postponed.append(action)
+
+
 def on_host(action: Callable[[Any], Any], value: Any, results: Sequence[Type] = ()) -> Sequence[Value]:
     """Emit an op that makes `value` again, as it is at this point, and passes it to `action`."""
     trace = current()
+    if isinstance(trace, DetachedTrace):
+        raise ConversionError(
+            "This line calls Python while the program runs, which an exported model cannot do.",
+            fix="Compute it with tensor functions, or move it out of the model.",
+        )
     exporter = export.Exporter(trace, snapshot=True)
     recipe = exporter.recipe(value)
     trace.calls_host = True
@@ -60,16 +84,15 @@ def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     """`print`, logging and the like."""
     if kwargs.get("exc_info") or kwargs.get("stack_info"):
         raise ConversionError("Logging a traceback cannot be traced.", fix="Log the exception's message instead.")
-    call = _caller()
+    trace, call = current(), _caller()
+    if isinstance(trace, DetachedTrace):
+        trace.effect_count += 1
+        return trace.record_output(function, args, kwargs)
 
     def act(given: Any) -> None:
-        postponed = running.get().postponed
-        if postponed is None:
-            call(*given)
-        else:
-            postponed.append(lambda: call(*given))
+        now_or_on_success(lambda: call(*given))
 
-    if function is print and sys.stdout is not current().stdout:
+    if function is print and sys.stdout is not trace.stdout:
         kwargs = {"file": sys.stdout, **kwargs}
     on_host(act, (function, copies.as_shown(args), kwargs))
 
@@ -91,6 +114,9 @@ def is_standard(filename: str) -> bool:
 
 def raise_when_reached(error: BaseException) -> None:
     at = origin(error.__traceback__) or current().here()
+    if isinstance(trace := current(), DetachedTrace):
+        trace.effect_count += 1
+        return trace.record_error(error, at)
     note = f"Raised in a converted function, at\n{at.describe()}" if at and "_reason" not in vars(error) else None
 
     def act(given: Any) -> None:

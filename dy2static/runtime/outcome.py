@@ -55,12 +55,11 @@ class Outcome:
     reruns_on_error: bool = False
 
 
-def trace_call(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], habits: Habits, open_sizes: dict[int, tuple[int, ...]]
-) -> Outcome:
-    """Leaves the user's objects as they were, whether or not it succeeds."""
-    trace = Trace(habits, open_sizes)
-    guards, exporter = trace.guards, Exporter(trace)
+def run_trace(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], conclude: Callable[[Any, Region], None]
+) -> Exception | None:
+    """Call the function, then `conclude(result, writes)`, and undo the writes. Returns what went wrong, if anything."""
+    guards = trace.guards
     error: Exception | None = None
     guards.require(
         f"len(args) == {len(args)} and "
@@ -68,8 +67,6 @@ def trace_call(
     )
     guards.require(f"{guards.constant(grad_enabled.get)}() is {grad_enabled.get()}")
     guards.require(f"{guards.constant(dtypes.defaults)}.dtype is {guards.constant(dtypes.defaults.dtype)}")
-    result: Recipe = _nothing
-    writes: list[Write] = []
     try:
         with trace.active(), trace.keeping_grad_mode(), trace.journal.tentatively(trace.start) as region:
             guards.watch(function, "function", "function")
@@ -83,9 +80,7 @@ def trace_call(
             except Unreachable:
                 returned = None
             with setting(grad_enabled, True):
-                result, writes = exporter.recipe(returned), _writes(trace, region, exporter)
-                _refuse_escaping_leaves(trace, exporter)
-                trace.finish(list(exporter.outputs))
+                conclude(returned, region)
                 _close_generators(trace)
     except RecursionError as cause:
         error = branches.recursion_error(effects.origin(cause.__traceback__))
@@ -98,6 +93,25 @@ def trace_call(
     finally:
         for place, value in guards.substituted.items():
             place.set(value)
+    return error
+
+
+def trace_call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], habits: Habits, open_sizes: dict[int, tuple[int, ...]]
+) -> Outcome:
+    """Leaves the user's objects as they were, whether or not it succeeds."""
+    trace = Trace(habits, open_sizes)
+    guards, exporter = trace.guards, Exporter(trace)
+    result: Recipe = _nothing
+    writes: list[Write] = []
+
+    def conclude(returned: Any, region: Region) -> None:
+        nonlocal result, writes
+        result, writes = exporter.recipe(returned), _writes(trace, region, exporter)
+        _refuse_escaping_leaves(trace, exporter)
+        trace.finish(list(exporter.outputs))
+
+    error = run_trace(trace, function, args, kwargs, conclude)
     habit_flags = guards.promoted_numbers, guards.promoted_sizes, trace.rolled_by_choice
     if error is not None:
         guards.inputs.clear()

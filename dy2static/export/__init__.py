@@ -1,0 +1,1 @@
+"""What the routes out of Python share: `tracing.trace_model` describes a layer or a function as a `model.Model`."""

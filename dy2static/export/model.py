@@ -1,0 +1,81 @@
+"""A model as plain data, with no reference to the Python objects that it was traced from.
+
+The parameters of `program` are the `inputs` and then the `state`. Its yields are the outputs, which
+`result` arranges, and then one value for each of `updates`. It is the forward program, unlowered, and
+holds no `host` op: a `raise`, an `assert` or a `print` is a `check`, or an op of `messages.py`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dy2static.ir.errors import Location
+from dy2static.ir.program import Program, Var
+
+from .nesting import Nesting
+
+StateKind: TypeAlias = Literal["parameter", "buffer", "constant", "number", "random_key", "random_counter"]
+
+
+class Argument(NamedTuple):
+    """A parameter of the function. The positions in `nesting` are those of `Model.inputs`."""
+
+    name: str
+    nesting: Nesting
+
+
+class State(NamedTuple):
+    """A value that the program reads from outside, as it was when the model was traced.
+
+    A parameter or a buffer is named as in `state_dict`. A constant is any other tensor, and a number is
+    a Python int or float that the model changes, such as a step count; either may be updated too. The
+    random key and counter are the int64 scalars of the global generator.
+    """
+
+    name: str
+    kind: StateKind
+    array: np.ndarray[Any, Any]  # Not a copy: do not write to it.
+
+
+class Update(NamedTuple):
+    """What a call leaves behind: a new value for the program's parameter number `target`, an input or state.
+
+    Unless it is `in_place`, the model bound a new tensor to an attribute. That one may differ in size, and
+    the parameter's type then has a symbol there.
+    """
+
+    target: int
+    in_place: bool
+
+
+@dataclass
+class Model:
+    name: str
+    program: Program
+    arguments: list[Argument]
+    inputs: list[str]  # Distinct names: that of the `InputSpec`, else `x`, `pair.0` or `batch.image`.
+    state: list[State]
+    result: Nesting
+    updates: list[Update]
+    at: Location | None = None  # Where the function is defined, for errors about the model as a whole.
+
+    @property
+    def input_vars(self) -> list[Var]:
+        return self.program.body.params[: len(self.inputs)]
+
+    @property
+    def state_vars(self) -> list[Var]:
+        return self.program.body.params[len(self.inputs) :]
+
+    @property
+    def output_vars(self) -> list[Var]:
+        """The positions in `result` are those of this list. Under an "items" node, some are IR lists."""
+        yields = self.program.body.yields
+        return yields[: len(yields) - len(self.updates)]
+
+    @property
+    def update_vars(self) -> list[Var]:
+        return self.program.body.yields[len(self.output_vars) :]

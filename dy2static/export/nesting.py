@@ -1,0 +1,210 @@
+"""How Python values are arranged around a program's inputs or outputs, as tagged tuples.
+
+    ("tensor", position)
+    ("number", position)                  A Python bool, int or float, held as a scalar.
+    ("constant", value)                   None, or a bool, int, float or str.
+    ("tuple", children), ("list", children)
+    ("dict", keys, children)              The keys are constants.
+    ("record", name, fields, children)    A named tuple.
+    ("object", name, fields, children)    A dataclass or a namespace. It comes back as a namespace.
+    ("choice", position, children)        The child whose index the int64 scalar at `position` holds.
+    ("items", position, children)         Only in a list: as many items as that scalar says. The one child
+                                          describes an item; an IR list in it stands for the item's element.
+    ("call", name, children)              Text that one of `TEXT_FUNCTIONS` makes from the children.
+
+Only the first seven occur in arguments. The children are always last.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import operator
+import string
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
+from dy2static.ir.types import ListType
+
+from ..runtime import branches, layouts, operators
+from ..runtime.journal import Attribute, plain_copy
+from ..runtime.trace import current
+from ..runtime.values import Choice, Deferred
+from ..tensor.box import Tensor
+from ..tensor.number import Number
+
+Nesting: TypeAlias = tuple[Any, ...]
+
+CONSTANTS = (type(None), bool, int, float, str)
+DEEPEST = 32
+
+
+def _format_method(template: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    return _PlainFormatter().vformat(template, args, kwargs)
+
+
+class _PlainFormatter(string.Formatter):
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        if "." in field_name or "[" in field_name:  # A file must not walk through Python's objects.
+            raise ValueError(f"a saved model cannot format the field {field_name!r}")
+        return super().get_field(field_name, args, kwargs)
+
+
+TEXT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{function.__name__: function for function in (str, repr, ascii, format, round)},
+    **{function.__name__: function for function in (operator.add, operator.mul, operator.mod)},
+    "field": operators._format,
+    "concatenate": operators._concatenate,
+    "str.format": _format_method,
+    "str.join": lambda separator, args, kwargs: str.join(separator, *args),
+}
+
+
+def children(nesting: Nesting) -> Sequence[Nesting]:
+    return () if nesting[0] in ("tensor", "number", "constant") else nesting[-1]
+
+
+def walk(nesting: Nesting) -> Iterator[Nesting]:
+    yield nesting
+    for child in children(nesting):
+        yield from walk(child)
+
+
+def leaves(nesting: Nesting, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Nesting]]:
+    """For a format without nesting: the path and the node of each leaf, with dicts in the order of their keys.
+
+    A "choice", an "items" and a "call" count as leaves.
+    """
+    kind = nesting[0]
+    if kind not in ("tuple", "list", "dict", "record", "object"):
+        yield path, nesting
+        return
+    keys = range(len(nesting[-1])) if kind in ("tuple", "list") else nesting[-2]
+    pairs = list(zip(keys, nesting[-1], strict=True))
+    if kind == "dict":
+        pairs.sort(key=lambda pair: (1, str(pair[0])) if isinstance(pair[0], (str, type(None))) else (0, pair[0]))
+    for key, child in pairs:
+        yield from leaves(child, (*path, key))
+
+
+@functools.cache
+def _record_class(name: str, fields: tuple[str, ...]) -> Any:
+    """`namedtuple` compiles the names that it is given, so it gets none from a file."""
+    base = collections.namedtuple("Record", [f"f{i}" for i in range(len(fields))])  # type: ignore[misc]
+
+    def shown(self: Any) -> str:
+        return f"{name}({', '.join(f'{field}={item!r}' for field, item in zip(fields, self, strict=True))})"
+
+    getters = {field: property(operator.itemgetter(i)) for i, field in enumerate(fields)}
+    return type(name, (base,), {**getters, "__slots__": (), "_fields": fields, "__repr__": shown})
+
+
+def build(nesting: Nesting, special: Callable[[Nesting], Any]) -> Any:
+    """The Python value. `special` gives that of each node that is neither a constant nor a container."""
+    kind = nesting[0]
+    if kind == "constant":
+        return nesting[1]
+    if kind == "list":
+        return [
+            item
+            for child in nesting[1]
+            for item in (special(child) if child[0] == "items" else [build(child, special)])
+        ]
+    if kind not in ("tuple", "dict", "record", "object"):
+        return special(nesting)
+    items = [build(child, special) for child in nesting[-1]]
+    if kind in ("tuple", "record"):
+        return tuple(items) if kind == "tuple" else _record_class(*nesting[1:3])(*items)
+    named = dict(zip(nesting[-2], items, strict=True))
+    return named if kind == "dict" else SimpleNamespace(**named)
+
+
+def describe(value: Any, special: Callable[[Any, int], Nesting], depth: int = 0) -> Nesting:
+    """The inverse of `build`. `special` takes what is neither a constant nor a container, and its depth."""
+    if depth > DEEPEST:
+        raise ConversionError(f"A value is nested more than {DEEPEST} deep, or contains itself, and cannot be saved.")
+
+    def each(items: Any) -> tuple[Nesting, ...]:
+        return tuple(describe(item, special, depth + 1) for item in items)
+
+    kind = type(value)
+    if kind in CONSTANTS:
+        return ("constant", value)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return ("record", kind.__name__, tuple(value._fields), each(value))
+    if issubclass(kind, (tuple, list)):
+        return ("list" if issubclass(kind, list) else "tuple", each(value))
+    if issubclass(kind, dict) and all(type(key) in CONSTANTS for key in value):
+        contents = plain_copy(value)
+        return ("dict", tuple(contents), each(contents.values()))
+    if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+        names = tuple(name for name in layouts.attribute_names(value) if not name.startswith("_"))
+        return ("object", kind.__name__, names, each(Attribute(value, name).visible() for name in names))
+    return special(value, depth)
+
+
+class Collector:
+    """Describes traced values, and gathers in `values` the variables that their positions refer to."""
+
+    def __init__(self, what: str) -> None:
+        self.what = what
+        self.values: dict[Var, int] = {}
+        self._lists: dict[Value, Value] = {}  # The list that each stand-in for an element is drawn from.
+
+    def describe(self, value: Any, depth: int = 0) -> Nesting:
+        return describe(value, self._special, depth)
+
+    def _position(self, value: Value) -> int:
+        return self.values.setdefault(current().as_var(self._lists.get(value, value)), len(self.values))
+
+    def _special(self, value: Any, depth: int) -> Nesting:
+        def each(items: Any) -> tuple[Nesting, ...]:
+            return tuple(self.describe(item, depth + 1) for item in items)
+
+        if isinstance(branches.usable(value), Tensor):
+            return ("tensor", self._position(value._read()))
+        if isinstance(value, Number):
+            return ("number", self._position(value.value))
+        if isinstance(value, Choice):
+            return ("choice", self._position(value.tag), each(value.alternatives))
+        if isinstance(value, Deferred) and (call := _text_call(value)):
+            return ("call", call[0], each(call[1]))
+        if isinstance(value, layouts.Run) and not any(map(_is_list_of_lists, value.lists)):
+            elements = [Var(each.type.element) for each in value.lists if isinstance(each.type, ListType)]
+            self._lists.update(zip(elements, value.lists, strict=True))
+            origin = layouts.Run(value.element, (), value.length)
+            item = layouts.rebuild(value.element, iter(elements), "An item of a list", (origin,))
+            return ("items", self._position(value.length), each([item]))
+        if isinstance(value, np.generic) and type(value.item()) in CONSTANTS:
+            return ("constant", value.item())
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return ("tensor", self._position(ops.constant(array=value.copy())))
+        name = {layouts.Run: "list of lists", Deferred: "string"}.get(type(value), type(value).__name__)
+        raise ConversionError(
+            f"{self.what} holds a {name}, which cannot be exported.",
+            why="A model that runs without its source has only tensors, numbers, text and plain containers.",
+            fix="Use the tensors and numbers that it holds instead.",
+        )
+
+
+def _is_list_of_lists(items: Value) -> bool:
+    return isinstance(items.type, ListType) and isinstance(items.type.element, ListType)
+
+
+def _text_call(text: Deferred) -> tuple[str, Sequence[Any]] | None:
+    function = text.function
+    if (name := next((name for name, known in TEXT_FUNCTIONS.items() if known is function), None)) is not None:
+        return name, text.arguments
+    for cell in getattr(function, "__closure__", None) or ():  # A bound method of str, behind an adapter.
+        owner = getattr(cell.cell_contents, "__self__", None)
+        if type(owner) is str and (name := f"str.{cell.cell_contents.__name__}") in TEXT_FUNCTIONS:
+            return name, [owner, *text.arguments]
+    return None

@@ -1,0 +1,281 @@
+"""Tracing a layer or a function, for an `input_spec`, into a `Model`."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, passes, prim
+from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
+from dy2static.ir.errors import ConversionError, Location, user_error, user_location
+from dy2static.ir.program import Block, Program, Var
+
+from ..autograd.tape import EagerValue
+from ..jit import specs
+from ..jit.program_cache import tracing_lock
+from ..jit.tracebacks import without_our_frames
+from ..nn.layer import Layer
+from ..nn.parameter import Parameter
+from ..runtime import effects
+from ..runtime.guards import Habits
+from ..runtime.journal import Place, Region
+from ..runtime.outcome import run_trace
+from ..runtime.values import Retrace
+from ..static import InputSpec
+from ..tensor import random
+from ..tensor.box import Tensor
+from . import messages, nesting
+from .carried import carried_values
+from .model import Argument, Model, State, StateKind, Update
+from .nesting import Collector, Nesting
+
+
+def trace_model(target: Any, input_spec: Sequence[Any] | None = None, *, standalone: bool = True) -> Model:
+    """Describe a `Layer`, in the mode that it is in, or a function. It may have been through `to_static`.
+
+    `input_spec` has an entry per argument: an `InputSpec`, an example tensor, a constant, or a container
+    of these. Without it, the one given to `to_static` is used, or else the arguments of the latest trace.
+
+    A `standalone` model will run without Python and without gradients. Every `raise` is then a `check`,
+    and no op is left that only steers gradients. `messages.print_op` may remain, for the caller to drop
+    or to refuse. What cannot be described raises `ConversionError`, with the user's line.
+    """
+    if not callable(target) or isinstance(target, type):
+        raise user_error(TypeError, f"expected a Layer object or a function to export, but got {target!r}")
+    if handler.get() is not default_handler:
+        raise ConversionError("A model cannot be exported while a program is being built.")
+    function = target.forward if isinstance(target, Layer) else target
+    examples = _Examples(function, _input_spec(function, input_spec), tracked=not standalone)
+    habits = Habits(promotes_sizes=False)
+    with tracing_lock, setting(grad_enabled, True):
+        while True:
+            trace = ExportTrace(habits, examples.open_sizes, standalone)
+            try:
+                error = run_trace(trace, target, examples.args, {}, trace.conclude)
+            except Retrace as signal:
+                signal.correction()
+                continue
+            if error is None:
+                return _assemble(trace, target, examples)
+            if not (trace.rolled_by_choice and habits.rolls_loops):
+                raise _refusal(error, function).with_traceback(without_our_frames(error.__traceback__))
+            habits.rolls_loops = False
+
+
+def _refusal(error: Exception, function: Any) -> Exception:
+    """One that comes after the function has returned points at the function, not at the call that exports it."""
+    if isinstance(error, ConversionError) and error.at == user_location():
+        return ConversionError(error.problem, error.why, error.fix, error.origin or _definition(function))
+    return error
+
+
+def _definition(function: Any) -> Location | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code and Location(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _input_spec(function: Any, given: Sequence[Any] | None) -> Sequence[Any]:
+    specs.check(given)
+    known = given if given is not None else getattr(function, "input_spec", None)
+    if known is None:
+        try:
+            _signature(function).bind()
+        except TypeError:
+            reason = "input_spec is needed: a list with an InputSpec, or an example tensor, for each argument"
+            raise user_error(ValueError, reason) from None
+    return known or []
+
+
+def _signature(function: Any) -> inspect.Signature:
+    return inspect.signature(getattr(function, "dygraph_function", function))
+
+
+def distinct(name: str, taken: Iterable[str]) -> str:
+    names, unique, count = set(taken), name, 1
+    while unique in names:
+        unique = f"{name}_{(count := count + 1)}"
+    return unique
+
+
+class _Examples:
+    """Arguments to trace with. Their elements are never read, so they take no memory."""
+
+    def __init__(self, function: Any, input_spec: Sequence[Any], tracked: bool) -> None:
+        self.tracked = tracked
+        self.specs: list[InputSpec] = []
+        self.arguments = [
+            Argument(name, nesting.describe(entry, self._leaf))
+            for name, entry in zip(self._names(function, input_spec), input_spec, strict=True)
+        ]
+        self.tensors = [self._tensor(spec) for spec in self.specs]
+        self.open_sizes = {id(tensor): spec.shape for tensor, spec in zip(self.tensors, self.specs, strict=True)}
+        remaining = iter(self.tensors)
+        self.args = tuple(specs.map_leaves(entry, lambda _: next(remaining)) for entry in input_spec)
+        given = [spec.name for spec in self.specs if spec.name]
+        if len(set(given)) < len(given):
+            raise user_error(ValueError, f"the names in input_spec must differ, but they are {given}")
+        paths = {
+            node[1]: ".".join(map(str, path))
+            for name, tree in self.arguments
+            for path, node in nesting.leaves(tree, (name,))
+            if node[0] == "tensor"
+        }
+        self.names: list[str] = []
+        for position, spec in enumerate(self.specs):
+            self.names.append(spec.name or distinct(paths[position], [*given, *self.names]))
+
+    @staticmethod
+    def _names(function: Any, input_spec: Sequence[Any]) -> list[str]:
+        signature, names = _signature(function), list[str]()
+        try:
+            bound = signature.bind(*input_spec)
+        except TypeError as error:
+            raise user_error(ValueError, f"input_spec does not fit the function's arguments: {error}") from None
+        for name, value in bound.arguments.items():
+            is_variadic = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+            for each in [f"{name}_{i}" for i in range(len(value))] if is_variadic else [name]:
+                names.append(distinct(each, names))
+        return names
+
+    def _leaf(self, entry: Any, depth: int) -> Nesting:
+        if not isinstance(entry, specs.LEAVES):
+            kinds = "InputSpecs, tensors, arrays, numbers, strings and None, in tuples, lists and dicts"
+            raise user_error(TypeError, f"input_spec may hold {kinds}, but not a {type(entry).__name__}")
+        self.specs.append(entry if isinstance(entry, InputSpec) else InputSpec(entry.shape, entry.dtype))
+        return ("tensor", len(self.specs) - 1)
+
+    def _tensor(self, spec: InputSpec) -> Tensor:
+        array = np.broadcast_to(np.zeros((), spec.dtype), [abs(size) for size in spec.shape])
+        tensor = Tensor._of(EagerValue(array))
+        tensor.stop_gradient = not self.tracked
+        return Tensor._of(ops.identity(tensor._read()))  # Not a leaf, so the function may write to it.
+
+
+class ExportTrace(effects.DetachedTrace):
+    def __init__(self, habits: Habits, open_sizes: dict[int, tuple[int, ...]], standalone: bool) -> None:
+        super().__init__(habits, open_sizes)
+        self.standalone = standalone
+        self.read_places: set[Place] = set()  # Those whose value from before the call was looked at.
+        self.written_at: dict[Place, Location | None] = {}
+        self.result: Nesting = ("constant", None)
+        self.updated: list[tuple[Var, bool]] = []
+        self._is_writing = False
+
+    def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        messages.record_output(function, args, kwargs)
+
+    def record_error(self, error: BaseException, at: Location | None) -> None:
+        messages.record_error(error, at, exact=not self.standalone)
+
+    def observe(self, place: Place, shallow: bool = False) -> None:
+        super().observe(place, shallow)
+        if not self._is_writing and place in self.guarded:
+            self.read_places.add(place)
+
+    def touch(self, place: Place) -> None:
+        if place not in self.written_at and self.is_outside(place.owner):
+            self.written_at[place] = self.here()
+        self._is_writing = True
+        try:
+            super().touch(place)
+        finally:
+            self._is_writing = False
+
+    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
+        """A guard sets the flag of an outside tensor and passes it in again. Here the program must do that."""
+        count = len(self.root.params)
+        super().set_stop_gradient(box, stop)
+        if len(self.root.params) > count:
+            del self.root.params[-1], self.guards.inputs[-1]
+            toggle = self.block.ops[-1]
+            toggle.op, toggle.inputs = ops.detach if stop else ops.watch, toggle.inputs[1:]
+
+    def param_of(self, tensor: Tensor) -> Var:
+        return self.root.params[self.guards.inputs.index(f"{self.guards.pin(tensor).name}_")]
+
+    def conclude(self, returned: Any, region: Region) -> None:
+        collector = Collector("The result")
+        self.result = collector.describe(returned)
+        carried = carried_values(self, region)
+        self.updated = [(each.param, each.in_place) for each in carried]
+        self.finish([*collector.values, *(each.value for each in carried)])
+
+
+def named_tensors(target: Any) -> dict[Tensor, str]:
+    """The parameters and buffers of the layer, or of the layer that a method belongs to, each under its first name."""
+    owner = getattr(getattr(target, "dygraph_function", target), "__self__", target)
+    pairs = [*owner.named_parameters(), *owner.named_buffers()] if isinstance(owner, Layer) else []
+    names: dict[Tensor, str] = {}
+    for name, tensor in pairs:
+        names.setdefault(tensor, name)
+    return names
+
+
+def host_array(value: Any) -> np.ndarray[Any, Any]:
+    array = value.array
+    return np.asarray(array) if isinstance(array, (np.ndarray, np.generic)) else Tensor._of(value).numpy()  # type: ignore[no-any-return]
+
+
+def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
+    body, guards = trace.root, trace.guards
+    inputs = [trace.param_of(tensor) for tensor in examples.tensors]
+    found = guards.compile([])(target, examples.args, {})
+    if found is None:
+        raise ConversionError("Something that this function reads is different each time that it is read.")
+    values = dict(zip(body.params, found[0], strict=True))
+    by_expression = {f"{slot.name}_": slot.value for slot in guards.slots.values()}
+    tensors = {param: by_expression.get(each) for param, each in zip(body.params, guards.inputs, strict=True)}
+    _refuse_shared_writes([tensors[param] for param, in_place in trace.updated if in_place], tensors.values())
+    if trace.standalone:
+        body.ops = prim.lower(body.ops, lambda operation: operation.op.keeps_vjp)
+    passes.remove_dead_code(body)
+    used = {*Block((), body.ops, body.yields).free_vars(), *(param for param, _ in trace.updated)}
+    body.params = [*inputs, *(param for param in body.params if param in used and param not in inputs)]
+
+    names, state = named_tensors(target), list[State]()
+    taken = {*examples.names, *names.values()}
+    for param in body.params[len(inputs) :]:
+        name, kind = _identify(tensors[param], param, names)
+        taken.add(name := name if tensors[param] in names else distinct(name, taken))
+        state.append(State(name, kind, host_array(values[param])))
+    for param, name in zip(body.params, [*examples.names, *(each.name for each in state)], strict=True):
+        param.name = name
+    function = target.forward if isinstance(target, Layer) else target
+    return Model(
+        getattr(target, "__name__", type(target).__name__),
+        Program(body),
+        examples.arguments,
+        examples.names,
+        state,
+        trace.result,
+        [Update(body.params.index(param), in_place) for param, in_place in trace.updated],
+        _definition(function),
+    )
+
+
+def _refuse_shared_writes(written: Sequence[Any], tensors: Iterable[Any]) -> None:
+    roots = [id(each._storage()) for each in tensors if isinstance(each, Tensor)]
+    if any(roots.count(id(each._storage())) > 1 for each in written):
+        raise ConversionError(
+            "A tensor from outside is written in place, and shares its elements with another that is used.",
+            fix="Keep the base tensor alone, and take the view inside the function.",
+        )
+
+
+def _identify(tensor: Any, param: Var, names: dict[Tensor, str]) -> tuple[str, StateKind]:
+    if tensor is random._key:
+        return "random_key", "random_key"
+    if tensor is random._counter:
+        return "random_counter", "random_counter"
+    # The path by which the trace reached it, less the steps that name no attribute.
+    steps = re.findall(r"\w+", re.sub(r"^function(\.\d+)?|<\d+>|__\w+__", "", param.name))
+    name = names.get(tensor) or "_".join(step for step in steps if step != "None") or "value"
+    if isinstance(tensor, Parameter):
+        return name, "parameter"
+    if not isinstance(tensor, Tensor) and not param.shape and param.name:
+        return name, "number"
+    return name, "buffer" if tensor in names else "constant"
