@@ -5,19 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from dy2static.ir import ops, prim
-from dy2static.ir.dispatch import Op, Value
-from dy2static.ir.errors import user_error
+from dy2static.ir.dispatch import Op
 
 from ...tensor.arguments import as_axis
 from ...tensor.box import Tensor, read, wrap
 from ...tensor.dtypes import as_dtype
-
-
-def floating(x: Tensor, name: str = "x") -> Value:
-    value = read(x, name)
-    if value.dtype.kind != "f":
-        raise user_error(TypeError, f"`{name}` must be a floating-point tensor, but got {value.dtype}")
-    return value
+from .arguments import floating
 
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:

@@ -1,20 +1,21 @@
-"""Linear maps, lookups, dropout and convolution."""
+"""Linear maps, lookups and dropout."""
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import FLOAT32
+from dy2static.ir.types import FLOAT32, INT64
 
 from ...tensor.arguments import as_axes, as_length
 from ...tensor.box import Tensor, read, wrap
-from ...tensor.dtypes import get_default
+from ...tensor.dtypes import as_dtype, get_default
 from ...tensor.linalg import matmul
 from ...tensor.random import unit_uniform
-from .activations import floating
+from .arguments import Layout, choice, delivered, floating, unsupported
+from .similarity import norm_along
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
@@ -23,23 +24,62 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | No
     return product if bias is None else product + bias
 
 
-def embedding(x: Tensor, weight: Tensor, padding_idx: int | None = None, *, name: str | None = None) -> Tensor:
-    """The rows of `weight` at the indices `x`. The row `padding_idx` reads as zeros and gets no gradient."""
+def embedding(
+    x: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    sparse: bool = False,
+    scale_grad_by_freq: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The rows of `weight` at the indices `x`. The row `padding_idx` reads as zeros and gets no gradient.
+
+    `max_norm` first shrinks, in `weight` itself, each row that is read and whose `norm_type`-norm exceeds it.
+    `scale_grad_by_freq` divides a row's gradient by the number of times that it is read.
+    """
     index, table = read(x), read(weight, "weight")
     if table.rank != 2:
         raise user_error(ValueError, f"the weight must be a matrix, but has shape {list(table.shape)}")
+    if sparse:
+        raise unsupported("a sparse gradient (`sparse=True`)")
+    if max_norm:
+        with setting(grad_enabled, False):
+            norms = norm_along(table, float(norm_type), 1)
+            too_long = (_read_counts(index, table) > 0) & (norms > max_norm)
+            weight.set_value(wrap(ops.where(too_long, table * (max_norm / (norms + 1e-7)), table)))
+        table = read(weight)
+    if scale_grad_by_freq:
+        counts = _read_counts(index, table)
+        table = ops.replace_data(table / ops.cast(ops.maximum(counts, counts.like(1)), table.dtype), ops.detach(table))
     rows = prim.embedding(index, table)
     if padding_idx is None:
         return wrap(rows)
-    padding = ops.cast(ops.checked_index(ops.as_index(padding_idx), table.size(0)), index.dtype)
+    padding = ops.cast(ops.checked_index(ops.as_index(int(padding_idx)), table.size(0)), index.dtype)
     return wrap(ops.where(ops.unsqueeze(index.equals(padding), [index.rank]), 0, rows))
 
 
-def one_hot(x: Tensor, num_classes: Any, name: str | None = None) -> Tensor:
-    """A new last axis that is 1 at each index and 0 elsewhere."""
-    index, classes = read(x), as_length(num_classes)
+def _read_counts(index: Value, table: Value) -> Value:
+    """How often each row is read, as a column."""
+    rows, ones = table.size(0), ops.full([*index.sizes, 1], 1, INT64)
+    places = ops.checked_index(index, rows, wrap=False)
+    return ops.put(ops.full([rows, 1], 0, INT64), places, ones, axis=0, accumulate=True)
+
+
+def one_hot(x: Tensor, num_classes: Any = -1, name: str | None = None) -> Tensor:
+    """A new last axis that is 1 at each index and 0 elsewhere. By default it just holds the largest index."""
+    is_default = isinstance(num_classes, int) and num_classes == -1
+    index, classes = read(x), as_length(x.max() + 1 if is_default else num_classes)
     column = ops.unsqueeze(ops.checked_index(index, classes, wrap=False), [index.rank])
     return wrap(ops.cast(column.equals(ops.arange(classes)), get_default()))
+
+
+def sequence_mask(x: Tensor, maxlen: Any = None, dtype: Any = "int64", name: str | None = None) -> Tensor:
+    """A new last axis of size `maxlen`, by default the largest of the lengths `x`, that is 1 before each length."""
+    lengths = ops.cast(read(x), INT64)
+    places = ops.arange(as_length(wrap(lengths).max() if maxlen is None else maxlen))
+    return wrap(ops.cast(places < ops.unsqueeze(lengths, [lengths.rank]), as_dtype(dtype)))
 
 
 def dropout(
@@ -47,60 +87,27 @@ def dropout(
     p: float = 0.5,
     axis: Any = None,
     training: bool = True,
-    *,
+    inplace: bool = False,
     mode: str = "upscale_in_train",
     name: str | None = None,
 ) -> Tensor:
     """Zero each element with probability `p`. With `axis`, one draw serves all the other axes."""
     value, p = floating(x), float(p)
-    if not 0 <= p <= 1 or mode not in ("upscale_in_train", "downscale_in_infer"):
-        raise user_error(
-            ValueError,
-            f"p must lie in [0, 1] and mode be upscale_in_train or downscale_in_infer, but got {p} and {mode}",
-        )
-    upscales = mode == "upscale_in_train"
+    if not 0 <= p <= 1:
+        raise user_error(ValueError, f"p must lie in [0, 1], but got {p}")
+    upscales = choice(mode, "mode", ("upscale_in_train", "downscale_in_infer")) == "upscale_in_train"
     if not training or p == 0:
-        return wrap(ops.identity(value) if upscales else value * (1 - p))
-    axes = as_axes(axis, value.rank)
-    keep = unit_uniform([size if i in axes else 1 for i, size in enumerate(value.sizes)], FLOAT32) >= p
-    return wrap(prim.dropout(value, keep, scale=1 / (1 - p) if upscales and p < 1 else 1.0))
+        result = ops.identity(value) if upscales else value * (1 - p)
+    else:
+        axes = as_axes(axis, value.rank)
+        keep = unit_uniform([size if i in axes else 1 for i, size in enumerate(value.sizes)], FLOAT32) >= p
+        result = prim.dropout(value, keep, scale=1 / (1 - p) if upscales and p < 1 else 1.0)
+    return delivered(wrap(result), x if inplace else None)
 
 
-def pair(given: Any, name: str, least: int) -> tuple[int, int]:
-    entries = given if isinstance(given, (list, tuple)) else [given, given]
-    if len(entries) != 2 or any(isinstance(entry, str) or operator.index(entry) < least for entry in entries):
-        raise user_error(ValueError, f"`{name}` must be one or two integers of at least {least}, but got {given!r}")
-    return int(entries[0]), int(entries[1])
-
-
-def conv2d(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    data_format: str = "NCHW",
-    name: str | None = None,
+def dropout2d(
+    x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
-    """Convolve images [N, C, H, W] with filters [outputs, C / groups, height, width]."""
-    image, filters = floating(x), floating(weight, "weight")
-    if data_format != "NCHW":
-        raise user_error(ValueError, f"only the NCHW format is supported, but got {data_format}")
-    if image.rank != 4 or filters.rank != 4 or groups < 1:
-        raise user_error(
-            ValueError, f"cannot convolve shapes {list(image.shape)} and {list(filters.shape)} in {groups} groups"
-        )
-    channels = image.size(1), filters.size(1) * groups
-    ops.require(ops.same_size(*channels), ValueError, "the input has {} channels, but the weight expects {}", *channels)
-    ops.require(
-        ops.same_size(filters.size(0) % groups, 0), ValueError, "the filters do not divide into {} groups", groups
-    )
-    geometry = {
-        "stride": pair(stride, "stride", 1),
-        "padding": pair(padding, "padding", 0),
-        "dilation": pair(dilation, "dilation", 1),
-    }
-    result = prim.conv2d(image, filters, groups=groups, **geometry)
-    return wrap(result if bias is None else result + ops.reshape(read(bias, "bias"), [filters.size(0), 1, 1]))
+    """Zero each whole channel of each image with probability `p`."""
+    layout = Layout(data_format, 4)
+    return layout.wrap(read(dropout(wrap(layout.read(x)), p, [0, 1], training)))

@@ -9,7 +9,8 @@ from dy2static.ir.types import INT64
 from ...tensor import reductions
 from ...tensor.arguments import as_axis
 from ...tensor.box import Tensor, read, wrap
-from .activations import floating, log_softmax
+from .activations import log_softmax
+from .arguments import floating
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:

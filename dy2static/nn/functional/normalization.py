@@ -11,7 +11,7 @@ from dy2static.ir.errors import user_error
 
 from ...tensor.arguments import as_shape
 from ...tensor.box import Tensor, read, wrap
-from .activations import floating
+from .arguments import floating
 
 
 def _affine(value: Value, weight: Tensor | None, bias: Tensor | None, sizes: Sequence[Size]) -> list[Value]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..tensor import creation
-from ..tensor.box import Tensor, is_building_by_hand, lasting
-from . import functional
-from .functional.common import pair
-from .initializer import Constant, Normal
-from .layer import Layer
+from ...tensor import creation
+from ...tensor.box import Tensor, is_building_by_hand, lasting
+from .. import functional
+from ..functional.arguments import per_axis
+from ..initializer import Constant, Normal
+from ..layer import Layer
 
 
 class Linear(Layer):
@@ -72,7 +72,7 @@ class Conv2D(Layer):
     ) -> None:
         super().__init__()
         self._geometry = (stride, padding, dilation, groups)
-        window = pair(kernel_size, "kernel_size", 1)
+        window = per_axis(kernel_size, 2, "kernel_size")
         start = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(window))))
         self.weight = self.create_parameter(
             [out_channels, in_channels // groups, *window], weight_attr, None, False, start

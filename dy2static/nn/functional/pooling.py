@@ -1,0 +1,220 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import dy2static.backward.rules.pooling  # noqa: F401  Registers the VJP.
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.prim import pooling
+from dy2static.ir.prim.padding import Margin, padded
+from dy2static.ir.prim.structure import take_along_axis
+from dy2static.ir.types import INT32
+
+from ...tensor.arguments import as_list, as_size
+from ...tensor.box import Tensor, wrap
+from .arguments import Layout, as_image, from_image, margins_of, per_axis, with_rows
+
+_NO_PADDING = (0, 0, 0, 0)
+
+
+class _Windows:
+    """An image and the windows on it, with the margins grown to hold a last window that overhangs."""
+
+    def __init__(self, x: Tensor, layout: Layout, size: Any, stride: Any, padding: Any, ceil_mode: bool) -> None:
+        value, count = layout.read(x), layout.rank - 2
+        size = per_axis(size, count, "kernel_size")
+        stride = size if stride is None else per_axis(stride, count, "stride")
+        asked = with_rows(margins_of(padding, layout, value.sizes[2:], size, stride), (0, 0))
+        self.image, self.size, self.stride = as_image(value), with_rows(size, 1), with_rows(stride, 1)
+        rounds_up = ceil_mode and not isinstance(padding, str)
+        self.margins = [
+            _grown(*axis, rounds_up) for axis in zip(asked, self.image.sizes[2:], self.size, self.stride, strict=True)
+        ]
+
+    def sides(self) -> Any:
+        """The margins as the `padding` of a pooling op, or None if they cannot be that."""
+        (top, bottom), (left, right) = self.margins
+        sides = top, left, bottom, right
+        fits = all(isinstance(side, int) and side < size for side, size in zip(sides, self.size * 2, strict=True))
+        return sides if fits else None
+
+
+def _grown(margin: Margin, extent: Size, size: int, stride: int, rounds_up: bool) -> Margin:
+    before, after = margin
+    room = extent + (before + after - size)
+    is_short = isinstance(room, int) and -stride < room < 0  # Paddle gives such an image one window.
+    if stride == 1 or not (rounds_up or is_short):
+        return margin
+    return before, after + -room % stride
+
+
+def _max_pool(windows: _Windows, layout: Layout, return_mask: bool) -> Any:
+    image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
+    source = image if sides else padded(image, windows.margins, -math.inf)
+    peaks = pooling.max_pool2d(source, size=size, stride=stride, padding=sides or _NO_PADDING)
+    if not return_mask:
+        return from_image(peaks, layout)
+    places = pooling.peak_places(padded(image, windows.margins, -math.inf), peaks, size, stride)
+    row, column = (
+        _clamped(place - before, extent)
+        for place, (before, _), extent in zip(places, windows.margins, image.sizes[2:], strict=True)
+    )
+    return from_image(peaks, layout), from_image(ops.cast(row * image.size(3) + column, INT32), layout)
+
+
+def _clamped(index: Value, extent: Size) -> Value:
+    return ops.minimum(ops.maximum(index, index.like(0)), ops.as_index(extent - 1))
+
+
+def _avg_pool(windows: _Windows, exclusive: bool) -> Value:
+    image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
+    if sides and (exclusive or (sides[2] <= sides[0] and sides[3] <= sides[1])):
+        return pooling.avg_pool2d(image, size=size, stride=stride, padding=sides, exclusive=bool(exclusive))
+    mean = pooling.avg_pool2d(
+        padded(image, windows.margins), size=size, stride=stride, padding=_NO_PADDING, exclusive=False
+    )
+    # Where padding counts, Paddle counts as much of it after an axis as there is before.
+    counted = [
+        (before, extent) if exclusive else (0, extent + 2 * before)
+        for (before, _), extent in zip(windows.margins, image.sizes[2:], strict=True)
+    ]
+    rows, columns = (pooling.overlaps(mean.size(2 + i), size[i], stride[i], *counted[i]) for i in range(2))
+    return mean * (math.prod(size) / ops.cast(ops.unsqueeze(rows, [1]) * columns, mean.dtype))
+
+
+def max_pool1d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The largest element of each window on [N, C, L], and with `return_mask` its position."""
+    layout = Layout("NCL", 3)
+    return _max_pool(_Windows(x, layout, kernel_size, stride, padding, ceil_mode), layout, return_mask)
+
+
+def max_pool2d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Any:
+    """The largest element of each window, and with `return_mask` its position in the flattened image."""
+    layout = Layout(data_format, 4)
+    return _max_pool(_Windows(x, layout, kernel_size, stride, padding, ceil_mode), layout, return_mask)
+
+
+def avg_pool1d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window on [N, C, L]. With `exclusive`, padding does not count toward the divisor."""
+    layout = Layout("NCL", 3)
+    return from_image(_avg_pool(_Windows(x, layout, kernel_size, stride, padding, ceil_mode), exclusive), layout)
+
+
+def avg_pool2d(
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window. With `exclusive`, padding does not count toward the divisor.
+
+    `divisor_override` multiplies that mean by the window's area over itself.
+    """
+    layout = Layout(data_format, 4)
+    windows = _Windows(x, layout, kernel_size, stride, padding, ceil_mode)
+    mean = _avg_pool(windows, exclusive)
+    if divisor_override is None:
+        return layout.wrap(mean)
+    if not divisor_override > 0:
+        raise user_error(ValueError, f"`divisor_override` must be positive, but got {divisor_override}")
+    return layout.wrap(mean * (math.prod(windows.size) / divisor_override))
+
+
+def _output_sizes(output_size: Any, value: Value) -> list[Size]:
+    entries, extents = as_list(output_size), value.sizes[2:]
+    if len(entries) not in (1, len(extents)):
+        raise user_error(ValueError, f"`output_size` needs 1 or {len(extents)} entries, but has {len(entries)}")
+    entries *= len(extents) // len(entries)
+    sizes = [extent if entry is None else as_size(entry) for entry, extent in zip(entries, extents, strict=True)]
+    for size in sizes:
+        ops.require(size > 0, ValueError, "`output_size` must be positive, but got {}", size)
+    return sizes
+
+
+def _stretches(extent: Size, count: Size) -> tuple[Value, Value]:
+    """The places [count, longest] of `count` stretches that cover an axis evenly, and where each stretch ends."""
+    number = ops.unsqueeze(ops.arange(count), [1])
+    start, end = number * extent // count, ((number + 1) * extent + (count - 1)) // count
+    longest = with_symbol(ops.smaller((extent + (count - 1)) // count + 1, extent))
+    return start + ops.arange(longest), end
+
+
+def adaptive_mean(value: Value, sizes: list[Size]) -> Value:
+    """`value` [N, C, ...] averaged down, or repeated up, to the spatial `sizes`."""
+    if all(isinstance(size, int) and size == 1 for size in sizes):
+        return prim.reduce_mean(value, axes=tuple(range(2, value.rank)), keepdim=True)
+    pairs = list(zip(value.sizes[2:], sizes, strict=True))
+    if value.rank == 4 and all(isinstance(n, int) and isinstance(m, int) and n % m == 0 for n, m in pairs):
+        window = tuple(n // m for n, m in pairs)
+        return pooling.avg_pool2d(value, size=window, stride=window, padding=_NO_PADDING, exclusive=False)
+    for axis, (extent, count) in enumerate(pairs, 2):
+        places, end = _stretches(extent, count)
+        inside = ops.unsqueeze(places < end, range(2, value.rank - axis + 1))
+        taken = ops.where(inside, ops.take(value, ops.minimum(places, end - 1), axis=axis), 0)
+        value = ops.reduce_sum.over(taken, [axis + 1]) / ops.reduce_sum.over(ops.cast(inside, value.dtype), [1])
+    return value
+
+
+def adaptive_avg_pool1d(x: Tensor, output_size: Any, name: str | None = None) -> Tensor:
+    """Average [N, C, L] down to the length `output_size`."""
+    value = Layout("NCL", 3).read(x)
+    return wrap(adaptive_mean(value, _output_sizes(output_size, value)))
+
+
+def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """Average images down to `output_size`, in which None keeps a size."""
+    layout = Layout(data_format, 4)
+    value = layout.read(x)
+    return layout.wrap(adaptive_mean(value, _output_sizes(output_size, value)))
+
+
+def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+    """The largest element of each cell of a grid of `output_size`, and with `return_mask` its position."""
+    value = Layout("NCHW", 4).read(x)
+    batch, channels, height, width = value.sizes
+    rows, columns = _output_sizes(output_size, value)
+    down, across = (ops.minimum(places, end - 1) for places, end in map(_stretches, (height, width), (rows, columns)))
+    cells, area = rows * columns, down.size(1) * across.size(1)
+    places = ops.reshape(ops.unsqueeze(down * width, [1, 3]) + ops.unsqueeze(across, [1]), [cells, area])
+    flat = ops.reshape(value, [batch, channels, height * width])
+    best = ops.argmax(ops.take(ops.detach(flat), places, axis=2), axis=3, largest=True)
+    mask = ops.take(ops.reshape(places, [cells * area]), ops.arange(cells) * area + best, axis=0)
+    peaks, mask = (
+        ops.reshape(each, [batch, channels, rows, columns]) for each in (take_along_axis(flat, mask, 2), mask)
+    )
+    return (wrap(peaks), wrap(ops.cast(mask, INT32))) if return_mask else wrap(peaks)

@@ -1,0 +1,25 @@
+"""Names that are unique in the process, such as `linear_0.w_0`. Optimizers key their state by them.
+
+This module is not converted, so a name that a trace uses up is no reason to trace again.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import re
+
+_counters: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+
+
+def unique(stem: str) -> str:
+    return f"{stem}_{next(_counters[stem])}"
+
+
+def snake_case(name: str) -> str:
+    return _WORD_START.sub("_", name).lower()
+
+
+def serial() -> int:
+    return next(_counters[""])
