@@ -6,40 +6,51 @@ import os
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, ir, jit, nn, optimizer, static
+from . import autograd, device, ir, jit, nn, optimizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
 from .jit import to_static
 from .nn.parameter import ParamAttr, create_parameter
 from .tensor import api as _api
+from .tensor import devices as _devices
 from .tensor import methods as _methods
 from .tensor.api import *  # noqa: F403
 from .tensor.box import Tensor
+from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_compiled_with_cuda, set_device
 
-bool, uint8, int8, int32, int64, float32, float64 = _DTYPES
+bool, uint8, int8, int32, int64, float16, float32, float64 = _DTYPES
 _methods.install()
+_devices.install()
 
 __all__ = [
+    "CPUPlace",
+    "CUDAPlace",
     "ConversionError",
     "ParamAttr",
     "Tensor",
     "autograd",
     "bool",
     "create_parameter",
+    "device",
     "enable_grad",
+    "float16",
     "float32",
     "float64",
+    "from_dlpack",
+    "get_device",
     "grad",
     "int8",
     "int32",
     "int64",
     "ir",
+    "is_compiled_with_cuda",
     "is_grad_enabled",
     "jit",
     "nn",
     "no_grad",
     "optimizer",
+    "set_device",
     "set_grad_enabled",
     "static",
     "to_static",

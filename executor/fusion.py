@@ -10,10 +10,11 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 
-from dy2static.ir import dims, ops, passes, prim
+from dy2static.ir import dims, ops
 from dy2static.ir.dims import Shape
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 
+from .lowering import lowered
 from .strides import Layouts, Strides, only_moves_units, splat, without_units
 
 _MOST_MEMBERS = 250
@@ -87,9 +88,7 @@ def fuse(block: Block, layouts: Layouts) -> None:
 
 def fused(program: Program) -> Program:
     """A copy of `program`, lowered and optimised, with its kernels as `fusion_group` ops."""
-    program = program.clone()
-    program.body.ops = prim.lower(program.body.ops)
-    passes.optimize(program)
+    program = lowered(program)
     fuse(program.body, Layouts(program.body))
     return program
 

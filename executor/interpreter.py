@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops, passes, prim
+from dy2static.ir import ops
 from dy2static.ir.builder import infer
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
@@ -16,14 +16,12 @@ from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Prog
 from dy2static.ir.types import INDEX, Array, ArrayModule, TensorType
 
 from .lifetimes import Lifetimes
+from .lowering import lowered
 
 
 class Interpreter:
     def __init__(self, program: Program, kept: int = 0, xp: ArrayModule = np, optimize: bool = True) -> None:
-        self.program, self.kept, self.xp = program.clone(), kept, xp
-        self.program.body.ops = prim.lower(self.program.body.ops)
-        if optimize:
-            passes.optimize(self.program)
+        self.program, self.kept, self.xp = lowered(program, optimize=optimize), kept, xp
         self.lifetimes = Lifetimes(self.program.body)
 
     def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Shape
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import BOOL, INT64, DType
+from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
 
 from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
 from .strides import Layouts, Strides, dense_strides, without_units
@@ -23,6 +23,8 @@ def literal(value: float, dtype: DType) -> str:
     if dtype.kind != "f":
         number = int(bool(value) if dtype == BOOL else value)
         return "INT64_MIN" if number == -(2**63) else f"({number}{'LL' * (dtype == INT64)})"
+    if dtype == FLOAT16:
+        return f"narrow_f64({literal(value, FLOAT64)})"
     if math.isfinite(value):
         return f"(({suffix(dtype)}){float(value).hex()})"
     return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
@@ -34,6 +36,10 @@ def expression(operation: Operation, operands: list[str]) -> str:
         return operands[0]
     source, target = data_operands(operation)[-1].dtype, operation.result.dtype
     text = operation.op.c_expr.format(*operands, t=suffix(source))
+    if operation.op is ops.convert and source == FLOAT16 != target:
+        text, source = f"widen_f16({text})", FLOAT32
+    if operation.op is ops.convert and target == FLOAT16 != source:
+        return f"narrow_{'f32' if source == FLOAT32 else 'f64'}({text})"
     if target == BOOL and operation.op in (ops.convert, ops.add):
         return f"({text}) != 0"
     if operation.op is ops.convert and source.kind == "f" and target.kind != "f":

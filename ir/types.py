@@ -15,8 +15,8 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = Any  # A NumPy or CuPy array.
 ArrayModule: TypeAlias = Any  # NumPy or CuPy itself.
 
-BOOL, UINT8, INT8, INT32, INT64, FLOAT32, FLOAT64 = ALL_DTYPES = tuple[DType, ...](
-    np.dtype(name) for name in ("bool", "uint8", "int8", "int32", "int64", "float32", "float64")
+BOOL, UINT8, INT8, INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = ALL_DTYPES = tuple[DType, ...](
+    np.dtype(name) for name in ("bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64")
 )
 DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Collection, Sequence
@@ -10,45 +11,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2static.backward import VJPS, Patch
+from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.builder import MISUSE
-from dy2static.ir.dispatch import Attributes, Op, Value, as_tuple, default_handler, grad_enabled, setting
+from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled, setting
 from dy2static.ir.errors import locate, user_error, user_location
-from dy2static.ir.types import Array, TensorType
+from dy2static.ir.ops import half
+from dy2static.ir.types import FLOAT16, Array
+
+from . import placement
+from .values import EagerValue as EagerValue
 
 # Where a value came from: a node, and which of its results.
 Origin: TypeAlias = tuple["Node", int]
 
 _serials = itertools.count()
-
-
-class EagerValue(Value):
-    """Its array is never written to, so saving one for backward needs no copy."""
-
-    __slots__ = ("array", "origin")
-
-    def __init__(self, array: Array, origin: Origin | None = None) -> None:
-        self.array, self.origin = array, origin
-
-    @property
-    def type(self) -> TensorType:  # type: ignore[override]
-        return TensorType(self.array.shape, self.array.dtype)
-
-    @property
-    def requires_grad(self) -> bool:  # type: ignore[override]
-        return self.origin is not None
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.array.dtype  # type: ignore[no-any-return]
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return self.array.shape  # type: ignore[no-any-return]
 
 
 class Node:
@@ -144,13 +121,23 @@ class _OpNode(Node):
 
 
 def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Value]:
+    kind = EagerValue
     try:
         recorded = op.differentiable and grad_enabled.get() and any(value.origin for value in inputs)
+        if recorded and not places.state.is_simple:
+            inputs = placement.kept(inputs)
         if op.rule is None:
             assert op.infer is not None and op.kernel is not None
-            op.infer(*[value.type for value in inputs], **attributes)
-            with np.errstate(all="ignore"):
-                arrays = as_tuple(op.kernel(np, *[value.array for value in inputs], **attributes))
+            operand_types = [value.type for value in inputs]
+            op.infer(*operand_types, **attributes)
+            may_be_half = op is ops.iota or FLOAT16 in [type_.dtype for type_ in operand_types]
+            if may_be_half and half.must_widen(op, inputs, attributes):
+                return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
+            if places.state.is_simple:
+                with np.errstate(all="ignore"):
+                    arrays = as_tuple(op.kernel(np, *[value.array for value in inputs], **attributes))
+            else:
+                arrays, kind = placement.run(op, inputs, attributes)
         elif recorded and op in VJPS:
             with setting(grad_enabled, False):
                 arrays = tuple(value.array for value in as_tuple(op.rule(*inputs, **attributes)))
@@ -165,7 +152,7 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
             RuntimeError, "this tensor was made while a function was being converted, and has no data"
         ) from None
     if not recorded or arrays[0].dtype.kind != "f":
-        return [EagerValue(array) for array in arrays]
+        return [kind(array) for array in arrays]
     node = _OpNode(op, inputs, arrays, attributes)
     return [EagerValue(array, (node, i)) for i, array in enumerate(arrays)]
 

@@ -21,11 +21,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.ir import dims
 from dy2static.ir.errors import is_library_module
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import TensorType
 
+from ..autograd.placement import program_place
 from ..autograd.tape import EagerValue
 from ..tensor.box import Tensor
 from ..tensor.number import DTYPE_OF, Number
@@ -297,6 +299,13 @@ class Guards:
                 yield size
         if len(checks) <= len(shape) or any("array" in check for check in checks):
             self.require(" and ".join(checks))
+
+    def fixed_place(self) -> places.Place:
+        """The device that the program runs on, which from here on is guarded."""
+        values = [eager_value(slot.value) for slot in self.slots.values() if isinstance(slot.value, Tensor)]
+        place = program_place(values)
+        self.require(f"{self.constant(program_place)}([{', '.join(self.inputs)}]) == {self.constant(place)}")
+        return place
 
     def compile(self, exposed: list[str]) -> Callable[..., Any]:
         """`guard(function, args, kwargs)`: None, or the program's inputs and the objects of the `exposed` slots."""

@@ -14,7 +14,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT64, DType
 
-from ..autograd.tape import EagerValue
+from ..autograd.placement import kind_of_new_value
 from .box import Tensor, is_tracing, read
 from .dtypes import as_dtype, get_default
 from .number import Number, number_dtype, number_value
@@ -31,7 +31,7 @@ def from_array(array: Any) -> Value:
     dtype = as_dtype(array.dtype)
     if is_tracing():
         return ops.constant(array=array) if array.shape else ops.scalar(array.item(), dtype)
-    return EagerValue(array)
+    return kind_of_new_value()(array)
 
 
 def _plain(x: Any) -> Any:

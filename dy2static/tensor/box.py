@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, user_error
@@ -123,11 +124,15 @@ class Tensor:
         value = self._read()
         return isinstance(value, EagerValue) and value.origin is not None and isinstance(value.origin[0], Leaf)
 
-    def _array(self, reader: str) -> Array:
+    def _eager(self, reader: str) -> EagerValue:
         value = self._read()
         if not isinstance(value, EagerValue):
             raise unknown_value_error(f"{reader} needs the elements of a tensor")
-        return value.array
+        return value
+
+    def _array(self, reader: str) -> Array:
+        """The elements, on the CPU."""
+        return places.to_host(self._eager(reader).array)
 
     # What it is
 
@@ -194,6 +199,8 @@ class Tensor:
             handler.get().zero_grad(self)
         elif self._grad is not None:
             self._grad = Tensor._of(ops.zeros_like(self._grad._read()))
+            if not places.state.is_simple:
+                self._grad._move(self.place)
 
     clear_grad = clear_gradient
 
@@ -242,7 +249,9 @@ class Tensor:
         ops.require(
             ops.same_size(count, 1), ValueError, "only a tensor of one element is a number, but this has {}", count
         )
-        return value.array.item() if isinstance(value, EagerValue) else as_number(ops.reshape(ops.detach(value), []))
+        if isinstance(value, EagerValue):
+            return places.to_host(value.array).item()
+        return as_number(ops.reshape(ops.detach(value), []))
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -274,14 +283,16 @@ class Tensor:
 
     def __repr__(self) -> str:
         elements = np.array2string(self._array("Formatting"), separator=", ", prefix=" " * 7)
-        return f"Tensor(shape={self.shape}, dtype={self.dtype}, stop_gradient={self.stop_gradient},\n       {elements})"
+        where = f" place={self.place}," if self.place.is_gpu_place() else ""
+        facts = f"shape={self.shape}, dtype={self.dtype},{where} stop_gradient={self.stop_gradient}"
+        return f"Tensor({facts},\n       {elements})"
 
     def __hash__(self) -> int:
         return id(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = getattr(self, "__dict__", None)
-        return _restore, (type(self), self._array("Copying or pickling"), self.stop_gradient), state
+        return _restore, (type(self), self._array("Copying or pickling"), self.stop_gradient, self.place.name), state
 
     if TYPE_CHECKING:  # methods.py adds the operators, and the functions that are also methods.
 
@@ -311,12 +322,14 @@ def _receiver(tensor: Tensor) -> Any:
         owner = reference()
         if owner is not None:
             owner._grad = Tensor._of(ops.detach(grad if owner._grad is None else owner._grad._read() + grad))
+            if not places.state.is_simple:
+                owner._grad._move(owner.place)
 
     return receive
 
 
-def _restore(cls: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
-    tensor = cls._of(EagerValue(array))
+def _restore(cls: type[Tensor], array: Array, stop_gradient: bool, device: str) -> Tensor:
+    tensor = cls._of(EagerValue(places.moved(array, places.as_place(device))))
     tensor.stop_gradient = stop_gradient
     return tensor
 

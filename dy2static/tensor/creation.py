@@ -12,8 +12,10 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
+from ..autograd.values import Unplaced
 from .arguments import as_shape, as_size, fill_value, from_array
 from .box import Tensor, read, wrap
+from .devices import beside, from_gpu_array, is_gpu_array, placed
 from .dtypes import as_dtype, get_default
 from .number import Number
 
@@ -48,10 +50,14 @@ def _natural_dtype(leaf: Any) -> DType:
 
 
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
-    """A new tensor with a copy of `data`: a number, nested lists, a NumPy array or a tensor."""
-    if place not in (None, "cpu"):
-        raise user_error(ValueError, f"tensors live on the cpu, not on {place}")
-    if _is_plain(data):
+    """A new tensor with a copy of `data`: a number, nested lists, a NumPy array or a tensor.
+
+    An array that is on a GPU already, such as CuPy's, is shared and not copied.
+    """
+    if is_gpu_array(data):
+        shared = from_gpu_array(data).to(device=place, dtype=dtype)
+        value = read(shared)
+    elif _is_plain(data):
         try:
             array = np.array(data, order="C")
         except ValueError as error:
@@ -62,9 +68,11 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
         value = from_array(
             array.astype(as_dtype(dtype if dtype is not None or follows_default else array.dtype), copy=False)
         )
+        value = value if place is None and type(value) is Unplaced else placed(value, place)
     else:
         natural = max(map(_natural_dtype, _leaves(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
         value = _gathered(data, natural if dtype is None else as_dtype(dtype))
+        value = value if place is None else placed(value, place)
     tensor = wrap(value)
     tensor.stop_gradient = stop_gradient
     return tensor
@@ -94,7 +102,8 @@ def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 def full_like(x: Tensor, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of one repeated value, with the shape and, by default, the dtype of `x`."""
-    return _filled(wrap(read(x)).shape, fill_value, x.dtype if dtype is None else as_dtype(dtype))
+    filled = _filled(wrap(read(x)).shape, fill_value, x.dtype if dtype is None else as_dtype(dtype))
+    return wrap(beside(read(filled), read(x)))
 
 
 def zeros_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:

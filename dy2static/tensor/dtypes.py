@@ -34,7 +34,7 @@ def get_default_dtype() -> str:
 
 
 def set_default_dtype(d: Any) -> None:
-    """Make float32 or float64 the dtype that Python floats and new parameters take."""
+    """Make float16, float32 or float64 the dtype that Python floats and new parameters take."""
     if as_dtype(d).kind != "f":
-        raise user_error(TypeError, f"the default dtype must be float32 or float64, but got {d}")
+        raise user_error(TypeError, f"the default dtype must be float16, float32 or float64, but got {d}")
     defaults.dtype = as_dtype(d)

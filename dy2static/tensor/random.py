@@ -13,7 +13,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.random import WORDS_PER_COUNTER
-from dy2static.ir.types import FLOAT32, FLOAT64, INT64, DType
+from dy2static.ir.types import FLOAT16, FLOAT64, INT64, DType
 
 from ..autograd.tape import EagerValue
 from .arguments import as_shape, as_size
@@ -40,9 +40,9 @@ def unit_uniform(sizes: Sequence[Size], dtype: DType) -> Value:
     """Uniform on [0, 1), with as many random bits as the dtype can hold."""
     if dtype.kind != "f":
         raise user_error(TypeError, f"expected a floating-point dtype, but got {dtype}")
-    count = ops.size_product(sizes)
-    values = ops.cast(_words(count) & (2**24 - 1), dtype) * 2.0**-24
-    if dtype != FLOAT32:
+    count, bits = ops.size_product(sizes), 11 if dtype == FLOAT16 else 24
+    values = ops.cast(_words(count) & (2**bits - 1), dtype) * 2.0**-bits
+    if dtype == FLOAT64:
         values = values + ops.cast(_words(count) & (2**29 - 1), dtype) * 2.0**-53
     return ops.reshape(values, sizes)
 

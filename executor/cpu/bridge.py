@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops, passes, prim
+from dy2static.ir import ops, passes
 from dy2static.ir.builder import MISUSE, infer
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.effects import call_host, failed_check
@@ -19,6 +19,7 @@ from dy2static.ir.types import INDEX, Array, TensorType, innermost
 
 from ..base import Executable, ExecutorError
 from ..fusion import fuse
+from ..lowering import lowered
 from ..matmuls import merge_summed_products
 from ..strides import Layouts
 from . import toolchain
@@ -34,10 +35,8 @@ class NativeProgram:
     """`program` is the fused program that was compiled, and `run` the function that runs it."""
 
     def __init__(self, program: Program, kept: int = 0) -> None:
-        self.program = program = program.clone()
+        self.program = program = lowered(program)
         body = program.body
-        body.ops = prim.lower(body.ops)
-        passes.optimize(program)
         merge_summed_products(program)
         passes.optimize(program)
         variables = [*body.params, *(var for operation in body.walk() for var in operation.results)]

@@ -6,7 +6,7 @@ import math
 
 from .. import ops
 from ..dispatch import Value
-from .composite import composite
+from .composite import accumulating, composite
 from .statistics import shifted_by_peak
 
 TANH_GELU_SCALE, TANH_GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -49,13 +49,13 @@ def gelu(x: Value, *, approximate: bool) -> Value:
     return x * normal_cdf(x, approximate)
 
 
-@composite
+@accumulating
 def softmax(x: Value, *, axis: int) -> Value:
     weights = ops.exp(shifted_by_peak(x, (axis,))[0])
     return weights * (1 / ops.reduce_sum.over(weights, [axis], keepdim=True))
 
 
-@composite
+@accumulating
 def log_softmax(x: Value, *, axis: int) -> Value:
     shifted, _ = shifted_by_peak(x, (axis,))
     return shifted - ops.log(ops.reduce_sum.over(ops.exp(shifted), [axis], keepdim=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import ops
 from ..dispatch import Value
-from .composite import composite
+from .composite import accumulating, composite
 from .statistics import shifted_by_peak
 from .structure import take_along_axis
 
@@ -22,7 +22,7 @@ def cross_entropy2(probabilities: Value, label: Value) -> tuple[Value, Value]:
     return -ops.log(match), match
 
 
-@composite
+@accumulating
 def softmax_cross_entropy(logits: Value, label: Value) -> Value:
     """The loss [N, 1] of logits [N, classes] for labels [N, 1] that are in range."""
     _, peak, log_total = log_normalizer(logits)

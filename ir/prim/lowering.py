@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
+from typing import Any
 
 from .. import ops
 from ..builder import Builder
@@ -79,18 +80,18 @@ def lower(operations: Sequence[Operation], chosen: Callable[[Operation], bool] =
         for block in operation.blocks:
             block.ops = lower(block.ops, chosen)
         if operation.op.rule is not None and chosen(operation):
-            lowered += lower(_expand(operation), chosen)
+            lowered += lower(expand(operation, operation.op.rule), chosen)
         else:
             lowered.append(operation)
     return lowered
 
 
-def _expand(operation: Operation) -> list[Operation]:
-    assert operation.op.rule is not None
+def expand(operation: Operation, rule: Callable[..., Any]) -> list[Operation]:
+    """The ops that `rule` builds from the op's operands and attributes, ending in the op's own results."""
     block = Block()
     tracked = any(result.requires_grad for result in operation.results)
     with Builder(block, operation.role, operation.location).active(), setting(grad_enabled, tracked):
-        values = as_tuple(operation.op.rule(*operation.inputs, **operation.attributes))
+        values = as_tuple(rule(*operation.inputs, **operation.attributes))
         produced, renames = block.producers(), dict[Var, Var]()
         for value, result in zip(values, operation.results, strict=True):
             renames[value if value in produced and value not in renames else ops.identity(value)] = result  # type: ignore[index]

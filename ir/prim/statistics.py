@@ -6,14 +6,14 @@ import math
 
 from .. import ops
 from ..dispatch import Op, Value
-from .composite import composite
+from .composite import accumulating
 
 
 def element_count(x: Value, axes: tuple[int, ...]) -> Value:
     return ops.cast(ops.as_index(ops.size_product([x.size(axis) for axis in axes])), x.dtype)
 
 
-@composite
+@accumulating
 def reduce_mean(x: Value, *, axes: tuple[int, ...], keepdim: bool) -> Value:
     return ops.reduce_sum.over(x, axes, keepdim) / element_count(x, axes)
 
@@ -29,7 +29,7 @@ def shifted_by_peak(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
     return x - peak, peak
 
 
-@composite
+@accumulating
 def logsumexp(x: Value, *, axes: tuple[int, ...]) -> Value:
     """Keeps the reduced axes."""
     shifted, peak = shifted_by_peak(x, axes)
@@ -55,7 +55,7 @@ def _normalization(name: str) -> Op:
         return standardized(x, axes, epsilon)[0] * scale + shift
 
     rule.__name__ = name
-    return composite(rule)
+    return accumulating(rule)
 
 
 # One formula over different axes, with `scale` and `shift` already shaped to broadcast.

@@ -73,6 +73,12 @@ static i64 dense_run(int *rank, const i64 *sizes, const i64 *to_strides, const i
 #define HIGHEST INT64_MAX
 #include "primitives.h"
 
+/* Only the functions that move elements are ever called on float16. */
+#define T f16
+#define LOWEST 0
+#define HIGHEST 0
+#include "primitives.h"
+
 #define T f32
 #define LOWEST -INFINITY
 #define HIGHEST INFINITY

@@ -10,6 +10,8 @@ typedef uint8_t b8, u8;
 typedef int8_t i8;
 typedef int32_t i32;
 typedef int64_t i64;
+typedef uint16_t f16;
+typedef uint32_t u32;
 typedef float f32;
 typedef double f64;
 
@@ -29,6 +31,8 @@ INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 
 INLINE i32 bits_of(f32 x) { return (union { f32 real; i32 bits; }){.real = x}.bits; }
 INLINE f32 from_bits(i32 x) { return (union { f32 real; i32 bits; }){.bits = x}.real; }
+
+#include "half.h"
 
 INLINE f32 exp_f32(f32 x) {
     const f32 rounder = 0x1.8p23f; /* Adding it leaves the nearest integer in the low bits. */

@@ -1,0 +1,54 @@
+"""The values of eager mode."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dy2static.ir.dispatch import Value
+from dy2static.ir.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from .tape import Origin
+
+
+class EagerValue(Value):
+    """Its array is never written to, so saving one for backward needs no copy."""
+
+    __slots__ = ("array", "origin")
+
+    def __init__(self, array: Array, origin: Origin | None = None) -> None:
+        self.array, self.origin = array, origin
+
+    @property
+    def type(self) -> TensorType:  # type: ignore[override]
+        return TensorType(self.array.shape, self.array.dtype)
+
+    @property
+    def requires_grad(self) -> bool:  # type: ignore[override]
+        return self.origin is not None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype  # type: ignore[no-any-return]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.array.shape  # type: ignore[no-any-return]
+
+
+class Unplaced(EagerValue):
+    """Made by the library for its own use, from no tensor. It goes to the device of whatever it meets."""
+
+    __slots__ = ()
+
+
+class Borrowed(EagerValue):
+    """Its memory is shared with another library, which may write to it."""
+
+    __slots__ = ()

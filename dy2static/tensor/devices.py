@@ -1,0 +1,225 @@
+"""Choosing a device, moving tensors, and sharing their memory with other libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.executor import places
+from dy2static.executor.cuda import device as cuda
+from dy2static.executor.places import CPU, Place
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, handler
+from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.types import DTYPES, Array
+
+from ..autograd.tape import Node
+from ..autograd.values import Borrowed, EagerValue
+from .box import Tensor, is_tracing, wrap
+from .dtypes import as_dtype
+
+_DLPACK_CPU = 1
+
+
+def CPUPlace() -> Place:
+    """The CPU, as a place."""
+    return CPU
+
+
+def CUDAPlace(device_id: int) -> Place:
+    """One GPU, as a place."""
+    return places.as_place(Place(device_id))
+
+
+def set_device(device: Any) -> Place:
+    """Make "cpu", "gpu" or "gpu:N" the device on which new tensors are made."""
+    place = places.as_place(device)
+    if is_tracing():
+        _require_traced_place(place, "`set_device`")
+    places.set_default(place)
+    return place
+
+
+def get_device() -> str:
+    """The device on which new tensors are made: at first a GPU if there is one, else "cpu"."""
+    return (_traced_place() if is_tracing() else places.default()).name
+
+
+def is_compiled_with_cuda() -> bool:
+    """Whether a GPU can be used."""
+    return cuda.has_gpu()
+
+
+def device_count() -> int:
+    """How many GPUs can be used."""
+    return cuda.gpu_count()
+
+
+def synchronize(device: Any = None) -> None:
+    """Wait until the device has done its work, and raise any `IndexError` that it met."""
+    place = places.default() if device is None else places.as_place(device)
+    if place.gpu is not None:
+        cuda.open_gpu(place.gpu).synchronize()
+
+
+def _traced_place() -> Place:
+    guards = getattr(handler.get(), "guards", None)
+    place: Place = guards.fixed_place() if guards else places.default()
+    return place
+
+
+def _require_traced_place(place: Place, what: str) -> None:
+    if place != (own := _traced_place()):
+        raise ConversionError(
+            f"{what} asks for {place.name} in a function that runs on {own.name}.",
+            why="A compiled program runs on one device.",
+            fix="Move the tensors before the call, or its results after it.",
+        )
+
+
+class _MoveNode(Node):
+    __slots__ = ("source",)
+
+    def __init__(self, value: EagerValue) -> None:
+        super().__init__([value.origin])
+        self.source = places.place_of(value.array)
+
+    def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value]:
+        return [moved(grads[0], self.source)]
+
+
+def moved(value: Value, place: Place) -> Value:
+    """`value` on `place`. Its gradient comes back to where it was."""
+    if not isinstance(value, EagerValue) or is_tracing():
+        _require_traced_place(place, "This line")
+        return value
+    array = places.moved(value.array, place)
+    if array is value.array and type(value) in (EagerValue, Borrowed):
+        return value
+    return EagerValue(array, (_MoveNode(value), 0) if value.origin and grad_enabled.get() else None)
+
+
+def placed(value: Value, place: Any) -> Value:
+    """A new value, on `place`. None is the default device, or under tracing the program's."""
+    if place is None:
+        return value if is_tracing() else moved(value, places.default())
+    return moved(value, places.as_place(place))
+
+
+def beside(value: Value, other: Value) -> Value:
+    """A new value, on the device of `other`."""
+    if places.state.is_simple or not (isinstance(value, EagerValue) and isinstance(other, EagerValue)):
+        return value
+    return moved(value, places.place_of(other.array))
+
+
+def is_gpu_array(data: Any) -> bool:
+    return not isinstance(data, Tensor) and hasattr(type(data), "__cuda_array_interface__")
+
+
+def _borrowed(array: Array) -> Tensor:
+    if is_tracing():
+        raise ConversionError(
+            "An array of another library cannot become a tensor while a function is traced.",
+            fix="Make the tensor outside the converted function.",
+        )
+    as_dtype(array.dtype)
+    places.as_place(places.place_of(array))
+    places.complicate()
+    return wrap(Borrowed(array))
+
+
+def from_gpu_array(array: Any) -> Tensor:
+    return _borrowed(cuda.open_gpu(0).cupy.asarray(array))
+
+
+def from_dlpack(dlpack: Any) -> Tensor:
+    """A tensor on the memory of any array that has `__dlpack__`, without a copy."""
+    if not hasattr(dlpack, "__dlpack__"):
+        raise user_error(TypeError, f"expected an array with a `__dlpack__` method, but got {type(dlpack).__name__}")
+    xp = np if dlpack.__dlpack_device__()[0] == _DLPACK_CPU else cuda.open_gpu(0).cupy
+    return _borrowed(xp.from_dlpack(dlpack))
+
+
+def _lent(tensor: Tensor) -> Array:
+    """The tensor's own array, which from now on others may write to."""
+    value = tensor._eager("Sharing memory")
+    array = value.array
+    if isinstance(array, np.generic) or 0 in array.strides:  # A repeated element has no memory of its own.
+        array = np.array(array) if cuda.is_on_host(array) else array.copy()
+    if tensor._root is None:
+        places.complicate()
+        tensor._value = Borrowed(array, value.origin)
+    return array
+
+
+def _converted(value: Value, device: Any, dtype: Any) -> Value:
+    value = value if device is None else moved(value, places.as_place(device))
+    return value if dtype is None else ops.cast(value, as_dtype(dtype))
+
+
+def _names_dtype(given: Any) -> bool:
+    return isinstance(given, (np.dtype, type)) or (isinstance(given, str) and given in DTYPES)
+
+
+class _Methods:
+    """What `install` adds to `Tensor`."""
+
+    @property
+    def place(self: Any) -> Place:
+        """The device that holds this tensor."""
+        return _traced_place() if is_tracing() else places.place_of(self._eager("`.place`").array)
+
+    def to(self: Any, *args: Any, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Tensor:
+        """This tensor on a device, in a dtype, or like another tensor; itself if nothing changes."""
+        for given in args:
+            if isinstance(given, Tensor):
+                device, dtype = given.place, given.dtype
+            elif _names_dtype(given):
+                dtype = given
+            elif given is not None and not isinstance(given, bool):  # A bool is `blocking`, which changes no result.
+                device = given
+        value = self._read()
+        converted = _converted(value, device, dtype)
+        result: Tensor = self if converted is value else wrap(converted)
+        return result
+
+    def cuda(self: Any, device_id: int | None = None, blocking: bool = True) -> Tensor:
+        """This tensor on a GPU."""
+        result: Tensor = self.to(device="gpu" if device_id is None else Place(device_id))
+        return result
+
+    def cpu(self: Any) -> Tensor:
+        """This tensor on the CPU."""
+        result: Tensor = self.to(device=CPU)
+        return result
+
+    def _move(self: Any, device: Any = None, dtype: Any = None) -> None:
+        """`to`, in place and with the gradient, so that whoever holds a parameter still does."""
+        value = self._eager("Moving a tensor in place")
+        converted = _converted(EagerValue(value.array), device, dtype)
+        assert isinstance(converted, EagerValue)
+        if converted.array is not value.array:
+            self._value, self._root = EagerValue(converted.array, value.origin), None
+        if self._grad is not None:
+            self._grad._move(device, dtype)
+
+    def __dlpack__(self: Any, **options: Any) -> Any:
+        return _lent(self).__dlpack__(**options)
+
+    def __dlpack_device__(self: Any) -> Any:
+        return _lent(self).__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self: Any) -> Any:
+        if is_tracing() or self.place == CPU:
+            raise AttributeError("only a tensor on a GPU has `__cuda_array_interface__`")
+        return _lent(self).__cuda_array_interface__
+
+
+def install() -> None:
+    for name, member in vars(_Methods).items():
+        if callable(member) or isinstance(member, property):
+            setattr(Tensor, name, member)

@@ -1,0 +1,110 @@
+"""Finding a GPU, and everything that waits for one. CuPy is imported only when a GPU may be there."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import Location, locate
+from dy2static.ir.ops.indexing import index_error
+from dy2static.ir.types import INT64, Array
+
+from ..base import ExecutorError
+
+
+def is_on_host(array: Array) -> bool:
+    return isinstance(array, (np.ndarray, np.generic))
+
+
+def has_gpu() -> bool:
+    if "cupy" not in sys.modules and not (importlib.util.find_spec("cupy") and _has_driver()):
+        return False
+    try:
+        open_gpu(0)
+    except ExecutorError:
+        return False
+    return True
+
+
+def _has_driver() -> bool:
+    """Much quicker to ask than importing CuPy."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def gpu_count() -> int:
+    return int(open_gpu(0).cupy.cuda.runtime.getDeviceCount()) if has_gpu() else 0
+
+
+@functools.cache
+def open_gpu(index: int) -> Gpu:
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise ExecutorError(f"a GPU needs CuPy: install the cuda12 or cuda13 extra ({error})") from None
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise ExecutorError(f"no GPU can be used: CUDA finds no device or no NVIDIA driver ({error})") from None
+    if not 0 <= index < count:
+        raise ExecutorError(f"there is no gpu:{index}: CUDA finds {count} device{'s' * (count != 1)}")
+    return Gpu(cupy, index)
+
+
+class Gpu:
+    """One device. All work goes to CuPy's current stream, so it runs in the order given."""
+
+    def __init__(self, cupy: Any, index: int) -> None:
+        self.cupy, self.index = cupy, index
+        # A kernel that meets a bad index writes (site, index, size) here. This is pinned host memory,
+        # which a kernel can reach, so looking at it after a wait costs no second one.
+        with self.active():
+            self._fault_memory = cupy.cuda.alloc_pinned_memory(3 * INT64.itemsize)
+        self._fault = np.frombuffer(self._fault_memory, INT64, 3)
+        self._fault[:] = 0
+        self.fault_address = np.uint64(self._fault_memory.ptr)
+        self._sites: dict[Location | None, int] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with self.cupy.cuda.Device(self.index):
+                yield
+        except self.cupy.cuda.memory.OutOfMemoryError as error:
+            raise MemoryError(f"gpu:{self.index} is out of memory. {error}") from None
+
+    def site(self, location: Location | None) -> int:
+        """A number above zero, by which a kernel reports a bad index at that line."""
+        return self._sites.setdefault(location, len(self._sites) + 1)
+
+    def upload(self, array: Array) -> Array:
+        with self.active():
+            return self.cupy.asarray(array, order="C") if array.shape else self.cupy.full((), array[()], array.dtype)
+
+    def download(self, array: Array) -> Array:
+        """Waits for the device, and so raises what its kernels have met since the last wait."""
+        with self.active():
+            on_host = array.get()
+        self._raise_fault()
+        return on_host
+
+    def synchronize(self) -> None:
+        self.cupy.cuda.Device(self.index).synchronize()
+        self._raise_fault()
+
+    def _raise_fault(self) -> None:
+        site, index, size = self._fault.tolist()
+        if site:
+            self._fault[:] = 0
+            raise locate(index_error(index, size), "check_index", list(self._sites)[site - 1])

@@ -1,0 +1,1 @@
+"""Each primitive on a GPU."""

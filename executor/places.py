@@ -1,0 +1,104 @@
+"""Where arrays live, which place is the default, and moving arrays between places."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import Array
+
+from .cuda import device
+
+
+@dataclass(frozen=True)
+class Place:
+    """The CPU, or one GPU."""
+
+    gpu: int | None
+
+    def __str__(self) -> str:
+        return f"Place({self.name})"
+
+    __repr__ = __str__
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.gpu is None else f"gpu:{self.gpu}"
+
+    def is_cpu_place(self) -> bool:
+        return self.gpu is None
+
+    def is_gpu_place(self) -> bool:
+        return self.gpu is not None
+
+    def gpu_device_id(self) -> int:
+        return self.gpu or 0
+
+
+CPU = Place(None)
+
+# `is_simple` spares every op the question of where it runs: it holds while all arrays are our own, on the CPU.
+state = SimpleNamespace(default=None, is_simple=False, was_complicated=False)
+
+
+def complicate() -> None:
+    state.is_simple, state.was_complicated = False, True
+
+
+def as_place(given: Any) -> Place:
+    """A `Place`, or a name such as "cpu", "gpu" or "gpu:1". Raises if there is no such device."""
+    match = re.fullmatch(r"cpu|(gpu|cuda)(?::(\d+))?", given.lower()) if isinstance(given, str) else None
+    if match:
+        given = CPU if not match[1] else Place(int(match[2]) if match[2] else default().gpu_device_id())
+    if not isinstance(given, Place):
+        raise user_error(ValueError, f'the device must be "cpu", "gpu" or "gpu:N", but got {given!r}')
+    if given.gpu is not None:
+        device.open_gpu(given.gpu)
+        complicate()
+    return given
+
+
+def set_default(place: Place) -> None:
+    state.default = as_place(place)
+    state.is_simple = not state.was_complicated
+
+
+def default() -> Place:
+    """The GPU where there is one, unless DY2STATIC_EXECUTOR names an executor for the CPU."""
+    if state.default is None:
+        named = os.environ.get("DY2STATIC_EXECUTOR")
+        set_default(Place(0) if named == "cupy" or (not named and device.has_gpu()) else CPU)
+    place: Place = state.default
+    return place
+
+
+def place_of(array: Array) -> Place:
+    return CPU if device.is_on_host(array) else Place(array.device.id)
+
+
+def common_place(arrays: Iterable[Array]) -> Place | None:
+    """Where an op on `arrays` runs. A scalar on the CPU can go anywhere, and so has no say."""
+    found = {place_of(array) for array in arrays if array.shape or not device.is_on_host(array)}
+    if len(found) > 1:
+        listed = " and ".join(sorted(place.name for place in found))
+        raise user_error(ValueError, f"the tensors are on different devices, {listed}; move them with `.to(device)`")
+    return found.pop() if found else None
+
+
+def moved(array: Array, place: Place) -> Array:
+    """`array` itself if it is there already."""
+    if place_of(array) == place:
+        return array
+    on_host = to_host(array)
+    return on_host if place.gpu is None else device.open_gpu(place.gpu).upload(on_host)
+
+
+def to_host(array: Array) -> Array:
+    return array if device.is_on_host(array) else np.asarray(device.open_gpu(array.device.id).download(array))
