@@ -31,10 +31,10 @@ _MAX_RANK = 12  # As in dy2static.h.
 _LONG_DRIVER = 1500  # Lines. Optimising more takes the compiler longer than it saves.
 
 
-class NativeProgram:
-    """`program` is the fused program that was compiled, and `run` the function that runs it."""
+class NativeSource:
+    """A program as C, in `units`. `program` is its fused form, which takes `constants` as its last inputs."""
 
-    def __init__(self, program: Program, kept: int = 0) -> None:
+    def __init__(self, program: Program) -> None:
         self.program = program = lowered(program)
         body = program.body
         merge_summed_products(program)
@@ -43,13 +43,21 @@ class NativeProgram:
         if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
         pack_reused_operands(body)
-        constants = _constants_as_inputs(program)
+        self.constants = _constants_as_inputs(program)
         layouts = Layouts(body)
         fuse(body, layouts)
         passes.checkpoint(program)
-        driver = Driver(body, layouts)
-        self.units = _units(driver)
-        self.run = _load(self.units, driver, body.params, body.yields, kept, constants)
+        self.driver = Driver(body, layouts)
+        self.units = _units(self.driver)
+
+
+class NativeProgram(NativeSource):
+    """`run` is the function that runs the compiled program."""
+
+    def __init__(self, program: Program, kept: int = 0) -> None:
+        super().__init__(program)
+        body = self.program.body
+        self.run = _load(self.units, self.driver, body.params, body.yields, kept, self.constants)
 
 
 def _constants_as_inputs(program: Program) -> tuple[Array, ...]:

@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include "python_api.h"
+#include "slots.h"
 
 /* Roughly 20 ms of kernels between two looks at Ctrl-C. */
 enum { WORK_BETWEEN_POLLS = 1 << 28 };
@@ -42,22 +43,10 @@ static Spec spec_at(PyObject *signature, i64 index) {
                   PyLong_AsLongLong(PyTuple_GetItem(spec, 2))};
 }
 
-static i64 slot_bytes(const Slot *slot, Spec spec) {
-    i64 bytes = spec.item_size;
-    for (int axis = 0; axis < spec.rank; axis++) bytes *= slot->sizes[axis];
-    return bytes;
-}
-
-static void drop_slots(Slot *slots, i64 count) {
-    for (i64 i = 0; i < count; i++) d2s_drop(&slots[i].owner);
-}
-
-/* Make the slot own a copy of the memory that it borrows. Returns the data, or NULL with an exception set. */
+/* Returns the data, or NULL with an exception set. */
 static void *own(Slot *slot, Spec spec) {
-    if (slot->owner) return slot->data.pointer;
-    void *copy = d2s_try_allocate(&slot->owner, slot_bytes(slot, spec));
-    if (!copy) return PyErr_NoMemory();
-    return slot->data.pointer = memcpy(copy, spec.rank ? slot->data.pointer : &slot->data, slot_bytes(slot, spec));
+    void *data = own_slot(slot, spec.rank, spec.item_size);
+    return data ? data : PyErr_NoMemory();
 }
 
 /* Point `slot` at the elements of `array`, whose reference this takes. Returns the object that holds them. */
