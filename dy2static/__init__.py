@@ -6,7 +6,7 @@ import os
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, device, ir, jit, nn, optimizer, static
+from . import autograd, device, ir, jit, nn, onnx, optimizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
@@ -49,6 +49,7 @@ __all__ = [
     "jit",
     "nn",
     "no_grad",
+    "onnx",
     "optimizer",
     "set_device",
     "set_grad_enabled",

@@ -1,0 +1,36 @@
+"""Export to ONNX. Needs the `onnx` package, which is imported on first use."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dy2static.ir.errors import user_error
+
+__all__ = ["export"]
+
+
+def export(
+    layer: Any, path: str | os.PathLike[str], input_spec: Sequence[Any] | None = None, opset_version: int = 20
+) -> None:
+    """Write a `Layer` or a function to `path` + ".onnx", with its branches, loops and unknown dimensions.
+
+    `input_spec` has an `InputSpec`, an example tensor or a constant for each argument. `opset_version`
+    is 13 or later. What ONNX cannot express raises `ConversionError`, and leaves an older file whole.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ModuleNotFoundError("ONNX export needs the onnx package: pip install 'dy2static[onnx]'", name="onnx")
+    from ..export.tracing import trace_model
+    from .model import model_graph
+    from .writing import OPSETS, write
+
+    name = os.fspath(path)
+    if os.path.basename(name) in ("", ".", ".."):
+        raise user_error(ValueError, f"the path must end in a file name, as in 'folder/model', but is {name!r}")
+    if type(opset_version) is not int or opset_version not in OPSETS:
+        raise user_error(ValueError, f"opset_version must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset_version!r}")
+    graph = model_graph(trace_model(layer, input_spec), opset_version)
+    write(graph, Path(name if name.endswith(".onnx") else f"{name}.onnx"))

@@ -1,0 +1,145 @@
+"""From a program to a graph: lowering what ONNX has no op for, then walking the blocks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dy2static.ir import ops, passes, prim
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
+
+from .graph import Graph, Inexpressible, Wire
+from .rules import RULES, lists
+from .rules.lists import Held, Listed
+
+_CHECKS = (ops.check, ops.check_index, ops.unfold)
+# All that the loop of `prim.concat_list` does.
+_JOINING = {ops.list_get, ops.reshape_op, ops.update_slice_op, ops.add, ops.less_than, ops.dim, ops.equal, ops.check}
+
+
+def translate(g: Graph, program: Program, inputs: Sequence[Wire]) -> list[Held]:
+    """Append `program` to the graph, and give its outputs."""
+
+    def is_lowered(operation: Operation) -> bool:
+        return operation.op not in RULES or not RULES[operation.op].applies(operation, g.opset)
+
+    program = program.clone()
+    body = program.body
+    body.ops = prim.lower(body.ops, is_lowered)
+    passes.optimize(program)
+    g.masks_lists = any(operation.op in (ops.list_has, ops.list_clear) for operation in body.walk())
+    translator = _Translator(g)
+    translator.bind(body.params, inputs)
+    translator.block(body)
+    return [translator.values[var] for var in body.yields]
+
+
+class _Translator:
+    def __init__(self, g: Graph) -> None:
+        self.g = g
+        self.values: dict[Var, Held] = {}
+
+    def wires(self, variables: Iterable[Var]) -> list[Wire]:
+        return [wire for var in variables for wire in lists.wires_of(self.values[var])]
+
+    def bind(self, variables: Sequence[Var], wires: Sequence[Wire]) -> None:
+        remaining = iter(wires)
+        for var in variables:
+            self._define(var, lists.from_wires(self.g, var.type, remaining))
+
+    def _define(self, var: Var, value: Held) -> None:
+        if isinstance(value, Wire) and value.shape is None:
+            value.shape = var.shape
+        self.values[var] = value
+
+    def block(self, block: Block) -> list[Wire]:
+        self._operations(block)
+        return self.wires(block.yields)
+
+    def _operations(self, block: Block) -> None:
+        for operation in block.ops:
+            try:
+                self._operation(operation)
+            except Inexpressible as error:
+                at = operation.location
+                name = f"`{at.api}` (the op `{operation.type}`)" if at and at.api else f"The op `{operation.type}`"
+                why, fix = error.args
+                raise ConversionError(f"{name} cannot be exported to ONNX.", why, fix, at) from None
+
+    def _operation(self, operation: Operation) -> None:
+        if operation.op is FUSION_GROUP:
+            self.bind(operation.results, self.block(operation.blocks[0]))
+        elif operation.op is IF:
+            arms = [functools.partial(self.block, arm) for arm in operation.blocks]
+            (condition,) = self.wires(operation.inputs)
+            self.bind(operation.results, self.g.branch(condition, *arms, checks=_has_checks(operation)))
+        elif operation.op is WHILE:
+            self._loop(operation)
+        elif operation.op in RULES:
+            operands = [self.values[var] for var in operation.inputs]
+            results = RULES[operation.op].emit(self.g, operation, *operands, **operation.attributes)
+            several = [results] if isinstance(results, (Wire, Listed)) else results
+            for var, value in zip(operation.results, several, strict=True):
+                self._define(var, value)
+        else:
+            raise Inexpressible("ONNX has nothing like it.", "Write it with other tensor functions.")
+
+    def _loop(self, operation: Operation) -> None:
+        g, body = self.g, operation.blocks[0]
+        if join := _as_join(operation):
+            items, (count,) = self.values[join.items], self.wires([join.count])
+            assert isinstance(items, Listed)
+            whole = g.op("ConcatFromSequence", lists.first(g, items, count), axis=join.axis, new_axis=int(join.stack))
+            self.bind(operation.results, [count, whole, g.wire(g.size(whole, join.axis))])
+            return
+        condition, *initial = self.wires(operation.inputs)
+        carried = len(body.params)
+        collected = list(zip(operation.results[carried:], body.yields[1 + carried :], strict=True))
+        empty = [wire for _, var in collected for wire in lists.wires_of(lists.new_list(g, var.type))]
+
+        def step(_: Wire, state: Sequence[Wire]) -> list[Wire]:
+            self.bind([*body.params, *operation.results[carried:]], state)
+            self._operations(body)
+            for result, var in collected:
+                so_far = self.values[result]
+                assert isinstance(so_far, Listed)
+                self.values[result] = lists.appended(g, so_far, var.type, self.values[var])
+            return self.wires([*body.yields[: 1 + carried], *operation.results[carried:]])
+
+        # A check before the loop may be what keeps it from running for ever.
+        results = g.loop(g.after_checks(condition), [*initial, *empty], step, checks=_has_checks(operation))
+        self.bind(operation.results, results)
+
+
+def _has_checks(operation: Operation) -> bool:
+    return any(inner.op in _CHECKS for block in operation.blocks for inner in block.walk())
+
+
+class _Join(NamedTuple):
+    items: Var
+    count: Var
+    axis: int
+    stack: bool
+
+
+def _as_join(loop: Operation) -> _Join | None:
+    """Recognise the loop of `prim.concat_list`, which would copy its whole result once per item.
+
+    Only that function writes at a traced position without first checking or clamping it.
+    """
+    body = loop.blocks[0]
+    if not len(body.params) == len(loop.results) == 3 or any(inner.op not in _JOINING for inner in body.ops):
+        return None
+    (index, whole, start), made_by = body.params, body.producers()
+    test, write = made_by.get(body.yields[0]), made_by.get(body.yields[2])
+    if not (test and test.op is ops.less_than and write and write.op is ops.update_slice_op):
+        return None
+    if write.inputs[::2] != [whole, start] or len(write.inputs) != 3 or write.attributes["accumulate"]:
+        return None
+    item = made_by.get(write.inputs[1])
+    read = made_by.get(item.inputs[0]) if item and item.op is ops.reshape_op else item
+    if not (read and read.op is ops.list_get and read.inputs[1] is index):
+        return None
+    return _Join(read.inputs[0], test.inputs[1], write.attributes["starts"].index(None), read is not item)
