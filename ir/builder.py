@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from . import dims, types
-from .dispatch import OPS, Attributes, Op, Value, as_tuple, grad_enabled, handler, setting
+from .dispatch import Attributes, Op, Size, Value, as_tuple, default_handler, grad_enabled, handler, setting
 from .errors import Location, locate
+from .ops.sizes import as_index
 from .program import IF, WHILE, Block, Operation, Role, Var
 from .types import ListType, Type
 
@@ -109,6 +110,8 @@ def cond(
 ) -> Sequence[Value]:
     if isinstance(condition, bool):
         return then() if condition else otherwise()
+    if handler.get() is default_handler:
+        return then() if condition.array else otherwise()  # type: ignore[attr-defined]
     builder, blocks = current_builder(), (Block(), Block())
     for block, arm in zip(blocks, (then, otherwise), strict=True):
         with builder.inside(block):
@@ -117,12 +120,16 @@ def cond(
 
 
 def for_loop(
-    count: Value,
+    count: Size,
     initial: Sequence[Value],
     step: Callable[[Value, Sequence[Value]], Sequence[Value]],
     state_types: Sequence[Type] | None = None,
 ) -> Sequence[Value]:
     """Run `state = step(index, state)`, `count` times. The state keeps its shapes unless `state_types` says more."""
+    if handler.get() is default_handler:
+        for number in range(count if isinstance(count, int) else int(count.array)):  # type: ignore[attr-defined]
+            initial = step(as_index(number), initial)
+        return initial
     builder, body = current_builder(), Block()
     index = body.add_param(types.INDEX)
     for type_ in state_types or [types.map_symbols(value.type, lambda symbol: symbol) for value in initial]:
@@ -131,5 +138,5 @@ def for_loop(
         state = step(index, body.params[1:])
         following = index + 1
         builder.finish([following < count, following, *state])
-    zero = OPS["fill_constant"](shape=(), value=0, dtype=types.INT64)
+    zero = as_index(0)
     return builder.append_while(zero < count, [zero, *initial], body)[1:]

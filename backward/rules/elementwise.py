@@ -106,6 +106,32 @@ def log_vjp(grad: Value, *, x: Value) -> Value:
     return grad / x
 
 
+@vjp(ops.expm1)
+def expm1_vjp(grad: Value, *, x: Value) -> Value:
+    return grad * ops.exp(x)
+
+
+@vjp(ops.log1p)
+def log1p_vjp(grad: Value, *, x: Value) -> Value:
+    return grad / (1 + x)
+
+
+@vjp(ops.log2)
+def log2_vjp(grad: Value, *, x: Value) -> Value:
+    return grad / (x * math.log(2))
+
+
+@vjp(ops.log10)
+def log10_vjp(grad: Value, *, x: Value) -> Value:
+    return grad / (x * math.log(10))
+
+
+@vjp(ops.atan2)
+def atan2_vjp(grad: Value, *, x: Value, y: Value) -> Pair:
+    scaled = grad / (x * x + y * y)
+    return scaled * y, -(scaled * x)
+
+
 @vjp(ops.tanh)
 def tanh_vjp(grad: Value, *, out: Value) -> Value:
     return grad * (1 - out * out)

@@ -141,6 +141,12 @@ tanh = Elementwise("tanh", "tanh", "tanh_{t}({0})", "f", cost=20)
 erf = Elementwise("erf", erf_kernel, "erf_{t}({0})", "f", cost=24)
 sin = Elementwise("sin", "sin", "sin_{t}({0})", "f", cost=100)
 cos = Elementwise("cos", "cos", "cos_{t}({0})", "f", cost=100)
+expm1 = Elementwise("expm1", "expm1", "expm1_{t}({0})", "f", cost=100)
+log1p = Elementwise("log1p", "log1p", "log1p_{t}({0})", "f", cost=100)
+# Unlike a scaled `log`, these are exact at the powers of their base.
+log2 = Elementwise("log2", "log2", "log2_{t}({0})", "f", cost=100)
+log10 = Elementwise("log10", "log10", "log10_{t}({0})", "f", cost=100)
+atan2 = Elementwise("atan2", "arctan2", "atan2_{t}({0}, {1})", "f", cost=100)
 
 equal = Elementwise("equal", "equal", "{0} == {1}", result=BOOL)
 not_equal = Elementwise("not_equal", "not_equal", "{0} != {1}", result=BOOL)

@@ -13,14 +13,14 @@ from support.programs import assert_same, build, native, reference, tensor, type
 UNARY = [
     ops.elementwise.barrier,
     *(ops.neg, ops.absolute, ops.sign, ops.floor, ops.rint, ops.sqrt, ops.bitwise_not),
-    *(ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos),
+    *(ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos, ops.expm1, ops.log1p, ops.log2, ops.log10),
 ]
 BINARY = [
-    *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.floor_divide, ops.remainder, ops.power),
+    *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.floor_divide, ops.remainder, ops.power, ops.atan2),
     *(ops.maximum, ops.minimum, ops.equal, ops.not_equal, ops.less_than, ops.less_equal),
     *(ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor),
 ]
-ROUNDED_DIFFERENTLY = {"exp", "log", "tanh", "erf", "sin", "cos", "pow"}
+ROUNDED_DIFFERENTLY = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "expm1", "log1p", "log2", "log10", "atan2"}
 
 
 def edge_values(dtype):
