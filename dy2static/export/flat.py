@@ -52,6 +52,11 @@ def flattened(model: Model, route: str, *, lists: bool) -> tuple[Program, list[O
         elif node[0] == "constant" and not isinstance(node[1], str):
             if node[1] is not None:
                 yield Output(name, builder.as_var(ops.scalar(node[1], DTYPE_OF[type(node[1])])))
+        elif node[0] == "choice" and (which := _tensor_among_numbers(node)) is not None:
+            # A sum that starts at `0.0` is a tensor once its loop has run. A run in which it has not fails.
+            message = f"`{name}` is a number on this path, but the exported model returns a tensor"
+            ops.require(model.output_vars[node[1]].equals(which), TypeError, message)
+            yield from found(path, node[2][which])
         elif lists and node[0] == "items" and _holds_only_lists(model, node):
             for inner, leaf in nesting.leaves(node[2][0], path):
                 yield Output(".".join(map(str, inner)), model.output_vars[leaf[1]], model.output_vars[node[1]])
@@ -60,12 +65,21 @@ def flattened(model: Model, route: str, *, lists: bool) -> tuple[Program, list[O
             raise ConversionError(f"`{name}` is {what}, which cannot be exported to {route}.", fix=fix, at=model.at)
 
     outputs: list[Output] = []
-    with Builder(Block(body.params, body.ops)).active() as builder:
+    with Builder(Block(body.params, body.ops), location=model.at).active() as builder:
         for path, node in nesting.leaves(model.result, ("output",)):
             for output in found(path, node):
                 taken = [*model.inputs, *(each.name for each in outputs)]
                 outputs.append(output._replace(name=distinct(output.name, taken)))
     return Program(builder.block), outputs
+
+
+def _tensor_among_numbers(choice: Nesting) -> int | None:
+    others = [
+        i
+        for i, node in enumerate(choice[2])
+        if not (node[0] == "number" or (node[0] == "constant" and type(node[1]) in DTYPE_OF))
+    ]
+    return others[0] if len(others) == 1 and choice[2][others[0]][0] == "tensor" else None
 
 
 def _holds_only_lists(model: Model, items: Nesting) -> bool:

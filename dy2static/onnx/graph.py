@@ -229,7 +229,7 @@ class Graph:
     def branch(self, condition: Wire, *arms: Callable[[], Sequence[Wire]], checks: bool = False) -> list[Wire]:
         """An `If`. With `checks`, its arms may call `check`."""
         # Reading the condition keeps a check that always fails from being folded, and so failing, at load time.
-        passed = self.op("Or", self.passed, condition) if checks else None
+        passed = self.op("Or", self.passed, condition) if checks else self.passed
 
         def build(arm: Callable[[], Sequence[Wire]]) -> Scope:
             return self._nested(Scope(passed=passed), lambda: [*arm(), *([self.passed] if checks else [])])
@@ -253,7 +253,7 @@ class Graph:
         carried = [*initial, *([self.passed] if checks else [])]
         iteration, running = Wire(self.unique("iteration"), INT64, ()), Wire(self.unique("running"), BOOL, ())
         params = self._results("state", carried)
-        body = Scope([iteration, running, *params], passed=params[-1] if checks else None)
+        body = Scope([iteration, running, *params], passed=params[-1] if checks else self.constant([True], BOOL))
         self._nested(body, lambda: [*step(iteration, params[: len(initial)]), *([self.passed] if checks else [])])
         results = self._results("Loop", carried)
         self.node("Loop", [count, condition, *carried], results, body=body)

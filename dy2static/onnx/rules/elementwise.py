@@ -124,6 +124,8 @@ def _floor_divide(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
 
 
 def _floor_divide_integers(g: Graph, x: Wire, y: Wire) -> Wire:
+    if y.shape == () and y.array == 1:  # As in every `range`.
+        return x
     divisor, traps = _harmless_divisor(g, y)
     truncated = g.op("Div", x, divisor)
     rest = g.op("Sub", x, g.op("Mul", truncated, divisor))

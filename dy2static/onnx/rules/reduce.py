@@ -14,7 +14,15 @@ from .registry import rule
 
 @rule(ops.reduce_sum)
 def _sum(g: Graph, operation: Operation, x: Wire, *, axes: tuple[int, ...], keepdim: bool) -> Wire:
-    return g.cast(g.reduce("ReduceSum", g.widen(x), axes, keepdim), x.dtype)
+    total = g.widen(x)
+    if x.dtype.kind == "f":
+        return g.cast(g.reduce("ReduceSum", total, axes, keepdim), x.dtype)
+    # onnxruntime's `ReduceSum` adds integers as floats, which loses digits and does not wrap around.
+    rank = operation.inputs[0].rank
+    total = g.op("Pad", total, g.constant([0] * rank + [axis in axes for axis in range(rank)]))
+    for axis in reversed(axes):
+        total = g.op("Gather", g.op("CumSum", total, g.constant(axis)), g.constant([-1] if keepdim else -1), axis=axis)
+    return g.cast(total, x.dtype)
 
 
 @rule(ops.reduce_max, ops.reduce_min)
