@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dy2static.ir import ops
 from dy2static.ir.builder import Builder
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import Block, Program, Var
+from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import ListType
 
 from ..tensor.number import DTYPE_OF
@@ -87,3 +87,9 @@ def _holds_only_lists(model: Model, items: Nesting) -> bool:
     return all(
         leaf[0] in ("tensor", "number") and isinstance(model.output_vars[leaf[1]].type, ListType) for leaf in leaves
     )
+
+
+def at_line(message: str, operation: Operation) -> str:
+    """For text that goes into the file, which should not tell where the source was kept."""
+    at = operation.location
+    return f"{message} (in {at.function}, line {at.line})" if at else message

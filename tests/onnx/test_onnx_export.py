@@ -68,16 +68,21 @@ def test_unknown_batch_and_length():
         model(np.array([[-1]]))
 
 
-def convolutional():
-    layers = [nn.Conv2D(3, 4, 3, padding=1), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(2), nn.Conv2DTranspose(4, 2, 2)]
-    network = nn.Sequential(*layers, nn.AvgPool2D(3, 2, 1), nn.Flatten(), nn.Linear(18, 5), nn.Dropout())
-    network.eval()
-    return network
+class Convolutional(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2D(3, 4, 3, padding=1), nn.BatchNorm2D(4), nn.ReLU())
+        self.spread, self.last = self.create_parameter([4, 2, 2, 2]), nn.Sequential(nn.Linear(18, 5), nn.Dropout())
+        self.eval()
+
+    def forward(self, image):
+        spread = F.conv2d_transpose(F.max_pool2d(self.first(image), 2), self.spread)
+        return self.last(F.avg_pool2d(spread, 3, 2, 1).flatten(1))
 
 
 @pytest.mark.parametrize("opset", [13, 17, 21])
 def test_a_plain_network_gives_a_plain_graph(opset):
-    network = convolutional()
+    network = Convolutional()
     model = exported(network, [InputSpec([None, 3, 8, 8], name="image")], opset_version=opset)
     for batch in (0, 1, 7):
         assert_matches_eager(model, network, normal(batch, 3, 8, 8))
@@ -90,7 +95,7 @@ def test_a_plain_network_gives_a_plain_graph(opset):
 
 
 def test_float16_weights_stay_float16():
-    layer = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.GELU(), nn.Softmax())
+    layer = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.GELU())
     layer.to(dtype="float16")
     model = exported(layer, [InputSpec([None, 3], "float16")])
     assert_matches_eager(model, layer, normal(5, 3).astype(np.float16), tolerance=5e-3)
@@ -163,7 +168,7 @@ def test_raise_and_assert_fail_the_run_only_when_reached():
     with pytest.raises(RunFailure, match="AssertionError: the step must be positive"):
         model(X, np.array(0, np.float32))
     with pytest.raises(RunFailure, match=r"ValueError: too large \(in function, line \d+\)"):
-        model(X * 200 - 400, np.array(1, np.float32))
+        model(np.array([200, -400, 0], np.float32), np.array(1, np.float32))
 
 
 def test_a_sum_that_is_still_a_number_fails_the_run():

@@ -15,7 +15,7 @@ from support.onnx_models import RunFailure, translated
 from support.programs import build, reference, tensor
 from support.random_graphs import RUNS, RandomGraphs
 
-APPROXIMATED = {"exp", "log", "tanh", "erf", "sin", "cos", "pow"}
+APPROXIMATED = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "expm1", "log1p", "log2", "log10", "atan2"}
 
 
 class Compared:
@@ -77,9 +77,16 @@ def test_large_integers_keep_every_digit(dtype):
     Compared(function, tensor(5, 37, dtype=dtype)).check(x)
 
 
-def test_the_float64_error_function_is_accurate_between_its_grid_points():
+def test_functions_that_onnx_lacks_are_accurate_in_float64():
     x = np.random.default_rng(0).normal(size=2000) * 10.0 ** np.repeat([0.5, 0, -2, -9], 500)
-    Compared(lambda x: [ops.erf(x)], tensor(len(x), dtype=FLOAT64)).check(x)
+    compared = Compared(
+        lambda x, y: [ops.erf(x), ops.expm1(x), ops.log1p(x), ops.log2(y), ops.log10(y), ops.atan2(x, y)],
+        *[tensor(dims.fresh(), dtype=FLOAT64)] * 2,
+    )
+    compared.check(x, np.roll(x, 250))
+    exponents = np.arange(23.0)
+    assert compared.exported(exponents, 2**exponents)[3].tolist() == exponents.tolist()
+    assert compared.exported(exponents, 10**exponents)[4].tolist() == exponents.tolist()
 
 
 def test_lists_nested_three_deep():

@@ -11,7 +11,10 @@ from dy2static.onnx.graph import Graph, Wire
 from dy2static.onnx.translation import translate
 from dy2static.onnx.writing import write
 
-RunFailure = (onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument, onnxruntime.capi.onnxruntime_pybind11_state.Fail)
+RunFailure = (
+    onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument,
+    onnxruntime.capi.onnxruntime_pybind11_state.Fail,
+)
 
 
 class Loaded:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Op
 from dy2static.ir.program import Operation
-from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
+from dy2static.ir.types import BOOL, INT64, DType
 
 from ..graph import Graph, Wire
 from .registry import rule
@@ -37,7 +34,6 @@ _SAME: dict[Op, str] = {
     ops.select: "Where",
 }
 _LOGICAL: dict[Op, str] = {ops.bitwise_and: "And", ops.bitwise_or: "Or", ops.bitwise_xor: "Xor", ops.bitwise_not: "Not"}
-_ERF_STEP, _ERF_SATURATION = 1 / 128, 6.0
 
 
 @rule(*_SAME)
@@ -162,21 +158,3 @@ def _power(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
 
 def any_of(g: Graph, mask: Wire) -> Wire:
     return mask if mask.shape == () else g.cast(g.op("ReduceSum", g.cast(mask, INT64), keepdims=0), BOOL)
-
-
-@rule(ops.erf)
-def _erf(g: Graph, operation: Operation, x: Wire) -> Wire:
-    if x.dtype != FLOAT64:
-        return g.op("Erf", x)
-    # Runtimes have no float64 kernel: look up the nearest point of a grid, and integrate the slope from there.
-    grid = np.arange(-_ERF_SATURATION, _ERF_SATURATION + _ERF_STEP, _ERF_STEP)
-    clipped = g.op("Min", g.op("Max", x, -_ERF_SATURATION), _ERF_SATURATION)
-    steps = g.op("Round", g.op("Div", g.op("Where", g.op("IsNaN", x), 0, clipped), _ERF_STEP))
-    index = g.op("Add", g.cast(steps, INT64), len(grid) // 2)
-    total, start = g.op("Gather", g.constant(list(map(math.erf, grid)), FLOAT64), index), g.op("Mul", steps, _ERF_STEP)
-    width = g.op("Sub", clipped, start)
-    for point, weight in zip(*np.polynomial.legendre.leggauss(3), strict=True):
-        t = g.op("Add", start, g.op("Mul", width, (point + 1) / 2))
-        area = g.op("Mul", g.op("Exp", g.op("Neg", g.op("Mul", t, t))), width)
-        total = g.op("Add", total, g.op("Mul", area, weight / math.sqrt(math.pi)))
-    return total

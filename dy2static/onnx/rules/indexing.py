@@ -6,9 +6,10 @@ from dy2static.ir import dims, ops
 from dy2static.ir.program import Operation
 from dy2static.ir.types import INT64
 
+from ...export.flat import at_line
 from ..graph import Graph, Inexpressible, Wire
 from .elementwise import any_of
-from .registry import at_line, rule
+from .registry import rule
 
 
 @rule(ops.check)

@@ -7,9 +7,10 @@ from dy2static.ir.ops.linalg import Pair
 from dy2static.ir.ops.sizes import Pattern
 from dy2static.ir.program import Operation
 
+from ...export.flat import at_line
 from ..graph import Graph, Wire
 from .indexing import scatter
-from .registry import at_line, filled, rule
+from .registry import filled, rule
 
 
 @rule(ops.matmul)

@@ -37,9 +37,3 @@ def rule(*kinds: Op, when: Callable[[Operation, int], bool] = lambda operation, 
 
 def filled(pattern: Pattern, operands: Iterator[Wire]) -> list[Wire | int]:
     return [next(operands) if entry is None else entry for entry in pattern]
-
-
-def at_line(message: str, operation: Operation) -> str:
-    """For text that goes into the file, which should not tell where the source was kept."""
-    at = operation.location
-    return f"{message} (in {at.function}, line {at.line})" if at else message

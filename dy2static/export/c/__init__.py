@@ -1,0 +1,59 @@
+"""Export to C: a folder of source, weights and a Makefile, which needs no Python."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dy2static.executor import ExecutorError
+from dy2static.executor.cpu.bridge import NativeSource
+from dy2static.ir.errors import ConversionError, user_error
+
+from ...files import replacing
+from ..flat import flattened
+from ..tracing import trace_model
+from . import sources
+from .messages import failure_message
+from .weights import Weights
+
+__all__ = ["export_c"]
+
+
+def export_c(layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[Any] | None = None) -> None:
+    """Write a `Layer` or a function to `folder` as C: `model.h`, the source, `model.weights` and a `Makefile`.
+
+    `input_spec` has an `InputSpec`, an example tensor or a constant for each argument. An earlier export
+    in the folder is replaced; no other file is.
+    """
+    root, model = Path(folder), trace_model(layer, input_spec)
+    program, outputs = flattened(model, "C", lists=False)
+    # The caller's inputs are only read, so a write to one stays inside the call.
+    changes = zip((update.target - len(model.inputs) for update in model.updates), model.update_vars, strict=True)
+    updates = {position: value for position, value in changes if position >= 0}
+    program.body.yields = [*(output.value for output in outputs), *updates.values()]
+    try:
+        source = NativeSource(program)
+    except ExecutorError as error:
+        raise ConversionError(f"This cannot be exported to C: {error}.", at=model.at) from None
+
+    names = [*model.inputs, *(output.name for output in outputs)]
+    messages = [failure_message(*failure) for failure in source.driver.failures]
+    weights = Weights([*(state.array for state in model.state), *source.constants], [*names, *messages])
+    files, fingerprint = sources.folder_text(model, source, list(updates), weights)
+    _refuse_foreign_files(root, [*files, sources.WEIGHTS])
+    # Nothing is renamed until everything is written. An unchanged file keeps its date, which spares `make`.
+    with contextlib.ExitStack() as writing:
+        for name, text in files.items():
+            if not ((root / name).is_file() and (root / name).read_bytes() == text.encode()):
+                writing.enter_context(replacing(root / name)).write(text.encode())
+        weights.write(writing.enter_context(replacing(root / sources.WEIGHTS)), fingerprint)
+
+
+def _refuse_foreign_files(root: Path, names: Sequence[str]) -> None:
+    makefile = root / "Makefile"
+    is_ours = makefile.is_file() and makefile.read_bytes().startswith(sources.MAKEFILE_HEADING.encode())
+    if not is_ours and (taken := [name for name in names if (root / name).exists()]):
+        raise user_error(FileExistsError, f"{root / taken[0]} is not from an earlier export; choose another folder")

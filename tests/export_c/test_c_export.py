@@ -1,0 +1,303 @@
+"""The C export, against eager mode. All the models are linked into one program, under AddressSanitizer."""
+
+import os
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dy2static as ds
+from dy2static import nn
+from dy2static.executor.cpu import toolchain
+from dy2static.export.c import export_c, sources
+from dy2static.nn import functional as F
+from dy2static.static import InputSpec
+
+ROOT = Path(__file__).parents[2]
+DTYPES = ["", "bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"]
+FILE, ARGUMENT, MEMORY, MODEL = 1, 2, 3, 4
+AWKWARD = 'é"*/%s%n\\'
+X = np.array([1.0, -2.0, 3.0], np.float32)
+
+
+class Reader(nn.Layer):
+    """Reads for as long as its input says, and then until its state settles."""
+
+    def __init__(self, seed):
+        super().__init__()
+        ds.seed(seed)
+        self.embedding, self.cell = nn.Embedding(11, 5), nn.Linear(10, 5)
+
+    def forward(self, words):
+        embedded, state, states = self.embedding(words), ds.zeros([words.shape[0], 5]), []
+        for step in range(words.shape[1]):
+            state = ds.tanh(self.cell(ds.concat([embedded[:, step], state], axis=1)))
+            states.append(state)
+        halvings = ds.zeros([], "int64")
+        while state.abs().sum() > 0.01:
+            state, halvings = state / 2, halvings + 1
+        return F.softmax(ds.stack(states, axis=1)), halvings
+
+
+class Memory(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", ds.zeros([3]))
+        self.seen, self.calls = ds.zeros([0]), 0
+
+    def forward(self, x):
+        self.total[:] = self.total + x
+        self.seen, self.calls = ds.concat([self.seen, x]), self.calls + 1
+        assert x[0] > 0
+        return self.total, self.seen, ds.to_tensor(self.calls), ds.rand([2])
+
+
+def picky(x, y, n):
+    if n == 13:
+        raise ValueError(f"{AWKWARD} {n} is unlucky")
+    return ds.concat([x, y])[ds.minimum(n, ds.to_tensor(9))], ds.ones([n * 4]).cumsum(0)[-1]
+
+
+def passes_on(*tensors):
+    return {"same": tensors, "none": None, "number": 2.5, "array": tensors[-1] + np.arange(2.0)}
+
+
+MODELS = {
+    "reader": (lambda: Reader(1), [InputSpec([None, None], "int64")]),
+    "twin": (lambda: Reader(2), [InputSpec([None, None], "int64")]),
+    "memory": (Memory, [InputSpec([3])]),
+    "picky": (lambda: picky, [InputSpec([None, 2], name=AWKWARD), InputSpec([1, None]), InputSpec([], "int64")]),
+    "passes_on": (lambda: passes_on, [InputSpec(shape, dtype) for dtype in DTYPES[1:] for shape in ([], [None])]),
+}
+
+
+def make(folder, *arguments):
+    subprocess.run(["make", "-s", "-C", folder, *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    root, flags = tmp_path_factory.mktemp("c exports"), "-O0 -fsanitize=address"
+    for name, (create, input_spec) in MODELS.items():
+        export_c(create(), root / name, input_spec)
+        make(root / name, "model.o", f"CFLAGS={flags}")
+    make(root / "reader", "runtime.o", f"CFLAGS={flags}")
+    objects = [*(f"{name}/model.o" for name in MODELS), "reader/runtime.o"]
+    command = [*shlex.split(os.environ.get("CC", "cc")), *flags.split(), Path(__file__).with_name("driver.c"), *objects]
+    subprocess.run([*command, "-Ireader", "-o", "driver", "-lm", "-pthread"], cwd=root, check=True)
+    return root
+
+
+class Failed(Exception):
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+class Driver:
+    def __init__(self, root, process):
+        self.root, self.process = root, process
+
+    def send(self, *words):
+        print(*words, file=self.process.stdin, flush=True)
+
+    def answer(self):
+        status, rest = self.process.stdout.readline().rstrip("\n").split(" ", 1)
+        if int(status):
+            raise Failed(int(status), rest)
+        tensors = [part.split() for part in rest.split("|")[1:]]
+        return {
+            name: np.frombuffer(bytes.fromhex(data[1:]), DTYPES[int(dtype)]).reshape(list(map(int, shape)))
+            for name, dtype, *shape, data in tensors
+        }
+
+    def open(self, name):
+        self.send("open", self.root / name / "model.weights")
+        self.answer()
+
+    def run_on_threads(self, threads, outputs, *inputs):
+        words = ["run", threads, outputs, len(inputs)]
+        for array in map(np.asarray, inputs):
+            words += [DTYPES.index(array.dtype.name), array.ndim, *array.shape, array.nbytes, *array.tobytes()]
+        self.send(*words)
+        return [self.answer() for _ in range(threads)]
+
+    def run(self, outputs, *inputs):
+        return list(self.run_on_threads(1, outputs, *inputs)[0].values())
+
+    def failure(self, *arguments):
+        with pytest.raises(Failed) as failure:
+            self.run(*arguments)
+        return failure.value.status, str(failure.value)
+
+
+@pytest.fixture
+def driver(built):
+    environment = {**os.environ, "ASAN_OPTIONS": "allocator_may_return_null=1", "OMP_NUM_THREADS": "2"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen([built / "driver"], env=environment, **pipes) as process:
+        yield Driver(built, process)
+    assert process.returncode == 0, "memory was leaked or misused"
+
+
+def assert_matches(found, expected):
+    for got, want in zip(found, expected, strict=True):
+        np.testing.assert_allclose(got, want.numpy(), rtol=2e-5, atol=1e-6, strict=True)
+
+
+def words_of(batch, length):
+    return np.random.default_rng(batch).integers(0, 11, (batch, length))
+
+
+def test_data_dependent_loops_with_unknown_batch_and_length(driver):
+    driver.open("reader")
+    layer, halvings = Reader(1), set()
+    for batch in (1, 7, 64):
+        for length in (1, 7, 64):
+            found = driver.run(2, words_of(batch, length))
+            assert_matches(found, layer(ds.to_tensor(words_of(batch, length))))
+            halvings.add(int(found[1]))
+    assert len(halvings) > 2
+
+
+def test_two_models_of_one_architecture_in_one_program(driver):
+    for name, seed in [("twin", 2), ("reader", 1)]:
+        driver.open(name)
+        assert_matches(driver.run(2, words_of(2, 3)), Reader(seed)(ds.to_tensor(words_of(2, 3))))
+
+
+def test_threads_share_a_model(driver):
+    driver.open("reader")
+    expected = Reader(1)(ds.to_tensor(words_of(64, 64)))
+    for found in driver.run_on_threads(8, 2, words_of(64, 64)):
+        assert_matches(found.values(), expected)
+    driver.open("memory")
+    results = sorted(driver.run_on_threads(8, 4, X), key=lambda found: found["output.2"])
+    assert [found["output.0"].tolist() for found in results] == [(X * calls).tolist() for calls in range(1, 9)]
+
+
+def test_state_and_random_numbers_carry_on_but_not_from_a_failed_call(driver):
+    driver.open("memory")
+    driver.send("seed", 42)
+    layer = Memory()
+    ds.seed(42)
+    for scale in (1, 2, 3):
+        assert_matches(driver.run(4, X * scale), layer(ds.to_tensor(X * scale)))
+        assert driver.failure(4, -X)[0] == MODEL
+
+
+def test_every_dtype_goes_through_and_outputs_outlive_inputs(driver):
+    driver.open("passes_on")
+    inputs = [np.full(shape, 3, dtype) for dtype in DTYPES[1:] for shape in ([], [0 if dtype == "int8" else 2])]
+    (found,) = driver.run_on_threads(1, len(inputs) + 2, *inputs)
+    assert list(found) == ["output.array", "output.number", *(f"output.same.{i}" for i in range(len(inputs)))]
+    for got, want in zip(found.values(), [np.array([3.0, 4.0]), np.array(2.5), *inputs], strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_what_the_model_raises_is_a_status_and_a_message(driver):
+    driver.open("picky")
+    x, y, line = np.ones((3, 2), np.float32), np.ones((1, 2), np.float32), picky.__code__.co_firstlineno
+    assert driver.failure(2, x, y, 13) == (MODEL, f"ValueError: {AWKWARD} 13 is unlucky (in picky, line {line + 2})")
+    status, message = driver.failure(2, x, y, 4)
+    assert (status, message) == (
+        MODEL,
+        f"IndexError: index 4 is out of range for a dimension of size 4 (in picky, line {line + 3})",
+    )
+    status, message = driver.failure(2, x, np.ones((1, 5), np.float32), 1)
+    assert (status, message) == (
+        MODEL,
+        f"ValueError: concat: the sizes do not agree: [3, 2], [1, 5] (in picky, line {line + 3})",
+    )
+    assert driver.failure(2, np.ones((10, 2), np.float32), y, 2**50) == (MEMORY, "out of memory")
+    assert_matches(driver.run(2, x, y, 3), picky(*map(ds.to_tensor, (x, y, 3))))
+
+
+def test_wrong_arguments_are_named(driver):
+    driver.open("picky")
+    x, y = np.ones((3, 2), np.float32), np.ones((1, 2), np.float32)
+    for arguments, message in [
+        ((2, x, y), "the model has 3 inputs and 2 outputs, not 2 and 2"),
+        ((1, x, y, 1), "the model has 3 inputs and 2 outputs, not 3 and 1"),
+        ((2, x, y, 1.0), "input `n` must have the dtype D2S_INT64"),
+        ((2, x, y[0], 1), "input `y` must have rank 2, not 1"),
+        ((2, x.T, y, 1), f"input `{AWKWARD}` must have size 2 along axis 1, not 3"),
+    ]:
+        assert driver.failure(*arguments) == (ARGUMENT, message)
+    for first, message in [("-1 2 0", "cannot have size -1"), (f"{2**62} 2 0", "cannot have size"), ("1 2 0", "NULL")]:
+        driver.send("run 1 2 3", "7 2", first, "7 2 1 0 0", "5 0 0")
+        with pytest.raises(Failed, match=message):
+            driver.answer()
+
+
+def test_bad_weights_are_refused(driver, tmp_path):
+    good = (driver.root / "reader" / "model.weights").read_bytes()
+
+    def flipped(position):
+        return good[:position] + bytes([good[position] ^ 1]) + good[position + 1 :]
+
+    for data, words in [
+        (None, "No such file"),
+        (b"", "not the weights"),
+        (b"PK" + good, "not the weights"),
+        (good[:-64], "should have"),
+        (good + b"\n", "should have"),
+        (flipped(8), "not linked"),
+        (flipped(20), "should have"),
+        (flipped(100), "checksum"),
+        (flipped(len(good) - 1), "checksum"),
+    ]:
+        if data is not None:
+            (tmp_path / "model.weights").write_bytes(data)
+        with pytest.raises(Failed, match=words) as failure:
+            driver.open(tmp_path)
+        assert failure.value.status == FILE
+    assert driver.failure(2, X)[0] == ARGUMENT  # There is no model.
+
+
+def test_no_text_of_the_user_is_in_the_source(built):
+    files = [path for path in (built / "picky").rglob("*") if path.suffix in (".c", ".h") or path.name == "Makefile"]
+    text = "".join(path.read_text() for path in files)
+    assert text.isascii()
+    assert not [word for word in ("picky", "unlucky", "test_c_export") if word in text]
+
+
+def test_only_an_earlier_export_is_replaced(tmp_path):
+    (tmp_path / "main.c").write_text("mine")
+    export_c(F.relu, tmp_path, [InputSpec([3])])
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(ds.ConversionError, match="list whose length"):
+        export_c(lambda x, n: [x for _ in range(n)], tmp_path, [InputSpec([3]), InputSpec([], "int64")])
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    export_c(F.relu, tmp_path, [InputSpec([4])])
+    assert "shape [4]" in (tmp_path / "model.h").read_text()
+    (tmp_path / "Makefile").write_text("mine")
+    with pytest.raises(FileExistsError, match="Makefile is not from an earlier export"):
+        export_c(F.relu, tmp_path, [InputSpec([3])])
+    assert (tmp_path / "Makefile").read_text() == (tmp_path / "main.c").read_text() == "mine"
+
+
+def test_the_runtime_gets_the_flags_that_it_has_in_python(monkeypatch):
+    def library(label, units):
+        raise LookupError({unit.flags for unit in units})
+
+    monkeypatch.setattr(toolchain, "library", library)
+    with pytest.raises(LookupError) as seen:
+        toolchain.load_runtime.__wrapped__()
+    assert seen.value.args[0] == {sources.RUNTIME_FLAGS}
+
+
+def test_the_example_writes_what_eager_mode_does(tmp_path):
+    example = runpy.run_path(str(ROOT / "examples/c_export/export.py"))
+    demo, vocabulary = example["demo"], [f"w{i}" for i in range(12)]
+    ds.seed(0)
+    model = demo.PaddingRNN(len(vocabulary), 8)
+    example["export"](model, vocabulary, tmp_path)
+    make(tmp_path, "main")
+    written = subprocess.run(["./main", "7"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    ds.seed(7)
+    sentences = [demo.write_sentence(model, 0.8) for _ in range(3)]
+    assert written.splitlines() == [" ".join(f"w{i}" for i in words.tolist()[: int(n)]) for words, n in sentences]
