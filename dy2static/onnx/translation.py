@@ -89,7 +89,7 @@ class _Translator:
     def _loop(self, operation: Operation) -> None:
         g, body = self.g, operation.blocks[0]
         if join := _as_join(operation):
-            items, (count,) = self.values[join.items], self.wires([join.count])
+            items, (count,) = self.values[join.items], self.wires([join.length])
             assert isinstance(items, Listed)
             whole = g.op("ConcatFromSequence", lists.first(g, items, count), axis=join.axis, new_axis=int(join.stack))
             self.bind(operation.results, [count, whole, g.wire(g.size(whole, join.axis))])
@@ -119,7 +119,7 @@ def _has_checks(operation: Operation) -> bool:
 
 class _Join(NamedTuple):
     items: Var
-    count: Var
+    length: Var
     axis: int
     stack: bool
 

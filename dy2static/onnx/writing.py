@@ -44,7 +44,7 @@ def _declaration(wire: Wire, shape: Sequence[int | str | None] | None) -> onnx.V
 
 def _inner_declaration(wire: Wire) -> onnx.ValueInfoProto:
     """Without symbols: runtimes plan memory by them, and on a path not taken ours need not hold."""
-    return _declaration(wire, wire.shape and [size if isinstance(size, int) else None for size in wire.shape])
+    return _declaration(wire, None if wire.shape is None else [n if isinstance(n, int) else None for n in wire.shape])
 
 
 def _attribute(value: Any) -> Any:
@@ -90,7 +90,7 @@ def _write_weights(path: Path, weights: Sequence[Wire]) -> tuple[Path, list[onnx
         for wire in weights:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             tensor = onnx.TensorProto(name=wire.name, data_type=helper.np_dtype_to_tensor_dtype(wire.dtype))
-            tensor.dims.extend(np.shape(wire.array))
+            tensor.dims.extend(np.asarray(wire.array).shape)
             tensor.data_location = onnx.TensorProto.EXTERNAL
             place = {"location": target.name, "offset": file.tell(), "length": file.write(_bytes(wire))}
             for key, value in place.items():

@@ -95,8 +95,11 @@ def test_a_plain_network_gives_a_plain_graph(opset):
 
 
 def test_float16_weights_stay_float16():
-    layer = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.GELU())
-    layer.to(dtype="float16")
+    weight, scale = (ds.to_tensor(normal(*shape).astype(np.float16)) for shape in [(3, 4), (4,)])
+
+    def layer(x):
+        return F.softmax(F.gelu(F.layer_norm(x @ weight, [4], scale, scale)))
+
     model = exported(layer, [InputSpec([None, 3], "float16")])
     assert_matches_eager(model, layer, normal(5, 3).astype(np.float16), tolerance=5e-3)
     assert {each.data_type for each in model.model.graph.initializer} == {onnx.TensorProto.FLOAT16}

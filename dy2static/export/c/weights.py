@@ -31,7 +31,8 @@ class Weights:
         self.checksum = sum(map(_word_sum, self._parts)) % 2**64
 
     def write(self, stream: BinaryIO, fingerprint: int) -> None:
-        for part in (struct.pack("<8sQQQ", _MAGIC, fingerprint, self._size, self.checksum), *self._parts):
+        header = struct.pack("<8sQQQ", _MAGIC, fingerprint, self._size, self.checksum)
+        for part in (memoryview(header), *self._parts):
             stream.write(part)
             stream.write(bytes(-len(part) % _ALIGNMENT))
 
