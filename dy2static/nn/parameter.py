@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import copy
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from dy2static.ir.errors import user_error
 
+from ..tensor import creation
 from ..tensor.box import Tensor, is_building_by_hand, lasting
 from ..tensor.dtypes import as_dtype
 from . import names
@@ -17,8 +21,8 @@ from .initializer import Constant, Initializer, XavierUniform
 class Parameter(Tensor):
     """A tensor that `Layer.parameters()` finds, with the settings of its `ParamAttr`."""
 
-    name: str
-    optimize_attr: dict[str, float]
+    name = ""
+    optimize_attr: Mapping[str, float] = MappingProxyType({"learning_rate": 1.0})
     regularizer: Any = None
     need_clip = True
 
@@ -30,7 +34,7 @@ class Parameter(Tensor):
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+    def _renamed_copy(self, memo: dict[int, Any]) -> Parameter:
         """The copy gets a name of its own, or an optimizer's saved state could not tell the two apart."""
         rebuild, arguments, state = self.__reduce__()[:3]
         twin: Parameter = rebuild(*arguments)
@@ -38,6 +42,9 @@ class Parameter(Tensor):
         vars(twin).update(copy.deepcopy(state or {}, memo))
         twin.name = names.unique(f"{self.name}_deepcopy")
         return twin
+
+    # Not a plain method, which a trace would take for user code that it cannot follow.
+    __deepcopy__ = functools.partialmethod(_renamed_copy)
 
 
 @dataclass
@@ -90,7 +97,21 @@ def create_parameter(
     settings, dtype = as_settings(attr), as_dtype(dtype)
     usual = Constant() if is_bias or dtype.kind != "f" else XavierUniform()
     initializer = settings.initializer or default_initializer or usual
-    parameter = Parameter._of(initializer.values([int(size) for size in shape], dtype).detach()._read())
+    return as_parameter(_starting_values(initializer, shape, dtype), settings, name, is_bias)
+
+
+def _starting_values(initializer: Any, shape: Any, dtype: Any) -> Tensor:
+    sizes = [int(size) for size in shape]
+    if type(initializer).__call__ is Initializer.__call__:
+        values: Tensor = initializer.values(sizes, dtype)
+    else:  # The user's own, which fills a tensor in place.
+        values = creation.zeros(sizes, dtype)
+        initializer(values, None)
+    return values
+
+
+def as_parameter(values: Tensor, settings: ParamAttr, name: str | None, is_bias: bool = False) -> Parameter:
+    parameter = Parameter._of(values.detach()._read())
     parameter.stop_gradient = not settings.trainable
     parameter.name = settings.name or name or f"{names.unique('create_parameter')}.{'b' if is_bias else 'w'}_0"
     parameter.optimize_attr = {"learning_rate": settings.learning_rate}

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from dy2static.ir import ops, prim
-from dy2static.ir.dispatch import Op
+from dy2static.ir.dispatch import Op, Value
+from dy2static.ir.errors import user_error
 
-from ...tensor.arguments import as_axis
+from ...tensor import manipulation
+from ...tensor.arguments import as_axis, operands
 from ...tensor.box import Tensor, read, wrap
 from ...tensor.dtypes import as_dtype
-from .arguments import floating
+from .arguments import channel_axis, choice, delivered, floating, per_channel
 
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
@@ -23,19 +25,115 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return wrap(prim.leaky_relu(floating(x), slope=float(negative_slope)))
 
 
-def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """x where it is positive, else x times `weight`, which holds one slope or one for each channel."""
+    value, slopes = floating(x), floating(weight, "weight")
+    axis = channel_axis(data_format, value.rank)
+    if slopes.shape in ((), (1,)):
+        slopes = ops.reshape(slopes, [])
+    elif slopes.rank == 1 and value.rank > 1:
+        slopes = per_channel(weight, "weight", value, axis)
+    else:
+        raise user_error(ValueError, f"slopes of shape {list(slopes.shape)} do not fit shape {list(value.shape)}")
+    return wrap(ops.where(value > 0, value, value * slopes))
+
+
+def _limited(value: Value, low: float, high: float) -> Value:
+    """No gradient passes at the limits themselves, and NaN stays NaN."""
+    return ops.where(value <= low, low, ops.where(value >= high, high, value))
+
+
+def relu6(x: Tensor, name: str | None = None) -> Tensor:
+    """x, limited to [0, 6]."""
+    return wrap(_limited(floating(x), 0, 6))
+
+
+def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
+    """x, limited to [min, max]."""
+    return wrap(_limited(floating(x), float(min), float(max)))
+
+
+def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
+    """x * slope + offset, limited to [0, 1]."""
+    return wrap(_limited(floating(x) * float(slope) + float(offset), 0, 1))
+
+
+def hardswish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * relu6(x + 3) / 6."""
+    value = floating(x)
+    return wrap(value * (_limited(value + 3, 0, 6) * (1 / 6)))
+
+
+def _elu(value: Value, alpha: float) -> Value:
+    negative = ops.where(value > 0, 0, value)  # The side not taken must not overflow, or its gradient is NaN.
+    half = ops.tanh(negative * 0.5)
+    return ops.where(value > 0, value, half / (1 - half) * (2 * alpha))  # exp(x) - 1, without cancellation.
+
+
+def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+    return wrap(_elu(floating(x), float(alpha)))
+
+
+def selu(
+    x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772, name: str | None = None
+) -> Tensor:
+    """scale * elu(x, alpha)."""
+    return wrap(_elu(floating(x), float(alpha)) * float(scale))
+
+
+def soft_ramp(value: Value) -> Value:
+    """log(1 + exp(x)), without overflow for a large x or loss of digits for a very negative one."""
+    small = ops.exp(ops.where(value > 0, -value, value))
+    rounded = 1 + small
+    lost = ops.detach((small - (rounded - 1)) / rounded)
+    return ops.where(value > 0, value, 0) + (ops.log(rounded) + lost)
+
+
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, or x itself where beta * x exceeds `threshold`."""
+    value = floating(x)
+    scaled = value * float(beta)
+    return wrap(ops.where(scaled > float(threshold), value, soft_ramp(scaled) / float(beta)))
+
+
+def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """log(sigmoid(x)), computed without underflow."""
+    return wrap(-soft_ramp(-floating(x)))
+
+
+def mish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * tanh(softplus(x))."""
+    value = floating(x)
+    return wrap(value * ops.tanh(soft_ramp(value)))
+
+
+def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """1 / (1 + exp(-x))."""
-    return wrap(prim.sigmoid(floating(x)))
+    (value,) = operands(wrap(read(x)), floating=True)
+    return delivered(wrap(prim.sigmoid(value)), out)
 
 
-def silu(x: Tensor, name: str | None = None) -> Tensor:
+def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """x * sigmoid(x)."""
-    return wrap(prim.silu(floating(x)))
+    return delivered(wrap(prim.silu(floating(x))), x if inplace else None)
 
 
-def gelu(x: Tensor, approximate: bool = False, name: str | None = None) -> Tensor:
-    """x times the normal distribution function of x, or of its tanh approximation."""
-    return wrap(prim.gelu(floating(x), approximate=bool(approximate)))
+def swish(x: Tensor, name: str | None = None) -> Tensor:
+    """Another name for `silu`."""
+    return silu(x)
+
+
+def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
+    """The first half of an axis times the sigmoid of the second."""
+    values, gates = manipulation.split(x, 2, axis)
+    return wrap(floating(values) * prim.sigmoid(read(gates)))
+
+
+def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
+    """x times the normal distribution function of x, or with True or "tanh" its tanh approximation."""
+    uses_tanh = choice(approximate, "approximate", (False, True, "none", "tanh")) in (True, "tanh")
+    return wrap(prim.gelu(floating(x), approximate=uses_tanh))
 
 
 def _over_axis(op: Op, x: Tensor, axis: int, dtype: Any) -> Tensor:
@@ -44,9 +142,11 @@ def _over_axis(op: Op, x: Tensor, axis: int, dtype: Any) -> Tensor:
     return wrap(ops.reshape(op(ops.reshape(value, value.sizes or [1]), axis=along), value.sizes))
 
 
-def softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:
+def softmax(
+    x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None, *, out: Tensor | None = None
+) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis."""
-    return _over_axis(prim.softmax, x, axis, dtype)
+    return delivered(_over_axis(prim.softmax, x, axis, dtype), out)
 
 
 def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None = None) -> Tensor:

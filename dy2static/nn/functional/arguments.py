@@ -10,6 +10,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.prim.padding import Margin
+from dy2static.ir.types import FLOAT32
 
 from ...tensor.box import Tensor, read, wrap
 
@@ -43,6 +44,27 @@ def delivered(result: Tensor, out: Tensor | None) -> Tensor:
         ops.require(ops.same_size(*both), ValueError, "`out` has size {} where the result has {}", *both)
     out[...] = result
     return out
+
+
+def channel_axis(data_format: str, rank: int) -> int:
+    """For functions that treat all other axes alike, and so take the format of any rank."""
+    choice(data_format, "data_format", ["NC", *(name for names in _FORMATS.values() for name in names)])
+    return 1 if data_format[1] == "C" else rank - 1
+
+
+def per_channel(vector: Tensor, name: str, x: Value, axis: int) -> Value:
+    """One number for each channel of `x`, shaped to broadcast against it."""
+    value, channels = read(vector, name), x.size(axis)
+    count = ops.size_product(value.sizes)
+    ops.require(
+        ops.same_size(count, channels), ValueError, f"`{name}` has {{}} elements for {{}} channels", count, channels
+    )
+    return ops.reshape(value, [channels, *[1] * (x.rank - axis - 1)])
+
+
+def widened(value: Value) -> Value:
+    """float16 holds neither a sum of squares nor the small numbers that guard a division."""
+    return ops.cast(value, FLOAT32) if value.dtype.itemsize < 4 else value
 
 
 class Layout:

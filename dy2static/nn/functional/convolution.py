@@ -55,10 +55,11 @@ def convolve(
     padding: Any,
     dilation: Any,
     groups: int,
-    layout: Layout,
+    data_format: str,
+    rank: int,
     padding_mode: str = "zeros",
 ) -> Tensor:
-    plan = _Convolution(x, weight, layout, stride, padding, dilation, groups)
+    plan = _Convolution(x, weight, Layout(data_format, rank), stride, padding, dilation, groups)
     plan.require_channels(plan.filters.size(1) * groups)
     (top, bottom), (left, right) = plan.margins
     if padding_mode != "zeros":
@@ -83,7 +84,7 @@ def conv1d(
     name: str | None = None,
 ) -> Tensor:
     """Convolve sequences with filters [outputs, channels / groups, width]."""
-    return convolve(x, weight, bias, stride, padding, dilation, groups, Layout(data_format, 3))
+    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, 3)
 
 
 def conv2d(
@@ -98,7 +99,7 @@ def conv2d(
     name: str | None = None,
 ) -> Tensor:
     """Convolve images with filters [outputs, channels / groups, height, width]."""
-    return convolve(x, weight, bias, stride, padding, dilation, groups, Layout(data_format, 4))
+    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, 4)
 
 
 def _extra_sizes(plan: _Convolution, natural: list[Size], output_padding: Any, output_size: Any) -> list[Size]:

@@ -1,89 +1,129 @@
-"""Losses."""
+"""Losses that compare tensors element by element."""
 
 from __future__ import annotations
 
-from dy2static.ir import ops, prim
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import INT64
+from dy2static.ir.types import INT32
 
 from ...tensor import reductions
-from ...tensor.arguments import as_axis
+from ...tensor.arguments import operands
 from ...tensor.box import Tensor, read, wrap
-from .activations import log_softmax
-from .arguments import floating
+from .activations import soft_ramp
+from .arguments import choice, floating, widened
+
+REDUCTIONS = ("mean", "sum", "none")
+_IGNORED_LABEL = -100
+_LEAST_LOG = -100
+_LEAST_DIVISOR = 1e-12
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
-        raise user_error(ValueError, f"reduction must be mean, sum or none, but got {reduction!r}")
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    choice(reduction, "reduction", REDUCTIONS)
     return losses if reduction == "none" else reductions.mean(losses) if reduction == "mean" else reductions.sum(losses)
+
+
+def _matched(input: Tensor, label: Tensor) -> tuple[Value, Value]:
+    """The two, of one shape: broadcasting [N, 1] against [N] would give a wrong loss without a word."""
+    value, target = floating(input, "input"), floating(label, "label")
+    if value.rank != target.rank:
+        raise user_error(ValueError, f"the input has shape {list(value.shape)}, but the label {list(target.shape)}")
+    for both in zip(value.sizes, target.sizes, strict=True):
+        ops.require(ops.same_size(*both), ValueError, "the input has size {} where the label has {}", *both)
+    return value, ops.reshape(target, value.sizes)
+
+
+def _weighted(losses: Value, weight: Tensor | None, reduction: str) -> Tensor:
+    return reduced(wrap(losses) if weight is None else wrap(losses) * weight, reduction)
 
 
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
     """The squared difference."""
     difference = input - label
-    return _reduced(difference * difference, reduction)
+    return reduced(difference * difference, reduction)
 
 
-def cross_entropy(
+def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    """The squared difference of each element."""
+    return mse_loss(input, label, "none")
+
+
+def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
+    """The absolute difference."""
+    return reduced(wrap(ops.absolute(read(input - label))), reduction)
+
+
+def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
-    weight: Tensor | None = None,
-    ignore_index: int = -100,
     reduction: str = "mean",
-    soft_label: bool = False,
-    axis: int = -1,
-    use_softmax: bool = True,
-    *,
+    delta: float = 1.0,
+    is_huber: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """Softmax cross-entropy of logits, against class indices or, with `soft_label`, probabilities.
+    """Half the squared difference up to `delta`, and linear beyond. Without `is_huber`, that over `delta`."""
+    if not delta > 0:
+        raise user_error(ValueError, f"`delta` must be positive, but got {delta}")
+    value, target = _matched(input, label)
+    difference, delta = value - target, float(delta)
+    size = ops.absolute(difference)
+    losses = ops.where(size <= delta, 0.5 * difference * difference, delta * (size - 0.5 * delta))
+    return reduced(wrap(losses if is_huber else losses / delta), reduction)
 
-    With `use_softmax=False` the input holds probabilities, of which backward keeps only the labels' own.
-    The mean is over the labels that are not `ignore_index`, weighted by their class's `weight`.
-    As in Paddle, with a negative `ignore_index` and no `weight` the ignored labels count too, as zeros.
-    """
-    logits, target = floating(input, "input"), read(label, "label")
-    if not logits.rank:
-        raise user_error(ValueError, "the input needs an axis of classes")
-    along = as_axis(axis, logits.rank)
-    if soft_label:
-        if weight is not None:
-            raise user_error(NotImplementedError, "class weights cannot be combined with soft labels")
-        if use_softmax:
-            logs = log_softmax(input, along)
-        else:  # A class that both rule out adds nothing, where 0 * log(0) would be NaN.
-            logs = wrap(ops.log(ops.where(logits.equals(0) & target.equals(0), 1, logits)))
-        return _reduced(-reductions.sum(label * logs, along, keepdim=True), reduction)
-    if target.dtype.kind not in "iu":
-        raise user_error(TypeError, f"the labels must be integers, but got {target.dtype}")
-    *outer, classes = (logits := ops.move_axis(logits, along, logits.rank - 1)).sizes
-    given = target.sizes
-    if target.rank == logits.rank and target.shape[along] == 1:
-        target = ops.squeeze(target, [along])
-    if target.rank != len(outer):
-        raise user_error(
-            ValueError, f"labels of shape {list(target.shape)} do not fit logits of shape {list(read(input).shape)}"
-        )
-    for both in zip(target.sizes, outer, strict=True):
-        ops.require(ops.same_size(*both), ValueError, "the labels have size {} where the logits have {}", *both)
-    rows = ops.size_product(outer)
-    target = ops.reshape(ops.cast(target, INT64), [rows, 1])
-    counted = target.differs(ignore_index)
-    target = ops.checked_index(ops.where(counted, target, 0), classes, wrap=False)
-    table = ops.reshape(logits, [rows, classes])
-    losses = prim.softmax_cross_entropy(table, target) if use_softmax else prim.cross_entropy2(table, target)
-    shares = ops.cast(counted, logits.dtype)
-    if weight is not None:
-        weights = read(weight, "weight")
-        if weights.rank != 1:
-            raise user_error(ValueError, f"the weight must be a vector, but has shape {list(weights.shape)}")
-        counts = weights.size(0), classes
-        ops.require(ops.same_size(*counts), ValueError, "there are {} weights for {} classes", *counts)
-        shares = shares * ops.take(weights, target, axis=0)
-        losses = losses * shares
-    losses = ops.where(counted, losses, 0)
-    if reduction != "mean" or (weight is None and ignore_index < 0):
-        return _reduced(wrap(ops.reshape(losses, given)), reduction)
-    total = ops.reduce_sum.over(shares)
-    return wrap(ops.reduce_sum.over(losses) / ops.where(total.equals(0), 1, total))
+
+def kl_div(
+    input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False, name: str | None = None
+) -> Tensor:
+    """label * (log(label) - input), for log-probabilities `input`. "batchmean" divides the sum by the batch size."""
+    choice(reduction, "reduction", (*REDUCTIONS, "batchmean"))
+    logs, target = operands(*map(wrap, _matched(input, label)))
+    if log_target:
+        losses = ops.exp(target) * (target - logs)
+    else:
+        impossible = target <= 0
+        losses = ops.where(impossible, 0, target * (ops.log(ops.where(impossible, 1, target)) - logs))
+    if reduction != "batchmean":
+        return reduced(wrap(losses), reduction)
+    return wrap(
+        ops.reduce_sum.over(losses) / ops.cast(ops.as_index(losses.size(0) if losses.rank else 1), losses.dtype)
+    )
+
+
+def _surprise(chance: Value, share: Value) -> Value:
+    """-share * log(chance). Where the chance is about 0, the value and the slope stay finite, as Paddle's do."""
+    log = ops.log(ops.maximum(chance, chance.like(_LEAST_DIVISOR)))
+    is_tiny = chance <= _LEAST_DIVISOR
+    steepest = (
+        ops.detach(ops.maximum(ops.log(chance), chance.like(_LEAST_LOG)))
+        + (chance - ops.detach(chance)) / _LEAST_DIVISOR
+    )
+    return -share * ops.where(is_tiny, steepest, log)
+
+
+def binary_cross_entropy(
+    input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """-label * log(input) - (1 - label) * log(1 - input), for probabilities `input`. No log falls below -100."""
+    chance, target = map(widened, _matched(input, label))
+    strays = ops.reduce_sum.over(ops.cast((chance < 0) | (chance > 1), INT32))
+    ops.require(strays.equals(0), ValueError, "the input must lie in [0, 1]; for logits use the loss `with_logits`")
+    losses = _surprise(chance, target) + _surprise(1 - chance, 1 - target)
+    return _weighted(ops.cast(losses, input.dtype), weight, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logit: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of sigmoid(logit). `pos_weight` scales the term of `label`; a label of -100 adds 0."""
+    value, target = _matched(logit, label)
+    missed = soft_ramp(-value)
+    if pos_weight is not None:
+        missed = read(wrap(missed) * (1 + (pos_weight - 1) * wrap(target)))
+    losses = read(wrap((1 - target) * value) + wrap(missed))
+    return _weighted(ops.where(target.equals(_IGNORED_LABEL), 0, losses), weight, reduction)

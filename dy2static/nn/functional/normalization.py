@@ -1,24 +1,34 @@
-"""Normalisations."""
+"""Normalisations. float16 is normalised in float32, and may have float32 weights."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from dy2static.ir import ops, prim
-from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 
 from ...tensor.arguments import as_shape
 from ...tensor.box import Tensor, read, wrap
-from .arguments import floating
+from .arguments import channel_axis, floating, per_channel, unsupported, widened
 
 
-def _affine(value: Value, weight: Tensor | None, bias: Tensor | None, sizes: Sequence[Size]) -> list[Value]:
-    given = ((weight, "weight", 1), (bias, "bias", 0))
+def _with_channels(x: Tensor, data_format: str, least_rank: int) -> tuple[Value, int]:
+    value = widened(floating(x))
+    if value.rank < least_rank:
+        raise user_error(ValueError, f"expected at least {least_rank} dimensions, but got shape {list(value.shape)}")
+    return value, channel_axis(data_format, value.rank)
+
+
+def _affine(value: Value, axis: int, weight: Tensor | None, bias: Tensor | None) -> list[Value]:
     return [
-        value.like(neutral) if each is None else ops.reshape(read(each, name), sizes) for each, name, neutral in given
+        value.like(neutral) if each is None else widened(per_channel(each, name, value, axis))
+        for each, name, neutral in ((weight, "weight", 1), (bias, "bias", 0))
     ]
+
+
+def _like(result: Value, x: Tensor) -> Tensor:
+    return wrap(ops.cast(result, x.dtype))
 
 
 def layer_norm(
@@ -30,14 +40,18 @@ def layer_norm(
     name: str | None = None,
 ) -> Tensor:
     """Normalise over the last axes, whose sizes are `normalized_shape`."""
-    value, sizes = floating(x), as_shape(normalized_shape)
+    value, sizes = widened(floating(x)), as_shape(normalized_shape)
     if not 0 < len(sizes) <= value.rank:
         raise user_error(ValueError, f"cannot normalise {len(sizes)} axes of shape {list(value.shape)}")
     axes = tuple(range(value.rank - len(sizes), value.rank))
     own = [value.size(axis) for axis in axes]
     for both in zip(sizes, own, strict=True):
         ops.require(ops.same_size(*both), ValueError, "normalized_shape has {} where the input has {}", *both)
-    return wrap(prim.layer_norm(value, *_affine(value, weight, bias, own), axes=axes, epsilon=float(epsilon)))
+    affine = [
+        value.like(neutral) if each is None else widened(ops.reshape(read(each, role), own))
+        for each, role, neutral in ((weight, "weight", 1), (bias, "bias", 0))
+    ]
+    return _like(prim.layer_norm(value, *affine, axes=axes, epsilon=float(epsilon)), x)
 
 
 def batch_norm(
@@ -54,21 +68,19 @@ def batch_norm(
     name: str | None = None,
 ) -> Tensor:
     """Normalise each channel. In training, use the batch's statistics and move the running ones toward them."""
-    value = floating(x)
-    if value.rank < 2 or data_format not in ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"):
-        raise user_error(ValueError, f"shape {list(value.shape)} in format {data_format} has no channels")
-    channel = 1 if data_format[1] == "C" else value.rank - 1
+    value, channel = _with_channels(x, data_format, 2)
     axes = tuple(axis for axis in range(value.rank) if axis != channel)
-    sizes = [value.size(channel), *[1] * (value.rank - channel - 1)]
-    scale, shift = _affine(value, weight, bias, sizes)
+    scale, shift = _affine(value, channel, weight, bias)
     mean, variance = (
-        ops.reshape(ops.detach(read(each, "a running statistic")), sizes) for each in (running_mean, running_var)
+        widened(ops.detach(per_channel(each, role, value, channel)))
+        for each, role in ((running_mean, "running_mean"), (running_var, "running_var"))
     )
     if use_global_stats or (use_global_stats is None and not training):
-        return wrap((value - mean) * (scale / ops.sqrt(variance + float(epsilon))) + shift)
+        return _like((value - mean) * (scale / ops.sqrt(variance + float(epsilon))) + shift, x)
     for running, current in zip((running_mean, running_var), prim.moments(ops.detach(value), axes), strict=True):
-        running.set_value(running * momentum + wrap(ops.reshape(current, sizes[:1])) * (1 - momentum))
-    return wrap(prim.batch_norm(value, scale, shift, axes=axes, epsilon=float(epsilon)))
+        seen = _like(ops.reshape(current, read(running).sizes), running)
+        running.set_value(running * momentum + seen * (1 - momentum))
+    return _like(prim.batch_norm(value, scale, shift, axes=axes, epsilon=float(epsilon)), x)
 
 
 def group_norm(
@@ -77,25 +89,39 @@ def group_norm(
     epsilon: float = 1e-5,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
-    *,
+    data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Normalise each group of channels of each sample in [N, C, ...]."""
-    value = floating(x)
-    if value.rank < 2 or num_groups < 1:
-        raise user_error(ValueError, f"shape {list(value.shape)} has no {num_groups} groups of channels")
+    """Normalise each group of channels of each sample."""
+    value, channel = _with_channels(x, data_format, 2)
+    value, groups = ops.move_axis(value, channel, 1), int(num_groups)
     batch, channels, *rest = value.sizes
-    grouped = ops.reshape(value, [batch, num_groups, channels // num_groups, ops.size_product(rest)])
-    affine = _affine(value, weight, bias, [num_groups, channels // num_groups, 1])
-    return wrap(ops.reshape(prim.group_norm(grouped, *affine, axes=(2, 3), epsilon=float(epsilon)), value.sizes))
+    divides = groups > 0 and ops.same_size(channels % groups, 0)
+    ops.require(divides, ValueError, f"the channels do not divide into {groups} groups")
+    grouped = ops.reshape(value, [batch, groups, channels // groups, ops.size_product(rest)])
+    affine = [
+        ops.reshape(each, [groups, channels // groups, 1]) if each.rank else each
+        for each in _affine(value, 1, weight, bias)
+    ]
+    result = ops.reshape(prim.group_norm(grouped, *affine, axes=(2, 3), epsilon=float(epsilon)), value.sizes)
+    return _like(ops.move_axis(result, 1, channel), x)
 
 
 def instance_norm(
-    x: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5, name: str | None = None
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+    name: str | None = None,
 ) -> Tensor:
-    """Normalise each channel of each sample in [N, C, ...]."""
-    value = floating(x)
-    if value.rank < 3:
-        raise user_error(ValueError, f"shape {list(value.shape)} has no axes after the channels")
-    affine = _affine(value, weight, bias, [value.size(1), *[1] * (value.rank - 2)])
-    return wrap(prim.instance_norm(value, *affine, axes=tuple(range(2, value.rank)), epsilon=float(eps)))
+    """Normalise each channel of each sample. There are no running statistics, so `momentum` has none to move."""
+    if running_mean is not None or running_var is not None or not use_input_stats:
+        raise unsupported("instance normalisation with running statistics")
+    value, channel = _with_channels(x, data_format, 3)
+    axes = tuple(axis for axis in range(1, value.rank) if axis != channel)
+    return _like(prim.instance_norm(value, *_affine(value, channel, weight, bias), axes=axes, epsilon=float(eps)), x)

@@ -7,16 +7,10 @@ import math
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import FLOAT32
 
 from ...tensor.arguments import as_axis, operands
 from ...tensor.box import Tensor, wrap
-from .arguments import delivered, floating
-
-
-def widened(value: Value) -> Value:
-    """float16 holds neither a sum of squares nor the small numbers that guard a division."""
-    return ops.cast(value, FLOAT32) if value.dtype.itemsize < 4 else value
+from .arguments import delivered, floating, widened
 
 
 def norm_along(value: Value, p: float, axis: int) -> Value:

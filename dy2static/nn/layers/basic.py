@@ -1,16 +1,38 @@
-"""The built-in layers."""
+"""Linear maps, lookups, dropout and changes of shape."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from ...tensor import creation
-from ...tensor.box import Tensor, is_building_by_hand, lasting
+from dy2static.ir.errors import user_error
+
+from ...tensor import manipulation
+from ...tensor.box import Tensor
 from .. import functional
-from ..functional.arguments import per_axis
-from ..initializer import Constant, Normal
+from ..functional.arguments import unsupported
 from ..layer import Layer
+from ..parameter import as_parameter, as_settings
+
+
+class Identity(Layer):
+    """Returns its input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Flatten(Layer):
+    """Merges the axes from `start_axis` to `stop_axis`."""
+
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis, self.stop_axis = start_axis, stop_axis
+
+    def forward(self, input: Tensor) -> Tensor:
+        return manipulation.flatten(input, self.start_axis, self.stop_axis)
 
 
 class Linear(Layer):
@@ -31,172 +53,89 @@ class Linear(Layer):
     def forward(self, input: Tensor) -> Tensor:
         return functional.linear(input, self.weight, self.bias)
 
+    def extra_repr(self) -> str:
+        return f"in_features={self.weight.shape[0]}, out_features={self.weight.shape[1]}, dtype={self._dtype}"
+
 
 class Embedding(Layer):
-    """A learned vector for each index."""
+    """A learned vector for each index. `_weight` gives the starting table, which `_freeze` keeps from learning."""
 
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
         *,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
         weight_attr: Any = None,
         name: str | None = None,
     ) -> None:
-        super().__init__()
-        self._padding_idx = padding_idx
-        self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
+        super().__init__(dtype=dtype)
+        if sparse:
+            raise unsupported("a sparse gradient (`sparse=True`)")
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise user_error(ValueError, f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
+        self._num_embeddings, self._embedding_dim, self._padding_idx = num_embeddings, embedding_dim, padding_idx
+        self._options = max_norm, norm_type, sparse, scale_grad_by_freq
+        shape = [num_embeddings, embedding_dim]
+        if _weight is None:
+            self.weight = self.create_parameter(shape, weight_attr, device=device)
+        elif _weight.shape == shape:
+            self.weight = as_parameter(
+                _weight.to(device=device, dtype=dtype), as_settings(weight_attr), f"{self._full_name}.w_0"
+            )
+        else:
+            raise user_error(ValueError, f"`_weight` must have shape {shape}, but has {_weight.shape}")
         if padding_idx is not None:
             self.weight.detach()[padding_idx] = 0
+        if _freeze:
+            self.weight.stop_gradient = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.embedding(x, self.weight, self._padding_idx)
+        return functional.embedding(x, self.weight, self._padding_idx, *self._options)
 
-
-class Conv2D(Layer):
-    """A convolution over images [N, C, H, W]."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
-        groups: int = 1,
-        *,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
-    ) -> None:
-        super().__init__()
-        self._geometry = (stride, padding, dilation, groups)
-        window = per_axis(kernel_size, 2, "kernel_size")
-        start = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(window))))
-        self.weight = self.create_parameter(
-            [out_channels, in_channels // groups, *window], weight_attr, None, False, start
-        )
-        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.conv2d(x, self.weight, self.bias, *self._geometry)
-
-
-class _Normalization(Layer):
-    def __init__(self, features: int, epsilon: float, weight_attr: Any, bias_attr: Any) -> None:
-        super().__init__()
-        self._epsilon = epsilon
-        self.weight = self.create_parameter([features], weight_attr, default_initializer=Constant(1.0))
-        self.bias = self.create_parameter([features], bias_attr, is_bias=True)
-
-
-class LayerNorm(_Normalization):
-    """Normalises over the last axes."""
-
-    def __init__(
-        self,
-        normalized_shape: Any,
-        epsilon: float = 1e-5,
-        *,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
-        name: str | None = None,
-    ) -> None:
-        self._shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
-        super().__init__(math.prod(self._shape), epsilon, weight_attr, bias_attr)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.layer_norm(input, self._shape, self.weight, self.bias, self._epsilon)
-
-
-class BatchNorm1D(_Normalization):
-    """Normalises each channel of [N, C] or [N, C, L] over the batch, and keeps running statistics."""
-
-    _ranks: tuple[int, ...] = (2, 3)
-    _mean: Tensor
-    _variance: Tensor
-
-    def __init__(
-        self,
-        num_features: int,
-        momentum: float = 0.9,
-        epsilon: float = 1e-5,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
-        data_format: str = "NCHW",
-        use_global_stats: bool | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(num_features, epsilon, weight_attr, bias_attr)
-        self._momentum, self._data_format, self._use_global_stats = momentum, data_format, use_global_stats
-        for buffer, fill in (("_mean", creation.zeros), ("_variance", creation.ones)):
-            self.register_buffer(
-                buffer, lasting(fill, [num_features]) if is_building_by_hand() else fill([num_features])
-            )
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.ndim not in self._ranks:
-            raise ValueError(
-                f"{type(self).__name__} takes a tensor of rank {list(self._ranks)}, but got rank {input.ndim}"
-            )
-        state = self._mean, self._variance, self.weight, self.bias
-        return functional.batch_norm(
-            input, *state, self.training, self._momentum, self._epsilon, self._data_format, self._use_global_stats
-        )
-
-
-class BatchNorm2D(BatchNorm1D):
-    """Normalises each channel of [N, C, H, W] over the batch, and keeps running statistics."""
-
-    _ranks = (4,)
+    def extra_repr(self) -> str:
+        padding = "" if self._padding_idx is None else f", padding_idx={self._padding_idx}"
+        return f"{self._num_embeddings}, {self._embedding_dim}{padding}"
 
 
 class Dropout(Layer):
     """Zeroes elements at random while training."""
 
     def __init__(
-        self, p: float = 0.5, *, axis: Any = None, mode: str = "upscale_in_train", name: str | None = None
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: Any = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
     ) -> None:
         super().__init__()
-        self.p, self.axis, self.mode = p, axis, mode
+        self.p, self.inplace, self.axis, self.mode = p, inplace, axis, mode
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.dropout(input, self.p, self.axis, self.training, mode=self.mode)
+        return functional.dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, axis={self.axis}, mode={self.mode}"
 
 
-class _Activation(Layer):
-    def __init__(self, name: str | None = None) -> None:
+class Dropout2D(Layer):
+    """Zeroes whole channels of images at random while training."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__()
+        self.p, self.data_format = p, data_format
 
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.dropout2d(input, self.p, self.training, self.data_format)
 
-class ReLU(_Activation):
-    """max(x, 0)."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.relu(x)
-
-
-class Sigmoid(_Activation):
-    """1 / (1 + exp(-x))."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.sigmoid(x)
-
-
-class Tanh(_Activation):
-    """The hyperbolic tangent."""
-
-    def forward(self, x: Tensor) -> Any:
-        return functional.tanh(x)
-
-
-class GELU(Layer):
-    """x times the normal distribution function of x."""
-
-    def __init__(self, approximate: bool = False, name: str | None = None) -> None:
-        super().__init__()
-        self._approximate = approximate
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.gelu(x, self._approximate)
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
