@@ -109,7 +109,7 @@ def test_training_updates_parameters_and_buffers_between_runs():
         loss = step(model, static.data("x", [None, 2]), static.append_backward)
     assert run(startup, None) == [] and len(program.all_parameters()) == 4
     for _ in range(3):
-        weights = eager.parameters()
+        weights = [each for each in eager.parameters() if each.trainable]
         expected = step(eager, ds.to_tensor(batch), lambda y, w=weights: zip(w, ds.grad(y, w), strict=True))
         assert_close(run(program, loss, x=batch)[0], expected, 1e-5)
     assert_close(model[1]._mean, eager[1]._mean, 1e-5)

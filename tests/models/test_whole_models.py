@@ -151,7 +151,8 @@ def results(model, shapes):
     tensors = [output for output in outputs if isinstance(output, ds.Tensor)]
     loss = sum(ds.sum(each * ds.to_tensor(random.randn(*each.shape), "float32")) for each in tensors)
     gradients = ds.grad(loss, inputs + model.parameters(), allow_unused=True)
-    return [each.numpy() if isinstance(each, ds.Tensor) else each for each in outputs + gradients + model.buffers()]
+    state = [each for each in model.parameters() + model.buffers() if each.stop_gradient]
+    return [each.numpy() if isinstance(each, ds.Tensor) else each for each in outputs + gradients + state]
 
 
 MODELS = [

@@ -26,7 +26,7 @@ def assert_close(tensor, expected):
 
 
 def randomized(layer):
-    for parameter in layer.parameters():
+    for parameter in (layer.weight, layer.bias):
         nn.initializer.Normal()(parameter)
     return layer, layer.weight.numpy(), layer.bias.numpy()
 

@@ -66,8 +66,7 @@ def hardswish(x: Tensor, name: str | None = None) -> Tensor:
 
 def _elu(value: Value, alpha: float) -> Value:
     negative = ops.where(value > 0, 0, value)  # The side not taken must not overflow, or its gradient is NaN.
-    half = ops.tanh(negative * 0.5)
-    return ops.where(value > 0, value, half / (1 - half) * (2 * alpha))  # exp(x) - 1, without cancellation.
+    return ops.where(value > 0, value, ops.expm1(negative) * alpha)
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
@@ -84,10 +83,7 @@ def selu(
 
 def soft_ramp(value: Value) -> Value:
     """log(1 + exp(x)), without overflow for a large x or loss of digits for a very negative one."""
-    small = ops.exp(ops.where(value > 0, -value, value))
-    rounded = 1 + small
-    lost = ops.detach((small - (rounded - 1)) / rounded)
-    return ops.where(value > 0, value, 0) + (ops.log(rounded) + lost)
+    return ops.where(value > 0, value, 0) + ops.log1p(ops.exp(ops.where(value > 0, -value, value)))
 
 
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
