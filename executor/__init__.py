@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import warnings
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from dy2static.ir.program import Program
+from dy2static.ir.types import Array
 
+from . import places
 from .base import Executable, ExecutorError
 from .cpu import NativeProgram, load_runtime
+from .cuda.program import CudaProgram
 from .fusion import fused
 from .interpreter import Interpreter
+from .places import Place
 
 __all__ = ["EXECUTORS", "Executable", "ExecutorError", "check_name", "choose", "fused", "prepare", "with_fallback"]
 
@@ -30,12 +33,14 @@ def check_name(name: str, origin: str) -> str:
     return name
 
 
-def choose(requested: str | None = None) -> str:
-    """An executor that is asked for by name never falls back to another."""
+def choose(requested: str | None = None, place: Place | None = None) -> str:
+    """The executor for tensors on `place`, or on the default device. One that is named never falls back to another."""
     if requested:
         return requested
     if named := os.environ.get("DY2STATIC_EXECUTOR"):
         return check_name(named, "DY2STATIC_EXECUTOR")
+    if (place or places.default()).is_gpu_place():
+        return "cupy"
     if not _fallback:
         try:
             load_runtime()
@@ -46,9 +51,9 @@ def choose(requested: str | None = None) -> str:
     return _fallback[0]
 
 
-def with_fallback(build: Callable[[str], T], requested: str | None) -> T:
+def with_fallback(build: Callable[[str], T], requested: str | None, place: Place | None = None) -> T:
     """`build(executor)`. If the default executor cannot compile this program, the interpreter takes it."""
-    name = choose(requested)
+    name = choose(requested, place)
     try:
         return build(name)
     except ExecutorError as error:
@@ -58,15 +63,18 @@ def with_fallback(build: Callable[[str], T], requested: str | None) -> T:
         return build("numpy")
 
 
-def prepare(program: Program, executor: str, kept: int = 0) -> Executable:
-    if executor == "native":
-        return NativeProgram(program, kept).run
-    if executor == "numpy":
-        return Interpreter(program, kept)
-    try:
-        cupy = importlib.import_module("cupy")
-    except ImportError as error:
-        raise ExecutorError("the cupy executor needs CuPy: install the cuda12 or cuda13 extra") from error
-    if not cupy.is_available():
-        raise ExecutorError("the cupy executor needs a CUDA device, and CuPy finds none")
-    return Interpreter(program, kept, cupy)
+def prepare(program: Program, executor: str, kept: int = 0, place: Place = places.CPU) -> Executable:
+    """The result takes and gives arrays on `place`, wherever the executor itself runs."""
+    run: Executable
+    if executor == "cupy":
+        run = CudaProgram(program, kept, place.gpu_device_id())
+    else:
+        run = NativeProgram(program, kept).run if executor == "native" else Interpreter(program, kept)
+    if (executor == "cupy") == place.is_gpu_place():
+        return run
+
+    def elsewhere(arrays: Sequence[Array], bundle: Any, keep_bundle: bool, /) -> Sequence[Any]:
+        *outputs, saved = run([places.to_host(array) for array in arrays], bundle, keep_bundle)
+        return [*(places.moved(array, place) for array in outputs), saved]
+
+    return elsewhere

@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 
-from dy2static.ir import dims, ops
+from dy2static.ir import dims, ops, types
 from dy2static.ir.dims import Shape
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 
@@ -78,12 +78,15 @@ class _Group:
         self.least_split = max(self.least_split, other.least_split)
 
 
-def fuse(block: Block, layouts: Layouts) -> None:
-    """Replace, in `block` and the blocks in it, every fusible op on tensors by a `fusion_group`."""
+def fuse(block: Block, layouts: Layouts, scalars: bool = False) -> None:
+    """Replace, in `block` and the blocks in it, every fusible op on tensors by a `fusion_group`.
+
+    With `scalars`, arithmetic on floating-point scalars is fused too, for a device where each op is a launch.
+    """
     for operation in block.ops:
         for nested in operation.blocks:
-            fuse(nested, layouts)
-    _Scheduler(block, layouts).run()
+            fuse(nested, layouts, scalars)
+    _Scheduler(block, layouts, scalars).run()
 
 
 def fused(program: Program) -> Program:
@@ -96,8 +99,8 @@ def fused(program: Program) -> Program:
 class _Scheduler:
     """A group is open until something outside it reads one of its values, so fusing never makes a cycle."""
 
-    def __init__(self, block: Block, layouts: Layouts) -> None:
-        self.block, self.layouts = block, layouts
+    def __init__(self, block: Block, layouts: Layouts, scalars: bool) -> None:
+        self.block, self.layouts, self.scalars = block, layouts, scalars
         self.readers: dict[Var, list[Operation | None]] = {var: [None] for var in block.yields}
         for operation in block.ops:
             for var in operation.reads():
@@ -142,6 +145,9 @@ class _Scheduler:
 
     def _place(self, operation: Operation, force: bool) -> bool:
         """Place the op, unless that closes a group and `force` is off."""
+        if self.scalars and not self._is_scalar_arithmetic(operation):  # Waiting would gain these nothing.
+            read = (self.group_of.get(var) for var in operation.reads() if types.is_scalar(var.type))
+            self._close([group for group in dict.fromkeys(read) if group and not group.domain])
         sources = list(dict.fromkeys(self.group_of[var] for var in operation.reads() if var in self.group_of))
         if self._is_fusible(operation):
             joinable = [group for group in sources if self._kind_in(group, operation)]
@@ -160,7 +166,13 @@ class _Scheduler:
     def _is_fusible(self, operation: Operation) -> bool:
         if only_moves_units(operation):
             return bool(operation.result.shape) and operation.inputs[0] in self.group_of
+        if self.scalars and self._is_scalar_arithmetic(operation):
+            touched = (*operation.inputs, operation.result)
+            return any(var.dtype.kind == "f" or (var.dtype.kind == "b" and var in self.group_of) for var in touched)
         return isinstance(operation.op, (ops.Elementwise, ops.Reduction)) and bool(iteration_shape(operation))
+
+    def _is_scalar_arithmetic(self, operation: Operation) -> bool:
+        return isinstance(operation.op, ops.Elementwise) and not operation.result.shape
 
     def _least_split(self, group: _Group, operation: Operation) -> int:
         shape = iteration_shape(operation)

@@ -1,4 +1,4 @@
-"""The reference executor: runs each op's array kernel, on NumPy or CuPy."""
+"""The reference executor: runs each op's array kernel, on NumPy."""
 
 from __future__ import annotations
 
@@ -11,76 +11,105 @@ from dy2static.ir import ops
 from dy2static.ir.builder import infer
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
+from dy2static.ir.ops.effects import call_host
 from dy2static.ir.ops.lists import SparseList
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
-from dy2static.ir.types import INDEX, Array, ArrayModule, TensorType
+from dy2static.ir.types import INDEX, Array, TensorType
 
+from .base import ExecutorError
 from .lifetimes import Lifetimes
 from .lowering import lowered
 
 
 class Interpreter:
-    def __init__(self, program: Program, kept: int = 0, xp: ArrayModule = np, optimize: bool = True) -> None:
-        self.program, self.kept, self.xp = lowered(program, optimize=optimize), kept, xp
-        self.lifetimes = Lifetimes(self.program.body)
+    def __init__(self, program: Program, kept: int = 0, optimize: bool = True) -> None:
+        self._adopt(lowered(program, optimize=optimize), kept)
+
+    def _adopt(self, program: Program, kept: int) -> None:
+        self.program, self.kept, self.lifetimes = program, kept, Lifetimes(program.body)
 
     def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
-        body = self.program.body
-        values = dict(zip(body.params, [*(bundle or ()), *map(self.xp.asarray, arrays)], strict=True))
+        body, values = self.program.body, dict[Any, Any]()
+        self._define(body.params, [*(bundle or ()), *map(self._as_operand, arrays)], values)
         if bundle and not keep_bundle:
             bundle.clear()
         with np.errstate(all="ignore"):
             outputs = self._run_block(body, values)
         visible = len(outputs) - self.kept
-        return [*map(self.xp.asarray, outputs[:visible]), outputs[visible:]]
+        return [*map(self._as_output, outputs[:visible]), outputs[visible:]]
 
-    def _run_block(self, block: Block, values: dict[Var, Any]) -> list[Any]:
+    def _run_block(self, block: Block, values: dict[Any, Any], has_condition: bool = False) -> list[Any]:
         for var in self.lifetimes.unused[block]:
             del values[var]
         for operation in block.ops:
-            values.update(zip(operation.results, self._run_op(operation, values), strict=True))
+            self._define(operation.results, self._run_op(operation, values), values)
             for var in self.lifetimes.dying[operation]:
                 del values[var]
-        outputs = [values[var] for var in block.yields]
+        condition = [self._is_true(block.yields[0], values)] if has_condition else []
+        outputs = [*condition, *(values[var] for var in block.yields[len(condition) :])]
         for var in self.lifetimes.owned[block].intersection(block.yields):
             del values[var]
         return outputs
 
-    def _run_op(self, operation: Operation, values: dict[Var, Any]) -> Sequence[Any]:
-        operands = [values[var] for var in operation.inputs]
+    def _run_op(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
         if operation.op is IF:
-            return self._run_block(operation.blocks[0 if operands[0] else 1], values)
+            return self._run_block(operation.blocks[0 if self._is_true(operation.inputs[0], values) else 1], values)
         if operation.op is FUSION_GROUP:
-            return self._run_block(operation.blocks[0], values)
+            return self._run_group(operation, values)
         if operation.op is WHILE:
-            return self._run_loop(operation, operands, values)
-        assert operation.op.kernel is not None
+            return self._run_loop(operation, values)
         if operation.op is ops.host:  # Its exceptions are the user's own.
-            return as_tuple(operation.op.kernel(self.xp, *operands, **operation.attributes))
+            return self._run_host(operation, values)
         try:
-            if operation.checked:
-                infer(operation.op, [concrete_type(array) for array in operands], operation.attributes)
-            return as_tuple(operation.op.kernel(self.xp, *operands, **operation.attributes))
-        except MemoryError:
+            return self._run_primitive(operation, values)
+        except (MemoryError, ExecutorError):
             raise
         except Exception as error:  # A `check` may raise any built-in type.
             raise locate(error, "" if operation.op is ops.check else operation.type, operation.location) from None
 
-    def _run_loop(self, operation: Operation, operands: list[Any], values: dict[Var, Any]) -> list[Any]:
-        body, (condition, *state) = operation.blocks[0], operands
+    def _run_loop(self, operation: Operation, values: dict[Any, Any]) -> list[Any]:
+        body, condition = operation.blocks[0], self._is_true(operation.inputs[0], values)
+        state = [values[var] for var in operation.inputs[1:]]
         count = len(state)
         collected: list[dict[int, Any]] = [{} for _ in operation.results[count:]]
         while condition:
-            values.update(zip(body.params, state, strict=True))
-            condition, *state = self._run_block(body, values)
+            self._define(body.params, state, values)
+            condition, *state = self._run_block(body, values, has_condition=True)
             for items, value in zip(collected, state[count:], strict=True):
                 items[len(items)] = value
             del state[count:]
         return [*state, *map(SparseList, collected)]
 
+    # What an executor for another device replaces
+
+    def _as_operand(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def _as_output(self, value: Any) -> Any:
+        return np.asarray(value)
+
+    def _define(self, variables: Sequence[Var], given: Sequence[Any], values: dict[Any, Any]) -> None:
+        values.update(zip(variables, given, strict=True))
+
+    def _is_true(self, condition: Var, values: dict[Any, Any]) -> bool:
+        return bool(values[condition])
+
+    def _run_group(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        return self._run_block(operation.blocks[0], values)
+
+    def _run_host(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        return call_host(np, *[values[var] for var in operation.inputs], **operation.attributes)
+
+    def _run_primitive(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        operands = [values[var] for var in operation.inputs]
+        if operation.checked:
+            infer(operation.op, [concrete_type(array) for array in operands], operation.attributes)
+        assert operation.op.kernel is not None
+        return as_tuple(operation.op.kernel(np, *operands, **operation.attributes))
+
 
 def concrete_type(array: Array) -> TensorType:
     type_ = TensorType(array.shape, array.dtype)
-    if type_ == INDEX:
+    if type_ == INDEX and isinstance(array, (np.ndarray, np.generic)):
         type_.value = int(array)
     return type_

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Shape
@@ -12,6 +13,8 @@ from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
 
 from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
 from .strides import Layouts, Strides, dense_strides, without_units
+
+HEADERS = Path(__file__).parent / "cpu" / "runtime"  # Of the functions that expressions call.
 
 
 def suffix(dtype: DType) -> str:
@@ -34,15 +37,18 @@ def expression(operation: Operation, operands: list[str]) -> str:
     """An elementwise op on the named scalars, as C and CUDA spell it."""
     if not isinstance(operation.op, ops.Elementwise):
         return operands[0]
-    source, target = data_operands(operation)[-1].dtype, operation.result.dtype
-    text = operation.op.c_expr.format(*operands, t=suffix(source))
-    if operation.op is ops.convert and source == FLOAT16 != target:
+    return op_expression(operation.op, operands, data_operands(operation)[-1].dtype, operation.result.dtype)
+
+
+def op_expression(op: ops.Elementwise, operands: list[str], source: DType, target: DType) -> str:
+    text = op.c_expr.format(*operands, t=suffix(source))
+    if op is ops.convert and source == FLOAT16 != target:
         text, source = f"widen_f16({text})", FLOAT32
-    if operation.op is ops.convert and target == FLOAT16 != source:
+    if op is ops.convert and target == FLOAT16 != source:
         return f"narrow_{'f32' if source == FLOAT32 else 'f64'}({text})"
-    if target == BOOL and operation.op in (ops.convert, ops.add):
+    if target == BOOL and op in (ops.convert, ops.add):
         return f"({text}) != 0"
-    if operation.op is ops.convert and source.kind == "f" and target.kind != "f":
+    if op is ops.convert and source.kind == "f" and target.kind != "f":
         text = f"truncate_{suffix(source)}({text})"
     return text if target == BOOL else f"({suffix(target)})({text})"
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 
-from dy2static.ir.program import IF, Block, Operation, Var
+from dy2static.ir import ops
+from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
+
+# The results of these are in memory of their own, and they keep no hold on their operands'.
+_ALLOCATING = (ops.update_slice_op, ops.put, ops.take, ops.concat_op, ops.matmul, ops.dim)
 
 
 class Lifetimes:
@@ -32,3 +36,39 @@ class Lifetimes:
             self.dying[operation] = unread if operation.op is IF else last_reads + unread
             live.update(last_reads)
         self.unused[block] = [var for var in on_entry if var not in live]
+
+
+def _allocates(operation: Operation) -> bool:
+    computes = isinstance(operation.op, (ops.Elementwise, ops.Reduction))
+    return operation.op in _ALLOCATING or (computes and operation.op is not ops.elementwise.barrier)
+
+
+def unshared_values(root: Block, lifetimes: Lifetimes) -> set[Var]:
+    """The tensors whose memory nothing else can see, for an executor that does not count references."""
+    shared: set[Var] = set(root.params)
+    moves: list[tuple[Var, Var]] = []
+
+    def hand_over(sources: Sequence[Var], targets: Sequence[Var], movable: Container[Var]) -> None:
+        for source, target in zip(sources, targets, strict=True):
+            moves.append((source, target))
+            if source not in movable or sources.count(source) > 1:
+                shared.add(source)
+
+    for operation in root.walk():
+        if operation.op is IF:
+            for arm in operation.blocks:
+                hand_over(arm.yields, operation.results, lifetimes.owned[arm])
+        elif operation.op is WHILE:
+            body = operation.blocks[0]
+            state = len(body.params)
+            hand_over(operation.inputs[1:], body.params, set(lifetimes.dying[operation]).difference(body.free_vars()))
+            hand_over(body.yields[1 : 1 + state], body.params, lifetimes.owned[body])
+            moves += zip(body.params, operation.results, strict=False)
+            shared.update(body.yields[1 + state :])
+        elif operation.op is FUSION_GROUP:  # Run op by op, it can give a view.
+            moves += zip(operation.blocks[0].yields, operation.results, strict=True)
+        elif not _allocates(operation):
+            shared.update(operation.inputs, operation.results)
+    while spread := {target for source, target in moves if source in shared}.difference(shared):
+        shared |= spread
+    return {var for block in lifetimes.owned for var in lifetimes.owned[block]} - shared

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,16 +16,13 @@ from dy2static.ir.types import Array
 from .cuda import device
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """The CPU, or one GPU."""
 
     gpu: int | None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"Place({self.name})"
-
-    __repr__ = __str__
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import Builder
 from dy2static.ir.dims import Dim, Shape, Symbol
+from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.program import Block, Operation, Var
 
 Strides: TypeAlias = tuple[Dim, ...]  # In elements. The stride of an axis of size 1 means nothing.
@@ -20,7 +21,12 @@ VIEWS = (ops.reshape_op, ops.transpose_op, ops.slice_op, ops.broadcast_op)
 
 copy = ops.Elementwise("copy", lambda xp, x: x.copy(), "{0}")
 # A scalar repeated to a shape: unlike `broadcast_to` it has no memory to be a view of, and it fuses.
-splat = ops.Elementwise("splat", ops.broadcast_op.kernel or "", "{0}", infer=ops.broadcast_op.infer)
+splat = ops.Elementwise(
+    "splat",
+    lambda xp, x, *sizes, shape: xp.broadcast_to(x, fill_numbers(shape, sizes)).copy(),
+    "{0}",
+    infer=ops.broadcast_op.infer,
+)
 
 
 def dense_strides(shape: Shape) -> Strides:

@@ -6,8 +6,10 @@ symbols claim nothing, so an op that needs them equal records a requirement, che
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
@@ -114,6 +116,23 @@ def _extreme(name: str, choose: Callable[[int, int], int]) -> Callable[[Dim, Dim
 
 
 maximum, minimum = _extreme("max", max), _extreme("min", min)
+
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "*": operator.mul, "+": operator.add, "//": operator.floordiv, "max": max, "min": min,
+}  # fmt: skip
+
+
+def leaves(dim: Dim) -> Iterator[Symbol]:
+    if isinstance(dim, Symbol):
+        yield from [dim] if dim.operator == "leaf" else (leaf for each in dim.operands for leaf in leaves(each))
+
+
+def evaluate(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
+    """`sizes` has the value of each leaf."""
+    if isinstance(dim, int) or dim.operator == "leaf":
+        return dim if isinstance(dim, int) else sizes[dim]
+    return functools.reduce(_ARITHMETIC[dim.operator], [evaluate(each, sizes) for each in dim.operands])
+
 
 _requirements: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("requirements", default=None)
 

@@ -45,8 +45,12 @@ def user_location() -> Location | None:
     return None
 
 
-def locate(error: E, op_name: str, at: Location | None) -> E:
-    """Make `error` name the op and the user's line. A later call replaces an earlier one."""
+def locate(error: E, op_name: str, at: Location | None, final: bool = False) -> E:
+    """Make `error` name the op and the user's line. A later call replaces an earlier one, unless that was `final`."""
+    if "_is_final" in error.__dict__:
+        return error
+    if final:
+        error.__dict__["_is_final"] = True
     reason = error.__dict__.setdefault("_reason", str(error))
     name = at.api if at and at.api else op_name
     heading = f"{name}: {reason}" if name else reason

@@ -7,6 +7,9 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+import dy2static as ds
+from support import cuda
+
 # The same examples on every run. Compiling makes the first one slow, so there is no deadline.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -14,14 +17,27 @@ settings.load_profile("repeatable")
 
 def pytest_configure(config):
     os.environ["DY2STATIC_VERIFY"] = "1"
+    if cuda.DEVICE == "double":
+        cuda.install()
+    elif not cuda.DEVICE:
+        ds.set_device("cpu")
     # Workers inherit the controller's environment, so the C runtime is built for the run, not for each of them.
-    if not hasattr(config, "workerinput"):
+    if not hasattr(config, "workerinput") and not os.environ.get("DY2STATIC_TEST_KEEP_CACHE"):
         cache = os.environ["DY2STATIC_CACHE_DIR"] = tempfile.mkdtemp(prefix="dy2static-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
 
 
-@pytest.fixture(params=["numpy", "native"])
+def pytest_runtest_setup(item):
+    if cuda.DEVICE and item.get_closest_marker("cpu_only"):
+        pytest.skip("about the CPU")
+
+
+def pytest_ignore_collect(collection_path):
+    return (collection_path.name == "cuda" and not cuda.DEVICE) or None
+
+
+@pytest.fixture(params=["cupy"] if cuda.DEVICE else ["numpy", "native"])
 def executor(request, monkeypatch):
-    """Runs the test once on each executor that needs no GPU."""
+    """Runs the test once on each executor of the device under test."""
     monkeypatch.setenv("DY2STATIC_EXECUTOR", request.param)
     return request.param

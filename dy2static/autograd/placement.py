@@ -42,6 +42,8 @@ def program_place(inputs: Sequence[EagerValue]) -> places.Place:
 
 
 def arrays_at(place: places.Place, values: Sequence[EagerValue]) -> list[Array]:
+    if places.state.is_simple:
+        return [value.array for value in values]
     return [places.moved(value.array, place) if value.shape or place.gpu is None else value.array for value in values]
 
 

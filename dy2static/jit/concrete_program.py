@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static import executor
+from dy2static.executor import places
+from dy2static.executor.places import CPU, Place
 from dy2static.ir import passes
 from dy2static.ir.program import Program
 
+from ..autograd.placement import program_place
 from ..runtime.effects import Call, running
 from ..runtime.outcome import Outcome
 from .partial_program import PartialProgram
@@ -25,15 +30,33 @@ class ConcreteProgram:
         self.main_program: Program = outcome.program
         passes.checkpoint(self.main_program)
         passes.remove_dead_code(self.main_program.body)
-        self.partial_program = executor.with_fallback(lambda name: PartialProgram(self.main_program, name), backend)
+        self._backend, self._compiled = backend, dict[Place, PartialProgram]()
+        self._compiling = threading.Lock()
         self._result, self._writes = outcome.result, outcome.writes
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
 
+    @property
+    def partial_program(self) -> PartialProgram:
+        """The one for the default device."""
+        return self._compiled_for(places.default())
+
+    def _compiled_for(self, place: Place) -> PartialProgram:
+        with self._compiling:
+            if place not in self._compiled:
+                build = functools.partial(PartialProgram, self.main_program, place=place)
+                self._compiled[place] = executor.with_fallback(build, self._backend, place)
+        return self._compiled[place]
+
     def __call__(self, inputs: Sequence[Any], objects: Sequence[Any]) -> Any:
+        try:
+            place = CPU if places.state.is_simple else program_place(inputs)
+        except ValueError as mixed:  # Eager mode may move the tensors before they meet, or else names the line.
+            raise ProgramFailed from mixed
+        program = self._compiled.get(place) or self._compiled_for(place)
         postponed: list[Callable[[], Any]] = []
         token = running.set(Call(objects, postponed if self._reruns_on_error else None)) if self._calls_host else None
         try:
-            outputs = self.partial_program(inputs)
+            outputs = program(inputs)
         except (Exception, SystemExit):
             if self._reruns_on_error:
                 raise ProgramFailed from None

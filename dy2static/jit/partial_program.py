@@ -10,19 +10,23 @@ import numpy as np
 
 from dy2static import executor
 from dy2static.backward import partial
+from dy2static.executor import places
+from dy2static.executor.places import CPU, Place
 from dy2static.ir import ops, passes
 from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
-from ..autograd.tape import EagerValue, Node, released_error
+from ..autograd import placement
+from ..autograd.tape import Node, released_error
+from ..autograd.values import EagerValue, Unplaced
 from ..runtime.effects import Call, running
 from ..runtime.outcome import derived_from
 
 
 class PartialProgram:
-    def __init__(self, forward: Program, executor_name: str) -> None:
-        self.forward, self.executor_name = forward, executor_name
+    def __init__(self, forward: Program, executor_name: str, place: Place = CPU) -> None:
+        self.forward, self.executor_name, self.place = forward, executor_name, place
         self._backwards: dict[tuple[bool, ...], _Backward] = {}
         self._differentiable_backwards: dict[tuple[bool, ...], PartialProgram] = {}
         outputs = forward.body.yields
@@ -32,7 +36,7 @@ class PartialProgram:
             program, self.backward = partial.split(self.joint)
         else:
             program = partial.PrimHooks(forward).after_infer(forward.clone())
-        self._run = executor.prepare(program, executor_name, kept=len(program.body.yields) - len(outputs))
+        self._run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
 
     @functools.cached_property
     def joint(self) -> partial.JointProgram:
@@ -48,7 +52,12 @@ class PartialProgram:
         return self.joint.backward_start_idx
 
     def __call__(self, inputs: Sequence[Any]) -> list[EagerValue]:
-        *arrays, saved = self._run([value.array for value in inputs], None, False)
+        if places.state.is_simple:
+            *arrays, saved = self._run([value.array for value in inputs], None, False)
+        else:
+            inputs = placement.kept(inputs) if self.targets else inputs
+            *given, saved = self._run(placement.arrays_at(self.place, inputs), None, False)
+            arrays = list(placement.unshared(given, inputs))
         outputs = [EagerValue(array) for array in arrays]
         if self.targets:
             node = _ProgramNode(self, inputs, arrays, saved)
@@ -64,20 +73,22 @@ class PartialProgram:
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:
         if seeded not in self._backwards:
-            self._backwards[seeded] = _Backward(partial.specialized(self.backward, seeded), self.executor_name)
+            self._backwards[seeded] = _Backward(
+                partial.specialized(self.backward, seeded), self.executor_name, self.place
+            )
         return self._backwards[seeded]
 
     def differentiable_backward_for(self, seeded: tuple[bool, ...]) -> PartialProgram:
         if seeded not in self._differentiable_backwards:
             program = partial.gradient_program(self.forward, seeded)
-            self._differentiable_backwards[seeded] = PartialProgram(program, self.executor_name)
+            self._differentiable_backwards[seeded] = PartialProgram(program, self.executor_name, self.place)
         return self._differentiable_backwards[seeded]
 
 
 class _Backward:
     """Gives each source's gradient, or None. Only the flags that are not known beforehand are computed."""
 
-    def __init__(self, program: Program, executor_name: str) -> None:
+    def __init__(self, program: Program, executor_name: str, place: Place) -> None:
         passes.optimize(program)
         body, producers = program.body, program.body.producers()
         pairs, body.yields = zip(body.yields[::2], body.yields[1::2], strict=True), []
@@ -89,7 +100,7 @@ class _Backward:
                 None if known is not None and not known else (len(body.yields), -1 if known else len(body.yields) + 1)
             )
             body.yields += [gradient, flag] if known is None else [gradient] if known else []
-        self.run = executor.prepare(program, executor_name)
+        self.run = executor.prepare(program, executor_name, 0, place)
 
     def __call__(self, seeds: Sequence[Any], saved: Any, retain: bool) -> list[Value | None]:
         arrays = self.run(seeds, saved, retain)
@@ -123,11 +134,11 @@ class _ProgramNode(Node):
         if not retain:
             self.arguments = self.saved = None
         seeded = tuple([index in grads for index in range(len(self.output_types))])
-        seeds = [grads[i] if i in grads else EagerValue(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)]
+        seeds = [grads[i] if i in grads else Unplaced(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)]
         token = running.set(Call(self.call.objects, None)) if self.call else None
         try:
             if not grad_enabled.get():
-                return self.program.backward_for(seeded)([seed.array for seed in seeds], saved, retain)
+                return self.program.backward_for(seeded)(placement.arrays_at(self.program.place, seeds), saved, retain)
             outputs = self.program.differentiable_backward_for(seeded)([*arguments, *seeds])
         finally:
             if token:

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops, passes
-from dy2static.ir.builder import MISUSE, infer
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.effects import call_host, failed_check
 from dy2static.ir.ops.indexing import index_error
 from dy2static.ir.program import Operation, Program, Var
-from dy2static.ir.types import INDEX, Array, TensorType, innermost
+from dy2static.ir.types import Array, innermost
 
 from ..base import Executable, ExecutorError
 from ..fusion import fuse
 from ..lowering import lowered
 from ..matmuls import merge_summed_products
+from ..sizes import size_error
 from ..strides import Layouts
 from . import toolchain
 from .driver import Driver
@@ -127,7 +127,7 @@ def _raiser(failures: Sequence[tuple[Operation, bool]]) -> Callable[[int, tuple[
     def fail(number: int, details: tuple[int, ...]) -> None:
         operation, checks_sizes = failures[number]
         if checks_sizes:
-            error = _size_error(operation, details)
+            error = size_error(operation, details)
         elif operation.op is ops.check:
             error = failed_check(operation.attributes["error"], operation.attributes["message"], details)
         else:
@@ -135,18 +135,3 @@ def _raiser(failures: Sequence[tuple[Operation, bool]]) -> Callable[[int, tuple[
         raise locate(error, "" if operation.op is ops.check else operation.type, operation.location)
 
     return fail
-
-
-def _size_error(operation: Operation, facts: Sequence[int]) -> Exception:
-    """The error that the op's type rule gives for the sizes that it met."""
-    remaining, operands = iter(facts), []
-    try:
-        for var in operation.inputs:
-            shape, value = tuple(next(remaining) for _ in var.shape), next(remaining)
-            operands.append(TensorType(shape, var.dtype, value if var.type == INDEX else None))
-        infer(operation.op, operands, operation.attributes)
-    except MISUSE as error:
-        return error
-    except StopIteration:  # More sizes than a failure has room for.
-        pass
-    return ValueError("the sizes of the operands do not agree")

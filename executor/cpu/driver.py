@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dy2static.ir import dims, types
+from dy2static.ir import dims
 from dy2static.ir.dims import Dim, Symbol
-from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
-from dy2static.ir.types import INDEX, ListType, TensorType, is_scalar
+from dy2static.ir.types import ListType, TensorType, is_scalar
 
+from ..c_text import Lines, size_text
 from ..kernel import KernelPlan, suffix
 from ..lifetimes import Lifetimes
+from ..sizes import size_rule
 from ..strides import Layouts
-from .c_text import Lines, size_text
 from .kernel_text import KernelText
 from .statements import STATEMENTS, emit_elementwise, slot_rank
 
@@ -200,22 +200,14 @@ class Driver:
         self.dying = dying - moved
 
     def _compute_sizes(self, operation: Operation) -> None:
-        """Run the op's type rule on the C variables: that gives its checks, and its results' sizes."""
         tensors = [var for var in (*operation.inputs, *operation.results) if isinstance(var.type, TensorType)]
         if all(dims.is_static(var.shape) for var in tensors) and not operation.checked:
             return
         if len(tensors) < len(operation.inputs) + len(operation.results):
             return  # A list op: the sizes are in the slot.
-        assert operation.op.infer is not None
-        operands = [
-            TensorType((), var.dtype, self.symbol_of(var)) if var.type == INDEX else var.type
-            for var in operation.inputs
-        ]
-        with dims.recording_requirements() as requirements:
-            inferred = as_tuple(operation.op.infer(*operands, **operation.attributes))
+        requirements, facts, inferred = size_rule(operation, self.symbol_of)
         if requirements:
-            wrong = " || ".join(f"{self.size(a)} != {self.size(b)}" for a, b in dict.fromkeys(requirements))
-            facts = [dim for type_ in map(types.innermost, operands) for dim in (*type_.shape, type_.value or 0)]
+            wrong = " || ".join(f"{self.size(a)} != {self.size(b)}" for a, b in requirements)
             self.code.add(
                 f"if ({wrong}) d2s_fail(call, {self.failure(operation, True)}, {len(facts)}, {self.sizes(facts)});"
             )

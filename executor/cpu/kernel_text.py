@@ -12,9 +12,9 @@ from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import Var
 from dy2static.ir.types import BOOL, DType
 
+from ..c_text import Lines, size_text
 from ..fusion import Kind
 from ..kernel import Access, KernelPlan, Step, expression, literal, suffix
-from .c_text import Lines, size_text
 
 BLOCK = 4096  # A kernel of one long row is cut into pieces this long, and long sums are flushed this often.
 _LANES = 16

@@ -82,7 +82,7 @@ class Gpu:
             with self.cupy.cuda.Device(self.index):
                 yield
         except self.cupy.cuda.memory.OutOfMemoryError as error:
-            raise MemoryError(f"gpu:{self.index} is out of memory. {error}") from None
+            raise MemoryError(f"gpu:{self.index} has run out of memory. {error}") from None
 
     def site(self, location: Location | None) -> int:
         """A number above zero, by which a kernel reports a bad index at that line."""
@@ -107,4 +107,4 @@ class Gpu:
         site, index, size = self._fault.tolist()
         if site:
             self._fault[:] = 0
-            raise locate(index_error(index, size), "check_index", list(self._sites)[site - 1])
+            raise locate(index_error(index, size), "check_index", list(self._sites)[site - 1], final=True)

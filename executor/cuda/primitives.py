@@ -1,1 +1,155 @@
-"""Each primitive on a GPU."""
+"""Each primitive on a GPU, one at a time: its array kernel on CuPy, unless CuPy's result would not be NumPy's.
+
+A scalar may be on the host or on the device. It stays on the host for as long as all that it is computed
+from is there, so sizes, counters and Python numbers cost no launch and no wait.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Attributes, Op, as_tuple
+from dy2static.ir.errors import Location
+from dy2static.ir.ops.layout import write_window
+from dy2static.ir.ops.linalg import patch_counts
+from dy2static.ir.ops.sizes import fill_numbers
+from dy2static.ir.types import INT32, INT64, Array, DType
+
+from ..kernel import op_expression, suffix
+from ..strides import splat
+from .device import Gpu, is_on_host
+from .launch import from_file
+
+Primitive: TypeAlias = Callable[..., Any]
+_OWN: dict[Op, Primitive] = {}
+
+# The operands that the host itself must know, such as sizes.
+HOST_OPERANDS: dict[Op, slice] = {
+    **dict.fromkeys((ops.fill_constant, ops.iota, ops.random_bits, ops.check, ops.as_size), slice(0, None)),
+    **dict.fromkeys((ops.reshape_op, ops.broadcast_op, splat, ops.slice_op, ops.fold, ops.check_index), slice(1, None)),
+    **dict.fromkeys((ops.list_get, ops.list_set, ops.list_clear, ops.list_has), slice(1, 2)),
+    ops.update_slice_op: slice(2, None),
+}
+# These never look at a tensor's elements, wherever they are.
+BOOKKEEPING = {
+    *(ops.dim, ops.identity, ops.detach, ops.watch, ops.replace_data, ops.as_size, ops.check, ops.elementwise.barrier),
+    *(ops.list_new, ops.list_get, ops.list_set, ops.list_clear, ops.list_has, ops.list_extent, ops.list_retype),
+}
+# CuPy's ufuncs for these take a NumPy scalar beside an array.
+_MIXING = {
+    *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.maximum, ops.minimum, ops.equal, ops.not_equal),
+    *(ops.less_than, ops.less_equal, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor),
+}
+_SPELLED_IN_C = {ops.floor_divide, ops.remainder, ops.power, ops.convert, ops.erf}
+WRITERS = (ops.update_slice_op, ops.put)
+
+
+def run(
+    gpu: Gpu, op: Op, operands: Sequence[Any], attributes: Attributes, at: Location | None, in_place: bool = False
+) -> tuple[Any, ...]:
+    """With `in_place`, one of the `WRITERS` may overwrite its first operand."""
+    assert op.kernel is not None
+    arrays, known = list(operands), HOST_OPERANDS.get(op, slice(0))
+    arrays[known] = [array if is_on_host(array) else gpu.download(array) for array in arrays[known]]
+    if op in BOOKKEEPING or (all(map(is_on_host, arrays)) and _gives_scalar(op, attributes)):
+        with np.errstate(all="ignore"):
+            return as_tuple(op.kernel(np, *arrays, **attributes))
+    for i in set(range(len(arrays))).difference(range(len(arrays))[known]):
+        if is_on_host(arrays[i]):
+            arrays[i] = arrays[i][()] if op in _MIXING else gpu.upload(arrays[i])
+    if op in WRITERS and not in_place:
+        arrays[0] = arrays[0].copy()
+    if op in _SPELLED_IN_C:
+        return (_from_expression(gpu, op, arrays, attributes.get("dtype", arrays[0].dtype)),)
+    if op is ops.check_index:
+        return (_check_index(gpu, arrays[0], int(arrays[1]), attributes["wrap"], at),)
+    return as_tuple(_OWN[op](gpu, *arrays, **attributes) if op in _OWN else op.kernel(gpu.cupy, *arrays, **attributes))
+
+
+def _gives_scalar(op: Op, attributes: Attributes) -> bool:
+    """Of an op whose operands are all scalars."""
+    if op is ops.constant:
+        return not attributes["array"].shape
+    if op is ops.undefined:
+        return not getattr(attributes["type"], "shape", ())
+    return op is not ops.nonzero and not attributes.get("shape")
+
+
+def dense(array: Array) -> Array:
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def _own(op: Op) -> Callable[[Primitive], Primitive]:
+    return functools.partial(_OWN.setdefault, op)
+
+
+def _typed(dtype: DType) -> str:
+    return f"typedef {suffix(dtype)} T;\n"
+
+
+def _from_expression(gpu: Gpu, op: Op, arrays: Sequence[Array], dtype: DType) -> Array:
+    assert isinstance(op, ops.Elementwise)
+    result = gpu.cupy.empty(np.broadcast_shapes(*(array.shape for array in arrays)), dtype)
+    walks = [(x, 0) if x.size == 1 else (dense(gpu.cupy.broadcast_to(x, result.shape)), 1) for x in arrays]
+    text = op_expression(op, ["x", "y"], arrays[0].dtype, dtype)
+    definitions = f"{_typed(arrays[0].dtype)}typedef {suffix(dtype)} R;\n#define COMPUTE(x, y) ({text})\n"
+    from_file(gpu, "elementwise", definitions)(result.size, result, result.size, *walks[0], *walks[-1])
+    return result
+
+
+def _check_index(gpu: Gpu, index: Array, size: int, wrap: bool, at: Location | None) -> Array:
+    result = gpu.cupy.empty(index.shape, INT64)
+    fault = gpu.fault_address, gpu.site(at)
+    from_file(gpu, "check_index")(index.size, result, dense(index), index.size, size, bool(wrap), *fault)
+    if index.size and not size:  # No index could stand in for a bad one.
+        gpu.synchronize()
+    return result
+
+
+@_own(ops.update_slice_op)
+def _update_slice(gpu: Gpu, *arrays: Array, **attributes: Any) -> Array:
+    return write_window(*arrays, **attributes)
+
+
+@_own(ops.put)
+def _put(gpu: Gpu, x: Array, index: Array, update: Array, *, axis: int, accumulate: bool) -> Array:
+    flat = dense(index).reshape(index.size)
+    order = gpu.cupy.argsort(flat) if flat.size > 1 else gpu.cupy.zeros(flat.size, INT64)
+    around = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    plus = op_expression(ops.add, ["x", "y"], x.dtype, x.dtype)
+    kernel = from_file(gpu, "put", f"{_typed(x.dtype)}#define PLUS(x, y) ({plus})\n")
+    kernel(update.size, x, dense(update), flat, order, flat.size, *around, bool(accumulate))
+    return x
+
+
+@_own(ops.random_bits)
+def _random_bits(gpu: Gpu, key: Array, counter: Array, *sizes: Array, shape: tuple[int | None]) -> Array:
+    result = gpu.cupy.empty(fill_numbers(shape, sizes), INT32)
+    from_file(gpu, "random_bits")(-(-result.size // 4), result, result.size, int(key), int(counter))
+    return result
+
+
+def _move_patches(gpu: Gpu, name: str, result: Array, x: Array, geometry: Attributes) -> Array:
+    image, patches = (x, result) if name == "unfold" else (result, x)
+    numbers = [int(number) for each in ("stride", "padding", "dilation") for number in geometry[each]]
+    sizes = math.prod(image.shape[:2]), *image.shape[2:], *patches.shape[2:]
+    from_file(gpu, name, _typed(x.dtype))(result.size, result, dense(x), *sizes, *numbers)
+    return result
+
+
+@_own(ops.unfold)
+def _unfold(gpu: Gpu, x: Array, *, size: tuple[int, int], **geometry: Any) -> Array:
+    shape = (*x.shape[:2], *size, *patch_counts(x.shape[2:], size, **geometry))
+    return _move_patches(gpu, "unfold", gpu.cupy.empty(shape, x.dtype), x, geometry)
+
+
+@_own(ops.fold)
+def _fold(gpu: Gpu, patches: Array, *sizes: Array, shape: tuple[int | None, ...], **geometry: Any) -> Array:
+    image = gpu.cupy.empty((*patches.shape[:2], *fill_numbers(shape, sizes)), patches.dtype)
+    return _move_patches(gpu, "fold", image, patches, geometry)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .. import dims
 from ..dims import Dim
@@ -74,12 +75,17 @@ def _update_type(
     return TensorType(x.shape, common_dtype((x, update)))
 
 
-def _update_kernel(
-    xp: ArrayModule, x: Array, update: Array, *sizes: Array, starts: Pattern, steps: tuple[int, ...], accumulate: bool
+def write_window(
+    x: Array, update: Array, *sizes: Array, starts: Pattern, steps: tuple[int, ...], accumulate: bool
 ) -> Array:
-    result, window = xp.asarray(x).copy(), _window(fill_numbers(starts, sizes), update.shape, steps)
-    result[window] = result[window] + update if accumulate else update
-    return result
+    """`update_slice`, in place."""
+    window = _window(fill_numbers(starts, sizes), update.shape, steps)
+    x[window] = x[window] + update if accumulate else update
+    return x
+
+
+def _update_kernel(xp: ArrayModule, x: Array, *others: Array, **attributes: Any) -> Array:
+    return write_window(xp.asarray(x).copy(), *others, **attributes)
 
 
 def _concat_type(*parts: TensorType, axis: int) -> TensorType:

@@ -1,5 +1,7 @@
 """Fused programs compute what unfused ones do, in few kernels."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,15 +9,15 @@ from dy2static.executor.cpu import NativeProgram, load_runtime
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import cond
 from dy2static.ir.types import BOOL
-from support.programs import assert_close, build, native, op_names, reference, types_of
+from support.programs import assert_close, build, compiled_forms, native, op_names, reference, types_of
 from support.random_graphs import RUNS, RandomGraphs
 
 
 @pytest.mark.parametrize("first_seed", [0, 15, 30])
 def test_random_graphs(first_seed):
     graphs = RandomGraphs(range(first_seed, first_seed + 15))
-    compiled, interpreted = native(graphs.program), reference(graphs.program)
-    for run in range(RUNS):
+    interpreted = reference(graphs.program)
+    for compiled, run in itertools.product(compiled_forms(graphs.program), range(RUNS)):
         arrays = graphs.inputs(run)
         for seed, found, expected in zip(graphs.seed_of_output, compiled(*arrays), interpreted(*arrays), strict=True):
             np.testing.assert_array_equal(found, expected, err_msg=f"seed {seed}, run {run}", strict=True)

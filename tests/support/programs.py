@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.executor.cpu import NativeProgram
+from dy2static.executor.cuda.program import CudaProgram
 from dy2static.executor.interpreter import Interpreter
 from dy2static.ir import Program, dims
 from dy2static.ir.builder import Builder
 from dy2static.ir.types import FLOAT32, FLOAT64, TensorType
+from support import cuda
 
 
 def tensor(*shape, dtype=FLOAT32) -> TensorType:
@@ -44,6 +47,22 @@ def native(program: Program) -> Callable[..., list[np.ndarray]]:
     return lambda *arrays: list(run(arrays, None, False)[:-1])
 
 
+def on_device(program: Program, fuses: bool = True) -> Callable[..., list[np.ndarray]]:
+    run = CudaProgram(program, 0, 0, fuses)
+
+    def call(*arrays):
+        outputs = run([places.moved(array, places.Place(0)) for array in arrays], None, False)[:-1]
+        run.gpu.synchronize()
+        return [places.to_host(output) for output in outputs]
+
+    return call
+
+
+def compiled_forms(program: Program) -> list[Callable[..., list[np.ndarray]]]:
+    """Each way in which the device under test runs `program`."""
+    return [on_device(program), on_device(program, fuses=False)] if cuda.DEVICE else [native(program)]
+
+
 def assert_same(found: np.ndarray, expected: np.ndarray, label: object = "", ulps: int = 0) -> None:
     """Equal in shape, dtype and value, the sign of zero included. Floats may be `ulps` apart."""
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype), label
@@ -51,6 +70,8 @@ def assert_same(found: np.ndarray, expected: np.ndarray, label: object = "", ulp
         np.testing.assert_array_equal(found, expected, err_msg=str(label))
         return
     info = np.finfo(expected.dtype)
+    if cuda.DEVICE and expected.dtype == FLOAT32:  # CuPy compiles every kernel to flush subnormals.
+        found, expected = (np.where(np.abs(each) < info.tiny, np.copysign(0, each), each) for each in (found, expected))
     np.testing.assert_allclose(found, expected, ulps * info.eps, ulps * info.smallest_subnormal, err_msg=str(label))
     zeros = (expected == 0) & (found == 0)
     np.testing.assert_array_equal(

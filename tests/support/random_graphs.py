@@ -6,7 +6,6 @@ Every element is a small integer, so results are exact in any order of summation
 import functools
 import itertools
 import math
-import operator
 import random
 
 import numpy as np
@@ -19,7 +18,6 @@ DTYPES = (FLOAT32, FLOAT32, FLOAT64, INT32, INT64)
 SMALL_SIZES, LONG_SIZES = (1, 2, 3, 5, 16, 17, 33), (130, 1000, 4096, 4200, 9001)
 MOST_ELEMENTS, MODULUS, EXACT_IN_FLOAT32 = 400_000, 7, 2**24
 RUNS = 3  # Each gives the unknown sizes other values; the first gives the largest.
-ARITHMETIC = {"*": operator.mul, "+": operator.add, "//": operator.floordiv, "max": max, "min": min}
 
 
 class RandomGraphs:
@@ -47,11 +45,7 @@ class RandomGraphs:
         ]
 
     def _evaluate(self, dim, run=0):
-        if isinstance(dim, int):
-            return dim
-        if dim.operator == "leaf":
-            return self.sizes[dim][run]
-        return functools.reduce(ARITHMETIC[dim.operator], [self._evaluate(each, run) for each in dim.operands])
+        return dims.evaluate(dim, {symbol: sizes[run] for symbol, sizes in self.sizes.items()})
 
     def _count(self, shape):
         return math.prod(max(1, self._evaluate(dim)) for dim in shape)

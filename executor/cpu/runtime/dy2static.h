@@ -5,7 +5,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "libm_math.h"
 #include "scalar_math.h"
 
 enum { MAX_RANK = 12, MAX_DETAILS = 256, LANES = 16, MAX_THREADS = 256 };

@@ -1,6 +1,8 @@
 /* The primitives that are not fused. */
 #include "internal.h"
 
+#include "philox.h"
+
 void d2s_check_index(Call *call, int failure, i64 *result, const i64 *index, i64 count, i64 size, int wrap) {
     for (i64 i = 0; i < count; i++) {
         if (index[i] >= size || index[i] < (wrap ? -size : 0)) d2s_fail(call, failure, 2, (i64[]){index[i], size});
@@ -17,20 +19,10 @@ i64 d2s_nonzero(i64 *positions, const b8 *mask, i64 count) {
     return found;
 }
 
-/* Philox4x32-10: four words per counter. */
 void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter) {
     for (i64 first = 0; first < count; first += 4 * LANES) {
-        uint32_t words[LANES][4];
-        SIMD for (int lane = 0; lane < LANES; lane++) {
-            const uint64_t position = (uint64_t)counter + first / 4 + lane;
-            uint32_t a = position, b = position >> 32, c = 0, d = 0, key_low = key, key_high = (uint64_t)key >> 32;
-#pragma GCC unroll 10
-            for (int round = 0; round < 10; round++, key_low += 0x9E3779B9, key_high += 0xBB67AE85) {
-                const uint64_t left = (uint64_t)a * 0xD2511F53, right = (uint64_t)c * 0xCD9E8D57;
-                a = right >> 32 ^ b ^ key_low, b = right, c = left >> 32 ^ d ^ key_high, d = left;
-            }
-            words[lane][0] = a, words[lane][1] = b, words[lane][2] = c, words[lane][3] = d;
-        }
+        u32 words[LANES][4];
+        SIMD for (int lane = 0; lane < LANES; lane++) philox(words[lane], key, (u64)counter + first / 4 + lane);
         memcpy(result + first, words, smaller(4 * LANES, count - first) * sizeof *result);
     }
 }

@@ -12,12 +12,14 @@ typedef int32_t i32;
 typedef int64_t i64;
 typedef uint16_t f16;
 typedef uint32_t u32;
+typedef uint64_t u64;
 typedef float f32;
 typedef double f64;
 
 /* Built-ins stand in for <math.h>, which takes longer to parse than a kernel takes to compile. */
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
+#define LIBM(name) __builtin_##name
 #define INLINE static inline __attribute__((always_inline))
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
@@ -25,9 +27,6 @@ typedef double f64;
 #else
 #define MADD(a, b, c) ((a) * (b) + (c))
 #endif
-
-INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
-INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 
 INLINE i32 bits_of(f32 x) { return (union { f32 real; i32 bits; }){.real = x}.bits; }
 INLINE f32 from_bits(i32 x) { return (union { f32 real; i32 bits; }){.bits = x}.real; }
@@ -81,54 +80,6 @@ INLINE f32 erf_f32(f32 x) {
     return __builtin_copysignf(magnitude < 1.0f ? MADD(p, magnitude, magnitude) : MADD(-fourth, fourth, 1.0f), x);
 }
 
-#define exp_f64 __builtin_exp
-#define log_f64 __builtin_log
-#define tanh_f64 __builtin_tanh
-#define erf_f64 __builtin_erf
-
-/* `F` is the suffix that the C library gives this precision. */
-#define DEFINE_FLOAT(T, F)                                                                    \
-    INLINE T abs_##T(T x) { return __builtin_fabs##F(x); }                                    \
-    INLINE T sqrt_##T(T x) { return __builtin_sqrt##F(x); }                                   \
-    INLINE T floor_##T(T x) { return __builtin_floor##F(x); }                                 \
-    INLINE T rint_##T(T x) { return __builtin_rint##F(x); }                                   \
-    INLINE T sin_##T(T x) { return __builtin_sin##F(x); }                                     \
-    INLINE T cos_##T(T x) { return __builtin_cos##F(x); }                                     \
-    INLINE T pow_##T(T x, T y) { return __builtin_pow##F(x, y); }                             \
-    INLINE i64 truncate_##T(T x) { return abs_##T(x) < (T)0x1p63 ? (i64)x : INT64_MIN; }      \
-    static inline T remainder_##T(T x, T y) {                                                 \
-        const T rest = __builtin_fmod##F(x, y);                                               \
-        if (rest == 0) return __builtin_copysign##F(0, y);                                    \
-        return (rest < 0) != (y < 0) ? rest + y : rest;                                       \
-    }                                                                                         \
-    static inline T floor_divide_##T(T x, T y) {                                              \
-        if (y == 0) return x / y;                                                             \
-        const T rest = __builtin_fmod##F(x, y);                                               \
-        const T whole = (x - rest) / y - (rest != 0 && (rest < 0) != (y < 0));                \
-        return whole == 0 ? __builtin_copysign##F(0, x / y) : rint_##T(whole);                \
-    }
-
-/* Division by zero gives zero, as in NumPy; a check before the op raises where that is an error. */
-#define DEFINE_INTEGER(T)                                                                     \
-    INLINE T abs_##T(T x) { return x < 0 ? -x : x; }                                          \
-    INLINE T not_##T(T x) { return ~x; }                                                      \
-    INLINE T remainder_##T(T x, T y) {                                                        \
-        const T rest = y == 0 || y == -1 ? 0 : x % y;                                         \
-        return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;                          \
-    }                                                                                         \
-    INLINE T floor_divide_##T(T x, T y) {                                                     \
-        return y == 0 ? 0 : y == -1 ? -x : x / y - (x % y != 0 && (x < 0) != (y < 0));        \
-    }                                                                                         \
-    static inline T pow_##T(T x, T y) {                                                       \
-        if (y < 0) return x == 1 || x == -1 ? (y & 1 ? x : 1) : 0;                            \
-        T result = 1;                                                                         \
-        for (; y; y >>= 1, x *= x) result *= y & 1 ? x : 1;                                   \
-        return result;                                                                        \
-    }
-
-DEFINE_FLOAT(f32, f) DEFINE_FLOAT(f64, )
-DEFINE_INTEGER(u8) DEFINE_INTEGER(i8) DEFINE_INTEGER(i32) DEFINE_INTEGER(i64)
-
-INLINE i32 not_b8(i32 x) { return x ^ 1; }
+#include "scalar_ops.h"
 
 #endif

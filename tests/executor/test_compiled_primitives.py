@@ -8,7 +8,7 @@ from dy2static.ir import dims, ops
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import OPS
 from dy2static.ir.types import ALL_DTYPES, BOOL, FLOAT32, FLOAT64, INDEX, TensorType
-from support.programs import assert_same, build, native, reference, tensor, types_of
+from support.programs import assert_same, build, compiled_forms, native, reference, tensor, types_of
 
 UNARY = [
     ops.elementwise.barrier,
@@ -28,7 +28,8 @@ def edge_values(dtype):
         return np.array([False, True])
     if dtype.kind == "f":
         info = np.finfo(dtype)
-        magnitudes = np.array([0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 300, 1e10, 2.0**63, info.tiny, info.max, np.inf], dtype)
+        magnitudes = np.array([0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 300, 1e10, 2.0**63, info.tiny, info.max, np.inf])
+        magnitudes = magnitudes[(magnitudes <= float(info.max)) | np.isinf(magnitudes)].astype(dtype)
         return np.concatenate([magnitudes, -magnitudes, [dtype.type(np.nan)]])
     info = np.iinfo(dtype)
     return np.array([n for n in (info.min, -7, -2, -1, 0, 1, 2, 3, 7, 100, info.max) if n >= info.min], dtype)
@@ -61,12 +62,16 @@ class Compared:
 
     def __init__(self, function, *types):
         self.program = build(function, *types)
-        self.native, self.reference = native(self.program), reference(self.program)
+        self.compiled, self.reference = compiled_forms(self.program), reference(self.program)
         producers = self.program.body.producers()
         self.names = [producers[var].type if var in producers else "input" for var in self.program.body.yields]
 
     def check(self, *arrays):
-        for name, found, expected in zip(self.names, self.native(*arrays), self.reference(*arrays), strict=True):
+        for run in self.compiled:
+            self._compare(run, arrays)
+
+    def _compare(self, run, arrays):
+        for name, found, expected in zip(self.names, run(*arrays), self.reference(*arrays), strict=True):
             if name in ("maximum", "minimum") and expected.dtype.kind == "f":
                 # Which of two zeros NumPy picks depends on the processor.
                 found, expected = found + 0, expected + 0

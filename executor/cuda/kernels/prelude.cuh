@@ -1,0 +1,45 @@
+/* What every kernel starts with. NVRTC has no standard headers, so the types are spelled out here. */
+typedef unsigned char b8, u8;
+typedef signed char i8;
+typedef unsigned short f16;
+typedef int i32;
+typedef unsigned u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define INLINE static inline __device__
+#define LIBM(name) name
+#define INT64_MIN (-9223372036854775807LL - 1)
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+
+INLINE i32 bits_of(f32 x) { return __float_as_int(x); }
+INLINE f32 from_bits(i32 x) { return __int_as_float(x); }
+
+#define exp_f32 expf
+#define log_f32 logf
+#define tanh_f32 tanhf
+#define erf_f32 erff
+
+/* Every launch has blocks of THREADS threads, which stride over the work. `Position` is its integer type. */
+enum { WARP = 32, THREADS = 256 };
+#define FOR_EACH_TEAM(Position, unit, count, team)                                      \
+    for (Position unit = (Position)blockIdx.x * (THREADS / team) + threadIdx.x / team; \
+         unit < (Position)(count); unit += (Position)gridDim.x * (THREADS / team))
+#define FOR_EACH(Position, i, count) FOR_EACH_TEAM(Position, i, count, 1)
+
+/* Combines one value from each thread of a team, which is a thread, a warp or a block. All of them get the result. */
+template <int TEAM, class T, class Combine> INLINE T across_team(T x, Combine combine) {
+    for (int distance = TEAM > 1 ? WARP / 2 : 0; distance; distance /= 2)
+        x = combine(x, (T)__shfl_xor_sync(~0u, +x, distance));
+    if (TEAM <= WARP) return x;
+    __shared__ T of_warp[THREADS / WARP];
+    __syncthreads(); /* The last use of `of_warp` is over. */
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = x;
+    __syncthreads();
+    x = of_warp[0];
+    for (int warp = 1; warp < THREADS / WARP; warp++) x = combine(x, of_warp[warp]);
+    return x;
+}

@@ -1,0 +1,100 @@
+"""Compiling kernels, and the one place from which they are launched."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2static.ir.types import ALL_DTYPES, DType
+
+from ..base import ExecutorError
+from ..kernel import HEADERS, suffix
+from .device import Gpu
+
+THREADS = 256  # As in prelude.cuh.
+_MOST_BLOCKS = 4096  # Enough to fill a GPU several times; threads stride over what is left.
+# Without fused multiply-adds, a value that another kernel computes again has the same bits.
+_OPTIONS = ("--fmad=false", "--disable-warnings")
+
+_KERNELS = Path(__file__).parent / "kernels"
+_DTYPES = {suffix(dtype): dtype for dtype in (*ALL_DTYPES, np.dtype("uint64"))}
+
+
+class CompileError(ExecutorError):
+    """NVRTC rejected a kernel."""
+
+
+class _Parameter(NamedTuple):
+    name: str
+    dtype: DType
+    is_pointer: bool
+    is_optional: bool
+
+
+@functools.cache
+def _prelude() -> str:
+    """One text, since CuPy's disk cache would not notice a change in an included file."""
+    shared = (HEADERS / name for name in ("scalar_ops.h", "half.h", "philox.h"))
+    return "".join(path.read_text() for path in (_KERNELS / "prelude.cuh", *shared))
+
+
+class Kernel:
+    """CuPy hands a kernel whatever bytes it is given, so each argument is checked against the kernel's own text.
+
+    A pointer takes an array of its dtype on the kernel's device, which must be dense unless the kernel is `strided`.
+    One whose name ends in `_or_null` also takes None.
+    """
+
+    def __init__(self, gpu: Gpu, text: str, strided: bool) -> None:
+        heading = re.search(r"__global__ void (\w+)\(([^)]*)\)", text)
+        assert heading is not None
+        aliases = {alias: name for name, alias in re.findall(r"^typedef (\w+) (\w+);", text, re.MULTILINE)}
+        self.gpu, self.name, self.strided = gpu, heading[1], strided
+        self.parameters = [
+            _Parameter(name, _DTYPES[aliases.get(type_, type_)], bool(star), name.endswith("_or_null"))
+            for type_, star, name in re.findall(r"(\w+) (\*?)(?:__restrict__ )?(\w+)\s*(?:,|$)", heading[2])
+        ]
+        self._function = gpu.cupy.RawKernel(_prelude() + text, self.name, _OPTIONS)
+        try:
+            self._function.compile()
+        except gpu.cupy.cuda.compiler.CompileException as error:
+            raise CompileError(f"NVRTC could not compile a kernel:\n{str(error)[:2000]}") from None
+
+    def __call__(self, threads: int, *arguments: Any) -> None:
+        if len(arguments) != len(self.parameters):
+            raise TypeError(f"the kernel {self.name} takes {len(self.parameters)} arguments, not {len(arguments)}")
+        checked = tuple(map(self._checked, self.parameters, arguments))
+        if threads:  # CuPy would run an empty grid as one block.
+            self._function((min(-(-threads // THREADS), _MOST_BLOCKS),), (THREADS,), checked)
+
+    def _checked(self, parameter: _Parameter, given: Any) -> Any:
+        _, dtype, is_pointer, is_optional = parameter
+        if not is_pointer:
+            if type(given) is dtype.type:
+                return given
+            if type(given) is {"b": bool, "f": float}.get(dtype.kind, int):
+                return dtype.type(given)
+        elif type(given) is self.gpu.cupy.ndarray:
+            fits = given.dtype == dtype and (self.strided or given.flags.c_contiguous)
+            if fits and (given.data.device_id == self.gpu.index or not given.size):
+                return given
+        elif given is None and is_optional:
+            return np.uint64(0)
+        wanted = f"a dense {dtype} array on gpu:{self.gpu.index}" if is_pointer else f"a {dtype} number"
+        found = f"{type(given).__name__} of {getattr(given, 'dtype', 'no dtype')}"
+        raise TypeError(f"the kernel {self.name} takes {wanted} as `{parameter.name}`, but got {found}")
+
+
+@functools.cache
+def compiled(gpu: Gpu, text: str, strided: bool = False) -> Kernel:
+    """The code pool: one kernel per device and text."""
+    return Kernel(gpu, text, strided)
+
+
+@functools.cache
+def from_file(gpu: Gpu, name: str, definitions: str = "") -> Kernel:
+    return compiled(gpu, definitions + (_KERNELS / f"{name}.cu").read_text())

@@ -1,0 +1,148 @@
+"""A program on a GPU: the interpreter's control flow, on the host, around fused kernels."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, passes
+from dy2static.ir.builder import infer
+from dy2static.ir.dims import Symbol
+from dy2static.ir.ops.effects import call_host
+from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Var
+from dy2static.ir.types import Array, TensorType
+
+from .. import places
+from ..fusion import fuse
+from ..interpreter import Interpreter, concrete_type
+from ..lifetimes import unshared_values
+from ..lowering import lowered
+from ..matmuls import merge_summed_products
+from ..strides import VIEWS, Layouts
+from . import primitives
+from .device import is_on_host, open_gpu
+from .groups import Group
+from .launch import CompileError
+
+
+class CudaProgram(Interpreter):
+    """Besides each live variable, `values` holds the size that each symbol now stands for.
+
+    Every array is laid out as `Layouts` says, since the kernels' strides are compiled in.
+    Without `fuses`, each op runs by itself, as those of a kernel that does not compile do.
+    """
+
+    def __init__(self, program: Program, kept: int, index: int, fuses: bool = True) -> None:
+        self.gpu, program = open_gpu(index), lowered(program, on_half=[ops.matmul])
+        merge_summed_products(program)
+        passes.optimize(program)
+        layouts = Layouts(program.body)
+        fuse(program.body, layouts, scalars=True)
+        passes.checkpoint(program)
+        self._adopt(program, kept)
+        operations = list(program.body.walk())
+        self.groups = {each: Group(each, layouts) for each in operations if each.op is FUSION_GROUP and fuses}
+        self.constants: dict[Operation, tuple[Array, ...]] = {}
+        unshared = unshared_values(program.body, self.lifetimes)
+        self.in_place = {
+            each
+            for each in operations
+            if each.op in primitives.WRITERS
+            and each.inputs[0] in unshared.intersection(self.lifetimes.dying[each]).difference(each.inputs[1:])
+        }
+        defined = [var for each in operations for var in each.results]
+        defined += [var for block in program.blocks for var in block.params]
+        self.symbols = {
+            var: named
+            for var in defined
+            if isinstance(var.type, TensorType)
+            and (named := [(axis, dim) for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol)])
+        }
+        self._has_warned = False
+
+    def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
+        with self.gpu.active():
+            return super().__call__(arrays, bundle, keep_bundle)
+
+    def _as_operand(self, array: Array) -> Array:
+        if not array.shape and is_on_host(array):
+            return np.asarray(array)
+        return primitives.dense(places.moved(array, places.Place(self.gpu.index)))
+
+    def _as_output(self, value: Any) -> Any:
+        return np.asarray(value) if is_on_host(value) else value
+
+    def _on_host(self, var: Var, values: dict[Any, Any]) -> Array:
+        """The host's copy takes the device's place, so no scalar is waited for twice."""
+        if not is_on_host(values[var]):
+            values[var] = np.asarray(self.gpu.download(values[var]))
+        return values[var]
+
+    def _is_true(self, condition: Var, values: dict[Any, Any]) -> bool:
+        return bool(self._on_host(condition, values))
+
+    def _define(self, variables: Sequence[Var], given: Sequence[Any], values: dict[Any, Any]) -> None:
+        for var, value in zip(variables, given, strict=True):
+            values[var] = value
+            for axis, symbol in self.symbols.get(var, ()):
+                values[symbol] = value.shape[axis]
+
+    def _run_primitive(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        op, attributes = operation.op, operation.attributes
+        if op in (ops.constant, ops.fill_constant) and not operation.inputs:
+            if operation not in self.constants:
+                made = primitives.run(self.gpu, op, [], attributes, None)
+                self.constants[operation] = tuple(map(self._as_operand, made))
+            return self.constants[operation]
+        for var in operation.inputs[primitives.HOST_OPERANDS.get(op, slice(0))]:
+            self._on_host(var, values)
+        operands = [values[var] for var in operation.inputs]
+        if operation.checked:
+            infer(op, [concrete_type(array) for array in operands], attributes)
+        results = primitives.run(self.gpu, op, operands, attributes, operation.location, operation in self.in_place)
+        return results if op in VIEWS or op in primitives.BOOKKEEPING else [self._dense(each) for each in results]
+
+    def _dense(self, value: Any) -> Any:
+        return primitives.dense(value) if isinstance(value, self.gpu.cupy.ndarray) else value
+
+    def _run_host(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        arrays = [places.to_host(values[var]) for var in operation.inputs]
+        return [self._as_operand(array) for array in call_host(np, *arrays, **operation.attributes)]
+
+    def _run_group(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        group, body = self.groups.get(operation), operation.blocks[0]
+        if group is None:
+            return self._run_block(body, values)
+        on_host = _computed_on_host(body, values) if group.has_scalars else {}
+        if all(var in on_host for var in body.yields):
+            return [on_host[var] for var in body.yields]
+        for var in group.sizes:
+            self._on_host(var, values)
+        try:
+            launch = group.launch_for(self.gpu, values)
+        except CompileError as error:
+            self._give_up_fusing(operation, error)
+            launch = None
+        if launch is None:
+            return self._run_block(body, values)
+        return [on_host.get(var, result) for var, result in zip(body.yields, launch(values), strict=True)]
+
+    def _give_up_fusing(self, operation: Operation, error: CompileError) -> None:
+        self.groups.pop(operation, None)
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"{error}\nIts ops will run one by one.", stacklevel=2)
+
+
+def _computed_on_host(body: Block, values: dict[Any, Any]) -> dict[Var, Array]:
+    """The scalars of a kernel that need nothing from the device."""
+    known: dict[Var, Array] = {}
+    for member in body.ops:
+        operands = [known.get(var, values.get(var)) for var in member.inputs]
+        if not member.result.shape and all(map(is_on_host, operands)):
+            assert member.op.kernel is not None
+            known[member.result] = member.op.kernel(np, *operands, **member.attributes)
+    return known

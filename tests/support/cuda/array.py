@@ -1,0 +1,224 @@
+"""The double's arrays: NumPy's inside, but with only what CuPy's allow, and every launch and wait counted."""
+
+import functools
+import inspect
+import re
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+
+from .kernels import real_cupy
+
+counts = SimpleNamespace(launches=0, synchronisations=0, uploads=0)
+limits = SimpleNamespace(bytes_per_array=2**62)
+current = threading.local()
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def current_device():
+    return getattr(current, "id", 0)
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = current_device() if device is None else device
+
+    def __enter__(self):
+        self._outer, current.id = current_device(), self.id
+        return self
+
+    def __exit__(self, *_):
+        current.id = self._outer
+
+    def synchronize(self):
+        counts.synchronisations += 1
+
+
+def bound_to(real):
+    """Fails a call that the real function's signature would not take."""
+    try:
+        signature = inspect.signature(real)
+    except (TypeError, ValueError):  # Cython states it in the docstring's first line.
+        parameters = re.sub(r"\b(?:str|bool|tuple|size_t|int|bint) (?=\w)|: \w+", "", real.__doc__.split("\n")[0])
+        signature = inspect.signature(
+            eval(f"lambda {parameters[parameters.index('(') + 1 : parameters.rindex(')')]}: 0")
+        )
+
+    def decorate(function):
+        @functools.wraps(function)
+        def checked(*args, **kwargs):
+            signature.bind(*args, **kwargs)
+            return function(*args, **kwargs)
+
+        return checked
+
+    return decorate
+
+
+def _like_real(function):
+    return bound_to(getattr(real_cupy.ndarray, function.__name__))(function) if real_cupy else function
+
+
+def inside(operand):
+    """What a kernel would see of an operand: device memory, or a number."""
+    if isinstance(operand, ndarray):
+        assert operand.device.id == current_device(), "an array is used while another device is current"
+        return operand._array
+    if not isinstance(operand, (int, float, np.generic)):
+        raise TypeError(f"Unsupported type {type(operand)}")
+    return operand
+
+
+def allocated(array):
+    if np.asarray(array).nbytes > limits.bytes_per_array:
+        raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes")
+    return ndarray(np.asarray(array), current_device())
+
+
+def launched(function, *args, **kwargs):
+    """The result of one kernel, which raises nothing for any value and flushes float32 subnormals."""
+    with np.errstate(all="ignore"):
+        result = np.array(function(*args, **kwargs), order="K")
+        if result.dtype == np.float32:
+            result[np.abs(result) < np.finfo(np.float32).tiny] *= 0
+    counts.launches += result.size > 0
+    return allocated(result)
+
+
+def _saturated(array, dtype):
+    if array.dtype.kind != "f" or dtype.kind not in "iu":
+        return array.astype(dtype)
+    info, wide = np.iinfo(dtype), np.nan_to_num(array.astype(np.float64), nan=0)
+    return np.where(wide >= info.max, info.max, np.where(wide <= info.min, info.min, wide.astype(dtype)))
+
+
+def _negative_powers_allowed(x, y):
+    return np.power(x, np.maximum(y, 0) if np.result_type(x, y).kind == "i" else y)
+
+
+def _floor_divide(x, y):
+    return np.floor(np.divide(x, y)) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y)
+
+
+_UNLIKE_NUMPY = {
+    "power": _negative_powers_allowed,
+    "floor_divide": _floor_divide,
+    "remainder": lambda x, y: x - y * _floor_divide(x, y),
+}
+
+
+@functools.cache
+def ufunc(name):
+    function, real = _UNLIKE_NUMPY.get(name) or getattr(np, name), real_cupy and getattr(real_cupy, name)
+
+    def call(*operands):
+        arrays = [inside(operand) for operand in operands]
+        assert any(isinstance(each, ndarray) for each in operands), f"{name} of host numbers would be a wasted launch"
+        if real:
+            dtype = np.result_type(*arrays)
+            loops = [each for each in real.types if all(np.can_cast(dtype, code) for code in each[: real.nin])]
+            assert len(arrays) == real.nin and loops, f"CuPy's {name} does not take {dtype}"
+        return launched(function, *arrays)
+
+    return call
+
+
+def _operator(name, reflected=False):
+    return lambda self, other: ufunc(name)(*((other, self) if reflected else (self, other)))
+
+
+def _reduction(name):
+    def method(self, axis=None, **options):
+        return launched(getattr(inside(self), name), axis=axis, **options)
+
+    method.__name__ = name
+    return _like_real(method)
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, array, device_id):
+        self._array, self.device = array, Device(device_id)
+        self.shape, self.dtype, self.ndim, self.size = array.shape, array.dtype, array.ndim, array.size
+        self.strides, self.flags = array.strides, array.flags
+        self.data = SimpleNamespace(ptr=array.ctypes.data, device_id=device_id)
+
+    def _view(self, array):
+        return ndarray(array, self.device.id)
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    @_like_real
+    def get(self):
+        counts.synchronisations += 1
+        return self._array.copy()
+
+    def item(self):
+        return self.get().item()
+
+    def tolist(self):
+        return self.get().tolist()
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+    @_like_real
+    def copy(self):
+        with self.device:
+            counts.launches += self.size > 0
+            return allocated(self._array.copy())
+
+    @_like_real
+    def astype(self, dtype, copy=True):
+        return self if self.dtype == dtype and not copy else launched(_saturated, inside(self), np.dtype(dtype))
+
+    @_like_real
+    def reshape(self, *shape):
+        reshaped = self._array.reshape(*shape)
+        counts.launches += reshaped.size > 0 and not np.may_share_memory(reshaped, self._array)
+        return self._view(reshaped)
+
+    @_like_real
+    def transpose(self, *axes):
+        return self._view(self._array.transpose(*axes))
+
+    def _window(self, index):
+        """CuPy would wrap an array index that is out of range, and pick any winner among duplicate writes."""
+        index = index if isinstance(index, tuple) else (index,)
+        assert all(isinstance(each, slice) for each in index), "only slices give NumPy's results on CuPy"
+        return self._array[(*index, ...)]
+
+    def __getitem__(self, index):
+        return self._view(self._window(index))
+
+    def __setitem__(self, index, value):
+        counts.launches += 1
+        assert self.device.id == current_device()
+        self._window(index)[...] = inside(value)
+
+    sum, max, min, argmax, argmin = map(_reduction, ("sum", "max", "min", "argmax", "argmin"))
+    __add__, __radd__, __rsub__ = _operator("add"), _operator("add", True), _operator("subtract", True)
+    __eq__ = __ne__ = __hash__ = None
+
+    @property
+    def __cuda_array_interface__(self):
+        interface = self._array.__array_interface__
+        return {**{key: interface[key] for key in ("shape", "typestr", "strides", "data")}, "version": 3, "stream": 1}
+
+    def __dlpack__(self, **options):
+        return SimpleNamespace(array=self)
+
+    def __dlpack_device__(self):
+        return 2, self.device.id

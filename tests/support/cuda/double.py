@@ -1,0 +1,184 @@
+"""A strict stand-in for CuPy, with two devices. It has only what the executor needs, so any new use is noticed.
+
+Where CuPy is installed, each call must also fit the real function's signature, and each kernel must compile
+with the real NVRTC when DY2STATIC_TEST_NVRTC is set.
+"""
+
+import ctypes
+import functools
+import importlib.machinery
+import operator
+import os
+import types
+from types import SimpleNamespace
+
+import numpy as np
+
+from .array import Device, OutOfMemoryError, allocated, bound_to, counts, inside, launched, ndarray, ufunc
+from .kernels import CompileException, ShimKernel, cubins, real_cupy
+
+module = types.ModuleType("cupy")
+module.__spec__ = importlib.machinery.ModuleSpec("cupy", None)
+machine = SimpleNamespace(device_count=2, rejects=lambda text: False)
+compiled_texts = []
+
+UFUNCS = """add subtract multiply divide floor_divide remainder power maximum minimum negative abs sign floor rint sqrt
+exp expm1 log log1p log2 log10 tanh sin cos arctan2 equal not_equal less less_equal bitwise_and bitwise_or bitwise_xor
+invert"""
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+def like_real(path, function):
+    return bound_to(operator.attrgetter(path)(real_cupy))(function) if real_cupy else function
+
+
+def offered(function):
+    setattr(module, function.__name__, like_real(function.__name__, function))
+    return function
+
+
+@offered
+def empty(shape, dtype):
+    array = np.empty(shape, dtype)
+    array.reshape(-1).view(np.uint8)[:] = 0xFF  # NaN, or -1.
+    return allocated(array)
+
+
+@offered
+def full(shape, fill_value, dtype):
+    return launched(np.full, shape, inside(fill_value), dtype)
+
+
+@offered
+def zeros(shape, dtype):
+    return full(shape, 0, dtype)
+
+
+@offered
+def arange(stop, dtype):
+    return launched(np.arange, stop, dtype=dtype)
+
+
+@offered
+def asarray(a, order=None):
+    if isinstance(a, ndarray):
+        return a
+    if hasattr(a, "__cuda_array_interface__"):
+        return allocated(np.asarray(SimpleNamespace(owner=a, __array_interface__=a.__cuda_array_interface__)))
+    counts.uploads += 1
+    return allocated(np.array(a, order=order or "K"))
+
+
+@offered
+def from_dlpack(array):
+    return array.__dlpack__(stream=1).array
+
+
+@offered
+def may_share_memory(a, b):
+    return np.may_share_memory(a._array, b._array)
+
+
+@offered
+def broadcast_to(array, shape):
+    return array._view(np.broadcast_to(array._array, shape))
+
+
+@offered
+def flip(a, axis):
+    return a._view(np.flip(a._array, axis))
+
+
+@offered
+def where(condition, x, y):
+    assert isinstance(condition, ndarray), "the condition must be on the device"
+    return launched(np.where, inside(condition), inside(x), inside(y))
+
+
+@offered
+def take(a, indices, axis):
+    index = inside(indices)
+    assert np.all((index >= 0) & (index < a.shape[axis])), "CuPy would wrap this index without a word"
+    return launched(np.take, inside(a), index, axis)
+
+
+@offered
+def concatenate(tup, axis):
+    assert all(isinstance(part, ndarray) for part in tup), "only arrays on the device can be joined"
+    return launched(np.concatenate, [inside(part) for part in tup], axis)
+
+
+@offered
+def argsort(a, axis=-1, kind=None):
+    assert kind in (None, "stable") and a.ndim
+    return launched(np.argsort, inside(a), axis, kind="stable")
+
+
+@offered
+def cumsum(a, axis, dtype):
+    return launched(np.cumsum, inside(a), axis, dtype)
+
+
+@offered
+def flatnonzero(a):
+    counts.synchronisations += 1
+    return launched(np.flatnonzero, inside(a))
+
+
+def matmul(x, y):
+    assert isinstance(x, ndarray) and isinstance(y, ndarray)
+    if max(x.ndim, y.ndim) > 2:  # A batched product makes its operands dense first.
+        counts.launches += sum(not each.flags.c_contiguous for each in (x, y))
+    wide = np.float32 if x.dtype == np.float16 else x.dtype
+    return launched(lambda: np.matmul(inside(x).astype(wide), inside(y).astype(wide)).astype(x.dtype))
+
+
+@functools.cache
+def _build(code, name, options):
+    if os.environ.get("DY2STATIC_TEST_NVRTC"):
+        cubins(code, options)
+    return ShimKernel(code, name)
+
+
+class RawKernel:
+    def __init__(self, code, name, options=()):
+        self.arguments = code, name, options
+
+    def compile(self):
+        compiled_texts.append(self.arguments[0])
+        if machine.rejects(self.arguments[0]):
+            raise CompileException("kernel.cu(1): error: rejected for a test")
+        _build(*self.arguments)
+
+    def __call__(self, grid, block, args):
+        assert all(type(each) is tuple for each in (grid, block, args)) and len(grid) == len(block) == 1
+        assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024, "CuPy would raise an empty grid to one block"
+        assert all(isinstance(each, (ndarray, np.generic)) for each in args), "a Python number has no fixed width"
+        counts.launches += 1
+        _build(*self.arguments)(grid[0], block[0], [inside(each) for each in args])
+
+
+def _pinned(size):
+    memory = type("PinnedMemoryPointer", (ctypes.c_char * size,), {})(*[b"\xff"] * size)
+    memory.ptr = ctypes.addressof(memory)
+    return memory
+
+
+def _device_count():
+    if not machine.device_count:
+        raise CUDARuntimeError("cudaErrorInsufficientDriver: CUDA driver version is insufficient")
+    return machine.device_count
+
+
+module.ndarray, module.matmul, module.RawKernel = ndarray, matmul, like_real("RawKernel", RawKernel)
+vars(module).update({name: ufunc(name) for name in UFUNCS.split()})
+module.cuda = SimpleNamespace(
+    Device=like_real("cuda.Device", Device),
+    alloc_pinned_memory=like_real("cuda.alloc_pinned_memory", _pinned),
+    compiler=SimpleNamespace(CompileException=CompileException),
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+    runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=_device_count),
+)
