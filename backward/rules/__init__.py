@@ -1,5 +1,5 @@
 """Importing this registers every built-in VJP."""
 
-from . import composites, elementwise, indexing, layout, linalg, reduce
+from . import composites, elementwise, factorizations, indexing, layout, linalg, reduce, trigonometry
 
-__all__ = ["composites", "elementwise", "indexing", "layout", "linalg", "reduce"]
+__all__ = ["composites", "elementwise", "factorizations", "indexing", "layout", "linalg", "reduce", "trigonometry"]

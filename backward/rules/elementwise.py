@@ -57,8 +57,8 @@ def power_vjp(grad: Value, *, x: Value, y: Value, out: Value, needs: Sequence[bo
 
 
 def _share(grad: Value, x: Value, y: Value, x_wins: Value, y_wins: Value) -> Pair:
-    shared = ops.where(x.equals(y), grad * 0.5, grad)
-    return ops.where(y_wins, 0, shared), ops.where(x_wins, 0, shared)
+    tied = ops.where(x.equals(y), grad * 0.5, 0)
+    return ops.where(x_wins, grad, tied), ops.where(y_wins, grad, tied)
 
 
 @vjp(ops.maximum)

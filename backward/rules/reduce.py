@@ -21,10 +21,10 @@ def sum_vjp(grad: Value, *, x_shape: Sequence[Size], axes: tuple[int, ...], keep
 
 @vjp(ops.reduce_max, ops.reduce_min)
 def extreme_vjp(grad: Value, *, x: Value, out: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
-    """Ties share the gradient evenly."""
+    """Ties share the gradient evenly. A NaN equals nothing, and makes it NaN throughout."""
     chosen = x.equals(with_axes(out, axes, keepdim))
     ties = ops.reduce_sum.over(ops.cast(chosen, x.dtype), axes, keepdim=True)
-    return ops.where(chosen, with_axes(grad, axes, keepdim) / ties, 0)
+    return ops.where(chosen, with_axes(grad, axes, keepdim) / ties, 0 / ties)
 
 
 def flip(x: Value, axis: int) -> Value:

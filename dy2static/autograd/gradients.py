@@ -59,6 +59,11 @@ def unused_input_message(position: int) -> str:
     return f"input {position} of grad does not affect the outputs; pass allow_unused=True to get None for it"
 
 
+def _refuse_dump(path: str | None) -> None:
+    if path is not None:
+        raise user_error(NotImplementedError, "dump_backward_graph_path is not supported")
+
+
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -67,10 +72,16 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool = False,
+    no_grad_vars: Any = None,
+    *,
+    dump_backward_graph_path: str | None = None,
 ) -> list[Any]:
     """The gradient of the sum of `outputs` for each of `inputs`. With `create_graph` it is differentiable too."""
     if not only_inputs:
         raise user_error(NotImplementedError, "grad supports only only_inputs=True")
+    if no_grad_vars is not None and (isinstance(no_grad_vars, Tensor) or len(no_grad_vars)):
+        raise user_error(NotImplementedError, "no_grad_vars is not supported; detach those tensors where they are used")
+    _refuse_dump(dump_backward_graph_path)
     seeds = _seeds(_tensors(outputs, "outputs"), grad_outputs)
     sources: list[Any] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
     if handler.get() is not default_handler:
@@ -93,8 +104,11 @@ def backward(
     tensors: Tensor | Sequence[Tensor],
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
+    *,
+    dump_backward_graph_path: str | None = None,
 ) -> None:
     """Add the gradient of the sum of `tensors` to the `.grad` of every leaf that it reaches."""
+    _refuse_dump(dump_backward_graph_path)
     seeds = _seeds(_tensors(tensors, "tensors"), grad_tensors)
     if handler.get() is not default_handler:
         handler.get().accumulate_gradients(seeds)

@@ -12,7 +12,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import BOOL, INT64, DType
+from dy2static.ir.types import BOOL, INT32, INT64, DType
 
 from ..autograd.placement import kind_of_new_value
 from .box import Tensor, is_tracing, read
@@ -125,8 +125,21 @@ def as_axis(axis: Any, rank: int) -> int:
 
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     """Ascending. None and an empty list mean every axis."""
-    listed = axis if isinstance(axis, (list, tuple)) else [] if axis is None else [axis]
+    listed = [] if axis is None else as_list(axis)
     axes = sorted(as_axis(each, rank) for each in listed)
     if len(set(axes)) < len(axes):
         raise user_error(ValueError, f"the axes {list(listed)} repeat one")
     return tuple(axes if axes and rank else range(rank))
+
+
+def flat_or_along(value: Value, axis: Any) -> tuple[Value, int]:
+    """The value and the axis to work along. Without an axis, or without dimensions, the value counts as flat."""
+    if axis is None or not value.rank:
+        return ops.reshape(value, [ops.size_product(value.sizes)]), as_axis(axis or 0, 1)
+    return value, as_axis(axis, value.rank)
+
+
+def as_index_dtype(dtype: Any) -> DType:
+    if dtype is None or as_dtype(dtype) not in (INT32, INT64):
+        raise user_error(TypeError, f"the dtype of positions must be int32 or int64, but got {dtype}")
+    return as_dtype(dtype)

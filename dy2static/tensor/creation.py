@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,49 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
 from ..autograd.values import Unplaced
-from .arguments import as_shape, as_size, fill_value, from_array
-from .box import Tensor, read, wrap
+from .arguments import as_length, as_shape, as_size, fill_value, from_array
+from .box import Tensor, is_building_by_hand, read, wrap
 from .devices import beside, from_gpu_array, is_gpu_array, placed
 from .dtypes import as_dtype, get_default
 from .number import Number
+from .signatures import F, flexible, resolved, separate_sizes, standing_for
+from .writing import delivered, replace
+
+_OPTIONS = {"out": None, "device": None, "requires_grad": False, "pin_memory": False}
+_gather_shape = separate_sizes(0)
 
 
+def maker(*lacking: str, **aliases: str) -> Callable[[F], F]:
+    """Give a function that makes a tensor these aliases, and those of the `_OPTIONS` that it is not `lacking`.
+
+    The wrapper is in this module so that `placement` sees the user calling a maker.
+    """
+    defaults = {option: default for option, default in _OPTIONS.items() if option not in lacking}
+
+    def decorate(function: F) -> F:
+        takes_only_sizes = list(inspect.signature(function).parameters) == ["shape", "dtype", "name"]
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if takes_only_sizes:
+                args, kwargs = _gather_shape(args, kwargs)
+            options = {option: kwargs.pop(option) for option in defaults if option in kwargs}
+            if options.get("pin_memory"):
+                raise user_error(NotImplementedError, "pin_memory=True is not supported")
+            tensor = function(*args, **resolved(kwargs, aliases))
+            if options.get("device") is not None:
+                tensor = wrap(placed(read(tensor), options["device"]))
+            tensor = delivered(tensor, options.get("out"))
+            if options.get("requires_grad"):
+                tensor.stop_gradient = False
+            return tensor
+
+        wrapper: F = standing_for(call, function, **defaults)
+        return wrapper
+
+    return decorate
+
+
+@flexible(obj="x")
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a tensor."""
     return isinstance(x, Tensor)
@@ -49,6 +87,7 @@ def _natural_dtype(leaf: Any) -> DType:
     return BOOL if kind is bool else INT64 if kind is int else get_default()
 
 
+@maker(*_OPTIONS, device="place")
 def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested lists, a NumPy array or a tensor.
 
@@ -78,45 +117,64 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     return tensor
 
 
+@maker(size="shape")
 def full(shape: Any, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of one repeated value."""
     return _filled(shape, fill_value, BOOL if dtype is None and _natural_dtype(fill_value) == BOOL else as_dtype(dtype))
 
 
 def _filled(shape: Any, number: Any, dtype: DType) -> Tensor:
-    sizes = as_shape(shape)
+    sizes, number = as_shape(shape), float(number) if isinstance(number, str) else number
     if type(number) is int or (type(number) is float and dtype.kind == "f"):
         return wrap(ops.full(sizes, number, dtype))
     return wrap(ops.broadcast_to(ops.reshape(ops.detach(fill_value(number, dtype)), []), sizes))
 
 
+@maker(size="shape")
 def zeros(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
     return _filled(shape, 0, as_dtype(dtype))
 
 
+@maker(size="shape")
 def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of ones."""
     return _filled(shape, 1, as_dtype(dtype))
 
 
+@maker(size="shape")
+def empty(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor to be written into. It starts as zeros."""
+    return _filled(shape, 0, as_dtype(dtype))
+
+
+@maker("out", input="x")
 def full_like(x: Tensor, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of one repeated value, with the shape and, by default, the dtype of `x`."""
     filled = _filled(wrap(read(x)).shape, fill_value, x.dtype if dtype is None else as_dtype(dtype))
     return wrap(beside(read(filled), read(x)))
 
 
+@maker("out", input="x")
 def zeros_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
     """Zeros in the shape of `x`."""
     return full_like(x, 0, dtype)
 
 
+@maker("out", input="x")
 def ones_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
     """Ones in the shape of `x`."""
     return full_like(x, 1, dtype)
 
 
-def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None) -> Tensor:
+@maker("out", input="x")
+def empty_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor to be written into, in the shape of `x`. It starts as zeros."""
+    return full_like(x, 0, dtype)
+
+
+@maker()
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, *, name: str | None = None) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `end`."""
     start, end, step = (
         x.item() if isinstance(x, (Tensor, np.generic)) else x
@@ -136,6 +194,20 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, na
     return wrap(ops.cast(values, as_dtype(dtype) if dtype is not None or floating else INT64))
 
 
+@maker("pin_memory", end="stop", steps="num")
+def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, both included."""
+    wanted, count = as_dtype(dtype), as_length(num)
+    first, last = (ops.reshape(ops.detach(fill_value(end, FLOAT64)), []) for end in (start, stop))
+    if wanted.kind != "f":
+        first, last = (ops.cast(ops.cast(end, wanted), FLOAT64) for end in (first, last))
+    steps, gaps = ops.arange(count, FLOAT64), ops.cast(ops.as_index(ops.larger(count - 1, 1)), FLOAT64)
+    stride = (last - first) / gaps
+    # Each half counts from its own end, so that both ends are exact.
+    return wrap(ops.cast(ops.where(steps * 2 < gaps, first + steps * stride, last - (gaps - steps) * stride), wanted))
+
+
+@maker(n="num_rows", m="num_columns")
 def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
     """Ones on the diagonal, zeros elsewhere."""
     rows, columns = as_shape([num_rows, num_rows if num_columns is None else num_columns])
@@ -145,3 +217,18 @@ def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None, name: str | N
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """A copy that gradients pass through."""
     return wrap(ops.identity(read(x)))
+
+
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor, array, list or number; in `output` if that is given. Python floats give float64."""
+    if isinstance(x, Tensor):
+        copy = clone(x)
+    else:
+        data = x if isinstance(x, (list, tuple, np.ndarray)) else [x]
+        copy = to_tensor(np.array(data) if _is_plain(data) else data)
+    return copy if output is None else replace(output, copy)
+
+
+def in_dynamic_mode() -> bool:
+    """False only under `static.program_guard`. A converted function takes the same path as it does eagerly."""
+    return not is_building_by_hand()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, fields
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,3 +39,44 @@ def set_default_dtype(d: Any) -> None:
     if as_dtype(d).kind != "f":
         raise user_error(TypeError, f"the default dtype must be float16, float32 or float64, but got {d}")
     defaults.dtype = as_dtype(d)
+
+
+@dataclass(frozen=True, init=False)
+class iinfo:
+    """The limits of an integer dtype."""
+
+    min: int
+    max: int
+    bits: int
+    dtype: str
+
+    def __init__(self, dtype: Any) -> None:
+        _describe(self, np.iinfo(_of_kind(dtype, "iu", "an integer")), int)
+
+
+@dataclass(frozen=True, init=False)
+class finfo:
+    """The limits and the precision of a floating-point dtype."""
+
+    min: float
+    max: float
+    eps: float
+    resolution: float
+    smallest_normal: float
+    tiny: float
+    bits: int
+    dtype: str
+
+    def __init__(self, dtype: Any = None, *, type: Any = None) -> None:
+        _describe(self, np.finfo(_of_kind(type if dtype is None else dtype, "f", "a floating-point")), float)
+
+
+def _of_kind(dtype: Any, kinds: str, description: str) -> DType:
+    if as_dtype(dtype).kind not in kinds:
+        raise user_error(ValueError, f"expected {description} dtype, but got {as_dtype(dtype)}")
+    return as_dtype(dtype)
+
+
+def _describe(info: Any, facts: Any, number: type) -> None:
+    for field in fields(info):
+        vars(info)[field.name] = {"bits": int, "dtype": str}.get(field.name, number)(getattr(facts, field.name))

@@ -2,40 +2,38 @@
 
 from __future__ import annotations
 
+import builtins
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import BOOL
+from dy2static.ir.types import BOOL, FLOAT64
 
 from .arguments import operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
+from .manipulation import nonzero
+from .signatures import flexible, named
+from .writing import delivered
 
 
-def named(function: Any, name: str, doc: str) -> Any:
-    """Errors are headed by the name of the public function on the stack."""
-    function.__name__ = function.__qualname__ = name
-    function.__code__, function.__doc__ = function.__code__.replace(co_name=name, co_qualname=name), doc
-    return function
-
-
-def _unary(label: str, doc: str, compute: Callable[[Value], Value], floating: bool = False) -> Any:
+def unary(label: str, doc: str, compute: Callable[[Value], Value], floating: bool = False) -> Any:
     def function(x: Tensor, name: str | None = None) -> Tensor:
         value = read(x)
         return wrap(compute(operands(x, floating=True)[0] if floating and value.dtype.kind != "f" else value))
 
-    return named(function, label, doc)
+    return flexible(out=True)(named(function, label, doc))
 
 
-def _binary(label: str, doc: str, compute: Callable[[Value, Value], Value], floating: bool = False) -> Any:
+def _binary(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Any:
     def function(x: Any, y: Any, name: str | None = None) -> Tensor:
-        return wrap(compute(*operands(x, y, floating=floating)))
+        return wrap(compute(*operands(x, y)))
 
-    return named(function, label, doc)
+    return flexible(out=True)(named(function, label, doc))
 
 
 def _nonzero_divisor(y: Value) -> Value:
@@ -56,13 +54,86 @@ def _is_infinite(x: Value) -> Value:
     return ops.absolute(x).equals(math.inf)
 
 
-add = _binary("add", "x + y.", ops.add)
-subtract = _binary("subtract", "x - y.", ops.subtract)
+def _toward_zero(x: Value) -> Value:
+    return ops.where(x < 0, -ops.floor(-x), ops.floor(x))
+
+
+def _bitwise(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Any:
+    def function(x: Any, y: Any, out: Tensor | None = None, name: str | None = None) -> Any:
+        return delivered(wrap(compute(*operands(x, y))), out)
+
+    return flexible()(named(function, label, doc))
+
+
+def _times(y: Any, alpha: Any) -> Any:
+    return y if type(alpha) in (int, float) and alpha == 1 else y * alpha
+
+
+@flexible(out=True)
+def add(x: Any, y: Any, name: str | None = None, *, alpha: Any = 1) -> Tensor:
+    """x + alpha * y."""
+    return wrap(ops.add(*operands(x, _times(y, alpha))))
+
+
+@flexible(out=True)
+def subtract(x: Any, y: Any, name: str | None = None, *, alpha: Any = 1) -> Tensor:
+    """x - alpha * y."""
+    return wrap(ops.subtract(*operands(x, _times(y, alpha))))
+
+
+@flexible(out=True)
+def divide(x: Any, y: Any, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
+    """x / y, in floating point; or in their own dtype, rounded by "floor" or "trunc"."""
+    if rounding_mode not in (None, "floor", "trunc"):
+        raise user_error(ValueError, f"rounding_mode must be None, 'floor' or 'trunc', but got {rounding_mode!r}")
+    a, b = operands(x, y, floating=rounding_mode is None)
+    if rounding_mode is None:
+        return wrap(a / b)
+    if rounding_mode == "trunc" and a.dtype.kind == "f":
+        return wrap(_toward_zero(a / b))
+    floored = a // _nonzero_divisor(b)
+    if rounding_mode == "floor":
+        return wrap(floored)
+    return wrap(ops.where((floored < 0) & (a % b).differs(0), floored + 1, floored))
+
+
+@flexible(out=True, exponent="y")
+def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """x ** y."""
+    return wrap(ops.power(*operands(x, y)))
+
+
+@flexible(out=True)
+def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
+    """Rounded to that many decimals, halves to the even neighbour. Integers stay as they are."""
+    value, unit = read(x), 10.0 ** builtins.abs(decimals)
+    if value.dtype.kind != "f" or not decimals:
+        return wrap(_whole(ops.rint)(value))
+    scaled = value * unit if decimals > 0 else value / unit
+    rounded = ops.rint(scaled) / unit if decimals > 0 else ops.rint(scaled) * unit
+    return wrap(ops.where(_is_infinite(scaled), value, rounded))
+
+
+def trunc(input: Tensor, name: str | None = None) -> Tensor:
+    """Rounded toward zero."""
+    return wrap(_whole(_toward_zero)(read(input, "input")))
+
+
+@flexible()
+def atan2(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """The angle whose tangent is x / y, in (-pi, pi]. Integers give float64."""
+    return wrap(ops.atan2(*(each if each.dtype.kind == "f" else ops.cast(each, FLOAT64) for each in operands(x, y))))
+
+
+@flexible()
+def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Any:
+    """~x."""
+    return delivered(wrap(~read(x)), out)
+
+
 multiply = _binary("multiply", "x * y.", ops.multiply)
-divide = _binary("divide", "x / y, in floating point.", ops.divide, floating=True)
 floor_divide = _binary("floor_divide", "x // y, rounded down.", lambda x, y: x // _nonzero_divisor(y))
 remainder = mod = _binary("remainder", "x % y, with the sign of y.", lambda x, y: x % _nonzero_divisor(y))
-pow = _binary("pow", "x ** y.", ops.power)
 maximum = _binary("maximum", "The larger of x and y; NaN if either is.", ops.maximum)
 minimum = _binary("minimum", "The smaller of x and y; NaN if either is.", ops.minimum)
 equal = _binary("equal", "x == y.", ops.equal)
@@ -74,36 +145,33 @@ greater_equal = _binary("greater_equal", "x >= y.", lambda x, y: x >= y)
 logical_and = _binary("logical_and", "Whether both are nonzero.", _logical(ops.bitwise_and))
 logical_or = _binary("logical_or", "Whether either is nonzero.", _logical(ops.bitwise_or))
 logical_xor = _binary("logical_xor", "Whether exactly one is nonzero.", _logical(ops.bitwise_xor))
-bitwise_and = _binary("bitwise_and", "x & y.", ops.bitwise_and)
-bitwise_or = _binary("bitwise_or", "x | y.", ops.bitwise_or)
-bitwise_xor = _binary("bitwise_xor", "x ^ y.", ops.bitwise_xor)
+bitwise_and = _bitwise("bitwise_and", "x & y.", ops.bitwise_and)
+bitwise_or = _bitwise("bitwise_or", "x | y.", ops.bitwise_or)
+bitwise_xor = _bitwise("bitwise_xor", "x ^ y.", ops.bitwise_xor)
 
-logical_not = _unary("logical_not", "Whether x is zero.", lambda x: ~ops.cast(x, BOOL))
-bitwise_not = _unary("bitwise_not", "~x.", ops.bitwise_not)
-neg = _unary("neg", "-x.", ops.neg)
-abs = _unary("abs", "The absolute value.", ops.absolute)
-sign = _unary("sign", "-1, 0 or 1.", ops.sign)
-square = _unary("square", "x * x.", lambda x: x * x)
-floor = _unary("floor", "Rounded down.", _whole(ops.floor))
-ceil = _unary("ceil", "Rounded up.", _whole(lambda x: -ops.floor(-x)))
-round = _unary("round", "Rounded to the nearest integer, halves to the even one.", _whole(ops.rint))
-exp = _unary("exp", "e to the power x.", ops.exp, floating=True)
-log = _unary("log", "The natural logarithm.", ops.log, floating=True)
-expm1 = _unary("expm1", "exp(x) - 1, accurate near zero.", ops.expm1, floating=True)
-log1p = _unary("log1p", "log(1 + x), accurate near zero.", ops.log1p, floating=True)
-log2 = _unary("log2", "The logarithm to base 2.", ops.log2, floating=True)
-log10 = _unary("log10", "The logarithm to base 10.", ops.log10, floating=True)
-atan2 = _binary("atan2", "The angle whose tangent is x / y.", ops.atan2, floating=True)
-sqrt = _unary("sqrt", "The square root.", prim.sqrt, floating=True)
-rsqrt = _unary("rsqrt", "1 / sqrt(x).", lambda x: 1 / ops.sqrt(x), floating=True)
-reciprocal = _unary("reciprocal", "1 / x.", lambda x: 1 / x, floating=True)
-sin = _unary("sin", "The sine.", ops.sin, floating=True)
-cos = _unary("cos", "The cosine.", ops.cos, floating=True)
-tanh = _unary("tanh", "The hyperbolic tangent.", ops.tanh, floating=True)
-erf = _unary("erf", "The error function.", ops.erf, floating=True)
-isnan = _unary("isnan", "Whether x is NaN.", lambda x: x.differs(x))
-isinf = _unary("isinf", "Whether x is infinite.", _is_infinite, floating=True)
-isfinite = _unary(
+logical_not = unary("logical_not", "Whether x is zero.", lambda x: ~ops.cast(x, BOOL))
+neg = unary("neg", "-x.", ops.neg)
+abs = unary("abs", "The absolute value.", ops.absolute)
+sign = unary("sign", "-1, 0 or 1.", ops.sign)
+square = unary("square", "x * x.", lambda x: x * x)
+floor = unary("floor", "Rounded down.", _whole(ops.floor))
+ceil = unary("ceil", "Rounded up.", _whole(lambda x: -ops.floor(-x)))
+exp = unary("exp", "e to the power x.", ops.exp, floating=True)
+log = unary("log", "The natural logarithm.", ops.log, floating=True)
+expm1 = unary("expm1", "exp(x) - 1, accurate near zero.", ops.expm1, floating=True)
+log1p = unary("log1p", "log(1 + x), accurate near zero.", ops.log1p, floating=True)
+log2 = unary("log2", "The logarithm to base 2.", ops.log2, floating=True)
+log10 = unary("log10", "The logarithm to base 10.", ops.log10, floating=True)
+sqrt = unary("sqrt", "The square root.", prim.sqrt, floating=True)
+rsqrt = unary("rsqrt", "1 / sqrt(x).", lambda x: 1 / ops.sqrt(x), floating=True)
+reciprocal = unary("reciprocal", "1 / x.", lambda x: 1 / x, floating=True)
+sin = unary("sin", "The sine.", ops.sin, floating=True)
+cos = unary("cos", "The cosine.", ops.cos, floating=True)
+tanh = unary("tanh", "The hyperbolic tangent.", ops.tanh, floating=True)
+erf = unary("erf", "The error function.", ops.erf, floating=True)
+isnan = unary("isnan", "Whether x is NaN.", lambda x: x.differs(x))
+isinf = unary("isinf", "Whether x is infinite.", _is_infinite, floating=True)
+isfinite = unary(
     "isfinite", "Whether x is neither infinite nor NaN.", lambda x: ops.absolute(x) < math.inf, floating=True
 )
 
@@ -114,16 +182,22 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
     return wrap(ops.identity(value) if value.dtype == wanted else ops.cast(value, wanted))
 
 
-def where(condition: Tensor, x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x` where the condition holds, else `y`."""
+@flexible(out=True)
+def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = None) -> Any:
+    """`x` where the condition holds, else `y`. Without them, its coordinates as one vector per axis."""
+    if x is None and y is None:
+        return nonzero(condition, as_tuple=True)
     return wrap(ops.select(*ops.broadcast_together(read(condition, "condition"), *operands(x, y))))
 
 
+@flexible(out=True)
 def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
-    """`x` limited to [min, max]. At a bound the gradient still passes."""
+    """`x` limited to [min, max]. At a bound the gradient still passes; the bounds get none."""
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
         raise user_error(ValueError, f"min must not exceed max, but got {min} and {max}")
-    result = wrap(ops.identity(read(x)))
-    if min is not None:
-        result = where(less_than(result, min), min, result)
-    return result if max is None else where(greater_than(result, max), max, result)
+    result = ops.identity(read(x))
+    for bound, is_beyond in ((min, operator.lt), (max, operator.gt)):
+        if bound is not None:
+            value, limit = operands(wrap(result), bound.detach() if isinstance(bound, Tensor) else bound)
+            result = ops.select(is_beyond(value, limit), limit, value)
+    return wrap(result)

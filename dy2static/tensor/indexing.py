@@ -11,7 +11,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import BOOL
+from dy2static.ir.types import BOOL, INT64
 
 from .arguments import as_size, fill_value
 from .box import Tensor, read, wrap
@@ -56,12 +56,20 @@ def position_in(index: Size, size: Size) -> Size:
     return ops.checked_index(ops.as_index(index), size)
 
 
+class _Flag:
+    """A single bool as an index: it adds an axis of size 1, and selects all of it or nothing."""
+
+    def __init__(self, flag: Any) -> None:
+        is_known = isinstance(flag, (bool, np.bool_))
+        self.positions = ops.full([int(flag)], 0, INT64) if is_known else ops.nonzero(fill_value(flag, BOOL))
+
+
 class _Selection:
     """An index taken apart: a window, then optionally positions along some of the window's axes."""
 
     def __init__(self, value: Value, index: Any) -> None:
         entries = _normalized(index, value.rank)
-        has_arrays = any(isinstance(entry, Value) for entry in entries)
+        has_arrays = any(isinstance(entry, (Value, _Flag)) for entry in entries)
         spans: list[tuple[Size, Size, int]] = []
         sizes: list[Size] = []
         self.positions: dict[int, Value] = {}
@@ -76,6 +84,9 @@ class _Selection:
             elif isinstance(entry, slice):
                 spans.append(slice_bounds(entry, value.size(len(spans))))
                 sizes.append(spans[-1][1])
+            elif isinstance(entry, _Flag):
+                self.positions[len(sizes)] = entry.positions
+                sizes.append(1)
             elif not has_arrays:
                 spans.append((position_in(as_size(entry, "an index"), value.size(len(spans))), 1, 1))
             else:
@@ -121,26 +132,39 @@ def _is_basic(entry: Any) -> bool:
 def _axes_taken(entry: Any) -> int:
     if isinstance(entry, Value) and entry.dtype == BOOL:
         return entry.rank
-    return int(entry is not None and entry is not Ellipsis)
+    return int(entry is not None and entry is not Ellipsis and not isinstance(entry, _Flag))
+
+
+def _require_mask_fits(mask: Value, sizes: tuple[Size, ...]) -> None:
+    for pair in zip(mask.sizes, sizes, strict=True):
+        ops.require(ops.same_size(*pair), IndexError, "the mask has size {} where the tensor has {}", *pair)
 
 
 def _positions(array: Value, sizes: tuple[Size, ...]) -> list[Value]:
     if array.dtype != BOOL:
         return [ops.checked_index(array, sizes[0])]
-    for pair in zip(array.sizes, sizes, strict=True):
-        ops.require(ops.same_size(*pair), IndexError, "the mask has size {} where the tensor has {}", *pair)
+    _require_mask_fits(array, sizes)
     return unraveled(ops.nonzero(array), sizes)
+
+
+def _holds_positions(entry: Any) -> bool:
+    """Whether it should be int64, although it may be empty or of a dtype that tensors lack."""
+    if isinstance(entry, np.ndarray):
+        return entry.dtype.kind in "iu"
+    return isinstance(entry, range) or (isinstance(entry, (list, tuple)) and all(map(_holds_positions, entry)))
 
 
 def _normalized(index: Any, rank: int) -> list[Any]:
     """One entry per axis, besides Nones and `...`. Tensors with dimensions become values."""
     entries = []
     for entry in index if isinstance(index, tuple) else (index,):
-        if isinstance(entry, (list, tuple, range, np.ndarray)):
-            entry = to_tensor(entry, None if len(entry) else "int64")
+        if isinstance(entry, np.ndarray) and not entry.ndim:
+            entry = entry[()]
+        elif isinstance(entry, (list, tuple, range, np.ndarray)):
+            entry = to_tensor(entry, "int64" if _holds_positions(entry) else None)
         is_flag = isinstance(entry, (bool, np.bool_)) or (type(entry) is Number and entry.kind is bool)
         if is_flag or (isinstance(entry, Tensor) and entry.dtype == BOOL and not entry.ndim):
-            raise user_error(TypeError, "a single bool cannot be an index")
+            entry = _Flag(entry)
         entries.append(entry._read() if isinstance(entry, Tensor) and entry.ndim else entry)
     used, ellipses = sum(map(_axes_taken, entries)), [i for i, entry in enumerate(entries) if entry is Ellipsis]
     if used > rank or len(ellipses) > 1:
@@ -164,6 +188,13 @@ def getitem(x: Tensor, index: Any) -> Tensor:
 def setitem(x: Tensor, index: Any, source: Any) -> None:
     value = read(x)
     new = fill_value(to_tensor(source) if isinstance(source, (list, tuple)) else source, value.dtype)
+    if isinstance(index, Tensor) and index.dtype == BOOL and not new.shape and index.ndim <= value.rank:
+        mask = index._read()  # One number under a mask needs no positions, and fuses.
+        _require_mask_fits(mask, value.sizes[: mask.rank])
+        x._write(
+            ops.select(ops.reshape(mask, [*value.sizes[: mask.rank], *[1] * (value.rank - mask.rank)]), new, value)
+        )
+        return
     selection = _Selection(value, index)
     window = selection.window
     new = selection.put(window.read(value), new) if selection.positions else _fitted(new, window.sizes)

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
+from .arguments import operands
 from .box import Tensor, read, wrap
+from .signatures import flexible
 
 
+@flexible(out=True)
 def matmul(
     x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, name: str | None = None
 ) -> Tensor:
@@ -29,6 +32,7 @@ def matmul(
     return wrap(product if a.rank > 1 else ops.squeeze(product, [product.rank - 2]))
 
 
+@flexible(out=True)
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The inner product of two vectors, or of each pair of rows."""
     a, b = read(x), read(y, "y")
@@ -39,3 +43,27 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     for pair in zip(a.sizes, b.sizes, strict=True):
         ops.require(ops.same_size(*pair), ValueError, "the operands differ in size: {} and {}", *pair)
     return wrap(ops.reduce_sum.over(a * b, [a.rank - 1]))
+
+
+@flexible(out=True, mat2="y")
+def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The product of each pair of matrices in two batches of one length."""
+    a, b = read(x), read(y, "y")
+    if a.rank != 3 or b.rank != 3:
+        raise user_error(ValueError, f"expected two batches of matrices, but got {list(a.shape)} and {list(b.shape)}")
+    pair = a.size(0), b.size(0)
+    ops.require(ops.same_size(*pair), ValueError, "the batches differ in size: {} and {}", *pair)
+    return wrap(ops.matmul(a, b))
+
+
+def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
+    """The matrix product, as by `matmul`."""
+    return matmul(input, mat2)
+
+
+@flexible(out=True, vec2="y")
+def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The product of each element of `x` with each of `y`, as a matrix."""
+    a, b = read(x), read(y, "y")
+    column, row = ops.reshape(a, [ops.size_product(a.sizes), 1]), ops.reshape(b, [ops.size_product(b.sizes)])
+    return wrap(ops.multiply(*operands(wrap(column), wrap(row))))

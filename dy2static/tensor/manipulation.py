@@ -14,6 +14,7 @@ from dy2static.ir.types import BOOL
 from .arguments import as_axes, as_axis, as_length, as_list, as_size
 from .box import Tensor, is_tracing, read, wrap
 from .number import Number, unknown_value_error
+from .signatures import flexible, is_integer, separate_sizes
 from .views import Reshape, Transpose
 
 
@@ -27,6 +28,7 @@ def _is_literal(entry: Any, number: int) -> bool:
     return size == number
 
 
+@flexible(respell=separate_sizes(1))
 def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A view of another shape. One size may be -1, for whatever is left; 0 keeps the size of that axis."""
     value, entries = read(x), as_list(shape)
@@ -66,6 +68,7 @@ def _remaining_size(value: Value, others: Sequence[Size]) -> Size:
     return ops.size_product(have) // ops.size_product(divisors) if divisors else ops.size_product(have)
 
 
+@flexible(start_dim="start_axis", end_dim="stop_axis")
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """A view with the axes from `start_axis` to `stop_axis`, inclusive, made one."""
     sizes = read(x).sizes
@@ -75,6 +78,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return x._view(Reshape((*sizes[:first], ops.size_product(sizes[first : last + 1]), *sizes[last + 1 :])))
 
 
+@flexible()
 def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     """A view with new axes of size 1."""
     sizes = list(read(x).sizes)
@@ -83,6 +87,7 @@ def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     return x._view(Reshape(tuple(sizes)))
 
 
+@flexible()
 def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     """A view without those of the given axes (by default, of all) whose size is 1."""
     value = read(x)
@@ -92,8 +97,21 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     return x._view(Reshape(tuple(size for i, size in enumerate(value.sizes) if i not in axes or value.shape[i] != 1)))
 
 
+def _two_axes_or_order(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Two separate axes are swapped; more are the whole order."""
+    x, *axes = args or [kwargs.pop("x" if "x" in kwargs else "input", None)]
+    axes += [kwargs.pop(key) for key in ("dim0", "axis0", "dim1", "axis1") if key in kwargs]
+    if len(axes) < 2 or not is_integer(axes[0]):
+        return (x, *axes), kwargs
+    if len(axes) == 2:
+        first, second = (as_axis(axis, read(x).rank) for axis in axes)
+        axes = [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)]
+    return (x, axes), kwargs
+
+
+@flexible(respell=_two_axes_or_order)
 def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> Tensor:
-    """A view with the axes in the order `perm`."""
+    """A view with the axes in the order `perm`. `transpose(x, a, b)` swaps two axes."""
     rank = read(x).rank
     order = tuple(as_axis(axis, rank) for axis in as_list(perm))
     if sorted(order) != list(range(rank)):
@@ -109,6 +127,7 @@ def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     return _copy(ops.window(value, starts, sizes, [-1 if i in axes else 1 for i in range(value.rank)]), x)
 
 
+@flexible(respell=separate_sizes(1), size="shape")
 def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """`x` repeated along its axes of size 1, and new leading ones. A size of -1 keeps that of `x`."""
     value, entries = read(x), as_list(shape)
@@ -120,14 +139,18 @@ def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     return wrap(prim.expand(value, *unknown, shape=pattern))
 
 
-broadcast_to = expand
+@flexible(size="shape")
+def broadcast_to(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """`x` in a shape that it broadcasts to, as by `expand`."""
+    return expand(x, shape)
 
 
+@flexible(respell=separate_sizes(1), dims="repeat_times")
 def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     """`x` repeated whole, so many times along each axis. The shorter of its shape and the counts is padded in front."""
     value, times = read(x), [as_size(count) for count in as_list(repeat_times)]
     for count in times:
-        ops.require(count >= 1, ValueError, "every count must be positive, but got {}", count)
+        ops.require(count >= 0, ValueError, "a count cannot be negative, but got {}", count)
     value = ops.unsqueeze(value, range(len(times) - value.rank))
     tiled = prim.tile if all(isinstance(count, int) for count in times) else prim.tile.rule  # Attributes are constants.
     assert tiled is not None
@@ -157,11 +180,13 @@ def joining_axis(rank: int, axis: Any, stacked: bool) -> int:
     return as_axis(axis, rank + stacked)
 
 
+@flexible(out=True, tensors="x")
 def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     return _joined(x, axis, stacked=False)
 
 
+@flexible(out=True, tensors="x")
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors joined along a new axis."""
     return _joined(x, axis, stacked=True)
@@ -190,22 +215,12 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = Non
     return [_copy(piece, x) for piece in apply(prim.split, value, *sizes, lengths=pattern, axis=along)]
 
 
-def gather(x: Tensor, index: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
-    """The slices of `x` at the positions `index`, a scalar or a vector, along an axis."""
-    value, positions = read(x), read(index, "index")
-    if positions.shape[1:] == (1,):
-        positions = ops.squeeze(positions, [1])
-    if positions.rank > 1 or not value.rank:
-        raise user_error(
-            ValueError, f"cannot gather from shape {list(value.shape)} at an index of shape {list(positions.shape)}"
-        )
-    along = as_axis(0 if axis is None else axis, value.rank)
-    return wrap(ops.take(value, ops.checked_index(positions, value.size(along)), axis=along))
-
-
+@flexible(out=True)
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The coordinates of the nonzero elements, one row each; or one vector per axis."""
     value = read(x)
+    if not value.rank:
+        raise user_error(ValueError, "a tensor without dimensions has no coordinates")
     coordinates = unraveled(ops.nonzero(ops.cast(value, BOOL)), value.sizes)
     return tuple(map(wrap, coordinates)) if as_tuple else stack([wrap(each) for each in coordinates], 1)
 

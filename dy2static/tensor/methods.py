@@ -1,44 +1,39 @@
-"""Gives `Tensor` its operators, its in-place methods, and the functions that are also methods."""
+"""Gives `Tensor` its operators, and the functions that are also methods."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.errors import user_error
 
-from ..autograd.gradients import backward
-from . import creation, elementwise, indexing, linalg, manipulation, reductions
-from .arguments import as_axis, fill_value, is_operand
-from .box import Tensor, read
-from .dtypes import as_dtype
+from . import api, conveniences, creation, elementwise, in_place, indexing, linalg, solvers
+from .arguments import is_operand, operands
+from .box import Tensor, wrap
 
-_METHODS = {
-    elementwise: """add subtract multiply divide floor_divide remainder mod pow maximum minimum equal not_equal
-        less_than less_equal greater_than greater_equal logical_and logical_or logical_xor logical_not bitwise_and
-        bitwise_or bitwise_xor bitwise_not neg abs sign square floor ceil round exp log sqrt rsqrt reciprocal sin cos
-        tanh erf isnan isinf isfinite cast where clip""",
-    reductions: "sum mean var std max min all any logsumexp cumsum argmax argmin argsort sort topk",
-    manipulation: "flatten unsqueeze squeeze flip expand broadcast_to tile split gather nonzero",
-    linalg: "matmul dot",
-    creation: "clone",
-}
+# Every other top-level function is a method, with the tensor as its first argument.
+_NOT_METHODS = """add_n arange assign bernoulli concat einsum empty empty_like eye finfo full full_like
+    get_default_dtype get_rng_state iinfo in_dynamic_mode linalg linspace meshgrid normal ones ones_like rand randint
+    randn randperm searchsorted seed set_default_dtype set_rng_state shape stack to_tensor uniform zeros zeros_like"""
+_SYNONYMS = {
+    "sub": "subtract", "mul": "multiply", "div": "divide", "clamp": "clip", "floor_mod": "remainder",
+    "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than",
+    "ge": "greater_equal",
+}  # fmt: skip
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
     "mod": "remainder", "pow": "pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
 }  # fmt: skip
-_COMPARISONS = {
-    "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal",
-    "gt": "greater_than", "ge": "greater_equal",
-}  # fmt: skip
-_IN_PLACE = "add subtract multiply divide pow clip exp sqrt tanh"
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    function = inspect.unwrap(function)  # An operator has no keywords to sort out.
+
     def _method(self: Tensor, other: Any) -> Any:
         if not is_operand(other):
             return NotImplemented
@@ -47,84 +42,38 @@ def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -
     return _method
 
 
-def _overwrite(tensor: Tensor, result: Tensor) -> Tensor:
-    old, new = tensor._read(), result._read()
-    if new.dtype != old.dtype and not new.dtype.kind == old.dtype.kind == "f":
-        raise user_error(TypeError, f"a {new.dtype} result cannot be written into a {old.dtype} tensor")
-    if new.rank != old.rank:
-        raise user_error(
-            ValueError, f"shape {list(new.shape)} cannot be written into a tensor of shape {list(old.shape)}"
-        )
-    for pair in zip(new.sizes, old.sizes, strict=True):
-        ops.require(ops.same_size(*pair), ValueError, "the new value has size {} where the tensor has {}", *pair)
-    tensor._write(ops.cast(ops.reshape(new, old.sizes), old.dtype))
-    return tensor
-
-
-def _in_place(function: Callable[..., Tensor]) -> Any:
-    def _method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return _overwrite(self, function(self, *args, **kwargs))
-
-    return elementwise.named(_method, f"{function.__name__}_", f"`{function.__name__}`, written into this tensor.")
-
-
-def set_value(self: Tensor, value: Any) -> None:
-    """Replace the elements by those of a tensor or array of the same shape and dtype. No gradient follows."""
-    new = value if isinstance(value, Tensor) else creation.to_tensor(value)
-    if new.dtype != self.dtype:
-        raise user_error(TypeError, f"the new value is {new.dtype}, but the tensor is {self.dtype}")
-    with setting(grad_enabled, False):
-        _overwrite(self, new)
-
-
-def fill_(self: Tensor, value: Any) -> Tensor:
-    """Set every element to `value`."""
-    self._write(ops.broadcast_to(fill_value(value, self.dtype), read(self).sizes))
-    return self
-
-
-def _backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-    """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
-    backward([self], [grad_tensor], retain_graph)
-
-
-def _as_one_argument(entries: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A method also takes a list's entries as separate arguments."""
-    return entries if not entries or isinstance(entries[0], (list, tuple)) or len(entries) == 1 else (entries,)
-
-
-def reshape(self: Tensor, *shape: Any, **keywords: Any) -> Tensor:
-    """A view of another shape."""
-    return manipulation.reshape(self, *_as_one_argument(shape), **keywords)
-
-
-def transpose(self: Tensor, *perm: Any, **keywords: Any) -> Tensor:
-    """A view with the axes in another order. Two separate integers name two axes to swap."""
-    if len(perm) == 2 and not isinstance(perm[0], (list, tuple)):
-        first, second = (as_axis(axis, self.ndim) for axis in perm)
-        perm = ([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)],)
-    return manipulation.transpose(self, *_as_one_argument(perm), **keywords)
-
-
-def astype(self: Tensor, dtype: Any) -> Tensor:
-    """This tensor in another dtype; unlike `cast`, the tensor itself if it has that one."""
-    return self if self.dtype == as_dtype(dtype) else elementwise.cast(self, dtype)
-
-
 def _matmul(x: Any, y: Any) -> Tensor:
     left, right = (creation.to_tensor(each) if isinstance(each, np.ndarray) else each for each in (x, y))
     return linalg.matmul(left, right)
 
 
+def _shift(left: bool) -> Callable[[Any, Any], Tensor]:
+    def shifted(x: Any, y: Any) -> Tensor:
+        value, places = operands(x, y)
+        if value.dtype.kind not in "iu":
+            raise user_error(TypeError, f"only integers can be shifted, but got {value.dtype}")
+        factor = value.like(2) ** places  # It wraps round where the shift leaves nothing but the sign.
+        return wrap(
+            value * factor if left else ops.where(factor > 0, value // factor, ops.where(value < 0, ~(value * 0), 0))
+        )
+
+    return shifted
+
+
 def install() -> None:
-    members: dict[str, Any] = {
-        name: getattr(module, name) for module, names in _METHODS.items() for name in names.split()
+    members: dict[str, Any] = {name: getattr(api, name) for name in api.__all__ if name not in _NOT_METHODS.split()}
+    members |= {
+        short + ending: members[name + ending]
+        for short, name in _SYNONYMS.items()
+        for ending in ("", "_")
+        if not (ending and short in _COMPARISONS)
     }
-    members |= {f"{name}_": _in_place(members[name]) for name in _IN_PLACE.split()}
-    for name, function in (_OPERATORS | _COMPARISONS).items():
-        members[f"__{name}__"] = _operator(members[function])
-    for name, function in _OPERATORS.items():
-        members[f"__r{name}__"] = _operator(members[function], reflected=True)
+    arithmetic = {name: members[function] for name, function in _OPERATORS.items()}
+    for name, function in (arithmetic | {"lshift": _shift(left=True), "rshift": _shift(left=False)}).items():
+        members |= {f"__{name}__": _operator(function), f"__r{name}__": _operator(function, reflected=True)}
+    members |= {f"__{name}__": _operator(members[name]) for name in _COMPARISONS}
+    members |= {name: getattr(in_place, name) for name in ("copy_", "fill_", "set_value", "uniform_", "zero_")}
+    members |= conveniences.members()
     members |= {
         "__matmul__": _matmul,
         "__rmatmul__": _operator(_matmul, reflected=True),
@@ -134,14 +83,9 @@ def install() -> None:
         "__invert__": elementwise.bitwise_not,
         "__getitem__": indexing.getitem,
         "__setitem__": indexing.setitem,
-        "T": property(lambda self: manipulation.transpose(self, range(self.ndim)[::-1])),
-        "astype": astype,
-        "backward": _backward,
-        "fill_": fill_,
-        "reshape": reshape,
-        "set_value": set_value,
-        "transpose": transpose,
-        "zero_": lambda self: fill_(self, 0),
+        "cholesky": solvers.cholesky,
+        "inverse": solvers.inv,
+        "solve": solvers.solve,
     }
     for name, member in members.items():
         setattr(Tensor, name, member)

@@ -9,24 +9,54 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
+from dy2static.executor import places
+from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.random import WORDS_PER_COUNTER
 from dy2static.ir.types import FLOAT16, FLOAT64, INT64, DType
 
 from ..autograd.tape import EagerValue
-from .arguments import as_shape, as_size
-from .box import Tensor, wrap
+from .arguments import as_length, as_shape, as_size, fill_value
+from .box import Tensor, read, wrap
+from .creation import maker
 from .dtypes import as_dtype
+from .signatures import flexible
 
 _key, _counter = (wrap(EagerValue(np.array(start, INT64))) for start in (secrets.randbits(63), 0))
 
 
 def seed(seed: int) -> None:
     """Restart the random numbers. One seed gives the same ones eagerly and converted, on any executor."""
-    _key._write(ops.as_index(as_size(seed, "the seed")))
+    _restart(seed)
+
+
+def _restart(key: int) -> None:
+    _key._write(ops.as_index(as_size(key, "the seed")))
     _counter._write(ops.as_index(0))
+
+
+def _check_device(device: Any) -> None:
+    """One generator serves every device."""
+    if device is not None:
+        places.as_place(device)
+
+
+def get_rng_state(device: Any = None) -> list[Tensor]:
+    """The state of the random numbers, as a list of one tensor."""
+    _check_device(device)
+    return [wrap(ops.concat([ops.reshape(part._read(), [1]) for part in (_key, _counter)], 0))]
+
+
+def set_rng_state(state_list: Sequence[Tensor], device: Any = None) -> None:
+    """Go back to a state that `get_rng_state` gave."""
+    _check_device(device)
+    states = [read(state, "a state") for state in state_list]
+    if [(state.shape, state.dtype) for state in states] != [((2,), INT64)]:
+        raise user_error(ValueError, "expected the list that get_rng_state returns")
+    for position, part in enumerate((_key, _counter)):
+        number = as_size(wrap(ops.narrow(states[0], 0, position, 1)))
+        part._write(ops.as_index(number))
 
 
 def _words(count: Size) -> Value:
@@ -47,17 +77,29 @@ def unit_uniform(sizes: Sequence[Size], dtype: DType) -> Value:
     return ops.reshape(values, sizes)
 
 
+@maker(size="shape")
 def rand(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """Uniform on [0, 1)."""
     return wrap(unit_uniform(as_shape(shape), as_dtype(dtype)))
 
 
-def uniform(shape: Any, dtype: Any = None, min: Any = -1.0, max: Any = 1.0, *, name: str | None = None) -> Tensor:
-    """Uniform on [min, max)."""
-    values: Tensor = rand(shape, dtype) * (max - min) + min
-    return values
+@maker("pin_memory")
+def uniform(
+    shape: Any, dtype: Any = None, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None
+) -> Tensor:
+    """Uniform on [min, max). A `seed` other than 0 fixes the numbers, and leaves the generator as it was."""
+    if not seed:
+        fractions = rand(shape, dtype)
+    else:
+        before = get_rng_state()
+        _restart(seed)
+        fractions = rand(shape, dtype)
+        set_rng_state(before)
+    low, high = (ops.detach(fill_value(bound, FLOAT64)) for bound in (min, max))
+    return wrap(read(fractions) * ops.cast(high - low, fractions.dtype) + ops.cast(low, fractions.dtype))
 
 
+@maker(size="shape")
 def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
     sizes = as_shape(shape)
@@ -65,9 +107,12 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     return wrap(ops.sqrt(-2 * ops.log(1 - radius)) * ops.cos(turn * (2 * math.pi)))
 
 
+@maker("device", "requires_grad", "pin_memory", size="shape")
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal. `mean` and `std` may be tensors, which then give the shape."""
     spread = mean + std
+    if shape is None and not isinstance(spread, Tensor):
+        raise user_error(TypeError, "`shape` is needed unless `mean` or `std` is a tensor")
     values: Tensor = (randn(spread.shape, spread.dtype) if isinstance(spread, Tensor) else randn(shape)) * std + mean
     return values
 
@@ -78,3 +123,43 @@ def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None
     ops.require(first < end, ValueError, "low must be less than high, but got {} and {}", first, end)
     scaled = unit_uniform(as_shape(shape), FLOAT64) * ops.cast(ops.as_index(end - first), FLOAT64)
     return wrap(ops.cast(ops.cast(scaled, INT64) + first, INT64 if dtype is None else as_dtype(dtype)))
+
+
+@maker()
+def randperm(n: Any, dtype: Any = "int64", name: str | None = None) -> Tensor:
+    """0 to n - 1 in a random order."""
+    order = ops.argsort(unit_uniform([as_length(n)], FLOAT64), axis=0, descending=False)
+    return wrap(ops.cast(order, INT64 if dtype is None else as_dtype(dtype)))
+
+
+def _require_all(holds: Value, message: str) -> None:
+    ops.require(ops.reduce_min.over(holds), ValueError, message)
+
+
+def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
+    """1 with the probabilities `x`, or `p` if it is given, else 0."""
+    value = read(x)
+    draws = unit_uniform(value.sizes, value.dtype)
+    chances = value if p is None else ops.broadcast_to(fill_value(p, value.dtype), value.sizes)
+    _require_all((chances >= 0) & (chances <= 1), "a probability must lie between 0 and 1")
+    return wrap(ops.cast(draws < chances, value.dtype))
+
+
+@flexible(out=True)
+def multinomial(x: Tensor, num_samples: Any = 1, replacement: bool = False, name: str | None = None) -> Tensor:
+    """Positions drawn in proportion to the weights in a vector, or in each row of a matrix."""
+    value, count = read(x), as_length(num_samples)
+    if value.rank not in (1, 2) or value.dtype.kind != "f":
+        raise user_error(ValueError, f"expected a floating-point vector or matrix, but got {value.type}")
+    weights, last = ops.cast(ops.detach(value), FLOAT64), value.rank - 1
+    _require_all((weights >= 0) & (weights < math.inf), "the weights must be finite and not negative")
+    possible = ops.reduce_sum.over(ops.cast(weights > 0, INT64), [last])
+    _require_all(possible > 0, "the weights of a row cannot all be zero")
+    if replacement or (isinstance(count, int) and count == 1):
+        sums = ops.cumsum(weights, axis=last)
+        total = ops.reduce_max.over(sums, [last], keepdim=True)
+        return wrap(prim.count_below(sums, unit_uniform([*value.sizes[:-1], count], FLOAT64) * total, inclusive=True))
+    _require_all(possible >= count, "without replacement, there must be a positive weight for every sample")
+    # A race: each position arrives after an exponential wait whose rate is its weight.
+    arrivals = ops.where(weights > 0, -ops.log1p(-unit_uniform(value.sizes, FLOAT64)) / weights, math.inf)
+    return wrap(ops.narrow(ops.argsort(arrivals, axis=last, descending=False), last, 0, count))

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error
 from dy2static.ir.prim.statistics import element_count
-from dy2static.ir.types import BOOL, INT64
+from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 
-from .arguments import as_axes, as_axis, as_length, operands
+from .arguments import as_axes, as_index_dtype, as_length, fill_value, flat_or_along, operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
+from .signatures import flexible
+from .writing import delivered
 
 
 def _reduced(reduction: ops.Reduction, value: Value, axis: Any, keepdim: bool) -> Tensor:
@@ -35,30 +38,66 @@ def _floating(x: Tensor) -> Value:
     return operands(x, floating=True)[0]
 
 
+def _converted(x: Tensor, dtype: Any) -> Value:
+    return read(x) if dtype is None else ops.cast(read(x), as_dtype(dtype))
+
+
+def _widened(value: Value) -> Value:
+    """A total can overflow float16 where the statistic made from it does not."""
+    return ops.cast(value, FLOAT32 if value.dtype == FLOAT16 else value.dtype if value.dtype.kind == "f" else FLOAT64)
+
+
+def _keepdim_for_dtype(args: Any, kwargs: dict[str, Any]) -> Any:
+    """A bool in the third place is `keepdim`, and a dtype may then follow it."""
+    if len(args) < 3 or not isinstance(args[2], bool):
+        return args, kwargs
+    return args[:2], dict(**dict(zip(("keepdim", "dtype", "name"), args[2:], strict=False)), **kwargs)
+
+
+@flexible(out=True, respell=_keepdim_for_dtype)
 def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The sum. Bools and integers are added as int64."""
     return _reduced(ops.reduce_sum, _summable(x, dtype), axis, keepdim)
 
 
-def mean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """The average, in the dtype of `x`."""
-    value = read(x)
-    exact = value if value.dtype.kind == "f" else ops.cast(value, as_dtype("float64"))
-    return wrap(ops.cast(prim.reduce_mean(exact, axes=as_axes(axis, value.rank), keepdim=bool(keepdim)), value.dtype))
+@flexible(out=True)
+def mean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: Any = None) -> Tensor:
+    """The average, by default in the dtype of `x`."""
+    value = _converted(x, dtype)
+    average = prim.reduce_mean(_widened(value), axes=as_axes(axis, value.rank), keepdim=bool(keepdim))
+    return wrap(ops.cast(average, value.dtype))
 
 
-def var(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """The variance."""
+def _variance(value: Value, axis: Any, correction: Any, keepdim: bool) -> Value:
+    wide, axes = _widened(value), as_axes(axis, value.rank)
+    count = element_count(wide, axes)
+    freedom = ops.maximum(count - fill_value(correction, wide.dtype), count.like(0))
+    variance = prim.moments(wide, axes)[1] * (count / freedom)
+    return variance if keepdim else ops.squeeze(variance, axes)
+
+
+@flexible(out=True)
+def var(
+    x: Tensor,
+    axis: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    correction: Any = 1,
+) -> Tensor:
+    """The squared deviations over their count less `correction`, which `unbiased` sets to 1 or 0."""
+    if unbiased is not None and correction != 1:
+        raise user_error(ValueError, "give `unbiased` or `correction`, not both")
     value = _floating(x)
-    axes = as_axes(axis, value.rank)
-    count = element_count(value, axes)
-    variance = prim.moments(value, axes)[1] * (count / (count - 1) if unbiased else 1)
-    return wrap(variance if keepdim else ops.squeeze(variance, axes))
+    return wrap(ops.cast(_variance(value, axis, correction if unbiased is None else unbiased, keepdim), value.dtype))
 
 
+@flexible()
 def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The standard deviation."""
-    return wrap(ops.sqrt(read(var(x, axis, unbiased, keepdim))))
+    value = _floating(x)
+    return wrap(ops.cast(ops.sqrt(_variance(value, axis, unbiased, keepdim)), value.dtype))
 
 
 def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
@@ -71,16 +110,36 @@ def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = N
     return _reduced(ops.reduce_min, _nonempty(read(x), axis), axis, keepdim)
 
 
+@flexible(out=True)
+def amax(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """The largest element, as by `max`."""
+    return max(x, axis, keepdim)
+
+
+@flexible(out=True)
+def amin(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """The smallest element, as by `min`."""
+    return min(x, axis, keepdim)
+
+
+def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """How many elements are not zero."""
+    return _reduced(ops.reduce_sum, ops.cast(ops.cast(read(x), BOOL), INT64), axis, keepdim)
+
+
+@flexible(out=True)
 def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether every element is nonzero."""
     return _reduced(ops.reduce_min, ops.cast(read(x), BOOL), axis, keepdim)
 
 
+@flexible(out=True)
 def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether some element is nonzero."""
     return _reduced(ops.reduce_max, ops.cast(read(x), BOOL), axis, keepdim)
 
 
+@flexible(out=True)
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """log(sum(exp(x))), without overflow."""
     value = _floating(x)
@@ -89,46 +148,75 @@ def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | No
     return wrap(result if keepdim else ops.squeeze(result, axes))
 
 
-def _along(value: Value, axis: Any) -> tuple[Value, int]:
-    """Without an axis, or without dimensions, the tensor counts as flat."""
-    if axis is None or not value.rank:
-        return ops.reshape(value, [ops.size_product(value.sizes)]), as_axis(axis or 0, 1)
-    return value, as_axis(axis, value.rank)
-
-
+@flexible(out=True)
 def cumsum(x: Tensor, axis: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
     """Running sums."""
-    value, along = _along(_summable(x, dtype), axis)
+    value, along = flat_or_along(_summable(x, dtype), axis)
     sums = ops.cumsum(value, axis=along)
     return wrap(sums) if axis is None else _like(x, sums)
 
 
+def _running_products(value: Value, axis: int) -> Value:
+    """In float64, where a partial product is unlikely to overflow if the whole does not."""
+    wide = ops.cast(value, FLOAT64) if value.dtype.kind == "f" else value
+    return ops.cast(prim.scan(wide, ops.arange(value.size(axis)), combine="multiply", axis=axis), value.dtype)
+
+
+@flexible(out=True)
+def cumprod(x: Tensor, dim: int | None = None, *, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Running products."""
+    products = _running_products(*flat_or_along(_converted(x, dtype), dim))
+    return wrap(products) if dim is None else _like(x, products)
+
+
+@flexible()
+def prod(
+    x: Tensor,
+    axis: Any = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+    out: Tensor | None = None,
+    name: str | None = None,
+) -> Any:
+    """The product. Its gradient is exact at zeros too."""
+    value = _converted(x, dtype)
+    axes = as_axes(axis, value.rank)
+    moved = ops.transpose(value, [*axes, *(other for other in range(value.rank) if other not in axes)])
+    count, kept = ops.size_product(moved.sizes[: len(axes)]), moved.sizes[len(axes) :]
+    factors = ops.concat([ops.full([1, *kept], 1, value.dtype), ops.reshape(moved, [count, *kept])], 0)
+    product = ops.reshape(ops.narrow(_running_products(factors, 0), 0, count, 1), kept)
+    return delivered(wrap(ops.unsqueeze(product, axes) if keepdim else product), out)
+
+
 def _position(x: Tensor, axis: Any, keepdim: bool, dtype: Any, largest: bool) -> Tensor:
-    value, along = _along(read(x), axis)
-    position = ops.cast(ops.argmax(_nonempty(value, along), axis=along, largest=largest), as_dtype(dtype))
+    value, along = flat_or_along(read(x), axis)
+    position = ops.cast(ops.argmax(_nonempty(value, along), axis=along, largest=largest), as_index_dtype(dtype))
     return wrap(ops.unsqueeze(position, as_axes(axis, x.ndim)) if keepdim else position)
 
 
+@flexible()
 def argmax(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None) -> Tensor:
     """The position of the first largest element."""
     return _position(x, axis, keepdim, dtype, largest=True)
 
 
+@flexible()
 def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None) -> Tensor:
     """The position of the first smallest element."""
     return _position(x, axis, keepdim, dtype, largest=False)
 
 
 def _order(x: Tensor, axis: int, descending: bool) -> tuple[Value, Value, int]:
-    value, along = _along(read(x), axis)
+    value, along = flat_or_along(read(x), axis)
     return value, ops.argsort(value, axis=along, descending=bool(descending)), along
 
 
 def _like(x: Tensor, result: Value) -> Tensor:
-    """Undoes what `_along` does to a tensor without dimensions."""
+    """Undoes what `flat_or_along` does to a tensor without dimensions."""
     return wrap(result if x.ndim else ops.reshape(result, []))
 
 
+@flexible()
 def argsort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
 ) -> Tensor:
@@ -141,12 +229,18 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = Fal
     return _like(x, prim.take_along_axis(*_order(x, axis, descending)))
 
 
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+@flexible(out=True)
 def topk(
     x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
-) -> tuple[Tensor, Tensor]:
+) -> TopK:
     """The `k` largest elements along an axis, in order, and their positions."""
     value, order, along = _order(x, -1 if axis is None else axis, largest)
     count, size = as_length(k), value.size(along)
     ops.require(count <= size, ValueError, "k is {}, but the axis has only {} elements", count, size)
     order = ops.narrow(order, along, 0, count)
-    return _like(x, prim.take_along_axis(value, order, along)), _like(x, order)
+    return TopK(_like(x, prim.take_along_axis(value, order, along)), _like(x, order))

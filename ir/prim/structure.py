@@ -49,15 +49,20 @@ def dropout(x: Value, keep: Value, *, scale: float) -> Value:
     return ops.where(keep, x * scale, 0)
 
 
-def take_along_axis(x: Value, index: Value, axis: int) -> Value:
-    """`index` is in range, and has the shape of `x` except along `axis`."""
+def flat_positions(x: Value, index: Value, axis: int) -> Value:
+    """Where in the flattened `x` each element of `index` points. Off the axis, `index` is no larger than `x`."""
     sizes = x.sizes
     position = index * ops.size_product(sizes[axis + 1 :])
-    for other, size in enumerate(sizes):
+    for other, size in enumerate(index.sizes):
         if other != axis:
             coordinate = ops.reshape(ops.arange(size), [size, *[1] * (x.rank - other - 1)])
             position = position + coordinate * ops.size_product(sizes[other + 1 :])
-    return ops.take(ops.reshape(x, [ops.size_product(sizes)]), position, axis=0)
+    return position
+
+
+def take_along_axis(x: Value, index: Value, axis: int) -> Value:
+    """`index` is in range."""
+    return ops.take(ops.reshape(x, [ops.size_product(x.sizes)]), flat_positions(x, index, axis), axis=0)
 
 
 def concat_list(items: Value, count: Value, axis: int, stack: bool) -> Value:

@@ -1,0 +1,164 @@
+"""The members of `Tensor` that are not top-level functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dy2static.ir import ops, prim
+from dy2static.ir.errors import user_error
+
+from ..autograd.gradients import backward
+from . import creation, elementwise, manipulation, rearranging
+from .arguments import as_axis, as_list, as_size, operands
+from .box import Tensor, read, wrap
+from .dtypes import as_dtype
+from .in_place import set_value
+from .indexing import position_in
+from .number import python_size
+from .signatures import flexible, named, separate_sizes
+
+_CASTS = {
+    "bool": "bool", "byte": "uint8", "char": "int8", "int": "int32", "long": "int64",
+    "half": "float16", "float": "float32", "double": "float64",
+    **{name: name for name in ("uint8", "int8", "int32", "int64", "float16", "float32", "float64")},
+}  # fmt: skip
+_only_item = Tensor.item
+
+
+class _Members:
+    @property
+    def T(self: Any) -> Tensor:
+        """A view with all the axes reversed."""
+        return manipulation.transpose(self, range(self.ndim)[::-1])
+
+    @property
+    def mT(self: Any) -> Tensor:
+        """A view with the last two axes swapped."""
+        return rearranging.moveaxis(self, -1, -2)
+
+    @property
+    def data(self: Any) -> Any:
+        """The elements without their gradient, as by `detach`. Assigning to it is `set_value`."""
+        return self.detach()
+
+    @data.setter
+    def data(self: Any, value: Tensor) -> None:
+        set_value(self, value)
+
+    @property
+    def requires_grad(self: Any) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self: Any, wanted: bool) -> None:
+        self.stop_gradient = not wanted
+
+    def requires_grad_(self: Any, requires_grad: bool = True) -> Any:
+        """Set `requires_grad`, and return this tensor."""
+        self.stop_gradient = not requires_grad
+        return self
+
+    def backward(
+        self: Any,
+        grad_tensor: Tensor | None = None,
+        retain_graph: bool = False,
+        dump_backward_graph_path: str | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+        backward([self], [grad_tensor], retain_graph, dump_backward_graph_path=dump_backward_graph_path)
+
+    def gradient(self: Any) -> Any:
+        """`.grad` as a NumPy array, or None."""
+        return None if self.grad is None else self.grad.numpy()
+
+    def item(self: Any, *position: Any) -> Any:
+        """As a Python number: the only element, the one at a flat position, or the one at these coordinates."""
+        return _only_item(self.flatten()[position] if len(position) == 1 else self[position] if position else self)
+
+    def astype(self: Any, dtype: Any) -> Any:
+        """This tensor in another dtype; unlike `cast`, the tensor itself if it has that one."""
+        return self if self.dtype == as_dtype(dtype) else elementwise.cast(self, dtype)
+
+    def type_as(self: Any, other: Tensor) -> Any:
+        """This tensor in the dtype of `other`."""
+        return self.astype(read(other, "other").dtype)
+
+    def is_floating_point(self: Any) -> bool:
+        """Whether the dtype is a floating-point one."""
+        return read(self).dtype.kind == "f"
+
+    def element_size(self: Any) -> int:
+        """The bytes that one element takes."""
+        return read(self).dtype.itemsize
+
+    def ndimension(self: Any) -> int:
+        """The number of axes."""
+        return read(self).rank
+
+    def contiguous(self: Any) -> Any:
+        """This tensor itself: no function depends on how its elements are laid out."""
+        return self
+
+    @flexible(respell=separate_sizes(1), size="shape_or_dtype")
+    def view(self: Any, shape_or_dtype: Any, name: str | None = None) -> Tensor:
+        """A view of another shape, as by `reshape`."""
+        if isinstance(shape_or_dtype, (str, type(self.dtype))):
+            raise user_error(NotImplementedError, "a view in another dtype is not supported")
+        return manipulation.reshape(self, shape_or_dtype)
+
+    @flexible(respell=separate_sizes(1))
+    def permute(self: Any, dims: Any) -> Tensor:
+        """A view with the axes in this order."""
+        return manipulation.transpose(self, as_list(dims))
+
+    @flexible(respell=separate_sizes(1))
+    def repeat(self: Any, repeats: Any) -> Tensor:
+        """This tensor repeated whole, as by `tile`."""
+        return manipulation.tile(self, repeats)
+
+    @flexible(sizes="shape")
+    def unflatten(self: Any, axis: int, shape: Any, name: str | None = None) -> Tensor:
+        """A view with one axis made into several."""
+        along = as_axis(axis, self.ndim)
+        return manipulation.reshape(self, [*self.shape[:along], *as_list(shape), *self.shape[along + 1 :]])
+
+    def narrow(self: Any, dim: int, start: Any, length: Any) -> Tensor:
+        """A view of `length` slices from `start` along an axis."""
+        size = read(self).size(as_axis(dim, self.ndim))
+        first, count = position_in(as_size(start), size), as_size(length)
+        ops.require((count >= 0) & (first + count <= size), ValueError, "{} slices from {} do not fit", count, first)
+        return rearranging.slice(self, [dim], [python_size(first)], [python_size(first + count)])
+
+    def sigmoid(self: Any, name: str | None = None) -> Tensor:
+        """1 / (1 + exp(-x))."""
+        return wrap(prim.sigmoid(operands(self, floating=True)[0]))
+
+    def softmax(self: Any, dim: int, dtype: Any = None) -> Tensor:
+        """exp(x), scaled to add up to 1 along an axis."""
+        value = read(self if dtype is None else self.astype(dtype))
+        return wrap(prim.softmax(value, axis=as_axis(dim, value.rank)))
+
+    def new_full(
+        self: Any, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None, **options: Any
+    ) -> Any:
+        """`full`, by default in this tensor's dtype and on its device."""
+        make: Any = creation.full
+        return make(size, fill_value, self.dtype if dtype is None else dtype, device=device or self.place, **options)
+
+
+def _caster(name: str, dtype: str) -> Any:
+    return named(lambda self: self.astype(dtype), name, f"This tensor as {dtype}.")
+
+
+def _filler(name: str, number: int) -> Any:
+    def new(self: Tensor, size: Any, **options: Any) -> Any:
+        return self.new_full(size, number, **options)
+
+    return flexible(respell=separate_sizes(1))(named(new, name, f"`new_full` with {number}."))
+
+
+def members() -> dict[str, Any]:
+    found = {name: member for name, member in vars(_Members).items() if not name.startswith("__")}
+    found |= {name: _caster(name, dtype) for name, dtype in _CASTS.items()}
+    return found | {name: _filler(name, n) for name, n in (("new_zeros", 0), ("new_ones", 1), ("new_empty", 0))}

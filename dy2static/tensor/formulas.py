@@ -1,0 +1,113 @@
+"""Elementwise functions that are spelled in several primitives."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import BOOL
+
+from .arguments import fill_value, operands
+from .box import Tensor, read, wrap
+from .elementwise import add, unary
+from .signatures import flexible
+
+tan = unary("tan", "The tangent.", prim.tan, floating=True)
+asin = unary("asin", "The inverse sine.", prim.asin, floating=True)
+acos = unary("acos", "The inverse cosine.", prim.acos, floating=True)
+atan = unary("atan", "The inverse tangent.", prim.atan, floating=True)
+sinh = unary("sinh", "The hyperbolic sine.", prim.sinh, floating=True)
+cosh = unary("cosh", "The hyperbolic cosine.", prim.cosh, floating=True)
+
+_ACTIVATIONS = {"relu": prim.relu, "sigmoid": prim.sigmoid, "tanh": ops.tanh}
+
+
+def lerp(x: Tensor, y: Tensor, weight: Any, name: str | None = None) -> Tensor:
+    """x + weight * (y - x), exact at both ends."""
+    start, end, share = operands(x, y, weight, floating=True)
+    distance = end - start
+    return wrap(ops.where(ops.absolute(share) < 0.5, start + share * distance, end - distance * (1 - share)))
+
+
+def scale(
+    x: Tensor,
+    scale: Any = 1.0,
+    bias: Any = 0.0,
+    bias_after_scale: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """x * scale + bias, or (x + bias) * scale, in the dtype of `x`; then the activation that `act` names."""
+    value = read(x)
+    if act is not None and act not in _ACTIVATIONS:
+        raise user_error(ValueError, f"act must be None or one of {', '.join(_ACTIVATIONS)}, but got {act!r}")
+    factor, shift = (ops.reshape(ops.detach(fill_value(each, value.dtype)), []) for each in (scale, bias))
+    result = value * factor + shift if bias_after_scale else (value + shift) * factor
+    return wrap(result if act is None else _ACTIVATIONS[act](result))
+
+
+def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The sum of a list of tensors."""
+    parts = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+    if any(hasattr(type(part), "joined") for part in parts):  # A list whose length only the program knows.
+        run = next(part for part in parts if hasattr(type(part), "joined"))
+        return wrap(ops.reduce_sum.over(run.joined(parts, 0, True), [0]))
+    if not parts:
+        raise user_error(ValueError, "expected at least one tensor")
+    total: Tensor = functools.reduce(add, parts[1:], wrap(ops.identity(read(parts[0], "inputs"))))
+    return total
+
+
+def nan_to_num(x: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, name: str | None = None) -> Tensor:
+    """`x` with numbers in place of NaN and the infinities, which by default become the largest finite ones."""
+    value = result = read(x)
+    if value.dtype.kind != "f":
+        return wrap(ops.identity(value))
+    largest = float(np.finfo(value.dtype).max)
+    for found, number in (
+        (value.differs(value), nan),
+        (value.equals(math.inf), largest if posinf is None else posinf),
+        (value.equals(-math.inf), -largest if neginf is None else neginf),
+    ):
+        result = ops.where(found, fill_value(number, value.dtype), result)
+    return wrap(result)
+
+
+@flexible()
+def isclose(
+    x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
+) -> Tensor:
+    """Whether |x - y| <= atol + rtol * |y|. An infinity is close only to itself."""
+    a, b = operands(x, y, floating=True)
+    distance = ops.absolute(a - b)
+    allowed = fill_value(atol, a.dtype) + fill_value(rtol, a.dtype) * ops.absolute(b)
+    close = a.equals(b) | ((distance <= allowed) & (distance < math.inf))
+    return wrap(close | (a.differs(a) & b.differs(b)) if equal_nan else close)
+
+
+@flexible()
+def allclose(
+    x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
+) -> Tensor:
+    """Whether `isclose` holds everywhere."""
+    return wrap(ops.reduce_min.over(read(isclose(x, y, rtol, atol, equal_nan))))
+
+
+def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Whether the shapes and all the elements are equal."""
+    a, b = read(x), read(y, "y")
+    verdict: Value = ops.scalar(a.rank == b.rank, BOOL)
+    if a.rank != b.rank:
+        return wrap(verdict)
+    for pair in zip(a.sizes, b.sizes, strict=True):
+        verdict = verdict & ops.same_size(*pair)
+    common = list(map(ops.smaller, a.sizes, b.sizes))
+    corners = (wrap(ops.window(each, [0] * a.rank, common)) for each in (a, b))
+    return wrap(verdict & ops.reduce_min.over(ops.equal(*operands(*corners))))

@@ -1,0 +1,87 @@
+"""The `name_` forms, which leave their result in their first argument."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.errors import user_error
+
+from . import creation, elementwise, random
+from .arguments import fill_value
+from .box import Tensor, read, wrap
+from .signatures import named
+from .writing import become, overwrite, replace
+
+# By how the result gets there: with the same shape and dtype, perhaps with others, or as a view of the former tensor.
+_FORMS = {
+    overwrite: """add subtract multiply divide floor_divide remainder mod pow lerp scale clip neg abs exp expm1 log log2
+        log10 log1p sqrt rsqrt square reciprocal sin cos tan asin acos atan sinh cosh tanh erf floor ceil round trunc
+        nan_to_num bitwise_and bitwise_or bitwise_xor bitwise_not tril triu index_add put_along_axis scatter
+        masked_fill""",
+    replace: """equal not_equal less_than less_equal greater_than greater_equal logical_and logical_or logical_not
+        logical_xor cumsum cumprod cast""",
+    become: "reshape flatten squeeze unsqueeze transpose t",
+}
+
+
+def in_place(function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], Tensor] = overwrite) -> Any:
+    def changing(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return write(x, function(x, *args, **kwargs))
+
+    changing.__wrapped__ = function  # type: ignore[attr-defined]
+    return named(changing, f"{function.__name__}_", f"`{function.__name__}`, in place.")
+
+
+def where_(condition: Tensor, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+    """`where`, written into `x`."""
+    read(x)
+    return overwrite(x, elementwise.where(condition, x, y))
+
+
+def normal_(x: Tensor, mean: Any = 0.0, std: Any = 1.0, name: str | None = None) -> Tensor:
+    """Fill `x` with normal numbers."""
+    return overwrite(x, random.randn(wrap(read(x)).shape, x.dtype) * std + mean)
+
+
+def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
+    """Fill `x` with 1 at the probability `p`, else 0."""
+    return overwrite(x, random.bernoulli(x, p))
+
+
+def uniform_(x: Tensor, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
+    """Fill `x` with numbers that are uniform on [min, max)."""
+    return overwrite(x, random.uniform(x.shape, x.dtype, min, max, seed))
+
+
+def fill_(x: Tensor, value: Any) -> Tensor:
+    """Set every element to `value`."""
+    x._write(ops.broadcast_to(fill_value(value, x.dtype), read(x).sizes))
+    return x
+
+
+def zero_(x: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(x, 0)
+
+
+def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
+    """Take on the elements of `other`, which is broadcast and cast to fit."""
+    return fill_(x, wrap(read(other, "other")).to(device=x.place))
+
+
+def set_value(self: Tensor, value: Any) -> None:
+    """Replace the elements by those of a tensor or array of the same shape and dtype. No gradient follows."""
+    new = value if isinstance(value, Tensor) else creation.to_tensor(value)
+    if new.dtype != self.dtype:
+        raise user_error(TypeError, f"the new value is {new.dtype}, but the tensor is {self.dtype}")
+    with setting(grad_enabled, False):
+        overwrite(self, new)
+
+
+def in_place_functions(functions: Mapping[str, Any]) -> dict[str, Any]:
+    """The in-place forms of the top-level `functions`, by name."""
+    forms = {f"{name}_": in_place(functions[name], write) for write, names in _FORMS.items() for name in names.split()}
+    return forms | {each.__name__: each for each in (where_, normal_, bernoulli_)}

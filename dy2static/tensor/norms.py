@@ -1,0 +1,83 @@
+"""Norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import FLOAT16, FLOAT32
+
+from .arguments import as_axes, as_axis, as_list
+from .box import Tensor, read, wrap
+from .dtypes import as_dtype
+from .signatures import flexible
+from .writing import delivered
+
+
+def _extreme(p: float) -> ops.Reduction:
+    return ops.reduce_max if p > 0 else ops.reduce_min
+
+
+def _vector_norm(x: Value, p: float, axes: Sequence[int]) -> Value:
+    def total(terms: Value) -> Value:
+        return ops.reduce_sum.over(terms, axes, keepdim=True)
+
+    if p == 0:
+        return total(ops.absolute(ops.sign(x)))
+    if p == 1:
+        return total(ops.absolute(x))
+    if math.isinf(p):
+        size = ops.absolute(x)
+        peak = _extreme(p).over(ops.detach(size), axes, keepdim=True)
+        # Each of several ties gets the whole gradient.
+        return ops.replace_data(total(ops.where(size.equals(peak), size, 0)), peak) if size.requires_grad else peak
+    powers = total(x * x if p == 2 else ops.absolute(x) ** p)
+    safe = ops.where(powers.equals(0), 1, powers)  # The gradient at zero is zero.
+    return ops.where(powers.equals(0), 0 if p > 0 else math.inf, ops.sqrt(safe) if p == 2 else safe ** (1 / p))
+
+
+def _matrix_norm(x: Value, p: Any, rows: int, columns: int) -> Value:
+    if p == "fro":
+        return _vector_norm(x, 2, [rows, columns])
+    if p in (1, -1, math.inf, -math.inf):
+        summed, compared = (columns, rows) if math.isinf(p) else (rows, columns)
+        return _extreme(p).over(_vector_norm(x, 1, [summed]), [compared], keepdim=True)
+    if p not in (2, -2, "nuc"):
+        raise user_error(ValueError, f"over two axes, p must be 'fro', 'nuc', or 1, 2 or inf of either sign, not {p!r}")
+    others = [axis for axis in range(x.rank) if axis not in (rows, columns)]
+    values = prim.singular_values(ops.transpose(x, [*others, rows, columns]))
+    return ops.unsqueeze((ops.reduce_sum if p == "nuc" else _extreme(p)).over(values, [len(others)]), [rows, columns])
+
+
+@flexible(A="x", ord="p")
+def norm(
+    x: Tensor,
+    p: Any = None,
+    axis: Any = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Any:
+    """The p-norm of vectors along one axis, or of all the elements; over two axes, a matrix norm.
+
+    `p` is 2 by default, which for a matrix is its largest singular value; "fro" is the Frobenius
+    norm and "nuc" the sum of the singular values.
+    """
+    value = read(x) if dtype is None else ops.cast(read(x), as_dtype(dtype))
+    if value.dtype.kind != "f":
+        raise user_error(TypeError, f"expected floating-point data, but got {value.dtype}")
+    wide, p = ops.cast(value, FLOAT32) if value.dtype == FLOAT16 else value, 2 if p is None else p
+    listed = as_list(axis) if axis is not None else list(range(value.rank)) if p == "nuc" else []
+    axes = as_axes(listed, value.rank)
+    if len(listed) == 2:
+        result = _matrix_norm(wide, p, *(as_axis(each, value.rank) for each in listed))
+    elif len(listed) > 2 or (isinstance(p, str) and p != "fro"):
+        raise user_error(ValueError, f"there is no norm with p={p!r} over the axes {listed}")
+    else:
+        result = _vector_norm(wide, 2 if p == "fro" else float(p), axes)
+    return delivered(wrap(ops.cast(result if keepdim else ops.squeeze(result, axes), value.dtype)), out)

@@ -1,0 +1,141 @@
+"""Functions that move, repeat and cut up axes, built on those of manipulation.py."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from typing import Any
+
+from dy2static.ir import ops, prim
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import INT64
+
+from .arguments import as_axis, as_length, as_list, as_size, flat_or_along
+from .box import Tensor, read, wrap
+from .devices import beside
+from .indexing import getitem
+from .manipulation import expand, split, transpose
+from .number import unknown_value_error
+from .signatures import flexible
+
+
+def shape(input: Tensor) -> Tensor:
+    """The sizes, as an int64 vector."""
+    value = read(input, "input")
+    sizes = [ops.reshape(ops.as_index(size), [1]) for size in value.sizes]
+    return wrap(beside(ops.concat(sizes, 0) if sizes else ops.full([0], 0, INT64), value))
+
+
+def numel(x: Tensor, name: str | None = None) -> Tensor:
+    """The number of elements, as an int64 scalar."""
+    value = read(x)
+    return wrap(beside(ops.identity(ops.as_index(ops.size_product(value.sizes))), value))
+
+
+def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) -> Tensor:
+    """A view with the axes `source` at the positions `destination`, and the others in their order."""
+    rank = read(x).rank
+    sources, destinations = ([as_axis(axis, rank) for axis in as_list(each)] for each in (source, destination))
+    if not len(set(sources)) == len(sources) == len(destinations) == len(set(destinations)):
+        raise user_error(ValueError, f"cannot move the axes {sources} to {destinations}: they must pair off")
+    order = [axis for axis in range(rank) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
+    return transpose(x, order[:rank])
+
+
+@flexible()
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`x` broadcast to the shape of `y`."""
+    return expand(x, wrap(read(y, "y")).shape)
+
+
+@flexible()
+def repeat_interleave(
+    x: Tensor, repeats: Any, axis: int | None = None, name: str | None = None, *, output_size: Any = None
+) -> Tensor:
+    """Each slice repeated where it stands, a number of times or as often as a vector says. No axis means flat."""
+    value, along = flat_or_along(read(x), axis)
+    sizes = list(value.sizes)
+    if isinstance(repeats, Tensor) and repeats.ndim:
+        counts = read(repeats)
+        if counts.rank != 1 or counts.dtype.kind not in "iu":
+            raise user_error(TypeError, f"repeats must be a vector of integers, but got {counts.type}")
+        counts = ops.broadcast_to(ops.cast(counts, INT64), [sizes[along]])
+        ops.require(ops.reduce_min.over(counts) >= 0, ValueError, "repeats cannot be negative")
+        slots = ops.arange(as_size(wrap(ops.reduce_sum.over(counts))))
+        result = ops.take(value, prim.count_below(ops.cumsum(counts, axis=0), slots, inclusive=True), axis=along)
+    else:
+        count = as_length(repeats)
+        spread = ops.broadcast_to(ops.unsqueeze(value, [along + 1]), [*sizes[: along + 1], count, *sizes[along + 1 :]])
+        result = ops.reshape(spread, [*sizes[:along], sizes[along] * count, *sizes[along + 1 :]])
+    if output_size is not None:
+        pair = as_size(output_size), result.size(along)
+        ops.require(ops.same_size(*pair), ValueError, "output_size is {}, but the repeats add up to {}", *pair)
+    return wrap(result)
+
+
+@flexible(dims="axis")
+def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> Tensor:
+    """`x` shifted along the axes, with what falls off the end coming back at the start. No axis means flat."""
+    value, distances = read(x), as_list(shifts)
+    axes = [] if axis is None else as_list(axis)
+    if len(distances) != max(len(axes), 1):
+        raise user_error(ValueError, f"there are {len(distances)} shifts for {len(axes)} axes")
+    result = ops.identity(value)
+    for distance, each in zip(distances, axes or [None], strict=True):
+        whole, along = flat_or_along(result, each)
+        size = whole.size(along)
+        tail = as_size(distance, "a shift") % ops.larger(size, 1)
+        pieces = [ops.narrow(whole, along, size - tail, tail), ops.narrow(whole, along, 0, size - tail)]
+        result = ops.reshape(ops.concat(pieces, along), value.sizes)
+    return wrap(result)
+
+
+@flexible()
+def chunk(x: Tensor, chunks: int, axis: Any = 0, name: str | None = None) -> list[Tensor]:
+    """That many equal pieces."""
+    return split(x, chunks, axis)
+
+
+def _slices(x: Tensor, axis: int, count: Any) -> tuple[int, int]:
+    """The axis to take apart, and its size, which decides the length of a list and so must be known."""
+    value = read(x)
+    if not value.rank:
+        raise user_error(ValueError, "a tensor without dimensions cannot be taken apart")
+    along = as_axis(axis, value.rank)
+    known = value.shape[along] if count is None else operator.index(count)
+    if not isinstance(known, int):
+        raise unknown_value_error("The number of results is the size of the axis")
+    pair = known, value.size(along)
+    ops.require(ops.same_size(*pair), ValueError, "num is {}, but the axis has size {}", *pair)
+    return along, known
+
+
+@flexible()
+def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
+    """Views of the slices along an axis."""
+    along, count = _slices(input, axis, None)
+    return [getitem(input, (*[builtins.slice(None)] * along, i)) for i in range(count)]
+
+
+def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
+    """Copies of the slices along an axis, whose size is `num`."""
+    along, count = _slices(x, axis, num)
+    return [wrap(ops.squeeze(read(piece), [along])) for piece in split(x, [1] * count, along)] if count else []
+
+
+def strided_slice(x: Tensor, axes: Any, starts: Any, ends: Any, strides: Any, name: str | None = None) -> Tensor:
+    """The view `start:end:stride` along each of the axes."""
+    rank, columns = read(x).rank, [as_list(each) for each in (axes, starts, ends, strides)]
+    if len({len(column) for column in columns}) > 1:
+        raise user_error(ValueError, "there must be as many starts, ends and strides as there are axes")
+    spans = {as_axis(axis, rank): builtins.slice(*span) for axis, *span in zip(*columns, strict=True)}
+    if len(spans) < len(columns[0]):
+        raise user_error(ValueError, f"the axes {columns[0]} repeat one")
+    return getitem(x, tuple(spans.get(axis, builtins.slice(None)) for axis in range(rank)))
+
+
+def slice(input: Tensor, axes: Any, starts: Any, ends: Any) -> Tensor:
+    """The view `start:end` along each of the axes."""
+    return strided_slice(input, axes, starts, ends, [1] * len(as_list(axes)))

@@ -1,0 +1,93 @@
+"""The other ways in which Paddle lets a function be called: aliases for keywords, and `out=`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from dy2static.ir.errors import user_error
+
+from .box import Tensor
+from .number import Number
+from .writing import delivered
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_USUAL_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
+
+
+def named(function: Any, name: str, doc: str | None) -> Any:
+    """Errors are headed by the name of the public function on the stack."""
+    function.__name__ = function.__qualname__ = name
+    function.__code__, function.__doc__ = function.__code__.replace(co_name=name, co_qualname=name), doc
+    return function
+
+
+def standing_for(wrapper: Any, function: Callable[..., Any], **keywords: Any) -> Any:
+    """Make `wrapper` look like `function` with more keyword-only parameters, which have these defaults."""
+    signature = inspect.signature(function)
+    more = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=value) for key, value in keywords.items()]
+    functools.update_wrapper(wrapper, function)
+    wrapper.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *more])
+    return named(wrapper, function.__name__, function.__doc__)
+
+
+def resolved(kwargs: dict[str, Any], aliases: dict[str, str]) -> dict[str, Any]:
+    for alias, name in aliases.items():
+        if alias in kwargs:
+            if name in kwargs:
+                raise user_error(TypeError, f"`{alias}` is another name for `{name}`; give only one of them")
+            kwargs[name] = kwargs.pop(alias)
+    return kwargs
+
+
+def flexible(out: bool = False, respell: Callable[..., Any] | None = None, **own_aliases: str) -> Callable[[F], F]:
+    """Accept the usual aliases, these `alias="parameter"` ones, and perhaps `out=`.
+
+    `respell(args, kwargs)` turns another form of the call into the declared one.
+    """
+
+    def decorate(function: F) -> F:
+        parameters = inspect.signature(function).parameters
+        aliases = {a: name for a, name in _USUAL_ALIASES.items() if name in parameters and a not in parameters}
+        aliases |= own_aliases
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if respell is not None:
+                args, kwargs = respell(args, kwargs)
+            if not kwargs:
+                return function(*args)
+            target = kwargs.pop("out", None) if out else None
+            return delivered(function(*args, **resolved(kwargs, aliases)), target)
+
+        wrapper: F = standing_for(call, function, **({"out": None} if out else {}))
+        return wrapper
+
+    return decorate
+
+
+def is_integer(x: Any) -> bool:
+    """Whether it is a Python or NumPy integer, traced or not."""
+    return type(x) is Number or (hasattr(type(x), "__index__") and not (isinstance(x, Tensor) or getattr(x, "ndim", 0)))
+
+
+def separate_sizes(start: int) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
+    """A `respell` under which the list at position `start` may be given as separate arguments."""
+
+    def respell(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        stop = start
+        while stop < len(args) and (is_integer(args[stop]) or isinstance(args[stop], Tensor)):
+            stop += 1
+        return (*args[:start], list(args[start:stop]), *args[stop:]) if stop > start + 1 else args, kwargs
+
+    return respell
+
+
+def axis_before_index(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A `respell` from `f(x, axis, index, ...)` to `f(x, index, axis, ...)`."""
+    if len(args) < 2 or not is_integer(args[1]):
+        return args, kwargs
+    x, axis, *rest = args
+    return ((x, rest[0], axis, *rest[1:]), kwargs) if rest else ((x,), {**kwargs, "axis": axis})

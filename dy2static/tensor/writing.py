@@ -1,0 +1,79 @@
+"""Putting a result into a tensor that already exists."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import handler
+from dy2static.ir.errors import ConversionError, user_error
+
+from .box import Tensor, is_tracing, read, wrap
+
+_CONTENTS = ("_value", "_root", "_root_value", "_parent", "_step")
+
+
+def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
+    """Write `result`, which must have the same shape, into `tensor`."""
+    old, new = tensor._read(), result._read()
+    if new.dtype != old.dtype and not new.dtype.kind == old.dtype.kind == "f":
+        raise user_error(TypeError, f"a {new.dtype} result cannot be written into a {old.dtype} tensor")
+    if new.rank != old.rank:
+        raise user_error(
+            ValueError, f"shape {list(new.shape)} cannot be written into a tensor of shape {list(old.shape)}"
+        )
+    for pair in zip(new.sizes, old.sizes, strict=True):
+        ops.require(ops.same_size(*pair), ValueError, "the new value has size {} where the tensor has {}", *pair)
+    tensor._write(ops.cast(ops.reshape(new, old.sizes), old.dtype))
+    return tensor
+
+
+def _copy_contents(source: Tensor, target: Tensor) -> None:
+    for slot in _CONTENTS:
+        setattr(target, slot, getattr(source, slot, None))
+
+
+def become(tensor: Tensor, result: Tensor) -> Tensor:
+    """Make `tensor` be `result`, whose shape and dtype may differ. Earlier views of it keep theirs."""
+    if is_tracing() and (handler.get().is_outside(tensor) or not handler.get().journal.is_new(tensor)):
+        raise ConversionError(
+            "This changes the shape or dtype of a tensor that was made outside the function, branch or loop.",
+            why="A compiled program can write new elements into such a tensor, but only of the same type.",
+            fix="Use the result instead, as in `x = x.unsqueeze(0)`.",
+        )
+    is_leaf = tensor._is_tracked_leaf()
+    if tensor._root is None:
+        tensor._write(tensor._read())  # It counts as a write, and is refused wherever one would be.
+    former = wrap(tensor._read())
+    _copy_contents(tensor, former)
+    # A tensor keeps no list of its views, which would slow every indexing for the sake of this rare call.
+    for view in gc.get_referrers(tensor):
+        for slot in ("_parent", "_root"):
+            if issubclass(type(view), Tensor) and getattr(view, slot, None) is tensor:
+                setattr(view, slot, former)
+    _copy_contents(result, tensor)
+    if is_leaf:
+        tensor.stop_gradient, tensor.grad = False, None
+    return tensor
+
+
+def replace(tensor: Tensor, result: Tensor) -> Tensor:
+    """Write `result` into `tensor`, which takes on its shape and dtype if they surely differ."""
+    old, new = read(tensor, "out"), result._read()
+    differ = any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(old.shape, new.shape, strict=False)
+    )
+    fits = old.dtype == new.dtype and old.rank == new.rank and not differ
+    return overwrite(tensor, result) if fits else become(tensor, result)
+
+
+def delivered(result: Any, out: Any) -> Any:
+    """What a function returns that was given `out=`."""
+    if out is None:
+        return result
+    if not isinstance(result, tuple):
+        return replace(out, result)
+    if not isinstance(out, (list, tuple)) or len(out) != len(result):
+        raise user_error(TypeError, f"`out` must be a tuple of {len(result)} tensors")
+    return getattr(result, "_make", tuple)(map(replace, out, result))
