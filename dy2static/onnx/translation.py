@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
 
 from .graph import Graph, Inexpressible, Wire
+from .idioms import as_join, unexpanded_operands
 from .rules import RULES, lists
 from .rules.lists import Held, Listed
 
 _CHECKS = (ops.check, ops.check_index, ops.unfold)
-# All that the loop of `prim.concat_list` does.
-_JOINING = {ops.list_get, ops.reshape_op, ops.update_slice_op, ops.add, ops.less_than, ops.dim, ops.equal, ops.check}
 
 
 def translate(g: Graph, program: Program, inputs: Sequence[Wire]) -> list[Held]:
@@ -30,15 +28,16 @@ def translate(g: Graph, program: Program, inputs: Sequence[Wire]) -> list[Held]:
     body.ops = prim.lower(body.ops, is_lowered)
     passes.optimize(program)
     g.masks_lists = any(operation.op in (ops.list_has, ops.list_clear) for operation in body.walk())
-    translator = _Translator(g)
+    translator = _Translator(g, body)
     translator.bind(body.params, inputs)
     translator.block(body)
     return [translator.values[var] for var in body.yields]
 
 
 class _Translator:
-    def __init__(self, g: Graph) -> None:
+    def __init__(self, g: Graph, root: Block) -> None:
         self.g = g
+        self.made_by = {var: operation for operation in root.walk() for var in operation.results}
         self.values: dict[Var, Held] = {}
 
     def wires(self, variables: Iterable[Var]) -> list[Wire]:
@@ -78,7 +77,7 @@ class _Translator:
         elif operation.op is WHILE:
             self._loop(operation)
         elif operation.op in RULES:
-            operands = [self.values[var] for var in operation.inputs]
+            operands = [self.values[var] for var in unexpanded_operands(operation, self.made_by)]
             results = RULES[operation.op].emit(self.g, operation, *operands, **operation.attributes)
             several = [results] if isinstance(results, (Wire, Listed)) else results
             for var, value in zip(operation.results, several, strict=True):
@@ -88,7 +87,7 @@ class _Translator:
 
     def _loop(self, operation: Operation) -> None:
         g, body = self.g, operation.blocks[0]
-        if join := _as_join(operation):
+        if join := as_join(operation):
             items, (count,) = self.values[join.items], self.wires([join.length])
             assert isinstance(items, Listed)
             whole = g.op("ConcatFromSequence", lists.first(g, items, count), axis=join.axis, new_axis=int(join.stack))
@@ -115,31 +114,3 @@ class _Translator:
 
 def _has_checks(operation: Operation) -> bool:
     return any(inner.op in _CHECKS for block in operation.blocks for inner in block.walk())
-
-
-class _Join(NamedTuple):
-    items: Var
-    length: Var
-    axis: int
-    stack: bool
-
-
-def _as_join(loop: Operation) -> _Join | None:
-    """Recognise the loop of `prim.concat_list`, which would copy its whole result once per item.
-
-    Only that function writes at a traced position without first checking or clamping it.
-    """
-    body = loop.blocks[0]
-    if not len(body.params) == len(loop.results) == 3 or any(inner.op not in _JOINING for inner in body.ops):
-        return None
-    (index, whole, start), made_by = body.params, body.producers()
-    test, write = made_by.get(body.yields[0]), made_by.get(body.yields[2])
-    if not (test and test.op is ops.less_than and write and write.op is ops.update_slice_op):
-        return None
-    if write.inputs[::2] != [whole, start] or len(write.inputs) != 3 or write.attributes["accumulate"]:
-        return None
-    item = made_by.get(write.inputs[1])
-    read = made_by.get(item.inputs[0]) if item and item.op is ops.reshape_op else item
-    if not (read and read.op is ops.list_get and read.inputs[1] is index):
-        return None
-    return _Join(read.inputs[0], test.inputs[1], write.attributes["starts"].index(None), read is not item)

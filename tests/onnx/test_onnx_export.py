@@ -94,6 +94,23 @@ def test_a_plain_network_gives_a_plain_graph(opset):
     assert model.session.get_outputs()[0].shape == [batch, 5] == ["image_0", 5]
 
 
+def test_unknown_sizes_of_one_are_repeated_without_a_copy():
+    def function(x, y):
+        return ds.where(x > y, x, y), x[:, None] @ y[:, :, None]
+
+    def asks_for_more(x, y):
+        return x.expand([5, 3]) + x, x.expand([y.shape[0], 3]) * 2
+
+    specs = [InputSpec([None, 3])] * 2
+    model = exported(function, specs)
+    assert "Expand" not in model.kinds()
+    for rows in [(4, 4), (1, 4), (4, 1), (0, 1)]:
+        assert_matches_eager(model, function, normal(rows[0], 3), normal(rows[1], 3) ** 2)
+    with pytest.raises(RunFailure):
+        model(normal(2, 3), normal(4, 3))
+    assert_matches_eager(exported(asks_for_more, specs), asks_for_more, normal(1, 3), normal(4, 3))
+
+
 def test_float16_weights_stay_float16():
     weight, scale = (ds.to_tensor(normal(*shape).astype(np.float16)) for shape in [(3, 4), (4,)])
 

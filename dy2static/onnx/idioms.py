@@ -1,0 +1,83 @@
+"""Runs of our ops that ONNX says in one, and that would be slow if translated op by op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dy2static.ir import ops
+from dy2static.ir.dims import Dim
+from dy2static.ir.dispatch import Size
+from dy2static.ir.ops.sizes import fill_sizes, known_dim
+from dy2static.ir.program import Operation, Var
+
+# All that the loop of `prim.concat_list` does.
+_JOINING = {ops.list_get, ops.reshape_op, ops.update_slice_op, ops.add, ops.less_than, ops.dim, ops.equal, ops.check}
+
+
+def unexpanded_operands(operation: Operation, made_by: Mapping[Var, Operation]) -> Sequence[Var]:
+    """The operands from before `ops.broadcast_together` copied them: ONNX repeats an unknown size of 1 by itself."""
+    operands = operation.inputs
+    while isinstance(operation.op, ops.Elementwise) or operation.op is ops.matmul:
+        expansions = {var: made_by[var] for var in operands if var in made_by and made_by[var].op is ops.broadcast_op}
+        sources = [expansions[var].inputs[0] if var in expansions else var for var in operands]
+        spare = 2 if operation.op is ops.matmul else 0
+        if not expansions or not all(_is_implied(each, sources, spare, made_by) for each in expansions.values()):
+            break
+        operands = sources
+    return operands
+
+
+def _is_implied(expansion: Operation, sources: Sequence[Var], spare: int, made_by: Mapping[Var, Operation]) -> bool:
+    """Whether broadcasting `sources` together does all that `expansion` does. The last `spare` axes take no part."""
+
+    def candidates(size: Size, wanted: set[Dim]) -> set[Dim | None]:
+        """The sizes that `size` was chosen from, by `b if a == 1 else a`, going back no further than `wanted`."""
+        known = known_dim(size)
+        maker = made_by.get(size) if isinstance(size, Var) and known not in wanted else None
+        if maker and maker.op is ops.as_size:
+            return candidates(maker.inputs[0], wanted)
+        if maker and maker.op is ops.select and (test := made_by.get(maker.inputs[0])) and test.op is ops.equal:
+            _, b, a = maker.inputs
+            if test.inputs[0] is a and known_dim(test.inputs[1]) == 1:
+                return candidates(a, wanted) | candidates(b, wanted)
+        return {known}
+
+    def axis_is_implied(axis: int, size: Size) -> bool:
+        own, present = source.shape[axis], {each.shape[axis] for each in sources if each.rank >= -axis}
+        if axis >= -spare:
+            return own == known_dim(size)
+        cannot_shrink = own == 1 or own in candidates(size, {own}) or (isinstance(size, int) and size != 1)
+        return cannot_shrink and candidates(size, present) <= present
+
+    source, *operands = expansion.inputs
+    sizes = fill_sizes(expansion.attributes["shape"], operands)
+    return source.rank == len(sizes) and all(map(axis_is_implied, range(-source.rank, 0), sizes))
+
+
+class Join(NamedTuple):
+    items: Var
+    length: Var
+    axis: int
+    stack: bool
+
+
+def as_join(loop: Operation) -> Join | None:
+    """Recognise the loop of `prim.concat_list`, which would copy its whole result once per item.
+
+    Only that function writes at a traced position without first checking or clamping it.
+    """
+    body = loop.blocks[0]
+    if not len(body.params) == len(loop.results) == 3 or any(inner.op not in _JOINING for inner in body.ops):
+        return None
+    (index, whole, start), made_by = body.params, body.producers()
+    test, write = made_by.get(body.yields[0]), made_by.get(body.yields[2])
+    if not (test and test.op is ops.less_than and write and write.op is ops.update_slice_op):
+        return None
+    if write.inputs[::2] != [whole, start] or len(write.inputs) != 3 or write.attributes["accumulate"]:
+        return None
+    item = made_by.get(write.inputs[1])
+    read = made_by.get(item.inputs[0]) if item and item.op is ops.reshape_op else item
+    if not (read and read.op is ops.list_get and read.inputs[1] is index):
+        return None
+    return Join(read.inputs[0], test.inputs[1], write.attributes["starts"].index(None), read is not item)
