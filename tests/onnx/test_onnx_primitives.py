@@ -35,17 +35,17 @@ class Compared:
                 np.testing.assert_array_equal(found, expected, label, strict=True)
 
 
-def native_cases():
-    """A private copy of the native executor's tests, so that a case added there is tried here too."""
-    path = Path(__file__).parents[1] / "executor" / "test_native_primitives.py"
-    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("native_cases", path))
+def compiled_cases():
+    """A private copy of the compiled executors' tests, so that a case added there is tried here too."""
+    path = Path(__file__).parents[1] / "executor" / "test_compiled_primitives.py"
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("compiled_cases", path))
     module.__spec__.loader.exec_module(module)
     module.Compared = Compared
     tests = {name: test for name, test in vars(module).items() if name.startswith("test_")}
     return {name: test for name, test in tests.items() if "Compared" in test.__code__.co_names}
 
 
-globals().update(native_cases())
+globals().update(compiled_cases())
 
 
 def test_every_primitive_has_a_rule():
