@@ -6,8 +6,10 @@ import os
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, device, ir, jit, nn, onnx, optimizer, static
+from . import autograd, distributed, io, regularizer, device, ir, jit, nn, onnx, optimizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from .checkpoint import load, save
+from .distributed import DataParallel
 from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
 from .jit import to_static
@@ -28,6 +30,7 @@ __all__ = [
     "CUDAPlace",
     "ConversionError",
     "ParamAttr",
+    "DataParallel", "distributed", "io", "load", "save", "regularizer",
     "Tensor",
     "autograd",
     "bool",

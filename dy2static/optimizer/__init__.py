@@ -1,5 +1,7 @@
-"""Optimizers."""
+"""Optimizers, and in `lr` the schedules for their learning rates."""
 
-from .sgd import SGD
+from . import lr
+from .algorithms import SGD, Adam, AdamW, Momentum, RMSProp
+from .optimizer import Optimizer
 
-__all__ = ["SGD"]
+__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

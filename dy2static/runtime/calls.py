@@ -48,7 +48,8 @@ def conversion_of(function: FunctionType) -> transformers.Converted | None:
 
 
 def is_converted_module(name: str) -> bool:
-    return name.startswith(_CONVERTED_MODULES)
+    """A module of ours may also say for itself, with `_CONVERTED`."""
+    return bool(getattr(sys.modules.get(name), "_CONVERTED", name.startswith(_CONVERTED_MODULES)))
 
 
 def is_native(function: FunctionType) -> bool:

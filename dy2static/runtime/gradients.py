@@ -14,12 +14,12 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 
+from ..autograd.backward_end import BackwardEnd, turn
 from ..autograd.gradients import unused_input_message
 from ..tensor.box import Tensor, is_in_scope
-from . import branches
+from . import branches, calls, grad_slots
 from .guards import eager_value
 from .trace import Trace
-from .values import Choice
 
 Seeds = Sequence[tuple[Value, Value]]
 
@@ -85,30 +85,16 @@ def accumulate_gradients(trace: Trace, seeds: Seeds) -> None:
         id(box): trace.as_var(value) for box in boxes if is_in_scope(value := box._read()) and value.requires_grad
     }
     found = _propagate(trace, seeds, list(values.values()), create_graph=False)
-    for box in boxes:
-        if (gradient := found.get(values.get(id(box)))) is None:  # type: ignore[arg-type]
+    reached = [(box, found[var]) for box in boxes if (var := values.get(id(box))) in found]
+    for box, gradient in sorted(reached, key=lambda pair: turn(pair[0])):
+        if isinstance(box, BackwardEnd):
+            _if_present(gradient, calls.call(box.finish))
             continue
         if not trace.is_tracked_leaf(box):
             raise ConversionError(
                 "`backward` reaches a tensor that was computed outside the converted function.",
                 fix="Call `backward` outside too, or pass the tensor detached.",
             )
-        _if_present(gradient, functools.partial(_add_to_grad, trace, box, gradient.value))
-
-
-def _add_to_grad(trace: Trace, box: Tensor, more: Value) -> None:
-    def added(total: Any) -> Any:
-        if isinstance(total, Choice):
-            return branches.decide(added, total)
-        return Tensor._of(ops.detach(more if total is None else total._read() + more))
-
-    trace.write_grad(box, added(trace.read_grad(box)))
-
-
-def zero_grad(trace: Trace, box: Tensor) -> None:
-    def zeroed(grad: Any) -> Any:
-        if isinstance(grad, Choice):
-            return branches.decide(zeroed, grad)
-        return None if grad is None else Tensor._of(ops.zeros_like(grad._read()))
-
-    trace.write_grad(box, zeroed(trace.read_grad(box)))
+        if gradient.present is not True:
+            grad_slots.prepare_for_branch(trace, box)
+        _if_present(gradient, functools.partial(grad_slots.add_to_grad, trace, box, gradient.value))

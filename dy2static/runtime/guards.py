@@ -27,12 +27,13 @@ from dy2static.ir.errors import is_library_module
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import TensorType
 
+from ..autograd.cleared import Cleared, is_cleared
 from ..autograd.placement import program_place
 from ..autograd.tape import EagerValue
 from ..tensor.box import Tensor
 from ..tensor.number import DTYPE_OF, Number
 from .journal import CONTAINERS, Contents, Place, plain_copy
-from .values import MISSING, Opaque
+from .values import MISSING, Opaque, Retrace
 
 _PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
@@ -68,11 +69,13 @@ class Habits:
 
     numbers: dict[str, set[Any]] = field(default_factory=dict)
     sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
+    varying_numbers: set[str] = field(default_factory=set)  # Those that a class lists in its `_varying_numbers`.
     inspected_lists: set[str] = field(default_factory=set)
     answers: dict[Any, Any] = field(default_factory=dict)  # Of cached functions, for the trace under way.
     promotes_numbers: bool = True
     promotes_sizes: bool = True
     rolls_loops: bool = True
+    skips_cleared_gradients: bool = True
 
 
 class Slot(NamedTuple):
@@ -86,6 +89,7 @@ class Guards:
         self.root, self.habits, self.open_sizes = root, habits, open_sizes
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {"MISSING": MISSING, "eager_value": eager_value, "same": same_constant}
+        self.constants["Cleared"] = Cleared
         self.slots: dict[int, Slot] = {}
         self.inputs: list[str] = []  # An expression for each parameter of the program.
         self.box_values: dict[int, Var] = {}
@@ -166,7 +170,8 @@ class Guards:
         seen = self.habits.numbers.setdefault(path, set())
         if len(seen) < 3:
             seen.add(value)
-        return self.habits.promotes_numbers and len(seen) >= 3 and (type(value) is float or abs(value) < 2**62)
+        varies = len(seen) >= 3 or path in self.habits.varying_numbers
+        return self.habits.promotes_numbers and varies and (type(value) is float or abs(value) < 2**62)
 
     def _promote(self, value: float, expression: str) -> Number:
         name, dtype = f"n{len(self.inputs)}", DTYPE_OF[type(value)]
@@ -277,6 +282,18 @@ class Guards:
         self.require(f"x.dtype == {self.constant(value.dtype)} and {name}_.origin {tracked} None")
         self.inputs.append(f"{name}_")
         self.box_values[id(tensor)] = self.root.add_param(TensorType(shape, value.dtype), value.requires_grad, path)
+
+    def watch_for_cleared_gradient(self, written: Tensor) -> None:
+        """A cleared gradient is taken to stay zero, which it would not if it were written to under another name."""
+        if not self.habits.skips_cleared_gradients:
+            return
+        if is_cleared(written):
+            self.habits.skips_cleared_gradients = False
+            raise Retrace
+        name = self.pin(written).name
+        self.require(
+            f"type({name}_) is not Cleared if {name}._root is None else not {self.constant(is_cleared)}({name})"
+        )
 
     def _dimensions(self, slot: Slot, shape: tuple[int, ...]) -> Iterator[dims.Dim]:
         """Sizes that have always changed together share a symbol, and the guard checks that they still do."""

@@ -122,6 +122,8 @@ class Trace(Builder):
             if not shallow:
                 self._refuse_to_miss_appends(value)
             path = place.key if isinstance(place, Entry) else f"{slot.path}.{place.key}"
+            if isinstance(place, Attribute) and place.key in getattr(type(place.owner), "_varying_numbers", ()):
+                guards.habits.varying_numbers.add(path)
             if value is MISSING and isinstance(place, Attribute):
                 self._guard_absence(place, shallow)
             elif (
@@ -233,6 +235,8 @@ class Trace(Builder):
     def write_box(self, box: Tensor, value: Value) -> None:
         self.read_box(box)
         place = Elements(box, self.guards.box_values)
+        if self.is_outside(box) and place not in self.observed:
+            self.guards.watch_for_cleared_gradient(box)
         self.mutate(place)
         place.set(self.as_var(value))
 
@@ -268,8 +272,9 @@ class Trace(Builder):
             self.guards.box_values[id(box)] = self.as_var(ops.replace_data(toggled, ops.detach(value)))
 
     def read_grad(self, box: Tensor) -> Any:
-        self.observe(place := Attribute(box, "_grad"))
-        return place.get()
+        from .grad_slots import read_grad
+
+        return read_grad(self, box)
 
     def write_grad(self, box: Tensor, grad: Any) -> None:
         self.effect_count += 1
@@ -298,7 +303,7 @@ class Trace(Builder):
         return decide(function, value) if isinstance(value, Choice) else function(value)
 
     def zero_grad(self, box: Tensor) -> None:
-        from .gradients import zero_grad
+        from .grad_slots import zero_grad
 
         zero_grad(self, box)
 

@@ -75,10 +75,7 @@ class Executor:
         boxes = {var: box for box, var in trace.state.items()}
         objects = {slot.name: slot.value for slot in trace.guards.slots.values()}
         with setting(handler, default_handler), setting(running, Call([objects[name] for name in trace.exposed], None)):
-            arrays = [
-                _fed(trace.feeds[var], feed) if var in trace.feeds else boxes[var]._array("")
-                for var in cache[key].inputs
-            ]
+            arrays = [_input(trace, var, feed, boxes) for var in cache[key].inputs]
             results = cache[key].run(arrays, None, False)
             for box, array in zip(written, results[len(fetched) :], strict=False):
                 box.set_value(Tensor._of(EagerValue(array)))
@@ -86,6 +83,12 @@ class Executor:
             np.array(array) if return_numpy else Tensor._of(EagerValue(np.array(array)))
             for array in results[: len(fetched)]
         ]
+
+
+def _input(trace: StaticTrace, var: Var, feed: Mapping[str, Any], boxes: Mapping[Var, Tensor]) -> Array:
+    if var in trace.live_numbers:
+        return np.array(trace.live_numbers[var](), var.dtype)
+    return _fed(trace.feeds[var], feed) if var in trace.feeds else boxes[var]._array("")
 
 
 def _fed(spec: InputSpec, feed: Mapping[str, Any]) -> Array:

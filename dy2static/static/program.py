@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dy2static import ir
@@ -12,12 +12,13 @@ from dy2static.ir import dims
 from dy2static.ir.dispatch import Value, default_handler, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.program import Var
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import FLOAT64, TensorType
 
 from ..runtime.guards import Habits
 from ..runtime.journal import Region
 from ..runtime.trace import Trace
 from ..tensor.box import Tensor, clock
+from ..tensor.number import Number
 from .input_spec import InputSpec
 
 
@@ -31,6 +32,7 @@ class StaticTrace(Trace):
         self.journal.regions.append(Region(self.start))
         self.feeds: dict[Var, InputSpec] = {}
         self.state: dict[Tensor, Var] = {}  # Each real tensor, and the input that brings its value.
+        self.live_numbers: dict[Var, Callable[[], float]] = {}  # Inputs that are asked for at each run.
         self.stopped: set[Var] = set()  # Those given `stop_gradient`, which holds for their earlier readers too.
         self.edges: list[int] = []  # The times at which `program_guard` was entered and left, in turn.
 
@@ -72,6 +74,16 @@ class StaticTrace(Trace):
             if stop:
                 self.stopped.add(var)
             super().set_stop_gradient(box, stop)
+
+    def live_number(self, ask: Callable[[], float]) -> Number:
+        """A float that `ask` gives anew whenever the program runs."""
+        self.live_numbers[var := self.root.add_param(TensorType((), FLOAT64))] = ask
+        return Number(var)
+
+    def append_backward(self, loss: Tensor, parameters: Any, no_grad_set: Any) -> list[tuple[Tensor, Tensor]]:
+        from .backward import append_backward
+
+        return append_backward(loss, parameters, no_grad_set)
 
     def count_step(self) -> None:
         """A program built by hand may be as long as its author likes."""

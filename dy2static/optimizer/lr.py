@@ -1,0 +1,281 @@
+"""Learning-rate schedules. `step` may be called inside a converted function or outside; neither recompiles it."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+__all__ = [
+    "CosineAnnealingDecay",
+    "ExponentialDecay",
+    "LRScheduler",
+    "LambdaDecay",
+    "LinearWarmup",
+    "PiecewiseDecay",
+    "ReduceOnPlateau",
+    "StepDecay",
+]
+
+
+def _rate(value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"the learning rate must be a number, but got {value!r}")
+    if not float(value) >= 0:
+        raise ValueError(f"the learning rate must be at least 0, but got {value}")
+    return float(value)
+
+
+def _count(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, but got {value!r}")
+    if int(value) < 1:
+        raise ValueError(f"{name} must be at least 1, but got {value}")
+    return int(value)
+
+
+def _fraction(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be in [0, 1), but got {value}")
+    return float(value)
+
+
+class LRScheduler:
+    """The base of the schedules. A subclass defines `get_lr`, from `base_lr` and `last_epoch`.
+
+    An "epoch" is a call of `step`, however often that is. Calling the scheduler gives the current rate.
+    """
+
+    _varying_numbers: tuple[str, ...] = ("last_epoch", "last_lr")
+
+    def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:
+        self.base_lr = self.last_lr = _rate(learning_rate)
+        self.last_epoch, self.verbose = last_epoch, verbose
+        self.step()
+
+    def __call__(self) -> float:
+        return self.last_lr
+
+    def get_lr(self) -> float:
+        """The rate at `last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} has no get_lr")
+
+    def _rate_after_jump(self) -> float:
+        return self.get_lr()
+
+    def step(self, epoch: int | None = None) -> None:
+        """Go to the next epoch, or to the one given."""
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._set_rate(self.get_lr() if epoch is None else self._rate_after_jump())
+
+    def _set_rate(self, rate: float) -> None:
+        self.last_lr = float(rate)
+        if self.verbose:
+            print(f"{type(self).__name__}: the learning rate at epoch {self.last_epoch} is {self.last_lr}")
+
+    def state_keys(self) -> None:
+        """Set `keys` to the names of the attributes that `state_dict` holds. A subclass with more overrides this."""
+        self.keys = ["last_epoch", "last_lr"]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the schedule has got to."""
+        self.state_keys()
+        return {key: getattr(self, key) for key in self.keys}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`. If it does not fit, nothing changes."""
+        self._check_state(state_dict)
+        for key in self.keys:
+            setattr(self, key, state_dict[key])
+
+    def _check_state(self, state_dict: Mapping[str, Any]) -> None:
+        if set(state_dict) != set(own := self.state_dict()):
+            raise ValueError(f"the state of {type(self).__name__} is {list(own)}, but got {list(state_dict)}")
+
+
+class StepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self, learning_rate: float, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.step_size, self.gamma = _count("step_size", step_size), _fraction("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+class PiecewiseDecay(LRScheduler):
+    """`values[i]` before epoch `boundaries[i]`, and the last value from the last boundary on."""
+
+    def __init__(
+        self, boundaries: Sequence[int], values: Sequence[float], last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        if not 0 < len(boundaries) < len(values):
+            raise ValueError(
+                f"expected some boundaries and one value more, but got {len(boundaries)} and {len(values)}"
+            )
+        self.boundaries, self.values = list(boundaries), [_rate(value) for value in values]
+        super().__init__(last_epoch=last_epoch, verbose=verbose)
+
+    def get_lr(self) -> float:
+        for boundary, value in zip(self.boundaries, self.values, strict=False):
+            if self.last_epoch < boundary:
+                return value
+        return self.values[-1]
+
+
+class ExponentialDecay(LRScheduler):
+    """Multiplies the rate by `gamma` every epoch."""
+
+    def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
+        self.gamma = _fraction("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+class CosineAnnealingDecay(LRScheduler):
+    """Falls to `eta_min` along half a cosine wave of `T_max` epochs, and then rises again."""
+
+    def __init__(
+        self, learning_rate: float, T_max: int, eta_min: float = 0, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.T_max, self.eta_min = _count("T_max", T_max), _rate(eta_min)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def _height(self, epoch: int) -> float:
+        return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
+
+    def _rate_after_jump(self) -> float:
+        return self.eta_min + (self.base_lr - self.eta_min) * self._height(self.last_epoch)
+
+    def get_lr(self) -> float:
+        # Scaling the last rate keeps the curve continuous when it starts from a later `last_epoch`.
+        before = self._height(self.last_epoch - 1)
+        if self.last_epoch == 0 or before == 0:
+            return self._rate_after_jump()
+        return self.eta_min + (self.last_lr - self.eta_min) * self._height(self.last_epoch) / before
+
+
+class LinearWarmup(LRScheduler):
+    """Rises from `start_lr` towards `end_lr` for `warmup_steps`; then `learning_rate`, a number or a schedule."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        warmup_steps: int,
+        start_lr: float,
+        end_lr: float,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if isinstance(learning_rate, ReduceOnPlateau):
+            raise TypeError("ReduceOnPlateau cannot follow a warm-up, whose `step` is given no metric")
+        self.learning_rate = learning_rate if isinstance(learning_rate, LRScheduler) else _rate(learning_rate)
+        self.warmup_steps = _count("warmup_steps", warmup_steps)
+        self.start_lr, self.end_lr = _rate(start_lr), _rate(end_lr)
+        if not start_lr < end_lr:
+            raise ValueError(f"start_lr must be less than end_lr, but got {start_lr} and {end_lr}")
+        super().__init__(start_lr, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        beyond, later = self.last_epoch - self.warmup_steps, self.learning_rate
+        if beyond < 0:
+            return self.start_lr + (self.end_lr - self.start_lr) * self.last_epoch / self.warmup_steps
+        if not isinstance(later, LRScheduler):
+            return later
+        later.step(beyond)
+        return later()
+
+    def state_dict(self) -> dict[str, Any]:
+        later = self.learning_rate
+        return super().state_dict() | (
+            {"LinearWarmup_LR": later.state_dict()} if isinstance(later, LRScheduler) else {}
+        )
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._check_state(state_dict)
+        if isinstance(self.learning_rate, LRScheduler):
+            self.learning_rate.set_state_dict(state_dict["LinearWarmup_LR"])
+        super().set_state_dict(state_dict)
+
+
+class LambdaDecay(LRScheduler):
+    """`learning_rate * lr_lambda(epoch)`."""
+
+    def __init__(
+        self, learning_rate: float, lr_lambda: Callable[[int], float], last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        if not callable(lr_lambda):
+            raise TypeError(f"lr_lambda must be a function of the epoch, but got {lr_lambda!r}")
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` when a metric has not improved for more than `patience` epochs.
+
+    An improvement must exceed `threshold`, absolutely ("abs") or as a part of the best ("rel"). After a
+    reduction, `cooldown` epochs are not looked at. One of `epsilon` or less is not made.
+    """
+
+    _varying_numbers = (*LRScheduler._varying_numbers, "cooldown_counter", "best", "num_bad_epochs")
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        self.mode, self.threshold_mode = mode.lower(), threshold_mode.lower()
+        if self.mode not in ("min", "max"):
+            raise ValueError(f'mode must be "min" or "max", but got {mode!r}')
+        if self.threshold_mode not in ("rel", "abs"):
+            raise ValueError(f'threshold_mode must be "rel" or "abs", but got {threshold_mode!r}')
+        self.factor, self.patience, self.threshold = _fraction("factor", factor), patience, threshold
+        self.cooldown, self.min_lr, self.epsilon, self.verbose = cooldown, _rate(min_lr), epsilon, verbose
+        self.base_lr = self.last_lr = _rate(learning_rate)
+        self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
+        self.best: float | None = None
+
+    def get_lr(self) -> float:
+        return self.last_lr
+
+    def state_keys(self) -> None:
+        self.keys = list(self._varying_numbers)
+
+    def _improves(self, metric: float) -> bool:
+        if self.best is None:
+            return True
+        margin = self.threshold * (self.best if self.threshold_mode == "rel" else 1)
+        return metric < self.best - margin if self.mode == "min" else metric > self.best + margin
+
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Take note of this epoch's metric: a number, or a tensor or an array of one element."""
+        metric = float(metrics.item() if hasattr(metrics, "item") else metrics)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if self.cooldown_counter > 0:
+            self.cooldown_counter -= 1
+        elif self._improves(metric):
+            self.best, self.num_bad_epochs = metric, 0
+        elif self.num_bad_epochs < self.patience:
+            self.num_bad_epochs += 1
+        else:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            reduced = max(self.last_lr * self.factor, self.min_lr)
+            if self.last_lr - reduced > self.epsilon:
+                self._set_rate(reduced)
