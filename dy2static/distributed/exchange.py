@@ -1,0 +1,151 @@
+"""Passing arrays between ranks. This is what runs when eager code, or a compiled program, reaches a collective."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.executor import places
+from dy2static.executor.cuda import device
+from dy2static.ir.types import FLOAT16, FLOAT32, INT32, Array, DType
+
+from ..runtime.effects import Call, running
+from .world import joined
+
+
+class _Replay:
+    """A program that fails is run again eagerly. The other ranks have moved on, so it gets the same answers again."""
+
+    def __init__(self) -> None:
+        self._call: Call | None = None
+        self._answers: list[list[Array]] = []  # Those of `_call`, until it is known to have succeeded.
+        self._due: collections.deque[list[Array]] = collections.deque()
+
+    def __call__(self, exchange: Callable[..., list[Array]], *args: Any) -> list[Array]:
+        call = running.get(None)
+        if self._call is not None and self._call is not call:
+            self._due.extendleft(reversed(self._answers))
+            self._forget()
+        answer = self._due.popleft() if self._due else exchange(*args)
+        if call is not None and call.postponed is not None:
+            if self._call is None:
+                self._call = call
+                call.postponed.insert(0, self._forget)
+            self._answers.append(answer)
+        return answer
+
+    def _forget(self) -> None:
+        self._call, self._answers = None, []
+
+
+once = _Replay()
+
+
+def _described(arrays: Sequence[Array]) -> str:
+    return ", ".join(f"{array.dtype.name}{list(array.shape)}" for array in arrays)
+
+
+class _Buffer:
+    """Arrays end to end, in memory that MPI can reach: the host's, unless it is CUDA-aware. None stands for zeros."""
+
+    def __init__(self, arrays: Sequence[Array | None], like: Sequence[Array], dtype: DType) -> None:
+        self._like, self._place = like, places.place_of(like[0])
+        stays = self._place.gpu is not None and joined()._takes_gpu_buffers
+        self._gpu = device.open_gpu(self._place.gpu_device_id()) if stays else None
+        with self._active():
+            self.data = (self._gpu.cupy if self._gpu else np).empty(sum(each.size for each in like), dtype)
+            for part, array in zip(self._parts(self.data), arrays, strict=True):
+                part[...] = 0 if array is None else places.moved(array, self._place if stays else places.CPU)
+        if self._gpu:
+            self._gpu.synchronize()  # MPI knows nothing of CUDA's streams.
+
+    def _active(self) -> contextlib.AbstractContextManager[None]:
+        return self._gpu.active() if self._gpu else contextlib.nullcontext()
+
+    def _parts(self, data: Array) -> Iterator[Array]:
+        start = 0
+        for each in self._like:
+            yield data[start : (start := start + each.size)].reshape(each.shape)
+
+    def unpacked(self, divisor: int = 1) -> list[Array]:
+        with self._active(), np.errstate(all="ignore"):
+            if divisor != 1:
+                self.data /= divisor
+            data = self.data.astype(self._like[0].dtype, copy=False)
+        return list(self._parts(places.moved(data, self._place)))
+
+
+def _summable(dtype: DType) -> DType:
+    """MPI has no float16, and no arithmetic on bools."""
+    return FLOAT32 if dtype == FLOAT16 else INT32 if dtype.kind == "b" else dtype
+
+
+def all_reduce(arrays: Sequence[Array], op: str) -> list[Array]:
+    world = joined()
+    world._agree(f"all_reduce({_described(arrays)}, {op})")
+    buffer = _Buffer(arrays, arrays, _summable(arrays[0].dtype))
+    world._comm.Allreduce(world._mpi.IN_PLACE, buffer.data, getattr(world._mpi, "SUM" if op == "AVG" else op))
+    return buffer.unpacked(world.nranks if op == "AVG" else 1)
+
+
+def all_gather(arrays: Sequence[Array]) -> list[Array]:
+    world, (own,) = joined(), arrays
+    world._agree(f"all_gather({_described(arrays)})")
+    parts = [own if rank == world.rank else None for rank in range(world.nranks)]
+    buffer = _Buffer(parts, [own] * world.nranks, own.dtype)
+    world._comm.Allgather(world._mpi.IN_PLACE, [buffer.data, world._mpi.BYTE])
+    return buffer.unpacked()
+
+
+def broadcast(arrays: Sequence[Array], source: int) -> list[Array]:
+    world, results = joined(), []
+    world._agree(f"broadcast({_described(arrays)}, src={source})")
+    for array in arrays:
+        buffer = _Buffer([array], [array], array.dtype)
+        world._comm.Bcast([buffer.data, world._mpi.BYTE], source)
+        results += buffer.unpacked()
+    return results
+
+
+def barrier(arrays: Sequence[Array]) -> list[Array]:
+    joined()._agree("barrier()")
+    return []
+
+
+def buckets(arrays: Sequence[Array], first_limit: float, limit: float) -> list[list[int]]:
+    """The positions of arrays that travel together: of one dtype and, but for a single array, within the bytes."""
+    found: list[list[int]] = []
+    filling: dict[DType, tuple[list[int], float]] = {}
+    for position, array in enumerate(arrays):
+        members, room = filling.get(array.dtype, ([], -math.inf))
+        size = array.size * array.dtype.itemsize
+        if size > room:
+            members, room = [], limit if found else first_limit
+            found.append(members)
+        members.append(position)
+        filling[array.dtype] = members, room - size
+    return found
+
+
+def average_gradients(arrays: Sequence[Array | None], first_limit: float, limit: float) -> list[Array]:
+    """From the parameters and then their gradients: each mean gradient, and last whether any rank had each."""
+    world, count = joined(), len(arrays) // 2
+    parameters, grads, mpi = arrays[:count], arrays[count:], world._mpi
+    world._agree(f"the backward pass of DataParallel({_described(parameters)})")
+    present = np.array([grad is not None for grad in grads], INT32)
+    requests, filled = [world._comm.Iallreduce(mpi.IN_PLACE, present, mpi.MAX)], []
+    for members in buckets(parameters, first_limit, limit):  # One is under way while the next is being filled.
+        like: list[Array] = [parameters[i] for i in members]
+        buffer = _Buffer([grads[i] for i in members], like, _summable(like[0].dtype))
+        requests.append(world._comm.Iallreduce(mpi.IN_PLACE, buffer.data, mpi.SUM))
+        filled.append((members, buffer))
+    mpi.Request.Waitall(requests)
+    means = {
+        i: mean for members, buffer in filled for i, mean in zip(members, buffer.unpacked(world.nranks), strict=True)
+    }
+    return [*(means[i] for i in range(count)), *(np.array(flag != 0) for flag in present)]
