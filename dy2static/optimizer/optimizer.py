@@ -97,6 +97,8 @@ class Optimizer:
         else:
             self._groups.append(Group([], False, self._defaults))
             self._adopt(self._groups[0], _tensors(given))
+        if parameters is not None and not self._states:
+            raise ValueError(f"{type(self).__name__} was given no parameters")
 
     def _add_declared_group(self, given: Any) -> None:
         if not isinstance(given, Mapping) or "params" not in given:
