@@ -37,7 +37,7 @@ class SGD(Optimizer):
         super().__init__(learning_rate, parameters, multi_precision, weight_decay=weight_decay, grad_clip=grad_clip)
 
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
-        grad = self._regularized(parameter, grad, group.weight_decay, group)
+        grad = self._regularized(parameter, grad, group)
         rules.update(rules.sgd, parameter, grad, self._states[parameter], rate)
 
 
@@ -74,7 +74,7 @@ class Momentum(Optimizer):
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
         if group.rescale_grad != 1:
             grad = grad * group.rescale_grad
-        grad = self._regularized(parameter, grad, group.weight_decay, group)
+        grad = self._regularized(parameter, grad, group)
         rules.update(rules.momentum, parameter, grad, self._states[parameter], rate, group.momentum, group.use_nesterov)
 
 
@@ -116,7 +116,7 @@ class Adam(Optimizer):
         return ("moment1", "moment2", "step", *(["moment2_max"] if self._amsgrad else []))
 
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
-        grad, state = self._regularized(parameter, grad, group.weight_decay, group), self._states[parameter]
+        grad, state = self._regularized(parameter, grad, group), self._states[parameter]
         rules.update(rules.adam, parameter, grad, state, rate, group.beta1, group.beta2, group.epsilon)
 
 
@@ -156,7 +156,7 @@ class AdamW(Adam):
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
 
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
-        grad, state = self._regularized(parameter, grad, None, group), self._states[parameter]
+        grad, state = self._regularized(parameter, grad, None), self._states[parameter]
         decay = group.weight_decay if self._decays is None or self._decays(parameter.name) else 0.0
         if self._lr_ratio is not None:
             rate = rate * self._lr_ratio(parameter)
@@ -193,5 +193,5 @@ class RMSProp(Optimizer):
         return ("momentum", "mean_square", *(["mean_grad"] if group.centered else []))
 
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
-        grad, state = self._regularized(parameter, grad, group.weight_decay, group), self._states[parameter]
+        grad, state = self._regularized(parameter, grad, group), self._states[parameter]
         rules.update(rules.rmsprop, parameter, grad, state, rate, group.rho, group.epsilon, group.momentum)

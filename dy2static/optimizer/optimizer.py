@@ -122,11 +122,11 @@ class Optimizer:
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
         raise NotImplementedError
 
-    def _regularized(self, parameter: Tensor, grad: Tensor, decay: Any, group: Group) -> Tensor:
-        """The gradient, with that of the parameter's own regularizer or else of `decay`."""
-        own = None if group.is_declared else getattr(parameter, "regularizer", None)
-        if own is not None:
-            decay = own
+    def _regularized(self, parameter: Tensor, grad: Tensor, group: Any) -> Tensor:
+        """The gradient, with that of the parameter's own regularizer or else of the group's, if one is given."""
+        decay = None if group is not None and group.is_declared else getattr(parameter, "regularizer", None)
+        if decay is None and group is not None:
+            decay = group.weight_decay
         if decay is None:
             return grad
         return grad + (decay.gradient(parameter) if isinstance(decay, WeightDecayRegularizer) else decay * parameter)
