@@ -85,7 +85,11 @@ def mlp(side):
 
         weights, model = torch_copies(model), layers(torch.nn)
         model.load_state_dict({name: each.t() for name, each in weights.items()})
-        optimizer, x, labels = torch.optim.AdamW(model.parameters()), torch.tensor(x.numpy()), torch.tensor(labels.numpy())
+        optimizer, x, labels = (
+            torch.optim.AdamW(model.parameters()),
+            torch.tensor(x.numpy()),
+            torch.tensor(labels.numpy()),
+        )
         cross_entropy, clear = torch.nn.functional.cross_entropy, optimizer.zero_grad
     else:
         optimizer = ds.optimizer.AdamW(parameters=model.parameters())

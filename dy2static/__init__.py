@@ -6,7 +6,7 @@ import os
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, distributed, io, regularizer, device, ir, jit, nn, onnx, optimizer, static
+from . import autograd, device, distributed, io, ir, jit, nn, onnx, optimizer, regularizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .checkpoint import load, save
 from .distributed import DataParallel
@@ -29,13 +29,14 @@ __all__ = [
     "CPUPlace",
     "CUDAPlace",
     "ConversionError",
+    "DataParallel",
     "ParamAttr",
-    "DataParallel", "distributed", "io", "load", "save", "regularizer",
     "Tensor",
     "autograd",
     "bool",
     "create_parameter",
     "device",
+    "distributed",
     "enable_grad",
     "float16",
     "float32",
@@ -46,14 +47,18 @@ __all__ = [
     "int8",
     "int32",
     "int64",
+    "io",
     "ir",
     "is_compiled_with_cuda",
     "is_grad_enabled",
     "jit",
+    "load",
     "nn",
     "no_grad",
     "onnx",
     "optimizer",
+    "regularizer",
+    "save",
     "set_device",
     "set_grad_enabled",
     "static",

@@ -47,7 +47,9 @@ class _Encoder:
             return {"bytes": self._store(value, np.frombuffer(value, np.uint8), path)}
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "buif":
             return {"array" if kind is np.ndarray else "scalar": self._store(value, value, path)}
-        advice = "save its state_dict()" if hasattr(value, "state_dict") else "use tensors, numbers, text and containers"
+        advice = (
+            "save its state_dict()" if hasattr(value, "state_dict") else "use tensors, numbers, text and containers"
+        )
         what = f"an array of {value.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
         raise TypeError(f"cannot save {_place(path)}, which is {what}; {advice}")
 

@@ -104,7 +104,9 @@ def joined() -> World:
         raise ImportError(f"running under mpiexec needs mpi4py and an MPI: install the mpi extra ({error})") from None
     world = World(mpi)
     if any(os.environ.get(name, "1") != "1" for name in _LAUNCHER_SIZES) and world.nranks == 1:
-        raise RuntimeError("mpiexec started several ranks, but MPI sees one; use the mpiexec of the MPI that mpi4py loads")
+        raise RuntimeError(
+            "mpiexec started several ranks, but MPI sees one; use the mpiexec of the MPI that mpi4py loads"
+        )
     if world.nranks > 1:
         sys.excepthook = functools.partial(world._end_job, sys.excepthook)
         atexit.register(world._leave, os.getpid())

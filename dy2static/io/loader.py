@@ -9,8 +9,8 @@ from typing import Any
 
 from dy2static.executor import places as devices
 
-from ..tensor.box import Tensor
 from ..tensor import random
+from ..tensor.box import Tensor
 from . import workers
 from .batches import as_tensors, collate
 from .datasets import IterableDataset, TensorDataset
@@ -146,7 +146,9 @@ class DataLoader:
         infos = [workers.WorkerInfo(i, self.num_workers, self.dataset, seed + i) for i in range(self.num_workers)]
         if self.batch_sampler is None:
             tasks: Iterator[Any] = itertools.repeat(None)
-            stream = workers.in_workers(start, infos, tasks, self._ahead, self._timeout) if infos else self._reader.stream()
+            stream = (
+                workers.in_workers(start, infos, tasks, self._ahead, self._timeout) if infos else self._reader.stream()
+            )
             return _after(stream, skipped)
         tasks = _after(enumerate(self.batch_sampler), skipped)
         if infos:

@@ -107,7 +107,9 @@ class _Worker:
         self.tasks.close()
 
 
-def in_workers(start: Start, infos: list[WorkerInfo], tasks: Iterator[Any], ahead: int, timeout: float) -> Iterator[Any]:
+def in_workers(
+    start: Start, infos: list[WorkerInfo], tasks: Iterator[Any], ahead: int, timeout: float
+) -> Iterator[Any]:
     """The result of each task, in order. A result is a list; a worker that gives an empty one is asked no more."""
     workers: list[_Worker] = []
     turns: collections.deque[_Worker] = collections.deque()

@@ -129,12 +129,13 @@ class Optimizer:
             decay = group.weight_decay
         if decay is None:
             return grad
-        return grad + (decay.gradient(parameter) if isinstance(decay, WeightDecayRegularizer) else decay * parameter)
+        penalty: Tensor = decay.gradient(parameter) if isinstance(decay, WeightDecayRegularizer) else decay * parameter
+        return grad + penalty
 
     def get_lr(self) -> float:
         """The learning rate that the next step will use."""
         rate = self._learning_rate
-        return rate() if isinstance(rate, LRScheduler) else rate  # type: ignore[no-any-return]
+        return rate() if isinstance(rate, LRScheduler) else rate
 
     def set_lr(self, value: float) -> None:
         """Change a learning rate that no scheduler decides."""

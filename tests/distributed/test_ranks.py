@@ -26,7 +26,9 @@ def run(monkeypatch):
     def run(ranks, *names):
         assert MPIEXEC, "these tests need the mpi extra"
         command = [sys.executable, Path(__file__).parent / "on_each_rank.py", *names]
-        done = subprocess.run([MPIEXEC, "-n", str(ranks), *command] if ranks else command, capture_output=True, text=True)
+        done = subprocess.run(
+            [MPIEXEC, "-n", str(ranks), *command] if ranks else command, capture_output=True, text=True
+        )
         assert "timed out" not in (done.stdout + done.stderr).lower()
         return done
 

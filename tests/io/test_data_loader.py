@@ -54,7 +54,10 @@ def test_options():
     assert values(io.DataLoader(range(5), batch_size=2, drop_last=True)) == [[0, 1], [2, 3]]
     assert values(io.DataLoader(range(5), batch_size=3, collate_fn=lambda rows: np.array(sum(rows)))) == [3, 7]
     assert values(io.DataLoader(np.eye(2), batch_size=None)) == [[1, 0], [0, 1]]
-    assert values(io.DataLoader(range(5), batch_sampler=io.BatchSampler(sampler=[4, 0, 2], batch_size=2))) == [[4, 0], [2]]
+    assert values(io.DataLoader(range(5), batch_sampler=io.BatchSampler(sampler=[4, 0, 2], batch_size=2))) == [
+        [4, 0],
+        [2],
+    ]
     assert values(io.DataLoader(Stream(), batch_size=3)) == [[0, 1, 2], [3, 4, 5], [6]]
     assert values(io.DataLoader(Stream(), batch_size=3, num_workers=2)) == [[0, 2, 4], [1, 3, 5], [6]]
 

@@ -20,7 +20,9 @@ OPTIMIZERS = {
     "sgd-groups": lambda f, m: f.optimizer.SGD(0.1, groups(m, weight_decay=0.3), 0.1, f.nn.ClipGradByGlobalNorm(0.3)),
     "momentum": lambda f, m: f.optimizer.Momentum(parameters=m.parameters()),
     "nesterov": lambda f, m: f.optimizer.Momentum(0.1, 0.5, m.parameters(), True, 0.1, f.nn.ClipGradByNorm(0.2)),
-    "momentum-groups": lambda f, m: f.optimizer.Momentum(0.1, 0.5, groups(m, momentum=0.8, weight_decay=0.2), False, 0.1),
+    "momentum-groups": lambda f, m: f.optimizer.Momentum(
+        0.1, 0.5, groups(m, momentum=0.8, weight_decay=0.2), False, 0.1
+    ),
     "adam": lambda f, m: f.optimizer.Adam(parameters=m.parameters()),
     "amsgrad": lambda f, m: f.optimizer.Adam(0.05, 0.5, 0.6, 0.01, m.parameters(), 0.1, amsgrad=True),
     "adam-groups": lambda f, m: f.optimizer.Adam(0.05, parameters=groups(m, beta1=0.5, weight_decay=0.2)),

@@ -15,7 +15,10 @@ CASES = [
     (lambda: lr.CosineAnnealingDecay(1, 3, 0.2), COSINE),
     (lambda: lr.LinearWarmup(7, 4, 1, 5), [1, 2, 3, 4, 7, 7, 7, 7]),
     (lambda: lr.LinearWarmup(lr.CosineAnnealingDecay(1, 3, 0.2), 2, 0, 1), [0, 0.5, *COSINE[:6]]),
-    (lambda: lr.LambdaDecay(2, lambda e: min(e / 2, 1) if e < 5 else 1 / math.sqrt(e - 1)), [0, 1, 2, 2, 2, 1, 0.8**0.5, (2 / 3) ** 0.5]),
+    (
+        lambda: lr.LambdaDecay(2, lambda e: min(e / 2, 1) if e < 5 else 1 / math.sqrt(e - 1)),
+        [0, 1, 2, 2, 2, 1, 0.8**0.5, (2 / 3) ** 0.5],
+    ),
 ]
 
 
@@ -35,7 +38,10 @@ def test_rates_also_after_a_restart(make, expected):
 
 @pytest.mark.parametrize("steps_inside", [False, True])
 def test_no_schedule_compiles_a_step_twice(executor, steps_inside):
-    schedules, weights = [make() for make, _ in CASES], [ds.to_tensor(0.0, "float64", stop_gradient=False) for _ in CASES]
+    schedules, weights = (
+        [make() for make, _ in CASES],
+        [ds.to_tensor(0.0, "float64", stop_gradient=False) for _ in CASES],
+    )
     optimizers = [ds.optimizer.SGD(schedule, [weight]) for schedule, weight in zip(schedules, weights, strict=True)]
 
     def advance():
