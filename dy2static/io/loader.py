@@ -9,8 +9,8 @@ from typing import Any
 
 from dy2static.executor import places as devices
 
-from ..tensor import random
 from ..tensor.box import Tensor
+from ..tensor.random import get_rng_state, set_rng_state
 from . import workers
 from .batches import as_tensors, collate
 from .datasets import IterableDataset, TensorDataset
@@ -121,15 +121,15 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         if self._resumes and self._pass is not None:
-            progress, now = self._pass, random.get_rng_state()
-            random.set_rng_state(progress["random"])
+            progress, now = self._pass, get_rng_state()
+            set_rng_state(progress["random"])
             self._set_epoch(progress["epoch"])
             try:
                 batches = self._batches(progress["batches"])
             finally:
-                random.set_rng_state(now)
+                set_rng_state(now)
         else:
-            progress = self._pass = {"random": random.get_rng_state(), "epoch": self._epoch(), "batches": 0}
+            progress = self._pass = {"random": get_rng_state(), "epoch": self._epoch(), "batches": 0}
             batches = self._batches(0)
         self._resumes = False
         place = self._place or devices.default()

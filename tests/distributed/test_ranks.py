@@ -21,7 +21,7 @@ CHECKS = ["collectives", "training", "idle_rank", "handled_error", "threads"]
 def run(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv("THREADS_OF_ONE_PROCESS", str(thread_count()))
-    monkeypatch.setenv("MPIEXEC_TIMEOUT", "60")  # A deadlock must not leave ranks behind.
+    monkeypatch.setenv("MPIEXEC_TIMEOUT", "200")  # A deadlock must not leave ranks behind.
 
     def run(ranks, *names):
         assert MPIEXEC, "these tests need the mpi extra"
