@@ -6,7 +6,7 @@
     }
 
 Python callbacks cannot be written down: they print as `@0`, `@1` and so on, and the parser takes
-them from a list.
+them from a list. Arrays may be kept apart in the same way.
 """
 
 from __future__ import annotations
@@ -28,9 +28,9 @@ from .types import DTYPES, Array, ListType, TensorType, Type
 T = TypeVar("T")
 
 
-def to_text(program: Program, *, locations: bool = True, callbacks: list[Any] | None = None) -> str:
-    """Print `program`. The Python callbacks that it holds are appended to `callbacks`."""
-    return "program " + _Printer(locations, [] if callbacks is None else callbacks).block(program.body, "")
+def to_text(program: Program, *, locations: bool = True, callbacks: list[Any] | None = None, arrays: list[Array] | None = None) -> str:
+    """Print `program`. Its Python callbacks are appended to `callbacks`, and its arrays, if that is given, to `arrays`."""
+    return "program " + _Printer(locations, [] if callbacks is None else callbacks, arrays).block(program.body, "")
 
 
 def parse(text: str, callbacks: Sequence[Any] = ()) -> Program:
@@ -46,8 +46,8 @@ def parse(text: str, callbacks: Sequence[Any] = ()) -> Program:
 
 
 class _Printer:
-    def __init__(self, locations: bool, callbacks: list[Any]) -> None:
-        self.locations, self.callbacks = locations, callbacks
+    def __init__(self, locations: bool, callbacks: list[Any], arrays: list[Array] | None) -> None:
+        self.locations, self.callbacks, self.arrays = locations, callbacks, arrays
         self.numbers: dict[Var, int] = {}
         self.symbols: dict[Dim, int] = {}
 
@@ -77,6 +77,12 @@ class _Printer:
             return f"type({self.type(value)})"
         if isinstance(value, tuple):
             return f"({', '.join(map(self.attribute, value))}{',' * (len(value) == 1)})"
+        if isinstance(value, Block):
+            return f"block {self.block(value.copy({}), '    ')}"  # A copy, since two ops may share it.
+        if isinstance(value, np.ndarray) and self.arrays is not None:
+            if not any(value is each for each in self.arrays):
+                self.arrays.append(value)
+            return f"@{[value is each for each in self.arrays].index(True)}"
         if isinstance(value, np.ndarray):
             return f"array{self.attribute((value.dtype, value.shape, tuple(value.ravel().tolist())))}"
         if isinstance(value, np.generic):
@@ -200,6 +206,8 @@ class _Parser:
             type_ = self.type()
             self.expect(")")
             return type_
+        if self.accept("block"):
+            return self.block()
         if self.accept("array"):
             return self.array()
         if self.token.startswith("@"):

@@ -14,10 +14,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static.ir import ops
+from dy2static.ir.builder import Builder, current_builder
 from dy2static.ir.dispatch import Op, Value, apply
 from dy2static.ir.errors import ConversionError, Location
-from dy2static.ir.program import Var
-from dy2static.ir.types import BOOL, INDEX, Array, TensorType
+from dy2static.ir.program import Block, Var
+from dy2static.ir.types import BOOL, INDEX, Array
 
 from ..autograd.tape import EagerValue
 from ..runtime import effects
@@ -80,9 +81,13 @@ def _print(*values: Value, content: Nesting, channel: str) -> Sequence[Value]:
 
 def _raise(*values: Value, content: Nesting, error: str) -> Sequence[Value]:
     """`content` is the tuple of the exception's arguments."""
+    at = current_builder().here()
 
     def callback(*arrays: Array) -> None:
-        raise exception_class(error)(*_shown(content, arrays))
+        exception = exception_class(error)(*_shown(content, arrays))
+        if at:
+            exception.add_note(f"Raised in a saved model, at\n{at.describe()}")
+        raise exception
 
     return apply(ops.host, *values, callback=callback, results=())
 
@@ -126,23 +131,30 @@ def record_output(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     apply(print_op, *values, content=content, channel=channel)
 
 
-def record_error(error: BaseException, at: Location | None, exact: bool) -> None:
-    """Append the op that raises `error`: a `check`, unless its message needs Python and is to be `exact`."""
-    trace, kind = current(), _builtin_base(type(error))
+def record_error(error: BaseException, at: Location | None) -> None:
+    """Append the op that raises `error`, as the nearest built-in exception."""
     arguments = (vars(error)["_reason"],) if "_reason" in vars(error) else error.args
     try:
         content, values = _collected(arguments, "This exception")
     except ConversionError:  # That it raises matters more than how it reads.
         content, values = ("tuple", (("constant", f"{type(error).__name__} was raised"),)), []
-    details: list[Var] = []
-    message = ", ".join(_outline(part, values, details) for part in content[1])
-    if type(error).__name__ != kind:
-        message = f"{type(error).__name__}: {message}"
-    if exact and (values or "{}" in message):
-        apply(raise_op, *values, content=content, error=kind)
-    else:
-        apply(ops.check, ops.scalar(False, BOOL), *details, error=kind, message=message)
-    trace.block.ops[-1].location = at
+    apply(raise_op, *values, content=content, error=_builtin_base(type(error)))
+    current().block.ops[-1].location = at
+
+
+def raise_by_checks(block: Block) -> None:
+    """Replace each `raise` by a `check` that fails, for a program that will run without Python."""
+    operations, block.ops = block.ops, []
+    for operation in operations:
+        for nested in operation.blocks:
+            raise_by_checks(nested)
+        if operation.op is not raise_op:
+            block.ops.append(operation)
+            continue
+        content, error, details = operation.attributes["content"], operation.attributes["error"], list[Var]()
+        message = ", ".join(_outline(part, operation.inputs, details) for part in nesting.children(content))
+        with Builder(block, operation.role, operation.location).active():
+            apply(ops.check, ops.scalar(False, BOOL), *details, error=error, message=message)
 
 
 def _outline(node: Nesting, values: Sequence[Var], details: list[Var]) -> str:
@@ -150,7 +162,7 @@ def _outline(node: Nesting, values: Sequence[Var], details: list[Var]) -> str:
     if node[0] == "constant":
         return str(node[1])
     if node[0] in ("number", "tensor"):
-        if not isinstance(values[node[1]].type, TensorType) or values[node[1]].type != INDEX or len(details) == 8:
+        if values[node[1]].type != INDEX or len(details) == 8:
             return "?"
         details.append(values[node[1]])
         return "{}"

@@ -2,7 +2,7 @@
 
 The parameters of `program` are the `inputs` and then the `state`. Its yields are the outputs, which
 `result` arranges, and then one value for each of `updates`. It is the forward program, unlowered, and
-holds no `host` op: a `raise`, an `assert` or a `print` is a `check`, or an op of `messages.py`.
+holds no `host` op: a `raise`, an `assert` or a `print` is an op of `messages.py`, or a `check`.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@
                                           describes an item; an IR list in it stands for the item's element.
     ("call", name, children)              Text that one of `TEXT_FUNCTIONS` makes from the children.
 
-Only the first seven occur in arguments. The children are always last.
+The children are always last.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import dataclasses
 import functools
 import operator
 import string
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -32,19 +32,22 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
-from dy2static.ir.types import ListType
+from dy2static.ir.types import INT64, DType, ListType, TensorType, Type
 
 from ..runtime import branches, layouts, operators
 from ..runtime.journal import Attribute, plain_copy
 from ..runtime.trace import current
 from ..runtime.values import Choice, Deferred
 from ..tensor.box import Tensor
-from ..tensor.number import Number
+from ..tensor.number import KINDS, Number
 
 Nesting: TypeAlias = tuple[Any, ...]
 
 CONSTANTS = (type(None), bool, int, float, str)
 DEEPEST = 32
+ARGUMENT_NODES = ("tensor", "constant", "tuple", "list", "dict", "record", "object")
+MESSAGE_NODES = (*ARGUMENT_NODES, "number", "choice", "call")
+RESULT_NODES = (*MESSAGE_NODES, "items")
 
 
 def _format_method(template: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
@@ -107,24 +110,22 @@ def _record_class(name: str, fields: tuple[str, ...]) -> Any:
     return type(name, (base,), {**getters, "__slots__": (), "_fields": fields, "__repr__": shown})
 
 
-def build(nesting: Nesting, special: Callable[[Nesting], Any]) -> Any:
-    """The Python value. `special` gives that of each node that is neither a constant nor a container."""
+def build(nesting: Nesting, special: Callable[[Nesting], Any], made: Callable[[Any], Any] = lambda value: value) -> Any:
+    """The Python value. `special` gives each node that is no constant or container; `made` sees each mutable one."""
     kind = nesting[0]
     if kind == "constant":
         return nesting[1]
-    if kind == "list":
-        return [
-            item
-            for child in nesting[1]
-            for item in (special(child) if child[0] == "items" else [build(child, special)])
-        ]
-    if kind not in ("tuple", "dict", "record", "object"):
+    if kind not in ("tuple", "list", "dict", "record", "object"):
         return special(nesting)
-    items = [build(child, special) for child in nesting[-1]]
+    items: list[Any] = []
+    for child in nesting[-1]:
+        items += special(child) if child[0] == "items" else [build(child, special, made)]
     if kind in ("tuple", "record"):
         return tuple(items) if kind == "tuple" else _record_class(*nesting[1:3])(*items)
+    if kind == "list":
+        return made(items)
     named = dict(zip(nesting[-2], items, strict=True))
-    return named if kind == "dict" else SimpleNamespace(**named)
+    return made(named if kind == "dict" else SimpleNamespace(**named))
 
 
 def describe(value: Any, special: Callable[[Any, int], Nesting], depth: int = 0) -> Nesting:
@@ -208,3 +209,44 @@ def _text_call(text: Deferred) -> tuple[str, Sequence[Any]] | None:
         if type(owner) is str and (name := f"str.{cell.cell_contents.__name__}") in TEXT_FUNCTIONS:
             return name, [owner, *text.arguments]
     return None
+
+
+def validate(nesting: Any, operands: Sequence[Type], kinds: Collection[str], depth: int = 0, is_item: bool = False) -> Nesting:
+    """Raise `ValueError` unless `nesting`, which comes from a file, is well formed and fits these types."""
+
+    def is_operand(position: Any, *scalars: DType) -> bool:
+        if type(position) is not int or not 0 <= position < len(operands):
+            return False
+        type_ = operands[position]
+        type_ = type_.element if is_item and isinstance(type_, ListType) else type_
+        return isinstance(type_, TensorType) and (not scalars or (not type_.shape and type_.dtype in scalars))
+
+    def is_field(name: Any) -> bool:
+        return type(name) is str and name.isidentifier() and not name.startswith("_")
+
+    match nesting if type(nesting) is tuple and depth <= DEEPEST else None:
+        case ("constant", value):
+            fits = type(value) in CONSTANTS
+        case ("tensor" | "number" as kind, position):
+            fits = is_operand(position, *(KINDS if kind == "number" else ()))
+        case ("tuple" | "list", tuple()):
+            fits = True
+        case ("dict", tuple(keys), tuple(parts)):
+            fits = all(type(key) in CONSTANTS for key in keys) and len(set(keys)) == len(keys) == len(parts)
+        case ("record" | "object", str(name), tuple(keys), tuple(parts)):
+            fits = name.isprintable() and all(map(is_field, keys)) and len(set(keys)) == len(keys) == len(parts)
+        case ("choice", position, tuple(parts)):
+            fits = is_operand(position, INT64) and bool(parts)
+        case ("items", position, (_,)):
+            fits = is_operand(position, INT64) and depth > 0 and not is_item
+        case ("call", str(name), tuple(parts)):
+            fits = name in TEXT_FUNCTIONS and bool(parts)
+        case _:
+            fits = False
+    if not fits or nesting[0] not in kinds:
+        raise ValueError("the nesting of an argument, a result or a message is not valid")
+    for child in children(nesting):
+        validate(child, operands, kinds, depth + 1, is_item or nesting[0] == "items")
+        if child[0] == "items" and nesting[0] != "list":
+            raise ValueError("a run of items is outside a list")
+    return nesting  # type: ignore[no-any-return]

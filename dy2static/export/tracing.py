@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Location, user_error, user_location
@@ -26,7 +27,7 @@ from ..runtime.journal import Place, Region
 from ..runtime.outcome import run_trace
 from ..runtime.values import Retrace
 from ..static import InputSpec
-from ..tensor import random
+from ..tensor import devices, random
 from ..tensor.box import Tensor
 from . import messages, nesting
 from .carried import carried_values
@@ -80,7 +81,7 @@ def _definition(function: Any) -> Location | None:
 
 def _input_spec(function: Any, given: Sequence[Any] | None) -> Sequence[Any]:
     specs.check(given)
-    known = given if given is not None else getattr(function, "input_spec", None)
+    known = given if given is not None else getattr(_loaded(function) or function, "input_spec", None)
     if known is None:
         try:
             _signature(function).bind()
@@ -105,7 +106,8 @@ class _Examples:
     """Arguments to trace with. Their elements are never read, so they take no memory."""
 
     def __init__(self, function: Any, input_spec: Sequence[Any], tracked: bool) -> None:
-        self.tracked = tracked
+        self.tracked, owner = tracked, owner_of(function)
+        self.place = next((tensor.place for tensor in named_tensors(owner)), None)
         self.specs: list[InputSpec] = []
         self.arguments = [
             Argument(name, nesting.describe(entry, self._leaf))
@@ -130,6 +132,8 @@ class _Examples:
 
     @staticmethod
     def _names(function: Any, input_spec: Sequence[Any]) -> list[str]:
+        if (loaded := _loaded(function)) is not None:
+            return [argument.name for argument in loaded._saved.archive.arguments][: len(input_spec)]
         signature, names = _signature(function), list[str]()
         try:
             bound = signature.bind(*input_spec)
@@ -150,7 +154,7 @@ class _Examples:
 
     def _tensor(self, spec: InputSpec) -> Tensor:
         array = np.broadcast_to(np.zeros((), spec.dtype), [abs(size) for size in spec.shape])
-        tensor = Tensor._of(EagerValue(array))
+        tensor = Tensor._of(devices.placed(EagerValue(array), self.place))
         tensor.stop_gradient = not self.tracked
         return Tensor._of(ops.identity(tensor._read()))  # Not a leaf, so the function may write to it.
 
@@ -169,7 +173,7 @@ class ExportTrace(effects.DetachedTrace):
         messages.record_output(function, args, kwargs)
 
     def record_error(self, error: BaseException, at: Location | None) -> None:
-        messages.record_error(error, at, exact=not self.standalone)
+        messages.record_error(error, at)
 
     def observe(self, place: Place, shallow: bool = False) -> None:
         super().observe(place, shallow)
@@ -205,10 +209,22 @@ class ExportTrace(effects.DetachedTrace):
         self.finish([*collector.values, *(each.value for each in carried)])
 
 
-def named_tensors(target: Any) -> dict[Tensor, str]:
-    """The parameters and buffers of the layer, or of the layer that a method belongs to, each under its first name."""
+def owner_of(target: Any) -> Layer | None:
+    """The layer itself, or the one that a method belongs to."""
     owner = getattr(getattr(target, "dygraph_function", target), "__self__", target)
-    pairs = [*owner.named_parameters(), *owner.named_buffers()] if isinstance(owner, Layer) else []
+    return owner if isinstance(owner, Layer) else None
+
+
+def _loaded(function: Any) -> Any:
+    """The `TranslatedLayer` whose `forward` this is, if any. It knows its arguments better than its signature does."""
+    owner = owner_of(function)
+    return owner if hasattr(owner, "_saved") and hasattr(type(owner), "input_spec") else None
+
+
+def named_tensors(target: Any) -> dict[Tensor, str]:
+    """The parameters and buffers of its layer, each under its first name."""
+    owner = owner_of(target)
+    pairs = [] if owner is None else [*owner.named_parameters(), *owner.named_buffers()]
     names: dict[Tensor, str] = {}
     for name, tensor in pairs:
         names.setdefault(tensor, name)
@@ -216,8 +232,7 @@ def named_tensors(target: Any) -> dict[Tensor, str]:
 
 
 def host_array(value: Any) -> np.ndarray[Any, Any]:
-    array = value.array
-    return np.asarray(array) if isinstance(array, (np.ndarray, np.generic)) else Tensor._of(value).numpy()  # type: ignore[no-any-return]
+    return np.asarray(places.to_host(value.array))
 
 
 def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
@@ -231,6 +246,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     tensors = {param: by_expression.get(each) for param, each in zip(body.params, guards.inputs, strict=True)}
     _refuse_shared_writes([tensors[param] for param, in_place in trace.updated if in_place], tensors.values())
     if trace.standalone:
+        messages.raise_by_checks(body)
         body.ops = prim.lower(body.ops, lambda operation: operation.op.keeps_vjp)
     passes.remove_dead_code(body)
     used = {*Block((), body.ops, body.yields).free_vars(), *(param for param, _ in trace.updated)}
@@ -246,7 +262,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
         param.name = name
     function = target.forward if isinstance(target, Layer) else target
     return Model(
-        getattr(target, "__name__", type(target).__name__),
+        loaded._saved.archive.name if (loaded := _loaded(function)) else getattr(target, "__name__", type(target).__name__),
         Program(body),
         examples.arguments,
         examples.names,

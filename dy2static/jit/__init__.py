@@ -2,5 +2,7 @@
 
 from .static_function import to_static  # isort: skip
 from .controls import enable_to_static, host_call, ignore_module, not_to_static
+from .saving import load, save
+from .translated_layer import TranslatedLayer
 
-__all__ = ["enable_to_static", "host_call", "ignore_module", "not_to_static", "to_static"]
+__all__ = ["TranslatedLayer", "enable_to_static", "host_call", "ignore_module", "load", "not_to_static", "save", "to_static"]

@@ -1,0 +1,102 @@
+"""Matching a call's arguments with those that a model was saved for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import user_error
+
+from ..runtime import accesses, branches, lists
+from ..runtime.guards import same_constant
+from ..runtime.trace import current
+from ..runtime.values import MISSING, Opaque
+from ..static import InputSpec
+from ..tensor.box import Tensor, is_tracing
+from ..tensor.creation import to_tensor
+from ..tensor.number import Number
+from . import nesting
+from .model import Argument
+from .nesting import Nesting
+
+
+def bind(
+    arguments: Sequence[Argument], specs: Sequence[InputSpec], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Tensor]:
+    """The tensor for each of `specs`. An argument that holds none may be left out. Errors name the argument."""
+    names = [argument.name for argument in arguments]
+    if len(args) > len(names):
+        raise user_error(TypeError, f"the model takes {len(names)} arguments, {names}, but got {len(args)}")
+    given = dict(zip(names, args, strict=False))
+    for name, value in kwargs.items():
+        if name in given or name not in names:
+            problem = "is given twice" if name in given else f"is not one of the model's, which are {names}"
+            raise user_error(TypeError, f"argument `{name}` {problem}")
+        given[name] = value
+    found: list[Any] = [None] * len(specs)
+    for name, tree in arguments:
+        if name in given:
+            _match(tree, given[name], name, specs, found)
+        elif any(node[0] == "tensor" for node in nesting.walk(tree)):
+            raise user_error(TypeError, f"argument `{name}` is missing")
+    return found
+
+
+def _match(tree: Nesting, value: Any, label: str, specs: Sequence[InputSpec], found: list[Any]) -> None:
+    kind = tree[0]
+    if kind == "tensor":
+        found[tree[1]] = _tensor(value, label, specs[tree[1]])
+        return
+    if is_tracing():
+        _open(value)
+    if kind == "constant":
+        if not same_constant(value, tree[1]):
+            raise user_error(ValueError, f"argument `{label}` was fixed at {tree[1]!r} when the model was saved")
+        return
+    if kind in ("tuple", "list", "record"):
+        if not isinstance(value, (tuple, list)) or len(value) != len(tree[-1]):
+            raise user_error(TypeError, f"argument `{label}` must be a tuple or list of {len(tree[-1])} items")
+        parts = [(f"{label}[{i}]", item) for i, item in enumerate(value)]
+    elif kind == "dict":
+        if not isinstance(value, dict) or value.keys() != set(tree[1]):
+            raise user_error(TypeError, f"argument `{label}` must be a dict with the keys {list(tree[1])}")
+        parts = [(f"{label}[{key!r}]", value[key]) for key in tree[1]]
+    else:
+        if any(getattr(value, field, MISSING) is MISSING for field in tree[2]):
+            raise user_error(TypeError, f"argument `{label}` must have the attributes {list(tree[2])}")
+        attribute: Any = accesses.get_attribute if is_tracing() else getattr
+        parts = [(f"{label}.{field}", attribute(value, field)) for field in tree[2]]
+    for child, (name, item) in zip(tree[-1], parts, strict=True):
+        _match(child, item, name, specs, found)
+
+
+def _open(value: Any) -> None:
+    if isinstance(branches.usable(value), Opaque):
+        raise value.refusal()
+    if isinstance(value, Number):
+        value._refuse()
+    if lists.has_run(value):
+        raise lists.as_run(value).refusal()
+    current().inspect(value)
+
+
+def _tensor(value: Any, label: str, spec: InputSpec) -> Tensor:
+    if isinstance(value, Opaque):
+        raise value.refusal()
+    if not isinstance(value, (Tensor, np.ndarray, np.generic)):
+        raise user_error(TypeError, f"argument `{label}` must be a tensor, but got {type(value).__name__}")
+    given = value._read() if isinstance(value, Tensor) else value
+    shape, wanted = given.shape, spec.shape
+    if given.dtype == spec.dtype and len(shape) == len(wanted):
+        wrong = [axis for axis, size in enumerate(wanted) if size >= 0 and size != shape[axis]]
+        if not any(isinstance(shape[axis], int) for axis in wrong):
+            tensor: Any = value if isinstance(value, Tensor) else to_tensor(np.asarray(value))
+            for axis in wrong:  # Inside a converted function, a size may not be known yet.
+                size, message = tensor._read().size(axis), f"argument `{label}` has size {{}} on axis {axis}, not {{}}"
+                ops.require(ops.same_size(size, wanted[axis]), ValueError, message, size, wanted[axis])
+            return tensor  # type: ignore[no-any-return]
+    expected = f"{spec.dtype}[{', '.join('?' if size < 0 else str(size) for size in wanted)}]"
+    raise user_error(ValueError, f"argument `{label}` is {given.dtype}{list(shape)}, but the model takes {expected}")

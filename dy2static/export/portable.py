@@ -1,0 +1,60 @@
+"""Rewriting a traced program so that it holds only what a file may: the ops of `opset.py`, and no local path."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from dy2static.backward import partial
+from dy2static.ir import ops, passes, prim, types
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.prim.custom import custom_gradient, recomputed
+from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Role, Var
+
+from . import opset
+
+
+def make_portable(block: Block) -> None:
+    block.ops = list(_rewritten(block.ops))
+
+
+def _rewritten(operations: list[Operation]) -> Iterator[Operation]:
+    producers = Block((), operations).producers()
+    for operation in operations:
+        op = operation.op
+        operation.role = Role.FORWARD
+        if at := operation.location:
+            operation.location = at._replace(file=os.path.basename(at.file).strip("<>"))
+        if op is recomputed:  # The gradient is the same without it; only the saving of memory is lost.
+            for detached, result in zip(operation.inputs, operation.results, strict=False):
+                yield Operation(ops.identity, producers[detached].inputs, [result], location=operation.location)
+        elif op in (IF, WHILE) or op.name in opset.SIGNATURES:
+            for block in (*operation.blocks, *([operation.attributes["block"]] if op is custom_gradient else [])):
+                make_portable(block)
+            yield operation
+        elif op.rule is None:
+            raise ConversionError(f"The op `{op.name}` cannot be saved.", at=operation.location)
+        elif op.keeps_vjp and any(result.requires_grad for result in operation.results):
+            yield from _rewritten(_with_gradient_block(operation))
+        else:
+            yield from _rewritten(_lowered(operation))
+
+
+def _lowered(operation: Operation) -> list[Operation]:
+    return prim.lower([operation], lambda each: each is operation)
+
+
+def _with_gradient_block(operation: Operation) -> list[Operation]:
+    """A user's op as the ops of its rule, with its VJP traced into a `custom_gradient`."""
+    operands = list(dict.fromkeys(operation.inputs))
+    alone = Program(Block(operands, [operation], operation.results).copy({}))
+    backward = partial.gradient_program(alone, [True] * len(operation.results)).body
+    passes.remove_dead_code(backward)
+    backward.params = [*backward.params[len(operands) :], *backward.params[: len(operands)]]
+    backward.ops = prim.lower(backward.ops, lambda each: each.op is operation.op)
+    values = [Var(types.map_symbols(result.type, lambda symbol: symbol)) for result in operation.results]
+    forward = Operation(operation.op, operation.inputs, values, operation.attributes, location=operation.location)
+    inputs = [*values, *(var for var in operands if var.requires_grad), *operands]
+    attributes = {"count": len(values), "block": backward}
+    passing = Operation(custom_gradient, inputs, operation.results, attributes, location=operation.location)
+    return [*_lowered(forward), passing]

@@ -1,0 +1,240 @@
+"""Building a saved program again, op by op, in the program that is being traced.
+
+Nothing that the file declares is believed. Each op's results get the types that its rule gives.
+Where no rule can tell (a loop's state, a branch's result, a list's element), a declared size is a
+claim, which is checked when the program runs.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from dy2static.ir import dims, ops, types
+from dy2static.ir.builder import MISUSE
+from dy2static.ir.dims import Dim, Symbol
+from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
+from dy2static.ir.errors import locate
+from dy2static.ir.prim.custom import custom_gradient
+from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
+from dy2static.ir.types import BOOL, FLAG, ListType, TensorType, Type
+
+from . import opset
+from .checking import CheckingBuilder
+
+DEEPEST_BLOCK = 100
+
+
+class Replay:
+    """With `is_proven`, the program has been through here before, with all its sizes open.
+
+    An error then comes from the sizes of this call's arguments, so inside a block it waits until that is reached.
+    """
+
+    def __init__(self, builder: CheckingBuilder, is_proven: bool) -> None:
+        self.builder, self.is_proven = builder, is_proven
+        self.current: Operation | None = None  # For errors.
+        self._values: dict[Var, Var] = {}
+        self._sizes: dict[Symbol, Dim] = {}  # What each declared symbol that is in scope has turned out to be.
+        self._placeholders: set[Var] = set()
+        self._tracked: set[Var] = set()
+        self._depth = 0
+
+    def run(self, program: Program, arguments: Sequence[Value]) -> list[Var]:
+        body, given = program.body, [self.builder.as_var(value) for value in arguments]
+        sources = [param for param, var in zip(body.params, given, strict=True) if var.requires_grad]
+        self._tracked = _reached_by_gradients(body, sources) if grad_enabled.get() else set()
+        self._define(body.params, [self.claimed(var, param.type) for param, var in zip(body.params, given, strict=True)])
+        return self._ops(body)
+
+    def claimed(self, value: Value, declared: Type) -> Var:
+        """`value` with the sizes that are declared for it."""
+        var = self.builder.as_var(value)
+        _require_alike(declared, var.type)
+        if isinstance(declared, ListType):
+            return var
+        shape = [dim if isinstance(dim, int) else self._sizes.get(dim) for dim in declared.shape]
+        return self._placeholder(declared) if var in self._placeholders else self.builder.conform(var, shape)
+
+    def _define(self, declared: Sequence[Var], found: Sequence[Var]) -> None:
+        if len(declared) != len(found):
+            raise ValueError(f"{len(declared)} values are declared, but there are {len(found)}")
+        for old, new in zip(declared, found, strict=True):
+            _require_alike(old.type, new.type)
+            self._values[old] = new
+            self.builder.note(new)
+            if isinstance(old.type, TensorType):
+                for symbol, dim in zip((*old.shape, old.type.value), (*new.shape, new.tensor_type.value), strict=True):
+                    if isinstance(symbol, Symbol) and symbol is not dims.ANY and dim is not None:
+                        self._sizes.setdefault(symbol, dim)
+
+    def _read(self, variables: Iterable[Var]) -> list[Var]:
+        if any(var not in self._values for var in variables):
+            raise ValueError("a variable is read where it is not defined")
+        return [self._values[var] for var in variables]
+
+    @contextlib.contextmanager
+    def _inside(self) -> Iterator[Block]:
+        if self._depth == DEEPEST_BLOCK:
+            raise ValueError(f"branches and loops are nested more than {DEEPEST_BLOCK} deep")
+        counts, owner = (len(self._values), len(self._sizes)), self.current
+        self._depth += 1
+        with self.builder.inside(Block()) as block:
+            yield block
+        self._depth -= 1
+        self.current, self.builder.location = owner, owner and owner.location
+        for known, count in zip((self._values, self._sizes), counts, strict=True):
+            while len(known) > count:
+                known.popitem()
+
+    def _ops(self, block: Block) -> list[Var]:
+        try:
+            for operation in block.ops:
+                self.current, self.builder.location = operation, operation.location
+                with setting(grad_enabled, not self._tracked.isdisjoint(operation.results)):
+                    self._define(operation.results, self._operation(operation))
+        except MISUSE as error:
+            if not self.is_proven:
+                raise
+            if not self._depth:
+                raise locate(error, operation.type, operation.location) from None
+            kind = next(kind for kind in MISUSE if isinstance(error, kind))
+            ops.require(ops.scalar(False, BOOL), kind, vars(error).get("_reason", str(error)))
+            return [self._placeholder(var.type) for var in block.yields]
+        return self._read(block.yields)
+
+    def _operation(self, operation: Operation) -> Sequence[Var]:
+        operands, op = self._read(operation.inputs), operation.op
+        if op in (IF, WHILE):
+            if operation.attributes or not operands or operands[0].type != FLAG:
+                raise ValueError("expected a bool scalar, and no attributes")
+            return self._branch(operation, *operands) if op is IF else self._loop(operation, *operands)
+        if not self.is_proven:
+            opset.validate(operation)
+        if op is ops.undefined:  # Its elements would be whatever the memory held.
+            return [self._placeholder(operation.attributes["type"])]
+        if op is ops.list_retype:
+            return operands
+        if op is ops.list_new:
+            return [self._placeholder(ListType(operation.attributes["element"]))]
+        if op is custom_gradient:
+            return self._custom_gradient(operation, operands)
+        if op is ops.watch and not grad_enabled.get():
+            op = ops.detach
+        results = self.builder.apply(op, operands, operation.attributes)
+        return [self.claimed(results[0], operation.result.type)] if op is ops.list_get else results
+
+    def _placeholder(self, declared: Type) -> Var:
+        if isinstance(declared, ListType):
+            return self.builder.as_var(ops.list_new(element=_any_size(declared.element)))
+        known = [dim if isinstance(dim, int) else self._sizes.get(dim) for dim in declared.shape]
+        # A size that nothing claims is zero, but is not known to be: the ops of a dead path must still type-check.
+        sizes = [ops.elementwise.barrier(ops.as_index(0)) if dim is None else self.builder.size_of(dim) for dim in known]
+        self._placeholders.add(var := self.builder.as_var(ops.full(sizes, 0, declared.dtype)))
+        var.tensor_type.value = None
+        return var
+
+    def _branch(self, operation: Operation, condition: Var, *surplus: Var) -> list[Var]:
+        if surplus or len(operation.blocks) != 2 or any(block.params for block in operation.blocks):
+            raise ValueError("expected one operand, and two blocks without parameters")
+        # Only the symbols that are known before the branch mean the same on both of its paths.
+        wanted, arms = [self._known(result.type) for result in operation.results], []
+        for saved in operation.blocks:
+            with self._inside() as arm:
+                arm.yields = [self.claimed(*pair) for pair in zip(self._ops(saved), wanted, strict=True)]
+            arms.append(arm)
+        return self.builder.append_if(condition, *arms)
+
+    def _loop(self, operation: Operation, condition: Var, *initial: Var) -> list[Var]:
+        (saved,) = operation.blocks
+        wanted = [self._known(param.type) for param in saved.params]
+        start = [self.claimed(*pair) for pair in zip(initial, wanted, strict=True)]
+        held = [types.map_symbols(type_, lambda symbol: self._sizes.get(symbol, dims.ANY)) for type_ in wanted]
+        with self._inside() as body:
+            for param, type_ in zip(saved.params, held, strict=True):
+                body.add_param(types.instantiate(type_), param in self._tracked)
+            self._define(saved.params, body.params)
+            flag, *yields = self._ops(saved)
+            _require_alike(FLAG, flag.type)
+            state = [self.claimed(*pair) for pair in zip(yields[: len(wanted)], wanted, strict=True)]
+            body.yields = [flag, *map(self._tracked_like, state, body.params), *yields[len(wanted) :]]
+        results = self.builder.append_while(condition, list(map(self._tracked_like, start, body.params)), body)
+        for result, type_ in zip(results, held, strict=False):
+            result.type = types.instantiate(type_)
+        return results
+
+    def _known(self, declared: Type) -> Type:
+        if not opset.is_within_limits(declared):
+            raise ValueError(f"the type {declared} is too large")
+        if isinstance(declared, ListType):
+            return _any_size(declared)
+        return types.map_symbols(declared, lambda symbol: symbol if symbol in self._sizes else dims.ANY)
+
+    def _tracked_like(self, value: Var, param: Var) -> Var:
+        return self.builder.as_var(ops.detach(value)) if value.requires_grad and not param.requires_grad else value
+
+    def _custom_gradient(self, operation: Operation, operands: Sequence[Var]) -> Sequence[Var]:
+        """Its block is built in the open, so that each gradient can be held to its input's sizes, and then closed."""
+        saved, count = operation.attributes["block"], operation.attributes["count"]
+        results, inputs = operands[:count], operands[count : count + len(saved.yields) // 2]
+        is_ragged = len(saved.yields) != 2 * len(inputs) or len(results) != count
+        if is_ragged or any(isinstance(var.type, ListType) for var in (*results, *inputs)):
+            raise ValueError("the block does not fit the operands")
+        if self.is_proven and not grad_enabled.get():
+            return results
+        with self._inside() as block:
+            grads = [block.add_param(var.tensor_type.with_shape(var.shape), types.is_float(var.type)) for var in results]
+            self._define(saved.params, [*grads, *operands[count + len(inputs) :]])
+            yields = self._ops(saved)
+            for var, grad, flag in zip(inputs, yields[::2], yields[1::2], strict=True):
+                _require_alike(var.type, grad.type)
+                _require_alike(FLAG, flag.type)
+                block.yields += [self.builder.conform(grad, var.shape), flag]
+        free = block.free_vars()
+        closed = Block([*grads, *free], block.ops, block.yields).copy({})
+        passed = apply(custom_gradient, *results, *inputs, *free, count=count, block=closed)
+        return [self.builder.as_var(value) for value in passed]
+
+
+def _require_alike(declared: Type, found: Type) -> None:
+    if not types.compatible(declared, found, lambda _a, _b: True):
+        raise TypeError(f"a value is declared as {declared}, but is {found}")
+
+
+def _any_size(type_: Type) -> Type:
+    """A list claims nothing about the sizes of its elements. They are checked as each one is read."""
+    if isinstance(type_, ListType):
+        return ListType(_any_size(type_.element))
+    return type_.with_shape([dims.ANY] * len(type_.shape))
+
+
+def _reached_by_gradients(root: Block, sources: Sequence[Var]) -> set[Var]:
+    """The variables that wanted a gradient when they were saved, and still come from something that does."""
+    feeds: dict[Var | Operation, list[Var | Operation]] = collections.defaultdict(list)
+    pending: list[Var | Operation] = [*sources]
+    blocks = [root]
+    for operation in (operation for block in blocks for operation in block.ops):
+        blocks += operation.blocks
+        pairs: list[Iterable[tuple[Var | Operation, Var | Operation]]] = []
+        if operation.op is IF:
+            pairs += [zip(arm.yields, operation.results, strict=False) for arm in operation.blocks]
+        elif operation.op is WHILE:
+            for body in operation.blocks:
+                pairs += [zip(each[1:], body.params, strict=False) for each in (operation.inputs, body.yields)]
+                pairs += [zip(each, operation.results, strict=False) for each in (body.params, body.yields[1:])]
+        else:
+            pairs += [((var, operation) for var in operation.inputs), ((operation, var) for var in operation.results)]
+            pending += operation.results * (operation.op is ops.watch)
+        if isinstance(inner := operation.attributes.get("block"), Block):
+            blocks.append(inner)
+            pending += inner.params
+        for source, target in (pair for each in pairs for pair in each):
+            feeds[source].append(target)
+    reached: set[Var | Operation] = set()
+    while pending:
+        item = pending.pop()
+        if item not in reached and (isinstance(item, Operation) or (item.requires_grad and types.is_float(item.type))):
+            reached.add(item)
+            pending += feeds[item]
+    return {item for item in reached if isinstance(item, Var)}

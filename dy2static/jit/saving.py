@@ -1,0 +1,121 @@
+"""`save` and `load`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import Array
+
+from ..export import archive, portable
+from ..export.archive import Archive, Entry, Variant
+from ..export.model import Model, State
+from ..export.tracing import distinct, host_array, named_tensors, owner_of, trace_model
+from ..files import PathLike
+from ..nn.layer import Layer
+from ..nn.parameter import Parameter
+from .translated_layer import TranslatedLayer
+
+
+def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) -> None:
+    """Write a `Layer` or a function, with its weights, to the one file `path` + ".d2s".
+
+    `input_spec` has an entry per argument: an `InputSpec`, an example tensor, a constant, or a
+    container of these. It may be left out after `to_static` has had one, or a call. A layer is saved
+    for both `train()` and `eval()`. An existing file is replaced only once the new one is complete.
+    """
+    target = _with_suffix(path)
+    owner = owner_of(layer)
+    training = owner is not None and owner.training
+    model, state = trace_model(layer, input_spec, standalone=False), _SavedState(layer)
+    own = state.variant(model)
+    other: Variant | str = own
+    if owner is not None:
+        try:
+            with _in_mode(owner, not training):
+                other = state.variant(trace_model(layer, input_spec, standalone=False))
+        except Exception as error:  # Training may need arguments that inference does not.
+            other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
+    variants = {"train": own if training else other, "eval": other if training else own}
+    description, constants = archive.encode(
+        Archive(model.name, training, model.arguments, model.inputs, state.entries, variants)
+    )
+    arrays = state.arrays | constants
+    try:
+        archive.decode(description, arrays)
+    except ValueError as error:
+        raise ConversionError(f"This model cannot be saved, because it would not load: {error}.", at=model.at) from None
+    archive.write(target, description, arrays)
+
+
+def load(path: PathLike) -> TranslatedLayer:
+    """The model that `save` wrote to `path`, which may leave out ".d2s".
+
+    No Python from the file is run. One that is damaged or foreign raises `ValueError`, naming the cause.
+    """
+    return TranslatedLayer(*archive.read(located(path)))
+
+
+def _with_suffix(path: PathLike) -> str:
+    name = os.fsdecode(path)
+    if os.path.basename(name) in ("", ".", ".."):
+        raise ValueError(f"the path must end in a file name, as in 'folder/model', but is {name!r}")
+    return name if name.endswith(archive.SUFFIX) else name + archive.SUFFIX
+
+
+def located(path: PathLike) -> str:
+    """The file that `path` means. Failing ours, it is what else is there, so that the error can say what that is."""
+    ours = _with_suffix(path)
+    candidates = [ours, *(os.fsdecode(path) + suffix for suffix in ("", ".pdmodel", ".pdiparams"))]
+    return next(filter(os.path.isfile, candidates), ours)
+
+
+@contextlib.contextmanager
+def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
+    before = {each: each.training for each in layer.sublayers(include_self=True)}
+    try:
+        layer.train() if training else layer.eval()
+        yield
+    finally:
+        for each, flag in before.items():
+            each.training = flag
+
+
+class _SavedState:
+    """All of a layer's `state_dict`, read or not, and whatever else its programs read."""
+
+    def __init__(self, target: Any) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.arrays: dict[str, Array] = {}
+        self._names: dict[str, list[str]] = {}  # From the name in a trace to those given to it here.
+        owner = owner_of(target)
+        names = named_tensors(target)
+        for tensor in dict.fromkeys(() if owner is None else owner.state_dict().values()):
+            kind: Any = "parameter" if isinstance(tensor, Parameter) else "buffer"
+            self._add(State(names[tensor], kind, host_array(tensor._read())), not tensor.stop_gradient, True)
+
+    def _add(self, state: State, trainable: bool, persistable: bool) -> str:
+        for name in self._names.setdefault(state.name, []):
+            held = self.arrays.get(name, state.array)
+            if held is state.array or (held.dtype == state.array.dtype and np.array_equal(held, state.array, True)):
+                return name
+        name = state.name if archive.is_free_name(state.name) else "saved_" + state.name.replace(".", "_")
+        name = distinct(name, [*self.entries, *(each.partition(".")[0] for each in self.entries if "." not in name)])
+        self._names[state.name].append(name)
+        self.entries[name] = entry = Entry(name, state.kind, trainable, persistable)
+        if not entry.is_random:
+            self.arrays[name] = state.array
+        return name
+
+    def variant(self, model: Model) -> Variant:
+        portable.make_portable(model.program.body)
+        names = [
+            self._add(state, var.requires_grad, state.kind == "parameter")
+            for state, var in zip(model.state, model.state_vars, strict=True)
+        ]
+        return Variant(model.program, names, model.result, model.updates)

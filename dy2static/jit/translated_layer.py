@@ -1,0 +1,223 @@
+"""The layer that `load` gives. Calling it builds the saved program into a trace, as if that were its source."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from dy2static.ir import ops, types
+from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.errors import user_error
+from dy2static.ir.program import Block, Program, Var
+from dy2static.ir.types import Array, ListType
+
+from ..autograd.tape import EagerValue
+from ..export import archive, messages, nesting
+from ..export.archive import Archive, Variant
+from ..export.arguments import bind
+from ..export.checking import CheckingBuilder
+from ..export.nesting import Nesting
+from ..export.replay import Replay
+from ..export.tracing import ExportTrace
+from ..nn.layer import Layer
+from ..nn.parameter import Parameter
+from ..runtime import accesses
+from ..runtime.trace import current
+from ..runtime.values import Choice, Deferred
+from ..static import InputSpec
+from ..tensor import devices, random
+from ..tensor.box import Tensor, is_tracing, read
+from ..tensor.number import Number
+from .concrete_program import ProgramFailed
+from .program_cache import ProgramCache, tracing_lock
+from .tracebacks import without_our_frames
+
+
+class _Saved:
+    """What never changes about a loaded model, and its compiled programs."""
+
+    def __init__(self, contents: Archive) -> None:
+        self.archive, self.cache = contents, ProgramCache(None)
+        inputs = zip(contents.inputs, contents.saved_variant.program.body.params, strict=False)
+        self.specs = [
+            InputSpec([dim if isinstance(dim, int) else None for dim in var.shape], var.dtype, name)
+            for name, var in inputs
+        ]
+
+
+class TranslatedLayer(Layer):
+    """A loaded model. It is called, trained, converted and saved like the layer that it was saved from.
+
+    Its parameters and buffers have their old names. It is made by `jit.load`.
+    """
+
+    def __init__(self, contents: Archive, arrays: Mapping[str, Array]) -> None:
+        super().__init__()
+        self._saved = _Saved(contents)
+        for name, entry in contents.state.items():
+            if entry.is_random:
+                continue
+            *path, last = name.split(".")
+            owner: Layer = self
+            for step in path:
+                owner = vars(owner)[step] if step in vars(owner) else owner.add_sublayer(step, Layer())
+            tensor = (Parameter if entry.kind == "parameter" else Tensor)._of(
+                devices.placed(EagerValue(arrays[name]), None)
+            )
+            tensor.stop_gradient = not entry.trainable
+            if isinstance(tensor, Parameter):
+                owner.add_parameter(last, tensor)
+            else:
+                owner.register_buffer(last, tensor, entry.persistable)
+        self.train() if contents.training else self.eval()
+
+    @property
+    def input_spec(self) -> list[Any]:
+        """An entry per argument, as `save` takes them."""
+        saved = self._saved
+        return [nesting.build(each.nesting, lambda node: saved.specs[node[1]]) for each in saved.archive.arguments]
+
+    def program(self) -> Program:
+        """The forward program for the mode that the layer is in."""
+        return _variant(self._saved.archive, self.training).program.clone()
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        saved = self._saved
+        tensors = bind(saved.archive.arguments, saved.specs, args, kwargs)
+        if is_tracing():
+            return _call_in_trace(self, *tensors)
+        try:
+            return self._run((self, *tensors))
+        except Exception as error:
+            error.__traceback__ = without_our_frames(error.__traceback__)
+            raise
+
+    def _run(self, arguments: tuple[Any, ...]) -> Any:
+        """There is no source to fall back on, so this always runs the program."""
+        cache = self._saved.cache
+        if (match := cache.find(_call_in_trace, arguments, {})) is None:
+            with tracing_lock:
+                sizes = {id(tensor): spec.shape for tensor, spec in zip(arguments[1:], self._saved.specs, strict=True)}
+                if error := cache.add(_call_in_trace, arguments, {}, sizes).error:
+                    raise error
+                match = cache.find(_call_in_trace, arguments, {})
+        assert match is not None
+        program, found = match
+        if isinstance(program, Exception):
+            raise program
+        try:
+            return program(*found)
+        except ProgramFailed as signal:
+            failure = signal.__context__ or signal
+        raise failure
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_saved": archive.encode(self._saved.archive)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        description, constants = state["_saved"]
+        tensors = {name: tensor._array("") for name, tensor in (*self.named_parameters(), *self.named_buffers())}
+        self._saved = _Saved(archive.decode(description, tensors | constants))
+
+
+def _variant(contents: Archive, training: bool) -> Variant:
+    mode = "train" if training else "eval"
+    if isinstance(variant := contents.variants[mode], str):
+        raise user_error(RuntimeError, f"this model could not be saved in {mode} mode: {variant}")
+    return variant
+
+
+def _call_in_trace(layer: TranslatedLayer, *tensors: Tensor) -> Any:
+    trace = current()
+    saved = accesses.get_attribute(layer, "_saved")
+    trace.guards.require_identity(saved)
+    variant = _variant(saved.archive, accesses.get_attribute(layer, "training"))
+    params = variant.program.body.params
+    homes = [_home(layer, name) for name in variant.state]
+    boxes = list(tensors)
+    for name, home, param in zip(variant.state, homes, params[len(tensors) :], strict=True):
+        kind = saved.archive.state[name].kind
+        box = {"random_key": random._key, "random_counter": random._counter}.get(kind)
+        boxes.append(_checked_state(accesses.get_attribute(*home), name, param) if box is None else box)
+    values = [trace.as_var(box._read()) for box in boxes]
+    call = _Call(variant)
+    with call.building():
+        call.outputs = call.replay.run(variant.program, values)
+        first = len(call.outputs) - len(variant.updates)
+        updated = [
+            call.builder.conform(var, values[target].shape) if in_place else var
+            for (target, in_place), var in zip(variant.updates, call.outputs[first:], strict=True)
+        ]
+    for (target, in_place), value in zip(variant.updates, updated, strict=True):
+        if in_place:
+            with setting(grad_enabled, value.requires_grad and not boxes[target]._storage()._is_tracked_leaf()):
+                boxes[target]._write(value)
+        else:
+            accesses.set_attribute(*homes[target - len(tensors)], Tensor._of(value))
+    return call.value(variant.result)
+
+
+def _home(layer: Layer, name: str) -> tuple[Layer, str]:
+    *path, last = name.split(".")
+    for step in path:
+        layer = accesses.get_attribute(layer, step)
+    return layer, last
+
+
+def _checked_state(tensor: Tensor, name: str, param: Var) -> Tensor:
+    value = read(tensor, name)
+    if not types.compatible(param.type, value.type, lambda a, b: a == b or not isinstance(a, int) or not isinstance(b, int)):
+        raise user_error(ValueError, f"`{name}` is {value.type}, but the saved program reads {param.type}")
+    if isinstance(tensor, Parameter) and value.requires_grad and not param.requires_grad and grad_enabled.get():
+        raise user_error(ValueError, f"`{name}` was frozen when the model was saved, so it can have no gradient")
+    return tensor
+
+
+class _Call:
+    """One call's ops, and the Python value that it returns."""
+
+    def __init__(self, variant: Variant) -> None:
+        self.trace, self.declared = current(), variant.program.body.yields
+        will_be_saved = isinstance(self.trace, ExportTrace) and not self.trace.standalone
+        self.builder = CheckingBuilder(self.trace.block, checks=not will_be_saved)
+        self.replay = Replay(self.builder, is_proven=True)
+        self.outputs: Sequence[Var] = ()
+
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        trace = self.trace
+        self.builder.block, count = trace.block, len(trace.block.ops)
+        with setting(handler, self.builder):
+            yield
+        added = trace.block.ops[count:]
+        trace.op_count += len(added)
+        if any(each.op in (messages.print_op, messages.raise_op) for each in Block((), added).walk()):
+            trace.calls_host = True
+            trace.effect_count += 1
+
+    def value(self, tree: Nesting, index: Any = None) -> Any:
+        def special(node: Nesting) -> Any:
+            if node[0] == "call":
+                parts = [self.value(child, index) for child in node[2]]
+                return Deferred(nesting.TEXT_FUNCTIONS[node[1]], parts, getattr(parts[0], "kind", str) if node[1] == "round" else str)
+            found = self._output(node[1], index)
+            if node[0] == "tensor":
+                return Tensor._of(found)
+            if node[0] == "number":
+                return Number(found)
+            if node[0] == "items":
+                return self.trace.tabulate(lambda i: self.value(node[2][0], i), Number(found))
+            ops.require((found >= 0) & (found < len(node[2])), ValueError, "the result has no form number {}", found)
+            return Choice(found, [self.value(child, index) for child in node[2]], "The result of a loaded model")
+
+        return nesting.build(tree, special, accesses.new)
+
+    def _output(self, position: int, index: Any) -> Value:
+        var, declared = self.outputs[position], self.declared[position].type
+        if not isinstance(declared, ListType):
+            return var
+        with self.building(), setting(grad_enabled, True):
+            item = ops.list_get(var, index.value if isinstance(index, Number) else ops.as_index(index))
+            return self.replay.claimed(item, declared.element)
