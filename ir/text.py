@@ -28,8 +28,10 @@ from .types import DTYPES, Array, ListType, TensorType, Type
 T = TypeVar("T")
 
 
-def to_text(program: Program, *, locations: bool = True, callbacks: list[Any] | None = None, arrays: list[Array] | None = None) -> str:
-    """Print `program`. Its Python callbacks are appended to `callbacks`, and its arrays, if that is given, to `arrays`."""
+def to_text(
+    program: Program, *, locations: bool = True, callbacks: list[Any] | None = None, arrays: list[Array] | None = None
+) -> str:
+    """Print `program`. Its Python callbacks are appended to `callbacks`, and its arrays to `arrays` if given."""
     return "program " + _Printer(locations, [] if callbacks is None else callbacks, arrays).block(program.body, "")
 
 

@@ -174,7 +174,9 @@ def _decode(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Archive:
     constants: list[Array] = []
     while f"@{len(constants)}" in arrays:
         constants.append(arrays[f"@{len(constants)}"])
-    _require(sorted(mode for each in fields["variants"] for mode in each["modes"]) == sorted(MODES), "a mode is missing")
+    _require(
+        sorted(mode for each in fields["variants"] for mode in each["modes"]) == sorted(MODES), "a mode is missing"
+    )
     for each in fields["variants"]:
         _require(each["modes"], "a program has no mode")
         variant = _typed([each["refusal"]], str)[0] if "refusal" in each else _variant(each, archive, arrays, constants)
@@ -203,7 +205,10 @@ def _variant(fields: dict[str, Any], archive: Archive, arrays: Mapping[str, Arra
     variant = Variant(program, _names(fields["state"], "inputs"), fields["result"], updates)
     params, yields, count = program.body.params, program.body.yields, len(archive.inputs)
     _require(len(params) == count + len(variant.state), "the program has the wrong number of parameters")
-    _require(all(isinstance(var.type, TensorType) and opset.is_within_limits(var.type) for var in params), "an input is too large, or is a list")
+    _require(
+        all(isinstance(var.type, TensorType) and opset.is_within_limits(var.type) for var in params),
+        "an input is too large, or is a list",
+    )
     for param, name in zip(params[count:], variant.state, strict=True):
         held = INDEX if archive.state[name].is_random else _type_of(arrays[name])
         _require(types.covers(param.type, held), f"{name!r} is {held}, but the program reads {param.type}")

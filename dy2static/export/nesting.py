@@ -206,12 +206,14 @@ def _text_call(text: Deferred) -> tuple[str, Sequence[Any]] | None:
         return name, text.arguments
     for cell in getattr(function, "__closure__", None) or ():  # A bound method of str, behind an adapter.
         owner = getattr(cell.cell_contents, "__self__", None)
-        if type(owner) is str and (name := f"str.{cell.cell_contents.__name__}") in TEXT_FUNCTIONS:
-            return name, [owner, *text.arguments]
+        if type(owner) is str and (method := f"str.{cell.cell_contents.__name__}") in TEXT_FUNCTIONS:
+            return method, [owner, *text.arguments]
     return None
 
 
-def validate(nesting: Any, operands: Sequence[Type], kinds: Collection[str], depth: int = 0, is_item: bool = False) -> Nesting:
+def validate(
+    nesting: Any, operands: Sequence[Type], kinds: Collection[str], depth: int = 0, is_item: bool = False
+) -> Nesting:
     """Raise `ValueError` unless `nesting`, which comes from a file, is well formed and fits these types."""
 
     def is_operand(position: Any, *scalars: DType) -> bool:

@@ -25,9 +25,9 @@ DEEPEST_LIST = 8
 # Operands, then attributes with their kinds. An operand that ends in "?" may be a list.
 _VERSION_1 = {
     "x y": """add subtract multiply divide floor_divide remainder pow maximum minimum equal not_equal less_than
-        less_equal bitwise_and bitwise_or bitwise_xor matmul""",
+        less_equal bitwise_and bitwise_or bitwise_xor atan2 matmul""",
     "x": """neg abs sign floor round square_root exp log tanh erf sin cos bitwise_not barrier as_size sqrt relu
-        sigmoid silu""",
+        sigmoid silu expm1 log1p log2 log10""",
     "x?": "identity detach watch",
     "x; dtype:dtype": "cast",
     "condition x y": "where",

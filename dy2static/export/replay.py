@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import MISUSE
@@ -45,7 +46,9 @@ class Replay:
         body, given = program.body, [self.builder.as_var(value) for value in arguments]
         sources = [param for param, var in zip(body.params, given, strict=True) if var.requires_grad]
         self._tracked = _reached_by_gradients(body, sources) if grad_enabled.get() else set()
-        self._define(body.params, [self.claimed(var, param.type) for param, var in zip(body.params, given, strict=True)])
+        self._define(
+            body.params, [self.claimed(var, param.type) for param, var in zip(body.params, given, strict=True)]
+        )
         return self._ops(body)
 
     def claimed(self, value: Value, declared: Type) -> Var:
@@ -83,8 +86,9 @@ class Replay:
         with self.builder.inside(Block()) as block:
             yield block
         self._depth -= 1
-        self.current, self.builder.location = owner, owner and owner.location
-        for known, count in zip((self._values, self._sizes), counts, strict=True):
+        self.current, self.builder.location = owner, owner.location if owner else None
+        tables: list[dict[Any, Any]] = [self._values, self._sizes]
+        for known, count in zip(tables, counts, strict=True):
             while len(known) > count:
                 known.popitem()
 
@@ -130,7 +134,9 @@ class Replay:
             return self.builder.as_var(ops.list_new(element=_any_size(declared.element)))
         known = [dim if isinstance(dim, int) else self._sizes.get(dim) for dim in declared.shape]
         # A size that nothing claims is zero, but is not known to be: the ops of a dead path must still type-check.
-        sizes = [ops.elementwise.barrier(ops.as_index(0)) if dim is None else self.builder.size_of(dim) for dim in known]
+        sizes = [
+            ops.elementwise.barrier(ops.as_index(0)) if dim is None else self.builder.size_of(dim) for dim in known
+        ]
         self._placeholders.add(var := self.builder.as_var(ops.full(sizes, 0, declared.dtype)))
         var.tensor_type.value = None
         return var
@@ -184,7 +190,9 @@ class Replay:
         if self.is_proven and not grad_enabled.get():
             return results
         with self._inside() as block:
-            grads = [block.add_param(var.tensor_type.with_shape(var.shape), types.is_float(var.type)) for var in results]
+            grads = [
+                block.add_param(var.tensor_type.with_shape(var.shape), types.is_float(var.type)) for var in results
+            ]
             self._define(saved.params, [*grads, *operands[count + len(inputs) :]])
             yields = self._ops(saved)
             for var, grad, flag in zip(inputs, yields[::2], yields[1::2], strict=True):

@@ -262,7 +262,9 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
         param.name = name
     function = target.forward if isinstance(target, Layer) else target
     return Model(
-        loaded._saved.archive.name if (loaded := _loaded(function)) else getattr(target, "__name__", type(target).__name__),
+        loaded._saved.archive.name
+        if (loaded := _loaded(function))
+        else getattr(target, "__name__", type(target).__name__),
         Program(body),
         examples.arguments,
         examples.names,

@@ -5,4 +5,13 @@ from .controls import enable_to_static, host_call, ignore_module, not_to_static
 from .saving import load, save
 from .translated_layer import TranslatedLayer
 
-__all__ = ["TranslatedLayer", "enable_to_static", "host_call", "ignore_module", "load", "not_to_static", "save", "to_static"]
+__all__ = [
+    "TranslatedLayer",
+    "enable_to_static",
+    "host_call",
+    "ignore_module",
+    "load",
+    "not_to_static",
+    "save",
+    "to_static",
+]

@@ -168,7 +168,9 @@ def _home(layer: Layer, name: str) -> tuple[Layer, str]:
 
 def _checked_state(tensor: Tensor, name: str, param: Var) -> Tensor:
     value = read(tensor, name)
-    if not types.compatible(param.type, value.type, lambda a, b: a == b or not isinstance(a, int) or not isinstance(b, int)):
+    if not types.compatible(
+        param.type, value.type, lambda a, b: a == b or not isinstance(a, int) or not isinstance(b, int)
+    ):
         raise user_error(ValueError, f"`{name}` is {value.type}, but the saved program reads {param.type}")
     if isinstance(tensor, Parameter) and value.requires_grad and not param.requires_grad and grad_enabled.get():
         raise user_error(ValueError, f"`{name}` was frozen when the model was saved, so it can have no gradient")
@@ -201,7 +203,11 @@ class _Call:
         def special(node: Nesting) -> Any:
             if node[0] == "call":
                 parts = [self.value(child, index) for child in node[2]]
-                return Deferred(nesting.TEXT_FUNCTIONS[node[1]], parts, getattr(parts[0], "kind", str) if node[1] == "round" else str)
+                return Deferred(
+                    nesting.TEXT_FUNCTIONS[node[1]],
+                    parts,
+                    getattr(parts[0], "kind", str) if node[1] == "round" else str,
+                )
             found = self._output(node[1], index)
             if node[0] == "tensor":
                 return Tensor._of(found)
