@@ -114,8 +114,8 @@ def record_output(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     channel = "stderr" if stream is sys.stderr else "stdout" if stream is current().stdout else None
     given: Sequence[Any]
     if function is warnings.warn:
-        message, category = (*args, None)[0] or kwargs.get("message"), (*args[1:], kwargs.get("category"))[0]
-        if isinstance(message, Warning):
+        message, category = (*args, kwargs.get("message"))[0], (*args[1:], kwargs.get("category"))[0]
+        if issubclass(type(message), Warning):
             message, category = (*message.args, "")[0], type(message)
         channel, given = "warning", (message, _builtin_base(category or UserWarning))
     elif name in (*LEVELS, "log"):

@@ -20,6 +20,7 @@ from ..export.checking import CheckingBuilder
 from ..export.nesting import Nesting
 from ..export.replay import Replay
 from ..export.tracing import ExportTrace
+from ..nn import names
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
 from ..runtime import accesses
@@ -67,6 +68,7 @@ class TranslatedLayer(Layer):
             )
             tensor.stop_gradient = not entry.trainable
             if isinstance(tensor, Parameter):
+                tensor.name, tensor.optimize_attr = names.unique(name), {"learning_rate": 1.0}
                 owner.add_parameter(last, tensor)
             else:
                 owner.register_buffer(last, tensor, entry.persistable)
