@@ -7,7 +7,6 @@ import json
 import os
 import secrets
 import stat
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -171,6 +170,8 @@ def _identify(path: str, head: bytes) -> str:
     if len(head) < 9:
         return "it is too short, and may be truncated" if head else "it is empty"
     if head.startswith(b"PK\x03\x04"):
+        import zipfile
+
         with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
             head += " ".join(archive.namelist()).encode(errors="replace")
         if b"data.pkl" in head or b"archive_format" in head:

@@ -11,6 +11,7 @@ them from a list. Arrays may be kept apart in the same way.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -47,9 +48,14 @@ def parse(text: str, callbacks: Sequence[Any] = ()) -> Program:
     return program
 
 
+def _contents(array: Array) -> tuple[Any, ...]:
+    return array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+
+
 class _Printer:
     def __init__(self, locations: bool, callbacks: list[Any], arrays: list[Array] | None) -> None:
         self.locations, self.callbacks, self.arrays = locations, callbacks, arrays
+        self.array_numbers = {_contents(array): number for number, array in enumerate(arrays or ())}
         self.numbers: dict[Var, int] = {}
         self.symbols: dict[Dim, int] = {}
 
@@ -82,9 +88,9 @@ class _Printer:
         if isinstance(value, Block):
             return f"block {self.block(value.copy({}), '    ')}"  # A copy, since two ops may share it.
         if isinstance(value, np.ndarray) and self.arrays is not None:
-            if not any(value is each for each in self.arrays):
-                self.arrays.append(value)
-            return f"@{[value is each for each in self.arrays].index(True)}"
+            number = self.array_numbers.setdefault(_contents(value), len(self.arrays))
+            self.arrays += [value] * (number == len(self.arrays))
+            return f"@{number}"
         if isinstance(value, np.ndarray):
             return f"array{self.attribute((value.dtype, value.shape, tuple(value.ravel().tolist())))}"
         if isinstance(value, np.generic):

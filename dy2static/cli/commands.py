@@ -99,7 +99,7 @@ def onnx(options: Namespace) -> None:
 
 
 def c(options: Namespace) -> None:
-    importlib.import_module("dy2static.export.c").export_c(_loaded(options), options.output or f"{_stem(options)}_c")
+    jit.export_c(_loaded(options), options.output or f"{_stem(options)}_c")
 
 
 def paddle(options: Namespace) -> None:

@@ -82,6 +82,7 @@ def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
         layer.train() if training else layer.eval()
         yield
     finally:
+        layer.train() if before[layer] else layer.eval()  # An override of these may do more than set the flags.
         for each, flag in before.items():
             each.training = flag
 

@@ -173,7 +173,7 @@ def _checked_state(tensor: Tensor, name: str, param: Var) -> Tensor:
     if not types.compatible(
         param.type, value.type, lambda a, b: a == b or not isinstance(a, int) or not isinstance(b, int)
     ):
-        raise user_error(ValueError, f"`{name}` is {value.type}, but the saved program reads {param.type}")
+        raise user_error(ValueError, f"`{name}` is {value.type}, but the model was saved for {param.type}")
     if isinstance(tensor, Parameter) and value.requires_grad and not param.requires_grad and grad_enabled.get():
         raise user_error(ValueError, f"`{name}` was frozen when the model was saved, so it can have no gradient")
     return tensor

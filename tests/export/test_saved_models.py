@@ -351,6 +351,35 @@ def test_the_input_spec_may_come_from_to_static_or_from_a_call(reload):
     assert_close(reload(layer)(tensor(1, 2)), expected)
 
 
+def test_input_specs_are_values():
+    spec = InputSpec.from_numpy(np.zeros(3, "int32"), "x").batch(None)
+    assert spec == InputSpec([None, 3], "int32", "x") != InputSpec([None, 3], "int32")
+    assert spec.unbatch().shape == (3,)
+
+
+def test_tensors_follow_the_layer_and_a_changed_dtype_is_named(reload):
+    loaded = reload(Stateful(), VECTOR).to("cpu", "float64")
+    assert {buffer.dtype.name for buffer in loaded.buffers()} == {"float64", "int64"}
+    with pytest.raises(ValueError, match=r"`total` is float64\[2\], but the model was saved for float32\[2\]"):
+        loaded(tensor(1))
+    assert loaded.to(dtype="float32")(tensor(1))[0].tolist() == [1, 0]
+
+
+def test_it_runs_with_conversion_off_and_under_program_guard(reload):
+    layer, x = Recurrent(), normal(2, 3, 4)
+    loaded = reload(layer, STEPS)
+    ds.jit.enable_to_static(False)
+    try:
+        assert_close(loaded(x), layer(x))
+    finally:
+        ds.jit.enable_to_static(True)
+    with ds.static.program_guard(program := ds.static.Program()):
+        y = loaded(ds.static.data("x", [None, 3, None]))
+    assert_close(*ds.static.Executor().run(program, {"x": x.numpy()}, [y], return_numpy=False), layer(x))
+    with pytest.raises(ValueError, match="argument `steps` has size 5 on axis 2, not 4"):
+        ds.static.Executor().run(program, {"x": normal(2, 3, 5).numpy()}, [y])
+
+
 class Lazy(nn.Layer):
     cache = None
 
