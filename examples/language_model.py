@@ -145,7 +145,7 @@ def load_treebank(folder):
     for name in ("train", "valid", "test"):
         path = Path(folder) / f"ptb.{name}.txt"
         try:
-            words = read_text(path).replace("\n", f" {END_WORD} ").split()
+            words = [word for line in read_text(path).splitlines() for word in [*line.split(), END_WORD]]
             if len(words) < MIN_WORDS // 2:
                 raise TextError(f"is too short: it has {len(words)} words, and needs {MIN_WORDS // 2}")
         except TextError as error:

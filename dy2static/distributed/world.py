@@ -8,6 +8,7 @@ import ctypes
 import functools
 import importlib
 import os
+import signal
 import sys
 import time
 import traceback
@@ -68,21 +69,6 @@ class World:
         while os.getpid() == pid and not self._mpi.Is_finalized() and set(self._labels(_EXIT)) != {_EXIT}:
             pass
 
-    def _end_job(self, report: Any, kind: type[BaseException], error: BaseException, frames: Any) -> None:
-        try:
-            sys.stdout.flush()
-            heading = f"Rank {self.rank} of {self.nranks} failed:\n"
-            if report is sys.__excepthook__:  # In one piece, as several ranks may be writing.
-                sys.stderr.write(heading + "".join(traceback.format_exception(kind, error, frames)))
-            else:
-                sys.stderr.write(heading)
-                report(kind, error, frames)
-            sys.stderr.flush()
-            time.sleep(_OUTPUT_GRACE)
-        finally:
-            if not self._mpi.Is_finalized():
-                self._mpi.COMM_WORLD.Abort(1)
-
     def _share_host(self) -> None:
         """Take this rank's part of the cores and the GPUs. The native executor counts its own threads."""
         neighbours = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
@@ -93,22 +79,56 @@ class World:
             importlib.import_module("threadpoolctl").threadpool_limits(thread_count(), "blas")
 
 
+def _end_job(report: Any, kind: type[BaseException], error: BaseException, frames: Any) -> None:
+    """In place of `sys.excepthook`: a rank that merely exited would leave the others waiting for it."""
+    try:
+        sys.stdout.flush()
+        heading = f"Rank {_launcher_says(_LAUNCHER_RANKS)} failed:\n"
+        if report is sys.__excepthook__:  # In one piece, as several ranks may be writing.
+            sys.stderr.write(heading + "".join(traceback.format_exception(kind, error, frames)))
+        else:
+            sys.stderr.write(heading)
+            report(kind, error, frames)
+        sys.stderr.flush()
+        time.sleep(_OUTPUT_GRACE)
+    finally:
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi is None or not mpi.Is_initialized():
+            os.kill(os.getpid(), signal.SIGKILL)  # The launcher takes this as a failure, even before MPI has started.
+        elif not mpi.Is_finalized():
+            mpi.COMM_WORLD.Abort(1)
+
+
+def _catch_failures() -> None:
+    if getattr(sys.excepthook, "func", None) is not _end_job:
+        sys.excepthook = functools.partial(_end_job, sys.excepthook)
+
+
+def _launcher_says(names: tuple[str, ...]) -> str | None:
+    return next((os.environ[name] for name in names if name in os.environ), None)
+
+
+_HAS_COMPANY = _launcher_says(_LAUNCHER_SIZES) not in (None, "1")
+if _HAS_COMPANY:
+    _catch_failures()
+
+
 @functools.cache
 def joined() -> World:
     """MPI is loaded only if a launcher started this process."""
-    if not any(name in os.environ for name in _LAUNCHER_RANKS):
+    if _launcher_says(_LAUNCHER_RANKS) is None:
         return World()
     try:
         mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise ImportError(f"running under mpiexec needs mpi4py and an MPI: install the mpi extra ({error})") from None
     world = World(mpi)
-    if any(os.environ.get(name, "1") != "1" for name in _LAUNCHER_SIZES) and world.nranks == 1:
+    if _HAS_COMPANY and world.nranks == 1:
         raise RuntimeError(
             "mpiexec started several ranks, but MPI sees one; use the mpiexec of the MPI that mpi4py loads"
         )
     if world.nranks > 1:
-        sys.excepthook = functools.partial(world._end_job, sys.excepthook)
+        _catch_failures()
         atexit.register(world._leave, os.getpid())
         world._share_host()
     return world
@@ -121,7 +141,7 @@ def resolved(group: Any) -> World:
 
 
 def init_parallel_env(nccl_config: None = None) -> World:
-    """Join the other ranks. From here on, an exception on any of them ends the job with its traceback."""
+    """Join the other ranks, and take a share of the host. Any other function here does so too when first called."""
     if nccl_config is not None:
         raise user_error(NotImplementedError, "nccl_config is not supported: the ranks talk through MPI")
     return joined()

@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dy2static.executor import places as devices
+from dy2static.ir.errors import ConversionError
 
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, is_tracing
 from ..tensor.random import get_rng_state, set_rng_state
 from . import workers
 from .batches import as_tensors, collate
 from .datasets import IterableDataset, TensorDataset
 from .samplers import BatchSampler, at_least, drawn_seed, in_batches
+
+_CONVERTED = True  # What a converted function reads through these classes has to be guarded.
 
 
 class _Reader:
@@ -98,6 +101,9 @@ class DataLoader:
                 raise ValueError("an IterableDataset decides its own order, so leave out shuffle and batch_sampler")
         elif batch_sampler is None:
             batch_sampler = BatchSampler(dataset, None, shuffle, 1 if batch_size is None else batch_size, drop_last)
+        held = dataset.tensors if num_workers and isinstance(dataset, TensorDataset) else ()
+        if any(isinstance(each, Tensor) and each.place.is_gpu_place() for each in held):
+            raise ValueError("worker processes cannot read tensors on a GPU; leave out num_workers")
         if not timeout >= 0:
             raise ValueError(f"timeout must be at least 0, but got {timeout}")
         place = places[0] if isinstance(places, (list, tuple)) else places
@@ -120,6 +126,12 @@ class DataLoader:
         return iter(self)
 
     def __iter__(self) -> Iterator[Any]:
+        if is_tracing():
+            raise ConversionError(
+                "A loop over a DataLoader cannot be traced.",
+                why="Its batches would be read once, while tracing, rather than on every call.",
+                fix="Convert the body of the loop, and pass it each batch.",
+            )
         if self._resumes and self._pass is not None:
             progress, now = self._pass, get_rng_state()
             set_rng_state(progress["random"])

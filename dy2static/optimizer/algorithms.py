@@ -34,7 +34,7 @@ class SGD(Optimizer):
         multi_precision: bool = False,
         name: str | None = None,
     ) -> None:
-        super().__init__(learning_rate, parameters, multi_precision, weight_decay=weight_decay, grad_clip=grad_clip)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=multi_precision)
 
     def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
         grad = self._regularized(parameter, grad, group)
@@ -60,12 +60,13 @@ class Momentum(Optimizer):
         super().__init__(
             learning_rate,
             parameters,
-            multi_precision,
+            weight_decay,
+            grad_clip,
+            name,
+            multi_precision=multi_precision,
             momentum=momentum,
             use_nesterov=use_nesterov,
             rescale_grad=rescale_grad,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
         )
 
     def _state_names(self, group: Any) -> tuple[str, ...]:
@@ -104,12 +105,13 @@ class Adam(Optimizer):
         super().__init__(
             learning_rate,
             parameters,
-            multi_precision,
+            weight_decay,
+            grad_clip,
+            name,
+            multi_precision=multi_precision,
             beta1=beta1,
             beta2=beta2,
             epsilon=epsilon,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
         )
 
     def _state_names(self, group: Any) -> tuple[str, ...]:
@@ -146,7 +148,7 @@ class AdamW(Adam):
         _refuse(use_lowprecision_moment=use_lowprecision_moment)
         super().__init__(
             learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, lazy_mode, multi_precision,
-            amsgrad=amsgrad,
+            amsgrad=amsgrad, name=name,
         )  # fmt: skip
         groups: list[Any] = self._groups
         if not all(isinstance(group.weight_decay, (float, Tensor)) for group in groups):
@@ -181,12 +183,13 @@ class RMSProp(Optimizer):
         super().__init__(
             learning_rate,
             parameters,
+            weight_decay,
+            grad_clip,
+            name,
             rho=rho,
             epsilon=epsilon,
             momentum=momentum,
             centered=centered,
-            weight_decay=weight_decay,
-            grad_clip=grad_clip,
         )
 
     def _state_names(self, group: Any) -> tuple[str, ...]:

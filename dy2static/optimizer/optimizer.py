@@ -77,14 +77,19 @@ class Optimizer:
     def __init__(
         self,
         learning_rate: float | LRScheduler,
-        parameters: Parameters | None,
+        parameters: Parameters | None = None,
+        weight_decay: Any = None,
+        grad_clip: Clip | None = None,
+        name: str | None = None,
+        *,
         multi_precision: bool = False,
         **settings: Any,
     ) -> None:
         self._learning_rate: Any = learning_rate
         if not isinstance(learning_rate, LRScheduler):
             self._learning_rate = float(_checked("learning_rate", learning_rate))
-        self._multi_precision, self._defaults = bool(multi_precision), {"learning_rate": 1.0, **settings}
+        self._name, self._multi_precision = name, bool(multi_precision)
+        self._defaults = {"learning_rate": 1.0, "weight_decay": weight_decay, "grad_clip": grad_clip, **settings}
         self._groups: list[Group] = []
         self._states: dict[Tensor, dict[str, Tensor]] = {}
         self._takes_any_parameter = parameters is None
@@ -129,7 +134,10 @@ class Optimizer:
             decay = group.weight_decay
         if decay is None:
             return grad
-        penalty: Tensor = decay.gradient(parameter) if isinstance(decay, WeightDecayRegularizer) else decay * parameter
+        is_object = isinstance(decay, WeightDecayRegularizer)
+        if is_object and decay._coeff == 0:  # Reading it here also guards it, which its own methods do not.
+            return grad
+        penalty: Tensor = decay.gradient(parameter) if is_object else decay * parameter
         return grad + penalty
 
     def get_lr(self) -> float:
@@ -206,6 +214,8 @@ class Optimizer:
                     parameter.clear_gradient(set_to_zero)
                 elif parameter._grad is not None:
                     parameter._grad = cleared_gradient(parameter)
+
+    zero_grad = clear_grad
 
     def state_dict(self) -> dict[str, Any]:
         """The state's tensors, as `<parameter's name>_<part>_0`, and the scheduler's state or else the rate."""

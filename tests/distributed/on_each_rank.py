@@ -13,6 +13,8 @@ import pytest
 import dy2static as ds
 from dy2static import distributed as dist
 
+if "raising_early" in sys.argv and os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")) == "1":
+    raise FileNotFoundError("before joining")
 dist.init_parallel_env()
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 JITS = {"eager": lambda function: function, "native": ds.to_static(full_graph=True)}

@@ -50,8 +50,9 @@ def test_without_mpiexec_the_script_is_one_rank(run):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("raising", ["Rank 1 of 2 failed", "in raising", "KeyError: 'lost on one rank'"]),
-        ("raising_after_a_compiled_collective", ["Rank 1 of 2 failed", "return x[index]", "IndexError"]),
+        ("raising", ["Rank 1 failed", "in raising", "KeyError: 'lost on one rank'"]),
+        ("raising_after_a_compiled_collective", ["Rank 1 failed", "return x[index]", "IndexError"]),
+        ("raising_early", ["Rank 1 failed", "FileNotFoundError: before joining"]),
         ("exiting", ["rank 0 is at barrier(), but rank 1 is at the end of the script"]),
         ("killed", []),
     ],

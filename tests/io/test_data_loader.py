@@ -156,3 +156,16 @@ def test_leaving_a_loop_ends_the_workers():
 def test_misuse_is_named(use, error, complaint):
     with pytest.raises(error, match=complaint):
         use()
+
+
+def test_a_converted_function_never_freezes_the_data():
+    @ds.to_static(full_graph=True)
+    def last(loader):
+        return loader.dataset[len(loader) - 1][0] + 0
+
+    loaders = [
+        io.DataLoader(io.TensorDataset([ds.arange(6) * scale]), batch_size=size) for scale, size in [(1, 1), (2, 2)]
+    ]
+    assert [last(loader).item() for loader in loaders] == [5, 4]
+    with pytest.raises(ds.ConversionError, match="loop over a DataLoader"):
+        ds.to_static(lambda loader: [x for (x,) in loader], full_graph=True)(loaders[0])

@@ -157,3 +157,15 @@ def test_a_step_neither_reads_nor_writes_zeros():
     body = step.main_program.body
     assert ([each.shape for each in body.params], len(body.yields)) == ([(2,), ()], 1)  # The weight and the rate.
     assert weight.grad.tolist() == [0, 0]
+
+
+@like_eager
+def test_a_changed_setting_takes_effect(jit):
+    model = ds.nn.Linear(2, 1)
+    model(ds.ones([2])).backward()
+    step = jit(ds.optimizer.SGD(0.1, model.parameters()).step)
+    for strength in (1, 2, 3, 4):
+        model.weight.regularizer = ds.regularizer.L2Decay(strength)
+        step()
+        model.bias.optimize_attr["learning_rate"] = strength / 2
+        yield model.parameters()
