@@ -120,7 +120,8 @@ def ufunc(name):
         assert any(isinstance(each, ndarray) for each in operands), f"{name} of host numbers would be a wasted launch"
         if real:
             dtype = np.result_type(*arrays)
-            loops = [each for each in real.types if all(np.can_cast(dtype, code) for code in each[: real.nin])]
+            plain = [each[: real.nin] for each in real.types if "E" not in each]  # "E" is bfloat16.
+            loops = [codes for codes in plain if all(np.can_cast(dtype, code) for code in codes)]
             assert len(arrays) == real.nin and loops, f"CuPy's {name} does not take {dtype}"
         return launched(function, *arrays)
 
