@@ -9,7 +9,7 @@ from dy2static.ir.errors import user_error
 
 from ..autograd.gradients import backward
 from . import creation, elementwise, manipulation, rearranging
-from .arguments import as_axis, as_list, as_size, operands
+from .arguments import as_axis, as_length, as_list, as_size, operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
 from .in_place import set_value
@@ -126,8 +126,8 @@ class _Members:
     def narrow(self: Any, dim: int, start: Any, length: Any) -> Tensor:
         """A view of `length` slices from `start` along an axis."""
         size = read(self).size(as_axis(dim, self.ndim))
-        first, count = position_in(as_size(start), size), as_size(length)
-        ops.require((count >= 0) & (first + count <= size), ValueError, "{} slices from {} do not fit", count, first)
+        first, count = position_in(as_size(start), size), as_length(length)
+        ops.require(first + count <= size, ValueError, "{} slices from {} do not fit", count, first)
         return rearranging.slice(self, [dim], [python_size(first)], [python_size(first + count)])
 
     def sigmoid(self: Any, name: str | None = None) -> Tensor:

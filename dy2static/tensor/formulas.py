@@ -55,7 +55,7 @@ def scale(
 
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of a list of tensors."""
-    parts = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+    parts: Sequence[Any] = inputs if isinstance(inputs, (list, tuple)) else [inputs]
     if any(hasattr(type(part), "joined") for part in parts):  # A list whose length only the program knows.
         run = next(part for part in parts if hasattr(type(part), "joined"))
         return wrap(ops.reduce_sum.over(run.joined(parts, 0, True), [0]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static.ir import ops, prim
@@ -12,7 +12,7 @@ from dy2static.ir.types import BOOL, INT64
 
 from .arguments import as_axis, fill_value
 from .box import Tensor, read, wrap
-from .signatures import axis_before_index, flexible, is_integer, standing_for
+from .signatures import F, axis_before_index, flexible, is_integer, standing_for
 from .writing import delivered
 
 
@@ -31,7 +31,7 @@ def positions_along(value: Value, index: Tensor, axis: Any) -> tuple[Value, int]
     return ops.checked_index(positions, value.size(along)), along
 
 
-def or_with_dim(other_form: Any) -> Any:
+def or_with_dim(other_form: Callable[..., Any]) -> Callable[[F], F]:
     """Send a call that has an axis before the index, or a `dim=`, to `other_form`."""
 
     def decorate(function: Any) -> Any:

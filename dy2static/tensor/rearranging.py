@@ -86,7 +86,8 @@ def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> T
     for distance, each in zip(distances, axes or [None], strict=True):
         whole, along = flat_or_along(result, each)
         size = whole.size(along)
-        tail = as_size(distance, "a shift") % ops.larger(size, 1)
+        shift, period = as_size(distance, "a shift"), ops.larger(size, 1)
+        tail = shift - shift // period * period
         pieces = [ops.narrow(whole, along, size - tail, tail), ops.narrow(whole, along, 0, size - tail)]
         result = ops.reshape(ops.concat(pieces, along), value.sizes)
     return wrap(result)

@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dy2static.ir.errors import user_error
 
 from .box import Tensor
@@ -70,7 +72,7 @@ def flexible(out: bool = False, respell: Callable[..., Any] | None = None, **own
 
 def is_integer(x: Any) -> bool:
     """Whether it is a Python or NumPy integer, traced or not."""
-    return type(x) is Number or (hasattr(type(x), "__index__") and not (isinstance(x, Tensor) or getattr(x, "ndim", 0)))
+    return isinstance(x, (int, np.integer, Number))
 
 
 def separate_sizes(start: int) -> Callable[[Sequence[Any], dict[str, Any]], Any]:

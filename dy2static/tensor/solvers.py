@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.dispatch import Value
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import FLOAT32, FLOAT64
 
 from .box import Tensor, read, wrap
@@ -34,14 +34,15 @@ def _system(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _holds_vectors(a: Value, b: Value) -> bool:
-    """Whether `b` is one vector, or one for each matrix. Unknown sizes that allow that reading must bear it out."""
-    if b.rank == 1 or b.rank != a.rank - 1:
-        return b.rank == 1
-    if not all(map(dims.can_equal, a.shape, b.shape)):
-        return False
-    for pair in zip(a.sizes, b.sizes, strict=False):
-        ops.require(ops.same_size(*pair), ValueError, "expected a vector per matrix, but sizes {} and {} differ", *pair)
-    return True
+    """Whether `b` is one vector, or one for each matrix."""
+    if b.rank == 1 or b.shape == a.shape[:-1]:
+        return True
+    if b.rank == a.rank - 1 and all(map(dims.can_equal, a.shape, b.shape)):
+        raise ConversionError(
+            "Whether `y` holds vectors or matrices depends on sizes that only the running program knows.",
+            fix="Give `y` as many dimensions as `x`, with `unsqueeze`.",
+        )
+    return False
 
 
 @flexible(out=True, A="x", B="y")

@@ -112,12 +112,11 @@ def singular_values(a: Value) -> Value:
         own_square, other_square, overlap = total(own * own), total(other * other), total(own * other)
         gap = own_square - other_square
         direction = ops.where(gap.equals(0), side, ops.sign(gap))
-        is_idle = ops.absolute(gap) + ops.absolute(overlap) <= 1e-15 * (own_square + other_square)
+        is_idle = side.equals(0) | (ops.absolute(gap) + ops.absolute(overlap) <= 1e-15 * (own_square + other_square))
         angle = 0.5 * ops.atan2(ops.where(is_idle, 0, 2 * overlap * direction), ops.where(is_idle, 1, gap * direction))
-        angle = angle * ops.absolute(side)
         return [own * ops.cos(angle) + other * ops.sin(angle)]
 
     start = ops.cast(ops.reshape(wide, [*batch, count, length]), FLOAT64)
-    (turned,) = for_loop(count * _JACOBI_SWEEPS, [start], rotate)
+    (turned,) = for_loop(count * ops.smaller(3 * count, _JACOBI_SWEEPS), [start], rotate)
     squares = ops.reduce_sum.over(turned * turned, [axis + 1])
     return ops.cast(ops.where(squares.equals(0), 0, ops.sqrt(ops.where(squares.equals(0), 1, squares))), a.dtype)

@@ -1,37 +1,63 @@
-"""The table of ops, converted, against eager mode: values and gradients to second order."""
+"""The table of ops, on every route out of eager mode, against eager mode: values, and gradients to second order."""
 
-import numpy as np
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
 import pytest
 
 import dy2static as ds
-from dy2static.static import InputSpec
-from support.op_table import TABLE
-
-ENTRIES_PER_PROGRAM = 13  # Starting the C compiler costs more than any one entry does.
-GROUPS = [TABLE[start : start + ENTRIES_PER_PROGRAM] for start in range(0, len(TABLE), ENTRIES_PER_PROGRAM)]
-sizes = pytest.mark.parametrize("known", [True, False], ids=["fixed", "unknown"])
+from support import cuda
+from support.tables import TABLE, assert_same, derivatives, specs
 
 
-def specs(entry, known):
-    """Only the size of a convolution's window has to be known."""
-    free = range(0 if known else 2 if entry.op in ("conv2d", "fold") else max(map(len, entry.shapes)))
-    shapes = [[None if axis in free else size for axis, size in enumerate(shape)] for shape in entry.shapes]
-    return [InputSpec(shape, "float64") for shape in shapes]
+def on_backend(backend):
+    return lambda function, input_spec: ds.jit.to_static(function, input_spec, backend=backend, full_graph=True)
 
 
-def derivatives(function, arrays, order):
-    """The results, then each order's gradients of a randomly weighted sum of the order before."""
-    inputs, rng = [ds.to_tensor(array, stop_gradient=False) for array in arrays], np.random.default_rng(0)
-    found = level = function(*inputs)
-    for remaining in reversed(range(order)):
-        # Squaring makes even the gradient of a linear op depend on the inputs.
-        loss = sum((each * each * rng.uniform(0.5, 2, each.shape)).sum() for each in level if each is not None)
-        level = ds.grad(loss, inputs, create_graph=remaining > 0, allow_unused=True)
-        found = found + level
-    return found
+def through_onnx(function, input_spec):
+    from support.onnx_models import exported
+
+    model = exported(function, input_spec)
+    return lambda *inputs: [ds.to_tensor(array) for array in model(*(each.numpy() for each in inputs))]
 
 
-def assert_converted_matches_eager(entries, known, backend, order):
+def on_cpu():
+    return pytest.skip("about the CPU") if cuda.DEVICE else contextlib.nullcontext()
+
+
+class Route(NamedTuple):
+    name: str
+    convert: Callable  # From a function and its input specs to what stands for it.
+    order: int  # Of the derivatives to compare.
+    entries_per_program: int  # Starting a compiler costs more than any one entry does.
+    place: Callable = on_cpu
+    sizes: tuple = ("fixed", "unknown")
+    tolerances: tuple = ()
+    skips: Callable = lambda entry: False
+
+
+ROUTES = [
+    Route("interpreter", on_backend("numpy"), 2, 1),
+    Route("native", on_backend("native"), 1, 13),
+    Route("gpu-eager", lambda function, input_spec: function, 1, 13, cuda.on_gpu, ("fixed",)),
+    Route("cupy", on_backend("cupy"), 1, 13, cuda.on_gpu, ("unknown",)),
+    Route("onnx", through_onnx, 0, 1),
+]
+
+
+def runs():
+    for route in ROUTES:
+        table = [entry for entry in TABLE if not route.skips(entry)]
+        for start in range(0, len(table), route.entries_per_program):
+            entries = table[start : start + route.entries_per_program]
+            span = "..".join(dict.fromkeys([entries[0].name, entries[-1].name]))
+            for sizes in route.sizes:
+                yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}")
+
+
+@pytest.mark.parametrize(("route", "entries", "known"), list(runs()))
+def test_route_matches_eager(route, entries, known):
     functions, counts = [entry.function for entry in entries], [len(entry.shapes) for entry in entries]
 
     def together(*inputs):
@@ -42,23 +68,10 @@ def assert_converted_matches_eager(entries, known, backend, order):
         return results
 
     arrays = [array for entry in entries for array in entry.arrays()]
-    input_spec = [spec for entry in entries for spec in specs(entry, known)]
-    converted = ds.jit.to_static(together, input_spec, backend=backend, full_graph=True)
-    owners = [entry.name for entry in entries] + [entry.name for entry in entries for _ in entry.shapes] * order
-    found, expected = derivatives(converted, arrays, order), derivatives(together, arrays, order)
+    expected = derivatives(ds, together, arrays, route.order)
+    with route.place():
+        converted = route.convert(together, [spec for entry in entries for spec in specs(entry, known)])
+        found = derivatives(ds, converted, arrays, route.order)
+    owners = [entry.name for entry in entries] + [entry.name for entry in entries for _ in entry.shapes] * route.order
     for name, got, want in zip(owners, found, expected, strict=True):
-        assert (got is None) == (want is None), name
-        if want is not None:
-            np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-9, atol=1e-11, strict=True, err_msg=name)
-
-
-@sizes
-@pytest.mark.parametrize("entry", TABLE, ids=lambda entry: entry.name)
-def test_on_the_interpreter(entry, known):
-    assert_converted_matches_eager([entry], known, "numpy", order=2)
-
-
-@sizes
-@pytest.mark.parametrize("entries", GROUPS, ids=lambda entries: f"{entries[0].name}..{entries[-1].name}")
-def test_natively(entries, known):
-    assert_converted_matches_eager(entries, known, "native", order=1)
+        assert_same(got, want, name, *route.tolerances)

@@ -7,9 +7,18 @@ import dy2static as ds
 import dy2static.executor  # Defines ops of its own, which must be accounted for too.
 from dy2static.backward import VJPS
 from dy2static.ir.dispatch import OPS, default_handler
-from support.op_table import EXEMPT, TABLE
+from support.op_table import EXEMPT
+from support.tables import TABLE
 
-every_entry = pytest.mark.parametrize("entry", TABLE, ids=lambda entry: entry.name)
+WITHOUT_GRADIENT = [
+    "quotients", "isnan", "isclose", "equal_all", "comparisons", "logical", "bits", "shifts", "empty", "shape",
+    "randperm", "bernoulli", "multinomial", "all", "positions", "searchsorted", "searchsorted-rows", "unique",
+    "unique-axis", "bincount", "nonzero",
+]  # fmt: skip
+
+
+def over(entries):
+    return pytest.mark.parametrize("entry", entries, ids=lambda entry: entry.name)
 
 
 def leaves(arrays):
@@ -39,10 +48,11 @@ def assert_gradients_match_differences(function, arrays, step):
 
     for position, (array, grad) in enumerate(zip(arrays, found, strict=True)):
         slopes = [(total(position, i, step) - total(position, i, -step)) / (2 * step) for i in np.ndindex(array.shape)]
+        assert np.isfinite(slopes).all()
         np.testing.assert_allclose(grad.numpy(), np.reshape(slopes, array.shape), rtol=1e-6, atol=1e-7, strict=True)
 
 
-@every_entry
+@over([entry for entry in TABLE if entry.name not in WITHOUT_GRADIENT])
 @pytest.mark.parametrize("order", [1, 2])
 def test_gradient_matches_finite_differences(entry, order):
     arrays, step = entry.arrays(), 2.0**-17
@@ -60,7 +70,11 @@ def test_gradient_matches_finite_differences(entry, order):
         assert_gradients_match_differences(second, [weights_for(first(*leaves(arrays))[0], 99), *arrays], step)
 
 
-@every_entry
+def test_the_entries_left_out_have_no_gradient():
+    assert [entry.name for entry in TABLE if entry.function(*leaves(entry.arrays())).stop_gradient] == WITHOUT_GRADIENT
+
+
+@over([entry for entry in TABLE if entry.op in OPS and entry.name not in WITHOUT_GRADIENT])
 def test_entry_differentiates_the_op_that_it_names(entry, monkeypatch):
     recorded, apply = set(), default_handler.apply
 
@@ -78,7 +92,7 @@ def test_entry_differentiates_the_op_that_it_names(entry, monkeypatch):
 def test_every_differentiable_op_has_an_entry_or_a_reason():
     built_in = {name: op for name, op in OPS.items() if op.rule is None or op.rule.__module__.startswith("dy2static")}
     differentiable = {name for name, op in built_in.items() if op.differentiable or op in VJPS}
-    assert {entry.op for entry in TABLE} == differentiable - set(EXEMPT)
+    assert {entry.op for entry in TABLE} & differentiable == differentiable - set(EXEMPT)
 
 
 def test_exemptions_name_real_ops_without_a_rule():

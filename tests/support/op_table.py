@@ -32,6 +32,10 @@ class Entry(NamedTuple):
     positive: bool = False
     # Fewer digits than float64 survive the op, so it gets inputs and a step that float32 holds exactly.
     exact: bool = False
+    # The axes, counted from the end, whose sizes must be known when it is converted.
+    fixed_axes: int = 0
+    # Why Paddle cannot be the reference: for the gradient, or with a leading "!" for the result as well.
+    unlike_paddle: str = ""
 
     @property
     def op(self):
@@ -158,7 +162,7 @@ TABLE = [
     Entry("matmul-batched", lambda x, y: ds.matmul(x, y, transpose_y=True), [(2, 1, 2, 3), (2, 2, 3)]),
     Entry("matmul-vector", ds.matmul, [ROW, (2, 3, 2)]),
     Entry("unfold", unfold, [(1, 2, 3, 3)]),
-    Entry("fold", fold, [(1, 1, 2, 2, 2, 2)]),
+    Entry("fold", fold, [(1, 1, 2, 2, 2, 2)], fixed_axes=4),
     Entry("conv2d", lambda x, w, b: F.conv2d(x, w, b, (2, 1), (1, 0)), [(2, 2, 3, 3), (2, 2, 2, 2), (2,)]),
     Entry("conv2d-grouped", lambda x, w: F.conv2d(x, w, dilation=2, groups=2), [(1, 2, 4, 3), (4, 1, 2, 2)]),
     Entry("reduce_sum", lambda x: x.sum([0, 2]), [(2, 3, 2)]),
