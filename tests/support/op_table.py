@@ -23,6 +23,23 @@ EXEMPT = {
     **dict.fromkeys(["if", "while"], _CONTROL),
     **dict.fromkeys(["copy", "splat", "fusion_group", "matmul_pack", "matmul_packed"], _EXECUTOR),
 }
+# The entries, of any table, for which Paddle is no reference.
+NOT_IN_PADDLE = {
+    **dict.fromkeys(["barrier", "gate-present", "gate-absent", "replace_data", "unfold", "fold"], "an op of our IR"),
+    **dict.fromkeys(["put-accumulate", "update_slice-accumulate"], "an op of our IR"),
+    **dict.fromkeys(["dropout", "normal", "randperm", "bernoulli", "multinomial"], "its random numbers are others"),
+    "broadcast_to": "its `fill_` takes only numbers",
+    "layer_norm": "its weights must be flat",
+}
+OTHER_GRADIENT_IN_PADDLE = {
+    "floor_divide": "it gives none, where ours is zero",
+    "lerp": "it gives the weight none",
+    "in_place": "it gives none to what was written through a view",
+    "put-repeated": "it reads memory that was never written",
+    "matmul-batched": "it fails on this broadcast",
+    "put_along_axis-broadcast": "it fails on a number beside float64",
+    "positions": "it marks integer positions as wanting one",
+}
 
 
 class Entry(NamedTuple):
@@ -34,8 +51,6 @@ class Entry(NamedTuple):
     exact: bool = False
     # The axes, counted from the end, whose sizes must be known when it is converted.
     fixed_axes: int = 0
-    # Why Paddle cannot be the reference: for the gradient, or with a leading "!" for the result as well.
-    unlike_paddle: str = ""
 
     @property
     def op(self):

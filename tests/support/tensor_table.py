@@ -67,7 +67,7 @@ def drawn_twice(x):
 
 
 def random_entry(name, draw):
-    return Entry(name, seeded(draw), [M], positive=True, unlike_paddle="!the generator is another")
+    return Entry(name, seeded(draw), [M], positive=True)
 
 
 ELEMENTWISE = [
@@ -144,7 +144,7 @@ LAYOUT = [
     ),
     Entry("flags", lambda x: joined(x[True], x[:, x.sum() > -99, 1]), [M]),
     Entry("masked_assignment", masked_assignment, [M]),
-    Entry("in_place", changed_in_place, [M, ROW], unlike_paddle="Paddle loses the gradient of a write to a view"),
+    Entry("in_place", changed_in_place, [M, ROW]),
     Entry("in_place-shape", reshaped_in_place, [M]),
 ]
 INDEXING = [
