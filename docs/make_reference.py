@@ -1,0 +1,94 @@
+"""Writes reference.md from the `__all__`s and the docstrings: `python docs/make_reference.py`."""
+
+import inspect
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import dy2static
+
+PAGE = Path(__file__).with_name("reference.md")
+HEADING = """# API reference
+
+Every public name, with its signature. `make_reference.py` writes this page from the docstrings.
+"""
+
+
+def public_modules(module=dy2static):
+    """`module`, and each that an `__all__` leads to from it."""
+    members = [getattr(module, name) for name in module.__all__]
+    inner = [each for each in members if isinstance(each, ModuleType) and hasattr(each, "__all__")]
+    return [module, *(found for each in sorted(inner, key=lambda one: one.__name__) for found in public_modules(each))]
+
+
+def public_names(module):
+    return sorted(module.__all__, key=lambda name: (name.lower(), name))
+
+
+def docstring(member):
+    """Its own: one that it inherits describes something else."""
+    if isinstance(member, np.dtype):
+        return "A dtype."
+    is_described = callable(member) or isinstance(member, (ModuleType, property))
+    return inspect.cleandoc(member.__doc__ or "") if is_described else f"`{member!r}`"
+
+
+def signature(member, is_method=False):
+    if not callable(member):
+        return ""
+    try:
+        parameters = list(inspect.signature(member).parameters.values())[is_method:]
+    except ValueError:  # An exception class.
+        return ""
+    text = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+    return re.sub(r"<[^<>]* at 0x[0-9a-f]+>", "...", text)
+
+
+def item(name, member, indent="", is_method=False):
+    text = docstring(member).replace("\n", f"\n{indent}  ")
+    entry = f"{indent}- **`{name}`**{f'`{shown}`' if (shown := signature(member, is_method)) else ''}"
+    return re.sub(r" +$", "", f"{entry}{': ' if text else ''}{text}", flags=re.MULTILINE)
+
+
+def members_of(kind):
+    """Those that it defines or gets from a base that has no entry. Top-level functions are only named."""
+    listed = {id(getattr(module, name)) for module in public_modules() for name in module.__all__}
+    bases = [
+        base for base in kind.__mro__ if base is kind or (id(base) not in listed and "dy2static" in base.__module__)
+    ]
+    members = {name: each for base in reversed(bases) for name, each in vars(base).items() if not name.startswith("_")}
+    functions = sorted(name for name, each in members.items() if id(each) in listed)
+    lines = [
+        item(name, getattr(kind, name), "  ", inspect.isfunction(each))
+        for name, each in sorted(members.items())
+        if name not in functions
+        and (inspect.isfunction(each) or isinstance(each, (property, staticmethod, classmethod)))
+        and (each.__doc__ or name != "forward")
+    ]
+    return lines + [f"  - Functions that are also methods: {', '.join(f'`{name}`' for name in functions)}."] * bool(
+        functions
+    )
+
+
+def section(module):
+    lines = [f"## `{module.__name__}`", "", docstring(module), ""]
+    for name in public_names(module):
+        member = getattr(module, name)
+        if isinstance(member, ModuleType):
+            lines.append(f"- **`{name}`**: {docstring(member).splitlines()[0]}")
+        else:
+            lines += [item(name, member), *(members_of(member) if inspect.isclass(member) else ())]
+    return "\n".join(lines) + "\n"
+
+
+def reference():
+    return "\n".join([HEADING, *map(section, public_modules())])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8")
