@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
@@ -70,9 +71,14 @@ class Archive:
         return variant
 
 
+@functools.cache
+def _layer_attributes() -> set[str]:
+    return {*dir(Layer()), "input_spec", "program", "_saved"}
+
+
 def is_free_name(name: str) -> bool:
     """Whether each step of a dotted name may be an attribute of a loaded layer without hiding one of its own."""
-    reserved = {*dir(Layer()), "input_spec", "program", "_saved"}
+    reserved = _layer_attributes()
     return all(step and step not in reserved and not step.startswith(("__", "@")) for step in name.split("."))
 
 

@@ -19,7 +19,7 @@ from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.dispatch import Attributes, Op, Size, Value, grad_enabled, setting
 from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.program import Block, Operation, Role, Var
-from dy2static.ir.types import FLOAT64, INDEX, TensorType
+from dy2static.ir.types import FLOAT64, INDEX, TensorType, Type
 
 from .opset import LARGEST_SIZE, is_within_limits
 
@@ -61,7 +61,7 @@ class CheckingBuilder(Builder):
             self._check_operands(op, operands, attributes)
         results = super().apply(op, operands, attributes)
         for var in results:
-            var.type = _tamed(var.type)
+            var.type = self._tamed(var.type)
             if not is_within_limits(var.type):
                 raise ValueError(f"a result of type {var.type} is too large")
         if op is ops.floor_divide:
@@ -111,14 +111,31 @@ class CheckingBuilder(Builder):
             if self._has_source(dim):
                 var, axis = self._sources[dim]
                 return var if axis is None else ops.dim(var, axis=axis)
+            assert not _is_leaf(dim), "every size in scope has a source"
             terms = [ops.as_index(self.size_of(term)) for term in dim.operands if (dim.operator, term) != ("*", 1)]
             size: Size = functools.reduce(_OPERATORS[dim.operator], terms)
             return size
 
     def _can_compute(self, dim: Dim) -> bool:
-        if isinstance(dim, int) or self._has_source(dim):
-            return True
-        return not _is_leaf(dim) and all(map(self._can_compute, dim.operands))
+        leaves = _leaves(dim)
+        return leaves is not None and (leaves == [dim] or all(map(self._has_source, leaves)))
+
+    def _tamed(self, type_: Type) -> Type:
+        """Forget each formula that a check could not compute, such as one over a caller's sizes."""
+        if not isinstance(type_, TensorType):
+            return type_
+        shape = tuple(dim if isinstance(dim, int) or self._can_compute(dim) else dims.fresh() for dim in type_.shape)
+        is_kept = type_.value is not None and self._can_compute(type_.value)
+        return TensorType(shape, type_.dtype, type_.value if is_kept else None)
+
+    def admit(self, value: Value) -> Var:
+        """A value from outside, under a type whose sizes can all be computed here."""
+        var = self.as_var(value)
+        tamed = self._tamed(var.type)
+        if tamed != var.type or types.innermost(tamed).value != types.innermost(var.type).value:
+            with setting(grad_enabled, True):
+                return self.as_var(ops.identity(var))
+        return var
 
     @contextlib.contextmanager
     def _adding(self) -> Iterator[None]:
@@ -220,13 +237,9 @@ class CheckingBuilder(Builder):
     def _check_quotient(self, quotient: Var) -> None:
         """`(6 * n) // 2` is taken to be `3 * n`, which it is not if the product has overflowed."""
         claim = quotient.tensor_type.value
-        if not isinstance(claim, Symbol) or claim.operator == "//" or not self.checks:
-            return
-        if self._can_compute(claim):
+        if isinstance(claim, Symbol) and claim.operator != "//" and (not _is_leaf(claim) or self._has_source(claim)):
             self._sources[actual := dims.fresh()] = (quotient, None)
             self.require(_equal, [actual, claim], "a size has overflowed")
-        else:
-            quotient.type = TensorType((), quotient.dtype, dims.fresh())
 
     def _check_same_shape(self, x: Var, other: TensorType) -> None:
         if not types.compatible(x.type, other, lambda _a, _b: True):
@@ -262,21 +275,18 @@ def _is_small(*factors: Any) -> Any:
     return functools.reduce(operator.mul, sizes) <= LARGEST_SIZE
 
 
-def _tamed(type_: types.Type) -> types.Type:
-    """Forget a size's formula if it is long, or has a number that C would wrap round."""
-    if not isinstance(type_, TensorType):
-        return type_
-    shape = tuple(dim if isinstance(dim, int) or _is_tame(dim) else dims.fresh() for dim in type_.shape)
-    return TensorType(shape, type_.dtype, type_.value if type_.value is None or _is_tame(type_.value) else None)
-
-
-def _is_tame(dim: Dim) -> bool:
-    pending = [dim]
+def _leaves(dim: Dim) -> list[Symbol] | None:
+    """The symbols that a formula is made of. None if it is long, or has a number that C would wrap round."""
+    pending, leaves = [dim], list[Symbol]()
     for _ in range(_LONGEST_FORMULA):
         if not pending:
-            return True
+            return leaves
         term = pending.pop()
-        if isinstance(term, int) and not -(2**63) <= term < 2**63:
-            return False
-        pending += () if isinstance(term, int) or _is_leaf(term) else term.operands
-    return False
+        if isinstance(term, int):
+            if not -(2**63) <= term < 2**63:
+                return None
+        elif _is_leaf(term):
+            leaves.append(term)
+        else:
+            pending += term.operands
+    return None

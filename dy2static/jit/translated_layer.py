@@ -146,6 +146,7 @@ def _call_in_trace(layer: TranslatedLayer, *tensors: Tensor) -> Any:
     values = [trace.as_var(box._read()) for box in boxes]
     call = _Call(variant)
     with call.building():
+        values = [call.builder.admit(value) for value in values]
         call.outputs = call.replay.run(variant.program, values)
         first = len(call.outputs) - len(variant.updates)
         updated = [

@@ -137,6 +137,19 @@ def test_inside_another_converted_function(reload):
     assert ds.jit.to_static(lambda x: range(loaded(x).shape[0]), full_graph=True)(x) == range(3)
 
 
+def test_an_argument_whose_size_is_a_formula_of_the_callers(reload, executor):
+    def function(images):
+        return F.max_pool2d(images, 2, padding=1).flatten()
+
+    def outer(model, x):
+        return model(ds.concat([x, ds.ones([1, 1, 3, 2])], axis=2))
+
+    loaded, spec = reload(function, [InputSpec([1, 1, None, 2])]), [None, InputSpec([1, 1, None, 2])]
+    static = ds.jit.to_static(outer, spec, full_graph=True)
+    for rows in (2, 30_001):
+        assert_close(static(loaded, x := normal(1, 1, rows, 2)), outer(function, x))
+
+
 def test_known_sizes_do_not_break_a_branch_that_is_not_taken(reload):
     def function(x):
         return x.reshape([2, 2]).sum() if x.sum() > 0 else x.sum()
