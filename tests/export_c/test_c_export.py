@@ -4,6 +4,7 @@ import os
 import runpy
 import shlex
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,14 @@ def passes_on(*tensors):
     return {"same": tensors, "none": None, "number": 2.5, "array": tensors[-1] + np.arange(2.0)}
 
 
+def saved_and_loaded():
+    with tempfile.TemporaryDirectory() as folder:
+        ds.jit.save(Memory(), f"{folder}/memory", [InputSpec([3])])
+        return ds.jit.load(f"{folder}/memory")
+
+
 MODELS = {
+    "loaded": (saved_and_loaded, None),
     "reader": (lambda: Reader(1), [InputSpec([None, None], "int64")]),
     "twin": (lambda: Reader(2), [InputSpec([None, None], "int64")]),
     "memory": (Memory, [InputSpec([3])]),
@@ -179,8 +187,9 @@ def test_threads_share_a_model(driver):
     assert [found["output.0"].tolist() for found in results] == [(X * calls).tolist() for calls in range(1, 9)]
 
 
-def test_state_and_random_numbers_carry_on_but_not_from_a_failed_call(driver):
-    driver.open("memory")
+@pytest.mark.parametrize("name", ["memory", "loaded"])
+def test_state_and_random_numbers_carry_on_but_not_from_a_failed_call(driver, name):
+    driver.open(name)
     driver.send("seed", 42)
     layer = Memory()
     ds.seed(42)

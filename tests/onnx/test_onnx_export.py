@@ -44,6 +44,7 @@ def test_the_table_of_ops(entry, dtype, known):
 class Reader(nn.Layer):
     def __init__(self):
         super().__init__()
+        ds.seed(0)
         self.embedding, self.cell, self.norm = nn.Embedding(11, 4), nn.Linear(8, 4), nn.LayerNorm(4)
 
     def forward(self, words):
@@ -66,6 +67,15 @@ def test_unknown_batch_and_length():
     assert {"Loop", "If", "Gelu", "LayerNormalization", "Softmax", "ConcatFromSequence"} <= set(model.kinds())
     with pytest.raises(RunFailure):
         model(np.array([[-1]]))
+
+
+def test_a_loaded_model_needs_no_input_spec(tmp_path):
+    layer = Reader()
+    ds.jit.save(layer, tmp_path / "reader", [InputSpec([None, None], "int64")])
+    model = exported(ds.jit.load(tmp_path / "reader"), None)
+    assert [each.name for each in model.session.get_inputs()] == ["words"]
+    assert_matches_eager(model, layer, np.arange(10).reshape(2, 5), tolerance=1e-3)
+    assert {"Gelu", "LayerNormalization", "Softmax", "ConcatFromSequence"} <= set(model.kinds())
 
 
 class Convolutional(nn.Layer):
