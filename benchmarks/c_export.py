@@ -18,7 +18,6 @@ import onnxruntime
 import dy2static as ds
 from dy2static import nn
 from dy2static.executor.cpu.threads import thread_count
-from dy2static.export.c import export_c
 
 HERE = Path(__file__).resolve().parent
 
@@ -55,7 +54,7 @@ def median_seconds(call, count):
 
 def measure(function, shape, calls, folder):
     spec, x = [ds.static.InputSpec(shape, name="x")], np.full(shape, 0.5, np.float32)
-    export_c(function, folder, spec)
+    ds.jit.export_c(function, folder, spec)
     shutil.copy(HERE / "c_export.c", folder)
     subprocess.run(["make", "-s", f"-j{thread_count()}", "c_export"], cwd=folder, check=True)
     in_c = float(subprocess.check_output(["./c_export", *map(str, (*shape, calls))], cwd=folder))

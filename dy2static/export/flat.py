@@ -44,6 +44,12 @@ def flattened(model: Model, route: str, *, lists: bool) -> tuple[Program, list[O
                 fix="Remove the call, or put it behind a Python flag that is off while you export.",
                 at=operation.location,
             )
+        if operation.op is ops.host:
+            raise ConversionError(
+                f"This line needs a call back into Python (the op `host`), which cannot be exported to {route}.",
+                fix="Remove it from the exported code.",
+                at=operation.location,
+            )
 
     def found(path: tuple[object, ...], node: Nesting) -> Iterator[Output]:
         name = ".".join(map(str, path))

@@ -11,9 +11,6 @@ from dy2static.ir.dispatch import Size
 from dy2static.ir.ops.sizes import fill_sizes, known_dim
 from dy2static.ir.program import Operation, Var
 
-# All that the loop of `prim.concat_list` does.
-_JOINING = {ops.list_get, ops.reshape_op, ops.update_slice_op, ops.add, ops.less_than, ops.dim, ops.equal, ops.check}
-
 
 def unexpanded_operands(operation: Operation, made_by: Mapping[Var, Operation]) -> Sequence[Var]:
     """The operands from before `ops.broadcast_together` copied them: ONNX repeats an unknown size of 1 by itself."""
@@ -63,12 +60,9 @@ class Join(NamedTuple):
 
 
 def as_join(loop: Operation) -> Join | None:
-    """Recognise the loop of `prim.concat_list`, which would copy its whole result once per item.
-
-    Only that function writes at a traced position without first checking or clamping it.
-    """
-    body = loop.blocks[0]
-    if not len(body.params) == len(loop.results) == 3 or any(inner.op not in _JOINING for inner in body.ops):
+    """Recognise the loop of `prim.concat_list`, which would copy its whole result once per item."""
+    body, is_in_call = loop.blocks[0], loop.location and loop.location.api in ("stack", "concat")
+    if not (is_in_call and len(body.params) == len(loop.results) == 3):
         return None
     (index, whole, start), made_by = body.params, body.producers()
     test, write = made_by.get(body.yields[0]), made_by.get(body.yields[2])

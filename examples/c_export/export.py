@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import dy2static as ds
-from dy2static.export.c import export_c
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
@@ -22,7 +21,7 @@ def export(model, vocabulary, folder):
     def write(temperature):
         return demo.write_sentence(model, temperature)
 
-    export_c(write, folder, [ds.static.InputSpec([], "float32")])
+    ds.jit.export_c(write, folder, [ds.static.InputSpec([], "float32")])
     (folder / "vocabulary.txt").write_text("".join(f"{word}\n" for word in vocabulary), "utf-8")
     if not (folder / "main.c").exists():  # It may have been edited since an earlier run.
         shutil.copy(HERE / "main.c", folder)

@@ -13,7 +13,7 @@ import pytest
 import dy2static as ds
 from dy2static import nn
 from dy2static.executor.cpu import toolchain
-from dy2static.export.c import export_c, sources
+from dy2static.export.c import sources
 from dy2static.nn import functional as F
 from dy2static.static import InputSpec
 
@@ -90,7 +90,7 @@ def make(folder, *arguments):
 def built(tmp_path_factory):
     root, flags = tmp_path_factory.mktemp("c exports"), "-O0 -fsanitize=address"
     for name, (create, input_spec) in MODELS.items():
-        export_c(create(), root / name, input_spec)
+        ds.jit.export_c(create(), root / name, input_spec)
         make(root / name, "model.o", f"CFLAGS={flags}")
     make(root / "reader", "runtime.o", f"CFLAGS={flags}")
     objects = [*(f"{name}/model.o" for name in MODELS), "reader/runtime.o"]
@@ -276,16 +276,16 @@ def test_no_text_of_the_user_is_in_the_source(built):
 
 def test_only_an_earlier_export_is_replaced(tmp_path):
     (tmp_path / "main.c").write_text("mine")
-    export_c(F.relu, tmp_path, [InputSpec([3])])
+    ds.jit.export_c(F.relu, tmp_path, [InputSpec([3])])
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with pytest.raises(ds.ConversionError, match="list whose length"):
-        export_c(lambda x, n: [x for _ in range(n)], tmp_path, [InputSpec([3]), InputSpec([], "int64")])
+        ds.jit.export_c(lambda x, n: [x for _ in range(n)], tmp_path, [InputSpec([3]), InputSpec([], "int64")])
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    export_c(F.relu, tmp_path, [InputSpec([4])])
+    ds.jit.export_c(F.relu, tmp_path, [InputSpec([4])])
     assert "shape [4]" in (tmp_path / "model.h").read_text()
     (tmp_path / "Makefile").write_text("mine")
     with pytest.raises(FileExistsError, match="Makefile is not from an earlier export"):
-        export_c(F.relu, tmp_path, [InputSpec([3])])
+        ds.jit.export_c(F.relu, tmp_path, [InputSpec([3])])
     assert (tmp_path / "Makefile").read_text() == (tmp_path / "main.c").read_text() == "mine"
 
 

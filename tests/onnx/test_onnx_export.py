@@ -160,6 +160,7 @@ def test_lists_can_be_changed_joined_and_returned():
         return ds.concat(items), items
 
     model = exported(function, [VECTOR, COUNT])
+    assert "ConcatFromSequence" in model.kinds()
     for n in (1, 4):
         (joined, items), (found_joined, found_items) = function(ds.to_tensor(X), n), model(X, np.array(n))
         assert found_joined.tolist() == joined.tolist()
@@ -246,6 +247,10 @@ def prints(x):
     return x
 
 
+def calls_python(x):
+    return ds.jit.host_call(np.sin, x, returns=VECTOR)  # refused
+
+
 def masks_bits(x):
     return x.astype("int32") & 3  # refused
 
@@ -263,11 +268,12 @@ def nests_deeply(x, depth=31):
     [
         (Counter(), "`total` changes"),
         (prints, "`print`"),
+        (calls_python, "(?i)host.call"),
         (masks_bits, "(?s)`bitwise_and`.*opset_version=18"),
         (may_be_none, "kind depends on a tensor"),
         (nests_deeply, "30 deep"),
     ],
-    ids=["state", "print", "opset", "choice", "depth"],
+    ids=["state", "print", "host", "opset", "choice", "depth"],
 )
 def test_refusals_name_the_line_and_keep_the_old_file(target, words, tmp_path):
     (tmp_path / "model.onnx").write_text("old")

@@ -7,7 +7,7 @@ from dy2static.ir.program import Operation
 from dy2static.ir.types import INT64
 
 from ...export.flat import at_line
-from ..graph import Graph, Inexpressible, Wire
+from ..graph import Graph, Wire
 from .elementwise import any_of
 from .registry import rule
 
@@ -18,11 +18,6 @@ def _check(g: Graph, operation: Operation, ok: Wire, *details: Wire, error: str,
         message = message.replace("{}", "?" if detail.array is None else str(detail.array), 1)
     g.check(ok, at_line(f"{error}: {message}", operation))
     return ()
-
-
-@rule(ops.host)
-def _host(g: Graph, operation: Operation, *operands: Wire, **attributes: object) -> tuple[()]:
-    raise Inexpressible("It calls Python, which an ONNX runtime cannot.", "Remove the call from the exported code.")
 
 
 @rule(ops.check_index)
