@@ -27,7 +27,7 @@ _VERSION_1 = {
     "x y": """add subtract multiply divide floor_divide remainder pow maximum minimum equal not_equal less_than
         less_equal bitwise_and bitwise_or bitwise_xor atan2 matmul""",
     "x": """neg abs sign floor round square_root exp log tanh erf sin cos bitwise_not barrier as_size sqrt relu
-        sigmoid silu expm1 log1p log2 log10""",
+        sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh""",
     "x?": "identity detach watch",
     "x; dtype:dtype": "cast",
     "condition x y": "where",
@@ -73,6 +73,10 @@ _VERSION_1 = {
     "x weight; stride:pair padding:margins output_padding:margins dilation:pair groups:count": "conv2d_transpose",
     "x; size:pair stride:pair padding:sides": "max_pool2d",
     "x; size:pair stride:pair padding:sides exclusive:bool": "avg_pool2d",
+    "x earlier; combine:combiner axis:axis": "scan",
+    "a": "cholesky singular_values",
+    "a b": "solve",
+    "a b; upper:bool unit:bool": "triangular_solve",
     "ok *details; error:exception message:text": "check",
     "*values; content:content channel:channel": "print",
     "*values; content:content error:exception": "raise",
@@ -119,6 +123,7 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
     "margins": _tuple_of(_integer(0, LARGEST_STEP), 2),
     "sides": _tuple_of(_integer(0, LARGEST_STEP), 4),
     "exception": lambda value: type(value) is str and bool(messages.exception_class(value)),
+    "combiner": lambda value: type(value) is str and value in ("multiply", "maximum", "minimum"),
     "channel": lambda value: type(value) is str and value in messages.CHANNELS,
 }
 

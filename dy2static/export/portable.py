@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from dy2static.backward import partial
+from dy2static.backward.registry import VJPS
 from dy2static.ir import ops, passes, prim, types
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
@@ -34,7 +35,7 @@ def _rewritten(operations: list[Operation]) -> Iterator[Operation]:
             yield operation
         elif op.rule is None:
             raise ConversionError(f"The op `{op.name}` cannot be saved.", at=operation.location)
-        elif op.keeps_vjp and any(result.requires_grad for result in operation.results):
+        elif op in VJPS and any(result.requires_grad for result in operation.results):
             yield from _rewritten(_with_gradient_block(operation))
         else:
             yield from _rewritten(_lowered(operation))
@@ -45,7 +46,7 @@ def _lowered(operation: Operation) -> list[Operation]:
 
 
 def _with_gradient_block(operation: Operation) -> list[Operation]:
-    """A user's op as the ops of its rule, with its VJP traced into a `custom_gradient`."""
+    """An op that files do not know, such as a user's, as the ops of its rule and a `custom_gradient`."""
     operands = list(dict.fromkeys(operation.inputs))
     alone = Program(Block(operands, [operation], operation.results).copy({}))
     backward = partial.gradient_program(alone, [True] * len(operation.results)).body
