@@ -93,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"dy2static: warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: print(f"dy2static: warning: {message}", file=sys.stderr)
             options.action(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`.

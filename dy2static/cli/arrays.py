@@ -98,7 +98,7 @@ def write_outputs(path: str, outputs: dict[str, Array]) -> None:
         raise ValueError(f"the model gave {len(outputs)} outputs, and a .npy file holds one; write a .npz")
     with files.replacing(path) as stream:
         if path.endswith(".npy"):
-            np.save(stream, *outputs.values(), allow_pickle=False)
+            np.save(stream, next(iter(outputs.values())), allow_pickle=False)
             return
         with zipfile.ZipFile(stream, "w") as archive:
             for name, array in outputs.items():

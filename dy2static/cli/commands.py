@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from argparse import Namespace
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from dy2static.ir import types
 from dy2static.ir.program import Var
 
-from .. import jit
+from .. import jit, paddle_alias
 from .. import onnx as onnx_export
 from ..autograd import no_grad
 from ..export import archive, nesting
@@ -105,4 +104,4 @@ def c(options: Namespace) -> None:
 def paddle(options: Namespace) -> None:
     if not os.path.isfile(options.script):
         raise ValueError(f"there is no script {options.script}")
-    importlib.import_module("dy2static.paddle_alias").run_script(options.script, options.arguments)
+    paddle_alias.run_script(options.script, options.arguments)

@@ -114,6 +114,7 @@ def record_output(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     channel = "stderr" if stream is sys.stderr else "stdout" if stream is current().stdout else None
     given: Sequence[Any]
     if function is warnings.warn:
+        message: Any
         message, category = (*args, kwargs.get("message"))[0], (*args[1:], kwargs.get("category"))[0]
         if issubclass(type(message), Warning):
             message, category = (*message.args, "")[0], type(message)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -121,3 +122,10 @@ def test_c():
     assert main(["c", "model.d2s", "-o", "library"]) == 0
     subprocess.run(["make", "-n", "-C", "library"], check=True, capture_output=True)
     assert list(Path("library").glob("*.h"))
+
+
+def test_paddle_runs_a_script_with_its_arguments_and_status(tmp_path):
+    Path("script.py").write_text("import sys, paddle\nprint(paddle.ones([2]).tolist(), sys.argv[1:])\nsys.exit(3)\n")
+    command = [sys.executable, "-m", "dy2static", "paddle", str(tmp_path / "script.py"), "--help", "-o", "a"]
+    done = subprocess.run(command, cwd=Path(ds.__file__).parents[1], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "[1.0, 1.0] ['--help', '-o', 'a']\n")
