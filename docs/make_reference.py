@@ -13,6 +13,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import dy2static
 
 PAGE = Path(__file__).with_name("reference.md")
+# The compiler's own vocabulary, which docs/architecture.md describes.
+INTERNAL = ("dy2static.ir.ops", "dy2static.ir.prim")
 HEADING = """# API reference
 
 Every public name, with its signature. `make_reference.py` writes this page from the docstrings.
@@ -22,7 +24,7 @@ Every public name, with its signature. `make_reference.py` writes this page from
 def public_modules(module=dy2static):
     """`module`, and each that an `__all__` leads to from it."""
     members = [getattr(module, name) for name in module.__all__]
-    inner = [each for each in members if isinstance(each, ModuleType) and hasattr(each, "__all__")]
+    inner = [each for each in members if isinstance(each, ModuleType) and each.__name__ not in INTERNAL]
     return [module, *(found for each in sorted(inner, key=lambda one: one.__name__) for found in public_modules(each))]
 
 
@@ -46,7 +48,7 @@ def signature(member, is_method=False):
     except ValueError:  # An exception class.
         return ""
     text = str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
-    return re.sub(r"<[^<>]* at 0x[0-9a-f]+>", "...", text)
+    return re.sub(r"<[^=]* at 0x[0-9a-f]+>", "...", text)
 
 
 def item(name, member, indent="", is_method=False):
@@ -56,7 +58,7 @@ def item(name, member, indent="", is_method=False):
 
 
 def members_of(kind):
-    """Those that it defines or gets from a base that has no entry. Top-level functions are only named."""
+    """Those that it defines or gets from a base that has no entry. An override needs a docstring to be listed."""
     listed = {id(getattr(module, name)) for module in public_modules() for name in module.__all__}
     bases = [
         base for base in kind.__mro__ if base is kind or (id(base) not in listed and "dy2static" in base.__module__)
@@ -68,7 +70,7 @@ def members_of(kind):
         for name, each in sorted(members.items())
         if name not in functions
         and (inspect.isfunction(each) or isinstance(each, (property, staticmethod, classmethod)))
-        and (each.__doc__ or name != "forward")
+        and (each.__doc__ or not any(hasattr(base, name) for base in kind.__mro__ if base not in bases))
     ]
     return lines + [f"  - Functions that are also methods: {', '.join(f'`{name}`' for name in functions)}."] * bool(
         functions

@@ -57,7 +57,7 @@ def _without_repeats(term: _Term) -> _Term:
             pair = value.size(first), value.size(second)
             ops.require(ops.same_size(*pair), ValueError, "a repeated subscript has the sizes {} and {}", *pair)
             others = [axis for axis in range(len(labels)) if axis not in (first, second)]
-            diagonal = Diagonal(0).read(ops.transpose(value, [*others, first, second]))
+            diagonal = Diagonal.at(0).read(ops.transpose(value, [*others, first, second]))
             return _without_repeats(_Term(diagonal, [labels[axis] for axis in (*others, first)]))
     return term
 

@@ -13,7 +13,6 @@ from .arguments import as_axis, as_length, as_list, as_size, operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
 from .in_place import set_value
-from .indexing import position_in
 from .number import python_size
 from .signatures import flexible, named, separate_sizes
 
@@ -126,7 +125,9 @@ class _Members:
     def narrow(self: Any, dim: int, start: Any, length: Any) -> Tensor:
         """A view of `length` slices from `start` along an axis."""
         size = read(self).size(as_axis(dim, self.ndim))
-        first, count = position_in(as_size(start), size), as_length(length)
+        first, count = as_size(start), as_length(length)
+        first = first + size * (first < 0) if isinstance(first, int) else ops.where(first < 0, first + size, first)
+        ops.require(first >= 0, IndexError, "the start lies before a dimension of size {}", size)
         ops.require(first + count <= size, ValueError, "{} slices from {} do not fit", count, first)
         return rearranging.slice(self, [dim], [python_size(first)], [python_size(first + count)])
 

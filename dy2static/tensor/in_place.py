@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,7 +32,9 @@ def in_place(function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], 
     def changing(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return write(x, function(x, *args, **kwargs))
 
-    changing.__wrapped__ = function  # type: ignore[attr-defined]
+    signature = inspect.signature(function)
+    kept = [each for each in signature.parameters.values() if each.name != "out"]
+    changing.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
     return named(changing, f"{function.__name__}_", f"`{function.__name__}`, in place.")
 
 

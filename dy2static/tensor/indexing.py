@@ -14,11 +14,11 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT64
 
 from .arguments import as_size, fill_value
-from .box import Tensor, read, wrap
+from .box import Tensor, is_tracing, read, wrap
 from .creation import to_tensor
 from .manipulation import unraveled
 from .number import Number
-from .views import Window
+from .views import Strided, Window
 
 
 def slice_bounds(part: slice, size: Size) -> tuple[Size, Size, int]:
@@ -179,13 +179,40 @@ def _fitted(new: Value, sizes: Any) -> Value:
     return ops.broadcast_to(new, sizes)
 
 
+def _strided(part: slice, axis: int, size: Size) -> Strided:
+    """`slice_bounds` for a step whose sign and size only the running program knows."""
+    step = ops.as_index(as_size(part.step, "the step of a slice"))
+    ops.require(step.differs(0), ValueError, "the step of a slice cannot be zero")
+    rising, falling = (slice_bounds(slice(part.start, part.stop, sign), size)[:2] for sign in (1, -1))
+    start, span = (ops.where(step > 0, *map(ops.as_index, pair)) for pair in zip(rising, falling, strict=True))
+    return Strided((axis,), (start, with_symbol(-(-span // ops.absolute(step))), step))
+
+
+def _has_unknown_step(entry: Any) -> bool:
+    return isinstance(entry, slice) and isinstance(entry.step, (Number, Tensor))
+
+
+def _with_known_steps(x: Tensor, index: Any) -> tuple[Tensor, Any]:
+    """A window's steps are constants, so each slice whose step is not becomes a view of its own first."""
+    if not (is_tracing() and any(map(_has_unknown_step, index if isinstance(index, tuple) else (index,)))):
+        return x, index
+    entries, axis = _normalized(index, read(x).rank), 0
+    for position, entry in enumerate(entries):
+        if _has_unknown_step(entry):
+            x, entries[position] = x._view(_strided(entry, axis, read(x).size(axis))), slice(None)
+        axis += _axes_taken(entry)
+    return x, tuple(entries)
+
+
 def getitem(x: Tensor, index: Any) -> Tensor:
+    x, index = _with_known_steps(x, index)
     value = read(x)
     selection = _Selection(value, index)
     return wrap(selection.take(selection.window.read(value))) if selection.positions else x._view(selection.window)
 
 
 def setitem(x: Tensor, index: Any, source: Any) -> None:
+    x, index = _with_known_steps(x, index)
     value = read(x)
     new = fill_value(to_tensor(source) if isinstance(source, (list, tuple)) else source, value.dtype)
     if isinstance(index, Tensor) and index.dtype == BOOL and not new.shape and index.ndim <= value.rank:

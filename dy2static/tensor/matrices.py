@@ -41,11 +41,15 @@ def triu(x: Tensor, diagonal: Any = 0, name: str | None = None) -> Tensor:
 class Diagonal:
     """The step to a view of one diagonal of the last two axes."""
 
-    offset: Size
+    corner: tuple[Size, Size]  # The row and the column at which it starts.
+
+    @classmethod
+    def at(cls, offset: Size) -> Diagonal:
+        return cls((ops.larger(-offset, 0), ops.larger(offset, 0)))
 
     def _located(self, parent: Value) -> tuple[Value, Value]:
         *batch, rows, columns = parent.sizes
-        top, left = ops.larger(-self.offset, 0), ops.larger(self.offset, 0)
+        top, left = self.corner
         steps = ops.arange(with_symbol(ops.larger(ops.smaller(rows - top, columns - left), 0)))
         return ops.reshape(parent, [*batch, rows * columns]), steps * (columns + 1) + (top * columns + left)
 
@@ -64,7 +68,7 @@ def diagonal(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1, name: s
     if pair[0] == pair[1]:
         raise user_error(ValueError, f"the two axes must differ, but both are {pair[0]}")
     moved = transpose(x, [axis for axis in range(rank) if axis not in pair] + pair)
-    return moved._view(Diagonal(as_size(offset, "the offset")))
+    return moved._view(Diagonal.at(as_size(offset, "the offset")))
 
 
 @flexible()
@@ -76,13 +80,13 @@ def trace(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1, name: str 
 
 def diag(x: Tensor, offset: Any = 0, padding_value: Any = 0, name: str | None = None) -> Tensor:
     """From a vector, the square matrix with that diagonal and `padding_value` elsewhere; from a matrix, a diagonal."""
-    value, step = read(x), Diagonal(as_size(offset, "the offset"))
+    value, step = read(x), Diagonal.at(as_size(offset, "the offset"))
     if value.rank == 2:
         return wrap(step.read(value))
     if value.rank > 2:
         raise user_error(ValueError, f"expected a vector or a matrix, but got shape {list(value.shape)}")
     length = ops.size_product(value.sizes)
-    side = with_symbol(length + ops.larger(step.offset, -step.offset))
+    side = with_symbol(length + ops.larger(*step.corner))
     background = ops.broadcast_to(fill_value(padding_value, value.dtype), [side, side])
     return wrap(step.write(background, ops.reshape(value, [length])))
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Step(Protocol):
+    """A dataclass whose fields are tuples of sizes, which lets a converted function return the view."""
+
     def read(self, parent: Value) -> Value: ...
 
     def write(self, parent: Value, new: Value) -> Value: ...
@@ -64,6 +66,24 @@ class Window:
     def write(self, parent: Value, new: Value) -> Value:
         new = ops.reshape(new, self.lengths)
         return ops.update_slice(parent, new, self.starts, self.steps) if parent.shape else new
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A slice along one axis whose step is computed when the program runs."""
+
+    axes: tuple[int]
+    span: tuple[Size, Size, Size]  # The start, the length and the step.
+
+    def _positions(self) -> Value:
+        start, length, step = self.span
+        return ops.arange(length) * step + start
+
+    def read(self, parent: Value) -> Value:
+        return ops.take(parent, self._positions(), axis=self.axes[0])
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return ops.put(parent, self._positions(), new, axis=self.axes[0], accumulate=False)
 
 
 @dataclass(frozen=True)

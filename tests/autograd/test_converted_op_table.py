@@ -1,6 +1,7 @@
 """The table of ops, on every route out of eager mode, against eager mode: values, and gradients to second order."""
 
 import contextlib
+import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,8 +23,20 @@ def through_onnx(function, input_spec):
     return lambda *inputs: [ds.to_tensor(array) for array in model(*(each.numpy() for each in inputs))]
 
 
+def through_a_file(function, input_spec):
+    with tempfile.TemporaryDirectory() as folder:
+        ds.jit.save(function, f"{folder}/model", input_spec)
+        return ds.jit.load(f"{folder}/model")
+
+
+@contextlib.contextmanager
 def on_cpu():
-    return pytest.skip("about the CPU") if cuda.DEVICE else contextlib.nullcontext()
+    device = ds.get_device()
+    ds.set_device("cpu")
+    try:
+        yield
+    finally:
+        ds.set_device(device)
 
 
 class Route(NamedTuple):
@@ -31,33 +44,31 @@ class Route(NamedTuple):
     convert: Callable  # From a function and its input specs to what stands for it.
     order: int  # Of the derivatives to compare.
     entries_per_program: int  # Starting a compiler costs more than any one entry does.
-    place: Callable = on_cpu
     sizes: tuple = ("fixed", "unknown")
-    tolerances: tuple = ()
-    skips: Callable = lambda entry: False
+    on_gpu: bool = False  # Then it runs when the suite does: see support/cuda.
 
 
 ROUTES = [
     Route("interpreter", on_backend("numpy"), 2, 1),
     Route("native", on_backend("native"), 1, 13),
-    Route("gpu-eager", lambda function, input_spec: function, 1, 13, cuda.on_gpu, ("fixed",)),
-    Route("cupy", on_backend("cupy"), 1, 13, cuda.on_gpu, ("unknown",)),
-    Route("onnx", through_onnx, 0, 1),
+    Route("gpu-eager", lambda function, input_spec: function, 1, 13, ("fixed",), on_gpu=True),
+    Route("cupy", on_backend("cupy"), 1, 13, ("unknown",), on_gpu=True),
+    Route("saved", through_a_file, 1, 13, sizes=("unknown",)),
+    Route("onnx", through_onnx, 0, 13),
 ]
 
 
 def runs():
-    for route in ROUTES:
-        table = [entry for entry in TABLE if not route.skips(entry)]
-        for start in range(0, len(table), route.entries_per_program):
-            entries = table[start : start + route.entries_per_program]
+    for route in (each for each in ROUTES if each.on_gpu == bool(cuda.DEVICE)):
+        for start in range(0, len(TABLE), route.entries_per_program):
+            entries = TABLE[start : start + route.entries_per_program]
             span = "..".join(dict.fromkeys([entries[0].name, entries[-1].name]))
             for sizes in route.sizes:
                 yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}")
 
 
 @pytest.mark.parametrize(("route", "entries", "known"), list(runs()))
-def test_route_matches_eager(route, entries, known):
+def test_route_matches_eager(route, entries, known, monkeypatch):
     functions, counts = [entry.function for entry in entries], [len(entry.shapes) for entry in entries]
 
     def together(*inputs):
@@ -68,10 +79,11 @@ def test_route_matches_eager(route, entries, known):
         return results
 
     arrays = [array for entry in entries for array in entry.arrays()]
-    expected = derivatives(ds, together, arrays, route.order)
-    with route.place():
-        converted = route.convert(together, [spec for entry in entries for spec in specs(entry, known)])
-        found = derivatives(ds, converted, arrays, route.order)
+    with on_cpu():
+        expected = derivatives(ds, together, arrays, route.order)
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")  # For the routes that name no backend.
+    converted = route.convert(together, [spec for entry in entries for spec in specs(entry, known)])
+    found = derivatives(ds, converted, arrays, route.order)
     owners = [entry.name for entry in entries] + [entry.name for entry in entries for _ in entry.shapes] * route.order
     for name, got, want in zip(owners, found, expected, strict=True):
-        assert_same(got, want, name, *route.tolerances)
+        assert_same(got, want, name)

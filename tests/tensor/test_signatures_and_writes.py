@@ -106,6 +106,15 @@ def test_in_place_forms(x):
 
 
 @converts
+def test_views_with_computed_steps_and_offsets(x):
+    step = x.argmax() * 2 - 1
+    y = ds.outer(x, ds.concat([x, x * 3]))
+    y[[0, 2], 4::step] *= 2
+    corner = y.diagonal(step)
+    return y[None, ::step, -5:9:step], y[..., :0:-step], corner.add_(1.0), y
+
+
+@converts
 def test_lists_of_unknown_length(x):
     parts = [x]
     while parts[-1].abs().sum() < 20:
