@@ -57,27 +57,29 @@ class _Buffer:
         self._like, self._place = like, places.place_of(like[0])
         stays = self._place.gpu is not None and joined()._takes_gpu_buffers
         self._gpu = device.open_gpu(self._place.gpu_device_id()) if stays else None
+        self._xp = self._gpu.cupy if self._gpu else np
         with self._active():
-            self.data = (self._gpu.cupy if self._gpu else np).empty(sum(each.size for each in like), dtype)
-            for part, array in zip(self._parts(self.data), arrays, strict=True):
-                part[...] = 0 if array is None else places.moved(array, self._place if stays else places.CPU)
+            self.data = self._xp.empty(sum(each.size for each in like), dtype)
+            home = self._place if stays else places.CPU
+            for span, array in zip(self._spans(), arrays, strict=True):
+                self.data[span] = 0 if array is None else places.moved(array, home).reshape(-1)
         if self._gpu:
             self._gpu.synchronize()  # MPI knows nothing of CUDA's streams.
 
     def _active(self) -> contextlib.AbstractContextManager[None]:
         return self._gpu.active() if self._gpu else contextlib.nullcontext()
 
-    def _parts(self, data: Array) -> Iterator[Array]:
+    def _spans(self) -> Iterator[slice]:
         start = 0
         for each in self._like:
-            yield data[start : (start := start + each.size)].reshape(each.shape)
+            yield slice(start, start := start + each.size)
 
     def unpacked(self, divisor: int = 1) -> list[Array]:
         with self._active(), np.errstate(all="ignore"):
-            if divisor != 1:
-                self.data /= divisor
-            data = self.data.astype(self._like[0].dtype, copy=False)
-        return list(self._parts(places.moved(data, self._place)))
+            data = self.data if divisor == 1 else self._xp.divide(self.data, self.data.dtype.type(divisor))
+            data = data.astype(self._like[0].dtype, copy=False)
+        data = places.moved(data, self._place)
+        return [data[span].reshape(each.shape) for span, each in zip(self._spans(), self._like, strict=True)]
 
 
 def _summable(dtype: DType) -> DType:

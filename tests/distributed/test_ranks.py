@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.distributed.exchange import buckets
+from dy2static.distributed.exchange import _Buffer, buckets
 from dy2static.executor.cpu.threads import thread_count
+from support import cuda
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 CHECKS = ["collectives", "training", "idle_rank", "handled_error", "threads"]
@@ -23,9 +24,14 @@ def run(monkeypatch):
     monkeypatch.setenv("THREADS_OF_ONE_PROCESS", str(thread_count()))
     monkeypatch.setenv("MPIEXEC_TIMEOUT", "200")  # A deadlock must not leave ranks behind.
 
+    monkeypatch.setenv(
+        "PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep if "PYTHONPATH" in os.environ else None
+    )
+    python = [sys.executable, *["-m", "support.cuda"] * (cuda.DEVICE == "double")]
+
     def run(ranks, *names):
         assert MPIEXEC, "these tests need the mpi extra"
-        command = [sys.executable, Path(__file__).parent / "on_each_rank.py", *names]
+        command = [*python, Path(__file__).parent / "on_each_rank.py", *names]
         done = subprocess.run(
             [MPIEXEC, "-n", str(ranks), *command] if ranks else command, capture_output=True, text=True
         )
@@ -76,3 +82,16 @@ def test_misuse_is_named_on_one_rank_too():
         ds.distributed.all_reduce(ds.arange(2), ds.distributed.ReduceOp.AVG)
     with pytest.raises(NotImplementedError, match="the only group"):
         ds.distributed.barrier(group=[0])
+
+
+@pytest.mark.skipif(not cuda.DEVICE, reason="needs a GPU, or its double")
+@pytest.mark.parametrize("is_cuda_aware", [False, True])
+def test_a_gpu_buffer_goes_through_the_host_unless_mpi_can_take_it(monkeypatch, is_cuda_aware):
+    monkeypatch.setitem(vars(ds.distributed.init_parallel_env()), "_takes_gpu_buffers", is_cuda_aware)
+    array = ds.to_tensor([2.0, 4.0], "float16")._read().array
+    buffer = _Buffer([array, None], [array, array], ds.float32)
+    assert isinstance(buffer.data, np.ndarray) != is_cuda_aware
+    assert [(each.get().tolist(), each.dtype) for each in buffer.unpacked(2)] == [
+        ([1, 2], ds.float16),
+        ([0, 0], ds.float16),
+    ]
