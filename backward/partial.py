@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dy2static.ir import ops, passes, prim
+from dy2static.ir.prim.convolution import CONVOLUTIONS
 from dy2static.ir.program import Block, Operation, Program, Role, Var
 
 from .append import append_backward, is_seeded
 from .recompute import worth_recomputing
 from .registry import VJPS
+
+# An executor may run these whole, faster than their rules.
+_FOR_EXECUTORS = frozenset(op.name for op in CONVOLUTIONS)
 
 
 class PrimHooks:
@@ -22,18 +26,18 @@ class PrimHooks:
         self.custom_vjps = {op.name for op in custom} if both_on else set()
 
     def before_append_backward(self, program: Program) -> Program:
-        prim.to_prim(program.body, blacklist=self.custom_vjps)
+        prim.to_prim(program.body, blacklist=self.custom_vjps | _FOR_EXECUTORS)
         return program
 
     def after_append_backward(self, program: Program, backward_start_idx: int) -> tuple[Program, int]:
         backward_length = len(program.body.ops) - backward_start_idx
         if self.custom_vjps:
             # A whitelist would not do: it would also spare the composites that the rules emit.
-            prim.to_prim(program.body, backward_length=backward_length)
+            prim.to_prim(program.body, _FOR_EXECUTORS, backward_length=backward_length)
         return program, len(program.body.ops) - backward_length
 
     def after_infer(self, program: Program) -> Program:
-        prim.to_prim(program.body)
+        prim.to_prim(program.body, _FOR_EXECUTORS)
         return program
 
 
@@ -110,7 +114,7 @@ def split(joint: JointProgram) -> tuple[Program, Program]:
     for operation in body.ops[start:]:
         for each in (operation, *(inner for block in operation.blocks for inner in block.walk())):
             each.role |= Role.GRADIENT_PASS
-    body.ops = prim.lower(body.ops)
+    body.ops = prim.lower(body.ops, lambda operation: operation.type not in _FOR_EXECUTORS)
     passes.optimize(program)
     forward = Block(inputs, [], body.yields[: joint.output_count])
     late = Block([], [], body.yields[joint.output_count :])

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from dy2static.ir import passes, prim
 from dy2static.ir.dispatch import Op
 from dy2static.ir.ops import half
 from dy2static.ir.prim.lowering import expand
-from dy2static.ir.program import Program
+from dy2static.ir.program import Operation, Program
 
 
-def lowered(program: Program, *, optimize: bool = True, on_half: Collection[Op] = ()) -> Program:
-    """A copy of `program` in primitives. Of those that compute, only `on_half` are left with float16 operands."""
+def lowered(
+    program: Program,
+    *,
+    optimize: bool = True,
+    on_half: Collection[Op] = (),
+    runs_whole: Callable[[Operation], bool] = lambda _: False,
+) -> Program:
+    """A copy of `program` in primitives, but for the composites that the executor `runs_whole`.
+
+    Of the ops that compute, only `on_half` are left with float16 operands.
+    """
     program = program.clone()
-    program.body.ops = prim.lower(program.body.ops)
+    program.body.ops = prim.lower(program.body.ops, lambda operation: not runs_whole(operation))
     for block in program.blocks:
         operations, block.ops = block.ops, []
         for each in operations:

@@ -10,13 +10,11 @@ from collections.abc import Sequence
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
-from dy2static.ir.ops.linalg import Pair
-from dy2static.ir.prim import activations, convolution, losses, statistics
+from dy2static.ir.prim import activations, losses, statistics
 from dy2static.ir.prim.structure import interleaved
 from dy2static.ir.types import INT32
 
 from ..registry import vjp
-from .linalg import unfold_vjp
 
 
 @vjp(prim.relu)
@@ -109,32 +107,3 @@ def cross_entropy2_vjp(
 @vjp(prim.tile)
 def tile_vjp(grad: Value, *, x_shape: Sequence[Size], times: tuple[int, ...]) -> Value:
     return ops.reduce_sum.over(ops.reshape(grad, interleaved(times, x_shape)), range(0, 2 * len(times), 2))
-
-
-@vjp(prim.conv2d)
-def conv2d_vjp(
-    grad: Value,
-    *,
-    x: Value,
-    weight: Value,
-    stride: Pair,
-    padding: Pair,
-    dilation: Pair,
-    groups: int,
-    needs: Sequence[bool],
-) -> tuple[Value | None, Value | None]:
-    """Keeps the image rather than its patches, which are larger by the size of the window."""
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation}
-    window = convolution.window_of(weight)
-    batch, filters, rows, columns = grad.sizes
-    grad = ops.reshape(grad, [batch, groups, filters // groups, rows * columns])
-    by_x = by_weight = None
-    if needs[0]:
-        spread = ops.matmul(ops.swap_last(convolution.weight_matrices(weight, groups)), grad)
-        patch_sizes: list[Size] = [batch, x.size(1), *window, rows, columns]
-        by_x = unfold_vjp(ops.reshape(spread, patch_sizes), x_shape=x.sizes, **geometry)
-    if needs[1]:
-        patches = convolution.patch_matrices(ops.unfold(x, size=window, **geometry), groups)
-        per_image = ops.matmul(patches, ops.swap_last(grad))
-        by_weight = ops.reshape(ops.swap_last(ops.reduce_sum.over(per_image, [0])), weight.sizes)
-    return by_x, by_weight

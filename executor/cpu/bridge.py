@@ -25,6 +25,7 @@ from ..strides import Layouts
 from . import toolchain
 from .driver import Driver
 from .packing import pack_reused_operands
+from .statements import is_direct_convolution
 from .threads import thread_count
 
 _MAX_RANK = 12  # As in dy2static.h.
@@ -35,7 +36,7 @@ class NativeSource:
     """A program as C, in `units`. `program` is its fused form, which takes `constants` as its last inputs."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program = lowered(program)
+        self.program = program = lowered(program, runs_whole=is_direct_convolution)
         body = program.body
         merge_summed_products(program)
         passes.optimize(program)

@@ -9,7 +9,8 @@ from dy2static.ir.dispatch import Op
 from dy2static.ir.program import WHILE, Block, Operation, Var
 from dy2static.ir.types import TensorType
 
-_WIDEST_PANEL = 64  # Elements; see matmul.h.
+_WIDEST_PANEL = 64  # Elements; see tile.h.
+_FITS_IN_CACHE = 1 << 16
 
 
 def _packed_type(y: TensorType) -> TensorType:
@@ -67,7 +68,11 @@ def _products_in(operation: Operation, local: set[Var], repeated: bool = False) 
     if operation.op is ops.matmul:
         y = operation.inputs[1]
         packable = y in local and y.rank == 2 and dims.is_static(y.shape) and y.dtype.kind == "f"
-        return [(operation, repeated)] if packable and dims.static_size(y.shape[1:]) >= 4 else []
+        if not packable or dims.static_size(y.shape[1:]) < 4:
+            return []
+        # A few rows read a matrix that no cache holds as fast where it lies, and a copy would double its memory.
+        streams = dims.static_size(operation.inputs[0].shape[-2:-1]) <= 4 and dims.static_size(y.shape) > _FITS_IN_CACHE
+        return [] if streams else [(operation, repeated)]
     repeated = repeated or operation.op is WHILE
     return [
         found for block in operation.blocks for inner in block.ops for found in _products_in(inner, local, repeated)

@@ -9,8 +9,9 @@ from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim
 from dy2static.ir.dispatch import Op
 from dy2static.ir.ops.sizes import fill_dims
+from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import INT64, ListType, TensorType, Type
+from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, Type
 
 from ..fusion import strides_along
 from ..kernel import expression, literal, suffix
@@ -169,14 +170,42 @@ def _pack(c: Driver, operation: Operation) -> None:
     _call(c, f"d2s_pack_{suffix(y.dtype)}", c.name(result), c.name(y), *map(c.size, (*y.shape, *c.layouts.of(y))))
 
 
+def _geometry(operation: Operation) -> list[int]:
+    return [number for name in ("stride", "padding", "dilation") for number in operation.attributes[name]]
+
+
 @_statement(ops.unfold, ops.fold)
 def _patches(c: Driver, operation: Operation) -> None:
     x, result = operation.inputs[0], operation.result
     c.allocate(result)
     image, patches = (x, result) if operation.op is ops.unfold else (result, x)
-    geometry = [number for name in ("stride", "padding", "dilation") for number in operation.attributes[name]]
+    geometry = _geometry(operation)
     fields = ", ".join(map(c.size, [dims.product(image.shape[:2]), *image.shape[2:], *patches.shape[2:], *geometry]))
     _call(c, f"d2s_{operation.type}_{suffix(x.dtype)}", f"&(Patches){{{c.name(image)}, {c.name(patches)}, {fields}}}")
+
+
+def is_direct_convolution(operation: Operation) -> bool:
+    """The others are left to their rules; a pointwise one is then a plain matrix product."""
+    if operation.op not in convolution.CONVOLUTIONS or operation.result.dtype != FLOAT32:
+        return False
+    if operation.op is convolution.conv2d_weight_gradient:
+        return True
+    window, attributes = convolution.window_of(operation.inputs[1]), operation.attributes
+    return not convolution.is_pointwise(window, attributes["stride"], attributes["padding"])
+
+
+@_statement(*convolution.CONVOLUTIONS)
+def _convolution(c: Driver, operation: Operation) -> None:
+    (first, second, *_), result, attributes = operation.inputs, operation.result, operation.attributes
+    images, weights, maps = {
+        convolution.conv2d: (first, second, result),
+        convolution.conv2d_input_gradient: (result, second, first),
+        convolution.conv2d_weight_gradient: (first, result, second),
+    }[operation.op]
+    c.allocate(result)
+    sizes = (*images.shape, *maps.shape[1:], *weights.shape[2:], *_geometry(operation), attributes["groups"])
+    fields = ", ".join([*map(c.name, (images, weights, maps)), *map(c.size, sizes)])
+    _call(c, f"d2s_{operation.type}", "call", f"&(Convolution){{{fields}}}")
 
 
 @_statement(ops.argmax, ops.argsort, ops.cumsum)

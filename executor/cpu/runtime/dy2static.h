@@ -131,6 +131,17 @@ typedef struct {
     i64 stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
 } Patches;
 
+/* `maps` is the result of convolving `images` with `weights`, or its gradient. Each function writes one of the three. */
+typedef struct {
+    void *images, *weights, *maps;
+    i64 batch, channels, height, width, filters, rows, columns, window_height, window_width;
+    i64 stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x, groups;
+} Convolution;
+
+void d2s_conv2d(Call *, const Convolution *);
+void d2s_conv2d_input_gradient(Call *, const Convolution *);
+void d2s_conv2d_weight_gradient(Call *, const Convolution *);
+
 void d2s_check_index(Call *, int failure, i64 *result, const i64 *index, i64 count, i64 size, int wrap);
 /* Returns how many elements are true; `positions` may be NULL. */
 i64 d2s_nonzero(i64 *positions, const b8 *mask, i64 count);

@@ -40,6 +40,11 @@ typedef void Task(void *job, i64 index, int thread);
 void d2s_parallel(Task *, void *job, i64 count);
 int d2s_threads(void);
 
+static inline void d2s_parallel_if(int is_worth_it, Task *task, void *job, i64 count) {
+    if (is_worth_it) return d2s_parallel(task, job, count);
+    for (i64 index = 0; index < count; index++) task(job, index, 0);
+}
+
 /* Work, in additions, that is worth waking another thread for. */
 enum { WORK_PER_TASK = 1 << 17 };
 

@@ -1,196 +1,146 @@
 /* Matrix products for one floating-point type `T`.
  *
- * A tile of TILE_ROWS by PANEL results stays in registers while it runs along the depth. It reads
- * `x` through its strides, and `y` from panels: copies of PANEL columns, laid out row after row.
- * Each result is summed in the same order however the work is divided among threads. */
-#include "internal.h"
+ * A tile reads `x` through its strides, and `y` from panels. Each result is summed in the same order
+ * however the work is divided among threads. */
+#include "tile.h"
 
 #include "batches.h"
+#include "packing.h"
 
-#if defined(__AVX512F__)
-enum { VECTOR_BYTES = 64, TILE_VECTORS = 4 };
-#elif defined(__AVX__)
-enum { VECTOR_BYTES = 32, TILE_VECTORS = 2 };
-#elif defined(__aarch64__)
-enum { VECTOR_BYTES = 16, TILE_VECTORS = 4 };
-#else
-enum { VECTOR_BYTES = 16, TILE_VECTORS = 2 };
-#endif
-
-enum { WIDTH = VECTOR_BYTES / sizeof(T), PANEL = TILE_VECTORS * WIDTH, TILE_ROWS = 6 };
 /* A block of `y` this deep and wide stays in the second-level cache. */
-enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T) };
+enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768 };
 
-typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
-
-#define UNROLLED _Pragma("GCC unroll 8")
-
+/* Tiles side by side. */
 typedef struct {
     const T *x, *y;
     T *result;
-    i64 x_row_stride, x_depth_stride, y_stride, result_stride, depth, columns;
+    i64 x_row_stride, x_depth_stride, y_stride, panel_stride, result_stride, depth, tiles;
     int accumulate;
-} Tile;
+} Strip;
 
-static __attribute__((noinline)) void store_part(T *to, const T *from, i64 count, int accumulate) {
-    SIMD for (i64 i = 0; i < count; i++) to[i] = accumulate ? to[i] + from[i] : from[i];
-}
-
-INLINE void multiply_tile(const Tile *t, const int rows, const int vectors) {
-    Vector sums[TILE_ROWS][TILE_VECTORS] = {0};
-    const T *x = t->x, *y = t->y;
-    const i64 x_row_stride = t->x_row_stride, x_depth_stride = t->x_depth_stride, y_stride = t->y_stride;
-    for (i64 k = t->depth; k > 0; k--, x += x_depth_stride, y += y_stride) {
-        Vector right[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) right[v] = ((const Vector *)y)[v];
-        UNROLLED for (int row = 0; row < rows; row++) {
-            const T left = x[row * x_row_stride];
-            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += left * right[v];
-        }
+INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
+    const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride;
+    i64 row_offsets[TILE_ROWS];
+    UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->x_row_stride;
+    for (i64 tile = 0; tile < s->tiles; tile++) {
+        Sums sums = {0};
+        const T *x = s->x, *y = s->y + tile * s->panel_stride;
+        for (i64 k = s->depth; k > 0; k--, x += x_depth_stride, y += y_stride)
+            add_products(sums, x, row_offsets, y, rows, vectors);
+        store_sums(sums, s->result + tile * PANEL, s->result_stride, s->accumulate, rows, vectors);
     }
-    const i64 last_width = t->columns - (vectors - 1) * WIDTH;
-    const int accumulate = t->accumulate;
-    Vector ragged[TILE_ROWS];
-    UNROLLED for (int row = 0; row < rows; row++) {
-        Vector *const to = (Vector *)(t->result + row * t->result_stride);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            if (v == vectors - 1 && last_width < WIDTH)
-                ragged[row] = sums[row][v];
-            else if (accumulate)
-                to[v] += sums[row][v];
-            else
-                to[v] = sums[row][v];
-        }
+}
+
+#define DEFINE_STRIP(rows, vectors) \
+    static void strip_##rows##_##vectors(const Strip *s) { multiply_strip(s, rows, vectors); }
+#define NAME_STRIP(rows, vectors) strip_##rows##_##vectors,
+EACH_TILE(DEFINE_STRIP)
+static void (*const strips[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
+
+/* The columns that do not fill a panel. */
+static void multiply_rest(Strip strip, i64 rows, i64 columns) {
+    if (columns % WIDTH == 0) return strips[tile_number(rows, columns)](&strip);
+    T whole_vectors[TILE_ROWS * PANEL], *to = strip.result;
+    const i64 stride = strip.result_stride, accumulate = strip.accumulate;
+    strip.result = whole_vectors, strip.result_stride = PANEL, strip.accumulate = 0;
+    strips[tile_number(rows, columns)](&strip);
+    for (const T *from = whole_vectors; rows > 0; rows--, from += PANEL, to += stride) {
+        SIMD for (i64 j = 0; j < columns; j++) to[j] = accumulate ? to[j] + from[j] : from[j];
     }
-    for (int row = 0; row < rows && last_width < WIDTH; row++)
-        store_part(t->result + row * t->result_stride + (vectors - 1) * WIDTH, (T *)&ragged[row], last_width, accumulate);
 }
 
-#define DEFINE_TILE(rows, vectors) \
-    static void tile_##rows##_##vectors(const Tile *t) { multiply_tile(t, rows, vectors < TILE_VECTORS ? vectors : TILE_VECTORS); }
-#define DEFINE_TILES(rows) DEFINE_TILE(rows, 1) DEFINE_TILE(rows, 2) DEFINE_TILE(rows, 3) DEFINE_TILE(rows, 4)
-#define TILES(rows) {tile_##rows##_1, tile_##rows##_2, tile_##rows##_3, tile_##rows##_4}
-DEFINE_TILES(1) DEFINE_TILES(2) DEFINE_TILES(3) DEFINE_TILES(4) DEFINE_TILES(5) DEFINE_TILES(6)
-static void (*const tiles[TILE_ROWS][4])(const Tile *) = {TILES(1), TILES(2), TILES(3), TILES(4), TILES(5), TILES(6)};
-
-typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
-
-INLINE void turn_square(T *to, const T *from, i64 stride) {
-    const Quad a = *(const Quad *)from, b = *(const Quad *)(from + stride);
-    const Quad c = *(const Quad *)(from + 2 * stride), d = *(const Quad *)(from + 3 * stride);
-    const Quad ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]};
-    const Quad cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
-    *(Quad *)to = (Quad){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
-    *(Quad *)(to + PANEL) = (Quad){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
-    *(Quad *)(to + 2 * PANEL) = (Quad){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
-    *(Quad *)(to + 3 * PANEL) = (Quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
-}
-
-/* Copy `columns` (at most PANEL) columns into a panel, padded with zeros to whole vectors. */
-static void pack_panel(T *panel, const T *y, i64 depth, i64 columns, i64 row_stride, i64 column_stride) {
-    if (columns % WIDTH)
-        for (i64 k = 0; k < depth; k++) ((Vector *)(panel + k * PANEL))[columns / WIDTH] = (Vector){0};
-    if (column_stride == 1) {
-        for (i64 k = 0; k < depth; k++, panel += PANEL, y += row_stride) {
-            for (i64 v = 0; v < columns / WIDTH; v++) ((Vector *)panel)[v] = ((const Vector *)y)[v];
-            for (i64 j = columns - columns % WIDTH; j < columns; j++) panel[j] = y[j];
-        }
-        return;
-    }
-    i64 j = 0;
-    /* A transposed matrix is turned in squares of four by four. */
-    for (; row_stride == 1 && j + 4 <= columns; j += 4) {
-        const T *const from = y + j * column_stride;
-        i64 k = 0;
-        for (; k + 4 <= depth; k += 4) turn_square(panel + k * PANEL + j, from + k, column_stride);
-        for (; k < depth; k++)
-            for (int i = 0; i < 4; i++) panel[k * PANEL + j + i] = from[i * column_stride + k];
-    }
-    for (; j < columns; j++)
-        for (i64 k = 0; k < depth; k++) panel[k * PANEL + j] = y[k * row_stride + j * column_stride];
-}
-
-typedef struct {
-    T *panels;
-    const T *y;
-    i64 depth, columns, row_stride, column_stride;
-} Packing;
-
-static void pack_task(void *job, i64 panel, int thread) {
-    const Packing *p = job;
-    const i64 first = panel * PANEL;
-    pack_panel(p->panels + first * p->depth, p->y + first * p->column_stride, p->depth,
-               smaller(PANEL, p->columns - first), p->row_stride, p->column_stride);
-}
-
-void TYPED(d2s_pack)(T *panels, const T *y, i64 depth, i64 columns, i64 row_stride, i64 column_stride) {
-    Packing packing = {panels, y, depth, columns, row_stride, column_stride};
-    const i64 count = ceil_divide(columns, PANEL);
-    if (depth * columns > WORK_PER_TASK / 4) return d2s_parallel(pack_task, &packing, count);
-    for (i64 panel = 0; panel < count; panel++) pack_task(&packing, panel, 0);
-}
+typedef enum {
+    DOTS,      /* Both operands are dense along the depth, and one is too narrow to fill a tile. */
+    PACKED,    /* `y` comes in panels. */
+    IN_PLACE,  /* `y` is read where it lies, being small or read only once. */
+    BY_PANELS, /* Each block of `y` is packed first. */
+} Method;
 
 /* A product cut into pieces of `rows` by `columns` results. */
 typedef struct {
     const Product *product;
+    Method method;
     i64 rows, columns, row_pieces, column_pieces, block_depth, scratch_elements;
-    int packs_y;
     T *scratch;
 } Job;
 
 static void multiply_block(const Job *job, const T *x, const T *y, T *result, i64 rows, i64 columns, i64 first_depth,
                            T *scratch) {
     const Product *p = job->product;
-    Tile tile = {.result_stride = p->columns, .depth = smaller(job->block_depth, p->depth - first_depth),
-                 .accumulate = first_depth > 0, .y_stride = PANEL};
-    i64 panel_stride = p->depth; /* Per column. */
-    if (p->y.is_packed) {
-        y += first_depth * PANEL;
-    } else if (job->packs_y) {
-        for (i64 j = 0; j < columns; j += PANEL)
-            pack_panel(scratch + j * tile.depth, y + first_depth * p->y.row_stride + j * p->y.column_stride, tile.depth,
-                       smaller(PANEL, columns - j), p->y.row_stride, p->y.column_stride);
-        y = scratch, panel_stride = tile.depth;
+    const i64 depth = smaller(job->block_depth, p->depth - first_depth), whole = columns - columns % PANEL;
+    Strip strip = {.y_stride = PANEL, .panel_stride = depth * PANEL, .result_stride = p->columns, .depth = depth,
+                   .accumulate = first_depth > 0};
+    x += first_depth * p->x.column_stride, y += first_depth * (job->method == PACKED ? PANEL : p->y.row_stride);
+    if (job->method == PACKED) {
+        strip.panel_stride = p->depth * PANEL;
+    } else if (job->method == IN_PLACE) {
+        strip.y_stride = p->y.row_stride, strip.panel_stride = PANEL;
     } else {
-        y += first_depth * p->y.row_stride, panel_stride = 1, tile.y_stride = p->y.row_stride;
+        pack_panels(scratch, depth, y, depth, columns, p->y.row_stride, p->y.column_stride);
+        y = scratch;
+    }
+    const T *last_panel = y + whole / PANEL * strip.panel_stride;
+    i64 last_stride = strip.y_stride;
+    if (job->method == IN_PLACE && columns % WIDTH) { /* A whole vector would read past the end. */
+        TYPED(d2s_pack_panel)(scratch, last_panel, depth, columns - whole, p->y.row_stride, 1);
+        last_panel = scratch, last_stride = PANEL;
     }
     T turned[TILE_ROWS * BLOCK_DEPTH];
-    /* Rows are spread evenly over the tiles, since a tile of one or two keeps too few sums in flight. */
-    for (i64 row = 0, tiles_left = ceil_divide(rows, TILE_ROWS); tiles_left; tiles_left--) {
-        const i64 height = tiles_left > 4 ? TILE_ROWS : ceil_divide(rows - row, tiles_left);
-        tile.x = x + row * p->x.row_stride + first_depth * p->x.column_stride;
-        tile.x_row_stride = p->x.row_stride, tile.x_depth_stride = p->x.column_stride;
-        if (tile.x_row_stride == 1 && tile.x_depth_stride > 64 && height == TILE_ROWS && columns > PANEL) {
-            for (i64 k = 0; k < tile.depth; k++)
-                memcpy(turned + k * TILE_ROWS, tile.x + k * tile.x_depth_stride, TILE_ROWS * sizeof(T));
-            tile.x = turned, tile.x_depth_stride = TILE_ROWS;
+    for (i64 row = 0, height; row < rows; row += height) {
+        height = next_tile_height(rows - row);
+        strip.x = x + row * p->x.row_stride;
+        strip.x_row_stride = p->x.row_stride, strip.x_depth_stride = p->x.column_stride;
+        if (strip.x_row_stride == 1 && strip.x_depth_stride > 64 && row + TILE_ROWS <= rows && columns > PANEL) {
+            for (i64 k = 0; k < depth; k++)
+                memcpy(turned + k * TILE_ROWS, strip.x + k * strip.x_depth_stride, TILE_ROWS * sizeof(T));
+            strip.x = turned, strip.x_depth_stride = TILE_ROWS;
         }
-        for (i64 j = 0; j < columns; j += PANEL) {
-            tile.y = y + j * panel_stride, tile.result = result + row * p->columns + j;
-            tile.columns = smaller(PANEL, columns - j);
-            tiles[height - 1][(tile.columns - 1) / WIDTH](&tile);
+        strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
+        if (whole) strips[tile_number(height, PANEL)](&strip);
+        if (columns > whole) {
+            Strip rest = strip;
+            rest.y = last_panel, rest.y_stride = last_stride, rest.result += whole, rest.tiles = 1;
+            multiply_rest(rest, height, columns - whole);
         }
-        row += height;
     }
 }
 
-/* With very few columns a tile would be mostly padding, so each result is a dot product instead. */
-static int prefers_dots(const Product *p) {
-    return p->columns < 4 && p->depth >= 2 * WIDTH && p->x.column_stride == 1 && p->y.row_stride == 1;
-}
+enum { DOTS_AT_ONCE = 4 };
 
-static T dot(const T *x, const T *y, i64 depth) {
-    Vector even = {0}, odd = {0};
+/* One vector with each of `count` others. */
+INLINE void dots(T *to, i64 to_stride, const T *one, const T *others, i64 stride, i64 depth, const int count) {
+    Vector even[DOTS_AT_ONCE] = {0}, odd[DOTS_AT_ONCE] = {0};
     i64 k = 0;
     for (; k + 2 * WIDTH <= depth; k += 2 * WIDTH) {
-        even += *(const Vector *)(x + k) * *(const Vector *)(y + k);
-        odd += *(const Vector *)(x + k + WIDTH) * *(const Vector *)(y + k + WIDTH);
+        UNROLLED for (int i = 0; i < count; i++) {
+            even[i] += *(const Vector *)(one + k) * *(const Vector *)(others + i * stride + k);
+            odd[i] += *(const Vector *)(one + k + WIDTH) * *(const Vector *)(others + i * stride + k + WIDTH);
+        }
     }
-    T total = 0;
-    even += odd;
-    for (int lane = 0; lane < WIDTH; lane++) total += even[lane];
-    for (; k < depth; k++) total += x[k] * y[k];
-    return total;
+    UNROLLED for (int i = 0; i < count; i++) {
+        T total = across_lanes(even[i] + odd[i]);
+        for (i64 rest = k; rest < depth; rest++) total += one[rest] * others[i * stride + rest];
+        to[i * to_stride] = total;
+    }
+}
+
+/* Vectors of the depth: `count` of them `stride` apart, whose results lie `result_stride` apart. */
+typedef struct {
+    const T *data;
+    i64 count, stride, result_stride;
+} Vectors;
+
+static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth) {
+    for (i64 j = 0; j < many.count;) {
+        const int count = j + DOTS_AT_ONCE <= many.count ? DOTS_AT_ONCE : 1;
+        for (i64 i = 0; i < few.count; i++) {
+            T *const to = result + i * few.result_stride + j * many.result_stride;
+            const T *const one = few.data + i * few.stride, *const others = many.data + j * many.stride;
+            count > 1 ? dots(to, many.result_stride, one, others, many.stride, depth, DOTS_AT_ONCE)
+                      : dots(to, 0, one, others, 0, depth, 1);
+        }
+        j += count;
+    }
 }
 
 static void multiply_piece(void *argument, i64 piece, int thread) {
@@ -204,53 +154,63 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
     const i64 rows = smaller(job->rows, p->rows - first_row), columns = smaller(job->columns, p->columns - first_column);
     const T *x = (const T *)p->x.data + batch_offset(p, &p->x, batch) + first_row * p->x.row_stride;
     const T *y = (const T *)p->y.data + batch_offset(p, &p->y, batch);
-    y += first_column * (p->y.is_packed ? p->depth : p->y.column_stride);
+    y += first_column * (job->method == PACKED ? p->depth : p->y.column_stride);
     T *result = (T *)p->result + (batch * p->rows + first_row) * p->columns + first_column;
-    if (prefers_dots(p)) {
-        for (i64 i = 0; i < rows; i++)
-            for (i64 j = 0; j < columns; j++)
-                result[i * p->columns + j] = dot(x + i * p->x.row_stride, y + j * p->y.column_stride, p->depth);
-        return;
+    if (job->method == DOTS) {
+        const Vectors left = {x, rows, p->x.row_stride, p->columns}, right = {y, columns, p->y.column_stride, 1};
+        return p->rows < p->columns ? multiply_by_dots(result, left, right, p->depth) : multiply_by_dots(result, right, left, p->depth);
     }
     for (i64 k = 0; k < p->depth; k += job->block_depth)
         multiply_block(job, x, y, result, rows, columns, k, job->scratch + thread * job->scratch_elements);
 }
 
-/* Cut until each thread has a few pieces. Cutting rows costs more, because each piece packs its own `y`. */
-static void cut(Job *job, i64 batches, i64 wanted) {
+static int is_small(const Matrix *y, i64 depth) { return depth * llabs(y->row_stride) * (i64)sizeof(T) <= FIRST_LEVEL_BYTES; }
+
+static Method choose_method(const Product *p) {
+    if (p->y.is_packed) return PACKED;
+    const int is_narrow = p->columns < 4 || p->rows <= 4;
+    if (is_narrow && p->depth >= 2 * WIDTH && p->x.column_stride == 1 && p->y.row_stride == 1) return DOTS;
+    return p->y.column_stride == 1 && (p->rows <= TILE_ROWS || is_small(&p->y, p->depth)) ? IN_PLACE : BY_PANELS;
+}
+
+/* Cut until each thread has a few pieces. Cutting rows costs more where each piece packs its own `y`. */
+static void cut(Job *job, i64 batches, i64 wanted, i64 most_columns) {
     const Product *p = job->product;
-    const i64 panels = ceil_divide(p->columns, PANEL), threads = d2s_threads();
-    i64 pieces = ceil_divide(p->columns, BLOCK_COLUMNS);
-    if (!job->packs_y || p->rows < p->columns) pieces = smaller(panels, larger(pieces, ceil_divide(wanted, batches)));
-    job->columns = panels / pieces * PANEL;
-    if (job->packs_y) job->columns = ceil_divide(panels, pieces) * PANEL;
+    const int packs = job->method == BY_PANELS;
+    const i64 unit = job->method == DOTS ? DOTS_AT_ONCE : PANEL, units = ceil_divide(p->columns, unit), threads = d2s_threads();
+    i64 pieces = ceil_divide(p->columns, most_columns);
+    if (p->rows < p->columns) pieces = smaller(units, larger(pieces, ceil_divide(wanted, batches)));
+    job->columns = ceil_divide(units, pieces) * unit;
     job->column_pieces = ceil_divide(p->columns, job->columns);
     const i64 so_far = batches * job->column_pieces;
-    pieces = so_far >= wanted ? 1 : job->packs_y ? (so_far % threads ? threads : 1) : ceil_divide(wanted, so_far);
-    job->rows = ceil_divide(ceil_divide(p->rows, pieces), TILE_ROWS) * TILE_ROWS;
+    pieces = so_far >= wanted ? 1 : packs ? (so_far % threads ? threads : 1) : ceil_divide(wanted, so_far);
+    const i64 row_unit = job->method == DOTS ? DOTS_AT_ONCE : TILE_ROWS;
+    job->rows = ceil_divide(ceil_divide(p->rows, pieces), row_unit) * row_unit;
     job->row_pieces = ceil_divide(p->rows, job->rows);
 }
 
+static Matrix transposed(Matrix m) { return (Matrix){m.data, m.column_stride, m.row_stride, m.batch_strides}; }
+
 void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const i64 batches = batch_count(p), results = batches * p->rows * p->columns;
-    if (results == 0 || p->depth == 0) {
-        memset(p->result, 0, results * sizeof(T));
-        return;
+    if (results == 0 || p->depth == 0) return (void)memset(p->result, 0, results * sizeof(T));
+    if (p->columns == 1 && p->rows > 1 && p->x.row_stride == 1 && !p->y.is_packed) {
+        /* A column and a row lie alike in memory, and as a row this one fills vectors. */
+        const Product row = {1, p->rows, p->depth, p->batch_rank, p->batch_sizes, transposed(p->y), transposed(p->x), p->result};
+        return TYPED(d2s_matmul)(call, &row);
     }
-    const i64 work = results * p->depth / 2;
+    /* A narrow product waits for memory rather than for arithmetic. */
+    const i64 work = batches * larger(p->rows, 4) * larger(p->columns, 4) * p->depth / (8 / sizeof(T));
     const int in_parallel = work >= 2 * WORK_PER_TASK && d2s_threads() > 1;
     call->work_until_poll -= work;
-    /* `y` is read where it lies if it has whole vectors, and is small or is read only once. */
-    const int fits_as_is = p->y.column_stride == 1 && p->columns % WIDTH == 0 &&
-                           (p->rows <= TILE_ROWS || p->depth * p->y.row_stride * (i64)sizeof(T) <= 32768);
-    Job job = {p, p->rows, p->columns, 1, 1, p->depth, .packs_y = !p->y.is_packed && !fits_as_is && !prefers_dots(p)};
-    if (p->depth > BLOCK_DEPTH) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, BLOCK_DEPTH));
-    if (in_parallel || p->columns > BLOCK_COLUMNS) cut(&job, batches, in_parallel ? 4 * d2s_threads() : 1);
-    if (job.packs_y) {
-        job.scratch_elements = ceil_divide(job.columns, PANEL) * PANEL * job.block_depth;
-        job.scratch = (T *)d2s_scratch(call, (in_parallel ? d2s_threads() : 1) * job.scratch_elements * sizeof(T));
-    }
-    const i64 pieces = batches * job.row_pieces * job.column_pieces;
-    if (in_parallel) return d2s_parallel(multiply_piece, &job, pieces);
-    for (i64 piece = 0; piece < pieces; piece++) multiply_piece(&job, piece, 0);
+    Job job = {p, choose_method(p), p->rows, p->columns, 1, 1, p->depth};
+    /* A large `y` that is read once is read a few whole rows at a time, as the prefetcher expects. */
+    const int streams = job.method == IN_PLACE && !is_small(&p->y, p->depth) && p->columns > 2 * PANEL;
+    const i64 most_depth = streams ? 8 : BLOCK_DEPTH, most_columns = streams ? 4 * BLOCK_COLUMNS : BLOCK_COLUMNS;
+    if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));
+    if (in_parallel || p->columns > most_columns) cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
+    const i64 panels = job.method == BY_PANELS ? ceil_divide(job.columns, PANEL) : job.method == IN_PLACE && p->columns % WIDTH;
+    job.scratch_elements = panels * PANEL * job.block_depth;
+    if (panels) job.scratch = (T *)d2s_scratch(call, (in_parallel ? d2s_threads() : 1) * job.scratch_elements * sizeof(T));
+    d2s_parallel_if(in_parallel, multiply_piece, &job, batches * job.row_pieces * job.column_pieces);
 }

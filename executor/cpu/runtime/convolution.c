@@ -1,0 +1,159 @@
+/* float32 convolution, and its gradient for the images, which is a few convolutions of the other gradient. */
+#define T f32
+#include "tile.h"
+
+#include "staging.h"
+
+/* A band's sums stay in the first-level cache, and its staged planes in the second. */
+enum { BAND_RESULTS = 1100, BAND_STAGED = 80000, BLOCK_DEPTH = 288, MOST_TASKS = 64 };
+
+typedef struct {
+    const T *weights, *staged;
+    const i64 *offsets;
+    T *sums;
+    i64 weight_stride, sums_stride, depth, tiles;
+    int accumulate;
+} Strip;
+
+INLINE void correlate_strip(const Strip *s, const int rows, const int vectors) {
+    i64 row_offsets[TILE_ROWS];
+    UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->weight_stride;
+    for (i64 first = 0; first < s->tiles * PANEL; first += PANEL) {
+        Sums sums = {0};
+        const T *x = s->weights, *const y = s->staged + first;
+        for (const i64 *offset = s->offsets, *end = offset + s->depth; offset < end; offset++, x++)
+            add_products(sums, x, row_offsets, y + *offset, rows, vectors);
+        store_sums(sums, s->sums + first, s->sums_stride, s->accumulate, rows, vectors);
+    }
+}
+
+#define DEFINE_STRIP(rows, vectors) \
+    static void strip_##rows##_##vectors(const Strip *s) { correlate_strip(s, rows, vectors); }
+#define NAME_STRIP(rows, vectors) strip_##rows##_##vectors,
+EACH_TILE(DEFINE_STRIP)
+static void (*const strips[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
+
+/* Sizes are per group. A unit of work is one block of filters on one band of one group of one image. */
+typedef struct {
+    const T *source, *weights;
+    T *target;
+    i64 batch, groups, channels, filters;
+    i64 target_plane, target_row_stride, target_column_stride;
+    Staging staging;
+    i64 depth, bands, blocks, units, tasks, staged_size, sums_stride;
+    i64 *offsets;
+    T *scratch;
+} Correlation;
+
+static void write_rows(const Correlation *c, T *to, const T *sums, i64 rows) {
+    const i64 columns = c->staging.x.results, step = c->target_column_stride;
+    for (i64 row = 0; row < rows; row++, to += c->target_row_stride, sums += c->staging.pitch) {
+        if (step == 1)
+            copy_row(to, sums, columns);
+        else
+            for (i64 i = 0; i < columns; i++) to[i * step] = sums[i];
+    }
+}
+
+static void sum_band(const Correlation *c, const T *weights, i64 filters, const T *staged, T *sums, i64 count) {
+    const i64 block_depth = ceil_divide(c->depth, ceil_divide(c->depth, BLOCK_DEPTH)), whole = count - count % PANEL;
+    for (i64 k = 0; k < c->depth; k += block_depth) {
+        Strip strip = {weights + k, staged, c->offsets + k, sums, c->depth, c->sums_stride,
+                       smaller(block_depth, c->depth - k), whole / PANEL, k > 0};
+        strips[tile_number(filters, PANEL)](&strip);
+        strip.staged += whole, strip.sums += whole, strip.tiles = 1;
+        if (count > whole) strips[tile_number(filters, count - whole)](&strip);
+    }
+}
+
+static void correlate_units(void *job, i64 task, int thread) {
+    const Correlation *c = job;
+    const Staging *s = &c->staging;
+    T *const staged = c->scratch + thread * (c->staged_size + TILE_ROWS * c->sums_stride), *const sums = staged + c->staged_size;
+    const i64 tiles = ceil_divide(c->filters, TILE_ROWS), first_unit = c->units * task / c->tasks;
+    for (i64 unit = first_unit; unit < c->units * (task + 1) / c->tasks; unit++) {
+        const i64 block = unit % c->blocks, first_row = unit / c->blocks % c->bands * s->rows;
+        const i64 part = unit / c->blocks / c->bands, rows = smaller(s->rows, s->y.results - first_row);
+        if (block == 0 || unit == first_unit)
+            stage(staged, s, c->source + part * c->channels * s->y.source * s->x.source, c->channels, first_row);
+        const i64 end = smaller(c->filters, tiles * (block + 1) / c->blocks * TILE_ROWS);
+        for (i64 filter = tiles * block / c->blocks * TILE_ROWS; filter < end;) {
+            const i64 height = next_tile_height(end - filter);
+            const T *const weights = c->weights + (part % c->groups * c->filters + filter) * c->depth;
+            sum_band(c, weights, height, staged, sums, (rows - 1) * s->pitch + s->x.results);
+            for (i64 i = 0; i < height; i++, filter++) {
+                T *const plane = c->target + (part * c->filters + filter) * c->target_plane;
+                write_rows(c, plane + first_row * c->target_row_stride, sums + i * c->sums_stride, rows);
+            }
+        }
+    }
+}
+
+/* Returns room for `spare` numbers of the caller's. */
+static T *prepare(Call *call, Correlation *c, Axis y, Axis x, i64 spare) {
+    c->staging = plan_bands(call, y, x, c->channels, BAND_RESULTS, BAND_STAGED);
+    c->depth = c->channels * y.taps * x.taps, c->bands = ceil_divide(y.results, c->staging.rows);
+    c->staged_size = staged_size(call, &c->staging, c->channels);
+    c->sums_stride = (ceil_divide(c->staging.rows * c->staging.pitch, PANEL) | 1) * PANEL;
+    const i64 work = c->batch * c->groups * y.results * x.results * (c->filters + 8) * c->depth / 2;
+    const i64 threads = work >= 2 * WORK_PER_TASK ? d2s_threads() : 1, pieces = c->batch * c->groups * c->bands;
+    c->blocks = pieces >= 4 * threads || pieces % threads == 0 ? 1 : smaller(threads, ceil_divide(c->filters, TILE_ROWS));
+    c->units = pieces * c->blocks, c->tasks = threads > 1 ? smaller(c->units, MOST_TASKS) : 1;
+    call->work_until_poll -= work;
+    const i64 working = threads * (c->staged_size + TILE_ROWS * c->sums_stride);
+    c->scratch = (T *)d2s_scratch(call, (working + spare) * sizeof(T) + c->depth * sizeof(i64));
+    c->offsets = (i64 *)(c->scratch + working);
+    fill_offsets(c->offsets, &c->staging, c->channels);
+    return (T *)(c->offsets + c->depth);
+}
+
+void d2s_conv2d(Call *call, const Convolution *c) {
+    const i64 plane = c->rows * c->columns, count = c->batch * c->filters * plane;
+    if (!count || !c->channels) return (void)memset(c->maps, 0, count * sizeof(T));
+    Correlation job = {c->images, c->weights, c->maps, c->batch, c->groups, c->channels / c->groups,
+                       c->filters / c->groups, plane, c->columns, 1};
+    prepare(call, &job, vertical(c), horizontal(c), 0);
+    d2s_parallel(correlate_units, &job, job.tasks);
+}
+
+/* The pixels `phase`, `phase + stride` and so on are reached by every `period`-th tap, from `*last_tap` back. */
+static Axis reversed(Axis forward, i64 phase, i64 *last_tap) {
+    i64 tap = forward.taps - 1;
+    while (tap >= 0 && (phase - forward.first - tap * forward.step) % forward.stride) tap--;
+    *last_tap = tap;
+    return (Axis){forward.results, ceil_divide(forward.source - phase, forward.stride), tap < 0 ? 0 : tap / period(forward) + 1,
+                  (phase - forward.first - tap * forward.step) / forward.stride, shift(forward), 1};
+}
+
+/* From [group, filter, channel, tap] to [group, channel, filter, the taps that reach one phase]. */
+static void turn_weights(T *to, const Convolution *c, Axis y, Axis x, i64 last_y, i64 last_x) {
+    const i64 channels = c->channels / c->groups, filters = c->filters / c->groups, taps = y.taps * x.taps;
+    const i64 window = c->window_height * c->window_width, step_y = period(vertical(c)), step_x = period(horizontal(c));
+    for (i64 channel = 0; channel < c->channels; channel++, to += filters * taps) {
+        const T *const from = (T *)c->weights + (channel / channels * filters * channels + channel % channels) * window;
+        for (i64 i = 0; i < y.taps; i++) {
+            for (i64 j = 0; j < x.taps; j++) {
+                const T *const tap = from + (last_y - i * step_y) * c->window_width + last_x - j * step_x;
+                for (i64 filter = 0; filter < filters; filter++) to[filter * taps + i * x.taps + j] = tap[filter * channels * window];
+            }
+        }
+    }
+}
+
+void d2s_conv2d_input_gradient(Call *call, const Convolution *c) {
+    const Axis down = vertical(c), across = horizontal(c);
+    const i64 plane = c->height * c->width, count = c->batch * c->channels * plane;
+    if (!c->filters || phases(down) < down.stride || phases(across) < across.stride) memset(c->images, 0, count * sizeof(T));
+    for (i64 top = 0; count && c->filters && top < smaller(down.stride, c->height); top++) {
+        for (i64 left = 0, last_y, last_x; left < smaller(across.stride, c->width); left++) {
+            const Axis y = reversed(down, top, &last_y), x = reversed(across, left, &last_x);
+            if (!y.taps || !x.taps) continue;
+            Correlation job = {c->maps, NULL, (T *)c->images + top * c->width + left, c->batch, c->groups,
+                               c->filters / c->groups, c->channels / c->groups, plane, down.stride * c->width, across.stride};
+            T *const turned = prepare(call, &job, y, x, c->channels * job.channels * y.taps * x.taps);
+            turn_weights(turned, c, y, x, last_y, last_x);
+            job.weights = turned;
+            d2s_parallel(correlate_units, &job, job.tasks);
+        }
+    }
+}
