@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test dev
+.PHONY: demo test test-cuda test-gpu test-targets dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -9,6 +9,35 @@ demo: .venv/examples.installed
 
 test: dev
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The CuPy executor without a GPU: each kernel is compiled by NVRTC, and run through a shim on a strict double.
+CONFORMANCE := $(wildcard ../shared/conformance)
+ON_THE_DOUBLE := tests/cuda tests/executor/test_compiled_primitives.py tests/executor/test_fusion.py
+
+test-cuda: export DY2STATIC_TEST_DEVICE := double
+test-cuda: export DY2STATIC_TEST_NVRTC := 1
+test-cuda: dev .venv/nvrtc.installed
+	$(BIN)/python -m pytest -n auto $(ON_THE_DOUBLE) $(ARGS)
+	PYTHONPATH=tests .ci/conformance static $(BIN)/python -m support.cuda
+
+# On a real GPU. This installs nothing: PYTHON must have CuPy, PyTorch, JAX and what `make test` needs.
+test-gpu: export DY2STATIC_TEST_DEVICE := gpu
+test-gpu: export DY2STATIC_EXECUTOR := cupy
+test-gpu: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
+test-gpu:
+	$(PYTHON) -c 'import dy2static as ds; ds.set_device("gpu")'
+	env -u DY2STATIC_EXECUTOR $(PYTHON) -m pytest -n auto $(ARGS)
+	.ci/conformance static $(PYTHON)
+	$(if $(CONFORMANCE),$(PYTHON) benchmarks/gpu.py)
+
+# Generated code and the runtime under the sanitizers; then the tiles of other processors. Needs gcc.
+ON_THE_CPU := tests/executor/test_native_matmul.py tests/executor/test_native_convolution.py
+
+test-targets: dev
+	CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
+		$(BIN)/python -m pytest -n auto $(ON_THE_CPU) tests/executor/test_fusion.py tests/executor/test_compiled_primitives.py
+	for bytes in 16 64; do CC="gcc -DVECTOR_BYTES=$$bytes" $(BIN)/python -m pytest -n auto $(ON_THE_CPU) || exit; done
 
 dev: .venv/dev.installed
 

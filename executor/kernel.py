@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dy2static.ir import dims, ops
@@ -122,6 +123,27 @@ class KernelPlan:
         self.steps = list(steps.values())
         self._assign_phases()
         self.cost = sum(getattr(step.operation.op, "cost", 1) for step in self.steps if step.in_loop) + 2 * len(walks)
+
+    def overwritable(self, dying: Collection[Var]) -> dict[Var, Var]:
+        """For some outputs, a dying input whose every element is last read before the output's own is written."""
+        reads: dict[Var, list[tuple[Access, int, int]]] = {}
+        for position, step in enumerate(self.steps):
+            for each in step.operands:
+                if isinstance(each, Access) and each.var in dying and each.var.shape:
+                    reads.setdefault(each.var, []).append((each, step.phase, position))
+        found: dict[Var, Var] = {}
+        for position, step in enumerate(self.steps):
+            if step.kind is not Kind.ELEMENT or (store := step.store) is None:
+                continue
+            for var, uses in reads.items():
+                alike = var.dtype == step.dtype and all(access == replace(store, var=var) for access, _, _ in uses)
+                # Within one phase an element is loaded once, for its first reader.
+                last_phase = max(phase for _, phase, _ in uses)
+                if alike and min(use[1:] for use in uses if use[1] == last_phase) <= (step.phase, position):
+                    found[store.var] = var
+                    del reads[var]
+                    break
+        return found
 
     def _padded(self, strides: Strides) -> Strides:
         return (*strides, *[0] * (len(self._domain) - len(strides)))

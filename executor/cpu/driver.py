@@ -84,13 +84,18 @@ class Driver:
 
     # Ownership
 
-    def allocate(self, var: Var) -> None:
+    def allocate(self, var: Var, dying: Var | None = None) -> None:
+        """Give `var` a buffer: that of `dying`, if nothing else holds it."""
         if var.shape:
             static = dims.is_static(var.shape) and dims.static_size(var.shape) < 2**56
             count = self.count(var.shape) if static else f"d2s_count(call, {var.rank}, {self.sizes(var.shape)})"
-            self.code.add(
-                f"{self.name(var)} = d2s_allocate(call, &{self.ref(var)}, (i64){count} * {var.dtype.itemsize});"
+            request = f"call, &{self.ref(var)}, (i64){count} * {var.dtype.itemsize}"
+            call = (
+                f"d2s_reuse({request}, &{self.ref(dying)}, {self.name(dying)})"
+                if dying is not None
+                else f"d2s_allocate({request})"
             )
+            self.code.add(f"{self.name(var)} = {call};")
 
     def share(self, var: Var) -> str:
         """A reference of its own to what `var` holds. The last reader takes the variable's."""
@@ -220,8 +225,9 @@ class Driver:
             self._compute_sizes(member)
         kernel = KernelText(KernelPlan(operation, self.layouts))
         name = self.kernels.setdefault(kernel.definition("@"), f"kernel{len(self.kernels)}")
+        overwritten = kernel.plan.overwritable(self.dying)
         for result in operation.results:
-            self.allocate(result)
+            self.allocate(result, overwritten.get(result))
 
         def word(argument: Var | Dim) -> str:
             if not isinstance(argument, Var):

@@ -16,13 +16,19 @@ from ..c_text import Lines, size_text
 from ..fusion import Kind
 from ..kernel import Access, KernelPlan, Step, expression, literal, suffix
 
-BLOCK = 4096  # A kernel of one long row is cut into pieces this long, and long sums are flushed this often.
+BLOCK = 4096  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
+# A sum longer than this moves what its lanes hold into a float64 so often, before rounding errors build up.
+_LONG_SUM, _FLUSH_EVERY = 1024, 256
 
 
 def _register_type(dtype: DType) -> str:
     """Bools are held as wide as floats, or the compiler would narrow every vector to match them."""
     return "i32" if dtype == BOOL else suffix(dtype)
+
+
+def _sums_floats(step: Step) -> bool:
+    return step.operation.op is ops.reduce_sum and step.dtype.kind == "f"
 
 
 class KernelText:
@@ -48,8 +54,18 @@ class KernelText:
             else dims.product(plan.row_shape)
         )
         self.known_length = self.length if isinstance(self.length, int) and not self.in_blocks else None
+        self.grand_totals = [
+            step
+            for step in self.totals
+            if _sums_floats(step) and step.store and step.store.var.rank == step.store.var.shape.count(1)
+        ]
+        for step in self.grand_totals:
+            self.code.add(f"f64 {self.names[step]}_total = 0;")
         with self.code.braces("for (i64 row = begin; row < end; row++)"):
             self._row()
+        for step in self.grand_totals:
+            assert step.store is not None
+            self.code.add(f"*{self._argument(step.store.var)} = {self.names[step]}_total;")
 
     def definition(self, name: str) -> str:
         folds = ", ".join(f"d2s_{step.operation.type}_{suffix(step.dtype)}" for step in self.totals)
@@ -129,10 +145,8 @@ class KernelText:
                 self.scratch[step] = min(set(range(len(self.scratch) + 1)) - set(self.scratch.values()))
                 self.scratch_rows = max(self.scratch_rows, self.scratch[step] + 1)
         folded = [step for step in steps if step.reduces and (step.store is None or step.store.inner == 0)]
-        is_long = self.known_length is None or self.known_length > BLOCK
-        flushed = [
-            step for step in folded if is_long and step.dtype.kind == "f" and step.operation.op is ops.reduce_sum
-        ]
+        is_long = self.known_length is None or self.known_length > _LONG_SUM
+        flushed = [step for step in folded if is_long and _sums_floats(step)]
         for step in folded:
             assert isinstance(step.operation.op, ops.Reduction)
             start = literal(step.operation.op.start(step.dtype), step.dtype)
@@ -153,12 +167,15 @@ class KernelText:
                 self._lane_loop("LANES", "first", steps, folded, fixed)
                 for step in flushed:
                     name, t = self.names[step], suffix(step.dtype)
-                    code.add(f"if ((first + LANES) % {BLOCK} == 0) {name}_flushed += flush_{t}({name}_lanes);")
+                    code.add(f"if ((first + LANES) % {_FLUSH_EVERY} == 0) {name}_flushed += flush_{t}({name}_lanes);")
         if self.known_length is None or self.known_length % _LANES:
             self._lane_loop("(int)(n % LANES)", "n - n % LANES", steps, folded, fixed)
         for step in folded:
             name, t = self.names[step], suffix(step.dtype)
             value = f"{step.operation.type}_lanes_{t}({name}_lanes){f' + {name}_flushed' * (step in flushed)}"
+            if step in self.grand_totals:
+                code.add(f"{name}_total += {value};")
+                continue
             code.add(f"const {_register_type(step.dtype)} {name} = {value};")
             if step.store:
                 target = self._element(step.store)

@@ -34,6 +34,7 @@ _COMMON = (
     "-w",
 )
 _TARGET = {"x86_64": ("-march=native", "-mprefer-vector-width=512"), "aarch64": ("-mcpu=native",)}
+RUNTIME_FLAGS = ("-O2", "-ffp-contract=fast")
 _LINK = ("-shared", "-pthread", "-lm", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()))
 
 
@@ -98,7 +99,7 @@ def library(label: str, units: Sequence[Unit]) -> str:
 @functools.cache
 def load_runtime() -> ctypes.PyDLL:
     """The library that every compiled program calls into, built once per machine."""
-    units = [Unit(f'#include "{path.name}"\n', ("-O2", "-ffp-contract=fast")) for path in sorted(RUNTIME.glob("*.c"))]
+    units = [Unit(f'#include "{path.name}"\n', RUNTIME_FLAGS) for path in sorted(RUNTIME.glob("*.c"))]
     try:
         runtime = ctypes.PyDLL(library("runtime", units), mode=ctypes.RTLD_GLOBAL)
     except OSError as error:

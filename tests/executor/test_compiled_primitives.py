@@ -135,10 +135,14 @@ def test_reductions_and_ops_along_an_axis(dtype):
         compared.check(samples(shape, dtype), samples((1, 1), dtype))
 
 
-def test_a_long_float32_sum_does_not_drift():
-    x = np.full(3_000_000, 0.1, np.float32)
-    (total,) = native(build(lambda x: [ops.reduce_sum.over(x)], tensor(len(x))))(x)
-    np.testing.assert_allclose(total, x.sum(dtype=np.float64), rtol=1e-5)
+def test_sums_of_ten_million_floats_are_as_accurate_as_numpys():
+    generator = np.random.default_rng(0)
+    run = native(build(lambda x: [ops.reduce_sum.over(x), ops.reduce_sum.over(x, [1])], tensor(2, dims.fresh())))
+    for x in (np.full((2, 5_000_000), 0.1, FLOAT32), generator.random((2, 5_000_000), FLOAT32)):
+        for found, axis in zip(run(x), (None, 1), strict=True):
+            exact = x.sum(axis, np.float64)
+            # Either may be lucky in its last rounding.
+            assert np.all(np.abs(found - exact) <= np.abs(x.sum(axis) - exact) + np.spacing(found))
 
 
 def moving_ops(x, index):

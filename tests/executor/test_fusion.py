@@ -1,9 +1,12 @@
 """Fused programs compute what unfused ones do, in few kernels."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dy2static.executor.cpu import NativeProgram, load_runtime
 from dy2static.ir import ops, prim
@@ -13,9 +16,10 @@ from support.programs import assert_close, build, compiled_forms, native, op_nam
 from support.random_graphs import RUNS, RandomGraphs
 
 
-@pytest.mark.parametrize("first_seed", [0, 15, 30])
-def test_random_graphs(first_seed):
-    graphs = RandomGraphs(range(first_seed, first_seed + 15))
+@settings(max_examples=int(os.environ.get("DY2STATIC_TEST_GRAPHS", "4")))
+@given(st.lists(st.integers(0, 2**32), min_size=12, max_size=12, unique=True))
+def test_random_graphs(seeds):
+    graphs = RandomGraphs(seeds)
     interpreted = reference(graphs.program)
     for compiled, run in itertools.product(compiled_forms(graphs.program), range(RUNS)):
         arrays = graphs.inputs(run)

@@ -55,8 +55,10 @@ class RandomGraphs:
         if self.random.random() < 0.3:
             longer = [self.random.choice(LONG_SIZES), *sizes[1:]]
             sizes = longer if math.prod(longer) <= MOST_ELEMENTS else sizes
+        elif self.random.random() < 0.1:
+            sizes[0] = 0
         self.random.shuffle(sizes)
-        shape = {size: self._symbol(size) if self.random.random() < 0.3 else size for size in sizes}
+        shape = {size: self._symbol(size) if size and self.random.random() < 0.3 else size for size in sizes}
         return [shape[size] for size in sizes]
 
     def _symbol(self, largest):

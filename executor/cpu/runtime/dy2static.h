@@ -64,6 +64,8 @@ Object *d2s_retain(Object *);
 void d2s_drop(Object **ref);
 /* `data` itself if `*ref` is the only reference to it, else a copy, which replaces `*ref`. */
 void *d2s_writable(Call *, Object **ref, void *data, i64 bytes);
+/* As `d2s_allocate`, but takes over `data` if `*dying` is the only reference to it. */
+void *d2s_reuse(Call *, Object **ref, i64 bytes, Object **dying, void *data);
 
 static inline Object *take(Object **ref) {
     Object *object = *ref;

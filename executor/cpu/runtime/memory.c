@@ -5,6 +5,10 @@
 
 #include "internal.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 enum { HEADER_BYTES = 64, CLASSES_PER_DOUBLING = 8, CLASS_COUNT = 64 * CLASSES_PER_DOUBLING };
 enum { LARGE_BYTES = 1 << 16, ALWAYS_KEPT_BYTES = 64 << 20 };
 
@@ -14,6 +18,20 @@ static struct {
     i64 live_bytes, idle_bytes, peak_live_bytes;
 } pool = {ATOMIC_FLAG_INIT};
 
+static i64 bytes_of(int size_class) {
+    return (i64)(CLASSES_PER_DOUBLING + size_class % CLASSES_PER_DOUBLING) << (size_class / CLASSES_PER_DOUBLING + 3);
+}
+
+/* AddressSanitizer is told which bytes of a pooled buffer are in use, or it would see no fault in them. */
+static void *expose(Object *buffer, i64 bytes) {
+    char *const data = (char *)buffer + HEADER_BYTES;
+#ifdef __SANITIZE_ADDRESS__
+    __asan_poison_memory_region(data, bytes_of(buffer->size_class));
+    __asan_unpoison_memory_region(data, bytes);
+#endif
+    return data;
+}
+
 static void lock(void) {
     for (int spins = 0; atomic_flag_test_and_set_explicit(&pool.busy, memory_order_acquire); spins++)
         spins < 100 ? spin_pause() : (void)sched_yield();
@@ -22,10 +40,6 @@ static void lock(void) {
 static void unlock(void) { atomic_flag_clear_explicit(&pool.busy, memory_order_release); }
 
 __attribute__((constructor)) static void survive_fork(void) { pthread_atfork(lock, unlock, unlock); }
-
-static i64 bytes_of(int size_class) {
-    return (i64)(CLASSES_PER_DOUBLING + size_class % CLASSES_PER_DOUBLING) << (size_class / CLASSES_PER_DOUBLING + 3);
-}
 
 /* The first class that holds `bytes`. */
 static int class_of(i64 bytes) {
@@ -76,7 +90,7 @@ void *d2s_try_allocate(Object **ref, i64 bytes) {
     if (!buffer) return NULL;
     atomic_init(&buffer->references, 1);
     *ref = buffer;
-    return (char *)buffer + HEADER_BYTES;
+    return expose(buffer, bytes);
 }
 
 void *d2s_allocate(Call *call, Object **ref, i64 bytes) {
@@ -104,6 +118,7 @@ void d2s_drop(Object **ref) {
     /* The only holder needs no atomic decrement. */
     if (atomic_load(&object->references) > 1 && atomic_fetch_sub(&object->references, 1) > 1) return;
     if (object->destroy) return object->destroy(object);
+    expose(object, 0);
     lock();
     object->next_free = pool.free[object->size_class];
     pool.free[object->size_class] = object;
@@ -121,8 +136,16 @@ void *d2s_writable(Call *call, Object **ref, void *data, i64 bytes) {
     return copied;
 }
 
+void *d2s_reuse(Call *call, Object **ref, i64 bytes, Object **dying, void *data) {
+    /* A small part of a buffer must not keep the rest alive. */
+    if (!*dying || atomic_load(&(*dying)->references) > 1 || bytes_of((*dying)->size_class) > 2 * bytes + 64)
+        return d2s_allocate(call, ref, bytes);
+    *ref = take(dying);
+    return data;
+}
+
 char *d2s_scratch(Call *call, i64 bytes) {
-    if (call->scratch && bytes_of(call->scratch->size_class) >= bytes) return (char *)call->scratch + HEADER_BYTES;
+    if (call->scratch && bytes_of(call->scratch->size_class) >= bytes) return expose(call->scratch, bytes);
     d2s_drop(&call->scratch);
     return d2s_allocate(call, &call->scratch, bytes);
 }

@@ -37,16 +37,20 @@ static i64 total_bytes(const Kernel *kernel, const Word *args, int total) {
 }
 
 /* The first chunk adds into the totals themselves, and each of the others into a copy of its own. */
+static void *partial(const Launch *launch, i64 chunk, int total) {
+    if (!chunk) return launch->args[2 * total].pointer;
+    char *copy = launch->partials + (chunk - 1) * launch->partial_bytes;
+    while (total--) copy += total_bytes(launch->kernel, launch->args, total);
+    return copy;
+}
+
 static void run_chunk(void *job, i64 chunk, int thread) {
     const Launch *launch = job;
     const Kernel *kernel = launch->kernel;
     Word args[kernel->argument_count + 1];
     memcpy(args, launch->args, kernel->argument_count * sizeof(Word));
-    for (i64 total = 0, offset = (chunk - 1) * launch->partial_bytes; total < kernel->total_count; total++) {
-        if (chunk) args[2 * total].pointer = launch->partials + offset;
-        kernel->folds[total](args[2 * total].pointer, NULL, args[2 * total + 1].i64);
-        offset += total_bytes(kernel, args, total);
-    }
+    for (int total = 0; total < kernel->total_count; total++)
+        kernel->folds[total](args[2 * total].pointer = partial(launch, chunk, total), NULL, args[2 * total + 1].i64);
     kernel->rows(args, launch->rows * chunk / launch->chunks, launch->rows * (chunk + 1) / launch->chunks,
                  launch->scratch + thread * launch->scratch_bytes);
 }
@@ -70,11 +74,10 @@ void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i6
     launch.partials = d2s_scratch(call, launch.chunks * launch.partial_bytes + d2s_threads() * scratch_bytes);
     launch.scratch = launch.partials + launch.chunks * launch.partial_bytes;
     d2s_parallel(run_chunk, &launch, launch.chunks);
-    const char *partial = launch.partials;
-    for (i64 chunk = 1; chunk < launch.chunks; chunk++) {
-        for (int total = 0; total < kernel->total_count; total++) {
-            kernel->folds[total](args[2 * total].pointer, partial, args[2 * total + 1].i64);
-            partial += total_bytes(kernel, args, total);
-        }
-    }
+    /* In pairs, which keeps the rounding error of a sum small. */
+    for (int total = 0; total < kernel->total_count; total++)
+        for (i64 distance = 1; distance < launch.chunks; distance *= 2)
+            for (i64 chunk = 0; chunk + distance < launch.chunks; chunk += 2 * distance)
+                kernel->folds[total](partial(&launch, chunk, total), partial(&launch, chunk + distance, total),
+                                     args[2 * total + 1].i64);
 }

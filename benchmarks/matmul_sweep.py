@@ -1,0 +1,104 @@
+"""Compiled matrix products beside NumPy's (OpenBLAS), over many shapes. Prints the worst ratios; above 1, we are faster.
+
+Each library has a process of its own, since one's idle threads would spin on the other's cores. Small products
+are timed as one call of the compiled program, without the guards of `to_static`.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import time
+
+import numpy as np
+from shared_bench import result_of, start_measuring
+
+SQUARES = [(side,) * 3 for side in (1, 2, 3, 7, 16, 31, 64, 100, 129, 256, 511, 1024, 2048)]
+OBLONG = [
+    (1, 2048, 2048),
+    (3, 1024, 1000),
+    (20, 400, 800),
+    (1, 1, 2048),
+    (17, 33, 2047),
+    (64, 2048, 64),
+    (1024, 128, 384),
+]
+SHAPES = list(dict.fromkeys([*SQUARES, *(turned for shape in OBLONG for turned in itertools.permutations(shape))]))
+BATCHED = [(32, 128, 32, 128), (32, 128, 128, 32), (256, 9, 17, 5), (4, 255, 257, 129), (1000, 4, 4, 4)]
+LAYOUTS = ["nn", "nt", "tn", "tt"]  # "t" is an operand that is transposed in memory.
+CASES = [(dtype, layout, shape) for dtype in ("float32", "float64") for layout in LAYOUTS for shape in SHAPES + BATCHED]
+
+
+def compiled_product(dtype, layout, rank):
+    from dy2static import executor
+    from dy2static.ir import Program, dims, ops
+    from dy2static.ir.builder import Builder
+    from dy2static.ir.types import TensorType
+
+    program, (*batch, rows, depth, columns) = Program(), (dims.fresh() for _ in range(rank + 1))
+    with Builder(program.body).active() as builder:
+        operands = []
+        for shape, letter in zip([(rows, depth), (depth, columns)], layout, strict=True):
+            stored = program.body.add_param(
+                TensorType((*batch, *shape[:: -1 if letter == "t" else 1]), np.dtype(dtype))
+            )
+            operands.append(ops.swap_last(stored) if letter == "t" else stored)
+        builder.finish([ops.matmul(*operands)])
+    return executor.prepare(program, "native")
+
+
+def least_seconds(call, *arguments):
+    best, repeats, deadline = float("inf"), 1, time.perf_counter() + 0.015
+    for round_ in itertools.count():
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call(*arguments)
+        now = time.perf_counter()
+        best, repeats = min(best, (now - start) / repeats), repeats * (2 if now - start < 5e-4 else 1)
+        if now > deadline and round_:
+            return best
+
+
+def measure(library, cases):
+    products, times = {}, []
+    for dtype, layout, (*batch, rows, depth, columns) in cases:
+        shapes = [(rows, depth), (depth, columns)]
+        stored = [
+            np.ones((*batch, *shape[:: -1 if letter == "t" else 1]), dtype)
+            for shape, letter in zip(shapes, layout, strict=True)
+        ]
+        if library == "numpy":
+            operands = [x.mT if letter == "t" else x for x, letter in zip(stored, layout, strict=True)]
+            times.append(least_seconds(np.matmul, *operands))
+        else:
+            key = dtype, layout, len(batch) + 2
+            products[key] = products.get(key) or compiled_product(*key)
+            times.append(least_seconds(products[key], stored, None, False))
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--show", type=int, default=10, help="how many of the worst")
+    parser.add_argument("-k", default="", help="only the cases whose description contains this")
+    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    cases = [case for case in CASES if (options.measure[1] if options.measure else options.k) in str(case)]
+    if options.measure:
+        print(json.dumps(measure(options.measure[0], cases)))
+        return
+    rounds = [
+        [result_of(start_measuring(name, options.k)) for name in ("numpy", "ours")] for _ in range(options.rounds)
+    ]
+    theirs, ours = np.min(rounds, axis=0)
+    ratios = theirs / ours
+    for i in np.argsort(ratios)[: options.show]:
+        print(f"{ratios[i]:5.2f}  {cases[i]}  NumPy {theirs[i] * 1e6:.1f} us, ours {ours[i] * 1e6:.1f} us")
+    print(
+        f"{len(cases)} products: geometric mean {statistics.geometric_mean(ratios):.2f}, {(ratios < 0.85).sum()} below 0.85"
+    )
+
+
+if __name__ == "__main__":
+    main()
