@@ -86,7 +86,7 @@ def first():
                 for runner in ("jax-static", "ds-static", "ds-static")
             )
             print(
-                f"{workload:13} first call: JAX {jax:.2f} s; ours {cold / jax:.2f} times that, and {warm / jax:.2f} when cached"
+                f"{workload:13} JAX starts in {jax:.2f} s; we take {cold / jax:.2f} of that, {warm / jax:.2f} if cached"
             )
 
 

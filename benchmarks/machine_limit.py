@@ -77,15 +77,15 @@ def work_of(workload):
 
 def main():
     peak, in_cache, in_memory = limits()
-    print(
-        f"{thread_count()} threads: {peak / 1e9:.0f} GFLOP/s; {in_cache / 1e9:.0f} GB/s in cache, {in_memory / 1e9:.0f} GB/s in memory"
-    )
+    print(f"Arithmetic on {thread_count()} threads: {peak / 1e9:.0f} GFLOP/s")
+    print(f"Bandwidth: {in_cache / 1e9:.0f} GB/s in the last cache, {in_memory / 1e9:.0f} GB/s in memory")
     times = {workload: median_seconds(compare.build_step("ds-static", workload, 1.0)) for workload in WORKLOADS}
     for workload, seconds in times.items():
         operations, moved = work_of(workload)
         print(
-            f"{workload:13} {seconds * 1e3:8.3f} ms  {operations / 1e9:6.3f} GFLOP, {operations / seconds / peak:4.0%} of the peak;"
-            f"  {moved / 1e6:6.1f} MB, {moved / seconds / in_cache:4.0%} of the cache's bandwidth"
+            f"{workload:13} {seconds * 1e3:8.3f} ms  {operations / 1e9:6.3f} GFLOP,"
+            f" {operations / seconds / peak:4.0%} of the peak;  {moved / 1e6:6.1f} MB,"
+            f" {moved / seconds / in_cache:4.0%} of the cache's bandwidth"
         )
 
 

@@ -1,4 +1,4 @@
-"""Compiled matrix products beside NumPy's (OpenBLAS), over many shapes. Prints the worst ratios; above 1, we are faster.
+"""Compiled matrix products beside NumPy's (OpenBLAS), over many shapes. Above 1, we are faster.
 
 Each library has a process of its own, since one's idle threads would spin on the other's cores. Small products
 are timed as one call of the compiled program, without the guards of `to_static`.
@@ -95,9 +95,7 @@ def main():
     ratios = theirs / ours
     for i in np.argsort(ratios)[: options.show]:
         print(f"{ratios[i]:5.2f}  {cases[i]}  NumPy {theirs[i] * 1e6:.1f} us, ours {ours[i] * 1e6:.1f} us")
-    print(
-        f"{len(cases)} products: geometric mean {statistics.geometric_mean(ratios):.2f}, {(ratios < 0.85).sum()} below 0.85"
-    )
+    print(f"{len(cases)} products, {(ratios < 0.85).sum()} below 0.85; mean {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":

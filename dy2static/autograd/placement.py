@@ -15,7 +15,7 @@ from dy2static.ir.dispatch import Attributes, Op, as_tuple
 from dy2static.ir.errors import is_library_module, user_location
 from dy2static.ir.types import Array
 
-from .values import Borrowed, EagerValue, Unplaced
+from .values import Borrowed, EagerValue, Unplaced, quietly
 
 _MAKERS = ("dy2static.tensor.creation", "dy2static.tensor.random")
 
@@ -57,8 +57,7 @@ def run(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> tuple[t
         place, kind = (default, kind_of_new_value()) if is_large else (places.CPU, kind)
     arrays = arrays_at(place, inputs)
     if place.gpu is None:
-        with np.errstate(all="ignore"):
-            results = as_tuple(op.kernel(np, *arrays, **attributes))
+        results = as_tuple(quietly(op.kernel, np, *arrays, **attributes))
     else:
         gpu = device.open_gpu(place.gpu)
         with gpu.active():

@@ -1,25 +1,16 @@
-"""Eager mode: ops run at once, and those that a gradient may pass through are recorded."""
+"""The record of the eager ops that a gradient may pass through, and the walk back along it."""
 
 from __future__ import annotations
 
-import functools
 import heapq
 import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
+from dy2static.backward import Patch
+from dy2static.ir.dispatch import Value, grad_enabled
+from dy2static.ir.errors import user_error
 
-from dy2static.backward import VJPS, Patch
-from dy2static.executor import places
-from dy2static.ir import ops
-from dy2static.ir.builder import MISUSE
-from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled, setting
-from dy2static.ir.errors import locate, user_error, user_location
-from dy2static.ir.ops import half
-from dy2static.ir.types import FLOAT16, Array
-
-from . import placement
 from .values import EagerValue as EagerValue
 
 # Where a value came from: a node, and which of its results.
@@ -80,84 +71,6 @@ def released_error() -> Exception:
     return user_error(
         RuntimeError, "backward has already run through this graph; pass retain_graph=True the first time"
     )
-
-
-class _OwnResult(NamedTuple):
-    """Saved without its origin, which would make a reference cycle."""
-
-    array: Array
-
-
-class _OpNode(Node):
-    __slots__ = ("arguments", "operand_types", "result_types", "rule")
-
-    def __init__(self, op: Op, inputs: Sequence[EagerValue], arrays: Sequence[Array], attributes: Attributes) -> None:
-        super().__init__([value.origin for value in inputs])
-        self.rule = VJPS[op]
-        self.operand_types = [value.type for value in inputs]
-        self.result_types = [(array.shape, array.dtype) for array in arrays]
-        needs = [origin is not None for origin in self.inputs]
-        self.arguments: dict[str, Any] | None = self.rule.arguments(
-            inputs, [_OwnResult(array) for array in arrays], attributes, needs, lambda v: v, lambda v: v.array.shape
-        )
-
-    def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | Patch | None]:
-        if self.arguments is None:
-            raise released_error()
-        arguments = dict(self.arguments)
-        for name, index in (("out", 0), ("last_out", len(self.result_types) - 1)):
-            if name in arguments:
-                arguments[name] = EagerValue(arguments[name].array, (self, index))
-        if not retain and self.rule.values:
-            self.arguments = None
-        complete = [
-            grads[i] if i in grads else ops.full(shape, 0, dtype) for i, (shape, dtype) in enumerate(self.result_types)
-        ]
-        needs = [origin is not None for origin in self.inputs]
-        found = self.rule(complete, arguments, [type_.shape for type_ in self.operand_types], needs)
-        return [
-            ops.cast(g, t.dtype) if isinstance(g, Value) else g for g, t in zip(found, self.operand_types, strict=True)
-        ]
-
-
-def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Value]:
-    kind = EagerValue
-    try:
-        recorded = op.differentiable and grad_enabled.get() and any(value.origin for value in inputs)
-        if recorded and not places.state.is_simple:
-            inputs = placement.kept(inputs)
-        if op.rule is None:
-            assert op.infer is not None and op.kernel is not None
-            operand_types = [value.type for value in inputs]
-            op.infer(*operand_types, **attributes)
-            may_be_half = op is ops.iota or FLOAT16 in [type_.dtype for type_ in operand_types]
-            if may_be_half and half.must_widen(op, inputs, attributes):
-                return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
-            if places.state.is_simple:
-                with np.errstate(all="ignore"):
-                    arrays = as_tuple(op.kernel(np, *[value.array for value in inputs], **attributes))
-            else:
-                arrays, kind = placement.run(op, inputs, attributes)
-        elif recorded and op in VJPS:
-            with setting(grad_enabled, False):
-                arrays = tuple(value.array for value in as_tuple(op.rule(*inputs, **attributes)))
-        else:
-            return as_tuple(op.rule(*inputs, **attributes))
-    except (*MISUSE, ArithmeticError) as error:
-        raise locate(error, "" if op is ops.check else op.name, user_location()) from None
-    except AttributeError:
-        if all(isinstance(value, EagerValue) for value in inputs):
-            raise
-        raise user_error(
-            RuntimeError, "this tensor was made while a function was being converted, and has no data"
-        ) from None
-    if not recorded or arrays[0].dtype.kind != "f":
-        return [kind(array) for array in arrays]
-    node = _OpNode(op, inputs, arrays, attributes)
-    return [EagerValue(array, (node, i)) for i, array in enumerate(arrays)]
-
-
-default_handler.apply = _apply
 
 
 def backpropagate(

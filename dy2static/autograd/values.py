@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Operand, Value, default_handler, handler
 from dy2static.ir.types import Array, TensorType
 
 if TYPE_CHECKING:
     from .tape import Origin
+
+
+def _with_silent_numpy() -> contextvars.Context:
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    return context
+
+
+_silent = _with_silent_numpy()
+
+
+def quietly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call to NumPy under `np.errstate(all="ignore")`, which itself takes longer than most small ops."""
+    return _silent.copy().run(function, *args, **kwargs)
 
 
 class EagerValue(Value):
@@ -40,6 +55,15 @@ class EagerValue(Value):
     @property
     def sizes(self) -> tuple[int, ...]:
         return self.array.shape  # type: ignore[no-any-return]
+
+    @property
+    def rank(self) -> int:
+        return self.array.ndim  # type: ignore[no-any-return]
+
+    def like(self, operand: Operand) -> Value:
+        if type(operand) in (int, float) and self.array.dtype.kind == "f" and handler.get() is default_handler:
+            return EagerValue(quietly(np.array, operand, self.array.dtype))
+        return super().like(operand)
 
 
 class Unplaced(EagerValue):

@@ -16,6 +16,7 @@ from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler,
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array, DType
 
+from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
 from ..autograd.tape import EagerValue, GradientHookHandle, Leaf
 from .number import as_number, python_size, unknown_value_error
 from .views import Detach, Step, with_data

@@ -1,0 +1,167 @@
+"""Eager mode: ops run at once, and those that a gradient may pass through go on the tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.backward import VJPS, Patch
+from dy2static.executor import places
+from dy2static.ir import ops
+from dy2static.ir.builder import MISUSE
+from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled
+from dy2static.ir.errors import locate, user_error, user_location
+from dy2static.ir.ops import half
+from dy2static.ir.types import Array, TensorType
+
+from . import large_ops, placement
+from .tape import Node, released_error
+from .values import EagerValue, quietly
+
+_MOST_SIGNATURES = 1 << 14
+
+
+class _Signature:
+    """What follows from an op, its attributes and its operands' types. It is kept, for type rules are slow."""
+
+    __slots__ = ("dtypes", "is_large", "shapes", "widens")
+
+    def __init__(self, op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> None:
+        self.shapes, self.dtypes = [value.shape for value in inputs], [value.dtype for value in inputs]
+        if op.infer is not None:
+            op.infer(*map(TensorType, self.shapes, self.dtypes), **attributes)
+        self.widens = op.rule is None and half.must_widen(op, inputs, attributes)
+        self.is_large = large_ops.is_large(op, [value.array for value in inputs])
+
+
+_signatures: dict[Hashable, _Signature] = {}
+
+
+def _signature(op: Op, inputs: Sequence[EagerValue], attributes: Attributes, key: Hashable) -> _Signature:
+    signature = _Signature(op, inputs, attributes)
+    if len(_signatures) >= _MOST_SIGNATURES:
+        _signatures.clear()
+    _signatures[key] = signature
+    return signature
+
+
+class _OpNode(Node):
+    """Its own results are saved as bare arrays, since their origin would make a reference cycle."""
+
+    __slots__ = ("arguments", "needs", "result_types", "rule", "signature")
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: Sequence[EagerValue],
+        arrays: Sequence[Array],
+        attributes: Attributes,
+        signature: _Signature,
+    ) -> None:
+        Node.__init__(self, [value.origin for value in inputs])
+        self.rule, self.signature = VJPS[op], signature
+        self.needs = [origin is not None for origin in self.inputs]
+        self.result_types = [(array.shape, array.dtype) for array in arrays] if len(arrays) > 1 else None
+        self.arguments: dict[str, Any] | None = self.rule.arguments(
+            inputs, arrays, attributes, self.needs, _same, _shape
+        )
+
+    def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | Patch | None]:
+        arguments, rule, signature = self.arguments, self.rule, self.signature
+        if arguments is None:
+            raise released_error()
+        if "out" in arguments:
+            arguments = arguments | {"out": EagerValue(arguments["out"], (self, 0))}
+        if "last_out" in arguments:
+            last = len(self.result_types or [0]) - 1
+            arguments = arguments | {"last_out": EagerValue(arguments["last_out"], (self, last))}
+        if rule.values and not retain:
+            self.arguments = None
+        found: Sequence[Value | Patch | None]
+        if self.result_types:
+            complete = [
+                grads[i] if i in grads else ops.full(shape, 0, dtype)
+                for i, (shape, dtype) in enumerate(self.result_types)
+            ]
+            found = rule(complete, arguments, signature.shapes, self.needs)
+        elif signature.is_large and large_ops.has_gradient(rule.op) and not grad_enabled.get() and _compiles():
+            found = large_ops.run_vjp(rule, grads[0], arguments, signature.shapes, self.needs)
+        else:
+            found = rule([grads[0]], arguments, signature.shapes, self.needs)
+        return [
+            ops.cast(grad, dtype) if isinstance(grad, EagerValue) and grad.array.dtype is not dtype else grad
+            for grad, dtype in zip(found, signature.dtypes, strict=True)
+        ]
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _shape(value: Any) -> Any:
+    return value.shape
+
+
+def _compiles() -> bool:
+    return places.state.is_simple and large_ops.is_available()
+
+
+def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Value]:
+    # Every eager op passes through here, so this is written for speed.
+    kind, is_simple, is_tracked = EagerValue, places.state.is_simple, False
+    try:
+        arrays, facts = [], [op, *attributes.items()]
+        for value in inputs:
+            arrays.append(array := value.array)
+            facts += array.shape, array.dtype
+            is_tracked = is_tracked or value.origin is not None
+        try:
+            signature = _signatures.get(key := tuple(facts)) or _signature(op, inputs, attributes, key)
+        except TypeError:  # An attribute that cannot be hashed; or a misuse, which this raises again.
+            signature = _Signature(op, inputs, attributes)
+        recorded = is_tracked and op.differentiable and grad_enabled.get()
+        if recorded and not is_simple:
+            inputs = placement.kept(inputs)
+        if signature.widens:
+            return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
+        if signature.is_large and (not recorded or op in VJPS) and _compiles():
+            results = large_ops.run_op(op, arrays, attributes)
+        elif op.rule is not None:
+            if not (recorded and op in VJPS):
+                return as_tuple(op.rule(*inputs, **attributes))
+            results = _without_recording(op, inputs, attributes)
+        elif is_simple:
+            results = quietly(op.kernel, np, *arrays, **attributes)
+        else:
+            results, kind = placement.run(op, inputs, attributes)
+    except (*MISUSE, ArithmeticError) as error:
+        raise locate(error, "" if op is ops.check else op.name, user_location()) from None
+    except AttributeError:
+        if all(isinstance(value, EagerValue) for value in inputs):
+            raise
+        raise user_error(
+            RuntimeError, "this tensor was made while a function was being converted, and has no data"
+        ) from None
+    if type(results) is not tuple:
+        if recorded and results.dtype.kind == "f":
+            return (EagerValue(results, (_OpNode(op, inputs, (results,), attributes, signature), 0)),)
+        return (kind(results),)
+    if not recorded or results[0].dtype.kind != "f":
+        return [kind(array) for array in results]
+    node = _OpNode(op, inputs, results, attributes, signature)
+    return [EagerValue(array, (node, i)) for i, array in enumerate(results)]
+
+
+def _without_recording(op: Op, inputs: Sequence[Value], attributes: Attributes) -> Any:
+    assert op.rule is not None
+    token = grad_enabled.set(False)
+    try:
+        return tuple([value.array for value in as_tuple(op.rule(*inputs, **attributes))])
+    finally:
+        grad_enabled.reset(token)
+
+
+default_handler.apply = _apply
