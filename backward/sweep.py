@@ -22,7 +22,7 @@ from .registry import VJPS, Patch
 
 def lower_without_vjp(block: Block) -> None:
     """A composite that has no VJP of its own is differentiated through its rule."""
-    block.ops = prim.lower(block.ops, lambda operation: operation.op not in VJPS and not operation.op.keeps_vjp)
+    block.ops = prim.lower(block.ops, lambda each: bool(each.results) and each.op not in VJPS and not each.op.keeps_vjp)
 
 
 def mark_dependents(operations: Iterable[Operation], active: set[Var], blocked: Container[Var] = ()) -> None:

@@ -76,7 +76,7 @@ class _OpNode(Node):
         if "out" in arguments:
             arguments = arguments | {"out": EagerValue(arguments["out"], (self, 0))}
         if "last_out" in arguments:
-            last = len(self.result_types or [0]) - 1
+            last = len(self.result_types) - 1 if self.result_types else 0
             arguments = arguments | {"last_out": EagerValue(arguments["last_out"], (self, last))}
         if rule.values and not retain:
             self.arguments = None
@@ -111,6 +111,7 @@ def _compiles() -> bool:
 
 def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Value]:
     # Every eager op passes through here, so this is written for speed.
+    results: Any
     kind, is_simple, is_tracked = EagerValue, places.state.is_simple, False
     try:
         arrays, facts = [], [op, *attributes.items()]

@@ -88,11 +88,11 @@ def has_gradient(op: Op) -> bool:
 
 
 def run_vjp(
-    rule: Vjp, grad: Value, arguments: dict[str, Any], shapes: Shapes, needs: Sequence[bool]
+    rule: Vjp, grad: Any, arguments: dict[str, Any], shapes: Shapes, needs: Sequence[bool]
 ) -> list[Value | None]:
     """As `rule([grad], arguments, shapes, needs)`, but nothing is recorded."""
     saved = [name for name, _ in rule.values]
-    arrays = [value.array for value in (grad, *[arguments[name] for name in saved])]  # type: ignore[attr-defined]
+    arrays = [value.array for value in (grad, *[arguments[name] for name in saved])]
 
     def spell(values: Sequence[Value], operand_shapes: Shapes) -> Any:
         return rule(values[:1], arguments | dict(zip(saved, values[1:], strict=True)), operand_shapes, needs)

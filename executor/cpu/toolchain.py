@@ -23,7 +23,7 @@ RUNTIME = Path(__file__).parent / "runtime"
 
 # No -ffast-math: NaN, infinity and signed zero keep their meaning. Contraction is off so that a
 # value recomputed by another kernel has the same bits; code that wants an FMA asks for one.
-_COMMON = (
+COMMON_FLAGS = (
     "-std=gnu11",
     "-fPIC",
     "-fwrapv",
@@ -33,7 +33,7 @@ _COMMON = (
     "-fopenmp-simd",
     "-w",
 )
-_TARGET = {"x86_64": ("-march=native", "-mprefer-vector-width=512"), "aarch64": ("-mcpu=native",)}
+TARGET_FLAGS = {"x86_64": ("-march=native", "-mprefer-vector-width=512"), "aarch64": ("-mcpu=native",)}
 RUNTIME_FLAGS = ("-O2", "-ffp-contract=fast")
 _LINK = ("-shared", "-pthread", "-lm", *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()))
 
@@ -49,7 +49,7 @@ def _compiler() -> list[str]:
     for command in [named] if named else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(command[0]):
             # The user's own flags come last, so that they can override the target.
-            return [path, *_COMMON, *_TARGET.get(platform.machine(), ()), *command[1:]]
+            return [path, *COMMON_FLAGS, *TARGET_FLAGS.get(platform.machine(), ()), *command[1:]]
     raise ExecutorError(
         f"no C compiler: {f'CC={named[0]} is not a program' if named else 'install gcc or clang, or set CC'}"
     )

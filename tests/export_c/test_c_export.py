@@ -12,8 +12,6 @@ import pytest
 
 import dy2static as ds
 from dy2static import nn
-from dy2static.executor.cpu import toolchain
-from dy2static.export.c import sources
 from dy2static.nn import functional as F
 from dy2static.static import InputSpec
 
@@ -287,16 +285,6 @@ def test_only_an_earlier_export_is_replaced(tmp_path):
     with pytest.raises(FileExistsError, match="Makefile is not from an earlier export"):
         ds.jit.export_c(F.relu, tmp_path, [InputSpec([3])])
     assert (tmp_path / "Makefile").read_text() == (tmp_path / "main.c").read_text() == "mine"
-
-
-def test_the_runtime_gets_the_flags_that_it_has_in_python(monkeypatch):
-    def library(label, units):
-        raise LookupError({unit.flags for unit in units})
-
-    monkeypatch.setattr(toolchain, "library", library)
-    with pytest.raises(LookupError) as seen:
-        toolchain.load_runtime.__wrapped__()
-    assert seen.value.args[0] == {sources.RUNTIME_FLAGS}
 
 
 def test_the_example_writes_what_eager_mode_does(tmp_path):

@@ -42,8 +42,6 @@ def traced(seed):
 def test_generated_programs(seed):
     model = traced(seed)
     body = model.program.body
-    if any(operation.type == "host" for operation in body.walk()):
-        pytest.xfail("`lower_without_vjp` turns a `raise` before `ds.grad` into a host call")
     program = Program(Block(body.params, body.ops, [var for var in body.yields if isinstance(var.type, TensorType)]))
     exported, interpreted = translated(program), reference(program)
     for vectors, n in inputs_for(random.Random(seed)):
