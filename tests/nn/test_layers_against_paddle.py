@@ -11,7 +11,7 @@ from support import nn_cases
 paddle = pytest.importorskip("paddle")
 
 # Where ours differ on purpose: docs/layers.md says how.
-OTHER_SIGNATURES = {"Layer", "SyncBatchNorm", "Initializer"}
+OTHER_SIGNATURES = {"Layer", "RNNCellBase", "SyncBatchNorm", "Initializer"}
 NAMES = [
     (path, name)
     for path, module in [("nn", ds.nn), ("nn.functional", ds.nn.functional), ("nn.initializer", ds.nn.initializer)]

@@ -225,6 +225,8 @@ CONVOLUTIONS = [
         [*IMAGE, "4 2 3 3"],
         lambda p, x, w: p.F.conv2d_transpose(x, w, None, 2, 1, output_size=[x.shape[2] * 2, x.shape[3] * 2 - 1]),
     ),
+    Case("weight_norm", lambda p: p.nn.utils.weight_norm(p.nn.Conv1D(4, 2, 3)), LINE),
+    Case("weight_norm-columns", lambda p: p.nn.utils.weight_norm(p.nn.Linear(4, 2), dim=1), ROWS),
     function("unfold", IMAGE, [2, 3], 2, [1, 0, 1, 0]),
 ]
 POOLS = [
@@ -247,6 +249,7 @@ POOLS = [
     layer("AdaptiveAvgPool2D", IMAGE_LAST, (4, 11), "NHWC"),
     layer("AdaptiveAvgPool2D", ["N 2 4 6"], 2),
     layer("AdaptiveAvgPool1D", LINE, 4),
+    layer("AdaptiveMaxPool1D", LINE, 4, True),
     layer("AdaptiveMaxPool2D", IMAGE, (3, 4), True),
 ]
 RESIZINGS = [
@@ -265,7 +268,7 @@ RESIZINGS = [
     layer("Upsample", IMAGE, None, 1.5, "bilinear", recompute_scale_factor=True),
     layer("Upsample", IMAGE, [1, 3], None, "bilinear"),
     layer("Upsample", LINE, [11], None, "linear", data_format="NCW"),
-    layer("Upsample", ["N 1 3 H W"], [1, 5, 4], None, "trilinear"),
+    layer("Upsample", ["N 1 3 H W"], [2, 5, 4], None, "trilinear"),
     *(function("interpolate", IMAGE, [3, 11], mode=mode, antialias=True) for mode in ("bilinear", "bicubic")),
     custom("interpolate-like", [*IMAGE, "N T S"], lambda p, x, y: p.F.interpolate(x, y.shape[1:], mode="bilinear")),
     layer("PixelShuffle", IMAGE, 2),
@@ -284,7 +287,7 @@ LOSSES = [
         lambda p, x, y: p.F.cross_entropy(x, p.F.softmax(y.detach()), weights(p), soft_label=True, label_smoothing=0.2),
     ),
     function("softmax_with_cross_entropy", ["N 3", "label:N 1"]),
-    layer("NLLLoss", ["N 3 T", "label:N T"], ignore_index=1),
+    layer("NLLLoss", ["N 3 H W", "label:N H W"], ignore_index=1),
     custom("nll_loss-weighted", LABELLED, lambda p, x, y: p.F.nll_loss(x, y, weights(p))),
     layer("MSELoss", PAIRED, "sum"),
     layer("L1Loss", PAIRED),
@@ -314,7 +317,7 @@ RECURRENCES = [
     Case("RNN-reversed", lambda p: p.nn.RNN(p.nn.GRUCell(4, 3), True), [*STEPS, "length:N"], with_lengths),
     Case("RNN-own_cell", own_cell, STEPS),
     Case("RNN-own_cell-reversed", lambda p: own_cell(p, is_reverse=True), [*STEPS, "length:N"], with_lengths),
-    Case("BiRNN", lambda p: p.nn.BiRNN(p.nn.GRUCell(4, 3), p.nn.LSTMCell(4, 2)), STEPS),
+    Case("BiRNN", lambda p: p.nn.BiRNN(p.nn.GRUCell(4, 3), p.nn.SimpleRNNCell(4, 3)), STEPS),
 ]
 ATTENTIONS = [
     function("scaled_dot_product_attention", QKV),

@@ -203,11 +203,23 @@ def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW", 
     return layout.wrap(adaptive_mean(value, _output_sizes(output_size, value)))
 
 
+def adaptive_max_pool1d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+    """The largest element of each of `output_size` stretches of [N, C, L], and with `return_mask` its position."""
+    layout = Layout("NCL", 3)
+    value = layout.read(x)
+    peaks, mask = _adaptive_max(as_image(value), 1, *_output_sizes(output_size, value))
+    return (from_image(peaks, layout), from_image(mask, layout)) if return_mask else from_image(peaks, layout)
+
+
 def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
     """The largest element of each cell of a grid of `output_size`, and with `return_mask` its position."""
     value = Layout("NCHW", 4).read(x)
+    peaks, mask = _adaptive_max(value, *_output_sizes(output_size, value))
+    return (wrap(peaks), wrap(mask)) if return_mask else wrap(peaks)
+
+
+def _adaptive_max(value: Value, rows: Size, columns: Size) -> tuple[Value, Value]:
     batch, channels, height, width = value.sizes
-    rows, columns = _output_sizes(output_size, value)
     down, across = (ops.minimum(places, end - 1) for places, end in map(_stretches, (height, width), (rows, columns)))
     cells, area = rows * columns, down.size(1) * across.size(1)
     places = ops.reshape(ops.unsqueeze(down * width, [1, 3]) + ops.unsqueeze(across, [1]), [cells, area])
@@ -217,4 +229,4 @@ def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False, 
     peaks, mask = (
         ops.reshape(each, [batch, channels, rows, columns]) for each in (take_along_axis(flat, mask, 2), mask)
     )
-    return (wrap(peaks), wrap(ops.cast(mask, INT32))) if return_mask else wrap(peaks)
+    return peaks, ops.cast(mask, INT32)

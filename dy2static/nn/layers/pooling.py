@@ -128,12 +128,21 @@ class AdaptiveAvgPool2D(_AdaptivePool):
         return functional.adaptive_avg_pool2d(x, self._output_size, self._data_format)
 
 
-class AdaptiveMaxPool2D(_AdaptivePool):
-    """The largest element of each cell of a grid of a given size."""
-
+class _AdaptiveMax(_AdaptivePool):
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
         super().__init__(output_size)
         self._return_mask = return_mask
+
+
+class AdaptiveMaxPool1D(_AdaptiveMax):
+    """The largest element of each of a given number of stretches of [N, C, L]."""
+
+    def forward(self, input: Tensor) -> Any:
+        return functional.adaptive_max_pool1d(input, self._output_size, self._return_mask)
+
+
+class AdaptiveMaxPool2D(_AdaptiveMax):
+    """The largest element of each cell of a grid of a given size."""
 
     def forward(self, x: Tensor) -> Any:
         return functional.adaptive_max_pool2d(x, self._output_size, self._return_mask)
