@@ -29,7 +29,8 @@ from .values import SIGNALS, Choice, Deferred, Opaque
 # Our own code is called as it is, except for these, which hold state that has to be guarded.
 _CONVERTED_MODULES = (
     "dy2static.nn.layer", "dy2static.nn.containers", "dy2static.nn.clip", "dy2static.nn.parameter",
-    "dy2static.nn.initializer", "dy2static.nn.utils", "dy2static.optimizer", prelude_module.__name__, patterns.__name__,
+    "dy2static.nn.initializer", "dy2static.nn.utils", "dy2static.utils.structures",
+    "dy2static.optimizer", prelude_module.__name__, patterns.__name__,
 )  # fmt: skip
 
 _TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower", "ljust", "rjust", "center", "replace")

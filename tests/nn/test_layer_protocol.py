@@ -7,6 +7,7 @@ import pytest
 
 import dy2static as ds
 from dy2static import nn
+from dy2static.regularizer import L1Decay
 
 
 class Model(nn.Layer):
@@ -33,7 +34,8 @@ def test_state_dict_carries_parameters_and_persistable_buffers():
     source.count.fill_(4)
     source.scratch.fill_(4)
     state = {name: tensor.numpy() for name, tensor in source.state_dict().items() if name != "scale"}
-    assert target.set_state_dict({**state, "surplus": 1}) == (["scale"], ["surplus"])
+    with pytest.warns(UserWarning, match="no values for scale,"):
+        assert target.set_state_dict({**state, "surplus": 1}) == (["scale"], ["surplus"])
     assert target(x).tolist() == source(x).tolist()
     assert (target.count.item(), target.scratch.item()) == (4, 0)
 
@@ -78,3 +80,84 @@ def test_layer_list_is_a_list():
     assert list(layers[1:]) == [second, third]
     with pytest.raises(TypeError, match="holds layers"):
         layers.append(ds.tanh)
+
+
+def test_a_failed_load_names_every_fault():
+    layer = nn.Linear(2, 3)
+    with pytest.raises(ValueError, match=r"(?s)fit: weight is float32\[2, 3\].*missing: bias.*surplus: extra"):
+        layer.set_state_dict({"weight": ds.zeros([3, 2]), "extra": 1})
+    with pytest.raises(ValueError, match="missing: bias"):
+        layer.load_state_dict({"weight": ds.zeros([2, 3])})
+    assert layer.weight.any()
+
+
+def test_state_dict_lists_parameters_before_buffers_and_shared_layers_under_each_name():
+    model = Model()
+    model.late = model.create_parameter([1])
+    assert list(model.state_dict()) == [
+        *("scale", "late", "count", "body.0.weight", "body.0.bias", "body.2.weight", "again.weight", "again.bias")
+    ]
+
+
+def test_parameters_carry_their_settings_and_names_of_their_own():
+    decay = L1Decay(0.1)
+    layer = nn.Linear(2, 2, ds.ParamAttr("w", nn.initializer.Constant(3.0), 0.5, decay, False, need_clip=False))
+    weight = layer.weight
+    settings = weight.name, weight.optimize_attr, weight.regularizer, weight.trainable, weight.need_clip
+    assert settings == ("w", {"learning_rate": 0.5}, decay, False, False)
+    assert layer.bias.name == f"{layer.full_name()}.b_0"
+    twin = copy.deepcopy(layer)
+    assert twin.weight.optimize_attr == {"learning_rate": 0.5}
+    assert len({each.name for each in (*layer.parameters(), *twin.parameters())}) == 4
+
+
+def test_casting_keeps_the_parameters_and_spares_integers():
+    model = Model()
+    model.register_buffer("steps", ds.to_tensor([1]))
+    before = model.parameters()
+    model.to(dtype="float64")(ds.ones([1, 2], "float64")).sum().backward()
+    assert {(each.dtype.name, each.grad.dtype.name) for each in before} == {("float64", "float64")}
+    assert (model.count.dtype, model.steps.dtype) == ("float64", "int64")
+
+
+def test_hooks_may_go_first_and_see_keywords():
+    layer = nn.Identity()
+    layer.register_forward_post_hook(lambda layer, inputs, output: output + "a")
+    layer.register_forward_post_hook(lambda layer, inputs, output: output + "b", prepend=True)
+    layer.register_forward_pre_hook(lambda layer, inputs, named: ((named["other"],), {}), with_kwargs=True)
+    assert layer(other="x") == "xba"
+
+
+def test_repr_shows_the_tree():
+    model = nn.Sequential(nn.Conv2D(1, 2, 3, 2), nn.LayerDict({"act": nn.LeakyReLU(0.5)}), nn.ReLU())
+    assert repr(model).splitlines() == [
+        "Sequential(",
+        "  (0): Conv2D(1, 2, kernel_size=(3, 3), stride=(2, 2))",
+        "  (1): LayerDict(",
+        "    (act): LeakyReLU(negative_slope=0.5)",
+        "  )",
+        "  (2): ReLU()",
+        ")",
+    ]
+
+
+def test_containers_can_be_edited():
+    a, b, c = nn.Linear(1, 1), nn.Linear(1, 1), nn.Linear(1, 1)
+    layers = nn.LayerList([a, c]).insert(1, b)
+    assert layers.pop(0) is a
+    assert list(layers.named_children()) == [("0", b), ("1", c)]
+    layers._sub_layers["1"] = a
+    assert list(layers) == [b, a]
+    named = copy.deepcopy(nn.LayerDict([("keys", a), ("b", b)]))
+    del named["b"]
+    assert list(named.state_dict()) == ["keys.weight", "keys.bias"]
+    assert list(nn.ParameterList([a.bias]).append(b.bias).state_dict()) == ["0", "1"]
+
+
+def test_weight_norm_comes_and_goes_without_changing_the_result():
+    layer, x = nn.Linear(3, 2), ds.ones([1, 3])
+    expected = layer(x).tolist()[0]
+    assert nn.utils.weight_norm(layer)(x).tolist()[0] == pytest.approx(expected, abs=1e-6)
+    assert list(layer.state_dict()) == ["bias", "weight_v", "weight_g"]
+    assert nn.utils.remove_weight_norm(layer)(x).tolist()[0] == pytest.approx(expected, abs=1e-6)
+    assert set(layer.state_dict()) == {"weight", "bias"}

@@ -287,7 +287,8 @@ LOSSES = [
         lambda p, x, y: p.F.cross_entropy(x, p.F.softmax(y.detach()), weights(p), soft_label=True, label_smoothing=0.2),
     ),
     function("softmax_with_cross_entropy", ["N 3", "label:N 1"]),
-    layer("NLLLoss", ["N 3 H W", "label:N H W"], ignore_index=1),
+    layer("NLLLoss", ["N 3 H W", "label:N H W"]),
+    layer("NLLLoss", LABELLED, ignore_index=1),  # Paddle never returns from ignoring a label of an image.
     custom("nll_loss-weighted", LABELLED, lambda p, x, y: p.F.nll_loss(x, y, weights(p))),
     layer("MSELoss", PAIRED, "sum"),
     layer("L1Loss", PAIRED),

@@ -46,7 +46,7 @@ class LayerNorm(_Normalization):
         sizes = normalized_shape if isinstance(normalized_shape, (list, tuple)) else [normalized_shape]
         self._normalized_shape, self._epsilon = tuple(map(int, sizes)), epsilon
         attrs = (weight_attr, bias_attr if bias else False) if elementwise_affine else (False, False)
-        self.weight, self.bias = self._affine(math.prod(self._normalized_shape), *attrs, device)
+        self.weight, self.bias = self._affine(math.prod(self._normalized_shape), attrs[0], attrs[1], device)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
@@ -78,7 +78,7 @@ class GroupNorm(_Normalization):
         self._num_groups, self._num_channels = num_groups, num_channels
         self._epsilon, self._data_format = epsilon, data_format
         attrs = (weight_attr, bias_attr) if affine else (False, False)
-        self.weight, self.bias = self._affine(num_channels, *attrs, device)
+        self.weight, self.bias = self._affine(num_channels, attrs[0], attrs[1], device)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.group_norm(input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format)

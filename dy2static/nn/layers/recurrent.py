@@ -9,29 +9,13 @@ from dy2static.ir.errors import user_error
 
 from ...tensor import elementwise, manipulation
 from ...tensor.box import Tensor
+from ...utils import flatten, map_structure
 from .. import functional
 from ..containers import LayerList
 from ..functional.arguments import choice
 from ..functional.recurrence import run_sequence
 from ..layer import Layer
 from .cells import BuiltInCell, GRUCell, LSTMCell, SimpleRNNCell
-
-
-def _mapped(function: Callable[..., Any], *trees: Any) -> Any:
-    """`function` of the matching tensors of nested lists, tuples and dicts."""
-    first = trees[0]
-    if isinstance(first, dict):
-        return {key: _mapped(function, *[tree[key] for tree in trees]) for key in first}
-    if not isinstance(first, (list, tuple)):
-        return function(*trees)
-    parts = [_mapped(function, *branches) for branches in zip(*trees, strict=True)]
-    return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
-
-
-def _leaves(tree: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    _mapped(found.append, tree)
-    return found
 
 
 def _where_rows(is_chosen: Any, chosen: Tensor, other: Any) -> Any:
@@ -84,26 +68,26 @@ def _run(
 
 
 def _step_by_step(
-    cell: Any, inputs: Any, states: Any, lengths: Tensor | None, reverse: bool, axis: int, keywords: dict[str, Any]
+    cell: Any, inputs: Any, states: Any, lengths: Any, reverse: bool, axis: int, keywords: dict[str, Any]
 ) -> tuple[Any, Any]:
-    steps = _leaves(inputs)[0].shape[axis]
+    steps = flatten(inputs)[0].shape[axis]
 
     def step(index: int, states: Any) -> tuple[Any, Any]:
         time = steps - 1 - index if reverse else index
-        output, following = cell(_mapped(lambda x: x[:, time] if axis else x[time], inputs), states, **keywords)
+        output, following = cell(map_structure(lambda x: x[:, time] if axis else x[time], inputs), states, **keywords)
         if lengths is not None:
-            following = _mapped(lambda new, old: _where_rows(lengths > time, new, old), following, states)
+            following = map_structure(lambda new, old: _where_rows(lengths > time, new, old), following, states)
         return output, following
 
     # The first step shows how the outputs are nested, so that each of their tensors can have a list.
     first, states = step(0, states)
-    columns = [[leaf] for leaf in _leaves(first)]
+    columns = [[leaf] for leaf in flatten(first)]
     for index in range(1, steps):
         output, states = step(index, states)
-        for column, leaf in zip(columns, _leaves(output), strict=True):
+        for column, leaf in zip(columns, flatten(output), strict=True):
             column.append(leaf)
     stacks = [manipulation.stack(column, axis) for column in columns]
-    return _mapped(lambda _: stacks.pop(0).flip([axis]) if reverse else stacks.pop(0), first), states
+    return map_structure(lambda _: stacks.pop(0).flip([axis]) if reverse else stacks.pop(0), first), states
 
 
 class BiRNN(Layer):
@@ -119,7 +103,7 @@ class BiRNN(Layer):
         first, second = (None, None) if initial_states is None else initial_states
         ahead, first = _run(self.cell_fw, inputs, first, sequence_length, False, self.time_major, kwargs)
         back, second = _run(self.cell_bw, inputs, second, sequence_length, True, self.time_major, kwargs)
-        return _mapped(lambda *both: manipulation.concat(list(both), -1), ahead, back), (first, second)
+        return map_structure(lambda *both: manipulation.concat(list(both), -1), ahead, back), (first, second)
 
 
 class _Stacked(LayerList):
@@ -173,7 +157,7 @@ class _Stacked(LayerList):
         count = self.num_layers * self.num_directions
         if states is None:
             return [None] * count
-        for each in _leaves(states):
+        for each in flatten(states):
             if each.ndim != 3 or each.shape[0] != count:
                 raise ValueError("the initial states must be [layers * directions, batch, size]")
         return [
@@ -183,7 +167,8 @@ class _Stacked(LayerList):
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
     ) -> tuple[Tensor, Any]:
-        starts, ends, is_paired = self._states_by_cell(initial_states), [], self.num_directions == 2
+        starts, is_paired = self._states_by_cell(initial_states), self.num_directions == 2
+        ends: list[Any] = []
         for depth, layer in enumerate(self):
             if depth and self.dropout:
                 inputs = functional.dropout(inputs, self.dropout, training=self.training)
@@ -194,7 +179,7 @@ class _Stacked(LayerList):
         if sequence_length is not None:
             is_inside = functional.sequence_mask(sequence_length, inputs.shape[0 if self.time_major else 1], "bool")
             inputs = _where_rows(is_inside.transpose([1, 0]) if self.time_major else is_inside, inputs, 0.0)
-        return inputs, _mapped(lambda *states: manipulation.stack(list(states)), *ends)
+        return inputs, map_structure(lambda *states: manipulation.stack(list(states)), *ends)
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}, num_layers={self.num_layers}, time_major={self.time_major}"
