@@ -27,6 +27,9 @@ def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Cal
     if operation.op in _FILLS:
         return True
     size = _size(var)
+    source = producers.get(operation.inputs[0]) if operation.op is ops.reshape_op else None
+    if source is not None and source.op is ops.transpose_op and not is_free(source.inputs[0]):
+        return False  # That reshape is a copy, and its result takes no more room than its source.
     if operation.op in _VIEWS and (is_free(operation.inputs[0]) or _size(operation.inputs[0]) <= size):
         return True
     cost, pending, seen = 0, [var], {var}

@@ -86,7 +86,7 @@ def split_vjp(grads: Sequence[Value], *, axis: int) -> Value:
 
 @vjp(prim.softmax_cross_entropy)
 def softmax_cross_entropy_vjp(grad: Value, *, logits: Value, label: Value) -> Value:
-    shifted, _, log_total = losses.log_normalizer(logits)
+    shifted, log_total = losses.log_normalizer(logits)
     probabilities = ops.exp(shifted - log_total)
     # A label is compared in 32 bits when it fits, so that the comparison is as wide as the floats.
     classes = logits.shape[1]

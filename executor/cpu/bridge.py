@@ -19,7 +19,7 @@ from dy2static.ir.types import Array, innermost
 from ..base import Executable, ExecutorError
 from ..fusion import fuse
 from ..lowering import lowered
-from ..matmuls import merge_summed_products
+from ..rearrangements import rearrange
 from ..sizes import size_error
 from ..strides import Layouts
 from . import toolchain
@@ -38,8 +38,7 @@ class NativeSource:
     def __init__(self, program: Program) -> None:
         self.program = program = lowered(program, runs_whole=is_direct_convolution)
         body = program.body
-        merge_summed_products(program)
-        passes.optimize(program)
+        rearrange(program)
         variables = [*body.params, *(var for operation in body.walk() for var in operation.results)]
         if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")

@@ -20,7 +20,7 @@ from ..fusion import fuse
 from ..interpreter import Interpreter, concrete_type
 from ..lifetimes import unshared_values
 from ..lowering import lowered
-from ..matmuls import merge_summed_products
+from ..rearrangements import rearrange
 from ..strides import VIEWS, Layouts
 from . import primitives
 from .device import is_on_host, open_gpu
@@ -37,8 +37,7 @@ class CudaProgram(Interpreter):
 
     def __init__(self, program: Program, kept: int, index: int, fuses: bool = True) -> None:
         self.gpu, program = open_gpu(index), lowered(program, on_half=[ops.matmul])
-        merge_summed_products(program)
-        passes.optimize(program)
+        rearrange(program)
         layouts = Layouts(program.body)
         fuse(program.body, layouts, scalars=True)
         passes.checkpoint(program)

@@ -9,10 +9,10 @@ from .statistics import shifted_by_peak
 from .structure import take_along_axis
 
 
-def log_normalizer(logits: Value) -> tuple[Value, Value, Value]:
-    """The logits less their row's peak, that peak, and the log of the sum of their exponentials."""
-    shifted, peak = shifted_by_peak(logits, (1,))
-    return shifted, peak, ops.log(ops.reduce_sum.over(ops.exp(shifted), [1], keepdim=True))
+def log_normalizer(logits: Value) -> tuple[Value, Value]:
+    """The logits less their row's peak, and the log of the sum of their exponentials."""
+    shifted, _ = shifted_by_peak(logits, (1,))
+    return shifted, ops.log(ops.reduce_sum.over(ops.exp(shifted), [1], keepdim=True))
 
 
 @composite
@@ -25,5 +25,5 @@ def cross_entropy2(probabilities: Value, label: Value) -> tuple[Value, Value]:
 @accumulating
 def softmax_cross_entropy(logits: Value, label: Value) -> Value:
     """The loss [N, 1] of logits [N, classes] for labels [N, 1] that are in range."""
-    _, peak, log_total = log_normalizer(logits)
-    return log_total - (take_along_axis(logits, label, 1) - peak)
+    shifted, log_total = log_normalizer(logits)
+    return log_total - take_along_axis(shifted, label, 1)

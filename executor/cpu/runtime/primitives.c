@@ -27,14 +27,25 @@ void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter) {
     }
 }
 
-/* Take off the trailing axes that are dense on both sides; return how many elements they hold. */
-static i64 dense_run(int *rank, const i64 *sizes, const i64 *to_strides, const i64 *from_strides) {
-    i64 run = 1;
-    for (int last; (last = *rank - 1) >= 0; --*rank) {
-        if (sizes[last] != 1 && (to_strides[last] != run || from_strides[last] != run)) break;
-        run *= sizes[last];
+/* A strided copy or addition, made in dense runs of `run` elements. */
+typedef struct {
+    int rank, accumulate;
+    const i64 *sizes, *to_strides, *from_strides;
+    void *to;
+    const void *from;
+    i64 run, shares;
+} Transfer;
+
+static void transfer(Task *transfer_share, Transfer t) {
+    i64 count = 1;
+    for (int axis = 0; axis < t.rank; axis++) count *= t.sizes[axis];
+    for (t.run = 1; t.rank > 0; t.run *= t.sizes[--t.rank]) {
+        const int last = t.rank - 1;
+        if (t.sizes[last] != 1 && (t.to_strides[last] != t.run || t.from_strides[last] != t.run)) break;
     }
-    return run;
+    for (; t.rank > 1 && t.sizes[0] == 1; t.rank--) t.sizes++, t.to_strides++, t.from_strides++;
+    t.shares = count >= WORK_PER_TASK / 4 ? d2s_threads() : 1;
+    if (count) d2s_parallel(transfer_share, &t, t.shares);
 }
 
 #define PLUS(a, b) ((a) | (b))

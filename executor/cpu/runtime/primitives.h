@@ -28,25 +28,29 @@ static inline void TYPED(transfer_run)(T *to, const T *from, i64 count, int accu
     }
 }
 
-static void TYPED(transfer_runs)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from,
-                                 const i64 *from_strides, i64 run, int accumulate) {
-    for (i64 i = 0; i < (rank ? sizes[0] : 1); i++) {
-        if (rank > 1)
-            TYPED(transfer_runs)(rank - 1, sizes + 1, to, to_strides + 1, from, from_strides + 1, run, accumulate);
+static void TYPED(transfer_runs)(const Transfer *t, int axis, i64 begin, i64 end, T *to, const T *from) {
+    const i64 to_stride = t->to_strides[axis], from_stride = t->from_strides[axis];
+    for (i64 i = begin; i < end; i++) {
+        if (axis + 1 < t->rank)
+            TYPED(transfer_runs)(t, axis + 1, 0, t->sizes[axis + 1], to + i * to_stride, from + i * from_stride);
         else
-            TYPED(transfer_run)(to, from, run, accumulate);
-        to += to_strides[0], from += from_strides[0];
+            TYPED(transfer_run)(to + i * to_stride, from + i * from_stride, t->run, t->accumulate);
     }
 }
 
+static void TYPED(transfer_share)(void *job, i64 share, int thread) {
+    const Transfer *t = job;
+    const i64 count = t->rank ? t->sizes[0] : t->run, begin = count * share / t->shares, end = count * (share + 1) / t->shares;
+    if (t->rank) return TYPED(transfer_runs)(t, 0, begin, end, t->to, t->from);
+    TYPED(transfer_run)((T *)t->to + begin, (const T *)t->from + begin, end - begin, t->accumulate);
+}
+
 void TYPED(d2s_copy)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *from_strides) {
-    const i64 run = dense_run(&rank, sizes, to_strides, from_strides);
-    TYPED(transfer_runs)(rank, sizes, to, to_strides, from, from_strides, run, 0);
+    transfer(TYPED(transfer_share), (Transfer){rank, 0, sizes, to_strides, from_strides, to, from});
 }
 
 void TYPED(d2s_add)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *from_strides) {
-    const i64 run = dense_run(&rank, sizes, to_strides, from_strides);
-    TYPED(transfer_runs)(rank, sizes, to, to_strides, from, from_strides, run, 1);
+    transfer(TYPED(transfer_share), (Transfer){rank, 1, sizes, to_strides, from_strides, to, from});
 }
 
 void TYPED(d2s_take)(Call *call, int failure, T *result, const T *x, const i64 *index, i64 count, i64 before,

@@ -1,24 +1,61 @@
-"""Turning many thin matrix products into one large one."""
+"""Rewrites that pay only where a value has one reader, which local simplification cannot see."""
 
 from __future__ import annotations
 
 import collections
 
-from dy2static.ir import dims, ops
+from dy2static.ir import dims, ops, passes
 from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Value
 from dy2static.ir.program import Block, Operation, Program, Var
 
 
-def count_reads(program: Program) -> collections.Counter[Var]:
+def rearrange(program: Program) -> None:
+    _merge_summed_products(program)
+    _transpose_early(program)
+    passes.optimize(program)
+
+
+def _transpose_early(program: Program) -> None:
+    """A product or a concatenation that is only wanted transposed is made so at once, which spares a copy."""
+    reads = _count_reads(program)
+    for block in program.blocks:
+        producers = block.producers()
+
+        def transposed(x: Var, order: list[int], producers: dict[Var, Operation] = producers) -> Value:
+            source = producers.get(x) if reads[x] == 1 else None
+            kind, axes = source and not source.checked and source.op, list(range(x.rank))
+            if source and kind is ops.concat_op:
+                return ops.concat(
+                    [transposed(part, order) for part in source.inputs], order.index(source.attributes["axis"])
+                )
+            if source and kind is ops.transpose_op:
+                return transposed(source.inputs[0], [source.attributes["perm"][axis] for axis in order])
+            if source and kind is ops.matmul and order[-1] == x.rank - 2:  # Its rows become the dense axis.
+                product = ops.matmul(*map(ops.swap_last, source.inputs[::-1]))
+                return ops.transpose(product, [[*axes[:-2], axes[-1], axes[-2]][axis] for axis in order])
+            return ops.transpose(x, order)
+
+        # A product reads its operands in either order as fast, so a transpose that only feeds those stays.
+        copied = {var for each in block.ops if each.op is not ops.matmul for var in each.reads()}.union(block.yields)
+        operations, block.ops = block.ops, []
+        for operation in operations:
+            if operation.op is ops.transpose_op and operation.result in copied:
+                with Builder(block, operation.role, operation.location).active() as builder:
+                    made = builder.as_var(transposed(operation.inputs[0], list(operation.attributes["perm"])))
+                operation = Operation(ops.identity, [made], operation.results, role=operation.role)
+            block.ops.append(operation)
+
+
+def _count_reads(program: Program) -> collections.Counter[Var]:
     reads = collections.Counter(var for operation in program.body.walk() for var in operation.inputs)
     reads.update(var for block in program.blocks for var in block.yields)
     return reads
 
 
-def merge_summed_products(program: Program) -> None:
+def _merge_summed_products(program: Program) -> None:
     """`a1 @ b1 + a2 @ b2 + ...` becomes `[a1 a2 ...] @ [b1; b2; ...]`, as in the gradient of a shared weight."""
-    reads = count_reads(program)
+    reads = _count_reads(program)
     for block in program.blocks:
         producers = block.producers()
         sums = {each.result: each for each in block.ops if _adds_equal_matrices(each)}
