@@ -74,7 +74,7 @@ def prepare(program: Program, executor: str, kept: int = 0, place: Place = place
         return run
 
     def elsewhere(arrays: Sequence[Array], bundle: Any, keep_bundle: bool, /) -> Sequence[Any]:
-        *outputs, saved = run([places.to_host(array) for array in arrays], bundle, keep_bundle)
+        *outputs, saved = run([*map(places.to_host, arrays)], bundle, keep_bundle)
         return [*(places.moved(array, place) for array in outputs), saved]
 
     return elsewhere

@@ -12,6 +12,7 @@ from dy2static.ir.dispatch import Value, default_handler, handler
 from dy2static.ir.errors import user_error
 
 from ..tensor.box import Tensor
+from ..tensor.devices import beside
 from .tape import EagerValue, backpropagate
 
 
@@ -47,7 +48,7 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
         if seed is not None:
             start = checked_seed(seed, value)
         elif isinstance(value, EagerValue):
-            start = EagerValue(np.ones(value.shape, value.dtype))
+            start = beside(EagerValue(np.ones(value.shape, value.dtype)), value)
         else:
             start = ops.full(value.sizes, 1, value.dtype)
         if value.requires_grad:
@@ -92,11 +93,11 @@ def grad(
         [(value.origin, seed) for value, seed in seeds], [*filter(None, origins)], retain, create_graph
     )
     found: list[Tensor | None] = []
-    for origin in origins:
+    for source, origin in zip(sources, origins, strict=True):
         total = totals[origin[0]].get(origin[1]) if origin and origin[0] in totals else None
         if total is None and not allow_unused:
             raise user_error(ValueError, unused_input_message(len(found)))
-        found.append(None if total is None else Tensor._of(total))
+        found.append(None if total is None else Tensor._of(beside(total, source)))
     return found
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array
@@ -104,8 +105,10 @@ def _restore(values: dict[Tensor, Value], bindings: Sequence[tuple[CellType, Any
 
 
 def _sample(value: EagerValue) -> Array:
-    positions = np.linspace(0, value.array.size - 1, min(value.array.size, _SAMPLE_SIZE), dtype=np.int64)
-    return np.asarray(value.array.flat[positions], np.float64)
+    count = value.array.size
+    step = -(-count // _SAMPLE_SIZE) | 1  # Odd, so that it seldom stays in one column.
+    flat = value.array.reshape(count) if places.place_of(value.array).is_gpu_place() else value.array.flat
+    return np.asarray(places.to_host(flat[::step]), np.float64)
 
 
 def _agree(first: Array, second: Array) -> bool:

@@ -11,6 +11,7 @@ from dy2static import executor
 from dy2static.executor import places
 from dy2static.executor.places import CPU, Place
 from dy2static.ir import passes
+from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
 from ..autograd.placement import program_place
@@ -21,6 +22,8 @@ from .partial_program import PartialProgram
 
 class ProgramFailed(Exception):
     """The run raised before it had changed anything, so the call can be made eagerly instead."""
+
+    refusal: ConversionError | None = None  # Why there is no program, should the eager call succeed.
 
 
 class ConcreteProgram:
@@ -51,7 +54,13 @@ class ConcreteProgram:
         try:
             place = CPU if places.state.is_simple else program_place(inputs)
         except ValueError as mixed:  # Eager mode may move the tensors before they meet, or else names the line.
-            raise ProgramFailed from mixed
+            failure = ProgramFailed()
+            failure.refusal = ConversionError(
+                "This function reads tensors that are on different devices.",
+                why="A compiled program runs on one device.",
+                fix="Move them to one device before the call.",
+            )
+            raise failure from mixed
         program = self._compiled.get(place) or self._compiled_for(place)
         postponed: list[Callable[[], Any]] = []
         token = running.set(Call(objects, postponed if self._reruns_on_error else None)) if self._calls_host else None

@@ -51,9 +51,12 @@ class StaticFunction:
             if type(program) is ConcreteProgram:
                 try:
                     return program(*found)
-                except ProgramFailed:
-                    pass
-                return function(*args, **kwargs)
+                except ProgramFailed as failure:
+                    refusal = failure.refusal
+                result = function(*args, **kwargs)
+                if refusal is not None:
+                    self._refuse(refusal)
+                return result
             return self._without_program(program, args, kwargs)
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
@@ -77,9 +80,7 @@ class StaticFunction:
 
     def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(error, ConversionError):
-            if self._full_graph:
-                raise error if error.__traceback__ else copy.copy(error)
-            fallback.warn_once(error)
+            self._refuse(error if error.__traceback__ else copy.copy(error))
             return fallback.run_eagerly(self._function, self._cache.backend, args, kwargs)
         # The trace raised. So will eager mode, after the side effects that come before that point.
         result = self._function(*args, **kwargs)
@@ -88,10 +89,14 @@ class StaticFunction:
             fix="Please report this; meanwhile, move the line out of the converted function.",
             at=origin(error.__traceback__),
         )
-        if self._full_graph:
-            raise surprise from error
-        fallback.warn_once(surprise)
+        surprise.__cause__ = error
+        self._refuse(surprise)
         return result
+
+    def _refuse(self, error: ConversionError) -> None:
+        if self._full_graph:
+            raise error
+        fallback.warn_once(error)
 
     @property
     def dygraph_function(self) -> Any:

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
@@ -54,7 +55,7 @@ class Exporter:
             return lambda outputs, objects, memo: value
         if isinstance(value, Number):
             position = self.output(value.value)
-            return lambda outputs, objects, memo: outputs[position].array.item()
+            return lambda outputs, objects, memo: to_host(outputs[position].array).item()
         is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Tensor, *CONTAINERS)))
         if trace.is_outside(value) and not is_copied:
             index = trace.expose(value)
@@ -80,7 +81,7 @@ class Exporter:
             return self._tensor(value)
         if isinstance(value, Choice):
             tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
-            return lambda outputs, *rest: options[outputs[tag].array.item()](outputs, *rest)
+            return lambda outputs, *rest: options[to_host(outputs[tag].array).item()](outputs, *rest)
         if isinstance(value, Deferred):
             return _calling(value.function, self._all(value.arguments))
         if isinstance(value, (slice, iteration.TracedRange)):
@@ -217,11 +218,11 @@ class Exporter:
 
         def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
             with setting(grad_enabled, True):
-                columns = [_unpacked(outputs[flat], outputs[shapes].array.tolist()) for flat, shapes in packed]
+                columns = [_unpacked(outputs[flat], to_host(outputs[shapes].array).tolist()) for flat, shapes in packed]
             extra = [outputs[position] for position in shared]
             return [
                 item([*(column[i] for column in columns), *extra], objects, {})
-                for i in range(outputs[count].array.item())
+                for i in range(to_host(outputs[count].array).item())
             ]
 
         return make

@@ -14,12 +14,13 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Program, Var
 
+from ..autograd.values import EagerValue
 from ..tensor import dtypes
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, overwritten
 from . import branches, calls, effects
 from .aliases import Staleness
 from .export import Exporter, Recipe
-from .guards import Habits
+from .guards import Habits, eager_value
 from .journal import Attribute, Contents, Elements, Entry, Place, Region, Variable
 from .trace import Trace
 from .values import Unreachable
@@ -222,12 +223,17 @@ def _write(trace: Trace, place: Place, exporter: Exporter) -> Write:
     return Write(owner, exporter.recipe(place.get()), lambda target, value: kind(target, key).set(value))
 
 
-def _store_data(tensor: Tensor, value: Value) -> None:
+def _store_data(tensor: Tensor, value: Any) -> None:
+    if tensor._root is None and overwritten.get() is None:  # What `_write` comes to, for each parameter of each step.
+        tensor._value = EagerValue(value.array, eager_value(tensor).origin)
+        return
     with setting(grad_enabled, False):
         tensor._write(value)
 
 
-def _store_value(tensor: Tensor, value: Value) -> None:
+def _store_value(tensor: Tensor, value: Any) -> None:
+    if value.origin is None and eager_value(tensor).origin is None:
+        return _store_data(tensor, value)
     with setting(
         grad_enabled, value.requires_grad or (grad_enabled.get() and not tensor._storage()._is_tracked_leaf())
     ):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from types import MemberDescriptorType
 from typing import Any
 
+from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
@@ -56,9 +57,8 @@ class Trace(Builder):
 
     def as_var(self, value: Value) -> Var:
         if isinstance(value, EagerValue):
-            return self.as_var(
-                ops.constant(array=value.array) if value.shape else ops.scalar(value.array.item(), value.dtype)
-            )
+            array = places.to_host(value.array)
+            return self.as_var(ops.constant(array=array) if value.shape else ops.scalar(array.item(), value.dtype))
         assert isinstance(value, Var)
         if value.scope is not None and not value.scope.is_open:
             raise ConversionError(

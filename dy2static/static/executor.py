@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from dy2static import executor, ir
+from dy2static.executor import places
+from dy2static.executor.places import Place
 from dy2static.ir import passes
 from dy2static.ir.dispatch import default_handler, handler, setting
 from dy2static.ir.program import Block, Var
@@ -26,7 +28,7 @@ from .program import Program, StaticTrace
 class _Compiled:
     """The part of a program that some outputs need, and which of its inputs that reads."""
 
-    def __init__(self, trace: StaticTrace, outputs: Sequence[Var], name: str) -> None:
+    def __init__(self, trace: StaticTrace, outputs: Sequence[Var], place: Place, name: str) -> None:
         body = Block(trace.root.params, trace.root.ops, outputs).copy({})
         passes.remove_dead_code(body)
         read = set(Block((), body.ops, body.yields).free_vars())
@@ -34,15 +36,14 @@ class _Compiled:
             original for original, param in zip(trace.root.params, body.params, strict=True) if param in read
         ]
         body.params = [param for param in body.params if param in read]
-        self.run = executor.prepare(ir.Program(body), name)
+        self.run = executor.prepare(ir.Program(body), name, 0, place)
 
 
 class Executor:
     """Runs programs, compiling each once per `fetch_list`. `backend` names an executor, as for `to_static`."""
 
-    def __init__(self, place: None = None, *, backend: str | None = None) -> None:
-        if place not in (None, "cpu"):
-            raise ValueError(f"programs run on the cpu, not on {place}")
+    def __init__(self, place: Any = None, *, backend: str | None = None) -> None:
+        self.place = places.default() if place is None else places.as_place(place)
         self._backend = backend and executor.check_name(backend, "backend")
         self._compiled: weakref.WeakKeyDictionary[Program, dict[Any, _Compiled]] = weakref.WeakKeyDictionary()
 
@@ -71,16 +72,17 @@ class Executor:
         outputs, cache = [*fetched, *written.values()], self._compiled.setdefault(program, {})
         key = (len(trace.root.ops), *outputs)
         if key not in cache:
-            cache[key] = executor.with_fallback(functools.partial(_Compiled, trace, outputs), self._backend)
+            build = functools.partial(_Compiled, trace, outputs, self.place)
+            cache[key] = executor.with_fallback(build, self._backend, self.place)
         boxes = {var: box for box, var in trace.state.items()}
         objects = {slot.name: slot.value for slot in trace.guards.slots.values()}
         with setting(handler, default_handler), setting(running, Call([objects[name] for name in trace.exposed], None)):
             arrays = [_input(trace, var, feed, boxes) for var in cache[key].inputs]
-            results = cache[key].run(arrays, None, False)
+            results = cache[key].run([places.moved(x, self.place) if x.shape else x for x in arrays], None, False)
             for box, array in zip(written, results[len(fetched) :], strict=False):
-                box.set_value(Tensor._of(EagerValue(array)))
+                box.set_value(Tensor._of(EagerValue(array)).to(box.place))
         return [
-            np.array(array) if return_numpy else Tensor._of(EagerValue(np.array(array)))
+            np.array(places.to_host(array)) if return_numpy else Tensor._of(EagerValue(array))
             for array in results[: len(fetched)]
         ]
 
@@ -88,7 +90,7 @@ class Executor:
 def _input(trace: StaticTrace, var: Var, feed: Mapping[str, Any], boxes: Mapping[Var, Tensor]) -> Array:
     if var in trace.live_numbers:
         return np.array(trace.live_numbers[var](), var.dtype)
-    return _fed(trace.feeds[var], feed) if var in trace.feeds else boxes[var]._array("")
+    return _fed(trace.feeds[var], feed) if var in trace.feeds else boxes[var]._eager("").array
 
 
 def _fed(spec: InputSpec, feed: Mapping[str, Any]) -> Array:
