@@ -40,7 +40,8 @@ def snapshot(value):
         parts = [value.__name__ if isinstance(value, type) else value.name]
     elif hasattr(value, "__dict__") or hasattr(value, "__slots__"):
         names = vars(value) if hasattr(value, "__dict__") else value.__slots__
-        parts = [[name, snapshot(getattr(value, name))] for name in sorted(names) if name != "forward"]
+        own = ("forward", "_full_name")  # These differ between any two layers.
+        parts = [[name, snapshot(getattr(value, name))] for name in sorted(names) if name not in own]
     else:
         parts = [value.copy() if isinstance(value, (set, np.ndarray)) else value]
     return [type(value).__name__, *parts]
