@@ -136,6 +136,7 @@ def _require_all(holds: Value, message: str) -> None:
     ops.require(ops.reduce_min.over(holds), ValueError, message)
 
 
+@flexible()
 def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     """1 with the probabilities `x`, or `p` if it is given, else 0."""
     value = read(x)

@@ -37,7 +37,6 @@ OTHER_GRADIENT_IN_PADDLE = {
     "in_place": "it gives none to what was written through a view",
     "put-repeated": "it reads memory that was never written",
     "matmul-batched": "it fails on this broadcast",
-    "put_along_axis-broadcast": "it fails on a number beside float64",
     "positions": "it marks integer positions as wanting one",
 }
 

@@ -154,7 +154,7 @@ INDEXING = [
     Entry("index_add", lambda x, y: ds.index_add(x, T([2, 2]), 1, y, 2), [M, (2, 2)]),
     Entry("take_along_axis", lambda x: ds.take_along_axis(x, T([[2, 0, 2, 1]]), 1), [M]),
     Entry("put_along_axis", put_with("assign"), [M, M]),
-    Entry("put_along_axis-broadcast", lambda x: ds.put_along_axis(x, T([[1]]), 9.0, 0), [M]),
+    Entry("put_along_axis-broadcast", lambda x: ds.put_along_axis(x, T([[1]]), T([9.0], x.dtype), 0), [M]),
     Entry("put_along_axis-add", put_with("add", include_self=False), [M, M]),
     Entry("put_along_axis-mul", put_with("mul"), [M, M]),
     Entry("put_along_axis-mean", put_with("mean"), [M, M]),

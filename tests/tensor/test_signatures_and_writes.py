@@ -61,7 +61,7 @@ def test_other_spellings(call, expected):
 )
 def test_what_is_not_supported_raises(call, error, words):
     with pytest.raises(error, match=words):
-        call(T(X))
+        call(T(X)).numpy()  # A GPU reports a bad index when a result is read.
 
 
 def test_out_is_written_through_views_or_takes_on_a_new_type():
