@@ -7,6 +7,7 @@ import numpy as np
 
 import dy2static as ds
 from dy2static.ir import ops
+from dy2static.ir.prim import convolution
 from dy2static.nn import functional as F
 from dy2static.tensor.box import read, wrap
 
@@ -28,6 +29,7 @@ NOT_IN_PADDLE = {
     **dict.fromkeys(["barrier", "gate-present", "gate-absent", "replace_data", "unfold", "fold"], "an op of our IR"),
     **dict.fromkeys(["put-accumulate", "update_slice-accumulate"], "an op of our IR"),
     **dict.fromkeys(["dropout", "normal", "randperm", "bernoulli", "multinomial"], "its random numbers are others"),
+    **dict.fromkeys(["conv2d_input_gradient", "conv2d_weight_gradient"], "an op of our IR"),
     "broadcast_to": "its `fill_` takes only numbers",
     "layer_norm": "its weights must be flat",
 }
@@ -94,6 +96,17 @@ def unfold(x):
 
 def fold(patches):
     return wrap(ops.fold(read(patches), shape=(3, 3), stride=(1, 2), padding=(0, 1), dilation=(1, 1)))
+
+
+_GEOMETRY = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 1), "groups": 1}
+
+
+def conv2d_input_gradient(maps, weight):
+    return wrap(convolution.conv2d_input_gradient(read(maps), read(weight), shape=(3, 3), **_GEOMETRY))
+
+
+def conv2d_weight_gradient(images, maps):
+    return wrap(convolution.conv2d_weight_gradient(read(images), read(maps), size=(2, 2), **_GEOMETRY))
 
 
 def batch_norm(x, weight, bias):
@@ -179,6 +192,8 @@ TABLE = [
     Entry("fold", fold, [(1, 1, 2, 2, 2, 2)], fixed_axes=4),
     Entry("conv2d", lambda x, w, b: F.conv2d(x, w, b, (2, 1), (1, 0)), [(2, 2, 3, 3), (2, 2, 2, 2), (2,)]),
     Entry("conv2d-grouped", lambda x, w: F.conv2d(x, w, dilation=2, groups=2), [(1, 2, 4, 3), (4, 1, 2, 2)]),
+    Entry("conv2d_input_gradient", conv2d_input_gradient, [(1, 2, 2, 2), (2, 1, 2, 2)]),
+    Entry("conv2d_weight_gradient", conv2d_weight_gradient, [(2, 1, 3, 3), (2, 2, 2, 2)]),
     Entry("reduce_sum", lambda x: x.sum([0, 2]), [(2, 3, 2)]),
     Entry("reduce_sum-all", ds.sum, [M]),
     Entry("reduce_max", lambda x: x.max(1), [M]),
