@@ -82,6 +82,10 @@ class Step:
         return self.kind is Kind.ELEMENT or self.reduces
 
     @property
+    def cost(self) -> int:
+        return int(getattr(self.operation.op, "cost", 1))
+
+    @property
     def dtype(self) -> DType:
         return self.operation.result.dtype
 
@@ -122,7 +126,20 @@ class KernelPlan:
             steps[operation.result] = Step(operation, kind, operands, store)
         self.steps = list(steps.values())
         self._assign_phases()
-        self.cost = sum(getattr(step.operation.op, "cost", 1) for step in self.steps if step.in_loop) + 2 * len(walks)
+        self.cost = sum(step.cost for step in self.steps if step.in_loop) + 2 * len(walks)
+
+    def limit_loops(self, most_cost: int) -> None:
+        """Cut each phase into loops of about that cost, so that a processor can overlap their iterations."""
+        number, numbers = -1, dict[Step, int]()
+        for phase in range(max(step.phase for step in self.steps) + 1):
+            first, cost = (number := number + 1), 0
+            for step in (each for each in self.steps if each.phase == phase):
+                if step.in_loop and step.cost > 1 and cost + step.cost > most_cost and cost > step.cost // 2:
+                    number, cost = number + 1, 0
+                numbers[step] = number if step.in_loop else first
+                cost += step.cost * step.in_loop
+        for step, phase in numbers.items():
+            step.phase = phase
 
     def overwritable(self, dying: Collection[Var]) -> dict[Var, Var]:
         """For some outputs, a dying input whose every element is last read before the output's own is written."""

@@ -16,8 +16,9 @@ from ..c_text import Lines, size_text
 from ..fusion import Kind
 from ..kernel import Access, KernelPlan, Step, expression, literal, suffix
 
-BLOCK = 4096  # A kernel of one long row is cut into pieces this long.
+BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
+_LOOP_COST = int(__import__("os").environ.get("LOOP_COST", 40))
 # A sum longer than this moves what its lanes hold into a float64 so often, before rounding errors build up.
 _LONG_SUM, _FLUSH_EVERY = 1024, 256
 
@@ -36,6 +37,8 @@ class KernelText:
 
     def __init__(self, plan: KernelPlan) -> None:
         self.plan, self.code = plan, Lines(1)
+        if dims.static_size([plan.length]) >= 4 * _LANES:
+            plan.limit_loops(_LOOP_COST)
         self.totals = [step for step in plan.steps if step.kind is Kind.TOTAL and step.store]
         self.arguments: list[Var | Dim] = []
         for step in self.totals:
