@@ -256,6 +256,7 @@ class _Scheduler:
             inner = {var: var.twin() for var in outputs}
             body = Block((), sorted(members, key=self.order.__getitem__), outputs)
             body.rename(inner)
+            self.layouts.assumed.update(inner[var] for var in outputs if var in self.layouts.assumed)
             kinds = []
             for member in body.ops:
                 del self.group_of[member.result]

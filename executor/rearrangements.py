@@ -18,7 +18,7 @@ def rearrange(program: Program) -> None:
 
 def _transpose_early(program: Program) -> None:
     """A product or a concatenation that is only wanted transposed is made so at once, which spares a copy."""
-    reads = _count_reads(program)
+    reads = count_reads(program)
     for block in program.blocks:
         producers = block.producers()
 
@@ -47,7 +47,7 @@ def _transpose_early(program: Program) -> None:
             block.ops.append(operation)
 
 
-def _count_reads(program: Program) -> collections.Counter[Var]:
+def count_reads(program: Program) -> collections.Counter[Var]:
     reads = collections.Counter(var for operation in program.body.walk() for var in operation.inputs)
     reads.update(var for block in program.blocks for var in block.yields)
     return reads
@@ -55,7 +55,7 @@ def _count_reads(program: Program) -> collections.Counter[Var]:
 
 def _merge_summed_products(program: Program) -> None:
     """`a1 @ b1 + a2 @ b2 + ...` becomes `[a1 a2 ...] @ [b1; b2; ...]`, as in the gradient of a shared weight."""
-    reads = _count_reads(program)
+    reads = count_reads(program)
     for block in program.blocks:
         producers = block.producers()
         sums = {each.result: each for each in block.ops if _adds_equal_matrices(each)}

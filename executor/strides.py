@@ -6,7 +6,6 @@ original memory with other strides.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TypeAlias
 
 from dy2static.ir import dims, ops, types
@@ -14,6 +13,8 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dims import Dim, Shape, Symbol
 from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.program import Block, Operation, Var
+
+from .symbols import name_each_size
 
 Strides: TypeAlias = tuple[Dim, ...]  # In elements. The stride of an axis of size 1 means nothing.
 
@@ -47,9 +48,9 @@ def only_moves_units(operation: Operation) -> bool:
 class Layouts:
     """The strides of every tensor. Building this adds the copies that the program needs."""
 
-    def __init__(self, root: Block) -> None:
+    def __init__(self, root: Block, merges_sizes: bool = False) -> None:
         self.views: dict[Var, Strides] = {}
-        _name_each_size(root)
+        self.assumed = name_each_size(root, merges_sizes)
         self._assign(root)
 
     def of(self, var: Var) -> Strides:
@@ -116,7 +117,7 @@ def _takes_strided(operation: Operation, position: int) -> bool:
     return (
         isinstance(op, (ops.Elementwise, ops.Reduction))
         or op in (*VIEWS, ops.concat_op, ops.dim)
-        or "matmul" in op.name
+        or ("matmul" in op.name and position < 2)
     )
 
 
@@ -130,20 +131,3 @@ def _spell_as_splat(operation: Operation, block: Block) -> None:
     elif operation.op not in (ops.reshape_op, ops.broadcast_op) or operation.inputs[0].shape:
         return
     operation.op, operation.attributes = splat, {"shape": operation.attributes["shape"]}
-
-
-def _name_each_size(root: Block) -> None:
-    """Give each distinct unknown size a symbol of its own, so that every symbol is some tensor's dimension."""
-    names: dict[Symbol, Symbol] = {dims.ANY: dims.ANY}
-
-    def rename(variables: Sequence[Var]) -> None:
-        for var in variables:
-            var.type = types.map_symbols(
-                var.type, lambda symbol: names.get(symbol) or names.setdefault(symbol, dims.fresh())
-            )
-
-    rename(root.params)
-    for operation in root.walk():
-        rename(operation.results)
-        for block in operation.blocks:
-            rename(block.params)

@@ -23,6 +23,7 @@ from ..rearrangements import rearrange
 from ..sizes import size_error
 from ..strides import Layouts
 from . import toolchain
+from .addends import add_in_products
 from .driver import Driver
 from .packing import pack_reused_operands
 from .statements import is_direct_convolution
@@ -43,8 +44,9 @@ class NativeSource:
         if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
         pack_reused_operands(body)
+        add_in_products(program)
         self.constants = _constants_as_inputs(program)
-        layouts = Layouts(body)
+        layouts = Layouts(body, merges_sizes=True)
         fuse(body, layouts)
         passes.checkpoint(program)
         self.driver = Driver(body, layouts)

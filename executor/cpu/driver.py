@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dy2static.ir import dims
+from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType, TensorType, is_scalar
@@ -19,6 +19,7 @@ from ..kernel import KernelPlan, suffix
 from ..lifetimes import Lifetimes
 from ..sizes import size_rule
 from ..strides import Layouts
+from ..symbols import WRONG_SIZE
 from .kernel_text import KernelText
 from .statements import STATEMENTS, emit_elementwise, slot_rank
 
@@ -115,6 +116,9 @@ class Driver:
             if isinstance(dim, Symbol) and dim not in self.bound:
                 self.bound[dim] = None
                 self.code.add(f"{self.size(dim)} = {value};")
+            elif var in self.layouts.assumed and value != (size := self.size(dim)):
+                failure = self.failure(Operation(ops.check, [], [], {"error": "ValueError", "message": WRONG_SIZE}))
+                self.code.add(f"if ({value} != {size}) d2s_fail(call, {failure}, 2, (i64[]){{{value}, {size}}});")
 
     def store(self, var: Var, slot: str, owning: bool = True) -> None:
         """Write `var` to a `Slot`, the form in which values cross blocks, lists and calls."""

@@ -16,6 +16,7 @@ from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, Type
 from ..fusion import strides_along
 from ..kernel import expression, literal, suffix
 from ..strides import VIEWS, Strides, dense_strides, without_units
+from .addends import matmul_add
 from .packing import pack, packed_matmul
 
 if TYPE_CHECKING:
@@ -144,10 +145,11 @@ def _concat(c: Driver, operation: Operation) -> None:
             c.code.add(f"next += {c.count([part.shape[axis], strides[axis]])};")
 
 
-@_statement(ops.matmul, packed_matmul)
+@_statement(ops.matmul, packed_matmul, matmul_add)
 def _matmul(c: Driver, operation: Operation) -> None:
-    (x, y), result = operation.inputs, operation.result
-    c.allocate(result)
+    (x, y, *addends), result = operation.inputs, operation.result
+    spent = [var for var in addends if var in c.dying and var.shape == result.shape and var not in (x, y)]
+    c.allocate(result, *spent)
     batch = without_units(result.shape[:-2])
 
     def matrix(var: Var) -> str:
@@ -159,7 +161,10 @@ def _matmul(c: Driver, operation: Operation) -> None:
         return f"{{{c.name(var)}, {c.size(strides[-2])}, {c.size(strides[-1])}, {c.sizes(along)}, 0}}"
 
     sizes = ", ".join(map(c.size, (*result.shape[-2:], x.shape[-1])))
-    product = f"&(Product){{{sizes}, {len(batch)}, {c.sizes(batch)}, {matrix(x)}, {matrix(y)}, {c.name(result)}}}"
+    fields = c.name(result) + "".join(
+        f", {c.name(var)}, {c.size(var.shape[1] if var.rank == 2 else 0)}" for var in addends
+    )
+    product = f"&(Product){{{sizes}, {len(batch)}, {c.sizes(batch)}, {matrix(x)}, {matrix(y)}, {fields}}}"
     _call(c, f"d2s_matmul_{suffix(result.dtype)}", "call", product)
 
 

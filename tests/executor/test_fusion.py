@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dy2static.executor.cpu import NativeProgram, load_runtime
-from dy2static.ir import ops, prim
-from dy2static.ir.builder import cond
+from dy2static.ir import dims, ops, prim
+from dy2static.ir.builder import cond, current_builder
+from dy2static.ir.program import Role
 from dy2static.ir.types import BOOL
-from support.programs import assert_close, build, compiled_forms, native, op_names, reference, types_of
+from support.programs import assert_close, build, compiled_forms, native, op_names, reference, tensor, types_of
 from support.random_graphs import RUNS, RandomGraphs
 
 
@@ -66,3 +67,15 @@ def test_a_decided_branch_whose_arms_differ_in_size():
 
     arrays = np.arange(12.0).reshape(1, 3, 4), np.ones((2, 3, 4))
     assert_close(native(build(function, *types_of(arrays)))(*arrays), [arrays[0].sum(axis=2)])
+
+
+def test_sizes_that_backward_takes_to_be_equal_fuse_and_are_still_checked():
+    def function(x, y):
+        current_builder().role = Role.BACKWARD | Role.GRADIENT_PASS
+        return [ops.exp(x) * ops.exp(y)]
+
+    compiled = NativeProgram(build(function, tensor(dims.fresh()), tensor(dims.fresh())))
+    assert op_names(compiled.program).count("fusion_group") == 1
+    assert compiled.run([np.zeros(2, "float32")] * 2, None, False)[0].tolist() == [1, 1]
+    with pytest.raises(ValueError, match="size 3 where its tensor has 2"):
+        compiled.run([np.zeros(2, "float32"), np.zeros(3, "float32")], None, False)

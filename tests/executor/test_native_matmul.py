@@ -90,6 +90,24 @@ def test_a_reused_operand_is_packed_once(dtype):
     assert_all_equal(compiled.run(arrays, None, False)[:-1], expected)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_a_bias_or_a_total_is_added_by_the_product(dtype):
+    def function(x, y, turned_y, bias, total):
+        rows = ops.reshape(ops.matmul(x, ops.swap_last(turned_y)), [1, *total.sizes])
+        return [bias + rows, ops.matmul(x, y) + -total, ops.matmul(-x, y) + ops.broadcast_to(bias, total.sizes)]
+
+    m, k, n = (dims.fresh() for _ in range(3))
+    compiled = NativeProgram(
+        build(function, *(tensor(*s, dtype=dtype) for s in [(m, k), (k, n), (n, k), (n,), (m, n)]))
+    )
+    assert op_names(compiled.program).count("matmul_add") == 3
+    generator = np.random.default_rng(4)
+    for m, k, n in [*itertools.product((0, 1, 4, 13), DEPTHS, COLUMNS), *LARGE]:
+        x, y, bias, total = (samples(generator, shape, dtype) for shape in [(m, k), (k, n), (n,), (m, n)])
+        expected = [(x @ y + bias)[None], x @ y - total, bias - x @ y]
+        assert_all_equal(compiled.run([x, y, y.T, bias, total], None, False)[:-1], expected, (m, k, n))
+
+
 def test_a_sum_of_thin_products_becomes_one():
     def function(bias, *parts):
         return [sum((ops.matmul(ops.swap_last(x), y) for x, y in zip(parts[::2], parts[1::2], strict=True)), bias)]
@@ -97,7 +115,7 @@ def test_a_sum_of_thin_products_becomes_one():
     generator = np.random.default_rng(3)
     bias, *parts = arrays = [samples(generator, shape, FLOAT32) for shape in [(20, 30), *[(2, 20), (2, 30)] * 4]]
     compiled = NativeProgram(build(function, *types_of(arrays)))
-    assert op_names(compiled.program).count("matmul") == 1
+    assert [name for name in op_names(compiled.program) if "matmul" in name] == ["matmul_add"]
     expected = bias + sum(x.T @ y for x, y in zip(parts[::2], parts[1::2], strict=True))
     assert_all_equal(compiled.run(arrays, None, False)[:-1], [expected])
 

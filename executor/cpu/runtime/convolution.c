@@ -23,7 +23,7 @@ INLINE void correlate_strip(const Strip *s, const int rows, const int vectors) {
         const T *x = s->weights, *const y = s->staged + first;
         for (const i64 *offset = s->offsets, *end = offset + s->depth; offset < end; offset++, x++)
             add_products(sums, x, row_offsets, y + *offset, rows, vectors);
-        store_sums(sums, s->sums + first, s->sums_stride, s->accumulate, rows, vectors);
+        store_sums(sums, s->sums + first, s->sums_stride, s->accumulate ? s->sums + first : NULL, s->sums_stride, rows, vectors);
     }
 }
 

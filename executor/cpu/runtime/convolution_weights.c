@@ -24,7 +24,7 @@ INLINE void sum_tile(const Job *job, const T *staged, const i64 *offsets, const 
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) row_offsets[row] = offsets[row];
     for (const i64 *position = job->positions, *end = position + count; position < end; position++, panel += PANEL)
         add_products(sums, staged + *position, row_offsets, panel, TILE_ROWS, vectors);
-    store_sums(sums, to, job->sums_stride, 1, TILE_ROWS, vectors);
+    store_sums(sums, to, job->sums_stride, to, job->sums_stride, TILE_ROWS, vectors);
 }
 
 typedef void Tile(const Job *, const T *, const i64 *, const T *, i64, T *);

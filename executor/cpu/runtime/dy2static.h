@@ -125,6 +125,8 @@ typedef struct {
     const i64 *batch_sizes;
     Matrix x, y;
     void *result;
+    const void *addend; /* NULL, or rows to add to the results. They may be the results' own memory. */
+    i64 addend_stride;
 } Product;
 
 typedef struct {

@@ -12,10 +12,9 @@ enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 
 
 /* Tiles side by side. */
 typedef struct {
-    const T *x, *y;
+    const T *x, *y, *addend;
     T *result;
-    i64 x_row_stride, x_depth_stride, y_stride, panel_stride, result_stride, depth, tiles;
-    int accumulate;
+    i64 x_row_stride, x_depth_stride, y_stride, panel_stride, addend_stride, result_stride, depth, tiles;
 } Strip;
 
 INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
@@ -27,7 +26,8 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         for (i64 k = s->depth; k > 0; k--, x += x_depth_stride, y += y_stride)
             add_products(sums, x, row_offsets, y, rows, vectors);
-        store_sums(sums, s->result + tile * PANEL, s->result_stride, s->accumulate, rows, vectors);
+        const T *const addend = s->addend ? s->addend + tile * PANEL : NULL;
+        store_sums(sums, s->result + tile * PANEL, s->result_stride, addend, s->addend_stride, rows, vectors);
     }
 }
 
@@ -40,12 +40,17 @@ static void (*const strips[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
 /* The columns that do not fill a panel. */
 static void multiply_rest(Strip strip, i64 rows, i64 columns) {
     if (columns % WIDTH == 0) return strips[tile_number(rows, columns)](&strip);
-    T whole_vectors[TILE_ROWS * PANEL], *to = strip.result;
-    const i64 stride = strip.result_stride, accumulate = strip.accumulate;
-    strip.result = whole_vectors, strip.result_stride = PANEL, strip.accumulate = 0;
+    T sums[TILE_ROWS * PANEL];
+    const Strip wanted = strip;
+    strip.result = sums, strip.result_stride = PANEL, strip.addend = NULL;
     strips[tile_number(rows, columns)](&strip);
-    for (const T *from = whole_vectors; rows > 0; rows--, from += PANEL, to += stride) {
-        SIMD for (i64 j = 0; j < columns; j++) to[j] = accumulate ? to[j] + from[j] : from[j];
+    for (i64 row = 0; row < rows; row++) {
+        T *const to = wanted.result + row * wanted.result_stride, *const from = sums + row * PANEL;
+        if (wanted.addend) {
+            SIMD for (i64 j = 0; j < columns; j++) to[j] = from[j] + wanted.addend[row * wanted.addend_stride + j];
+        } else {
+            copy_row(to, from, columns);
+        }
     }
 }
 
@@ -64,12 +69,13 @@ typedef struct {
     T *scratch;
 } Job;
 
-static void multiply_block(const Job *job, const T *x, const T *y, T *result, i64 rows, i64 columns, i64 first_depth,
-                           T *scratch) {
+static void multiply_block(const Job *job, const T *x, const T *y, const T *addend, T *result, i64 rows, i64 columns,
+                           i64 first_depth, T *scratch) {
     const Product *p = job->product;
     const i64 depth = smaller(job->block_depth, p->depth - first_depth), whole = columns - columns % PANEL;
     Strip strip = {.y_stride = PANEL, .panel_stride = depth * PANEL, .result_stride = p->columns, .depth = depth,
-                   .accumulate = first_depth > 0};
+                   .addend_stride = first_depth ? p->columns : p->addend_stride};
+    if (first_depth) addend = result;
     x += first_depth * p->x.column_stride, y += first_depth * (job->method == PACKED ? PANEL : p->y.row_stride);
     if (job->method == PACKED) {
         strip.panel_stride = p->depth * PANEL;
@@ -96,10 +102,12 @@ static void multiply_block(const Job *job, const T *x, const T *y, T *result, i6
             strip.x = turned, strip.x_depth_stride = TILE_ROWS;
         }
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
+        strip.addend = addend ? addend + row * strip.addend_stride : NULL;
         if (whole) strips[tile_number(height, PANEL)](&strip);
         if (columns > whole) {
             Strip rest = strip;
             rest.y = last_panel, rest.y_stride = last_stride, rest.result += whole, rest.tiles = 1;
+            if (addend) rest.addend += whole;
             multiply_rest(rest, height, columns - whole);
         }
     }
@@ -108,7 +116,7 @@ static void multiply_block(const Job *job, const T *x, const T *y, T *result, i6
 enum { DOTS_AT_ONCE = 4 };
 
 /* One vector with each of `count` others. */
-INLINE void dots(T *to, i64 to_stride, const T *one, const T *others, i64 stride, i64 depth, const int count) {
+INLINE void dots(T *to, i64 to_stride, int accumulate, const T *one, const T *others, i64 stride, i64 depth, const int count) {
     Vector even[DOTS_AT_ONCE] = {0}, odd[DOTS_AT_ONCE] = {0};
     i64 k = 0;
     for (; k + 2 * WIDTH <= depth; k += 2 * WIDTH) {
@@ -120,7 +128,7 @@ INLINE void dots(T *to, i64 to_stride, const T *one, const T *others, i64 stride
     UNROLLED for (int i = 0; i < count; i++) {
         T total = across_lanes(even[i] + odd[i]);
         for (i64 rest = k; rest < depth; rest++) total += one[rest] * others[i * stride + rest];
-        to[i * to_stride] = total;
+        to[i * to_stride] = accumulate ? total + to[i * to_stride] : total;
     }
 }
 
@@ -130,14 +138,14 @@ typedef struct {
     i64 count, stride, result_stride;
 } Vectors;
 
-static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth) {
+static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth, int accumulate) {
     for (i64 j = 0; j < many.count;) {
         const int count = j + DOTS_AT_ONCE <= many.count ? DOTS_AT_ONCE : 1;
         for (i64 i = 0; i < few.count; i++) {
             T *const to = result + i * few.result_stride + j * many.result_stride;
             const T *const one = few.data + i * few.stride, *const others = many.data + j * many.stride;
-            count > 1 ? dots(to, many.result_stride, one, others, many.stride, depth, DOTS_AT_ONCE)
-                      : dots(to, 0, one, others, 0, depth, 1);
+            count > 1 ? dots(to, many.result_stride, accumulate, one, others, many.stride, depth, DOTS_AT_ONCE)
+                      : dots(to, 0, accumulate, one, others, 0, depth, 1);
         }
         j += count;
     }
@@ -156,12 +164,15 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
     const T *y = (const T *)p->y.data + batch_offset(p, &p->y, batch);
     y += first_column * (job->method == PACKED ? p->depth : p->y.column_stride);
     T *result = (T *)p->result + (batch * p->rows + first_row) * p->columns + first_column;
+    const T *addend = p->addend ? (const T *)p->addend + first_row * p->addend_stride + first_column : NULL;
     if (job->method == DOTS) {
+        for (i64 row = 0; addend && row < rows; row++) memmove(result + row * p->columns, addend + row * p->addend_stride, columns * sizeof(T));
         const Vectors left = {x, rows, p->x.row_stride, p->columns}, right = {y, columns, p->y.column_stride, 1};
-        return p->rows < p->columns ? multiply_by_dots(result, left, right, p->depth) : multiply_by_dots(result, right, left, p->depth);
+        const int is_wide = p->rows < p->columns;
+        return multiply_by_dots(result, is_wide ? left : right, is_wide ? right : left, p->depth, addend != NULL);
     }
     for (i64 k = 0; k < p->depth; k += job->block_depth)
-        multiply_block(job, x, y, result, rows, columns, k, job->scratch + thread * job->scratch_elements);
+        multiply_block(job, x, y, addend, result, rows, columns, k, job->scratch + thread * job->scratch_elements);
 }
 
 static int is_small(const Matrix *y, i64 depth) { return depth * llabs(y->row_stride) * (i64)sizeof(T) <= FIRST_LEVEL_BYTES; }
@@ -193,8 +204,10 @@ static Matrix transposed(Matrix m) { return (Matrix){m.data, m.column_stride, m.
 
 void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const i64 batches = batch_count(p), results = batches * p->rows * p->columns;
-    if (results == 0 || p->depth == 0) return (void)memset(p->result, 0, results * sizeof(T));
-    if (p->columns == 1 && p->rows > 1 && p->x.row_stride == 1 && !p->y.is_packed) {
+    for (i64 i = 0; p->depth == 0 && i < results; i++)
+        ((T *)p->result)[i] = p->addend ? 0 + ((const T *)p->addend)[i / p->columns * p->addend_stride + i % p->columns] : 0;
+    if (results == 0 || p->depth == 0) return;
+    if (p->columns == 1 && p->rows > 1 && p->x.row_stride == 1 && !p->y.is_packed && !p->addend) {
         /* A column and a row lie alike in memory, and as a row this one fills vectors. */
         const Product row = {1, p->rows, p->depth, p->batch_rank, p->batch_sizes, transposed(p->y), transposed(p->x), p->result};
         return TYPED(d2s_matmul)(call, &row);

@@ -1,7 +1,5 @@
 /* Copying a matrix into panels, for one floating-point type `T`. */
 
-typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
-
 INLINE void turn_square(T *to, const T *from, i64 stride) {
     const Quad a = *(const Quad *)from, b = *(const Quad *)(from + stride);
     const Quad c = *(const Quad *)(from + 2 * stride), d = *(const Quad *)(from + 3 * stride);

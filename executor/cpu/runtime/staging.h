@@ -68,21 +68,6 @@ static void fill_offsets(i64 *offsets, const Staging *s, i64 channels) {
     for (i64 k = taps; k < channels * taps; k++) offsets[k] = offsets[k - taps] + s->channel_size;
 }
 
-/* Rows are short, so the last vector overlaps the one before it rather than leaving a loop of single elements. */
-INLINE void copy_row(T *to, const T *from, i64 count) {
-    typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
-    if (count >= WIDTH) {
-        for (i64 i = 0; i < count - WIDTH; i += WIDTH) *(Vector *)(to + i) = *(const Vector *)(from + i);
-        *(Vector *)(to + count - WIDTH) = *(const Vector *)(from + count - WIDTH);
-    } else if (count >= 4) {
-        for (i64 i = 0; i < count - 4; i += 4) *(Quad *)(to + i) = *(const Quad *)(from + i);
-        *(Quad *)(to + count - 4) = *(const Quad *)(from + count - 4);
-    } else {
-        UNROLLED for (i64 i = 0; i < 3; i++)
-            if (i < count) to[i] = from[i];
-    }
-}
-
 INLINE void gather_row(T *to, const T *from, i64 count, i64 stride) {
     if (stride == 1) {
         copy_row(to, from, count);

@@ -37,6 +37,7 @@ static inline i64 next_tile_height(i64 rows_left) {
 }
 
 typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
+typedef T Quad __attribute__((vector_size(4 * sizeof(T)), aligned(sizeof(T)), may_alias));
 typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -50,10 +51,10 @@ INLINE void add_products(Sums sums, const T *x, const i64 *row_offsets, const T 
     }
 }
 
-INLINE void store_sums(Sums sums, T *to, i64 stride, int accumulate, const int rows, const int vectors) {
-    if (accumulate) {
+INLINE void store_sums(Sums sums, T *to, i64 stride, const T *addend, i64 addend_stride, const int rows, const int vectors) {
+    if (addend) {
         UNROLLED for (int row = 0; row < rows; row++)
-            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += ((Vector *)(to + row * stride))[v];
+            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += ((const Vector *)(addend + row * addend_stride))[v];
     }
     UNROLLED for (int row = 0; row < rows; row++)
         UNROLLED for (int v = 0; v < vectors; v++) ((Vector *)(to + row * stride))[v] = sums[row][v];
@@ -65,6 +66,20 @@ INLINE T across_lanes(Vector sums) {
     UNROLLED for (int half = WIDTH / 2; half; half /= 2)
         UNROLLED for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
     return lanes[0];
+}
+
+/* Rows are short, so the last vector overlaps the one before it rather than leaving a loop of single elements. */
+INLINE void copy_row(T *to, const T *from, i64 count) {
+    if (count >= WIDTH) {
+        for (i64 i = 0; i < count - WIDTH; i += WIDTH) *(Vector *)(to + i) = *(const Vector *)(from + i);
+        *(Vector *)(to + count - WIDTH) = *(const Vector *)(from + count - WIDTH);
+    } else if (count >= 4) {
+        for (i64 i = 0; i < count - 4; i += 4) *(Quad *)(to + i) = *(const Quad *)(from + i);
+        *(Quad *)(to + count - 4) = *(const Quad *)(from + count - 4);
+    } else {
+        UNROLLED for (i64 i = 0; i < 3; i++)
+            if (i < count) to[i] = from[i];
+    }
 }
 
 /* Copy `columns` (at most PANEL) columns into a panel, padded with zeros to whole vectors. */
