@@ -15,6 +15,7 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT32, INT64, DType
 
 from ..autograd.placement import kind_of_new_value
+from ..autograd.values import EagerValue
 from .box import Tensor, is_tracing, read
 from .dtypes import as_dtype, get_default
 from .number import Number, number_dtype, number_value
@@ -50,12 +51,26 @@ def _promote(a: DType, b: DType) -> DType:
     return a if a == b else max(a, b, key=lambda dtype: dtype.itemsize) if a.itemsize != b.itemsize else INT64
 
 
+def _eager_floats(x: Any, y: Any) -> tuple[Value, Value] | None:
+    """What `operands` comes to in the commonest case, which sets the pace of eager mode on small tensors."""
+    if isinstance(x, Tensor):
+        a = x._read()
+        if type(a) is EagerValue and a.array.dtype.kind == "f":
+            b = y._read() if isinstance(y, Tensor) else a.like(y) if type(y) is float else None
+            return (a, b) if type(b) is EagerValue and b.array.dtype is a.array.dtype else None
+    elif type(x) is float and isinstance(y, Tensor) and (pair := _eager_floats(y, x)):
+        return pair[::-1]
+    return None
+
+
 def operands(*given: Any, floating: bool = False) -> Sequence[Value]:
     """Values of one dtype, by Paddle's rules, ready for an elementwise op.
 
     Tensors with dimensions decide the dtype, and may mix only floating-point ones. A scalar
     changes it only by being of a higher kind (bool, integer, floating point).
     """
+    if len(given) == 2 and (quick := _eager_floats(*given)):
+        return quick
     items = [_plain(x) for x in given]
     tensors = [x for x in items if isinstance(x, Value)]
     deciding = [x.dtype for x in tensors if x.shape] or [x.dtype for x in tensors] or [BOOL]
