@@ -59,12 +59,13 @@ def show(options: Namespace) -> None:
     if contents.inputs != [argument.name for argument in contents.arguments]:
         lines += ["Inputs:", *(f"  {name}: {var.type}" for name, var in zip(contents.inputs, params, strict=False))]
     lines += ["Result:", f"  {_outline(variant.result, program.body.yields)}"]
-    tensors = dict([*layer.named_parameters(), *layer.named_buffers()])
+    tensors = layer._tensors()
     changing = {[*contents.inputs, *variant.state][update.target] for update in variant.updates}
-    lines.append(f"Tensors ({sum(tensor.size for tensor in tensors.values()):,} elements):")
+    lines.append(f"Tensors ({sum(tensor.size for tensor in set(tensors.values())):,} elements):")
     for name, entry in contents.state.items():
         if not entry.is_random:
             facts = f"{tensors[name].dtype}{tensors[name].shape} {entry.kind}"
+            facts = f"the same as {entry.same_as}" if entry.same_as else facts
             lines.append(f"  {name}: {facts}" + ", changed by a call" * (name in changing))
     print(printable("\n".join([*lines, str(program)] if options.program else lines)))
 

@@ -20,7 +20,7 @@ from dy2static.ir.types import INDEX, Array, ListType, TensorType
 from .. import files
 from ..files import FileFormatError, PathLike
 from ..nn.layer import Layer
-from . import nesting, opset
+from . import flow, nesting, opset
 from .checking import CheckingBuilder
 from .model import Argument, StateKind, Update
 from .nesting import Nesting
@@ -40,6 +40,7 @@ class Entry(NamedTuple):
     kind: StateKind
     trainable: bool
     persistable: bool
+    same_as: str = ""  # The earlier entry whose tensor this is another name for.
 
     @property
     def is_random(self) -> bool:
@@ -73,7 +74,7 @@ class Archive:
 
 @functools.cache
 def _layer_attributes() -> set[str]:
-    return {*dir(Layer()), "input_spec", "program", "_saved"}
+    return {*dir(Layer()), "input_spec", "program", "_saved", "_tensors"}
 
 
 def is_free_name(name: str) -> bool:
@@ -170,10 +171,15 @@ def _names(names: Sequence[Any], what: str) -> list[str]:
 
 def _decode(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Archive:
     name, training = _typed([fields["name"], fields["training"]], str, bool)
-    entries = [Entry(*_typed(Entry(**entry), str, str, bool, bool)) for entry in fields["state"]]
+    entries = [Entry(*_typed(Entry(**entry), str, str, bool, bool, str)) for entry in fields["state"]]
     state = dict(zip(_names([entry.name for entry in entries], "tensors"), entries, strict=True))
+    owners: dict[str, str] = {}
     for entry in entries:
         _verify_entry(entry, state, arrays)
+        if entry.same_as:
+            _require(owners.get(entry.same_as) == entry.kind, f"{entry.name!r} is another name for no earlier tensor")
+        elif not entry.is_random:
+            owners[entry.name] = entry.kind
     arguments = [Argument(*_typed(each, str, tuple)) for each in fields["arguments"]]
     _names([argument.name for argument in arguments], "arguments")
     archive = Archive(name, training, arguments, _names(fields["inputs"], "inputs"), state, {})
@@ -196,7 +202,7 @@ def _verify_entry(entry: Entry, state: Mapping[str, Entry], arrays: Mapping[str,
     _require(entry.kind in get_args(StateKind), f"{name!r} is of an unknown kind")
     _require(len(steps) <= 100 and is_free_name(name), f"a tensor cannot be named {name!r}")
     _require(not any(".".join(steps[:i]) in state for i in range(1, len(steps))), f"{name!r} is inside a tensor")
-    if not entry.is_random:
+    if not (entry.is_random or entry.same_as):
         _require(name in arrays and arrays[name].dtype in types.ALL_DTYPES, f"it has no tensor for {name!r}")
         _require(opset.is_within_limits(_type_of(arrays[name])), f"{name!r} is too large")
 
@@ -216,6 +222,7 @@ def _variant(fields: dict[str, Any], archive: Archive, arrays: Mapping[str, Arra
         "an input is too large, or is a list",
     )
     for param, name in zip(params[count:], variant.state, strict=True):
+        _require(not archive.state[name].same_as, f"the program reads {name!r}, which has no tensor of its own")
         held = INDEX if archive.state[name].is_random else _type_of(arrays[name])
         _require(types.covers(param.type, held), f"{name!r} is {held}, but the program reads {param.type}")
     input_types, positions = [var.type for var in params[:count]], list[int]()
@@ -247,13 +254,6 @@ def _prove(program: Program) -> None:
         except Exception as error:  # A type rule was not written for nonsense, and may fail in any way.
             culprit = f"`{replay.current.type}`" if replay.current else "the program"
             raise ValueError(f"{culprit} is not valid: {vars(error).get('_reason', error)}") from None
-    for operation in (each for block in _all_blocks(program.body) for each in block.ops):
+    for operation in flow.all_operations(program.body):
         if at := operation.location:  # With the brackets, no error message will open a file of this name.
             operation.location = at._replace(file=f"<{at.file.strip('<>')}>")
-
-
-def _all_blocks(root: Block) -> list[Block]:
-    blocks = [root]
-    for operation in (operation for block in blocks for operation in block.ops):
-        blocks += [*operation.blocks, *(each for each in operation.attributes.values() if isinstance(each, Block))]
-    return blocks

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
-from dy2static.ir import ops
-from dy2static.ir.builder import Builder
+from dy2static.ir import dims, ops, types
+from dy2static.ir.builder import Builder, for_loop
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Block, Operation, Program, Var
-from dy2static.ir.types import ListType
+from dy2static.ir.types import DType, ListType, TensorType
 
 from ..tensor.number import DTYPE_OF
 from . import nesting
@@ -18,9 +19,10 @@ from .model import Model
 from .nesting import Nesting
 from .tracing import distinct
 
+Path: TypeAlias = tuple[object, ...]
+
 _UNFIT = {
     "choice": ("a value whose kind depends on a tensor", "Return a tensor of one dtype and rank on every path."),
-    "items": ("a list whose length depends on a tensor", "Return `ds.stack` or `ds.concat` of it."),
 }
 
 
@@ -30,10 +32,10 @@ class Output(NamedTuple):
     length: Var | None = None  # Of a list, which may hold stale items beyond it.
 
 
-def flattened(model: Model, route: str, *, lists: bool) -> tuple[Program, list[Output]]:
+def flattened(model: Model, route: str) -> tuple[Program, list[Output]]:
     """A program that can compute the outputs; the caller chooses what it yields. `None` is left out.
 
-    `route` names the format in errors, and `lists` says whether it can return a list of tensors.
+    `route` names the format in errors.
     """
     body = model.program.body
     for operation in body.walk():
@@ -51,32 +53,91 @@ def flattened(model: Model, route: str, *, lists: bool) -> tuple[Program, list[O
                 at=operation.location,
             )
 
-    def found(path: tuple[object, ...], node: Nesting) -> Iterator[Output]:
-        name = ".".join(map(str, path))
-        if node[0] in ("tensor", "number"):
-            yield Output(name, model.output_vars[node[1]])
-        elif node[0] == "constant" and not isinstance(node[1], str):
-            if node[1] is not None:
-                yield Output(name, builder.as_var(ops.scalar(node[1], DTYPE_OF[type(node[1])])))
-        elif node[0] == "choice" and (which := _tensor_among_numbers(node)) is not None:
-            # A sum that starts at `0.0` is a tensor once its loop has run. A run in which it has not fails.
-            message = f"`{name}` is a number on this path, but the exported model returns a tensor"
-            ops.require(model.output_vars[node[1]].equals(which), TypeError, message)
-            yield from found(path, node[2][which])
-        elif lists and node[0] == "items" and _holds_only_lists(model, node):
-            for inner, leaf in nesting.leaves(node[2][0], path):
-                yield Output(".".join(map(str, inner)), model.output_vars[leaf[1]], model.output_vars[node[1]])
-        else:
-            what, fix = _UNFIT.get(node[0], ("text", "Return the numbers that the text is made from."))
-            raise ConversionError(f"`{name}` is {what}, which cannot be exported to {route}.", fix=fix, at=model.at)
-
     outputs: list[Output] = []
     with Builder(Block(body.params, body.ops), location=model.at).active() as builder:
-        for path, node in nesting.leaves(model.result, ("output",)):
-            for output in found(path, node):
-                taken = [*model.inputs, *(each.name for each in outputs)]
-                outputs.append(output._replace(name=distinct(output.name, taken)))
+        for path, value, length in _Flattener(model, route, builder).walk(model.result, ("output",)):
+            taken = [*model.inputs, *(each.name for each in outputs)]
+            outputs.append(Output(distinct(_dotted(path), taken), value, length))
     return Program(builder.block), outputs
+
+
+class _Leaf(NamedTuple):
+    path: Path
+    value: Var
+    length: Var | None = None
+
+
+class _Flattener:
+    def __init__(self, model: Model, route: str, builder: Builder) -> None:
+        self.outputs, self.at, self.route, self.builder = model.output_vars, model.at, route, builder
+
+    def walk(self, node: Nesting, path: Path, is_item: bool = False) -> Iterator[_Leaf]:
+        kind = node[0]
+        if kind in ("tensor", "number"):
+            yield _Leaf(path, self.outputs[node[1]])
+        elif kind == "constant" and not isinstance(node[1], str):
+            if node[1] is not None:
+                yield _Leaf(path, self.builder.as_var(ops.scalar(node[1], DTYPE_OF[type(node[1])])))
+        elif kind == "choice" and not is_item and (which := _tensor_among_numbers(node)) is not None:
+            # A sum that starts at `0.0` is a tensor once its loop has run. A run in which it has not fails.
+            message = f"`{_dotted(path)}` is a number on this path, but the exported model returns a tensor"
+            ops.require(self.outputs[node[1]].equals(which), TypeError, message)
+            yield from self.walk(node[2][which], path)
+        elif kind == "list" and any(child[0] == "items" for child in node[1]):
+            yield from self._sequences(node[1], path)
+        elif kind in nesting.CONTAINERS:
+            for key, child in nesting.keyed(node):
+                yield from self.walk(child, (*path, key), is_item)
+        else:
+            what, fix = _UNFIT.get(kind, ("text", "Return the numbers that the text is made from."))
+            raise self._refusal(f"{'An item of ' * is_item}`{_dotted(path)}` is {what}", fix)
+
+    def _refusal(self, problem: str, fix: str) -> ConversionError:
+        return ConversionError(f"{problem}, which cannot be exported to {self.route}.", fix=fix, at=self.at)
+
+    def _sequences(self, parts: Sequence[Nesting], path: Path) -> Iterator[_Leaf]:
+        """A list whose length depends on a tensor: one list for each tensor that its items hold."""
+        counts = [self.outputs[part[1]] if part[0] == "items" else None for part in parts]
+        rows = [list(self.walk(part[2][0] if part[0] == "items" else part, path, True)) for part in parts]
+        forms = {tuple((leaf.path, *_form(leaf.value)) for leaf in row) for row in rows}
+        if len(forms) > 1 or any(leaf.length is not None for row in rows for leaf in row):
+            raise self._refusal(
+                f"`{_dotted(path)}` is a list whose length depends on a tensor and whose items differ in kind",
+                "Give its items one dtype, rank and nesting, or return the odd ones beside it.",
+            )
+        for column in zip(*rows, strict=True):
+            joined = _joined([leaf.value for leaf in column], counts)
+            yield _Leaf(column[0].path, *map(self.builder.as_var, joined))
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
+def _form(var: Var) -> tuple[DType, int]:
+    element = types.innermost(var.type)
+    return element.dtype, len(element.shape)
+
+
+def _joined(parts: Sequence[Var], counts: Sequence[Var | None]) -> tuple[Value, Value]:
+    """One list, and its length. A part without a count is an item; one with a count is a list, or an item to repeat."""
+    if len(parts) == 1 and counts[0] is not None and isinstance(parts[0].type, ListType):
+        return parts[0], counts[0]
+    dtype, rank = _form(parts[0])
+    items, length = ops.list_new(element=TensorType((dims.ANY,) * rank, dtype)), ops.as_index(0)
+    for part, count in zip(parts, counts, strict=True):
+        if count is None:
+            items, length = ops.list_set(items, length, part), length + 1
+        else:
+            items, length = _extended(items, length, part, count), length + count
+    return items, length
+
+
+def _extended(items: Value, length: Value, part: Var, count: Var) -> Value:
+    def copy(i: Value, state: Sequence[Value]) -> list[Value]:
+        return [ops.list_set(state[0], length + i, ops.list_get(part, i) if isinstance(part.type, ListType) else part)]
+
+    return for_loop(count, [items], copy)[0]
 
 
 def _tensor_among_numbers(choice: Nesting) -> int | None:
@@ -86,13 +147,6 @@ def _tensor_among_numbers(choice: Nesting) -> int | None:
         if not (node[0] == "number" or (node[0] == "constant" and type(node[1]) in DTYPE_OF))
     ]
     return others[0] if len(others) == 1 and choice[2][others[0]][0] == "tensor" else None
-
-
-def _holds_only_lists(model: Model, items: Nesting) -> bool:
-    leaves = [leaf for _, leaf in nesting.leaves(items[2][0])]
-    return all(
-        leaf[0] in ("tensor", "number") and isinstance(model.output_vars[leaf[1]].type, ListType) for leaf in leaves
-    )
 
 
 def at_line(message: str, operation: Operation) -> str:

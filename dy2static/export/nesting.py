@@ -45,7 +45,8 @@ Nesting: TypeAlias = tuple[Any, ...]
 
 CONSTANTS = (type(None), bool, int, float, str)
 DEEPEST = 32
-ARGUMENT_NODES = ("tensor", "constant", "tuple", "list", "dict", "record", "object")
+CONTAINERS = ("tuple", "list", "dict", "record", "object")
+ARGUMENT_NODES = ("tensor", "constant", *CONTAINERS)
 MESSAGE_NODES = (*ARGUMENT_NODES, "number", "choice", "call")
 RESULT_NODES = (*MESSAGE_NODES, "items")
 
@@ -86,16 +87,21 @@ def leaves(nesting: Nesting, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple
 
     A "choice", an "items" and a "call" count as leaves.
     """
-    kind = nesting[0]
-    if kind not in ("tuple", "list", "dict", "record", "object"):
+    if nesting[0] not in CONTAINERS:
         yield path, nesting
         return
+    for key, child in keyed(nesting):
+        yield from leaves(child, (*path, key))
+
+
+def keyed(nesting: Nesting) -> list[tuple[Any, Nesting]]:
+    """A container's children, each with its index, key or field."""
+    kind = nesting[0]
     keys = range(len(nesting[-1])) if kind in ("tuple", "list") else nesting[-2]
     pairs = list(zip(keys, nesting[-1], strict=True))
     if kind == "dict":
         pairs.sort(key=lambda pair: (1, str(pair[0])) if isinstance(pair[0], (str, type(None))) else (0, pair[0]))
-    for key, child in pairs:
-        yield from leaves(child, (*path, key))
+    return pairs
 
 
 @functools.cache
@@ -115,7 +121,7 @@ def build(nesting: Nesting, special: Callable[[Nesting], Any], made: Callable[[A
     kind = nesting[0]
     if kind == "constant":
         return nesting[1]
-    if kind not in ("tuple", "list", "dict", "record", "object"):
+    if kind not in CONTAINERS:
         return special(nesting)
     items: list[Any] = []
     for child in nesting[-1]:

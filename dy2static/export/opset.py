@@ -70,6 +70,8 @@ _VERSION_1 = {
     "probabilities label": "cross_entropy2",
     "logits label": "softmax_cross_entropy",
     "x weight; stride:pair padding:margins dilation:pair groups:count": "conv2d",
+    "grad weight *sizes; shape:sizes stride:pair padding:margins dilation:pair groups:count": "conv2d_input_gradient",
+    "x grad; size:pair stride:pair padding:margins dilation:pair groups:count": "conv2d_weight_gradient",
     "x weight; stride:pair padding:margins output_padding:margins dilation:pair groups:count": "conv2d_transpose",
     "x; size:pair stride:pair padding:sides": "max_pool2d",
     "x; size:pair stride:pair padding:sides exclusive:bool": "avg_pool2d",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dy2static.backward import partial
 from dy2static.backward.registry import VJPS
 from dy2static.ir import ops, passes, prim, types
+from dy2static.ir.dispatch import Op
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Role, Var
@@ -15,11 +16,12 @@ from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Role, Var
 from . import opset
 
 
-def make_portable(block: Block) -> None:
-    block.ops = list(_rewritten(block.ops))
+def make_portable(block: Block, expanding: Sequence[Op] = ()) -> None:
+    """`block` is inside the gradient of each op of `expanding`. Expanding one of those again would never end."""
+    block.ops = list(_rewritten(block.ops, expanding))
 
 
-def _rewritten(operations: list[Operation]) -> Iterator[Operation]:
+def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator[Operation]:
     producers = Block((), operations).producers()
     for operation in operations:
         op = operation.op
@@ -31,14 +33,14 @@ def _rewritten(operations: list[Operation]) -> Iterator[Operation]:
                 yield Operation(ops.identity, producers[detached].inputs, [result], location=operation.location)
         elif op in (IF, WHILE) or op.name in opset.SIGNATURES:
             for block in (*operation.blocks, *([operation.attributes["block"]] if op is custom_gradient else [])):
-                make_portable(block)
+                make_portable(block, expanding)
             yield operation
         elif op.rule is None:
             raise ConversionError(f"The op `{op.name}` cannot be saved.", at=operation.location)
-        elif op in VJPS and any(result.requires_grad for result in operation.results):
-            yield from _rewritten(_with_gradient_block(operation))
+        elif op in VJPS and op not in expanding and any(result.requires_grad for result in operation.results):
+            yield from _rewritten(_with_gradient_block(operation), [*expanding, op])
         else:
-            yield from _rewritten(_lowered(operation))
+            yield from _rewritten(_lowered(operation), expanding)
 
 
 def _lowered(operation: Operation) -> list[Operation]:
@@ -52,7 +54,6 @@ def _with_gradient_block(operation: Operation) -> list[Operation]:
     backward = partial.gradient_program(alone, [True] * len(operation.results)).body
     passes.remove_dead_code(backward)
     backward.params = [*backward.params[len(operands) :], *backward.params[: len(operands)]]
-    backward.ops = prim.lower(backward.ops, lambda each: each.op is operation.op)
     values = [Var(types.map_symbols(result.type, lambda symbol: symbol)) for result in operation.results]
     forward = Operation(operation.op, operation.inputs, values, operation.attributes, location=operation.location)
     inputs = [*values, *(var for var in operands if var.requires_grad), *operands]

@@ -7,8 +7,8 @@ claim, which is checked when the program runs.
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -21,7 +21,7 @@ from dy2static.ir.prim.custom import custom_gradient
 from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
 from dy2static.ir.types import BOOL, FLAG, ListType, TensorType, Type
 
-from . import opset
+from . import flow, opset
 from .checking import CheckingBuilder
 
 DEEPEST_BLOCK = 100
@@ -39,26 +39,48 @@ class Replay:
         self._values: dict[Var, Var] = {}
         self._sizes: dict[Symbol, Dim] = {}  # What each declared symbol that is in scope has turned out to be.
         self._placeholders: set[Var] = set()
+        self._maybe_undefined: set[Var] = set()  # Both saved variables and those built for them.
         self._tracked: set[Var] = set()
         self._depth = 0
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Var]:
         body, given = program.body, [self.builder.as_var(value) for value in arguments]
         sources = [param for param, var in zip(body.params, given, strict=True) if var.requires_grad]
-        self._tracked = _reached_by_gradients(body, sources) if grad_enabled.get() else set()
+        self._tracked = flow.reached_by_gradients(body, sources) if grad_enabled.get() else set()
+        self._maybe_undefined = flow.maybe_undefined(body)
         self._define(
             body.params, [self.claimed(var, param.type) for param, var in zip(body.params, given, strict=True)]
         )
         return self._ops(body)
 
-    def claimed(self, value: Value, declared: Type) -> Var:
-        """`value` with the sizes that are declared for it."""
+    def claimed(self, value: Value, declared: Type, holder: Var | None = None) -> Var:
+        """`value` with the sizes that are declared for it. `holder` is the list that it was read from."""
         var = self.builder.as_var(value)
         _require_alike(declared, var.type)
         if isinstance(declared, ListType):
             return var
         shape = [dim if isinstance(dim, int) else self._sizes.get(dim) for dim in declared.shape]
-        return self._placeholder(declared) if var in self._placeholders else self.builder.conform(var, shape)
+        if var in self._placeholders:
+            return self._placeholder(declared)
+        if (var if holder is None else holder) in self._maybe_undefined:
+            return self._conform_unless_empty(var, shape)
+        return self.builder.conform(var, shape)
+
+    def _conform_unless_empty(self, var: Var, shape: Sequence[Dim | None]) -> Var:
+        """An undefined value passes for any size. Where none was claimed for it, it has been made empty."""
+        builder = self.builder
+        builder.note(var)
+        wanted = [have if want is None else want for have, want in zip(var.shape, shape, strict=True)]
+        unclaimed = [ops.as_index(var.size(axis)) for axis, want in enumerate(wanted) if var.shape[axis] != want]
+        if not unclaimed:
+            return var
+        is_empty = builder.as_var(functools.reduce(ops.minimum, unclaimed).equals(0))
+        with builder.inside(Block()) as empty:
+            empty.yields = [builder.conform(ops.full(list(map(builder.size_of, wanted)), 0, var.dtype), wanted)]
+        with builder.inside(Block()) as filled:
+            filled.yields = [builder.conform(var, wanted)]
+        with setting(grad_enabled, True):
+            return builder.append_if(is_empty, empty, filled)[0]
 
     def _define(self, declared: Sequence[Var], found: Sequence[Var]) -> None:
         if len(declared) != len(found):
@@ -66,6 +88,8 @@ class Replay:
         for old, new in zip(declared, found, strict=True):
             _require_alike(old.type, new.type)
             self._values[old] = new
+            if old in self._maybe_undefined:
+                self._maybe_undefined.add(new)
             self.builder.note(new)
             if isinstance(old.type, TensorType):
                 for symbol, dim in zip((*old.shape, old.type.value), (*new.shape, new.tensor_type.value), strict=True):
@@ -127,7 +151,7 @@ class Replay:
         if op is ops.watch and not grad_enabled.get():
             op = ops.detach
         results = self.builder.apply(op, operands, operation.attributes)
-        return [self.claimed(results[0], operation.result.type)] if op is ops.list_get else results
+        return [self.claimed(results[0], operation.result.type, operands[0])] if op is ops.list_get else results
 
     def _placeholder(self, declared: Type) -> Var:
         if isinstance(declared, ListType):
@@ -215,34 +239,3 @@ def _any_size(type_: Type) -> Type:
     if isinstance(type_, ListType):
         return ListType(_any_size(type_.element))
     return type_.with_shape([dims.ANY] * len(type_.shape))
-
-
-def _reached_by_gradients(root: Block, sources: Sequence[Var]) -> set[Var]:
-    """The variables that wanted a gradient when they were saved, and still come from something that does."""
-    feeds: dict[Var | Operation, list[Var | Operation]] = collections.defaultdict(list)
-    pending: list[Var | Operation] = [*sources]
-    blocks = [root]
-    for operation in (operation for block in blocks for operation in block.ops):
-        blocks += operation.blocks
-        pairs: list[Iterable[tuple[Var | Operation, Var | Operation]]] = []
-        if operation.op is IF:
-            pairs += [zip(arm.yields, operation.results, strict=False) for arm in operation.blocks]
-        elif operation.op is WHILE:
-            for body in operation.blocks:
-                pairs += [zip(each[1:], body.params, strict=False) for each in (operation.inputs, body.yields)]
-                pairs += [zip(each, operation.results, strict=False) for each in (body.params, body.yields[1:])]
-        else:
-            pairs += [((var, operation) for var in operation.inputs), ((operation, var) for var in operation.results)]
-            pending += operation.results * (operation.op is ops.watch)
-        if isinstance(inner := operation.attributes.get("block"), Block):
-            blocks.append(inner)
-            pending += inner.params
-        for source, target in (pair for each in pairs for pair in each):
-            feeds[source].append(target)
-    reached: set[Var | Operation] = set()
-    while pending:
-        item = pending.pop()
-        if item not in reached and (isinstance(item, Operation) or (item.requires_grad and types.is_float(item.type))):
-            reached.add(item)
-            pending += feeds[item]
-    return {item for item in reached if isinstance(item, Var)}

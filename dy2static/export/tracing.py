@@ -75,7 +75,7 @@ def _refusal(error: Exception, function: Any) -> Exception:
 
 
 def _definition(function: Any) -> Location | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = None if _loaded(function) else getattr(inspect.unwrap(function), "__code__", None)
     return code and Location(code.co_filename, code.co_firstlineno, code.co_name)
 
 

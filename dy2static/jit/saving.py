@@ -19,6 +19,7 @@ from ..export.tracing import distinct, host_array, named_tensors, owner_of, trac
 from ..files import PathLike
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
+from ..tensor.box import Tensor
 from .translated_layer import TranslatedLayer
 
 
@@ -96,9 +97,14 @@ class _SavedState:
         self._names: dict[str, list[str]] = {}  # From the name in a trace to those given to it here.
         owner = owner_of(target)
         names = named_tensors(target)
-        for tensor in dict.fromkeys(() if owner is None else owner.state_dict().values()):
-            kind: Any = "parameter" if isinstance(tensor, Parameter) else "buffer"
-            self._add(State(names[tensor], kind, host_array(tensor._read())), not tensor.stop_gradient, True)
+        saved: dict[Tensor, str] = {}
+        for key, tensor in ({} if owner is None else owner.state_dict()).items():
+            if tensor not in saved:
+                kind: Any = "parameter" if isinstance(tensor, Parameter) else "buffer"
+                state = State(names[tensor], kind, host_array(tensor._read()))
+                saved[tensor] = self._add(state, not tensor.stop_gradient, True)
+            if key != names[tensor] and archive.is_free_name(key):  # A tied weight, or a layer that is used twice.
+                self.entries[key] = self.entries[saved[tensor]]._replace(name=key, same_as=saved[tensor])
 
     def _add(self, state: State, trainable: bool, persistable: bool) -> str:
         for name in self._names.setdefault(state.name, []):

@@ -14,7 +14,7 @@ from dy2static.ir.types import Array, ListType
 
 from ..autograd.tape import EagerValue
 from ..export import archive, messages, nesting
-from ..export.archive import Archive, Variant
+from ..export.archive import Archive, Entry, Variant
 from ..export.arguments import bind
 from ..export.checking import CheckingBuilder
 from ..export.nesting import Nesting
@@ -56,6 +56,7 @@ class TranslatedLayer(Layer):
     def __init__(self, contents: Archive, arrays: Mapping[str, Array]) -> None:
         super().__init__()
         self._saved = _Saved(contents)
+        tensors: dict[str, Tensor] = {}
         for name, entry in contents.state.items():
             if entry.is_random:
                 continue
@@ -63,12 +64,8 @@ class TranslatedLayer(Layer):
             owner: Layer = self
             for step in path:
                 owner = vars(owner)[step] if step in vars(owner) else owner.add_sublayer(step, Layer())
-            tensor = (Parameter if entry.kind == "parameter" else Tensor)._of(
-                devices.placed(EagerValue(arrays[name]), None)
-            )
-            tensor.stop_gradient = not entry.trainable
+            tensor = tensors[name] = tensors[entry.same_as] if entry.same_as else _new_tensor(entry, arrays[name])
             if isinstance(tensor, Parameter):
-                tensor.name, tensor.optimize_attr = names.unique(name), {"learning_rate": 1.0}
                 owner.add_parameter(last, tensor)
             else:
                 owner.register_buffer(last, tensor, entry.persistable)
@@ -120,8 +117,20 @@ class TranslatedLayer(Layer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         description, constants = state["_saved"]
-        tensors = {name: tensor._array("") for name, tensor in (*self.named_parameters(), *self.named_buffers())}
-        self._saved = _Saved(archive.decode(description, tensors | constants))
+        arrays = {name: tensor._array("") for name, tensor in self._tensors().items()}
+        self._saved = _Saved(archive.decode(description, arrays | constants))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """Under each of their names."""
+        return dict([*self.named_parameters(remove_duplicate=False), *self.named_buffers(remove_duplicate=False)])
+
+
+def _new_tensor(entry: Entry, array: Array) -> Tensor:
+    tensor = (Parameter if entry.kind == "parameter" else Tensor)._of(devices.placed(EagerValue(array), None))
+    tensor.stop_gradient = not entry.trainable
+    if isinstance(tensor, Parameter):
+        tensor.name, tensor.optimize_attr = names.unique(entry.name), {"learning_rate": 1.0}
+    return tensor
 
 
 def _variant(contents: Archive, training: bool) -> Variant:
@@ -229,4 +238,4 @@ class _Call:
             return var
         with self.building(), setting(grad_enabled, True):
             item = ops.list_get(var, index.value if isinstance(index, Number) else ops.as_index(index))
-            return self.replay.claimed(item, declared.element)
+            return self.replay.claimed(item, declared.element, var)

@@ -70,8 +70,10 @@ def as_join(loop: Operation) -> Join | None:
         return None
     if write.inputs[::2] != [whole, start] or len(write.inputs) != 3 or write.attributes["accumulate"]:
         return None
-    item = made_by.get(write.inputs[1])
-    read = made_by.get(item.inputs[0]) if item and item.op is ops.reshape_op else item
+    item = write.inputs[1]
+    read = made_by.get(item)
+    while read and read.op is ops.reshape_op:  # One adds the axis to stack along; a loaded model's restate the sizes.
+        read = made_by.get(read.inputs[0])
     if not (read and read.op is ops.list_get and read.inputs[1] is index):
         return None
-    return Join(read.inputs[0], test.inputs[1], write.attributes["starts"].index(None), read is not item)
+    return Join(read.inputs[0], test.inputs[1], write.attributes["starts"].index(None), item.rank > read.result.rank)

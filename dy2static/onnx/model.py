@@ -17,7 +17,7 @@ _RANDOM = ("random_key", "random_counter")
 
 
 def model_graph(model: Model, opset: int) -> Graph:
-    program, outputs = flattened(model, "ONNX", lists=True)
+    program, outputs = flattened(model, "ONNX")
     if not outputs:
         raise ConversionError(
             "An ONNX model needs an output, but this returns none.", fix="Return a tensor.", at=model.at

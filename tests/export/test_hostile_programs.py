@@ -9,6 +9,8 @@ from support.saved_files import description_of, index, load_description, load_pr
 
 HEAD = "program (%0: float32[s0], %1: int64[], %2: int64[]) {"
 GEOMETRY = "stride=(1, 1), padding=(0, 0), dilation=(1, 1)"
+ONES = "%3: float32[1, s1, s2, 3] = fill_constant(%1, %2, shape=(1, None, None, 3), value=1, dtype=float32)"
+SQUARE = "%4: float32[1, 1, 2, 2] = reshape(%0, shape=(1, 1, 2, 2))"
 
 
 def program(*lines):
@@ -119,6 +121,23 @@ CHECKED = {
         (2, 2, 6),
         [(1, 2), (50, 50)],
     ),
+    "conv2d": (
+        f"{ONES} %4: float32[2, 1, 2, 2] = fill_constant(shape=(2, 1, 2, 2), value=1, dtype=float32) "
+        f"%9: float32[1, 2, s3, 2] = conv2d(%3, %4, {GEOMETRY}, groups=1)",
+        (1, 3, 32),
+        [(2, 3), (0, 3), (1, 1), (1, 0)],
+    ),
+    "conv2d_input_gradient": (
+        f"{SQUARE} %9: float32[1, 1, s1, s2] = conv2d_input_gradient(%4, %4, %1, %2, shape=(None, None), "
+        f"{GEOMETRY}, groups=1)",
+        (3, 3, 36),
+        [(2, 3), (3, 50), (-3, 3), (3, 2**63 - 1), (-(2**63), 3)],
+    ),
+    "conv2d_weight_gradient": (
+        f"{ONES} {SQUARE} %9: float32[1, s1, 2, 2] = conv2d_weight_gradient(%3, %4, size=(2, 2), {GEOMETRY}, groups=1)",
+        (2, 3, 48),
+        [(2, 2), (2, 50), (2, 0)],
+    ),
     "undefined": ("%9: float32[s0, 1000] = undefined(type=type(float32[s0, 1000]))", (0, 0, 0), []),
 }
 
@@ -147,6 +166,15 @@ def test_a_tensor_cannot_replace_part_of_the_layer(tmp_path, name):
     description["state"] = [{"name": name, "kind": "buffer", "trainable": False, "persistable": True}]
     with pytest.raises(files.FileFormatError, match="cannot be named"):
         load_description(tmp_path, description, {name: np.zeros(1)})
+
+
+@pytest.mark.parametrize("target", ["missing", "second", "third", "key"])
+def test_a_second_name_needs_an_earlier_tensor(tmp_path, target):
+    description, flags = description_of("program () { yield }", 0, 0), {"trainable": False, "persistable": True}
+    entries = [("key", "random_key", ""), ("second", "buffer", target), ("third", "buffer", "")]
+    description["state"] = [{"name": name, "kind": kind, "same_as": to, **flags} for name, kind, to in entries]
+    with pytest.raises(files.FileFormatError, match="another name for no earlier tensor"):
+        load_description(tmp_path, description, {"third": np.zeros(1)})
 
 
 def test_text_from_the_file_is_neither_compiled_nor_opened(tmp_path, monkeypatch):

@@ -336,6 +336,59 @@ def test_gradients_are_those_that_the_source_defined(reload):
     assert loaded(tensor(1.0)).stop_gradient
 
 
+@ds.autograd.custom_op
+def swing(x):
+    return ds.sin(x)
+
+
+@ds.autograd.custom_op
+def counterswing(x):
+    return ds.cos(x)
+
+
+swing.vjp(lambda grad, x: grad * counterswing(x) * 2)
+counterswing.vjp(lambda grad, x: grad * swing(x) * -3)
+
+
+def test_ops_that_are_each_others_gradients(reload):
+    x = tensor(0.3, 1, grad=True)
+    (slope,) = ds.grad(reload(lambda x: swing(x), VECTOR)(x).sum(), x, create_graph=True)
+    assert_close(slope, 2 * ds.cos(x))
+    assert_close(ds.grad(slope.sum(), x)[0], -6 * ds.sin(x))
+
+
+def test_a_tensor_keeps_all_its_names(reload):
+    def tied():
+        layer = nn.Sequential(shared := nn.Linear(4, 4), shared, nn.Linear(4, 4), nn.LSTM(4, 2))
+        layer[2].weight = shared.weight
+        return layer
+
+    loaded, other, x = reload(tied(), STEPS), tied(), normal(2, 3, 4)
+    for model in (loaded, reload(loaded), copy.deepcopy(loaded)):
+        assert list(model.state_dict()) == list(other.state_dict())
+        assert len(model.parameters()) == len(other.parameters())
+        model.load_state_dict(other.state_dict())
+        assert_close(model(x)[0], other(x)[0])
+
+
+def test_values_of_unknown_size_that_only_some_paths_define(reload, executor):
+    def function(x):
+        items, best = [x.sum(), None], None
+        if x.max() > 8:
+            best = x
+        while x.max() > 1:
+            items.append(x := x / 2)
+            if x.min() > 1:
+                best = x
+        return items, items[len(items) // 2], best
+
+    loaded = reload(function, VECTOR)
+    for model in (loaded, again := reload(loaded), reload(again)):
+        for x in (tensor(1), tensor(1, 2), tensor(3, 9, grad=True)):
+            assert plain(model(x)) == plain(function(x))
+        assert ds.grad(model(x)[0][3].sum(), x)[0].tolist() == [0.25, 0.25]
+
+
 def test_a_frozen_parameter_cannot_be_thawed_silently(reload):
     layer = nn.Linear(2, 2)
     layer.weight.stop_gradient = True
@@ -447,6 +500,9 @@ def check_generated_program(seed, reload):
         loaded = reload(function, [InputSpec([3], "float64")] * 2 + [InputSpec([], "int64")])
     except Exception as error:
         assert "would not load" not in str(error)
+        if not isinstance(error, ds.ConversionError):  # Then the program itself raises it, whatever its inputs.
+            with pytest.raises(type(error)):
+                function(ds.ones([3], "float64"), ds.ones([3], "float64"), ds.to_tensor(1))
         return False
     for vectors, n in program_check.inputs_for(random.Random(seed)):
         seen = []
@@ -470,4 +526,4 @@ def check_generated_program(seed, reload):
 
 
 def test_generated_programs(reload):
-    assert sum(check_generated_program(seed, reload) for seed in range(25)) >= 15
+    assert sum(check_generated_program(seed, reload) for seed in (*range(25), 194)) >= 15

@@ -34,6 +34,12 @@ static void read_tensor(d2s_tensor *tensor) {
 }
 
 static void write_tensor(const d2s_tensor *tensor, const char *name) {
+    for (int i = 0; tensor->dtype == D2S_LIST && i < tensor->shape[0]; i++) {
+        char item[256];
+        snprintf(item, sizeof item, "%s[%d]", name, i);
+        write_tensor((const d2s_tensor *)tensor->data + i, item);
+    }
+    if (tensor->dtype == D2S_LIST) return;
     long long bytes = (int[]){0, 1, 1, 1, 4, 8, 2, 4, 8}[tensor->dtype];
     printf("|%s %d", name, tensor->dtype);
     for (int axis = 0; axis < tensor->rank; axis++) printf(" %lld", (long long)tensor->shape[axis]), bytes *= tensor->shape[axis];

@@ -64,14 +64,40 @@ def passes_on(*tensors):
     return {"same": tensors, "none": None, "number": 2.5, "array": tensors[-1] + np.arange(2.0)}
 
 
-def saved_and_loaded():
+def listing(x, n):
+    rows, steps = [x], []
+    for i in range(n):
+        rows.append(ds.concat([rows[-1], x * i]))
+        steps.append({"i": i, "none": None, "one": 1.5, "x": x})
+    rows.pop()
+    assert n != 2
+    return rows, steps, [x[:1]] + rows + [x]  # noqa: RUF005
+
+
+def convolutions(x, weight):
+    """All three kernels, with every size unknown but the window's."""
+    x, weight, results = x.detach(), weight.detach(), []
+    x.stop_gradient = weight.stop_gradient = False
+    for options in ({"padding": 2}, {"stride": (3, 2), "padding": (4, 1), "dilation": (2, 5), "groups": 2}):
+        images = ds.concat([x, x], axis=1) if "groups" in options else x
+        maps = F.conv2d(images, weight, **options)
+        results += [maps, *ds.grad((maps * maps).sum(), [x, weight], create_graph=True)]
+    return results
+
+
+def saved_and_loaded(target, input_spec):
     with tempfile.TemporaryDirectory() as folder:
-        ds.jit.save(Memory(), f"{folder}/memory", [InputSpec([3])])
-        return ds.jit.load(f"{folder}/memory")
+        ds.jit.save(target, f"{folder}/model", input_spec)
+        return ds.jit.load(f"{folder}/model")
 
 
 MODELS = {
-    "loaded": (saved_and_loaded, None),
+    "loaded": (lambda: saved_and_loaded(Memory(), [InputSpec([3])]), None),
+    "convolutions": (
+        lambda: saved_and_loaded(convolutions, [InputSpec([None] * 4), InputSpec([None, None, 3, 2])]),
+        None,
+    ),
+    "listing": (lambda: listing, [InputSpec([None]), InputSpec([], "int64")]),
     "reader": (lambda: Reader(1), [InputSpec([None, None], "int64")]),
     "twin": (lambda: Reader(2), [InputSpec([None, None], "int64")]),
     "memory": (Memory, [InputSpec([3])]),
@@ -205,6 +231,34 @@ def test_every_dtype_goes_through_and_outputs_outlive_inputs(driver):
         np.testing.assert_array_equal(got, want, strict=True)
 
 
+def test_lists_whose_length_depends_on_a_tensor(driver):
+    driver.open("listing")
+    for n in (0, 1, 20):
+        rows, steps, framed = listing(ds.to_tensor(X), n)
+        lists = {"0": rows, **{f"1.{key}": [step[key] for step in steps] for key in ("i", "one", "x")}, "2": framed}
+        expected = {f"output.{key}[{i}]": item for key, items in lists.items() for i, item in enumerate(items)}
+        for found in driver.run_on_threads(2, 5, X, n):
+            assert list(found) == list(expected)
+            for got, want in zip(found.values(), expected.values(), strict=True):
+                np.testing.assert_array_equal(got, np.asarray(want), strict=True)
+    assert driver.failure(5, X, 2)[0] == MODEL
+
+
+def test_a_loaded_convolution_stays_inside_its_tensors(driver):
+    driver.open("convolutions")
+    rng, outcomes = np.random.default_rng(0), []
+    for _ in range(150):
+        channels, filters = rng.choice([1, 2, 3]), rng.choice([2, 2, 3, 4, 18])
+        x = rng.integers(-2, 3, [rng.choice([0, 1, 2]), channels, *rng.choice([0, 1, 3, 4, 7, 21], 2)]).astype("f")
+        weight = rng.integers(-2, 3, [filters, channels + (rng.random() < 0.1), 3, 2]).astype("f")
+        outcomes.append(x.shape[3] >= 4 and filters % 2 == 0 and weight.shape[1] == channels)
+        if outcomes[-1]:
+            assert_matches(driver.run(6, x, weight), convolutions(ds.to_tensor(x), ds.to_tensor(weight)))
+        else:
+            assert driver.failure(6, x, weight)[0] == MODEL
+    assert 40 < sum(outcomes) < 110
+
+
 def test_what_the_model_raises_is_a_status_and_a_message(driver):
     driver.open("picky")
     x, y, line = np.ones((3, 2), np.float32), np.ones((1, 2), np.float32), picky.__code__.co_firstlineno
@@ -276,8 +330,8 @@ def test_only_an_earlier_export_is_replaced(tmp_path):
     (tmp_path / "main.c").write_text("mine")
     ds.jit.export_c(F.relu, tmp_path, [InputSpec([3])])
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    with pytest.raises(ds.ConversionError, match="list whose length"):
-        ds.jit.export_c(lambda x, n: [x for _ in range(n)], tmp_path, [InputSpec([3]), InputSpec([], "int64")])
+    with pytest.raises(ds.ConversionError, match="items differ in kind"):
+        ds.jit.export_c(lambda x, n: [n] + [x for _ in range(n)], tmp_path, [InputSpec([3]), InputSpec([], "int64")])
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     ds.jit.export_c(F.relu, tmp_path, [InputSpec([4])])
     assert "shape [4]" in (tmp_path / "model.h").read_text()

@@ -78,6 +78,30 @@ def test_a_loaded_model_needs_no_input_spec(tmp_path):
     assert {"Gelu", "LayerNormalization", "Softmax", "ConcatFromSequence"} <= set(model.kinds())
 
 
+@pytest.mark.parametrize("join", ["concat", "stack"])
+def test_a_loaded_model_joins_lists_as_its_source_did(tmp_path, join):
+    def function(x, n):
+        return getattr(ds, join)([x * i for i in range(n)], axis=1)
+
+    ds.jit.save(function, tmp_path / "model", [InputSpec([None, 3]), COUNT])
+    model = exported(ds.jit.load(tmp_path / "model"), None)
+    assert "ConcatFromSequence" in model.kinds()
+    assert_matches_eager(model, function, np.ones((2, 3), "float32"), np.array(4))
+
+
+def test_a_returned_list_is_one_sequence_for_each_tensor_in_its_items():
+    def function(x, n):
+        steps = [{"i": i, "none": None, "x": x} for i in range(n)]
+        return [{"i": -1, "none": None, "x": x[:1]}] + steps + steps  # noqa: RUF005
+
+    model = exported(function, [VECTOR, COUNT])
+    assert [each.name for each in model.session.get_outputs()] == ["output.i", "output.x"]
+    for n in (0, 2):
+        for key, found in zip("ix", model(X, np.array(n)), strict=True):
+            expected = [np.asarray(item[key]).tolist() for item in function(ds.to_tensor(X), n)]
+            assert [each.tolist() for each in found] == expected
+
+
 class Convolutional(nn.Layer):
     def __init__(self):
         super().__init__()

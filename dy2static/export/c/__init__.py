@@ -29,11 +29,12 @@ def export_c(layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[An
     in the folder is replaced; no other file is.
     """
     root, model = Path(folder), trace_model(layer, input_spec)
-    program, outputs = flattened(model, "C", lists=False)
+    program, outputs = flattened(model, "C")
     # The caller's inputs are only read, so a write to one stays inside the call.
     changes = zip((update.target - len(model.inputs) for update in model.updates), model.update_vars, strict=True)
     updates = {position: value for position, value in changes if position >= 0}
-    program.body.yields = [*(output.value for output in outputs), *updates.values()]
+    lengths = [output.length for output in outputs if output.length is not None]
+    program.body.yields = [*(output.value for output in outputs), *updates.values(), *lengths]
     try:
         source = NativeSource(program)
     except ExecutorError as error:
@@ -42,7 +43,7 @@ def export_c(layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[An
     names = [*model.inputs, *(output.name for output in outputs)]
     messages = [failure_message(*failure) for failure in source.driver.failures]
     weights = Weights([*(state.array for state in model.state), *source.constants], [*names, *messages])
-    files, fingerprint = sources.folder_text(model, source, list(updates), weights)
+    files, fingerprint = sources.folder_text(model, source, len(outputs), list(updates), weights)
     _refuse_foreign_files(root, [*files, sources.WEIGHTS])
     # Nothing is renamed until everything is written. An unchanged file keeps its date, which spares `make`.
     with contextlib.ExitStack() as writing:

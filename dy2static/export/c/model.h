@@ -22,7 +22,10 @@ typedef enum {
 } d2s_status;
 
 /* A bool is one byte, 0 or 1. A float16 is two bytes, in IEEE 754's binary16 format. */
-typedef enum { D2S_BOOL = 1, D2S_UINT8, D2S_INT8, D2S_INT32, D2S_INT64, D2S_FLOAT16, D2S_FLOAT32, D2S_FLOAT64 } d2s_dtype;
+typedef enum {
+    D2S_BOOL = 1, D2S_UINT8, D2S_INT8, D2S_INT32, D2S_INT64, D2S_FLOAT16, D2S_FLOAT32, D2S_FLOAT64,
+    D2S_LIST /* An output that is a list: `data` points at `shape[0]` d2s_tensors, which are freed with it. */
+} d2s_dtype;
 
 enum { D2S_MAX_RANK = 12 };
 

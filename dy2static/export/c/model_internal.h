@@ -14,15 +14,17 @@ typedef struct {
     int item_size, rank;
     i64 sizes[MAX_RANK]; /* Unknown ones are negative, and equal where they must turn out equal. */
     i64 offset;          /* Of a stored tensor, in the file. */
+    int is_list;         /* Of an output. The rest then describes its items. */
 } Spec;
 
-/* The program takes the inputs and then the stored tensors. It gives the outputs and then one value per update.
- * Every size and offset is compiled in, so no file can send a read out of bounds. */
+/* The program takes the inputs and then the stored tensors. It gives the outputs, one value per update, and then the
+ * length of each output that is a list. Every size and offset is compiled in, so no file can send a read out of
+ * bounds. */
 typedef struct Linked {
     uint64_t fingerprint, runtime_fingerprint;
     Program *program;
     i64 ref_count, text_offset;
-    int input_count, stored_count, output_count, update_count, failure_count;
+    int input_count, stored_count, output_count, update_count, list_count, failure_count;
     int random_key, random_counter; /* Positions among the stored tensors, or -1. */
     const Spec *inputs, *stored, *outputs;
     const int *updated; /* The stored tensor that each update replaces. */

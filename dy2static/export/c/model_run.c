@@ -69,6 +69,43 @@ static d2s_status lend_input(const d2s_model *model, const d2s_tensor *inputs, i
 
 static void never_interrupt(Call *call) { call->work_until_poll = INT64_MAX; }
 
+static d2s_tensor tensor_from(Slot *slot, const Spec *spec) {
+    d2s_tensor tensor = {slot->data.pointer, spec->dtype, spec->rank, .owner = take(&slot->owner)};
+    memcpy(tensor.shape, slot->sizes, spec->rank * sizeof(i64));
+    return tensor;
+}
+
+typedef struct {
+    Object object;
+    i64 count;
+    d2s_tensor tensors[];
+} Items;
+
+static void destroy_items(Object *object) {
+    Items *items = (Items *)object;
+    for (i64 i = 0; i < items->count; i++) d2s_tensor_free(&items->tensors[i]);
+    free(items);
+}
+
+/* Replace the program's list in `slot` with an array of its first `count` items. */
+static d2s_status own_items(Slot *slot, const Spec *spec, i64 count) {
+    for (i64 i = 0; i < count; i++)
+        if (!d2s_list_has(slot->owner, i)) return d2s_report(D2S_ERROR_MODEL, "IndexError: a list lacks an item");
+    Items *items = malloc(sizeof *items + larger(count, 0) * sizeof(d2s_tensor));
+    if (!items) return d2s_report(D2S_ERROR_MEMORY, "out of memory");
+    *items = (Items){{1, 0, destroy_items}};
+    while (items->count < count) {
+        Slot item;
+        memcpy(&item, d2s_list_get(NULL, 0, slot->owner, items->count), offsetof(Slot, sizes) + spec->rank * sizeof(i64));
+        d2s_retain(item.owner);
+        if (!own_slot(&item, spec->rank, spec->item_size)) break;
+        items->tensors[items->count++] = tensor_from(&item, spec);
+    }
+    d2s_drop(&slot->owner);
+    *slot = (Slot){&items->object, {.pointer = items->tensors}, {items->count}};
+    return items->count < count ? d2s_report(D2S_ERROR_MEMORY, "out of memory") : D2S_OK;
+}
+
 /* Run the program, and make each result independent of the inputs, which last only as long as the call. */
 static d2s_status compute(const d2s_model *model, Slot *in, Slot *out) {
     const Linked *linked = model->linked;
@@ -80,22 +117,25 @@ static d2s_status compute(const d2s_model *model, Slot *in, Slot *out) {
     Call call = {.check_interrupt = never_interrupt, .work_until_poll = INT64_MAX, .failure = &failure};
     d2s_run(linked->program, &call, linked->ref_count, in, out);
     if (failure.number != SUCCEEDED) return report_failure(model, &failure);
+    const Slot *length = out + linked->output_count + linked->update_count;
     for (int i = 0; i < linked->output_count + linked->update_count; i++) {
         const int is_output = i < linked->output_count;
         const Spec *spec = is_output ? &linked->outputs[i] : &linked->stored[linked->updated[i - linked->output_count]];
-        if ((is_output || spec->rank) && !own_slot(&out[i], spec->rank, spec->item_size))
+        if (spec->is_list) {
+            const d2s_status status = own_items(&out[i], spec, length++->data.i64);
+            if (status != D2S_OK) return status;
+        } else if ((is_output || spec->rank) && !own_slot(&out[i], spec->rank, spec->item_size)) {
             return d2s_report(D2S_ERROR_MEMORY, "out of memory");
+        }
     }
     return D2S_OK;
 }
 
 static void hand_over(d2s_model *model, Slot *out, d2s_tensor *outputs) {
     const Linked *linked = model->linked;
-    for (int i = 0; i < linked->output_count; i++, out++) {
-        const Spec *spec = &linked->outputs[i];
-        outputs[i] = (d2s_tensor){out->data.pointer, spec->dtype, spec->rank, .owner = take(&out->owner)};
-        memcpy(outputs[i].shape, out->sizes, spec->rank * sizeof(i64));
-    }
+    static const Spec list = {D2S_LIST, .rank = 1};
+    for (int i = 0; i < linked->output_count; i++, out++)
+        outputs[i] = tensor_from(out, linked->outputs[i].is_list ? &list : &linked->outputs[i]);
     for (int i = 0; i < linked->update_count; i++, out++) {
         Slot *stored = &model->stored[linked->updated[i]];
         d2s_drop(&stored->owner);
@@ -106,7 +146,7 @@ static void hand_over(d2s_model *model, Slot *out, d2s_tensor *outputs) {
 static d2s_status check_and_run(d2s_model *model, const d2s_tensor *inputs, d2s_tensor *outputs) {
     const Linked *linked = model->linked;
     const int in_count = linked->input_count + linked->stored_count;
-    const int slot_count = in_count + linked->output_count + linked->update_count;
+    const int slot_count = in_count + linked->output_count + linked->update_count + linked->list_count;
     Slot *slots = calloc(slot_count + 1, sizeof *slots);
     d2s_status status = slots ? D2S_OK : d2s_report(D2S_ERROR_MEMORY, "out of memory");
     for (int i = 0; status == D2S_OK && i < linked->input_count; i++) status = lend_input(model, inputs, i, &slots[i]);

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dy2static.executor.cpu import toolchain
 from dy2static.executor.cpu.bridge import NativeSource
-from dy2static.ir.dims import Dim, Shape
+from dy2static.ir.dims import Dim
 from dy2static.ir.program import Var
-from dy2static.ir.types import DType
+from dy2static.ir.types import ListType, TensorType, Type, innermost
 
 from ..model import Model
 from .weights import Weights
@@ -24,14 +24,14 @@ _HERE = Path(__file__).parent
 
 
 def folder_text(
-    model: Model, source: NativeSource, updated: Sequence[int], weights: Weights
+    model: Model, source: NativeSource, output_count: int, updated: Sequence[int], weights: Weights
 ) -> tuple[dict[str, str], int]:
     """Each file by its path in the folder, and the fingerprint by which the weights find this code."""
     runtime = _runtime_files()
     runtime_fingerprint = _fingerprint(runtime.values())
     runtime["runtime/fingerprint.h"] = f"#define RUNTIME_FINGERPRINT {runtime_fingerprint:#x}u\n"
     body = source.program.body
-    inputs, outputs = body.params[: len(model.inputs)], body.yields[: len(body.yields) - len(updated)]
+    inputs, outputs = body.params[: len(model.inputs)], body.yields[:output_count]
     kinds = [state.kind for state in model.state]
     symbols: dict[Dim, int] = {}
     stored = zip(weights.arrays, weights.offsets, strict=True)
@@ -44,11 +44,12 @@ def folder_text(
         "stored_count": len(weights.arrays),
         "output_count": len(outputs),
         "update_count": len(updated),
+        "list_count": sum(isinstance(var.type, ListType) for var in outputs),
         "failure_count": len(source.driver.failures),
         **{kind: kinds.index(kind) if kind in kinds else -1 for kind in ("random_key", "random_counter")},
-        "inputs": _array("Spec", [_spec(var.dtype, var.shape, symbols) for var in inputs]),
-        "stored": _array("Spec", [_spec(array.dtype, array.shape, {}, offset) for array, offset in stored]),
-        "outputs": _array("Spec", [_spec(var.dtype, var.shape, symbols) for var in outputs]),
+        "inputs": _array("Spec", [_spec(var.type, symbols) for var in inputs]),
+        "stored": _array("Spec", [_spec(TensorType(array.shape, array.dtype), {}, offset) for array, offset in stored]),
+        "outputs": _array("Spec", [_spec(var.type, symbols) for var in outputs]),
         "updated": _array("int", map(str, updated)),
     }
     fingerprint = _fingerprint([str(fields), *(unit.source for unit in source.units)])
@@ -77,11 +78,11 @@ def _fingerprint(texts: Iterable[str]) -> int:
     return int.from_bytes(hashlib.sha256("\0".join(texts).encode()).digest()[:8], "little")
 
 
-def _spec(dtype: DType, shape: Shape, symbols: dict[Dim, int], offset: int = 0) -> str:
+def _spec(type_: Type, symbols: dict[Dim, int], offset: int = 0) -> str:
+    dtype, shape, is_list = innermost(type_).dtype, innermost(type_).shape, isinstance(type_, ListType)
     sizes = [size if isinstance(size, int) else symbols.setdefault(size, -1 - len(symbols)) for size in shape]
-    return (
-        f"{{D2S_{dtype.name.upper()}, {dtype.itemsize}, {len(shape)}, {{{', '.join(map(str, sizes)) or 0}}}, {offset}}}"
-    )
+    listed = ", ".join(map(str, sizes)) or 0
+    return f"{{D2S_{dtype.name.upper()}, {dtype.itemsize}, {len(shape)}, {{{listed}}}, {offset}, {is_list:d}}}"
 
 
 def _array(element: str, items: Iterable[str]) -> str:
@@ -102,9 +103,15 @@ def _table(fields: Mapping[str, object]) -> str:
     )
 
 
+def _described(type_: Type) -> str:
+    if isinstance(type_, ListType):
+        return f"D2S_LIST of {_described(type_.element)}"
+    return f"D2S_{type_.dtype.name.upper()}, shape {list(type_.shape)}"
+
+
 def _interface(inputs: Sequence[Var], outputs: Sequence[Var]) -> str:
     rows = [
-        f" *   {side}[{i}]: D2S_{var.dtype.name.upper()}, shape {list(var.shape)}\n"
+        f" *   {side}[{i}]: {_described(var.type)}\n"
         for side, variables in (("inputs", inputs), ("outputs", outputs))
         for i, var in enumerate(variables)
     ]
