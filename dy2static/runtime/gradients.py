@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2static.backward import propagate
-from dy2static.backward.gradient import Gradient
+from dy2static.backward.gradient import Gradient, add
 from dy2static.backward.sweep import lower_without_vjp
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
@@ -24,7 +24,9 @@ from .trace import Trace
 Seeds = Sequence[tuple[Value, Value]]
 
 
-def _propagate(trace: Trace, seeds: Seeds, sources: Sequence[Var], create_graph: bool) -> dict[Var, Gradient]:
+def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_graph: bool) -> list[Gradient | None]:
+    """For each group of variables, the sum of their gradients."""
+    sources = list(dict.fromkeys(var for group in groups for var in group))
     blocks = [trace.root, *(block for block in trace.block_starts if block.is_open)]
     for block in blocks:
         lower_without_vjp(block)
@@ -39,13 +41,18 @@ def _propagate(trace: Trace, seeds: Seeds, sources: Sequence[Var], create_graph:
                 fix="Take it after the loop, or detach what the loop carries.",
             )
     _refuse_hooks(trace, [source for source in sources if source in found])
-    return found
+    parts = [[found[var] for var in group if var in found] for group in groups]
+    with setting(grad_enabled, create_graph):
+        return [functools.reduce(add, each) if each else None for each in parts]
 
 
 def _refuse_hooks(trace: Trace, reached: Sequence[Var]) -> None:
     variables = set(reached)
     for name, _, box in list(trace.guards.slots.values()):
-        if trace.guards.box_values.get(id(box)) in variables and (origin := eager_value(box).origin):
+        if id(box) not in trace.guards.box_values:
+            continue
+        values = [trace.guards.box_values[id(box)], *trace.versions.known(box)]
+        if not variables.isdisjoint(values) and (origin := eager_value(box).origin):
             trace.guards.require(f"bool({name}_.origin[0].hooks) is {bool(origin[0].hooks)}")
             if origin[0].hooks:
                 raise ConversionError(
@@ -61,8 +68,11 @@ def _if_present(gradient: Gradient, then: Any) -> Any:
 def gradients(
     trace: Trace, seeds: Seeds, sources: Sequence[Value], create_graph: bool, allow_unused: bool
 ) -> list[Any]:
-    variables = [trace.as_var(source) for source in sources]
-    found = _propagate(trace, seeds, variables, create_graph)
+    owners = {trace.guards.box_values.get(id(box), box._value): box for box in trace.versions.overwritten()}
+    groups = [
+        trace.versions.sources(owners[var], var) if var in owners else [var] for var in map(trace.as_var, sources)
+    ]
+    found = _propagate(trace, seeds, groups, create_graph)
 
     def result(position: int, gradient: Gradient | None) -> Any:
         if not allow_unused:
@@ -71,7 +81,12 @@ def gradients(
             return None
         return _if_present(gradient, lambda: Tensor._of(gradient.value)) if allow_unused else Tensor._of(gradient.value)
 
-    return [result(position, found.get(var)) for position, var in enumerate(variables)]
+    return [result(position, gradient) for position, gradient in enumerate(found)]
+
+
+def _live_sources(trace: Trace, box: Tensor) -> list[Var]:
+    value = box._read()
+    return trace.versions.sources(box, trace.as_var(value)) if is_in_scope(value) and value.requires_grad else []
 
 
 def accumulate_gradients(trace: Trace, seeds: Seeds) -> None:
@@ -81,16 +96,14 @@ def accumulate_gradients(trace: Trace, seeds: Seeds) -> None:
         for box in {id(box): box for box in (*outside, *trace.leaves.values())}.values()
         if id(box) not in trace.aliases.stale
     ]
-    values = {
-        id(box): trace.as_var(value) for box in boxes if is_in_scope(value := box._read()) and value.requires_grad
-    }
-    found = _propagate(trace, seeds, list(values.values()), create_graph=False)
-    reached = [(box, found[var]) for box in boxes if (var := values.get(id(box))) in found]
+    sources = {box: [*trace.versions.retired(box), *_live_sources(trace, box)] for box in boxes}
+    found = _propagate(trace, seeds, list(sources.values()), create_graph=False)
+    reached = [(box, gradient) for box, gradient in zip(sources, found, strict=True) if gradient is not None]
     for box, gradient in sorted(reached, key=lambda pair: turn(pair[0])):
         if isinstance(box, BackwardEnd):
             _if_present(gradient, calls.call(box.finish))
             continue
-        if not trace.is_tracked_leaf(box):
+        if not (trace.versions.retired(box) or trace.is_tracked_leaf(box)):
             raise ConversionError(
                 "`backward` reaches a tensor that was computed outside the converted function.",
                 fix="Call `backward` outside too, or pass the tensor detached.",

@@ -16,12 +16,13 @@ from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Operation, Var
 
 from ..autograd.tape import EagerValue, Leaf
-from ..tensor.box import Tensor, clock
+from ..tensor.box import Tensor, clock, is_in_scope
 from ..tensor.views import Detach
 from .aliases import Aliases
 from .guards import Guards, Habits, eager_value, is_python_class
 from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, class_member, own_attribute
 from .values import MISSING, Choice, Retrace, Unusable
+from .versions import Versions
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
 
@@ -41,6 +42,7 @@ class Trace(Builder):
         self.guarded: set[Place] = set()  # Those that were read first.
         self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
         self.leaves: dict[int, Tensor] = {}  # The boxes that were made to want a gradient in here.
+        self.versions = Versions()
         self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
         self.attribute_dicts: dict[int, Any] = {}  # The copies that stand for `vars` of outside objects.
         self.stdout = sys.stdout
@@ -233,12 +235,23 @@ class Trace(Builder):
         return value
 
     def write_box(self, box: Tensor, value: Value) -> None:
-        self.read_box(box)
+        self._keep_versions(box, self.read_box(box))
         place = Elements(box, self.guards.box_values)
         if self.is_outside(box) and place not in self.observed:
             self.guards.watch_for_cleared_gradient(box)
         self.mutate(place)
         place.set(self.as_var(value))
+
+    def _keep_versions(self, box: Tensor, old: Value) -> None:
+        """A write leaves a leaf in its place in the graph, and under `no_grad` any tensor."""
+        is_certain = not grad_enabled.get() and len(self.journal.regions) == 1
+        if old.requires_grad and (is_certain or self.is_tracked_leaf(box)):
+            self.versions.note_write(box, self.as_var(old))
+        elif grad_enabled.get():
+            self.versions.start_anew(box)
+        for leaf in self.leaves.values():
+            if leaf is not box and leaf._storage() is box and leaf._value.requires_grad and is_in_scope(leaf._value):
+                self.versions.note_write(leaf, self.as_var(leaf._value))
 
     def is_tracked_leaf(self, box: Tensor) -> bool:
         if id(box) in self.leaves or not self.is_outside(box):
@@ -261,6 +274,9 @@ class Trace(Builder):
             )
         if not stop:
             self.leaves[id(box)] = box
+        elif len(self.journal.regions) == 1 and self.is_tracked_leaf(box):
+            self.versions.note_freeze(box, self.as_var(value))
+        self.versions.start_anew(box)
         if is_view:
             box._cut(Detach(None, not stop))
         elif not self.is_outside(box):
