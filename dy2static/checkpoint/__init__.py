@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import DTYPES, Array
 
 from ..autograd.values import EagerValue
 from ..files import FileFormatError, PathLike
+from ..runtime.calls import untraceable
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.devices import placed
 from . import format, pickles
@@ -19,11 +19,7 @@ __all__ = ["load", "save"]
 
 def _check_call(name: str, path: Any, unsupported: dict[str, Any]) -> None:
     if is_tracing():
-        raise ConversionError(
-            f"`ds.{name}` cannot be traced.",
-            why="It would happen once, while tracing, rather than on every call.",
-            fix="Move it out of the converted function.",
-        )
+        raise untraceable(f"`ds.{name}`", "Move it out of the converted function.")
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"the path must be text or a Path, but got {type(path).__name__}")
     if not os.path.basename(path):

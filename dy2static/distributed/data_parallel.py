@@ -14,22 +14,25 @@ from ..tensor.box import Tensor
 from . import collectives
 from .world import World, resolved
 
-_CONVERTED = True  # It calls the user's layers, and what it reads has to be guarded.
 _MEGABYTE = 2**20
 
 
 class _Reducer(BackwardEnd):
     """Reduces all gradients at once, so the ranks agree on the order whatever paths they took to compute them."""
 
-    def __init__(self, parameters: list[Any], limits: tuple[float, float]) -> None:
+    def __init__(self, layers: Layer, parameters: list[Any], limits: tuple[float, float]) -> None:
         super().__init__()
-        self.parameters, self.limits = parameters, limits
+        self.layers, self.shared, self.limits = layers, parameters, limits
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reducer, (self.parameters, self.limits)
+        return _Reducer, (self.layers, self.shared, self.limits)
 
     def finish(self) -> None:
-        pairs = [(each, each.grad) for each in self.parameters if not each.stop_gradient]
+        pairs = [(each, each.grad) for each in self.layers.parameters() if not each.stop_gradient]
+        if not set(self.shared).issuperset(each for each, _ in pairs):
+            raise RuntimeError(
+                "the model has gained a parameter since DataParallel made the ranks' weights equal; wrap it anew"
+            )
         for (parameter, _), (mean, exists) in zip(pairs, collectives.mean_gradients(pairs, *self.limits), strict=True):
             if exists:
                 parameter.grad = mean
@@ -94,7 +97,7 @@ class DataParallel(Layer):
         if resolved(group).nranks > 1:
             collectives.copy_from_first_rank([*layers.parameters(), *layers.buffers()])
             limits = last_comm_buffer_size * _MEGABYTE, comm_buffer_size * _MEGABYTE
-            self._reducers = (_Reducer(layers.parameters(), limits),)
+            self._reducers = (_Reducer(layers, layers.parameters(), limits),)
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         output = self._layers(*inputs, **keywords)

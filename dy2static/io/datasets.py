@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-_CONVERTED = True  # What a converted function reads through these classes has to be guarded.
-
 
 class Dataset:
     """Samples by position. A subclass defines `__getitem__` and `__len__`."""

@@ -8,16 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dy2static.executor import places as devices
-from dy2static.ir.errors import ConversionError
 
+from ..runtime.calls import untraceable
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.random import get_rng_state, set_rng_state
 from . import workers
 from .batches import as_tensors, collate
 from .datasets import IterableDataset, TensorDataset
 from .samplers import BatchSampler, at_least, drawn_seed, in_batches
-
-_CONVERTED = True  # What a converted function reads through these classes has to be guarded.
 
 
 class _Reader:
@@ -127,11 +125,7 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         if is_tracing():
-            raise ConversionError(
-                "A loop over a DataLoader cannot be traced.",
-                why="Its batches would be read once, while tracing, rather than on every call.",
-                fix="Convert the body of the loop, and pass it each batch.",
-            )
+            raise untraceable("A loop over a DataLoader", "Convert the body of the loop, and pass it each batch.")
         if self._resumes and self._pass is not None:
             progress, now = self._pass, get_rng_state()
             set_rng_state(progress["random"])

@@ -13,8 +13,6 @@ from ..distributed.world import get_rank, get_world_size
 from ..tensor.random import randint
 from .datasets import IterableDataset
 
-_CONVERTED = True  # What a converted function reads through these classes has to be guarded.
-
 
 def at_least(least: int, name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):

@@ -134,10 +134,9 @@ class Optimizer:
             decay = group.weight_decay
         if decay is None:
             return grad
-        is_object = isinstance(decay, WeightDecayRegularizer)
-        if is_object and decay._coeff == 0:  # Reading it here also guards it, which its own methods do not.
-            return grad
-        penalty: Tensor = decay.gradient(parameter) if is_object else decay * parameter
+        if isinstance(decay, Tensor):
+            decay = decay.reshape([])
+        penalty: Tensor = decay.gradient(parameter) if isinstance(decay, WeightDecayRegularizer) else decay * parameter
         return grad + penalty
 
     def get_lr(self) -> float:

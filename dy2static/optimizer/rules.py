@@ -22,8 +22,6 @@ from ..autograd.tape import EagerValue
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.number import Number
 
-_CONVERTED = False  # Everything here depends on its arguments alone, so it needs no guards.
-
 State: TypeAlias = dict[str, Any]
 Rule: TypeAlias = Callable[..., Any]
 

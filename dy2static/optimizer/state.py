@@ -17,8 +17,6 @@ from ..tensor.box import Tensor, is_building_by_hand, is_tracing, lasting
 from ..tensor.creation import to_tensor, zeros
 from .rules import working_dtype
 
-_CONVERTED = False
-
 States: TypeAlias = Mapping[Tensor, Mapping[str, Tensor]]
 
 _KEY = re.compile(

@@ -30,7 +30,10 @@ from .values import SIGNALS, Choice, Deferred, Opaque
 _CONVERTED_MODULES = (
     "dy2static.nn.layer", "dy2static.nn.containers", "dy2static.nn.clip", "dy2static.nn.parameter",
     "dy2static.nn.initializer", "dy2static.nn.utils", "dy2static.utils.structures",
-    "dy2static.optimizer", prelude_module.__name__, patterns.__name__,
+    "dy2static.optimizer.algorithms", "dy2static.optimizer.lr", "dy2static.optimizer.optimizer",
+    "dy2static.regularizer", "dy2static.distributed.data_parallel",
+    "dy2static.io.datasets", "dy2static.io.loader", "dy2static.io.samplers",
+    prelude_module.__name__, patterns.__name__,
 )  # fmt: skip
 
 _TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower", "ljust", "rjust", "center", "replace")
@@ -49,8 +52,7 @@ def conversion_of(function: FunctionType) -> transformers.Converted | None:
 
 
 def is_converted_module(name: str) -> bool:
-    """A module of ours may also say for itself, with `_CONVERTED`."""
-    return bool(getattr(sys.modules.get(name), "_CONVERTED", name.startswith(_CONVERTED_MODULES)))
+    return name.startswith(_CONVERTED_MODULES)
 
 
 def is_native(function: FunctionType) -> bool:

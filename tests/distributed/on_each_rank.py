@@ -132,6 +132,18 @@ def idle_rank():
         assert [each.grad.item() for each in model.parameters()] == pytest.approx([1 / SIZE] * 2)
 
 
+def new_parameter():
+    """Each rank would start it from other weights."""
+    model = ds.DataParallel(inner := ds.nn.Sequential(ds.nn.Linear(1, 1)))
+    steps = [jit(lambda: model(ds.ones([1])).sum().backward()) for jit in JITS.values()]
+    for step in steps:
+        step()
+    inner[0] = ds.nn.Linear(1, 1)
+    for step in steps if SIZE > 1 else ():
+        with pytest.raises(RuntimeError, match="gained a parameter"):
+            step()
+
+
 def handled_error():
     """The program fails on one rank alone, which then runs the function again eagerly."""
 

@@ -169,3 +169,21 @@ def test_a_changed_setting_takes_effect(jit):
         step()
         model.bias.optimize_attr["learning_rate"] = strength / 2
         yield model.parameters()
+
+
+@like_eager
+def test_a_regularizer_that_is_changed_in_place_takes_effect(jit):
+    weight, decay = ds.to_tensor([1.0, -2.0], stop_gradient=False), ds.regularizer.L1Decay()
+    weight.sum().backward()
+    step, penalty = jit(ds.optimizer.SGD(0.1, [weight], decay).step), jit(lambda: decay.gradient(weight) + decay.coeff)
+    for strength in (0.0, 1.0, 2.0, 3.0, 0.0):
+        decay._coeff = strength
+        yield step(), penalty(), weight
+
+
+@pytest.mark.parametrize("jit", [lambda function: function, strict], ids=["eager", "converted"])
+def test_a_decay_of_one_element_suits_a_parameter_without_dimensions(jit):
+    weight = ds.to_tensor(2.0, stop_gradient=False)
+    weight.backward()
+    jit(ds.optimizer.SGD(0.25, [weight], ds.to_tensor([0.5])).step)()
+    assert weight.tolist() == 1.5
