@@ -1,5 +1,26 @@
 """Choosing a device, and waiting for it."""
 
+from typing import Any
+
+from .executor import places
+from .executor.cuda.device import open_gpu
 from .tensor.devices import device_count, get_device, is_compiled_with_cuda, set_device, synchronize
 
-__all__ = ["device_count", "get_device", "is_compiled_with_cuda", "set_device", "synchronize"]
+__all__ = ["cuda", "device_count", "get_device", "is_compiled_with_cuda", "set_device", "synchronize"]
+
+
+class cuda:
+    """What Paddle has as `paddle.device.cuda`."""
+
+    device_count = staticmethod(device_count)
+
+    @staticmethod
+    def synchronize(device: Any = None) -> None:
+        """Wait for a GPU, even if the default device is the CPU."""
+        synchronize("gpu" if device is None else device)
+
+    @staticmethod
+    def empty_cache() -> None:
+        """Give the memory that no tensor uses back to the default GPU. On the CPU this does nothing."""
+        if (index := places.default().gpu) is not None:
+            open_gpu(index).release_unused_memory()

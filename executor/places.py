@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import os
 import re
 from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +18,17 @@ from dy2static.ir.types import Array
 from .cuda import device
 
 
-class Place(NamedTuple):
-    """The CPU, or one GPU."""
+class Place:
+    """The CPU, or one GPU. There is one object for each."""
 
+    __slots__ = ("gpu",)
     gpu: int | None
+
+    def __new__(cls, gpu: int | None) -> Any:
+        return _place(gpu)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Place, (self.gpu,)
 
     def __repr__(self) -> str:
         return f"Place({self.name})"
@@ -38,6 +47,31 @@ class Place(NamedTuple):
         return self.gpu or 0
 
 
+class CPUPlace(Place):
+    """The CPU, as a place."""
+
+    __slots__ = ()
+
+    def __new__(cls) -> Any:
+        return _place(None)
+
+
+class CUDAPlace(Place):
+    """One GPU, as a place."""
+
+    __slots__ = ()
+
+    def __new__(cls, device_id: int) -> Any:
+        return as_place(operator.index(device_id))
+
+
+@functools.cache
+def _place(gpu: int | None) -> Place:
+    place: Place = object.__new__(CPUPlace if gpu is None else CUDAPlace)
+    place.gpu = gpu
+    return place
+
+
 CPU = Place(None)
 
 # `is_simple` spares every op the question of where it runs: it holds while all arrays are our own, on the CPU.
@@ -49,10 +83,12 @@ def complicate() -> None:
 
 
 def as_place(given: Any) -> Place:
-    """A `Place`, or a name such as "cpu", "gpu" or "gpu:1". Raises if there is no such device."""
+    """A `Place`, the number of a GPU, or a name such as "cpu" or "gpu:1". Raises if there is no such device."""
     match = re.fullmatch(r"cpu|(gpu|cuda)(?::(\d+))?", given.lower()) if isinstance(given, str) else None
     if match:
         given = CPU if not match[1] else Place(int(match[2]) if match[2] else default().gpu_device_id())
+    elif type(given) is int:
+        given = Place(given)
     if not isinstance(given, Place):
         raise user_error(ValueError, f'the device must be "cpu", "gpu" or "gpu:N", but got {given!r}')
     if given.gpu is not None:

@@ -14,6 +14,15 @@ from support import cuda
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
+# Whole files that are `cpu_only`.
+_ABOUT_THE_CPU = [
+    "export_c/*",
+    "executor/test_native_*",
+    "executor/test_scalar_math.py",
+    "executor/test_thread_count.py",
+    "executor/test_toolchain.py",
+]
+
 
 def pytest_configure(config):
     os.environ["DY2STATIC_VERIFY"] = "1"
@@ -28,8 +37,15 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if cuda.DEVICE and item.get_closest_marker("cpu_only"):
+    if cuda.DEVICE and (item.get_closest_marker("cpu_only") or any(map(item.path.match, _ABOUT_THE_CPU))):
         pytest.skip("about the CPU")
+
+
+@pytest.fixture(autouse=bool(cuda.DEVICE))
+def _late_errors():
+    """A bad index that nothing has waited for fails the test that made it, and not the next one."""
+    yield
+    ds.device.synchronize("gpu:0")
 
 
 def pytest_ignore_collect(collection_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from dy2static.executor import places
 from dy2static.executor.cuda import device as cuda
 from dy2static.executor.places import CPU, Place
+from dy2static.executor.places import CPUPlace as CPUPlace
+from dy2static.executor.places import CUDAPlace as CUDAPlace
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, handler
 from dy2static.ir.errors import ConversionError, user_error
@@ -20,17 +23,7 @@ from ..autograd.values import Borrowed, EagerValue
 from .box import Tensor, is_tracing, wrap
 from .dtypes import as_dtype
 
-_DLPACK_CPU = 1
-
-
-def CPUPlace() -> Place:
-    """The CPU, as a place."""
-    return CPU
-
-
-def CUDAPlace(device_id: int) -> Place:
-    """One GPU, as a place."""
-    return places.as_place(Place(device_id))
+_DLPACK_HOST = (1, 3)  # Plain and pinned memory.
 
 
 def set_device(device: Any) -> Place:
@@ -116,7 +109,9 @@ def beside(value: Value, other: Value) -> Value:
 
 
 def is_gpu_array(data: Any) -> bool:
-    return not isinstance(data, Tensor) and hasattr(type(data), "__cuda_array_interface__")
+    """In PyTorch and JAX the class has this attribute, but an array on the CPU does not."""
+    name = "__cuda_array_interface__"
+    return not isinstance(data, Tensor) and hasattr(type(data), name) and hasattr(data, name)
 
 
 def _borrowed(array: Array) -> Tensor:
@@ -132,22 +127,37 @@ def _borrowed(array: Array) -> Tensor:
 
 
 def from_gpu_array(array: Any) -> Tensor:
-    return _borrowed(cuda.open_gpu(0).cupy.asarray(array))
+    gpu = cuda.open_gpu(array.__dlpack_device__()[1] if hasattr(array, "__dlpack_device__") else 0)
+    with gpu.active():  # CuPy would copy an array that is not on the current device.
+        return _borrowed(gpu.cupy.asarray(array))
 
 
 def from_dlpack(dlpack: Any) -> Tensor:
     """A tensor on the memory of any array that has `__dlpack__`, without a copy."""
     if not hasattr(dlpack, "__dlpack__"):
         raise user_error(TypeError, f"expected an array with a `__dlpack__` method, but got {type(dlpack).__name__}")
-    xp = np if dlpack.__dlpack_device__()[0] == _DLPACK_CPU else cuda.open_gpu(0).cupy
+    xp = np if dlpack.__dlpack_device__()[0] in _DLPACK_HOST else cuda.open_gpu(0).cupy
     return _borrowed(xp.from_dlpack(dlpack))
+
+
+def _has_memory_to_itself(tensor: Tensor) -> bool:
+    """Clones, values saved for backward and constants share arrays freely, since we never write to one."""
+    holder, name = tensor, "_value"
+    while getattr(holder, name, holder) is not None:
+        # Two references are the holder's and this call's. A base that is no array may have users that we cannot count.
+        if not hasattr(holder, name) or sys.getrefcount(getattr(holder, name)) > 2:
+            return False
+        holder, name = getattr(holder, name), "array" if name == "_value" else "base"
+    return True
 
 
 def _lent(tensor: Tensor) -> Array:
     """The tensor's own array, which from now on others may write to."""
+    is_shared = tensor._root is None and type(tensor._value) is not Borrowed and not _has_memory_to_itself(tensor)
     value = tensor._eager("Sharing memory")
     array = value.array
-    if isinstance(array, np.generic) or 0 in array.strides:  # A repeated element has no memory of its own.
+    # A repeated element has no memory of its own either.
+    if is_shared or isinstance(array, np.generic) or 0 in array.strides:
         array = np.array(array) if cuda.is_on_host(array) else array.copy()
     if tensor._root is None:
         places.complicate()
@@ -172,7 +182,19 @@ class _Methods:
         """The device that holds this tensor."""
         return _traced_place() if is_tracing() else places.place_of(self._eager("`.place`").array)
 
-    def to(self: Any, *args: Any, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Tensor:
+    @property
+    def is_cuda(self: Any) -> bool:
+        """Whether this tensor is on a GPU."""
+        return bool(self.place.is_gpu_place())
+
+    def to(
+        self: Any,
+        *args: Any,
+        device: Any = None,
+        dtype: Any = None,
+        blocking: bool | None = None,
+        non_blocking: bool | None = None,
+    ) -> Tensor:
         """This tensor on a device, in a dtype, or like another tensor; itself if nothing changes."""
         for given in args:
             if isinstance(given, Tensor):

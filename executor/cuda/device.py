@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,7 +67,7 @@ class Gpu:
     """One device. All work goes to CuPy's current stream, so it runs in the order given."""
 
     def __init__(self, cupy: Any, index: int) -> None:
-        self.cupy, self.index = cupy, index
+        self.cupy, self.index, self._process = cupy, index, os.getpid()
         # A kernel that meets a bad index writes (site, index, size) here. This is pinned host memory,
         # which a kernel can reach, so looking at it after a wait costs no second one.
         with self.active():
@@ -78,6 +79,11 @@ class Gpu:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise ExecutorError(
+                f"gpu:{self.index} cannot be used in a forked process, such as a DataLoader's worker: "
+                'keep the data on the CPU, or start the process with "spawn"'
+            )
         try:
             with self.cupy.cuda.Device(self.index):
                 yield
@@ -100,8 +106,13 @@ class Gpu:
         return on_host
 
     def synchronize(self) -> None:
-        self.cupy.cuda.Device(self.index).synchronize()
+        with self.active():
+            self.cupy.cuda.Device(self.index).synchronize()
         self._raise_fault()
+
+    def release_unused_memory(self) -> None:
+        with self.active():
+            self.cupy.get_default_memory_pool().free_all_blocks()
 
     def _raise_fault(self) -> None:
         site, index, size = self._fault.tolist()

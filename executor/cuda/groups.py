@@ -19,9 +19,8 @@ from ..sizes import size_error, size_rule
 from ..strides import Layouts
 from .device import Gpu, is_on_host
 from .kernel_text import KernelText, spans_columns
-from .launch import THREADS, Kernel, compiled
+from .launch import Kernel, compiled, team_for
 
-_WARP = 32
 _BUSY_THREADS = 1 << 16  # About what keeps a GPU busy.
 _REMEMBERED_SIZES = 64
 
@@ -141,7 +140,7 @@ class _Tiling(NamedTuple):
 
 
 def _tile(reductions: list[Step], row_shape: tuple[int, ...], n: int) -> _Tiling:
-    team = 1 if n <= 8 else _WARP if n <= 8 * _WARP else THREADS
+    team = team_for(n)
     columns = [step.store for step in reductions if step.store and spans_columns(step)]
     whole_rows = any(step.kind is Kind.ROW for step in reductions)
     span = n if whole_rows else team if len(columns) == len(reductions) else 16 * team

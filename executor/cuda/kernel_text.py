@@ -11,7 +11,9 @@ from collections.abc import Sequence
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
+from dy2static.ir.dispatch import Op
 from dy2static.ir.program import Var
+from dy2static.ir.types import DType
 
 from ..c_text import Lines, size_text
 from ..fusion import Kind
@@ -21,6 +23,12 @@ from ..kernel import Access, KernelPlan, Step, expression, literal, op_expressio
 def spans_columns(step: Step) -> bool:
     """Whether this total keeps the inner axis, and so adds one row to the next."""
     return step.kind is Kind.TOTAL and step.store is not None and step.store.inner != 0
+
+
+def wrapping(op: Op, operands: list[str], dtype: DType) -> list[str]:
+    """Unsigned operands, where integers must wrap around: NVRTC may assume that signed ones never do."""
+    overflows = dtype.kind == "i" and op in (ops.add, ops.subtract, ops.multiply, ops.neg)
+    return [f"(u64){operand}" for operand in operands] if overflows else operands
 
 
 class KernelText:
@@ -82,7 +90,7 @@ class KernelText:
         return [self.names[each] if isinstance(each, Step) else self._element(each) for each in step.operands]
 
     def _compute(self, step: Step) -> None:
-        value = expression(step.operation, self._operands(step))
+        value = expression(step.operation, wrapping(step.operation.op, self._operands(step), step.dtype))
         self.code.add(f"const {suffix(step.dtype)} {self.names[step]} = {value};")
 
     def _store(self, step: Step, condition: str = "") -> None:
@@ -155,4 +163,5 @@ class KernelText:
 
     def _combined(self, step: Step, total: str, more: str) -> str:
         assert isinstance(step.operation.op, ops.Reduction)
-        return op_expression(step.operation.op.combine, [total, more], step.dtype, step.dtype)
+        combine = step.operation.op.combine
+        return op_expression(combine, wrapping(combine, [total, more], step.dtype), step.dtype, step.dtype)

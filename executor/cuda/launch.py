@@ -16,12 +16,18 @@ from ..kernel import HEADERS, suffix
 from .device import Gpu
 
 THREADS = 256  # As in prelude.cuh.
+_WARP = 32
 _MOST_BLOCKS = 4096  # Enough to fill a GPU several times; threads stride over what is left.
 # Without fused multiply-adds, a value that another kernel computes again has the same bits.
 _OPTIONS = ("--fmad=false", "--disable-warnings")
 
 _KERNELS = Path(__file__).parent / "kernels"
 _DTYPES = {suffix(dtype): dtype for dtype in (*ALL_DTYPES, np.dtype("uint64"))}
+
+
+def team_for(length: int) -> int:
+    """How many threads reduce so many elements together: one, a warp or a block."""
+    return 1 if length <= 8 else _WARP if length <= 8 * _WARP else THREADS
 
 
 class CompileError(ExecutorError):
@@ -74,11 +80,11 @@ class Kernel:
     def _checked(self, parameter: _Parameter, given: Any) -> Any:
         _, dtype, is_pointer, is_optional = parameter
         if not is_pointer:
-            if type(given) is dtype.type:
+            if isinstance(given, np.generic) and given.dtype == dtype:  # int64 has two scalar types.
                 return given
             if type(given) is {"b": bool, "f": float}.get(dtype.kind, int):
                 return dtype.type(given)
-        elif type(given) is self.gpu.cupy.ndarray:
+        elif isinstance(given, self.gpu.cupy.ndarray):
             fits = given.dtype == dtype and (self.strided or given.flags.c_contiguous)
             if fits and (given.data.device_id == self.gpu.index or not given.size):
                 return given

@@ -24,7 +24,7 @@ from dy2static.ir.types import INT32, INT64, Array, DType
 from ..kernel import op_expression, suffix
 from ..strides import splat
 from .device import Gpu, is_on_host
-from .launch import from_file
+from .launch import from_file, team_for
 
 Primitive: TypeAlias = Callable[..., Any]
 _OWN: dict[Op, Primitive] = {}
@@ -126,6 +126,35 @@ def _put(gpu: Gpu, x: Array, index: Array, update: Array, *, axis: int, accumula
     kernel = from_file(gpu, "put", f"{_typed(x.dtype)}#define PLUS(x, y) ({plus})\n")
     kernel(update.size, x, dense(update), flat, order, flat.size, *around, bool(accumulate))
     return x
+
+
+@_own(ops.argmax)
+def _argmax(gpu: Gpu, x: Array, *, axis: int, largest: bool) -> Array:
+    result, along = gpu.cupy.empty(x.shape[:axis] + x.shape[axis + 1 :], INT64), x.shape[axis]
+    if not along:
+        raise ValueError(f"attempt to get {'argmax' if largest else 'argmin'} of an empty sequence")
+    team = team_for(along)
+    extreme = op_expression(ops.maximum if largest else ops.minimum, ["x", "y"], x.dtype, x.dtype)
+    kernel = from_file(
+        gpu, "argmax", f"{_typed(x.dtype)}enum {{ TEAM = {team} }};\n#define EXTREME(x, y) ({extreme})\n"
+    )
+    kernel(result.size * team, result, dense(x), math.prod(x.shape[:axis]), along, math.prod(x.shape[axis + 1 :]))
+    return result
+
+
+@_own(ops.argsort)
+def _argsort(gpu: Gpu, x: Array, **attributes: Any) -> Array:
+    assert ops.argsort.kernel is not None
+    if x.ndim == 1 and x.dtype.kind == "f":  # CuPy sorts these by their bits, so a NaN with a sign would come first.
+        x = gpu.cupy.where(gpu.cupy.equal(x, x), x, x.dtype.type(np.nan))
+    return ops.argsort.kernel(gpu.cupy, x, **attributes)
+
+
+@_own(ops.fill_constant)
+def _fill(gpu: Gpu, *sizes: Array, shape: tuple[int | None, ...], value: float, dtype: DType) -> Array:
+    """NumPy rounds the number: CuPy would take it through int64 or float32 on the way."""
+    with np.errstate(all="ignore"):
+        return gpu.cupy.full(fill_numbers(shape, sizes), np.full((), value, dtype)[()], dtype)
 
 
 @_own(ops.random_bits)

@@ -182,6 +182,81 @@ def test_running_out_of_memory_is_a_memory_error(monkeypatch):
             run(ds.ones([1]))
 
 
+@pytest.mark.parametrize("length", [5, 100, 700])
+def test_argmax_finds_the_first_extreme_or_the_first_nan(length):
+    x = np.random.default_rng(length).integers(0, length // 2, (2, length, 3)).astype("float32")
+    x[0, [length // 2, -1], 0], x[1, :, 1], x[1, :, 2] = np.nan, np.nan, -np.inf
+    assert ds.argmax(ds.to_tensor(x), 1).tolist() == x.argmax(1).tolist()
+    assert ds.argmin(ds.to_tensor(x), 1).tolist() == x.argmin(1).tolist()
+
+
+def test_a_nan_with_a_sign_is_sorted_last():
+    assert ds.argsort(ds.to_tensor(np.array([1, -np.nan, 0, np.nan], "float32"))).tolist() == [2, 0, 1, 3]
+
+
+def test_integers_wrap_around_in_a_kernel():
+    x = np.array([2**31 - 1, -(2**31), 70001], "int32")
+    found = ds.to_static(lambda x: (-x * x + x - 5).astype("int64"), full_graph=True)(ds.to_tensor(x))
+    assert found.tolist() == (-x * x + x - 5).tolist()
+
+
+def test_a_scalar_of_the_other_int64_type_reaches_a_kernel():
+    count = ds.to_tensor(np.array(3, np.longlong), place="cpu")
+    assert ds.to_static(lambda x, count: x * count + 1, full_graph=True)(ds.arange(2), count).tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("place", ["cpu", "gpu"])
+def test_a_write_to_lent_memory_spares_earlier_clones_and_gradients(cupy, place):
+    xp = np if place == "cpu" else cupy
+    x, w = ds.to_tensor([1.0, 2.0], place=place), ds.to_tensor([1.0, 1.0], place=place, stop_gradient=False)
+    clone, product = x.clone(), x * w
+    xp.from_dlpack(x)[0:2] = 9.0
+    product.backward()
+    assert x.tolist() == [9.0, 9.0] and clone.tolist() == w.grad.tolist() == [1.0, 2.0]
+
+
+def test_a_tensor_that_has_its_memory_to_itself_is_lent_without_a_copy(cupy):
+    for make in (lambda x: x + 1, ds.to_static(lambda x: (x + 1).reshape([2, 2]), full_graph=True)):
+        x = make(ds.ones([4]))
+        address = x._value.array.data.ptr
+        assert cupy.from_dlpack(x).data.ptr == address
+
+
+def test_a_host_array_whose_class_could_be_on_a_gpu_is_copied():
+    class OnTheHost(np.ndarray):
+        @property
+        def __cuda_array_interface__(self):
+            raise AttributeError("not on a GPU")
+
+    assert ds.to_tensor(np.arange(2).view(OnTheHost)).tolist() == [0, 1]
+
+
+def test_places_are_of_their_classes_and_no_sequences():
+    place = ds.ones([1]).place
+    assert isinstance(place, ds.CUDAPlace) and not isinstance(place, ds.CPUPlace) and ds.ones([1]).is_cuda
+    assert copy.deepcopy(place) == ds.set_device(0) == place
+    for each in (ds.CPUPlace(), place):
+        (batch,) = ds.io.DataLoader([np.ones(2, "float32")], places=each)
+        assert places_of(*batch) == {str(each)}
+    function = ds.to_static(lambda x, place: x + ds.ones([1]).to(place).to(ds.CUDAPlace(0)), full_graph=True)
+    assert [function(ds.ones([1]), ds.CUDAPlace(0)).item() for _ in range(3)] == [2.0] * 3
+    assert function.get_traced_count() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="workers are not forked")
+def test_a_forked_worker_is_told_that_it_has_no_gpu():
+    with pytest.raises(RuntimeError, match="gpu:0 cannot be used in a forked process"):
+        list(ds.io.DataLoader([ds.ones([2]), ds.ones([2])], batch_size=2, num_workers=1))
+
+
+@on_the_double
+def test_an_array_on_a_second_gpu_stays_there(cupy):
+    with cupy.cuda.Device(1):
+        array = cupy.arange(3, dtype="float32")
+    assert places_of(ds.to_tensor(array), ds.from_dlpack(array)) == {"Place(gpu:1)"}
+
+
 @on_the_double
 def test_a_second_gpu():
     x = ds.to_tensor([1.0, 2.0], place="gpu:1", stop_gradient=False)

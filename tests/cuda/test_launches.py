@@ -101,6 +101,13 @@ def test_writes_in_a_loop_copy_the_tensor_only_once():
     assert launches(40) - launches(20) <= 20 * 2  # The value, and the write.
 
 
+def test_paddles_cuda_functions_reach_the_device():
+    with counted() as since:
+        ds.device.cuda.synchronize()
+        ds.device.cuda.empty_cache()
+    assert (since.synchronisations, ds.device.cuda.device_count()) == (2, 2)
+
+
 def test_equal_kernels_are_compiled_once():
     x, before = ds.rand([13, 7]), len(double.compiled_texts)
     for _ in range(2):

@@ -58,6 +58,7 @@ def test_native_gradients_match_and_a_second_conversion_compiles_nothing(monkeyp
     gradients(ds.to_static(gated, backend="native"))
 
 
+@pytest.mark.cpu_only
 def test_a_failed_compilation_falls_back_unless_native_was_asked_for(monkeypatch):
     def fail(*arguments):
         raise executor.ExecutorError("the C compiler failed")

@@ -143,14 +143,14 @@ def _reduction(name):
 class ndarray:
     __array_ufunc__ = None
 
-    def __init__(self, array, device_id):
-        self._array, self.device = array, Device(device_id)
+    def __init__(self, array, device_id, base=None):
+        self._array, self.device, self.base = array, Device(device_id), base
         self.shape, self.dtype, self.ndim, self.size = array.shape, array.dtype, array.ndim, array.size
         self.strides, self.flags = array.strides, array.flags
         self.data = SimpleNamespace(ptr=array.ctypes.data, device_id=device_id)
 
     def _view(self, array):
-        return ndarray(array, self.device.id)
+        return ndarray(array, self.device.id, self if self.base is None else self.base)
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
@@ -209,7 +209,7 @@ class ndarray:
         assert self.device.id == current_device()
         self._window(index)[...] = inside(value)
 
-    sum, max, min, argmax, argmin = map(_reduction, ("sum", "max", "min", "argmax", "argmin"))
+    sum, max, min = map(_reduction, ("sum", "max", "min"))  # No `argmax`: among NaNs, CuPy's chooses any.
     __add__, __radd__, __rsub__ = _operator("add"), _operator("add", True), _operator("subtract", True)
     __eq__ = __ne__ = __hash__ = None
 

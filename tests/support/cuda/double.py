@@ -64,8 +64,8 @@ def arange(stop, dtype):
 
 @offered
 def asarray(a, order=None):
-    if isinstance(a, ndarray):
-        return a
+    if isinstance(a, ndarray):  # One that is elsewhere is copied to the current device.
+        return a if a.device.id == Device().id else allocated(a._array.copy())
     if hasattr(a, "__cuda_array_interface__"):
         return allocated(np.asarray(SimpleNamespace(owner=a, __array_interface__=a.__cuda_array_interface__)))
     counts.uploads += 1
@@ -114,6 +114,7 @@ def concatenate(tup, axis):
 @offered
 def argsort(a, axis=-1, kind=None):
     assert kind in (None, "stable") and a.ndim
+    assert a.ndim > 1 or not np.any(np.isnan(a._array) & np.signbit(a._array)), "CuPy would put this NaN first"
     return launched(np.argsort, inside(a), axis, kind="stable")
 
 
@@ -126,6 +127,14 @@ def cumsum(a, axis, dtype):
 def flatnonzero(a):
     counts.synchronisations += 1
     return launched(np.flatnonzero, inside(a))
+
+
+@offered
+def get_default_memory_pool():
+    def free_all_blocks():
+        counts.synchronisations += 1
+
+    return SimpleNamespace(free_all_blocks=free_all_blocks)
 
 
 def matmul(x, y):
