@@ -19,7 +19,7 @@ from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import DTYPES, Array
 
 from ..autograd.tape import Node
-from ..autograd.values import Borrowed, EagerValue
+from ..autograd.values import Borrowed, EagerValue, Unplaced
 from .box import Tensor, is_tracing, wrap
 from .dtypes import as_dtype
 
@@ -105,7 +105,7 @@ def beside(value: Value, other: Value) -> Value:
     """A new value, on the device of `other`."""
     if places.state.is_simple or not (isinstance(value, EagerValue) and isinstance(other, EagerValue)):
         return value
-    return moved(value, places.place_of(other.array))
+    return value if type(other) is Unplaced else moved(value, places.place_of(other.array))
 
 
 def is_gpu_array(data: Any) -> bool:
@@ -216,6 +216,11 @@ class _Methods:
     def cpu(self: Any) -> Tensor:
         """This tensor on the CPU."""
         result: Tensor = self.to(device=CPU)
+        return result
+
+    def pin_memory(self: Any, blocking: bool = True) -> Tensor:
+        """This tensor on the CPU. Every copy to a GPU goes through pinned memory anyway."""
+        result: Tensor = self.cpu()
         return result
 
     def _move(self: Any, device: Any = None, dtype: Any = None) -> None:

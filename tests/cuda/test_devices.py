@@ -43,7 +43,7 @@ def test_moving_keeps_values_and_sends_gradients_back():
     assert y.cuda() is y and y.to("gpu", "float64").dtype == ds.float64 and y.to(x).place == x.place
     (y * y).cpu().sum().backward()
     assert x.grad.tolist() == [2.0, 4.0] and places_of(x.grad) == {CPU}
-    assert "place=Place(gpu:0)" in repr(y)
+    assert "place=Place(gpu:0)" in repr(y) and places_of(y.pin_memory()) == {CPU}
     assert places_of(pickle.loads(pickle.dumps(y)), copy.deepcopy(y)) == {GPU}
 
 
