@@ -24,7 +24,7 @@ class Place:
     __slots__ = ("gpu",)
     gpu: int | None
 
-    def __new__(cls, gpu: int | None) -> Any:
+    def __new__(cls, gpu: int | None) -> Place:
         return _place(gpu)
 
     def __reduce__(self) -> tuple[Any, ...]:
