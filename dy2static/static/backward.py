@@ -37,6 +37,14 @@ def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
     return found
 
 
+def _ends(trace: StaticTrace, given: Any, what: str) -> list[Var]:
+    """Where the gradient for each ends up. For an updated parameter, that is the value before the update."""
+    return [
+        trace.versions.sources(each, var)[0] if isinstance(each, Tensor) and each._storage() is each else var
+        for each, var in zip(given, variables(trace, given, what), strict=True)
+    ]
+
+
 def _differentiate(
     trace: StaticTrace, seeds: Sequence[tuple[Var, Value]], sources: Sequence[Var], blocked: Sequence[Var]
 ) -> list[Tensor | None]:
@@ -60,14 +68,14 @@ def append_backward(loss: Tensor, parameter_list: Any = None, no_grad_set: Any =
     trace = building()
     target, blocked = (
         trace.as_var(read(loss, "loss")),
-        variables(trace, () if no_grad_set is None else no_grad_set, "no_grad_set"),
+        _ends(trace, () if no_grad_set is None else no_grad_set, "no_grad_set"),
     )
     if any(size != 1 for size in target.shape):
         raise user_error(ValueError, f"the loss must be one number, but has shape {list(target.shape)}")
     parameters = (
         [box for box, var in trace.state.items() if var.requires_grad] if parameter_list is None else parameter_list
     )
-    sources = variables(trace, parameters, "parameter_list")
+    sources = _ends(trace, parameters, "parameter_list")
     lower_without_vjp(trace.root)
     with Builder(trace.root, Role.BACKWARD | Role.LOSS, user_location()).active():
         seed = ops.full(target.sizes, 1.0, target.dtype)
@@ -79,10 +87,8 @@ def append_backward(loss: Tensor, parameter_list: Any = None, no_grad_set: Any =
 def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None) -> list[Tensor | None]:
     """The gradient of the sum of `targets` for each of `inputs`, or None where there is none. It is differentiable."""
     trace = building()
-    outputs, sources = (
-        variables(trace, [x] if isinstance(x, Tensor) else x, name)
-        for x, name in ((targets, "targets"), (inputs, "inputs"))
-    )
+    outputs = variables(trace, [targets] if isinstance(targets, Tensor) else targets, "targets")
+    sources = _ends(trace, [inputs] if isinstance(inputs, Tensor) else inputs, "inputs")
     given = (
         [None] * len(outputs)
         if target_gradients is None
@@ -92,7 +98,7 @@ def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_s
     )
     if len(given) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} targets but {len(given)} gradients for them")
-    blocked = variables(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
+    blocked = _ends(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
     lower_without_vjp(trace.root)
     seeds = []
     for target, seed in zip(outputs, given, strict=True):

@@ -106,3 +106,14 @@ def test_a_hook_on_an_updated_parameter_is_not_passed_over():
     weight.register_hook(print)
     with pytest.raises(ds.ConversionError, match="register_hook"):
         strict(grad_after_clamping)(weight, None, ds.ones([3]))
+
+
+@pytest.mark.parametrize(("is_blocked", "expected"), [(False, -1.5), (True, 1.0)])
+def test_a_static_program_minimizes_two_losses_of_one_forward_pass(is_blocked, expected):
+    weight = tensor([2.0])
+    with ds.static.program_guard(program := ds.static.Program()):
+        first, second = (weight * weight).sum(), (weight * 10).sum()
+        ds.optimizer.SGD(0.25, [weight]).minimize(first)
+        ds.optimizer.SGD(0.25, [weight]).minimize(second, no_grad_set=[weight] * is_blocked)
+    ds.static.Executor(backend="numpy").run(program)
+    assert weight.tolist() == [expected]
