@@ -423,6 +423,7 @@ def test_input_specs_are_values():
     assert spec.unbatch().shape == (3,)
 
 
+@pytest.mark.cpu_only
 def test_tensors_follow_the_layer_and_a_changed_dtype_is_named(reload):
     loaded = reload(Stateful(), VECTOR).to("cpu", "float64")
     assert {buffer.dtype.name for buffer in loaded.buffers()} == {"float64", "int64"}

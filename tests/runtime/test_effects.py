@@ -23,6 +23,7 @@ from dy2static.static import InputSpec
 from support.eager import compare, converts, inputs, like_eager, like_eager_or_refused, refused, strict, tensor
 
 
+@pytest.mark.cpu_only  # A program prints a copy on the CPU, which names no place.
 @converts
 def test_print_and_formatting(x):
     steps = 0
