@@ -29,6 +29,14 @@ class FileFormatError(ValueError):
     """A file is damaged, or is not of the kind that was asked for."""
 
 
+def with_suffix(path: PathLike, suffix: str) -> str:
+    """The name of a model's file, which a user may give with or without its suffix."""
+    name = os.fsdecode(path)
+    if os.path.basename(name) in ("", ".", ".."):
+        raise ValueError(f"the path must end in a file name, as in 'folder/model', but is {name!r}")
+    return name if name.endswith(suffix) else name + suffix
+
+
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A stream whose bytes replace the file at `path` when the block ends. Until then the old file is whole.
@@ -39,7 +47,10 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         kind = IsADirectoryError if target.is_dir() else OSError
         raise kind(f"cannot write {os.fspath(path)}: it exists, and is not a regular file")
-    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise NotADirectoryError(f"cannot write {os.fspath(path)}: {error.filename} is not a folder") from None
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:
         with open(temporary, "xb") as stream:

@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "inputs",
         nargs="*",
+        default=[],
         metavar="INPUT",
         help="FILE.npy for the next input, NAME=FILE.npy, or FILE.npz with an array for each name",
     )
@@ -79,7 +80,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options, rest = parser.parse_known_args(arguments)
     # argparse stops collecting inputs at the first option, but they may follow one.
     if options.command == "run" and not any(each.startswith("-") for each in rest):
-        options.inputs += rest
+        options.inputs = [*options.inputs, *rest]
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return options

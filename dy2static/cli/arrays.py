@@ -102,5 +102,7 @@ def write_outputs(path: str, outputs: dict[str, Array]) -> None:
             return
         with zipfile.ZipFile(stream, "w") as archive:
             for name, array in outputs.items():
-                with archive.open(re.sub(r"[/\\\0]", "_", name) + ".npy", "w", force_zip64=True) as member:
+                key = re.sub(r"[/\\\0]", "_", name)
+                key = key if key == name else distinct(key, [*outputs, *(each[:-4] for each in archive.namelist())])
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,17 @@ def _signature(function: Any) -> inspect.Signature:
     return inspect.signature(getattr(function, "dygraph_function", function))
 
 
+def _defaults(function: Any, given: int) -> Iterator[Argument]:
+    """The arguments after the first `given`, so that a caller may still spell out a default such as `mask=None`."""
+    if (loaded := _loaded(function)) is not None:
+        yield from loaded._saved.archive.arguments[given:]
+        return
+    for parameter in list(_signature(function).parameters.values())[given:]:
+        if type(parameter.default) not in nesting.CONSTANTS:
+            return
+        yield Argument(parameter.name, ("constant", parameter.default))
+
+
 def distinct(name: str, taken: Iterable[str]) -> str:
     names, unique, count = set(taken), name, 1
     while unique in names:
@@ -113,6 +124,8 @@ class _Examples:
             Argument(name, nesting.describe(entry, self._leaf))
             for name, entry in zip(self._names(function, input_spec), input_spec, strict=True)
         ]
+        named = {argument.name for argument in self.arguments}
+        self.arguments += [each for each in _defaults(function, len(input_spec)) if each.name not in named]
         self.tensors = [self._tensor(spec) for spec in self.specs]
         self.open_sizes = {id(tensor): spec.shape for tensor, spec in zip(self.tensors, self.specs, strict=True)}
         remaining = iter(self.tensors)
@@ -275,9 +288,13 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     )
 
 
-def _refuse_shared_writes(written: Sequence[Any], tensors: Iterable[Any]) -> None:
-    roots = [id(each._storage()) for each in tensors if isinstance(each, Tensor)]
-    if any(roots.count(id(each._storage())) > 1 for each in written):
+def is_shared(tensor: Tensor, tensors: Iterable[Any]) -> bool:
+    """Whether a write to this one of `tensors` would show in another. A program takes them to be separate."""
+    return sum(isinstance(each, Tensor) and each._storage() is tensor._storage() for each in tensors) > 1
+
+
+def _refuse_shared_writes(written: Sequence[Any], tensors: Collection[Any]) -> None:
+    if any(is_shared(each, tensors) for each in written):
         raise ConversionError(
             "A tensor from outside is written in place, and shares its elements with another that is used.",
             fix="Keep the base tensor alone, and take the view inside the function.",

@@ -16,7 +16,7 @@ from ..export import archive, portable
 from ..export.archive import Archive, Entry, Variant
 from ..export.model import Model, State
 from ..export.tracing import distinct, host_array, named_tensors, owner_of, trace_model
-from ..files import PathLike
+from ..files import PathLike, with_suffix
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
 from ..tensor.box import Tensor
@@ -30,7 +30,7 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
     container of these. It may be left out after `to_static` has had one, or a call. A layer is saved
     for both `train()` and `eval()`. An existing file is replaced only once the new one is complete.
     """
-    target = _with_suffix(path)
+    target = with_suffix(path, archive.SUFFIX)
     owner = owner_of(layer)
     training = owner is not None and owner.training
     model, state = trace_model(layer, input_spec, standalone=False), _SavedState(layer)
@@ -62,16 +62,9 @@ def load(path: PathLike) -> TranslatedLayer:
     return TranslatedLayer(*archive.read(located(path)))
 
 
-def _with_suffix(path: PathLike) -> str:
-    name = os.fsdecode(path)
-    if os.path.basename(name) in ("", ".", ".."):
-        raise ValueError(f"the path must end in a file name, as in 'folder/model', but is {name!r}")
-    return name if name.endswith(archive.SUFFIX) else name + archive.SUFFIX
-
-
 def located(path: PathLike) -> str:
     """The file that `path` means. Failing ours, it is what else is there, so that the error can say what that is."""
-    ours = _with_suffix(path)
+    ours = with_suffix(path, archive.SUFFIX)
     candidates = [ours, *(os.fsdecode(path) + suffix for suffix in ("", ".pdmodel", ".pdiparams"))]
     return next(filter(os.path.isfile, candidates), ours)
 

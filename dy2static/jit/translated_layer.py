@@ -19,7 +19,7 @@ from ..export.arguments import bind
 from ..export.checking import CheckingBuilder
 from ..export.nesting import Nesting
 from ..export.replay import Replay
-from ..export.tracing import ExportTrace
+from ..export.tracing import ExportTrace, is_shared
 from ..nn import names
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
@@ -144,14 +144,23 @@ def _call_in_trace(layer: TranslatedLayer, *tensors: Tensor) -> Any:
     trace = current()
     saved = accesses.get_attribute(layer, "_saved")
     trace.guards.require_identity(saved)
-    variant = _variant(saved.archive, accesses.get_attribute(layer, "training"))
+    variant = _variant(saved.archive, training := accesses.get_attribute(layer, "training"))
     params = variant.program.body.params
     homes = [_home(layer, name) for name in variant.state]
+    if saved.archive.variants["train"] is not saved.archive.variants["eval"]:
+        for name, (owner, _) in zip(variant.state, homes, strict=True):
+            if accesses.get_attribute(owner, "training") != training:
+                part = name.rpartition(".")[0]
+                raise user_error(RuntimeError, f"`{part}` cannot have a mode of its own in a loaded model")
     boxes = list(tensors)
     for name, home, param in zip(variant.state, homes, params[len(tensors) :], strict=True):
         kind = saved.archive.state[name].kind
         box = {"random_key": random._key, "random_counter": random._counter}.get(kind)
         boxes.append(_checked_state(accesses.get_attribute(*home), name, param) if box is None else box)
+    for target, in_place in variant.updates:
+        if in_place and is_shared(boxes[target], boxes):
+            name = [*saved.archive.inputs, *variant.state][target]
+            raise user_error(ValueError, f"the model writes to `{name}`, so no other tensor may share its elements")
     values = [trace.as_var(box._read()) for box in boxes]
     call = _Call(variant)
     with call.building():

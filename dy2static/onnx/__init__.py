@@ -10,6 +10,8 @@ from typing import Any
 
 from dy2static.ir.errors import user_error
 
+from ..files import with_suffix
+
 __all__ = ["export"]
 
 
@@ -27,10 +29,8 @@ def export(
     from .model import model_graph
     from .writing import OPSETS, write
 
-    name = os.fspath(path)
-    if os.path.basename(name) in ("", ".", ".."):
-        raise user_error(ValueError, f"the path must end in a file name, as in 'folder/model', but is {name!r}")
+    target = Path(with_suffix(path, ".onnx"))
     if type(opset_version) is not int or opset_version not in OPSETS:
         raise user_error(ValueError, f"opset_version must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset_version!r}")
     graph = model_graph(trace_model(layer, input_spec), opset_version)
-    write(graph, Path(name if name.endswith(".onnx") else f"{name}.onnx"))
+    write(graph, target)

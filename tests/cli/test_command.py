@@ -129,3 +129,10 @@ def test_paddle_runs_a_script_with_its_arguments_and_status(tmp_path):
     command = [sys.executable, "-m", "dy2static", "paddle", str(tmp_path / "script.py"), "--help", "-o", "a"]
     done = subprocess.run(command, cwd=Path(ds.__file__).parents[1], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "[1.0, 1.0] ['--help', '-o', 'a']\n")
+
+
+def test_outputs_whose_names_differ_only_in_a_slash_are_both_written(tmp_path):
+    ds.jit.save(lambda: {"a/b": ds.ones([1]), "a_b": ds.zeros([1])}, tmp_path / "model")
+    assert main(["run", str(tmp_path / "model"), "-o", str(tmp_path / "out.npz")]) == 0
+    with np.load(tmp_path / "out.npz") as written:
+        assert {name: array.tolist() for name, array in written.items()} == {"output.a_b_2": [1], "output.a_b": [0]}

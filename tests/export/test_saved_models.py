@@ -256,6 +256,44 @@ def test_both_modes_are_saved(reload):
     assert plain(loaded.state_dict()) == plain(layer.state_dict())
 
 
+def test_a_sublayer_cannot_change_its_mode_silently(reload):
+    loaded = reload(nn.Sequential(nn.BatchNorm1D(3)), [InputSpec([None, 3])])
+    loaded(normal(2, 3))
+    loaded.get_sublayer("0").eval()
+    with pytest.raises(RuntimeError, match="`0` cannot have a mode of its own"):
+        loaded(normal(2, 3))
+    assert loaded.eval()(normal(2, 3)).shape == [2, 3]
+
+
+def test_an_argument_that_is_written_cannot_be_shared_silently(reload):
+    def function(a, b):
+        a[0] = 9
+        return b + 0
+
+    loaded, x = reload(function, VECTOR * 2), tensor(1, 2)
+    for model in (loaded, ds.jit.to_static(lambda a, b: loaded(a, b), full_graph=True)):
+        assert model(x, tensor(3, 4)).tolist() == [3, 4]
+        with pytest.raises(ValueError, match="writes to `a`"):
+            model(x, x)
+        with pytest.raises(ds.ConversionError, match="shares its elements"):
+            model(x, x[:])
+
+
+def test_a_default_may_be_spelled_out(reload):
+    loaded = reload(lambda x, mask=None, *, scale=2: x * scale, VECTOR)
+    for model in (loaded, reload(loaded), reload(loaded, VECTOR)):
+        assert model(tensor(1), None, scale=2).tolist() == model(tensor(1)).tolist() == [2]
+        with pytest.raises(ValueError, match="`scale` was fixed at 2"):
+            model(tensor(1), scale=3)
+
+
+def test_a_file_in_the_way_of_a_folder_is_named(tmp_path):
+    (tmp_path / "taken").touch()
+    for export in (ds.jit.save, ds.jit.export_c):
+        with pytest.raises(NotADirectoryError, match=r"taken"):
+            export(F.relu, bytes(tmp_path / "taken" / "model"), VECTOR)
+
+
 def test_a_mode_that_cannot_be_saved_says_why_when_it_is_used(reload):
     class NeedsLabels(nn.Layer):
         def forward(self, x, labels=None):

@@ -28,7 +28,7 @@ def export_c(layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[An
     `input_spec` has an `InputSpec`, an example tensor or a constant for each argument. An earlier export
     in the folder is replaced; no other file is.
     """
-    root, model = Path(folder), trace_model(layer, input_spec)
+    root, model = Path(os.fsdecode(folder)), trace_model(layer, input_spec)
     program, outputs = flattened(model, "C")
     # The caller's inputs are only read, so a write to one stays inside the call.
     changes = zip((update.target - len(model.inputs) for update in model.updates), model.update_vars, strict=True)
