@@ -515,7 +515,7 @@ def test_what_needs_the_source_is_refused_at_its_line(tmp_path, target, message)
 def test_every_differentiable_op(reload, known):
     for entry in TABLE:
         arrays = entry.arrays()
-        free = 0 if known else 1 if entry.op in ("conv2d", "conv2d_transpose", "fold") else 9
+        free = 0 if known else 1 if entry.op.startswith(("conv2d", "fold")) else 9
         specs = [InputSpec([None] * min(free, a.ndim) + list(a.shape[free:]), "float64") for a in arrays]
         function = entry.function
         found = []
