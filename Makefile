@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda test-gpu test-targets dev
+.PHONY: demo test test-cuda test-gpu test-paddle test-targets dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -39,6 +39,11 @@ test-targets: dev
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 		$(BIN)/python -m pytest -n auto $(ON_THE_CPU) tests/executor/test_fusion.py tests/executor/test_compiled_primitives.py
 	for bytes in 16 64; do CC="gcc -DVECTOR_BYTES=$$bytes" $(BIN)/python -m pytest -n auto $(ON_THE_CPU) || exit; done
+
+# The tests that compare with PaddlePaddle itself, which are skipped where it is not installed.
+test-paddle: dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "paddlepaddle~=3.3.0"
+	$(BIN)/python -m pytest $$(grep -rl 'importorskip("paddle"' tests --include="*.py") $(ARGS)
 
 dev: .venv/dev.installed
 

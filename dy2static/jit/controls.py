@@ -16,6 +16,7 @@ from ..autograd.tape import EagerValue
 from ..runtime import calls, effects, untransformed
 from ..static import InputSpec
 from ..tensor.box import Tensor, is_tracing
+from ..tensor.devices import placed
 
 switch = SimpleNamespace(enabled=True)
 
@@ -58,7 +59,8 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
         types = [TensorType(tuple(dims.ANY if size < 0 else size for size in spec.shape), spec.dtype) for spec in specs]
         tensors = [Tensor._of(value) for value in effects.on_host(run, (function, args), types)]
     else:
-        tensors = [Tensor._of(EagerValue(array)) for array in run((function, args))]
+        place = next((each.place for each in args if isinstance(each, Tensor) and each.ndim), None)
+        tensors = [Tensor._of(placed(EagerValue(array), place)) for array in run((function, args))]
     return None if returns is None else tensors[0] if isinstance(returns, InputSpec) else tuple(tensors)
 
 

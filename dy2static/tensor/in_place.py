@@ -13,6 +13,7 @@ from dy2static.ir.errors import user_error
 from . import creation, elementwise, random
 from .arguments import fill_value
 from .box import Tensor, read, wrap
+from .devices import beside
 from .signatures import named
 from .writing import become, overwrite, replace
 
@@ -61,7 +62,7 @@ def uniform_(x: Tensor, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str |
 
 def fill_(x: Tensor, value: Any) -> Tensor:
     """Set every element to `value`."""
-    x._write(ops.broadcast_to(fill_value(value, x.dtype), read(x).sizes))
+    x._write(beside(ops.broadcast_to(fill_value(value, x.dtype), read(x).sizes), read(x)))
     return x
 
 

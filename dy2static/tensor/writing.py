@@ -10,12 +10,13 @@ from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import ConversionError, user_error
 
 from .box import Tensor, is_tracing, read, wrap
+from .devices import beside
 
 _CONTENTS = ("_value", "_root", "_root_value", "_parent", "_step")
 
 
 def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
-    """Write `result`, which must have the same shape, into `tensor`."""
+    """Write `result`, which must have the same shape, into `tensor`, which stays on its device."""
     old, new = tensor._read(), result._read()
     if new.dtype != old.dtype and not new.dtype.kind == old.dtype.kind == "f":
         raise user_error(TypeError, f"a {new.dtype} result cannot be written into a {old.dtype} tensor")
@@ -25,7 +26,7 @@ def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
         )
     for pair in zip(new.sizes, old.sizes, strict=True):
         ops.require(ops.same_size(*pair), ValueError, "the new value has size {} where the tensor has {}", *pair)
-    tensor._write(ops.cast(ops.reshape(new, old.sizes), old.dtype))
+    tensor._write(beside(ops.cast(ops.reshape(new, old.sizes), old.dtype), old))
     return tensor
 
 

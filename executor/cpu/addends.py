@@ -21,7 +21,7 @@ def _type(x: TensorType, y: TensorType, addend: TensorType, **packed: tuple[int,
 
 
 # Two matrices, of which the second may be packed, and a row or a matrix to add to their product.
-matmul_add = Op("matmul_add", _type)
+matmul_add = Op("matmul_add", _type, differentiable=False)
 
 
 def add_in_products(program: Program) -> None:

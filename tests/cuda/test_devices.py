@@ -47,6 +47,20 @@ def test_moving_keeps_values_and_sends_gradients_back():
     assert places_of(pickle.loads(pickle.dumps(y)), copy.deepcopy(y)) == {GPU}
 
 
+@pytest.mark.parametrize(("default", "target"), [("gpu", "gpu"), ("cpu", "gpu"), ("gpu", "cpu")])
+def test_a_write_leaves_a_tensor_on_its_device(default, target):
+    ds.set_device(default)
+    ones, layer = np.ones([2, 2], "float32"), nn.Linear(2, 2).to(target)
+    layer.set_state_dict(nn.Linear(2, 2).state_dict())
+    written = [ds.to_tensor(ones, place=target) for _ in range(5)]
+    written[0].set_value(ones)
+    ds.assign(ones, written[1])
+    nn.initializer.Normal()(written[2])
+    written[3].zero_()
+    written[4].uniform_()
+    assert places_of(layer.weight, *written) == {CPU if target == "cpu" else GPU}
+
+
 def make_model():
     ds.seed(0)
     layers = [nn.Conv2D(2, 4, 3, padding=1), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(2), nn.Dropout(0.3)]

@@ -39,7 +39,7 @@ def test_cross_entropy2_keeps_no_probability_matrix():
     assert all(np.prod(shape) <= 3 for shape in saved_shapes(converted))
     assert_close(ds.grad(weighted(losses), table)[0], finite_differences(lambda: weighted(loss(table)), table), 1e-6)
     with pytest.raises(IndexError):
-        ds.to_static(lambda p: F.cross_entropy(p, label.abs(), use_softmax=False))(table)
+        ds.to_static(lambda p: F.cross_entropy(p, label.abs(), use_softmax=False))(table).item()
 
 
 @pytest.mark.parametrize("repeat", [lambda x: ds.tile(x, [5, 4]), lambda x: ds.expand(x, [20, 2, 3])])

@@ -44,14 +44,14 @@ def assert_points_at(caught, op, function):
 @every_mistake
 def test_eager(op, error, mistake):
     with pytest.raises(error) as caught:
-        mistake(ds.ones([2, 3]))
+        mistake(ds.ones([2, 3])).numpy()  # A GPU reports a bad index when a result is read.
     assert_points_at(caught, op, mistake)
 
 
 @every_mistake
 def test_converted(op, error, mistake, executor):
     with pytest.raises(error) as caught:
-        ds.jit.to_static(mistake, full_graph=True)(ds.ones([2, 3]))
+        ds.jit.to_static(mistake, full_graph=True)(ds.ones([2, 3])).numpy()
     assert_points_at(caught, op, mistake)
 
 
