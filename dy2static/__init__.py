@@ -1,12 +1,13 @@
 """Turn eager model code into a static program: compiled, differentiable, and never silently different."""
 
 import os
+from math import e, inf, nan, pi
 
 # In a checkout that is not installed, `ir`, `backward` and `executor` lie beside this package.
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, device, distributed, io, ir, jit, nn, onnx, optimizer, regularizer, static
+from . import autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .checkpoint import load, save
 from .distributed import DataParallel
@@ -37,6 +38,7 @@ __all__ = [
     "create_parameter",
     "device",
     "distributed",
+    "e",
     "enable_grad",
     "float16",
     "float32",
@@ -44,6 +46,7 @@ __all__ = [
     "from_dlpack",
     "get_device",
     "grad",
+    "inf",
     "int8",
     "int32",
     "int64",
@@ -53,10 +56,13 @@ __all__ = [
     "is_grad_enabled",
     "jit",
     "load",
+    "metric",
+    "nan",
     "nn",
     "no_grad",
     "onnx",
     "optimizer",
+    "pi",
     "regularizer",
     "save",
     "set_device",

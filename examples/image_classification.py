@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 import dy2static as ds
 from dy2static import nn
 from dy2static.nn import functional as F
-from dy2static.nn.folding import fold_batch_norm
+from dy2static.nn.utils import fold_batch_norm
 from dy2static.static import InputSpec
 
 MODEL = "timm/resnet18.a1_in1k"

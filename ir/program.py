@@ -27,6 +27,8 @@ class Role(IntFlag):
 
 
 class Var(Value):
+    """A value in a program: a block's parameter or an operation's result. It is assigned once."""
+
     __slots__ = ("name", "requires_grad", "scope", "type")
 
     def __init__(self, type_: Type, requires_grad: bool = False, name: str = "") -> None:
@@ -95,6 +97,8 @@ class Operation:
 
 
 class Block:
+    """Operations that run in order, from its parameters to the values that it yields."""
+
     __slots__ = ("is_open", "ops", "params", "yields")
 
     def __init__(self, params: Iterable[Var] = (), ops: Iterable[Operation] = (), yields: Iterable[Var] = ()) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from ..tensor import elementwise, reductions
+from ..tensor import creation, elementwise, manipulation, norms, reductions
 from ..tensor.box import Tensor
 
 ParamsGrads: TypeAlias = Sequence[tuple[Tensor, Any]]
@@ -82,3 +82,30 @@ class ClipGradByValue:
             (each, elementwise.clip(grad, self.min, self.max) if _needs_clip(each, grad) else grad)
             for each, grad in params_grads
         ]
+
+
+def _with_gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [each for each in ([parameters] if isinstance(parameters, Tensor) else parameters) if each.grad is not None]
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Tensor:
+    """Scale every `.grad`, whatever `need_clip` says, to a joint norm of at most `max_norm`. Returns the old norm."""
+    chosen = _with_gradients(parameters)
+    if not chosen:
+        return creation.to_tensor(0.0)
+    each_norm = [norms.norm(_widened(each.grad).flatten(), norm_type) for each in chosen]
+    total: Tensor = norms.norm(manipulation.stack(each_norm), norm_type)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError("the norm of the gradients is not finite, so they cannot be clipped")
+    scale = elementwise.clip(max_norm / (total + 1e-6), max=1.0)
+    for each in chosen:
+        each.grad = _scaled(each.grad, scale)
+    return total
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Limit each element of every `.grad`, whatever `need_clip` says, to [-clip_value, clip_value]."""
+    for each in _with_gradients(parameters):
+        each.grad = elementwise.clip(each.grad, -clip_value, clip_value)

@@ -20,8 +20,6 @@ from .layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose
 from .layers.normalization import BatchNorm, BatchNorm1D, BatchNorm2D
 from .parameter import ParamAttr, Parameter, as_parameter
 
-__all__ = ["fold_batch_norm"]
-
 L = TypeVar("L", bound=Layer)
 
 _TRANSPOSED = (Conv1DTranspose, Conv2DTranspose)

@@ -1,4 +1,4 @@
-"""Changing how a layer holds its parameters."""
+"""Changing how a layer holds its parameters, and clipping their gradients by hand."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dy2static.ir.errors import user_error
 
 from ..tensor import elementwise, reductions
 from ..tensor.box import Tensor
+from .clip import clip_grad_norm_, clip_grad_value_
+from .folding import fold_batch_norm
 from .layer import Layer
 from .parameter import ParamAttr, Parameter, as_parameter
 
-__all__ = ["remove_weight_norm", "weight_norm"]
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "fold_batch_norm", "remove_weight_norm", "weight_norm"]
 
 _EPSILON = 1e-12
 

@@ -6,6 +6,7 @@ from .creation import (
     arange,
     assign,
     clone,
+    disable_static,
     empty,
     empty_like,
     eye,
@@ -20,7 +21,7 @@ from .creation import (
     zeros,
     zeros_like,
 )
-from .dtypes import finfo, get_default_dtype, iinfo, set_default_dtype
+from .dtypes import dtype, finfo, get_default_dtype, iinfo, set_default_dtype
 from .elementwise import (
     abs,
     add,
@@ -76,11 +77,12 @@ from .elementwise import (
     where,
 )
 from .formulas import acos, add_n, allclose, asin, atan, cosh, equal_all, isclose, lerp, nan_to_num, scale, sinh, tan
-from .gathering import gather, gather_nd, index_select, masked_fill, masked_select, take_along_axis
+from .gathering import gather, gather_nd, index_sample, index_select, masked_fill, masked_select, take_along_axis
 from .in_place import in_place_functions
 from .linalg import bmm, dot, matmul, mm, outer
 from .manipulation import (
     broadcast_to,
+    cat,
     concat,
     expand,
     flatten,
@@ -107,6 +109,7 @@ from .random import (
     randperm,
     seed,
     set_rng_state,
+    standard_normal,
     uniform,
 )
 from .rearranging import (
@@ -174,6 +177,7 @@ __all__ = [
     "bmm",
     "broadcast_to",
     "cast",
+    "cat",
     "ceil",
     "chunk",
     "clip",
@@ -186,8 +190,10 @@ __all__ = [
     "cumsum",
     "diag",
     "diagonal",
+    "disable_static",
     "divide",
     "dot",
+    "dtype",
     "einsum",
     "empty",
     "empty_like",
@@ -215,6 +221,7 @@ __all__ = [
     "iinfo",
     "in_dynamic_mode",
     "index_add",
+    "index_sample",
     "index_select",
     "is_tensor",
     "isclose",
@@ -291,6 +298,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "standard_normal",
     "std",
     "strided_slice",
     "subtract",

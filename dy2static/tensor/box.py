@@ -18,7 +18,7 @@ from dy2static.ir.types import Array, DType
 
 from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
 from ..autograd.tape import EagerValue, GradientHookHandle, Leaf
-from .number import as_number, python_size, unknown_value_error
+from .number import as_number, element_count, python_size, unknown_value_error
 from .views import Detach, Step, with_data
 
 T = TypeVar("T", bound="Tensor")
@@ -40,7 +40,7 @@ class Tensor:
     """
 
     # For a view, `_value` is a cache, valid while the root of `_parent`s still holds `_root_value`.
-    __slots__ = ("__weakref__", "_born", "_grad", "_parent", "_root", "_root_value", "_step", "_value")
+    __slots__ = ("__weakref__", "_born", "_grad", "_parent", "_root", "_root_value", "_step", "_value", "_views")
     __array_ufunc__ = None  # So that `ndarray + tensor` comes here.
 
     _value: Value
@@ -50,6 +50,7 @@ class Tensor:
     _root: Tensor | None
     _grad: Tensor | None
     _born: int
+    _views: weakref.WeakValueDictionary[int, Tensor]  # By birth. Unset until there is one.
 
     def __init__(self, data: Any) -> None:
         from .creation import to_tensor
@@ -70,7 +71,13 @@ class Tensor:
         view = Tensor._of(ops.identity(value) if value is parent and value.requires_grad else value)
         view._parent, view._step, view._root = self, step, self._storage()
         view._root_value = view._root._read()
+        self._note_view(view)
         return view
+
+    def _note_view(self, view: Tensor) -> None:
+        if not hasattr(self, "_views"):
+            self._views = weakref.WeakValueDictionary()
+        self._views[view._born] = view
 
     def _storage(self) -> Tensor:
         """The box that holds this tensor's elements. To a trace, a tensor from outside is its own."""
@@ -151,7 +158,8 @@ class Tensor:
 
     @property
     def size(self) -> Any:
-        return python_size(ops.size_product(self._read().sizes))
+        """The number of elements. Called, it gives the shape, and `x.size(0)` is `x.shape[0]`."""
+        return element_count(self._read().sizes)
 
     def dim(self) -> int:
         return self.ndim

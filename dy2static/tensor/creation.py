@@ -84,7 +84,7 @@ def _natural_dtype(leaf: Any) -> DType:
     if hasattr(leaf, "dtype"):
         return as_dtype(leaf.dtype)
     kind = leaf.kind if type(leaf) is Number else type(leaf)
-    return BOOL if kind is bool else INT64 if kind is int else get_default()
+    return BOOL if kind is bool else INT64 if issubclass(kind, int) else get_default()
 
 
 @maker(*_OPTIONS, device="place")
@@ -232,3 +232,13 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
 def in_dynamic_mode() -> bool:
     """False only under `static.program_guard`. A converted function takes the same path as it does eagerly."""
     return not is_building_by_hand()
+
+
+def disable_static(place: Any = None) -> None:
+    """Eager mode is always on outside `static.program_guard`, so this only makes `place` the device, if given."""
+    if is_building_by_hand():
+        raise user_error(RuntimeError, "eager mode cannot be turned on inside program_guard; leave the block instead")
+    if place is not None:
+        from .devices import set_device  # It builds on this module.
+
+        set_device(place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from dataclasses import dataclass, fields
 from types import SimpleNamespace
 from typing import Any
@@ -22,6 +23,16 @@ def as_dtype(dtype: Any) -> DType:
         return ALL_DTYPES[ALL_DTYPES.index(np.dtype(dtype))]
     except (TypeError, ValueError):
         raise user_error(TypeError, f"the dtype must be one of {', '.join(DTYPES)}, but got {dtype}") from None
+
+
+class dtype(abc.ABC):  # noqa: B024
+    """The class of `float32` and the other dtypes, for `isinstance` and annotations."""
+
+    def __new__(cls, name: Any) -> Any:
+        return as_dtype(name)
+
+
+dtype.register(np.dtype)
 
 
 def get_default() -> DType:

@@ -124,6 +124,16 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
     return wrap(prim.take_along_axis(*index_along(read(arr, "arr"), indices, axis, broadcast)))
 
 
+def index_sample(x: Tensor, index: Tensor) -> Tensor:
+    """From each row of a matrix, the elements at the positions in the same row of `index`."""
+    value, positions = read(x), read(index, "index")
+    if (value.rank, positions.rank) != (2, 2):
+        raise user_error(ValueError, f"expected two matrices, but got {value.rank} and {positions.rank} dimensions")
+    rows = value.size(0), positions.size(0)
+    ops.require(ops.same_size(*rows), ValueError, "x has {} rows, but index has {}", *rows)
+    return take_along_axis(x, index, 1)
+
+
 def _with_mask(x: Tensor, mask: Tensor) -> Sequence[Value]:
     return ops.broadcast_together(read(x), ops.cast(read(mask, "mask"), BOOL))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2static.ir import ops, prim
+from dy2static.ir import dims, ops, prim
 from dy2static.ir.dispatch import Size, Value, apply
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.sizes import known_dim
@@ -16,6 +16,8 @@ from .box import Tensor, is_tracing, read, wrap
 from .number import Number, unknown_value_error
 from .signatures import flexible, is_integer, separate_sizes
 from .views import Reshape, Transpose
+
+_AMBIGUOUS = "the size -1 is ambiguous beside a size of 0"
 
 
 def _copy(value: Value, source: Tensor) -> Tensor:
@@ -38,28 +40,39 @@ def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     sizes: list[Size] = [1 if axis in inferred else as_length(entry) for axis, entry in enumerate(entries)]
     for axis, size in enumerate(sizes[: value.rank]):
         if known_dim(size) != value.shape[axis] and (isinstance(size, Value) or size == 0):
-            sizes[axis] = _kept_if_zero(value, axis, size)
+            sizes[axis] = _kept_if_zero(value, axis, size, beside_inferred=bool(inferred))
     for axis in inferred:
         sizes[axis] = _remaining_size(value, sizes)
     return x._view(Reshape(tuple(sizes)))
 
 
-def _kept_if_zero(value: Value, axis: int, size: Size) -> Size:
-    """In an empty tensor, 0 means 0."""
+def _kept_if_zero(value: Value, axis: int, size: Size, beside_inferred: bool) -> Size:
+    """In an empty tensor, 0 means 0. Choosing at run time makes a new symbol, so that is the last resort."""
     total = ops.size_product(value.sizes)
-    if isinstance(size, int) and isinstance(total, int):
-        return value.size(axis) if total else 0
-    if isinstance(size, Value) and known_dim(size) in value.shape:
+    if isinstance(size, int):
+        if isinstance(total, int):
+            return value.size(axis) if total else 0
+        if beside_inferred:
+            ops.require(total > 0, ValueError, _AMBIGUOUS)
+        if beside_inferred or _vanishes_with(value.shape[axis], dims.product(value.shape)):
+            return value.size(axis)
+    elif (dim := known_dim(size)) is not None and _vanishes_with(dims.product(value.shape), dim):
         return size
     keeps = ops.as_index(size).equals(0) & (ops.as_index(total) > 0)
     return ops.where(keeps, value.size(axis), ops.as_index(size))
+
+
+def _vanishes_with(dim: dims.Dim, other: dims.Dim) -> bool:
+    """Whether `dim` is sure to be 0 whenever `other` is."""
+    number, symbols = dims.factors(other)
+    return dim == 0 or (number != 0 and set(symbols) <= set(dims.factors(dim)[1]))
 
 
 def _remaining_size(value: Value, others: Sequence[Size]) -> Size:
     """Sizes that both shapes have cancel first, so that what is left stays known where it can."""
     have, divisors = list(value.sizes), []
     for size in others:
-        ops.require(size > 0, ValueError, "the size -1 is ambiguous beside a size of 0")
+        ops.require(size > 0, ValueError, _AMBIGUOUS)
         match = next((i for i, own in enumerate(have) if known_dim(own) == known_dim(size)), None)
         if match is None:
             divisors.append(size)
@@ -184,6 +197,9 @@ def joining_axis(rank: int, axis: Any, stacked: bool) -> int:
 def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     return _joined(x, axis, stacked=False)
+
+
+cat = concat
 
 
 @flexible(out=True, tensors="x")

@@ -107,6 +107,11 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     return wrap(ops.sqrt(-2 * ops.log(1 - radius)) * ops.cos(turn * (2 * math.pi)))
 
 
+def standard_normal(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """The same as `randn`."""
+    return randn(shape, dtype)
+
+
 @maker("device", "requires_grad", "pin_memory", size="shape")
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal. `mean` and `std` may be tensors, which then give the shape."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from typing import Any
 
 from dy2static.ir import ops
@@ -33,6 +32,16 @@ def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
 def _copy_contents(source: Tensor, target: Tensor) -> None:
     for slot in _CONTENTS:
         setattr(target, slot, getattr(source, slot, None))
+    if target._root is not None:
+        target._parent._note_view(target)
+
+
+def _views_of(tensor: Tensor) -> list[Tensor]:
+    """Its views, their views, and so on."""
+    family = [tensor]
+    for parent in family:
+        family += [view for view in getattr(parent, "_views", {}).values() if view._parent is parent]
+    return family[1:]
 
 
 def become(tensor: Tensor, result: Tensor) -> Tensor:
@@ -48,11 +57,12 @@ def become(tensor: Tensor, result: Tensor) -> Tensor:
         tensor._write(tensor._read())  # It counts as a write, and is refused wherever one would be.
     former = wrap(tensor._read())
     _copy_contents(tensor, former)
-    # A tensor keeps no list of its views, which would slow every indexing for the sake of this rare call.
-    for view in gc.get_referrers(tensor):
-        for slot in ("_parent", "_root"):
-            if issubclass(type(view), Tensor) and getattr(view, slot, None) is tensor:
-                setattr(view, slot, former)
+    for view in _views_of(tensor):
+        if view._root is tensor:
+            view._root = former
+        if view._parent is tensor:
+            view._parent = former
+            former._note_view(view)
     _copy_contents(result, tensor)
     if is_leaf:
         tensor.stop_gradient, tensor.grad = False, None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 import dy2static as ds
-from support import cuda
+from support import cuda, op_table
 from support.tables import TABLE, assert_same, derivatives, specs
 
 
@@ -46,6 +46,8 @@ class Route(NamedTuple):
     entries_per_program: int  # Starting a compiler costs more than any one entry does.
     sizes: tuple = ("fixed", "unknown")
     on_gpu: bool = False  # Then it runs when the suite does: see support/cuda.
+    dtype: str = "float64"
+    table: list = TABLE
 
 
 ROUTES = [
@@ -55,13 +57,15 @@ ROUTES = [
     Route("cupy", on_backend("cupy"), 1, 13, ("unknown",), on_gpu=True),
     Route("saved", through_a_file, 1, 13, sizes=("unknown",)),
     Route("onnx", through_onnx, 0, 13),
+    # onnxruntime has few float64 kernels, so float32 is translated differently.
+    Route("onnx-float32", through_onnx, 0, 13, dtype="float32", table=op_table.TABLE),
 ]
 
 
 def runs():
     for route in (each for each in ROUTES if each.on_gpu == bool(cuda.DEVICE)):
-        for start in range(0, len(TABLE), route.entries_per_program):
-            entries = TABLE[start : start + route.entries_per_program]
+        for start in range(0, len(route.table), route.entries_per_program):
+            entries = route.table[start : start + route.entries_per_program]
             span = "..".join(dict.fromkeys([entries[0].name, entries[-1].name]))
             for sizes in route.sizes:
                 yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}")
@@ -78,12 +82,13 @@ def test_route_matches_eager(route, entries, known, monkeypatch):
             start += count
         return results
 
-    arrays = [array for entry in entries for array in entry.arrays()]
+    arrays = [array.astype(route.dtype) for entry in entries for array in entry.arrays()]
     with on_cpu():
         expected = derivatives(ds, together, arrays, route.order)
     monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")  # For the routes that name no backend.
-    converted = route.convert(together, [spec for entry in entries for spec in specs(entry, known)])
+    converted = route.convert(together, [spec for entry in entries for spec in specs(entry, known, route.dtype)])
     found = derivatives(ds, converted, arrays, route.order)
     owners = [entry.name for entry in entries] + [entry.name for entry in entries for _ in entry.shapes] * route.order
+    tolerances = {"rtol": 2e-5, "atol": 2e-5} if route.dtype == "float32" else {}
     for name, got, want in zip(owners, found, expected, strict=True):
-        assert_same(got, want, name)
+        assert_same(got, want, name, **tolerances)

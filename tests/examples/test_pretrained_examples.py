@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import dy2static as ds
-from dy2static.nn.folding import fold_batch_norm
+from dy2static.nn.utils import fold_batch_norm
 from support.examples import draw_classes, image_classification, model_files, sentence_embeddings, text_generation
 
 WORDS = ["<stop>", *"abcdefghijk"]

@@ -5,7 +5,7 @@ import pytest
 
 import dy2static as ds
 from dy2static import nn
-from dy2static.nn.folding import fold_batch_norm
+from dy2static.nn.utils import fold_batch_norm
 
 IMAGES = (2, 4, 7, 7)
 

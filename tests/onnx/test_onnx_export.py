@@ -14,7 +14,6 @@ from dy2static.nn import functional as F
 from dy2static.onnx import writing
 from dy2static.static import InputSpec
 from support.onnx_models import Loaded, RunFailure, exported
-from support.op_table import TABLE
 
 VECTOR, COUNT = InputSpec([3]), InputSpec([], "int64")
 X = np.array([1.0, -2.0, 3.0], np.float32)
@@ -29,16 +28,6 @@ def assert_matches_eager(model, function, *arrays, tolerance=2e-5):
     expected = expected if isinstance(expected, (tuple, list)) else [expected]
     for found, want in zip(model(*map(np.asarray, arrays)), expected, strict=True):
         np.testing.assert_allclose(found, want.numpy(), tolerance, tolerance, strict=True)
-
-
-@pytest.mark.parametrize(("dtype", "known"), [("float32", True), ("float32", False), ("float64", False)])
-@pytest.mark.parametrize("entry", TABLE, ids=lambda entry: entry.name)
-def test_the_table_of_ops(entry, dtype, known):
-    free = range(0 if known else 2 if "conv" in entry.op or entry.op == "fold" else 99)
-    shapes = [[None if axis in free else size for axis, size in enumerate(shape)] for shape in entry.shapes]
-    model = exported(entry.function, [InputSpec(shape, dtype) for shape in shapes])
-    arrays = [array.astype(dtype) for array in entry.arrays()]
-    assert_matches_eager(model, entry.function, *arrays, tolerance=2e-5 if dtype == "float32" else 1e-12)
 
 
 class Reader(nn.Layer):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dy2static as ds
-from dy2static.nn.folding import fold_batch_norm
+from dy2static.nn.utils import fold_batch_norm
 from support import torch_models
 from support.examples import draw_classes
 from support.examples import image_classification as example

@@ -10,11 +10,11 @@ MODULES = (op_table, tensor_table, nn_table)
 TABLE = [entry for module in MODULES for entry in module.TABLE]
 
 
-def specs(entry, known):
+def specs(entry, known, dtype="float64"):
     """Unless `known`, every size is left open that may be. That of a convolution's window may not."""
     fixed = 2 if entry.op.startswith("conv2d") else entry.fixed_axes
     return [
-        InputSpec([size if known or axis >= len(shape) - fixed else None for axis, size in enumerate(shape)], "float64")
+        InputSpec([size if known or axis >= len(shape) - fixed else None for axis, size in enumerate(shape)], dtype)
         for shape in entry.shapes
     ]
 

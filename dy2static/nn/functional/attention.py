@@ -67,7 +67,7 @@ def _for_each_head(x: Value, heads: Size, may_share: bool) -> Value:
     *batch, own, length, features = x.sizes
     if ops.same_size(own, heads) is True:
         return x
-    fits = ops.same_size(heads // own * own, heads) if may_share else ops.same_size(heads, own)
+    fits = ops.same_size(heads % own, 0) if may_share else ops.same_size(heads, own)
     ops.require(fits, ValueError, "{} query heads cannot attend to {} key or value heads", heads, own)
     shared = ops.broadcast_to(ops.unsqueeze(x, [x.rank - 2]), [*batch, own, heads // own, length, features])
     return ops.reshape(shared, [*batch, heads, length, features])

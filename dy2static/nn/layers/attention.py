@@ -73,7 +73,7 @@ class MultiHeadAttention(Layer):
     def _heads(self, x: Tensor) -> Any:
         if x.ndim != 3:
             raise ValueError(f"attention takes tensors [batch, length, features], but got rank {x.ndim}")
-        return x.reshape([0, 0, self.num_heads, self.head_dim]).transpose([0, 2, 1, 3])
+        return x.reshape([*x.shape[:2], self.num_heads, self.head_dim]).transpose([0, 2, 1, 3])
 
     def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """The projected keys and values, as [batch, heads, length, features]."""
@@ -114,6 +114,6 @@ class MultiHeadAttention(Layer):
         weights = functional.softmax(scores)
         if self.dropout:
             weights = functional.dropout(weights, self.dropout, training=self.training)
-        output = self.out_proj(matmul(weights, v).transpose([0, 2, 1, 3]).reshape([0, 0, self.embed_dim]))
+        output = self.out_proj(matmul(weights, v).transpose([0, 2, 1, 3]).flatten(2))
         extras = [weights, *new_cache] if self.need_weights else new_cache
         return (output, *extras) if extras else output
