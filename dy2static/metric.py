@@ -29,6 +29,8 @@ def accuracy(input: Tensor, label: Tensor, k: int = 1, *, name: str | None = Non
 class Accuracy:
     """`accuracy` over many batches, for each `k` of `topk`: call `update(compute(scores, label))` on each."""
 
+    _rights: list[float]  # For each of `topk`.
+
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         self.topk, self._name = tuple(topk), name or "acc"
         self.reset()
