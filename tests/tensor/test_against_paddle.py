@@ -19,7 +19,7 @@ FUNCTIONS = [
     *("grad", "autograd.backward", "autograd.jacobian", "autograd.hessian"),
 ]
 # Paddle takes some of their keywords through `**kwargs` or a decorator, where ours are spelled out.
-OPAQUE = {"meshgrid", "finfo"}
+OPAQUE = {"meshgrid", "finfo", "dtype"}  # Its `dtype` is a native class, with no signature.
 
 
 def parameters_of(package, path):
