@@ -107,7 +107,7 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     return wrap(ops.sqrt(-2 * ops.log(1 - radius)) * ops.cos(turn * (2 * math.pi)))
 
 
-@maker("out", "device", "requires_grad")
+@maker("pin_memory")
 def standard_normal(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """The same as `randn`."""
     return randn(shape, dtype)
