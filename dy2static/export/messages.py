@@ -20,7 +20,7 @@ from dy2static.ir.errors import ConversionError, Location
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import BOOL, INDEX, Array
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..runtime import effects
 from ..runtime.trace import current
 from ..tensor.box import Tensor

@@ -15,7 +15,7 @@ from dy2static.ir.dispatch import default_handler, grad_enabled, handler, settin
 from dy2static.ir.errors import ConversionError, Location, user_error, user_location
 from dy2static.ir.program import Block, Program, Var
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..jit import specs
 from ..jit.program_cache import tracing_lock
 from ..jit.tracebacks import without_our_frames

@@ -12,7 +12,7 @@ from dy2static.ir import dims
 from dy2static.ir.errors import Location, locate, user_error, user_location
 from dy2static.ir.types import TensorType
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..runtime import calls, effects, untransformed
 from ..static import InputSpec
 from ..tensor.box import Tensor, is_tracing

@@ -12,7 +12,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.program import Block, Program, Var
 from dy2static.ir.types import Array, ListType
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..export import archive, messages, nesting
 from ..export.archive import Archive, Entry, Variant
 from ..export.arguments import bind

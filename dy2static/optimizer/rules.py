@@ -18,7 +18,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import FLOAT32, FLOAT64, DType
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.number import Number
 

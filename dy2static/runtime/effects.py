@@ -15,7 +15,7 @@ from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import ConversionError, Location, is_library_module
 from dy2static.ir.types import Array, Type
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from . import copies, export
 from .trace import Trace, current
 

@@ -15,7 +15,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.types import FLAG
 
 from ..autograd.cleared import Cleared, cleared_gradient
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import branches

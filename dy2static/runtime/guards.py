@@ -29,7 +29,7 @@ from dy2static.ir.types import TensorType
 
 from ..autograd.cleared import Cleared, is_cleared
 from ..autograd.placement import program_place
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..tensor.box import Tensor
 from ..tensor.number import DTYPE_OF, Number
 from .journal import CONTAINERS, Contents, Place, plain_copy

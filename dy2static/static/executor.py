@@ -17,7 +17,7 @@ from dy2static.ir.dispatch import default_handler, handler, setting
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import Array
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from ..runtime.effects import Call, running
 from ..tensor.box import Tensor
 from .backward import variables

@@ -18,7 +18,7 @@ from dy2static.ir.types import Array, DType
 
 from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
 from ..autograd.tape import EagerValue, GradientHookHandle, Leaf
-from .number import as_number, element_count, python_size, unknown_value_error
+from .number import as_number, python_size, unknown_value_error
 from .views import Detach, Step, with_data
 
 T = TypeVar("T", bound="Tensor")
@@ -158,8 +158,8 @@ class Tensor:
 
     @property
     def size(self) -> Any:
-        """The number of elements. Called, it gives the shape, and `x.size(0)` is `x.shape[0]`."""
-        return element_count(self._read().sizes)
+        """The number of elements."""
+        return python_size(ops.size_product(self._read().sizes))
 
     def dim(self) -> int:
         return self.ndim

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -31,18 +31,12 @@ def unknown_value_error(problem: str) -> ConversionError:
 class Number:
     """A bool, int or float, held as a scalar of the matching dtype in `KINDS`."""
 
-    __slots__ = ("counted", "is_dimension", "value")
+    __slots__ = ("is_dimension", "value")
     __array_ufunc__ = None
 
     def __init__(self, value: Value, is_dimension: bool = False) -> None:
         self.value = value
         self.is_dimension = is_dimension  # Read from a shape, and so never negative.
-        self.counted: Sequence[Size] | None = None  # The shape, if this is a tensor's `size`.
-
-    def __call__(self, dim: int | None = None) -> Any:
-        if self.counted is None:
-            raise TypeError(f"'{self.kind.__name__}' object is not callable")
-        return _shape_or_size(self.counted, dim)
 
     @property
     def kind(self) -> type:
@@ -104,34 +98,9 @@ def python_size(size: Size) -> Any:
     return Number(size, is_dimension=True) if isinstance(size, Value) else size
 
 
-class _ElementCount(int):
-    """A tensor's `size`, where that is known."""
-
-    counted: Sequence[Size]
-
-    def __call__(self, dim: int | None = None) -> Any:
-        return _shape_or_size(self.counted, dim)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return int, (int(self),)
-
-
-def _shape_or_size(sizes: Sequence[Size], dim: int | None) -> Any:
-    return [python_size(size) for size in sizes] if dim is None else python_size(sizes[dim])
-
-
-def element_count(sizes: Sequence[Size]) -> Any:
-    """A number that can also be called, since Paddle has both `x.size` and `x.size(0)`."""
-    total = ops.size_product(sizes)
-    count = python_size(total) if isinstance(total, Value) else _ElementCount(total)
-    count.counted = sizes
-    return count
-
-
 def number_dtype(x: Any) -> DType | None:
     """The dtype that holds `x`, if it is a Python number, traced or not."""
-    kind = type(x)
-    return x.value.dtype if kind is Number else DTYPE_OF.get(int if kind is _ElementCount else kind)
+    return x.value.dtype if type(x) is Number else DTYPE_OF.get(type(x))
 
 
 def widest(*dtypes: DType) -> DType:

@@ -16,7 +16,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.random import WORDS_PER_COUNTER
 from dy2static.ir.types import FLOAT16, FLOAT64, INT64, DType
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 from .arguments import as_length, as_shape, as_size, fill_value
 from .box import Tensor, read, wrap
 from .creation import maker

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 
-from ..autograd.tape import EagerValue
+from ..autograd.values import EagerValue
 
 if TYPE_CHECKING:
     from ..autograd.tape import Leaf

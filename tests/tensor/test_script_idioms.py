@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import pickle
 
 import numpy as np
 import pytest
@@ -16,15 +15,6 @@ from support.eager import converts, like_eager, outcome, strict
 T = ds.to_tensor
 SCORES = [[0.1, 0.7, 0.2], [0.5, 0.3, 0.2], [0.2, 0.3, 0.5], [0.6, 0.1, 0.3]]
 LABELS = [1, 1, 0, 0]
-
-
-def test_size_is_a_number_that_can_be_called():
-    x = ds.zeros([2, 3])
-    assert (x.size, x.size(), x.size(0), x.size(dim=-1)) == (6, [2, 3], 2, 3)
-    assert (T(x.size).dtype, T([x.size]).dtype, ds.arange(x.size).dtype) == (ds.int64,) * 3
-    assert type(pickle.loads(pickle.dumps(x.size))) is int
-    with pytest.raises(IndexError):
-        x.size(2)
 
 
 def test_size_acts_as_a_plain_integer_in_a_saved_function(tmp_path, monkeypatch):
@@ -46,13 +36,8 @@ def test_size_when_converted(x):
     chosen, count = ds.outer(x[x > 0], x), x.size
     while x.sum() < count:
         count -= chosen.size
-    shapes = chosen.size(), x.size(), chosen.size(0), x.size(-1)
-    return shapes, count + 0, chosen.size + x.size, chosen.view(chosen.size(1), -1) / x.size
-
-
-def test_another_traced_number_cannot_be_called():
-    with pytest.raises(TypeError, match="'int' object is not callable"):
-        strict(lambda x: x[x > 0].shape[0](0))(T([1.0]))
+    shapes = chosen.shape, x.shape
+    return shapes, count + 0, chosen.size + x.size, chosen.view(chosen.shape[1], -1) / x.size
 
 
 def test_modes_dtypes_and_constants():
@@ -161,7 +146,7 @@ def test_a_converted_step_that_clips_and_measures(jit):
 
     @jit
     def step(x, label):
-        scores = layer(x.view(x.size(0), -1))
+        scores = layer(x.view(x.shape[0], -1))
         nn.functional.cross_entropy(scores, label).backward()
         nn.utils.clip_grad_value_(layer.parameters(), 0.2)
         norm = nn.utils.clip_grad_norm_(layer.parameters(), 0.1, error_if_nonfinite=True)
