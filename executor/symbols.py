@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Sequence
 
@@ -18,32 +19,45 @@ def _first(symbol: Symbol, earlier: dict[Symbol, Symbol]) -> Symbol:
     return symbol
 
 
-def _find_equal_sizes(block: Block, births: dict[Symbol, int], earlier: dict[Symbol, Symbol]) -> None:
+def _equal_sizes(root: Block) -> dict[Symbol, Symbol]:
     """Values that a loop saved come back with sizes of their own, which would keep their ops from fusing.
 
     A VJP only combines values whose sizes agree, so within a block the younger of two such sizes is the older.
     """
-    known = len(births)
+    ages: dict[Symbol, int] = {}  # Of the symbols in scope.
+    homes: dict[Symbol, Block] = {}
+    births, pairs = collections.Counter[Symbol](), list[list[Symbol]]()
 
-    def define(variables: Sequence[Var]) -> None:
+    def define(variables: Sequence[Var], block: Block) -> None:
         for var in variables:
             for dim in var.shape if isinstance(var.type, types.TensorType) else ():
-                if isinstance(dim, Symbol):
-                    births.setdefault(dim, len(births))
+                if isinstance(dim, Symbol) and dim not in ages:
+                    ages[dim], homes[dim] = len(ages), block
+                    births[dim] += 1
 
-    define(block.params)
-    for operation in block.ops:
-        for nested in operation.blocks:
-            _find_equal_sizes(nested, births, earlier)
-        if operation.checked and Role.GRADIENT_PASS in operation.role and isinstance(operation.op, ops.Elementwise):
-            for meeting in itertools.zip_longest(*(var.shape[::-1] for var in operation.inputs)):
-                symbols = sorted(
-                    {_first(dim, earlier) for dim in meeting if isinstance(dim, Symbol)}, key=births.__getitem__
-                )
-                earlier.update((younger, symbols[0]) for younger in symbols[1:] if births[younger] >= known)
-        define(operation.results)
-    while len(births) > known:
-        births.popitem()
+    def visit(block: Block) -> None:
+        outside = len(ages)
+        define(block.params, block)
+        for operation in block.ops:
+            for nested in operation.blocks:
+                visit(nested)
+            if operation.checked and Role.GRADIENT_PASS in operation.role and isinstance(operation.op, ops.Elementwise):
+                for meeting in itertools.zip_longest(*(var.shape[::-1] for var in operation.inputs)):
+                    symbols = sorted({dim for dim in meeting if isinstance(dim, Symbol)}, key=ages.__getitem__)
+                    pairs.extend([symbols[0], younger] for younger in symbols[1:] if ages[younger] >= outside)
+            define(operation.results, block)
+        while len(ages) > outside:
+            ages.popitem()
+
+    visit(root)
+    earlier: dict[Symbol, Symbol] = {}
+    order = {symbol: position for position, symbol in enumerate(births)}
+    for pair in pairs:
+        # A symbol that other blocks also define may stand for another size there.
+        older, younger = sorted((_first(symbol, earlier) for symbol in pair), key=order.__getitem__)
+        if older != younger and births[older] == births[younger] == 1 and homes[younger] is homes[pair[1]]:
+            earlier[younger] = older
+    return earlier
 
 
 def name_each_size(root: Block, merges: bool) -> set[Var]:
@@ -53,9 +67,7 @@ def name_each_size(root: Block, merges: bool) -> set[Var]:
     must check where they are made.
     """
     names: dict[Symbol, Symbol] = {dims.ANY: dims.ANY}
-    earlier: dict[Symbol, Symbol] = {}
-    if merges:
-        _find_equal_sizes(root, {}, earlier)
+    earlier = _equal_sizes(root) if merges else {}
 
     def name(symbol: Symbol) -> Symbol:
         symbol = _first(symbol, earlier)

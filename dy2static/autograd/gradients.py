@@ -13,7 +13,8 @@ from dy2static.ir.errors import user_error
 
 from ..tensor.box import Tensor
 from ..tensor.devices import beside
-from .tape import EagerValue, backpropagate
+from .tape import backpropagate
+from .values import EagerValue
 
 
 def _tensors(given: Any, name: str) -> Sequence[Tensor]:

@@ -10,7 +10,8 @@ from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
 
 from ..tensor.box import Tensor, is_tracing, read
-from .tape import EagerValue, Node, released_error
+from .tape import Node, released_error
+from .values import EagerValue
 
 
 class PyLayerContext:

@@ -16,7 +16,8 @@ from dy2static.ir.types import Array
 
 from ..tensor.box import Tensor, is_tracing, overwritten
 from .py_layer import tensors_in, with_values
-from .tape import EagerValue, Node, Origin, backpropagate, released_error
+from .tape import Node, Origin, backpropagate, released_error
+from .values import EagerValue
 
 _SAMPLE_SIZE = 256  # Elements of each result that are kept, to tell whether the second call repeats the first.
 _ROUNDING = 1e-3

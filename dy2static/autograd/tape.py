@@ -11,8 +11,6 @@ from dy2static.backward import Patch
 from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import user_error
 
-from .values import EagerValue as EagerValue
-
 # Where a value came from: a node, and which of its results.
 Origin: TypeAlias = tuple["Node", int]
 

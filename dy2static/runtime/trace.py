@@ -15,7 +15,8 @@ from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Operation, Var
 
-from ..autograd.tape import EagerValue, Leaf
+from ..autograd.tape import Leaf
+from ..autograd.values import EagerValue
 from ..tensor.box import Tensor, clock, is_in_scope
 from ..tensor.views import Detach
 from .aliases import Aliases

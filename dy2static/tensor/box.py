@@ -17,7 +17,8 @@ from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array, DType
 
 from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
-from ..autograd.tape import EagerValue, GradientHookHandle, Leaf
+from ..autograd.tape import GradientHookHandle, Leaf
+from ..autograd.values import EagerValue
 from .number import as_number, python_size, unknown_value_error
 from .views import Detach, Step, with_data
 
@@ -50,7 +51,7 @@ class Tensor:
     _root: Tensor | None
     _grad: Tensor | None
     _born: int
-    _views: weakref.WeakValueDictionary[int, Tensor]  # By birth. Unset until there is one.
+    _views: list[weakref.ref[Tensor]]  # Unset until there is one.
 
     def __init__(self, data: Any) -> None:
         from .creation import to_tensor
@@ -75,9 +76,11 @@ class Tensor:
         return view
 
     def _note_view(self, view: Tensor) -> None:
-        if not hasattr(self, "_views"):
-            self._views = weakref.WeakValueDictionary()
-        self._views[view._born] = view
+        # No callback removes the dead: Python code that runs at any moment would be taken for the user's.
+        views = self._views = getattr(self, "_views", [])
+        views.append(weakref.ref(view))
+        if len(views) >= 16 and len(views).bit_count() == 1:
+            views[:] = [each for each in views if each() is not None]
 
     def _storage(self) -> Tensor:
         """The box that holds this tensor's elements. To a trace, a tensor from outside is its own."""

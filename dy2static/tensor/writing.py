@@ -40,7 +40,9 @@ def _views_of(tensor: Tensor) -> list[Tensor]:
     """Its views, their views, and so on."""
     family = [tensor]
     for parent in family:
-        family += [view for view in getattr(parent, "_views", {}).values() if view._parent is parent]
+        family += [
+            view for each in getattr(parent, "_views", ()) if (view := each()) is not None and view._parent is parent
+        ]
     return family[1:]
 
 
