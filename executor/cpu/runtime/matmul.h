@@ -8,7 +8,7 @@
 #include "packing.h"
 
 /* A block of `y` this deep and wide stays in the second-level cache. */
-enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768 };
+enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_ROWS = 24 };
 
 /* Tiles side by side. */
 typedef struct {
@@ -24,6 +24,7 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     for (i64 tile = 0; tile < s->tiles; tile++) {
         Sums sums = {0};
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
+        UNROLLED for (int row = 0; row < rows; row++) __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
         for (i64 k = s->depth; k > 0; k--, x += x_depth_stride, y += y_stride)
             add_products(sums, x, row_offsets, y, rows, vectors);
         const T *const addend = s->addend ? s->addend + tile * PANEL : NULL;
@@ -91,16 +92,22 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         TYPED(d2s_pack_panel)(scratch, last_panel, depth, columns - whole, p->y.row_stride, 1);
         last_panel = scratch, last_stride = PANEL;
     }
-    T turned[TILE_ROWS * BLOCK_DEPTH];
-    for (i64 row = 0, height; row < rows; row += height) {
+    const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > PANEL;
+    T turned[TURNED_ROWS * BLOCK_DEPTH];
+    for (i64 row = 0, height, first_turned = 0, end_turned = 0; row < rows; row += height) {
         height = next_tile_height(rows - row);
         strip.x = x + row * p->x.row_stride;
         strip.x_row_stride = p->x.row_stride, strip.x_depth_stride = p->x.column_stride;
-        if (strip.x_row_stride == 1 && strip.x_depth_stride > 64 && row + TILE_ROWS <= rows && columns > PANEL) {
-            for (i64 k = 0; k < depth; k++)
-                memcpy(turned + k * TILE_ROWS, strip.x + k * strip.x_depth_stride, TILE_ROWS * sizeof(T));
-            strip.x = turned, strip.x_depth_stride = TILE_ROWS;
+        if (turns) { /* Whole cache lines of a transposed `x` are gathered, for a few tiles at once. */
+            if (row + height > end_turned) {
+                first_turned = row, end_turned = smaller(rows, row + TURNED_ROWS);
+                for (i64 k = 0; k < depth; k++) copy_row(turned + k * TURNED_ROWS, strip.x + k * p->x.column_stride, end_turned - row);
+            }
+            strip.x = turned + row - first_turned, strip.x_depth_stride = TURNED_ROWS;
         }
+        if (p->x.column_stride == 1 && columns > PANEL)
+            for (i64 next = height; next < smaller(height + TILE_ROWS, rows - row); next++)
+                for (i64 k = 0; k < depth; k += 64 / sizeof(T)) __builtin_prefetch(strip.x + next * p->x.row_stride + k);
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;
         if (whole) strips[tile_number(height, PANEL)](&strip);
