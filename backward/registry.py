@@ -49,6 +49,7 @@ class Vjp:
         ]
         taken = {name for name, _ in self.values + self.shapes}
         self.attributes = [name for name in names if name not in taken and name != "needs"]
+        self._fetched = [*((*each, False) for each in self.values), *((*each, True) for each in self.shapes)]
         self.takes_needs = "needs" in names
 
     def arguments(
@@ -57,17 +58,18 @@ class Vjp:
         results: Sequence[Any],
         attributes: Attributes,
         needs: Sequence[bool],
-        value_of: Callable[[Any], Any],
+        value_of: Callable[[Any], Any] | None,
         sizes_of: Callable[[Any], Any],
     ) -> dict[str, Any]:
-        """The rule's keywords, with the forward values fetched through `value_of` and `sizes_of`."""
-        found = {name: attributes[name] for name in self.attributes}
-        for wanted, fetch in ((self.values, value_of), (self.shapes, sizes_of)):
-            for name, position in wanted:
-                if isinstance(position, slice):
-                    found[name] = [fetch(each) for each in inputs[position]]
-                else:
-                    found[name] = fetch(results[position + 1] if position < 0 else inputs[position])
+        """The rule's keywords, with the forward values fetched through `value_of`, if any, and `sizes_of`."""
+        found = {name: attributes[name] for name in self.attributes} if self.attributes else {}
+        for name, position, is_shape in self._fetched:
+            fetch = sizes_of if is_shape else value_of
+            if isinstance(position, slice):
+                found[name] = [fetch(each) if fetch else each for each in inputs[position]]
+            else:
+                value = results[position + 1] if position < 0 else inputs[position]
+                found[name] = fetch(value) if fetch else value
         if self.takes_needs:
             found["needs"] = needs
         return found

@@ -12,7 +12,6 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.prim import activations, losses, statistics
 from dy2static.ir.prim.structure import interleaved
-from dy2static.ir.types import INT32
 
 from ..registry import vjp
 
@@ -88,11 +87,7 @@ def split_vjp(grads: Sequence[Value], *, axis: int) -> Value:
 def softmax_cross_entropy_vjp(grad: Value, *, logits: Value, label: Value) -> Value:
     shifted, log_total = losses.log_normalizer(logits)
     probabilities = ops.exp(shifted - log_total)
-    # A label is compared in 32 bits when it fits, so that the comparison is as wide as the floats.
-    classes = logits.shape[1]
-    dtype = INT32 if isinstance(classes, int) and classes < 2**31 else label.dtype
-    is_label = ops.arange(logits.size(1), dtype).equals(ops.cast(label, dtype))
-    return grad * ops.where(is_label, probabilities - 1, probabilities)
+    return grad * ops.where(losses.label_mask(logits, label), probabilities - 1, probabilities)
 
 
 @vjp(prim.cross_entropy2, several_results=True)

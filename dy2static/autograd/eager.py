@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from dy2static.ir.types import Array, TensorType
 
 from . import large_ops, placement
 from .tape import Node, released_error
-from .values import EagerValue, quietly
+from .values import EagerValue, silent
 
 _MOST_SIGNATURES = 1 << 14
 
@@ -27,7 +28,7 @@ _MOST_SIGNATURES = 1 << 14
 class _Signature:
     """What follows from an op, its attributes and its operands' types. It is kept, for type rules are slow."""
 
-    __slots__ = ("dtypes", "is_large", "shapes", "widens")
+    __slots__ = ("dtypes", "is_large", "is_plain", "kernel", "shapes", "widens")
 
     def __init__(self, op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> None:
         self.shapes, self.dtypes = [value.shape for value in inputs], [value.dtype for value in inputs]
@@ -35,6 +36,8 @@ class _Signature:
             op.infer(*map(TensorType, self.shapes, self.dtypes), **attributes)
         self.widens = op.rule is None and half.must_widen(op, inputs, attributes)
         self.is_large = large_ops.is_large(op, [value.array for value in inputs])
+        self.is_plain = op.rule is None and not self.widens and not self.is_large
+        self.kernel: Any = getattr(op, "ufunc", None) or (op.kernel and functools.partial(op.kernel, np))
 
 
 _signatures: dict[Hashable, _Signature] = {}
@@ -61,13 +64,15 @@ class _OpNode(Node):
         attributes: Attributes,
         signature: _Signature,
     ) -> None:
-        Node.__init__(self, [value.origin for value in inputs])
-        self.rule, self.signature = VJPS[op], signature
-        self.needs = [origin is not None for origin in self.inputs]
+        origins, self.needs = [], []
+        for value in inputs:
+            origins.append(value.origin)
+            self.needs.append(value.origin is not None)
+        Node.__init__(self, origins)
+        rule = self.rule = VJPS[op]
+        self.signature = signature
         self.result_types = [(array.shape, array.dtype) for array in arrays] if len(arrays) > 1 else None
-        self.arguments: dict[str, Any] | None = self.rule.arguments(
-            inputs, arrays, attributes, self.needs, _same, _shape
-        )
+        self.arguments: dict[str, Any] | None = rule.arguments(inputs, arrays, attributes, self.needs, None, _shape)
 
     def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | Patch | None]:
         arguments, rule, signature = self.arguments, self.rule, self.signature
@@ -80,7 +85,7 @@ class _OpNode(Node):
             arguments = arguments | {"last_out": EagerValue(arguments["last_out"], (self, last))}
         if rule.values and not retain:
             self.arguments = None
-        found: Sequence[Value | Patch | None]
+        found: list[Any]
         if self.result_types:
             complete = [
                 grads[i] if i in grads else ops.full(shape, 0, dtype)
@@ -91,18 +96,13 @@ class _OpNode(Node):
             found = large_ops.run_vjp(rule, grads[0], arguments, signature.shapes, self.needs)
         else:
             found = rule([grads[0]], arguments, signature.shapes, self.needs)
-        return [
-            ops.cast(grad, dtype) if isinstance(grad, EagerValue) and grad.array.dtype is not dtype else grad
-            for grad, dtype in zip(found, signature.dtypes, strict=True)
-        ]
+        for i, grad in enumerate(found):
+            if isinstance(grad, EagerValue) and grad.array.dtype is not signature.dtypes[i]:
+                found[i] = ops.cast(grad, signature.dtypes[i])
+        return found
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-def _shape(value: Any) -> Any:
-    return value.shape
+_shape = operator.attrgetter("shape")
 
 
 def _compiles() -> bool:
@@ -114,7 +114,7 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
     results: Any
     kind, is_simple, is_tracked = EagerValue, places.state.is_simple, False
     try:
-        arrays, facts = [], [op, *attributes.items()]
+        arrays, facts = [], [op, *attributes.items()] if attributes else [op]
         for value in inputs:
             arrays.append(array := value.array)
             facts += array.shape, array.dtype
@@ -124,20 +124,20 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         except TypeError:  # An attribute that cannot be hashed; or a misuse, which this raises again.
             signature = _Signature(op, inputs, attributes)
         recorded = is_tracked and op.differentiable and grad_enabled.get()
-        if recorded and not is_simple:
-            inputs = placement.kept(inputs)
-        if signature.widens:
+        if is_simple and signature.is_plain:
+            results = silent.copy().run(signature.kernel, *arrays, **attributes)
+        elif signature.widens:
             return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
-        if signature.is_large and (not recorded or op in VJPS) and _compiles():
+        elif signature.is_large and (not recorded or op in VJPS) and _compiles():
             results = large_ops.run_op(op, arrays, attributes)
-        elif op.rule is not None:
-            if not (recorded and op in VJPS):
-                return as_tuple(op.rule(*inputs, **attributes))
-            results = _without_recording(op, inputs, attributes)
-        elif is_simple:
-            results = quietly(op.kernel, np, *arrays, **attributes)
+        elif op.rule is not None and not (recorded and op in VJPS):
+            return as_tuple(op.rule(*inputs, **attributes))
         else:
-            results, kind = placement.run(op, inputs, attributes)
+            inputs = placement.kept(inputs) if recorded and not is_simple else inputs
+            if op.rule is None:
+                results, kind = placement.run(op, inputs, attributes)
+            else:
+                results = _without_recording(op, inputs, attributes)
     except (*MISUSE, ArithmeticError) as error:
         raise locate(error, "" if op is ops.check else op.name, user_location()) from None
     except AttributeError:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, handler
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import DType
 
-from ..tensor.box import Tensor
+from ..tensor.box import Tensor, wrap
 from ..tensor.devices import beside
 from .tape import backpropagate
 from .values import EagerValue
@@ -39,21 +42,29 @@ def checked_seed(seed: Any, value: Value) -> Value:
     return ops.cast(start, value.dtype)
 
 
+@functools.cache
+def _one(dtype: DType) -> EagerValue:
+    return EagerValue(np.ones((), dtype))
+
+
 def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
+    """For each output that has a gradient: its origin, or under tracing its value, and where that starts."""
     supplied = [None] * len(outputs) if given is None else given if isinstance(given, (list, tuple)) else [given]
     if len(supplied) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} outputs but {len(supplied)} gradients for them")
     seeds = []
-    for output, seed in zip(outputs, supplied, strict=True):
-        value = output._read()
-        if seed is not None:
-            start = checked_seed(seed, value)
-        elif isinstance(value, EagerValue):
-            start = beside(EagerValue(np.ones(value.shape, value.dtype)), value)
+    for position, output in enumerate(outputs):
+        value: Any = output._read()
+        is_eager = isinstance(value, EagerValue)
+        if supplied[position] is not None:
+            start = checked_seed(supplied[position], value)
+        elif is_eager:
+            array = value.array
+            start = beside(EagerValue(np.ones(array.shape, array.dtype)) if array.ndim else _one(array.dtype), value)
         else:
             start = ops.full(value.sizes, 1, value.dtype)
         if value.requires_grad:
-            seeds.append((value, start))
+            seeds.append((value.origin if is_eager else value, start))
     return seeds
 
 
@@ -83,22 +94,24 @@ def grad(
         raise user_error(NotImplementedError, "grad supports only only_inputs=True")
     if no_grad_vars is not None and (isinstance(no_grad_vars, Tensor) or len(no_grad_vars)):
         raise user_error(NotImplementedError, "no_grad_vars is not supported; detach those tensors where they are used")
-    _refuse_dump(dump_backward_graph_path)
+    if dump_backward_graph_path is not None:
+        _refuse_dump(dump_backward_graph_path)
     seeds = _seeds(_tensors(outputs, "outputs"), grad_outputs)
     sources: list[Any] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
     if handler.get() is not default_handler:
         return handler.get().gradients(seeds, sources, create_graph, allow_unused)  # type: ignore[no-any-return]
-    origins = [source.origin for source in sources]
-    retain = create_graph if retain_graph is None else retain_graph
-    totals = backpropagate(
-        [(value.origin, seed) for value, seed in seeds], [*filter(None, origins)], retain, create_graph
-    )
+    targets = [source.origin for source in sources if source.origin]
+    totals = backpropagate(seeds, targets, create_graph if retain_graph is None else retain_graph, create_graph)
     found: list[Tensor | None] = []
-    for source, origin in zip(sources, origins, strict=True):
+    for source in sources:
+        origin = source.origin
         total = totals[origin[0]].get(origin[1]) if origin and origin[0] in totals else None
-        if total is None and not allow_unused:
+        if total is not None:
+            found.append(wrap(total if places.state.is_simple else beside(total, source)))
+        elif allow_unused:
+            found.append(None)
+        else:
             raise user_error(ValueError, unused_input_message(len(found)))
-        found.append(None if total is None else Tensor._of(beside(total, source)))
     return found
 
 
@@ -115,4 +128,4 @@ def backward(
     if handler.get() is not default_handler:
         handler.get().accumulate_gradients(seeds)
     else:
-        backpropagate([(value.origin, seed) for value, seed in seeds], None, retain_graph, False)
+        backpropagate(seeds, None, retain_graph, False)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Collection, Sequence
-from typing import TypeAlias
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeAlias
 
 from dy2static.backward import Patch
 from dy2static.ir.dispatch import Value, grad_enabled
@@ -15,6 +16,7 @@ from dy2static.ir.errors import user_error
 Origin: TypeAlias = tuple["Node", int]
 
 _serials = itertools.count()
+_serial = operator.attrgetter("serial")
 
 
 class Node:
@@ -82,58 +84,66 @@ def backpropagate(
 
     Nodes older than the serial number `stop_before` are not run.
     """
-    wanted = {node for node, _ in targets or ()}
-    useful = None if targets is None else _leading_to(wanted, [node for (node, _), _ in seeds])
+    # This is a good part of a small compiled step's time, so it is written for speed.
+    wanted = {origin[0] for origin in targets or ()}
+    useful = None if targets is None else _leading_to(wanted, seeds)
     totals: dict[Node, dict[int, Value]] = {}
     queue: list[tuple[int, Node]] = []
-
-    def add(origin: Origin, grad: Value | Patch) -> None:
-        node, index = origin
-        found = totals.get(node)
-        if found is None:
-            found = totals[node] = {}
-            if (useful is None or node in useful) and node.serial > stop_before:
-                heapq.heappush(queue, (-node.serial, node))
-        if isinstance(grad, Patch):
-            found[index] = grad.added_to(found.get(index))
-        else:
-            found[index] = found[index] + grad if index in found else grad
-
+    arrivals: Iterable[tuple[Origin | None, Any]] = seeds
     token = grad_enabled.set(create_graph)
     try:
-        for origin, grad in seeds:
-            add(origin, grad)
-        while queue:  # A node is younger than its inputs, so its gradients are complete when it comes up.
+        while True:
+            for origin, grad in arrivals:
+                if origin is None or grad is None:
+                    continue
+                node, index = origin
+                found = totals.get(node)
+                if found is None:
+                    found = totals[node] = {}
+                    if (useful is None or node in useful) and node.serial > stop_before:
+                        heapq.heappush(queue, (-node.serial, node))
+                if type(grad) is Patch:
+                    found[index] = grad.added_to(found.get(index))
+                else:
+                    found[index] = found[index] + grad if index in found else grad
+            if not queue:
+                break
+            # A node is younger than its inputs, so its gradients are complete when it comes up.
             node = heapq.heappop(queue)[1]
             grads = totals[node] if node in wanted else totals.pop(node)
             if node.hooks:
                 node.run_hooks(grads)
             if isinstance(node, Leaf):
                 node.receive(grads[0])
-                continue
-            for source, contribution in zip(node.inputs, node.backward(grads, retain), strict=True):
-                if source is not None and contribution is not None:
-                    add(source, contribution)
-        for node in (wanted & totals.keys()) - (useful or set()):
-            node.run_hooks(totals[node])
+                arrivals = ()
+            else:
+                arrivals = zip(node.inputs, node.backward(grads, retain), strict=True)
+        for node in wanted:
+            if node.hooks and node in totals and node not in (useful or ()):
+                node.run_hooks(totals[node])
         for node, index in targets or ():
-            node.require_whole(index, totals.get(node, {}))
+            if node.inputs:
+                node.require_whole(index, totals.get(node, {}))
     finally:
         grad_enabled.reset(token)
     return totals
 
 
-def _leading_to(wanted: set[Node], roots: Sequence[Node]) -> set[Node]:
+def _leading_to(wanted: set[Node], seeds: Sequence[tuple[Origin, Value]]) -> set[Node]:
     """The nodes whose backward has to run for a gradient to reach `wanted`."""
-    oldest = min((node.serial for node in wanted), default=0)
-    seen, pending = set(roots), list(roots)
-    while pending:
-        for origin in pending.pop().inputs:
-            if origin is not None and origin[0].inputs and origin[0].serial > oldest and origin[0] not in seen:
-                seen.add(origin[0])
-                pending.append(origin[0])
-    useful: set[Node] = set()
-    for node in sorted(seen, key=lambda each: each.serial):
-        if any(origin is not None and (origin[0] in wanted or origin[0] in useful) for origin in node.inputs):
-            useful.add(node)
+    nodes = [seed[0][0] for seed in seeds]
+    seen, useful, oldest = set(nodes), set(), None
+    for node in nodes:
+        for origin in node.inputs:
+            if origin is not None and origin[0].inputs and origin[0] not in seen:
+                oldest = min(map(_serial, wanted), default=0) if oldest is None else oldest
+                if origin[0].serial > oldest:
+                    seen.add(origin[0])
+                    nodes.append(origin[0])
+    nodes.sort(key=_serial)
+    for node in nodes:
+        for origin in node.inputs:
+            if origin is not None and (origin[0] in wanted or origin[0] in useful):
+                useful.add(node)
+                break
     return useful

@@ -20,12 +20,12 @@ def _with_silent_numpy() -> contextvars.Context:
     return context
 
 
-_silent = _with_silent_numpy()
+silent = _with_silent_numpy()
 
 
 def quietly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A call to NumPy under `np.errstate(all="ignore")`, which itself takes longer than most small ops."""
-    return _silent.copy().run(function, *args, **kwargs)
+    return silent.copy().run(function, *args, **kwargs)
 
 
 class EagerValue(Value):
@@ -62,7 +62,7 @@ class EagerValue(Value):
 
     def like(self, operand: Operand) -> Value:
         if type(operand) in (int, float) and self.array.dtype.kind == "f" and handler.get() is default_handler:
-            return EagerValue(quietly(np.array, operand, self.array.dtype))
+            return EagerValue(silent.copy().run(np.array, operand, self.array.dtype))
         return super().like(operand)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from ..autograd.tape import Node, released_error
 from ..autograd.values import EagerValue, Unplaced
 from ..runtime.effects import Call, running
 from ..runtime.outcome import derived_from
+
+_array = operator.attrgetter("array")
 
 
 class PartialProgram:
@@ -53,12 +56,12 @@ class PartialProgram:
 
     def __call__(self, inputs: Sequence[Any]) -> list[EagerValue]:
         if places.state.is_simple:
-            *arrays, saved = self._run([value.array for value in inputs], None, False)
+            *arrays, saved = self._run(list(map(_array, inputs)), None, False)
         else:
             inputs = placement.kept(inputs) if self.targets else inputs
             *given, saved = self._run(placement.arrays_at(self.place, inputs), None, False)
             arrays = list(placement.unshared(given, inputs))
-        outputs = [EagerValue(array) for array in arrays]
+        outputs = list(map(EagerValue, arrays))
         if self.targets:
             node = _ProgramNode(self, inputs, arrays, saved)
             for index, position in enumerate(self.targets):
@@ -101,9 +104,12 @@ class _Backward:
             )
             body.yields += [gradient, flag] if known is None else [gradient] if known else []
         self.run = executor.prepare(program, executor_name, 0, place)
+        self.all_are_sure = all(at and at[1] < 0 for at in self.positions)
 
     def __call__(self, seeds: Sequence[Any], saved: Any, retain: bool) -> list[Value | None]:
         arrays = self.run(seeds, saved, retain)
+        if self.all_are_sure:
+            return list(map(EagerValue, arrays[:-1]))
         return [EagerValue(arrays[at[0]]) if at and (at[1] < 0 or arrays[at[1]]) else None for at in self.positions]
 
 
@@ -113,10 +119,12 @@ class _ProgramNode(Node):
     __slots__ = ("arguments", "call", "output_types", "program", "saved")
 
     def __init__(self, program: PartialProgram, arguments: Sequence[Any], outputs: Sequence[Any], saved: Any) -> None:
-        super().__init__([arguments[position].origin for position in program.sources])
+        Node.__init__(self, [arguments[position].origin for position in program.sources])
         self.program, self.saved = program, saved
         self.arguments: Sequence[Any] | None = arguments
-        self.output_types = [(outputs[position].shape, outputs[position].dtype) for position in program.targets]
+        # For the zeros that stand for a gradient that did not come. A lone output's always comes.
+        several = len(program.targets) > 1
+        self.output_types = [(outputs[i].shape, outputs[i].dtype) for i in program.targets] if several else None
         self.call = running.get(None)
 
     def require_whole(self, index: int, grads: dict[int, Value]) -> None:
@@ -133,8 +141,13 @@ class _ProgramNode(Node):
             raise released_error()
         if not retain:
             self.arguments = self.saved = None
-        seeded = tuple([index in grads for index in range(len(self.output_types))])
-        seeds = [grads[i] if i in grads else Unplaced(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)]
+        seeded: tuple[bool, ...] = (True,)
+        seeds: list[Any] = [grads.get(0)]
+        if self.output_types:
+            seeded = tuple([index in grads for index in range(len(self.output_types))])
+            seeds = [
+                grads[i] if i in grads else Unplaced(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)
+            ]
         token = running.set(Call(self.call.objects, None)) if self.call else None
         try:
             if not grad_enabled.get():

@@ -21,6 +21,8 @@ def matmul(
     inner = (a.shape[-1], b.shape[-min(2, b.rank)]) if a.rank and b.rank else (0, 1)
     if isinstance(inner[0], int) and isinstance(inner[1], int) and inner[0] != inner[1]:
         raise user_error(ValueError, f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    if a.rank == b.rank == 2:
+        return wrap(ops.matmul(a, b))
     if b.rank <= 2:
         # All the rows at once: one large product, whose gradient for `y` needs no sum over the batch.
         *rows, depth = a.sizes

@@ -18,7 +18,7 @@ from ..kernel import Access, KernelPlan, Step, expression, literal, suffix
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
-_LOOP_COST = 40  # A longer chain of arithmetic leaves the processor waiting for its own results.
+_LOOP_COST = 28  # A longer chain of arithmetic leaves the processor waiting for its own results.
 # A sum longer than this moves what its lanes hold into a float64 so often, before rounding errors build up.
 _LONG_SUM, _FLUSH_EVERY = 1024, 256
 

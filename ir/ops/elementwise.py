@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from .. import dims
 from ..dims import Dim, Shape
 from ..dispatch import Op, Operand, Value
@@ -75,6 +77,7 @@ class Elementwise(Op):
             parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
             same_dtype.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         super().__init__(name, infer or same_dtype, named_kernel if isinstance(kernel, str) else kernel)
+        self.ufunc = getattr(np, kernel) if isinstance(kernel, str) else None  # Its kernel on NumPy, less a call.
         self.c_expr = c_expr
         self.cost = cost  # Roughly, in additions. Guides what is recomputed and what is worth a thread.
 

@@ -127,7 +127,8 @@ def transpose(x: Value, perm: Iterable[int]) -> Value:
 
 
 def swap_last(x: Value) -> Value:
-    return transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    rank = x.rank
+    return transpose_op(x, perm=(*range(rank - 2), rank - 1, rank - 2))
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:

@@ -159,3 +159,17 @@ def _merge_transposes(rewriter: Rewriter, operation: Operation) -> Value | None:
     if earlier is None:
         return None
     return ops.transpose(earlier.inputs[0], [earlier.attributes["perm"][axis] for axis in operation.attributes["perm"]])
+
+
+@_rule(ops.reduce_sum)
+def _sum_rows_before_they_are_regrouped(rewriter: Rewriter, operation: Operation) -> Value | None:
+    """As for the gradient of a bias, which can then fuse with what computes the rows."""
+    x, reshape = operation.inputs[0], rewriter.produced_by(operation.inputs[0], ops.reshape_op)
+    if (
+        reshape is None
+        or reshape.checked
+        or operation.attributes != {"axes": tuple(range(x.rank - 1)), "keepdim": False}
+    ):
+        return None
+    rows = reshape.inputs[0]
+    return ops.reduce_sum.over(rows, [0]) if rows.rank == 2 < x.rank and rows.shape[1] == x.shape[-1] else None
