@@ -1,17 +1,25 @@
 """Compiled matrix products beside NumPy's (OpenBLAS), over many shapes. Above 1, we are faster.
 
-Each library has a process of its own, since one's idle threads would spin on the other's cores. Small products
-are timed as one call of the compiled program, without the guards of `to_static`.
+The two take turns on each shape, and the best time counts. Small products are timed as one call of the
+compiled program, without the guards of `to_static`.
 """
 
 import argparse
+import functools
 import itertools
-import json
+import os
 import statistics
 import time
 
+# OpenBLAS's idle threads then spin about as long as ours, rather than through our whole turn.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"
+
 import numpy as np
-from shared_bench import result_of, start_measuring
+
+from dy2static import executor
+from dy2static.ir import Program, dims, ops
+from dy2static.ir.builder import Builder
+from dy2static.ir.types import TensorType
 
 SQUARES = [(side,) * 3 for side in (1, 2, 3, 7, 16, 31, 64, 100, 129, 256, 511, 1024, 2048)]
 OBLONG = [
@@ -29,12 +37,8 @@ LAYOUTS = ["nn", "nt", "tn", "tt"]  # "t" is an operand that is transposed in me
 CASES = [(dtype, layout, shape) for dtype in ("float32", "float64") for layout in LAYOUTS for shape in SHAPES + BATCHED]
 
 
+@functools.cache
 def compiled_product(dtype, layout, rank):
-    from dy2static import executor
-    from dy2static.ir import Program, dims, ops
-    from dy2static.ir.builder import Builder
-    from dy2static.ir.types import TensorType
-
     program, (*batch, rows, depth, columns) = Program(), (dims.fresh() for _ in range(rank + 1))
     with Builder(program.body).active() as builder:
         operands = []
@@ -48,7 +52,7 @@ def compiled_product(dtype, layout, rank):
 
 
 def least_seconds(call, *arguments):
-    best, repeats, deadline = float("inf"), 1, time.perf_counter() + 0.015
+    best, repeats, deadline = float("inf"), 1, time.perf_counter() + 0.005
     for round_ in itertools.count():
         start = time.perf_counter()
         for _ in range(repeats):
@@ -59,39 +63,25 @@ def least_seconds(call, *arguments):
             return best
 
 
-def measure(library, cases):
-    products, times = {}, []
-    for dtype, layout, (*batch, rows, depth, columns) in cases:
-        shapes = [(rows, depth), (depth, columns)]
-        stored = [
-            np.ones((*batch, *shape[:: -1 if letter == "t" else 1]), dtype)
-            for shape, letter in zip(shapes, layout, strict=True)
-        ]
-        if library == "numpy":
-            operands = [x.mT if letter == "t" else x for x, letter in zip(stored, layout, strict=True)]
-            times.append(least_seconds(np.matmul, *operands))
-        else:
-            key = dtype, layout, len(batch) + 2
-            products[key] = products.get(key) or compiled_product(*key)
-            times.append(least_seconds(products[key], stored, None, False))
-    return times
+def measure(case, rounds):
+    """NumPy's time, and ours."""
+    dtype, layout, (*batch, rows, depth, columns) = case
+    shapes = zip([(rows, depth), (depth, columns)], layout, strict=True)
+    stored = [np.ones((*batch, *shape[:: -1 if letter == "t" else 1]), dtype) for shape, letter in shapes]
+    operands = [x.mT if letter == "t" else x for x, letter in zip(stored, layout, strict=True)]
+    ours = compiled_product(dtype, layout, len(batch) + 2)
+    turns = [(least_seconds(np.matmul, *operands), least_seconds(ours, stored, None, False)) for _ in range(rounds)]
+    return np.min(turns, axis=0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--show", type=int, default=10, help="how many of the worst")
     parser.add_argument("-k", default="", help="only the cases whose description contains this")
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    cases = [case for case in CASES if (options.measure[1] if options.measure else options.k) in str(case)]
-    if options.measure:
-        print(json.dumps(measure(options.measure[0], cases)))
-        return
-    rounds = [
-        [result_of(start_measuring(name, options.k)) for name in ("numpy", "ours")] for _ in range(options.rounds)
-    ]
-    theirs, ours = np.min(rounds, axis=0)
+    cases = [case for case in CASES if options.k in str(case)]
+    theirs, ours = np.transpose([measure(case, options.rounds) for case in cases])
     ratios = theirs / ours
     for i in np.argsort(ratios)[: options.show]:
         print(f"{ratios[i]:5.2f}  {cases[i]}  NumPy {theirs[i] * 1e6:.1f} us, ours {ours[i] * 1e6:.1f} us")

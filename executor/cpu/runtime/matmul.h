@@ -8,7 +8,7 @@
 #include "packing.h"
 
 /* A block of `y` this deep and wide stays in the second-level cache. */
-enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_ROWS = 24 };
+enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_TILES = 4 };
 
 /* Tiles side by side. */
 typedef struct {
@@ -70,6 +70,19 @@ typedef struct {
     T *scratch;
 } Job;
 
+/* Gather the next few tiles' rows of a transposed `x`, which uses whole cache lines of it. */
+static void turn_tiles(T *turned, const T *x, i64 rows, i64 depth, i64 stride) {
+    i64 starts[TURNED_TILES], count = 0;
+    for (i64 row = 0; count < TURNED_TILES && rows - row >= TILE_ROWS; row += next_tile_height(rows - row)) starts[count++] = row;
+    for (i64 k = 0; k < depth; k++, x += stride, turned += TILE_ROWS) {
+        UNROLLED for (i64 tile = 0; tile < TURNED_TILES; tile++) {
+            if (tile >= count) break;
+            __builtin_prefetch(x + 12 * stride + starts[tile] + TILE_ROWS - 1);
+            memcpy(turned + tile * TILE_ROWS * depth, x + starts[tile], TILE_ROWS * sizeof(T));
+        }
+    }
+}
+
 static void multiply_block(const Job *job, const T *x, const T *y, const T *addend, T *result, i64 rows, i64 columns,
                            i64 first_depth, T *scratch) {
     const Product *p = job->product;
@@ -93,21 +106,23 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         last_panel = scratch, last_stride = PANEL;
     }
     const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > PANEL;
-    T turned[TURNED_ROWS * BLOCK_DEPTH];
-    for (i64 row = 0, height, first_turned = 0, end_turned = 0; row < rows; row += height) {
+    /* Rows a whole number of pages apart would all fall into one set of the first-level cache. */
+    const int collides = p->x.column_stride == 1 && p->x.row_stride * sizeof(T) % 4096 == 0 && columns > 2 * PANEL;
+    T turned[TURNED_TILES * TILE_ROWS * BLOCK_DEPTH];
+    for (i64 row = 0, height, tile = 0; row < rows; row += height, tile++) {
         height = next_tile_height(rows - row);
         strip.x = x + row * p->x.row_stride;
         strip.x_row_stride = p->x.row_stride, strip.x_depth_stride = p->x.column_stride;
-        if (turns) { /* Whole cache lines of a transposed `x` are gathered, for a few tiles at once. */
-            if (row + height > end_turned) {
-                first_turned = row, end_turned = smaller(rows, row + TURNED_ROWS);
-                for (i64 k = 0; k < depth; k++) copy_row(turned + k * TURNED_ROWS, strip.x + k * p->x.column_stride, end_turned - row);
-            }
-            strip.x = turned + row - first_turned, strip.x_depth_stride = TURNED_ROWS;
+        if (turns && rows - row >= TILE_ROWS) {
+            if (tile % TURNED_TILES == 0) turn_tiles(turned, strip.x, rows - row, depth, p->x.column_stride);
+            strip.x = turned + tile % TURNED_TILES * TILE_ROWS * depth, strip.x_depth_stride = TILE_ROWS;
+        } else if (collides) {
+            for (i64 i = 0; i < height; i++) copy_row(turned + i * (BLOCK_DEPTH + PANEL), strip.x + i * p->x.row_stride, depth);
+            strip.x = turned, strip.x_row_stride = BLOCK_DEPTH + PANEL;
         }
         if (p->x.column_stride == 1 && columns > PANEL)
             for (i64 next = height; next < smaller(height + TILE_ROWS, rows - row); next++)
-                for (i64 k = 0; k < depth; k += 64 / sizeof(T)) __builtin_prefetch(strip.x + next * p->x.row_stride + k);
+                for (i64 k = 0; k < depth; k += 64 / sizeof(T)) __builtin_prefetch(x + (row + next) * p->x.row_stride + k, 0, 2);
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;
         if (whole) strips[tile_number(height, PANEL)](&strip);
@@ -226,8 +241,9 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     Job job = {p, choose_method(p), p->rows, p->columns, 1, 1, p->depth};
     /* A large `y` that is read once is read a few whole rows at a time, as the prefetcher expects. */
     const int streams = job.method == IN_PLACE && !is_small(&p->y, p->depth) && p->columns > 2 * PANEL;
-    const i64 most_depth = streams ? 8 : BLOCK_DEPTH, most_columns = streams ? 4 * BLOCK_COLUMNS : BLOCK_COLUMNS;
+    const i64 most_depth = streams ? 8 : BLOCK_DEPTH;
     if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));
+    const i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);
     if (in_parallel || p->columns > most_columns) cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
     const i64 panels = job.method == BY_PANELS ? ceil_divide(job.columns, PANEL) : job.method == IN_PLACE && p->columns % WIDTH;
     job.scratch_elements = panels * PANEL * job.block_depth;
