@@ -35,7 +35,7 @@ class _Signature:
         if op.infer is not None:
             op.infer(*map(TensorType, self.shapes, self.dtypes), **attributes)
         self.widens = op.rule is None and half.must_widen(op, inputs, attributes)
-        self.is_large = large_ops.is_large(op, [value.array for value in inputs])
+        self.is_large = large_ops.is_large(op, [value.array for value in inputs], attributes)
         self.is_plain = op.rule is None and not self.widens and not self.is_large
         self.kernel: Any = getattr(op, "ufunc", None) or (op.kernel and functools.partial(op.kernel, np))
 

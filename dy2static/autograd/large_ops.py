@@ -11,6 +11,8 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2static import executor
 from dy2static.backward.registry import Vjp
 from dy2static.ir import dims, ops, prim
@@ -36,7 +38,9 @@ _programs: dict[Hashable, tuple[executor.Executable, list[bool]]] = {}
 Shapes = Sequence[tuple[Dim, ...]]
 
 
-def is_large(op: Op, arrays: Sequence[Array]) -> bool:
+def is_large(op: Op, arrays: Sequence[Array], attributes: Attributes) -> bool:
+    if op is ops.random_bits:
+        return bool((attributes["shape"][0] or 0) >= 8 * LARGE)
     return op in _OPS and max(array.size for array in arrays) >= LARGE
 
 
@@ -78,6 +82,8 @@ def _compile(
 
 
 def run_op(op: Op, arrays: Sequence[Array], attributes: Attributes) -> tuple[Array, ...]:
+    if op is ops.random_bits:  # Its length becomes an operand, so that one program serves all.
+        arrays, attributes = [*arrays, np.array(attributes["shape"][0])], {"shape": (None,)}
     window = arrays[1].shape[2:] if op in (convolution.conv2d, convolution.conv2d_input_gradient) else ()
     pattern = _pattern([array.shape for array in arrays], window)
     return tuple(_run((op, *attributes.items()), arrays, pattern, lambda values, _: op(*values, **attributes)))

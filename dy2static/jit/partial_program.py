@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from dy2static.ir import ops, passes
 from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
+from dy2static.ir.types import Array
 
 from ..autograd import placement
 from ..autograd.tape import Node, released_error
@@ -24,7 +24,12 @@ from ..autograd.values import EagerValue, Unplaced
 from ..runtime.effects import Call, running
 from ..runtime.outcome import derived_from
 
-_array = operator.attrgetter("array")
+
+def _settled(value: EagerValue) -> Array:
+    """The executor would copy a transposed weight on every call, so the copy takes the original's place."""
+    if 0 not in value.array.strides:  # Repeated elements are cheaper as they are.
+        value.array = np.ascontiguousarray(value.array)
+    return value.array
 
 
 class PartialProgram:
@@ -56,7 +61,9 @@ class PartialProgram:
 
     def __call__(self, inputs: Sequence[Any]) -> list[EagerValue]:
         if places.state.is_simple:
-            *arrays, saved = self._run(list(map(_array, inputs)), None, False)
+            *arrays, saved = self._run(
+                [v.array if v.array.flags.c_contiguous else _settled(v) for v in inputs], None, False
+            )
         else:
             inputs = placement.kept(inputs) if self.targets else inputs
             *given, saved = self._run(placement.arrays_at(self.place, inputs), None, False)

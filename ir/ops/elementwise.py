@@ -128,9 +128,9 @@ floor_divide = Elementwise(
 )
 remainder = Elementwise("remainder", "remainder", "remainder_{t}({0}, {1})", "fiu", cost=30)
 power = Elementwise("pow", _pow_kernel, "pow_{t}({0}, {1})", "fiu", cost=100)
-# fmax and fmin would discard a NaN that the array kernels propagate.
-maximum = Elementwise("maximum", "maximum", "(({0} > {1}) | ({0} != {0})) ? {0} : {1}", on_sizes=dims.maximum)
-minimum = Elementwise("minimum", "minimum", "(({0} < {1}) | ({0} != {0})) ? {0} : {1}", on_sizes=dims.minimum)
+# fmax and fmin would discard a NaN that the array kernels propagate. gcc vectorises chains of this spelling.
+maximum = Elementwise("maximum", "maximum", "!({0} <= {1}) & ({1} == {1}) ? {0} : {1}", on_sizes=dims.maximum)
+minimum = Elementwise("minimum", "minimum", "!({0} >= {1}) & ({1} == {1}) ? {0} : {1}", on_sizes=dims.minimum)
 
 neg = Elementwise("neg", "negative", "-{0}", "fiu")
 absolute = Elementwise("abs", "abs", "abs_{t}({0})", "fiu")

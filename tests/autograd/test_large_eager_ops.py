@@ -46,3 +46,10 @@ def test_another_batch_size_compiles_nothing_more():
 def test_a_misuse_names_the_line():
     with pytest.raises(ValueError, match=r"(?s)cannot be multiplied.*ds.ones\(\[3, 200, 200\]\)"):
         ds.matmul(ds.ones([3, 200, 200]), ds.ones([3, 201, 200]))
+
+
+def test_many_random_numbers_begin_as_a_few_do():
+    ds.seed(3)
+    many = ds.rand([200_001])
+    ds.seed(3)
+    assert many[:9].tolist() == ds.rand([9]).tolist() and abs(many.mean().item() - 0.5) < 0.01

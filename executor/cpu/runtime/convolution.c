@@ -60,6 +60,10 @@ static void sum_band(const Correlation *c, const T *weights, i64 filters, const 
     for (i64 k = 0; k < c->depth; k += block_depth) {
         Strip strip = {weights + k, staged, c->offsets + k, sums, c->depth, c->sums_stride,
                        smaller(block_depth, c->depth - k), whole / PANEL, k > 0};
+        /* The weights of a deep layer come from memory: ask for the next ones while these are used. */
+        const T *const next = k + block_depth < c->depth ? weights + k + block_depth : weights + filters * c->depth;
+        for (i64 row = 0; row < filters && c->filters * c->depth > BAND_STAGED; row++)
+            for (i64 i = 0; i < block_depth; i += 64 / sizeof(T)) __builtin_prefetch(next + row * c->depth + i, 0, 2);
         strips[tile_number(filters, PANEL)](&strip);
         strip.staged += whole, strip.sums += whole, strip.tiles = 1;
         if (count > whole) strips[tile_number(filters, count - whole)](&strip);
