@@ -114,7 +114,8 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
     results: Any
     kind, is_simple, is_tracked = EagerValue, places.state.is_simple, False
     try:
-        arrays, facts = [], [op, *attributes.items()] if attributes else [op]
+        arrays = []
+        facts: list[Any] = [op, *attributes.items()] if attributes else [op]
         for value in inputs:
             arrays.append(array := value.array)
             facts += array.shape, array.dtype

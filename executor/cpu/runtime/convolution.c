@@ -23,7 +23,8 @@ INLINE void correlate_strip(const Strip *s, const int rows, const int vectors) {
         const T *x = s->weights, *const y = s->staged + first;
         for (const i64 *offset = s->offsets, *end = offset + s->depth; offset < end; offset++, x++)
             add_products(sums, x, row_offsets, y + *offset, rows, vectors);
-        store_sums(sums, s->sums + first, s->sums_stride, s->accumulate ? s->sums + first : NULL, s->sums_stride, rows, vectors);
+        store_sums(sums, s->sums + first, s->sums_stride, s->accumulate ? s->sums + first : NULL, s->sums_stride, rows,
+                   vectors);
     }
 }
 
@@ -73,7 +74,8 @@ static void sum_band(const Correlation *c, const T *weights, i64 filters, const 
 static void correlate_units(void *job, i64 task, int thread) {
     const Correlation *c = job;
     const Staging *s = &c->staging;
-    T *const staged = c->scratch + thread * (c->staged_size + TILE_ROWS * c->sums_stride), *const sums = staged + c->staged_size;
+    T *const staged = c->scratch + thread * (c->staged_size + TILE_ROWS * c->sums_stride), *const sums =
+                                                                                               staged + c->staged_size;
     const i64 tiles = ceil_divide(c->filters, TILE_ROWS), first_unit = c->units * task / c->tasks;
     for (i64 unit = first_unit; unit < c->units * (task + 1) / c->tasks; unit++) {
         const i64 block = unit % c->blocks, first_row = unit / c->blocks % c->bands * s->rows;
@@ -101,7 +103,8 @@ static T *prepare(Call *call, Correlation *c, Axis y, Axis x, i64 spare) {
     c->sums_stride = (ceil_divide(c->staging.rows * c->staging.pitch, PANEL) | 1) * PANEL;
     const i64 work = c->batch * c->groups * y.results * x.results * (c->filters + 8) * c->depth / 2;
     const i64 threads = work >= 2 * WORK_PER_TASK ? d2s_threads() : 1, pieces = c->batch * c->groups * c->bands;
-    c->blocks = pieces >= 4 * threads || pieces % threads == 0 ? 1 : smaller(threads, ceil_divide(c->filters, TILE_ROWS));
+    c->blocks =
+        pieces >= 4 * threads || pieces % threads == 0 ? 1 : smaller(threads, ceil_divide(c->filters, TILE_ROWS));
     c->units = pieces * c->blocks, c->tasks = threads > 1 ? smaller(c->units, MOST_TASKS) : 1;
     call->work_until_poll -= work;
     const i64 working = threads * (c->staged_size + TILE_ROWS * c->sums_stride);
@@ -125,8 +128,12 @@ static Axis reversed(Axis forward, i64 phase, i64 *last_tap) {
     i64 tap = forward.taps - 1;
     while (tap >= 0 && (phase - forward.first - tap * forward.step) % forward.stride) tap--;
     *last_tap = tap;
-    return (Axis){forward.results, ceil_divide(forward.source - phase, forward.stride), tap < 0 ? 0 : tap / period(forward) + 1,
-                  (phase - forward.first - tap * forward.step) / forward.stride, shift(forward), 1};
+    return (Axis){forward.results,
+                  ceil_divide(forward.source - phase, forward.stride),
+                  tap < 0 ? 0 : tap / period(forward) + 1,
+                  (phase - forward.first - tap * forward.step) / forward.stride,
+                  shift(forward),
+                  1};
 }
 
 /* From [group, filter, channel, tap] to [group, channel, filter, the taps that reach one phase]. */
@@ -138,7 +145,8 @@ static void turn_weights(T *to, const Convolution *c, Axis y, Axis x, i64 last_y
         for (i64 i = 0; i < y.taps; i++) {
             for (i64 j = 0; j < x.taps; j++) {
                 const T *const tap = from + (last_y - i * step_y) * c->window_width + last_x - j * step_x;
-                for (i64 filter = 0; filter < filters; filter++) to[filter * taps + i * x.taps + j] = tap[filter * channels * window];
+                for (i64 filter = 0; filter < filters; filter++)
+                    to[filter * taps + i * x.taps + j] = tap[filter * channels * window];
             }
         }
     }
@@ -147,13 +155,22 @@ static void turn_weights(T *to, const Convolution *c, Axis y, Axis x, i64 last_y
 void d2s_conv2d_input_gradient(Call *call, const Convolution *c) {
     const Axis down = vertical(c), across = horizontal(c);
     const i64 plane = c->height * c->width, count = c->batch * c->channels * plane;
-    if (!c->filters || phases(down) < down.stride || phases(across) < across.stride) memset(c->images, 0, count * sizeof(T));
+    if (!c->filters || phases(down) < down.stride || phases(across) < across.stride)
+        memset(c->images, 0, count * sizeof(T));
     for (i64 top = 0; count && c->filters && top < smaller(down.stride, c->height); top++) {
         for (i64 left = 0, last_y, last_x; left < smaller(across.stride, c->width); left++) {
             const Axis y = reversed(down, top, &last_y), x = reversed(across, left, &last_x);
             if (!y.taps || !x.taps) continue;
-            Correlation job = {c->maps, NULL, (T *)c->images + top * c->width + left, c->batch, c->groups,
-                               c->filters / c->groups, c->channels / c->groups, plane, down.stride * c->width, across.stride};
+            Correlation job = {c->maps,
+                               NULL,
+                               (T *)c->images + top * c->width + left,
+                               c->batch,
+                               c->groups,
+                               c->filters / c->groups,
+                               c->channels / c->groups,
+                               plane,
+                               down.stride * c->width,
+                               across.stride};
             T *const turned = prepare(call, &job, y, x, c->channels * job.channels * y.taps * x.taps);
             turn_weights(turned, c, y, x, last_y, last_x);
             job.weights = turned;

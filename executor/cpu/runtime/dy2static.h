@@ -135,7 +135,8 @@ typedef struct {
     i64 stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
 } Patches;
 
-/* `maps` is the result of convolving `images` with `weights`, or its gradient. Each function writes one of the three. */
+/* `maps` is the result of convolving `images` with `weights`, or its gradient. Each function writes one of the three.
+ */
 typedef struct {
     void *images, *weights, *maps;
     i64 batch, channels, height, width, filters, rows, columns, window_height, window_width;
@@ -186,6 +187,7 @@ void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
     void d2s_unfold_##T(const Patches *);                                                                  \
     void d2s_fold_##T(const Patches *);
 
-DECLARE_FOR(b8) DECLARE_FOR(u8) DECLARE_FOR(i8) DECLARE_FOR(i32) DECLARE_FOR(i64) DECLARE_FOR(f16) DECLARE_FOR(f32) DECLARE_FOR(f64)
+DECLARE_FOR(b8)
+DECLARE_FOR(u8) DECLARE_FOR(i8) DECLARE_FOR(i32) DECLARE_FOR(i64) DECLARE_FOR(f16) DECLARE_FOR(f32) DECLARE_FOR(f64)
 
 #endif

@@ -46,7 +46,9 @@ void d2s_list_new(Call *call, Object **ref, int rank) {
     require_memory(call, *ref != NULL);
 }
 
-void d2s_list_reserve(Call *call, Object *list) { require_memory(call, grow((List *)list, ((List *)list)->extent + 1)); }
+void d2s_list_reserve(Call *call, Object *list) {
+    require_memory(call, grow((List *)list, ((List *)list)->extent + 1));
+}
 
 void d2s_list_append(Object *object, const Slot *item) {
     List *list = (List *)object;

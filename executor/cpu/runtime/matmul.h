@@ -24,7 +24,8 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     for (i64 tile = 0; tile < s->tiles; tile++) {
         Sums sums = {0};
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
-        UNROLLED for (int row = 0; row < rows; row++) __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
+        UNROLLED for (int row = 0; row < rows; row++)
+            __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
         for (i64 k = s->depth; k > 0; k--, x += x_depth_stride, y += y_stride)
             add_products(sums, x, row_offsets, y, rows, vectors);
         const T *const addend = s->addend ? s->addend + tile * PANEL : NULL;
@@ -73,7 +74,8 @@ typedef struct {
 /* Gather the next few tiles' rows of a transposed `x`, which uses whole cache lines of it. */
 static void turn_tiles(T *turned, const T *x, i64 rows, i64 depth, i64 stride) {
     i64 starts[TURNED_TILES], count = 0;
-    for (i64 row = 0; count < TURNED_TILES && rows - row >= TILE_ROWS; row += next_tile_height(rows - row)) starts[count++] = row;
+    for (i64 row = 0; count < TURNED_TILES && rows - row >= TILE_ROWS; row += next_tile_height(rows - row))
+        starts[count++] = row;
     for (i64 k = 0; k < depth; k++, x += stride, turned += TILE_ROWS) {
         UNROLLED for (i64 tile = 0; tile < TURNED_TILES; tile++) {
             if (tile >= count) break;
@@ -117,12 +119,14 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
             if (tile % TURNED_TILES == 0) turn_tiles(turned, strip.x, rows - row, depth, p->x.column_stride);
             strip.x = turned + tile % TURNED_TILES * TILE_ROWS * depth, strip.x_depth_stride = TILE_ROWS;
         } else if (collides) {
-            for (i64 i = 0; i < height; i++) copy_row(turned + i * (BLOCK_DEPTH + PANEL), strip.x + i * p->x.row_stride, depth);
+            for (i64 i = 0; i < height; i++)
+                copy_row(turned + i * (BLOCK_DEPTH + PANEL), strip.x + i * p->x.row_stride, depth);
             strip.x = turned, strip.x_row_stride = BLOCK_DEPTH + PANEL;
         }
         if (p->x.column_stride == 1 && columns > PANEL)
             for (i64 next = height; next < smaller(height + TILE_ROWS, rows - row); next++)
-                for (i64 k = 0; k < depth; k += 64 / sizeof(T)) __builtin_prefetch(x + (row + next) * p->x.row_stride + k, 0, 2);
+                for (i64 k = 0; k < depth; k += 64 / sizeof(T))
+                    __builtin_prefetch(x + (row + next) * p->x.row_stride + k, 0, 2);
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;
         if (whole) strips[tile_number(height, PANEL)](&strip);
@@ -138,7 +142,8 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
 enum { DOTS_AT_ONCE = 4 };
 
 /* One vector with each of `count` others. */
-INLINE void dots(T *to, i64 to_stride, int accumulate, const T *one, const T *others, i64 stride, i64 depth, const int count) {
+INLINE void dots(T *to, i64 to_stride, int accumulate, const T *one, const T *others, i64 stride, i64 depth,
+                 const int count) {
     Vector even[DOTS_AT_ONCE] = {0}, odd[DOTS_AT_ONCE] = {0};
     i64 k = 0;
     for (; k + 2 * WIDTH <= depth; k += 2 * WIDTH) {
@@ -181,14 +186,16 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
         first_row = piece % job->row_pieces * job->rows, piece /= job->row_pieces;
         first_column = piece % job->column_pieces * job->columns, batch = piece / job->column_pieces;
     }
-    const i64 rows = smaller(job->rows, p->rows - first_row), columns = smaller(job->columns, p->columns - first_column);
+    const i64 rows = smaller(job->rows, p->rows - first_row),
+              columns = smaller(job->columns, p->columns - first_column);
     const T *x = (const T *)p->x.data + batch_offset(p, &p->x, batch) + first_row * p->x.row_stride;
     const T *y = (const T *)p->y.data + batch_offset(p, &p->y, batch);
     y += first_column * (job->method == PACKED ? p->depth : p->y.column_stride);
     T *result = (T *)p->result + (batch * p->rows + first_row) * p->columns + first_column;
     const T *addend = p->addend ? (const T *)p->addend + first_row * p->addend_stride + first_column : NULL;
     if (job->method == DOTS) {
-        for (i64 row = 0; addend && row < rows; row++) memmove(result + row * p->columns, addend + row * p->addend_stride, columns * sizeof(T));
+        for (i64 row = 0; addend && row < rows; row++)
+            memmove(result + row * p->columns, addend + row * p->addend_stride, columns * sizeof(T));
         const Vectors left = {x, rows, p->x.row_stride, p->columns}, right = {y, columns, p->y.column_stride, 1};
         const int is_wide = p->rows < p->columns;
         return multiply_by_dots(result, is_wide ? left : right, is_wide ? right : left, p->depth, addend != NULL);
@@ -197,7 +204,9 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
         multiply_block(job, x, y, addend, result, rows, columns, k, job->scratch + thread * job->scratch_elements);
 }
 
-static int is_small(const Matrix *y, i64 depth) { return depth * llabs(y->row_stride) * (i64)sizeof(T) <= FIRST_LEVEL_BYTES; }
+static int is_small(const Matrix *y, i64 depth) {
+    return depth * llabs(y->row_stride) * (i64)sizeof(T) <= FIRST_LEVEL_BYTES;
+}
 
 static Method choose_method(const Product *p) {
     if (p->y.is_packed) return PACKED;
@@ -210,7 +219,8 @@ static Method choose_method(const Product *p) {
 static void cut(Job *job, i64 batches, i64 wanted, i64 most_columns) {
     const Product *p = job->product;
     const int packs = job->method == BY_PANELS;
-    const i64 unit = job->method == DOTS ? DOTS_AT_ONCE : PANEL, units = ceil_divide(p->columns, unit), threads = d2s_threads();
+    const i64 unit = job->method == DOTS ? DOTS_AT_ONCE : PANEL, units = ceil_divide(p->columns, unit),
+              threads = d2s_threads();
     i64 pieces = ceil_divide(p->columns, most_columns);
     if (p->rows < p->columns) pieces = smaller(units, larger(pieces, ceil_divide(wanted, batches)));
     job->columns = ceil_divide(units, pieces) * unit;
@@ -227,11 +237,13 @@ static Matrix transposed(Matrix m) { return (Matrix){m.data, m.column_stride, m.
 void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const i64 batches = batch_count(p), results = batches * p->rows * p->columns;
     for (i64 i = 0; p->depth == 0 && i < results; i++)
-        ((T *)p->result)[i] = p->addend ? 0 + ((const T *)p->addend)[i / p->columns * p->addend_stride + i % p->columns] : 0;
+        ((T *)p->result)[i] =
+            p->addend ? 0 + ((const T *)p->addend)[i / p->columns * p->addend_stride + i % p->columns] : 0;
     if (results == 0 || p->depth == 0) return;
     if (p->columns == 1 && p->rows > 1 && p->x.row_stride == 1 && !p->y.is_packed && !p->addend) {
         /* A column and a row lie alike in memory, and as a row this one fills vectors. */
-        const Product row = {1, p->rows, p->depth, p->batch_rank, p->batch_sizes, transposed(p->y), transposed(p->x), p->result};
+        const Product row = {
+            1, p->rows, p->depth, p->batch_rank, p->batch_sizes, transposed(p->y), transposed(p->x), p->result};
         return TYPED(d2s_matmul)(call, &row);
     }
     /* A narrow product waits for memory rather than for arithmetic. */
@@ -244,9 +256,12 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const i64 most_depth = streams ? 8 : BLOCK_DEPTH;
     if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));
     const i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);
-    if (in_parallel || p->columns > most_columns) cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
-    const i64 panels = job.method == BY_PANELS ? ceil_divide(job.columns, PANEL) : job.method == IN_PLACE && p->columns % WIDTH;
+    if (in_parallel || p->columns > most_columns)
+        cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
+    const i64 panels =
+        job.method == BY_PANELS ? ceil_divide(job.columns, PANEL) : job.method == IN_PLACE && p->columns % WIDTH;
     job.scratch_elements = panels * PANEL * job.block_depth;
-    if (panels) job.scratch = (T *)d2s_scratch(call, (in_parallel ? d2s_threads() : 1) * job.scratch_elements * sizeof(T));
+    if (panels)
+        job.scratch = (T *)d2s_scratch(call, (in_parallel ? d2s_threads() : 1) * job.scratch_elements * sizeof(T));
     d2s_parallel_if(in_parallel, multiply_piece, &job, batches * job.row_pieces * job.column_pieces);
 }

@@ -61,5 +61,6 @@ static void pack_task(void *job, i64 piece, int thread) {
 
 void TYPED(d2s_pack)(T *panels, const T *y, i64 depth, i64 columns, i64 row_stride, i64 column_stride) {
     Packing packing = {panels, y, depth, columns, row_stride, column_stride};
-    d2s_parallel_if(depth * columns > WORK_PER_TASK / 4, pack_task, &packing, ceil_divide(columns, COLUMNS_PER_PACKING));
+    d2s_parallel_if(depth * columns > WORK_PER_TASK / 4, pack_task, &packing,
+                    ceil_divide(columns, COLUMNS_PER_PACKING));
 }

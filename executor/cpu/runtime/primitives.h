@@ -40,7 +40,8 @@ static void TYPED(transfer_runs)(const Transfer *t, int axis, i64 begin, i64 end
 
 static void TYPED(transfer_share)(void *job, i64 share, int thread) {
     const Transfer *t = job;
-    const i64 count = t->rank ? t->sizes[0] : t->run, begin = count * share / t->shares, end = count * (share + 1) / t->shares;
+    const i64 count = t->rank ? t->sizes[0] : t->run, begin = count * share / t->shares,
+              end = count * (share + 1) / t->shares;
     if (t->rank) return TYPED(transfer_runs)(t, 0, begin, end, t->to, t->from);
     TYPED(transfer_run)((T *)t->to + begin, (const T *)t->from + begin, end - begin, t->accumulate);
 }

@@ -154,7 +154,8 @@ static int run_without_gil(const Entry *entry, Slot *in, Slot *out) {
     if (failure.number == FAILED_TO_ALLOCATE) PyErr_NoMemory();
     PyObject *details = failure.number >= 0 ? PyTuple_New(failure.detail_count) : NULL;
     if (details) {
-        for (int i = 0; i < failure.detail_count; i++) PyTuple_SetItem(details, i, PyLong_FromLongLong(failure.details[i]));
+        for (int i = 0; i < failure.detail_count; i++)
+            PyTuple_SetItem(details, i, PyLong_FromLongLong(failure.details[i]));
         Py_DecRef(PyObject_CallFunction(field(entry, RAISE_FAILURE), "iN", failure.number, details));
     }
     return failure.number == SUCCEEDED;
@@ -170,7 +171,8 @@ static PyObject *borrow_inputs(const Entry *entry, PyObject *given, i64 first, S
     }
     PyObject *arrays = PyTuple_New(count);
     for (i64 i = 0; arrays && i < count; i++) {
-        PyObject *array = i < given_count ? PySequence_GetItem(given, i) : PySequence_GetItem(constants, i - given_count);
+        PyObject *array =
+            i < given_count ? PySequence_GetItem(given, i) : PySequence_GetItem(constants, i - given_count);
         array = borrow(entry, array, entry->specs[first + i], &in[first + i]);
         if (!array || PyTuple_SetItem(arrays, i, array)) Py_DecRef(arrays), arrays = NULL;
     }
@@ -205,7 +207,8 @@ static PyObject *call_program(PyObject *self, PyObject *const *args, ssize_t cou
             if (keep) d2s_retain(in[i].owner);
         }
         if (bundle && !keep) bundle->count = 0;
-        if (run_without_gil(entry, in, in + entry->input_count)) results = collect_outputs(entry, in + entry->input_count, arrays);
+        if (run_without_gil(entry, in, in + entry->input_count))
+            results = collect_outputs(entry, in + entry->input_count, arrays);
     }
     drop_slots(in, slot_count);
     free(in);

@@ -68,7 +68,8 @@ void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i6
     Launch launch = {kernel, args, rows, smaller(smaller(work / WORK_PER_TASK, rows), MAX_CHUNKS), scratch_bytes};
     for (int total = 0; total < kernel->total_count; total++) {
         launch.partial_bytes += total_bytes(kernel, args, total);
-        launch.chunks = larger(1, smaller(launch.chunks, rows * length / larger(1, args[2 * total + 1].i64 * ROWS_PER_PARTIAL)));
+        launch.chunks =
+            larger(1, smaller(launch.chunks, rows * length / larger(1, args[2 * total + 1].i64 * ROWS_PER_PARTIAL)));
     }
     launch.chunks -= launch.chunks > 2 && launch.chunks % 2;
     launch.partials = d2s_scratch(call, launch.chunks * launch.partial_bytes + d2s_threads() * scratch_bytes);

@@ -42,7 +42,8 @@ static Staging plan_staging(Call *call, Axis y, Axis x, i64 rows) {
         shared = smaller(shared, smaller(filled.begin, width - filled.end));
     }
     const i64 phase_size = d2s_count(call, 2, (i64[]){rows + reach(y), width - shared}) + shared;
-    return (Staging){y, x, rows, width - shared, phase_size, d2s_count(call, 3, (i64[]){phases(y), phases(x), phase_size})};
+    return (Staging){
+        y, x, rows, width - shared, phase_size, d2s_count(call, 3, (i64[]){phases(y), phases(x), phase_size})};
 }
 
 /* Bands of equal height, each with about `most_results` results and `most_staged` staged elements at most. */
@@ -81,7 +82,8 @@ INLINE void gather_row(T *to, const T *from, i64 count, i64 stride) {
 /* Stage the band that starts at result row `first_row`. */
 static void stage(T *staged, const Staging *s, const T *planes, i64 channels, i64 first_row) {
     const Axis y = s->y, x = s->x;
-    const i64 row_phases = phases(y), column_phases = phases(x), height = s->rows + reach(y), width = x.results + reach(x);
+    const i64 row_phases = phases(y), column_phases = phases(x), height = s->rows + reach(y),
+              width = x.results + reach(x);
     memset(staged, 0, (channels * s->channel_size + PANEL) * sizeof(T));
     for (i64 phase = 0; phase < row_phases * column_phases; phase++) {
         const i64 top = first_row * y.stride + y.first + phase / column_phases * y.step;
@@ -91,7 +93,8 @@ static void stage(T *staged, const Staging *s, const T *planes, i64 channels, i6
             T *const to = staged + channel * s->channel_size + phase * s->phase_size + columns.begin;
             const T *const from = planes + channel * y.source * x.source + left + columns.begin * x.stride;
             for (i64 row = rows.begin; row < rows.end; row++)
-                gather_row(to + row * s->pitch, from + (top + row * y.stride) * x.source, columns.end - columns.begin, x.stride);
+                gather_row(to + row * s->pitch, from + (top + row * y.stride) * x.source, columns.end - columns.begin,
+                           x.stride);
         }
     }
 }

@@ -100,7 +100,8 @@ void d2s_parallel(Task *task, void *job, i64 count) {
     if (pool.started < pool.wanted) start_workers();
     pool.task = task, pool.job = job;
     for (int thread = 0; thread < pool.wanted; thread++) {
-        atomic_store_explicit(&pool.shares[thread].next, ceil_divide(count * thread, pool.wanted), memory_order_relaxed);
+        atomic_store_explicit(&pool.shares[thread].next, ceil_divide(count * thread, pool.wanted),
+                              memory_order_relaxed);
         pool.shares[thread].end = ceil_divide(count * (thread + 1), pool.wanted);
     }
     atomic_fetch_add(&pool.generation, 1);

@@ -11,7 +11,8 @@ extern "C" __global__ void argmax(i64 *result, const T *x, i64 before, i64 along
             if (found != best && best == best) best = found, at = j;
         }
         const T extreme = across_team<TEAM>(best, [](T a, T b) -> T { return EXTREME(a, b); });
-        at = across_team<TEAM>(best == extreme || best != best ? at : along, [](i64 a, i64 b) { return smaller(a, b); });
+        at =
+            across_team<TEAM>(best == extreme || best != best ? at : along, [](i64 a, i64 b) { return smaller(a, b); });
         if (lane == 0) result[i] = at;
     }
 }
