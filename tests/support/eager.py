@@ -73,7 +73,11 @@ def compare(scenario, jit=strict):
 
 def like_eager(scenario):
     """Make a test of a scenario."""
-    return lambda: compare(scenario)
+
+    def test():  # A mark cannot be put on a lambda.
+        compare(scenario)
+
+    return test
 
 
 def like_eager_or_refused(scenario):

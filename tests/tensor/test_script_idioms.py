@@ -78,7 +78,10 @@ def test_views_of_views_outlive_changes_of_shape_and_dtype():
 def test_a_tensor_does_not_keep_its_views():
     x = ds.zeros([3])
     kept = [x[0], x[1]][0]
-    assert [id(view) for view in x._views.values()] == [id(kept)]
+    assert [id(each()) for each in x._views if each() is not None] == [id(kept)]
+    for _ in range(100):
+        x[2]
+    assert len(x._views) <= 16
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ static void sum_by_dots(const Job *job, T *sums, const T *staged, i64 taps, cons
             for (i64 i = 0; i < count; i += WIDTH) {
                 const Mask counts = *(const Mask *)(mask + i);
                 const Vector map = (Vector)(*(const Mask *)(flat + i) & counts);
-                UNROLLED for (int t = 0; t < 3; t++) totals[t] +=
-                    map * (Vector)(*(const Mask *)(staged + job->offsets[k + t] + i) & counts);
+                UNROLLED for (int t = 0; t < 3; t++)
+                    totals[t] += map * (Vector)(*(const Mask *)(staged + job->offsets[k + t] + i) & counts);
             }
             UNROLLED for (int t = 0; t < 3; t++) sums[(k + t) * job->sums_stride + filter] += across_lanes(totals[t]);
         }

@@ -54,8 +54,8 @@ INLINE void add_products(Sums sums, const T *x, const i64 *row_offsets, const T 
 INLINE void store_sums(Sums sums, T *to, i64 stride, const T *addend, i64 addend_stride, const int rows,
                        const int vectors) {
     if (addend) {
-        UNROLLED for (int row = 0; row < rows; row++) UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] +=
-            ((const Vector *)(addend + row * addend_stride))[v];
+        UNROLLED for (int row = 0; row < rows; row++, addend += addend_stride)
+            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += ((const Vector *)addend)[v];
     }
     UNROLLED for (int row = 0; row < rows; row++)
         UNROLLED for (int v = 0; v < vectors; v++) ((Vector *)(to + row * stride))[v] = sums[row][v];
