@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dy2static.executor import ExecutorError
-from dy2static.executor.cpu.bridge import NativeSource
+from dy2static.executor.cpu.source import NativeSource
 from dy2static.ir.errors import ConversionError, user_error
 
 from ...files import replacing

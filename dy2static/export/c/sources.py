@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from dy2static.executor.cpu import toolchain
-from dy2static.executor.cpu.bridge import NativeSource
+from dy2static.executor.cpu.source import NativeSource
 from dy2static.ir.dims import Dim
 from dy2static.ir.program import Var
 from dy2static.ir.types import ListType, TensorType, Type, innermost
