@@ -2,10 +2,11 @@
 
 # These modules call one another, as the constructs of the language nest. This order lets them load.
 # isort: off
-from .branches import and_, bound, decided, enter, if_expression, if_statement, not_, or_, truth
+from .branches import and_, bound, enter, if_expression, if_statement, not_, or_
 from .accesses import assign, closure, imported, items, mapping, matches, member_of, new, on
 from .accesses import globals_ as globals
 from .calls import call, context, may_handle_errors
+from .decisions import decided, truth
 from .iteration import Clause, collect, iterate, spread, unpack, unpack_flat
 from .loops import for_statement, while_statement
 from .operators import binary, formatted, text, unary
