@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "dy2static.h"
 
@@ -23,6 +24,10 @@ struct Object {
 
 /* NULL if there is no memory. */
 void *d2s_try_allocate(Object **ref, i64 bytes);
+/* As `realloc`, but the pool gives up its idle buffers if that is what it takes. */
+void *d2s_reallocate(void *memory, i64 bytes);
+/* The sizes that the pool has served may never be asked for again: give back most, or all, of what is idle. */
+void d2s_shrink_pool(void), d2s_empty_pool(void);
 /* Memory that lasts until the next request or the end of the run. */
 char *d2s_scratch(Call *, i64 bytes);
 
@@ -49,6 +54,12 @@ static inline void d2s_parallel_if(int is_worth_it, Task *task, void *job, i64 c
 enum { WORK_PER_TASK = 1 << 17 };
 
 static inline i64 ceil_divide(i64 a, i64 b) { return (a + b - 1) / b; }
+
+static inline i64 nanoseconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
 
 static inline void spin_pause(void) {
 #if defined(__x86_64__)

@@ -1,6 +1,8 @@
 /* Lists of values, with slots that may be empty. A shared list is copied before it is changed. */
 #include "internal.h"
 
+static const i64 MAX_EXTENT = (i64)1 << 48; /* More than memory holds, and too few for their bytes to overflow. */
+
 /* Each entry is a word that says whether it is filled, then a Slot cut short after the sizes in use. */
 typedef struct {
     Object object;
@@ -20,7 +22,7 @@ static void destroy(Object *object) {
 }
 
 static List *new_list(i64 entry_bytes) {
-    List *list = malloc(sizeof *list);
+    List *list = d2s_reallocate(NULL, sizeof *list);
     if (list) *list = (List){{1, 0, destroy}, entry_bytes};
     return list;
 }
@@ -29,7 +31,7 @@ static int grow(List *list, i64 count) {
     if (count <= list->capacity) return 1;
     const i64 capacity = larger(count, larger(8, 2 * list->capacity));
     /* The spare bytes keep a whole Slot inside the allocation, whichever entry it is laid over. */
-    char *entries = realloc(list->entries, capacity * list->entry_bytes + sizeof(Slot));
+    char *entries = d2s_reallocate(list->entries, capacity * list->entry_bytes + sizeof(Slot));
     if (!entries) return 0;
     list->entries = entries;
     memset(filled(list, list->capacity), 0, (capacity - list->capacity) * list->entry_bytes);
@@ -85,7 +87,7 @@ static List *unshared(Call *call, Object **ref) {
 
 Slot *d2s_list_open(Call *call, Object **ref, i64 index, int fill) {
     List *list = unshared(call, ref);
-    require_memory(call, index >= 0 && grow(list, index + 1));
+    require_memory(call, index >= 0 && index < MAX_EXTENT && grow(list, index + 1));
     if (*filled(list, index)) d2s_drop(&slot(list, index)->owner);
     *filled(list, index) = fill;
     if (fill) list->extent = larger(list->extent, index + 1);

@@ -5,6 +5,9 @@
 
 #include "internal.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
 #endif
@@ -58,6 +61,27 @@ static void trim(i64 limit) {
             free(idle);
         }
     }
+}
+
+static void give_back(i64 kept_bytes) {
+    lock();
+    const i64 idle_bytes = pool.idle_bytes;
+    trim(kept_bytes);
+    pool.peak_live_bytes = pool.live_bytes + pool.idle_bytes;
+    unlock();
+#ifdef __GLIBC__
+    if (idle_bytes > ALWAYS_KEPT_BYTES) malloc_trim(0); /* It would hold on to the small ones. */
+#endif
+}
+
+void d2s_shrink_pool(void) { give_back(ALWAYS_KEPT_BYTES); }
+void d2s_empty_pool(void) { give_back(0); }
+
+void *d2s_reallocate(void *memory, i64 bytes) {
+    void *moved = realloc(memory, bytes);
+    if (moved) return moved;
+    d2s_empty_pool();
+    return realloc(memory, bytes);
 }
 
 static Object *new_buffer(int size_class) {

@@ -1,11 +1,15 @@
 /* A compiled program as a Python function: arrays in and out without a copy, and no GIL in between. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+
 #include "internal.h"
 
 #include "python_api.h"
 #include "slots.h"
 
-/* Roughly 20 ms of kernels between two looks at Ctrl-C. */
-enum { WORK_BETWEEN_POLLS = 1 << 28 };
+/* Work is only a guess at time, so it says when to read the clock. The clock says when to look for Ctrl-C,
+ * which may mean waiting for the GIL. */
+enum { WORK_BETWEEN_POLLS = 1 << 20, NANOSECONDS_BETWEEN_LOOKS = 50000000 };
 
 /* The fields of the description that bridge.py builds. */
 enum { INPUTS, OUTPUTS, KEPT, REF_COUNT, CONSTANTS, HOSTS, RAISE_FAILURE, MAKE_CONTIGUOUS, NUMPY_API };
@@ -16,8 +20,9 @@ typedef struct {
 } Spec;
 
 typedef struct {
+    void *library;
     Program *program;
-    PyObject *description;
+    PyObject *description; /* Borrowed: the function holds it where the collector can see a cycle through it. */
     void **numpy;
     i64 input_count, output_count, kept, ref_count;
     Spec specs[]; /* Of the inputs, then the outputs. */
@@ -33,6 +38,7 @@ typedef struct {
 typedef struct {
     const Entry *entry;
     void *thread_state;
+    i64 next_look; /* Zero until the first poll. */
 } Context;
 
 static PyObject *field(const Entry *entry, int number) { return PyTuple_GetItem(entry->description, number); }
@@ -139,9 +145,13 @@ static void call_host(Call *call, int number, Slot *given, Slot *returned) {
 static void check_interrupt(Call *call) {
     Context *context = call->context;
     call->work_until_poll = WORK_BETWEEN_POLLS;
+    const i64 time = nanoseconds();
+    if (!context->next_look) context->next_look = time + NANOSECONDS_BETWEEN_LOOKS;
+    if (time < context->next_look) return;
     PyEval_RestoreThread(context->thread_state);
     const int interrupted = PyErr_CheckSignals();
     context->thread_state = PyEval_SaveThread();
+    context->next_look = nanoseconds() + NANOSECONDS_BETWEEN_LOOKS;
     if (interrupted) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
 }
 
@@ -192,7 +202,7 @@ static PyObject *collect_outputs(const Entry *entry, Slot *out, PyObject *arrays
 
 /* (arrays, bundle or None, keep_bundle): see `Executable` in executor/base.py. */
 static PyObject *call_program(PyObject *self, PyObject *const *args, ssize_t count) {
-    const Entry *entry = PyCapsule_GetPointer(self, "entry");
+    const Entry *entry = PyCapsule_GetPointer(PyTuple_GetItem(self, 0), "entry");
     Bundle *bundle = NULL;
     if (count != 3) return PyErr_SetString(PyExc_TypeError, "a program takes three arguments"), NULL;
     if (PyObject_IsTrue(args[1]) && !(bundle = PyCapsule_GetPointer(args[1], "bundle"))) return NULL;
@@ -216,28 +226,51 @@ static PyObject *call_program(PyObject *self, PyObject *const *args, ssize_t cou
     return results;
 }
 
+/* No call is running, since each holds the function, and no value points into the library. */
 static void release_entry(PyObject *capsule) {
     Entry *entry = PyCapsule_GetPointer(capsule, "entry");
-    Py_DecRef(entry->description);
+    dlclose(entry->library);
     free(entry);
+    d2s_shrink_pool();
 }
 
-PyObject *d2s_wrap_program(Program *program, PyObject *description) {
-    static PyMethodDef method = {"compiled_program", call_program, METH_FASTCALL, NULL};
+static Entry *new_entry(PyObject *description) {
     PyObject *inputs = PyTuple_GetItem(description, INPUTS), *outputs = PyTuple_GetItem(description, OUTPUTS);
     const i64 input_count = PyTuple_Size(inputs), output_count = PyTuple_Size(outputs);
     Entry *entry = malloc(sizeof *entry + (input_count + output_count) * sizeof(Spec));
-    if (!entry) return PyErr_NoMemory();
-    *entry = (Entry){program, description, NULL, input_count, output_count};
+    if (!entry) return NULL;
+    *entry = (Entry){.description = description, .input_count = input_count, .output_count = output_count};
     entry->numpy = PyCapsule_GetPointer(field(entry, NUMPY_API), NULL);
     entry->kept = PyLong_AsLongLong(field(entry, KEPT));
     entry->ref_count = PyLong_AsLongLong(field(entry, REF_COUNT));
     for (i64 i = 0; i < input_count + output_count; i++)
         entry->specs[i] = i < input_count ? spec_at(inputs, i) : spec_at(outputs, i - input_count);
-    PyObject *capsule = PyCapsule_New(entry, "entry", release_entry);
-    if (!capsule) return free(entry), NULL;
-    Py_IncRef(description);
-    PyObject *function = PyCFunction_NewEx(&method, capsule, NULL);
-    Py_DecRef(capsule);
+    return entry;
+}
+
+/* The function that runs the library at `path`. The library stays loaded for as long as the function lives. */
+PyObject *d2s_load_program(const char *path, PyObject *description) {
+    static PyMethodDef method = {"compiled_program", call_program, METH_FASTCALL, NULL};
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    Program *program = library ? (Program *)dlsym(library, "d2s_program") : NULL;
+    if (!program) PyErr_Format(PyExc_OSError, "%s", dlerror());
+    Entry *entry = program ? new_entry(description) : NULL;
+    PyObject *capsule = entry ? PyCapsule_New(entry, "entry", release_entry) : NULL;
+    if (!capsule) {
+        if (library) dlclose(library);
+        free(entry);
+        return program ? PyErr_NoMemory() : NULL;
+    }
+    entry->library = library, entry->program = program;
+    PyObject *self = PyTuple_Pack(2, capsule, description);
+    PyObject *function = self ? PyCFunction_NewEx(&method, self, NULL) : NULL;
+    Py_DecRef(self), Py_DecRef(capsule);
     return function;
+}
+
+/* For a library that the caller has loaded, and keeps loaded. */
+PyObject *d2s_wrap_program(Program *program, PyObject *description) {
+    Dl_info found;
+    dladdr(program, &found);
+    return d2s_load_program(found.dli_fname, description);
 }

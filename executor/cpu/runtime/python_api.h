@@ -23,7 +23,7 @@ typedef struct {
 
 enum { METH_FASTCALL = 0x80, PyBUF_C_CONTIGUOUS = 0x38 };
 
-extern PyObject *PyExc_TypeError;
+extern PyObject *PyExc_TypeError, *PyExc_OSError;
 void Py_IncRef(PyObject *), Py_DecRef(PyObject *);
 int PyObject_IsTrue(PyObject *);
 int PyObject_GetBuffer(PyObject *, Py_buffer *, int flags);
@@ -31,6 +31,7 @@ void PyBuffer_Release(Py_buffer *);
 PyObject *PyObject_CallFunctionObjArgs(PyObject *callable, ...), *PyObject_CallObject(PyObject *, PyObject *args);
 PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
 PyObject *PyTuple_New(ssize_t), *PyTuple_GetItem(PyObject *, ssize_t), *PySequence_GetItem(PyObject *, ssize_t);
+PyObject *PyTuple_Pack(ssize_t count, ...);
 int PyTuple_SetItem(PyObject *, ssize_t, PyObject *stolen);
 ssize_t PyTuple_Size(PyObject *), PySequence_Size(PyObject *);
 long long PyLong_AsLongLong(PyObject *);
@@ -39,7 +40,7 @@ PyObject *PyCapsule_New(void *, const char *name, void (*destructor)(PyObject *)
 void *PyCapsule_GetPointer(PyObject *, const char *name);
 PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *self, PyObject *module);
 void PyErr_Clear(void), PyErr_SetString(PyObject *, const char *);
-PyObject *PyErr_NoMemory(void);
+PyObject *PyErr_NoMemory(void), *PyErr_Format(PyObject *, const char *format, ...);
 int PyErr_CheckSignals(void);
 void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *);

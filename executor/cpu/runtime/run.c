@@ -21,6 +21,9 @@ void d2s_run(Program *program, Call *call, i64 ref_count, Slot *in, Slot *out) {
     }
     d2s_drop(&call->scratch);
     free(refs);
+    /* A run that was cut short may have been growing without end, and the rest of the process needs that memory. */
+    if (call->failure->number == FAILED_TO_ALLOCATE) d2s_empty_pool();
+    if (call->failure->number == FAILED_IN_HOST) d2s_shrink_pool();
 }
 
 enum { MAX_CHUNKS = 64, ROWS_PER_PARTIAL = 16 };
@@ -57,7 +60,7 @@ static void run_chunk(void *job, i64 chunk, int thread) {
 
 void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
     const i64 work = rows * (length + LANES) * kernel->cost;
-    call->work_until_poll -= work;
+    if ((call->work_until_poll -= work) < 0) call->check_interrupt(call);
     const i64 scratch_bytes = kernel->scratch_rows * scratch_row_bytes(length);
     if (work < 2 * WORK_PER_TASK) {
         for (int total = 0; total < kernel->total_count; total++)

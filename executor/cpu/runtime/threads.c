@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <time.h>
 
 #include "internal.h"
 
@@ -35,14 +34,8 @@ static void work(int thread) {
     }
 }
 
-static i64 now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
 static void wait_for_change(long seen) {
-    for (const i64 deadline = now() + SPIN_NANOSECONDS; now() < deadline;) {
+    for (const i64 deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;) {
         for (int spins = 0; spins < 200; spins++) {
             if (atomic_load_explicit(&pool.generation, memory_order_relaxed) != seen) return;
             spin_pause();
