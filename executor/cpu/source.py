@@ -14,8 +14,9 @@ from ..strides import Layouts
 from . import toolchain
 from .addends import add_in_products
 from .driver import Driver
+from .finishing import finish_in_convolutions
 from .packing import pack_reused_operands
-from .statements import is_direct_convolution
+from .statements import HEADERS, is_direct_convolution
 from .threads import thread_count
 
 _MAX_RANK = 12  # As in dy2static.h.
@@ -34,6 +35,7 @@ class NativeSource:
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
         pack_reused_operands(body)
         add_in_products(program)
+        finish_in_convolutions(program)
         self.constants = _constants_as_inputs(program)
         layouts = Layouts(body, merges_sizes=True)
         fuse(body, layouts)
@@ -60,4 +62,4 @@ def _units(driver: Driver) -> list[toolchain.Unit]:
     for kernel in kernels:
         parts[min(range(len(parts)), key=lambda i: len(parts[i]))] += kernel
     level = "-O1" if len(driver.code.lines) < _LONG_DRIVER else "-O0"
-    return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(driver.source(), (level,))]
+    return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(HEADERS + driver.source(), (level,))]

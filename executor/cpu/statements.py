@@ -17,6 +17,7 @@ from ..fusion import strides_along
 from ..kernel import expression, literal, suffix
 from ..strides import VIEWS, Strides, dense_strides, without_units
 from .addends import matmul_add
+from .finishing import finished_conv2d
 from .packing import pack, packed_matmul
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Statement: TypeAlias = Callable[["Driver", Operation], None]
 STATEMENTS: dict[Op, Statement] = {}
+HEADERS = '#include "convolution.h"\n'  # What they call beyond dy2static.h.
 
 
 def _statement(*kinds: Op) -> Callable[[Statement], Statement]:
@@ -199,18 +201,23 @@ def is_direct_convolution(operation: Operation) -> bool:
     return not convolution.is_pointwise(window, attributes["stride"], attributes["padding"])
 
 
-@_statement(*convolution.CONVOLUTIONS)
+@_statement(*convolution.CONVOLUTIONS, finished_conv2d)
 def _convolution(c: Driver, operation: Operation) -> None:
-    (first, second, *_), result, attributes = operation.inputs, operation.result, operation.attributes
+    (first, second, *more), result, attributes = operation.inputs, operation.result, operation.attributes
     images, weights, maps = {
         convolution.conv2d: (first, second, result),
+        finished_conv2d: (first, second, result),
         convolution.conv2d_input_gradient: (result, second, first),
         convolution.conv2d_weight_gradient: (first, result, second),
     }[operation.op]
     c.allocate(result)
     sizes = (*images.shape, *maps.shape[1:], *weights.shape[2:], *_geometry(operation), attributes["groups"])
     fields = ", ".join([*map(c.name, (images, weights, maps)), *map(c.size, sizes)])
-    _call(c, f"d2s_{operation.type}", "call", f"&(Convolution){{{fields}}}")
+    arguments = [f"&(Convolution){{{fields}}}"]
+    if steps := attributes.get("steps"):
+        values = zip(steps, [*map(c.name, more), "1"], strict=False)
+        arguments.append(f"&(Finish){{{', '.join(f'.{step} = {value}' for step, value in values)}}}")
+    _call(c, f"d2s_{operation.type}", "call", *arguments)
 
 
 @_statement(ops.argmax, ops.argsort, ops.cumsum)

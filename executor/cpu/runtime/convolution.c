@@ -2,7 +2,9 @@
 #define T f32
 #include "tile.h"
 
+#include "convolution.h"
 #include "staging.h"
+#include "winograd.h"
 
 /* A band's sums stay in the first-level cache, and its staged planes in the second. */
 enum { BAND_RESULTS = 1100, BAND_STAGED = 80000, BLOCK_DEPTH = 288, MOST_TASKS = 64 };
@@ -40,6 +42,7 @@ typedef struct {
     T *target;
     i64 batch, groups, channels, filters;
     i64 target_plane, target_row_stride, target_column_stride;
+    Finish finish; /* Only for a dense target. */
     Staging staging;
     i64 depth, bands, blocks, units, tasks, staged_size, sums_stride;
     i64 *offsets;
@@ -53,6 +56,22 @@ static void write_rows(const Correlation *c, T *to, const T *sums, i64 rows) {
             copy_row(to, sums, columns);
         else
             for (i64 i = 0; i < columns; i++) to[i * step] = sums[i];
+    }
+}
+
+/* `count` results of one filter, which were written a moment ago. */
+static void finish_results(const Correlation *c, i64 first, i64 count, i64 filter) {
+    T *const results = c->target + first;
+    const Finish f = c->finish;
+    if (f.bias) {
+        const T bias = f.bias[filter];
+        SIMD for (i64 i = 0; i < count; i++) results[i] += bias;
+    }
+    if (f.addend) {
+        SIMD for (i64 i = 0; i < count; i++) results[i] += f.addend[first + i];
+    }
+    if (f.rectifies) {
+        SIMD for (i64 i = 0; i < count; i++) results[i] = results[i] <= 0 ? 0 : results[i];
     }
 }
 
@@ -88,8 +107,9 @@ static void correlate_units(void *job, i64 task, int thread) {
             const T *const weights = c->weights + (part % c->groups * c->filters + filter) * c->depth;
             sum_band(c, weights, height, staged, sums, (rows - 1) * s->pitch + s->x.results);
             for (i64 i = 0; i < height; i++, filter++) {
-                T *const plane = c->target + (part * c->filters + filter) * c->target_plane;
-                write_rows(c, plane + first_row * c->target_row_stride, sums + i * c->sums_stride, rows);
+                const i64 first = (part * c->filters + filter) * c->target_plane + first_row * c->target_row_stride;
+                write_rows(c, c->target + first, sums + i * c->sums_stride, rows);
+                finish_results(c, first, rows * s->x.results, part % c->groups * c->filters + filter);
             }
         }
     }
@@ -114,14 +134,20 @@ static T *prepare(Call *call, Correlation *c, Axis y, Axis x, i64 spare) {
     return (T *)(c->offsets + c->depth);
 }
 
-void d2s_conv2d(Call *call, const Convolution *c) {
+void d2s_conv2d_finished(Call *call, const Convolution *c, const Finish *finish) {
     const i64 plane = c->rows * c->columns, count = c->batch * c->filters * plane;
-    if (!count || !c->channels) return (void)memset(c->maps, 0, count * sizeof(T));
     Correlation job = {c->images, c->weights, c->maps, c->batch, c->groups, c->channels / c->groups,
-                       c->filters / c->groups, plane, c->columns, 1};
-    prepare(call, &job, vertical(c), horizontal(c), 0);
-    d2s_parallel(correlate_units, &job, job.tasks);
+                       c->filters / c->groups, plane, c->columns, 1, *finish};
+    if (!count || !c->channels) {
+        memset(c->maps, 0, count * sizeof(T));
+        for (i64 first = 0; first < count; first += plane) finish_results(&job, first, plane, first / plane % c->filters);
+    } else if (!d2s_winograd(call, c, finish)) {
+        prepare(call, &job, vertical(c), horizontal(c), 0);
+        d2s_parallel(correlate_units, &job, job.tasks);
+    }
 }
+
+void d2s_conv2d(Call *call, const Convolution *c) { d2s_conv2d_finished(call, c, &(Finish){0}); }
 
 /* The pixels `phase`, `phase + stride` and so on are reached by every `period`-th tap, from `*last_tap` back. */
 static Axis reversed(Axis forward, i64 phase, i64 *last_tap) {
@@ -153,6 +179,7 @@ static void turn_weights(T *to, const Convolution *c, Axis y, Axis x, i64 last_y
 }
 
 void d2s_conv2d_input_gradient(Call *call, const Convolution *c) {
+    if (d2s_winograd_input_gradient(call, c)) return;
     const Axis down = vertical(c), across = horizontal(c);
     const i64 plane = c->height * c->width, count = c->batch * c->channels * plane;
     if (!c->filters || phases(down) < down.stride || phases(across) < across.stride)

@@ -6,22 +6,17 @@
 
 #include "batches.h"
 #include "packing.h"
+#include "strip.h"
 
 /* A block of `y` this deep and wide stays in the second-level cache. */
 enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_TILES = 4 };
-
-/* Tiles side by side. */
-typedef struct {
-    const T *x, *y, *addend;
-    T *result;
-    i64 x_row_stride, x_depth_stride, y_stride, panel_stride, addend_stride, result_stride, depth, tiles;
-} Strip;
 
 INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride;
     i64 row_offsets[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->x_row_stride;
     for (i64 tile = 0; tile < s->tiles; tile++) {
+        if (s->ahead) fetch_ahead(s->ahead);
         Sums sums = {0};
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         UNROLLED for (int row = 0; row < rows; row++)
@@ -37,15 +32,15 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     static void strip_##rows##_##vectors(const Strip *s) { multiply_strip(s, rows, vectors); }
 #define NAME_STRIP(rows, vectors) strip_##rows##_##vectors,
 EACH_TILE(DEFINE_STRIP)
-static void (*const strips[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
+void (*const TYPED(d2s_strips)[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
 
 /* The columns that do not fill a panel. */
 static void multiply_rest(Strip strip, i64 rows, i64 columns) {
-    if (columns % WIDTH == 0) return strips[tile_number(rows, columns)](&strip);
+    if (columns % WIDTH == 0) return TYPED(d2s_strips)[tile_number(rows, columns)](&strip);
     T sums[TILE_ROWS * PANEL];
     const Strip wanted = strip;
     strip.result = sums, strip.result_stride = PANEL, strip.addend = NULL;
-    strips[tile_number(rows, columns)](&strip);
+    TYPED(d2s_strips)[tile_number(rows, columns)](&strip);
     for (i64 row = 0; row < rows; row++) {
         T *const to = wanted.result + row * wanted.result_stride, *const from = sums + row * PANEL;
         if (wanted.addend) {
@@ -129,7 +124,7 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
                     __builtin_prefetch(x + (row + next) * p->x.row_stride + k, 0, 2);
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;
-        if (whole) strips[tile_number(height, PANEL)](&strip);
+        if (whole) TYPED(d2s_strips)[tile_number(height, PANEL)](&strip);
         if (columns > whole) {
             Strip rest = strip;
             rest.y = last_panel, rest.y_stride = last_stride, rest.result += whole, rest.tiles = 1;
