@@ -23,8 +23,12 @@ INLINE void correlate_strip(const Strip *s, const int rows, const int vectors) {
     for (i64 first = 0; first < s->tiles * PANEL; first += PANEL) {
         Sums sums = {0};
         const T *x = s->weights, *const y = s->staged + first;
-        for (const i64 *offset = s->offsets, *end = offset + s->depth; offset < end; offset++, x++)
-            add_products(sums, x, row_offsets, y + *offset, rows, vectors);
+        const i64 *offset = s->offsets, *const end = offset + s->depth;
+        if (UNROLLS_DEPTH && vectors == TILE_VECTORS && rows >= 5) {
+            _Pragma("GCC unroll 4") for (; offset < end; offset++, x++)
+                add_products(sums, x, row_offsets, y + *offset, rows, vectors);
+        }
+        for (; offset < end; offset++, x++) add_products(sums, x, row_offsets, y + *offset, rows, vectors);
         store_sums(sums, s->sums + first, s->sums_stride, s->accumulate ? s->sums + first : NULL, s->sums_stride, rows,
                    vectors);
     }
@@ -140,7 +144,8 @@ void d2s_conv2d_finished(Call *call, const Convolution *c, const Finish *finish)
                        c->filters / c->groups, plane, c->columns, 1, *finish};
     if (!count || !c->channels) {
         memset(c->maps, 0, count * sizeof(T));
-        for (i64 first = 0; first < count; first += plane) finish_results(&job, first, plane, first / plane % c->filters);
+        for (i64 first = 0; first < count; first += plane)
+            finish_results(&job, first, plane, first / plane % c->filters);
     } else if (!d2s_winograd(call, c, finish)) {
         prepare(call, &job, vertical(c), horizontal(c), 0);
         d2s_parallel(correlate_units, &job, job.tasks);

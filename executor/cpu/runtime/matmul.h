@@ -10,6 +10,7 @@
 
 /* A block of `y` this deep and wide stays in the second-level cache. */
 enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_TILES = 4 };
+enum { FEW_ROWS = 96 };
 
 INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride;
@@ -21,7 +22,13 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         UNROLLED for (int row = 0; row < rows; row++)
             __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
-        for (i64 k = s->depth; k > 0; k--, x += x_depth_stride, y += y_stride)
+        i64 k = s->depth;
+        /* In the commonest case, unrolling leaves few instructions but the arithmetic. */
+        if (UNROLLS_DEPTH && vectors == TILE_VECTORS && rows >= 5 && x_depth_stride == 1) {
+            _Pragma("GCC unroll 4") for (; k > 0; k--, x++, y += y_stride)
+                add_products(sums, x, row_offsets, y, rows, vectors);
+        }
+        for (; k > 0; k--, x += x_depth_stride, y += y_stride)
             add_products(sums, x, row_offsets, y, rows, vectors);
         const T *const addend = s->addend ? s->addend + tile * PANEL : NULL;
         store_sums(sums, s->result + tile * PANEL, s->result_stride, addend, s->addend_stride, rows, vectors);
@@ -62,9 +69,11 @@ typedef enum {
 typedef struct {
     const Product *product;
     Method method;
-    i64 rows, columns, row_pieces, column_pieces, block_depth, scratch_elements;
+    i64 rows, columns, row_pieces, column_pieces, block_depth, block_columns, scratch_elements;
     T *scratch;
+    int looks_ahead;
 } Job;
+
 
 /* Gather the next few tiles' rows of a transposed `x`, which uses whole cache lines of it. */
 static void turn_tiles(T *turned, const T *x, i64 rows, i64 depth, i64 stride) {
@@ -81,11 +90,11 @@ static void turn_tiles(T *turned, const T *x, i64 rows, i64 depth, i64 stride) {
 }
 
 static void multiply_block(const Job *job, const T *x, const T *y, const T *addend, T *result, i64 rows, i64 columns,
-                           i64 first_depth, T *scratch) {
+                           i64 first_depth, T *scratch, Ahead *ahead) {
     const Product *p = job->product;
     const i64 depth = smaller(job->block_depth, p->depth - first_depth), whole = columns - columns % PANEL;
     Strip strip = {.y_stride = PANEL, .panel_stride = depth * PANEL, .result_stride = p->columns, .depth = depth,
-                   .addend_stride = first_depth ? p->columns : p->addend_stride};
+                   .addend_stride = first_depth ? p->columns : p->addend_stride, .ahead = ahead};
     if (first_depth) addend = result;
     x += first_depth * p->x.column_stride, y += first_depth * (job->method == PACKED ? PANEL : p->y.row_stride);
     if (job->method == PACKED) {
@@ -173,6 +182,20 @@ static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth, in
     }
 }
 
+/* The block of `y` that this thread is likely to take next: further down these columns, or the top of the next. */
+static Ahead block_after(const Job *job, const T *y, i64 k, i64 first_column, i64 rows, i64 columns) {
+    const Product *p = job->product;
+    const i64 tiles = ceil_divide(rows, TILE_ROWS) * ceil_divide(columns, PANEL);
+    if ((k += job->block_depth) >= p->depth) {
+        k = 0, y += columns * p->y.column_stride;
+        columns = smaller(job->columns, p->columns - first_column - columns);
+    }
+    const i64 depth = columns ? smaller(job->block_depth, p->depth - k) : 0;
+    y += k * p->y.row_stride;
+    return p->y.column_stride == 1 ? spread_over(tiles, y, depth, columns, p->y.row_stride)
+                                   : spread_over(tiles, y, columns, depth, p->y.column_stride);
+}
+
 static void multiply_piece(void *argument, i64 piece, int thread) {
     const Job *job = argument;
     const Product *p = job->product;
@@ -195,13 +218,24 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
         const int is_wide = p->rows < p->columns;
         return multiply_by_dots(result, is_wide ? left : right, is_wide ? right : left, p->depth, addend != NULL);
     }
-    for (i64 k = 0; k < p->depth; k += job->block_depth)
-        multiply_block(job, x, y, addend, result, rows, columns, k, job->scratch + thread * job->scratch_elements);
+    for (i64 k = 0; k < p->depth; k += job->block_depth) {
+        Ahead ahead;
+        if (job->looks_ahead) ahead = block_after(job, y, k, first_column, rows, columns);
+        for (i64 j = 0; j < columns; j += job->block_columns)
+            multiply_block(job, x, y + j * (job->method == PACKED ? p->depth : p->y.column_stride),
+                           addend ? addend + j : NULL, result + j, rows, smaller(job->block_columns, columns - j), k,
+                           job->scratch + thread * job->scratch_elements, job->looks_ahead ? &ahead : NULL);
+    }
 }
 
 static int is_small(const Matrix *y, i64 depth) {
     return depth * llabs(y->row_stride) * (i64)sizeof(T) <= FIRST_LEVEL_BYTES;
 }
+
+/* Whether `y` is unlikely to be in the second-level cache. */
+static int is_distant(const Product *p) { return p->depth * p->columns * (i64)sizeof(T) > 8 * FIRST_LEVEL_BYTES; }
+
+static i64 streamed_depth(i64 rows) { return rows <= TILE_ROWS ? 8 : rows <= 12 ? 16 : rows <= 32 ? 32 : 64; }
 
 static Method choose_method(const Product *p) {
     if (p->y.is_packed) return PACKED;
@@ -246,15 +280,20 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const int in_parallel = work >= 2 * WORK_PER_TASK && d2s_threads() > 1;
     call->work_until_poll -= work;
     Job job = {p, choose_method(p), p->rows, p->columns, 1, 1, p->depth};
-    /* A large `y` that is read once is read a few whole rows at a time, as the prefetcher expects. */
-    const int streams = job.method == IN_PLACE && !is_small(&p->y, p->depth) && p->columns > 2 * PANEL;
-    const i64 most_depth = streams ? 8 : BLOCK_DEPTH;
+    /* Few rows would wait for a large `y`. They take a few whole rows of it at a time, while the next ones arrive. */
+    const int is_large = (job.method == IN_PLACE || job.method == BY_PANELS) && !is_small(&p->y, p->depth);
+    const int streams = is_large && p->y.column_stride == 1 && p->columns > 2 * PANEL &&
+                        (job.method == IN_PLACE || (p->rows <= FEW_ROWS && is_distant(p)));
+    if (streams && p->rows <= 2 * TILE_ROWS) job.method = IN_PLACE;
+    job.looks_ahead = is_large && is_distant(p);
+    const i64 most_depth = streams ? streamed_depth(p->rows) : BLOCK_DEPTH;
     if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));
     const i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);
     if (in_parallel || p->columns > most_columns)
         cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
-    const i64 panels =
-        job.method == BY_PANELS ? ceil_divide(job.columns, PANEL) : job.method == IN_PLACE && p->columns % WIDTH;
+    job.block_columns = streams && job.method == BY_PANELS ? smaller(job.columns, BLOCK_COLUMNS / 2) : job.columns;
+    const i64 panels = job.method == BY_PANELS ? ceil_divide(job.block_columns, PANEL)
+                                               : job.method == IN_PLACE && p->columns % WIDTH;
     job.scratch_elements = panels * PANEL * job.block_depth;
     if (panels)
         job.scratch = (T *)d2s_scratch(call, (in_parallel ? d2s_threads() : 1) * job.scratch_elements * sizeof(T));

@@ -9,7 +9,8 @@ typedef i32 Mask __attribute__((vector_size(VECTOR_BYTES)));
 #elif VECTOR_BYTES == 32
 #define EACH_QUAD(...) QUAD_AT(0, __VA_ARGS__), QUAD_AT(4, __VA_ARGS__)
 #else
-#define EACH_QUAD(...) QUAD_AT(0, __VA_ARGS__), QUAD_AT(4, __VA_ARGS__), QUAD_AT(8, __VA_ARGS__), QUAD_AT(12, __VA_ARGS__)
+#define EACH_QUAD(...) \
+    QUAD_AT(0, __VA_ARGS__), QUAD_AT(4, __VA_ARGS__), QUAD_AT(8, __VA_ARGS__), QUAD_AT(12, __VA_ARGS__)
 #endif
 
 #if defined(__clang__) || __GNUC__ >= 12

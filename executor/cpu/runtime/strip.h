@@ -1,24 +1,24 @@
 /* Tiles side by side: the inner loop of a matrix product, for one floating-point type `T`. See tile.h. */
 
-/* Rows of memory that will be wanted soon. Each tile asks for `lines_per_tile` more cache lines of them, so that
- * they arrive while the arithmetic goes on. */
+/* Rows of memory that will be wanted soon. Each tile asks for a few more cache lines of them, so that they arrive
+ * while the arithmetic goes on. */
 typedef struct {
     const char *row;
-    i64 rows, row_bytes, stride, lines_per_tile, done_bytes;
+    i64 rows, row_bytes, stride, bytes_per_tile, done_bytes;
 } Ahead;
 
 static inline Ahead spread_over(i64 tiles, const T *first, i64 rows, i64 count, i64 stride) {
     if (count == stride) count *= rows, rows = smaller(rows, 1);
-    const i64 bytes = count * sizeof(T) + 63;
-    return (Ahead){(const char *)first, rows, bytes, stride * sizeof(T), ceil_divide(rows * (bytes / 64 + 1), tiles)};
+    const i64 lines = ceil_divide((uintptr_t)first % 64 + count * sizeof(T), 64);
+    return (Ahead){(const char *)first, rows, lines * 64, stride * sizeof(T), ceil_divide(rows * lines, tiles) * 64};
 }
 
 INLINE void fetch_ahead(Ahead *a) {
-    for (i64 lines = a->lines_per_tile; lines > 0 && a->rows > 0;) {
-        i64 done = a->done_bytes;
-        for (; lines > 0 && done < a->row_bytes; lines--, done += 64) __builtin_prefetch(a->row + done, 0, 2);
-        if (done >= a->row_bytes) a->row += a->stride, a->rows--, done = 0;
-        a->done_bytes = done;
+    for (i64 wanted = a->bytes_per_tile; wanted > 0 && a->rows > 0;) {
+        const i64 done = a->done_bytes, end = smaller(done + wanted, a->row_bytes);
+        for (const char *line = a->row + done; line < a->row + end; line += 64) __builtin_prefetch(line, 0, 2);
+        wanted -= end - done, a->done_bytes = end;
+        if (end == a->row_bytes) a->row += a->stride, a->rows--, a->done_bytes = 0;
     }
 }
 

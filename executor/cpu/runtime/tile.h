@@ -42,12 +42,24 @@ typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 
 #define UNROLLED _Pragma("GCC unroll 8")
 
+/* A tile takes all of AVX's registers but one, and gcc spills it if it may reorder the steps of an unrolled loop. */
+#if VECTOR_BYTES == 32 && defined(__AVX__)
+#define KEEP_IN_REGISTER(vector) __asm__ volatile("" : "+x"(vector))
+enum { UNROLLS_DEPTH = 1 };
+#else
+#define KEEP_IN_REGISTER(vector)
+enum { UNROLLS_DEPTH = 0 };
+#endif
+
 INLINE void add_products(Sums sums, const T *x, const i64 *row_offsets, const T *y, const int rows, const int vectors) {
     Vector right[TILE_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) right[v] = ((const Vector *)y)[v];
     UNROLLED for (int row = 0; row < rows; row++) {
         const T left = x[row_offsets[row]];
-        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] += left * right[v];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sums[row][v] += left * right[v];
+            KEEP_IN_REGISTER(sums[row][v]);
+        }
     }
 }
 

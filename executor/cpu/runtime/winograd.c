@@ -4,8 +4,9 @@
  * times channels by filters. Vectors run along channels and filters, so the size of an image does not matter.
  * Weights are transformed a cache's worth at a time, since reading them ready-made would take longer.
  *
- * The transforms only add and halve, and a result depends on no pixel outside its window, so errors stay at the level
- * of rounding. But they can turn an infinity into NaN, or overflow: if any result is not finite, none is used. */
+ * The transforms only add and halve, and a result depends on no pixel outside its window, so an error is a rounding of
+ * the window's largest pixel times the largest tap. But they can turn an infinity into NaN, or overflow: if any result
+ * is not finite, none is used. */
 #define T f32
 #include "tile.h"
 
@@ -147,7 +148,8 @@ static void transform_run(const Job *job, T *to, const T *planes, Run run) {
             Vector across[4][4], parts[4];
             UNROLLED for (int i = 0; i < 4; i++) {
                 const Vector *const row = (Vector *)(staged[i] + 2 * square * LINE + lane);
-                transform_pixel_line(across[i], row[0], row[LINE / WIDTH], row[2 * LINE / WIDTH], row[3 * LINE / WIDTH]);
+                const int step = LINE / WIDTH;
+                transform_pixel_line(across[i], row[0], row[step], row[2 * step], row[3 * step]);
             }
             UNROLLED for (int j = 0; j < 4; j++) {
                 transform_pixel_line(parts, across[0][j], across[1][j], across[2][j], across[3][j]);
@@ -230,8 +232,8 @@ static void write_panel(Job *job, const T *sums, i64 panel, i64 first, i64 end) 
     Vector check = {0};
     for (i64 square = first; square < end;) {
         const Run run = run_at(job, square, end);
-        for (i64 vector = 0; vector * WIDTH < panel_width(job, panel); vector++)
-            check += write_run(job, sums + (square - first) * PANEL + vector * WIDTH, first_filter(job, panel, vector), run);
+        for (i64 v = 0; v * WIDTH < panel_width(job, panel); v++)
+            check += write_run(job, sums + (square - first) * PANEL + v * WIDTH, first_filter(job, panel, v), run);
         square += run.count;
     }
     if (across_lanes(check) != 0) job->is_spoiled = 1;
@@ -313,7 +315,7 @@ static int convolve(Call *call, Job *job) {
     return !job->is_spoiled;
 }
 
-/* The choice does not depend on the batch, so an image gives the same results alone as among others. */
+/* The size of the batch has no say, so that an image gives the same results alone as among other finite ones. */
 static int pays(const Convolution *c) {
     const int fits = c->window_height == 3 && c->window_width == 3 && c->stride_y == 1 && c->stride_x == 1 &&
                      c->dilation_y == 1 && c->dilation_x == 1 && c->groups == 1;
