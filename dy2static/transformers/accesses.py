@@ -105,6 +105,13 @@ class WrapAccesses(Transformer):
     def visit_JoinedStr(self, node: Node) -> Node:
         return at(node, runtime_call("text", *map(self.visit, node.values)))
 
+    def visit_Interpolation(self, node: Node) -> Node:
+        """In a template string, whose format must still be an f-string."""
+        self.generic_visit(node)
+        if node.format_spec:
+            node.format_spec = gast.JoinedStr([gast.FormattedValue(node.format_spec, -1, None)])
+        return node
+
     def visit_FormattedValue(self, node: Node) -> Node:
         conversion = constant(chr(node.conversion) if node.conversion > 0 else "")
         specification = self.visit(node.format_spec) if node.format_spec else constant("")

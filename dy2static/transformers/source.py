@@ -98,7 +98,7 @@ def _fill_positions(root: Any) -> None:
         children: list[Any] = list(ast.iter_child_nodes(parent))
         for node in children:
             if getattr(node, "lineno", None) is None or getattr(node, "end_lineno", None) is None:
-                if not node._fields:
+                if not node._fields and not isinstance(node, ast.stmt):
                     continue  # Operators and contexts, which have no position.
                 node.lineno, node.col_offset = parent.lineno, parent.col_offset
                 node.end_lineno, node.end_col_offset = parent.lineno, parent.col_offset

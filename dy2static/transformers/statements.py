@@ -1,11 +1,11 @@
-"""Reducing `assert`, `import`, `match`, `with`, `try` and annotations to what the later passes know."""
+"""Reducing `assert`, `import`, `match`, `with`, `try` and other shorthands to what the later passes know."""
 
 from __future__ import annotations
 
 import gast
 
 from .names import bound_names
-from .syntax import Node, Transformer, assign, at, constant, heading, load, runtime, runtime_call, tuple_of
+from .syntax import Node, Transformer, assign, at, constant, heading, load, runtime, runtime_call, store, tuple_of
 
 
 class SimplifyStatements(Transformer):
@@ -19,6 +19,24 @@ class SimplifyStatements(Transformer):
     def visit_AnnAssign(self, node: Node) -> Node:
         """An annotated name cannot be declared nonlocal, and its annotation is never evaluated anyway."""
         return at(node, gast.Assign([node.target], node.value, None) if node.value else gast.Pass())
+
+    def _visit_comprehension(self, node: Node) -> Node:
+        """`[*row for row in rows]` becomes `[item for row in rows for item in row]`; `**` likewise gives pairs."""
+        self.generic_visit(node)
+        key, item = self.fresh("key", "item")
+        if isinstance(node, gast.DictComp) and node.value is None:
+            source = gast.Call(gast.Attribute(gast.Dict([None], [node.key]), "items", gast.Load()), [], [])
+            target, node.key, node.value = gast.Tuple([store(key), store(item)], gast.Store()), load(key), load(item)
+        elif isinstance(getattr(node, "elt", None), gast.Starred):
+            source, target, node.elt = node.elt.value, store(item), load(item)
+        else:
+            return node
+        for each in gast.walk(target):
+            at(node, each)
+        node.generators.append(gast.comprehension(target, at(node, source), [], 0))
+        return node
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _visit_comprehension
 
     def visit_Import(self, node: Node) -> list[Node]:
         """An import becomes an assignment, so that what it takes from a module is guarded."""

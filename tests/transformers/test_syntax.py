@@ -216,3 +216,14 @@ def test_matching_what_depends_on_tensors(x):
         case (_, ds.Tensor(ndim=1)):
             return -total
     return total
+
+
+@converts
+def test_a_generator_that_skips_items(x):
+    def scaled():
+        for factor in range(4):
+            if factor % 2:
+                continue
+            yield x * factor
+
+    return sum(scaled())
