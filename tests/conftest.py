@@ -20,11 +20,14 @@ _ABOUT_THE_CPU = [
     "executor/test_native_*",
     "executor/test_scalar_math.py",
     "executor/test_thread_count.py",
-    "executor/test_toolchain.py",
+    "robustness/*",
 ]
 
 
 def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "heavy: takes many seconds or gigabytes, and runs only if DY2STATIC_TEST_HEAVY is set"
+    )
     os.environ["DY2STATIC_VERIFY"] = "1"
     if cuda.DEVICE == "double":
         cuda.install()
@@ -37,6 +40,8 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not os.environ.get("DY2STATIC_TEST_HEAVY"):
+        pytest.skip("set DY2STATIC_TEST_HEAVY to run it")
     if cuda.DEVICE and (item.get_closest_marker("cpu_only") or any(map(item.path.match, _ABOUT_THE_CPU))):
         pytest.skip("about the CPU")
 

@@ -1,30 +1,20 @@
-"""What surrounds a run: errors, host calls, bundles, memory, signals and fork."""
+"""What surrounds a run: errors, host calls, bundles and memory."""
 
 import functools
-import gc
-import os
-import signal
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from dy2static.executor import ExecutorError, prepare
-from dy2static.executor.cpu import load_runtime
-from dy2static.ir import Block, dims, ops
+from dy2static.ir import dims, ops
 from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import apply
 from dy2static.ir.errors import Location
 from dy2static.ir.types import BOOL, FLOAT32, INDEX
-from support.programs import build, native, reference, tensor, types_of
+from support.processes import live_bytes
+from support.programs import build, native, reference, tensor
 
 HOSTILE = 'a "quoted" */ %s \\ \n message: {} and {}'
-
-
-def live_bytes():
-    gc.collect()
-    return load_runtime().d2s_live_bytes()
 
 
 def refuse(array):
@@ -164,56 +154,6 @@ def test_a_bundle_serves_until_it_is_used_up(executor):
     assert live_bytes() == before
     with pytest.raises((TypeError, ValueError)):
         second([np.array(10, FLOAT32)], bundle, False)
-
-
-@pytest.fixture(scope="module")
-def squares():
-    """Large enough to use the thread pool."""
-    x = np.ones((600, 600), FLOAT32)
-    run = native(build(lambda x: [ops.reduce_max.over(ops.matmul(x, x) * x)], *types_of([x])))
-    return lambda scale: float(run(x * scale)[0])
-
-
-def test_several_threads_can_run_one_program(squares):
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(squares, range(12))) == [600 * scale**3 for scale in range(12)]
-
-
-def test_a_forked_child_can_use_the_thread_pool(squares):
-    assert squares(1) == 600
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # About forking with threads.
-        child = os.fork()
-    if child == 0:
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(30)
-            os._exit(0 if squares(2) == 4800 else 1)
-        finally:
-            os._exit(2)
-    assert os.waitpid(child, 0)[1] == 0
-    assert squares(1) == 600
-
-
-def test_a_signal_ends_an_endless_loop():
-    def function(x):
-        builder, body, always = current_builder(), Block(), ops.scalar(True, BOOL)
-        with builder.inside(body):
-            builder.finish([always, body.add_param(x.type) + 1])
-        return builder.append_while(always, [x], body)
-
-    def interrupt(*_):
-        raise TimeoutError
-
-    run, before = native(build(function, tensor(3))), live_bytes()
-    previous = signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-    try:
-        with pytest.raises(TimeoutError):
-            run(np.zeros(3, FLOAT32))
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
-    assert live_bytes() == before
 
 
 def test_unusable_arguments_raise():

@@ -1,0 +1,98 @@
+"""Allocations that fail, and sizes that do not fit in 32 bits."""
+
+import resource
+
+import numpy as np
+import pytest
+
+import dy2static as ds
+from support.processes import address_space, in_child, limited, live_bytes
+
+ROOM = 96 << 20
+
+# Each needs memory in proportion to `n`.
+
+
+def one_tensor(x, n):
+    return ds.cumsum(ds.arange(n) * x[0, 0]).mean()
+
+
+def large_values_saved_for_backward(x, n):
+    for _ in range(n):
+        x = ds.tanh(x @ x) + 0.01
+    return x.mean()
+
+
+def small_values_saved_for_backward(x, n):
+    x = x[:2, :2]
+    for _ in range(n):
+        x = ds.tanh(x @ x) + 0.01
+    return x.mean()
+
+
+def a_list_of_scalars(x, n):
+    items = []
+    for i in range(n):
+        items.append(i * 2)
+    return x.mean() * items[-1]
+
+
+def value_and_gradient(function, n):
+    x = ds.to_tensor(np.eye(64, dtype="float32"), stop_gradient=False)
+    result = function(x, ds.to_tensor(n))
+    result.backward()
+    return float(result), float(x.grad.sum())
+
+
+@pytest.mark.parametrize(
+    "function", [one_tensor, large_values_saved_for_backward, small_values_saved_for_backward, a_list_of_scalars]
+)
+def test_outgrowing_memory_raises_and_gives_it_back(function):
+    converted, expected = ds.to_static(function, backend="native", full_graph=True), value_and_gradient(function, 3)
+    assert value_and_gradient(converted, 3) == pytest.approx(expected, rel=1e-4)
+
+    def starved():
+        before = live_bytes()
+        with limited(resource.RLIMIT_AS, address_space() + ROOM):
+            with pytest.raises(MemoryError):
+                value_and_gradient(converted, 2**33)
+            assert live_bytes() == before
+            assert np.empty(ROOM // 2, np.uint8).size  # The rest of the process can have it, too.
+            return value_and_gradient(converted, 3)
+
+    assert in_child(starved) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [2**31, 2**32, 2**62])
+def test_sizes_whose_product_would_wrap_around_raise(size, executor):
+    @ds.to_static(full_graph=True)
+    def square(n):
+        return ds.ones([n, n], "float64")
+
+    with pytest.raises((MemoryError, ValueError)):  # NumPy has the second for what no machine could hold.
+        square(ds.to_tensor(size))
+    assert square(ds.to_tensor(2)).tolist() == [[1, 1], [1, 1]]
+
+
+BIG = 2**31 + 2**16
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("shape", "sizes_are_known"), [([BIG], True), ([2**15 + 1, 2**16], False)])
+def test_more_than_two_billion_elements(shape, sizes_are_known):
+    def function(x, last):
+        y = x + 1
+        tail = y.flatten()[last]
+        y.flatten()[last - 1] = 9
+        return y.sum(), y.argmax(), tail, y.flatten()[-3:], ds.nonzero(x[-1:] if x.ndim == 2 else x[-9:]).shape[0]
+
+    array = np.zeros(shape, np.uint8)  # Its pages take no memory until they are written.
+    array.reshape(-1)[-1] = 4
+    spec = None if sizes_are_known else [ds.static.InputSpec([None] * len(shape), "uint8")]
+    converted = ds.to_static(function, spec, backend="native", full_graph=True)
+
+    def run():
+        total, position, tail, ending, count = converted(ds.from_dlpack(array), ds.to_tensor(BIG - 1))
+        return int(total), int(position), int(tail), ending.tolist(), int(count)
+
+    assert in_child(run) == (BIG + 4 + 8, BIG - 2, 5, [1, 9, 5], 1)
