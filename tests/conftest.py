@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 
 import pytest
@@ -24,7 +25,18 @@ _ABOUT_THE_CPU = [
 ]
 
 
+class _SkippingOnnxRuntime:
+    """The importer of last resort, on a Python that onnxruntime has no release for."""
+
+    @staticmethod
+    def find_spec(name, path, target=None):
+        if name == "onnxruntime":
+            pytest.skip("onnxruntime is not installed", allow_module_level=True)
+
+
 def pytest_configure(config):
+    if sys.version_info >= (3, 15):
+        sys.meta_path.append(_SkippingOnnxRuntime)
     config.addinivalue_line(
         "markers", "heavy: takes many seconds or gigabytes, and runs only if DY2STATIC_TEST_HEAVY is set"
     )

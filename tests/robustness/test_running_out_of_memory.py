@@ -54,7 +54,7 @@ def test_outgrowing_memory_raises_and_gives_it_back(function):
     def starved():
         before = live_bytes()
         with limited(resource.RLIMIT_AS, address_space() + ROOM):
-            with pytest.raises(MemoryError):
+            with pytest.raises(MemoryError, match="a compiled program"):
                 value_and_gradient(converted, 2**33)
             assert live_bytes() == before
             assert np.empty(ROOM // 2, np.uint8).size  # The rest of the process can have it, too.

@@ -119,7 +119,7 @@ void *d2s_try_allocate(Object **ref, i64 bytes) {
 
 void *d2s_allocate(Call *call, Object **ref, i64 bytes) {
     void *data = d2s_try_allocate(ref, bytes);
-    if (!data) d2s_fail(call, FAILED_TO_ALLOCATE, 0, NULL);
+    if (!data) d2s_fail(call, FAILED_TO_ALLOCATE, 2, (i64[]){bytes, pool.live_bytes});
     return data;
 }
 

@@ -155,13 +155,24 @@ static void check_interrupt(Call *call) {
     if (interrupted) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
 }
 
+static void raise_memory_error(const Failure *failure) {
+    if (failure->detail_count)
+        PyErr_Format(PyExc_MemoryError,
+                     "a compiled program could not allocate %lld bytes, beside the %lld that are in use. "
+                     "If a loop ran for long, it may have been saving each iteration's values for backward.",
+                     (long long)failure->details[0], (long long)failure->details[1]);
+    else
+        PyErr_SetString(PyExc_MemoryError, "a compiled program needed a larger tensor or list than memory can hold");
+}
+
 static int run_without_gil(const Entry *entry, Slot *in, Slot *out) {
     Failure failure;
+    failure.detail_count = 0;
     Context context = {entry, PyEval_SaveThread()};
     Call call = {call_host, check_interrupt, WORK_BETWEEN_POLLS, NULL, &failure, &context};
     d2s_run(entry->program, &call, entry->ref_count, in, out);
     PyEval_RestoreThread(context.thread_state);
-    if (failure.number == FAILED_TO_ALLOCATE) PyErr_NoMemory();
+    if (failure.number == FAILED_TO_ALLOCATE) raise_memory_error(&failure);
     PyObject *details = failure.number >= 0 ? PyTuple_New(failure.detail_count) : NULL;
     if (details) {
         for (int i = 0; i < failure.detail_count; i++)

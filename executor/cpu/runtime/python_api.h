@@ -23,7 +23,7 @@ typedef struct {
 
 enum { METH_FASTCALL = 0x80, PyBUF_C_CONTIGUOUS = 0x38 };
 
-extern PyObject *PyExc_TypeError, *PyExc_OSError;
+extern PyObject *PyExc_TypeError, *PyExc_OSError, *PyExc_MemoryError;
 void Py_IncRef(PyObject *), Py_DecRef(PyObject *);
 int PyObject_IsTrue(PyObject *);
 int PyObject_GetBuffer(PyObject *, Py_buffer *, int flags);
