@@ -13,9 +13,12 @@ from dy2static.ir.types import Array
 from . import places
 from .base import Executable, ExecutorError
 from .cpu import NativeProgram, load_runtime
+from .cpu.metered import MeteredNativeProgram
 from .cuda.program import CudaProgram
 from .fusion import fused
 from .interpreter import Interpreter
+from .meter import Metered, MeteredInterpreter
+from .notice import compiling
 from .places import Place
 
 __all__ = ["EXECUTORS", "Executable", "ExecutorError", "check_name", "choose", "fused", "prepare", "with_fallback"]
@@ -53,23 +56,23 @@ def choose(requested: str | None = None, place: Place | None = None) -> str:
 
 def with_fallback(build: Callable[[str], T], requested: str | None, place: Place | None = None) -> T:
     """`build(executor)`. If the default executor cannot compile this program, the interpreter takes it."""
-    name = choose(requested, place)
-    try:
-        return build(name)
-    except ExecutorError as error:
-        if requested or os.environ.get("DY2STATIC_EXECUTOR"):
-            raise
-        warnings.warn(f"{error}\nThis program will run on the slower NumPy interpreter.", stacklevel=2)
-        return build("numpy")
+    if isinstance(requested, Metered):
+        return with_fallback(lambda name: build(Metered(name, requested.report)), str(requested), place)
+    with compiling():
+        name = choose(requested, place)
+        try:
+            return build(name)
+        except ExecutorError as error:
+            if requested or os.environ.get("DY2STATIC_EXECUTOR"):
+                raise
+            warnings.warn(f"{error}\nThis program will run on the slower NumPy interpreter.", stacklevel=2)
+            return build("numpy")
 
 
 def prepare(program: Program, executor: str, kept: int = 0, place: Place = places.CPU) -> Executable:
     """The result takes and gives arrays on `place`, wherever the executor itself runs."""
-    run: Executable
-    if executor == "cupy":
-        run = CudaProgram(program, kept, place.gpu_device_id())
-    else:
-        run = NativeProgram(program, kept).run if executor == "native" else Interpreter(program, kept)
+    with compiling():
+        run = _executable(program, executor, kept, place)
     if (executor == "cupy") == place.is_gpu_place():
         return run
 
@@ -78,3 +81,11 @@ def prepare(program: Program, executor: str, kept: int = 0, place: Place = place
         return [*(places.moved(array, place) for array in outputs), saved]
 
     return elsewhere
+
+
+def _executable(program: Program, executor: str, kept: int, place: Place) -> Executable:
+    report = executor.report if isinstance(executor, Metered) else None
+    if executor == "native":
+        return MeteredNativeProgram(program, kept, report) if report else NativeProgram(program, kept).run
+    run = CudaProgram(program, kept, place.gpu_device_id()) if executor == "cupy" else Interpreter(program, kept)
+    return MeteredInterpreter(run, report) if report else run

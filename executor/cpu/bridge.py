@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from dy2static.ir import ops
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.effects import call_host, failed_check
 from dy2static.ir.ops.indexing import index_error
-from dy2static.ir.program import Operation, Program, Var
+from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import Array, innermost
 
 from ..base import Executable
@@ -28,8 +27,7 @@ class NativeProgram(NativeSource):
 
     def __init__(self, program: Program, kept: int = 0) -> None:
         super().__init__(program)
-        body = self.program.body
-        self.run = _load(self.units, self.driver, body.params, body.yields, kept, self.constants)
+        self.run = load(self.units, self.driver, self.program.body, kept, self.constants)
 
 
 def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int], ...]:
@@ -37,25 +35,17 @@ def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int], ...]:
     return tuple((type_.dtype, type_.dtype.itemsize, len(type_.shape)) for type_ in tensors)
 
 
-def _load(
-    units: Sequence[toolchain.Unit],
-    driver: Driver,
-    inputs: Sequence[Var],
-    outputs: Sequence[Var],
-    kept: int,
-    constants: tuple[Array, ...],
+def load(
+    units: Sequence[toolchain.Unit], driver: Driver, body: Block, kept: int, constants: tuple[Array, ...]
 ) -> Executable:
-    wrap = toolchain.load_runtime().d2s_wrap_program
-    wrap.argtypes, wrap.restype = [ctypes.c_void_p, ctypes.py_object], ctypes.py_object
-    function = ctypes.CDLL(toolchain.library("program", units)).d2s_program
     hosts = tuple(
         (functools.partial(call_host, np, **each.attributes), _signature(each.inputs), _signature(each.results))
         for each in driver.hosts
     )
     numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     description = (
-        _signature(inputs),
-        _signature(outputs),
+        _signature(body.params),
+        _signature(body.yields),
         kept,
         len(driver.numbers),
         constants,
@@ -64,8 +54,7 @@ def _load(
         _contiguous,
         numpy_api,
     )
-    executable: Executable = wrap(ctypes.cast(function, ctypes.c_void_p), description)
-    return executable
+    return toolchain.load_program(units, description)
 
 
 def _contiguous(array: Array) -> Array:

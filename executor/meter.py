@@ -1,0 +1,172 @@
+"""Programs that time their own steps and weigh what they save for backward. Ordinary programs have none of this.
+
+A run is a series of *laps*: the clock is read as each step begins, and the time since the last
+reading goes to the step before. So nothing is left out, and a step costs one reading.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, types
+from dy2static.ir.ops.lists import SparseList
+from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program
+from dy2static.ir.types import Array
+
+from .cuda.program import CudaProgram
+from .interpreter import Interpreter
+from .strides import VIEWS
+
+MOST_LAPS = 50_000  # That one run lists. The totals count them all.
+_BOOKKEEPING = (*VIEWS, ops.dim, ops.constant, ops.undefined)
+
+now = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)  # The clock that C reads too.
+
+
+@dataclass(eq=False)
+class Step:
+    """A kernel, or else neighbouring ops of one line that are too quick to time singly: scalars, views and lists."""
+
+    operations: list[Operation]
+    is_kernel: bool
+
+    @property
+    def members(self) -> list[Operation]:
+        first = self.operations[0]
+        return first.blocks[0].ops if first.op is FUSION_GROUP else self.operations
+
+
+def steps_of(block: Block) -> Iterator[Step]:
+    step: Step | None = None
+    for operation in block.ops:
+        is_kernel, last = _is_kernel(operation), step.operations[-1] if step else None
+        if step and last and not (is_kernel or step.is_kernel or last.blocks) and _is_alike(operation, last):
+            step.operations.append(operation)
+        else:
+            yield (step := Step([operation], is_kernel))
+        for inner in () if is_kernel else operation.blocks:
+            yield from steps_of(inner)
+
+
+def _is_kernel(operation: Operation) -> bool:
+    if operation.op in (FUSION_GROUP, ops.host):
+        return True
+    values = (*operation.inputs, *operation.results)
+    if operation.blocks or operation.op in _BOOKKEEPING or any(isinstance(var.type, types.ListType) for var in values):
+        return False
+    return any(var.shape for var in values)
+
+
+def _is_alike(operation: Operation, other: Operation) -> bool:
+    line, other_line = (each.location and each.location[:2] for each in (operation, other))
+    return line is None or line == other_line
+
+
+@dataclass
+class Run:
+    """Times are nanoseconds of `now`."""
+
+    program: MeteredProgram
+    is_backward: bool
+    start: int
+    end: int
+    counts: Array  # By step.
+    times: Array
+    laps: Array  # Rows of a step's number and its start. The last one only ends the one before.
+    saved_bytes: list[int]  # By kept output. Scalars outside lists, and the program's own inputs, take none.
+    lap_cost: float  # How much of each lap's time is the reading of the clock.
+
+
+class MeteredProgram:
+    """`program` is what really runs, after fusion. Each subclass is an `Executable` that reports its runs."""
+
+    def __init__(self, program: Program, kept: int, report: Callable[[Run], None]) -> None:
+        self.program, self.report = program, report
+        self.saved = program.body.yields[len(program.body.yields) - kept :]
+        self.steps = list(steps_of(program.body))
+        self.step_numbers = {step.operations[0]: number for number, step in enumerate(self.steps)}
+
+
+class Metered(str):
+    """An executor's name that asks `prepare` for metered programs. It reaches a backward that is compiled later."""
+
+    report: Callable[[Run], None]
+
+    def __new__(cls, name: str, report: Callable[[Run], None]) -> Metered:
+        made = super().__new__(cls, name)
+        made.report = report
+        return made
+
+
+class _Laps:
+    """As runtime/meter.h, for the interpreters."""
+
+    def __init__(self, step_count: int) -> None:
+        self.counts, self.times = [0] * (step_count + 1), [0] * (step_count + 1)
+        self.laps: list[tuple[int, int]] = []
+        self.step, self.start = step_count, now()
+
+    def begin(self, step: int) -> None:
+        start = now()
+        self.times[self.step] += start - self.start
+        self.counts[step] += 1
+        self.step, self.start = step, start
+        if len(self.laps) < MOST_LAPS:
+            self.laps.append((step, start))
+
+
+@functools.cache
+def _lap_cost() -> float:
+    laps = _Laps(1)
+    for _ in range(200):
+        laps.begin(0)
+    return float(np.median(np.diff([start for _, start in laps.laps])))
+
+
+class MeteredInterpreter(MeteredProgram):
+    def __init__(self, interpreter: Interpreter, report: Callable[[Run], None]) -> None:
+        super().__init__(interpreter.program, interpreter.kept, report)
+        self._interpreter, self._run_op = interpreter, interpreter._run_op
+        # A GPU runs behind the host, so a step has not ended until the device has caught up.
+        self._wait = interpreter.gpu.synchronize if isinstance(interpreter, CudaProgram) else None
+        interpreter._run_op = self._timed  # type: ignore[method-assign]
+
+    def _timed(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+        if (number := self.step_numbers.get(operation)) is not None:
+            self._begin(number)
+        return self._run_op(operation, values)
+
+    def _begin(self, step: int) -> None:
+        if self._wait:
+            self._wait()
+        self._laps.begin(step)
+
+    def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
+        laps = self._laps = _Laps(len(self.steps))
+        start = laps.start
+        outputs = self._interpreter(arrays, bundle, keep_bundle)
+        self._begin(len(self.steps))
+        lent = {id(_base(array)) for array in arrays}
+        saved = [
+            0 if types.is_scalar(var.type) else _weight(value, lent)
+            for var, value in zip(self.saved, outputs[-1], strict=True)
+        ]
+        counts, times, listed = np.array(laps.counts[:-1]), np.array(laps.times[:-1]), np.array(laps.laps)
+        self.report(Run(self, bundle is not None, start, laps.start, counts, times, listed, saved, _lap_cost()))
+        return outputs
+
+
+def _base(array: Array) -> Any:
+    return array if array.base is None else array.base
+
+
+def _weight(value: Any, lent: set[int]) -> int:
+    if isinstance(value, SparseList):
+        return sum(_weight(item, lent) for item in value.items().values())
+    return 0 if value.shape and id(_base(value)) in lent else int(value.nbytes)
