@@ -8,12 +8,17 @@ without parameters, which runs as one kernel. Blocks may read any variable of an
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntFlag
+from typing import TYPE_CHECKING
 
 from .dispatch import Attributes, Op, Value
 from .errors import Location
 from .types import Type
+
+if TYPE_CHECKING:
+    from .drawing import Drawing
 
 IF, WHILE, FUSION_GROUP = Op("if"), Op("while"), Op("fusion_group")
 
@@ -163,6 +168,20 @@ class Program:
 
     def clone(self) -> Program:
         return Program(self.body.copy({}))
+
+    def draw(self, path: str | os.PathLike[str] | None = None) -> Drawing:
+        """A picture of the graph, which a notebook shows. `path` may end in .svg, .png, .pdf or .dot."""
+        from .drawing import Drawing
+
+        drawing = Drawing(self)
+        if path is not None:
+            drawing.save(path)
+        return drawing
+
+    def _repr_svg_(self) -> str | None:
+        from .drawing import inline_svg
+
+        return inline_svg(self)
 
     def __str__(self) -> str:
         from .text import to_text
