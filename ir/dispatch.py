@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias
 
 from .dims import Shape
+from .introspection import signature_of
 from .types import DType, TensorType, Type
 
 Attributes: TypeAlias = dict[str, Any]
@@ -52,7 +53,7 @@ class Op:
 
     def parameters(self) -> Sequence[inspect.Parameter]:
         definition = self.rule or self.infer
-        return list(inspect.signature(definition).parameters.values()) if definition else []
+        return list(signature_of(definition).parameters.values()) if definition else []
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Value, Operand], Value]:

@@ -13,6 +13,7 @@ from dy2static.ir import ops
 from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import OPS, Op, Size, Value, apply, handler, setting
 from dy2static.ir.errors import user_error
+from dy2static.ir.introspection import signature_of
 
 from ..tensor.box import Tensor, read
 from ..tensor.number import python_size
@@ -58,7 +59,7 @@ def _checked_vjp(op: Op, rule: Callable[..., Any]) -> Callable[..., Any]:
     """`rule` on values. It also asks for the sizes of every operand, to hold the gradients against them."""
     operands = [each for each in op.parameters() if each.kind is not each.KEYWORD_ONLY]
     shapes, name = [f"{each.name}_shape" for each in operands], f"the VJP of {op.name}"
-    first, *asked = inspect.signature(rule).parameters
+    first, *asked = signature_of(rule).parameters
     known = {*(each.name for each in op.parameters()), *shapes, "out", "out_shape", "needs"}
     if unknown := [each for each in asked if each not in known]:
         raise user_error(TypeError, f"{name} asks for {unknown}, but may ask only for {sorted(known)}")
@@ -101,7 +102,7 @@ class CustomOp:
     def __init__(self, rule: Callable[..., Tensor]) -> None:
         names = itertools.chain([rule.__name__], (f"{rule.__name__}_{number}" for number in itertools.count(2)))
         self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
-        self.__doc__, self._signature = rule.__doc__, inspect.signature(rule)
+        self.__doc__, self._signature = rule.__doc__, signature_of(rule)
 
     def __call__(self, *tensors: Tensor, **attributes: Any) -> Tensor:
         bound = self._signature.bind(*tensors, **attributes)

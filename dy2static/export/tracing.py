@@ -13,6 +13,7 @@ from dy2static.executor import places
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Location, user_error, user_location
+from dy2static.ir.introspection import signature_of
 from dy2static.ir.program import Block, Program, Var
 
 from ..autograd.values import EagerValue
@@ -92,7 +93,7 @@ def _input_spec(function: Any, given: Sequence[Any] | None) -> Sequence[Any]:
 
 
 def _signature(function: Any) -> inspect.Signature:
-    return inspect.signature(getattr(function, "dygraph_function", function))
+    return signature_of(getattr(function, "dygraph_function", function))
 
 
 def _defaults(function: Any, given: int) -> Iterator[Argument]:

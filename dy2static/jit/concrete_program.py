@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static import executor
-from dy2static.executor import places
+from dy2static.executor import locks, places
 from dy2static.executor.places import CPU, Place
 from dy2static.ir import passes
 from dy2static.ir.errors import ConversionError
@@ -18,6 +17,8 @@ from ..autograd.placement import program_place
 from ..runtime.effects import Call, running
 from ..runtime.outcome import Outcome
 from .partial_program import PartialProgram
+
+_compiling = locks.awaited_by_fork()  # One for all programs, since a compilation uses every core.
 
 
 class ProgramFailed(Exception):
@@ -34,7 +35,6 @@ class ConcreteProgram:
         passes.checkpoint(self.main_program)
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
-        self._compiling = threading.Lock()
         self._result, self._writes = outcome.result, outcome.writes
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
 
@@ -44,7 +44,7 @@ class ConcreteProgram:
         return self._compiled_for(places.default())
 
     def _compiled_for(self, place: Place) -> PartialProgram:
-        with self._compiling:
+        with _compiling:
             if place not in self._compiled:
                 build = functools.partial(PartialProgram, self.main_program, place=place)
                 self._compiled[place] = executor.with_fallback(build, self._backend, place)

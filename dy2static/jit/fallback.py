@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 import warnings
@@ -20,7 +19,6 @@ from . import static_function
 from .program_cache import MOST_PROGRAMS, ProgramCache
 
 _warned: set[Any] = set()
-_callees: dict[tuple[CodeType, type | None, str | None], ProgramCache] = {}
 
 
 def warn_once(error: ConversionError) -> None:
@@ -40,17 +38,28 @@ def warn_of_retracing(function: Any) -> None:
     warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
 
 
-@functools.lru_cache(maxsize=256)
-def _with_calls_wrapped(function: FunctionType, code: CodeType) -> transformers.Converted | None:
-    sees_its_variables = not {"locals", "vars", "dir"}.isdisjoint(code.co_names)  # It would find ours among them.
-    return None if sees_its_variables else transformers.convert_calls_only(function)
-
-
-class _CompilingCalls:
-    """What the function sees as `_d2s`."""
+class EagerRunner:
+    """Runs one converted function that was refused, which sees it as `_d2s`. What it compiles goes when that does."""
 
     def __init__(self, backend: str | None) -> None:
         self.backend = backend
+        self._callees: dict[tuple[CodeType, type | None], ProgramCache] = {}
+        self._wrapped: dict[tuple[CodeType, str], transformers.Converted | None] = {}
+
+    def run(self, target: Any, args: Any, kwargs: Any) -> Any:
+        function: Any = target.__func__ if isinstance(target, MethodType) else target
+        converted = self._with_calls_wrapped(function) if isinstance(function, FunctionType) else None
+        if converted is None:
+            return target(*args, **kwargs)
+        receiver = [target.__self__] if isinstance(target, MethodType) else []
+        return converted.bind(function, self)(*receiver, *args, **kwargs)
+
+    def _with_calls_wrapped(self, function: FunctionType) -> transformers.Converted | None:
+        code = function.__code__
+        if (key := (code, code.co_filename)) not in self._wrapped:
+            sees_its_variables = not {"locals", "vars", "dir"}.isdisjoint(code.co_names)  # It would find ours too.
+            self._wrapped[key] = None if sees_its_variables else transformers.convert_calls_only(function)
+        return self._wrapped[key]
 
     def call(self, callee: Any) -> Callable[..., Any]:
         target = MethodType(type(callee).__call__, callee) if isinstance(callee, Layer) else callee
@@ -59,7 +68,7 @@ class _CompilingCalls:
             return callee  # type: ignore[no-any-return]
         static = static_function.StaticFunction(target, None, self.backend, full_graph=False)
         owner = type(target.__self__) if isinstance(target, MethodType) else None
-        static._cache = _callees.setdefault((function.__code__, owner, self.backend), static._cache)
+        static._cache, static._eager = self._callees.setdefault((function.__code__, owner), static._cache), self
         return lambda *args, **kwargs: (static if is_traced([args, kwargs]) else callee)(*args, **kwargs)
 
 
@@ -72,12 +81,3 @@ def _is_model_code(function: FunctionType) -> bool:
         and transformers.RUNTIME not in function.__code__.co_freevars
     )
     return is_plain and home.partition(".")[0] not in (*sys.stdlib_module_names, "numpy", "scipy")
-
-
-def run_eagerly(target: Any, backend: str | None, args: Any, kwargs: Any) -> Any:
-    function: Any = target.__func__ if isinstance(target, MethodType) else target
-    converted = _with_calls_wrapped(function, function.__code__) if isinstance(function, FunctionType) else None
-    if converted is None:
-        return target(*args, **kwargs)
-    receiver = [target.__self__] if isinstance(target, MethodType) else []
-    return converted.bind(function, _CompilingCalls(backend))(*receiver, *args, **kwargs)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from dy2static.executor import locks
 from dy2static.ir.errors import ConversionError
 
 from ..runtime.guards import Habits
@@ -16,7 +16,7 @@ from .concrete_program import ConcreteProgram
 MOST_PROGRAMS = 32
 
 # Tracing writes to the user's objects before it undoes that, so one trace runs at a time.
-tracing_lock = threading.RLock()
+tracing_lock = locks.awaited_by_fork()
 
 
 class Entry(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir.errors import user_error
+from dy2static.ir.introspection import signature_of
 
 from ..runtime.layouts import attribute_names
 from ..static import InputSpec
@@ -41,7 +42,7 @@ def open_sizes(input_spec: Sequence[Any] | None, function: Any, args: Any, kwarg
     """The declared shape of each tensor argument, by its identity. Raises if one does not fit."""
     if input_spec is None:
         return {}
-    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound = signature_of(function).bind(*args, **kwargs)
     bound.apply_defaults()
     named = []
     for name, value in bound.arguments.items():
@@ -93,7 +94,7 @@ def examples(input_spec: Sequence[Any] | None) -> tuple[Any, ...]:
 def of_call(function: Any, args: Any, kwargs: Any) -> list[Any] | None:
     """The `input_spec` that these arguments fit, if they can all be given by position."""
     try:
-        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound = signature_of(function).bind(*args, **kwargs)
         if bound.kwargs:
             bound.apply_defaults()
         if kwargs.keys() & bound.kwargs.keys():

@@ -32,7 +32,7 @@ class StaticFunction:
     def __init__(self, function: Any, input_spec: Sequence[Any] | None, backend: str | None, full_graph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
-        self._cache = ProgramCache(backend)
+        self._cache, self._eager = ProgramCache(backend), fallback.EagerRunner(backend)
 
     def __get__(self, instance: Any, owner: type | None = None) -> StaticFunction:
         """As a method. The programs are shared, since a guard tells one object from another where it matters."""
@@ -81,7 +81,7 @@ class StaticFunction:
     def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(error, ConversionError):
             self._refuse(error if error.__traceback__ else copy.copy(error))
-            return fallback.run_eagerly(self._function, self._cache.backend, args, kwargs)
+            return self._eager.run(self._function, args, kwargs)
         # The trace raised. So will eager mode, after the side effects that come before that point.
         result = self._function(*args, **kwargs)
         surprise = ConversionError(

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir.errors import ConversionError, is_library_module
+from dy2static.ir.introspection import signature_of
 
 from .. import transformers
 from ..tensor.box import Tensor
@@ -194,7 +195,7 @@ def _initialize_dataclass(initializer: FunctionType, made: Any, /, *args: Any, *
     """It has no source, so it fills a stand-in; the stores and `__post_init__` are then done through the runtime."""
     kind, post_init = type(made), list[Any]()
     stand_in = type("StandIn", (), {"__post_init__": lambda self, *values: post_init.append(values)})()
-    given = inspect.signature(initializer).bind(made, *args, **kwargs).arguments
+    given = signature_of(initializer).bind(made, *args, **kwargs).arguments
     factories = {
         each.name: each for each in dataclasses.fields(kind) if each.default_factory is not dataclasses.MISSING
     }

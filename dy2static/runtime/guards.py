@@ -8,6 +8,7 @@ inputs of the program.
 from __future__ import annotations
 
 import array
+import builtins
 import enum
 import functools
 import gc
@@ -17,7 +18,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -38,6 +39,7 @@ from .values import MISSING, Opaque, Retrace
 _PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
 _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
 _DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+FROZEN_DICTS: tuple[type, ...] = (vars(builtins)["frozendict"],) if "frozendict" in vars(builtins) else ()
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _LONG = 16  # A container of more constants than this is compared whole.
 
@@ -190,7 +192,9 @@ class Guards:
     def _watch_object(self, slot: Slot, shallow: bool) -> None:
         name, path, value = slot
         kind = type(value)
-        is_fixed = isinstance(value, (type, ModuleType)) or (kind is FunctionType and _is_library_function(value))
+        is_fixed = isinstance(value, (type, ModuleType, *FROZEN_DICTS)) or (
+            kind is FunctionType and _is_library_function(value)
+        )
         if is_fixed or not (is_python_class(kind) or isinstance(value, (*CONTAINERS, *_STRUCTURED))):
             self.require(f"{name} {'==' if kind is BuiltinFunctionType else 'is'} {self.constant(value)}")
             if kind is BuiltinFunctionType and isinstance(value.__self__, (*CONTAINERS, np.ndarray)):
@@ -200,6 +204,8 @@ class Guards:
             elif isinstance(value, _DICT_VIEWS):
                 (viewed,) = gc.get_referents(value)  # A view has no attribute that leads to its dict.
                 self.watch(viewed, self.constant(viewed), f"{path}.mapping")
+            elif isinstance(value, FROZEN_DICTS):
+                self._pin_keys(cast(Any, value).items())  # What it holds may still change.
             return
         self.require(f"type({name}) is {self.constant(kind)}")
         if isinstance(value, Tensor):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import inspect
 import itertools
 import math
 import operator
 from collections.abc import Callable
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,16 @@ def _hasattr(owner: Any, name: str) -> Any:
     return operators.binary(_getattr(owner, name, NotImplemented), "is not", NotImplemented)
 
 
+@_overload(inspect.getattr_static)
+def _getattr_static(obj: Any, attr: str, *default: Any) -> Any:
+    """With `FunctionType.__get__`, this is how `contextlib.ExitStack` finds `__enter__` from Python 3.15 on."""
+    if not isinstance(obj, type):
+        raise calls.untraceable("The call to `inspect.getattr_static` on an instance", "Use `getattr`.")
+    found = current().member((*obj.__mro__, *type(obj).__mro__), attr)
+    return inspect.getattr_static(obj, attr, *default) if found is MISSING else found
+
+
+TABLE[id(FunctionType.__get__)] = FunctionType.__get__
 TABLE[id(setattr)] = lambda owner, name, value: accesses.set_attribute(owner, name, value)
 TABLE[id(delattr)] = lambda owner, name: accesses.set_attribute(owner, name, MISSING)
 TABLE[id(super)] = super

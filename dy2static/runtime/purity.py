@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .guards import is_constant
+from .guards import FROZEN_DICTS, is_constant
 from .journal import CONTAINERS
 
 NUMPY_MUTATORS = {"fill", "sort", "put", "resize", "partition", "itemset", "setfield", "__setitem__"}
@@ -31,7 +31,7 @@ _IMPURE_NUMPY = re.compile(
     r"save|load|from(file|regex)|genfromtxt|memmap|set(?!diff|xor)|get(?!_window)|copyto|put|place|fill_diagonal|datetime"
 )
 _IMPURE_NUMPY_MODULES = re.compile(r"random|stats|(?<![a-z])(np)?y?io(?![a-z])")
-_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView)
+_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView, *FROZEN_DICTS)
 _CLASS_ROUTINES = ("__new__", "mro", "fromkeys", "__class_getitem__", "__subclasscheck__", "__instancecheck__")
 
 

@@ -18,10 +18,12 @@ from ..c_text import Lines, size_text
 from ..kernel import KernelPlan, suffix
 from ..lifetimes import Lifetimes
 from ..sizes import size_rule
-from ..strides import Layouts
+from ..strides import VIEWS, Layouts
 from ..symbols import WRONG_SIZE
 from .kernel_text import KernelText
 from .statements import STATEMENTS, emit_elementwise, slot_rank
+
+_POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
 
 
 class Driver:
@@ -174,7 +176,15 @@ class Driver:
             self._group(operation)
         else:
             self._compute_sizes(operation)
+            self._count_work(operation)
             STATEMENTS.get(operation.op, emit_elementwise)(self, operation)
+
+    def _count_work(self, operation: Operation) -> None:
+        """A loop of slow statements must look for Ctrl-C after fewer iterations than a loop of quick ones."""
+        operands = [var for var in operation.inputs if isinstance(var.type, TensorType)]
+        large = [var for var in operands if not dims.is_static(var.shape) or dims.static_size(var.shape) > _POLL_WORK]
+        if large and operation.op not in (*VIEWS, ops.dim):
+            self.code.add(f"call->work_until_poll -= {' + '.join(self.count(var.shape) for var in large)};")
 
     def _branch(self, operation: Operation) -> None:
         slots = self._slots(operation.results)

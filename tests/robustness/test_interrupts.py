@@ -1,0 +1,114 @@
+"""Ctrl-C in compiled code."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import dy2static as ds
+from support.processes import Child, in_child, live_bytes
+
+# Each runs for ever if `step` is 0.
+
+
+def scalars(step, x):
+    while x[0, 0] + step < 3:
+        step = step * 2
+    return step
+
+
+def products(step, x):
+    while step < 3:
+        step, x = step * 2, ds.tanh(x @ x)
+    return x
+
+
+def sorting(step, x):
+    """Slow steps with no kernel among them, straight after very many quick ones."""
+    order, quick = x.flatten().astype("int64"), ds.zeros([])
+    while quick < 1e6:
+        quick = quick + 1
+    while step < 3:
+        step, order = step * 2, ds.argsort(order, descending=True)
+    return order, quick
+
+
+def saving_for_backward(step, x):
+    row = x[0, :8]
+    while step < 3:
+        step, row = step * 2, ds.sin(row) + ds.sum(x * row[0])
+    return row
+
+
+def seconds_until_stopped(function):
+    """In the calling thread's own processor time, which a busy machine does not stretch."""
+    clock, sent = time.pthread_getcpuclockid(threading.get_ident()), []
+
+    def press_control_c(start):
+        while time.clock_gettime(clock) < start + 0.06:
+            time.sleep(0.01)
+        sent.append(time.clock_gettime(clock))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=press_control_c, args=[time.thread_time()]).start()
+    with pytest.raises(KeyboardInterrupt):
+        function()
+    return time.thread_time() - sent[0]
+
+
+@pytest.mark.parametrize("function", [scalars, products, sorting, saving_for_backward])
+def test_an_endless_loop_stops_within_a_second_and_runs_again(function):
+    converted = ds.to_static(function, backend="native", full_graph=True)
+    x = ds.to_tensor(np.eye(400, dtype="float32"), stop_gradient=function is not saving_for_backward)
+    finite = [ds.to_tensor(1.0), x]
+    expected = [part.numpy().copy() for part in ds.utils.flatten(converted(*finite))]
+
+    def interrupted():
+        before = live_bytes()
+        assert seconds_until_stopped(lambda: converted(ds.to_tensor(0.0), x)) < 1
+        assert live_bytes() == before
+        for found, wanted in zip(ds.utils.flatten(converted(*finite)), expected, strict=True):
+            np.testing.assert_array_equal(found.numpy(), wanted)
+
+    Child(interrupted).result(patience=20)
+
+
+def test_an_interrupted_call_has_changed_nothing():
+    total, log = ds.zeros([]), []
+
+    @ds.to_static(backend="native", full_graph=True)
+    def counting(step):
+        log.append(1)
+        while step < 3:
+            step = step * 2
+            total.add_(ds.ones([]))
+
+    def interrupted():
+        counting(ds.to_tensor(1.0))
+        seconds_until_stopped(lambda: counting(ds.to_tensor(0.0)))
+        return float(total), log
+
+    assert in_child(interrupted) == (2, [1])
+
+
+def test_an_interrupted_trace_is_undone_and_the_function_still_converts():
+    state = {"calls": 0}
+
+    @ds.to_static(backend="numpy", full_graph=True)
+    def slow_to_trace(x, rounds):
+        state["calls"] += 1
+        if x > 0:
+            while rounds:
+                pass
+        return x + 1
+
+    def interrupted():
+        seconds_until_stopped(lambda: slow_to_trace(ds.to_tensor(1.0), True))
+        assert state == {"calls": 0}
+        return float(slow_to_trace(ds.to_tensor(1.0), False)), float(ds.to_tensor(2.0) * 2), state
+
+    assert in_child(interrupted) == (2, 4, {"calls": 1})
