@@ -7,10 +7,11 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dy2static.executor import EXECUTORS
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.labels import printable
 
 from ..export.archive import MODES
 from . import commands
@@ -24,11 +25,20 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="dy2static", description="Inspect, run and export saved models, or run a Paddle script.")
+    parser = _Parser(
+        prog="dy2static",
+        description="Inspect, run and export saved models, run a Paddle script, or check this machine.",
+    )
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
+    def add(name: str, summary: str, among: Any = choices) -> argparse.ArgumentParser:
+        command: argparse.ArgumentParser = among.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        return command
+
     def on_model(name: str, summary: str) -> argparse.ArgumentParser:
-        command = choices.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command = add(name, summary)
         command.add_argument("model", metavar="MODEL.d2s", help="a file that ds.jit.save wrote")
         command.add_argument("--mode", choices=MODES, help="default: the mode that the model was saved in")
         command.set_defaults(action=getattr(commands, name))
@@ -57,11 +67,14 @@ def _parser() -> argparse.ArgumentParser:
     c = on_model("c", "export a model as a C library")
     c.add_argument("-o", "--output", metavar="FOLDER", help="default: MODEL_c")
 
-    summary = "run a Python script in which `import paddle` gives dy2static"
-    paddle = choices.add_parser("paddle", help=summary, description=f"R{summary[1:]}.")
+    paddle = add("paddle", "run a Python script in which `import paddle` gives dy2static")
     paddle.add_argument("script", metavar="SCRIPT")
     paddle.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="passed on to the script")
     paddle.set_defaults(action=commands.paddle)
+
+    add("doctor", "show the compiler, CPU, threads, GPU and cache, and test them").set_defaults(action=commands.doctor)
+    cache = add("cache", "manage the cache of compiled code").add_subparsers(metavar="ACTION", required=True)
+    add("clear", "remove all compiled code from the cache", cache).set_defaults(action=commands.clear_cache)
     return parser
 
 
@@ -72,7 +85,7 @@ def _one_line(error: BaseException) -> str:
         text = f"{error.problem} {error.fix}"
     else:
         text = vars(error).get("_reason") or str(error) or type(error).__name__
-    return commands.printable(" ".join(text.split()))
+    return printable(" ".join(text.split()))
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:

@@ -6,7 +6,9 @@ import os
 from argparse import Namespace
 from collections.abc import Sequence
 
+from dy2static.executor import cache
 from dy2static.ir import types
+from dy2static.ir.labels import printable
 from dy2static.ir.program import Var
 
 from .. import jit, paddle_alias
@@ -17,11 +19,7 @@ from ..export.nesting import Nesting
 from ..jit.saving import located
 from ..tensor import random
 from . import arrays
-
-
-def printable(text: str) -> str:
-    """Names and messages come from the file, and must not steer the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+from .doctor import entries, examination
 
 
 def _loaded(options: Namespace) -> jit.TranslatedLayer:
@@ -100,6 +98,18 @@ def onnx(options: Namespace) -> None:
 
 def c(options: Namespace) -> None:
     jit.export_c(_loaded(options), options.output or f"{_stem(options)}_c")
+
+
+def doctor(options: Namespace) -> None:
+    report, problems = examination()
+    print(printable(report), flush=True)
+    if problems:
+        raise RuntimeError(f"see the problem under {' and '.join(problems)}")
+
+
+def clear_cache(options: Namespace) -> None:
+    freed = cache.clear()
+    print(printable(f"Removed {entries(freed)}, from {freed.directory}"))
 
 
 def paddle(options: Namespace) -> None:

@@ -1,6 +1,7 @@
 """Converting functions and layers."""
 
 from .static_function import to_static  # isort: skip
+from ..debugging import check, explain, profile
 from ..export.c import export_c
 from .controls import enable_to_static, host_call, ignore_module, not_to_static
 from .saving import load, save
@@ -8,12 +9,15 @@ from .translated_layer import TranslatedLayer
 
 __all__ = [
     "TranslatedLayer",
+    "check",
     "enable_to_static",
+    "explain",
     "export_c",
     "host_call",
     "ignore_module",
     "load",
     "not_to_static",
+    "profile",
     "save",
     "to_static",
 ]

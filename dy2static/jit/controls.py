@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,12 @@ from ..runtime import calls, effects, untransformed
 from ..static import InputSpec
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.devices import placed
-
-switch = SimpleNamespace(enabled=True)
+from . import watching
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, every converted function runs eagerly."""
-    switch.enabled = bool(enable_to_static_bool)
+    watching.set_switch(enabled=bool(enable_to_static_bool))
 
 
 def not_to_static(func: Any = None) -> Any:

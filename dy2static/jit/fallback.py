@@ -9,14 +9,14 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from dy2static.ir.errors import ConversionError, is_library_module, user_location
+from dy2static.ir.errors import ConversionError, is_library_module
 
 from .. import transformers
 from ..nn.layer import Layer
 from ..runtime import calls
 from ..runtime.values import is_traced
 from . import static_function
-from .program_cache import MOST_PROGRAMS, ProgramCache
+from .program_cache import ProgramCache
 
 _warned: set[Any] = set()
 
@@ -27,15 +27,6 @@ def warn_once(error: ConversionError) -> None:
         _warned.add(key)
         message = f"A function runs eagerly, because it cannot be converted: {error}"
         warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
-
-
-def warn_of_retracing(function: Any) -> None:
-    at = user_location()
-    message = (
-        f"`{getattr(function, '__name__', 'A function')}` has been compiled more than {MOST_PROGRAMS} times. "
-        "Something that it reads keeps changing, such as a string, a NumPy value or the length of a list."
-    )
-    warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
 
 
 class EagerRunner:

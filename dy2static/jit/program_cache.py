@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dy2static.executor import locks
+from dy2static.executor.notice import compiling
+from dy2static.ir.dispatch import setting
 from dy2static.ir.errors import ConversionError
 
+from ..runtime import decisions
 from ..runtime.guards import Habits
 from ..runtime.outcome import Outcome, trace_call
 from ..runtime.values import Retrace
+from . import recompiles
 from .concrete_program import ConcreteProgram
+from .names import function_name
 
 MOST_PROGRAMS = 32
+_MOST_RECOMPILATIONS = 100  # That are remembered.
 
 # Tracing writes to the user's objects before it undoes that, so one trace runs at a time.
 tracing_lock = locks.awaited_by_fork()
@@ -22,6 +29,8 @@ tracing_lock = locks.awaited_by_fork()
 class Entry(NamedTuple):
     guard: Callable[..., Any]
     program: ConcreteProgram | ConversionError
+    assumptions: recompiles.Assumptions
+    decisions: decisions.Decisions
 
 
 class ProgramCache:
@@ -29,6 +38,7 @@ class ProgramCache:
         self.backend, self.habits = backend, Habits()
         self.entries: list[Entry] = []  # Most recently used first. Replaced, never changed, so threads can read it.
         self.traced_count = 0
+        self.recompilations = collections.deque[recompiles.Recompilation](maxlen=_MOST_RECOMPILATIONS)
         self.latest_spec: list[Any] | None = None
         self.latest: ConcreteProgram | None = None
 
@@ -45,27 +55,37 @@ class ProgramCache:
 
     def add(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], open_sizes: dict[int, Any]) -> Outcome:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""
-        outcome = self._trace(function, args, kwargs, open_sizes)
-        if outcome.error is None:
+        cause = recompiles.cause([entry.assumptions for entry in self.entries], function, args, kwargs)
+        if cause is not None:
+            self.recompilations.append(cause)
+            recompiles.log(cause)
+        with compiling(function_name(function)):
+            outcome, decided = self._trace(function, args, kwargs, open_sizes)
+            assumptions = recompiles.Assumptions(outcome.guard, function, args, kwargs)
             program: ConcreteProgram | ConversionError
-            program = self.latest = ConcreteProgram(outcome, self.backend)
-            self.traced_count += 1
-        elif isinstance(outcome.error, ConversionError):
-            error = outcome.error
-            program = ConversionError(error.problem, error.why, error.fix, error.at)  # Without the trace's frames.
-        else:
-            return outcome
-        self.entries = [Entry(outcome.guard, program), *self.entries[: MOST_PROGRAMS - 1]]
+            if outcome.error is None:
+                for param in outcome.program.body.params:
+                    param.name = assumptions.names(param.name)
+                program = self.latest = ConcreteProgram(outcome, self.backend)
+                self.traced_count += 1
+            elif isinstance(error := outcome.error, ConversionError):
+                program = ConversionError(error.problem, error.why, error.fix, error.at)  # Without the trace's frames.
+            else:
+                return outcome
+        self.entries = [Entry(outcome.guard, program, assumptions, decided), *self.entries[: MOST_PROGRAMS - 1]]
+        if cause is not None and outcome.error is None and self.traced_count == MOST_PROGRAMS + 1:
+            recompiles.warn_of_many(MOST_PROGRAMS, cause)
         return outcome
 
     def _trace(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], open_sizes: dict[int, Any]
-    ) -> Outcome:
+    ) -> tuple[Outcome, decisions.Decisions]:
         """If the trace is refused, each liberty that it took is given up in turn."""
         habits, given_up = self.habits, []
         while True:
             try:
-                outcome = trace_call(function, args, kwargs, habits, open_sizes)
+                with setting(decisions.recording, decided := decisions.Decisions()):
+                    outcome = trace_call(function, args, kwargs, habits, open_sizes)
             except Retrace as signal:
                 signal.correction()
                 continue
@@ -83,4 +103,4 @@ class ProgramCache:
         if outcome.error is not None:  # They were not the cause.
             for name in given_up:
                 setattr(habits, name, True)
-        return outcome
+        return outcome, decided

@@ -18,12 +18,12 @@ from dy2static.ir.program import Program
 from ..nn.layer import Layer
 from ..runtime import calls
 from ..runtime.effects import origin
-from ..tensor.box import is_building_by_hand
-from . import fallback, specs
+from ..tensor.box import is_building_by_hand, is_tracing
+from . import fallback, specs, watching
 from .concrete_program import ConcreteProgram, ProgramFailed
-from .controls import switch
-from .program_cache import MOST_PROGRAMS, ProgramCache, tracing_lock
+from .program_cache import ProgramCache, tracing_lock
 from .tracebacks import without_our_frames
+from .watching import switch
 
 
 class StaticFunction:
@@ -43,11 +43,15 @@ class StaticFunction:
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function = self._function
-        if handler.get() is not default_handler or not switch.enabled:
-            return (calls.call(function) if is_building_by_hand() else function)(*args, **kwargs)
+        function, watcher = self._function, None
+        if handler.get() is not default_handler or switch.is_diverted:
+            watcher = watching.current.get()
+            if is_tracing() or not (watcher.converts if watcher else switch.enabled):
+                return (calls.call(function) if is_building_by_hand() else function)(*args, **kwargs)
         try:
             program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
+            if watcher:
+                program = watcher.program_for(self, program)
             if type(program) is ConcreteProgram:
                 try:
                     return program(*found)
@@ -73,8 +77,6 @@ class StaticFunction:
             if outcome.error is not None:
                 return outcome.error, None
             self._cache.latest_spec = specs.of_call(function, args, kwargs)
-            if self._cache.traced_count == MOST_PROGRAMS + 1:
-                fallback.warn_of_retracing(function)
             changing = ConversionError("Something that this function reads is different each time that it is read.")
             return self._cache.find(function, args, kwargs) or (changing, None)
 
@@ -94,9 +96,12 @@ class StaticFunction:
         return result
 
     def _refuse(self, error: ConversionError) -> None:
+        if watcher := watching.current.get():
+            watcher.refused(self, error)
         if self._full_graph:
             raise error
-        fallback.warn_once(error)
+        if not watcher:
+            fallback.warn_once(error)
 
     @property
     def dygraph_function(self) -> Any:

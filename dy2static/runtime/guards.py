@@ -34,6 +34,7 @@ from ..autograd.values import EagerValue
 from ..tensor.box import Tensor
 from ..tensor.number import DTYPE_OF, Number
 from .journal import CONTAINERS, Contents, Place, plain_copy
+from .reads import Reads, Subject
 from .values import MISSING, Opaque, Retrace
 
 _PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
@@ -41,6 +42,7 @@ _SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISS
 _DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 FROZEN_DICTS: tuple[type, ...] = (vars(builtins)["frozendict"],) if "frozendict" in vars(builtins) else ()
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_FAIL = "return failed and failed()"  # See reads.py.
 _LONG = 16  # A container of more constants than this is compared whole.
 
 
@@ -98,6 +100,8 @@ class Guards:
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
         self.substituted: dict[Place, Any] = {}  # Where a promoted number stands in for the user's.
         self.promoted_numbers = self.promoted_sizes = False
+        self._reads = Reads()
+        self._subject: Subject | None = None  # What was last watched, pinned or opened: the next check is about that.
         self._mutable: list[str] = []
         self._symbols: dict[tuple[int, ...], tuple[dims.Symbol, str]] = {}
 
@@ -107,7 +111,8 @@ class Guards:
         return name
 
     def require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return None")
+        self._reads.note(len(self.lines), self._subject, self._subject and self.slots.get(id(self._subject[2])))
+        self.lines.append(f"if not ({condition}): {_FAIL}")
 
     def attribute(self, slot: Slot, name: str) -> str:
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
@@ -118,7 +123,8 @@ class Guards:
         """A slot for an object that the trace reached by no read that it saw."""
         if id(value) not in self.slots:
             self.watch(value, self.constant(value), path or f"<{id(value)}>")
-        return self.slots.get(id(value)) or self._new_slot(value, self.constant(value), path)
+        slot = self._subject = self.slots.get(id(value)) or self._new_slot(value, self.constant(value), path)
+        return slot
 
     def pin_namespace(self, names: dict[str, Any]) -> None:
         """A module's globals are guarded name by name, as they are read."""
@@ -132,6 +138,7 @@ class Guards:
 
     def watch(self, value: Any, expression: str, path: str, *, promotable: bool = False, shallow: bool = False) -> Any:
         """Guard that `expression` gives something like `value`. Returns what the trace should use for it."""
+        self._subject = expression, path, value
         if isinstance(value, _SINGLETONS):
             self.require(f"{expression} is {self.constant(value)}")
         elif promotable and type(value) in (int, float) and self._keeps_changing(value, path):
@@ -239,6 +246,7 @@ class Guards:
         contents = plain_copy(container)
         if isinstance(contents, (set, dict)):
             self._pin_keys(contents)
+        self._subject = self.slots[id(container)]
         if isinstance(contents, set):
             self.require(f"{self.constant(_same_items)}(list({name}), {self.constant(list(container))})")
             return
@@ -335,15 +343,18 @@ class Guards:
         lines = list(self.lines)
         if len(self._mutable) > 1:  # Objects that were different must not now be the same.
             lines.append(
-                f"if len({{{', '.join(f'id({name})' for name in self._mutable)}}}) != {len(self._mutable)}: return None"
+                f"if len({{{', '.join(f'id({name})' for name in self._mutable)}}}) != {len(self._mutable)}: {_FAIL}"
             )
         lines.append(f"return [{', '.join(self.inputs)}], [{', '.join(exposed)}]")
         body = "\n".join(f"        {line}" for line in lines)
-        handler = "    except (AttributeError, LookupError, ValueError):\n        return None\n"
-        source = f"def guard(function, args, kwargs):\n    try:\n{body}\n{handler}"
+        handler = f"    except (AttributeError, LookupError, ValueError):\n        {_FAIL}\n"
+        source = f"def guard(function, args, kwargs, failed=None):\n    try:\n{body}\n{handler}"
         namespace = dict(self.constants)
         exec(compile(source, "<dy2static guard>", "exec"), namespace)
         guard: Callable[..., Any] = namespace.pop("guard")
+        paths = {slot.name: slot.path for slot in self.slots.values()}
+        self._reads.distinct = {name: paths[name] for name in self._mutable}
+        vars(guard)["reads"] = self._reads
         return guard
 
 

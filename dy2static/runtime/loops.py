@@ -14,7 +14,7 @@ from dy2static.ir.types import BOOL
 
 from ..tensor.box import clock
 from ..tensor.number import Number, number_value
-from . import branches, iteration, layouts
+from . import branches, decisions, iteration, layouts
 from .journal import Place
 from .layouts import Layout
 from .trace import Trace, current
@@ -44,10 +44,12 @@ def for_each(iterable: Any, body: Callable[[Any], Any], assigned: Sequence[Place
     elif isinstance(items, iteration.Cursor):
         _Loop(items.has_more, lambda: body(items.take()), assigned, stop, site, items, body).run()
     else:
-        _unroll(items, body, assigned, stop)
+        _unroll(items, body, assigned, stop, decisions.loop_run(site))
 
 
-def _unroll(items: Iterator[Any], body: Callable[[Any], Any], assigned: Sequence[Place], stop: Thunk) -> None:
+def _unroll(
+    items: Iterator[Any], body: Callable[[Any], Any], assigned: Sequence[Place], stop: Thunk, noted: decisions.LoopRun
+) -> None:
     """Trace every item that Python gives. Once a tensor may have ended the loop, each goes under a condition."""
     trace, overran = current(), False
     while (stopped := branches.truth(stop())) is not True:
@@ -58,6 +60,7 @@ def _unroll(items: Iterator[Any], body: Callable[[Any], Any], assigned: Sequence
             raise _overrun_error()
         if item is MISSING:
             break
+        noted.unrolled += 1
         if overran:
             branches.branch(stopped.value, branches.nothing, functools.partial(body, item), assigned)
         else:
@@ -87,7 +90,7 @@ class _Loop:
     ) -> None:
         self.test, self.body, self.assigned, self.stop, self.site = test, body, assigned, stop, site
         self.cursor, self.on_item = cursor, on_item
-        self.trace = current()
+        self.trace, self.noted = current(), decisions.loop_run(site)
         self.may_roll = self.trace.guards.habits.rolls_loops and (cursor is None or cursor.rolls_well)
 
     def _goes_on(self) -> Any:
@@ -101,11 +104,12 @@ class _Loop:
                 remaining = self.cursor.remaining() if self.cursor else None
                 if stopped is not False and self.cursor and remaining is not None:
                     if not (remaining > 1 and self._try_rolling(self._goes_on)):
-                        _unroll(self.cursor, self.on_item, self.assigned, self.stop)
+                        _unroll(self.cursor, self.on_item, self.assigned, self.stop, self.noted)
                     return
                 condition = self._goes_on()
                 if isinstance(condition, Number):
                     self._roll(condition.value)
+                    self.noted.is_rolled = True
                     return
                 if not condition:
                     return
@@ -118,6 +122,7 @@ class _Loop:
                         return
                     self.may_roll = may_roll and not is_long  # After one iteration its types may have settled.
                 is_first = False
+                self.noted.unrolled += 1
                 trace.count_step()
                 trace.unrolled_steps = outer_steps * (
                     1 if remaining is None or traced_steps + remaining > UNROLL_LIMIT else traced_steps + remaining
@@ -146,7 +151,8 @@ class _Loop:
         for operation in block.ops:
             trace.append(operation)
         trace.journal.redo(region)
-        self.trace.rolled_by_choice = True
+        self.trace.rolled_by_choice = self.noted.is_rolled = True
+        self.noted.is_long = exactly
         return True
 
     def _iteration(self) -> Any:

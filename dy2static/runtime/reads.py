@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import array
 import collections
+import contextlib
 import enum
 import reprlib
 import sys
@@ -18,6 +19,8 @@ import numpy as np
 
 from dy2static.ir.errors import Location, user_location
 
+from ..autograd.cleared import is_cleared
+from ..autograd.values import EagerValue
 from ..tensor.box import Tensor
 from .values import MISSING
 
@@ -106,16 +109,17 @@ def facts_about(value: Any) -> Facts:
     if value is MISSING or issubclass(kind, _SHOWN_WHOLE):
         return {"value": value}
     if issubclass(kind, (type, FunctionType, BuiltinFunctionType, ModuleType)):
-        facts: Facts = {"type": f"`{value.__name__}`"}
+        name = getattr(value, "__name__", kind.__name__)
+        facts: Facts = {"type": f"`{name}`", "name": name}
         return facts | {"attributes": tuple(vars(value))} if issubclass(kind, type) else facts
     facts = {"type": f"{'an' if kind.__name__[:1] in 'aeiouAEIOU' else 'a'} {kind.__name__}"}
     if kind is MethodType:
         return facts_about(value.__func__)
-    if issubclass(kind, Tensor) and hasattr(value._value, "array"):
+    if issubclass(kind, Tensor) and isinstance(value._value, EagerValue):
         held = value._value
         device = "the CPU" if isinstance(held.array, (np.ndarray, np.generic)) else f"gpu:{held.array.device.id}"
         facts |= {"shape": list(held.shape), "dtype": held.dtype, "stop_gradient": not held.requires_grad}
-        facts["device"] = device
+        facts |= {"device": device, "gradient": _gradient_state(value)}
     elif issubclass(kind, np.ndarray):
         facts |= {"shape": list(value.shape), "dtype": value.dtype}
     elif issubclass(kind, dict):
@@ -124,8 +128,14 @@ def facts_about(value: Any) -> Facts:
     elif base := next((each for each in _SIZED if issubclass(kind, each)), None):
         facts["length"] = base.__len__(value)
     elif kind.__dictoffset__:
-        facts["attributes"] = tuple(object.__getattribute__(value, "__dict__"))
+        with contextlib.suppress(AttributeError, TypeError):
+            facts["attributes"] = tuple(object.__getattribute__(value, "__dict__"))
     return facts
+
+
+def _gradient_state(tensor: Tensor) -> str:
+    grad = tensor._grad
+    return "empty" if grad is None or (type(grad) is Tensor and is_cleared(grad)) else "accumulated"
 
 
 def _shown(facts: Facts) -> str:
@@ -137,7 +147,10 @@ def _shown(facts: Facts) -> str:
 def _brief(value: Any) -> str:
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 60
-    return shortener.repr(value)
+    try:
+        return shortener.repr(value)
+    except ValueError:  # Python will not write out so long an integer.
+        return "a very long number"
 
 
 def _difference(old: Facts, new: Facts) -> tuple[str, str | None, str | None] | None:
@@ -153,6 +166,8 @@ def _difference(old: Facts, new: Facts) -> tuple[str, str | None, str | None] | 
     aspects = [
         each for each in ("shape", "dtype", "stop_gradient", "device", "length") if old.get(each) != new.get(each)
     ]
+    if not aspects and old.get("gradient") != new.get("gradient"):  # Few traces depend on it, so it comes last.
+        return (f"had an {old['gradient']} `.grad` and now has an {new['gradient']} one", None, None)
     if not aspects:
         return None
     before, after = (", ".join(f"{each} {facts.get(each)}" for each in aspects) for facts in (old, new))
@@ -166,7 +181,7 @@ def _listed(names: Iterable[Any]) -> str:
 def _unseen_change(facts: Facts) -> str:
     """The guard has failed on something that the facts leave out."""
     if "stop_gradient" in facts:
-        return "has changed in whether it is a leaf, a cleared gradient, or a view of another tensor"
+        return "has changed in whether it is a leaf, has hooks, was cleared, or shares its elements with another"
     if "shape" in facts or "length" in facts:
         return "has other elements, or has them in another order"
     return "has another value" if "value" in facts else "is a different object"

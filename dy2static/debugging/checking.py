@@ -1,0 +1,174 @@
+"""`check`: eager mode and the converted function, side by side."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dy2static.ir.errors import ConversionError, user_error
+
+from ..autograd.values import EagerValue
+from ..jit import watching
+from . import comparing
+from .comparing import Tolerance
+from .observer import Fallback, Observer
+from .rehearsal import Rehearsal, rehearsing, seeds_for
+from .state import Outline, State
+from .tables import counted
+
+_EXACTLY = Tolerance(0, 0, 8)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`kind` is "error", "output", "gradient", "state" or "printed". Tensors are given as NumPy arrays."""
+
+    kind: str
+    name: str
+    description: str
+    eager: Any = field(repr=False, compare=False)
+    converted: Any = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        subjects = {
+            "error": "The call",
+            "gradient": f"The gradient of `{self.name}`",
+            "state": f"After the call, `{self.name}`",
+            "printed": "What is printed",
+        }
+        return f"{subjects.get(self.kind, f'`{self.name}`')} {self.description}."
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """True if nothing differs. `compared` has the names of the outputs, the gradients and the state that changed."""
+
+    function: str
+    differences: list[Difference]
+    compared: dict[str, list[str]]
+    fallbacks: list[Fallback]
+    is_repeatable: bool  # False if a second eager call differs from the first, so that the comparison means little.
+
+    @property
+    def first(self) -> Difference | None:
+        return self.differences[0] if self.differences else None
+
+    def __bool__(self) -> bool:
+        return not self.differences
+
+    def __repr__(self) -> str:
+        if self.first is None:
+            nouns = {"output": "output", "gradient": "gradient", "state": "changed value"}
+            counts = ", ".join(counted(len(names), nouns[kind]) for kind, names in self.compared.items())
+            lines = [f"`{self.function}` is the same eagerly and converted: {counts}."]
+        else:
+            lines = [f"`{self.function}` differs when converted. {self.first}"]
+            if others := [
+                f"`{each.name}`" + " (gradient)" * (each.kind == "gradient") for each in self.differences[1:]
+            ]:
+                lines.append(
+                    f"So do {', '.join(others[:5])}" + f" and {len(others) - 5} more" * (len(others) > 5) + "."
+                )
+        if not self.is_repeatable:
+            lines.append("But two eager calls differ too: it reads a clock, a file, an iterator or the like.")
+        lines += [f"`{each.function}` ran eagerly both times: {each.error.problem}" for each in self.fallbacks]
+        return "\n".join(lines)
+
+
+@dataclass
+class _Side:
+    """All that one call did. Each kind of value is by name."""
+
+    values: dict[str, dict[str, Any]]
+    aliases: set[str]
+    printed: str
+    error: Exception | None
+
+
+class _Eager(watching.Watcher):
+    converts = False
+
+
+def check(
+    function: Any, /, *args: Any, rtol: float | None = None, atol: float | None = None, **kwargs: Any
+) -> Comparison:
+    """Call `function(*args, **kwargs)` eagerly and converted, and name the first thing that differs.
+
+    It compares outputs, gradients, what the call writes to and what it prints. Both calls start from the
+    same state and random numbers, and their effects are undone. The result is true if they agree.
+    """
+    for name, given in (("rtol", rtol), ("atol", atol)):
+        if given is not None and not (isinstance(given, numbers.Real) and given >= 0):
+            raise user_error(ValueError, f"`{name}` must be a number that is not negative, but is {given!r}")
+    observer = Observer()
+    with rehearsing("check", function, args, kwargs) as rehearsal:
+        before = rehearsal.before.values
+        tolerance = Tolerance(rtol, atol, comparing.float_bytes(before.values()))
+        eager, converted = _side(rehearsal, _Eager()), _side(rehearsal, observer)
+        if isinstance(converted.error, ConversionError):
+            raise converted.error
+        differences = list(_differences(eager, converted, tolerance))
+        if eager.error and not differences:  # They agree, but more likely than not the arguments are wrong.
+            raise eager.error
+        is_repeatable = not differences or not any(_differences(eager, _side(rehearsal, _Eager()), tolerance))
+    fallbacks = list(observer.fallbacks.values())
+    return Comparison(rehearsal.name, differences, _worth_naming(eager, before), fallbacks, is_repeatable)
+
+
+def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:
+    def is_worth_it(kind: str, name: str, value: Any) -> bool:
+        if value is None or name in side.aliases or (kind == "output" and isinstance(value, Outline)):
+            return False
+        return kind != "state" or name not in before or bool(comparing.mismatch(before[name], value, _EXACTLY))
+
+    return {
+        kind: [name for name in values if is_worth_it(kind, name, values[name])] for kind, values in side.values.items()
+    }
+
+
+def _side(rehearsal: Rehearsal, watcher: watching.Watcher) -> _Side:
+    results, gradients, raised = State({}), None, None
+    with watching.watched_by(watcher), rehearsal.from_the_start():
+        try:
+            results = State({"result": rehearsal.call()})
+            gradients = rehearsal.gradients(seeds_for(results))
+        except Exception as error:
+            raised = error
+        after = rehearsal.state()
+    values = {"output": results.values, "gradient": gradients or {}, "state": after.values}
+    return _Side(values, results.aliases | after.aliases, rehearsal.printed.getvalue(), raised)
+
+
+def _differences(eager: _Side, converted: _Side, tolerance: Tolerance) -> Iterator[Difference]:
+    if type(eager.error) is not type(converted.error):
+        first, second = (_ending(side.error) for side in (eager, converted))
+        yield Difference(
+            "error", "call", f"{first} in eager mode, but {second} when converted", eager.error, converted.error
+        )
+    for kind, values in eager.values.items():
+        others, within = converted.values[kind], tolerance
+        if kind == "gradient":  # One that is zero in exact arithmetic is rounding beside the others.
+            arrays = [each for each in map(comparing.elements, values.values()) if each is not None]
+            within = dataclasses.replace(tolerance, scale=max(map(comparing.largest, arrays), default=0))
+        reported = set()
+        for name in filter(others.__contains__, values):  # One that a side lacks shows in the outline of its owner.
+            pair = id(values[name]), id(others[name])
+            is_repeat = name in eager.aliases and pair in reported
+            if not is_repeat and (text := comparing.mismatch(values[name], others[name], within)):
+                reported.add(pair)
+                yield Difference(kind, name, text, _plain(values[name]), _plain(others[name]))
+    if text := comparing.text_mismatch(eager.printed, converted.printed, tolerance):
+        yield Difference("printed", "stdout", text, eager.printed, converted.printed)
+
+
+def _ending(error: Exception | None) -> str:
+    return "succeeds" if error is None else f"raises {type(error).__name__} ({str(error).partition(chr(10))[0]})"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Outline):
+        return value.text
+    return comparing.elements(value) if isinstance(value, EagerValue) else value

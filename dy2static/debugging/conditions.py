@@ -1,0 +1,96 @@
+"""What became of each condition and loop, from a trace's record and its program."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import NamedTuple
+
+from dy2static.ir.errors import Location
+from dy2static.ir.program import IF, WHILE, Program
+
+from ..runtime.decisions import Decisions, LoopRun
+from .tables import counted, source
+
+_LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`kind` is "python" if it was decided while tracing, and "graph" if the program decides it each time it runs."""
+
+    at: Location
+    code: str
+    kind: str
+    outcome: str
+
+
+class _Span(NamedTuple):
+    at: Location
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+    def text(self) -> str:
+        lines = [linecache.getline(self.at.file, line).encode() for line in range(self.start[0], self.end[0] + 1)]
+        lines[-1] = lines[-1][: self.end[1]]
+        return " ".join(b"".join(lines)[self.start[1] :].decode(errors="replace").split())
+
+
+def conditions_of(decisions: Decisions, program: Program) -> list[Condition]:
+    loops: dict[Location, list[LoopRun]] = {}
+    for (body, file), runs in decisions.loops.items():
+        if not file.startswith(_LIBRARY):
+            loops.setdefault(Location(file, body.co_firstlineno, body.co_name), []).extend(runs)
+    found = [_loop(at, runs) for at, runs in loops.items()]
+    found += [each for each in _tests(decisions) if not (each.at in loops and source(each.at).startswith("while"))]
+    # The rest are made by what a line calls, such as `max` or a recurrent layer, and by `and` and `or` as values.
+    known = {each.at[:2] for each in found if each.kind == "graph"}
+    for operation in program.body.walk():
+        if operation.op in (IF, WHILE) and (at := operation.location) and at[:2] not in known:
+            outcome = "an `if` op, from inside" if operation.op is IF else "a `while` op, from inside"
+            found.append(Condition(at._replace(api=""), source(at), "graph", f"{outcome} this line"))
+    return list(dict.fromkeys(found))
+
+
+def _loop(at: Location, runs: Sequence[LoopRun]) -> Condition:
+    rolled = [run for run in runs if run.is_rolled]
+    unrolled = max(run.unrolled for run in rolled or runs)
+    if not rolled:
+        most = "up to " * any(run.unrolled != unrolled for run in runs)
+        return Condition(at, source(at), "python", f"unrolled: {most}{counted(unrolled, 'iteration')}")
+    why = " (too long to unroll)" * all(run.is_long for run in rolled)
+    after = f", after {unrolled} unrolled" * bool(unrolled)
+    return Condition(at, source(at), "graph", f"a `while` op{why}{after}")
+
+
+def _tests(decisions: Decisions) -> Iterator[Condition]:
+    spans: dict[_Span, set[bool | None]] = {}
+    for (code, _, offset), answers in decisions.conditions.items():
+        spans.setdefault(_span(code, offset), set()).update(answers)
+    negations = [span for span in spans if span.text().startswith(("not ", "not("))]
+    for span in sorted(spans):
+        answers = spans[span]
+        if span.start == span.end:  # The transformers wrote it, to skip what follows a jump.
+            if None in answers:
+                yield Condition(span.at, source(span.at), "graph", "an `if` op: a jump before it may skip it")
+        elif not any(_is_inside(span, outer) for outer in negations):
+            decided = " or ".join(str(answer) for answer in (True, False) if answer in answers)
+            outcome = (
+                "an `if` op" + f", or at times {decided} in Python" * bool(decided) if None in answers else decided
+            )
+            yield Condition(span.at, span.text(), "graph" if None in answers else "python", outcome)
+
+
+def _span(code: CodeType, offset: int) -> _Span:
+    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
+    first = line or code.co_firstlineno
+    end = (end_line or first, 2**16 if end_column is None else end_column)  # Python may be run without columns.
+    return _Span(Location(code.co_filename, first, code.co_name), (first, column or 0), end)
+
+
+def _is_inside(span: _Span, outer: _Span) -> bool:
+    return span != outer and span.at.file == outer.at.file and outer.start <= span.start and span.end <= outer.end

@@ -1,0 +1,157 @@
+"""`explain`: what conversion made of one call."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dy2static.executor.meter import Run
+from dy2static.ir import labels, ops
+from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.program import WHILE, Operation, Program, Var
+
+from ..jit import watching
+from ..jit.recompiles import Recompilation
+from .conditions import Condition, conditions_of
+from .kernels import Kernel, described
+from .observer import Fallback, MeteringObserver
+from .rehearsal import rehearsing, seeds_for
+from .state import State
+from .tables import counted, size, source, table
+
+_MOST_KERNELS, _MOST_SAVED, _MOST_RECOMPILATIONS = 30, 10, 10  # That are printed.
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A value that forward keeps for backward, and the op and line that made it."""
+
+    bytes: int
+    type: str
+    op: str
+    at: Location | None
+
+
+@dataclass(frozen=True)
+class CompiledProgram:
+    """`traced` is as the trace made it. `forward` and `backward` are what runs, after fusion."""
+
+    function: str
+    traced: Program
+    forward: Program | None
+    backward: Program | None
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    function: str
+    executor: str
+    programs: list[CompiledProgram]
+    conditions: list[Condition]
+    fallbacks: list[Fallback]
+    recompilations: list[Recompilation]
+    kernels: list[Kernel]
+    saved: list[Saved]
+
+    @property
+    def saved_bytes(self) -> int:
+        return sum(each.bytes for each in self.saved)
+
+    def __repr__(self) -> str:
+        conditions = [(labels.place(each.at), each.code, each.kind, each.outcome) for each in self.conditions]
+        lines = [self._summary(), *table("Conditions and loops", "line|code|decided in|outcome", conditions)]
+        latest = self.recompilations[-_MOST_RECOMPILATIONS:]
+        some = f" (the last {len(latest)})" * (len(latest) < len(self.recompilations))
+        for title, entries in (("Fallbacks", self.fallbacks), (f"Recompilations{some}", latest)):
+            lines += ["", title] * bool(entries) + [textwrap.indent(str(each), "  ") for each in entries]
+        for phase in ("forward", "backward"):
+            alike = collections.Counter(each for each in self.kernels if each.phase == phase)
+            rows = [(each.where, count, each.name, each.shape) for each, count in alike.items()]
+            title = f"{phase.title()}: {counted(alike.total(), 'kernel')}"
+            lines += table(title, "line|>copies|ops|shape", rows, _MOST_KERNELS, "kernels")
+        by_line = collections.defaultdict[tuple[str, str], list[Saved]](list)
+        for each in self.saved:
+            by_line[labels.place(each.at), source(each.at)].append(each)
+        totals = sorted(((sum(each.bytes for each in saved), line) for line, saved in by_line.items()), reverse=True)
+        saved_rows = [(size(total), len(by_line[line]), *line) for total, line in totals]
+        title = f"Saved for backward: {size(self.saved_bytes)}"
+        return "\n".join(lines + table(title, ">size|>values|line|code", saved_rows, _MOST_SAVED, "saved"))
+
+    def _summary(self) -> str:
+        where = f"on the {self.executor} executor"
+        if not self.programs:
+            return f"`{self.function}` has no program."
+        if not self.fallbacks:
+            return f"`{self.function}` runs as {counted(len(self.programs), 'program')}, {where}."
+        compiled = ", ".join(dict.fromkeys(f"`{each.function}`" for each in self.programs))
+        return f"`{self.function}` runs partly eagerly. These are compiled, {where}: {compiled}."
+
+
+def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
+    """What conversion makes of `function(*args, **kwargs)`, line by line.
+
+    The result lists the conditions, fallbacks, recompilations, kernels and values saved for backward.
+    The call is made once, with its backward, and its effects are then undone.
+    """
+    observer = MeteringObserver()
+    with (
+        rehearsing("explain", function, args, kwargs) as rehearsal,
+        watching.watched_by(observer),
+        rehearsal.from_the_start(),
+        _reporting_refusals(observer),
+    ):
+        results = State({"result": rehearsal.call()})
+        if not rehearsal.has_trained():
+            rehearsal.gradients(seeds_for(results))
+    conditions = [
+        condition
+        for program, (_, entry) in observer.programs.items()
+        if entry is not None
+        for condition in conditions_of(entry.decisions, program.main_program)
+    ]
+    firsts = {run.program: run for _, run in observer.runs}
+    return Explanation(
+        rehearsal.name,
+        " and ".join(observer.executors()),
+        [
+            CompiledProgram(name, program.main_program, *observer.what_ran(program))
+            for program, (name, _) in observer.programs.items()
+        ],
+        sorted(dict.fromkeys(conditions), key=lambda each: each.at[:2]),
+        list(observer.fallbacks.values()),
+        [each for cache in observer.caches for each in cache.recompilations],
+        [kernel for run in firsts.values() for kernel, _ in described(run.program, run.is_backward) if kernel.ops],
+        [each for _, run in observer.runs for each in _saved_by(run)],
+    )
+
+
+@contextlib.contextmanager
+def _reporting_refusals(observer: MeteringObserver) -> Iterator[None]:
+    """The refusal that `full_graph` raises is part of the explanation."""
+    try:
+        yield
+    except ConversionError as error:
+        if all(str(each.error) != str(error) for each in observer.fallbacks.values()):
+            raise
+
+
+def _saved_by(run: Run) -> Iterator[Saved]:
+    producers = {var: operation for operation in run.program.program.body.walk() for var in operation.results}
+    for var, count in dict(zip(run.program.saved, run.saved_bytes, strict=True)).items():
+        if count:
+            made = _maker(var, producers)
+            yield Saved(count, str(var.type), made.type if made else "", made.location if made else None)
+
+
+def _maker(var: Var, producers: dict[Var, Operation]) -> Operation | None:
+    """The innermost op that computes the value, or each item of it."""
+    made = producers.get(var)
+    if made is None or not made.blocks:
+        return made
+    position = made.results.index(var) + (made.op is WHILE)
+    inner = (_maker(block.yields[position], producers) for block in made.blocks)
+    return next((each for each in inner if each and each.location and each.op is not ops.undefined), made)

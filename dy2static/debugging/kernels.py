@@ -1,0 +1,81 @@
+"""A program's steps as a reader knows them: by their ops, their shapes and the user's lines."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass
+
+from dy2static.executor.meter import MeteredProgram, Step
+from dy2static.ir import dims, labels
+from dy2static.ir.errors import Location
+from dy2static.ir.program import FUSION_GROUP, Operation, Role
+from dy2static.ir.types import TensorType
+
+BOOKKEEPING = "(scalars, views and control flow)"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`ops` are what it does in one pass over memory. `phase` is "forward" or "backward"."""
+
+    phase: str
+    ops: tuple[str, ...]
+    shape: str
+    lines: tuple[Location, ...]
+
+    @property
+    def name(self) -> str:
+        counts = collections.Counter(self.ops)
+        return ", ".join(op + f" x{count}" * (count > 1) for op, count in counts.items()) or BOOKKEEPING
+
+    @property
+    def where(self) -> str:
+        if not self.lines:
+            return ""
+        first, *rest = self.lines
+        return ",".join(
+            [labels.place(first), *(str(at.line) if at.file == first.file else labels.place(at) for at in rest)]
+        )
+
+
+Shares = dict[tuple[str, Location | None], float]
+
+
+def described(program: MeteredProgram, is_backward: bool) -> list[tuple[Kernel, Shares]]:
+    """For each step, its kernel, and the part of its time that each phase and line is estimated to take."""
+    steps: list[tuple[Kernel, Shares]] = []
+    # An op that a pass has added may have no line. It goes with the first op that reads its result.
+    readers = {
+        var: each for each in reversed(list(program.program.body.walk())) if each.location for var in each.inputs
+    }
+    for step in program.steps:
+        located = [each for each in step.members if each.location]
+        located = located or [readers[var] for each in step.operations for var in each.results if var in readers][:1]
+        located = located or step.members
+        shares: Shares = collections.defaultdict(float)
+        for each in located:
+            phase = "backward" if is_backward or Role.BACKWARD in each.role else "forward"
+            shares[phase, each.location and each.location._replace(api="")] += _cost(each) / sum(map(_cost, located))
+        phase = max(shares, key=shares.__getitem__)[0]
+        lines = tuple(sorted({at for _, at in shares if at}))
+        names = tuple(each.type for each in step.members) if step.is_kernel else ()
+        steps.append((Kernel(phase, names, _shape(step), lines), shares))
+    return steps
+
+
+def _cost(operation: Operation) -> int:
+    return getattr(operation.op, "cost", 1)
+
+
+def _shape(step: Step) -> str:
+    """Of a fused kernel, that of its largest value. Of another op, those of its operands and result."""
+    if not step.is_kernel:
+        return ""
+    first = step.operations[0]
+    if first.op is FUSION_GROUP:
+        values = [var for each in step.members for var in (*each.results, *each.inputs)]
+        return str(max(values, key=lambda var: (dims.static_size(var.shape), var.rank, var.dtype.kind == "f")).type)
+    operands = [str(list(var.shape)) for var in first.inputs if isinstance(var.type, TensorType) and var.shape]
+    if first.type.startswith("matmul") and "shape" in first.attributes:  # Its second operand is packed into a vector.
+        operands[1] = str(list(first.attributes["shape"]))
+    return f"{' '.join(operands[:2])} -> {first.results[0].type}".strip() if first.results else ""

@@ -1,0 +1,82 @@
+"""Watching a call: which programs it runs, what it is refused, and what each program measures of itself."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+
+from dy2static.executor import meter
+from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.program import Program
+
+from ..jit import names, watching
+from ..jit.concrete_program import ConcreteProgram
+from ..jit.program_cache import Entry, ProgramCache
+from ..jit.static_function import StaticFunction
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A function that ran eagerly, or that raised for its `full_graph`."""
+
+    function: str
+    error: ConversionError
+
+    @property
+    def at(self) -> Location | None:
+        return self.error.at
+
+    def __str__(self) -> str:
+        return f"`{self.function}` is not converted: {self.error}"
+
+
+class Observer(watching.Watcher):
+    def __init__(self) -> None:
+        self.caches: dict[ProgramCache, None] = {}
+        self.programs: dict[ConcreteProgram, tuple[str, Entry | None]] = {}
+        self.fallbacks: dict[tuple[str, str], Fallback] = {}
+        self.runs: list[tuple[str, meter.Run]] = []  # Of metered programs, each with its function's name.
+        self.busy = 0  # Nanoseconds in those, and in reading their meters.
+
+    def program_for(self, function: StaticFunction, program: ConcreteProgram | Exception) -> object:
+        self.caches[function._cache] = None
+        if isinstance(program, ConcreteProgram) and program not in self.programs:
+            entry = next((each for each in function._cache.entries if each.program is program), None)
+            self.programs[program] = names.function_name(function.dygraph_function), entry
+        return program
+
+    def refused(self, function: StaticFunction, error: ConversionError) -> None:
+        name = names.function_name(function.dygraph_function)
+        self.fallbacks.setdefault((name, str(error)), Fallback(name, error))
+
+
+class MeteringObserver(Observer):
+    """Runs a metered twin of each program, so the program itself stays as it was."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fused: dict[tuple[ConcreteProgram, bool], Program] = {}
+        self._twins: dict[ConcreteProgram, ConcreteProgram] = {}
+
+    def program_for(self, function: StaticFunction, program: ConcreteProgram | Exception) -> object:
+        super().program_for(function, program)
+        if not isinstance(program, ConcreteProgram):
+            return program
+        if program not in self._twins:
+            name = self.programs[program][0]
+
+            def report(run: meter.Run) -> None:
+                self.runs.append((name, run))
+                self._fused[program, run.is_backward] = run.program.program
+                self.busy += meter.now() - run.start
+
+            twin = self._twins[program] = copy.copy(program)
+            twin._backend, twin._compiled = meter.Metered(program._backend or "", report), {}
+        return self._twins[program]
+
+    def what_ran(self, program: ConcreteProgram) -> tuple[Program | None, Program | None]:
+        """Its forward and its backward, after fusion."""
+        return self._fused.get((program, False)), self._fused.get((program, True))
+
+    def executors(self) -> list[str]:
+        return sorted({str(each.executor_name) for twin in self._twins.values() for each in twin._compiled.values()})

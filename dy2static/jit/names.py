@@ -1,0 +1,80 @@
+"""What the user calls a value that a guard knows by its path."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import re
+from types import CodeType, MethodType
+from typing import Any
+
+from dy2static.ir.errors import Location
+
+from ..nn.layer import Layer
+from ..runtime.reads import Reads
+
+
+def function_name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, Layer):
+        return f"{type(owner).__name__}.{function.__name__}"
+    name = getattr(function, "__qualname__", None) or getattr(getattr(function, "func", None), "__name__", None)
+    return str(name or type(function).__name__).rpartition("<locals>.")[2]
+
+
+def argument_names(function: Any, count: int) -> list[str]:
+    """Of that many positional arguments."""
+    names: list[str] = []
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    for each in parameters:
+        if each.kind is each.VAR_POSITIONAL:
+            names += [f"{each.name}[{i}]" for i in range(count - len(names))]
+        elif each.kind < each.VAR_POSITIONAL:
+            names.append(each.name)
+    return names[:count] + [f"args[{i}]" for i in range(len(names), count)]
+
+
+def receiver_name(function: Any) -> str:
+    code = _code(function)
+    return code.co_varnames[0] if isinstance(function, MethodType) and code and code.co_argcount else "self"
+
+
+def first_use(function: Any, name: str) -> Location | None:
+    """The first line of the function that reads the variable at the start of `name`, or else its own first line."""
+    if (code := _code(function)) is None:
+        return None
+    variable = re.split(r"\W", name)[0]
+    lines = [
+        step.positions.lineno
+        for step in dis.get_instructions(code)
+        if "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
+        if variable in (step.argval if isinstance(step.argval, tuple) else (step.argval,))
+        if step.positions and step.positions.lineno
+    ]
+    return Location(code.co_filename, min(lines, default=code.co_firstlineno), code.co_name)
+
+
+def _code(function: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(function), "__code__", None)
+
+
+class Names:
+    def __init__(self, function: Any, argument_count: int, reads: Reads) -> None:
+        self._roots = {f"arg{i}": name for i, name in enumerate(argument_names(function, argument_count))}
+        self._roots["function"] = function_name(function) if inspect.isroutine(function) else "self"
+        self._receiver = receiver_name(function)
+        self._functions = {read.path for read in reads.by_line.values() if "name" in read.facts}
+        for read in reads.by_line.values():
+            if re.fullmatch(r"<\d+>", read.path):  # The trace reached it by no read that it saw.
+                self._roots[read.path] = read.facts.get("name") or f"<{read.facts.get('type', 'a value')}>"
+
+    def __call__(self, path: str) -> str:
+        for cell in reversed(list(re.finditer(r"\.\d+\.", path))):
+            if path[: cell.start()] in self._functions:  # A variable of its closure.
+                return path[cell.end() :]
+        root, rest = re.findall(r"^(function\.__self__|[^.\[]*)(.*)", path, re.DOTALL)[0]
+        named = self._receiver if root == "function.__self__" else self._roots.get(root, root)
+        return str(named + rest.replace(".__func__", ""))

@@ -1,0 +1,102 @@
+"""Why a function is traced again, in the user's words."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from dy2static.ir.dispatch import grad_enabled
+from dy2static.ir.errors import Location, user_location
+
+from ..runtime.reads import Change, Reads
+from ..tensor import dtypes
+from .names import Names, first_use, function_name
+
+logger = logging.getLogger("dy2static.recompiles")
+
+
+@dataclass(frozen=True)
+class Recompilation:
+    """One trace after the first. `name` is what had changed since the nearest earlier one, and `at` what read it."""
+
+    function: str
+    name: str
+    reason: str
+    old: str | None
+    new: str | None
+    at: Location | None
+    called_at: Location | None
+
+    def __str__(self) -> str:
+        caller = f" for the call at {self.called_at.file}:{self.called_at.line}" if self.called_at else ""
+        heading = f"`{self.function}` is traced again{caller}, because {self.reason}"
+        return f"{heading}\n{self.at.describe()}" if self.at else heading
+
+
+class Assumptions:
+    """What one trace took for granted: its guard, and the circumstances of its call."""
+
+    def __init__(self, guard: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.guard, self.called_at, self.circumstances = guard, user_location(), _circumstances(args, kwargs)
+        self.reads: Reads = vars(guard)["reads"]
+        self.names = Names(function, len(args), self.reads)
+
+    def broken_by(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, Recompilation]:
+        """How much of the guard this call passes, and what stops it."""
+        called, caller = function_name(function), user_location()
+        circumstances = _circumstances(args, kwargs)
+        for progress, (name, old) in enumerate(self.circumstances.items(), -len(circumstances)):
+            if old != (new := circumstances[name]):
+                reason = f"{name} was {old} and is now {new}"
+                return progress, Recompilation(called, name, reason, old, new, None, caller)
+        change = self.reads.change(self.guard, function, args, kwargs) or Change(0, "function", "keeps changing")
+        name, text, at = self.names(change.path), change.text, change.at
+        if change.other is not None:
+            text = text.format(f"`{self.names(change.other)}`")
+        if at is None or (self.called_at and at[:3] == self.called_at[:3]):  # It was guarded before the function began.
+            at = first_use(function, name)
+        return change.progress, Recompilation(called, name, f"`{name}` {text}", change.old, change.new, at, caller)
+
+
+def _circumstances(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
+    return {
+        "the number of positional arguments": str(len(args)),
+        "the list of keyword arguments": str(list(kwargs)),
+        "the gradient mode": "on" if grad_enabled.get() else "off",
+        "the default dtype": str(dtypes.defaults.dtype),
+    }
+
+
+def cause(
+    earlier: Iterable[Assumptions], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Recompilation | None:
+    """The guard that comes nearest to passing speaks for them all."""
+    broken = [each.broken_by(function, args, kwargs) for each in earlier]
+    return max(broken, key=lambda pair: pair[0])[1] if broken else None
+
+
+def log(recompilation: Recompilation) -> None:
+    """At INFO. DY2STATIC_LOG=recompiles lets that through, and to standard error if logging is not set up."""
+    topics = {topic.strip() for topic in os.environ.get("DY2STATIC_LOG", "").split(",")} - {""}
+    for unknown in sorted(topics - {"recompiles"}):
+        warnings.warn(f"DY2STATIC_LOG has no topic {unknown!r}; the only one is 'recompiles'", stacklevel=2)
+    if "recompiles" in topics:
+        if not logger.isEnabledFor(logging.INFO):
+            logger.setLevel(logging.INFO)
+        if not logger.hasHandlers():  # No handler is left behind, to double the output of one that is set up later.
+            print(f"dy2static: {recompilation}", file=sys.stderr)
+    logger.info("%s", recompilation, extra={"recompilation": recompilation})
+
+
+def warn_of_many(count: int, latest: Recompilation) -> None:
+    at = latest.called_at
+    message = (
+        f"`{latest.function}` has been compiled more than {count} times, this time because {latest.reason}. "
+        "DY2STATIC_LOG=recompiles gives the reason for each."
+    )
+    warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
