@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from dy2static.backward import VJPS, Patch
+from dy2static.backward.registry import Vjp
 from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.builder import MISUSE
-from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled
+from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled, handler
 from dy2static.ir.errors import locate, user_error, user_location
 from dy2static.ir.ops import half
 from dy2static.ir.types import Array, TensorType
 
-from . import large_ops, placement
+from . import large_ops, placement, shortcuts
 from .tape import Node, released_error
 from .values import EagerValue, silent
 
@@ -28,7 +29,7 @@ _MOST_SIGNATURES = 1 << 14
 class _Signature:
     """What follows from an op, its attributes and its operands' types. It is kept, for type rules are slow."""
 
-    __slots__ = ("dtypes", "is_large", "is_plain", "kernel", "shapes", "widens")
+    __slots__ = ("dtypes", "is_large", "is_plain", "kernel", "shapes", "shortcuts", "widens")
 
     def __init__(self, op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> None:
         self.shapes, self.dtypes = [value.shape for value in inputs], [value.dtype for value in inputs]
@@ -38,6 +39,8 @@ class _Signature:
         self.is_large = large_ops.is_large(op, [value.array for value in inputs], attributes)
         self.is_plain = op.rule is None and not self.widens and not self.is_large
         self.kernel: Any = getattr(op, "ufunc", None) or (op.kernel and functools.partial(op.kernel, np))
+        is_ours = op.rule is None or shortcuts.is_ours(op.rule)
+        self.shortcuts = shortcuts.Shortcuts() if is_ours and not self.is_large else None
 
 
 _signatures: dict[Hashable, _Signature] = {}
@@ -78,13 +81,15 @@ class _OpNode(Node):
         arguments, rule, signature = self.arguments, self.rule, self.signature
         if arguments is None:
             raise released_error()
+        if rule.values and not retain:
+            self.arguments = None
+        if not (grad_enabled.get() or self.result_types) and (arrays := self._by_shortcut(grads[0], arguments)):
+            return [None if array is None else EagerValue(array) for array in arrays]
         if "out" in arguments:
             arguments = arguments | {"out": EagerValue(arguments["out"], (self, 0))}
         if "last_out" in arguments:
             last = len(self.result_types) - 1 if self.result_types else 0
             arguments = arguments | {"last_out": EagerValue(arguments["last_out"], (self, last))}
-        if rule.values and not retain:
-            self.arguments = None
         found: list[Any]
         if self.result_types:
             complete = [
@@ -100,6 +105,45 @@ class _OpNode(Node):
             if isinstance(grad, EagerValue) and grad.array.dtype is not signature.dtypes[i]:
                 found[i] = ops.cast(grad, signature.dtypes[i])
         return found
+
+    def _by_shortcut(self, grad: Any, arguments: dict[str, Any]) -> Any:
+        rule, signature = self.rule, self.signature
+        if not (signature.shortcuts and places.state.is_simple and handler.get() is default_handler):
+            return None
+        arrays = [grad.array]
+        for name, position in rule.values:
+            if type(position) is slice:
+                return None
+            arrays.append(arguments[name] if position < 0 else arguments[name].array)
+        key = (rule, arrays[0].shape, arrays[0].dtype, *self.needs)
+        if rule.attributes:
+            key += (*shortcuts.exact(arguments.values()),)
+        return signature.shortcuts.run(key, arrays, _spell_vjp, rule, arguments, signature, self.needs)
+
+
+def _spell_vjp(
+    values: Sequence[Value], rule: Vjp, arguments: dict[str, Any], signature: _Signature, needs: Sequence[bool]
+) -> Sequence[Any]:
+    if not shortcuts.is_ours(rule.rule):
+        return ()
+    saved = {name: value for (name, _), value in zip(rule.values, values[1:], strict=True)}
+    found = rule(values[:1], arguments | saved, signature.shapes, needs)
+    return [
+        ops.cast(grad, dtype) if isinstance(grad, Value) else grad
+        for grad, dtype in zip(found, signature.dtypes, strict=True)
+    ]
+
+
+def _rule_by_shortcut(op: Op, arrays: list[Array], attributes: Attributes, signature: _Signature) -> Any:
+    if not (signature.shortcuts and places.state.is_simple):
+        return None
+    key = tuple(shortcuts.exact(attributes.values())) if attributes else ()
+    results = signature.shortcuts.run(key, arrays, _spell_rule, op.rule, attributes)
+    return results and (results[0] if len(results) == 1 else results)
+
+
+def _spell_rule(values: Sequence[Value], rule: Any, attributes: Attributes) -> Any:
+    return rule(*values, **attributes)
 
 
 _shape = operator.attrgetter("shape")
@@ -131,7 +175,11 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
             return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
         elif signature.is_large and (not recorded or op in VJPS) and _compiles():
             results = large_ops.run_op(op, arrays, attributes)
-        elif op.rule is not None and not (recorded and op in VJPS):
+        elif op.rule is not None and is_tracked and grad_enabled.get() and not (recorded and op in VJPS):
+            return as_tuple(op.rule(*inputs, **attributes))
+        elif op.rule is not None and (results := _rule_by_shortcut(op, arrays, attributes, signature)) is not None:
+            pass
+        elif op.rule is not None and not recorded:
             return as_tuple(op.rule(*inputs, **attributes))
         else:
             inputs = placement.kept(inputs) if recorded and not is_simple else inputs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,10 @@ from dy2static.ir.types import DType
 
 from ..tensor.box import Tensor, wrap
 from ..tensor.devices import beside
-from .tape import backpropagate
+from .tape import backpropagate, gradients_at
 from .values import EagerValue
+
+_origin = operator.attrgetter("origin")
 
 
 def _tensors(given: Any, name: str) -> Sequence[Tensor]:
@@ -49,6 +52,10 @@ def _one(dtype: DType) -> EagerValue:
 
 def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
     """For each output that has a gradient: its origin, or under tracing its value, and where that starts."""
+    if given is None and len(outputs) == 1 and places.state.is_simple:  # A loss, by far the commonest case.
+        loss = outputs[0]._read()
+        if type(loss) is EagerValue and loss.origin and not loss.array.ndim:
+            return [(loss.origin, _one(loss.array.dtype))]
     supplied = [None] * len(outputs) if given is None else given if isinstance(given, (list, tuple)) else [given]
     if len(supplied) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} outputs but {len(supplied)} gradients for them")
@@ -100,19 +107,13 @@ def grad(
     sources: list[Any] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
     if handler.get() is not default_handler:
         return handler.get().gradients(seeds, sources, create_graph, allow_unused)  # type: ignore[no-any-return]
-    targets = [source.origin for source in sources if source.origin]
-    totals = backpropagate(seeds, targets, create_graph if retain_graph is None else retain_graph, create_graph)
-    found: list[Tensor | None] = []
-    for source in sources:
-        origin = source.origin
-        total = totals[origin[0]].get(origin[1]) if origin and origin[0] in totals else None
-        if total is not None:
-            found.append(wrap(total if places.state.is_simple else beside(total, source)))
-        elif allow_unused:
-            found.append(None)
-        else:
-            raise user_error(ValueError, unused_input_message(len(found)))
-    return found
+    retain = create_graph if retain_graph is None else retain_graph
+    totals: list[Any] = gradients_at(seeds, [*map(_origin, sources)], retain, create_graph)
+    if None in totals and not allow_unused:
+        raise user_error(ValueError, unused_input_message(totals.index(None)))
+    if not places.state.is_simple:
+        totals = [None if total is None else beside(total, each) for total, each in zip(totals, sources, strict=True)]
+    return [None if total is None else wrap(total) for total in totals]
 
 
 def backward(

@@ -129,6 +129,32 @@ def backpropagate(
     return totals
 
 
+def gradients_at(
+    seeds: Sequence[tuple[Origin, Value]], targets: Sequence[Origin | None], retain: bool, create_graph: bool
+) -> list[Value | None]:
+    """The gradient that reaches each target, if one does."""
+    if len(seeds) != 1 or not _is_one_step(seeds[0][0][0], targets):
+        totals = backpropagate(seeds, [origin for origin in targets if origin], retain, create_graph)
+        return [totals[origin[0]].get(origin[1]) if origin and origin[0] in totals else None for origin in targets]
+    (node, index), start = seeds[0]
+    token = grad_enabled.set(create_graph)
+    try:
+        found: dict[Any, Any] = dict(zip(node.inputs, node.backward({index: start}, retain), strict=True))
+        return [grad.added_to(None) if type(grad) is Patch else grad for grad in map(found.__getitem__, targets)]
+    finally:
+        grad_enabled.reset(token)
+
+
+def _is_one_step(node: Node, targets: Sequence[Origin | None]) -> bool:
+    """Whether there is nothing to walk, add up or call back, as from a converted loss to its parameters."""
+    inputs = node.inputs
+    for origin in inputs:
+        if origin is None or origin[0].inputs or origin[0].hooks:
+            return False
+    distinct = set(inputs)
+    return bool(targets) and not node.hooks and len(distinct) == len(inputs) and distinct.issuperset(targets)
+
+
 def _leading_to(wanted: set[Node], seeds: Sequence[tuple[Origin, Value]]) -> set[Node]:
     """The nodes whose backward has to run for a gradient to reach `wanted`."""
     nodes = [seed[0][0] for seed in seeds]

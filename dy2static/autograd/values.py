@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dy2static.executor import places
 from dy2static.ir.dispatch import Operand, Value, default_handler, handler
-from dy2static.ir.types import Array, TensorType
+from dy2static.ir.types import INT64, Array, TensorType
 
 if TYPE_CHECKING:
     from .tape import Origin
@@ -61,9 +62,17 @@ class EagerValue(Value):
         return self.array.ndim  # type: ignore[no-any-return]
 
     def like(self, operand: Operand) -> Value:
+        if isinstance(operand, Value):
+            return operand
         if type(operand) in (int, float) and self.array.dtype.kind == "f" and handler.get() is default_handler:
             return EagerValue(silent.copy().run(np.array, operand, self.array.dtype))
+        if type(operand) is int and self.array.dtype == INT64 and abs(operand) < 2**63 and _is_plain():
+            return EagerValue(np.array(operand, INT64))
         return super().like(operand)
+
+
+def _is_plain() -> bool:
+    return places.state.is_simple and handler.get() is default_handler
 
 
 class Unplaced(EagerValue):

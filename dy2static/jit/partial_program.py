@@ -82,11 +82,10 @@ class PartialProgram:
         return [other for other, var in enumerate(results) if var in derived and other != index]
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:
-        if seeded not in self._backwards:
-            self._backwards[seeded] = _Backward(
-                partial.specialized(self.backward, seeded), self.executor_name, self.place
-            )
-        return self._backwards[seeded]
+        if (found := self._backwards.get(seeded)) is None:
+            program = partial.specialized(self.backward, seeded)
+            found = self._backwards[seeded] = _Backward(program, self.executor_name, self.place)
+        return found
 
     def differentiable_backward_for(self, seeded: tuple[bool, ...]) -> PartialProgram:
         if seeded not in self._differentiable_backwards:
@@ -113,7 +112,7 @@ class _Backward:
         self.run = executor.prepare(program, executor_name, 0, place)
         self.all_are_sure = all(at and at[1] < 0 for at in self.positions)
 
-    def __call__(self, seeds: Sequence[Any], saved: Any, retain: bool) -> list[Value | None]:
+    def gradients(self, seeds: Sequence[Any], saved: Any, retain: bool) -> list[Value | None]:
         arrays = self.run(seeds, saved, retain)
         if self.all_are_sure:
             return list(map(EagerValue, arrays[:-1]))
@@ -158,7 +157,9 @@ class _ProgramNode(Node):
         token = running.set(Call(self.call.objects, None)) if self.call else None
         try:
             if not grad_enabled.get():
-                return self.program.backward_for(seeded)(placement.arrays_at(self.program.place, seeds), saved, retain)
+                is_plain = places.state.is_simple and not self.output_types
+                arrays = [seeds[0].array] if is_plain else placement.arrays_at(self.program.place, seeds)
+                return self.program.backward_for(seeded).gradients(arrays, saved, retain)
             outputs = self.program.differentiable_backward_for(seeded)([*arguments, *seeds])
         finally:
             if token:

@@ -76,7 +76,7 @@ def _summary(
     losses = losses if shares is None else losses * shares
     losses = losses if counted is None else ops.where(counted, losses, 0)
     if reduction != "mean" or (shares is None and counts_ignored):
-        return reduced(wrap(ops.reshape(losses, sizes)), reduction)
+        return reduced(wrap(ops.reshape(losses, sizes) if reduction == "none" else losses), reduction)
     shares = losses.like(1) if shares is None else shares
     total = ops.reduce_sum.over(shares if counted is None else ops.where(counted, shares, 0))
     return wrap(ops.reduce_sum.over(losses) / ops.where(total.equals(0), 1, total))
