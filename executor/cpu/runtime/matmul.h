@@ -10,26 +10,29 @@
 
 /* A block of `y` this deep and wide stays in the second-level cache. */
 enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_TILES = 4 };
-enum { FEW_ROWS = 96 };
+enum { FEW_ROWS = 96, NEAR_BYTES = 8 * FIRST_LEVEL_BYTES };
 
 INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride;
     i64 row_offsets[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->x_row_stride;
     for (i64 tile = 0; tile < s->tiles; tile++) {
-        if (s->ahead) fetch_ahead(s->ahead);
+        if (s->next_x) fetch_ahead(s->next_x);
         Sums sums = {0};
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         UNROLLED for (int row = 0; row < rows; row++)
             __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
-        i64 k = s->depth;
-        /* In the commonest case, unrolling leaves few instructions but the arithmetic. */
-        if (UNROLLS_DEPTH && vectors == TILE_VECTORS && rows >= 5 && x_depth_stride == 1) {
-            _Pragma("GCC unroll 4") for (; k > 0; k--, x++, y += y_stride)
-                add_products(sums, x, row_offsets, y, rows, vectors);
+        for (i64 left = s->depth; left > 0;) {
+            i64 k = left;
+            if (s->ahead && s->ahead->rows > 0) fetch_ahead(s->ahead), k = smaller(k, STEPS_PER_TURN);
+            left -= k;
+            /* In the commonest case, unrolling leaves few instructions but the arithmetic. */
+            if (UNROLLS_DEPTH && vectors == TILE_VECTORS && rows >= 5 && x_depth_stride == 1) {
+                _Pragma("GCC unroll 4") for (; k > 0; k--, x++, y += y_stride)
+                    add_products(sums, x, row_offsets, y, rows, vectors);
+            }
+            for (; k > 0; k--, x += x_depth_stride, y += y_stride) add_products(sums, x, row_offsets, y, rows, vectors);
         }
-        for (; k > 0; k--, x += x_depth_stride, y += y_stride)
-            add_products(sums, x, row_offsets, y, rows, vectors);
         const T *const addend = s->addend ? s->addend + tile * PANEL : NULL;
         store_sums(sums, s->result + tile * PANEL, s->result_stride, addend, s->addend_stride, rows, vectors);
     }
@@ -114,6 +117,7 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
     const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > PANEL;
     /* Rows a whole number of pages apart would all fall into one set of the first-level cache. */
     const int collides = p->x.column_stride == 1 && p->x.row_stride * sizeof(T) % 4096 == 0 && columns > 2 * PANEL;
+    const int fetches_x = p->x.column_stride == 1 && columns > PANEL && p->rows > FEW_ROWS;
     T turned[TURNED_TILES * TILE_ROWS * BLOCK_DEPTH];
     for (i64 row = 0, height, tile = 0; row < rows; row += height, tile++) {
         height = next_tile_height(rows - row);
@@ -127,10 +131,12 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
                 copy_row(turned + i * (BLOCK_DEPTH + PANEL), strip.x + i * p->x.row_stride, depth);
             strip.x = turned, strip.x_row_stride = BLOCK_DEPTH + PANEL;
         }
-        if (p->x.column_stride == 1 && columns > PANEL)
-            for (i64 next = height; next < smaller(height + TILE_ROWS, rows - row); next++)
-                for (i64 k = 0; k < depth; k += 64 / sizeof(T))
-                    __builtin_prefetch(x + (row + next) * p->x.row_stride + k, 0, 2);
+        Ahead next_x;
+        if (fetches_x) {
+            next_x = spread_over(whole / PANEL, x + (row + height) * p->x.row_stride,
+                                 smaller(TILE_ROWS, rows - row - height), depth, p->x.row_stride);
+            strip.next_x = &next_x;
+        }
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;
         if (whole) TYPED(d2s_strips)[tile_number(height, PANEL)](&strip);
@@ -185,15 +191,17 @@ static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth, in
 /* The block of `y` that this thread is likely to take next: further down these columns, or the top of the next. */
 static Ahead block_after(const Job *job, const T *y, i64 k, i64 first_column, i64 rows, i64 columns) {
     const Product *p = job->product;
-    const i64 tiles = ceil_divide(rows, TILE_ROWS) * ceil_divide(columns, PANEL);
+    const i64 turns = turns_in(ceil_divide(rows, TILE_ROWS) * ceil_divide(columns, PANEL), job->block_depth);
     if ((k += job->block_depth) >= p->depth) {
-        k = 0, y += columns * p->y.column_stride;
+        k = 0, y += columns * (job->method == PACKED ? p->depth : p->y.column_stride);
         columns = smaller(job->columns, p->columns - first_column - columns);
     }
     const i64 depth = columns ? smaller(job->block_depth, p->depth - k) : 0;
+    if (job->method == PACKED)
+        return spread_over(turns, y + k * PANEL, ceil_divide(columns, PANEL), depth * PANEL, p->depth * PANEL);
     y += k * p->y.row_stride;
-    return p->y.column_stride == 1 ? spread_over(tiles, y, depth, columns, p->y.row_stride)
-                                   : spread_over(tiles, y, columns, depth, p->y.column_stride);
+    return p->y.column_stride == 1 ? spread_over(turns, y, depth, columns, p->y.row_stride)
+                                   : spread_over(turns, y, columns, depth, p->y.column_stride);
 }
 
 static void multiply_piece(void *argument, i64 piece, int thread) {
@@ -232,8 +240,10 @@ static int is_small(const Matrix *y, i64 depth) {
     return depth * llabs(y->row_stride) * (i64)sizeof(T) <= FIRST_LEVEL_BYTES;
 }
 
+static i64 y_bytes(const Product *p) { return p->depth * p->columns * (i64)sizeof(T); }
+
 /* Whether `y` is unlikely to be in the second-level cache. */
-static int is_distant(const Product *p) { return p->depth * p->columns * (i64)sizeof(T) > 8 * FIRST_LEVEL_BYTES; }
+static int is_distant(const Product *p) { return y_bytes(p) > NEAR_BYTES; }
 
 static i64 streamed_depth(i64 rows) { return rows <= TILE_ROWS ? 8 : rows <= 12 ? 16 : rows <= 32 ? 32 : 64; }
 
@@ -285,10 +295,12 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const int streams = is_large && p->y.column_stride == 1 && p->columns > 2 * PANEL &&
                         (job.method == IN_PLACE || (p->rows <= FEW_ROWS && is_distant(p)));
     if (streams && p->rows <= 2 * TILE_ROWS) job.method = IN_PLACE;
-    job.looks_ahead = is_large && is_distant(p);
+    job.looks_ahead = job.method == PACKED ? y_bytes(p) > 2 * NEAR_BYTES : is_large && is_distant(p);
     const i64 most_depth = streams ? streamed_depth(p->rows) : BLOCK_DEPTH;
     if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));
-    const i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);
+    i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);
+    /* The first block has to be waited for, so it is small. */
+    if (job.method == PACKED && job.looks_ahead && p->rows <= FEW_ROWS) most_columns = BLOCK_COLUMNS / 4;
     if (in_parallel || p->columns > most_columns)
         cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
     job.block_columns = streams && job.method == BY_PANELS ? smaller(job.columns, BLOCK_COLUMNS / 2) : job.columns;

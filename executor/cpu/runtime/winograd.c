@@ -100,14 +100,14 @@ static void share_weights(void *argument, i64 piece, int thread) {
 }
 
 /* The weights of a deep layer come from memory. `piece` counts as in `share_weights`. */
-static Ahead weights_ahead(const Job *job, i64 piece, i64 tiles) {
+static Ahead weights_ahead(const Job *job, i64 piece, i64 turns) {
     if (piece == job->panels * job->blocks) return (Ahead){0};
-    if (job->shared_weights) return spread_over(tiles, job->shared_weights + piece * WEIGHT_BLOCK, 1, WEIGHT_BLOCK, 0);
+    if (job->shared_weights) return spread_over(turns, job->shared_weights + piece * WEIGHT_BLOCK, 1, WEIGHT_BLOCK, 0);
     const Block block = block_at(job, piece % job->blocks);
     const i64 panel = piece / job->blocks, filters = panel_width(job, panel);
     const T *const first = job->weights + panel * PANEL * job->filter_stride + block.first * job->channel_stride;
-    return job->is_flipped ? spread_over(tiles, first, block.count, 9 * filters, job->channel_stride)
-                           : spread_over(tiles, first, filters, 9 * block.count, job->filter_stride);
+    return job->is_flipped ? spread_over(turns, first, block.count, 9 * filters, job->channel_stride)
+                           : spread_over(turns, first, filters, 9 * block.count, job->filter_stride);
 }
 
 /* ---- Pixels ---- */
@@ -247,9 +247,10 @@ static void multiply_panel(const Job *job, T *sums, const T *pixels, T *own_weig
         const i64 piece = panel * job->blocks + number;
         const T *const weights = job->shared_weights ? job->shared_weights + piece * WEIGHT_BLOCK : own_weights;
         if (!job->shared_weights) transform_weights(job, own_weights, panel, block);
-        Ahead ahead = weights_ahead(job, piece + 1, PARTS * ceil_divide(squares, TILE_ROWS));
+        const i64 depth = block.count - block.skipped;
+        Ahead ahead = weights_ahead(job, piece + 1, turns_in(PARTS * ceil_divide(squares, TILE_ROWS), depth));
         Strip strip = {.x_row_stride = DEPTH, .x_depth_stride = 1, .y_stride = PANEL, .addend_stride = PANEL,
-                       .result_stride = PANEL, .depth = block.count - block.skipped, .tiles = 1, .ahead = &ahead};
+                       .result_stride = PANEL, .depth = depth, .tiles = 1, .ahead = &ahead};
         for (i64 part = 0; part < PARTS; part++, pixels += job->pixel_part) {
             strip.y = weights + part * WEIGHT_PART;
             for (i64 square = 0, height; square < squares; square += height) {
