@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from dy2static.ir.program import Program
@@ -14,6 +14,7 @@ from . import places
 from .base import Executable, ExecutorError
 from .cpu import NativeProgram, load_runtime
 from .cpu.metered import MeteredNativeProgram
+from .cpu.weights import PackedWeight
 from .cuda.program import CudaProgram
 from .fusion import fused
 from .interpreter import Interpreter
@@ -21,7 +22,17 @@ from .meter import Metered, MeteredInterpreter
 from .notice import compiling
 from .places import Place
 
-__all__ = ["EXECUTORS", "Executable", "ExecutorError", "check_name", "choose", "fused", "prepare", "with_fallback"]
+__all__ = [
+    "EXECUTORS",
+    "Executable",
+    "ExecutorError",
+    "check_name",
+    "choose",
+    "fused",
+    "prepare",
+    "prepare_with_weights",
+    "with_fallback",
+]
 
 T = TypeVar("T")
 
@@ -81,6 +92,17 @@ def prepare(program: Program, executor: str, kept: int = 0, place: Place = place
         return [*(places.moved(array, place) for array in outputs), saved]
 
     return elsewhere
+
+
+def prepare_with_weights(
+    program: Program, executor: str, steady: Collection[int], place: Place
+) -> tuple[Executable, Sequence[PackedWeight]]:
+    """As `prepare`, given the inputs that seldom change. The listed weights' panels come after the other inputs."""
+    if executor != "native" or isinstance(executor, Metered) or place.is_gpu_place():
+        return prepare(program, executor, 0, place), ()
+    with compiling():
+        native = NativeProgram(program, 0, steady)
+    return native.run, native.packed_weights
 
 
 def _executable(program: Program, executor: str, kept: int, place: Place) -> Executable:

@@ -32,7 +32,7 @@ def quietly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 class EagerValue(Value):
     """Its array is never written to, so saving one for backward needs no copy."""
 
-    __slots__ = ("array", "origin")
+    __slots__ = ("__weakref__", "array", "origin")
 
     def __init__(self, array: Array, origin: Origin | None = None) -> None:
         self.array, self.origin = array, origin

@@ -35,7 +35,7 @@ class ConcreteProgram:
         passes.checkpoint(self.main_program)
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
-        self._result, self._writes = outcome.result, outcome.writes
+        self._result, self._writes, self._steady = outcome.result, outcome.writes, outcome.steady
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
 
     @property
@@ -46,7 +46,7 @@ class ConcreteProgram:
     def _compiled_for(self, place: Place) -> PartialProgram:
         with _compiling:
             if place not in self._compiled:
-                build = functools.partial(PartialProgram, self.main_program, place=place)
+                build = functools.partial(PartialProgram, self.main_program, place=place, steady=self._steady)
                 self._compiled[place] = executor.with_fallback(build, self._backend, place)
         return self._compiled[place]
 

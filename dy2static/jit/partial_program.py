@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from dy2static import executor
 from dy2static.backward import partial
 from dy2static.executor import places
+from dy2static.executor.cpu.weights import PackedWeight
 from dy2static.executor.places import CPU, Place
 from dy2static.ir import ops, passes
 from dy2static.ir.dispatch import Value, grad_enabled
@@ -23,6 +24,7 @@ from ..autograd.tape import Node, released_error
 from ..autograd.values import EagerValue, Unplaced
 from ..runtime.effects import Call, running
 from ..runtime.outcome import derived_from
+from .packed_weights import panels_for
 
 
 def _settled(value: EagerValue) -> Array:
@@ -33,18 +35,22 @@ def _settled(value: EagerValue) -> Array:
 
 
 class PartialProgram:
-    def __init__(self, forward: Program, executor_name: str, place: Place = CPU) -> None:
+    """`steady` are the positions of the inputs that seldom change between calls."""
+
+    def __init__(self, forward: Program, executor_name: str, place: Place = CPU, steady: Collection[int] = ()) -> None:
         self.forward, self.executor_name, self.place = forward, executor_name, place
         self._backwards: dict[tuple[bool, ...], _Backward] = {}
         self._differentiable_backwards: dict[tuple[bool, ...], PartialProgram] = {}
         outputs = forward.body.yields
         self.targets = [i for i, var in enumerate(outputs) if var.requires_grad]
         self.sources = [i for i, var in enumerate(forward.body.params) if var.requires_grad]
-        if self.targets:
+        self._packed: Sequence[PackedWeight] = ()
+        if self.targets:  # Where gradients are taken, the weights are about to change.
             program, self.backward = partial.split(self.joint)
+            self._run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
         else:
             program = partial.PrimHooks(forward).after_infer(forward.clone())
-        self._run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
+            self._run, self._packed = executor.prepare_with_weights(program, executor_name, steady, place)
 
     @functools.cached_property
     def joint(self) -> partial.JointProgram:
@@ -60,14 +66,16 @@ class PartialProgram:
         return self.joint.backward_start_idx
 
     def __call__(self, inputs: Sequence[Any]) -> list[EagerValue]:
-        if places.state.is_simple:
-            *arrays, saved = self._run(
-                [v.array if v.array.flags.c_contiguous else _settled(v) for v in inputs], None, False
-            )
+        if is_simple := places.state.is_simple:
+            operands = [v.array if v.array.flags.c_contiguous else _settled(v) for v in inputs]
         else:
             inputs = placement.kept(inputs) if self.targets else inputs
-            *given, saved = self._run(placement.arrays_at(self.place, inputs), None, False)
-            arrays = list(placement.unshared(given, inputs))
+            operands = placement.arrays_at(self.place, inputs)
+        if self._packed:
+            operands += panels_for(self._packed, inputs)
+        *arrays, saved = self._run(operands, None, False)
+        if not is_simple:
+            arrays = list(placement.unshared(arrays, inputs))
         outputs = list(map(EagerValue, arrays))
         if self.targets:
             node = _ProgramNode(self, inputs, arrays, saved)

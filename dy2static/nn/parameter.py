@@ -21,6 +21,7 @@ from .initializer import Constant, Initializer, XavierUniform
 class Parameter(Tensor):
     """A tensor that `Layer.parameters()` finds, with the settings of its `ParamAttr`."""
 
+    _is_parameter = True
     name = ""
     optimize_attr: Mapping[str, float] = MappingProxyType({"learning_rate": 1.0})
     regularizer: Any = None

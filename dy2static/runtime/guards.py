@@ -97,6 +97,7 @@ class Guards:
         self.slots: dict[int, Slot] = {}
         self.inputs: list[str] = []  # An expression for each parameter of the program.
         self.box_values: dict[int, Var] = {}
+        self.parameters: dict[int, Tensor] = {}  # By their positions among the inputs.
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
         self.substituted: dict[Place, Any] = {}  # Where a promoted number stands in for the user's.
         self.promoted_numbers = self.promoted_sizes = False
@@ -295,6 +296,8 @@ class Guards:
         tracked = "is not" if value.requires_grad else "is"
         self.require(f"x.dtype == {self.constant(value.dtype)} and {name}_.origin {tracked} None")
         self.inputs.append(f"{name}_")
+        if tensor._is_parameter:
+            self.parameters[len(self.root.params)] = tensor
         self.box_values[id(tensor)] = self.root.add_param(TensorType(shape, value.dtype), value.requires_grad, path)
 
     def watch_for_cleared_gradient(self, written: Tensor) -> None:

@@ -54,6 +54,7 @@ class Outcome:
     calls_host: bool = False
     # A run that fails has done nothing that eager mode would have done first, so the call is made again eagerly.
     reruns_on_error: bool = False
+    steady: Sequence[int] = ()  # The inputs that are parameters, and that the function does not update.
 
 
 def run_trace(
@@ -105,11 +106,13 @@ def trace_call(
     guards, exporter = trace.guards, Exporter(trace)
     result: Recipe = _nothing
     writes: list[Write] = []
+    steady: list[int] = []
 
     def conclude(returned: Any, region: Region) -> None:
         nonlocal result, writes
         result, writes = exporter.recipe(returned), _writes(trace, region, exporter)
         _refuse_escaping_leaves(trace, exporter)
+        steady.extend(i for i, box in guards.parameters.items() if guards.box_values[id(box)] is trace.root.params[i])
         trace.finish(list(exporter.outputs))
 
     error = run_trace(trace, function, args, kwargs, conclude)
@@ -129,6 +132,7 @@ def trace_call(
         writes,
         trace.calls_host,
         reruns,
+        steady,
     )
 
 

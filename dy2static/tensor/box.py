@@ -43,6 +43,7 @@ class Tensor:
     # For a view, `_value` is a cache, valid while the root of `_parent`s still holds `_root_value`.
     __slots__ = ("__weakref__", "_born", "_grad", "_parent", "_root", "_root_value", "_step", "_value", "_views")
     __array_ufunc__ = None  # So that `ndarray + tensor` comes here.
+    _is_parameter = False
 
     _value: Value
     _root_value: Value

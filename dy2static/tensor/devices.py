@@ -159,9 +159,12 @@ def _lent(tensor: Tensor) -> Array:
     # A repeated element has no memory of its own either.
     if is_shared or isinstance(array, np.generic) or 0 in array.strides:
         array = np.array(array) if cuda.is_on_host(array) else array.copy()
-    if tensor._root is None:
+    if (root := tensor._root) is None or array is value.array:
         places.complicate()
         tensor._value = Borrowed(array, value.origin)
+        if root is not None:  # A view may lie in the memory of its base.
+            base = root._eager("Sharing memory")
+            root._value = tensor._root_value = Borrowed(base.array, base.origin)
     return array
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,8 @@ from .source import NativeSource
 class NativeProgram(NativeSource):
     """`run` is the function that runs the compiled program."""
 
-    def __init__(self, program: Program, kept: int = 0) -> None:
-        super().__init__(program)
+    def __init__(self, program: Program, kept: int = 0, steady: Collection[int] = ()) -> None:
+        super().__init__(program, steady)
         self.run = load(self.units, self.driver, self.program.body, kept, self.constants)
 
 

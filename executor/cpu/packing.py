@@ -13,7 +13,7 @@ _WIDEST_PANEL = 64  # Elements; see tile.h.
 _FITS_IN_CACHE = 1 << 16
 
 
-def _packed_type(y: TensorType) -> TensorType:
+def packed_type(y: TensorType) -> TensorType:
     rows, columns = y.shape
     return y.with_shape(
         [
@@ -31,8 +31,23 @@ def _product_type(x: TensorType, panels: TensorType, *, shape: tuple[int, int]) 
     return result
 
 
-pack = Op("matmul_pack", _packed_type)
+pack = Op("matmul_pack", packed_type)
 packed_matmul = Op("matmul_packed", _product_type)
+
+
+def is_packable(y: Var) -> bool:
+    return y.rank == 2 and dims.is_static(y.shape) and y.dtype.kind == "f" and dims.static_size(y.shape[1:]) >= 4
+
+
+def streams(product: Operation) -> bool:
+    """A few rows read a matrix that no cache holds as fast where it lies, and a copy would double its memory."""
+    x, y = product.inputs
+    return dims.static_size(x.shape[-2:-1]) <= 4 and dims.static_size(y.shape) > _FITS_IN_CACHE
+
+
+def read_from_panels(product: Operation, panels: Var) -> None:
+    product.op, product.attributes = packed_matmul, {"shape": product.inputs[1].shape}
+    product.inputs[1] = panels
 
 
 def pack_reused_operands(block: Block) -> None:
@@ -53,13 +68,9 @@ def pack_reused_operands(block: Block) -> None:
             matrix = product.inputs[1]
             if uses[matrix] > 1:
                 if matrix not in panels:
-                    panels[matrix] = Var(_packed_type(matrix.tensor_type))
+                    panels[matrix] = Var(packed_type(matrix.tensor_type))
                     block.ops.append(Operation(pack, [matrix], [panels[matrix]]))
-                product.op, product.attributes, product.inputs[1] = (
-                    packed_matmul,
-                    {"shape": matrix.shape},
-                    panels[matrix],
-                )
+                read_from_panels(product, panels[matrix])
         block.ops.append(operation)
 
 
@@ -67,12 +78,7 @@ def _products_in(operation: Operation, local: set[Var], repeated: bool = False) 
     """The products whose right-hand side is a local matrix, and whether each is in a loop."""
     if operation.op is ops.matmul:
         y = operation.inputs[1]
-        packable = y in local and y.rank == 2 and dims.is_static(y.shape) and y.dtype.kind == "f"
-        if not packable or dims.static_size(y.shape[1:]) < 4:
-            return []
-        # A few rows read a matrix that no cache holds as fast where it lies, and a copy would double its memory.
-        streams = dims.static_size(operation.inputs[0].shape[-2:-1]) <= 4 and dims.static_size(y.shape) > _FITS_IN_CACHE
-        return [] if streams else [(operation, repeated)]
+        return [(operation, repeated)] if y in local and is_packable(y) and not streams(operation) else []
     repeated = repeated or operation.op is WHILE
     return [
         found for block in operation.blocks for inner in block.ops for found in _products_in(inner, local, repeated)

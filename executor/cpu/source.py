@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from dy2static.ir import ops, passes
 from dy2static.ir.program import Program
 from dy2static.ir.types import Array, innermost
@@ -18,21 +20,26 @@ from .finishing import finish_in_convolutions
 from .packing import pack_reused_operands
 from .statements import HEADERS, is_direct_convolution
 from .threads import thread_count
+from .weights import take_packed_weights
 
 _MAX_RANK = 12  # As in dy2static.h.
 _LONG_DRIVER = 1500  # Lines. Optimising more takes the compiler longer than it saves.
 
 
 class NativeSource:
-    """A program as C, in `units`. `program` is its fused form, which takes `constants` as its last inputs."""
+    """A program as C, in `units`. `program` is its fused form, which takes `constants` as its last inputs.
 
-    def __init__(self, program: Program) -> None:
+    Before those come the panels of `packed_weights`, which are some of the inputs that are `steady`.
+    """
+
+    def __init__(self, program: Program, steady: Collection[int] = ()) -> None:
         self.program = program = lowered(program, runs_whole=is_direct_convolution)
         body = program.body
         rearrange(program)
         variables = [*body.params, *(var for operation in body.walk() for var in operation.results)]
         if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
+        self.packed_weights = take_packed_weights(body, steady)
         pack_reused_operands(body)
         add_in_products(program)
         finish_in_convolutions(program)
