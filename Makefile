@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda test-gpu test-paddle test-targets dev
+.PHONY: demo test test-cuda test-gpu test-heavy test-newest test-paddle test-targets dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -9,6 +9,26 @@ demo: .venv/examples.installed
 
 test: dev
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The tests that take many seconds or gigabytes.
+test-heavy: dev
+	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest -n auto -m heavy tests/robustness $(ARGS)
+
+# The suite on the newest Python, with the other compiler. Needs micromamba and clang.
+NEWEST ?= 3.15
+NEWEST_HOME := .venv/python$(NEWEST)
+
+test-newest: $(NEWEST_HOME)/dev.installed
+	clang --version
+	CC=clang $(NEWEST_HOME)/bin/python -m pytest -n auto $(ARGS)
+
+$(NEWEST_HOME)/dev.installed: pyproject.toml | $(NEWEST_HOME)/bin/pip
+	$(NEWEST_HOME)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+$(NEWEST_HOME)/bin/pip:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$(NEWEST_HOME)" --override-channels --channel conda-forge \
+		python=$(NEWEST) pip
 
 # The CuPy executor without a GPU: each kernel is compiled by NVRTC, and run through a shim on a strict double.
 CONFORMANCE := $(wildcard ../shared/conformance)

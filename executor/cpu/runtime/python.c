@@ -1,5 +1,4 @@
 /* A compiled program as a Python function: arrays in and out without a copy, and no GIL in between. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 
 #include "internal.h"
@@ -277,11 +276,4 @@ PyObject *d2s_load_program(const char *path, PyObject *description) {
     PyObject *function = self ? PyCFunction_NewEx(&method, self, NULL) : NULL;
     Py_DecRef(self), Py_DecRef(capsule);
     return function;
-}
-
-/* For a library that the caller has loaded, and keeps loaded. */
-PyObject *d2s_wrap_program(Program *program, PyObject *description) {
-    Dl_info found;
-    dladdr(program, &found);
-    return d2s_load_program(found.dli_fname, description);
 }
