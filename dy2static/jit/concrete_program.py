@@ -37,6 +37,7 @@ class ConcreteProgram:
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
         self._result, self._writes, self._steady = outcome.result, outcome.writes, outcome.steady
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
+        self._handles_errors = outcome.handles_errors
 
     @property
     def partial_program(self) -> PartialProgram:
@@ -66,8 +67,9 @@ class ConcreteProgram:
         token = running.set(Call(objects, postponed if self._reruns_on_error else None)) if self._calls_host else None
         try:
             outputs = program(inputs)
-        except (Exception, SystemExit):
-            if self._reruns_on_error:
+        except (Exception, SystemExit) as error:
+            # Eager mode would only run out of memory again, and its BLAS may then end the process.
+            if self._handles_errors if isinstance(error, MemoryError) else self._reruns_on_error:
                 raise ProgramFailed from None
             raise
         finally:

@@ -55,6 +55,7 @@ class Outcome:
     # A run that fails has done nothing that eager mode would have done first, so the call is made again eagerly.
     reruns_on_error: bool = False
     steady: Sequence[int] = ()  # The inputs that are parameters, and that the function does not update.
+    handles_errors: bool = False
 
 
 def run_trace(
@@ -133,6 +134,7 @@ def trace_call(
         trace.calls_host,
         reruns,
         steady,
+        trace.handles_errors,
     )
 
 

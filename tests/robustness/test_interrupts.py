@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
+from dy2static.executor.cpu import load_runtime
 from support.processes import Child, in_child, live_bytes
 
 # Each runs for ever if `step` is 0.
@@ -75,6 +76,63 @@ def test_an_endless_loop_stops_within_a_second_and_runs_again(function):
             np.testing.assert_array_equal(found.numpy(), wanted)
 
     Child(interrupted).result(patience=20)
+
+
+@ds.to_static(backend="native", full_graph=True)
+def one_long_op(way, x, whole):
+    """Each way takes many seconds, apart from the last."""
+    if way == 0:
+        return (x.reshape([64, 1, 64, -1]) @ x.reshape([1, 64, -1, 64])).max()
+    if way == 1:
+        return ds.sin(x[: 2**16, None] * x[: 2**16]).sum()
+    if way == 2:
+        return ds.argsort(whole).max().astype("float32")
+    if way == 3:
+        return (whole.reshape([2**12, -1]) @ whole.reshape([-1, 2**12])).max().astype("float32")
+    return (x[: 2**18].reshape([512, 512]) + 1).sum()
+
+
+@pytest.mark.parametrize("threads", [pytest.param(1, marks=pytest.mark.heavy), 2])
+def test_one_long_op_stops_within_a_second(threads):
+    x, whole = (ds.from_dlpack(each) for each in (np.zeros(2**26, "float32"), np.zeros(2**25, "int32")))
+
+    def run(way):
+        return float(one_long_op(ds.to_tensor(way), x, whole))
+
+    def interrupted():
+        load_runtime().d2s_set_threads(threads)
+        before = live_bytes()
+        for way in range(4):
+            assert seconds_until_stopped(lambda way=way: [run(way) for _ in range(100)]) < 1, way
+            assert (run(4), live_bytes()) == (2**18, before)
+
+    run(4)
+    in_child(interrupted)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_signal_handler_may_call_a_program_and_fork_in_the_middle_of_an_op():
+    @ds.to_static(input_spec=[ds.static.InputSpec([None, 64, 2048])], backend="native", full_graph=True)
+    def products(x):
+        return x.unsqueeze(1) @ x.transpose([0, 2, 1])
+
+    def run():
+        load_runtime().d2s_set_threads(2)
+        small, large, children, seen = ds.ones([4, 64, 2048]), ds.full([40, 64, 2048], 2.0), [], []
+
+        def handler(*_):
+            children.append(os.fork())
+            seen.append(float(products(small).min()))
+
+        products(small)
+        signal.signal(signal.SIGVTALRM, handler)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        is_right = bool((products(large).numpy() == 4 * 2048).all()) and seen == [2048]
+        if children == [0]:
+            os._exit(not is_right)
+        return is_right, os.waitpid(children[0], 0)[1]
+
+    assert in_child(run) == (True, 0)
 
 
 def test_an_interrupted_call_has_changed_nothing():

@@ -63,6 +63,25 @@ def test_outgrowing_memory_raises_and_gives_it_back(function):
     assert in_child(starved) == pytest.approx(expected, rel=1e-4)
 
 
+def test_a_function_with_effects_is_not_run_out_of_memory_a_second_time_unless_it_handles_that(executor):
+    calls = []
+
+    def noting(n):
+        calls.append(1)
+        return ds.ones([n]).cumsum().mean()
+
+    def handling(n):
+        try:
+            return noting(n)
+        except MemoryError:
+            return ds.zeros([])
+
+    with pytest.raises(MemoryError):
+        ds.to_static(noting, full_graph=True)(ds.to_tensor(2**50))
+    assert calls == []
+    assert (float(ds.to_static(handling, full_graph=True)(ds.to_tensor(2**50))), calls) == (0, [1])
+
+
 @pytest.mark.parametrize("size", [2**31, 2**32, 2**62])
 def test_sizes_whose_product_would_wrap_around_raise(size, executor):
     @ds.to_static(full_graph=True)
@@ -96,3 +115,17 @@ def test_more_than_two_billion_elements(shape, sizes_are_known):
         return int(total), int(position), int(tail), ending.tolist(), int(count)
 
     assert in_child(run) == (BIG + 4 + 8, BIG - 2, 5, [1, 9, 5], 1)
+
+
+@pytest.mark.heavy
+def test_products_and_convolutions_of_more_than_two_billion_elements():
+    @ds.to_static(backend="native", full_graph=True)
+    def function(x):
+        matrix, images = x.reshape([-1, 2**16]), x.reshape([1, -1, 256, 256])
+        rows, columns = matrix @ ds.ones([2**16, 1]), ds.ones([1, len(matrix)]) @ matrix
+        maps = ds.nn.functional.conv2d(images, ds.ones([1, len(matrix), 1, 1]))
+        return [each.flatten()[[0, 1, -2, -1]] for each in (rows, columns, maps)]
+
+    array = np.zeros(BIG, np.float32)
+    array[[0, -1]] = 2, 3
+    assert in_child(lambda: [each.tolist() for each in function(ds.from_dlpack(array))]) == [[2, 0, 0, 3]] * 3

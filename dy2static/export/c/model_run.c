@@ -67,7 +67,7 @@ static d2s_status lend_input(const d2s_model *model, const d2s_tensor *inputs, i
     return D2S_OK;
 }
 
-static void never_interrupt(Call *call) { call->work_until_poll = INT64_MAX; }
+static int never(Call *call) { return 0; }
 
 static d2s_tensor tensor_from(Slot *slot, const Spec *spec) {
     d2s_tensor tensor = {slot->data.pointer, spec->dtype, spec->rank, .owner = take(&slot->owner)};
@@ -114,7 +114,7 @@ static d2s_status compute(const d2s_model *model, Slot *in, Slot *out) {
         d2s_retain(model->stored[i].owner);
     }
     Failure failure;
-    Call call = {.check_interrupt = never_interrupt, .work_until_poll = INT64_MAX, .failure = &failure};
+    Call call = {.is_interrupted = never, .work_until_poll = INT64_MAX, .failure = &failure};
     d2s_run(linked->program, &call, linked->ref_count, in, out);
     if (failure.number != SUCCEEDED) return report_failure(model, &failure);
     const Slot *length = out + linked->output_count + linked->update_count;

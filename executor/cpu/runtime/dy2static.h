@@ -38,7 +38,7 @@ typedef struct {
 typedef struct Call Call;
 struct Call {
     void (*host)(Call *, int number, Slot *given, Slot *returned);
-    void (*check_interrupt)(Call *);
+    int (*is_interrupted)(Call *);
     i64 work_until_poll;
     Object *scratch;
     struct Failure *failure;
@@ -51,10 +51,15 @@ typedef void Program(Call *, Object **refs, Slot *in, Slot *out);
 enum { FAILED_TO_ALLOCATE = -1, FAILED_IN_HOST = -2, SUCCEEDED = -3 };
 _Noreturn void d2s_fail(Call *, int number, int detail_count, const i64 *details);
 
-/* Called once per iteration of a loop, so that an endless one can be interrupted. */
-static inline void d2s_poll(Call *call) {
-    if ((call->work_until_poll -= 1000) < 0) call->check_interrupt(call);
+/* Abandon the run if Ctrl-C was pressed. Work, in additions, is counted so that this is asked only now and then. */
+void d2s_check_interrupt(Call *);
+static inline void d2s_count_work(Call *call, i64 work) {
+    if (call->work_until_poll < 0) d2s_check_interrupt(call);
+    call->work_until_poll -= work;
 }
+
+/* Called once per iteration of a loop, so that an endless one can be interrupted. */
+static inline void d2s_poll(Call *call) { d2s_count_work(call, 1000); }
 
 /* ---- Memory ---- */
 

@@ -40,18 +40,22 @@ typedef struct Failure {
 /* Runs a program, which takes over the references of `in`. Sets `call->failure->number`. */
 void d2s_run(Program *, Call *, i64 ref_count, Slot *in, Slot *out);
 
-/* Calls `task(job, index, thread)` for each index below `count`, on as many threads as are free. */
+extern _Thread_local Call *d2s_running;
+
+/* Calls `task(job, index, thread)` for each index below `count`, on as many threads as are free, or else on this one.
+ * If much work has just been counted, Ctrl-C abandons the run between two tasks. */
 typedef void Task(void *job, i64 index, int thread);
-void d2s_parallel(Task *, void *job, i64 count);
+void d2s_parallel(Task *, void *job, i64 count), d2s_serial(Task *, void *job, i64 count);
 int d2s_threads(void);
 
 static inline void d2s_parallel_if(int is_worth_it, Task *task, void *job, i64 count) {
-    if (is_worth_it) return d2s_parallel(task, job, count);
-    for (i64 index = 0; index < count; index++) task(job, index, 0);
+    if (count == 1) return task(job, 0, 0);
+    (is_worth_it ? d2s_parallel : d2s_serial)(task, job, count);
 }
 
 /* Work, in additions, that is worth waking another thread for. */
 enum { WORK_PER_TASK = 1 << 17 };
+enum { WORK_BETWEEN_POLLS = 1 << 20 };
 
 static inline i64 ceil_divide(i64 a, i64 b) { return (a + b - 1) / b; }
 

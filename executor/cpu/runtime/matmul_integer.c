@@ -11,6 +11,7 @@
             const T *const y = (const T *)p->y.data + batch_offset(p, &p->y, batch);               \
             for (i64 i = 0; i < p->rows; i++) {                                                    \
                 for (i64 j = 0; j < p->columns; j++) {                                             \
+                    d2s_count_work(call, p->depth);                                                \
                     T total = 0;                                                                   \
                     for (i64 k = 0; k < p->depth; k++)                                             \
                         total += x[i * p->x.row_stride + k * p->x.column_stride] *                 \

@@ -94,6 +94,7 @@ void TYPED(d2s_argsort)(Call *call, i64 *result, const T *x, i64 before, i64 alo
         for (i64 width = 1; width < along; width *= 2) {
             for (i64 start = 0; start < along; start += 2 * width) {
                 const i64 middle = smaller(start + width, along), end = smaller(middle + width, along);
+                d2s_count_work(call, end - start);
                 for (i64 to = start, left = start, right = middle; to < end; to++) {
                     int from_right = left == middle;
                     if (!from_right && right < end) {

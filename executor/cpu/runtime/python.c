@@ -8,7 +8,7 @@
 
 /* Work is only a guess at time, so it says when to read the clock. The clock says when to look for Ctrl-C,
  * which may mean waiting for the GIL. */
-enum { WORK_BETWEEN_POLLS = 1 << 20, NANOSECONDS_BETWEEN_LOOKS = 50000000 };
+enum { NANOSECONDS_BETWEEN_LOOKS = 50000000 };
 
 /* The fields of the description that bridge.py builds. */
 enum { INPUTS, OUTPUTS, KEPT, REF_COUNT, CONSTANTS, HOSTS, RAISE_FAILURE, MAKE_CONTIGUOUS, NUMPY_API };
@@ -141,17 +141,16 @@ static void call_host(Call *call, int number, Slot *given, Slot *returned) {
     if (!ok) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
 }
 
-static void check_interrupt(Call *call) {
+static int is_interrupted(Call *call) {
     Context *context = call->context;
-    call->work_until_poll = WORK_BETWEEN_POLLS;
     const i64 time = nanoseconds();
     if (!context->next_look) context->next_look = time + NANOSECONDS_BETWEEN_LOOKS;
-    if (time < context->next_look) return;
+    if (time < context->next_look) return 0;
     PyEval_RestoreThread(context->thread_state);
     const int interrupted = PyErr_CheckSignals();
     context->thread_state = PyEval_SaveThread();
     context->next_look = nanoseconds() + NANOSECONDS_BETWEEN_LOOKS;
-    if (interrupted) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
+    return interrupted;
 }
 
 static void raise_memory_error(const Failure *failure) {
@@ -168,7 +167,7 @@ static int run_without_gil(const Entry *entry, Slot *in, Slot *out) {
     Failure failure;
     failure.detail_count = 0;
     Context context = {entry, PyEval_SaveThread()};
-    Call call = {call_host, check_interrupt, WORK_BETWEEN_POLLS, NULL, &failure, &context};
+    Call call = {call_host, is_interrupted, WORK_BETWEEN_POLLS, NULL, &failure, &context};
     d2s_run(entry->program, &call, entry->ref_count, in, out);
     PyEval_RestoreThread(context.thread_state);
     if (failure.number == FAILED_TO_ALLOCATE) raise_memory_error(&failure);

@@ -1,6 +1,8 @@
 /* Running a program, and launching its kernels. */
 #include "internal.h"
 
+_Thread_local Call *d2s_running;
+
 void d2s_fail(Call *call, int number, int detail_count, const i64 *details) {
     Failure *failure = call->failure;
     failure->number = number;
@@ -9,16 +11,24 @@ void d2s_fail(Call *call, int number, int detail_count, const i64 *details) {
     _longjmp(failure->escape, 1);
 }
 
+void d2s_check_interrupt(Call *call) {
+    call->work_until_poll = WORK_BETWEEN_POLLS;
+    if (call->is_interrupted(call)) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
+}
+
 void d2s_run(Program *program, Call *call, i64 ref_count, Slot *in, Slot *out) {
     /* The references live out here so that a failure, wherever it happens, can release them all. */
     Object **const refs = calloc(ref_count + 1, sizeof *refs);
     call->failure->number = refs ? SUCCEEDED : FAILED_TO_ALLOCATE;
     if (!refs) return;
+    Call *const outer = d2s_running; /* Python that a program calls may run another. */
+    d2s_running = call;
     if (_setjmp(call->failure->escape) == 0) {
         program(call, refs, in, out);
     } else {
         for (i64 i = 0; i < ref_count; i++) d2s_drop(&refs[i]);
     }
+    d2s_running = outer;
     d2s_drop(&call->scratch);
     free(refs);
     /* A run that was cut short may have been growing without end, and the rest of the process needs that memory. */
@@ -60,7 +70,7 @@ static void run_chunk(void *job, i64 chunk, int thread) {
 
 void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
     const i64 work = rows * (length + LANES) * kernel->cost;
-    if ((call->work_until_poll -= work) < 0) call->check_interrupt(call);
+    d2s_count_work(call, work);
     const i64 scratch_bytes = kernel->scratch_rows * scratch_row_bytes(length);
     if (work < 2 * WORK_PER_TASK) {
         for (int total = 0; total < kernel->total_count; total++)

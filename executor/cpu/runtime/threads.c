@@ -6,7 +6,7 @@
 
 #include "internal.h"
 
-enum { SPIN_NANOSECONDS = 300000 };
+enum { SPIN_NANOSECONDS = 300000, LONG_WORK = 1 << 27, MOST_LOOKS = 1024 };
 
 /* Each thread starts on its own share of the tasks, whose data its cache may still hold, then helps the others. */
 typedef struct {
@@ -27,10 +27,39 @@ static struct {
     Share shares[MAX_THREADS];
 } pool = {1, 1, ATOMIC_FLAG_INIT, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
-static void work(int thread) {
+static _Thread_local int owns_job;
+
+/* Looks for Ctrl-C between the calling thread's tasks, if the job is long enough to pay for that. */
+typedef struct {
+    Call *call;
+    i64 tasks_per_look, tasks_done;
+    int has_stopped;
+} Watch;
+
+static Watch begin_watch(i64 count) {
+    Call *const call = d2s_running;
+    if (!call || call->work_until_poll > -LONG_WORK) return (Watch){NULL};
+    d2s_running = NULL; /* A job within a task must not jump out of this one. */
+    return (Watch){call, ceil_divide(count, MOST_LOOKS)};
+}
+
+static int must_stop(Watch *watch) {
+    if (watch->call && !watch->has_stopped && watch->tasks_done++ % watch->tasks_per_look == 0)
+        watch->has_stopped = watch->call->is_interrupted(watch->call);
+    return watch->has_stopped;
+}
+
+static void end_watch(const Watch *watch) {
+    if (watch->call) d2s_running = watch->call;
+    if (watch->has_stopped) d2s_fail(watch->call, FAILED_IN_HOST, 0, NULL);
+}
+
+static void work(int thread, Watch *watch) {
     for (int offset = 0; offset < pool.wanted; offset++) {
         Share *share = &pool.shares[(thread + offset) % pool.wanted];
-        for (i64 index; (index = atomic_fetch_add(&share->next, 1)) < share->end;) pool.task(pool.job, index, thread);
+        for (i64 index; !must_stop(watch) && (index = atomic_fetch_add(&share->next, 1)) < share->end;)
+            pool.task(pool.job, index, thread);
+        if (watch->has_stopped) atomic_store(&share->next, share->end);
     }
 }
 
@@ -55,7 +84,7 @@ static void *worker(void *number) {
         if (seen & 1) {
             /* Announce first, then look again: the job's owner waits for everyone who found it open. */
             atomic_fetch_add(&pool.helping, 1);
-            if (atomic_load(&pool.generation) == seen) work((int)(intptr_t)number);
+            if (atomic_load(&pool.generation) == seen) work((int)(intptr_t)number, &(Watch){NULL});
             atomic_fetch_sub(&pool.helping, 1);
         }
         wait_for_change(seen);
@@ -72,24 +101,37 @@ static void start_workers(void) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static void close_job(void) {
+    if (atomic_load(&pool.generation) & 1) atomic_fetch_add(&pool.generation, 1);
+    for (int spins = 0; atomic_load(&pool.helping); spins++) spins < 2000 ? spin_pause() : (void)sched_yield();
+}
+
+/* A signal handler may fork in the middle of a job, and the child would lack the results of the workers' tasks. */
+static void finish_own_job(void) {
+    if (owns_job) work(0, &(Watch){NULL}), close_job();
+}
+
 static void forget_workers(void) {
     pool.started = 1;
     pool.generation = 0, pool.helping = 0, pool.sleeping = 0;
-    atomic_flag_clear(&pool.in_use);
+    if (!owns_job) atomic_flag_clear(&pool.in_use);
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
 }
 
-__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(NULL, NULL, forget_workers); }
+__attribute__((constructor)) static void survive_fork(void) { pthread_atfork(finish_own_job, NULL, forget_workers); }
 
 void d2s_set_threads(int count) { pool.wanted = (int)smaller(count, MAX_THREADS); }
 int d2s_threads(void) { return pool.wanted; }
 
+void d2s_serial(Task *task, void *job, i64 count) {
+    Watch watch = begin_watch(count);
+    for (i64 index = 0; index < count && !must_stop(&watch); index++) task(job, index, 0);
+    end_watch(&watch);
+}
+
 void d2s_parallel(Task *task, void *job, i64 count) {
-    if (count < 2 || pool.wanted < 2 || atomic_flag_test_and_set(&pool.in_use)) {
-        for (i64 index = 0; index < count; index++) task(job, index, 0);
-        return;
-    }
+    if (count < 2 || pool.wanted < 2 || atomic_flag_test_and_set(&pool.in_use)) return d2s_serial(task, job, count);
     if (pool.started < pool.wanted) start_workers();
     pool.task = task, pool.job = job;
     for (int thread = 0; thread < pool.wanted; thread++) {
@@ -103,8 +145,11 @@ void d2s_parallel(Task *task, void *job, i64 count) {
         pthread_cond_broadcast(&pool.wake);
         pthread_mutex_unlock(&pool.mutex);
     }
-    work(0);
-    atomic_fetch_add(&pool.generation, 1);
-    for (int spins = 0; atomic_load(&pool.helping); spins++) spins < 2000 ? spin_pause() : (void)sched_yield();
+    Watch watch = begin_watch(count);
+    owns_job = 1;
+    work(0, &watch);
+    close_job();
+    owns_job = 0;
     atomic_flag_clear(&pool.in_use);
+    end_watch(&watch);
 }
