@@ -8,7 +8,6 @@ names is kept for it. It returns one gradient per operand; trailing `None`s may 
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -16,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 from dy2static.ir import ops
 from dy2static.ir.dims import Shape
 from dy2static.ir.dispatch import Attributes, Op, Size, Value, as_tuple
+from dy2static.ir.introspection import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +42,7 @@ class Vjp:
         for i, parameter in enumerate(op.parameters()):
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 operands[parameter.name] = slice(i, None) if parameter.kind is parameter.VAR_POSITIONAL else i
-        names = list(inspect.signature(rule).parameters)[1:]
+        names = list(signature_of(rule).parameters)[1:]
         self.values = [(name, operands[name]) for name in names if name in operands]
         self.shapes = [
             (name, operands[name[:-6]]) for name in names if name.endswith("_shape") and name[:-6] in operands

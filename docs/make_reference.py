@@ -1,5 +1,6 @@
 """Writes reference.md from the `__all__`s and the docstrings: `python docs/make_reference.py`."""
 
+import enum
 import inspect
 import re
 import sys
@@ -41,7 +42,7 @@ def docstring(member):
 
 
 def signature(member, is_method=False):
-    if not callable(member):
+    if not callable(member) or isinstance(member, enum.EnumType):  # Whose signature is Python's, and varies with it.
         return ""
     try:
         parameters = list(inspect.signature(member).parameters.values())[is_method:]

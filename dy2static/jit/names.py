@@ -9,6 +9,7 @@ from types import CodeType, MethodType
 from typing import Any
 
 from dy2static.ir.errors import Location
+from dy2static.ir.introspection import signature_of
 
 from ..nn.layer import Layer
 from ..runtime.reads import Reads
@@ -26,7 +27,7 @@ def argument_names(function: Any, count: int) -> list[str]:
     """Of that many positional arguments."""
     names: list[str] = []
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     for each in parameters:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.introspection import signature_of
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
 from ..autograd.values import Unplaced
@@ -35,7 +35,7 @@ def maker(*lacking: str, **aliases: str) -> Callable[[F], F]:
     defaults = {option: default for option, default in _OPTIONS.items() if option not in lacking}
 
     def decorate(function: F) -> F:
-        takes_only_sizes = list(inspect.signature(function).parameters) == ["shape", "dtype", "name"]
+        takes_only_sizes = list(signature_of(function).parameters) == ["shape", "dtype", "name"]
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if takes_only_sizes:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.errors import user_error
+from dy2static.ir.introspection import signature_of
 
 from . import creation, elementwise, random
 from .arguments import fill_value
@@ -33,7 +33,7 @@ def in_place(function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], 
     def changing(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return write(x, function(x, *args, **kwargs))
 
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     kept = [each for each in signature.parameters.values() if each.name != "out"]
     changing.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
     return named(changing, f"{function.__name__}_", f"`{function.__name__}`, in place.")

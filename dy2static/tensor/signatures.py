@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dy2static.ir.errors import user_error
+from dy2static.ir.introspection import signature_of
 
 from .box import Tensor
 from .number import Number
@@ -29,7 +30,7 @@ def named(function: Any, name: str, doc: str | None) -> Any:
 
 def standing_for(wrapper: Any, function: Callable[..., Any], **keywords: Any) -> Any:
     """Make `wrapper` look like `function` with more keyword-only parameters, which have these defaults."""
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     more = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=value) for key, value in keywords.items()]
     functools.update_wrapper(wrapper, function)
     wrapper.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *more])
@@ -52,7 +53,7 @@ def flexible(out: bool = False, respell: Callable[..., Any] | None = None, **own
     """
 
     def decorate(function: F) -> F:
-        parameters = inspect.signature(function).parameters
+        parameters = signature_of(function).parameters
         aliases = {a: name for a, name in _USUAL_ALIASES.items() if name in parameters and a not in parameters}
         aliases |= own_aliases
 
