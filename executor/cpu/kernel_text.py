@@ -32,6 +32,12 @@ def _sums_floats(step: Step) -> bool:
     return step.operation.op is ops.reduce_sum and step.dtype.kind == "f"
 
 
+def _is_zero_or_one(stride: Dim) -> bool:
+    """As along an axis of unknown size that is broadcast, where it is nearly always 1."""
+    number, symbols = dims.factors(stride)
+    return number == 1 and bool(symbols) and all(each.operator == "min" and each.operands[1] == 1 for each in symbols)
+
+
 class KernelText:
     """`arguments` lists what the launch passes: each total with its size, then tensors, scalars and sizes."""
 
@@ -47,6 +53,7 @@ class KernelText:
         self.positions: dict[Var | Dim, int] = {self.arguments[i]: i for i in range(0, len(self.arguments), 2)}
         self.names = {step: f"t{i}" for i, step in enumerate(plan.steps)}
         self.pointers: dict[Access, str] = {}
+        self.likely_ones: dict[str, None] = {}  # Strides along the row.
         self.scratch: dict[Step, int] = {}
         self.scratch_rows = 0
         self.in_blocks = not plan.row_shape and not (isinstance(plan.length, int) and plan.length <= BLOCK)
@@ -84,9 +91,14 @@ class KernelText:
                 header.add(f"{suffix(argument.dtype)} *const a{i} = args[{i}].pointer;")
             else:
                 header.add(f"const {_register_type(argument.dtype)} a{i} = args[{i}].{suffix(argument.dtype)};")
+        body = self.code.text()
+        if self.likely_ones:  # A loop with an unknown stride loads its vectors one element at a time.
+            is_dense = " && ".join(f"{stride} == 1" for stride in self.likely_ones)
+            versions = [f"{{\n    enum {{ IS_DENSE = {flag} }};\n{body}    }}" for flag in (1, 0)]
+            body = f"    if ({is_dense}) {' else '.join(versions)}\n"
         return (
             f"static void {name}_rows(const Word *args, i64 begin, i64 end, char *scratch) {{\n"
-            f"{header.text()}{self.code.text()}}}\n"
+            f"{header.text()}{body}}}\n"
             f"const Kernel {name} = {{{name}_rows, {len(self.arguments)}, {self.plan.cost}, {self.scratch_rows}, "
             f"{len(self.totals)}, {totals}, {item_sizes}}};\n"
         )
@@ -134,6 +146,9 @@ class KernelText:
         if access not in self.pointers:
             return self._argument(access.var)
         index = "0" if access.inner == 0 else "j" if access.inner == 1 else f"j * {self._size(access.inner)}"
+        if _is_zero_or_one(access.inner):
+            self.likely_ones[self._size(access.inner)] = None
+            index = f"IS_DENSE ? j : {index}"
         return f"{self.pointers[access]}[{index}]"
 
     def _scratch_element(self, step: Step) -> str:

@@ -79,3 +79,16 @@ def test_sizes_that_backward_takes_to_be_equal_fuse_and_are_still_checked():
     assert compiled.run([np.zeros(2, "float32")] * 2, None, False)[0].tolist() == [1, 1]
     with pytest.raises(ValueError, match="size 3 where its tensor has 2"):
         compiled.run([np.zeros(2, "float32"), np.zeros(3, "float32")], None, False)
+
+
+def test_an_unknown_length_may_or_may_not_be_repeated():
+    def function(x, y):
+        total = ops.broadcast_to(x, [3, 70]) + ops.broadcast_to(y, [3, 70])
+        return [total, ops.reduce_max.over(total, [1])]
+
+    run, generator = native(build(function, tensor(3, dims.fresh()), tensor(dims.fresh()))), np.random.default_rng(0)
+    for x_length, y_length in itertools.product((1, 70), repeat=2):
+        x, y = generator.random((3, x_length), np.float32), generator.random(y_length, np.float32)
+        expected = np.broadcast_to(x + y, (3, 70))
+        for found, wanted in zip(run(x, y), [expected, expected.max(axis=1)], strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)
