@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.prim.convolution import CONVOLUTIONS
+from dy2static.ir.prim.pooling import max_pool2d
 from dy2static.ir.program import Block, Operation, Program, Role, Var
 
 from .append import append_backward, is_seeded
@@ -14,7 +15,7 @@ from .recompute import worth_recomputing
 from .registry import VJPS
 
 # An executor may run these whole, faster than their rules.
-_FOR_EXECUTORS = frozenset(op.name for op in CONVOLUTIONS)
+_FOR_EXECUTORS = frozenset(op.name for op in (*CONVOLUTIONS, max_pool2d))
 
 
 class PrimHooks:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from dy2static.ir import ops, passes
-from dy2static.ir.program import Program
+from dy2static.ir.program import Operation, Program
 from dy2static.ir.types import Array, innermost
 
 from ..base import ExecutorError
@@ -18,6 +18,7 @@ from .addends import add_in_products
 from .driver import Driver
 from .finishing import finish_in_convolutions
 from .packing import pack_reused_operands
+from .pooling import is_direct_pool, pool_directly
 from .statements import HEADERS, is_direct_convolution
 from .threads import thread_count
 from .weights import take_packed_weights
@@ -33,8 +34,9 @@ class NativeSource:
     """
 
     def __init__(self, program: Program, steady: Collection[int] = ()) -> None:
-        self.program = program = lowered(program, runs_whole=is_direct_convolution)
+        self.program = program = lowered(program, runs_whole=_runs_whole)
         body = program.body
+        pool_directly(program)
         rearrange(program)
         variables = [*body.params, *(var for operation in body.walk() for var in operation.results)]
         if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
@@ -49,6 +51,10 @@ class NativeSource:
         passes.checkpoint(program)
         self.driver = Driver(body, layouts)
         self.units = _units(self.driver)
+
+
+def _runs_whole(operation: Operation) -> bool:
+    return is_direct_convolution(operation) or is_direct_pool(operation)
 
 
 def _constants_as_inputs(program: Program) -> tuple[Array, ...]:

@@ -19,6 +19,7 @@ from ..strides import VIEWS, Strides, dense_strides, without_units
 from .addends import matmul_add
 from .finishing import finished_conv2d
 from .packing import pack, packed_matmul
+from .pooling import direct_max_pool2d
 
 if TYPE_CHECKING:
     from .driver import Driver
@@ -189,6 +190,15 @@ def _patches(c: Driver, operation: Operation) -> None:
     geometry = _geometry(operation)
     fields = ", ".join(map(c.size, [dims.product(image.shape[:2]), *image.shape[2:], *patches.shape[2:], *geometry]))
     _call(c, f"d2s_{operation.type}_{suffix(x.dtype)}", f"&(Patches){{{c.name(image)}, {c.name(patches)}, {fields}}}")
+
+
+@_statement(direct_max_pool2d)
+def _max_pool(c: Driver, operation: Operation) -> None:
+    x, result, attributes = operation.inputs[0], operation.result, operation.attributes
+    c.allocate(result)
+    window = (*attributes["size"], *result.shape[2:], *attributes["stride"], *attributes["padding"][:2])
+    fields = ", ".join(map(c.size, [dims.product(x.shape[:2]), *x.shape[2:], *window]))
+    _call(c, "d2s_max_pool2d", "call", f"&(Patches){{{c.name(x)}, {c.name(result)}, {fields}}}")
 
 
 def is_direct_convolution(operation: Operation) -> bool:

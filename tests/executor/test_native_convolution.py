@@ -10,6 +10,7 @@ from dy2static.executor.cpu import NativeProgram, load_runtime
 from dy2static.executor.cpu.threads import thread_count
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.prim.convolution import conv2d, conv2d_input_gradient, conv2d_weight_gradient
+from dy2static.ir.prim.pooling import max_pool2d
 from support.programs import assert_same, build, native, op_names, reference, tensor, types_of
 
 # The window, stride, padding, dilation and groups.
@@ -27,7 +28,7 @@ GEOMETRIES = [
 ]
 # The batch, channels and filters per group, height and width.
 EDGES = [(0, 2, 2, 9, 9), (2, 0, 2, 9, 9), (2, 2, 0, 9, 9), (1, 1, 1, 7, 7), (3, 1, 2, 40, 61)]
-LARGE = [(1, 70, 37, 14, 14), (9, 5, 70, 8, 9), (1, 3, 7, 70, 75)]
+LARGE = [(1, 70, 37, 14, 14), (9, 5, 70, 8, 9), (1, 3, 7, 70, 75), (2, 25, 24, 31, 45), (1, 1, 25, 8, 530)]
 # Around the lines, blocks, runs and batches of winograd.c.
 WIDE = [
     (1, 16, 16, 6, 6),
@@ -135,7 +136,12 @@ def test_a_bias_a_residual_and_a_relu_are_part_of_the_convolution():
 
     generator, arrays = np.random.default_rng(0), []
     # The last run of the first has three columns. The last has no channels.
-    for images, weight in [((2, 16, 5, 67), (21, 16)), ((2, 4, 5, 6), (6, 2)), ((2, 0, 3, 3), (3, 0))]:
+    for images, weight in [
+        ((2, 16, 5, 67), (21, 16)),
+        ((2, 6, 5, 7), (50, 3)),
+        ((2, 4, 5, 6), (6, 2)),
+        ((2, 0, 3, 3), (3, 0)),
+    ]:
         shapes = images, (*weight, 3, 3), (weight[0], 1, 1), (images[0], weight[0], *images[2:])
         arrays += [generator.integers(-2, 3, shape).astype(np.float32) for shape in shapes]
         arrays[-1][1, 1, 1, [0, 1, -1]] = np.nan, -np.inf, np.nan
@@ -180,3 +186,25 @@ def test_sizes_that_do_not_fit_are_an_error():
     run = native(program_for(*GEOMETRIES[0]))
     with pytest.raises(ValueError, match=r"cannot convolve \[1, 2, 5, 5\] with \[4, 3, 3, 3\]"):
         run(np.ones((1, 2, 5, 5), np.float32), np.ones((4, 3, 3, 3), np.float32))
+
+
+def test_a_max_pool_is_one_pass():
+    windows = [
+        ((3, 3), (2, 2), (1, 1, 1, 1)),
+        ((2, 2), (2, 2), (0, 0, 1, 1)),
+        ((1, 4), (3, 1), (0, 3, 0, 2)),
+        ((5, 2), (1, 3), (4, 0, 0, 1)),
+        ((9, 37), (1, 1), (0, 0, 0, 0)),
+    ]
+
+    def function(x):
+        return [max_pool2d(x, size=size, stride=stride, padding=padding) for size, stride, padding in windows]
+
+    program, generator = build(function, tensor(dims.fresh(), 3, 9, 37)), np.random.default_rng(0)
+    compiled = NativeProgram(program)
+    assert op_names(compiled.program).count("max_pool2d_direct") == len(windows)
+    for batch in (0, 1, 200):
+        x = generator.integers(-50, 3, (batch, 3, 9, 37)).astype(np.float32)
+        x[x == -50], x[x == -49], x[:, 0, :5] = np.nan, -0.0, -np.inf
+        for found, wanted in zip(compiled.run([x], None, False)[:-1], reference(program)(x), strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)

@@ -4,10 +4,13 @@
 
 #include "convolution.h"
 #include "staging.h"
+#include "strip.h"
 #include "winograd.h"
 
 /* A band's sums stay in the first-level cache, and its staged planes in the second. */
 enum { BAND_RESULTS = 1100, BAND_STAGED = 80000, BLOCK_DEPTH = 288, MOST_TASKS = 64 };
+/* With so many filters to use them, a band's patches are worth copying into panels, which tiles read much faster. */
+enum { FILTERS_WORTH_PACKING = 24, PACKED_BAND_RESULTS = 256, PACKED_DEPTH = 192 };
 
 typedef struct {
     const T *weights, *staged;
@@ -15,9 +18,9 @@ typedef struct {
     T *sums;
     i64 weight_stride, sums_stride, depth, tiles;
     int accumulate;
-} Strip;
+} TapStrip;
 
-INLINE void correlate_strip(const Strip *s, const int rows, const int vectors) {
+INLINE void correlate_strip(const TapStrip *s, const int rows, const int vectors) {
     i64 row_offsets[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->weight_stride;
     for (i64 first = 0; first < s->tiles * PANEL; first += PANEL) {
@@ -35,10 +38,10 @@ INLINE void correlate_strip(const Strip *s, const int rows, const int vectors) {
 }
 
 #define DEFINE_STRIP(rows, vectors) \
-    static void strip_##rows##_##vectors(const Strip *s) { correlate_strip(s, rows, vectors); }
+    static void strip_##rows##_##vectors(const TapStrip *s) { correlate_strip(s, rows, vectors); }
 #define NAME_STRIP(rows, vectors) strip_##rows##_##vectors,
 EACH_TILE(DEFINE_STRIP)
-static void (*const strips[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
+static void (*const strips[])(const TapStrip *) = {EACH_TILE(NAME_STRIP)};
 
 /* Sizes are per group. A unit of work is one block of filters on one band of one group of one image. */
 typedef struct {
@@ -48,14 +51,15 @@ typedef struct {
     i64 target_plane, target_row_stride, target_column_stride;
     Finish finish; /* Only for a dense target. */
     Staging staging;
-    i64 depth, bands, blocks, units, tasks, staged_size, sums_stride;
+    i64 depth, bands, blocks, units, tasks, staged_size, sums_stride, sums_size, scratch_size;
+    int packs;
     i64 *offsets;
     T *scratch;
 } Correlation;
 
-static void write_rows(const Correlation *c, T *to, const T *sums, i64 rows) {
+static void write_rows(const Correlation *c, T *to, const T *sums, i64 rows, i64 pitch) {
     const i64 columns = c->staging.x.results, step = c->target_column_stride;
-    for (i64 row = 0; row < rows; row++, to += c->target_row_stride, sums += c->staging.pitch) {
+    for (i64 row = 0; row < rows; row++, to += c->target_row_stride, sums += pitch) {
         if (step == 1)
             copy_row(to, sums, columns);
         else
@@ -63,26 +67,26 @@ static void write_rows(const Correlation *c, T *to, const T *sums, i64 rows) {
     }
 }
 
-/* `count` results of one filter, which were written a moment ago. */
-static void finish_results(const Correlation *c, i64 first, i64 count, i64 filter) {
+/* `count` results of one filter, from `sums` to the target's element `first`, where they may be already. */
+static void finish_results(const Correlation *c, const T *sums, i64 first, i64 count, i64 filter) {
     T *const results = c->target + first;
     const Finish f = c->finish;
-    if (f.bias) {
-        const T bias = f.bias[filter];
-        SIMD for (i64 i = 0; i < count; i++) results[i] += bias;
-    }
+    const T bias = f.bias ? f.bias[filter] : -0.0f;
+    const T floor = f.rectifies ? 0 : NAN; /* Nothing is at or below NaN. */
     if (f.addend) {
-        SIMD for (i64 i = 0; i < count; i++) results[i] += f.addend[first + i];
-    }
-    if (f.rectifies) {
-        SIMD for (i64 i = 0; i < count; i++) results[i] = results[i] <= 0 ? 0 : results[i];
+        SIMD for (i64 i = 0; i < count; i++) {
+            const T result = sums[i] + bias + f.addend[first + i];
+            results[i] = result <= floor ? 0 : result;
+        }
+    } else {
+        SIMD for (i64 i = 0; i < count; i++) results[i] = sums[i] + bias <= floor ? 0 : sums[i] + bias;
     }
 }
 
 static void sum_band(const Correlation *c, const T *weights, i64 filters, const T *staged, T *sums, i64 count) {
     const i64 block_depth = ceil_divide(c->depth, ceil_divide(c->depth, BLOCK_DEPTH)), whole = count - count % PANEL;
     for (i64 k = 0; k < c->depth; k += block_depth) {
-        Strip strip = {weights + k, staged, c->offsets + k, sums, c->depth, c->sums_stride,
+        TapStrip strip = {weights + k, staged, c->offsets + k, sums, c->depth, c->sums_stride,
                        smaller(block_depth, c->depth - k), whole / PANEL, k > 0};
         /* The weights of a deep layer come from memory: ask for the next ones while these are used. */
         const T *const next = k + block_depth < c->depth ? weights + k + block_depth : weights + filters * c->depth;
@@ -94,34 +98,101 @@ static void sum_band(const Correlation *c, const T *weights, i64 filters, const 
     }
 }
 
-static void correlate_units(void *job, i64 task, int thread) {
-    const Correlation *c = job;
+/* Filters `first` to `end` on `rows` rows of one group of one image. */
+typedef struct {
+    i64 part, first_row, rows, first, end;
+} Unit;
+
+static const T *weights_of(const Correlation *c, const Unit *u, i64 filter) {
+    return c->weights + (u->part % c->groups * c->filters + filter) * c->depth;
+}
+
+static void write_filters(const Correlation *c, const Unit *u, i64 filter, i64 count, const T *sums, i64 pitch) {
+    const i64 columns = c->staging.x.results;
+    const int is_one_run = pitch == columns && c->target_row_stride == columns && c->target_column_stride == 1;
+    for (; count; count--, filter++, sums += c->sums_stride) {
+        const i64 first = (u->part * c->filters + filter) * c->target_plane + u->first_row * c->target_row_stride;
+        if (!is_one_run) write_rows(c, c->target + first, sums, u->rows, pitch);
+        if (is_one_run || c->finish.bias || c->finish.addend || c->finish.rectifies)
+            finish_results(c, is_one_run ? sums : c->target + first, first, u->rows * columns,
+                           u->part % c->groups * c->filters + filter);
+    }
+}
+
+static void correlate_in_place(const Correlation *c, const Unit *u, const T *staged, T *sums) {
     const Staging *s = &c->staging;
-    T *const staged = c->scratch + thread * (c->staged_size + TILE_ROWS * c->sums_stride), *const sums =
-                                                                                               staged + c->staged_size;
-    const i64 tiles = ceil_divide(c->filters, TILE_ROWS), first_unit = c->units * task / c->tasks;
-    for (i64 unit = first_unit; unit < c->units * (task + 1) / c->tasks; unit++) {
-        const i64 block = unit % c->blocks, first_row = unit / c->blocks % c->bands * s->rows;
-        const i64 part = unit / c->blocks / c->bands, rows = smaller(s->rows, s->y.results - first_row);
-        if (block == 0 || unit == first_unit)
-            stage(staged, s, c->source + part * c->channels * s->y.source * s->x.source, c->channels, first_row);
-        const i64 end = smaller(c->filters, tiles * (block + 1) / c->blocks * TILE_ROWS);
-        for (i64 filter = tiles * block / c->blocks * TILE_ROWS; filter < end;) {
-            const i64 height = next_tile_height(end - filter);
-            const T *const weights = c->weights + (part % c->groups * c->filters + filter) * c->depth;
-            sum_band(c, weights, height, staged, sums, (rows - 1) * s->pitch + s->x.results);
-            for (i64 i = 0; i < height; i++, filter++) {
-                const i64 first = (part * c->filters + filter) * c->target_plane + first_row * c->target_row_stride;
-                write_rows(c, c->target + first, sums + i * c->sums_stride, rows);
-                finish_results(c, first, rows * s->x.results, part % c->groups * c->filters + filter);
+    for (i64 filter = u->first, height; filter < u->end; filter += height) {
+        height = next_tile_height(u->end - filter);
+        sum_band(c, weights_of(c, u, filter), height, staged, sums, (u->rows - 1) * s->pitch + s->x.results);
+        write_filters(c, u, filter, height, sums, s->pitch);
+    }
+}
+
+/* The `count` results of a band, without the gaps between its rows. A vector that passes the end of a row leaves
+ * numbers that the next one covers, so the panels need one spare vector after them. */
+static void pack_patches(T *panels, const Staging *s, const T *staged, const i64 *offsets, i64 depth, i64 count) {
+    for (i64 first = 0; first < count; first += PANEL) {
+        i64 from[PANEL], to[PANEL], moves = 0;
+        for (i64 at = first; at < smaller(count, first + PANEL); moves++) {
+            const i64 column = at % s->x.results;
+            from[moves] = at / s->x.results * s->pitch + column, to[moves] = at - first;
+            at += smaller(WIDTH, s->x.results - column);
+        }
+        for (i64 k = 0; k < depth; k++, panels += PANEL) {
+            const T *const tap = staged + offsets[k];
+            if (moves == TILE_VECTORS) {
+                UNROLLED for (int i = 0; i < TILE_VECTORS; i++) *(Vector *)(panels + to[i]) = *(Vector *)(tap + from[i]);
+            } else {
+                for (i64 i = 0; i < moves; i++) *(Vector *)(panels + to[i]) = *(Vector *)(tap + from[i]);
             }
         }
     }
 }
 
+static void correlate_packed(const Correlation *c, const Unit *u, const T *staged, T *sums) {
+    const i64 columns = c->staging.x.results, count = u->rows * columns, whole = count - count % PANEL;
+    const i64 block_depth = ceil_divide(c->depth, ceil_divide(c->depth, PACKED_DEPTH));
+    T *const panels = sums + c->sums_size;
+    for (i64 k = 0; k < c->depth; k += block_depth) {
+        const i64 depth = smaller(block_depth, c->depth - k);
+        pack_patches(panels, &c->staging, staged, c->offsets + k, depth, count);
+        for (i64 filter = u->first, height; filter < u->end; filter += height) {
+            height = next_tile_height(u->end - filter);
+            T *const own_sums = sums + (depth < c->depth ? (filter - u->first) * c->sums_stride : 0);
+            const T *const weights = weights_of(c, u, filter) + k;
+            Ahead next = spread_over(turns_in(larger(1, whole / PANEL), depth), weights + height * c->depth,
+                                     smaller(TILE_ROWS, u->end - filter - height), depth, c->depth);
+            Strip strip = {weights, panels, k ? own_sums : NULL, own_sums, c->depth, 1, PANEL, depth * PANEL,
+                           c->sums_stride, c->sums_stride, depth, whole / PANEL, &next};
+            d2s_strips_f32[tile_number(height, PANEL)](&strip);
+            strip.y += whole * depth, strip.result += whole, strip.addend = k ? strip.result : NULL, strip.tiles = 1;
+            if (count > whole) d2s_strips_f32[tile_number(height, count - whole)](&strip);
+            if (k + depth == c->depth) write_filters(c, u, filter, height, own_sums, columns);
+        }
+    }
+}
+
+static void correlate_units(void *job, i64 task, int thread) {
+    const Correlation *c = job;
+    const Staging *s = &c->staging;
+    T *const staged = c->scratch + thread * c->scratch_size;
+    const i64 tiles = ceil_divide(c->filters, TILE_ROWS), first_unit = c->units * task / c->tasks;
+    for (i64 unit = first_unit; unit < c->units * (task + 1) / c->tasks; unit++) {
+        const i64 block = unit % c->blocks, first_row = unit / c->blocks % c->bands * s->rows;
+        const Unit u = {unit / c->blocks / c->bands, first_row, smaller(s->rows, s->y.results - first_row),
+                        tiles * block / c->blocks * TILE_ROWS,
+                        smaller(c->filters, tiles * (block + 1) / c->blocks * TILE_ROWS)};
+        if (block == 0 || unit == first_unit)
+            stage(staged, s, c->source + u.part * c->channels * s->y.source * s->x.source, c->channels, first_row);
+        (c->packs ? correlate_packed : correlate_in_place)(c, &u, staged, staged + c->staged_size);
+    }
+}
+
 /* Returns room for `spare` numbers of the caller's. */
 static T *prepare(Call *call, Correlation *c, Axis y, Axis x, i64 spare) {
-    c->staging = plan_bands(call, y, x, c->channels, BAND_RESULTS, BAND_STAGED);
+    c->packs = c->filters >= FILTERS_WORTH_PACKING && x.results <= 2 * PACKED_BAND_RESULTS;
+    c->staging = plan_bands(call, y, x, c->channels, c->packs ? PACKED_BAND_RESULTS : BAND_RESULTS,
+                            (c->packs ? 2 : 1) * BAND_STAGED);
     c->depth = c->channels * y.taps * x.taps, c->bands = ceil_divide(y.results, c->staging.rows);
     c->staged_size = staged_size(call, &c->staging, c->channels);
     c->sums_stride = (ceil_divide(c->staging.rows * c->staging.pitch, PANEL) | 1) * PANEL;
@@ -131,7 +202,9 @@ static T *prepare(Call *call, Correlation *c, Axis y, Axis x, i64 spare) {
         pieces >= 4 * threads || pieces % threads == 0 ? 1 : smaller(threads, ceil_divide(c->filters, TILE_ROWS));
     c->units = pieces * c->blocks, c->tasks = threads > 1 ? smaller(c->units, MOST_TASKS) : 1;
     call->work_until_poll -= work;
-    const i64 working = threads * (c->staged_size + TILE_ROWS * c->sums_stride);
+    c->sums_size = (c->packs && c->depth > PACKED_DEPTH ? c->filters : TILE_ROWS) * c->sums_stride;
+    c->scratch_size = c->staged_size + c->sums_size + c->packs * (PACKED_DEPTH * c->sums_stride + PANEL);
+    const i64 working = threads * c->scratch_size;
     c->scratch = (T *)d2s_scratch(call, (working + spare) * sizeof(T) + c->depth * sizeof(i64));
     c->offsets = (i64 *)(c->scratch + working);
     fill_offsets(c->offsets, &c->staging, c->channels);
@@ -145,7 +218,7 @@ void d2s_conv2d_finished(Call *call, const Convolution *c, const Finish *finish)
     if (!count || !c->channels) {
         memset(c->maps, 0, count * sizeof(T));
         for (i64 first = 0; first < count; first += plane)
-            finish_results(&job, first, plane, first / plane % c->filters);
+            finish_results(&job, job.target + first, first, plane, first / plane % c->filters);
     } else if (!d2s_winograd(call, c, finish)) {
         prepare(call, &job, vertical(c), horizontal(c), 0);
         d2s_parallel(correlate_units, &job, job.tasks);

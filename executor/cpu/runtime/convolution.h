@@ -1,4 +1,4 @@
-/* What generated programs see of float32 convolution, beyond dy2static.h. */
+/* What generated programs see of float32 convolution and pooling, beyond dy2static.h. */
 #ifndef DY2STATIC_CONVOLUTION_H
 #define DY2STATIC_CONVOLUTION_H
 
@@ -12,5 +12,8 @@ typedef struct {
 } Finish;
 
 void d2s_conv2d_finished(Call *, const Convolution *, const Finish *);
+
+/* `patches` gets the largest number of each window. The padding is that before the image. */
+void d2s_max_pool2d(Call *, const Patches *);
 
 #endif

@@ -17,14 +17,15 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     i64 row_offsets[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->x_row_stride;
     for (i64 tile = 0; tile < s->tiles; tile++) {
-        if (s->next_x) fetch_ahead(s->next_x);
+        if (s->between_tiles) fetch_ahead(s->between_tiles);
         Sums sums = {0};
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         UNROLLED for (int row = 0; row < rows; row++)
             __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
         for (i64 left = s->depth; left > 0;) {
             i64 k = left;
-            if (s->ahead && s->ahead->rows > 0) fetch_ahead(s->ahead), k = smaller(k, STEPS_PER_TURN);
+            if (s->within_tiles && s->within_tiles->rows > 0)
+                fetch_ahead(s->within_tiles), k = smaller(k, STEPS_PER_TURN);
             left -= k;
             /* In the commonest case, unrolling leaves few instructions but the arithmetic. */
             if (UNROLLS_DEPTH && vectors == TILE_VECTORS && rows >= 5 && x_depth_stride == 1) {
@@ -97,7 +98,7 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
     const Product *p = job->product;
     const i64 depth = smaller(job->block_depth, p->depth - first_depth), whole = columns - columns % PANEL;
     Strip strip = {.y_stride = PANEL, .panel_stride = depth * PANEL, .result_stride = p->columns, .depth = depth,
-                   .addend_stride = first_depth ? p->columns : p->addend_stride, .ahead = ahead};
+                   .addend_stride = first_depth ? p->columns : p->addend_stride, .within_tiles = ahead};
     if (first_depth) addend = result;
     x += first_depth * p->x.column_stride, y += first_depth * (job->method == PACKED ? PANEL : p->y.row_stride);
     if (job->method == PACKED) {
@@ -135,7 +136,7 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         if (fetches_x) {
             next_x = spread_over(whole / PANEL, x + (row + height) * p->x.row_stride,
                                  smaller(TILE_ROWS, rows - row - height), depth, p->x.row_stride);
-            strip.next_x = &next_x;
+            strip.between_tiles = &next_x;
         }
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;

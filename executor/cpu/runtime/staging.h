@@ -72,8 +72,12 @@ static void fill_offsets(i64 *offsets, const Staging *s, i64 channels) {
 INLINE void gather_row(T *to, const T *from, i64 count, i64 stride) {
     if (stride == 1) {
         copy_row(to, from, count);
-    } else if (stride == 2) { /* A constant stride vectorises. */
-        SIMD for (i64 i = 0; i < count; i++) to[i] = from[2 * i];
+    } else if (stride == 2 && count >= 4) {
+        for (i64 next = 0; next < count; next += 4) {
+            const i64 i = smaller(next, count - 4);
+            const Quad low = *(const Quad *)(from + 2 * i), high = *(const Quad *)(from + 2 * i + 3);
+            *(Quad *)(to + i) = (Quad){low[0], low[2], high[1], high[3]};
+        }
     } else {
         for (i64 i = 0; i < count; i++) to[i] = from[i * stride];
     }

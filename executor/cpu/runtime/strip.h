@@ -30,7 +30,7 @@ typedef struct {
     const T *x, *y, *addend;
     T *result;
     i64 x_row_stride, x_depth_stride, y_stride, panel_stride, addend_stride, result_stride, depth, tiles;
-    Ahead *ahead, *next_x; /* Either may be NULL. The second takes one turn a tile. */
+    Ahead *within_tiles, *between_tiles; /* Where each takes its turns. Either may be NULL. */
 } Strip;
 
 /* Indexed by `tile_number`. */

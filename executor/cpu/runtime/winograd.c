@@ -248,9 +248,9 @@ static void multiply_panel(const Job *job, T *sums, const T *pixels, T *own_weig
         const T *const weights = job->shared_weights ? job->shared_weights + piece * WEIGHT_BLOCK : own_weights;
         if (!job->shared_weights) transform_weights(job, own_weights, panel, block);
         const i64 depth = block.count - block.skipped;
-        Ahead ahead = weights_ahead(job, piece + 1, turns_in(PARTS * ceil_divide(squares, TILE_ROWS), depth));
+        Ahead ahead = weights_ahead(job, piece + 1, PARTS * ceil_divide(squares, TILE_ROWS));
         Strip strip = {.x_row_stride = DEPTH, .x_depth_stride = 1, .y_stride = PANEL, .addend_stride = PANEL,
-                       .result_stride = PANEL, .depth = depth, .tiles = 1, .ahead = &ahead};
+                       .result_stride = PANEL, .depth = depth, .tiles = 1, .between_tiles = &ahead};
         for (i64 part = 0; part < PARTS; part++, pixels += job->pixel_part) {
             strip.y = weights + part * WEIGHT_PART;
             for (i64 square = 0, height; square < squares; square += height) {
