@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import os
 import shutil
 import subprocess
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from pathlib import Path
 
 import numpy as np
 
 from . import labels, ops
-from .program import FUSION_GROUP, IF, Block, Operation, Program, Role, Var
+from .program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Role, Var
 
 _PICTURES, _SOURCES = ("svg", "png", "pdf"), ("dot", "gv")
-_LARGE = 400  # Nodes. Beyond that, Graphviz is asked for a quick layout rather than a tidy one.
-_LONGEST_LINE = 44
+_GRAINS = ("op", "call", "line")
+_LEGIBLE = 250  # Nodes.
+_LARGE, _MOST_LONG_EDGES = 400, 40  # Beyond so many nodes or edges, the layout is quick rather than tidy.
+_LONGEST_LINE, _MOST_LINES = 44, 4
 _BLOCK = 'style="filled,rounded" fillcolor="#ffffffb0" color="#404040" fontsize=11'
 _NEAR, _FAR = "weight=8", 'color="#a8a8a8"'
 # The colours of each region's background and of its ops.
@@ -33,8 +36,14 @@ _REGIONS = {
 class Drawing:
     """`source` is in Graphviz's DOT language. A notebook shows the picture."""
 
-    def __init__(self, program: Program) -> None:
-        self.source = _Graph(program.body).source()
+    def __init__(self, program: Program, by: str | None = None) -> None:
+        if by is not None and by not in _GRAINS:
+            raise ValueError(f"`by` must be one of {', '.join(_GRAINS)}, but is {by!r}")
+        for self.by in [by] if by else _GRAINS:
+            graph = _Graph(program.body, self.by)
+            if len(graph.homes) <= _LEGIBLE:
+                break
+        self.source, self.node_count = graph.source(), len(graph.homes)
 
     def rendered(self, form: str = "svg") -> bytes:
         if (dot := shutil.which("dot")) is None:
@@ -62,9 +71,9 @@ class Drawing:
 
 def inline_svg(program: Program) -> str | None:
     """For a notebook that was not asked for a picture: None if it would be slow to make, or cannot be made."""
-    if shutil.which("dot") is None or sum(1 for _ in program.body.walk()) > _LARGE:
+    if shutil.which("dot") is None or (drawing := Drawing(program)).node_count > _LARGE:
         return None
-    return Drawing(program)._repr_svg_()
+    return drawing._repr_svg_()
 
 
 def _quoted(*lines: str) -> str:
@@ -75,21 +84,46 @@ def _quoted(*lines: str) -> str:
     return '"' + "\\n".join(escaped) + '"'
 
 
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _LONGEST_LINE, max_lines=_MOST_LINES, placeholder=" ...")
+
+
+def _shortened(names: Sequence[str]) -> str:
+    """As in "fc.weight, .bias"."""
+    owners = [name.rpartition(".")[0] for name in names]
+    return ", ".join(
+        name.removeprefix(owner) if owner == before else name
+        for name, owner, before in zip(names, owners, [None, *owners], strict=False)
+    )
+
+
+def _members(operation: Operation) -> list[Operation]:
+    return operation.blocks[0].ops if operation.op is FUSION_GROUP else [operation]
+
+
+def _is_seed(operation: Operation, seeds: Set[Var] = frozenset()) -> bool:
+    """A `backward()` in the traced function makes its seeds as forward ops."""
+    is_from_backward = getattr(operation.location, "api", "") == "backward" and Role.BACKWARD not in operation.role
+    return Role.LOSS in operation.role or (is_from_backward and seeds >= set(operation.inputs))
+
+
 def _regions(block: Block) -> dict[Operation, str]:
     """Of each op, and of each member of a kernel. A kernel that mixes regions lies in the latest of them."""
     regions: dict[Operation, str] = {}
-    from_gradients: set[Var] = set()
+    seeds, from_gradients = set[Var](), set[Var]()
     for operation in block.ops:
-        is_kernel = operation.op is FUSION_GROUP
-        members = operation.blocks[0].ops if is_kernel else [operation]
+        members = _members(operation)
         for each in members:
-            if Role.BACKWARD in each.role:
-                regions[each] = "seed" if Role.LOSS in each.role else "backward"
+            if _is_seed(each, seeds):
+                regions[each] = "seed"
+                seeds.update(each.results)
+            elif Role.BACKWARD in each.role:
+                regions[each] = "backward"
             else:
                 regions[each] = "forward" if from_gradients.isdisjoint(each.reads()) else "after backward"
             if regions[each] != "forward":
                 from_gradients.update(each.results)
-        if is_kernel:
+        if operation.op is FUSION_GROUP:
             regions[operation] = max((regions[each] for each in members), key=list(_REGIONS).index)
             results = zip(operation.results, operation.blocks[0].yields, strict=True)
             from_gradients.update([outer for outer, inner in results if inner in from_gradients])
@@ -99,13 +133,14 @@ def _regions(block: Block) -> dict[Operation, str]:
 def _numbers(body: Block) -> Iterator[tuple[Var, str]]:
     """A constant scalar has no node. It is written into the ops that read it."""
     for each in body.walk():
-        if each.op is ops.fill_constant and not each.result.shape and Role.LOSS not in each.role:
+        if each.op is ops.fill_constant and not each.result.shape and not _is_seed(each):
             value = each.attributes["value"]
             yield each.result, f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 class _Graph:
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, by: str) -> None:
+        self.by = by
         self.lines: list[str] = []
         self.reads: list[tuple[Var, str]] = []  # Edges come last, since naming a node in a cluster would move it there.
         self.control: list[str] = []
@@ -113,9 +148,12 @@ class _Graph:
         self.nodes: dict[Var, str] = {}
         self.numbers = dict(_numbers(body))
         self.count, self.colour = itertools.count(), "white"
+        self.weights: dict[Var, str] = {}  # Like constants, they have no node but in the finest picture.
         read = {*body.yields, *(var for operation in body.ops for var in operation.reads())}
         for position, param in enumerate(body.params):
-            if param in read:
+            if by != "op" and "." in param.name:
+                self.weights[param] = param.name.removeprefix("self.")
+            elif param in read:
                 self.nodes[param] = self._node([param.name or f"input {position}", str(param.type)], shape="ellipse")
         self.regions = _regions(body)
         for name, (background, _) in _REGIONS.items():
@@ -124,24 +162,35 @@ class _Graph:
                 with self._cluster(name, style):
                     self._operations(operations)
         self.colour = "white"
-        constants: dict[str, list[str]] = {}  # As the flags of most gradients are.
-        for position, var in enumerate(body.yields):
+        self._outputs(body.yields)
+
+    def _outputs(self, outputs: Sequence[Var]) -> None:
+        """Equal constants, as the flags of most gradients are, share a node. So do the outputs of a coarse box."""
+        alike = collections.defaultdict[Hashable, list[int]](list)
+        for position, var in enumerate(outputs):
+            alike[self.numbers.get(var, position if self.by == "op" else self.nodes.get(var, position))].append(
+                position
+            )
+        for positions in alike.values():
+            var, text = outputs[positions[0]], _wrapped(f"output {', '.join(map(str, positions))}")
             if var in self.numbers:
-                constants.setdefault(self.numbers[var], []).append(str(position))
+                self._node([*text, f"= {self.numbers[var]}"], (), "ellipse", "peripheries=2")
             else:
-                self._node([f"output {position}", str(var.type)], [var], "ellipse", "peripheries=2")
-        for number, positions in constants.items():
-            listed = textwrap.wrap(f"output {', '.join(positions)}", _LONGEST_LINE)
-            self._node([*listed, f"= {number}"], (), "ellipse", "peripheries=2")
+                self._node([*text, str(var.type) * (len(positions) == 1)], [var], "ellipse", "peripheries=2")
 
     def source(self) -> str:
-        quick = "nslimit=1 nslimit1=1 mclimit=0.2 splines=line" if next(self.count) > _LARGE else ""
+        pairs = [*dict.fromkeys((self.nodes[var], reader) for var, reader in self.reads if var in self.nodes)]
+        sources, backward = ("white", _REGIONS["forward"][1]), _REGIONS["backward"][1]
+        saving = {(a, b) for a, b in pairs if self.homes[a] in sources and self.homes[b] == backward}
+        if self.by != "op":  # What backward reads of forward would hide all else.
+            pairs, saving = [pair for pair in pairs if pair not in saving], set()
+        is_large = len(self.homes) > _LARGE or len(saving) > _MOST_LONG_EDGES
+        quick = "nslimit=1 nslimit1=1 mclimit=0.2 splines=line" * is_large
         heading = [
             f'graph [fontname="Helvetica" labeljust=l newrank=true ranksep=0.28 nodesep=0.2 {quick}]',
             'node [fontname="Helvetica" fontsize=10 style="filled,rounded" color="#707070" margin=0.08 height=0.3]',
             'edge [fontname="Helvetica" fontsize=9 color="#707070" arrowsize=0.6]',
         ]
-        pairs = dict.fromkeys((self.nodes[var], reader) for var, reader in self.reads if var in self.nodes)
         # An op stays close to its own region, and the long edges between regions recede.
         edges = [f"{a} -> {b} [{_NEAR if self.homes[a] == self.homes[b] else _FAR}]" for a, b in pairs]
         statements = [*heading, *self.lines, *edges, *dict.fromkeys(self.control)]
@@ -155,7 +204,9 @@ class _Graph:
 
     def _node(self, text: Sequence[str], inputs: Sequence[Var] = (), shape: str = "box", more: str = "") -> str:
         name = f"n{next(self.count)}"
-        if any(var in self.numbers for var in inputs) and len(inputs) <= 4:
+        if weights := [self.weights[var] for var in dict.fromkeys(inputs) if var in self.weights]:
+            text = [*text, *_wrapped(f"reads {_shortened(weights)}")]
+        if self.by == "op" and any(var in self.numbers for var in inputs) and len(inputs) <= 4:
             text = [f"{text[0]}({', '.join(self.numbers.get(var, '_') for var in inputs)})", *text[1:]]
         self.lines.append(f'{name} [label={_quoted(*text)} shape={shape} fillcolor="{self.colour}" {more}]')
         self.reads += [(var, name) for var in inputs]
@@ -163,19 +214,46 @@ class _Graph:
         return name
 
     def _operations(self, operations: Sequence[Operation]) -> None:
-        for operation in operations:
+        drawn = [each for each in operations if not any(var in self.numbers for var in each.results)]
+        for _, neighbours in itertools.groupby(drawn, self._box_of):
+            operation, *rest = neighbours
             if operation in self.regions:
                 self.colour = _REGIONS[self.regions[operation]][1]
-            if operation.op is FUSION_GROUP:
-                self._kernel(operation)
-            elif operation.op is IF:
+            if operation.op is IF:
                 self._branch(operation)
-            elif operation.blocks:
+            elif operation.op is WHILE:
                 self._loop(operation)
-            elif not any(var in self.numbers for var in operation.results):
+            elif self.by != "op":
+                self._summary([operation, *rest])
+            elif operation.op is FUSION_GROUP:
+                self._kernel(operation)
+            else:
                 types = ", ".join(str(var.type) for var in operation.results)
                 text = [operation.type, _settings(operation), types, labels.place(operation.location)]
                 self.nodes.update(dict.fromkeys(operation.results, self._node(text, operation.inputs)))
+
+    def _box_of(self, operation: Operation) -> Hashable:
+        """Neighbours for which this is equal share a box."""
+        if self.by == "op" or operation.op in (IF, WHILE) or (self.by == "call" and operation.op is FUSION_GROUP):
+            return operation
+        at = _members(operation)[-1].location
+        return at if self.by == "call" or at is None else at[:2]
+
+    def _summary(self, operations: Sequence[Operation]) -> None:
+        members = [each for operation in operations for each in _members(operation)]
+        calls = [
+            name
+            for name, _ in itertools.groupby((each.location and each.location.api) or each.type for each in members)
+        ]
+        results = dict.fromkeys(var for each in operations for var in each.results)
+        inputs = [var for each in operations for var in each.reads() if var not in results]
+        largest = max(reversed(results), key=lambda var: len(getattr(var.type, "shape", ())), default=None)
+        text = [
+            *_wrapped(labels.tally(calls)),
+            "" if largest is None else str(largest.type),
+            labels.place(members[-1].location),
+        ]
+        self.nodes.update(dict.fromkeys(results, self._node(text, inputs)))
 
     def _kernel(self, operation: Operation) -> None:
         (body,) = operation.blocks

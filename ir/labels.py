@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import os
+from collections.abc import Iterable
 
 from .errors import Location
 
@@ -10,6 +12,11 @@ from .errors import Location
 def printable(text: str) -> str:
     """Names and messages may come from a file, and must not steer the terminal."""
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def tally(names: Iterable[str]) -> str:
+    """As in "add x2, tanh"."""
+    return ", ".join(name + f" x{count}" * (count > 1) for name, count in collections.Counter(names).items())
 
 
 def place(at: Location | None) -> str:

@@ -169,11 +169,14 @@ class Program:
     def clone(self) -> Program:
         return Program(self.body.copy({}))
 
-    def draw(self, path: str | os.PathLike[str] | None = None) -> Drawing:
-        """A picture of the graph, which a notebook shows. `path` may end in .svg, .png, .pdf or .dot."""
+    def draw(self, path: str | os.PathLike[str] | None = None, by: str | None = None) -> Drawing:
+        """A picture of the graph, which a notebook shows. `path` may end in .svg, .png, .pdf or .dot.
+
+        There is a box for each "op", library "call" or source "line". By default, the finest that stays legible.
+        """
         from .drawing import Drawing
 
-        drawing = Drawing(self)
+        drawing = Drawing(self, by)
         if path is not None:
             drawing.save(path)
         return drawing

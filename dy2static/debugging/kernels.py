@@ -25,8 +25,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        counts = collections.Counter(self.ops)
-        return ", ".join(op + f" x{count}" * (count > 1) for op, count in counts.items()) or BOOKKEEPING
+        return labels.tally(self.ops) or BOOKKEEPING
 
     @property
     def where(self) -> str:
@@ -78,4 +77,5 @@ def _shape(step: Step) -> str:
     operands = [str(list(var.shape)) for var in first.inputs if isinstance(var.type, TensorType) and var.shape]
     if first.type.startswith("matmul") and "shape" in first.attributes:  # Its second operand is packed into a vector.
         operands[1] = str(list(first.attributes["shape"]))
-    return f"{' '.join(operands[:2])} -> {first.results[0].type}".strip() if first.results else ""
+    operands[2:] = ["..."] * (first.type == "concat" and len(operands) > 2)
+    return f"{' '.join(operands)} -> {first.results[0].type}".strip() if first.results else ""
