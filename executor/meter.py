@@ -152,9 +152,9 @@ class MeteredInterpreter(MeteredProgram):
         start = laps.start
         outputs = self._interpreter(arrays, bundle, keep_bundle)
         self._begin(len(self.steps))
-        lent = {id(_base(array)) for array in arrays}
+        lent, weighed = {id(_base(array)) for array in arrays}, set[int]()
         saved = [
-            0 if types.is_scalar(var.type) else _weight(value, lent)
+            0 if types.is_scalar(var.type) else _weight(value, lent, weighed)
             for var, value in zip(self.saved, outputs[-1], strict=True)
         ]
         counts, times, listed = np.array(laps.counts[:-1]), np.array(laps.times[:-1]), np.array(laps.laps)
@@ -166,7 +166,13 @@ def _base(array: Array) -> Any:
     return array if array.base is None else array.base
 
 
-def _weight(value: Any, lent: set[int]) -> int:
+def _weight(value: Any, lent: set[int], weighed: set[int]) -> int:
+    """`weighed` collects addresses, since several saved values may be one buffer."""
     if isinstance(value, SparseList):
-        return sum(_weight(item, lent) for item in value.items().values())
-    return 0 if value.shape and id(_base(value)) in lent else int(value.nbytes)
+        return sum(_weight(item, lent, weighed) for item in value.items().values())
+    if value.shape:
+        address = value.ctypes.data if isinstance(value, np.ndarray) else value.data.ptr
+        if id(_base(value)) in lent or address in weighed:
+            return 0
+        weighed.add(address)
+    return int(value.nbytes)

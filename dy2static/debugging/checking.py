@@ -12,6 +12,7 @@ from dy2static.ir.errors import ConversionError, user_error
 
 from ..autograd.values import EagerValue
 from ..jit import watching
+from ..jit.tracebacks import hiding_our_frames
 from . import comparing
 from .comparing import Tolerance
 from .observer import Fallback, Observer
@@ -67,11 +68,10 @@ class Comparison:
         else:
             lines = [f"`{self.function}` differs when converted. {self.first}"]
             if others := [
-                f"`{each.name}`" + " (gradient)" * (each.kind == "gradient") for each in self.differences[1:]
+                "the gradient of " * (each.kind == "gradient") + f"`{each.name}`" for each in self.differences[1:]
             ]:
-                lines.append(
-                    f"So do {', '.join(others[:5])}" + f" and {len(others) - 5} more" * (len(others) > 5) + "."
-                )
+                more = f" and {len(others) - 5} more" * (len(others) > 5)
+                lines.append(f"Also different: {', '.join(others[:5])}{more}.")
         if not self.is_repeatable:
             lines.append("But two eager calls differ too: it reads a clock, a file, an iterator or the like.")
         lines += [f"`{each.function}` ran eagerly both times: {each.error.problem}" for each in self.fallbacks]
@@ -92,6 +92,7 @@ class _Eager(watching.Watcher):
     converts = False
 
 
+@hiding_our_frames
 def check(
     function: Any, /, *args: Any, rtol: float | None = None, atol: float | None = None, **kwargs: Any
 ) -> Comparison:
@@ -104,7 +105,7 @@ def check(
         if given is not None and not (isinstance(given, numbers.Real) and given >= 0):
             raise user_error(ValueError, f"`{name}` must be a number that is not negative, but is {given!r}")
     observer = Observer()
-    with rehearsing("check", function, args, kwargs) as rehearsal:
+    with rehearsing("check", function, args, kwargs, rtol=rtol, atol=atol) as rehearsal:
         before = rehearsal.before.values
         tolerance = Tolerance(rtol, atol, comparing.float_bytes(before.values()))
         eager, converted = _side(rehearsal, _Eager()), _side(rehearsal, observer)
@@ -122,7 +123,7 @@ def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:
     def is_worth_it(kind: str, name: str, value: Any) -> bool:
         if value is None or name in side.aliases or (kind == "output" and isinstance(value, Outline)):
             return False
-        return kind != "state" or name not in before or bool(comparing.mismatch(before[name], value, _EXACTLY))
+        return kind != "state" or name not in before or any(comparing.mismatches(name, before[name], value, _EXACTLY))
 
     return {
         kind: [name for name in values if is_worth_it(kind, name, values[name])] for kind, values in side.values.items()
@@ -131,7 +132,7 @@ def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:
 
 def _side(rehearsal: Rehearsal, watcher: watching.Watcher) -> _Side:
     results, gradients, raised = State({}), None, None
-    with watching.watched_by(watcher), rehearsal.from_the_start():
+    with rehearsal.from_the_start(watcher):
         try:
             results = State({"result": rehearsal.call()})
             gradients = rehearsal.gradients(seeds_for(results))
@@ -139,7 +140,7 @@ def _side(rehearsal: Rehearsal, watcher: watching.Watcher) -> _Side:
             raised = error
         after = rehearsal.state()
     values = {"output": results.values, "gradient": gradients or {}, "state": after.values}
-    return _Side(values, results.aliases | after.aliases, rehearsal.printed.getvalue(), raised)
+    return _Side(values, results.aliases | after.aliases, rehearsal.printed(), raised)
 
 
 def _differences(eager: _Side, converted: _Side, tolerance: Tolerance) -> Iterator[Difference]:
@@ -156,12 +157,12 @@ def _differences(eager: _Side, converted: _Side, tolerance: Tolerance) -> Iterat
         reported = set()
         for name in filter(others.__contains__, values):  # One that a side lacks shows in the outline of its owner.
             pair = id(values[name]), id(others[name])
-            is_repeat = name in eager.aliases and pair in reported
-            if not is_repeat and (text := comparing.mismatch(values[name], others[name], within)):
-                reported.add(pair)
-                yield Difference(kind, name, text, _plain(values[name]), _plain(others[name]))
-    if text := comparing.text_mismatch(eager.printed, converted.printed, tolerance):
-        yield Difference("printed", "stdout", text, eager.printed, converted.printed)
+            if name not in eager.aliases or pair not in reported:
+                for part, text, a, b in comparing.mismatches(name, values[name], others[name], within):
+                    reported.add(pair)
+                    yield Difference(kind, part, text, _plain(a), _plain(b))
+    if words := comparing.text_mismatch(eager.printed, converted.printed, tolerance):
+        yield Difference("printed", "stdout", words, eager.printed, converted.printed)
 
 
 def _ending(error: Exception | None) -> str:

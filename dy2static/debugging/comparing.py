@@ -5,7 +5,7 @@ from __future__ import annotations
 import decimal
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,11 @@ from dy2static.ir.types import Array
 
 from ..autograd.values import EagerValue
 from ..runtime.guards import same_constant
+from .snapshot import is_array
 from .state import Outline, shown
 
 _RELATIVE = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # By the bytes of a float.
+_MOST_IN_DATA = 10  # Differences that are listed of one large container.
 _DECIMAL = re.compile(r"([-+]?\d+(?:\.\d*(?:e[-+]?\d+)?|e[-+]?\d+))")
 
 
@@ -39,13 +41,13 @@ class Tolerance:
 
 def elements(value: Any) -> Array | None:
     """Of a tensor, an array or a number among `State.values`."""
-    if isinstance(value, EagerValue):
-        return np.asarray(to_host(value.array))
-    return np.asarray(value) if isinstance(value, (np.ndarray, np.generic, float, complex)) else None
+    if isinstance(value, EagerValue) or is_array(value):
+        return np.asarray(to_host(value.array if isinstance(value, EagerValue) else value))
+    return np.asarray(value) if isinstance(value, (np.generic, float, complex)) else None
 
 
 def float_bytes(values: Iterable[Any]) -> int:
-    dtypes = (value.dtype for value in values if isinstance(value, (EagerValue, np.ndarray, np.generic)))
+    dtypes = (value.dtype for value in values if isinstance(value, (EagerValue, np.generic)) or is_array(value))
     return min([8, *(dtype.itemsize // (2 if dtype.kind == "c" else 1) for dtype in dtypes if dtype.kind in "fc")])
 
 
@@ -57,22 +59,43 @@ def _widened(array: Array) -> Array:
     return array.astype(np.promote_types(array.dtype, np.float64))
 
 
-def mismatch(eager: Any, converted: Any, tolerance: Tolerance) -> str | None:
-    """How two of `State.values` differ, in words that follow their name."""
+def mismatches(name: str, eager: Any, converted: Any, tolerance: Tolerance) -> Iterator[tuple[str, str, Any, Any]]:
+    """Where two of `State.values` differ: the name, words that follow it, and what each has there."""
     if eager is converted:
-        return None
-    plainly = f"is {shown(eager)} in eager mode, but {shown(converted)} when converted"
+        return
+    kind = type(eager)
+    if kind is not type(converted) or kind not in (list, tuple, dict):
+        if text := _mismatch(eager, converted, tolerance):
+            yield name, text, eager, converted
+        elif kind is Outline:
+            yield from itertools.islice(mismatches(name, eager.data, converted.data, tolerance), _MOST_IN_DATA)
+    elif len(eager) != len(converted) or (kind is dict and list(eager) != list(converted)):
+        yield name, "has other items when converted", eager, converted
+    else:
+        pairs = (
+            zip(eager.values(), converted.values(), strict=True) if kind is dict else zip(eager, converted, strict=True)
+        )
+        for key, (a, b) in zip(eager if kind is dict else itertools.count(), pairs, strict=False):
+            if a is not b:
+                yield from mismatches(f"{name}[{key!r}]", a, b, tolerance)
+
+
+def _mismatch(eager: Any, converted: Any, tolerance: Tolerance) -> str | None:
     a, b = elements(eager), elements(converted)
     if a is not None and b is not None:
         kinds = [EagerValue if isinstance(each, EagerValue) else type(each) for each in (eager, converted)]
         if kinds[0] is not kinds[1] or (a.shape, a.dtype) != (b.shape, b.dtype):
-            return plainly
+            return _plainly(eager, converted)
         return _element_mismatch(a, b, tolerance)
     if isinstance(eager, Outline) and isinstance(converted, Outline) and eager.text == converted.text:
         if isinstance(eager.detail, list) and eager.detail != converted.detail:
             return f"has these attributes in only one mode: {', '.join(sorted({*eager.detail} ^ {*converted.detail}))}"
         return None if eager.detail == converted.detail else "is left in another state when converted"
-    return None if same_constant(eager, converted) else plainly
+    return None if same_constant(eager, converted) else _plainly(eager, converted)
+
+
+def _plainly(eager: Any, converted: Any) -> str:
+    return f"is {shown(eager)} in eager mode, but {shown(converted)} when converted"
 
 
 def _element_mismatch(eager: Array, converted: Array, tolerance: Tolerance) -> str | None:

@@ -74,15 +74,22 @@ def _tests(decisions: Decisions) -> Iterator[Condition]:
     negations = [span for span in spans if span.text().startswith(("not ", "not("))]
     for span in sorted(spans):
         answers = spans[span]
-        if span.start == span.end:  # The transformers wrote it, to skip what follows a jump.
-            if None in answers:
-                yield Condition(span.at, source(span.at), "graph", "an `if` op: a jump before it may skip it")
-        elif not any(_is_inside(span, outer) for outer in negations):
-            decided = " or ".join(str(answer) for answer in (True, False) if answer in answers)
-            outcome = (
-                "an `if` op" + f", or at times {decided} in Python" * bool(decided) if None in answers else decided
-            )
-            yield Condition(span.at, span.text(), "graph" if None in answers else "python", outcome)
+        line = source(span.at)
+        if span.start != span.end:
+            if not any(_is_inside(span, outer) for outer in negations):
+                yield _condition(span.at, span.text(), answers)
+        # The rest have no text of their own, since the transformers wrote them.
+        elif line.startswith("case "):
+            yield _condition(span.at, line, answers)
+        elif None in answers and not line.startswith("assert"):
+            yield Condition(span.at, line, "graph", "in an `if` op, as a break, continue or return may skip it")
+
+
+def _condition(at: Location, code: str, answers: set[bool | None]) -> Condition:
+    decided = " or ".join(str(answer) for answer in (True, False) if answer in answers)
+    if None not in answers:
+        return Condition(at, code, "python", decided)
+    return Condition(at, code, "graph", "an `if` op" + f", or at times {decided} in Python" * bool(decided))
 
 
 def _span(code: CodeType, offset: int) -> _Span:

@@ -14,8 +14,8 @@ from dy2static.ir import labels, ops
 from dy2static.ir.errors import ConversionError, Location
 from dy2static.ir.program import WHILE, Operation, Program, Var
 
-from ..jit import watching
 from ..jit.recompiles import Recompilation
+from ..jit.tracebacks import hiding_our_frames
 from .conditions import Condition, conditions_of
 from .kernels import Kernel, described
 from .observer import Fallback, MeteringObserver
@@ -91,6 +91,7 @@ class Explanation:
         return f"`{self.function}` runs partly eagerly. These are compiled, {where}: {compiled}."
 
 
+@hiding_our_frames
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     """What conversion makes of `function(*args, **kwargs)`, line by line.
 
@@ -100,8 +101,7 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     observer = MeteringObserver()
     with (
         rehearsing("explain", function, args, kwargs) as rehearsal,
-        watching.watched_by(observer),
-        rehearsal.from_the_start(),
+        rehearsal.from_the_start(observer),
         _reporting_refusals(observer),
     ):
         results = State({"result": rehearsal.call()})

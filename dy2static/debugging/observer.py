@@ -45,6 +45,11 @@ class Observer(watching.Watcher):
             self.programs[program] = names.function_name(function.dygraph_function), entry
         return program
 
+    @property
+    def has_run_python(self) -> bool:
+        """Whether any of the user's code has run outside a trace."""
+        return bool(self.fallbacks) or any(program._calls_host for program in self.programs)
+
     def refused(self, function: StaticFunction, error: ConversionError) -> None:
         name = names.function_name(function.dygraph_function)
         self.fallbacks.setdefault((name, str(error)), Fallback(name, error))

@@ -17,7 +17,7 @@ from dy2static.ir import labels
 from dy2static.ir.errors import Location, user_error
 
 from .. import device, files
-from ..jit import watching
+from ..jit.tracebacks import hiding_our_frames
 from .kernels import Kernel, Shares, described
 from .observer import Fallback, MeteringObserver, Observer
 from .rehearsal import Rehearsal, rehearsing, seeds_for
@@ -126,6 +126,7 @@ def _cells(kernel: Kernel) -> tuple[str, ...]:
     return kernel.phase, kernel.where, kernel.name, kernel.shape
 
 
+@hiding_our_frames
 def profile(function: Any, /, *args: Any, repeat: int | None = None, **kwargs: Any) -> Profile:
     """Time `function(*args, **kwargs)` and its backward, by kernel and by line.
 
@@ -135,7 +136,7 @@ def profile(function: Any, /, *args: Any, repeat: int | None = None, **kwargs: A
     if repeat is not None and (type(repeat) is not int or repeat < 1):
         raise user_error(ValueError, f"`repeat` must be a positive integer, but is {repeat!r}")
     observer = MeteringObserver()
-    with rehearsing("profile", function, args, kwargs) as rehearsal:
+    with rehearsing("profile", function, args, kwargs, repeat=repeat) as rehearsal:
         ordinary = list(_timings(rehearsal, Observer(), repeat))
         metered = list(_timings(rehearsal, observer, repeat))
     steps = {run.program: described(run.program, run.is_backward) for _, run in metered[-1].runs}
@@ -154,18 +155,17 @@ def profile(function: Any, /, *args: Any, repeat: int | None = None, **kwargs: A
 
 
 def _timings(rehearsal: Rehearsal, observer: Observer, repeat: int | None) -> Iterator[_Timing]:
-    with watching.watched_by(observer):
-        _timed(rehearsal, observer)  # This one compiles.
-        start = now()
-        for count in range(repeat or _MOST_REPEATS):
-            if repeat is None and count >= _LEAST_REPEATS and now() - start > _BUDGET:
-                break
-            yield _timed(rehearsal, observer)
+    _timed(rehearsal, observer)  # This one compiles.
+    start = now()
+    for count in range(repeat or _MOST_REPEATS):
+        if repeat is None and count >= _LEAST_REPEATS and now() - start > _BUDGET:
+            break
+        yield _timed(rehearsal, observer)
 
 
 def _timed(rehearsal: Rehearsal, observer: Observer) -> _Timing:
     observer.runs, observer.busy = [], 0
-    with rehearsal.from_the_start():
+    with rehearsal.from_the_start(observer):
         start = _when_idle()
         result = rehearsal.call()
         spans = {"call": (start, _when_idle())}

@@ -3,31 +3,54 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import random
+import sys
+import threading
+import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from dy2static.ir.dispatch import Value, grad_enabled, setting
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import user_error, user_location
+from dy2static.ir.introspection import signature_of
 
-from ..autograd.tape import Node, Origin, backpropagate, released_error
+from ..autograd.tape import Leaf, Node, Origin, backpropagate, released_error
 from ..autograd.values import EagerValue
-from ..jit import names
+from ..jit import names, watching
 from ..jit.static_function import StaticFunction
-from ..jit.tracebacks import without_our_frames
 from ..nn.layer import Layer
+from ..runtime.journal import Attribute
 from ..tensor import dtypes
 from ..tensor import random as tensor_random
 from ..tensor.box import is_tracing
 from ..tensor.devices import beside
+from .observer import Observer
 from .state import State
+from .tables import counted
 
 Seeds = list[tuple[Origin, Value]]
+
+_one_at_a_time = threading.RLock()  # Each puts back the generators of random numbers, which all threads share.
+
+
+class _Stdout:
+    """Keeps what one thread prints. Other threads go on printing."""
+
+    def __init__(self) -> None:
+        self.stream, self.kept = sys.stdout, io.StringIO()
+        self.thread: int | None = threading.get_ident()
+
+    def write(self, text: str) -> int:
+        return (self.kept if threading.get_ident() == self.thread else self.stream).write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 class Rehearsal:
@@ -45,20 +68,59 @@ class Rehearsal:
             "random": random.random,
             "ds._defaults": dtypes.defaults,
         }
-        self.before = self.state()
-        self.printed = io.StringIO()
-        self._last_node = -1
+        self.before = State(self._roots)
+        self._earlier_nodes = _graph_behind(self.before.values[name].origin for name in self.before.tensors)
+        # A `backward` in the call may reach the leaves and hooks of that graph, to which no name leads.
+        self._behind = State(
+            {"": [(node.hooks, getattr(node, "receive", None)) for node in self._earlier_nodes]}, self.before
+        )
+        for node in self._earlier_nodes:
+            self._behind.snapshot.hold(Attribute(node, "hooks"))
+        self._stdout, self._last_node = _Stdout(), -1
+        self._calls, self._has_run_python = 0, False
 
     def state(self) -> State:
-        return State(self._roots)
+        return State(self._roots, self.before)
+
+    def printed(self) -> str:
+        """By the latest call."""
+        return self._stdout.kept.getvalue()
+
+    def _restore(self) -> None:
+        self._behind.snapshot.restore()
+        self.before.snapshot.restore()
 
     @contextlib.contextmanager
-    def from_the_start(self) -> Iterator[None]:
-        """What is printed inside goes to `printed`."""
-        self.before.restore()
-        self.printed, self._last_node = io.StringIO(), Node(()).serial
-        with contextlib.redirect_stdout(self.printed), setting(grad_enabled, grad_enabled.get()):
+    def undone(self) -> Iterator[None]:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(setattr, self._stdout, "thread", None)  # The call may have kept hold of it.
+            cleanup.callback(self._restore)
+            for node in self._earlier_nodes:
+                if not isinstance(node, Leaf):
+                    kind: Any = type(node)
+                    cleanup.callback(setattr, node, "__class__", kind)
+                    node.__class__ = _retaining(kind)
             yield
+
+    @contextlib.contextmanager
+    def from_the_start(self, watcher: watching.Watcher) -> Iterator[None]:
+        """For one call."""
+        self._restore()
+        self._stdout.kept, self._last_node = io.StringIO(), Node(()).serial
+        self._calls += 1
+        with (
+            contextlib.redirect_stdout(self._stdout),
+            setting(grad_enabled, grad_enabled.get()),
+            watching.watched_by(watcher),
+        ):
+            yield
+        self._has_run_python |= isinstance(watcher, Observer) and watcher.has_run_python
+
+    def warn_of_streams(self, tool: str) -> None:
+        if self._has_run_python and self.before.streams and (at := user_location()):
+            listed = ", ".join(f"`{name}`" for name in self.before.streams[:5])
+            message = f"{tool} made {counted(self._calls, 'call')}, and cannot undo any reading or writing of {listed}"
+            warnings.warn_explicit(message, UserWarning, at.file, at.line)
 
     def call(self) -> Any:
         return self.target(*self.args, **self.kwargs)
@@ -88,6 +150,22 @@ class Rehearsal:
         return {name: totals.get(node, {}).get(index) for name, (node, index) in origins.items()}
 
 
+def _graph_behind(origins: Iterable[Origin | None]) -> set[Node]:
+    nodes, pending = set[Node](), list(origins)
+    while pending:
+        if (origin := pending.pop()) and origin[0] not in nodes:
+            nodes.add(origin[0])
+            pending += origin[0].inputs
+    return nodes
+
+
+@functools.cache
+def _retaining(kind: Any) -> Any:
+    """A kind of node that keeps what it has saved, so that the user can still run backward through it."""
+    members = {"__slots__": (), "backward": lambda node, grads, retain: kind.backward(node, grads, True)}
+    return type(kind.__name__, (kind,), members)
+
+
 def seeds_for(results: State) -> Seeds:
     """Random, since ones would give a softmax no gradient at all. They depend only on each result's name and shape."""
     seeds: Seeds = []
@@ -99,15 +177,23 @@ def seeds_for(results: State) -> Seeds:
 
 
 @contextlib.contextmanager
-def rehearsing(tool: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Rehearsal]:
-    """A function or layer that is not converted is so only for the while."""
+def rehearsing(
+    tool: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any
+) -> Iterator[Rehearsal]:
+    """A function or layer that is not converted is so only for the while. `options` are the tool's own."""
     if not callable(target) or isinstance(target, type):
         raise user_error(TypeError, f"{tool} takes a function or a Layer, then its arguments, but got {target!r}")
     if is_tracing():
         raise user_error(RuntimeError, f"{tool} cannot be called while a function is being traced")
-    with contextlib.ExitStack() as cleanup:
+    with _one_at_a_time, contextlib.ExitStack() as cleanup:
         function = target.forward if isinstance(target, Layer) else target
         converted = function if isinstance(function, StaticFunction) else StaticFunction(function, None, None, False)
+        for name in _open_parameters(converted.dygraph_function, len(args)):
+            if options.get(name) is not None:
+                raise user_error(
+                    TypeError,
+                    f"both {tool} and the function take `{name}`; give the function its own with functools.partial",
+                )
         if isinstance(target, Layer) and converted is not function:
             if "forward" in vars(target):
                 cleanup.callback(vars(target).__setitem__, "forward", function)
@@ -115,9 +201,18 @@ def rehearsing(tool: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, 
                 cleanup.callback(vars(target).pop, "forward")
             vars(target)["forward"] = converted
         rehearsal = Rehearsal(target if isinstance(target, Layer) else converted, converted, args, kwargs)
-        cleanup.callback(rehearsal.before.restore)
-        try:
+        with rehearsal.undone():
             yield rehearsal
-        except Exception as error:
-            error.__traceback__ = without_our_frames(error.__traceback__)
-            raise
+        rehearsal.warn_of_streams(tool)
+
+
+def _open_parameters(function: Any, given: int) -> list[str]:
+    """Those that have no value yet, after that many positional arguments."""
+    try:
+        signature = signature_of(function)
+        bound = signature.bind_partial(*[None] * given).arguments
+    except (TypeError, ValueError):
+        return []
+    return [
+        name for name in signature.parameters if name not in bound and name not in getattr(function, "keywords", ())
+    ]

@@ -6,16 +6,16 @@ This follows references and the names in code. It asks nothing of the tracer, wh
 from __future__ import annotations
 
 import argparse
-import array
 import collections
+import dis
 import functools
 import heapq
 import inspect
 import itertools
-import pickle
-import random
+import reprlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -31,16 +31,24 @@ import numpy as np
 
 from dy2static.ir.errors import is_library_module
 
+from ..jit.names import indexed
 from ..jit.static_function import StaticFunction
+from ..nn.layer import Layer
 from ..runtime.guards import is_constant, is_python_class
-from ..runtime.journal import CONTAINERS, Attribute, Contents, Entry, Place, Variable
+from ..runtime.journal import CONTAINERS, Attribute, Entry, Place, Variable
+from ..runtime.reads import kind_of
 from ..runtime.values import MISSING
 from ..tensor.box import Tensor
+from .snapshot import Snapshot, is_array
 
-_FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy"} - {"__main__"}
+_FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "cupyx"} - {"__main__"}
 _FOREIGN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
-_MACHINERY = tuple(f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache"))
+_MACHINERY = tuple(
+    f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache", "jit.fallback")
+)
 _TENSOR_SLOTS = ("_value", "_grad", "_root", "_root_value", "_parent", "_step")
+_MANY = 100  # Items. In a container of more, plain data is recorded whole, and not name by name.
+_DEEPEST = 20  # Levels that count towards the order of names.
 # The objects that only stand for others, and where they keep them.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     StaticFunction: ("dygraph_function",),
@@ -60,43 +68,46 @@ class Outline(NamedTuple):
 
     text: str
     detail: Any = None
+    data: Any = None  # A deep copy, if its parts have no names after all.
 
 
 class State:
     """`values` has a constant, an `EagerValue`, a copy of an array or an `Outline` for each name."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Mapping[str, Any], earlier: State | None = None) -> None:
         self.values: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self.aliases: set[str] = set()  # The names of objects that have an earlier one.
-        self._undo: list[Callable[[], Any]] = []
+        self.streams: list[str] = []  # The names of iterators and files, which cannot be put back.
+        self.snapshot: Snapshot = Snapshot(earlier.snapshot if earlier else None)
         self._seen: dict[int, tuple[str, Any]] = {}
-        self._places: set[Place] = set()
         self._words: set[str] = set()  # Those in the code met so far. Only they lead into a module or a class.
         self._namespaces: list[tuple[str, Any]] = []
-        self._queue: list[tuple[int, int, str, Any]] = []
+        self._packages: set[str] = set()  # Installed ones that count as the user's: those of the roots and of layers.
+        self._queue: list[tuple[int, int, tuple[int, ...], str, Any]] = []
         self._order = itertools.count()
+        self._lineage: tuple[int, ...] = ()  # The order in which the value at hand was reached, and its owners.
+        self._lineages: dict[str, tuple[int, ...]] = {}
         for name, value in roots.items():
             self._reach(name, value)
         while self._queue:
             while self._queue:
-                self._visit(*heapq.heappop(self._queue)[2:])
+                _, _, self._lineage, name, value = heapq.heappop(self._queue)
+                self._visit(name, value)
+            self._lineage = (next(self._order),)
             for name, namespace in self._namespaces:
                 self._follow_words(name, namespace)
-
-    def restore(self) -> None:
-        for undo in self._undo:
-            undo()
+        # In the order in which they would be printed.
+        self.values = {name: self.values[name] for name in sorted(self.values, key=self._lineages.__getitem__)}
 
     def _reach(self, name: str, value: Any) -> None:
         """An object's parts are named after its most public name, and of those the nearest."""
-        heapq.heappush(self._queue, (name.count("._"), next(self._order), name, value))
+        order = next(self._order)
+        heapq.heappush(self._queue, (name.count("._"), order, (*self._lineage[:_DEEPEST], order), name, value))
 
     def _hold(self, name: str | None, place: Place) -> None:
-        if place not in self._places:
-            self._places.add(place)
-            value = place.get()
-            self._undo.append(lambda: None if place.get() is value else place.set(value))
+        if place not in self.snapshot.places:
+            value = self.snapshot.hold(place)
             if name is not None:
                 self._reach(name, value)
 
@@ -105,66 +116,82 @@ class State:
             for part in _WRAPPERS[wrapper]:
                 self._visit(name, getattr(value, part))
             return
+        if type(value) is weakref.ref:
+            return self._visit(name, value())
         known = self._seen.get(id(value))
         if not issubclass(type(value), (FunctionType, ModuleType, type)):
             while name in self.values:  # Two modules or closures may use one name.
                 name += "'"
-        self.values.setdefault(name, self.values[known[0]] if known else self._recorded(value))
+        recorded = self.values.setdefault(name, self.values[known[0]] if known else self._recorded(value))
+        self._lineages.setdefault(name, self._lineage)
         if isinstance(value, Tensor):
             self.tensors[name] = value
         if known:
             self.aliases.add(name)
         elif not is_constant(value):
             self._seen[id(value)] = name, value
-            self._open(name, value)
+            if not (isinstance(recorded, Outline) and recorded.data is not None):
+                self._open(name, value)
 
     def _recorded(self, value: Any) -> Any:
         if is_constant(value):
             return value
         if isinstance(value, Tensor):
             return value._read()
-        if isinstance(value, np.ndarray):
-            kept = np.array(value)
-            self._undo.append(lambda: _restore_elements(value, kept))
-            return kept
-        if (access := _state_access(value)) is not None:
-            state = access[0]()
-            self._undo.append(lambda: access[1](state))
-            return Outline(f"a {type(value).__name__}", pickle.dumps(state))
+        if is_array(value):
+            return self.snapshot.elements(value)
+        if (state := self.snapshot.hidden_state(value)) is not None:
+            return Outline(kind_of(value), state)
+        if type(value) in (list, tuple, dict) and len(value) > _MANY:
+            return _outline(value)._replace(data=self.snapshot.data(value))
         return _outline(value)
 
     def _open(self, name: str, value: Any) -> None:
+        if len(self._lineage) == 1 or isinstance(value, Layer):
+            home = value.__module__ if isinstance(value, FunctionType) else type(value).__module__
+            self._packages.add(str(home).partition(".")[0])
         if isinstance(value, FunctionType):
             self._open_function(name, value)
         elif isinstance(value, (ModuleType, type)):
             for each in value.__mro__ if isinstance(value, type) else [value]:
-                if _is_users(each.__module__ if isinstance(each, type) else vars(each).get("__name__")):
+                if self._is_own_code(each.__module__ if isinstance(each, type) else vars(each).get("__name__")):
                     self._namespaces.append((each.__name__, each))
         elif isinstance(value, Tensor):
             for slot in _TENSOR_SLOTS:
                 self._hold(f"{name}.grad" if slot == "_grad" else None, Attribute(value, slot))
             if value._root is not None:  # That is where a write to it goes.
                 self._hold(None, Attribute(value._root, "_value"))
+        elif isinstance(value, np.ndarray):
+            if value.dtype.kind == "O":
+                self._open_container(f"{name}.flat", tuple(value.flat))
         else:
             if isinstance(value, (tuple, *CONTAINERS)):
                 self._open_container(name, value)
             if _has_open_attributes(value):
                 self._open_object(name, value)
+            elif isinstance(value, Iterator):
+                self.streams.append(name)
+
+    def _is_own_code(self, module: Any) -> bool:
+        """The globals of an installed library are its own affair, though its objects' attributes are followed."""
+        file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
+        is_installed = "site-packages" in file or "dist-packages" in file
+        return _is_users(module) and (not is_installed or module.partition(".")[0] in self._packages)
 
     def _open_function(self, name: str, function: FunctionType) -> None:
-        code = function.__code__
+        code, is_own = function.__code__, self._is_own_code(function.__globals__.get("__name__"))
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if _is_users(function.__globals__.get("__name__")):
+            if is_own:
                 self._hold(variable, Variable(cell, variable))
             elif callable(held := Variable(cell, variable).get()):  # A decorator's.
                 self._reach(name, held)
-        if _is_users(function.__globals__.get("__name__")):
-            words = list(_words(code))
+        if is_own:
+            words, global_names, modules = _names_in(code)
             self._words.update(words)
-            for word in words:
+            for word in words if "globals" in words else global_names:
                 self._hold(word, Entry(function.__globals__, word))
-                if word in sys.modules and word not in function.__globals__:  # It may be imported inside.
-                    self._reach(word, sys.modules[word])
+            for word in filter(sys.modules.__contains__, modules):
+                self._reach(word, sys.modules[word])
             self._reach(f"{name}.__defaults__", (function.__defaults__, function.__kwdefaults__))
             self._open_object(name, function)
 
@@ -180,7 +207,7 @@ class State:
                 self._hold(f"{name}.{word}", Attribute(namespace, word))
 
     def _open_container(self, name: str, container: Any) -> None:
-        contents = container if isinstance(container, tuple) else self._keep_contents(container)
+        contents = container if isinstance(container, tuple) else self.snapshot.contents(container)
         for position, key in enumerate(contents):
             if isinstance(contents, dict):
                 label = repr(key) if is_constant(key) else self._seen.get(id(key), [f"#{position}"])[0]
@@ -190,16 +217,10 @@ class State:
             elif not isinstance(contents, set):
                 self._reach(f"{name}[{position}]", key)
 
-    def _keep_contents(self, container: Any) -> Any:
-        place = Contents(container)
-        contents = place.get()
-        self._undo.append(lambda: None if _identities(place.get()) == _identities(contents) else place.set(contents))
-        return contents
-
     def _open_object(self, name: str, value: Any) -> None:
         if (own := _own_attributes(value)) is not None and own is not value:
-            for key, attribute in self._keep_contents(own).items():
-                self._reach(f"{name}.{key}", attribute)
+            for key, attribute in self.snapshot.contents(own).items():
+                self._reach(name + indexed(f".{key}"), attribute)
         for base in filter(is_python_class, type(value).__mro__):
             for key, member in vars(base).items():
                 if isinstance(member, MemberDescriptorType):
@@ -223,39 +244,22 @@ def _own_attributes(value: Any) -> dict[str, Any] | None:
     return own if isinstance(own, dict) else None
 
 
-def _words(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _words(constant)
-        elif isinstance(constant, str) and constant.isidentifier():  # As for `getattr`.
-            yield constant
-
-
-def _identities(contents: Any) -> list[int]:
-    return list(map(id, [*contents, *contents.values()] if isinstance(contents, dict) else contents))
-
-
-def _restore_elements(target: np.ndarray[Any, Any], kept: np.ndarray[Any, Any]) -> None:
-    if target.flags.writeable and target.shape == kept.shape and np.asarray(target).tobytes() != kept.tobytes():
-        np.copyto(target, kept)
-
-
-def _state_access(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
-    """How to get and set the state of an object that keeps it out of sight."""
-    if isinstance(value, np.random.RandomState):
-        return functools.partial(value.get_state, legacy=False), value.set_state
-    if isinstance(value, np.random.BitGenerator):
-        return lambda: value.state, functools.partial(setattr, value, "state")
-    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return value.getstate, value.setstate
-    if isinstance(value, (bytearray, array.array)):
-        return lambda: value[:], functools.partial(value.__setitem__, slice(None))
-    return None
+def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
+    """Its every word, a string for `getattr` included; the globals that it uses; and the modules that it imports."""
+    steps = list(dis.get_instructions(code))
+    words = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str) and each.isidentifier())]
+    global_names = [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    imported = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+    found = words, global_names, [*imported, *(name.partition(".")[0] for name in imported)]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            for names, more in zip(found, _names_in(inner), strict=True):
+                names += more
+    return found
 
 
 def _outline(value: Any) -> Outline:
-    kind = f"a {type(value).__name__}"
+    kind = kind_of(value)
     if isinstance(value, (dict, set)):
         keys = [repr(key) if is_constant(key) else "..." for key in value]
         listed = ", ".join(sorted(keys) if isinstance(value, set) else keys)
@@ -271,5 +275,5 @@ def shown(value: Any) -> str:
     if isinstance(value, Outline):
         return value.text
     if hasattr(value, "shape") and not isinstance(value, np.generic):
-        return f"{'an array' if isinstance(value, np.ndarray) else 'a tensor'}, {value.dtype}{list(value.shape)}"
-    return "not set" if value is MISSING else repr(value)
+        return f"{'an array' if is_array(value) else 'a tensor'}, {value.dtype}{list(value.shape)}"
+    return "not set" if value is MISSING else reprlib.repr(value)

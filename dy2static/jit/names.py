@@ -8,7 +8,7 @@ import re
 from types import CodeType, MethodType
 from typing import Any
 
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Location, is_library_module
 from dy2static.ir.introspection import signature_of
 
 from ..nn.layer import Layer
@@ -44,8 +44,8 @@ def receiver_name(function: Any) -> str:
 
 
 def first_use(function: Any, name: str) -> Location | None:
-    """The first line of the function that reads the variable at the start of `name`, or else its own first line."""
-    if (code := _code(function)) is None:
+    """The first line of the function that reads the variable at the start of `name`."""
+    if (code := _code(function)) is None or is_library_module(getattr(function, "__module__", None)):
         return None
     variable = re.split(r"\W", name)[0]
     lines = [
@@ -55,11 +55,16 @@ def first_use(function: Any, name: str) -> Location | None:
         if variable in (step.argval if isinstance(step.argval, tuple) else (step.argval,))
         if step.positions and step.positions.lineno
     ]
-    return Location(code.co_filename, min(lines, default=code.co_firstlineno), code.co_name)
+    return Location(code.co_filename, min(lines), code.co_name) if lines else None
 
 
 def _code(function: Any) -> CodeType | None:
     return getattr(inspect.unwrap(function), "__code__", None)
+
+
+def indexed(path: str) -> str:
+    """The members of a `Sequential` are attributes named by numbers, but are written as its items."""
+    return re.sub(r"""('[^']*'|"[^"]*")|\.(\d+)\b(?![^\[]*\])""", lambda found: found[1] or f"[{found[2]}]", path)
 
 
 class Names:
@@ -75,7 +80,7 @@ class Names:
     def __call__(self, path: str) -> str:
         for cell in reversed(list(re.finditer(r"\.\d+\.", path))):
             if path[: cell.start()] in self._functions:  # A variable of its closure.
-                return path[cell.end() :]
+                return indexed(path[cell.end() :])
         root, rest = re.findall(r"^(function\.__self__|[^.\[]*)(.*)", path, re.DOTALL)[0]
         named = self._receiver if root == "function.__self__" else self._roots.get(root, root)
-        return str(named + rest.replace(".__func__", ""))
+        return str(named) + indexed(rest.replace(".__func__", ""))

@@ -46,8 +46,8 @@ class Assumptions:
         self.reads: Reads = vars(guard)["reads"]
         self.names = Names(function, len(args), self.reads)
 
-    def broken_by(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[int, Recompilation]:
-        """How much of the guard this call passes, and what stops it."""
+    def broken_by(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[float, Recompilation]:
+        """How near this call comes to passing the guard, and what stops it."""
         called, caller = function_name(function), user_location()
         circumstances = _circumstances(args, kwargs)
         for progress, (name, old) in enumerate(self.circumstances.items(), -len(circumstances)):
@@ -60,7 +60,8 @@ class Assumptions:
             text = text.format(f"`{self.names(change.other)}`")
         if at is None or (self.called_at and at[:3] == self.called_at[:3]):  # It was guarded before the function began.
             at = first_use(function, name)
-        return change.progress, Recompilation(called, name, f"`{name}` {text}", change.old, change.new, at, caller)
+        nearness = change.progress + 1 / (1 + change.aspects)
+        return nearness, Recompilation(called, name, f"`{name}` {text}", change.old, change.new, at, caller)
 
 
 def _circumstances(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:

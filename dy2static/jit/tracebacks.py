@@ -2,10 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from types import TracebackType
+from typing import ParamSpec, TypeVar
 
 from dy2static.ir.errors import is_library_module
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def hiding_our_frames(function: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(function)
+    def hiding(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            error.__traceback__ = without_our_frames(error.__traceback__)
+            raise
+
+    return hiding
 
 
 def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
@@ -14,7 +32,7 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     kept: list[TracebackType] = []
     while traceback is not None:
         code = traceback.tb_frame.f_code
-        if not is_library_module(traceback.tb_frame.f_globals.get("__name__")):
+        if not is_library_module(module := traceback.tb_frame.f_globals.get("__name__")) and module != "contextlib":
             # A block that was moved into a function of its own stands for the frame that it was written in.
             if (
                 kept

@@ -52,6 +52,7 @@ class Change(NamedTuple):
     old: str | None = None
     new: str | None = None
     other: str | None = None
+    aspects: int = 1  # How many of a tensor's shape, dtype and so on have changed.
 
 
 class Reads:
@@ -89,7 +90,7 @@ class Reads:
             now = facts_about(MISSING)
         if (difference := _difference(read.facts, now)) is not None:
             text, old, new = difference
-            return Change(line, read.path, text, read.at, old, new)
+            return Change(line, read.path, text, read.at, old, new, aspects=len(_changed_aspects(read.facts, now)) or 1)
         if read.same_as is not None:
             return Change(line, read.path, "is no longer the same object as {}", read.at, other=read.same_as)
         return Change(line, read.path, _unseen_change(now), read.at)
@@ -112,7 +113,7 @@ def facts_about(value: Any) -> Facts:
         name = getattr(value, "__name__", kind.__name__)
         facts: Facts = {"type": f"`{name}`", "name": name}
         return facts | {"attributes": tuple(vars(value))} if issubclass(kind, type) else facts
-    facts = {"type": f"{'an' if kind.__name__[:1] in 'aeiouAEIOU' else 'a'} {kind.__name__}"}
+    facts = {"type": kind_of(value)}
     if kind is MethodType:
         return facts_about(value.__func__)
     if issubclass(kind, Tensor) and isinstance(value._value, EagerValue):
@@ -131,6 +132,11 @@ def facts_about(value: Any) -> Facts:
         with contextlib.suppress(AttributeError, TypeError):
             facts["attributes"] = tuple(object.__getattribute__(value, "__dict__"))
     return facts
+
+
+def kind_of(value: Any) -> str:
+    name = type(value).__name__
+    return f"{'an' if name[:1] in 'aeiouAEIOU' or name == 'ndarray' else 'a'} {name}"
 
 
 def _gradient_state(tensor: Tensor) -> str:
@@ -163,15 +169,17 @@ def _difference(old: Facts, new: Facts) -> tuple[str, str | None, str | None] | 
             known = set(fewer.get(aspect, ()))
             if extra := [each for each in more.get(aspect, ()) if each not in known]:
                 return f"has {verb} the {member}{'s' * (len(extra) > 1)} {_listed(extra)}", None, None
-    aspects = [
-        each for each in ("shape", "dtype", "stop_gradient", "device", "length") if old.get(each) != new.get(each)
-    ]
+    aspects = _changed_aspects(old, new)
     if not aspects and old.get("gradient") != new.get("gradient"):  # Few traces depend on it, so it comes last.
         return (f"had an {old['gradient']} `.grad` and now has an {new['gradient']} one", None, None)
     if not aspects:
         return None
     before, after = (", ".join(f"{each} {facts.get(each)}" for each in aspects) for facts in (old, new))
     return f"had {before} and now has {after}", before, after
+
+
+def _changed_aspects(old: Facts, new: Facts) -> list[str]:
+    return [each for each in ("shape", "dtype", "stop_gradient", "device", "length") if old.get(each) != new.get(each)]
 
 
 def _listed(names: Iterable[Any]) -> str:

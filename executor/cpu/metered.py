@@ -37,12 +37,14 @@ class _MeteredDriver(Driver):
         self.code.add(f"for (int i = 0; i < {_EMPTY_LAPS}; i++) {end}")
         super()._block(block, slots)
         self.code.add(end)
+        self.code.add("Weighed weighed = {0};")
         saved = self.metered.saved
         for number, (var, slot) in enumerate(zip(saved, slots[len(slots) - len(saved) :], strict=True)):
             if not types.is_scalar(var.type):
                 tensor = types.innermost(var.type)
                 kind = f"{_depth(var.type)}, {len(tensor.shape)}, {tensor.dtype.itemsize}"
-                self.code.add(f"meter_saved(meter, {number}, meter_weight(call, &{slot}, {kind}));")
+                self.code.add(f"meter_saved(meter, {number}, meter_weight(call, &weighed, &{slot}, {kind}));")
+        self.code.add("free(weighed.cells);")
 
     def _operation(self, operation: Operation) -> None:
         if (number := self.metered.step_numbers.get(operation)) is not None:

@@ -1,0 +1,143 @@
+"""What places, containers and arrays hold at one moment, so that it can be put back."""
+
+from __future__ import annotations
+
+import array
+import functools
+import operator
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from dy2static.executor.places import to_host
+from dy2static.ir.types import Array
+
+from ..runtime.guards import is_constant
+from ..runtime.journal import Contents, Place
+
+_ATOMS = {int, float, str, bool, bytes, type(None)}
+
+
+class _NotDataError(Exception):
+    pass
+
+
+class Snapshot:
+    """An array that is as it was in the `earlier` one is not copied again."""
+
+    def __init__(self, earlier: Snapshot | None = None) -> None:
+        self.places: dict[Place, Any] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
+        self._arrays: dict[int, tuple[Array, Array]] = {}
+        self._earlier_arrays = earlier._arrays if earlier else {}
+        self._hidden: list[tuple[Callable[[Any], Any], Any]] = []
+
+    def restore(self) -> None:
+        for place, value in self.places.items():
+            if place.get() is not value:
+                place.set(value)
+        for container, contents in self._containers.values():
+            if not _has_same_items(container, contents):
+                Contents(container).set(contents)
+        for target, kept in self._arrays.values():
+            if target.shape != kept.shape and target.size == kept.size:
+                target.shape = kept.shape
+            if target.shape == kept.shape and _is_writeable(target) and not _has_same_bits(target, kept):
+                target[...] = kept
+        for put, state in self._hidden:
+            put(state)
+
+    def hold(self, place: Place) -> Any:
+        return self.places.setdefault(place, place.get())
+
+    def contents(self, container: Any) -> Any:
+        """A plain copy of a list, dict, set or deque."""
+        if id(container) not in self._containers:
+            kind = type(container)
+            self._containers[id(container)] = (
+                container,
+                kind(container) if kind in (list, dict) else Contents(container).get(),
+            )
+        return self._containers[id(container)][1]
+
+    def elements(self, value: Array) -> Array:
+        """On the host or a GPU, as `value` is. Only what nothing can write to, such as a mapped file, is not a copy."""
+        if not _is_writeable(value) and not (isinstance(value.base, np.ndarray) and value.base.flags.writeable):
+            return value
+        if id(value) not in self._arrays:
+            earlier = self._earlier_arrays.get(id(value))
+            is_unchanged = earlier is not None and _has_same_bits(*earlier)
+            self._arrays[id(value)] = earlier if earlier and is_unchanged else (value, value.copy())
+        return self._arrays[id(value)][1]
+
+    def hidden_state(self, value: Any) -> bytes | None:
+        """Of an object that keeps it out of sight, as a generator of random numbers does."""
+        state: Any
+        put: Callable[[Any], Any]
+        if isinstance(value, np.random.RandomState):
+            state, put = value.get_state(legacy=False), value.set_state
+        elif isinstance(value, np.random.BitGenerator):
+            state, put = value.state, functools.partial(setattr, value, "state")
+        elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+            state, put = value.getstate(), value.setstate
+        elif isinstance(value, (bytearray, array.array)):
+            state, put = value[:], functools.partial(value.__setitem__, slice(None))
+        else:
+            return None
+        self._hidden.append((put, state))
+        return pickle.dumps(state)
+
+    def data(self, value: Any) -> Any:
+        """A deep copy of lists, tuples and dicts of constants and arrays. None if there is anything else inside."""
+        try:
+            return self._data(value)
+        except (_NotDataError, RecursionError):
+            return None
+
+    def _data(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is dict:
+            contents = self.contents(value)
+            is_flat = _are_atoms(contents.values())
+            return contents if is_flat else {key: self._data(item) for key, item in contents.items()}
+        if kind is list or kind is tuple:
+            contents = self.contents(value) if kind is list else value
+            return contents if _are_atoms(contents) else kind([self._data(item) for item in contents])
+        if is_constant(value):
+            return value
+        if kind is np.ndarray and not value.dtype.hasobject:
+            return self.elements(value)
+        raise _NotDataError
+
+
+def is_array(value: Any) -> bool:
+    """NumPy's or CuPy's."""
+    return issubclass(type(value), (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)))
+
+
+def _are_atoms(items: Iterable[Any]) -> bool:
+    return _ATOMS.issuperset(map(type, items))
+
+
+def _is_writeable(value: Array) -> bool:
+    return not isinstance(value, np.ndarray) or value.flags.writeable
+
+
+def _has_same_bits(first: Array, second: Array) -> bool:
+    a, b = (np.asarray(to_host(each)) for each in (first, second))
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if a.size < 4096 or a.dtype.hasobject or a.itemsize not in (1, 2, 4, 8):
+        return a.tobytes() == b.tobytes()
+    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))
+
+
+def _has_same_items(container: Any, contents: Any) -> bool:
+    now = container if type(container) in (list, dict) else Contents(container).get()
+    if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
+        return False
+    return not isinstance(now, dict) or all(map(operator.is_, now.values(), contents.values()))
