@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each worker starts on one stretch of the tests, so that a file's fixtures are seldom built twice.
+IN_PARALLEL := -n auto --dist worksteal
 
 .PHONY: demo test test-cuda test-gpu test-heavy test-newest test-paddle test-targets dev
 
@@ -8,11 +10,11 @@ demo: .venv/examples.installed
 	$(BIN)/python examples/language_model.py $(ARGS)
 
 test: dev
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest $(IN_PARALLEL) $(ARGS)
 
 # The tests that take many seconds or gigabytes.
 test-heavy: dev
-	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest -n auto -m heavy tests/robustness $(ARGS)
+	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) -m heavy tests/robustness $(ARGS)
 
 # The suite on the newest Python, with the other compiler. Needs micromamba and clang.
 NEWEST ?= 3.15
@@ -20,7 +22,7 @@ NEWEST_HOME := .venv/python$(NEWEST)
 
 test-newest: $(NEWEST_HOME)/dev.installed
 	clang --version
-	CC=clang $(NEWEST_HOME)/bin/python -m pytest -n auto $(ARGS)
+	CC=clang $(NEWEST_HOME)/bin/python -m pytest $(IN_PARALLEL) $(ARGS)
 
 $(NEWEST_HOME)/dev.installed: pyproject.toml | $(NEWEST_HOME)/bin/pip
 	$(NEWEST_HOME)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
@@ -38,7 +40,7 @@ ON_THE_DOUBLE := tests/cuda tests/executor/test_compiled_primitives.py tests/exe
 test-cuda: export DY2STATIC_TEST_DEVICE := double
 test-cuda: export DY2STATIC_TEST_NVRTC := 1
 test-cuda: dev .venv/nvrtc.installed
-	$(BIN)/python -m pytest -n auto $(ON_THE_DOUBLE) $(ARGS)
+	$(BIN)/python -m pytest $(IN_PARALLEL) $(ON_THE_DOUBLE) $(ARGS)
 	PYTHONPATH=tests .ci/conformance static $(BIN)/python -m support.cuda
 
 # On a real GPU. This installs nothing: PYTHON must have CuPy, PyTorch, JAX and what `make test` needs.
@@ -47,7 +49,7 @@ test-gpu: export DY2STATIC_EXECUTOR := cupy
 test-gpu: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
 test-gpu:
 	$(PYTHON) -c 'import dy2static as ds; ds.set_device("gpu")'
-	env -u DY2STATIC_EXECUTOR $(PYTHON) -m pytest -n auto $(ARGS)
+	env -u DY2STATIC_EXECUTOR $(PYTHON) -m pytest $(IN_PARALLEL) $(ARGS)
 	.ci/conformance static $(PYTHON)
 	$(if $(CONFORMANCE),$(PYTHON) benchmarks/gpu.py)
 
@@ -57,15 +59,17 @@ ON_THE_CPU := tests/executor/test_native_matmul.py tests/executor/test_native_co
 test-targets: dev
 	CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all" ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
-		$(BIN)/python -m pytest -n auto $(ON_THE_CPU) tests/executor/test_fusion.py tests/executor/test_compiled_primitives.py
-	for bytes in 16 64; do CC="gcc -DVECTOR_BYTES=$$bytes" $(BIN)/python -m pytest -n auto $(ON_THE_CPU) || exit; done
+		$(BIN)/python -m pytest $(IN_PARALLEL) $(ON_THE_CPU) tests/executor/test_fusion.py tests/executor/test_compiled_primitives.py
+	for bytes in 16 64; do CC="gcc -DVECTOR_BYTES=$$bytes" $(BIN)/python -m pytest $(IN_PARALLEL) $(ON_THE_CPU) || exit; done
 
 # The tests that compare with PaddlePaddle itself, which are skipped where it is not installed.
 test-paddle: dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check "paddlepaddle~=3.3.0"
 	$(BIN)/python -m pytest $$(grep -rl 'importorskip("paddle"' tests --include="*.py") $(ARGS)
 
+# Tests start dozens of interpreters. Under PYTHONDONTWRITEBYTECODE, each would spend a second compiling the library.
 dev: .venv/dev.installed
+	$(BIN)/python -m compileall -q dy2static ir backward executor tests/support
 
 # The stem names the extra to install.
 .venv/%.installed: pyproject.toml | $(BIN)/pip

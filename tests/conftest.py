@@ -1,5 +1,6 @@
 """Settings and fixtures that every test shares."""
 
+import gc
 import os
 import shutil
 import sys
@@ -49,6 +50,12 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput") and not os.environ.get("DY2STATIC_TEST_KEEP_CACHE"):
         cache = os.environ["DY2STATIC_CACHE_DIR"] = tempfile.mkdtemp(prefix="dy2static-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    """Every full collection of garbage would otherwise walk the modules and the thousands of tests."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -347,6 +347,7 @@ def test_the_example_writes_what_eager_mode_does(tmp_path):
     ds.seed(0)
     model = demo.PaddingRNN(len(vocabulary), 8)
     example["export"](model, vocabulary, tmp_path)
+    make(tmp_path, "runtime.o", "CFLAGS=-O0")  # The rest of the suite runs the same runtime, optimised.
     make(tmp_path, "main")
     written = subprocess.run(["./main", "7"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     ds.seed(7)
