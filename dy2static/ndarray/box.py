@@ -1,0 +1,182 @@
+"""What stands for an `ndarray`, and for a NumPy scalar, while a function is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dims import Shape
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import Array, DType
+
+from ..tensor.box import Tensor
+from ..tensor.number import as_number, python_size, unknown_value_error
+from ..tensor.views import Step
+from . import dtypes, memory
+from .memory import Strides
+from .state import arrays
+
+
+class NDArray(Tensor):
+    """A tensor's box with NumPy's manners. Users' code sees only the attributes that methods.py lists."""
+
+    __slots__ = ("_dtype", "_is_read_only", "_strides")
+    _dtype: DType
+    _strides: Strides
+    _is_read_only: bool
+
+    @classmethod
+    def _of(cls, value: Value, dtype: DType | None = None) -> Self:
+        box = super()._of(value)
+        box._dtype = value.dtype if dtype is None else dtype
+        box._strides, box._is_read_only = memory.dense(value.shape), False
+        return box
+
+    def _frozen(self) -> Self:
+        return self._of(self._read(), self._dtype)
+
+    def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
+        view = NDArray._of(step.read(self._read()), self._dtype)
+        view._parent, view._step, view._root = self, step, self._storage()
+        view._root_value = view._root._read()
+        view._strides, view._is_read_only = strides, is_read_only or self._is_read_only
+        return view
+
+    def _write(self, value: Value) -> None:
+        if self._is_read_only:
+            raise user_error(ValueError, "assignment destination is read-only")
+        super()._write(value)
+
+    def _is_tracked_leaf(self) -> bool:
+        return False
+
+    def _array(self, reader: str) -> Array:
+        known = arrays().known(self._read(), at_any_cost=True)
+        if known is None:
+            raise unknown_value_error(f"{reader} needs the elements of an array")
+        return known.astype(self._dtype)
+
+    def _as(self, dtype: DType) -> Value:
+        return dtypes.converted(self._read(), self._dtype, dtype)
+
+    @property
+    def _dims(self) -> Shape:
+        return self._read().shape
+
+    @property
+    def _sizes(self) -> tuple[Size, ...]:
+        return self._read().sizes
+
+    @property
+    def _kind(self) -> type:
+        """The class that it stands for."""
+        return np.ndarray if arrays().library != "cupy" else __import__("cupy").ndarray  # type: ignore[no-any-return]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return tuple(map(python_size, self._sizes))
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    def item(self) -> Any:
+        """Unlike a tensor's, the number keeps its gradient: NumPy code has no other way to say `float(x)`."""
+        value = self._read()
+        count = ops.size_product(value.sizes)
+        ops.require(ops.same_size(count, 1), ValueError, "only an array of one element is a number, not of {}", count)
+        if (known := arrays().known(value)) is not None:
+            return known.astype(self._dtype).item()
+        return as_number(dtypes.ordered(ops.reshape(value, []), self._dtype))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        array = np.array(self._array("NumPy"), dtype)
+        array.flags.writeable = False  # A write to it would not reach the box.
+        return array
+
+    def __repr__(self) -> str:
+        raise unknown_value_error("Formatting needs the elements of an array")
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
+
+    def __hash__(self) -> int:
+        raise TypeError("unhashable type: 'numpy.ndarray'")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise unknown_value_error("Pickling needs the elements of an array")
+
+    if TYPE_CHECKING:  # methods.py adds the operators.
+
+        def __getitem__(self, index: Any) -> Any: ...
+        def __add__(self, other: Any) -> Any: ...
+        def __sub__(self, other: Any) -> Any: ...
+        def __mul__(self, other: Any) -> Any: ...
+        def __truediv__(self, other: Any) -> Any: ...
+        def __floordiv__(self, other: Any) -> Any: ...
+        def __mod__(self, other: Any) -> Any: ...
+        def __pow__(self, other: Any) -> Any: ...
+        def __matmul__(self, other: Any) -> Any: ...
+        def __and__(self, other: Any) -> Any: ...
+        def __or__(self, other: Any) -> Any: ...
+        def __lt__(self, other: Any) -> Any: ...
+        def __le__(self, other: Any) -> Any: ...
+        def __gt__(self, other: Any) -> Any: ...
+        def __ge__(self, other: Any) -> Any: ...
+        def __eq__(self, other: Any) -> Any: ...
+        def __ne__(self, other: Any) -> Any: ...
+        def __abs__(self) -> Any: ...
+        def __invert__(self) -> Any: ...
+        def __neg__(self) -> Any: ...
+
+
+class Scalar(NDArray):
+    """Such as an `np.float64`. Nothing writes to it, and it has no views."""
+
+    __slots__ = ()
+
+    @property
+    def _kind(self) -> type:
+        return self._dtype.type  # type: ignore[no-any-return]
+
+    def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
+        return NDArray._of(self._read(), self._dtype)._view(step, strides, is_read_only)
+
+    def _write(self, value: Value) -> None:
+        raise user_error(TypeError, f"a {self._dtype} scalar cannot be written to")
+
+    def __hash__(self) -> int:
+        return hash(self._array("A key")[()])
+
+
+def made(value: Value, dtype: DType | None = None, like: Iterable[Any] = (), keeps_order: bool = False) -> NDArray:
+    """A new array, laid out as NumPy lays out one that is computed from the arrays among `like`."""
+    box = NDArray._of(value, dtype)
+    if value.rank > 1:
+        operands = [(each._dims, each._strides) for each in like if isinstance(each, NDArray)]
+        box._strides = memory.following(value.shape, operands, keeps_order)
+    return box
+
+
+def result(value: Value, dtype: DType | None = None, like: Iterable[Any] = (), keeps_order: bool = False) -> NDArray:
+    """As `made`; but where there are no dimensions NumPy, unlike CuPy, gives a scalar."""
+    if value.shape or arrays().library == "cupy":
+        return made(value, dtype, like, keeps_order)
+    return Scalar._of(value, dtype)
+
+
+def with_unknown_layout(box: NDArray) -> NDArray:
+    if box.ndim > 1:
+        box._strides = None
+    return box
+
+
+def perhaps_sharing(box: NDArray, other: NDArray) -> NDArray:
+    """A new array that NumPy may have made a view of `other`. After a write to one, the other is refused."""
+    box._strides, box._is_read_only = None, other._is_read_only
+    arrays().link(box, [other._storage()])
+    return box

@@ -1,0 +1,132 @@
+"""Elementwise functions that are not ufuncs: choices, clipping, rounding and closeness."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import BOOL
+
+from ..tensor.manipulation import unraveled
+from ..tensor.number import Number
+from . import formulas
+from .box import NDArray, made, result
+from .creation import astype
+from .dtypes import inexact
+from .formulas import UFUNCS, maximum, minimum
+from .operands import array_of, flat, known_value, operand, promoted, result_type, value_of
+from .registry import implements
+from .ufuncs import ABSENT
+
+
+@implements("nonzero")
+def nonzero(a: Any) -> tuple[NDArray, ...]:
+    x = array_of(a)
+    if not x.ndim:
+        raise user_error(ValueError, "Calling nonzero on 0d arrays is not allowed.")
+    return tuple(map(made, unraveled(ops.nonzero(x._as(BOOL)), x._sizes)))
+
+
+@implements("flatnonzero")
+def flatnonzero(a: Any) -> NDArray:
+    return made(ops.nonzero(flat(array_of(a)._as(BOOL))))
+
+
+@implements("where")
+def where(condition: Any, x: Any = ABSENT, y: Any = ABSENT, /) -> Any:
+    if x is ABSENT and y is ABSENT:
+        return nonzero(condition)
+    mask, (values, dtype) = array_of(condition), promoted(x, y)
+    return made(ops.select(*ops.broadcast_together(mask._as(BOOL), *values)), dtype, [mask, x, y], keeps_order=True)
+
+
+@implements("select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    dtype = result_type(*map(operand, [*choicelist, default]))
+    pairs = list(zip(condlist, choicelist, strict=True))[::-1]
+    return functools.reduce(lambda rest, pair: where(*pair, rest), pairs, made(value_of(operand(default), dtype), dtype))
+
+
+@implements("clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    x = array_of(a)
+    low, high = (first if first is not None else second for first, second in ((a_min, min), (a_max, max)))
+    if x.dtype.kind in "iu":  # A Python integer beyond the dtype's range is no bound.
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    x = astype(x, result_type(x, *(operand(each) for each in (low, high) if each is not None)))
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+@implements("round", "around")
+def round_(a: Any, decimals: Any = 0) -> Any:
+    x, places = array_of(a), known_value(decimals)
+    if x.dtype.kind in "iu" and places >= 0:
+        return astype(x, x.dtype)
+    scale, rint = 10.0 ** abs(places), UFUNCS["rint"]
+    rounded = rint(x) if not places else rint(x * scale) / scale if places > 0 else rint(x / scale) * scale
+    return astype(rounded, x.dtype) if x.dtype.kind in "iu" else rounded
+
+
+implements("fix")(lambda x: UFUNCS["trunc"](x))
+implements("isposinf")(lambda x: array_of(x) == math.inf)
+implements("isneginf")(lambda x: array_of(x) == -math.inf)
+
+
+@implements("nan_to_num")
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    source = array_of(x)
+    value = new = source._read()
+    if source.dtype.kind == "f":
+        largest = float(np.finfo(source.dtype).max)
+        cases = (
+            (formulas.is_nan(value), nan),
+            (value.equals(math.inf), largest if posinf is None else posinf),
+            (value.equals(-math.inf), -largest if neginf is None else neginf),
+        )
+        for mask, replacement in cases:
+            new = ops.select(mask, value_of(operand(replacement), source.dtype), new)
+    return result(new, source.dtype, [source], keeps_order=True)
+
+
+@implements("sinc")
+def sinc(x: Any) -> Any:
+    angle = math.pi * array_of(x)
+    angle = where(angle == 0, float(np.finfo(angle.dtype).eps), angle)
+    return UFUNCS["sin"](angle) / angle
+
+
+@implements("isclose")
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    x, y = operand(a), operand(b)
+    y = astype(y, inexact(y.dtype), copy=False) if isinstance(y, NDArray) else y * 1.0
+    is_near = (abs(UFUNCS["subtract"](x, y)) <= atol + rtol * abs(y)) & UFUNCS["isfinite"](y) | UFUNCS["equal"](x, y)
+    return is_near | formulas.isnan(x) & formulas.isnan(y) if equal_nan else is_near
+
+
+@implements("allclose")
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    return formulas.logical_and.reduce(isclose(a, b, rtol, atol, equal_nan), None).item()
+
+
+@implements("array_equal")
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    x, y = array_of(a1), array_of(a2)
+    if x.ndim != y.ndim:
+        return False
+    fits: Any = True
+    for pair in zip(x._sizes, y._sizes, strict=True):
+        same = ops.same_size(*pair)
+        fits = fits & (same if isinstance(same, bool) else Number(same))
+    if fits is False:
+        return False
+    shared = list(map(ops.smaller, x._sizes, y._sizes))
+    x, y = (made(ops.window(each._read(), [0] * each.ndim, shared), each.dtype) for each in (x, y))
+    equal = (x == y) | formulas.isnan(x) & formulas.isnan(y) if equal_nan else x == y
+    return fits & formulas.logical_and.reduce(equal, None).item()

@@ -1,0 +1,185 @@
+"""Reading and writing at positions that an array holds."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.types import BOOL, FLOAT64
+
+from ..tensor.arguments import as_length
+from ..tensor.indexing import fitted
+from ..tensor.manipulation import unraveled
+from . import shapes, views
+from .box import NDArray, made, result
+from .creation import arange, astype
+from .joining import stack
+from .operands import (
+    array_of,
+    assigned,
+    axis_of,
+    flat,
+    flat_or_along,
+    listed,
+    operand,
+    positions_of,
+    result_type,
+    shape_of,
+    unsupported,
+    value_of,
+    weak_kind,
+)
+from .registry import destination, implements
+from .ufuncs import mask_of
+
+
+def _within(positions: Value, size: Size, mode: str) -> Value:
+    if mode == "wrap":
+        positions = positions % size
+    elif mode == "clip":
+        positions = ops.minimum(ops.maximum(positions, positions.like(0)), ops.as_index(size - 1))
+    elif mode != "raise":
+        raise user_error(ValueError, f"mode must be 'raise', 'wrap' or 'clip', but got {mode!r}")
+    return ops.checked_index(positions, size)
+
+
+def _cycled(values: Value, count: Size) -> Value:
+    """`count` of the values, starting again where they run out."""
+    ops.require(values.size(0) >= ops.smaller(count, 1), ValueError, "there are no values to store")
+    return ops.take(values, ops.arange(count) % values.size(0), axis=0)
+
+
+@implements("take")
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> NDArray:
+    x = array_of(a)
+    value, along = flat_or_along(x._read(), axis)
+    return result(ops.take(value, _within(positions_of(indices), value.size(along), mode), axis=along), x.dtype)
+
+
+@implements("put")
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    target = destination(a)
+    value = flat(target._read())
+    positions = _within(flat(positions_of(ind)), value.size(0), mode)
+    new = _cycled(flat(assigned(v, target.dtype)), positions.size(0))
+    target._write(ops.reshape(ops.put(value, positions, new, axis=0, accumulate=False), target._sizes))
+
+
+def _index_along(x: NDArray, indices: Any, axis: Any) -> tuple[Any, ...]:
+    positions = array_of(indices)
+    if positions.ndim != x.ndim or positions.dtype.kind not in "iu":
+        raise user_error(ValueError, "`indices` must hold integers, and have as many dimensions as `arr`")
+    lines = list(shapes.ix_(*map(arange, x.shape)))
+    lines[axis_of(axis, x.ndim)] = positions
+    return tuple(lines)
+
+
+@implements("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    x = shapes.flatten(array_of(arr)) if axis is None else array_of(arr)
+    return x[_index_along(x, indices, axis or 0)]
+
+
+@implements("put_along_axis")
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        raise unsupported("`put_along_axis` without an axis")
+    destination(arr)[_index_along(arr, indices, axis)] = values
+
+
+@implements("choose")
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> NDArray:
+    options = list(map(operand, listed(choices)))
+    dtype, number = result_type(*options), positions_of(a)
+    number = ops.checked_index(number, len(options), wrap=False) if mode == "raise" else _within(number, len(options), mode)
+    number, *values = ops.broadcast_together(number, *(value_of(each, dtype) for each in options))
+    return result(functools.reduce(lambda rest, i: ops.select(number.equals(i), values[i], rest), range(len(values)), values[0]), dtype)
+
+
+@implements("compress")
+def compress(condition: Any, a: Any, axis: Any = None) -> NDArray:
+    return take(a, made(ops.nonzero(flat(array_of(condition)._as(BOOL)))), axis)
+
+
+implements("extract")(lambda condition, arr: compress(condition, arr))
+
+
+@implements("delete")
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    x = array_of(arr)
+    value, along = flat_or_along(x._read(), axis)
+    keep = made(ops.full([value.size(along)], True, BOOL))
+    keep[obj] = False
+    kept = ops.nonzero(keep._read())
+    if not isinstance(obj, slice) and not array_of(obj).ndim:
+        kept = ops.reshape(kept, [value.size(along) - 1])
+    return made(ops.take(value, kept, axis=along), x.dtype, [x])
+
+
+@implements("copyto")
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    target, source = destination(dst), operand(src)
+    if kind := weak_kind(source):
+        source = made(value_of(source, dtype := result_type(target, kind())), dtype)
+    new = fitted(astype(source, target.dtype, casting=casting)._read(), target._sizes)
+    if where is not True:
+        new = ops.select(ops.broadcast_to(mask_of(where), target._sizes), new, target._read())
+    target._write(new)
+
+
+@implements("putmask")
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    target = destination(a)
+    new = ops.reshape(_cycled(flat(assigned(values, target.dtype)), ops.size_product(target._sizes)), target._sizes)
+    target._write(ops.select(ops.reshape(array_of(mask)._as(BOOL), target._sizes), new, target._read()))
+
+
+@implements("fill_diagonal")
+def fill_diagonal(a: Any, val: Any) -> None:
+    target, diagonal = destination(a), views.Diagonal.at(0)
+    if target.ndim != 2:
+        raise unsupported("`fill_diagonal` of an array that is not a matrix")
+    count = diagonal.read(target._read()).size(0)
+    target._write(diagonal.write(target._read(), _cycled(flat(assigned(val, target.dtype)), count)))
+
+
+@implements("diag_indices")
+def diag_indices(n: Any, ndim: int = 2) -> tuple[NDArray, ...]:
+    return (arange(n),) * ndim
+
+
+@implements("unravel_index")
+def unravel_index(indices: Any, shape: Any) -> tuple[NDArray, ...]:
+    sizes, positions = shape_of(shape), positions_of(indices)
+    is_inside = ops.reduce_min.over((positions >= 0) & (positions < ops.size_product(sizes)))
+    ops.require(is_inside, ValueError, "an index is out of bounds for the shape")
+    return tuple(map(result, unraveled(positions, sizes)))
+
+
+@implements("ravel_multi_index")
+def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    total: Any = 0
+    for row, size in zip(stack(shapes.broadcast_arrays(*multi_index)), shape_of(dims), strict=True):
+        positions = positions_of(row)
+        ops.require(ops.reduce_min.over((positions >= 0) & (positions < size)), ValueError, "invalid entry in coordinates array")
+        total = total * size + positions
+    return result(total)
+
+
+@implements("bincount")
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> NDArray:
+    positions = positions_of(x)
+    if positions.rank != 1:
+        raise user_error(ValueError, "`x` must have one dimension")
+    ops.require(ops.reduce_min.over(positions) >= 0, ValueError, "`x` must have no negative elements")
+    length = with_symbol(ops.larger(ops.reduce_max.over(positions) + 1, as_length(minlength)))
+    return made(tallied(positions, None if weights is None else array_of(weights)._as(FLOAT64), length))
+
+
+def tallied(positions: Value, weights: Value | None, length: Size) -> Value:
+    weights = ops.full(positions.sizes, 1, positions.dtype) if weights is None else weights
+    return ops.put(ops.full([length], 0, weights.dtype), positions, weights, axis=0, accumulate=True)

@@ -1,0 +1,121 @@
+"""`array[index]`, and assignment to it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import BOOL, INT64
+
+from ..tensor import indexing
+from ..tensor.arguments import as_size
+from ..tensor.indexing import Selection, position_in, slice_bounds
+from ..tensor.number import Number
+from . import views
+from .box import NDArray, Scalar, made, result, with_unknown_layout
+from .operands import array_of, assigned, operand, ordered_value, weak_kind
+from .state import arrays
+from .views import Lens
+
+
+def _entry(given: Any) -> Any:
+    """None, `...`, a slice, an integer, or an array of bools or of int64."""
+    if given is None or given is Ellipsis or weak_kind(given) is int:
+        return given
+    if isinstance(given, slice):
+        return slice(*(each.item() if isinstance(each, NDArray) else each for each in (given.start, given.stop, given.step)))
+    if isinstance(given, (int, np.integer)) and not isinstance(given, bool):
+        return int(given)
+    is_empty = isinstance(given, (list, tuple)) and not given
+    array = array_of(np.zeros(0, INT64) if is_empty else given)
+    if array.dtype.kind == "f":
+        raise user_error(IndexError, "only integers, slices, `...`, None, and integer or bool arrays are valid indices")
+    if array.dtype == BOOL:
+        return array
+    return array.item() if isinstance(array, Scalar) else NDArray._of(ops.cast(ordered_value(array), INT64))
+
+
+def _entries(x: NDArray, index: Any) -> tuple[NDArray, list[Any]]:
+    """A slice whose step only the program knows becomes a view of its own first."""
+    entries = list(map(_entry, index if isinstance(index, tuple) else (index,)))
+    if not any(isinstance(entry, slice) and type(entry.step) is Number for entry in entries):
+        return x, entries
+    entries, axis = indexing.normalized(tuple(entries), x.ndim), 0
+    for place, entry in enumerate(entries):
+        if isinstance(entry, slice) and type(entry.step) is Number:
+            step = indexing.strided(entry, axis, x._read().size(axis))
+            x, entries[place] = x._view(views.Strided(step.axes, step.span)), slice(None)
+        axis += indexing.axes_taken(entry)
+    return x, [NDArray._of(entry) if isinstance(entry, Value) else entry for entry in entries]
+
+
+def _is_basic(entries: list[Any], rank: int) -> bool:
+    """An array without dimensions makes a copy of a row, but counts as an integer in the index of one element."""
+    if _is_element(entries, rank):
+        return True
+    return not any(isinstance(entry, NDArray) or not _is_plain(entry) for entry in entries)
+
+
+def _is_plain(entry: Any) -> bool:
+    return entry is None or entry is Ellipsis or isinstance(entry, (slice, int, Number))
+
+
+def _is_element(entries: list[Any], rank: int) -> bool:
+    def is_integer(entry: Any) -> bool:
+        return isinstance(entry, (int, Number)) or (isinstance(entry, NDArray) and (entry.ndim, entry.dtype) == (0, INT64))
+
+    return len(entries) == rank and all(map(is_integer, entries))
+
+
+def _focused(x: NDArray, entries: list[Any]) -> tuple[NDArray, Lens]:
+    parent, lens = views.lens_of(x)
+    remaining, axes = iter(lens.axes), list[int | None]()
+    for entry in indexing.normalized(tuple(entries), len(lens.axes)):
+        if entry is None:
+            axes.append(None)
+        elif entry is not Ellipsis:
+            axis = next(remaining)
+            assert axis is not None
+            if not isinstance(entry, slice):
+                lens = lens.narrowed(axis, position_in(as_size(entry, "an index"), lens.lengths[axis]), 1, 1)
+                continue
+            axes.append(axis)
+            if any(part is not None for part in (entry.start, entry.stop, entry.step)):
+                lens = lens.narrowed(axis, *slice_bounds(entry, lens.lengths[axis]))
+    return parent, replace(lens, axes=tuple(axes))
+
+
+def getitem(x: NDArray, index: Any) -> NDArray:
+    x, entries = _entries(x, index)
+    if _is_basic(entries, x.ndim):
+        parent, lens = _focused(x, entries)
+        if _is_element(entries, x.ndim) and arrays().library != "cupy":
+            return Scalar._of(lens.read(parent._read()), x.dtype)
+        return views.through(parent, lens)
+    selection = Selection(x._read(), tuple(entries))
+    value = selection.window.read(x._read())
+    if not selection.positions:
+        return made(value, x.dtype, [x])
+    taken = result(selection.take(value), x.dtype, [x, *entries])
+    return taken if 0 in selection.positions else with_unknown_layout(taken)
+
+
+def setitem(x: NDArray, index: Any, source: Any) -> None:
+    if isinstance(x, Scalar) or x._is_read_only:
+        x._write(x._read())
+    x, entries = _entries(x, index)
+    if _is_basic(entries, x.ndim):
+        parent, lens = _focused(x, entries)
+        new = assigned(source, x.dtype)
+        if new.rank and _is_element(entries, x.ndim):
+            raise user_error(ValueError, "setting an array element with a sequence")
+        parent._write(lens.write(parent._read(), indexing.fitted(new, lens.sizes)))
+        return
+    is_array = isinstance(source, (NDArray, np.generic))
+    new = operand(source)._as(x.dtype) if is_array else assigned(source, x.dtype)
+    x._write(indexing.written(x._read(), entries[0] if len(entries) == 1 else tuple(entries), new))

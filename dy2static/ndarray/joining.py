@@ -1,0 +1,203 @@
+"""Larger arrays from smaller ones: joined, repeated, rolled and padded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.prim.structure import interleaved
+
+from ..tensor.arguments import as_length, as_size
+from . import shapes, views
+from .box import NDArray, made, with_unknown_layout
+from .choosing import nonzero, where
+from .creation import astype, tri
+from .dtypes import as_dtype
+from .operands import (
+    array_of,
+    assigned,
+    axis_of,
+    flat,
+    flat_or_along,
+    listed,
+    positions_of,
+    shape_of,
+    unsupported,
+)
+from .registry import implements
+
+
+def _joined(arrays: Any, axis: Any, dtype: Any, prepare: Callable[[Any], NDArray], stacked: bool = False) -> Any:
+    if (run := next((item for item in listed(arrays) if hasattr(type(item), "joined")), None)) is not None:
+        found = run.joined_arrays(arrays, axis, stacked, prepare)
+        return found if dtype is None else astype(found, dtype, casting="same_kind")
+    if not isinstance(arrays, (list, tuple, NDArray)):
+        raise user_error(TypeError, "the arrays to join must be given as a sequence")
+    parts = list(map(prepare, arrays))
+    if not parts:
+        raise user_error(ValueError, "need at least one array to join")
+    dtype = np.result_type(*(part.dtype for part in parts)) if dtype is None else as_dtype(dtype)
+    values = [astype(part, dtype, casting="same_kind")._read() for part in parts]
+    along = axis_of(axis(values[0].rank) if callable(axis) else axis, values[0].rank + stacked)
+    if any(value.rank != values[0].rank for value in values):
+        raise user_error(ValueError, "all the arrays to join must have the same number of dimensions")
+    return made(ops.concat([ops.unsqueeze(value, [along]) if stacked else value for value in values], along), dtype, parts)
+
+
+@implements("concatenate", "concat")
+def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+    return _joined(arrays, axis or 0, dtype, array_of if axis is not None else lambda x: shapes.flatten(array_of(x)))
+
+
+@implements("stack")
+def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    return _joined(arrays, axis, dtype, array_of, stacked=True)
+
+
+def _as_columns(given: Any) -> Any:
+    return shapes.transpose(shapes.atleast_2d(given)) if array_of(given).ndim < 2 else array_of(given)
+
+
+implements("vstack")(lambda tup, *, dtype=None: _joined(tup, 0, dtype, shapes.atleast_2d))
+implements("hstack")(lambda tup, *, dtype=None: _joined(tup, lambda rank: min(rank - 1, 1), dtype, shapes.atleast_1d))
+implements("dstack")(lambda tup: _joined(tup, 2, None, shapes.atleast_3d))
+implements("column_stack")(lambda tup: _joined(tup, 1, None, _as_columns))
+implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@implements("block")
+def block(arrays: Any) -> Any:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def assembled(part: Any) -> Any:
+        if not isinstance(part, list):
+            return array_of(part)
+        if len({*map(depth, part)}) != 1:
+            raise user_error(ValueError, "List depths are mismatched.")
+        pieces = list(map(assembled, part))
+        rank = max(depth(arrays), *(piece.ndim for piece in pieces))
+        return concatenate([shapes.expand_dims(piece, range(rank - piece.ndim)) for piece in pieces], -depth(part))
+
+    return astype(found := assembled(arrays), found.dtype)
+
+
+@implements("argwhere")
+def argwhere(a: Any) -> Any:
+    return with_unknown_layout(stack(nonzero(a), 1))
+
+
+@implements("tile")
+def tile(A: Any, reps: Any) -> NDArray:
+    x, times = array_of(A), shape_of(reps)
+    sizes, times = [*[1] * (len(times) - x.ndim), *x._sizes], [*[1] * (x.ndim - len(times)), *times]
+    spread = ops.broadcast_to(ops.reshape(x._read(), interleaved([1] * len(sizes), sizes)), interleaved(times, sizes))
+    return made(ops.reshape(spread, [size * count for size, count in zip(sizes, times, strict=True)]), x.dtype, [x])
+
+
+@implements("repeat")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> NDArray:
+    x, counts = array_of(a), positions_of(repeats)
+    value, along = flat_or_along(x._read(), axis)
+    before, size, after = value.sizes[:along], value.size(along), value.sizes[along + 1 :]
+    if not counts.shape:
+        count = as_length(array_of(repeats))
+        spread = ops.broadcast_to(ops.unsqueeze(value, [along + 1]), [*before, size, count, *after])
+        return made(ops.reshape(spread, [*before, size * count, *after]), x.dtype)
+    counts = ops.broadcast_to(counts, [size])
+    ops.require(ops.reduce_min.over(counts) >= 0, ValueError, "repeats may not contain negative values.")
+    places = ops.arange(with_symbol(ops.reduce_sum.over(counts)))
+    sources = prim.count_below(ops.cumsum(counts, axis=0), places, inclusive=True)
+    return made(ops.take(value, sources, axis=along), x.dtype)
+
+
+@implements("roll")
+def roll(a: Any, shift: Any, axis: Any = None) -> NDArray:
+    x = array_of(a)
+    value = flat(x._read()) if axis is None else x._read()
+    shifts, axes = listed(shift), listed(axis or 0)
+    count = max(len(shifts), len(axes))
+    for distance, each in zip(*(part * count if len(part) == 1 else part for part in (shifts, axes)), strict=True):
+        along = axis_of(each, value.rank)
+        size = value.size(along)
+        moved = with_symbol(as_size(distance) % ops.larger(size, 1))
+        parts = [ops.narrow(value, along, size - moved, moved), ops.narrow(value, along, 0, size - moved)]
+        value = ops.reshape(ops.concat(parts, along), value.sizes)
+    return made(ops.reshape(value, x._sizes), x.dtype, [x], keeps_order=axis is not None)
+
+
+def _pairs(given: Any, rank: int) -> list[list[Any]]:
+    """What to use before and after each axis."""
+    rows = listed(given)
+    rows = [listed(row) for row in rows] if rows and array_of(given).ndim == 2 else [rows]
+    rows = [row * 2 if len(row) == 1 else row for row in (rows * rank if len(rows) == 1 else rows)]
+    if len(rows) != rank or any(len(row) != 2 for row in rows):
+        raise user_error(ValueError, f"expected a pair for each of {rank} axes")
+    return rows
+
+
+def _source_of_padding(mode: str, places: Value, size: Size) -> Value:
+    if mode == "edge":
+        return ops.minimum(ops.maximum(places, places.like(0)), ops.as_index(size - 1))
+    if mode == "wrap":
+        return places % size
+    period = ops.larger(2 * size - 2, 1) if mode == "reflect" else 2 * size
+    phase = places % period
+    return ops.where(phase < size, phase, ops.as_index(period - (mode == "symmetric")) - phase)
+
+
+@implements("pad")
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> NDArray:
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise unsupported(f"The mode {mode!r} of `numpy.pad`")
+    x = array_of(array)
+    value, fills = x._read(), _pairs(constant_values, x.ndim)
+    for axis, widths in enumerate(_pairs(pad_width, x.ndim)):
+        (before, after), size = map(as_length, widths), value.size(axis)
+        if mode == "constant":
+            sides = [
+                ops.broadcast_to(assigned(fill, x.dtype), [*value.sizes[:axis], width, *value.sizes[axis + 1 :]])
+                for fill, width in zip(fills[axis], (before, after), strict=True)
+            ]
+        else:
+            ops.require(size >= ops.smaller(before + after, 1), ValueError, "can't extend an empty axis")
+            spans = ops.arange(before) - before, ops.arange(after) + size
+            sides = [ops.take(value, _source_of_padding(mode, span, size), axis=axis) for span in spans]
+        value = ops.concat([sides[0], value, sides[1]], axis)
+    return made(value, x.dtype, [x])
+
+
+@implements("diag")
+def diag(v: Any, k: Any = 0) -> NDArray:
+    x, offset = array_of(v), as_size(k)
+    if x.ndim == 2:
+        return shapes.diagonal(x, k)
+    if x.ndim != 1:
+        raise user_error(ValueError, "Input must be 1- or 2-d.")
+    size = with_symbol(x._sizes[0] + ops.larger(offset, -offset))
+    return made(views.Diagonal.at(offset).write(ops.full([size, size], 0, x._read().dtype), x._read()), x.dtype)
+
+
+implements("diagflat")(lambda v, k=0: diag(shapes.flatten(array_of(v)), k))
+
+
+@implements("tril")
+def tril(m: Any, k: Any = 0) -> Any:
+    x = array_of(m)
+    return where(tri(*x.shape[-2:], k=k, dtype=bool), x, x.dtype.type(0))
+
+
+@implements("triu")
+def triu(m: Any, k: Any = 0) -> Any:
+    x = array_of(m)
+    return where(tri(*x.shape[-2:], k=k - 1, dtype=bool), x.dtype.type(0), x)
+
+
+implements("tril_indices")(lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)))
+implements("triu_indices")(lambda n, k=0, m=None: nonzero(~tri(n, m, k - 1, bool)))

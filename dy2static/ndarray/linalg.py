@@ -1,0 +1,161 @@
+"""`numpy.linalg`. Where a program's check fails, the call is made again in NumPy, which raises `LinAlgError`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, prim
+from dy2static.ir.builder import for_loop
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import FLOAT16, FLOAT64, DType
+
+from . import reductions, shapes
+from .box import NDArray, made, result
+from .creation import astype
+from .dtypes import inexact
+from .formulas import sqrt
+from .operands import array_of, axes_of, known_value, unsupported
+from .products import matmul
+from .registry import implements
+from .sorting import sort
+
+
+def _dtype_for(*arrays: NDArray) -> DType:
+    if any(each.dtype == FLOAT16 for each in arrays):
+        raise user_error(TypeError, "array type float16 is unsupported in linalg")
+    return np.result_type(*(inexact(each.dtype) for each in arrays))
+
+
+def _square(x: NDArray) -> Value:
+    """In float64, as NumPy computes whatever the dtype."""
+    if x.ndim < 2 or ops.same_size(*x._sizes[-2:]) is False:
+        raise user_error(np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
+    ops.require(ops.same_size(*x._sizes[-2:]), ValueError, "Last 2 dimensions of the array must be square")
+    return ops.reshape(x._as(FLOAT64), [*x._sizes[:-1], x._sizes[-2]])
+
+
+@implements("linalg.solve")
+def solve(a: Any, b: Any) -> NDArray:
+    x, y = array_of(a), array_of(b)
+    matrix, right = _square(x), ops.unsqueeze(y._as(FLOAT64), [1] if y.ndim == 1 else [])
+    if y.ndim == 0:
+        raise user_error(ValueError, "`b` must have at least one dimension")
+    ops.require(ops.same_size(matrix.size(-1), right.size(-2)), ValueError, "`a` and `b` differ in their numbers of rows")
+    batch = shapes.common_sizes([ops.full(each.sizes[:-2], 0, FLOAT64) for each in (matrix, right)])
+    found = prim.solve(*(ops.broadcast_to(each, [*batch, *each.sizes[-2:]]) for each in (matrix, right)))
+    return made(ops.cast(ops.squeeze(found, [found.rank - 1]) if y.ndim == 1 else found, _dtype_for(x, y)))
+
+
+@implements("linalg.inv")
+def inv(a: Any) -> NDArray:
+    matrix = _square(x := array_of(a))
+    identity = ops.broadcast_to(ops.cast(prim.diagonal_numbers(matrix).equals(0), FLOAT64), matrix.sizes)
+    return made(ops.cast(prim.solve(matrix, identity), _dtype_for(x)))
+
+
+@implements("linalg.cholesky")
+def cholesky(a: Any, /, *, upper: bool = False) -> NDArray:
+    matrix = _square(x := array_of(a))
+    matrix = ops.swap_last(matrix) if upper else matrix
+    # NumPy reads one triangle, so that is where the gradient belongs.
+    factor = prim.cholesky(ops.where(prim.diagonal_numbers(matrix) <= 0, matrix, ops.swap_last(matrix)))
+    return made(ops.cast(ops.swap_last(factor) if upper else factor, _dtype_for(x)))
+
+
+def _pivots(matrix: Value) -> Value:
+    """Those of Gaussian elimination, negated where rows were swapped: their product is the determinant."""
+    axis, size = matrix.rank - 2, matrix.size(-1)
+    rows = ops.unsqueeze(ops.arange(size), [1])
+
+    def eliminate(i: Value, state: Sequence[Value]) -> list[Value]:
+        system, pivots = state
+        candidates = ops.where(rows >= i, ops.absolute(ops.narrow(system, axis + 1, i, 1)), -1)
+        best = ops.unsqueeze(ops.argmax(candidates, axis=axis, largest=True), [axis])
+        displaced = ops.narrow(system, axis, i, 1)
+        chosen = prim.take_along_axis(system, ops.broadcast_to(best, displaced.sizes), axis)
+        system, pivot = ops.where(rows.equals(best), displaced, system), ops.narrow(chosen, axis + 1, i, 1)
+        factors = ops.narrow(system, axis + 1, i, 1) / ops.where(pivot.equals(0), 1, pivot)
+        signed = ops.where(best.equals(i), pivot, -pivot)
+        return [system - ops.where(rows > i, factors, 0) * chosen, ops.update_slice(pivots, signed, [*[0] * axis, i, 0])]
+
+    pivots = for_loop(size, [matrix, ops.full([*matrix.sizes[:-1], 1], 0, FLOAT64)], eliminate)[1]
+    return ops.squeeze(pivots, [axis + 1])
+
+
+@implements("linalg.det")
+def det(a: Any) -> Any:
+    return astype(reductions.prod(made(_pivots(_square(x := array_of(a)))), -1), _dtype_for(x))
+
+
+@implements("linalg.slogdet")
+def slogdet(a: Any) -> Any:
+    pivots = _pivots(_square(x := array_of(a)))
+    sign = reductions.prod(made(ops.sign(pivots)), -1)
+    size = reductions.sum_(made(ops.log(ops.absolute(pivots))), -1)
+    return type(np.linalg.slogdet(np.eye(1)))(astype(sign, _dtype_for(x)), astype(size, _dtype_for(x)))
+
+
+@implements("linalg.svdvals")
+def svdvals(x: Any, /) -> Any:
+    matrix = array_of(x)
+    return astype(sort(made(prim.singular_values(matrix._as(FLOAT64))))[..., ::-1], _dtype_for(matrix))
+
+
+def _vector_norm(x: NDArray, order: Any, axis: Any) -> Any:
+    if order is None or order == 2:
+        return sqrt(reductions.sum_(x * x, axis))
+    if order in (math.inf, -math.inf):
+        return reductions.max_(abs(x), axis, initial=0) if order > 0 else reductions.min_(abs(x), axis)
+    if order in (0, 1):
+        return reductions.sum_(abs(x) if order else astype(x != 0, x.dtype), axis)
+    if isinstance(order, str):
+        raise user_error(ValueError, f"Invalid norm order '{order}' for vectors")
+    return reductions.sum_(abs(x) ** float(order), axis) ** (1 / float(order))
+
+
+def _matrix_norm(x: NDArray, order: Any, axes: list[int]) -> Any:
+    x = shapes.moveaxis(x, axes, [-2, -1])
+    if order in (None, "fro", "f"):
+        return _vector_norm(x, 2, (-2, -1))
+    if order not in (1, -1, 2, -2, math.inf, -math.inf, "nuc"):
+        raise user_error(ValueError, "Invalid norm order for matrices.")
+    sizes = svdvals(x) if order in (2, -2, "nuc") else reductions.sum_(abs(x), -2 if abs(order) == 1 else -1)
+    return _vector_norm(sizes, 1 if order == "nuc" else math.copysign(math.inf, order), -1)
+
+
+@implements("linalg.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> NDArray:
+    source, order = array_of(x), known_value(ord)
+    source, axes = astype(source, inexact(source.dtype), copy=False), axes_of(axis, source.ndim)
+    if len(axes) == 1 or (axis is None and order is None):
+        found = _vector_norm(source, order, axes)
+    elif len(axes) == 2:
+        found = _matrix_norm(source, order, axes)
+    else:
+        raise user_error(ValueError, "Improper number of dimensions to norm.")
+    return result(ops.unsqueeze(found._read(), axes) if keepdims else found._read(), like=[source])
+
+
+@implements("linalg.matrix_power")
+def matrix_power(a: Any, n: Any) -> Any:
+    x, exponent = array_of(a), int(known_value(n))
+    matrix = _square(x)
+    if exponent == 0:
+        return astype(made(ops.broadcast_to(prim.diagonal_numbers(matrix).equals(0), matrix.sizes)), x.dtype)
+    squares = [inv(x) if exponent < 0 else x]
+    while 2 ** len(squares) <= abs(exponent):
+        squares.append(matmul(squares[-1], squares[-1]))
+    return functools.reduce(matmul, [square for bit, square in enumerate(squares) if abs(exponent) >> bit & 1])
+
+
+@implements("linalg.multi_dot")
+def multi_dot(arrays: Any) -> Any:
+    if len(arrays) < 2 or any(array_of(each).ndim != 2 for each in arrays[1:-1]):
+        raise unsupported("`multi_dot` of anything but a chain of matrices")
+    return functools.reduce(matmul, arrays)

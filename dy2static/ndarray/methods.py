@@ -1,0 +1,179 @@
+"""The operators, methods and attributes of a traced array, and how real NumPy functions hand one back to us."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import user_error
+
+from ..tensor.number import Number
+from . import choosing, creation, indexing, registry, shapes, sorting
+from .box import NDArray, Scalar
+from .dtypes import STORAGE
+from .operands import array_of, unsupported
+from .registry import FUNCTIONS
+from .ufuncs import UFUNCS
+
+_ARITHMETIC = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
+    "mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+    "lshift": "left_shift", "rshift": "right_shift", "divmod": "divmod", "matmul": "matmul",
+}  # fmt: skip
+_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+_FUNCTIONS_TOO = """all any argmax argmin argsort astype choose clip conjugate cumprod cumsum diagonal dot max mean min
+    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+_OPERANDS = (NDArray, Number, int, float, complex, np.ndarray, np.generic, list, tuple, range)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], Any]:
+    def method(self: NDArray, other: Any) -> Any:
+        if other is None and name in ("equal", "not_equal"):
+            return creation.astype(creation.full_like(self, name != "equal", bool), bool)[()]
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        if name == "multiply" and isinstance(self, Scalar) and self.dtype.kind in "iu" and type(other) in (list, tuple):
+            return other * self.item()
+        if name == "power" and not reflected and self.ndim and type(other) is int and other == 2:
+            return UFUNCS["square"](self)
+        return FUNCTIONS[name](*((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[NDArray, Any], Any]:
+    def method(self: NDArray, other: Any) -> Any:
+        if isinstance(self, Scalar) or not isinstance(other, _OPERANDS):
+            return _operator(name)(self, other)
+        return registry.call(name, FUNCTIONS[name], self, other, out=self)
+
+    return method
+
+
+def _as_method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: NDArray, /, *args: Any, **kwargs: Any) -> Any:
+        return registry.call(f"ndarray.{name}", function, self, *args, **kwargs)
+
+    return method
+
+
+def _item(self: NDArray, *index: Any) -> Any:
+    if not index:
+        return self.item()
+    return (shapes.flatten(self) if len(index) == 1 and not isinstance(index[0], tuple) else self)[
+        index[0] if len(index) == 1 else index
+    ].item()
+
+
+def _tolist(self: NDArray) -> Any:
+    return [_tolist(row) for row in self] if self.ndim else self.item()
+
+
+def _sort(self: NDArray, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    self._write(sorting.sort(self, axis)._read())
+
+
+def _fill(self: NDArray, value: Any) -> None:
+    if array_of(value).ndim:
+        raise user_error(ValueError, "setting an array element with a sequence.")
+    self[...] = value
+
+
+def _reshape(self: NDArray, *shape: Any, order: Any = "C") -> NDArray:
+    return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def _transpose(self: NDArray, *axes: Any) -> NDArray:
+    return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _contains(self: NDArray, item: Any) -> Any:
+    return FUNCTIONS["any"](self == item).item()
+
+
+def _round(self: NDArray, digits: Any = None) -> Any:
+    if not isinstance(self, Scalar):
+        raise user_error(TypeError, "type numpy.ndarray doesn't define __round__ method")
+    return round(self.item()) if digits is None else choosing.round_(self, digits)
+
+
+_METHODS: dict[str, Callable[..., Any]] = {name: _as_method(name, FUNCTIONS[name]) for name in _FUNCTIONS_TOO.split()}
+_METHODS |= {
+    name: _as_method(name, function)
+    for name, function in {
+        "compress": lambda self, condition, axis=None: FUNCTIONS["compress"](condition, self, axis),
+        "conj": lambda self: self,
+        "conjugate": lambda self: self,
+        "copy": lambda self, order="C": creation.astype(self, self.dtype, order),
+        "fill": _fill,
+        "flatten": shapes.flatten,
+        "item": _item,
+        "reshape": _reshape,
+        "sort": _sort,
+        "tolist": _tolist,
+        "transpose": _transpose,
+        "view": lambda self: self[...],
+    }.items()
+}
+_PROPERTIES: dict[str, Callable[[NDArray], Any]] = {
+    **{name: vars(NDArray).get(name, getattr(NDArray, name)).fget for name in ("shape", "dtype", "ndim", "size")},
+    "T": shapes.transpose,
+    "mT": shapes.matrix_transpose,
+    "real": lambda self: self,
+    "itemsize": lambda self: self.dtype.itemsize,
+    "nbytes": lambda self: self.dtype.itemsize * self.size,
+    "__class__": lambda self: self._kind,
+}
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{f"__{short}__": _operator(name) for short, name in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"__r{short}__": _operator(name, reflected=True) for short, name in _ARITHMETIC.items()},
+    **{f"__i{short}__": _in_place(name) for short, name in _ARITHMETIC.items() if short != "divmod"},
+    **{f"__{short}__": lambda self, name=name: FUNCTIONS[name](self) for short, name in _UNARY.items()},
+    **{f"__{each.__name__}__": lambda self, to=each: to(self.item()) for each in (math.floor, math.ceil, math.trunc)},
+    "__getitem__": indexing.getitem,
+    "__setitem__": indexing.setitem,
+    "__contains__": _contains,
+    "__round__": _round,
+}
+
+
+def attribute(array: NDArray, name: str) -> Any:
+    """What converted code gets for `array.name`."""
+    if not hasattr(array._kind, name):
+        raise AttributeError(f"'numpy.{array._kind.__name__}' object has no attribute '{name}'")
+    if name in _PROPERTIES:
+        return _PROPERTIES[name](array)
+    if name in _METHODS or name in _OPERATORS:
+        return (_METHODS.get(name) or _OPERATORS[name]).__get__(array)
+    raise unsupported(f"`{array._kind.__name__}.{name}`")
+
+
+def is_supported(array: Any) -> bool:
+    return array.dtype in STORAGE
+
+
+def _through_trace(function: Any, *args: Any, **kwargs: Any) -> Any:
+    from dy2static.ir.dispatch import handler
+
+    return handler.get().call_numpy(function, args, kwargs)
+
+
+def install() -> None:
+    """Code that is not converted reaches the class itself, so it has NumPy's methods where a tensor has others."""
+    members: dict[str, Any] = {name: method for name, method in _METHODS.items() if name != "item"} | _OPERATORS
+    members |= {name: property(_PROPERTIES[name]) for name in ("T", "mT", "real", "itemsize", "nbytes")}
+    members["__array_ufunc__"] = lambda self, ufunc, method, *args, **kwargs: _through_trace(
+        ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
+    )
+    members["__array_function__"] = lambda self, function, types, args, kwargs: _through_trace(function, *args, **kwargs)
+    for name, member in members.items():
+        setattr(NDArray, name, member)
+    Number.meets_array = staticmethod(lambda function, a, b: function(*(_lifted(each) for each in (a, b))))
+
+
+def _lifted(x: Any) -> Any:
+    return array_of(x) if isinstance(x, (np.ndarray, np.generic)) else x

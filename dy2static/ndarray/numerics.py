@@ -1,0 +1,173 @@
+"""Differences, integrals, interpolation, polynomials, convolution and covariance."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.types import BOOL, FLOAT64
+
+from ..tensor.number import python_size
+from . import reductions, shapes
+from .box import NDArray, made, result
+from .choosing import clip, where
+from .creation import arange, astype, zeros_like
+from .dtypes import inexact
+from .formulas import isnan, maximum, sqrt
+from .joining import concatenate, pad
+from .operands import array_of, axes_of, axis_of, known_value, operand, promoted, unsupported
+from .products import matmul
+from .registry import implements
+from .shapes import along
+from .sorting import searchsorted
+from .ufuncs import ABSENT
+
+_MOST_TAPS = 16  # A filter up to this long is a fused sum of slices.
+
+
+def _neighbours(x: NDArray, axis: int) -> tuple[Any, Any]:
+    return along(x, axis, slice(None, -1)), along(x, axis, slice(1, None))
+
+
+@implements("diff")
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any = ABSENT) -> Any:
+    x, count = array_of(a), known_value(n)
+    ops.require(count >= 0, ValueError, "order must be non-negative")
+    axis = axis_of(axis, x.ndim)
+    if count and (prepend is not ABSENT or append is not ABSENT):
+        edge = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
+        parts = [array_of(part) for part in (prepend, x, append) if part is not ABSENT]
+        x = concatenate([part if part.ndim else shapes.broadcast_to(part, edge) for part in parts], axis)
+    for _ in range(count):
+        before, after = _neighbours(x, axis)
+        x = after != before if x.dtype == BOOL else after - before
+    return x
+
+
+implements("ediff1d")(lambda ary: diff(shapes.flatten(array_of(ary))))
+
+
+def _slopes(f: NDArray, spacing: Any) -> NDArray:
+    """Along the first axis: central differences, and one-sided ones at the ends."""
+    ops.require(f._sizes[0] >= 2, ValueError, "a numerical gradient needs at least 2 elements")
+    slopes = zeros_like(f)
+    if not array_of(spacing).ndim:
+        first = last = spacing
+        slopes[1:-1] = (f[2:] - f[:-2]) / (2.0 * spacing)
+    else:
+        ops.require(ops.same_size(array_of(spacing)._sizes[0], f._sizes[0]), ValueError, "the distances must fit the axis")
+        steps = diff(astype(spacing, inexact(array_of(spacing).dtype)))[(..., *[None] * (f.ndim - 1))]
+        (back, ahead), first, last = _neighbours(steps, 0), steps[0], steps[-1]
+        slopes[1:-1] = ((f[2:] - f[1:-1]) * (back / ahead) + (f[1:-1] - f[:-2]) * (ahead / back)) / (back + ahead)
+    slopes[0], slopes[-1] = (f[1] - f[0]) / first, (f[-1] - f[-2]) / last
+    return slopes
+
+
+@implements("gradient")
+def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+    x = array_of(f)
+    x, axes = astype(x, inexact(x.dtype), copy=False), axes_of(axis, x.ndim)
+    is_shared = len(varargs) == 1 and not array_of(varargs[0]).ndim
+    spacings = varargs * len(axes) if is_shared else varargs or (1.0,) * len(axes)
+    if len(spacings) != len(axes):
+        raise user_error(TypeError, "invalid number of arguments")
+    found = [
+        shapes.moveaxis(_slopes(shapes.moveaxis(x, each, 0), operand(spacing)), 0, each)
+        for each, spacing in zip(axes, spacings, strict=True)
+    ]
+    return found[0] if len(found) == 1 else tuple(found)
+
+
+@implements("trapezoid")
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    heights = array_of(y)
+    along_y = axis_of(axis, heights.ndim)
+    if x is not None:
+        is_line = array_of(x).ndim == 1
+        dx = diff(x)[(..., *[None] * (heights.ndim - 1 - along_y))] if is_line else diff(x, axis=axis)
+    before, after = _neighbours(heights, along_y)
+    return reductions.sum_(dx * (after + before) / 2.0, axis)
+
+
+@implements("interp")
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> NDArray:
+    at, points, heights = (astype(each, FLOAT64) for each in (x, xp, fp))
+    if points.ndim != 1 or heights.ndim != 1:
+        raise user_error(ValueError, "`xp` and `fp` must have one dimension")
+    ops.require(ops.same_size(*points._sizes, *heights._sizes), ValueError, "fp and xp are not of the same length.")
+    ops.require(points._sizes[0] > 0, ValueError, "array of sample points is empty")
+    following = searchsorted(points, at, "right")
+    low, high = clip(following - 1, 0, points.size - 1), clip(following, 0, points.size - 1)
+    slope = (heights[high] - heights[low]) / where(low == high, 1.0, points[high] - points[low])
+    found = where(low == high, heights[low], slope * where(low == high, 0.0, at - points[low]) + heights[low])
+    found = found if left is None else where(at < points[0], left, found)
+    found = found if right is None else where(at > points[-1], right, found)
+    return result(where(isnan(at), at, found)._read())
+
+
+@implements("polyval")
+def polyval(p: Any, x: Any) -> Any:
+    coefficients, at = array_of(p), array_of(x)
+    if not isinstance(coefficients._dims[0], int):
+        raise unsupported("A polynomial whose degree only the running program knows")
+    return functools.reduce(lambda total, coefficient: total * at + coefficient, coefficients, zeros_like(at))
+
+
+@implements("vander")
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    column = array_of(x)[:, None]
+    powers = arange(column.shape[0] if N is None else N)
+    return column ** (powers if increasing else powers[::-1])
+
+
+@implements("convolve")
+def convolve(a: Any, v: Any, mode: str = "full", *, leans_right: bool = False) -> Any:
+    values, dtype = promoted(*map(shapes.atleast_1d, (a, v)))
+    if any(value.rank != 1 for value in values) or mode not in ("full", "same", "valid"):
+        raise user_error(ValueError, "expected two vectors, and the mode 'full', 'same' or 'valid'")
+    x, y = values[::-1] if all(isinstance(each.shape[0], int) for each in values) and values[0].sizes < values[1].sizes else values
+    n, m = x.size(0), y.size(0)
+    longer, shorter = ops.larger(n, m), ops.smaller(n, m)
+    ops.require(shorter > 0, ValueError, "the vectors cannot be empty")
+    middle = shorter - 1
+    if leans_right:  # As `correlate` does, when its second operand is the longer.
+        middle = middle + ops.smaller(ops.larger(values[1].size(0) - values[0].size(0), 0), 1)
+    spans = {"full": (0, n + m - 1), "same": (middle // 2, longer), "valid": (shorter - 1, longer - shorter + 1)}
+    start, count = spans[mode][0], with_symbol(spans[mode][1])
+    padded, taps = pad(made(x, dtype), python_size(m - 1)), made(y, dtype)
+    if isinstance(m, int) and m <= _MOST_TAPS:
+        terms = [made(ops.narrow(padded._read(), 0, start + (m - 1 - k), count), dtype) * taps[k] for k in range(m)]
+        return functools.reduce(lambda total, term: total + term, terms)
+    places = ops.unsqueeze(ops.arange(count) + (start + (m - 1)), [1]) - ops.arange(m)
+    return reductions.sum_(made(ops.take(padded._read(), places, axis=0), dtype) * taps, 1, dtype)
+
+
+@implements("correlate")
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    return convolve(a, array_of(v)[::-1], mode, leans_right=True)
+
+
+@implements("cov")
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    parts = [array_of(each) for each in (m, y) if each is not None]
+    if any(part.ndim > 2 for part in parts):
+        raise user_error(ValueError, "the data has more than 2 dimensions")
+    rows = [shapes.atleast_2d(part) if rowvar or part.ndim < 2 else shapes.transpose(part) for part in parts]
+    data = concatenate(rows, dtype=np.result_type(FLOAT64, *(part.dtype for part in parts)))
+    data = data - reductions.mean(data, 1, keepdims=True)
+    freedom = maximum(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    return shapes.squeeze(matmul(data, shapes.transpose(data)) / freedom)
+
+
+@implements("corrcoef")
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = cov(x, y, rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = sqrt(shapes.diagonal(covariance))
+    return clip(covariance / spread[:, None] / spread[None, :], -1, 1)

@@ -1,0 +1,188 @@
+"""Reading the arguments of NumPy's functions: arrays, weakly typed numbers, shapes and axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.types import INT64, Array, DType
+
+from ..tensor.arguments import as_length
+from ..tensor.box import Tensor
+from ..tensor.number import Number
+from . import dtypes, memory
+from .box import NDArray, Scalar
+from .dtypes import STORAGE, UINT64, as_dtype
+from .state import arrays
+
+_PYTHON_NUMBERS = (bool, int, float)
+
+
+def unsupported(what: str) -> ConversionError:
+    return ConversionError(
+        f"{what} is not supported.",
+        fix="Write it with what docs/numpy.md lists, or keep this part outside the converted function.",
+    )
+
+
+def holds_traced(x: Any) -> bool:
+    if isinstance(x, (list, tuple)):
+        return any(map(holds_traced, x))
+    if isinstance(x, (slice, dict)):
+        return holds_traced([x.start, x.stop, x.step] if isinstance(x, slice) else list(x.values()))
+    return isinstance(x, (Tensor, Number)) or hasattr(type(x), "refusal")
+
+
+def constant(array: Array) -> NDArray:
+    """A box with a copy of a real array, or of a NumPy scalar."""
+    if type(array) is not np.ndarray and not isinstance(array, np.generic):
+        raise unsupported(f"An array of the class `{type(array).__name__}`")
+    dtype = as_dtype(array.dtype)
+    stored = np.array(array, STORAGE[dtype], order="C") if dtype != UINT64 else np.asarray(array).astype(INT64, "C")
+    stored.flags.writeable = False
+    value = ops.constant(array=stored) if stored.shape else ops.scalar(stored.item(), stored.dtype)
+    box = (Scalar if isinstance(array, np.generic) else NDArray)._of(value, dtype)
+    if not array.flags.c_contiguous:
+        box._strides = memory.dense(array.shape, range(array.ndim)[::-1]) if array.flags.f_contiguous else None
+    return box
+
+
+def weak_kind(x: Any) -> type | None:
+    """For a Python number, traced or not, its class. By NEP 50 it takes the precision of what it meets."""
+    return x.kind if type(x) is Number else type(x) if type(x) in _PYTHON_NUMBERS else None
+
+
+def operand(x: Any) -> Any:
+    """An array, or a Python number."""
+    return x if weak_kind(x) else array_of(x)
+
+
+def array_of(x: Any) -> NDArray:
+    """To be read from: it may be a `Scalar`, or a copy of a real array."""
+    if isinstance(x, NDArray):
+        return x
+    if type(x) is Number:
+        return Scalar._of(x.value)
+    if hasattr(type(x), "refusal"):
+        raise x.refusal()
+    if isinstance(x, Tensor):
+        x._read()  # Which tells the trace that this is code on tensors.
+    if holds_traced(x) and isinstance(x, (list, tuple)):
+        return from_items(x)
+    if isinstance(x, (np.ndarray, np.generic, list, tuple, range, complex, str, *_PYTHON_NUMBERS)) or x is None:
+        return constant(x if isinstance(x, (np.ndarray, np.generic)) else np.asarray(x))
+    raise unsupported(f"Making an array of a `{type(x).__name__}`")
+
+
+def from_items(items: Sequence[Any], dtype: DType | None = None) -> NDArray:
+    """`np.array` of a list or a tuple."""
+    if (run := next((item for item in items if hasattr(type(item), "joined")), None)) is not None:
+        joined: NDArray = run.joined_arrays(items, 0, stacked=True)
+        return joined if dtype is None else NDArray._of(joined._as(dtype), dtype)
+    dtype = np.result_type(*[array_of(item).dtype for item in items]) if dtype is None else dtype
+    values = [assigned(item, dtype) for item in items]
+    for value in values[1:]:
+        if value.rank != values[0].rank:
+            raise user_error(ValueError, "setting an array element with a sequence: the items differ in shape")
+    return NDArray._of(ops.concat([ops.unsqueeze(value, [0]) for value in values], 0), dtype)
+
+
+def result_type(*operands: Any) -> DType:
+    return np.result_type(*[kind() if (kind := weak_kind(each)) else each.dtype for each in operands])
+
+
+def value_of(x: Any, dtype: DType) -> Value:
+    """An `operand` in the storage of `dtype`. A Python integer has to fit."""
+    if isinstance(x, NDArray):
+        return x._as(dtype)
+    if type(x) is not Number:
+        with np.errstate(over="ignore"):
+            return constant(np.asarray(x, dtype))._read()
+    if dtype.kind in "iu" and x.kind is not bool:
+        x = x.__trunc__()
+        if dtype != INT64:
+            lowest, highest = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
+            fits = (x.value >= lowest) & (x.value <= highest)
+            ops.require(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", x.value)
+    return ops.cast(x.value, STORAGE[dtype])
+
+
+def assigned(x: Any, dtype: DType) -> Value:
+    """What `array[...] = x` stores. A NumPy scalar goes into a signed integer as a Python number would."""
+    if isinstance(x, (list, tuple)):
+        return (from_items(x, dtype) if holds_traced(x) else constant(np.array(x, dtype)))._read()
+    x = operand(x)
+    if isinstance(x, Scalar) and dtype.kind == "i" and not np.can_cast(x.dtype, dtype):
+        x = x.item()
+    return value_of(x, dtype)
+
+
+def promoted(*given: Any) -> tuple[list[Value], DType]:
+    operands = list(map(operand, given))
+    dtype = result_type(*operands)
+    return [value_of(each, dtype) for each in operands], dtype
+
+
+def ordered_value(x: NDArray) -> Value:
+    return dtypes.ordered(x._read(), x.dtype)
+
+
+def positions_of(x: Any) -> Value:
+    """An argument that must hold integers."""
+    array = constant(np.zeros(0, INT64)) if isinstance(x, (list, tuple)) and not x else array_of(x)
+    if array.dtype.kind == "f":
+        raise user_error(TypeError, f"positions must be integers, but got {array.dtype}")
+    return ops.cast(ordered_value(array), INT64)
+
+
+def listed(given: Any) -> list[Any]:
+    """The items of a sequence; anything else is a sequence of one."""
+    if isinstance(given, (list, tuple, range)) or (isinstance(given, (np.ndarray, NDArray)) and given.ndim):
+        return list(given)
+    return [given]
+
+
+def shape_of(shape: Any) -> list[Size]:
+    return [as_length(size) for size in listed(shape)]
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    number = operator.index(axis)
+    if not -rank <= number < rank:
+        raise np.exceptions.AxisError(number, rank)
+    return number % rank
+
+
+def axes_of(axis: Any, rank: int) -> list[int]:
+    """In the order given. None means all."""
+    axes = list(range(rank)) if axis is None else [axis_of(each, rank) for each in listed(axis)]
+    if len(set(axes)) < len(axes):
+        raise user_error(ValueError, "duplicate value in 'axis'")
+    return axes
+
+
+def flat(value: Value) -> Value:
+    return ops.reshape(value, [ops.size_product(value.sizes)])
+
+
+def flat_or_along(value: Value, axis: Any) -> tuple[Value, int]:
+    return (flat(value), 0) if axis is None else (value, axis_of(axis, value.rank))
+
+
+def known_value(x: Any) -> Any:
+    """`x` with real arrays for its boxes, or a refusal if an input has a say in one."""
+    if isinstance(x, NDArray):
+        return x._array("This argument")[()] if isinstance(x, Scalar) else x._array("This argument")
+    if type(x) in (list, tuple):
+        return type(x)(map(known_value, x))
+    if type(x) is Number and (known := arrays().known(x.value, at_any_cost=True)) is not None:
+        return known.item()
+    if holds_traced(x):
+        raise ConversionError("This argument must not depend on the function's inputs.")
+    return x

@@ -1,0 +1,178 @@
+"""Sums, extremes and moments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import FLOAT16, FLOAT32, INT64
+
+from . import formulas, shapes
+from .box import NDArray, Scalar, made, result
+from .choosing import where as choose
+from .creation import astype
+from .dtypes import inexact
+from .formulas import UFUNCS, add, isnan, maximum, minimum, multiply, sqrt
+from .operands import array_of, axes_of, flat, flat_or_along, ordered_value, result_type
+from .registry import FUNCTIONS, implements
+from .ufuncs import ABSENT, Ufunc, count_along, mask_of
+
+
+def _folding(ufunc: Ufunc) -> Callable[..., Any]:
+    def fold(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True) -> Any:
+        return ufunc.reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+    return fold
+
+
+def _extreme(ufunc: Ufunc) -> Callable[..., Any]:
+    def extreme(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True) -> Any:
+        return ufunc.reduce(a, axis, keepdims=keepdims, initial=initial, where=where)
+
+    return extreme
+
+
+def _running(ufunc: Ufunc) -> Callable[..., Any]:
+    def running(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+        x = array_of(a)
+        return ufunc.accumulate(made(flat(x._read()), x.dtype) if axis is None or not x.ndim else x, axis or 0, dtype)
+
+    return running
+
+
+def _position(largest: bool) -> Callable[..., Any]:
+    def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        x = array_of(a)
+        value, along = flat_or_along(ordered_value(x), axis)
+        ops.require(value.size(along) > 0, ValueError, "attempt to get the position of an extreme of an empty sequence")
+        found = ops.argmax(value, axis=along, largest=largest)
+        return result(ops.unsqueeze(found, axes_of(axis, x.ndim)) if keepdims else found)
+
+    return position
+
+
+sum_ = implements("sum")(_folding(add))
+prod = implements("prod")(_folding(multiply))
+max_ = implements("max", "amax")(_extreme(maximum))
+min_ = implements("min", "amin")(_extreme(minimum))
+any_ = implements("any")(_extreme(formulas.logical_or))
+all_ = implements("all")(_extreme(formulas.logical_and))
+cumsum = implements("cumsum")(_running(add))
+cumprod = implements("cumprod")(_running(multiply))
+argmax = implements("argmax")(_position(largest=True))
+argmin = implements("argmin")(_position(largest=False))
+
+
+@implements("ptp")
+def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
+
+
+@implements("count_nonzero")
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return sum_(astype(a, bool), axis, keepdims=keepdims)
+
+
+def _count(x: NDArray, axis: Any, keepdims: Any, where: Any) -> Any:
+    if where is True:
+        return Scalar._of(count_along(x._read(), axes_of(axis, x.ndim)))
+    return sum_(made(ops.broadcast_to(mask_of(where), x._sizes)), axis, keepdims=keepdims)
+
+
+def _quotient(total: NDArray, count: Any) -> Any:
+    """In the dtype of `total`."""
+    wide = FLOAT32 if total.dtype == FLOAT16 else inexact(total.dtype)
+    return astype(astype(total, wide, copy=False) / astype(count, wide), total.dtype, copy=False)
+
+
+@implements("mean")
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+    x = array_of(a)
+    is_half = dtype is None and x.dtype == FLOAT16
+    total = sum_(x, axis, FLOAT32 if is_half else dtype or inexact(x.dtype), keepdims=keepdims, where=where)
+    found = _quotient(total, _count(x, axis, keepdims, where))
+    return astype(found, FLOAT16) if is_half else found
+
+
+@implements("var")
+def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True) -> Any:
+    x = array_of(a)
+    deviation = x - mean(x, axis, dtype, keepdims=True, where=where)
+    total = sum_(deviation * deviation, axis, dtype, keepdims=keepdims, where=where)
+    return _quotient(total, maximum(_count(x, axis, keepdims, where) - ddof, 0))
+
+
+@implements("std")
+def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True) -> Any:
+    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+
+
+@implements("average")
+def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False) -> Any:
+    x = array_of(a)
+    if weights is None:
+        found = mean(x, axis, keepdims=keepdims)
+        scale = astype(_count(x, axis, keepdims, True), found.dtype)
+    else:
+        given = array_of(weights)
+        if given.ndim != x.ndim:
+            if axis is None or given.ndim != len(axes := axes_of(axis, x.ndim)):
+                raise user_error(TypeError, "`axis` must name the axes of `weights` when its shape differs from that of `a`")
+            given = shapes.rearranged(given, [axes.index(each) if each in axes else None for each in range(x.ndim)])
+        for each in axes_of(axis, x.ndim):
+            ops.require(ops.same_size(x._sizes[each], given._sizes[each]), ValueError, "`weights` must fit `a`")
+        dtype = result_type(x, given) if x.dtype.kind == "f" else np.result_type(x.dtype, given.dtype, "f8")
+        scale = sum_(given, axis, dtype, keepdims=keepdims)
+        ops.require(all_(scale != 0)._read(), ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        found = sum_(multiply(x, given, dtype=dtype), axis, keepdims=keepdims) / scale
+    return (found, result(ops.broadcast_to(scale._read(), found._sizes))) if returned else found
+
+
+def _replacing_nan(name: str, neutral: float) -> Callable[..., Any]:
+    def skipping(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = ABSENT) -> Any:
+        x = array_of(a)
+        options = {} if keepdims is ABSENT else {"keepdims": keepdims}
+        return FUNCTIONS[name](choose(isnan(x), neutral, x) if x.dtype.kind == "f" else x, axis, dtype, **options)
+
+    return skipping
+
+
+def _nan_extreme(name: str, neutral: float) -> Callable[..., Any]:
+    def extreme(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        x = array_of(a)
+        if x.dtype.kind != "f":
+            return FUNCTIONS[name](x, axis, keepdims=keepdims)
+        found = FUNCTIONS[name](choose(isnan(x), neutral, x), axis, keepdims=keepdims)
+        is_void = all_(isnan(x), axis, keepdims=keepdims)
+        if found.dtype == INT64:
+            ops.require(~any_(is_void)._read(), ValueError, "All-NaN slice encountered")
+            return found
+        return result(ops.where(is_void._read(), math.nan, found._read()), like=[x])
+
+    return extreme
+
+
+def _nan_moment(name: str) -> Callable[..., Any]:
+    def moment(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = ABSENT, keepdims: Any = False) -> Any:
+        x, options = array_of(a), {} if ddof is ABSENT else {"ddof": ddof}
+        is_number = UFUNCS["logical_not"](isnan(x))
+        cleaned = choose(is_number, x, 0) if x.dtype.kind == "f" else x
+        found = FUNCTIONS[name](cleaned, axis, dtype, keepdims=keepdims, where=is_number, **options)
+        if ddof is ABSENT or x.dtype.kind != "f":
+            return found
+        return result(ops.where((_count(x, axis, keepdims, is_number) > ddof)._read(), found._read(), math.nan), like=[x])
+
+    return moment
+
+
+for _name, _neutral in (("sum", 0), ("cumsum", 0), ("prod", 1), ("cumprod", 1)):
+    implements(f"nan{_name}")(_replacing_nan(_name, _neutral))
+for _name in ("max", "argmax", "min", "argmin"):
+    implements(f"nan{_name}")(_nan_extreme(_name, -math.inf if "max" in _name else math.inf))
+for _name in ("mean", "var", "std"):
+    implements(f"nan{_name}")(_nan_moment(_name))

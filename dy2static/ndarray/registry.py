@@ -1,0 +1,66 @@
+"""The NumPy and SciPy functions that can be traced, by name."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import user_error
+
+from .box import NDArray
+from .operands import unsupported
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Such as "sum", "linalg.solve" and "special.erf".
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+# Traced even if no argument is, for a program makes their results faster than it would copy them.
+CHEAP_TO_MAKE: set[str] = set()
+
+
+def implements(*names: str, cheap_to_make: bool = False) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        CHEAP_TO_MAKE.update(names if cheap_to_make else ())
+        return function
+
+    return register
+
+
+def public_name(name: str) -> str:
+    return f"scipy.{name}" if name.startswith("special.") else f"numpy.{name}"
+
+
+def call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Adds `out=` to any function, and refuses the arguments that it does not take."""
+    signature = inspect.signature(function)
+    out = None if "out" in signature.parameters else kwargs.pop("out", None)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        extra = [key for key in kwargs if key not in signature.parameters]
+        raise unsupported(f"The argument `{extra[0]}` of `{name}`" if extra else f"This call of `{name}`") from error
+    found = function(*args, **kwargs)
+    if out is None:
+        return found
+    if destination(out).ndim != found.ndim:
+        raise user_error(ValueError, f"`out` has {out.ndim} dimensions, but the result has {found.ndim}")
+    if found.dtype != out.dtype:  # Each function has its own idea of the dtype to compute in, then.
+        raise unsupported(f"An `out` of {out.dtype} for a result of {found.dtype} from `{name}`")
+    for pair in zip(out._sizes, found._sizes, strict=True):
+        ops.require(ops.same_size(*pair), ValueError, "`out` has size {} where the result has {}", *pair)
+    out._write(ops.reshape(found._read(), out._sizes))
+    return out
+
+
+def destination(x: Any) -> NDArray:
+    """An argument that is written to."""
+    if isinstance(x, np.ndarray):
+        raise unsupported("Writing to an array that is a default value, or an argument of a `partial`,")
+    if type(x) is not NDArray:
+        raise user_error(TypeError, "the destination must be an array")
+    return x

@@ -1,0 +1,242 @@
+"""Functions that give views: other shapes, other orders of axes, and pieces."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
+
+from ..tensor.arguments import as_size
+from ..tensor.number import Number, python_size
+from . import memory, views
+from .box import NDArray, Scalar, made, perhaps_sharing
+from .creation import asarray, copy
+from .operands import array_of, axes_of, axis_of, flat, known_value, listed, shape_of, unsupported
+from .registry import implements
+from .views import rearranged
+
+implements("shape")(lambda a: array_of(a).shape)
+implements("ndim")(lambda a: array_of(a).ndim)
+implements("size")(lambda a, axis=None: array_of(a).size if axis is None else array_of(a).shape[axis])
+
+
+def along(x: NDArray, axis: int, index: Any) -> Any:
+    return x[(*[slice(None)] * axis, index)]
+
+
+def _target_sizes(x: NDArray, shape: Any) -> list[Size]:
+    given = listed(shape)
+    sizes, total = [as_size(size) for size in given], ops.size_product(x._sizes)
+    for size, original in zip(sizes, given, strict=True):
+        if isinstance(size, Value) and not (type(original) is Number and original.is_dimension):
+            ops.require(size >= 0, ValueError, "a size that the program computes cannot be negative, but got {}", size)
+    free = [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size < 0]
+    if len(free) > 1:
+        raise user_error(ValueError, "can only specify one unknown dimension")
+    if free:
+        rest = ops.size_product(sizes[: free[0]] + sizes[free[0] + 1 :])
+        ops.require(rest > 0, ValueError, "cannot infer a size beside one of 0")
+        sizes[free[0]] = with_symbol(total if isinstance(rest, int) and rest == 1 else total // rest)
+    return sizes
+
+
+def _is_fortran(x: NDArray, order: Any) -> bool:
+    """Whether the order that is asked for comes to the first axis being the fastest."""
+    order, axes = (order or "C").upper(), tuple(range(x.ndim))
+    if order in ("C", "F") or memory.is_dense(x._dims, x._strides):
+        return bool(order == "F")
+    if memory.is_dense(x._dims, x._strides, axes[::-1]):
+        return True
+    raise unsupported(f"`order={order!r}` on an array that may not be contiguous")
+
+
+@implements("reshape")
+def reshape(a: Any, /, shape: Any, order: Any = "C") -> NDArray:
+    x = array_of(a)
+    sizes = _target_sizes(x, shape)
+    if _is_fortran(x, order):
+        return transpose(reshape(transpose(x), list(map(python_size, sizes[::-1]))))
+    value = ops.reshape(x._read(), sizes)
+    if isinstance(x, Scalar):
+        return (NDArray if sizes else Scalar)._of(value, x.dtype)
+    is_view, strides = memory.reshaped(x._dims, x._strides, value.shape)
+    if is_view:
+        return x._view(views.Reshape(tuple(sizes)), strides)
+    return made(value, x.dtype) if is_view is False else perhaps_sharing(made(value, x.dtype), x)
+
+
+@implements("ravel")
+def ravel(a: Any, order: Any = "C") -> NDArray:
+    """Unlike `reshape`, it copies whatever is not contiguous."""
+    x = asarray(a)
+    x = transpose(x) if _is_fortran(x, order) else x
+    if memory.is_dense(x._dims, x._strides):
+        return reshape(x, -1)
+    new = made(flat(x._read()), x.dtype)
+    is_certain = x._strides is not None and all(isinstance(size, int) for size in x._dims)
+    return new if is_certain else perhaps_sharing(new, x)
+
+
+def flatten(a: NDArray, order: Any = "C") -> NDArray:
+    return made(flat((transpose(a) if _is_fortran(a, order) else a)._read()), a.dtype)
+
+
+@implements("transpose", "permute_dims")
+def transpose(a: Any, axes: Any = None) -> NDArray:
+    x = array_of(a)
+    order = list(range(x.ndim))[::-1] if axes is None else axes_of(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise user_error(ValueError, "axes don't match array")
+    return x if isinstance(x, Scalar) else rearranged(x, order)
+
+
+@implements("swapaxes")
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> NDArray:
+    x = array_of(a)
+    first, second = axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
+    return rearranged(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+
+
+@implements("matrix_transpose", "linalg.matrix_transpose")
+def matrix_transpose(x: Any, /) -> NDArray:
+    return swapaxes(x, -1, -2)
+
+
+@implements("moveaxis")
+def moveaxis(a: Any, source: Any, destination: Any) -> NDArray:
+    x = array_of(a)
+    moved = dict(zip(axes_of(destination, x.ndim), axes_of(source, x.ndim), strict=True))
+    others = iter([axis for axis in range(x.ndim) if axis not in moved.values()])
+    return rearranged(x, [moved[place] if place in moved else next(others) for place in range(x.ndim)])
+
+
+@implements("expand_dims")
+def expand_dims(a: Any, axis: Any) -> NDArray:
+    x = asarray(a)
+    rank = x.ndim + len(listed(axis))
+    new, own = axes_of(axis, rank), iter(range(x.ndim))
+    return rearranged(x, [None if place in new else next(own) for place in range(rank)])
+
+
+@implements("squeeze")
+def squeeze(a: Any, axis: Any = None) -> NDArray:
+    x = array_of(a)
+    if axis is None and not all(isinstance(size, int) for size in x._dims):
+        raise unsupported("`squeeze` without `axis`, of an array whose sizes only the running program knows,")
+    dropped = [each for each, size in enumerate(x._dims) if size == 1] if axis is None else axes_of(axis, x.ndim)
+    for each in dropped:
+        ops.require(ops.same_size(x._sizes[each], 1), ValueError, "cannot squeeze out an axis whose size is not 1")
+    return x[(*[0 if each in dropped else slice(None) for each in range(x.ndim)], ...)] if dropped else x
+
+
+def _at_least(*arrangements: Sequence[int | None]) -> Callable[..., Any]:
+    def widened(*arys: Any) -> Any:
+        found = [rearranged(x, arrangements[x.ndim]) if x.ndim < len(arrangements) else x for x in map(asarray, arys)]
+        return found[0] if len(found) == 1 else tuple(found)
+
+    return widened
+
+
+atleast_1d = implements("atleast_1d")(_at_least([None]))
+atleast_2d = implements("atleast_2d")(_at_least([None] * 2, [None, 0]))
+atleast_3d = implements("atleast_3d")(_at_least([None] * 3, [None, 0, None], [0, 1, None]))
+
+
+@implements("broadcast_to")
+def broadcast_to(array: Any, shape: Any) -> NDArray:
+    return asarray(array)._view(views.Broadcast(tuple(shape_of(shape))), is_read_only=True)
+
+
+def common_sizes(values: Sequence[Value]) -> tuple[Size, ...]:
+    total, *rest = ops.broadcast_together(*[ops.full(value.sizes, 0, ops.as_index(0).dtype) for value in values])
+    return sum(rest, total).sizes
+
+
+@implements("broadcast_arrays")
+def broadcast_arrays(*args: Any) -> tuple[NDArray, ...]:
+    boxes = list(map(asarray, args))
+    shape = list(map(python_size, common_sizes([box._read() for box in boxes])))
+    spread = [broadcast_to(box, shape) for box in boxes]
+    return tuple(box if box._dims == wide._dims else wide for box, wide in zip(boxes, spread, strict=True))
+
+
+@implements("meshgrid")
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[NDArray, ...]:
+    if indexing not in ("xy", "ij"):
+        raise user_error(ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
+    places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    lines = [
+        rearranged(flatten(array_of(x)), [0 if axis == place else None for axis in range(len(xi))])
+        for x, place in zip(xi, places, strict=True)
+    ]
+    return tuple(copy(line, "C") for line in (lines if sparse else broadcast_arrays(*lines)))
+
+
+@implements("ix_")
+def ix_(*args: Any) -> tuple[NDArray, ...]:
+    lines = list(map(asarray, args))
+    if any(line.ndim != 1 for line in lines):
+        raise user_error(ValueError, "Cross index must be 1 dimensional")
+    lines = [made(ops.nonzero(line._read())) if line.dtype.kind == "b" else line for line in lines]
+    return tuple(rearranged(line, [0 if axis == i else None for axis in range(len(lines))]) for i, line in enumerate(lines))
+
+
+@implements("flip")
+def flip(m: Any, axis: Any = None) -> Any:
+    x = array_of(m)
+    axes = axes_of(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim))]
+
+
+implements("flipud")(lambda m: flip(m, 0))
+implements("fliplr")(lambda m: flip(m, 1))
+
+
+@implements("rot90")
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    x = array_of(m)
+    first, second = axes_of(axes, x.ndim)
+    for _ in range(known_value(k) % 4):
+        x = swapaxes(flip(x, second), first, second)
+    return x[...]
+
+
+@implements("diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> NDArray:
+    x = array_of(a)
+    pair = axes_of([axis1, axis2], x.ndim)
+    matrices = rearranged(x, [*(axis for axis in range(x.ndim) if axis not in pair), *pair])
+    return matrices._view(views.Diagonal.at(as_size(offset)), is_read_only=True)
+
+
+@implements("array_split")
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, *, is_even: bool = False) -> list[Any]:
+    x = array_of(ary)
+    axis = axis_of(axis, x.ndim)
+    if array_of(indices_or_sections).ndim:
+        cuts = [None, *listed(indices_or_sections), None]
+    else:
+        count = int(known_value(indices_or_sections))
+        ops.require(count > 0, ValueError, "number sections must be larger than 0.")
+        each, extra = x._sizes[axis] // count, x._sizes[axis] % count
+        if is_even:
+            ops.require(ops.same_size(extra, 0), ValueError, "array split does not result in an equal division")
+        cuts = [python_size(each * i + ops.smaller(extra, i)) for i in range(count + 1)]
+    return [along(x, axis, slice(*pair)) for pair in itertools.pairwise(cuts)]
+
+
+@implements("split")
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+    return array_split(ary, indices_or_sections, axis, is_even=True)
+
+
+implements("hsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, min(array_of(ary).ndim - 1, 1)))
+implements("vsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, -max(array_of(ary).ndim, 2)))
+implements("dsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+implements("unstack")(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
+implements("real")(array_of)

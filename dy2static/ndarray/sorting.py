@@ -1,0 +1,173 @@
+"""Sorting, searching, order statistics and histograms. Every sort is stable."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops, prim
+from dy2static.ir.errors import user_error
+from dy2static.ir.types import BOOL, FLOAT64, INT64
+
+from ..tensor.arguments import as_length
+from . import dtypes, formulas, reductions, shapes
+from .box import NDArray, made, result
+from .choosing import flatnonzero, where
+from .creation import astype, linspace, ones, zeros
+from .dtypes import inexact
+from .formulas import UFUNCS
+from .gathering import tallied
+from .joining import concatenate
+from .operands import array_of, axes_of, flat, flat_or_along, listed, ordered_value, promoted, unsupported, weak_kind
+from .registry import implements
+
+
+@implements("argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> NDArray:
+    value, along = flat_or_along(ordered_value(array_of(a)), axis)
+    return made(ops.argsort(value, axis=along, descending=False))
+
+
+@implements("sort")
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> NDArray:
+    x = array_of(a)
+    value, along = flat_or_along(x._read(), axis)
+    return made(prim.take_along_axis(value, argsort(x, axis)._read(), along), x.dtype, [x], keeps_order=True)
+
+
+@implements("lexsort")
+def lexsort(keys: Any) -> Any:
+    first, *others = map(array_of, listed(keys))
+    if first.ndim != 1:
+        raise unsupported("`lexsort` of keys that are not vectors")
+    order = argsort(first)
+    for key in others:
+        order = order[argsort(key[order])]
+    return order
+
+
+@implements("searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> NDArray:
+    rows = array_of(a) if sorter is None else array_of(a)[sorter]
+    if rows.ndim != 1 or side not in ("left", "right"):
+        raise user_error(ValueError, "`a` must have one dimension, and `side` be 'left' or 'right'")
+    values, dtype = promoted(rows, array_of(v))
+    ascending, wanted = (dtypes.ordered(value, dtype) for value in values)
+    found = prim.count_below(ascending, wanted, inclusive=side == "right")
+    if side == "left" and dtype.kind == "f":  # A NaN goes before the other NaNs.
+        numbers = ops.reduce_sum.over(ops.cast(ascending.equals(ascending), INT64))
+        found = ops.where(formulas.is_nan(wanted), numbers, found)
+    return result(found)
+
+
+@implements("digitize")
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    edges, side = array_of(bins), "left" if right else "right"
+    rises, falls = (reductions.all_(each)._read() for each in (edges[1:] >= edges[:-1], edges[1:] <= edges[:-1]))
+    ops.require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
+    found = searchsorted(where(made(rises), edges, edges[::-1]), x, side)._read()
+    return result(ops.where(rises, found, edges._sizes[0] - found))
+
+
+@implements("unique")
+def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    source = array_of(ar)
+    x = shapes.flatten(source)
+    order = argsort(x)
+    ascending = x[order]
+    is_first = ones(x.shape, bool)
+    is_first[1:] = (ascending[1:] != ascending[:-1]) & ~formulas.isnan(ascending[:-1])
+    firsts = flatnonzero(is_first)
+    found = [ascending[firsts], *([order[firsts]] if return_index else [])]
+    if return_inverse:
+        found.append(inverse := zeros(x.shape, INT64))
+        inverse[order] = reductions.cumsum(is_first) - 1
+        found[-1] = shapes.reshape(inverse, source.shape)
+    if return_counts:
+        found.append(concatenate([firsts, [x.size]])[1:] - firsts)
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+@implements("isin")
+def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+    x, known = array_of(element), sort(test_elements, None)
+    place = searchsorted(known, x)
+    is_found = (place < known.size) & (concatenate([known, zeros(1, known.dtype)])[place] == x)
+    return made((~is_found if invert else is_found)._read())
+
+
+def _sorted_rows(x: NDArray, axis: Any) -> tuple[NDArray, list[int]]:
+    """Sorted along a first axis that stands for all of `axis`."""
+    axes = axes_of(axis, x.ndim)
+    moved = ops.transpose(x._read(), [*axes, *(other for other in range(x.ndim) if other not in axes)])
+    rows = ops.reshape(moved, [ops.size_product(moved.sizes[: len(axes)]), *moved.sizes[len(axes) :]])
+    return sort(made(rows, x.dtype), 0), axes
+
+
+def _unless_nan(found: NDArray, rows: NDArray, axes: list[int], keepdims: bool) -> NDArray:
+    value = ops.where(formulas.isnan(rows[-1])._read(), math.nan, found._read())
+    leading = value.rank - (rows.ndim - 1)
+    return result(ops.unsqueeze(value, [leading + axis for axis in axes]) if keepdims else value)
+
+
+@implements("median")
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> NDArray:
+    rows, axes = _sorted_rows(array_of(a), axis)
+    low, high = (astype(rows[(rows.shape[0] - less) // 2], inexact(rows.dtype)) for less in (1, 0))
+    return _unless_nan(where(low == high, low * 0.5 + high * 0.5, (low + high) / 2), rows, axes, keepdims)
+
+
+@implements("quantile")
+def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> NDArray:
+    if method != "linear":
+        raise unsupported(f"The method {method!r} for quantiles")
+    rows, axes = _sorted_rows(array_of(a), axis)
+    shares = array_of(q)
+    dtype = inexact(rows.dtype) if weak_kind(q) else np.result_type(inexact(rows.dtype), inexact(shares.dtype))
+    ops.require(reductions.all_((shares >= 0) & (shares <= 1))._read(), ValueError, "a quantile must lie in its range")
+    place = astype(shares, FLOAT64) * (rows.shape[0] - 1)
+    below = astype(UFUNCS["floor"](place), INT64)
+    low, high = (astype(rows[each], dtype) for each in (below, formulas.minimum(below + 1, rows.shape[0] - 1)))
+    share = astype(place - below, dtype)[(..., *[None] * (rows.ndim - 1))]
+    between = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    return _unless_nan(between, rows, axes, keepdims)
+
+
+@implements("percentile")
+def percentile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> NDArray:
+    return quantile(a, (q if weak_kind(q) else array_of(q)) / 100, axis, method=method, keepdims=keepdims)
+
+
+def _even_edges(x: NDArray, count: Any, limits: Any) -> Any:
+    ops.require(as_length(count) > 0, ValueError, "`bins` must be positive, when an integer")
+    if limits is None:
+        ops.require(ops.size_product(x._sizes) > 0, ValueError, "an empty array needs a `range`")
+    low, high = (reductions.min_(x), reductions.max_(x)) if limits is None else limits
+    is_sound = UFUNCS["isfinite"](low) & UFUNCS["isfinite"](high) & UFUNCS["less_equal"](low, high)
+    ops.require(is_sound._read(), ValueError, "the range of a histogram must be finite, and ascend")
+    half = (low == high) * 0.5
+    half = half.item() if isinstance(half, NDArray) else half
+    dtype = inexact(promoted(x, low, high)[1])
+    return linspace(low - half, high + half, count + 1, dtype=dtype)
+
+
+@implements("histogram")
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    if isinstance(bins, str):
+        raise unsupported(f"`bins={bins!r}`")
+    x = shapes.flatten(array_of(a))
+    edges = array_of(bins) if array_of(bins).ndim else _even_edges(x, bins, range)
+    ops.require(reductions.all_(edges[1:] >= edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
+    count = edges._sizes[0] - 1
+    # The first and the last tally are of what lies outside.
+    places = searchsorted(edges, x, "right") - (x == edges[-1])
+    places = where(x == edges[-1], edges.size - 1, places)
+    given = None if weights is None else array_of(weights)
+    if given is not None and given.dtype == BOOL:
+        raise unsupported("A histogram with bool weights")
+    tallies = ops.narrow(tallied(places._read(), None if given is None else flat(given._read()), count + 2), 0, 1, count)
+    dtype = INT64 if given is None else given.dtype
+    counts = made(dtypes.wrapped(tallies, dtype), dtype)
+    return counts / astype(edges[1:] - edges[:-1], FLOAT64) / reductions.sum_(counts) if density else counts, edges
