@@ -14,6 +14,7 @@ from .distributed import DataParallel
 from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
 from .jit import to_static
+from .jit.differentiation import value_and_grad
 from .nn.parameter import ParamAttr, create_parameter
 from .tensor import api as _api
 from .tensor import devices as _devices
@@ -70,5 +71,6 @@ __all__ = [
     "static",
     "to_static",
     "uint8",
+    "value_and_grad",
 ]
 __all__ += _api.__all__

@@ -177,6 +177,10 @@ class Collector:
             return tuple(self.describe(item, depth + 1) for item in items)
 
         if isinstance(branches.usable(value), Tensor):
+            if value.dtype != value._read().dtype:
+                raise ConversionError(
+                    f"{self.what} is {value.dtype}, which no exported model has.", fix="Use `astype`."
+                )
             return ("tensor", self._position(value._read()))
         if isinstance(value, Number):
             return ("number", self._position(value.value))

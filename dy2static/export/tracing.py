@@ -20,9 +20,10 @@ from ..autograd.values import EagerValue
 from ..jit import specs
 from ..jit.program_cache import tracing_lock
 from ..jit.tracebacks import without_our_frames
+from ..ndarray.box import NDArray
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
-from ..runtime import effects
+from ..runtime import effects, stand_ins
 from ..runtime.guards import Habits
 from ..runtime.journal import Place, Region
 from ..runtime.outcome import run_trace
@@ -51,21 +52,46 @@ def trace_model(target: Any, input_spec: Sequence[Any] | None = None, *, standal
     if handler.get() is not default_handler:
         raise ConversionError("A model cannot be exported while a program is being built.")
     function = target.forward if isinstance(target, Layer) else target
-    examples = _Examples(function, _input_spec(function, input_spec), tracked=not standalone)
-    habits = Habits(promotes_sizes=False)
+    entries = _input_spec(function, input_spec)
     with tracing_lock, setting(grad_enabled, True):
-        while True:
-            trace = ExportTrace(habits, examples.open_sizes, standalone)
-            try:
-                error = run_trace(trace, target, examples.args, {}, trace.conclude)
-            except Retrace as signal:
-                signal.correction()
-                continue
+        attempts = []
+        for as_arrays in (True, False) if _is_on_arrays(function, input_spec) else (False, True):
+            examples = _Examples(function, entries, not standalone, as_arrays)
+            trace, error = _traced(target, examples, standalone)
             if error is None:
                 return _assemble(trace, target, examples)
-            if not (trace.rolled_by_choice and habits.rolls_loops):
-                raise _refusal(error, function).with_traceback(without_our_frames(error.__traceback__))
-            habits.rolls_loops = False
+            attempts.append((as_arrays, error))
+    # Whichever attempt took the function for what it is has the error that matters.
+    refusals = [error for as_arrays, error in attempts if as_arrays and isinstance(error, ConversionError)]
+    error = refusals[0] if refusals else next(error for as_arrays, error in attempts if not as_arrays)
+    raise _refusal(error, function).with_traceback(without_our_frames(error.__traceback__))
+
+
+def _is_on_arrays(function: Any, input_spec: Sequence[Any] | None) -> bool:
+    """Whether its examples, or else its latest call, suggest NumPy code."""
+    if input_spec is None:
+        latest = getattr(getattr(function, "_cache", None), "latest", None)
+        return latest is not None and bool(latest.has_arrays)
+    leaves: list[Any] = []
+    specs.map_leaves(list(input_spec), leaves.append)
+    return any(isinstance(leaf, np.ndarray) for leaf in leaves)
+
+
+def _traced(target: Any, examples: _Examples, standalone: bool) -> tuple[ExportTrace, Exception | None]:
+    habits = Habits(promotes_sizes=False, traces_arrays=examples.as_arrays, tracks_arrays=not standalone)
+    while True:
+        trace = ExportTrace(habits, examples.open_sizes, standalone)
+        try:
+            error = run_trace(trace, target, examples.args, {}, trace.conclude)
+        except Retrace as signal:
+            signal.correction()
+            if habits.traces_arrays == examples.as_arrays:
+                continue
+        if examples.as_arrays and (trace.guards.has_tensors or not habits.traces_arrays):
+            return trace, TypeError("this is a function on tensors")
+        if error is None or not (trace.rolled_by_choice and habits.rolls_loops):
+            return trace, error
+        habits.rolls_loops, habits.rolls_early = trace.rolled_early, False
 
 
 def _refusal(error: Exception, function: Any) -> Exception:
@@ -117,8 +143,8 @@ def distinct(name: str, taken: Iterable[str]) -> str:
 class _Examples:
     """Arguments to trace with. Their elements are never read, so they take no memory."""
 
-    def __init__(self, function: Any, input_spec: Sequence[Any], tracked: bool) -> None:
-        self.tracked, owner = tracked, owner_of(function)
+    def __init__(self, function: Any, input_spec: Sequence[Any], tracked: bool, as_arrays: bool) -> None:
+        self.tracked, self.as_arrays, owner = tracked, as_arrays, owner_of(function)
         self.place = next((tensor.place for tensor in named_tensors(owner)), None)
         self.specs: list[InputSpec] = []
         self.arguments = [
@@ -166,7 +192,9 @@ class _Examples:
         self.specs.append(entry if isinstance(entry, InputSpec) else InputSpec(entry.shape, entry.dtype))
         return ("tensor", len(self.specs) - 1)
 
-    def _tensor(self, spec: InputSpec) -> Tensor:
+    def _tensor(self, spec: InputSpec) -> Any:
+        if self.as_arrays:
+            return np.zeros([abs(size) for size in spec.shape], spec.dtype)
         array = np.broadcast_to(np.zeros((), spec.dtype), [abs(size) for size in spec.shape])
         tensor = Tensor._of(devices.placed(EagerValue(array), self.place))
         tensor.stop_gradient = not self.tracked
@@ -212,13 +240,18 @@ class ExportTrace(effects.DetachedTrace):
             toggle = self.block.ops[-1]
             toggle.op, toggle.inputs = ops.detach if stop else ops.watch, toggle.inputs[1:]
 
-    def param_of(self, tensor: Tensor) -> Var:
+    def param_of(self, tensor: Any) -> Var:
+        if isinstance(box := self.guards.stand_ins.get(id(tensor), tensor), NDArray):
+            return box._value  # type: ignore[return-value]
         return self.root.params[self.guards.inputs.index(f"{self.guards.pin(tensor).name}_")]
 
     def conclude(self, returned: Any, region: Region) -> None:
         collector = Collector("The result")
         self.result = collector.describe(returned)
         carried = carried_values(self, region)
+        written = [place.owner for place in region.before if isinstance(place.owner, NDArray)]
+        if written := [box for box in written if self.is_outside(box)]:
+            stand_ins.guard_writes(self.guards, written)
         self.updated = [(each.param, each.in_place) for each in carried]
         self.finish([*collector.values, *(each.value for each in carried)])
 
@@ -295,7 +328,7 @@ def is_shared(tensor: Tensor, tensors: Iterable[Any]) -> bool:
 
 
 def _refuse_shared_writes(written: Sequence[Any], tensors: Collection[Any]) -> None:
-    if any(is_shared(each, tensors) for each in written):
+    if any(each is not None and is_shared(each, tensors) for each in written):
         raise ConversionError(
             "A tensor from outside is written in place, and shares its elements with another that is used.",
             fix="Keep the base tensor alone, and take the view inside the function.",

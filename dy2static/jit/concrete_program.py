@@ -14,6 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
 from ..autograd.placement import program_place
+from ..runtime.array_results import IN_USE
 from ..runtime.effects import Call, running
 from ..runtime.outcome import Outcome
 from .partial_program import PartialProgram
@@ -36,13 +37,14 @@ class ConcreteProgram:
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
         self._result, self._writes, self._steady = outcome.result, outcome.writes, outcome.steady
+        self._place, self.has_arrays = outcome.place, outcome.has_arrays
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
         self._handles_errors = outcome.handles_errors
 
     @property
     def partial_program(self) -> PartialProgram:
         """The one for the default device."""
-        return self._compiled_for(places.default())
+        return self._compiled_for(self._place or places.default())
 
     def _compiled_for(self, place: Place) -> PartialProgram:
         with _compiling:
@@ -53,7 +55,7 @@ class ConcreteProgram:
 
     def __call__(self, inputs: Sequence[Any], objects: Sequence[Any]) -> Any:
         try:
-            place = CPU if places.state.is_simple else program_place(inputs)
+            place = CPU if places.state.is_simple else self._place or program_place(inputs)
         except ValueError as mixed:  # Eager mode may move the tensors before they meet, or else names the line.
             failure = ProgramFailed()
             failure.refusal = ConversionError(
@@ -64,18 +66,21 @@ class ConcreteProgram:
             raise failure from mixed
         program = self._compiled.get(place) or self._compiled_for(place)
         postponed: list[Callable[[], Any]] = []
-        token = running.set(Call(objects, postponed if self._reruns_on_error else None)) if self._calls_host else None
+        call = Call(objects, postponed if self._reruns_on_error else None) if self._calls_host else None
+        token = call and running.set(call)
         try:
             outputs = program(inputs)
         except (Exception, SystemExit) as error:
             # Eager mode would only run out of memory again, and its BLAS may then end the process.
             if self._handles_errors if isinstance(error, MemoryError) else self._reruns_on_error:
+                for undo in call.undo.values() if call else ():
+                    undo()
                 raise ProgramFailed from None
             raise
         finally:
             if token:
                 running.reset(token)
-        memo: dict[int, Any] = {}
+        memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
             # Every value is made before any is stored, since making a view reads its base.
             pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]

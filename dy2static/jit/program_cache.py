@@ -80,6 +80,18 @@ class ProgramCache:
     def _trace(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], open_sizes: dict[int, Any]
     ) -> tuple[Outcome, decisions.Decisions]:
+        """NumPy's arrays are traced, unless the function turns out to be one on tensors."""
+        self.habits.traces_arrays = True
+        first = self._trace_with_liberties(function, args, kwargs, open_sizes)
+        if first[0].error is None or not first[0].has_arrays:
+            return first
+        self.habits.traces_arrays = False  # It may have been refused before it came to its first tensor.
+        second = self._trace_with_liberties(function, args, kwargs, open_sizes)
+        return second if second[0].has_tensors else first
+
+    def _trace_with_liberties(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], open_sizes: dict[int, Any]
+    ) -> tuple[Outcome, decisions.Decisions]:
         """If the trace is refused, each liberty that it took is given up in turn."""
         habits, given_up = self.habits, []
         while True:
@@ -90,6 +102,7 @@ class ProgramCache:
                 signal.correction()
                 continue
             liberties = {
+                "rolls_early": outcome.rolled_early,
                 "rolls_loops": outcome.rolled_by_choice,
                 "promotes_numbers": outcome.promoted_numbers,
                 "promotes_sizes": outcome.promoted_sizes,

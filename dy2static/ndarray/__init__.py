@@ -1,5 +1,5 @@
 """NumPy's arrays and functions, traced. This is a front over the ops that tensors use, with no kernel of its own."""
 
-from . import choosing, creation, gathering, joining, linalg, methods, numerics, products, reductions, shapes, sorting, special  # noqa: F401
+from . import gathering, linalg, methods, numerics, special  # noqa: F401 (Importing a module registers its functions.)
 
 methods.install()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -31,7 +32,7 @@ class NDArray(Tensor):
 
     @classmethod
     def _of(cls, value: Value, dtype: DType | None = None) -> Self:
-        box = super()._of(value)
+        box, arrays().is_used = super()._of(value), True
         box._dtype = value.dtype if dtype is None else dtype
         box._strides, box._is_read_only = memory.dense(value.shape), False
         return box
@@ -74,7 +75,7 @@ class NDArray(Tensor):
     @property
     def _kind(self) -> type:
         """The class that it stands for."""
-        return np.ndarray if arrays().library != "cupy" else __import__("cupy").ndarray  # type: ignore[no-any-return]
+        return np.ndarray if arrays().library != "cupy" else sys.modules["cupy"].ndarray  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
@@ -104,8 +105,7 @@ class NDArray(Tensor):
     def __format__(self, specification: str) -> str:
         return repr(self)
 
-    def __hash__(self) -> int:
-        raise TypeError("unhashable type: 'numpy.ndarray'")
+    __hash__ = Tensor.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise unknown_value_error("Pickling needs the elements of an array")

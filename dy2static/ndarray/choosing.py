@@ -49,7 +49,9 @@ def where(condition: Any, x: Any = ABSENT, y: Any = ABSENT, /) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     dtype = result_type(*map(operand, [*choicelist, default]))
     pairs = list(zip(condlist, choicelist, strict=True))[::-1]
-    return functools.reduce(lambda rest, pair: where(*pair, rest), pairs, made(value_of(operand(default), dtype), dtype))
+    return functools.reduce(
+        lambda rest, pair: where(*pair, rest), pairs, made(value_of(operand(default), dtype), dtype)
+    )
 
 
 @implements("clip")

@@ -20,7 +20,18 @@ from . import dtypes, memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
 from .dtypes import STORAGE, as_dtype, inexact
 from .formulas import UFUNCS
-from .operands import array_of, assigned, axis_of, operand, promoted, result_type, shape_of, unsupported, value_of
+from .operands import (
+    array_of,
+    assigned,
+    axis_of,
+    operand,
+    promoted,
+    result_type,
+    shape_of,
+    unsupported,
+    value_of,
+    weak_kind,
+)
 from .registry import implements
 
 
@@ -74,21 +85,33 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> ND
 
 
 @implements("full_like")
-def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None) -> NDArray:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+) -> NDArray:
     x = array_of(a)
     sizes = list(x._sizes) if shape is None else shape_of(shape)
     return _filled(sizes, fill_value, x.dtype if dtype is None else dtype, order, x)
 
 
 @implements("array")
-def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0) -> NDArray:
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+) -> NDArray:
     is_array = isinstance(object, (NDArray, np.ndarray, np.generic))
-    x = array_of(object) if is_array or dtype is None else NDArray._of(assigned(object, as_dtype(dtype)), as_dtype(dtype))
+    x = (
+        array_of(object)
+        if is_array or dtype is None
+        else NDArray._of(assigned(object, as_dtype(dtype)), as_dtype(dtype))
+    )
     dtype = x.dtype if dtype is None else as_dtype(dtype)
     new = NDArray._of(x._as(dtype), dtype)
     new._strides = _strides(x._dims, order, x)
     if not copy and type(object) is NDArray and dtype == x.dtype:
-        is_fit = order is None or order in "KA" or memory.is_dense(x._dims, x._strides, memory.order_of(x._dims, new._strides))
+        is_fit = (
+            order is None
+            or order in "KA"
+            or memory.is_dense(x._dims, x._strides, memory.order_of(x._dims, new._strides))
+        )
         is_certain = x._strides is not None and all(isinstance(size, int) for size in x._dims)
         new = x if is_fit else new if is_certain else perhaps_sharing(new, x)
     if copy is False and new is not object:
@@ -160,7 +183,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 
 
 @implements("linspace")
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: Any = 0) -> Any:
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: Any = 0
+) -> Any:
     own = inexact(result_type(operand(start), operand(stop), 0.0))
     (first, last, _), _ = promoted(start, stop, own.type(0))
     first, last = ops.broadcast_together(first, last)
@@ -198,7 +223,7 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
 
 @implements("identity", cheap_to_make=True)
 def identity(n: Any, dtype: Any = None) -> Any:
-    return eye(n, dtype=dtype)
+    return eye(n, dtype=np.dtype(dtype))
 
 
 @implements("tri")
@@ -216,3 +241,19 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     if sparse:
         return tuple(made(line, dtype) for line in lines)
     return made(ops.concat([ops.broadcast_to(line, [1, *sizes]) for line in lines], 0), dtype)
+
+
+@implements("fromfunction", cheap_to_make=True)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
+    return function(*indices(shape, dtype))
+
+
+# Questions about types, which need no elements.
+implements("result_type")(
+    lambda *given: np.result_type(
+        *(each.dtype if isinstance(each, NDArray) else (weak_kind(each) or (lambda x=each: x))() for each in given)
+    )
+)
+implements("isrealobj")(lambda x: array_of(x) is not None)
+implements("iscomplexobj")(lambda x: array_of(x) is None)
+implements("iterable")(lambda y: isinstance(y, (list, tuple)) or array_of(y).ndim > 0)

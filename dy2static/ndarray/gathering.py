@@ -95,9 +95,14 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 def choose(a: Any, choices: Any, *, mode: str = "raise") -> NDArray:
     options = list(map(operand, listed(choices)))
     dtype, number = result_type(*options), positions_of(a)
-    number = ops.checked_index(number, len(options), wrap=False) if mode == "raise" else _within(number, len(options), mode)
+    number = (
+        ops.checked_index(number, len(options), wrap=False) if mode == "raise" else _within(number, len(options), mode)
+    )
     number, *values = ops.broadcast_together(number, *(value_of(each, dtype) for each in options))
-    return result(functools.reduce(lambda rest, i: ops.select(number.equals(i), values[i], rest), range(len(values)), values[0]), dtype)
+    return result(
+        functools.reduce(lambda rest, i: ops.select(number.equals(i), values[i], rest), range(len(values)), values[0]),
+        dtype,
+    )
 
 
 @implements("compress")
@@ -165,7 +170,9 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
     total: Any = 0
     for row, size in zip(stack(shapes.broadcast_arrays(*multi_index)), shape_of(dims), strict=True):
         positions = positions_of(row)
-        ops.require(ops.reduce_min.over((positions >= 0) & (positions < size)), ValueError, "invalid entry in coordinates array")
+        ops.require(
+            ops.reduce_min.over((positions >= 0) & (positions < size)), ValueError, "invalid entry in coordinates array"
+        )
         total = total * size + positions
     return result(total)
 

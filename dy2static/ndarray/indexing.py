@@ -28,7 +28,9 @@ def _entry(given: Any) -> Any:
     if given is None or given is Ellipsis or weak_kind(given) is int:
         return given
     if isinstance(given, slice):
-        return slice(*(each.item() if isinstance(each, NDArray) else each for each in (given.start, given.stop, given.step)))
+        return slice(
+            *(each.item() if isinstance(each, NDArray) else each for each in (given.start, given.stop, given.step))
+        )
     if isinstance(given, (int, np.integer)) and not isinstance(given, bool):
         return int(given)
     is_empty = isinstance(given, (list, tuple)) and not given
@@ -40,7 +42,7 @@ def _entry(given: Any) -> Any:
     return array.item() if isinstance(array, Scalar) else NDArray._of(ops.cast(ordered_value(array), INT64))
 
 
-def _entries(x: NDArray, index: Any) -> tuple[NDArray, list[Any]]:
+def prepared(x: NDArray, index: Any) -> tuple[NDArray, list[Any]]:
     """A slice whose step only the program knows becomes a view of its own first."""
     entries = list(map(_entry, index if isinstance(index, tuple) else (index,)))
     if not any(isinstance(entry, slice) and type(entry.step) is Number for entry in entries):
@@ -67,7 +69,9 @@ def _is_plain(entry: Any) -> bool:
 
 def _is_element(entries: list[Any], rank: int) -> bool:
     def is_integer(entry: Any) -> bool:
-        return isinstance(entry, (int, Number)) or (isinstance(entry, NDArray) and (entry.ndim, entry.dtype) == (0, INT64))
+        return isinstance(entry, (int, Number)) or (
+            isinstance(entry, NDArray) and (entry.ndim, entry.dtype) == (0, INT64)
+        )
 
     return len(entries) == rank and all(map(is_integer, entries))
 
@@ -91,7 +95,7 @@ def _focused(x: NDArray, entries: list[Any]) -> tuple[NDArray, Lens]:
 
 
 def getitem(x: NDArray, index: Any) -> NDArray:
-    x, entries = _entries(x, index)
+    x, entries = prepared(x, index)
     if _is_basic(entries, x.ndim):
         parent, lens = _focused(x, entries)
         if _is_element(entries, x.ndim) and arrays().library != "cupy":
@@ -108,9 +112,11 @@ def getitem(x: NDArray, index: Any) -> NDArray:
 def setitem(x: NDArray, index: Any, source: Any) -> None:
     if isinstance(x, Scalar) or x._is_read_only:
         x._write(x._read())
-    x, entries = _entries(x, index)
+    x, entries = prepared(x, index)
     if _is_basic(entries, x.ndim):
         parent, lens = _focused(x, entries)
+        if type(source) is NDArray and source._root is not None and source._parent is parent and source._step == lens:
+            return  # As at the end of `a[i] += b`.
         new = assigned(source, x.dtype)
         if new.rank and _is_element(entries, x.ndim):
             raise user_error(ValueError, "setting an array element with a sequence")

@@ -26,9 +26,12 @@ from .operands import (
     flat,
     flat_or_along,
     listed,
+    operand,
     positions_of,
+    result_type,
     shape_of,
     unsupported,
+    value_of,
 )
 from .registry import implements
 
@@ -47,7 +50,9 @@ def _joined(arrays: Any, axis: Any, dtype: Any, prepare: Callable[[Any], NDArray
     along = axis_of(axis(values[0].rank) if callable(axis) else axis, values[0].rank + stacked)
     if any(value.rank != values[0].rank for value in values):
         raise user_error(ValueError, "all the arrays to join must have the same number of dimensions")
-    return made(ops.concat([ops.unsqueeze(value, [along]) if stacked else value for value in values], along), dtype, parts)
+    return made(
+        ops.concat([ops.unsqueeze(value, [along]) if stacked else value for value in values], along), dtype, parts
+    )
 
 
 @implements("concatenate", "concat")
@@ -69,6 +74,13 @@ implements("hstack")(lambda tup, *, dtype=None: _joined(tup, lambda rank: min(ra
 implements("dstack")(lambda tup: _joined(tup, 2, None, shapes.atleast_3d))
 implements("column_stack")(lambda tup: _joined(tup, 1, None, _as_columns))
 implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+def side_by_side(parts: Any, as_columns: bool) -> Any:
+    """`np.r_[parts]`, or `np.c_[parts]`, in which Python's numbers are weak."""
+    dtype = result_type(*map(operand, parts))
+    arrays = [made(value_of(operand(part), dtype), dtype) for part in parts]
+    return _joined(arrays, -1 if as_columns else 0, None, _as_columns if as_columns else shapes.atleast_1d)
 
 
 @implements("block")

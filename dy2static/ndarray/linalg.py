@@ -46,7 +46,9 @@ def solve(a: Any, b: Any) -> NDArray:
     matrix, right = _square(x), ops.unsqueeze(y._as(FLOAT64), [1] if y.ndim == 1 else [])
     if y.ndim == 0:
         raise user_error(ValueError, "`b` must have at least one dimension")
-    ops.require(ops.same_size(matrix.size(-1), right.size(-2)), ValueError, "`a` and `b` differ in their numbers of rows")
+    ops.require(
+        ops.same_size(matrix.size(-1), right.size(-2)), ValueError, "`a` and `b` differ in their numbers of rows"
+    )
     batch = shapes.common_sizes([ops.full(each.sizes[:-2], 0, FLOAT64) for each in (matrix, right)])
     found = prim.solve(*(ops.broadcast_to(each, [*batch, *each.sizes[-2:]]) for each in (matrix, right)))
     return made(ops.cast(ops.squeeze(found, [found.rank - 1]) if y.ndim == 1 else found, _dtype_for(x, y)))
@@ -82,7 +84,10 @@ def _pivots(matrix: Value) -> Value:
         system, pivot = ops.where(rows.equals(best), displaced, system), ops.narrow(chosen, axis + 1, i, 1)
         factors = ops.narrow(system, axis + 1, i, 1) / ops.where(pivot.equals(0), 1, pivot)
         signed = ops.where(best.equals(i), pivot, -pivot)
-        return [system - ops.where(rows > i, factors, 0) * chosen, ops.update_slice(pivots, signed, [*[0] * axis, i, 0])]
+        return [
+            system - ops.where(rows > i, factors, 0) * chosen,
+            ops.update_slice(pivots, signed, [*[0] * axis, i, 0]),
+        ]
 
     pivots = for_loop(size, [matrix, ops.full([*matrix.sizes[:-1], 1], 0, FLOAT64)], eliminate)[1]
     return ops.squeeze(pivots, [axis + 1])

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import user_error
 
 from ..tensor.number import Number
 from . import choosing, creation, indexing, registry, shapes, sorting
 from .box import NDArray, Scalar
-from .dtypes import STORAGE
 from .operands import array_of, unsupported
 from .registry import FUNCTIONS
 from .ufuncs import UFUNCS
@@ -23,7 +23,14 @@ _ARITHMETIC = {
     "mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
     "lshift": "left_shift", "rshift": "right_shift", "divmod": "divmod", "matmul": "matmul",
 }  # fmt: skip
-_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
 _FUNCTIONS_TOO = """all any argmax argmin argsort astype choose clip conjugate cumprod cumsum diagonal dot max mean min
     nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
@@ -152,13 +159,7 @@ def attribute(array: NDArray, name: str) -> Any:
     raise unsupported(f"`{array._kind.__name__}.{name}`")
 
 
-def is_supported(array: Any) -> bool:
-    return array.dtype in STORAGE
-
-
 def _through_trace(function: Any, *args: Any, **kwargs: Any) -> Any:
-    from dy2static.ir.dispatch import handler
-
     return handler.get().call_numpy(function, args, kwargs)
 
 
@@ -169,11 +170,8 @@ def install() -> None:
     members["__array_ufunc__"] = lambda self, ufunc, method, *args, **kwargs: _through_trace(
         ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
     )
-    members["__array_function__"] = lambda self, function, types, args, kwargs: _through_trace(function, *args, **kwargs)
+    members["__array_function__"] = lambda self, function, types, args, kwargs: _through_trace(
+        function, *args, **kwargs
+    )
     for name, member in members.items():
         setattr(NDArray, name, member)
-    Number.meets_array = staticmethod(lambda function, a, b: function(*(_lifted(each) for each in (a, b))))
-
-
-def _lifted(x: Any) -> Any:
-    return array_of(x) if isinstance(x, (np.ndarray, np.generic)) else x

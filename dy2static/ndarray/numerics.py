@@ -60,7 +60,9 @@ def _slopes(f: NDArray, spacing: Any) -> NDArray:
         first = last = spacing
         slopes[1:-1] = (f[2:] - f[:-2]) / (2.0 * spacing)
     else:
-        ops.require(ops.same_size(array_of(spacing)._sizes[0], f._sizes[0]), ValueError, "the distances must fit the axis")
+        ops.require(
+            ops.same_size(array_of(spacing)._sizes[0], f._sizes[0]), ValueError, "the distances must fit the axis"
+        )
         steps = diff(astype(spacing, inexact(array_of(spacing).dtype)))[(..., *[None] * (f.ndim - 1))]
         (back, ahead), first, last = _neighbours(steps, 0), steps[0], steps[-1]
         slopes[1:-1] = ((f[2:] - f[1:-1]) * (back / ahead) + (f[1:-1] - f[:-2]) * (ahead / back)) / (back + ahead)
@@ -130,7 +132,11 @@ def convolve(a: Any, v: Any, mode: str = "full", *, leans_right: bool = False) -
     values, dtype = promoted(*map(shapes.atleast_1d, (a, v)))
     if any(value.rank != 1 for value in values) or mode not in ("full", "same", "valid"):
         raise user_error(ValueError, "expected two vectors, and the mode 'full', 'same' or 'valid'")
-    x, y = values[::-1] if all(isinstance(each.shape[0], int) for each in values) and values[0].sizes < values[1].sizes else values
+    x, y = (
+        values[::-1]
+        if all(isinstance(each.shape[0], int) for each in values) and values[0].sizes < values[1].sizes
+        else values
+    )
     n, m = x.size(0), y.size(0)
     longer, shorter = ops.larger(n, m), ops.smaller(n, m)
     ops.require(shorter > 0, ValueError, "the vectors cannot be empty")

@@ -43,7 +43,9 @@ def _matmul(x: Value, y: Value) -> Value:
         return ops.reduce_sum.over(x * ops.reshape(y, x.sizes) if isinstance(y.shape[0], int) else x * y)
     left, right = ops.unsqueeze(x, [0] if x.rank == 1 else []), ops.unsqueeze(y, [1] if y.rank == 1 else [])
     product = ops.matmul(*ops.broadcast_together(left, right, spare=2))
-    return ops.squeeze(product, [axis for axis, rank in ((product.rank - 2, x.rank), (product.rank - 1, y.rank)) if rank == 1])
+    return ops.squeeze(
+        product, [axis for axis, rank in ((product.rank - 2, x.rank), (product.rank - 1, y.rank)) if rank == 1]
+    )
 
 
 @implements("matmul", "linalg.matmul")

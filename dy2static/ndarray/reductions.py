@@ -24,7 +24,9 @@ from .ufuncs import ABSENT, Ufunc, count_along, mask_of
 
 
 def _folding(ufunc: Ufunc) -> Callable[..., Any]:
-    def fold(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True) -> Any:
+    def fold(
+        a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True
+    ) -> Any:
         return ufunc.reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
     return fold
@@ -122,7 +124,9 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         given = array_of(weights)
         if given.ndim != x.ndim:
             if axis is None or given.ndim != len(axes := axes_of(axis, x.ndim)):
-                raise user_error(TypeError, "`axis` must name the axes of `weights` when its shape differs from that of `a`")
+                raise user_error(
+                    TypeError, "`axis` must name the axes of `weights` when its shape differs from that of `a`"
+                )
             given = shapes.rearranged(given, [axes.index(each) if each in axes else None for each in range(x.ndim)])
         for each in axes_of(axis, x.ndim):
             ops.require(ops.same_size(x._sizes[each], given._sizes[each]), ValueError, "`weights` must fit `a`")
@@ -165,7 +169,9 @@ def _nan_moment(name: str) -> Callable[..., Any]:
         found = FUNCTIONS[name](cleaned, axis, dtype, keepdims=keepdims, where=is_number, **options)
         if ddof is ABSENT or x.dtype.kind != "f":
             return found
-        return result(ops.where((_count(x, axis, keepdims, is_number) > ddof)._read(), found._read(), math.nan), like=[x])
+        return result(
+            ops.where((_count(x, axis, keepdims, is_number) > ddof)._read(), found._read(), math.nan), like=[x]
+        )
 
     return moment
 

@@ -183,7 +183,9 @@ def ix_(*args: Any) -> tuple[NDArray, ...]:
     if any(line.ndim != 1 for line in lines):
         raise user_error(ValueError, "Cross index must be 1 dimensional")
     lines = [made(ops.nonzero(line._read())) if line.dtype.kind == "b" else line for line in lines]
-    return tuple(rearranged(line, [0 if axis == i else None for axis in range(len(lines))]) for i, line in enumerate(lines))
+    return tuple(
+        rearranged(line, [0 if axis == i else None for axis in range(len(lines))]) for i, line in enumerate(lines)
+    )
 
 
 @implements("flip")

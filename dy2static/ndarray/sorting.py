@@ -129,7 +129,9 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdi
     ops.require(reductions.all_((shares >= 0) & (shares <= 1))._read(), ValueError, "a quantile must lie in its range")
     place = astype(shares, FLOAT64) * (rows.shape[0] - 1)
     below = astype(UFUNCS["floor"](place), INT64)
-    low, high = (astype(rows[each], dtype) for each in (below, formulas.minimum(below + 1, rows.shape[0] - 1)))
+    low, high = (
+        astype(rows[each], inexact(rows.dtype)) for each in (below, formulas.minimum(below + 1, rows.shape[0] - 1))
+    )
     share = astype(place - below, dtype)[(..., *[None] * (rows.ndim - 1))]
     between = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
     return _unless_nan(between, rows, axes, keepdims)
@@ -167,7 +169,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     given = None if weights is None else array_of(weights)
     if given is not None and given.dtype == BOOL:
         raise unsupported("A histogram with bool weights")
-    tallies = ops.narrow(tallied(places._read(), None if given is None else flat(given._read()), count + 2), 0, 1, count)
+    tallies = ops.narrow(
+        tallied(places._read(), None if given is None else flat(given._read()), count + 2), 0, 1, count
+    )
     dtype = INT64 if given is None else given.dtype
     counts = made(dtypes.wrapped(tallies, dtype), dtype)
     return counts / astype(edges[1:] - edges[:-1], FLOAT64) / reductions.sum_(counts) if density else counts, edges

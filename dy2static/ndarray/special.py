@@ -234,7 +234,9 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
 
 @implements("special.logsumexp")
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
-    (value, *weights), _ = promoted(array_of(a), np.float16(0) if array_of(a).dtype.kind == "f" else np.float64(0), *([] if b is None else [b]))
+    (value, *weights), _ = promoted(
+        array_of(a), np.float16(0) if array_of(a).dtype.kind == "f" else np.float64(0), *([] if b is None else [b])
+    )
     if b is not None:
         value, weight = ops.broadcast_together(value, weights[1])
         value = ops.where(weight.equals(0), -math.inf, value)

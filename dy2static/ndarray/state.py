@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from dy2static.executor import places
+from dy2static.executor.places import Place
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Value, apply, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError
@@ -24,7 +27,9 @@ class Arrays:
 
     def __init__(self, is_traced: bool, link: Callable[[Any, Iterable[Any]], None]) -> None:
         self.is_traced, self.link = is_traced, link  # Unless they are traced, arrays are constants.
+        self.is_used = False
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
+        self.place: Place | None = None  # That of CuPy's arrays.
         self._constants: dict[Value, tuple[Operation, int]] = {}  # What depends on no input, with its cost.
         self._computed: dict[Value, Array] = {}
 
@@ -37,11 +42,16 @@ class Arrays:
             )
         self.library = library
 
+    def program_place(self) -> Place | None:
+        if self.library != "cupy":
+            return places.CPU if self.is_used else None
+        return self.place or places.as_place(sys.modules["cupy"].cuda.Device().id)
+
     def note(self, operation: Operation) -> None:
         if operation.blocks or operation.op in (ops.host, ops.watch, ops.undefined):
             return
-        if all(var in self._constants for var in operation.operands):
-            cost = _COST_OF_AN_OP + max((self._constants[var][1] for var in operation.operands), default=0)
+        if all(var in self._constants for var in operation.inputs):
+            cost = _COST_OF_AN_OP + max((self._constants[var][1] for var in operation.inputs), default=0)
             for var in operation.results:
                 if isinstance(var.type, types.TensorType):
                     self._constants[var] = operation, cost + dims.static_size(var.shape)
@@ -55,10 +65,10 @@ class Arrays:
             operation = self._constants[pending[-1]][0]
             if pending[-1] in self._computed:
                 pending.pop()
-            elif missing := [var for var in operation.operands if var not in self._computed]:
+            elif missing := [var for var in operation.inputs if var not in self._computed]:
                 pending += missing
             else:
-                results = _evaluated(operation, [self._computed[var] for var in operation.operands])
+                results = _evaluated(operation, [self._computed[var] for var in operation.inputs])
                 self._computed.update(zip(operation.results, results, strict=True))
         return self._computed[value]
 

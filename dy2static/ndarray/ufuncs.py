@@ -57,7 +57,9 @@ class Ufunc:
     def _resolved(self, operands: Sequence[Any], dtype: Any, casting: str) -> list[DType]:
         real = self.real
         given = [np.dtype(bool) if (kind := weak_kind(each)) is bool else kind or each.dtype for each in operands]
-        if all(isinstance(each, type) for each in given) or (self.name in _COMPARISONS and int in map(weak_kind, operands)):
+        if all(isinstance(each, type) for each in given) or (
+            self.name in _COMPARISONS and int in map(weak_kind, operands)
+        ):
             # Integers are compared exactly, even one that the array's dtype could not hold.
             given = [_exact(each, given) for each in given]
         fixed = {} if dtype is None else {"signature": (None,) * real.nin + (np.dtype(dtype),) * real.nout}
@@ -68,11 +70,15 @@ class Ufunc:
         """From values in the storage of their dtypes, which `found` lists before those of the results."""
         if not self.modular or len(set(found[: len(values)])) > 1:
             values = [dtypes.ordered(value, dtype) for value, dtype in zip(values, found, strict=False)]
-        values = ops.broadcast_together(*[ops.cast(each, FLOAT32) if each.dtype == FLOAT16 else each for each in values])
+        values = ops.broadcast_together(
+            *[ops.cast(each, FLOAT32) if each.dtype == FLOAT16 else each for each in values]
+        )
         results = as_tuple(self.formula(*values, found[0]) if self.sized else self.formula(*values))
         return [dtypes.wrapped(value, dtype) for value, dtype in zip(results, found[len(values) :], strict=True)]
 
-    def __call__(self, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind") -> Any:
+    def __call__(
+        self, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
+    ) -> Any:
         count = self.real.nin
         if len(args) < count:
             raise user_error(TypeError, f"{self.name}() takes {count} operands")
@@ -91,7 +97,9 @@ class Ufunc:
 
     def _stored(self, value: Value, dtype: DType, out: NDArray, where: Any, casting: Any) -> NDArray:
         if not np.can_cast(dtype, out.dtype, casting):
-            problem = f"Cannot cast ufunc '{self.name}' output from {dtype} to {out.dtype} with casting rule '{casting}'"
+            problem = (
+                f"Cannot cast ufunc '{self.name}' output from {dtype} to {out.dtype} with casting rule '{casting}'"
+            )
             raise user_error(TypeError, problem)
         new = ops.broadcast_to(dtypes.converted(value, dtype, out.dtype), out._sizes)
         if where is not True:
@@ -101,7 +109,9 @@ class Ufunc:
 
     def outer(self, A: Any, B: Any, /, *, dtype: Any = None) -> Any:
         left, right = array_of(A), array_of(B)
-        return self(made(ops.reshape(left._read(), [*left._sizes, *[1] * right.ndim]), left.dtype, [left]), right, dtype=dtype)
+        return self(
+            made(ops.reshape(left._read(), [*left._sizes, *[1] * right.ndim]), left.dtype, [left]), right, dtype=dtype
+        )
 
     def _folding(self, x: NDArray, dtype: Any) -> DType:
         """The dtype that the running result has."""
@@ -115,7 +125,14 @@ class Ufunc:
         return self.computed([a, b], [dtype] * 3)[0]
 
     def reduce(
-        self, array: Any, axis: Any = 0, dtype: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True
+        self,
+        array: Any,
+        axis: Any = 0,
+        dtype: Any = None,
+        *,
+        keepdims: Any = False,
+        initial: Any = ABSENT,
+        where: Any = True,
     ) -> NDArray:
         x = array_of(array)
         axes, dtype = sorted(axes_of(axis, x.ndim)) if x.ndim else [], self._folding(x, dtype)
@@ -126,9 +143,13 @@ class Ufunc:
         elif start is None:
             count = ops.size_product([value.size(each) for each in axes])
             ops.require(where is True, ValueError, f"`{self.name}` needs `initial` to use `where`")
-            ops.require(count > 0, ValueError, f"zero-size array to reduction operation {self.name} which has no identity")
+            ops.require(
+                count > 0, ValueError, f"zero-size array to reduction operation {self.name} which has no identity"
+            )
         if where is not True:
-            value = ops.select(ops.broadcast_to(mask_of(where), value.sizes), value, start if neutral is None else neutral)
+            value = ops.select(
+                ops.broadcast_to(mask_of(where), value.sizes), value, start if neutral is None else neutral
+            )
         if self.name in _REDUCTIONS:
             reduction = ops.reduce_max if dtype == BOOL and self.name == "add" else _REDUCTIONS[self.name]
             total = dtypes.wrapped(reduction.over(value if self.modular else dtypes.ordered(value, dtype), axes), dtype)
@@ -173,7 +194,7 @@ class Ufunc:
         target, entries = indexing.prepared(destination(a), indices)
         selection, value = Selection(target._read(), tuple(entries)), target._read()
         if not selection.positions:
-            view = indexing.getitem(target, (*entries, ...) if Ellipsis not in map(_identity, entries) else tuple(entries))
+            view = indexing.getitem(target, (*entries, *([] if any(each is ... for each in entries) else [...])))
             self(view, *([] if b is None else [b]), out=view, casting="unsafe")
             return
         if b is None:
@@ -191,10 +212,6 @@ class Ufunc:
 
             new = selection.fold(window.read(value), update, merged)
         target._write(window.write(value, dtypes.wrapped(new, target.dtype)))
-
-
-def _identity(entry: Any) -> Any:
-    return entry if entry is Ellipsis else None
 
 
 def _exact(own: Any, given: Sequence[Any]) -> Any:

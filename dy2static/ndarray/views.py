@@ -73,7 +73,9 @@ class Lens:
         kept, order = self._arrangement()
         spans = enumerate(zip(self.starts, self.lengths, self.steps, strict=True))
         index = [_slice(*span) if axis in kept else span[0] for axis, span in spans]
-        return parent[(*index, ...)].transpose(order)[(*(None if axis is None else slice(None) for axis in self.axes), ...)]
+        return parent[(*index, ...)].transpose(order)[
+            (*(None if axis is None else slice(None) for axis in self.axes), ...)
+        ]
 
 
 def _slice(start: Size, length: Size, step: Size) -> slice:

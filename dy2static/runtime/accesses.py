@@ -19,9 +19,12 @@ import numpy as np
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 
 from .. import transformers
+from ..ndarray import methods
+from ..ndarray.box import NDArray, Scalar
+from ..ndarray.operands import unsupported
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import branches, calls, lists, operators, patterns, untransformed
+from . import branches, calls, draws, lists, numpy_calls, operators, patterns, untransformed
 from .guards import is_constant, is_python_class
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member
 from .trace import current
@@ -122,6 +125,10 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         return branches.decide(get_attribute, owner, name)
     if isinstance(owner, (Number, Deferred)):
         return _of_traced_value(owner, name)
+    if isinstance(owner := numpy_calls.unowned(owner), NDArray):
+        return methods.attribute(owner, name)
+    if isinstance(owner, draws.Stream):
+        return draws.method_of(owner, name)
     _reach(owner)
     if isinstance(owner, threading.local) and class_member(type(owner), name) is MISSING:
         trace.observe(place := _entry(owner, name), shallow)
@@ -249,6 +256,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         branches.decide(lambda chosen: set_attribute(chosen, name, value), owner)
     elif (hook := calls.user_method(owner, "__delattr__" if value is MISSING else "__setattr__")) is not None:
         hook(name) if value is MISSING else hook(name, value)
+    elif isinstance(owner, NDArray):
+        raise unsupported(f"Setting `ndarray.{name}`")
     elif isinstance(owner, Tensor) and hasattr(Tensor, name):
         branches.decide(setattr, owner, name, value) if isinstance(value, Choice) and name != "grad" else setattr(
             owner, name, value
@@ -288,8 +297,10 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
 def get_item(owner: Any, key: Any) -> Any:
     if isinstance(branches.usable(owner), Choice) or isinstance(branches.usable(key), Choice):
         return branches.decide(get_item, owner, key)
-    if isinstance(owner, Tensor):
+    if isinstance(owner := numpy_calls.unowned(owner), Tensor):
         return calls.with_choices_decided(owner.__getitem__, key)
+    if numpy_calls.is_index_trick(owner):
+        return numpy_calls.index_trick(owner, key)
     if (method := calls.user_method(owner, "__getitem__")) is not None:
         return method(key)
     if isinstance(owner, (list, tuple)):
@@ -302,6 +313,7 @@ def get_item(owner: Any, key: Any) -> Any:
 
 
 def _dict_item(owner: dict[Any, Any], key: Any) -> Any:
+    key = key.item() if isinstance(key, Scalar) else key
     if isinstance(key, Number):
         keys = [each for each in owner if is_constant(each) and isinstance(each, (int, float))]
         return calls.prelude("look_up")([(each, owner[each]) for each in keys], key)

@@ -51,6 +51,10 @@ class Aliases:
             self.candidates.setdefault(id(merged), []).append(candidate)
             self.merges.setdefault(id(candidate), []).append(merged)
 
+    def unlink(self, merged: Any) -> None:
+        for candidate in self.candidates.pop(id(merged), ()):
+            self.merges[id(candidate)] = [each for each in self.merges[id(candidate)] if each is not merged]
+
     def origins(self, start: Any) -> dict[int, Any]:
         return _closure({id(start): start}, self.candidates)
 

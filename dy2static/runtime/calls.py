@@ -137,7 +137,7 @@ def call(callee: Any) -> Callable[..., Any]:
         if _is_dataclass_initializer(callee):
             return functools.partial(_initialize_dataclass, callee)
         if is_native(callee):
-            return functools.partial(_call_library, callee)
+            return functools.partial(call_library, callee)
         if not is_library_module(callee.__module__):
             trace.guards.pin(callee)
         converted = None if is_left_alone(callee) else conversion_of(callee)
@@ -153,7 +153,7 @@ def call(callee: Any) -> Callable[..., Any]:
     if (method := user_method(callee, "__call__")) is not None:
         return method
     if is_library_module(type(callee).__module__) or is_library_module(getattr(callee, "__module__", None)):
-        return functools.partial(_call_library, callee)
+        return functools.partial(call_library, callee)
     return functools.partial(native_calls.call_native, callee) if callable(callee) else callee
 
 
@@ -213,7 +213,7 @@ def _initialize_dataclass(initializer: FunctionType, made: Any, /, *args: Any, *
         call(accesses.get_attribute(made, "__post_init__"))(*values)
 
 
-def _call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     for argument in args:
         if user_method(argument, "__getitem__") or user_method(argument, "__array__"):
             untransformed.expose(argument)

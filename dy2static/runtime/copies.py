@@ -11,6 +11,8 @@ import numpy as np
 
 from dy2static.ir import ops
 
+from ..ndarray import creation
+from ..ndarray.box import NDArray
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import accesses, branches, calls, layouts, lists
@@ -53,6 +55,8 @@ def _rebuilt(value: Any, part: Callable[[Any], Any]) -> Any:
 
 
 def _copied(value: Any, part: Callable[[Any], Any]) -> Any:
+    if isinstance(value, NDArray):
+        return creation.astype(value, value.dtype)
     if isinstance(value, Tensor):
         twin = type(value)._of(ops.detach(value._read()))
         twin.stop_gradient = value.stop_gradient
@@ -92,7 +96,7 @@ def deep(value: Any) -> Any:
 def as_shown(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
     """What prints as `value` does now, whatever is written to it later."""
     if isinstance(value, Tensor):
-        return Tensor._of(value._read())
+        return value._frozen()
     if is_constant(value) or isinstance(value, (*_ATOMS, Choice, layouts.Run)) or id(value) in enclosing:
         return value
     base = _base(value)

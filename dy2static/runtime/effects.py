@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType, TracebackType
 from typing import Any
 
@@ -26,6 +26,8 @@ class Call:
 
     objects: Sequence[Any]
     postponed: list[Callable[[], Any]] | None
+    streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
+    undo: dict[int, Callable[[], Any]] = field(default_factory=dict)  # What puts back those that it has drawn from.
 
 
 running: ContextVar[Call] = ContextVar("running")
@@ -50,8 +52,13 @@ def now_or_on_success(action: Callable[[], Any]) -> None:
         call.postponed.append(action)
 
 
-def on_host(action: Callable[[Any], Any], value: Any, results: Sequence[Type] = ()) -> Sequence[Value]:
-    """Emit an op that makes `value` again, as it is at this point, and passes it to `action`."""
+def on_host(
+    action: Callable[[Any], Any], value: Any, results: Sequence[Type] = (), can_repeat: bool = False
+) -> Sequence[Value]:
+    """Emit an op that makes `value` again, as it is at this point, and passes it to `action`.
+
+    With `can_repeat`, no one could tell if the whole call were made a second time.
+    """
     trace = current()
     if isinstance(trace, DetachedTrace):
         raise ConversionError(
@@ -61,6 +68,7 @@ def on_host(action: Callable[[Any], Any], value: Any, results: Sequence[Type] = 
     exporter = export.Exporter(trace, snapshot=True)
     recipe = exporter.recipe(value)
     trace.calls_host = True
+    trace.has_lasting_effects |= not can_repeat
     trace.effect_count += 1
 
     def callback(*arrays: Array) -> Any:
@@ -125,4 +133,4 @@ def raise_when_reached(error: BaseException) -> None:
             again.add_note(note)
         raise again
 
-    on_host(act, (error, error.__cause__))
+    on_host(act, (error, error.__cause__), can_repeat=True)

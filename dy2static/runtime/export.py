@@ -25,10 +25,11 @@ from dy2static.ir.program import Var
 from dy2static.ir.types import INT64, ListType, innermost
 
 from .. import transformers
+from ..ndarray.box import NDArray
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from ..tensor.views import Detach
-from . import branches, iteration, layouts
+from . import array_results, branches, iteration, layouts
 from .guards import is_constant, is_python_class
 from .journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from .layouts import Run
@@ -54,7 +55,7 @@ class Exporter:
         if is_constant(branches.usable(value)):
             return lambda outputs, objects, memo: value
         if isinstance(value, Number):
-            position = self.output(value.value)
+            position = self.output(ops.detach(value.value) if value.value.requires_grad else value.value)
             return lambda outputs, objects, memo: to_host(outputs[position].array).item()
         is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Tensor, *CONTAINERS)))
         if trace.is_outside(value) and not is_copied:
@@ -77,6 +78,8 @@ class Exporter:
 
     def _new_object(self, value: Any) -> Recipe:
         kind = type(value)
+        if isinstance(value, NDArray):
+            return array_results.recipe(self, value)
         if isinstance(value, Tensor):
             return self._tensor(value)
         if isinstance(value, Choice):
@@ -183,7 +186,7 @@ class Exporter:
         root, kind = tensor._storage(), type(tensor)
         shares = root is not tensor and not self.snapshot and (self.trace.is_outside(root) or id(root) in self._recipes)
         if shares:
-            parent, step = self.recipe(tensor._parent), self._step(tensor._step)
+            parent, step = self.recipe(tensor._parent), self.step(tensor._step)
             return lambda *given: _view(parent(*given), step(*given))
         value = tensor._read()
         if id(tensor) in self.trace.leaves and not self.snapshot:
@@ -192,9 +195,9 @@ class Exporter:
         position, stop = self.output(value), not (self.snapshot and value.requires_grad)
         return lambda outputs, *_: kind._of(outputs[position]) if stop else _leaf(kind._of(outputs[position]), False)
 
-    def _step(self, step: Any) -> Recipe:
+    def step(self, step: Any) -> Recipe:
         if isinstance(step, Detach):
-            before = self._step(step.before) if step.before else self.recipe(None)
+            before = self.step(step.before) if step.before else self.recipe(None)
             return lambda *given: Detach(before(*given))
         fields = [
             tuple(Number(size) if isinstance(size, Value) else size for size in getattr(step, each.name))

@@ -16,6 +16,7 @@ from dy2static.ir.program import Var
 
 from ..autograd.backward_end import BackwardEnd, turn
 from ..autograd.gradients import unused_input_message
+from ..ndarray.box import NDArray
 from ..tensor.box import Tensor, is_in_scope
 from . import branches, calls, grad_slots
 from .guards import eager_value
@@ -49,7 +50,7 @@ def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_g
 def _refuse_hooks(trace: Trace, reached: Sequence[Var]) -> None:
     variables = set(reached)
     for name, _, box in list(trace.guards.slots.values()):
-        if id(box) not in trace.guards.box_values:
+        if id(box) not in trace.guards.box_values or isinstance(box, NDArray):
             continue
         values = [trace.guards.box_values[id(box)], *trace.versions.known(box)]
         if not variables.isdisjoint(values) and (origin := eager_value(box).origin):
@@ -82,6 +83,17 @@ def gradients(
         return _if_present(gradient, lambda: Tensor._of(gradient.value)) if allow_unused else Tensor._of(gradient.value)
 
     return [result(position, gradient) for position, gradient in enumerate(found)]
+
+
+def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph: bool) -> list[Value]:
+    """Zeros stand for a gradient that never comes."""
+    seeds = [(target, ops.scalar(1, target.dtype))] if target.requires_grad else []
+    found = _propagate(trace, seeds, [[source] for source in sources], create_graph)
+    with setting(grad_enabled, create_graph):
+        return [
+            ops.zeros_like(source) if gradient is None else ops.identity(gradient.cleaned())
+            for source, gradient in zip(sources, found, strict=True)
+        ]
 
 
 def _live_sources(trace: Trace, box: Tensor) -> list[Var]:

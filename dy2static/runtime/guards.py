@@ -31,8 +31,11 @@ from dy2static.ir.types import TensorType
 from ..autograd.cleared import Cleared, is_cleared
 from ..autograd.placement import program_place
 from ..autograd.values import EagerValue
+from ..ndarray.dtypes import STORAGE
+from ..ndarray.state import Arrays
 from ..tensor.box import Tensor
 from ..tensor.number import DTYPE_OF, Number
+from . import stand_ins
 from .journal import CONTAINERS, Contents, Place, plain_copy
 from .reads import Reads, Subject
 from .values import MISSING, Opaque, Retrace
@@ -79,7 +82,10 @@ class Habits:
     promotes_numbers: bool = True
     promotes_sizes: bool = True
     rolls_loops: bool = True
+    rolls_early: bool = True  # A loop over arrays, after few steps.
     skips_cleared_gradients: bool = True
+    tracks_arrays: bool = False  # Whether gradients may flow into arrays from outside.
+    traces_arrays: bool = False  # If not, NumPy's arrays are constants, as they are to code on tensors.
 
 
 class Slot(NamedTuple):
@@ -89,8 +95,8 @@ class Slot(NamedTuple):
 
 
 class Guards:
-    def __init__(self, root: Block, habits: Habits, open_sizes: dict[int, tuple[int, ...]]) -> None:
-        self.root, self.habits, self.open_sizes = root, habits, open_sizes
+    def __init__(self, root: Block, habits: Habits, open_sizes: dict[int, tuple[int, ...]], arrays: Arrays) -> None:
+        self.root, self.habits, self.open_sizes, self.arrays = root, habits, open_sizes, arrays
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {"MISSING": MISSING, "eager_value": eager_value, "same": same_constant}
         self.constants["Cleared"] = Cleared
@@ -100,7 +106,9 @@ class Guards:
         self.parameters: dict[int, Tensor] = {}  # By their positions among the inputs.
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
         self.substituted: dict[Place, Any] = {}  # Where a promoted number stands in for the user's.
-        self.promoted_numbers = self.promoted_sizes = False
+        self.stand_ins: dict[int, Any] = {}  # For arrays, and for the tuples that hold them.
+        self.constant_arrays: set[int] = set()  # Those reached by a route that has no room for a stand-in.
+        self.promoted_numbers = self.promoted_sizes = self.has_tensors = False
         self._reads = Reads()
         self._subject: Subject | None = None  # What was last watched, pinned or opened: the next check is about that.
         self._mutable: list[str] = []
@@ -144,8 +152,15 @@ class Guards:
             self.require(f"{expression} is {self.constant(value)}")
         elif promotable and type(value) in (int, float) and self._keeps_changing(value, path):
             return self._promote(value, expression)
+        elif promotable and self._is_array_scalar(value) and self._keeps_changing(value, path):
+            self.promoted_numbers = True
+            return stand_ins.promoted_scalar(self, value, expression)
         elif isinstance(value, _PLAIN):
             self._watch_constant(value, expression)
+        elif stand_ins.library_of(value):
+            return stand_ins.watch_array(self, value, expression, path, promotable and self.arrays.is_traced)
+        elif id(value) in self.stand_ins or (promotable and stand_ins.needs_twin(self, value)):
+            return stand_ins.watch_tuple(self, value, expression, path, promotable)
         elif id(value) in self.slots:
             self.require(f"{expression} is {self.slots[id(value)].name}")
             if not shallow:
@@ -155,6 +170,23 @@ class Guards:
         ):
             self._watch_object(self._new_slot(value, expression, path), shallow)
         return value
+
+    def slot_for(self, value: Any, expression: str, path: str) -> Slot:
+        if id(value) in self.slots:
+            self.require(f"{expression} is {self.slots[id(value)].name}")
+        elif self._new_slot(value, expression, path) and not isinstance(value, tuple):
+            self._mutable.append(self.slots[id(value)].name)
+        return self.slots[id(value)]
+
+    def meet_tensor(self) -> None:
+        """To code on tensors, NumPy's arrays are constants."""
+        if self.arrays.is_traced and self.arrays.is_used:
+            self.habits.traces_arrays = False
+            raise Retrace
+        self.arrays.is_traced, self.has_tensors = False, True
+
+    def _is_array_scalar(self, value: Any) -> bool:
+        return self.arrays.is_traced and isinstance(value, np.generic) and value.dtype in STORAGE
 
     def _watch_constant(self, value: Any, expression: str) -> None:
         name = self.constant(value)
@@ -218,8 +250,6 @@ class Guards:
         self.require(f"type({name}) is {self.constant(kind)}")
         if isinstance(value, Tensor):
             self._watch_tensor(slot)
-        elif isinstance(value, np.ndarray):
-            self.require(f"{self.constant(same_array)}({name}, {self.constant(value.copy())})")
         elif kind is FunctionType:
             self.require(f"{name}.__code__ is {self.constant(value.__code__)}")
             self.require(f"{name}.__globals__ is {self.constant(value.__globals__)}")
@@ -286,11 +316,12 @@ class Guards:
 
     def _watch_tensor(self, slot: Slot) -> None:
         name, path, tensor = slot
+        self.meet_tensor()
         tensor._born = -1  # A module that the trace imports makes tensors that are younger, and still outside.
         value = eager_value(tensor)
         self.lines.append(f"{name}_ = {name}._value if {name}._root is None else eager_value({name})")
         self.lines.append(f"x = {name}_.array")
-        shape = tuple(self._dimensions(slot, value.shape))
+        shape = tuple(self.dimensions(slot, value.shape, f"{name}_.array"))
         if dims.is_static(shape):
             self.require(f"x.shape == {shape}")
         tracked = "is not" if value.requires_grad else "is"
@@ -312,7 +343,7 @@ class Guards:
             f"type({name}_) is not Cleared if {name}._root is None else not {self.constant(is_cleared)}({name})"
         )
 
-    def _dimensions(self, slot: Slot, shape: tuple[int, ...]) -> Iterator[dims.Dim]:
+    def dimensions(self, slot: Slot, shape: tuple[int, ...], array: str) -> Iterator[dims.Dim]:
         """Sizes that have always changed together share a symbol, and the guard checks that they still do."""
         checks, declared = [f"x.ndim == {len(shape)}"], self.open_sizes.get(id(slot.value))
         for axis, size in enumerate(shape):
@@ -323,15 +354,13 @@ class Guards:
                 yield dims.fresh()
             elif declared is None and len(history) > 1 and self.habits.promotes_sizes:
                 self.promoted_sizes = True
-                symbol, first = self._symbols.setdefault(
-                    (size, *history), (dims.fresh(), f"{slot.name}_.array.shape[{axis}]")
-                )
+                symbol, first = self._symbols.setdefault((size, *history), (dims.fresh(), f"{array}.shape[{axis}]"))
                 checks.append(f"x.shape[{axis}] == {first}")
                 yield symbol
             else:
                 checks.append(f"x.shape[{axis}] == {size}")
                 yield size
-        if len(checks) <= len(shape) or any("array" in check for check in checks):
+        if len(checks) <= len(shape) or any(check.count("shape") > 1 for check in checks):
             self.require(" and ".join(checks))
 
     def fixed_place(self) -> places.Place:
@@ -368,7 +397,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     SimpleNamespace: (),
 }
-_STRUCTURED = (tuple, np.ndarray, *_PARTS)
+_STRUCTURED = (tuple, np.random.Generator, np.random.RandomState, *_PARTS)
 
 
 def _is_library_function(function: FunctionType) -> bool:
@@ -383,7 +412,3 @@ def _same_items(now: Any, then: Any) -> bool:
 
 def _same_item(now: Any, then: Any) -> bool:
     return _same_items(now, then) if type(now) is type(then) is tuple else same_constant(now, then)
-
-
-def same_array(now: Any, then: Any) -> bool:
-    return bool(now.shape == then.shape and now.dtype == then.dtype and now.tobytes() == then.tobytes())

@@ -13,12 +13,16 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir import ops, types
 from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_location
 from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
 
+from ..ndarray.dtypes import STORAGE
+from ..ndarray.flavors import Flavor
 from ..tensor.box import Tensor, clock
 from ..tensor.number import Number, number_dtype, number_value, widest
 from .guards import is_python_class, same_constant
@@ -55,6 +59,7 @@ class Broken(Layout):
 class Scalar(Layout):
     dtype: DType
     value: Any = field(default=_UNSET, compare=False)
+    requires_grad: bool = False  # As `float(array[i])` may.
 
 
 @dataclass
@@ -64,6 +69,7 @@ class Array(Layout):
     boxed: bool
     value: Value = field(default=_UNSET, compare=False)
     origins: tuple[Any, ...] = field(default=(), compare=False)
+    flavor: Flavor | None = None  # For one of NumPy's.
 
 
 @dataclass
@@ -115,6 +121,11 @@ class Run(Opaque):
 
         return joined(parts, axis, stacked)
 
+    def joined_arrays(self, parts: Sequence[Any], axis: Any, stacked: bool, prepare: Any = None) -> Any:
+        from .lists import joined_arrays
+
+        return joined_arrays(parts, axis, stacked, prepare)
+
 
 NOTHING = Same(DEAD)
 
@@ -131,7 +142,7 @@ def describe(value: Any, start: int, depth: int = 0) -> Layout:
         leaf: Any = value if isinstance(value, Value) else value.value if isinstance(value, Number) else value.tag
         is_old = leaf.scope is None or trace.block_starts.get(leaf.scope, trace.start) < start
     else:
-        is_old = trace.journal.birth(value) < start and not isinstance(value, (tuple, Deferred))
+        is_old = trace.journal.birth(value) < start and not isinstance(value, (tuple, slice, Deferred))
     return Same(value, inside) if is_old or inside is None else inside
 
 
@@ -140,14 +151,20 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
         return [describe(item, start, depth + 1) for item in items]
 
     if (dtype := number_dtype(value)) is not None:
-        return Scalar(dtype, value) if type(value) is not int or abs(value) < 2**63 else None
+        is_tracked = isinstance(value, Number) and value.value.requires_grad
+        return Scalar(dtype, value, is_tracked) if type(value) is not int or abs(value) < 2**63 else None
+    if isinstance(value, np.generic) and trace.arrays.is_traced and value.dtype in STORAGE:
+        stored = np.asarray(value).astype(STORAGE[value.dtype])
+        leaf = ops.scalar(stored.item(), stored.dtype)
+        return Array(TensorType((), leaf.dtype), False, True, leaf, flavor=Flavor.of_scalars(value.dtype))
     if isinstance(value, (Tensor, Value)):
         try:
             leaf = value._read() if isinstance(value, Tensor) else value
         except ConversionError as error:
             return Broken(Unusable(error))
-        origins = (value._storage(),) if isinstance(value, Tensor) else ()
-        return Array(leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, bool(origins), leaf, origins)
+        boxed, flavor = isinstance(value, Tensor), Flavor.of(value)
+        origins = (value._storage(),) if isinstance(value, Tensor) and not (flavor and flavor.is_scalar) else ()
+        return Array(leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, boxed, leaf, origins, flavor)
     if id(value) in trace.aliases.stale:
         return Broken(trace.aliases.stale[id(value)][1])
     if isinstance(value, Choice):
@@ -156,6 +173,8 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
         return Struct(Deferred, (value.function, value.kind), each(value.arguments))
     if isinstance(value, tuple) and (type(value) is tuple or hasattr(value, "_fields")):
         return Struct(type(value), (), each(value))
+    if type(value) is slice:
+        return Struct(slice, (), each([value.start, value.stop, value.step]))
     if id(value) in trace.guards.unopened:
         return None
     if type(value) is dict:
@@ -273,19 +292,24 @@ def _merge(a: Layout, b: Layout, label: str) -> Layout | None:
         return a if isinstance(a, Broken) else b
     if isinstance(a, Scalar) and isinstance(b, Scalar):
         current().widenings += a.dtype != b.dtype
-        return Scalar(widest(a.dtype, b.dtype))
+        return Scalar(widest(a.dtype, b.dtype), requires_grad=a.requires_grad or b.requires_grad)
     for tensor, number in ((a, b), (b, a)):
         if isinstance(tensor, Array) and isinstance(number, Scalar):
             holds_it = "buif".index(number.dtype.kind) <= "buif".index(tensor.type.dtype.kind)
             if not holds_it or tensor.type.shape:  # Giving the number a shape would change what a later sum adds up.
                 return None
+            if tensor.flavor and not tensor.flavor.can_stand_for(number.dtype):
+                return None
             current().widenings += 1
-            return tensor
+            return dataclasses.replace(tensor, requires_grad=tensor.requires_grad or number.requires_grad)
     if isinstance(a, Array) and isinstance(b, Array):
         if not types.compatible(a.type, b.type, lambda x, y: True):
             return None
-        joined = types.innermost(types.join(a.type, b.type))
-        return Array(joined, a.requires_grad or b.requires_grad, a.boxed, origins=_distinct(a.origins, b.origins))
+        flavor = a.flavor and b.flavor and a.flavor.joined(b.flavor)
+        if flavor is None and (a.flavor or b.flavor):
+            return None
+        joined, origins = types.innermost(types.join(a.type, b.type)), _distinct(a.origins, b.origins)
+        return Array(joined, a.requires_grad or b.requires_grad, a.boxed, origins=origins, flavor=flavor)
     if (
         isinstance(a, Struct)
         and isinstance(b, Struct)
@@ -306,7 +330,7 @@ def _merge(a: Layout, b: Layout, label: str) -> Layout | None:
 def leaf_types(layout: Layout) -> list[tuple[Type, bool]]:
     """The type of each IR value that the layout needs, and whether a gradient may pass through it."""
     if isinstance(layout, Scalar):
-        return [(TensorType((), layout.dtype), False)]
+        return [(TensorType((), layout.dtype), layout.requires_grad)]
     if isinstance(layout, Array):
         return [(layout.type, layout.requires_grad)]
     if isinstance(layout, Struct):
@@ -406,7 +430,9 @@ def rebuild(layout: Layout, leaves: Iterator[Value], label: str, origins: tuple[
     if isinstance(layout, Array):
         if not layout.boxed:
             return next(leaves)
-        made = Tensor._of(next(leaves))
+        made = (layout.flavor.box if layout.flavor else Tensor._of)(next(leaves))
+        if layout.flavor and layout.flavor.is_scalar:
+            return made
     elif isinstance(layout, Sequenced):
         length = next(leaves)
         run = Run(layout.element, [next(leaves) for _ in leaf_types(layout.element)], length)
@@ -416,7 +442,7 @@ def rebuild(layout: Layout, leaves: Iterator[Value], label: str, origins: tuple[
     else:
         assert isinstance(layout, Struct)
         made = _assembled(layout, [rebuild(child, leaves, label, origins) for child in layout.children])
-    if not isinstance(made, (tuple, Deferred)):
+    if not isinstance(made, (tuple, slice, Deferred)):
         trace.journal.note_birth(made)
         trace.aliases.link(made, origins or layout.origins)
     return made
@@ -426,6 +452,8 @@ def _assembled(layout: Struct, children: list[Any]) -> Any:
     kind: Any = layout.kind
     if kind is Deferred:
         return Deferred(layout.keys[0], children, layout.keys[1])
+    if kind is slice:
+        return slice(*children)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, children)
     if kind in (list, dict):

@@ -6,6 +6,7 @@ the items that only the program can count.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +16,14 @@ from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import ListType
 
+from ..ndarray.box import NDArray, made, with_unknown_layout
+from ..ndarray.operands import array_of, axis_of
 from ..tensor.arguments import as_size
 from ..tensor.box import Tensor, clock
 from ..tensor.indexing import slice_bounds
 from ..tensor.manipulation import joining_axis
 from ..tensor.number import Number
-from . import branches, layouts
+from . import branches, calls, layouts
 from .journal import Contents
 from .layouts import Array, Layout, Run
 from .trace import current
@@ -166,3 +169,22 @@ def joined(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
         run = as_run(items, Tensor._of(run.element.value._read()))
     ops.require(run.length > 0, ValueError, "expected at least one tensor")
     return prim.concat_list(run.lists[0], run.length, joining_axis(len(element.type.shape), axis, stacked), stacked)
+
+
+def joined_arrays(items: Sequence[Any], axis: Any, stacked: bool, prepare: Any) -> NDArray:
+    """`np.stack` or `np.concatenate` of a list with runs in it; or, without `prepare`, `np.array` of it."""
+    run = as_run(items)
+    element = as_run(calls.prelude("map_to_list")(functools.partial(_as_array, prepare or array_of), [run]))
+    layout = layouts.opened(element.element)
+    if not isinstance(layout, Array) or layout.flavor is None:
+        raise run.refusal()
+    rank, dtype = len(layout.type.shape), layout.flavor.dtype
+    axis = axis_of(axis(rank) if callable(axis) else axis, rank + stacked)
+    ops.require(element.length > 0, ValueError, "need at least one array to join")
+    joined = NDArray._of(prim.concat_list(element.lists[0], element.length, axis, stacked), dtype)
+    return joined if layout.flavor.is_dense else with_unknown_layout(joined)
+
+
+def _as_array(prepare: Any, item: Any) -> NDArray:
+    array = prepare(item)
+    return made(array._read(), array.dtype, [array])

@@ -21,6 +21,7 @@ from .trace import Trace, current
 from .values import MISSING, Choice, Unusable
 
 UNROLL_LIMIT = 100  # Copies of a loop's body, counting those that enclosing loops make.
+_EARLY_LIMIT = 8  # The same among arrays, whose loops mostly work on single elements.
 _MOST_PASSES = 40
 
 Thunk = Callable[[], Any]
@@ -115,17 +116,21 @@ class _Loop:
                     return
                 # Inside a traced loop, one that was rolled before is not unrolled first all over again.
                 known = self.site in trace.rolled_loops and len(trace.journal.regions) > 1
-                is_long = traced_steps and outer_steps * (traced_steps + (remaining or 0)) > UNROLL_LIMIT
+                limit = _EARLY_LIMIT if trace.arrays.is_used and trace.guards.habits.rolls_early else UNROLL_LIMIT
+                copies = outer_steps * (traced_steps + (remaining or 0))
+                is_long = traced_steps and copies > limit
                 if (is_long or (known and is_first)) and remaining != 1:
                     may_roll = self.may_roll
                     if self._try_rolling(lambda: True, exactly=True):
+                        trace.rolled_early |= limit < UNROLL_LIMIT
                         return
-                    self.may_roll = may_roll and not is_long  # After one iteration its types may have settled.
+                    # After an iteration or two, its types may have settled.
+                    self.may_roll = may_roll and (not is_long or (limit < UNROLL_LIMIT and traced_steps < 3))
                 is_first = False
                 self.noted.unrolled += 1
                 trace.count_step()
                 trace.unrolled_steps = outer_steps * (
-                    1 if remaining is None or traced_steps + remaining > UNROLL_LIMIT else traced_steps + remaining
+                    1 if remaining is None or traced_steps + remaining > limit else traced_steps + remaining
                 )
                 op_count = trace.op_count
                 self.body()

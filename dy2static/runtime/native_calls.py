@@ -16,7 +16,19 @@ from typing import Any
 import numpy as np
 
 from ..tensor.number import Number, unknown_value_error
-from . import accesses, branches, calls, effects, iteration, lists, operators, overloads, queries, untransformed
+from . import (
+    accesses,
+    branches,
+    calls,
+    effects,
+    iteration,
+    lists,
+    numpy_calls,
+    operators,
+    overloads,
+    queries,
+    untransformed,
+)
 from .journal import CONTAINERS, Contents
 from .purity import CONTAINER_READERS, NUMPY_MUTATORS, description, is_pure, owner_of, package_of
 from .trace import current
@@ -51,6 +63,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if (overload := overloads.TABLE.get(id(callee))) is not None:
         makes_cursor = any(callee is each for each in (iter, zip, enumerate, reversed))
         return functools.partial(_over_sequences if makes_cursor else _decided, overload)
+    if (overload := numpy_calls.overload_of(callee)) is not None:
+        return overload
     if name is not None and package_of(callee) in ("numpy", "re", "scipy"):
         return functools.partial(call_native, callee)
     return None

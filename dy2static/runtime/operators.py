@@ -8,8 +8,9 @@ from typing import Any
 
 from dy2static.ir.errors import ConversionError
 
+from ..ndarray.box import NDArray, Scalar
 from ..tensor.number import Number
-from . import branches, calls, copies, untransformed
+from . import branches, calls, copies, numpy_calls, untransformed
 from .journal import CONTAINERS, Contents
 from .trace import current
 from .values import Choice, Deferred, is_traced
@@ -61,6 +62,8 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
         return equal if symbol == "==" else branches.not_(branches.truth(equal))
     if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, (*CONTAINERS, tuple))):
         untransformed.expose([left, right])
+    if is_traced([left, right], 1) or current().arrays.is_used:
+        left, right = numpy_calls.unowned(left), numpy_calls.unowned(right)
     return calls.noting_birth(getattr(operator, f"__{name}__"), left, right)
 
 
@@ -94,7 +97,7 @@ def _in_place(left: Any, symbol: str, right: Any) -> Any:
         return left
     if isinstance(left, CONTAINERS):
         current().mutate(Contents(left))
-    else:
+    elif not isinstance(left, NDArray):
         calls.require_private(left)
     return getattr(operator, name)(left, right)
 
@@ -134,6 +137,9 @@ def _identical(left: Any, right: Any) -> Any:
 def _contains(container: Any, item: Any) -> Any:
     if (method := calls.user_method(container, "__contains__")) is not None:
         return branches.truth(method(item))
+    if isinstance(container, NDArray):
+        return container.__contains__(item)
+    item = item.item() if isinstance(item, Scalar) else item
     searched = container if isinstance(container, (list, tuple)) else ()
     is_lookup = isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number)
     if not is_lookup and (is_traced([item, searched]) or not hasattr(type(container), "__contains__")):

@@ -9,15 +9,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Program, Var
 
 from ..autograd.values import EagerValue
+from ..ndarray.box import NDArray
 from ..tensor import dtypes
 from ..tensor.box import Tensor, overwritten
-from . import branches, calls, effects
+from . import array_results, branches, calls, effects, stand_ins
 from .aliases import Staleness
 from .export import Exporter, Recipe
 from .guards import Habits, eager_value
@@ -56,6 +58,10 @@ class Outcome:
     reruns_on_error: bool = False
     steady: Sequence[int] = ()  # The inputs that are parameters, and that the function does not update.
     handles_errors: bool = False
+    rolled_early: bool = False
+    has_arrays: bool = False  # NumPy's or CuPy's, traced.
+    has_tensors: bool = False
+    place: places.Place | None = None  # Where it must run, whatever the default device.
 
 
 def run_trace(
@@ -114,27 +120,37 @@ def trace_call(
         result, writes = exporter.recipe(returned), _writes(trace, region, exporter)
         _refuse_escaping_leaves(trace, exporter)
         steady.extend(i for i, box in guards.parameters.items() if guards.box_values[id(box)] is trace.root.params[i])
+        if trace.arrays.is_used:
+            stand_ins.guard_error_state(guards)
         trace.finish(list(exporter.outputs))
 
     error = run_trace(trace, function, args, kwargs, conclude)
     habit_flags = guards.promoted_numbers, guards.promoted_sizes, trace.rolled_by_choice
+    arrays = trace.arrays
+    facts: dict[str, Any] = {
+        "rolled_early": trace.rolled_early,
+        "has_arrays": arrays.is_used,
+        "has_tensors": guards.has_tensors,
+    }
     if error is not None:
         guards.inputs.clear()
-        return Outcome(guards.compile([]), *habit_flags, error)
+        return Outcome(guards.compile([]), *habit_flags, error, **facts)
     # Python's arithmetic on a number that we chose to trace may pass the limits of a traced one.
     may_overflow = any(habit_flags) and not trace.calls_host
-    reruns = trace.handles_errors or bool(writes) or may_overflow
+    # NumPy has the last word on what is an error, and raises its own.
+    asks_numpy = arrays.is_used and not trace.has_lasting_effects
     return Outcome(
         guards.compile(list(trace.exposed)),
         *habit_flags,
-        None,
-        Program(trace.root),
-        result,
-        writes,
-        trace.calls_host,
-        reruns,
-        steady,
-        trace.handles_errors,
+        program=Program(trace.root),
+        result=result,
+        writes=writes,
+        calls_host=trace.calls_host,
+        reruns_on_error=trace.handles_errors or bool(writes) or may_overflow or asks_numpy,
+        steady=steady,
+        handles_errors=trace.handles_errors,
+        place=arrays.program_place(),
+        **facts,
     )
 
 
@@ -194,9 +210,11 @@ def _writes(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:
             writes.append(_write(trace, place, exporter))
     for target, gained in trace.appended.values():
         writes.append(Write(exporter.recipe(target), exporter.recipe(gained), list.extend))
-    _guard_shared_storage(
-        trace, [place.owner for place in region.before if isinstance(place, Elements) and trace.is_outside(place.owner)]
-    )
+    written = [place.owner for place in region.before if isinstance(place, Elements) and trace.is_outside(place.owner)]
+    if written and trace.arrays.is_used:
+        stand_ins.guard_writes(trace.guards, written)
+    else:
+        _guard_shared_storage(trace, written)
     return writes
 
 
@@ -219,6 +237,8 @@ def _write(trace: Trace, place: Place, exporter: Exporter) -> Write:
 
     if isinstance(place, Contents):
         return Write(owner, exporter.contents(place.owner), lambda target, value: Contents(target).set(value))
+    if isinstance(place, Elements) and isinstance(place.owner, NDArray):
+        return Write(owner, array_results.elements(exporter, place.owner), array_results.store)
     if isinstance(place, Elements):
         value: Value = trace.read_box(place.owner)
         is_leaf = trace.is_tracked_leaf(place.owner)

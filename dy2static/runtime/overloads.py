@@ -19,6 +19,8 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.types import FLOAT64, TensorType
 
+from ..ndarray.box import NDArray, Scalar
+from ..ndarray.operands import array_of, unsupported
 from ..tensor.arguments import as_size
 from ..tensor.box import Tensor
 from ..tensor.dtypes import set_default_dtype
@@ -28,10 +30,12 @@ from . import (
     branches,
     calls,
     copies,
+    draws,
     effects,
     iteration,
     lists,
     native_calls,
+    numpy_calls,
     operators,
     queries,
     untransformed,
@@ -64,11 +68,15 @@ _STANDS_FOR: dict[type, type] = {iteration.TracedRange: range, iteration.Clause:
 
 
 def _kind(value: Any) -> type:
+    if isinstance(value, (NDArray, draws.Stream)):
+        return value._kind if isinstance(value, NDArray) else value.kind
     return value.kind if isinstance(value, (Number, Deferred)) else _STANDS_FOR.get(type(value), type(value))
 
 
 @_overload(callable, np.isscalar)
 def _by_kind(original: Any, value: Any) -> Any:
+    if isinstance(value, NDArray):
+        return original is np.isscalar and isinstance(value, Scalar)
     return original(value.kind() if isinstance(value, (Number, Deferred)) else value)
 
 
@@ -345,7 +353,8 @@ def _numeric(original: Any, *args: Any, **kwargs: Any) -> Any:
     args += tuple(kwargs.values())  # Only the last parameter is ever named: `ndigits`, or `base`.
     if args and (method := calls.user_method(args[0], f"__{original.__name__}__")) is not None:
         return method(*args[1:])
-    value = args and (args[0] if original is abs else _number(args[0]))
+    is_own = original is abs or (original is round and args and isinstance(args[0], NDArray))
+    value = args and (args[0] if is_own else _number(args[0]))
     if not isinstance(value, Number):
         return original(*args)
     if original is round and len(args) > 1 and args[1] is not None:
@@ -413,9 +422,18 @@ def _math_on_host(original: Any, *args: Any, **kwargs: Any) -> Any:
     """No op computes these, so the program asks Python."""
     if not is_traced([args, kwargs]):
         return _native(original, *args, **kwargs)
+    if (formula := numpy_calls.overload_of(original)) is not None and current().arrays.is_used:
+        return formula(*args, **kwargs)
     dtype = DTYPE_OF[_ON_HOST[original]]
+    if dtype == FLOAT64 and any(
+        isinstance(each, (Number, NDArray)) and array_of(each)._read().requires_grad for each in args
+    ):
+        raise unsupported(f"A gradient through `math.{original.__name__}`")
     (result,) = effects.on_host(
-        lambda given: (np.array(original(*given[0], **given[1]), dtype),), (args, kwargs), [TensorType((), dtype)]
+        lambda given: (np.array(original(*given[0], **given[1]), dtype),),
+        (args, kwargs),
+        [TensorType((), dtype)],
+        can_repeat=True,
     )
     return Number(result)
 

@@ -121,6 +121,10 @@ def tabulate(function: Any, count: Any) -> Any:
     return [function(position) for position in range(count)]
 
 
+def map_to_list(function: Any, items: Any) -> Any:
+    return [function(item) for item in items]
+
+
 def choose(condition: Any, then: Any, otherwise: Any) -> Any:
     if condition:
         return None if then is None else then()

@@ -11,12 +11,15 @@ from typing import Any
 from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.builder import Builder
-from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Operation, Var
 
 from ..autograd.tape import Leaf
 from ..autograd.values import EagerValue
+from ..ndarray.box import NDArray
+from ..ndarray.operands import constant
+from ..ndarray.state import Arrays
 from ..tensor.box import Tensor, clock, is_in_scope
 from ..tensor.views import Detach
 from .aliases import Aliases
@@ -38,7 +41,8 @@ class Trace(Builder):
         self.root, self.start = self.block, next(clock)
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
-        self.guards = Guards(self.root, habits, open_sizes)
+        self.arrays = Arrays(habits.traces_arrays, self.aliases.link)
+        self.guards = Guards(self.root, habits, open_sizes, self.arrays)
         self.observed: set[Place] = set()  # Outside places that have been read or written.
         self.guarded: set[Place] = set()  # Those that were read first.
         self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
@@ -50,7 +54,9 @@ class Trace(Builder):
         self.generators: list[Any] = []
         self.op_count = self.step_count = self.effect_count = self.skipped_loops = self.widenings = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
+        self.has_lasting_effects = self.rolled_early = False
         self.unrolled_steps = 1
+        self._scalar_ops: dict[Any, Operation] = {}
         self.rolled_loops: set[Any] = set()
         self.block_starts: dict[Block, int] = {}
         self.open_branches: list[Any] = []
@@ -74,7 +80,28 @@ class Trace(Builder):
     def append(self, operation: Operation) -> list[Var]:
         self.op_count += 1
         self.count_step()
+        if self.arrays.is_traced:
+            self.arrays.note(operation)
         return super().append(operation)
+
+    def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Var]:
+        """Among arrays, a position or a size is computed once, so that `a[i, :j]` and `a[j, :j]` have one length."""
+        if not (self.arrays.is_used and _is_on_positions(op, inputs, attributes)):
+            return super().apply(op, inputs, attributes)
+        earlier = self._scalar_ops.get(key := (op, *inputs, *attributes.items()))
+        if earlier is not None and is_in_scope(earlier.results[0]):
+            return earlier.results
+        results = super().apply(op, inputs, attributes)
+        self._scalar_ops[key] = self.block.ops[-1]
+        return results
+
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        from .numpy_calls import call
+
+        return call(function, args, kwargs)
+
+    def as_traced_array(self, array: Any) -> Any:
+        return constant(array) if self.arrays.is_traced else array
 
     @contextlib.contextmanager
     def keeping_grad_mode(self) -> Iterator[None]:
@@ -228,6 +255,8 @@ class Trace(Builder):
 
     def read_box(self, box: Tensor) -> Value:
         self.aliases.check(box)
+        if not self.guards.has_tensors and not isinstance(box, NDArray):
+            self.guards.meet_tensor()
         if self.is_outside(box):
             self.guards.pin(box)
         value = self.guards.box_values.get(id(box), box._value)
@@ -236,10 +265,11 @@ class Trace(Builder):
         return value
 
     def write_box(self, box: Tensor, value: Value) -> None:
-        self._keep_versions(box, self.read_box(box))
-        place = Elements(box, self.guards.box_values)
-        if self.is_outside(box) and place not in self.observed:
-            self.guards.watch_for_cleared_gradient(box)
+        old, place = self.read_box(box), Elements(box, self.guards.box_values)
+        if not isinstance(box, NDArray):
+            self._keep_versions(box, old)
+            if self.is_outside(box) and place not in self.observed:
+                self.guards.watch_for_cleared_gradient(box)
         self.mutate(place)
         place.set(self.as_var(value))
 
@@ -335,6 +365,13 @@ class Trace(Builder):
         from .gradients import accumulate_gradients
 
         accumulate_gradients(self, seeds)
+
+
+def _is_on_positions(op: Op, inputs: Sequence[Value], attributes: Attributes) -> bool:
+    if op is ops.fill_constant:
+        return not attributes["shape"] and attributes["dtype"].kind in "ib"
+    is_plain = isinstance(op, ops.Elementwise) or op in (ops.as_size, ops.check_index)
+    return op is ops.dim or (is_plain and all(not each.shape and each.dtype.kind in "ib" for each in inputs))
 
 
 def _toggled(tensor: Tensor, stop: bool) -> Value:

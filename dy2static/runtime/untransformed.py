@@ -20,8 +20,9 @@ from dy2static.ir.errors import ConversionError, is_library_module
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import calls, effects, layouts, purity
-from .guards import is_constant, is_python_class, same_array
+from .guards import is_constant, is_python_class
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, Variable, class_member
+from .stand_ins import same_array
 from .trace import Trace, current
 from .values import MISSING, Opaque
 

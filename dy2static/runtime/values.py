@@ -101,7 +101,7 @@ class Deferred(Opaque):
 def _frozen(value: Any) -> Any:
     """`value` as it is now, whatever is written to it later."""
     if isinstance(value, Tensor):
-        return Tensor._of(value._read())
+        return value._frozen()
     if type(value) in (list, tuple):
         return type(value)(map(_frozen, value))
     return {key: _frozen(item) for key, item in value.items()} if type(value) is dict else value

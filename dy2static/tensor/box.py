@@ -65,6 +65,10 @@ class Tensor:
         box._value, box._root, box._grad, box._born = value, None, None, next(clock)
         return box
 
+    def _frozen(self) -> Tensor:
+        """As it is now, whatever is written to it later."""
+        return Tensor._of(self._read())
+
     def _view(self, step: Step) -> Tensor:
         parent = self._read()
         if parent.requires_grad and not grad_enabled.get():

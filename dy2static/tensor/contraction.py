@@ -115,8 +115,12 @@ def _laid_out(term: _Term, output: list[str]) -> Value:
 
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """The sum of products that an equation such as "bij,bjk->bik" describes. Sizes of 1 broadcast."""
+    return wrap(contract(equation, *[read(each, "an operand") for each in operands]))
+
+
+def contract(equation: str, *values: Value) -> Value:
     given, arrow, result = equation.replace(" ", "").partition("->")
-    values, texts = [read(each, "an operand") for each in operands], given.split(",")
+    texts = given.split(",")
     if len(values) != len(texts):
         raise user_error(ValueError, f"{equation!r} describes {len(texts)} operands, but got {len(values)}")
     common_dtype([value.tensor_type for value in values], "fiu")
@@ -127,4 +131,4 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     output = _labels(result, None, len({label for label in used if label.isdigit()}))
     if missing := [label for label in output if label not in used]:
         raise user_error(ValueError, f"the subscript {missing[0]!r} of the result is in no operand")
-    return wrap(ops.identity(_laid_out(_contracted([*map(_without_repeats, terms)], output), output)))
+    return ops.identity(_laid_out(_contracted([*map(_without_repeats, terms)], output), output))

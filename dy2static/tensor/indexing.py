@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2static.ir import ops
+from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
@@ -42,6 +45,9 @@ def slice_bounds(part: slice, size: Size) -> tuple[Size, Size, int]:
     stop = clamped(part.stop, highest if step > 0 else lowest)
     if part.start is None and part.stop is None and abs(step) == 1:
         return start, size, step
+    head, tail = part.start or 0 if type(part.start) in (int, type(None)) else -1, 0 if part.stop is None else part.stop
+    if step == 1 and head >= 0 and type(tail) is int and (tail < 0 or part.stop is None):
+        return start, ops.larger(size - (head - tail), 0), step  # So `x[2:]` and `x[1:-1]` are known to be as long.
     distance = stop - start if step > 0 else start - stop
     return start, with_symbol(ops.larger((distance + (abs(step) - 1)) // abs(step), 0)), step
 
@@ -64,11 +70,11 @@ class _Flag:
         self.positions = ops.full([int(flag)], 0, INT64) if is_known else ops.nonzero(fill_value(flag, BOOL))
 
 
-class _Selection:
+class Selection:
     """An index taken apart: a window, then optionally positions along some of the window's axes."""
 
     def __init__(self, value: Value, index: Any) -> None:
-        entries = _normalized(index, value.rank)
+        entries = normalized(index, value.rank)
         has_arrays = any(isinstance(entry, (Value, _Flag)) for entry in entries)
         spans: list[tuple[Size, Size, int]] = []
         sizes: list[Size] = []
@@ -91,7 +97,7 @@ class _Selection:
                 spans.append((position_in(as_size(entry, "an index"), value.size(len(spans))), 1, 1))
             else:
                 array = entry if isinstance(entry, Value) else ops.as_index(as_size(entry, "an index"))
-                own = value.sizes[len(spans) : len(spans) + _axes_taken(array)]
+                own = value.sizes[len(spans) : len(spans) + axes_taken(array)]
                 for size, position in zip(own, _positions(array, own), strict=True):
                     self.positions[len(sizes)] = position
                     spans.append((0, size, 1))
@@ -116,20 +122,37 @@ class _Selection:
         merged, flat, axis, _ = self._flattened(value)
         return ops.take(merged, flat, axis=axis)
 
-    def put(self, value: Value, new: Value) -> Value:
+    def put(self, value: Value, new: Value, accumulate: bool = False) -> Value:
+        return self._changed(value, new, functools.partial(ops.put, accumulate=accumulate))
+
+    def fold(self, value: Value, new: Value, merge: Callable[[Value, Value], Value]) -> Value:
+        """Replace each selected element by `merge(old, new)`, one position after another."""
+
+        def in_turn(merged: Value, flat: Value, update: Value, axis: int) -> Value:
+            count, before, after = ops.size_product(flat.sizes), merged.sizes[:axis], merged.sizes[axis + 1 :]
+            flat, update = ops.reshape(flat, [count]), ops.reshape(update, [*before, count, *after])
+
+            def step(i: Value, state: Sequence[Value]) -> list[Value]:
+                position = ops.reshape(ops.narrow(flat, 0, i, 1), [])
+                row = merge(ops.narrow(state[0], axis, position, 1), ops.narrow(update, axis, i, 1))
+                return [ops.update_slice(state[0], row, [*[0] * axis, position, *[0] * len(after)])]
+
+            return for_loop(count, [merged], step)[0]
+
+        return self._changed(value, new, in_turn)
+
+    def _changed(self, value: Value, new: Value, change: Callable[..., Value]) -> Value:
         merged, flat, axis, order = self._flattened(value)
-        update = _fitted(new, [*merged.sizes[:axis], *flat.sizes, *merged.sizes[axis + 1 :]])
-        written = ops.reshape(
-            ops.put(merged, flat, update, axis=axis, accumulate=False), [value.size(i) for i in order]
-        )
-        return ops.transpose(written, [order.index(i) for i in range(value.rank)])
+        update = fitted(new, [*merged.sizes[:axis], *flat.sizes, *merged.sizes[axis + 1 :]])
+        changed = ops.reshape(change(merged, flat, update, axis=axis), [value.size(i) for i in order])
+        return ops.transpose(changed, [order.index(i) for i in range(value.rank)])
 
 
 def _is_basic(entry: Any) -> bool:
     return entry is None or entry is Ellipsis or isinstance(entry, slice)
 
 
-def _axes_taken(entry: Any) -> int:
+def axes_taken(entry: Any) -> int:
     if isinstance(entry, Value) and entry.dtype == BOOL:
         return entry.rank
     return int(entry is not None and entry is not Ellipsis and not isinstance(entry, _Flag))
@@ -154,7 +177,7 @@ def _holds_positions(entry: Any) -> bool:
     return isinstance(entry, range) or (isinstance(entry, (list, tuple)) and all(map(_holds_positions, entry)))
 
 
-def _normalized(index: Any, rank: int) -> list[Any]:
+def normalized(index: Any, rank: int) -> list[Any]:
     """One entry per axis, besides Nones and `...`. Tensors with dimensions become values."""
     entries = []
     for entry in index if isinstance(index, tuple) else (index,):
@@ -166,20 +189,20 @@ def _normalized(index: Any, rank: int) -> list[Any]:
         if is_flag or (isinstance(entry, Tensor) and entry.dtype == BOOL and not entry.ndim):
             entry = _Flag(entry)
         entries.append(entry._read() if isinstance(entry, Tensor) and entry.ndim else entry)
-    used, ellipses = sum(map(_axes_taken, entries)), [i for i, entry in enumerate(entries) if entry is Ellipsis]
+    used, ellipses = sum(map(axes_taken, entries)), [i for i, entry in enumerate(entries) if entry is Ellipsis]
     if used > rank or len(ellipses) > 1:
         raise user_error(IndexError, f"too many indices for a tensor of {rank} dimensions")
     gap = ellipses[0] if ellipses else len(entries)
     return [*entries[:gap], *[slice(None)] * (rank - used), *entries[gap:]]
 
 
-def _fitted(new: Value, sizes: Any) -> Value:
+def fitted(new: Value, sizes: Any) -> Value:
     while new.rank > len(sizes) and new.shape[0] == 1:
         new = ops.squeeze(new, [0])
     return ops.broadcast_to(new, sizes)
 
 
-def _strided(part: slice, axis: int, size: Size) -> Strided:
+def strided(part: slice, axis: int, size: Size) -> Strided:
     """`slice_bounds` for a step whose sign and size only the running program knows."""
     step = ops.as_index(as_size(part.step, "the step of a slice"))
     ops.require(step.differs(0), ValueError, "the step of a slice cannot be zero")
@@ -196,18 +219,18 @@ def _with_known_steps(x: Tensor, index: Any) -> tuple[Tensor, Any]:
     """A window's steps are constants, so each slice whose step is not becomes a view of its own first."""
     if not (is_tracing() and any(map(_has_unknown_step, index if isinstance(index, tuple) else (index,)))):
         return x, index
-    entries, axis = _normalized(index, read(x).rank), 0
+    entries, axis = normalized(index, read(x).rank), 0
     for position, entry in enumerate(entries):
         if _has_unknown_step(entry):
-            x, entries[position] = x._view(_strided(entry, axis, read(x).size(axis))), slice(None)
-        axis += _axes_taken(entry)
+            x, entries[position] = x._view(strided(entry, axis, read(x).size(axis))), slice(None)
+        axis += axes_taken(entry)
     return x, tuple(entries)
 
 
 def getitem(x: Tensor, index: Any) -> Tensor:
     x, index = _with_known_steps(x, index)
     value = read(x)
-    selection = _Selection(value, index)
+    selection = Selection(value, index)
     return wrap(selection.take(selection.window.read(value))) if selection.positions else x._view(selection.window)
 
 
@@ -215,14 +238,16 @@ def setitem(x: Tensor, index: Any, source: Any) -> None:
     x, index = _with_known_steps(x, index)
     value = read(x)
     new = fill_value(to_tensor(source) if isinstance(source, (list, tuple)) else source, value.dtype)
+    x._write(written(value, index, new))
+
+
+def written(value: Value, index: Any, new: Value) -> Value:
     if isinstance(index, Tensor) and index.dtype == BOOL and not new.shape and index.ndim <= value.rank:
         mask = index._read()  # One number under a mask needs no positions, and fuses.
         _require_mask_fits(mask, value.sizes[: mask.rank])
-        x._write(
-            ops.select(ops.reshape(mask, [*value.sizes[: mask.rank], *[1] * (value.rank - mask.rank)]), new, value)
-        )
-        return
-    selection = _Selection(value, index)
+        return ops.select(ops.reshape(mask, [*value.sizes[: mask.rank], *[1] * (value.rank - mask.rank)]), new, value)
+    selection = Selection(value, index)
     window = selection.window
-    new = selection.put(window.read(value), new) if selection.positions else _fitted(new, window.sizes)
-    x._write(window.write(value, new))
+    return window.write(
+        value, selection.put(window.read(value), new) if selection.positions else fitted(new, window.sizes)
+    )

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.dispatch import Size, Value, handler
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
@@ -135,6 +135,9 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     left, right = number_dtype(a), number_dtype(b)
     if left is None or right is None:
         other = b if left is not None else a
+        lift = getattr(handler.get(), "as_traced_array", None)
+        if lift and isinstance(other, (np.generic, np.ndarray)) and (lifted := lift(other)) is not other:
+            return function(*(lifted if each is other else each for each in (a, b)))
         repeats = function is operator.mul and isinstance(other, (str, list, tuple))
         if repeats or isinstance(other, (numbers.Number, np.generic, np.ndarray)):
             raise unknown_value_error("This operator needs the value of a number")

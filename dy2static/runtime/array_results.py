@@ -1,0 +1,75 @@
+"""Real arrays from a program's outputs. Their new owner may write to them, so none shares memory by accident."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dy2static.executor.places import to_host
+from dy2static.ir import ops
+from dy2static.ir.types import Array, DType
+
+from ..ndarray import memory
+from ..ndarray.box import NDArray, Scalar
+
+if TYPE_CHECKING:
+    from .export import Exporter, Recipe
+
+IN_USE = -1  # The memo's key for the arrays that a result must not overlap. Without it, each result is a copy.
+
+
+def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
+    taken = memo.get(IN_USE)
+    xp = np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+    if (
+        taken is None
+        or array.dtype != dtype
+        or not array.flags.c_contiguous
+        or not getattr(array.flags, "writeable", False)
+    ):
+        return array.astype(dtype, order="C")
+    for other in taken:
+        if type(other) is type(array) and xp.may_share_memory(array, other):
+            return array.copy()
+    taken.append(array)
+    return array
+
+
+def elements(exporter: Exporter, box: NDArray) -> Recipe:
+    """A new array, with the order of axes in memory that NumPy would have given it."""
+    value, dtype = ops.detach(box._read()), box.dtype
+    if isinstance(box, Scalar):
+        position = exporter.output(value)
+        return lambda outputs, objects, memo: to_host(outputs[position].array).astype(dtype)[()]
+    is_outside = exporter.trace.is_outside(box)
+    order = (not is_outside and memory.order_of(box._dims, box._strides)) or tuple(range(box.ndim))
+    position, back = exporter.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
+    xp = sys.modules[exporter.trace.arrays.library or "numpy"]
+
+    def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
+        array = _exclusive(xp.asarray(outputs[position].array), dtype, memo)
+        return array if back == order == tuple(sorted(order)) else array.transpose(back)
+
+    return make
+
+
+def recipe(exporter: Exporter, box: NDArray) -> Recipe:
+    """A view is taken again of the real array, so that it shares memory with whatever else does."""
+    if box._root is None or exporter.snapshot:
+        return elements(exporter, box)
+    parent, step, is_read_only = exporter.recipe(box._parent), exporter.step(box._step), box._is_read_only
+
+    def make(*given: Any) -> Array:
+        view = step(*given).taken(parent(*given))
+        if is_read_only and isinstance(view, np.ndarray):
+            view.flags.writeable = False
+        return view
+
+    return make
+
+
+def store(array: Array, new: Array) -> None:
+    array[...] = new

@@ -1,0 +1,120 @@
+"""Calling a function, inside a trace, for its result and the gradients of that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.errors import ConversionError, user_error
+
+from ..ndarray.box import NDArray, Scalar
+from ..ndarray.operands import array_of
+from ..tensor.box import Tensor
+from ..tensor.number import Number
+from . import accesses, branches, calls, gradients
+from .aliases import Staleness
+from .trace import current
+from .values import MISSING, Choice
+
+_is_nested: ContextVar[bool] = ContextVar("is_nested", default=False)
+
+
+class _Source:
+    """One argument. The function is given a twin, so that no other name for the argument shares its gradient."""
+
+    def __init__(self, given: Any) -> None:
+        trace = current()
+        if not isinstance(branches.usable(given), (Tensor, Number, float, np.generic, np.ndarray, int)):
+            raise user_error(TypeError, f"cannot differentiate with respect to a {type(given).__name__}")
+        self.is_number = type(given) in (Number, float)
+        self.original = given if isinstance(given, Tensor) else array_of(given)
+        if self.original.dtype.kind != "f":
+            raise user_error(TypeError, f"cannot differentiate with respect to {self.original.dtype} data")
+        value = self.original._read()
+        self.start = trace.as_var(ops.identity(value) if value.requires_grad else ops.watch(value))
+        self.twin = self.like(self.start)
+        if not self.is_number and not isinstance(self.twin, Scalar):
+            trace.aliases.link(self.twin, [self.original._storage()])
+        if isinstance(self.twin, NDArray):
+            self.twin._strides, self.twin._is_read_only = self.original._strides, isinstance(given, np.ndarray)
+
+    def like(self, value: Value) -> Any:
+        return (
+            Number(value)
+            if self.is_number
+            else (type(self.original) if isinstance(self.original, NDArray) else Tensor)._of(value)
+        )
+
+    def write_back(self) -> None:
+        """What the function wrote to the twin, its caller must see."""
+        trace = current()
+        if self.is_number or id(self.twin) in trace.aliases.stale or (value := self.twin._read()) is self.start:
+            return
+        trace.journal.log(place := Staleness(self.original._storage(), trace.aliases.stale))
+        place.set(MISSING)
+        trace.aliases.unlink(self.twin)
+        with setting(grad_enabled, isinstance(self.original, NDArray)):
+            self.original._write(value if _is_nested.get() else ops.detach(value))
+
+
+def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, (list, dict)):
+        current().inspect(tree)
+    if isinstance(tree, dict):
+        return accesses.new({key: _mapped(change, item) for key, item in tree.items()})
+    if isinstance(tree, (list, tuple)):
+        items = [_mapped(change, item) for item in tree]
+        return accesses.new(items) if isinstance(tree, list) else tuple.__new__(type(tree), items)
+    return change(tree)
+
+
+def _target(result: Any) -> Any:
+    if isinstance(branches.usable(result), Choice):
+        return branches.decide(lambda chosen: array_of(_target(chosen)), result)
+    if not isinstance(result, (Tensor, Number, float, np.generic)):
+        raise ConversionError(f"To have a gradient, the function must return a float, not a {type(result).__name__}.")
+    box = result if isinstance(result, Tensor) else array_of(result)
+    if box.ndim or box.dtype.kind != "f":
+        found = f"{box.dtype} with {box.ndim} dimensions"
+        raise ConversionError(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
+    return box
+
+
+def value_and_gradients(
+    function: Any, positions: Sequence[int], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, list[Any]]:
+    trace, given, sources = current(), list(args), list[_Source]()
+    if not all(-len(args) <= position < len(args) for position in positions):
+        raise ConversionError(f"`argnums` is {list(positions)}, but there are {len(args)} positional arguments.")
+
+    def source_of(leaf: Any) -> _Source:
+        try:
+            sources.append(_Source(leaf))
+        except TypeError as error:
+            raise ConversionError(f"{vars(error).get('_reason', error)}.".capitalize()) from None
+        return sources[-1]
+
+    with setting(grad_enabled, True):
+        trees = {place: _mapped(source_of, args[place]) for place in {each % len(args) for each in positions}}
+        for place, tree in trees.items():
+            given[place] = _mapped(lambda source: source.twin, tree)
+        with setting(_is_nested, True):
+            returned = calls.call(function)(*given, **kwargs)
+        if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
+            raise ConversionError("With `has_aux`, the function must return a pair.")
+        target = _target(returned[0] if has_aux else returned)._read()
+        starts = [source.start for source in sources]
+        keeps_graph = _is_nested.get() or any(
+            source.original._read().requires_grad
+            for source in sources
+            if id(source.original._storage()) not in trace.aliases.stale
+        )
+        found = dict(zip(sources, gradients.of_scalar(trace, target, starts, keeps_graph), strict=True))
+        for source in sources:
+            source.write_back()
+    return returned, [_mapped(lambda source: source.like(found[source]), trees[each % len(args)]) for each in positions]

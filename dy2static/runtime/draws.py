@@ -1,0 +1,209 @@
+"""Random draws. Each is a call to the real generator, in order, so a seeded stream is what it would have been."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import dims, ops
+from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import FLOAT64, INDEX, INT64, DType, TensorType
+
+from ..ndarray import dtypes, shapes
+from ..ndarray.box import NDArray, Scalar
+from ..ndarray.operands import array_of, shape_of, unsupported, weak_kind
+from ..ndarray.registry import FUNCTIONS, destination
+from ..tensor.number import Number
+from . import accesses, calls, effects
+from .purity import owner_of
+from .trace import current
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_MAKERS = {id(np.random.default_rng): np.random.Generator} | {id(kind): kind for kind in GENERATORS[1:]}
+
+# NumPy's distributions, by how many parameters come before `size`.
+_PARAMETER_COUNTS = {
+    name: count
+    for count, names in enumerate([
+        "random random_sample standard_normal standard_exponential standard_cauchy",
+        "exponential poisson chisquare standard_gamma standard_t geometric rayleigh weibull pareto power zipf "
+        "logseries",
+        "uniform normal lognormal laplace logistic gumbel beta gamma binomial negative_binomial vonmises wald f "
+        "randint integers noncentral_chisquare",
+        "triangular hypergeometric",
+    ])
+    for name in names.split()
+}  # fmt: skip
+_WHOLE = (
+    "poisson",
+    "geometric",
+    "zipf",
+    "logseries",
+    "binomial",
+    "negative_binomial",
+    "hypergeometric",
+    "randint",
+    "integers",
+)
+# Those that draw vectors, by the place and the name of the parameter that gives their length.
+_VECTORS = {"multivariate_normal": (0, "mean", 2), "dirichlet": (0, "alpha", 1), "multinomial": (1, "pvals", 2)}
+_PYTHON_FLOATS = """random uniform triangular gauss normalvariate lognormvariate expovariate vonmisesvariate
+    gammavariate betavariate paretovariate weibullvariate"""
+
+
+@dataclass
+class Stream:
+    """Stands for a generator that is made inside the function, and so anew in each call."""
+
+    kind: type
+    number: Number  # Its place among those of the call.
+
+
+def overload_of(callee: Any) -> Callable[..., Any] | None:
+    if id(callee) in _MAKERS:
+        return functools.partial(_make, callee)
+    if callee is np.random.seed:
+        return functools.partial(draw, owner_of(np.random.rand), "seed")
+    owner = owner_of(callee)
+    return functools.partial(draw, owner, callee.__name__) if type(owner) in GENERATORS else None
+
+
+def method_of(stream: Stream, name: str) -> Any:
+    if not callable(getattr(stream.kind, name)):
+        raise unsupported(f"`{stream.kind.__name__}.{name}`")
+    return functools.partial(draw, stream, name)
+
+
+def _make(maker: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], (Stream, np.random.Generator)) and maker is np.random.default_rng:
+        return args[0]
+    if any(
+        isinstance(each, (Stream, np.random.BitGenerator, np.random.SeedSequence)) for each in (*args, *kwargs.values())
+    ):
+        raise unsupported("Making a generator from anything but a seed")
+
+    def make(given: Any) -> tuple[Any]:
+        streams = effects.running.get().streams
+        streams.append(maker(*given[0], **given[1]))
+        return (np.array(len(streams) - 1),)
+
+    current().arrays.is_used = True
+    (number,) = effects.on_host(make, (args, kwargs), [INDEX], can_repeat=True)
+    return accesses.new(Stream(_MAKERS[id(maker)], Number(number)))
+
+
+def _remember_state(generator: Any) -> None:
+    """Should the program fail, the call is made again in Python, and must then draw the same numbers."""
+    undo = effects.running.get().undo
+    if id(generator) in undo:
+        return
+    if isinstance(generator, np.random.Generator):
+        undo[id(generator)] = functools.partial(
+            setattr, generator.bit_generator, "state", generator.bit_generator.state
+        )
+    elif isinstance(generator, np.random.RandomState):
+        undo[id(generator)] = functools.partial(generator.set_state, generator.get_state(legacy=False))
+    else:
+        undo[id(generator)] = functools.partial(generator.setstate, generator.getstate())
+
+
+def _drawn(
+    generator: Any, action: Callable[..., Any], args: Any, kwargs: Any, sizes: Sequence[Size], dtype: DType | None
+) -> Any:
+    """The value of `action(generator, *args, **kwargs)`."""
+    for each in (*args, *kwargs.values()):
+        if isinstance(each, (NDArray, Number)) and array_of(each)._read().requires_grad:
+            raise ConversionError(
+                "A gradient would have to pass through a random draw.",
+                fix="Draw from the standard distribution, and shift and scale the result.",
+            )
+    is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
+
+    def act(given: Any) -> tuple[Any, ...]:
+        real = effects.running.get().streams[given[0]] if is_own else given[0]
+        _remember_state(real)
+        found = action(real, *given[1], **given[2])
+        return () if dtype is None else (np.asarray(found, dtype).astype(storage, copy=False),)
+
+    current().arrays.is_used = True
+    shape = tuple(size if isinstance(size, int) else dims.ANY for size in sizes)
+    types = [] if storage is None else [TensorType(shape, storage)]
+    found = effects.on_host(act, (generator.number if is_own else generator, args, kwargs), types, can_repeat=True)
+    return ops.reshape(found[0], sizes) if found else None
+
+
+def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    kind = generator.kind if isinstance(generator, Stream) else type(generator)
+    method = getattr(kind, name)
+    if name == "seed":
+        return _drawn(generator, method, args, kwargs, [], None)
+    if kind is random.Random:
+        return _from_python(generator, name, args, kwargs)
+    if name in ("choice", "permutation", "shuffle"):
+        return _among(generator, kind, name, *args, **kwargs)
+    dtype = dtypes.as_dtype(kwargs.get("dtype", INT64 if name in (*_WHOLE, "multinomial") else FLOAT64))
+    if name in ("rand", "randn"):
+        sizes, is_number = shape_of(args), not args
+    elif name in _PARAMETER_COUNTS or name in _VECTORS:
+        count = _PARAMETER_COUNTS[name] if name in _PARAMETER_COUNTS else _VECTORS[name][2]
+        size = args[count] if len(args) > count else kwargs.get("size")
+        if len(args) > count + 1 or "out" in kwargs:
+            raise unsupported(f"This call of `{name}`")
+        sizes = _sizes(name, size, args[:count], kwargs)
+        is_number = size is None and not sizes
+    else:
+        raise unsupported(f"The random draw `{name}`")
+    value = _drawn(generator, method, args, kwargs, sizes, dtype)
+    if not is_number:
+        current().arrays.use("numpy")
+        return NDArray._of(value, dtype)
+    if name == "integers" or (name == "randint" and kwargs.get("dtype", int) is not int):
+        return Scalar._of(value, dtype)
+    return Number(ops.cast(value, INT64 if name in _WHOLE else FLOAT64))
+
+
+def _sizes(name: str, size: Any, parameters: Sequence[Any], kwargs: dict[str, Any]) -> list[Size]:
+    if name in _VECTORS:
+        place, keyword, _ = _VECTORS[name]
+        vector = array_of(parameters[place] if len(parameters) > place else kwargs[keyword])
+        return [*([] if size is None else shape_of(size)), *vector._sizes]
+    if size is not None:
+        return shape_of(size)
+    named = [value for key, value in kwargs.items() if key not in ("dtype", "method", "endpoint")]
+    values: list[Value] = [
+        array_of(each)._read() for each in (*parameters, *named) if each is not None and not weak_kind(each)
+    ]
+    return list(shapes.common_sizes(values)) if values else []
+
+
+def _among(generator: Any, kind: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """The generator chooses positions, as it would have, and the program gathers the elements."""
+    if not args or kwargs.get("axis") or len(args) > (4 if name == "choice" else 1):
+        raise unsupported(f"This call of `{name}`")
+    current().arrays.use("numpy")
+    pool = destination(args[0]) if name == "shuffle" and not isinstance(args[0], list) else array_of(args[0])
+    if name == "shuffle" and pool is not args[0]:
+        raise unsupported("Shuffling a list")
+    count = pool.shape[0] if pool.ndim else args[0]
+    size = count if name != "choice" else args[1] if len(args) > 1 else kwargs.get("size")
+    method = kind.choice if name == "choice" else kind.permutation
+    value = _drawn(generator, method, (count, *args[1:]), kwargs, [] if size is None else shape_of(size), INT64)
+    positions = Number(value) if size is None else NDArray._of(value)
+    chosen = FUNCTIONS["take"](pool, positions, 0) if pool.ndim else positions
+    return pool.__setitem__(..., chosen) if name == "shuffle" else chosen
+
+
+def _from_python(generator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if name == "choice" and len(args) == 1:
+        count = calls.call(len)(args[0])
+        return accesses.get_item(args[0], _from_python(generator, "randrange", (count,), {}))
+    if name not in (*_PYTHON_FLOATS.split(), "randint", "randrange", "getrandbits"):
+        raise unsupported(f"The random draw `random.{name}`")
+    dtype = FLOAT64 if name in _PYTHON_FLOATS.split() else INT64
+    return Number(_drawn(generator, getattr(random.Random, name), args, kwargs, [], dtype))

@@ -1,0 +1,217 @@
+"""Calls to NumPy, CuPy and SciPy in a function whose arrays are traced."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import FLOAT64
+
+from ..ndarray import formulas, joining, registry
+from ..ndarray.box import NDArray, perhaps_sharing
+from ..ndarray.dtypes import STORAGE
+from ..ndarray.operands import array_of, constant, holds_traced, known_value, unsupported
+from ..ndarray.registry import CHEAP_TO_MAKE, FUNCTIONS
+from ..ndarray.ufuncs import UFUNCS
+from ..tensor.number import Number
+from . import calls, draws, iteration, native_calls
+from .purity import is_pure, owner_of, package_of
+from .trace import current
+from .values import Opaque
+
+# Where each library keeps the functions whose names have no prefix, or one of these.
+_MODULES = {
+    "numpy": ("numpy", ""), "numpy.linalg": ("numpy", "linalg."), "scipy.special": ("numpy", "special."),
+    "cupy": ("cupy", ""), "cupy.linalg": ("cupy", "linalg."), "cupyx.scipy.special": ("cupy", "special."),
+}  # fmt: skip
+_UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
+_SAME_IN_MATH = "cbrt copysign cosh degrees exp2 expm1 fmod hypot log1p radians sinh"
+_MATH: dict[Any, str] = {math.lgamma: "special.gammaln", math.gamma: "special.gamma", math.erfc: "special.erfc"}
+_MATH |= {getattr(math, name): name for name in _SAME_IN_MATH.split()}
+_MATH |= {getattr(math, f"a{name}"): f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
+
+
+@functools.cache
+def _names(loaded: tuple[str, ...]) -> dict[int, tuple[str, str, Any]]:
+    """By the identity of a real function: our name for it, its library, and itself."""
+    table: dict[int, tuple[str, str, Any]] = {}
+    for module in loaded:
+        library, prefix = _MODULES[module]
+        for name in FUNCTIONS:
+            own = name.removeprefix(prefix)
+            if name.startswith(prefix) and (real := vars(sys.modules[module]).get(own)) is not None:
+                table.setdefault(id(real), (name, library, real))
+    return table
+
+
+def _lookup(callee: Any) -> tuple[str, str, Callable[..., Any]] | None:
+    table = _names(tuple(module for module in _MODULES if module in sys.modules))
+    if id(callee) in table:
+        name, library, _ = table[id(callee)]
+        return name, library, FUNCTIONS[name]
+    if getattr(callee, "__name__", None) in _UFUNC_METHODS and id(owner_of(callee)) in table:
+        name, library, _ = table[id(callee.__self__)]
+        if name in UFUNCS:
+            return f"{name}.{callee.__name__}", library, getattr(UFUNCS[name], callee.__name__)
+    return None
+
+
+def overload_of(callee: Any) -> Callable[..., Any] | None:
+    if not current().arrays.is_traced or not callable(callee):
+        return None
+    if (draw := draws.overload_of(callee)) is not None:
+        return functools.partial(calls.call_library, draw)
+    if callee is np.errstate:
+        return _ErrorState
+    if inspect.isbuiltin(callee) and callee in _MATH:
+        return functools.partial(calls.call_library, functools.partial(_math, callee))
+    is_theirs = package_of(callee) in ("numpy", "scipy", "cupy", "cupyx") or isinstance(
+        owner_of(callee), (np.ufunc, np.generic)
+    )
+    if is_theirs or _lookup(callee):
+        return functools.partial(calls.call_library, lambda *args, **kwargs: call(callee, args, kwargs))
+    return None
+
+
+def call(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Traced if we have the function. If not, and if no input has a say in its arguments, NumPy computes it now."""
+    args = [_prepared(argument) for argument in args]
+    found, is_traced = _lookup(callee), holds_traced([args, kwargs])
+    if found is None:
+        return _in_numpy(callee, args, kwargs, unsupported(f"`{_public_name(callee)}`"))
+    name, library, function = found
+    has_array = any(type(each) is NDArray for each in _leaves([args, list(kwargs.values())]))
+    if not is_traced and name not in CHEAP_TO_MAKE:
+        if library == "numpy":
+            return _in_numpy(callee, args, kwargs, None)
+        current().arrays.use(library)
+    elif library == "cupy":
+        current().arrays.use(library)
+    try:
+        made = registry.call(registry.public_name(name), function, *args, **kwargs)
+    except ConversionError as error:
+        if library != "numpy":
+            raise
+        return _in_numpy(callee, args, kwargs, error)
+    if not has_array and any(type(each) is NDArray and each.ndim for each in _leaves(made)):
+        current().arrays.use(library)
+    return made
+
+
+def _prepared(argument: Any) -> Any:
+    if inspect.isfunction(argument) or inspect.ismethod(argument):
+        return calls.call(argument)
+    if isinstance(argument, iteration.TracedRange):
+        return FUNCTIONS["arange"](argument.start, argument.stop, argument.step)
+    if isinstance(argument, list):
+        current().inspect(argument)
+    return argument
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, (list, tuple)) else [value]
+
+
+def _public_name(callee: Any) -> str:
+    owner, name = owner_of(callee), getattr(callee, "__name__", type(callee).__name__)
+    if owner is not None and not inspect.ismodule(owner):
+        return f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
+    module = getattr(callee, "__module__", None) or ("numpy" if hasattr(np, name) else "scipy.special")
+    return f"{module.partition('._')[0]}.{name}"
+
+
+def _in_numpy(callee: Any, args: Any, kwargs: dict[str, Any], refusal: ConversionError | None) -> Any:
+    """`refusal` is raised if an argument is known only to the running program."""
+    boxes = [leaf for leaf in _leaves([args, list(kwargs.values())]) if isinstance(leaf, (NDArray, Opaque))]
+    for box in boxes:
+        if isinstance(box, Opaque):
+            raise box.refusal()
+    try:
+        real_args, real_kwargs = known_value(list(args)), {key: known_value(value) for key, value in kwargs.items()}
+    except ConversionError:
+        raise refusal or unsupported(f"`{_public_name(callee)}`") from None
+    if refusal and (package_of(callee).startswith("cupy") or (boxes and ("out" in kwargs or not is_pure(callee)))):
+        raise refusal
+    given = [
+        leaf for leaf in _leaves([real_args, list(real_kwargs.values())]) if isinstance(leaf, (np.ndarray, np.generic))
+    ]
+    originals = [
+        leaf for leaf in _leaves([args, list(kwargs.values())]) if isinstance(leaf, (NDArray, np.ndarray, np.generic))
+    ]
+    made = native_calls.call_native(callee, *real_args, **real_kwargs)
+    return lifted(made, [*zip(given, originals, strict=True), (owner_of(callee), owner_of(callee))])
+
+
+def lifted(made: Any, sources: Any = ()) -> Any:
+    """What NumPy has made, with a box for each array. `sources` pairs real arrays with what they stood for."""
+    if isinstance(made, (list, tuple)) and any(isinstance(leaf, np.ndarray) for leaf in _leaves(made)):
+        items = [lifted(item, sources) for item in made]
+        return calls.noting_birth(list, items) if isinstance(made, list) else tuple.__new__(type(made), items)
+    if type(made) is not np.ndarray or made.dtype not in STORAGE:
+        return made
+    current().arrays.use("numpy")
+    box = constant(made)
+    for real, source in sources:
+        if isinstance(real, np.ndarray) and np.may_share_memory(made, real):
+            if not isinstance(source, NDArray):
+                return made
+            box = perhaps_sharing(box, source)
+    return box
+
+
+def unowned(array: Any) -> Any:
+    """A box for a real array that something else holds, such as a default value. No write could reach that."""
+    if type(array) is not np.ndarray or array.dtype not in STORAGE or not current().arrays.is_traced:
+        return array
+    box = constant(array)
+    box._is_read_only = True
+    return box
+
+
+def index_trick(trick: Any, key: Any) -> Any:
+    """`np.r_[key]` and its kin."""
+    if not holds_traced(key) or trick is np.s_ or trick is np.index_exp:
+        return lifted(trick[key])
+    parts = key if isinstance(key, tuple) else (key,)
+    if (trick is not np.r_ and trick is not np.c_) or any(isinstance(part, (slice, str)) for part in parts):
+        raise unsupported("A traced value in `mgrid`, in `ogrid`, or beside a slice in `r_` or `c_`,")
+    return joining.side_by_side(parts, as_columns=trick is np.c_)
+
+
+def is_index_trick(value: Any) -> bool:
+    return current().arrays.is_traced and type(value).__module__ == type(np.r_).__module__
+
+
+def _math(original: Any, *args: Any) -> Any:
+    """By NumPy's formula, so that it needs no call to Python, and has a gradient."""
+    if not holds_traced(args):
+        return original(*args)
+    numbers, formula = [ops.reshape(array_of(each)._as(FLOAT64), []) for each in args], UFUNCS[_MATH[original]].formula
+    found = functools.reduce(formula, numbers, ops.scalar(0, FLOAT64)) if original is math.hypot else formula(*numbers)
+    are_finite = functools.reduce(ops.bitwise_and, map(formulas.is_finite, numbers))
+    has_nan = functools.reduce(ops.bitwise_or, map(formulas.is_nan, numbers))
+    is_sound = formulas.is_finite(found) | has_nan | (~are_finite & formulas.is_infinite(found))
+    ops.require(is_sound, ValueError, "math domain error")
+    return Number(found)
+
+
+class _ErrorState:
+    """A program never warns, so all that is left of `np.errstate` is to refuse to raise."""
+
+    def __init__(self, **handling: Any) -> None:
+        if not {"ignore", "warn", "print", None}.issuperset(handling.values()):
+            raise unsupported("An `np.errstate` that raises or calls")
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *_: object) -> None:
+        return None
