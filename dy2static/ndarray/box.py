@@ -75,7 +75,7 @@ class NDArray(Tensor):
     @property
     def _kind(self) -> type:
         """The class that it stands for."""
-        return np.ndarray if arrays().library != "cupy" else sys.modules["cupy"].ndarray  # type: ignore[no-any-return]
+        return np.ndarray if arrays().library != "cupy" else sys.modules["cupy"].ndarray
 
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
@@ -141,7 +141,7 @@ class Scalar(NDArray):
 
     @property
     def _kind(self) -> type:
-        return self._dtype.type  # type: ignore[no-any-return]
+        return self._dtype.type
 
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
         return NDArray._of(self._read(), self._dtype)._view(step, strides, is_read_only)

@@ -18,10 +18,10 @@ from . import formulas
 from .box import NDArray, made, result
 from .creation import astype
 from .dtypes import inexact
-from .formulas import UFUNCS, maximum, minimum
+from .formulas import maximum, minimum
 from .operands import array_of, flat, known_value, operand, promoted, result_type, value_of
 from .registry import implements
-from .ufuncs import ABSENT
+from .ufuncs import ABSENT, UFUNCS
 
 
 @implements("nonzero")
@@ -50,7 +50,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     dtype = result_type(*map(operand, [*choicelist, default]))
     pairs = list(zip(condlist, choicelist, strict=True))[::-1]
     return functools.reduce(
-        lambda rest, pair: where(*pair, rest), pairs, made(value_of(operand(default), dtype), dtype)
+        lambda rest, pair: where(pair[0], pair[1], rest), pairs, made(value_of(operand(default), dtype), dtype)
     )
 
 
@@ -99,7 +99,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 
 @implements("sinc")
 def sinc(x: Any) -> Any:
-    angle = math.pi * array_of(x)
+    angle: Any = math.pi * array_of(x)
     angle = where(angle == 0, float(np.finfo(angle.dtype).eps), angle)
     return UFUNCS["sin"](angle) / angle
 

@@ -19,7 +19,6 @@ from ..tensor.indexing import fitted
 from . import dtypes, memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
 from .dtypes import STORAGE, as_dtype, inexact
-from .formulas import UFUNCS
 from .operands import (
     array_of,
     assigned,
@@ -33,6 +32,7 @@ from .operands import (
     weak_kind,
 )
 from .registry import implements
+from .ufuncs import UFUNCS
 
 
 def _strides(shape: Shape, order: Any, source: NDArray | None = None) -> memory.Strides:

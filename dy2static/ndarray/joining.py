@@ -202,13 +202,13 @@ implements("diagflat")(lambda v, k=0: diag(shapes.flatten(array_of(v)), k))
 @implements("tril")
 def tril(m: Any, k: Any = 0) -> Any:
     x = array_of(m)
-    return where(tri(*x.shape[-2:], k=k, dtype=bool), x, x.dtype.type(0))
+    return where(tri(x.shape[-2:][0], x.shape[-1], k, bool), x, x.dtype.type(0))
 
 
 @implements("triu")
 def triu(m: Any, k: Any = 0) -> Any:
     x = array_of(m)
-    return where(tri(*x.shape[-2:], k=k - 1, dtype=bool), x.dtype.type(0), x)
+    return where(tri(x.shape[-2:][0], x.shape[-1], k - 1, bool), x.dtype.type(0), x)
 
 
 implements("tril_indices")(lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)))

@@ -78,11 +78,11 @@ def reshaped(shape: Shape, strides: Strides, target: Shape) -> tuple[bool | None
     if strides is None or not dims.is_static((*shape, *strides, *target)):
         return None, None
     # Its elements are never touched: NumPy is asked only whether the new shape can do without a copy.
-    model = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, strides)  # type: ignore[arg-type]
+    model: Any = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, strides)  # type: ignore[arg-type]
     try:
         if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
-            return True, model.reshape(target, copy=False).strides  # type: ignore[call-overload]
-        model.shape = target  # type: ignore[assignment, misc]
+            return True, model.reshape(target, copy=False).strides
+        model.shape = target
         return True, model.strides
     except (AttributeError, ValueError):
         return False, dense(target)

@@ -76,7 +76,7 @@ def _item(self: NDArray, *index: Any) -> Any:
     ].item()
 
 
-def _tolist(self: NDArray) -> Any:
+def _tolist(self: Any) -> Any:
     return [_tolist(row) for row in self] if self.ndim else self.item()
 
 
@@ -109,23 +109,21 @@ def _round(self: NDArray, digits: Any = None) -> Any:
 
 
 _METHODS: dict[str, Callable[..., Any]] = {name: _as_method(name, FUNCTIONS[name]) for name in _FUNCTIONS_TOO.split()}
-_METHODS |= {
-    name: _as_method(name, function)
-    for name, function in {
-        "compress": lambda self, condition, axis=None: FUNCTIONS["compress"](condition, self, axis),
-        "conj": lambda self: self,
-        "conjugate": lambda self: self,
-        "copy": lambda self, order="C": creation.astype(self, self.dtype, order),
-        "fill": _fill,
-        "flatten": shapes.flatten,
-        "item": _item,
-        "reshape": _reshape,
-        "sort": _sort,
-        "tolist": _tolist,
-        "transpose": _transpose,
-        "view": lambda self: self[...],
-    }.items()
+_OWN_METHODS: dict[str, Callable[..., Any]] = {
+    "compress": lambda self, condition, axis=None: FUNCTIONS["compress"](condition, self, axis),
+    "conj": lambda self: self,
+    "conjugate": lambda self: self,
+    "copy": lambda self, order="C": creation.astype(self, self.dtype, order),
+    "fill": _fill,
+    "flatten": shapes.flatten,
+    "item": _item,
+    "reshape": _reshape,
+    "sort": _sort,
+    "tolist": _tolist,
+    "transpose": _transpose,
+    "view": lambda self: self[...],
 }
+_METHODS |= {name: _as_method(name, function) for name, function in _OWN_METHODS.items()}
 _PROPERTIES: dict[str, Callable[[NDArray], Any]] = {
     **{name: vars(NDArray).get(name, getattr(NDArray, name)).fget for name in ("shape", "dtype", "ndim", "size")},
     "T": shapes.transpose,

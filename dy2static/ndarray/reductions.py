@@ -12,15 +12,15 @@ from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import FLOAT16, FLOAT32, INT64
 
-from . import formulas, shapes
+from . import formulas, views
 from .box import NDArray, Scalar, made, result
 from .choosing import where as choose
 from .creation import astype
 from .dtypes import inexact
-from .formulas import UFUNCS, add, isnan, maximum, minimum, multiply, sqrt
+from .formulas import add, isnan, maximum, minimum, multiply, sqrt
 from .operands import array_of, axes_of, flat, flat_or_along, ordered_value, result_type
 from .registry import FUNCTIONS, implements
-from .ufuncs import ABSENT, Ufunc, count_along, mask_of
+from .ufuncs import ABSENT, UFUNCS, Ufunc, count_along, mask_of
 
 
 def _folding(ufunc: Ufunc) -> Callable[..., Any]:
@@ -127,7 +127,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
                 raise user_error(
                     TypeError, "`axis` must name the axes of `weights` when its shape differs from that of `a`"
                 )
-            given = shapes.rearranged(given, [axes.index(each) if each in axes else None for each in range(x.ndim)])
+            given = views.rearranged(given, [axes.index(each) if each in axes else None for each in range(x.ndim)])
         for each in axes_of(axis, x.ndim):
             ops.require(ops.same_size(x._sizes[each], given._sizes[each]), ValueError, "`weights` must fit `a`")
         dtype = result_type(x, given) if x.dtype.kind == "f" else np.result_type(x.dtype, given.dtype, "f8")

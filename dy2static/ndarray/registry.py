@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
+from dy2static.ir.introspection import signature_of
 
 from .box import NDArray
 from .operands import unsupported
@@ -37,7 +37,7 @@ def public_name(name: str) -> str:
 
 def call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Adds `out=` to any function, and refuses the arguments that it does not take."""
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     out = None if "out" in signature.parameters else kwargs.pop("out", None)
     try:
         signature.bind(*args, **kwargs)

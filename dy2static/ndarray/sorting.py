@@ -17,11 +17,11 @@ from .box import NDArray, made, result
 from .choosing import flatnonzero, where
 from .creation import astype, linspace, ones, zeros
 from .dtypes import inexact
-from .formulas import UFUNCS
 from .gathering import tallied
 from .joining import concatenate
 from .operands import array_of, axes_of, flat, flat_or_along, listed, ordered_value, promoted, unsupported, weak_kind
 from .registry import implements
+from .ufuncs import UFUNCS
 
 
 @implements("argsort")
@@ -164,7 +164,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     ops.require(reductions.all_(edges[1:] >= edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
     count = edges._sizes[0] - 1
     # The first and the last tally are of what lies outside.
-    places = searchsorted(edges, x, "right") - (x == edges[-1])
+    places = searchsorted(edges, x, "right")
     places = where(x == edges[-1], edges.size - 1, places)
     given = None if weights is None else array_of(weights)
     if given is not None and given.dtype == BOOL:

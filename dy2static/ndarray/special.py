@@ -19,7 +19,7 @@ from .dtypes import inexact
 from .formulas import is_nan
 from .operands import array_of, axes_of, promoted
 from .registry import implements
-from .ufuncs import Ufunc
+from .ufuncs import UFUNCS, Ufunc
 
 _SHIFT = 10  # From here on, Stirling's series has float64's precision.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -221,7 +221,7 @@ def _shifted_by_peak(x: Any, axis: Any) -> NDArray:
 
 @implements("special.softmax")
 def softmax(x: Any, axis: Any = None) -> Any:
-    weights = formulas.UFUNCS["exp"](_shifted_by_peak(x, axis))
+    weights = UFUNCS["exp"](_shifted_by_peak(x, axis))
     return weights / formulas.add.reduce(weights, axis, keepdims=True)
 
 

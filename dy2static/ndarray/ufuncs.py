@@ -137,7 +137,7 @@ class Ufunc:
         x = array_of(array)
         axes, dtype = sorted(axes_of(axis, x.ndim)) if x.ndim else [], self._folding(x, dtype)
         value, neutral = x._as(dtype), self.real.identity
-        start = None if initial is ABSENT or initial is None else value_of(operand(initial), dtype)
+        start: Any = None if initial is ABSENT or initial is None else value_of(operand(initial), dtype)
         if neutral is not None:
             neutral = array_of(np.array(neutral).astype(dtype))._read()
         elif start is None:

@@ -71,6 +71,9 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(calls.call_library, draw)
     if callee is np.errstate:
         return _ErrorState
+    if callee is np.vectorize or isinstance(callee, np.vectorize):
+        current().arrays.is_used = True
+        raise unsupported("`numpy.vectorize`")
     if inspect.isbuiltin(callee) and callee in _MATH:
         return functools.partial(calls.call_library, functools.partial(_math, callee))
     is_theirs = package_of(callee) in ("numpy", "scipy", "cupy", "cupyx") or isinstance(

@@ -210,7 +210,9 @@ def _writes(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:
             writes.append(_write(trace, place, exporter))
     for target, gained in trace.appended.values():
         writes.append(Write(exporter.recipe(target), exporter.recipe(gained), list.extend))
-    written = [place.owner for place in region.before if isinstance(place, Elements) and trace.is_outside(place.owner)]
+    written: list[Any] = [
+        place.owner for place in region.before if isinstance(place, Elements) and trace.is_outside(place.owner)
+    ]
     if written and trace.arrays.is_used:
         stand_ins.guard_writes(trace.guards, written)
     else:

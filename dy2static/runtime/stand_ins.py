@@ -142,7 +142,7 @@ def _overlap(a: Array, b: Array) -> bool:
     if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
         return type(a) is type(b) and bool(sys.modules["cupy"].may_share_memory(a, b))
     try:
-        return np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=10_000)  # type: ignore[call-arg]
+        return np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

@@ -151,9 +151,9 @@ IMPURE = {
 
 
 @pytest.mark.parametrize("name", IMPURE)
-def test_impure_calls_never_freeze(name):
+def test_impure_calls_never_freeze_among_tensors(name):
     with pytest.raises(ds.ConversionError) as caught:
-        strict(IMPURE[name])()
+        strict(lambda x, impure: impure())(tensor(), IMPURE[name])
     assert caught.value.at.file == __file__
     assert not SCRATCH.any()
 

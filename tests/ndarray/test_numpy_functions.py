@@ -1,0 +1,31 @@
+"""Every traced function of NumPy and SciPy, against the real one."""
+
+import re
+
+import numpy as np
+import pytest
+
+from dy2static.ndarray.registry import FUNCTIONS
+from support import plain
+from support.numpy_table import LINES, function_for
+
+pytestmark = pytest.mark.cpu_only
+
+
+@pytest.mark.parametrize("line", LINES, ids=lambda line: line[:40])
+def test_on_the_interpreter(line):
+    plain.agrees(*function_for([line]), backend="numpy")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("first", range(0, len(LINES), 4))
+def test_natively(first):
+    plain.agrees(*function_for(LINES[first : first + 4]), backend="native")
+
+
+def test_the_table_uses_every_function():
+    used = set(re.findall(r"(?:np\.|(?=special\.))([\w.]+)\(", " ".join(LINES)))
+    used |= {name.partition(".")[0] for name in used} | {"bool"}
+    through_operators = {"left_shift", "right_shift", "bitwise_and", "bitwise_or"}
+    assert set(FUNCTIONS) - used - through_operators == set()
+    assert sum(hasattr(np, name) for name in FUNCTIONS) >= 150
