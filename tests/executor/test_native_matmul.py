@@ -14,7 +14,7 @@ from support.programs import build, native, op_names, tensor, types_of
 # Around the height and width of a tile, and the depth and width of a block.
 ROWS, DEPTHS, COLUMNS = (0, 1, 5, 6, 7, 25, 31), (0, 1, 3, 33, 257), (0, 1, 3, 4, 16, 17, 64, 65, 300)
 LARGE = [(200, 300, 130), (7, 600, 700), (500, 70, 2), (97, 64, 1030), (1, 520, 1024), (700, 20, 64)]
-LARGE += [(12, 70, 2100), (20, 300, 333), (50, 130, 1100)]  # Few rows, which stream a large matrix.
+LARGE += [(1, 37, 2103), (12, 70, 2100), (20, 300, 333), (50, 130, 1100)]  # Few rows, which stream a matrix.
 
 
 def samples(generator, shape, dtype):

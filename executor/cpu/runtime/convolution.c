@@ -141,7 +141,8 @@ static void pack_patches(T *panels, const Staging *s, const T *staged, const i64
         for (i64 k = 0; k < depth; k++, panels += PANEL) {
             const T *const tap = staged + offsets[k];
             if (moves == TILE_VECTORS) {
-                UNROLLED for (int i = 0; i < TILE_VECTORS; i++) *(Vector *)(panels + to[i]) = *(Vector *)(tap + from[i]);
+                UNROLLED for (int i = 0; i < TILE_VECTORS; i++)
+                    *(Vector *)(panels + to[i]) = *(Vector *)(tap + from[i]);
             } else {
                 for (i64 i = 0; i < moves; i++) *(Vector *)(panels + to[i]) = *(Vector *)(tap + from[i]);
             }

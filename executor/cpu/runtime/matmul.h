@@ -13,7 +13,8 @@ enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 
 enum { FEW_ROWS = 96, NEAR_BYTES = 8 * FIRST_LEVEL_BYTES };
 
 INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
-    const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride;
+    const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride, depth = s->depth;
+    Ahead *const ahead = s->within_tiles;
     i64 row_offsets[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->x_row_stride;
     for (i64 tile = 0; tile < s->tiles; tile++) {
@@ -22,10 +23,9 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         UNROLLED for (int row = 0; row < rows; row++)
             __builtin_prefetch(s->result + tile * PANEL + row * s->result_stride + PANEL - 1, 1);
-        for (i64 left = s->depth; left > 0;) {
+        for (i64 left = depth; left > 0;) {
             i64 k = left;
-            if (s->within_tiles && s->within_tiles->rows > 0)
-                fetch_ahead(s->within_tiles), k = smaller(k, STEPS_PER_TURN);
+            if (__builtin_expect(ahead && ahead->rows > 0, 0)) fetch_ahead(ahead), k = smaller(k, STEPS_PER_TURN);
             left -= k;
             /* In the commonest case, unrolling leaves few instructions but the arithmetic. */
             if (UNROLLS_DEPTH && vectors == TILE_VECTORS && rows >= 5 && x_depth_stride == 1) {
@@ -45,17 +45,20 @@ INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
 EACH_TILE(DEFINE_STRIP)
 void (*const TYPED(d2s_strips)[])(const Strip *) = {EACH_TILE(NAME_STRIP)};
 
-/* The columns that do not fill a panel. */
-static void multiply_rest(Strip strip, i64 rows, i64 columns) {
-    if (columns % WIDTH == 0) return TYPED(d2s_strips)[tile_number(rows, columns)](&strip);
+/* The columns that do not fill a panel. `rest` has all that is the same for every row, and `whole` the others. */
+INLINE void multiply_rest(Strip *rest, const Strip *whole, i64 first, i64 rows, i64 columns) {
     T sums[TILE_ROWS * PANEL];
-    const Strip wanted = strip;
-    strip.result = sums, strip.result_stride = PANEL, strip.addend = NULL;
-    TYPED(d2s_strips)[tile_number(rows, columns)](&strip);
-    for (i64 row = 0; row < rows; row++) {
-        T *const to = wanted.result + row * wanted.result_stride, *const from = sums + row * PANEL;
-        if (wanted.addend) {
-            SIMD for (i64 j = 0; j < columns; j++) to[j] = from[j] + wanted.addend[row * wanted.addend_stride + j];
+    T *const result = whole->result + first;
+    const T *const addend = whole->addend ? whole->addend + first : NULL;
+    const int fills_vectors = columns % WIDTH == 0;
+    rest->x = whole->x, rest->x_row_stride = whole->x_row_stride, rest->x_depth_stride = whole->x_depth_stride;
+    rest->result = fills_vectors ? result : sums, rest->result_stride = fills_vectors ? whole->result_stride : PANEL;
+    rest->addend = fills_vectors ? addend : NULL;
+    TYPED(d2s_strips)[tile_number(rows, columns)](rest);
+    for (i64 row = 0; row < rows && !fills_vectors; row++) {
+        T *const to = result + row * whole->result_stride, *const from = sums + row * PANEL;
+        if (addend) {
+            SIMD for (i64 j = 0; j < columns; j++) to[j] = from[j] + addend[row * whole->addend_stride + j];
         } else {
             copy_row(to, from, columns);
         }
@@ -63,6 +66,7 @@ static void multiply_rest(Strip strip, i64 rows, i64 columns) {
 }
 
 typedef enum {
+    ONE_ROW,   /* `x` is a vector, and `y` has long dense rows. */
     DOTS,      /* Both operands are dense along the depth, and one is too narrow to fill a tile. */
     PACKED,    /* `y` comes in panels. */
     IN_PLACE,  /* `y` is read where it lies, being small or read only once. */
@@ -109,16 +113,17 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         pack_panels(scratch, depth, y, depth, columns, p->y.row_stride, p->y.column_stride);
         y = scratch;
     }
-    const T *last_panel = y + whole / PANEL * strip.panel_stride;
-    i64 last_stride = strip.y_stride;
+    Strip rest = strip;
+    rest.y = y + whole / PANEL * strip.panel_stride, rest.tiles = 1;
     if (job->method == IN_PLACE && columns % WIDTH) { /* A whole vector would read past the end. */
-        TYPED(d2s_pack_panel)(scratch, last_panel, depth, columns - whole, p->y.row_stride, 1);
-        last_panel = scratch, last_stride = PANEL;
+        TYPED(d2s_pack_panel)(scratch, rest.y, depth, columns - whole, p->y.row_stride, 1);
+        rest.y = scratch, rest.y_stride = PANEL;
     }
     const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > PANEL;
     /* Rows a whole number of pages apart would all fall into one set of the first-level cache. */
     const int collides = p->x.column_stride == 1 && p->x.row_stride * sizeof(T) % 4096 == 0 && columns > 2 * PANEL;
-    const int fetches_x = p->x.column_stride == 1 && columns > PANEL && p->rows > FEW_ROWS;
+    const int fetches_x = p->x.column_stride == 1 && columns > PANEL && p->rows > FEW_ROWS &&
+                          depth * sizeof(T) > 256 && p->rows * p->x.row_stride * sizeof(T) > NEAR_BYTES;
     T turned[TURNED_TILES * TILE_ROWS * BLOCK_DEPTH];
     for (i64 row = 0, height, tile = 0; row < rows; row += height, tile++) {
         height = next_tile_height(rows - row);
@@ -141,12 +146,7 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         strip.y = y, strip.result = result + row * p->columns, strip.tiles = whole / PANEL;
         strip.addend = addend ? addend + row * strip.addend_stride : NULL;
         if (whole) TYPED(d2s_strips)[tile_number(height, PANEL)](&strip);
-        if (columns > whole) {
-            Strip rest = strip;
-            rest.y = last_panel, rest.y_stride = last_stride, rest.result += whole, rest.tiles = 1;
-            if (addend) rest.addend += whole;
-            multiply_rest(rest, height, columns - whole);
-        }
+        if (columns > whole) multiply_rest(&rest, &strip, whole, height, columns - whole);
     }
 }
 
@@ -189,6 +189,34 @@ static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth, in
     }
 }
 
+enum { ROWS_AT_ONCE = 8 };
+
+INLINE void add_scaled_rows(T *totals, const T *x, i64 x_stride, const T *y, i64 y_stride, i64 columns,
+                            const int count) {
+    T factors[ROWS_AT_ONCE];
+    UNROLLED for (int k = 0; k < count; k++) factors[k] = x[k * x_stride];
+    i64 j = 0;
+    for (; j + WIDTH <= columns; j += WIDTH) {
+        Vector sum = {0};
+        UNROLLED for (int k = 0; k < count; k++) sum += factors[k] * *(const Vector *)(y + k * y_stride + j);
+        *(Vector *)(totals + j) += sum;
+    }
+    for (; j < columns; j++) {
+        T sum = 0;
+        for (int k = 0; k < count; k++) sum += factors[k] * y[k * y_stride + j];
+        totals[j] += sum;
+    }
+}
+
+/* Memory sets the pace, and is fastest when a few rows are each read from end to end. */
+static void multiply_one_row(const Product *p, T *result, const T *x, const T *y, i64 columns) {
+    const i64 x_stride = p->x.column_stride, y_stride = p->y.row_stride;
+    i64 k = 0;
+    for (; k + ROWS_AT_ONCE <= p->depth; k += ROWS_AT_ONCE)
+        add_scaled_rows(result, x + k * x_stride, x_stride, y + k * y_stride, y_stride, columns, ROWS_AT_ONCE);
+    for (; k < p->depth; k++) add_scaled_rows(result, x + k * x_stride, 0, y + k * y_stride, 0, columns, 1);
+}
+
 /* The block of `y` that this thread is likely to take next: further down these columns, or the top of the next. */
 static Ahead block_after(const Job *job, const T *y, i64 k, i64 first_column, i64 rows, i64 columns) {
     const Product *p = job->product;
@@ -208,8 +236,8 @@ static Ahead block_after(const Job *job, const T *y, i64 k, i64 first_column, i6
 static void multiply_piece(void *argument, i64 piece, int thread) {
     const Job *job = argument;
     const Product *p = job->product;
-    i64 batch = 0, first_row = 0, first_column = 0;
-    if (piece) {
+    i64 batch = piece, first_row = 0, first_column = 0;
+    if (job->row_pieces * job->column_pieces > 1) {
         first_row = piece % job->row_pieces * job->rows, piece /= job->row_pieces;
         first_column = piece % job->column_pieces * job->columns, batch = piece / job->column_pieces;
     }
@@ -220,6 +248,10 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
     y += first_column * (job->method == PACKED ? p->depth : p->y.column_stride);
     T *result = (T *)p->result + (batch * p->rows + first_row) * p->columns + first_column;
     const T *addend = p->addend ? (const T *)p->addend + first_row * p->addend_stride + first_column : NULL;
+    if (job->method == ONE_ROW) {
+        addend ? memmove(result, addend, columns * sizeof(T)) : memset(result, 0, columns * sizeof(T));
+        return multiply_one_row(p, result, x, y, columns);
+    }
     if (job->method == DOTS) {
         for (i64 row = 0; addend && row < rows; row++)
             memmove(result + row * p->columns, addend + row * p->addend_stride, columns * sizeof(T));
@@ -295,7 +327,7 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const int is_large = (job.method == IN_PLACE || job.method == BY_PANELS) && !is_small(&p->y, p->depth);
     const int streams = is_large && p->y.column_stride == 1 && p->columns > 2 * PANEL &&
                         (job.method == IN_PLACE || (p->rows <= FEW_ROWS && is_distant(p)));
-    if (streams && p->rows <= 2 * TILE_ROWS) job.method = IN_PLACE;
+    if (streams && p->rows <= 2 * TILE_ROWS) job.method = p->rows == 1 ? ONE_ROW : IN_PLACE;
     job.looks_ahead = job.method == PACKED ? y_bytes(p) > 2 * NEAR_BYTES : is_large && is_distant(p);
     const i64 most_depth = streams ? streamed_depth(p->rows) : BLOCK_DEPTH;
     if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));

@@ -17,6 +17,11 @@ void TYPED(d2s_pack_panel)(T *panel, const T *y, i64 depth, i64 columns, i64 row
     i64 j = 0;
     for (; column_stride == 1 && j + WIDTH <= columns; j += WIDTH)
         for (i64 k = 0; k < depth; k++) *(Vector *)(panel + k * PANEL + j) = *(const Vector *)(y + k * row_stride + j);
+    if (column_stride == 1) {
+        for (i64 k = 0; k < depth && j < columns; k++)
+            copy_row(panel + k * PANEL + j, y + k * row_stride + j, columns - j);
+        return;
+    }
     /* A transposed matrix is turned in squares of four by four. */
     for (; row_stride == 1 && j + 4 <= columns; j += 4) {
         const T *const from = y + j * column_stride;
