@@ -27,6 +27,20 @@ _LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _EXIT = "the end of the script"
 _LABEL_BYTES = 120
 _OUTPUT_GRACE = 0.2  # Seconds for the launcher to pass on what we wrote, before it kills the job.
+_SPIN_SECONDS, _LONGEST_NAP = 0.005, 0.01
+
+
+def _wait(request: Any) -> None:
+    """MPI would spin, on a core that a rank which is still compiling could use. Naps add a fiftieth to a long wait."""
+    start = time.monotonic()
+    try:
+        while not request.Test():
+            if (waited := time.monotonic() - start) < _SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 50, _LONGEST_NAP))
+    finally:
+        request.Wait()  # Even after Ctrl-C, its buffers must last until it is done.
 
 
 class World:
@@ -51,7 +65,7 @@ class World:
         if len(text) > _LABEL_BYTES:
             text = text[: _LABEL_BYTES - 12] + b"... %08x" % zlib.crc32(text)
         labels = np.empty(self.nranks, f"S{_LABEL_BYTES}")
-        self._comm.Allgather(np.array([text], labels.dtype).view(np.uint8), labels.view(np.uint8))
+        _wait(self._comm.Iallgather(np.array([text], labels.dtype).view(np.uint8), labels.view(np.uint8)))
         return [label.decode(errors="replace") for label in labels]
 
     def _agree(self, what: str) -> None:

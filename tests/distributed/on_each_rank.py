@@ -6,6 +6,7 @@ import dataclasses
 import os
 import signal
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -130,6 +131,14 @@ def idle_rank():
         model = ds.DataParallel(Gate(1, 1))
         jit(lambda model: model(ds.ones([1])).sum().backward())(model)
         assert [each.grad.item() for each in model.parameters()] == pytest.approx([1 / SIZE] * 2)
+
+
+def waiting():
+    dist.barrier()
+    start = time.thread_time()
+    time.sleep(0.4 * (RANK == 1))
+    dist.barrier()
+    assert time.thread_time() - start < 0.1, "a rank that waits keeps its core busy"
 
 
 def new_parameter():

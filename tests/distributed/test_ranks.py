@@ -15,7 +15,7 @@ from dy2static.executor.cpu.threads import thread_count
 from support import cuda
 
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
-CHECKS = ["collectives", "training", "idle_rank", "new_parameter", "handled_error", "threads"]
+CHECKS = ["collectives", "training", "idle_rank", "waiting", "new_parameter", "handled_error", "threads"]
 
 
 @pytest.fixture
