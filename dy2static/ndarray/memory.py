@@ -6,7 +6,7 @@ Strides count elements. They are None where only NumPy's internals could tell.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
