@@ -171,8 +171,8 @@ def _weight(value: Any, lent: set[int], weighed: set[int]) -> int:
     if isinstance(value, SparseList):
         return sum(_weight(item, lent, weighed) for item in value.items().values())
     if value.shape:
-        address = value.ctypes.data if isinstance(value, np.ndarray) else value.data.ptr
+        address = value.ctypes.data if isinstance(value, np.ndarray) else id(value)
         if id(_base(value)) in lent or address in weighed:
             return 0
         weighed.add(address)
-    return int(value.nbytes)
+    return int(value.size * value.dtype.itemsize)

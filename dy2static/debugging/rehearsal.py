@@ -24,6 +24,7 @@ from ..autograd.tape import Leaf, Node, Origin, backpropagate, released_error
 from ..autograd.values import EagerValue
 from ..jit import names, watching
 from ..jit.static_function import StaticFunction
+from ..nn import names as layer_names
 from ..nn.layer import Layer
 from ..runtime.journal import Attribute
 from ..tensor import dtypes
@@ -71,9 +72,8 @@ class Rehearsal:
         self.before = State(self._roots)
         self._earlier_nodes = _graph_behind(self.before.values[name].origin for name in self.before.tensors)
         # A `backward` in the call may reach the leaves and hooks of that graph, to which no name leads.
-        self._behind = State(
-            {"": [(node.hooks, getattr(node, "receive", None)) for node in self._earlier_nodes]}, self.before
-        )
+        ends = [(node.hooks, getattr(node, "receive", None)) for node in self._earlier_nodes]
+        self._behind = State({"graph": ends, "names": layer_names.used}, self.before)
         for node in self._earlier_nodes:
             self._behind.snapshot.hold(Attribute(node, "hooks"))
         self._stdout, self._last_node = _Stdout(), -1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import functools
+import io
 import operator
 import pickle
 import random
@@ -86,10 +87,19 @@ class Snapshot:
             state, put = value.getstate(), value.setstate
         elif isinstance(value, (bytearray, array.array)):
             state, put = value[:], functools.partial(value.__setitem__, slice(None))
+        elif isinstance(value, (io.StringIO, io.BytesIO)) and not value.closed:
+            self._hidden.append((functools.partial(_refill, value), (value.getvalue(), value.tell())))
+            return b""  # It may hold floats as text, so it is not compared.
         else:
             return None
         self._hidden.append((put, state))
         return pickle.dumps(state)
+
+    def keeps_empty(self, cached: Any) -> bool:
+        """A `functools.cache` can be put back only if it has nothing yet."""
+        if is_empty := not cached.cache_info().currsize:
+            self._hidden.append((lambda _: cached.cache_clear(), None))
+        return is_empty
 
     def data(self, value: Any) -> Any:
         """A deep copy of lists, tuples and dicts of constants and arrays. None if there is anything else inside."""
@@ -117,6 +127,15 @@ class Snapshot:
 def is_array(value: Any) -> bool:
     """NumPy's or CuPy's."""
     return issubclass(type(value), (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)))
+
+
+def _refill(stream: Any, state: tuple[Any, int]) -> None:
+    if not stream.closed:
+        if stream.getvalue() != state[0]:
+            stream.seek(0)
+            stream.truncate()
+            stream.write(state[0])
+        stream.seek(state[1])
 
 
 def _are_atoms(items: Iterable[Any]) -> bool:

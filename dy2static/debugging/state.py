@@ -8,9 +8,11 @@ from __future__ import annotations
 import argparse
 import collections
 import dis
+import enum
 import functools
 import heapq
 import inspect
+import io
 import itertools
 import reprlib
 import sys
@@ -78,7 +80,7 @@ class State:
         self.values: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self.aliases: set[str] = set()  # The names of objects that have an earlier one.
-        self.streams: list[str] = []  # The names of iterators and files, which cannot be put back.
+        self.streams: list[str] = []  # The names of iterators, files and caches, which cannot be put back.
         self.snapshot: Snapshot = Snapshot(earlier.snapshot if earlier else None)
         self._seen: dict[int, tuple[str, Any]] = {}
         self._words: set[str] = set()  # Those in the code met so far. Only they lead into a module or a class.
@@ -128,7 +130,7 @@ class State:
             self.tensors[name] = value
         if known:
             self.aliases.add(name)
-        elif not is_constant(value):
+        elif not is_constant(value) or isinstance(value, enum.Enum):
             self._seen[id(value)] = name, value
             if not (isinstance(recorded, Outline) and recorded.data is not None):
                 self._open(name, value)
@@ -161,6 +163,9 @@ class State:
                 self._hold(f"{name}.grad" if slot == "_grad" else None, Attribute(value, slot))
             if value._root is not None:  # That is where a write to it goes.
                 self._hold(None, Attribute(value._root, "_value"))
+        elif isinstance(value, functools._lru_cache_wrapper):
+            self._reach(name, value.__wrapped__)
+            self.streams += [] if self.snapshot.keeps_empty(value) else [name]
         elif isinstance(value, np.ndarray):
             if value.dtype.kind == "O":
                 self._open_container(f"{name}.flat", tuple(value.flat))
@@ -169,7 +174,7 @@ class State:
                 self._open_container(name, value)
             if _has_open_attributes(value):
                 self._open_object(name, value)
-            elif isinstance(value, Iterator):
+            elif isinstance(value, Iterator) and not isinstance(value, (io.StringIO, io.BytesIO)):
                 self.streams.append(name)
 
     def _is_own_code(self, module: Any) -> bool:
@@ -209,6 +214,8 @@ class State:
     def _open_container(self, name: str, container: Any) -> None:
         contents = container if isinstance(container, tuple) else self.snapshot.contents(container)
         for position, key in enumerate(contents):
+            if isinstance(contents, (dict, set)) and not is_constant(key) and id(key) not in self._seen:
+                self._reach(f"{name}.<{type(key).__name__} at {id(key):#x}>", key)
             if isinstance(contents, dict):
                 label = repr(key) if is_constant(key) else self._seen.get(id(key), [f"#{position}"])[0]
                 self._reach(f"{name}[{label}]", contents[key])
@@ -220,7 +227,8 @@ class State:
     def _open_object(self, name: str, value: Any) -> None:
         if (own := _own_attributes(value)) is not None and own is not value:
             for key, attribute in self.snapshot.contents(own).items():
-                self._reach(name + indexed(f".{key}"), attribute)
+                if key != "_full_name":  # A layer's is numbered, and a trace uses up numbers too.
+                    self._reach(name + indexed(f".{key}"), attribute)
         for base in filter(is_python_class, type(value).__mro__):
             for key, member in vars(base).items():
                 if isinstance(member, MemberDescriptorType):

@@ -6,20 +6,24 @@ This module is not converted, so a name that a trace uses up is no reason to tra
 from __future__ import annotations
 
 import collections
-import itertools
 import re
 
-_counters: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
+from dy2static.executor import locks
+
+used = collections.defaultdict[str, int](int)
+_counting = locks.awaited_by_fork()
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 
 def unique(stem: str) -> str:
-    return f"{stem}_{next(_counters[stem])}"
+    return f"{stem}_{serial(stem)}"
 
 
 def snake_case(name: str) -> str:
     return _WORD_START.sub("_", name).lower()
 
 
-def serial() -> int:
-    return next(_counters[""])
+def serial(stem: str = "") -> int:
+    with _counting:
+        used[stem] += 1
+        return used[stem] - 1

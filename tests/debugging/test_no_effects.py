@@ -1,6 +1,7 @@
 """A program that uses `explain`, `profile` or `check` goes on exactly as one that does not."""
 
 import functools
+import io
 import random
 import sys
 import threading
@@ -92,6 +93,30 @@ def test_all_that_python_code_changes_is_put_back(tool, capsys, recwarn):
     x.sum().backward()
     assert x.grad.tolist() == [1, 1, 1]
     assert not capsys.readouterr().out and not recwarn.list
+
+
+def test_state_that_is_out_of_the_way_is_put_back(tool, recwarn):
+    class Meter:
+        count = 0
+
+    @functools.cache
+    def projection(size):
+        return ds.randn([size])
+
+    meters, text, lazy = {Meter()}, io.StringIO("so far"), ds.nn.Layer()
+
+    def meddle(x):
+        for meter in meters:
+            meter.count += 1
+        print("more", file=text)
+        lazy.linear = ds.nn.Linear(3, 3)
+        return lazy.linear(x) * projection(3)
+
+    number = int(ds.nn.Linear(1, 1).full_name().rpartition("_")[2])
+    assert tool(meddle, tensor())
+    assert ([meter.count for meter in meters], text.read(), projection.cache_info().currsize) == ([0], "so far", 0)
+    assert ds.nn.Linear(1, 1).full_name() == f"linear_{number + 1}"
+    assert not lazy.sublayers() and not recwarn.list
 
 
 @pytest.mark.parametrize("runs_backward", [False, True])
