@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +12,11 @@ from dy2static.ir.errors import ConversionError, user_error
 
 from ..autograd.values import EagerValue
 from ..jit import watching
+from ..jit.differentiation import differentiated_by
 from ..jit.tracebacks import hiding_our_frames
-from . import comparing
+from . import comparing, slopes
 from .comparing import Tolerance
-from .observer import Fallback, Observer
+from .observer import Eager, Fallback, Observer
 from .rehearsal import Rehearsal, rehearsing, seeds_for
 from .state import Outline, State
 from .tables import counted
@@ -88,10 +89,6 @@ class _Side:
     error: Exception | None
 
 
-class _Eager(watching.Watcher):
-    converts = False
-
-
 @hiding_our_frames
 def check(
     function: Any, /, *args: Any, rtol: float | None = None, atol: float | None = None, **kwargs: Any
@@ -100,6 +97,7 @@ def check(
 
     It compares outputs, gradients, what the call writes to and what it prints. Both calls start from the
     same state and random numbers, and their effects are undone. The result is true if they agree.
+    The gradients of a function that `value_and_grad` made are compared with finite differences.
     """
     for name, given in (("rtol", rtol), ("atol", atol)):
         if given is not None and not (isinstance(given, numbers.Real) and given >= 0):
@@ -108,15 +106,30 @@ def check(
     with rehearsing("check", function, args, kwargs, rtol=rtol, atol=atol) as rehearsal:
         before = rehearsal.before.values
         tolerance = Tolerance(rtol, atol, comparing.float_bytes(before.values()))
-        eager, converted = _side(rehearsal, _Eager()), _side(rehearsal, observer)
+        differentiated = differentiated_by(rehearsal.converted)
+        reference = (
+            rehearsal.call if differentiated is None else lambda: (differentiated.function(*args, **kwargs), None)
+        )
+        call = rehearsal.call if differentiated is None else lambda: (rehearsal.call()[0], None)
+        eager, converted = _side(rehearsal, Eager(), reference), _side(rehearsal, observer, call)
         if isinstance(converted.error, ConversionError):
             raise converted.error
-        differences = list(_differences(eager, converted, tolerance))
+        differences, compared = list(_differences(eager, converted, tolerance)), _worth_naming(eager, before)
         if eager.error and not differences:  # They agree, but more likely than not the arguments are wrong.
             raise eager.error
-        is_repeatable = not differences or not any(_differences(eager, _side(rehearsal, _Eager()), tolerance))
-    fallbacks = list(observer.fallbacks.values())
-    return Comparison(rehearsal.name, differences, _worth_naming(eager, before), fallbacks, is_repeatable)
+        if differentiated and not (eager.error or converted.error):
+            found = list(slopes.of_call(rehearsal, differentiated, tolerance.float_bytes))
+            compared["gradient"] += [each.name for each in found]
+            differences += [_wrong_slope(each) for each in found if not each.is_close]
+        is_repeatable = not differences or not any(_differences(eager, _side(rehearsal, Eager(), reference), tolerance))
+    return Comparison(rehearsal.name, differences, compared, list(observer.fallbacks.values()), is_repeatable)
+
+
+def _wrong_slope(found: slopes.Slopes) -> Difference:
+    text = (
+        f"gives a slope of {found.claimed:.6g} in a random direction, but finite differences give {found.measured:.6g}"
+    )
+    return Difference("gradient", found.name, text, found.measured, found.claimed)
 
 
 def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:
@@ -130,11 +143,11 @@ def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:
     }
 
 
-def _side(rehearsal: Rehearsal, watcher: watching.Watcher) -> _Side:
+def _side(rehearsal: Rehearsal, watcher: watching.Watcher, call: Callable[[], Any]) -> _Side:
     results, gradients, raised = State({}), None, None
     with rehearsal.from_the_start(watcher):
         try:
-            results = State({"result": rehearsal.call()})
+            results = State({"result": call()})
             gradients = rehearsal.gradients(seeds_for(results))
         except Exception as error:
             raised = error

@@ -11,6 +11,7 @@ from dy2static.ir.program import Program
 
 from ..jit import names, watching
 from ..jit.concrete_program import ConcreteProgram
+from ..jit.differentiation import differentiated_by
 from ..jit.program_cache import Entry, ProgramCache
 from ..jit.static_function import StaticFunction
 
@@ -28,6 +29,11 @@ class Fallback:
 
     def __str__(self) -> str:
         return f"`{self.function}` is not converted: {self.error}"
+
+
+class Eager(watching.Watcher):
+    def converts(self, function: StaticFunction) -> bool:
+        return differentiated_by(function) is not None  # That has no eager form.
 
 
 class Observer(watching.Watcher):

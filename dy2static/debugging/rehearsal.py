@@ -76,6 +76,7 @@ class Rehearsal:
         self._behind = State({"graph": ends, "names": layer_names.used}, self.before)
         for node in self._earlier_nodes:
             self._behind.snapshot.hold(Attribute(node, "hooks"))
+        self._earlier_hooks = {key for node in self._earlier_nodes for key in node.hooks or ()}
         self._stdout, self._last_node = _Stdout(), -1
         self._calls, self._has_run_python = 0, False
 
@@ -86,7 +87,7 @@ class Rehearsal:
         """By the latest call."""
         return self._stdout.kept.getvalue()
 
-    def _restore(self) -> None:
+    def restore(self) -> None:
         self._behind.snapshot.restore()
         self.before.snapshot.restore()
 
@@ -94,7 +95,7 @@ class Rehearsal:
     def undone(self) -> Iterator[None]:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(setattr, self._stdout, "thread", None)  # The call may have kept hold of it.
-            cleanup.callback(self._restore)
+            cleanup.callback(self.restore)
             for node in self._earlier_nodes:
                 if not isinstance(node, Leaf):
                     kind: Any = type(node)
@@ -105,7 +106,7 @@ class Rehearsal:
     @contextlib.contextmanager
     def from_the_start(self, watcher: watching.Watcher) -> Iterator[None]:
         """For one call."""
-        self._restore()
+        self.restore()
         self._stdout.kept, self._last_node = io.StringIO(), Node(()).serial
         self._calls += 1
         with (
@@ -146,6 +147,10 @@ class Rehearsal:
             if vars(error).get("_reason") != vars(released_error())["_reason"]:
                 raise
             return None
+        for node in self._earlier_nodes.intersection(totals):  # Of their hooks, only those that the call has added.
+            for key, (index, hook) in (node.hooks or {}).items():
+                if key not in self._earlier_hooks and index in totals[node]:
+                    totals[node][index] = hook(totals[node][index])
         origins = {name: origin for name in self.before.tensors if (origin := self.before.values[name].origin)}
         return {name: totals.get(node, {}).get(index) for name, (node, index) in origins.items()}
 

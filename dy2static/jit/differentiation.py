@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from dy2static.ir.errors import ConversionError
 
@@ -12,6 +12,17 @@ from ..runtime import differentiation
 from ..runtime.trace import current
 from ..tensor.box import is_tracing
 from .static_function import StaticFunction
+
+
+class Differentiated(NamedTuple):
+    function: Callable[..., Any]
+    argnums: int | Sequence[int]
+    has_aux: bool
+
+
+def differentiated_by(converted: StaticFunction) -> Differentiated | None:
+    """What `value_and_grad` was given, if it made that function."""
+    return vars(converted).get("_differentiated")
 
 
 def value_and_grad(
@@ -42,4 +53,6 @@ def value_and_grad(
         return value, gradients[0] if isinstance(argnums, int) else tuple(gradients)
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
-    return StaticFunction(traced, None, None, full_graph=True)
+    converted = StaticFunction(traced, None, None, full_graph=True)
+    vars(converted)["_differentiated"] = Differentiated(function, argnums, has_aux)
+    return converted

@@ -46,7 +46,7 @@ class StaticFunction:
         function, watcher = self._function, None
         if handler.get() is not default_handler or switch.is_diverted:
             watcher = watching.current.get()
-            if is_tracing() or not (watcher.converts if watcher else switch.enabled):
+            if is_tracing() or not (watcher.converts(self) if watcher else switch.enabled):
                 return (calls.call(function) if is_building_by_hand() else function)(*args, **kwargs)
         try:
             program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)

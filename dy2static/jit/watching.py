@@ -18,7 +18,9 @@ _switching = threading.Lock()
 
 
 class Watcher:
-    converts = True  # Otherwise every function runs eagerly. Either way, `enable_to_static` has no say.
+    def converts(self, function: Any) -> bool:
+        """Otherwise the `StaticFunction` runs eagerly. Either way, `enable_to_static` has no say."""
+        return True
 
     def program_for(self, function: Any, program: Any) -> Any:
         """What the `StaticFunction` should use in place of what its cache has found."""

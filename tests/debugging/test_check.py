@@ -74,6 +74,15 @@ def test_a_gradient_differs_where_the_outputs_agree():
     np.testing.assert_allclose(result.first.converted, 2 * result.first.eager, rtol=1e-5)
 
 
+def test_a_hook_that_the_call_puts_on_its_argument_counts():
+    def hooked(x):
+        same = ds.to_static(lambda x: x if x.sum() > 0 else -x)(x)  # Eagerly, this is `x` itself.
+        same.register_hook(lambda gradient: -gradient)
+        return same * 2
+
+    assert ds.jit.check(hooked, tensor())
+
+
 def test_a_missing_gradient_differs():
     result = ds.jit.check(lambda x, w: x * either(w, w.detach()), tensor(), tensor())
     assert (result.first.kind, result.first.name, result.first.converted) == ("gradient", "w", None)

@@ -1,0 +1,111 @@
+"""The gradients that `value_and_grad` gives, against finite differences. Plain NumPy has no others to offer."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dy2static.executor import places
+from dy2static.ir.types import Array
+
+from ..autograd.values import EagerValue
+from ..jit import names
+from ..jit.differentiation import Differentiated
+from ..tensor.box import Tensor
+from .observer import Eager, Observer
+from .rehearsal import Rehearsal
+from .snapshot import is_array
+
+_ROUNDINGS = 8  # By which each value of the function may be off.
+
+
+class Slopes(NamedTuple):
+    """Along one random direction: what the function's values say, and what the gradient does."""
+
+    name: str
+    measured: float
+    claimed: float
+    is_close: bool
+
+
+Path = tuple[Any, ...]  # Keys that lead from the tuple of arguments to one array, tensor or float.
+
+
+def of_call(rehearsal: Rehearsal, made: Differentiated, float_bytes: int) -> Iterator[Slopes]:
+    """For each leaf of the arguments that have a gradient."""
+    args = rehearsal.args
+
+    def value_at(path: Path, other: Any) -> float:
+        with rehearsal.from_the_start(Eager()), np.errstate(all="ignore"):
+            result = made.function(*_replaced(args, path, other), **rehearsal.kwargs)
+            return float(result[0] if made.has_aux else result)
+
+    with rehearsal.from_the_start(Observer()):
+        gradients = rehearsal.call()[1]
+    value, argument_names = value_at((), args), names.argument_names(made.function, len(args))
+    pairs = [(made.argnums, gradients)] if isinstance(made.argnums, int) else zip(made.argnums, gradients, strict=True)
+    for position, tree in pairs:
+        for path, gradient in _leaves((position % len(args),), tree):
+            rehearsal.restore()
+            name = argument_names[path[0]] + "".join(f"[{key!r}]" for key in path[1:])
+            point = functools.reduce(operator.getitem, path, args)
+            if found := _slopes(name, point, gradient, functools.partial(value_at, path), value, float_bytes):
+                yield found
+
+
+def _leaves(path: Path, tree: Any) -> Iterator[tuple[Path, Any]]:
+    if isinstance(tree, (list, tuple, dict)):
+        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _leaves((*path, key), item)
+    else:
+        yield path, tree
+
+
+def _replaced(tree: Any, path: Path, leaf: Any) -> Any:
+    if not path:
+        return leaf
+    items = dict(tree) if isinstance(tree, dict) else list(tree)
+    items[path[0]] = _replaced(tree[path[0]], path[1:], leaf)
+    return tuple.__new__(type(tree), items) if isinstance(tree, tuple) else items
+
+
+def _slopes(
+    name: str, point: Any, gradient: Any, function: Callable[[Any], float], value: float, float_bytes: int
+) -> Slopes | None:
+    """`value` is `function(point)`. None if the function is not finite nearby.
+
+    A slope between the two one-sided ones is accepted, which allows for curvature and for a kink.
+    """
+    start, gradient = _on_host(point), _on_host(gradient).astype(np.float64)
+    epsilon = float(np.finfo(f"f{min(float_bytes, start.itemsize)}").eps)
+    random = np.random.default_rng(zlib.crc32(ascii(name).encode()))
+    direction = random.uniform(0.5, 1.5, start.shape) * random.choice([-1, 1], start.shape)
+    step = epsilon ** (1 / 3) * direction * np.where(start == 0, 1, np.abs(start))  # No element changes its sign.
+    before, after = (np.asarray(start + sign * step, start.dtype) for sign in (-1, 1))
+    rises = value - function(_like(point, before.copy())), function(_like(point, after.copy())) - value
+    if not np.isfinite(rises).all():
+        return None
+    parts = gradient * (after.astype(np.float64) - before) / 2
+    claimed, slack = (
+        float(parts.sum()),
+        _ROUNDINGS * epsilon * abs(value) + epsilon ** (1 / 3) * float(np.linalg.norm(parts)),
+    )
+    length = float(np.linalg.norm(step)) or 1.0
+    return Slopes(name, sum(rises) / 2 / length, claimed / length, min(rises) - slack <= claimed <= max(rises) + slack)
+
+
+def _on_host(value: Any) -> Array:
+    if isinstance(value, Tensor):
+        return value.numpy()
+    return np.asarray(places.to_host(value) if is_array(value) else value)
+
+
+def _like(original: Any, elements: Array) -> Any:
+    if isinstance(original, Tensor):
+        return Tensor._of(EagerValue(places.moved(elements, original.place)))
+    return places.moved(elements, places.place_of(original)) if is_array(original) else type(original)(elements)
