@@ -6,9 +6,12 @@ the list of every iteration's), unless computing it again is cheaper.
 
 from __future__ import annotations
 
+import functools
+
 from dy2static.ir import ops, types
 from dy2static.ir.builder import Builder, current_builder, outer_view
 from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
+from dy2static.ir.passes.rewritten import rewritten_tensors
 from dy2static.ir.program import IF, Block, Operation, Var
 
 from .recompute import worth_recomputing
@@ -23,6 +26,10 @@ class ForwardValues:
 
     def value(self, var: Var) -> Value:
         return var
+
+    def is_free(self, var: Var) -> bool:
+        """Whether the gradient may read it without a thought for what that saves."""
+        return True
 
     def adopt(self, var: Var) -> None:
         """Learn of a variable that was just added to the forward block."""
@@ -51,6 +58,17 @@ class NestedValues(ForwardValues):
         self.saved: set[Var] = set()
         self.seen_from_outside = outer_view(owner)
 
+    def is_free(self, var: Var) -> bool:
+        """Saving a tensor that is written a part at a time would save all of it at each step."""
+        if var not in self.local:
+            return self.outer.is_free(var)
+        return var in self.saved or var not in self._rewritten
+
+    @functools.cached_property
+    def _rewritten(self) -> set[Var]:
+        found = rewritten_tensors(Block((), [self.owner]))
+        return found | self.outer._rewritten if isinstance(self.outer, NestedValues) else found
+
     def adopt(self, var: Var) -> None:
         self.local.add(var)
 
@@ -59,9 +77,12 @@ class NestedValues(ForwardValues):
             return self.outer.value(var)
         if var not in self.fetched:
             with current_builder().inside(self.target):
-                cheap = worth_recomputing(var, self.producers, lambda v: v in self.saved or v not in self.local)
+                cheap = worth_recomputing(var, self.producers, self._is_at_hand)
                 self.fetched[var] = self._recompute(var) if cheap else self._load(var)
         return self.fetched[var]
+
+    def _is_at_hand(self, var: Var) -> bool:
+        return var in self.saved if var in self.local else self.outer.is_free(var)
 
     def size(self, var: Var, axis: int) -> Size:
         if var not in self.local:

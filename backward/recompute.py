@@ -30,9 +30,17 @@ def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Cal
     source = producers.get(operation.inputs[0]) if operation.op is ops.reshape_op else None
     if source is not None and source.op is ops.transpose_op and not is_free(source.inputs[0]):
         return False  # That reshape is a copy, and its result takes no more room than its source.
+    if source is not None and source.op is ops.slice_op and not var.shape:
+        return is_free(source.inputs[0])  # One element is better saved as a scalar.
+    if operation.op is ops.slice_op:
+        return is_free(operation.inputs[0]) or (dims.is_static(var.shape) and _is_cheap(var, producers, is_free))
     if operation.op in _VIEWS and (is_free(operation.inputs[0]) or _size(operation.inputs[0]) <= size):
         return True
-    cost, pending, seen = 0, [var], {var}
+    return _is_cheap(var, producers, is_free)
+
+
+def _is_cheap(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[Var], bool]) -> bool:
+    size, cost, pending, seen = _size(var), 0, [var], {var}
     while pending:
         step = producers.get(pending.pop())
         if step is not None and isinstance(step.op, ops.Elementwise):

@@ -19,6 +19,9 @@ from .gradient import Gradient
 from .inlining import inline
 from .registry import VJPS, Patch
 
+# Their VJPs only move elements, so they make no NaN of a gradient that is absent.
+_MOVEMENTS = (ops.reshape_op, ops.transpose_op, ops.update_slice_op, ops.put)
+
 
 def lower_without_vjp(block: Block) -> None:
     """A composite that has no VJP of its own is differentiated through its rule."""
@@ -141,7 +144,8 @@ class Sweep:
             if isinstance(contribution, Patch):
                 self.gradients[var] = gradient.add_patch(self.gradients.get(var), contribution, present)
             elif contribution is not None:
-                untouched = any(grad and contribution is grad.value and grad.zero_if_absent for grad in found)
+                keeps_zeros = operation.op in _MOVEMENTS or any(grad and contribution is grad.value for grad in found)
+                untouched = keeps_zeros and all(grad is None or grad.zero_if_absent for grad in found)
                 self.add(var, Gradient(contribution, present, untouched))
 
     def _list_op(self, operation: Operation, grad: Gradient) -> None:

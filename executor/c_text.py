@@ -39,4 +39,4 @@ class Lines:
         self.add("}")
 
     def text(self) -> str:
-        return "\n".join(self.lines) + "\n"
+        return "\n".join(line for line in self.lines if line.strip()) + "\n"

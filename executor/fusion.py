@@ -12,10 +12,11 @@ from collections.abc import Iterable, Sequence
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dims import Shape
+from dy2static.ir.passes.rewritten import WRITES
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 
 from .lowering import lowered
-from .strides import Layouts, Strides, only_moves_units, splat, without_units
+from .strides import VIEWS, Layouts, Strides, only_moves_units, splat, without_units
 
 _MOST_MEMBERS = 250
 _LOOKAHEAD = 100  # How many ops may wait so that later ones can still join a group.
@@ -122,10 +123,24 @@ class _Scheduler:
                     self._close(list(self.open))
                 self._place(operation, force=True)
             else:
+                if operation.op in WRITES:
+                    self._finish_reading(operation)
                 self._place_or_wait(operation)
                 self._drain(_LOOKAHEAD)
         self._drain(0)
         self._close(list(self.open))
+
+    def _finish_reading(self, write: Operation) -> None:
+        """What reads a tensor before it is written must not be put off, or the write would need a copy."""
+        seen, pending = set[Operation | None]([write]), [write.inputs[0]]
+        while pending:
+            for reader in self.readers.get(pending.pop(), ()):
+                if reader not in seen and reader is not None and self.order[reader] < self.order[write]:
+                    seen.add(reader)
+                    pending += reader.results if reader.op in VIEWS else ()
+        if not seen.isdisjoint(self.waiting):
+            self._drain(0)
+        self._close([group for group in self.open if not seen.isdisjoint(group.members)])
 
     def _place_or_wait(self, operation: Operation) -> None:
         if not self.awaited.isdisjoint(operation.inputs) or not self._place(operation, force=False):

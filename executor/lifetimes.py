@@ -7,6 +7,8 @@ from collections.abc import Container, Iterable, Sequence
 from dy2static.ir import ops
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
 
+from .strides import VIEWS
+
 # The results of these are in memory of their own, and they keep no hold on their operands'.
 _ALLOCATING = (ops.update_slice_op, ops.put, ops.take, ops.concat_op, ops.matmul, ops.dim)
 
@@ -36,6 +38,24 @@ class Lifetimes:
             self.dying[operation] = unread if operation.op is IF else last_reads + unread
             live.update(last_reads)
         self.unused[block] = [var for var in on_entry if var not in live]
+
+
+def borrowed_views(lifetimes: Lifetimes) -> set[Var]:
+    """The views that need not keep their tensor alive, since it outlasts them anyway."""
+    borrowed: set[Var] = set()
+    for block, owned in lifetimes.owned.items():
+        last_read = {var: position for position, operation in enumerate(block.ops) for var in operation.reads()}
+        last_read |= dict.fromkeys(block.yields, len(block.ops))
+        handed_over = {var for operation in block.ops if operation.op is IF for var in operation.reads()}
+        lenders: dict[Var, Var] = {}
+        for operation in block.ops:
+            if operation.op not in VIEWS or not (view := operation.result).shape or view in handed_over:
+                continue
+            lender = lenders.get(operation.inputs[0], operation.inputs[0])
+            if last_read.get(view, len(block.ops)) < (last_read[lender] if lender in owned else len(block.ops)):
+                lenders[view] = lender
+        borrowed.update(lenders)
+    return borrowed
 
 
 def _allocates(operation: Operation) -> bool:

@@ -44,6 +44,7 @@ class Aliases:
         self.candidates: dict[int, list[Any]] = {}
         self.merges: dict[int, list[Any]] = {}
         self.stale: dict[int, tuple[Any, Unusable]] = {}
+        self.apart: dict[int, set[int]] = {}  # Merged boxes that are different objects on every path.
         self.write_count = 0
 
     def link(self, merged: Any, candidates: Iterable[Any]) -> None:
@@ -61,7 +62,15 @@ class Aliases:
     def partners(self, start: Any) -> list[Any]:
         if id(start) not in self.candidates and id(start) not in self.merges:
             return []
-        return [each for each in _closure(self.origins(start), self.merges).values() if each is not start]
+        others = self.apart.get(id(start), set()) | {id(start)}
+        return [each for key, each in _closure(self.origins(start), self.merges).items() if key not in others]
+
+    def are_distinct(self, a: Any, b: Any) -> bool:
+        return a is not b and not any(each is b for each in self.partners(a))
+
+    def separate(self, a: Any, b: Any) -> None:
+        self.apart.setdefault(id(a), set()).add(id(b))
+        self.apart.setdefault(id(b), set()).add(id(a))
 
     def check(self, value: Any) -> None:
         if id(value) in self.stale:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class TracedRange:
     step: Any
 
     def count(self) -> Any:
-        steps = -((self.start - self.stop) // self.step)
+        is_unit = type(self.step) is int and self.step == 1
+        steps = self.stop - self.start if is_unit else -((self.start - self.stop) // self.step)
         return Number(ops.maximum(number_value(steps, INT64), ops.as_index(0)))
 
     def _refuse(self, *_: object) -> Any:
@@ -114,11 +116,21 @@ def counting(start: Any, step: Any, count: Any = None) -> Indexed:
     return Indexed(None if count is None else lambda: count, lambda i: i if plain else start + i * step)
 
 
+def _item_of_range(numbers: range | TracedRange, position: Any) -> Any:
+    """It lies between the bounds, so it needs no check for overflow."""
+    start, step = numbers.start, numbers.step
+    if not any(isinstance(each, Number) for each in (start, step, position)):
+        return start + position * step
+    item = number_value(position, INT64)
+    item = item if type(step) is int and step == 1 else item * number_value(step, INT64)
+    return Number(item if type(start) is int and start == 0 else item + number_value(start, INT64))
+
+
 def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool] | None:
     """How to get the length and the items of a sequence, and whether a traced position suits it."""
     if isinstance(value, (range, TracedRange)):
         count = len(value) if isinstance(value, range) else value.count()
-        return (lambda: count), counting(value.start, value.step).item, True
+        return (lambda: count), functools.partial(_item_of_range, value), True
     if isinstance(value, Tensor):
         if not value.ndim:
             raise TypeError("a tensor without dimensions cannot be iterated over")

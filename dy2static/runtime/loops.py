@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -15,7 +16,7 @@ from dy2static.ir.types import BOOL
 from ..tensor.box import clock
 from ..tensor.number import Number, number_value
 from . import branches, decisions, iteration, layouts
-from .journal import Place
+from .journal import Elements, Place
 from .layouts import Layout
 from .trace import Trace, current
 from .values import MISSING, Choice, Unusable
@@ -190,6 +191,9 @@ class _Rolling:
         self.start = next(clock)
         self.initial: dict[Place, Layout] = {}
         self.layouts: dict[Place, Layout] = {}
+        self.overlapping: set[tuple[Place, Place]] = (
+            set()
+        )  # Those that may hold the same tensor when an iteration starts.
 
     def emit(self, condition: Value, by_choice: bool) -> None:
         trace, sketch, aliasing = self.trace, True, None
@@ -218,6 +222,7 @@ class _Rolling:
         results = iter(trace.append_while(condition, self._flattened(list(self.initial.values())), arm.block))
         for place, layout in self.layouts.items():
             branches.restore(trace, place, layout, results)
+        self._keep_apart()
 
     def _pass(self, sketch: bool) -> branches.Arm:
         trace, block = self.trace, self.trace.new_block()
@@ -227,6 +232,7 @@ class _Rolling:
         def run() -> Any:
             for place, layout in self.layouts.items():
                 branches.restore(trace, place, layout, params)
+            self._keep_apart()
             return self.iteration()
 
         trace.sketching = sketch
@@ -244,7 +250,32 @@ class _Rolling:
             before = self.layouts[place]
             self.layouts[place] = branches.joined(place, before, end)
             changed = changed or self.layouts[place] != before
-        return changed
+        count = len(self.overlapping)
+        for snapshots in ([self.initial[place] for place in places], ends):
+            held = {place: layouts.opened(snapshot) for place, snapshot in zip(places, snapshots, strict=False)}
+            self.overlapping.update(
+                pair for pair in self._tensor_pairs() if not self._are_distinct(*map(held.get, pair))
+            )
+        return changed or len(self.overlapping) > count
+
+    def _tensor_pairs(self) -> Iterator[tuple[Place, Place]]:
+        """Those that take turns to hold some tensor, as two buffers that are swapped do."""
+        origins = {
+            place: set(map(id, layout.origins))
+            for place, layout in self.layouts.items()
+            if isinstance(layout, layouts.Array) and not isinstance(place, Elements)
+        }
+        return ((a, b) for a, b in itertools.combinations(origins, 2) if not origins[a].isdisjoint(origins[b]))
+
+    def _are_distinct(self, a: Layout | None, b: Layout | None) -> bool:
+        if not (isinstance(a, layouts.Array) and isinstance(b, layouts.Array)):
+            return False
+        return all(self.trace.aliases.are_distinct(x, y) for x in a.origins for y in b.origins)
+
+    def _keep_apart(self) -> None:
+        for first, second in self._tensor_pairs():
+            if (first, second) not in self.overlapping:
+                self.trace.aliases.separate(first.get(), second.get())
 
     def _aliasing(self) -> list[set[int]]:
         aliases, journal = self.trace.aliases, self.trace.journal

@@ -131,6 +131,16 @@ def _power(x: Value, y: Value, exponent: Any) -> Value:
     return result
 
 
+def _is_exact(function: Callable[[Any, Any], Any], x: Value, y: Value, result: Value) -> Value:
+    """Whether an integer result has not wrapped round."""
+    if function is operator.add:
+        return (result < x).equals(y < 0)
+    if function is operator.sub:
+        return (result > x).equals(y < 0)
+    estimate = function(ops.cast(x, FLOAT64), ops.cast(y, FLOAT64))
+    return ops.absolute(estimate - ops.cast(result, FLOAT64)) < 2.0**62
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     left, right = number_dtype(a), number_dtype(b)
     if left is None or right is None:
@@ -155,8 +165,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     result = _power(x, y, b) if function is operator.pow else function(x, y)
     grows = function in (operator.add, operator.sub, operator.mul, operator.pow)
     if grows and result.dtype == INT64 and result.tensor_type.value is None:  # Sizes cannot overflow.
-        estimate = function(ops.cast(x, FLOAT64), ops.cast(y, FLOAT64))
-        ops.require(ops.absolute(estimate - ops.cast(result, FLOAT64)) < 2.0**62, OverflowError, _OVERFLOW)
+        ops.require(_is_exact(function, x, y, result), OverflowError, _OVERFLOW)
     return Number(result)
 
 

@@ -1,22 +1,25 @@
 """A whole program as one C function: its control flow, its sizes, and who owns which buffer.
 
 A scalar is a C variable `v7`. A tensor is a pointer `v7`, a counted reference `refs[7]` to its
-buffer, and one variable per unknown size. A list is only the reference.
+buffer, and one variable per unknown size. A list is only the reference. A value that takes over a
+dying one's buffer takes over its place in `refs` too, its *home*, so that a loop moves no reference.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
+from dy2static.ir.passes.rewritten import WRITES
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType, TensorType, is_scalar
 
 from ..c_text import Lines, size_text
 from ..kernel import KernelPlan, suffix
-from ..lifetimes import Lifetimes
+from ..lifetimes import Lifetimes, borrowed_views
 from ..sizes import size_rule
 from ..strides import VIEWS, Layouts
 from ..symbols import WRONG_SIZE
@@ -24,6 +27,15 @@ from .kernel_text import KernelText
 from .statements import STATEMENTS, emit_elementwise, slot_rank
 
 _POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
+
+
+@dataclass
+class _Passage:
+    """The C variables through which a value leaves a block, to become `var`."""
+
+    name: str
+    var: Var
+    has_home: bool = False
 
 
 class Driver:
@@ -36,12 +48,17 @@ class Driver:
         self.failures: list[tuple[Operation, bool]] = []  # Each place that can fail, and whether it checks sizes.
         self.hosts: list[Operation] = []
         self.dying: set[Var] = set()
+        self.homes: dict[Var, int] = {}
+        self.borrowed = borrowed_views(self.lifetimes)  # These hold no reference of their own.
+        self.unsharings: dict[int, int] = {}  # The lines that make a buffer writable, and its home.
+        self.has_scalar_loop = False
         for i, param in enumerate(root.params):
             self.load(param, f"in[{i}]", move=True)
         self._block(root, [f"out[{i}]" for i in range(len(root.yields))])
 
     def source(self) -> str:
         variables = Lines(1)
+        variables.add("i64 ticks = 0;")
         for var, number in self.numbers.items():
             if isinstance(var.type, TensorType):
                 variables.add(f"{suffix(var.dtype)} {'*' * bool(var.shape)}v{number};")
@@ -60,8 +77,11 @@ class Driver:
     def name(self, var: Var) -> str:
         return f"v{self.numbers.setdefault(var, len(self.numbers))}"
 
+    def home(self, var: Var) -> int:
+        return self.homes.get(var, int(self.name(var)[1:]))
+
     def ref(self, var: Var) -> str:
-        return f"refs[{self.name(var)[1:]}]"
+        return f"refs[{self.home(var)}]"
 
     def address(self, var: Var) -> str:
         return self.name(var) if var.shape else f"&{self.name(var)}"
@@ -107,6 +127,19 @@ class Driver:
             return f"take(&{self.ref(var)})"
         return f"d2s_retain({self.ref(var)})"
 
+    def pass_on(self, source: Var, result: Var, is_still_read: bool = False) -> None:
+        """Make `result` refer to what `source` does."""
+        if result in self.borrowed or (source in self.dying and not is_still_read):
+            self.dying.discard(source)
+            self.homes[result] = self.home(source)
+        else:
+            self.code.add(f"{self.ref(result)} = d2s_retain({self.ref(source)});")
+
+    def make_writable(self, pointer: str, like: Var, home: int) -> None:
+        self.unsharings[len(self.code.lines)] = home
+        byte_count = f"(i64){self.count(like.shape)} * {like.dtype.itemsize}"
+        self.code.add(f"{pointer} = d2s_writable(call, &refs[{home}], {pointer}, {byte_count});")
+
     def release(self, variables: Iterable[Var]) -> None:
         for var in variables:
             if not is_scalar(var.type):
@@ -147,25 +180,72 @@ class Driver:
         while len(self.bound) > known:
             self.bound.popitem()
 
-    def _block(self, block: Block, slots: Sequence[str]) -> None:
+    def _block(self, block: Block, exits: Sequence[str | _Passage]) -> None:
         self.release(self.lifetimes.unused[block])
         for operation in block.ops:
-            self.dying = set(self.lifetimes.dying[operation])
+            self.dying = self._dying_at(operation)
             self._operation(operation)
             self.release(var for var in self.lifetimes.dying[operation] if var in self.dying)
-        self._store_all(block.yields, slots, self.lifetimes.owned[block])
+        self._send(block.yields, exits, self.lifetimes.owned[block])
 
-    def _store_all(self, variables: Sequence[Var], slots: Sequence[str], movable: set[Var]) -> None:
-        last = {var: i for i, var in enumerate(variables)}
-        for i, (var, slot) in enumerate(zip(variables, slots, strict=True)):
-            self.dying = {var} if var in movable and last[var] == i else set()
-            self.store(var, slot)
+    def _dying_at(self, operation: Operation) -> set[Var]:
+        return set(self.lifetimes.dying[operation]) - self.borrowed
 
-    def _slots(self, variables: Sequence[Var]) -> list[str]:
-        names = [f"s{len(self.code.lines)}_{i}" for i in range(len(variables))]
-        if names:
-            self.code.add(f"Slot {', '.join(names)};")
-        return names
+    def _passages(self, variables: Sequence[Var]) -> list[_Passage]:
+        passages = [_Passage(f"s{len(self.code.lines)}_{i}", var) for i, var in enumerate(variables)]
+        for name, var in ((each.name, each.var) for each in passages if isinstance(each.var.type, TensorType)):
+            sizes = "".join(f" i64 {name}_{axis};" for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol))
+            self.code.add(f"{suffix(var.dtype)} {'*' * bool(var.shape)}{name};{sizes}")
+        self.code.add("")  # So that the next names differ.
+        return passages
+
+    def _send(self, variables: Sequence[Var], exits: Sequence[str | _Passage], movable: set[Var]) -> None:
+        """All at once. Of the exits that a `movable` value goes to, one gets its own reference."""
+        pairs = list(zip(variables, exits, strict=True))
+        heirs = {var: i for i, (var, _) in enumerate(pairs) if var in movable}
+        for i, (var, exit_) in enumerate(pairs):
+            if (
+                var in movable
+                and isinstance(exit_, _Passage)
+                and exit_.has_home
+                and self.home(exit_.var) == self.home(var)
+            ):
+                heirs[var] = i
+        arrivals = []
+        for i in sorted(range(len(pairs)), key=lambda i: heirs.get(pairs[i][0]) == i):
+            var, exit_ = pairs[i]
+            self.dying = {var} if heirs.get(var) == i else set()
+            if isinstance(exit_, str):
+                self.store(var, exit_)
+                continue
+            if isinstance(var.type, TensorType):
+                pairs_of_sizes = enumerate(zip(var.shape, exit_.var.shape, strict=True))
+                sizes = (
+                    f" {exit_.name}_{axis} = {self.size(a)};"
+                    for axis, (a, b) in pairs_of_sizes
+                    if isinstance(b, Symbol)
+                )
+                self.code.add(f"{exit_.name} = {self.name(var)};{''.join(sizes)}")
+            if is_scalar(var.type):
+                continue
+            if self.dying and not exit_.has_home:
+                self.homes[exit_.var] = self.home(var)
+            exit_.has_home = True
+            if not self.dying or self.home(exit_.var) != self.home(var):
+                self.code.add(f"Object *const {(carrier := f'r{len(self.code.lines)}')} = {self.share(var)};")
+                arrivals.append(f"{self.ref(exit_.var)} = {carrier};")
+        for arrival in arrivals:
+            self.code.add(arrival)
+
+    def _receive(self, variables: Sequence[Var], passages: Sequence[_Passage]) -> None:
+        for var, passage in zip(variables, passages, strict=False):
+            self.homes[var] = self.home(passage.var)
+            if isinstance(var.type, TensorType):
+                self.code.add(f"{self.name(var)} = {passage.name};")
+                sizes = enumerate(passage.var.shape)
+                self.bind(
+                    var, [f"{passage.name}_{axis}" if isinstance(dim, Symbol) else str(dim) for axis, dim in sizes]
+                )
 
     def _operation(self, operation: Operation) -> None:
         if operation.op is IF:
@@ -183,40 +263,56 @@ class Driver:
         """A loop of slow statements must look for Ctrl-C after fewer iterations than a loop of quick ones."""
         operands = [var for var in operation.inputs if isinstance(var.type, TensorType)]
         large = [var for var in operands if not dims.is_static(var.shape) or dims.static_size(var.shape) > _POLL_WORK]
-        if large and operation.op not in (*VIEWS, ops.dim):
+        if large and not _is_light(operation):
             self.code.add(f"call->work_until_poll -= {' + '.join(self.count(var.shape) for var in large)};")
 
     def _branch(self, operation: Operation) -> None:
-        slots = self._slots(operation.results)
+        passages = self._passages(operation.results)
         for heading, block in zip((f"if ({self.name(operation.inputs[0])})", "else"), operation.blocks, strict=True):
             with self._scope(heading):
-                self._block(block, slots)
-        for result, slot in zip(operation.results, slots, strict=True):
-            self.load(result, slot, move=True)
-        self.dying = set(self.lifetimes.dying[operation])
+                self._block(block, passages)
+        self._receive(operation.results, passages)
+        self.dying = self._dying_at(operation)
 
     def _loop(self, operation: Operation) -> None:
-        body, dying = operation.blocks[0], self.dying
-        state_count, lists = len(body.params), operation.results[len(body.params) :]
-        slots = self._slots(body.yields)
+        body, dying, lines = operation.blocks[0], self.dying, self.code.lines
+        lists = operation.results[len(body.params) :]
+        passages = goes_on, *state = self._passages([body.yields[0].twin(), *body.params])
+        slots = [f"{goes_on.name}_list{i}" for i in range(len(lists))]
         moved = dying.intersection(operation.inputs).difference(body.free_vars())
         # Nothing may fail while a reference is in a slot, where a failure would not release it.
-        for result in lists:
+        for result, slot in zip(lists, slots, strict=True):
             assert isinstance(result.type, ListType)
-            self.code.add(f"d2s_list_new(call, &{self.ref(result)}, {slot_rank(result.type.element)});")
-        self._store_all(operation.inputs, slots[: 1 + state_count], moved)
-        with self._scope(f"while ({slots[0]}.data.b8)"):
-            for param, slot in zip(body.params, slots[1:], strict=False):
-                self.load(param, slot, move=True)
-            self.code.add("d2s_poll(call);")
+            self.code.add(f"Slot {slot}; d2s_list_new(call, &{self.ref(result)}, {slot_rank(result.type.element)});")
+        self._send(operation.inputs, passages, moved)
+        reserved = len(lines)  # A line for each value of the state, in case it is made writable here.
+        lines += [""] * len(state)
+        is_scalar_loop = all(map(_is_light, body.walk()))
+        self.has_scalar_loop |= is_scalar_loop and any(each.op in VIEWS or each.op in WRITES for each in body.walk())
+        with self._scope(f"while ({goes_on.name})"):
+            self._receive(body.params, state)
+            self.code.add("d2s_tick(call, &ticks);" if is_scalar_loop else "d2s_poll(call);")
             for result in lists:
                 self.code.add(f"d2s_list_reserve(call, {self.ref(result)});")
-            self._block(body, slots)
-            for result, slot in zip(lists, slots[1 + state_count :], strict=True):
+            self._block(body, [*passages, *slots])
+            for result, slot in zip(lists, slots, strict=True):
                 self.code.add(f"d2s_list_append({self.ref(result)}, &{slot});")
-        for result, slot in zip(operation.results[:state_count], slots[1:], strict=False):
-            self.load(result, slot, move=True)
+        for line, (initial, passage) in enumerate(zip(operation.inputs[1:], state, strict=True), reserved):
+            if not is_scalar(initial.type):
+                self._unshare_before_loop(line, reserved + len(state), initial, passage)
+        self._receive(operation.results, state)
         self.dying = dying - moved
+
+    def _unshare_before_loop(self, line: int, first: int, initial: Var, passage: _Passage) -> None:
+        """If all that the loop does with a reference is to ask whether it is the only one, once is enough."""
+        home, lines = self.home(passage.var), self.code.lines
+        asking = [number for number, each in self.unsharings.items() if each == home and number >= first]
+        if asking and sum(f"refs[{home}]" in text for text in lines[first:]) == len(asking):
+            for number in asking:
+                lines[number] = ""
+                del self.unsharings[number]
+            self.make_writable(passage.name, initial, home)
+            lines[line], self.unsharings[line] = lines.pop(), self.unsharings.pop(len(lines))
 
     def _compute_sizes(self, operation: Operation) -> None:
         tensors = [var for var in (*operation.inputs, *operation.results) if isinstance(var.type, TensorType)]
@@ -253,3 +349,12 @@ class Driver:
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
         self.code.add(f"{{ d2s_launch(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
+
+
+def _is_light(operation: Operation) -> bool:
+    """Whether it takes a few instructions, whatever the sizes."""
+    if operation.op in (IF, WHILE, ops.dim, *VIEWS) or (
+        operation.op is ops.update_slice_op and not operation.inputs[1].shape
+    ):
+        return True
+    return operation.op is not ops.host and all(is_scalar(var.type) for var in (*operation.reads(), *operation.results))

@@ -29,7 +29,7 @@ class _MeteredDriver(Driver):
     def source(self) -> str:
         return f'#include "meter.h"\n{super().source()}'
 
-    def _block(self, block: Block, slots: Sequence[str]) -> None:
+    def _block(self, block: Block, slots: Sequence[Any]) -> None:
         if block is not self.root:
             return super()._block(block, slots)
         end = f"meter_begin(meter, {len(self.metered.steps)});"

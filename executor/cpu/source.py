@@ -16,7 +16,9 @@ from ..strides import Layouts
 from . import toolchain
 from .addends import add_in_products
 from .driver import Driver
+from .elements import keep_elements_in_registers
 from .finishing import finish_in_convolutions
+from .in_place import copy_lasting_slices, read_sizes_early
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
 from .statements import HEADERS, is_direct_convolution
@@ -46,6 +48,9 @@ class NativeSource:
         pack_reused_operands(body)
         add_in_products(program)
         finish_in_convolutions(program)
+        read_sizes_early(body)
+        keep_elements_in_registers(body)
+        copy_lasting_slices(body)
         self.constants = _constants_as_inputs(program)
         layouts = Layouts(body, merges_sizes=True)
         fuse(body, layouts)
@@ -76,4 +81,6 @@ def _units(driver: Driver) -> list[toolchain.Unit]:
     for kernel in kernels:
         parts[min(range(len(parts)), key=lambda i: len(parts[i]))] += kernel
     level = "-O1" if len(driver.code.lines) < _LONG_DRIVER else "-O0"
+    if driver.has_scalar_loop:  # Its time is in the driver itself.
+        level = "-O2" if len(driver.code.lines) < 4 * _LONG_DRIVER else "-O1"
     return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(HEADERS + driver.source(), (level,))]

@@ -14,7 +14,7 @@ from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, Type
 
 from ..fusion import strides_along
-from ..kernel import expression, literal, suffix
+from ..kernel import expression, literal, op_expression, suffix
 from ..strides import VIEWS, Strides, dense_strides, without_units
 from .addends import matmul_add
 from .finishing import finished_conv2d
@@ -98,18 +98,16 @@ def _view(c: Driver, operation: Operation) -> None:
         c.code.add(f"{c.name(result)} = *{c.address(x)};")
         return
     offset = _offset(c, operation, sizes, c.layouts.of(x)) if operation.op is ops.slice_op else 0
-    c.code.add(f"{c.name(result)} = {c.name(x)} + {c.size(offset)}; {c.ref(result)} = {c.share(x)};")
+    c.code.add(f"{c.name(result)} = {c.name(x)} + {c.size(offset)};")
+    c.pass_on(x, result)
 
 
 def _writable_copy(c: Driver, operation: Operation) -> None:
     """Make the result hold the first operand's elements, in the same buffer if nothing else can see it."""
     (x, *others), result = operation.inputs, operation.result
-    if x in others:
-        c.code.add(f"{c.ref(result)} = d2s_retain({c.ref(x)});")
-    else:
-        c.code.add(f"{c.ref(result)} = {c.share(x)};")
-    byte_count = f"(i64){c.count(x.shape)} * {x.dtype.itemsize}"
-    c.code.add(f"{c.name(result)} = d2s_writable(call, &{c.ref(result)}, {c.name(x)}, {byte_count});")
+    c.pass_on(x, result, is_still_read=x in others)
+    c.code.add(f"{c.name(result)} = {c.name(x)};")
+    c.make_writable(c.name(result), result, c.home(result))
 
 
 def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
@@ -132,6 +130,11 @@ def _update_slice(c: Driver, operation: Operation) -> None:
     _writable_copy(c, operation)
     strides = dense_strides(x.shape)
     target = f"{c.name(result)} + {c.size(_offset(c, operation, starts, strides))}"
+    if not update.shape:
+        element, new = f"*({target})", c.name(update)
+        total = op_expression(ops.add, [element, new], x.dtype, x.dtype)
+        c.code.add(f"{element} = {total if operation.attributes['accumulate'] else new};")
+        return
     stepped = tuple(map(dims.multiply, strides, operation.attributes["steps"]))
     _transfer(c, "add" if operation.attributes["accumulate"] else "copy", target, stepped, update)
 
@@ -242,6 +245,10 @@ def _along_axis(c: Driver, operation: Operation) -> None:
 @_statement(ops.check_index)
 def _check_index(c: Driver, operation: Operation) -> None:
     (index, size), result = operation.inputs, operation.result
+    if not index.shape:
+        given = f"{c.name(index)}, {c.name(size)}, {int(operation.attributes['wrap'])}"
+        c.code.add(f"{c.name(result)} = d2s_position(call, {c.failure(operation)}, {given});")
+        return
     c.allocate(result)
     arguments = (
         c.address(result),
@@ -331,7 +338,7 @@ def _list_get(c: Driver, operation: Operation) -> None:
 def _list_set(c: Driver, operation: Operation) -> None:
     (items, index, *value), result = operation.inputs, operation.result
     with c.code.braces():
-        c.code.add(f"{c.ref(result)} = {c.share(items)};")
+        c.pass_on(items, result, is_still_read=items in value)
         c.code.add(f"Slot *item = d2s_list_open(call, &{c.ref(result)}, {c.name(index)}, {len(value)});")
         for var in value:
             c.store(var, "(*item)")
@@ -339,7 +346,7 @@ def _list_set(c: Driver, operation: Operation) -> None:
 
 @_statement(ops.list_retype)
 def _list_retype(c: Driver, operation: Operation) -> None:
-    c.code.add(f"{c.ref(operation.result)} = {c.share(operation.inputs[0])};")
+    c.pass_on(operation.inputs[0], operation.result)
 
 
 @_statement(ops.list_has, ops.list_extent)

@@ -69,7 +69,8 @@ def _slice_kernel(
 def _update_type(
     x: TensorType, update: TensorType, *sizes: TensorType, starts: Pattern, steps: tuple[int, ...], accumulate: bool
 ) -> TensorType:
-    if not len(x.shape) == len(update.shape) == len(starts) == len(steps):
+    # The native executor also writes a scalar to one element.
+    if not len(x.shape) == len(update.shape or x.shape) == len(starts) == len(steps):
         raise ValueError(f"{list(update.shape)} is not a window on {list(x.shape)}")
     fill_dims(starts, iter(sizes))
     return TensorType(x.shape, common_dtype((x, update)))
@@ -79,7 +80,7 @@ def write_window(
     x: Array, update: Array, *sizes: Array, starts: Pattern, steps: tuple[int, ...], accumulate: bool
 ) -> Array:
     """`update_slice`, in place."""
-    window = _window(fill_numbers(starts, sizes), update.shape, steps)
+    window = _window(fill_numbers(starts, sizes), update.shape or (1,) * x.ndim, steps)
     x[window] = x[window] + update if accumulate else update
     return x
 

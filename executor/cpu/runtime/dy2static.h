@@ -61,6 +61,18 @@ static inline void d2s_count_work(Call *call, i64 work) {
 /* Called once per iteration of a loop, so that an endless one can be interrupted. */
 static inline void d2s_poll(Call *call) { d2s_count_work(call, 1000); }
 
+/* The same for a loop of a few instructions, whose `ticks` can stay in a register. */
+INLINE void d2s_tick(Call *call, i64 *ticks) {
+    if (__builtin_expect(--*ticks < 0, 0)) d2s_count_work(call, (*ticks = 4096) * 64);
+}
+
+/* A checked index, counted from the front. */
+INLINE i64 d2s_position(Call *call, int failure, i64 index, i64 size, int wrap) {
+    if (__builtin_expect((u64)index < (u64)size, 1)) return index;
+    if (!wrap || (u64)(index + size) >= (u64)size) d2s_fail(call, failure, 2, (i64[]){index, size});
+    return index + size;
+}
+
 /* ---- Memory ---- */
 
 void *d2s_allocate(Call *, Object **ref, i64 bytes);

@@ -56,6 +56,10 @@ void TYPED(d2s_add)(int rank, const i64 *sizes, T *to, const i64 *to_strides, co
 
 void TYPED(d2s_take)(Call *call, int failure, T *result, const T *x, const i64 *index, i64 count, i64 before,
                      i64 along, i64 after) {
+    if (before == 1 && after == 1) {
+        for (i64 i = 0; i < count; i++) result[i] = x[d2s_position(call, failure, index[i], along, 0)];
+        return;
+    }
     d2s_check_index(call, failure, NULL, index, count, along, 0);
     for (i64 outer = 0; outer < before; outer++)
         for (i64 i = 0; i < count; i++, result += after)

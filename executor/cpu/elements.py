@@ -1,0 +1,79 @@
+"""Single elements stay in registers: none gets a buffer, or a kernel, to itself."""
+
+from __future__ import annotations
+
+from dy2static.ir import ops, passes
+from dy2static.ir.dispatch import OPS, Op, Value
+from dy2static.ir.passes.rewriter import Rewriter, Rule
+from dy2static.ir.program import Block, Operation, Var
+from dy2static.ir.types import TensorType
+
+
+def _is_single(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and bool(value.shape) and all(size == 1 for size in value.shape)
+
+
+def _element(rewriter: Rewriter, value: Value) -> Value:
+    spread = rewriter.produced_by(value, ops.reshape_op, ops.broadcast_op)
+    if spread is not None and not spread.checked:
+        return _element(rewriter, spread.inputs[0])
+    number = rewriter.constant(value)
+    return ops.reshape(value, []) if number is None else ops.scalar(number, value.dtype)
+
+
+def _on_scalars(rewriter: Rewriter, operation: Operation) -> Value | None:
+    if operation.checked or not _is_single(operation.result):
+        return None
+    scalars = [_element(rewriter, var) for var in operation.inputs]
+    return ops.reshape(operation.op(*scalars, **operation.attributes), operation.result.sizes)
+
+
+def _unwrapped(rewriter: Rewriter, operation: Operation) -> Value | None:
+    is_wrapped = rewriter.produced_by(operation.inputs[0], ops.reshape_op, ops.broadcast_op)
+    return (
+        _element(rewriter, operation.inputs[0])
+        if is_wrapped and not (operation.result.shape or operation.checked)
+        else None
+    )
+
+
+def _loaded_at_once(rewriter: Rewriter, operation: Operation) -> Value | None:
+    """The slice itself then dies, and does not hold on to its tensor past a write."""
+    if operation.checked or not _is_single(operation.result):
+        return None
+    window = Operation(
+        operation.op,
+        operation.inputs,
+        [operation.result.twin()],
+        operation.attributes,
+        (),
+        operation.location,
+        operation.role,
+    )
+    rewriter.block.ops.append(window)
+    return ops.reshape(ops.reshape(window.result, []), operation.result.sizes)
+
+
+def _written_alone(rewriter: Rewriter, operation: Operation) -> Value | None:
+    x, update, *starts = operation.inputs
+    if not _is_single(update):
+        return None
+    return ops.update_slice_op(x, _element(rewriter, update), *starts, **operation.attributes)
+
+
+def keep_elements_in_registers(root: Block) -> None:
+    """Only in programs that have single elements in a loop, since elsewhere there is little to gain."""
+    inner = (each for operation in root.ops for block in operation.blocks for each in block.walk())
+    if not any(_touches_one(each) for each in inner):
+        return
+    rules: dict[Op, list[Rule]] = {op: [_on_scalars] for op in OPS.values() if isinstance(op, ops.Elementwise)}
+    rules |= {ops.reshape_op: [_unwrapped], ops.slice_op: [_loaded_at_once], ops.update_slice_op: [_written_alone]}
+    Rewriter(root, rules).run()
+    passes.remove_dead_code(root)
+
+
+def _touches_one(operation: Operation) -> bool:
+    part: Var | None = None
+    if operation.op in (ops.slice_op, ops.update_slice_op):
+        part = operation.result if operation.op is ops.slice_op else operation.inputs[1]
+    return part is not None and _is_single(part)
