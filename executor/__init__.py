@@ -68,7 +68,9 @@ def choose(requested: str | None = None, place: Place | None = None) -> str:
 def with_fallback(build: Callable[[str], T], requested: str | None, place: Place | None = None) -> T:
     """`build(executor)`. If the default executor cannot compile this program, the interpreter takes it."""
     if isinstance(requested, Metered):
-        return with_fallback(lambda name: build(Metered(name, requested.report)), str(requested), place)
+        return with_fallback(
+            lambda name: build(Metered(name, requested.report, requested.weighs)), str(requested), place
+        )
     with compiling():
         name = choose(requested, place)
         try:
@@ -106,8 +108,8 @@ def prepare_with_weights(
 
 
 def _executable(program: Program, executor: str, kept: int, place: Place) -> Executable:
-    report = executor.report if isinstance(executor, Metered) else None
+    request = executor if isinstance(executor, Metered) else None
     if executor == "native":
-        return MeteredNativeProgram(program, kept, report) if report else NativeProgram(program, kept).run
+        return MeteredNativeProgram(program, kept, request) if request is not None else NativeProgram(program, kept).run
     run = CudaProgram(program, kept, place.gpu_device_id()) if executor == "cupy" else Interpreter(program, kept)
-    return MeteredInterpreter(run, report) if report else run
+    return MeteredInterpreter(run, request) if request is not None else run

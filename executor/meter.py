@@ -16,7 +16,7 @@ import numpy as np
 
 from dy2static.ir import ops, types
 from dy2static.ir.ops.lists import SparseList
-from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program
+from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 from dy2static.ir.types import Array
 
 from .cuda.program import CudaProgram
@@ -38,8 +38,24 @@ class Step:
 
     @property
     def members(self) -> list[Operation]:
-        first = self.operations[0]
-        return first.blocks[0].ops if first.op is FUSION_GROUP else self.operations
+        return [member for each in self.operations for member in _members(each)]
+
+
+def _members(operation: Operation) -> list[Operation]:
+    return operation.blocks[0].ops if operation.op is FUSION_GROUP else [operation]
+
+
+def _read_by_backward(block: Block) -> dict[Operation, list[Var]]:
+    """In a program that takes its own gradient, the forward ops whose results wait for that."""
+    backward = {each for each in block.ops if any(Role.BACKWARD in member.role for member in _members(each))}
+    producers, found = block.producers(), dict[Operation, dict[Var, None]]()
+    for var in (var for each in block.ops if each in backward for var in each.reads()):
+        base = var
+        while (made := producers.get(base)) and made.op in VIEWS:
+            base = made.inputs[0]
+        if made and made not in backward and made.op not in _BOOKKEEPING and not types.is_scalar(base.type):
+            found.setdefault(made, {})[base] = None
+    return {made: list(results) for made, results in found.items()}
 
 
 def steps_of(block: Block) -> Iterator[Step]:
@@ -79,16 +95,18 @@ class Run:
     counts: Array  # By step.
     times: Array
     laps: Array  # Rows of a step's number and its start. The last one only ends the one before.
-    saved_bytes: list[int]  # By kept output. Scalars outside lists, and the program's own inputs, take none.
+    saved_bytes: list[int]  # Of `program.saved`. Scalars outside lists, and the program's own inputs, take none.
     lap_cost: float  # How much of each lap's time is the reading of the clock.
 
 
 class MeteredProgram:
     """`program` is what really runs, after fusion. Each subclass is an `Executable` that reports its runs."""
 
-    def __init__(self, program: Program, kept: int, report: Callable[[Run], None]) -> None:
-        self.program, self.report = program, report
-        self.saved = program.body.yields[len(program.body.yields) - kept :]
+    def __init__(self, program: Program, kept: int, request: Metered) -> None:
+        self.program, self.report = program, request.report
+        self.kept = program.body.yields[len(program.body.yields) - kept :] if request.weighs else []
+        self.waiting = _read_by_backward(program.body) if request.weighs else {}  # Weighed as they are made.
+        self.saved = [*self.kept, *(var for results in self.waiting.values() for var in results)]
         self.steps = list(steps_of(program.body))
         self.step_numbers = {step.operations[0]: number for number, step in enumerate(self.steps)}
 
@@ -97,10 +115,11 @@ class Metered(str):
     """An executor's name that asks `prepare` for metered programs. It reaches a backward that is compiled later."""
 
     report: Callable[[Run], None]
+    weighs: bool  # Whether it also weighs what is saved for backward, which would disturb the times.
 
-    def __new__(cls, name: str, report: Callable[[Run], None]) -> Metered:
+    def __new__(cls, name: str, report: Callable[[Run], None], weighs: bool) -> Metered:
         made = super().__new__(cls, name)
-        made.report = report
+        made.report, made.weighs = report, weighs
         return made
 
 
@@ -130,8 +149,8 @@ def _lap_cost() -> float:
 
 
 class MeteredInterpreter(MeteredProgram):
-    def __init__(self, interpreter: Interpreter, report: Callable[[Run], None]) -> None:
-        super().__init__(interpreter.program, interpreter.kept, report)
+    def __init__(self, interpreter: Interpreter, request: Metered) -> None:
+        super().__init__(interpreter.program, interpreter.kept, request)
         self._interpreter, self._run_op = interpreter, interpreter._run_op
         # A GPU runs behind the host, so a step has not ended until the device has caught up.
         self._wait = interpreter.gpu.synchronize if isinstance(interpreter, CudaProgram) else None
@@ -140,7 +159,10 @@ class MeteredInterpreter(MeteredProgram):
     def _timed(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
         if (number := self.step_numbers.get(operation)) is not None:
             self._begin(number)
-        return self._run_op(operation, values)
+        results = self._run_op(operation, values)
+        for var in self.waiting.get(operation, ()):
+            self._weights[var] = _weight(results[operation.results.index(var)], self._lent, self._weighed)
+        return results
 
     def _begin(self, step: int) -> None:
         if self._wait:
@@ -150,13 +172,13 @@ class MeteredInterpreter(MeteredProgram):
     def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
         laps = self._laps = _Laps(len(self.steps))
         start = laps.start
+        self._lent, self._weighed, self._weights = {id(_base(array)) for array in arrays}, set[int](), dict[Var, int]()
         outputs = self._interpreter(arrays, bundle, keep_bundle)
         self._begin(len(self.steps))
-        lent, weighed = {id(_base(array)) for array in arrays}, set[int]()
-        saved = [
-            0 if types.is_scalar(var.type) else _weight(value, lent, weighed)
-            for var, value in zip(self.saved, outputs[-1], strict=True)
-        ]
+        for var, value in zip(self.kept, outputs[-1], strict=False):
+            if not types.is_scalar(var.type) and var not in self._weights:
+                self._weights[var] = _weight(value, self._lent, self._weighed)
+        saved = [self._weights.pop(var, 0) for var in self.saved]
         counts, times, listed = np.array(laps.counts[:-1]), np.array(laps.times[:-1]), np.array(laps.laps)
         self.report(Run(self, bundle is not None, start, laps.start, counts, times, listed, saved, _lap_cost()))
         return outputs

@@ -9,7 +9,7 @@ import os
 import shutil
 import subprocess
 import textwrap
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -101,22 +101,23 @@ def _members(operation: Operation) -> list[Operation]:
     return operation.blocks[0].ops if operation.op is FUSION_GROUP else [operation]
 
 
-def _is_seed(operation: Operation, seeds: Set[Var] = frozenset()) -> bool:
-    """A `backward()` in the traced function makes its seeds as forward ops."""
-    is_from_backward = getattr(operation.location, "api", "") == "backward" and Role.BACKWARD not in operation.role
-    return Role.LOSS in operation.role or (is_from_backward and seeds >= set(operation.inputs))
+def _seeds(block: Block) -> set[Operation]:
+    """A gradient that is taken inside the traced function starts from an `identity` among the forward ops."""
+    read_by_forward = {var for each in block.ops if Role.BACKWARD not in each.role for var in each.reads()}
+    starts = (each for each in block.ops if each.op is ops.identity and Role.BACKWARD not in each.role)
+    read_by_backward = {var for each in block.ops if Role.BACKWARD in each.role for var in each.reads()}
+    return {each for each in starts if each.result in read_by_backward and each.result not in read_by_forward}
 
 
 def _regions(block: Block) -> dict[Operation, str]:
     """Of each op, and of each member of a kernel. A kernel that mixes regions lies in the latest of them."""
     regions: dict[Operation, str] = {}
-    seeds, from_gradients = set[Var](), set[Var]()
+    seeds, from_gradients = _seeds(block), set[Var]()
     for operation in block.ops:
         members = _members(operation)
         for each in members:
-            if _is_seed(each, seeds):
+            if Role.LOSS in each.role or each in seeds:
                 regions[each] = "seed"
-                seeds.update(each.results)
             elif Role.BACKWARD in each.role:
                 regions[each] = "backward"
             else:
@@ -133,7 +134,7 @@ def _regions(block: Block) -> dict[Operation, str]:
 def _numbers(body: Block) -> Iterator[tuple[Var, str]]:
     """A constant scalar has no node. It is written into the ops that read it."""
     for each in body.walk():
-        if each.op is ops.fill_constant and not each.result.shape and not _is_seed(each):
+        if each.op is ops.fill_constant and not each.result.shape and Role.LOSS not in each.role:
             value = each.attributes["value"]
             yield each.result, f"{value:.4g}" if isinstance(value, float) else str(value)
 

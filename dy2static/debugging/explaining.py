@@ -98,7 +98,7 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
     The result lists the conditions, fallbacks, recompilations, kernels and values saved for backward.
     The call is made once, with its backward, and its effects are then undone.
     """
-    observer = MeteringObserver()
+    observer = MeteringObserver(weighs=True)
     with (
         rehearsing("explain", function, args, kwargs) as rehearsal,
         rehearsal.from_the_start(observer),
@@ -125,7 +125,7 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
         list(observer.fallbacks.values()),
         [each for cache in observer.caches for each in cache.recompilations],
         [kernel for run in firsts.values() for kernel, _ in described(run.program, run.is_backward) if kernel.ops],
-        [each for _, run in observer.runs for each in _saved_by(run)],
+        [each for _, run in observer.runs if not run.is_backward for each in _saved_by(run)],
     )
 
 
@@ -141,7 +141,7 @@ def _reporting_refusals(observer: MeteringObserver) -> Iterator[None]:
 
 def _saved_by(run: Run) -> Iterator[Saved]:
     producers = {var: operation for operation in run.program.program.body.walk() for var in operation.results}
-    for var, count in dict(zip(run.program.saved, run.saved_bytes, strict=True)).items():
+    for var, count in zip(run.program.saved, run.saved_bytes, strict=True):
         if count:
             made = _maker(var, producers)
             yield Saved(count, str(var.type), made.type if made else "", made.location if made else None)

@@ -64,8 +64,9 @@ class Observer(watching.Watcher):
 class MeteringObserver(Observer):
     """Runs a metered twin of each program, so the program itself stays as it was."""
 
-    def __init__(self) -> None:
+    def __init__(self, weighs: bool) -> None:
         super().__init__()
+        self._weighs = weighs
         self._fused: dict[tuple[ConcreteProgram, bool], Program] = {}
         self._twins: dict[ConcreteProgram, ConcreteProgram] = {}
 
@@ -82,7 +83,7 @@ class MeteringObserver(Observer):
                 self.busy += meter.now() - run.start
 
             twin = self._twins[program] = copy.copy(program)
-            twin._backend, twin._compiled = meter.Metered(program._backend or "", report), {}
+            twin._backend, twin._compiled = meter.Metered(program._backend or "", report, self._weighs), {}
         return self._twins[program]
 
     def what_ran(self, program: ConcreteProgram) -> tuple[Program | None, Program | None]:

@@ -135,7 +135,7 @@ def profile(function: Any, /, *args: Any, repeat: int | None = None, **kwargs: A
     """
     if repeat is not None and (type(repeat) is not int or repeat < 1):
         raise user_error(ValueError, f"`repeat` must be a positive integer, but is {repeat!r}")
-    observer = MeteringObserver()
+    observer = MeteringObserver(weighs=False)
     with rehearsing("profile", function, args, kwargs, repeat=repeat) as rehearsal:
         ordinary = list(_timings(rehearsal, Observer(), repeat))
         metered = list(_timings(rehearsal, observer, repeat))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from dy2static.ir import types
 from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import INT64, Array, ListType, TensorType
 
-from ..meter import MOST_LAPS, MeteredProgram, Run, now
+from ..meter import MOST_LAPS, Metered, MeteredProgram, Run, now
 from ..strides import Layouts
 from . import bridge, source
 from .driver import Driver
@@ -35,21 +35,30 @@ class _MeteredDriver(Driver):
         end = f"meter_begin(meter, {len(self.metered.steps)});"
         self.code.add(f"Meter *const meter = in[{len(block.params) - 1}].data.pointer;")
         self.code.add(f"for (int i = 0; i < {_EMPTY_LAPS}; i++) {end}")
+        self.code.add("Weighed weighed = {0};")
         super()._block(block, slots)
         self.code.add(end)
-        self.code.add("Weighed weighed = {0};")
-        saved = self.metered.saved
-        for number, (var, slot) in enumerate(zip(saved, slots[len(slots) - len(saved) :], strict=True)):
+        kept = self.metered.kept
+        for number, (var, slot) in enumerate(zip(kept, slots[len(slots) - len(kept) :], strict=True)):
             if not types.is_scalar(var.type):
-                tensor = types.innermost(var.type)
-                kind = f"{_depth(var.type)}, {len(tensor.shape)}, {tensor.dtype.itemsize}"
-                self.code.add(f"meter_saved(meter, {number}, meter_weight(call, &weighed, &{slot}, {kind}));")
+                self._weigh(number, var, str(slot))
         self.code.add("free(weighed.cells);")
+
+    def _weigh(self, number: int, var: Var, slot: str) -> None:
+        tensor = types.innermost(var.type)
+        kind = f"{_depth(var.type)}, {len(tensor.shape)}, {tensor.dtype.itemsize}"
+        self.code.add(f"meter_saved(meter, {number}, meter_weight(call, &weighed, &{slot}, {kind}));")
 
     def _operation(self, operation: Operation) -> None:
         if (number := self.metered.step_numbers.get(operation)) is not None:
             self.code.add(f"meter_begin(meter, {number});")
         super()._operation(operation)
+        for var in self.metered.waiting.get(operation, ()):
+            with self.code.braces(""):
+                self.code.add("Slot made;")
+                self.store(var, "made", owning=False)
+                self.code.add(f"made.owner = {self.ref(var)};")
+                self._weigh(self.metered.saved.index(var), var, "made")
 
 
 def _depth(type_: types.Type) -> int:
@@ -57,9 +66,9 @@ def _depth(type_: types.Type) -> int:
 
 
 class MeteredNativeProgram(MeteredProgram):
-    def __init__(self, program: Program, kept: int, report: Callable[[Run], None]) -> None:
+    def __init__(self, program: Program, kept: int, request: Metered) -> None:
         ordinary = source.NativeSource(program)
-        super().__init__(ordinary.program, kept, report)
+        super().__init__(ordinary.program, kept, request)
         steps, saved = len(self.steps), len(self.saved)
         self._heading = [steps, 0, 0, MOST_LAPS, steps, saved]  # The fields of `Meter`.
         ends = np.cumsum([len(self._heading), 2 * (steps + 1), saved])
@@ -71,7 +80,7 @@ class MeteredNativeProgram(MeteredProgram):
 
     def __call__(self, arrays: Sequence[Array], bundle: Any, keep_bundle: bool, /) -> Sequence[Any]:
         heading, totals, saved, laps = self._parts
-        heading[:], totals[:] = self._heading, 0
+        heading[:], totals[:], saved[:] = self._heading, 0, 0
         start = now()
         outputs = self._run(arrays, bundle, keep_bundle)
         end = now()

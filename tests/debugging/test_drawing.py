@@ -80,6 +80,14 @@ def test_a_whole_step_has_all_four_regions(by):
 
 
 @needs_graphviz
+def test_the_seed_of_value_and_grad_is_marked(monkeypatch):
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")
+    f = ds.value_and_grad(lambda x: x.sin().sum())
+    f(ds.ones([3]))
+    assert {("forward", "sin"), ("seed", "identity"), ("backward", "cos")} < set(Layout(f.main_program.draw()).nodes)
+
+
+@needs_graphviz
 @pytest.mark.cpu_only
 def test_kernels_are_boxed_after_fusion():
     found = ds.jit.explain(strict(lambda x: x.exp().sin() @ x, backend="native"), ds.ones([4, 4]))

@@ -109,6 +109,15 @@ def test_saved_bytes_grow_with_the_iterations_that_ran(executor):
     assert {each.phase for each in many.kernels} == {"forward", "backward"}
 
 
+def test_a_function_that_takes_its_own_gradient_saves_as_much(executor):
+    x, w = ds.ones([64, 64]), ds.eye(64)
+    w.stop_gradient = False
+    step = strict(lambda count: iterate(x, w, count).backward(), backend=executor)
+    found = ds.jit.explain(step, ds.to_tensor(12))
+    assert found.saved_bytes / (12 * 64 * 64 * 4) == pytest.approx(1, abs=0.1)
+    assert mark(max(found.saved, key=lambda each: each.bytes).at) == "step"
+
+
 @pytest.mark.cpu_only
 def test_saved_bytes_are_what_the_allocator_holds():
     f, x, w = strict(iterate, backend="native"), ds.ones([64, 64]), ds.eye(64)

@@ -67,7 +67,7 @@ static i64 meter_weight(Call *call, Weighed *weighed, const Slot *slot, int dept
 }
 
 static inline void meter_saved(Meter *meter, i64 number, i64 bytes) {
-    meter->tables[2 * (meter->step_count + 1) + number] = bytes;
+    meter->tables[2 * (meter->step_count + 1) + number] += bytes;
 }
 
 #endif
