@@ -16,7 +16,7 @@ import numpy as np
 
 from dy2static.ir import ops, types
 from dy2static.ir.ops.lists import SparseList
-from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
+from dy2static.ir.program import FUSION_GROUP, WHILE, Block, Operation, Program, Role, Var
 from dy2static.ir.types import Array
 
 from .cuda.program import CudaProgram
@@ -31,14 +31,23 @@ now = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)  # The cloc
 
 @dataclass(eq=False)
 class Step:
-    """A kernel, or else neighbouring ops of one line that are too quick to time singly: scalars, views and lists."""
+    """A kernel, or else neighbouring ops of one line that are too quick to time singly: scalars, views and lists.
+
+    A loop that only reads and writes single elements is one kernel, since the clock would take longer than its body.
+    """
 
     operations: list[Operation]
     is_kernel: bool
 
     @property
     def members(self) -> list[Operation]:
+        if self.is_scalar_loop:
+            return [*self.operations, *self.operations[0].blocks[0].walk()]
         return [member for each in self.operations for member in _members(each)]
+
+    @property
+    def is_scalar_loop(self) -> bool:
+        return self.is_kernel and self.operations[0].op is WHILE
 
 
 def _members(operation: Operation) -> list[Operation]:
@@ -73,10 +82,18 @@ def steps_of(block: Block) -> Iterator[Step]:
 def _is_kernel(operation: Operation) -> bool:
     if operation.op in (FUSION_GROUP, ops.host):
         return True
+    if operation.op is WHILE:
+        return all(
+            not _is_kernel(each) or _is_scalar_work(each) for each in operation.blocks[0].walk() if each.op is not WHILE
+        )
     values = (*operation.inputs, *operation.results)
     if operation.blocks or operation.op in _BOOKKEEPING or any(isinstance(var.type, types.ListType) for var in values):
         return False
     return any(var.shape for var in values)
+
+
+def _is_scalar_work(operation: Operation) -> bool:
+    return operation.op is ops.update_slice_op and not operation.inputs[1].shape
 
 
 def _is_alike(operation: Operation, other: Operation) -> bool:

@@ -17,7 +17,7 @@ from dy2static.ir.program import WHILE, Operation, Program, Var
 from ..jit.recompiles import Recompilation
 from ..jit.tracebacks import hiding_our_frames
 from .conditions import Condition, conditions_of
-from .kernels import Kernel, described
+from .kernels import Kernel, described, located_readers
 from .observer import Fallback, MeteringObserver
 from .rehearsal import rehearsing, seeds_for
 from .state import State
@@ -141,10 +141,12 @@ def _reporting_refusals(observer: MeteringObserver) -> Iterator[None]:
 
 def _saved_by(run: Run) -> Iterator[Saved]:
     producers = {var: operation for operation in run.program.program.body.walk() for var in operation.results}
+    readers = located_readers(run.program.program)
     for var, count in zip(run.program.saved, run.saved_bytes, strict=True):
         if count:
             made = _maker(var, producers)
-            yield Saved(count, str(var.type), made.type if made else "", made.location if made else None)
+            located = made if made and made.location else readers.get(var)
+            yield Saved(count, str(var.type), made.type if made else "", located.location if located else None)
 
 
 def _maker(var: Var, producers: dict[Var, Operation]) -> Operation | None:

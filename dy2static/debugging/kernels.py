@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from dy2static.executor.meter import MeteredProgram, Step
 from dy2static.ir import dims, labels
 from dy2static.ir.errors import Location
-from dy2static.ir.program import FUSION_GROUP, Operation, Role
+from dy2static.ir.program import FUSION_GROUP, WHILE, Operation, Program, Role, Var
 from dy2static.ir.types import TensorType
 
 BOOKKEEPING = "(scalars, views and control flow)"
+SCALAR_LOOP = "loop over scalars"
+_ITERATIONS = 10  # That an inner loop is taken to have, where time is shared out by estimate.
 
 
 @dataclass(frozen=True)
@@ -40,35 +42,41 @@ class Kernel:
 Shares = dict[tuple[str, Location | None], float]
 
 
+def located_readers(program: Program) -> dict[Var, Operation]:
+    """An op that a pass has added may have no line. It goes with the first op that reads its result."""
+    return {var: each for each in reversed(list(program.body.walk())) if each.location for var in each.inputs}
+
+
 def described(program: MeteredProgram, is_backward: bool) -> list[tuple[Kernel, Shares]]:
     """For each step, its kernel, and the part of its time that each phase and line is estimated to take."""
     steps: list[tuple[Kernel, Shares]] = []
-    # An op that a pass has added may have no line. It goes with the first op that reads its result.
-    readers = {
-        var: each for each in reversed(list(program.program.body.walk())) if each.location for var in each.inputs
-    }
+    readers = located_readers(program.program)
     for step in program.steps:
         located = [each for each in step.members if each.location]
         located = located or [readers[var] for each in step.operations for var in each.results if var in readers][:1]
         located = located or step.members
         shares: Shares = collections.defaultdict(float)
-        for each in located:
+        costs = _costs(step, located)
+        whole = sum(costs.values())
+        for each, cost in costs.items():
             phase = "backward" if is_backward or Role.BACKWARD in each.role else "forward"
-            shares[phase, each.location and each.location._replace(api="")] += _cost(each) / sum(map(_cost, located))
+            shares[phase, each.location and each.location._replace(api="")] += cost / whole
         phase = max(shares, key=shares.__getitem__)[0]
         lines = tuple(sorted({at for _, at in shares if at}))
         names = tuple(each.type for each in step.members) if step.is_kernel else ()
-        steps.append((Kernel(phase, names, _shape(step), lines), shares))
+        steps.append((Kernel(phase, (SCALAR_LOOP,) if step.is_scalar_loop else names, _shape(step), lines), shares))
     return steps
 
 
-def _cost(operation: Operation) -> int:
-    return getattr(operation.op, "cost", 1)
+def _costs(step: Step, members: list[Operation]) -> dict[Operation, int]:
+    loops = [each for each in step.members if each.op is WHILE and step.is_scalar_loop]
+    depths = collections.Counter(inner for loop in loops for inner in loop.blocks[0].walk())
+    return {each: getattr(each.op, "cost", 1) * _ITERATIONS ** depths[each] for each in members}
 
 
 def _shape(step: Step) -> str:
     """Of a fused kernel, that of its largest value. Of another op, those of its operands and result."""
-    if not step.is_kernel:
+    if not step.is_kernel or step.is_scalar_loop:
         return ""
     first = step.operations[0]
     if first.op is FUSION_GROUP:

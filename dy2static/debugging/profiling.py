@@ -102,6 +102,8 @@ class Profile:
                 for each in self.fallbacks
             ),
         ]
+        if whole - self.python_seconds > 2 * self.seconds:
+            text.append("The steps are so short that timing them slows them, so the shares are rough.")
         by_kernel = [
             (duration(each.seconds), f"{each.seconds / whole:.1%}", f"{each.runs:,}", *_cells(each.kernel))
             for each in self.kernels

@@ -45,6 +45,18 @@ def test_a_function_that_writes_to_a_view_and_draws(executor):
     assert not grid.any() and rng.random() == np.random.default_rng(0).random()
 
 
+def test_loops_over_elements_are_timed_whole():
+    def sweep(a, n):
+        for i in range(1, n[0]):
+            for j in range(i):
+                a[i, j] = a[i - 1, j] * 0.5 + np.sin(a[i, j])
+
+    found = ds.jit.profile(strict(sweep, backend="native"), np.ones((12, 12)), np.array([12]), repeat=1)
+    assert [each.runs for each in found.kernels if each.kernel.ops == ("loop over scalars",)] == [1]
+    assert max(each.runs for each in found.kernels) < 12
+    assert found.lines[0].at.line == sweep.__code__.co_firstlineno + 3
+
+
 def test_a_wrong_write_or_result_is_named():
     def f(a, wrong_write):
         a[1, 0] = either(1.0, 2.0 if wrong_write else 1.0)
