@@ -61,6 +61,7 @@ def test_batches_broadcast(symbolic):
         ((5, 7), (1, 4, 7, 1)),
         ((0, 5, 7), (7, 9)),
         ((6, 40, 70), (6, 70, 90)),
+        ((2, 3, 100, 30), (2, 1, 30, 54)),
     ]
     generator = np.random.default_rng(1)
     arrays = [

@@ -5,6 +5,7 @@
 #include "tile.h"
 
 #include "batches.h"
+#include "narrow.h"
 #include "packing.h"
 #include "strip.h"
 
@@ -79,9 +80,8 @@ typedef struct {
     Method method;
     i64 rows, columns, row_pieces, column_pieces, block_depth, block_columns, scratch_elements;
     T *scratch;
-    int looks_ahead;
+    int looks_ahead, fetches_batch; /* For the next block of `y`, or the next product's. */
 } Job;
-
 
 /* Gather the next few tiles' rows of a transposed `x`, which uses whole cache lines of it. */
 static void turn_tiles(T *turned, const T *x, i64 rows, i64 depth, i64 stride) {
@@ -122,22 +122,29 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
     const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > PANEL;
     /* Rows a whole number of pages apart would all fall into one set of the first-level cache. */
     const int collides = p->x.column_stride == 1 && p->x.row_stride * sizeof(T) % 4096 == 0 && columns > 2 * PANEL;
-    const int fetches_x = p->x.column_stride == 1 && columns > PANEL && p->rows > FEW_ROWS &&
-                          depth * sizeof(T) > 256 && p->rows * p->x.row_stride * sizeof(T) > NEAR_BYTES;
+    const int is_x_distant =
+        p->rows > FEW_ROWS && depth * sizeof(T) > 256 && p->rows * p->x.row_stride * sizeof(T) > NEAR_BYTES;
+    const int fetches_x = p->x.column_stride == 1 && columns > PANEL && (is_x_distant || job->fetches_batch);
+    Ahead next_x;
     T turned[TURNED_TILES * TILE_ROWS * BLOCK_DEPTH];
     for (i64 row = 0, height, tile = 0; row < rows; row += height, tile++) {
         height = next_tile_height(rows - row);
         strip.x = x + row * p->x.row_stride;
         strip.x_row_stride = p->x.row_stride, strip.x_depth_stride = p->x.column_stride;
         if (turns && rows - row >= TILE_ROWS) {
-            if (tile % TURNED_TILES == 0) turn_tiles(turned, strip.x, rows - row, depth, p->x.column_stride);
+            if (tile % TURNED_TILES == 0) {
+                const i64 count = TURNED_TILES * TILE_ROWS;
+                turn_tiles(turned, strip.x, rows - row, depth, p->x.column_stride);
+                next_x = spread_over(TURNED_TILES * (whole / PANEL), strip.x + count, rows - row > count ? depth : 0,
+                                     count, p->x.column_stride);
+                strip.between_tiles = &next_x;
+            }
             strip.x = turned + tile % TURNED_TILES * TILE_ROWS * depth, strip.x_depth_stride = TILE_ROWS;
         } else if (collides) {
             for (i64 i = 0; i < height; i++)
                 copy_row(turned + i * (BLOCK_DEPTH + PANEL), strip.x + i * p->x.row_stride, depth);
             strip.x = turned, strip.x_row_stride = BLOCK_DEPTH + PANEL;
         }
-        Ahead next_x;
         if (fetches_x) {
             next_x = spread_over(whole / PANEL, x + (row + height) * p->x.row_stride,
                                  smaller(TILE_ROWS, rows - row - height), depth, p->x.row_stride);
@@ -148,73 +155,6 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         if (whole) TYPED(d2s_strips)[tile_number(height, PANEL)](&strip);
         if (columns > whole) multiply_rest(&rest, &strip, whole, height, columns - whole);
     }
-}
-
-enum { DOTS_AT_ONCE = 4 };
-
-/* One vector with each of `count` others. */
-INLINE void dots(T *to, i64 to_stride, int accumulate, const T *one, const T *others, i64 stride, i64 depth,
-                 const int count) {
-    Vector even[DOTS_AT_ONCE] = {0}, odd[DOTS_AT_ONCE] = {0};
-    i64 k = 0;
-    for (; k + 2 * WIDTH <= depth; k += 2 * WIDTH) {
-        UNROLLED for (int i = 0; i < count; i++) {
-            even[i] += *(const Vector *)(one + k) * *(const Vector *)(others + i * stride + k);
-            odd[i] += *(const Vector *)(one + k + WIDTH) * *(const Vector *)(others + i * stride + k + WIDTH);
-        }
-    }
-    UNROLLED for (int i = 0; i < count; i++) {
-        T total = across_lanes(even[i] + odd[i]);
-        for (i64 rest = k; rest < depth; rest++) total += one[rest] * others[i * stride + rest];
-        to[i * to_stride] = accumulate ? total + to[i * to_stride] : total;
-    }
-}
-
-/* Vectors of the depth: `count` of them `stride` apart, whose results lie `result_stride` apart. */
-typedef struct {
-    const T *data;
-    i64 count, stride, result_stride;
-} Vectors;
-
-static void multiply_by_dots(T *result, Vectors few, Vectors many, i64 depth, int accumulate) {
-    for (i64 j = 0; j < many.count;) {
-        const int count = j + DOTS_AT_ONCE <= many.count ? DOTS_AT_ONCE : 1;
-        for (i64 i = 0; i < few.count; i++) {
-            T *const to = result + i * few.result_stride + j * many.result_stride;
-            const T *const one = few.data + i * few.stride, *const others = many.data + j * many.stride;
-            count > 1 ? dots(to, many.result_stride, accumulate, one, others, many.stride, depth, DOTS_AT_ONCE)
-                      : dots(to, 0, accumulate, one, others, 0, depth, 1);
-        }
-        j += count;
-    }
-}
-
-enum { ROWS_AT_ONCE = 8 };
-
-INLINE void add_scaled_rows(T *totals, const T *x, i64 x_stride, const T *y, i64 y_stride, i64 columns,
-                            const int count) {
-    T factors[ROWS_AT_ONCE];
-    UNROLLED for (int k = 0; k < count; k++) factors[k] = x[k * x_stride];
-    i64 j = 0;
-    for (; j + WIDTH <= columns; j += WIDTH) {
-        Vector sum = {0};
-        UNROLLED for (int k = 0; k < count; k++) sum += factors[k] * *(const Vector *)(y + k * y_stride + j);
-        *(Vector *)(totals + j) += sum;
-    }
-    for (; j < columns; j++) {
-        T sum = 0;
-        for (int k = 0; k < count; k++) sum += factors[k] * y[k * y_stride + j];
-        totals[j] += sum;
-    }
-}
-
-/* Memory sets the pace, and is fastest when a few rows are each read from end to end. */
-static void multiply_one_row(const Product *p, T *result, const T *x, const T *y, i64 columns) {
-    const i64 x_stride = p->x.column_stride, y_stride = p->y.row_stride;
-    i64 k = 0;
-    for (; k + ROWS_AT_ONCE <= p->depth; k += ROWS_AT_ONCE)
-        add_scaled_rows(result, x + k * x_stride, x_stride, y + k * y_stride, y_stride, columns, ROWS_AT_ONCE);
-    for (; k < p->depth; k++) add_scaled_rows(result, x + k * x_stride, 0, y + k * y_stride, 0, columns, 1);
 }
 
 /* The block of `y` that this thread is likely to take next: further down these columns, or the top of the next. */
@@ -231,6 +171,15 @@ static Ahead block_after(const Job *job, const T *y, i64 k, i64 first_column, i6
     y += k * p->y.row_stride;
     return p->y.column_stride == 1 ? spread_over(turns, y, depth, columns, p->y.row_stride)
                                    : spread_over(turns, y, columns, depth, p->y.column_stride);
+}
+
+/* The `y` of another product in the batch. */
+static Ahead next_in_batch(const Product *p, i64 batch) {
+    const i64 turns = turns_in(ceil_divide(p->rows, TILE_ROWS) * ceil_divide(p->columns, PANEL), p->depth);
+    if (batch == batch_count(p)) return (Ahead){0};
+    const T *const y = (const T *)p->y.data + batch_offset(p, &p->y, batch);
+    return p->y.column_stride == 1 ? spread_over(turns, y, p->depth, p->columns, p->y.row_stride)
+                                   : spread_over(turns, y, p->columns, p->depth, p->y.column_stride);
 }
 
 static void multiply_piece(void *argument, i64 piece, int thread) {
@@ -262,10 +211,11 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
     for (i64 k = 0; k < p->depth; k += job->block_depth) {
         Ahead ahead;
         if (job->looks_ahead) ahead = block_after(job, y, k, first_column, rows, columns);
+        if (job->fetches_batch) ahead = next_in_batch(p, batch + 1);
         for (i64 j = 0; j < columns; j += job->block_columns)
             multiply_block(job, x, y + j * (job->method == PACKED ? p->depth : p->y.column_stride),
                            addend ? addend + j : NULL, result + j, rows, smaller(job->block_columns, columns - j), k,
-                           job->scratch + thread * job->scratch_elements, job->looks_ahead ? &ahead : NULL);
+                           job->scratch + thread * job->scratch_elements, job->looks_ahead || job->fetches_batch ? &ahead : NULL);
     }
 }
 
@@ -336,6 +286,8 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     if (job.method == PACKED && job.looks_ahead && p->rows <= FEW_ROWS) most_columns = BLOCK_COLUMNS / 4;
     if (in_parallel || p->columns > most_columns)
         cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
+    job.fetches_batch = batches > 1 && !job.looks_ahead && job.block_depth == p->depth && job.columns >= p->columns &&
+                        p->rows >= 4 * TILE_ROWS && y_bytes(p) >= 4096 && !p->y.is_packed;
     job.block_columns = streams && job.method == BY_PANELS ? smaller(job.columns, BLOCK_COLUMNS / 2) : job.columns;
     const i64 panels = job.method == BY_PANELS ? ceil_divide(job.block_columns, PANEL)
                                                : job.method == IN_PLACE && p->columns % WIDTH;
