@@ -13,13 +13,20 @@
 enum { BLOCK_DEPTH = 256, BLOCK_COLUMNS = 1024 / sizeof(T), FIRST_LEVEL_BYTES = 32768, TURNED_TILES = 4 };
 enum { FEW_ROWS = 96, NEAR_BYTES = 8 * FIRST_LEVEL_BYTES };
 
+/* Between tiles no sums are in registers, and a copy in each kind of strip would slow the compiler. */
+static __attribute__((noinline)) void fetch_between_tiles(Ahead *ahead) { fetch_ahead(ahead); }
+
 INLINE void multiply_strip(const Strip *s, const int rows, const int vectors) {
     const i64 x_depth_stride = s->x_depth_stride, y_stride = s->y_stride, depth = s->depth;
-    Ahead *const ahead = s->within_tiles;
+    /* The smaller tiles are few, or wait for memory anyway. */
+    const int is_full = vectors == TILE_VECTORS && rows >= 4;
+    Ahead *const ahead = is_full ? s->within_tiles : NULL;
     i64 row_offsets[TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) row_offsets[row] = row * s->x_row_stride;
     for (i64 tile = 0; tile < s->tiles; tile++) {
-        if (s->between_tiles) fetch_ahead(s->between_tiles);
+        if (s->between_tiles) fetch_between_tiles(s->between_tiles);
+        for (i64 k = 0; !is_full && s->within_tiles && k < depth; k += STEPS_PER_TURN)
+            fetch_between_tiles(s->within_tiles);
         Sums sums = {0};
         const T *x = s->x, *y = s->y + tile * s->panel_stride;
         UNROLLED for (int row = 0; row < rows; row++)
@@ -209,13 +216,13 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
         return multiply_by_dots(result, is_wide ? left : right, is_wide ? right : left, p->depth, addend != NULL);
     }
     for (i64 k = 0; k < p->depth; k += job->block_depth) {
-        Ahead ahead;
+        Ahead ahead, *const if_any = job->looks_ahead || job->fetches_batch ? &ahead : NULL;
         if (job->looks_ahead) ahead = block_after(job, y, k, first_column, rows, columns);
         if (job->fetches_batch) ahead = next_in_batch(p, batch + 1);
         for (i64 j = 0; j < columns; j += job->block_columns)
             multiply_block(job, x, y + j * (job->method == PACKED ? p->depth : p->y.column_stride),
                            addend ? addend + j : NULL, result + j, rows, smaller(job->block_columns, columns - j), k,
-                           job->scratch + thread * job->scratch_elements, job->looks_ahead || job->fetches_batch ? &ahead : NULL);
+                           job->scratch + thread * job->scratch_elements, if_any);
     }
 }
 

@@ -1,7 +1,6 @@
 /* The largest float32 of each window, in one pass over the planes and without a padded copy of them. */
-#include "internal.h"
-
 #include "convolution.h"
+#include "internal.h"
 
 typedef struct {
     const Patches *p;

@@ -11,7 +11,7 @@ enum { STEPS_PER_TURN = 32 }; /* Along the depth. */
 
 static inline i64 turns_in(i64 tiles, i64 depth) { return tiles * ceil_divide(depth, STEPS_PER_TURN); }
 
-static inline Ahead spread_over(i64 turns, const T *first, i64 rows, i64 count, i64 stride) {
+static __attribute__((noinline)) Ahead spread_over(i64 turns, const T *first, i64 rows, i64 count, i64 stride) {
     if (count == stride) count *= rows, rows = smaller(rows, 1);
     const i64 lines = ceil_divide((uintptr_t)first % 64 + count * sizeof(T), 64);
     return (Ahead){(const char *)first, rows, lines * 64, stride * sizeof(T), ceil_divide(rows * lines, turns) * 64};
