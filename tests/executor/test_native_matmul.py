@@ -83,12 +83,13 @@ def test_a_reused_operand_is_packed_once(dtype):
         return results
 
     generator, arrays, expected = np.random.default_rng(2), [], []
-    for rows, depth, columns in [(1, 1, 4), (7, 33, 17), (6, 5, 64), (25, 300, 65), (40, 520, 300), (3, 0, 5)]:
+    shapes = [(1, 1, 4), (1, 300, 83), (7, 33, 17), (6, 5, 64), (25, 300, 65), (40, 520, 300), (3, 0, 5)]
+    for rows, depth, columns in shapes:
         x, y = samples(generator, (rows, depth), dtype), samples(generator, (depth, columns), dtype)
         arrays += [x, y, y.T]
         expected += [x @ y, np.stack([-x @ y] * 2), 3 * x @ y]
     compiled = NativeProgram(build(function, *types_of(arrays)))
-    assert op_names(compiled.program).count("matmul_pack") == 6
+    assert op_names(compiled.program).count("matmul_pack") == len(shapes)
     assert_all_equal(compiled.run(arrays, None, False)[:-1], expected)
 
 

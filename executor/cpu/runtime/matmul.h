@@ -126,7 +126,9 @@ static void multiply_block(const Job *job, const T *x, const T *y, const T *adde
         TYPED(d2s_pack_panel)(scratch, rest.y, depth, columns - whole, p->y.row_stride, 1);
         rest.y = scratch, rest.y_stride = PANEL;
     }
-    const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > PANEL;
+    /* Turning pays for many panels, or where the depth would otherwise fall into a few sets of the cache. */
+    const i64 panels_worth_turning = p->x.column_stride * sizeof(T) % 256 ? 3 : 1;
+    const int turns = p->x.row_stride == 1 && p->x.column_stride > 64 && columns > panels_worth_turning * PANEL;
     /* Rows a whole number of pages apart would all fall into one set of the first-level cache. */
     const int collides = p->x.column_stride == 1 && p->x.row_stride * sizeof(T) % 4096 == 0 && columns > 2 * PANEL;
     const int is_x_distant =
@@ -204,9 +206,10 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
     y += first_column * (job->method == PACKED ? p->depth : p->y.column_stride);
     T *result = (T *)p->result + (batch * p->rows + first_row) * p->columns + first_column;
     const T *addend = p->addend ? (const T *)p->addend + first_row * p->addend_stride + first_column : NULL;
-    if (job->method == ONE_ROW) {
+    if (job->method == ONE_ROW || (job->method == PACKED && p->rows == 1)) {
         addend ? memmove(result, addend, columns * sizeof(T)) : memset(result, 0, columns * sizeof(T));
-        return multiply_one_row(p, result, x, y, columns);
+        return job->method == PACKED ? multiply_one_row_packed(p, result, x, y, columns, job->block_depth)
+                                     : multiply_one_row(p, result, x, y, columns);
     }
     if (job->method == DOTS) {
         for (i64 row = 0; addend && row < rows; row++)
@@ -285,7 +288,8 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     const int streams = is_large && p->y.column_stride == 1 && p->columns > 2 * PANEL &&
                         (job.method == IN_PLACE || (p->rows <= FEW_ROWS && is_distant(p)));
     if (streams && p->rows <= 2 * TILE_ROWS) job.method = p->rows == 1 ? ONE_ROW : IN_PLACE;
-    job.looks_ahead = job.method == PACKED ? y_bytes(p) > 2 * NEAR_BYTES : is_large && is_distant(p);
+    job.looks_ahead =
+        job.method == PACKED ? p->rows > 3 && y_bytes(p) > 2 * NEAR_BYTES : is_large && is_distant(p);
     const i64 most_depth = streams ? streamed_depth(p->rows) : BLOCK_DEPTH;
     if (p->depth > most_depth) job.block_depth = ceil_divide(p->depth, ceil_divide(p->depth, most_depth));
     i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);

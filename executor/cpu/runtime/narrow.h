@@ -66,3 +66,26 @@ static void multiply_one_row(const Product *p, T *result, const T *x, const T *y
         add_scaled_rows(result, x + k * x_stride, x_stride, y + k * y_stride, y_stride, columns, ROWS_AT_ONCE);
     for (; k < p->depth; k++) add_scaled_rows(result, x + k * x_stride, 0, y + k * y_stride, 0, columns, 1);
 }
+
+enum { PANELS_AT_ONCE = 4 };
+
+/* As above, for a `y` in panels. A few are read side by side, and the last few may be the same one. */
+static void multiply_one_row_packed(const Product *p, T *result, const T *x, const T *y, i64 columns, i64 block_depth) {
+    const i64 x_stride = p->x.column_stride;
+    for (i64 first = 0; first < columns; first += PANELS_AT_ONCE * PANEL) {
+        const i64 count = smaller(PANELS_AT_ONCE * PANEL, columns - first);
+        const T *panels[PANELS_AT_ONCE];
+        for (i64 i = 0; i < PANELS_AT_ONCE; i++)
+            panels[i] = y + (first + smaller(i, (count - 1) / PANEL) * PANEL) * p->depth;
+        for (i64 begin = 0; begin < p->depth; begin += block_depth) {
+            Vector sums[PANELS_AT_ONCE * TILE_VECTORS] = {0};
+            for (i64 k = begin; k < smaller(p->depth, begin + block_depth); k++)
+                UNROLLED for (int i = 0; i < PANELS_AT_ONCE; i++)
+                    UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+                        sums[i * TILE_VECTORS + v] += x[k * x_stride] * ((const Vector *)(panels[i] + k * PANEL))[v];
+            T lanes[PANELS_AT_ONCE * PANEL];
+            memcpy(lanes, sums, sizeof sums);
+            SIMD for (i64 j = 0; j < count; j++) result[first + j] += lanes[j];
+        }
+    }
+}
