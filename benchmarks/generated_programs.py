@@ -1,6 +1,6 @@
 """Compare many generated programs, converted, with eager mode.
 
-    python benchmarks/generated_programs.py [--count 20000] [--seed 0] [--executor numpy|native]
+    python benchmarks/generated_programs.py [--count 20000] [--seed 0] [--executor numpy|native] [--numpy]
 
 Each distinct program runs on three inputs. One that differs is printed, and the exit status is then 1.
 """
@@ -14,11 +14,10 @@ import time
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "tests"))
 
-from support.program_check import check
-from support.program_strategy import program_from
+from support import numpy_programs, program_check, program_strategy
 
 
-def distinct_programs(first_seed):
+def distinct_programs(program_from, first_seed):
     seen = set()
     for seed in itertools.count(first_seed):
         if (source := program_from(seed)) not in seen:
@@ -31,10 +30,13 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the first program; the next ones count up from it")
     parser.add_argument("--executor", choices=["numpy", "native"], default="numpy")
+    parser.add_argument("--numpy", action="store_true", help="programs on NumPy's arrays and views, not on tensors")
     options = parser.parse_args()
+    check = (numpy_programs if options.numpy else program_check).check
+    programs = distinct_programs((numpy_programs if options.numpy else program_strategy).program_from, options.seed)
     verdicts, refusals = collections.Counter(), collections.Counter()
     reruns, started = 0, time.perf_counter()
-    for done, (seed, source) in enumerate(itertools.islice(distinct_programs(options.seed), options.count), 1):
+    for done, (seed, source) in enumerate(itertools.islice(programs, options.count), 1):
         verdict = check(source, options.executor)
         verdicts[verdict.kind] += 1
         reruns += verdict.reruns

@@ -47,6 +47,14 @@ def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], An
             return other * self.item()
         if name == "power" and not reflected and self.ndim and type(other) is int and other == 2:
             return UFUNCS["square"](self)
+        if (
+            name == "power"
+            and not reflected
+            and self.ndim
+            and type(other) is float
+            and (other, self.dtype.kind) == (0.5, "f")
+        ):
+            return UFUNCS["sqrt"](self)
         return FUNCTIONS[name](*((other, self) if reflected else (self, other)))
 
     return method
@@ -148,13 +156,12 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 def attribute(array: NDArray, name: str) -> Any:
     """What converted code gets for `array.name`."""
-    if not hasattr(array._kind, name):
+    is_known = name in _PROPERTIES or name in _METHODS or name in _OPERATORS
+    if not hasattr(np.ndarray if is_known and type(array) is NDArray else array._kind, name):
         raise AttributeError(f"'numpy.{array._kind.__name__}' object has no attribute '{name}'")
-    if name in _PROPERTIES:
-        return _PROPERTIES[name](array)
-    if name in _METHODS or name in _OPERATORS:
-        return (_METHODS.get(name) or _OPERATORS[name]).__get__(array)
-    raise unsupported(f"`{array._kind.__name__}.{name}`")
+    if not is_known:
+        raise unsupported(f"`{array._kind.__name__}.{name}`")
+    return _PROPERTIES[name](array) if name in _PROPERTIES else (_METHODS | _OPERATORS)[name].__get__(array)
 
 
 def _through_trace(function: Any, *args: Any, **kwargs: Any) -> Any:

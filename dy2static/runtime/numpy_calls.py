@@ -39,21 +39,22 @@ _MATH |= {getattr(math, name): name for name in _SAME_IN_MATH.split()}
 _MATH |= {getattr(math, f"a{name}"): f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
 
 
-@functools.cache
-def _names(loaded: tuple[str, ...]) -> dict[int, tuple[str, str, Any]]:
+@functools.lru_cache(maxsize=1)
+def _names(loaded: tuple[tuple[str, Any, int], ...]) -> dict[int, tuple[str, str, Any]]:
     """By the identity of a real function: our name for it, its library, and itself."""
     table: dict[int, tuple[str, str, Any]] = {}
-    for module in loaded:
-        library, prefix = _MODULES[module]
+    for module_name, module, _ in loaded:
+        library, prefix = _MODULES[module_name]
         for name in FUNCTIONS:
             own = name.removeprefix(prefix)
-            if name.startswith(prefix) and (real := vars(sys.modules[module]).get(own)) is not None:
+            if name.startswith(prefix) and (real := vars(module).get(own)) is not None:
                 table.setdefault(id(real), (name, library, real))
     return table
 
 
 def _lookup(callee: Any) -> tuple[str, str, Callable[..., Any]] | None:
-    table = _names(tuple(module for module in _MODULES if module in sys.modules))
+    # A module that is still being imported has yet to gain some of its names.
+    table = _names(tuple((name, module, len(vars(module))) for name in _MODULES if (module := sys.modules.get(name))))
     if id(callee) in table:
         name, library, _ = table[id(callee)]
         return name, library, FUNCTIONS[name]

@@ -82,9 +82,20 @@ def _multiply_by_exact_reciprocal(rewriter: Rewriter, operation: Operation) -> V
 def _expand_small_power(rewriter: Rewriter, operation: Operation) -> Value | None:
     x, y = operation.inputs
     exponent = rewriter.constant(y)
-    if exponent not in (1, 2, 3) or not keeps_type(x, operation):
+    if exponent is None or not keeps_type(x, operation):
         return None
-    return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    if exponent in (1, 2, 3):
+        return x if exponent == 1 else x * x if exponent == 2 else x * x * x
+    if x.dtype != types.FLOAT64:
+        return None
+    if exponent in (4, -1, -2):
+        return (x * x) * (x * x) if exponent == 4 else 1 / x if exponent == -1 else 1 / x / x
+    if abs(exponent) not in (0.5, 1.5):
+        return None
+    size = ops.absolute(x)
+    root = ops.sqrt(ops.where((x < 0) & (size < math.inf), x, size))  # Only a finite negative base gives NaN.
+    root = root if exponent > 0 else 1 / root
+    return root if abs(exponent) == 0.5 else root * size if exponent > 0 else root / size
 
 
 @_rule(ops.select, ops.gate)

@@ -1,4 +1,4 @@
-"""The vectorised float32 functions are within 4 units in the last place."""
+"""The vectorised functions are within 4 units in the last place."""
 
 import math
 
@@ -55,3 +55,26 @@ def test_the_array_kernel_of_erf(dtype):
     x = np.concatenate([np.linspace(-7, 7, 20001), np.logspace(-30, 0, 500)]).astype(dtype)
     (found,) = reference(build(lambda x: [ops.erf(x)], tensor(len(x), dtype=dtype)))(x)
     assert ulps_off(found, EXACT["erf"](x.astype(np.float64))).max() <= 4
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs a wider float for reference")
+def test_float64_is_within_four_ulp():
+    names, exponents = ("exp", "log", "tanh"), (4, -1, -2, 0.5, -0.5, 1.5, -1.5)
+    run = native(
+        build(
+            lambda x: [*(getattr(ops, name)(x) for name in names), *(x**each for each in exponents)],
+            tensor(dims.fresh(), dtype=np.float64),
+        )
+    )
+    every_binade = np.random.default_rng(0).integers(0, 2**64, 100_000, np.uint64).view(np.float64)
+    spans = [(-750, 712), (-21, 21), (-0.7, 0.7), (0.5, 2), (0, 1e-307)]
+    x = np.concatenate([every_binade, *(np.linspace(*span, 30_001) for span in spans), [0.0, -0.0, np.inf, -np.inf]])
+    with np.errstate(all="ignore"):
+        wide = x.astype(np.longdouble)
+        exact = [
+            *(EXACT[name](wide) for name in names),
+            *(np.power(wide, np.full_like(wide, each)) for each in exponents),
+        ]
+    for found, expected in zip(run(x), exact, strict=True):
+        assert ulps_off(found, expected).max() <= 4
+        np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))

@@ -3,9 +3,6 @@
 INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 
-#define exp_f64 LIBM(exp)
-#define log_f64 LIBM(log)
-#define tanh_f64 LIBM(tanh)
 #define erf_f64 LIBM(erf)
 
 /* `F` is the suffix that the C library gives this precision. */

@@ -22,6 +22,9 @@ INLINE f32 from_bits(i32 x) { return __int_as_float(x); }
 #define log_f32 logf
 #define tanh_f32 tanhf
 #define erf_f32 erff
+#define exp_f64 exp
+#define log_f64 log
+#define tanh_f64 tanh
 
 /* Every launch has blocks of THREADS threads, which stride over the work. `Position` is its integer type. */
 enum { WARP = 32, THREADS = 256 };

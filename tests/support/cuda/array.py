@@ -182,8 +182,10 @@ class ndarray:
             return allocated(self._array.copy())
 
     @_like_real
-    def astype(self, dtype, copy=True):
-        return self if self.dtype == dtype and not copy else launched(_saturated, inside(self), np.dtype(dtype))
+    def astype(self, dtype, order="K", copy=True):
+        if self.dtype == dtype and not copy:
+            return self
+        return launched(_saturated, np.asarray(inside(self), order=order), np.dtype(dtype))
 
     @_like_real
     def reshape(self, *shape):
@@ -198,8 +200,9 @@ class ndarray:
     def _window(self, index):
         """CuPy would wrap an array index that is out of range, and pick any winner among duplicate writes."""
         index = index if isinstance(index, tuple) else (index,)
-        assert all(isinstance(each, slice) for each in index), "only slices give NumPy's results on CuPy"
-        return self._array[(*index, ...)]
+        is_basic = all(each is None or each is ... or isinstance(each, (slice, int)) for each in index)
+        assert is_basic, "only basic indexing gives NumPy's results on CuPy"
+        return self._array[index if ... in index else (*index, ...)]
 
     def __getitem__(self, index):
         return self._view(self._window(index))
