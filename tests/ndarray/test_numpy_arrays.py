@@ -1,0 +1,240 @@
+"""Views, writes, arguments and control flow in NumPy code."""
+
+import collections
+import functools
+import warnings
+
+import numpy as np
+import pytest
+
+import dy2static as ds
+from dy2static.ir.program import WHILE
+from support import numpy_programs
+from support.plain import agrees, assert_same, like_numpy
+
+pytestmark = pytest.mark.cpu_only
+
+strict = functools.partial(ds.to_static, full_graph=True)
+normal = np.random.default_rng(0).standard_normal
+MATRICES = [(normal((3, 4)),), (np.asfortranarray(normal((3, 4))),), (normal((5, 2)),)]
+
+
+@like_numpy(*MATRICES[:2])
+def test_reshape_is_a_view_exactly_where_numpy_makes_one(a):
+    a.reshape(-1)[0] = 1
+    a.T.reshape(-1)[1] = 2
+    a[:, ::2].reshape(-1)[2] = 3
+    a[:, ::2].ravel()[3] = 4
+    doubled = a * 2
+    doubled.reshape(-1)[4] = 5
+    return doubled
+
+
+@like_numpy(*MATRICES)
+def test_overlapping_assignment(a):
+    a[1:] += a[:-1]
+    a[:, ::-1] = a
+    a[0], a[1] = a[1], a[0]  # The second row is a view of the first's new elements.
+    np.subtract(a, a[0], out=a)
+
+
+@like_numpy((normal(6), 30), (normal(9), 11), (normal(4), 0), (normal(4), 3))
+def test_buffers_that_are_swapped(u, steps):
+    old, new = u.copy(), np.zeros_like(u)
+    for _ in range(steps):
+        new[1:-1] = 0.5 * (old[2:] + old[:-2])
+        old, new = new, old
+    return old, new
+
+
+@like_numpy((normal(12),), (normal(0),), (normal(30),))
+def test_lists_that_a_loop_fills(x):
+    kept, rows = [0.5], [np.zeros(2)]
+    for value in x:
+        if value > 0:
+            kept.append(value * 2)
+            rows.append(np.array([value, 1]))
+    return np.array(kept), np.stack(rows, 1), np.concatenate(rows), np.vstack(rows), np.mean(kept)
+
+
+@like_numpy((np.int32([2**31 - 1, 5]), np.array(False)), (np.int32([2**31 - 1, 5]), np.array(True)))
+def test_a_python_integer_keeps_its_range_beside_a_narrow_one(x, flag):
+    n = x[1] if flag else 2**31 - 1
+    return n + 1, n * x[1:].astype(np.float32)
+
+
+@like_numpy((normal(3), np.float32(2)), (normal(3), np.float32(3)), (normal(3), np.float32(4)), (normal(3), 4.0))
+def test_scalars_as_arguments(x, scale):
+    scale += 1
+    return x * scale, scale, type(scale) is float, np.isscalar(scale), isinstance(x[0], float)
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@like_numpy(*[(Pair(normal(2), (normal(2), float(i))), {"w": [normal(2)]}) for i in range(4)])
+def test_arrays_in_containers(pair, table):
+    pair.first[0] = pair.second[0][1] * pair.second[1]
+    table["w"][0] += pair.first
+    table["new"] = pair.first * 2
+    return pair
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_programs(seed):
+    verdict = numpy_programs.check(numpy_programs.program_from(seed), "native" if seed < 2 else "numpy")
+    assert verdict.kind != "different", verdict.detail
+
+
+def test_new_elements_need_no_new_program():
+    weights = normal(3)
+
+    def weigh(x):
+        weights[0] += 1
+        return x @ weights
+
+    converted = strict(weigh)
+    for x in normal((3, 3)):
+        found = converted(x)
+        assert_same(found, x @ weights)
+    assert converted.get_traced_count() == 1
+
+
+def test_results_share_memory_as_they_do_in_numpy(executor):
+    def parts(a):
+        local = a + 0
+        return a, a[1:, ::-1].T, local[0], local[:, 1], a.copy(), a.copy(), np.arange(3), np.diagonal(a), a.T * 2
+
+    def facts(function):
+        a = np.ones((3, 4))
+        arrays = [*function(a), *function(a), a]
+        return arrays[0] is a, [[np.shares_memory(x, y) for y in arrays] for x in arrays], [(x.flags.writeable, x.strides) for x in arrays]
+
+    assert facts(strict(parts)) == facts(parts)
+
+
+def double_into(source, target):
+    target[:] = 2 * source
+
+
+def test_strided_arguments_are_written_through():
+    base = np.arange(12.0)
+    strict(double_into)(base[::2], base[::-2])
+    assert base.tolist() == [0, 20, 2, 16, 4, 12, 6, 8, 8, 4, 10, 0]
+
+
+def test_one_array_under_two_names():
+    x, y, converted = np.ones(3), np.zeros(3), strict(double_into)
+    converted(x, y), converted(x, x), converted(x, y)
+    assert (x.tolist(), y.tolist()) == ([2] * 3, [4] * 3)
+
+
+def test_overlapping_arguments_are_refused_and_left_alone():
+    base, converted = np.arange(6.0), strict(double_into)
+    converted(np.ones(4), np.ones(4))
+    with pytest.raises(ds.ConversionError, match="shares memory"):
+        converted(base[:4], base[2:])
+    with pytest.raises(ds.ConversionError, match="elements that overlap"):
+        converted(np.ones(4), np.lib.stride_tricks.as_strided(base, (4,), (0,)))
+    assert base.tolist() == list(range(6))
+
+
+def test_a_read_only_argument_raises_numpys_error():
+    frozen, converted = np.ones(3), ds.to_static(double_into)
+    converted(np.ones(3), np.ones(3))
+    frozen.flags.writeable = False
+    with pytest.warns(UserWarning, match="read-only"), pytest.raises(ValueError, match="read-only"):
+        converted(np.ones(3), frozen)
+    converted(frozen, target := np.ones(3))
+    assert target.tolist() == [2] * 3
+
+
+def eliminate(a, reach):
+    for i in range(len(a)):
+        for j in range(i + reach[0]):
+            a[i][j] -= a[j, j] * a[i, j]
+
+
+def test_scalar_loops_stay_rolled():
+    def op_count(n):
+        converted = agrees(eliminate, (normal((n, n)), np.array([0])), backend="numpy")
+        operations = list(converted.main_program.body.walk())
+        assert any(each.op is WHILE and any(inner.op is WHILE for inner in each.blocks[0].ops) for each in operations)
+        return len(operations)
+
+    assert op_count(12) == op_count(24)
+
+
+def test_a_bad_index_raises_after_the_writes_before_it(executor):
+    ours, theirs = np.full((12, 12), 0.5), np.full((12, 12), 0.5)
+    for function, a in ((strict(eliminate), ours), (eliminate, theirs)):
+        with pytest.raises(IndexError, match="index 12 is out of bounds"):
+            function(a, np.array([3]))
+    assert_same(ours, theirs)
+
+
+def test_a_singular_matrix_raises_numpys_error():
+    with pytest.raises(np.linalg.LinAlgError):
+        strict(lambda a: np.linalg.inv(a))(np.ones((2, 2)))
+
+
+def test_a_huge_uint64_is_compared_correctly():
+    assert strict(lambda x: x > 5)(np.array([2**63, 3], np.uint64)).tolist() == [True, False]
+
+
+def raising_on_overflow(x):
+    with np.errstate(over="raise"):
+        return np.exp(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "name"),
+    [
+        (lambda x: np.fft.rfft(x).real, normal(4), "numpy.fft.rfft"),
+        (lambda x: np.linalg.eigvalsh(x), np.eye(2), "numpy.linalg.eigvalsh"),
+        (lambda x: np.pad(x, 1, "mean"), normal(4), "'mean'"),
+        (lambda x: np.unique(x, axis=0), np.eye(2), "`axis`"),
+        (lambda x: x.tobytes(), normal(2), "ndarray.tobytes"),
+        (lambda x: x * 1j, normal(2), "complex128"),
+        (lambda x: x + x, np.array([1j]), "complex128"),
+        (lambda x: x + x, np.array([1, 2], object), "object"),
+        (lambda x: x == "a", np.array(["a"]), "str"),
+        (lambda x: x + 1, np.ones(2, ">f8"), ">f8"),
+        (lambda x: (x * x).sum(), np.ma.array([1.0, 2.0], mask=[0, 1]), "MaskedArray"),
+        (raising_on_overflow, normal(2), "errstate"),
+    ],
+)
+def test_what_is_unsupported_is_refused_by_name_and_still_runs(function, argument, name):
+    with pytest.raises(ds.ConversionError, match=name) as caught:
+        strict(function)(argument)
+    assert caught.value.at.file == __file__
+    with warnings.catch_warnings(action="ignore"):
+        assert_same(ds.to_static(function)(argument), function(argument))
+
+
+def test_an_outer_errstate_is_obeyed():
+    converted = ds.to_static(lambda x: 1 / x)
+    converted(np.ones(1))
+    with np.errstate(divide="raise"), pytest.warns(UserWarning, match="errstate"), pytest.raises(FloatingPointError):
+        converted(np.zeros(1))
+
+
+def test_among_tensors_arrays_are_constants():
+    converted = strict(lambda a, x: ds.to_tensor(np.fft.rfft(a).real) * x + (a * 2).sum())
+    for a in normal((2, 2)):
+        expected = np.fft.rfft(a).real * 3 + (a * 2).sum()
+        np.testing.assert_allclose(converted(a, ds.to_tensor(3.0, "float64")).numpy(), expected)
+    late = strict(lambda a: ds.to_tensor(np.fft.rfft(a).real))
+    np.testing.assert_allclose(late(a).numpy(), np.fft.rfft(a).real)
+
+
+def test_printing_shows_numpys_text(capsys):
+    def show(x):
+        x[0] = 7
+        print(x, x[0], repr(x[1]), f"{x.sum():.1f}", [x])
+        x[0] = 8
+
+    show(np.arange(3.0))
+    expected = capsys.readouterr().out
+    strict(show)(np.arange(3.0))
+    assert capsys.readouterr().out == expected
