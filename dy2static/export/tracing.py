@@ -24,6 +24,7 @@ from ..ndarray.box import NDArray
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
 from ..runtime import effects, stand_ins
+from ..runtime.aliases import is_about_staleness
 from ..runtime.guards import Habits
 from ..runtime.journal import Place, Region
 from ..runtime.outcome import run_trace
@@ -89,6 +90,9 @@ def _traced(target: Any, examples: _Examples, standalone: bool) -> tuple[ExportT
                 continue
         if examples.as_arrays and (trace.guards.has_tensors or not habits.traces_arrays):
             return trace, TypeError("this is a function on tensors")
+        if is_about_staleness(error) and examples.as_arrays and habits.merges_arrays:
+            habits.merges_arrays = False
+            continue
         if error is None or not (trace.rolled_by_choice and habits.rolls_loops):
             return trace, error
         habits.rolls_loops, habits.rolls_early = trace.rolled_early, False

@@ -12,6 +12,7 @@ from dy2static.ir.dispatch import setting
 from dy2static.ir.errors import ConversionError
 
 from ..runtime import decisions
+from ..runtime.aliases import is_about_staleness
 from ..runtime.guards import Habits
 from ..runtime.outcome import Outcome, trace_call
 from ..runtime.values import Retrace
@@ -102,6 +103,7 @@ class ProgramCache:
                 signal.correction()
                 continue
             liberties = {
+                "merges_arrays": habits.merges_arrays and outcome.has_arrays and is_about_staleness(outcome.error),
                 "rolls_early": outcome.rolled_early,
                 "rolls_loops": outcome.rolled_by_choice,
                 "promotes_numbers": outcome.promoted_numbers,

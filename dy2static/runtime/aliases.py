@@ -11,8 +11,15 @@ from typing import Any
 
 from dy2static.ir.errors import ConversionError, user_location
 
+from ..ndarray.box import NDArray
 from .journal import Entry, Journal
 from .values import MISSING, Unusable
+
+_STALE = "may be the same object as one written in place"
+
+
+def is_about_staleness(error: Exception | None) -> bool:
+    return isinstance(error, ConversionError) and _STALE in error.problem
 
 
 class Staleness(Entry):
@@ -86,11 +93,11 @@ class Aliases:
         if not partners:
             return
         self.write_count += 1
-        at = user_location()
+        at, is_array = user_location(), isinstance(written, NDArray)
         error = ConversionError(
-            f"This {type(written).__name__} may be the same object as one written in place at line {at and at.line}.",
-            why="Which object a name refers to depends on a tensor, so the write cannot be followed.",
-            fix="Copy it (`x.clone()`, `list(x)`) before the write, or build a new one instead of writing.",
+            f"This {'array' if is_array else type(written).__name__} {_STALE} at line {at and at.line}.",
+            why="Which elements a name refers to is known only when the program runs, so the write cannot be followed.",
+            fix=f"Copy it (`x.{'copy' if is_array else 'clone'}()`, `list(x)`) before the write, or build a new one.",
         )
         for partner in partners:
             if id(partner) not in self.stale:

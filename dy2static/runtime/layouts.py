@@ -21,8 +21,10 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_location
 from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
 
+from ..ndarray.box import NDArray
 from ..ndarray.dtypes import STORAGE
 from ..ndarray.flavors import Flavor
+from ..ndarray.routes import Route
 from ..tensor.box import Tensor, clock
 from ..tensor.number import Number, number_dtype, number_value, widest
 from .guards import is_python_class, same_constant
@@ -157,6 +159,9 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
         stored = np.asarray(value).astype(STORAGE[value.dtype])
         leaf = ops.scalar(stored.item(), stored.dtype)
         return Array(TensorType((), leaf.dtype), False, True, leaf, flavor=Flavor.of_scalars(value.dtype))
+    if _keeps_identity(value) and value._root is not None and value._root._born < start:
+        route, numbers = Route.to(value)
+        return Struct(Route, (route,), each(numbers))
     if isinstance(value, (Tensor, Value)):
         try:
             leaf = value._read() if isinstance(value, Tensor) else value
@@ -192,6 +197,11 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
             type(value), tuple(place.key for place in places), each(place.get() for place in places), (value,)
         )
     return None
+
+
+def _keeps_identity(value: Any) -> bool:
+    """Merging arrays by value is faster, but a write to the result could not reach the array that it came from."""
+    return type(value) is NDArray and not current().guards.habits.merges_arrays
 
 
 def attribute_names(value: Any) -> list[str]:
@@ -285,8 +295,12 @@ def _merge(a: Layout, b: Layout, label: str) -> Layout | None:
     if isinstance(a, Same) and isinstance(b, Same):
         if a == b:
             return Same(a.value, a.opened and b.opened and join(a.opened, b.opened, label))
-        if isinstance(a.opened, (Struct, Sequenced)):
+        if isinstance(a.opened, (Struct, Sequenced)) and not _keeps_identity(a.value):
             return None  # Two objects that both outlive the branch keep their identities.
+    if any(
+        isinstance(side, Same) and isinstance(side.opened, Array) and _keeps_identity(side.value) for side in (a, b)
+    ):
+        return None
     a, b = opened(a), opened(b)
     if isinstance(a, Broken) or isinstance(b, Broken):
         return a if isinstance(a, Broken) else b
@@ -355,6 +369,9 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
     source = opened(snapshot)
     if isinstance(source, Union):
         return _flatten_choice(source.tag, list(enumerate(source.alternatives)), layout)
+    options = layout.alternatives if isinstance(layout, Union) else [layout]
+    if _is_array(source) and not any(_merge(each, snapshot, "") == each for each in options):
+        snapshot = source = _by_value(source)
     if isinstance(layout, Union):
         chosen = next(i for i, each in enumerate(layout.alternatives) if _merge(each, snapshot, "") == each)
         parts = [
@@ -375,6 +392,19 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
         ]
     assert isinstance(layout, Sequenced) and isinstance(source, (Struct, Sequenced))
     return _flatten_list(source.children if isinstance(source, Struct) else source.parts, layout.element)
+
+
+def _is_array(layout: Layout) -> bool:
+    """One of NumPy's, or the route to one."""
+    return getattr(layout, "flavor", None) is not None or getattr(layout, "kind", None) is Route
+
+
+def _by_value(array: Layout) -> Layout:
+    """An array that is older than an inner block may be new to the outer one, which then carries its elements."""
+    if not isinstance(array, Struct):
+        return array
+    view = array.keys[0].followed([child.value for child in array.children])  # type: ignore[attr-defined]
+    return describe(view, -2)
 
 
 def _flatten_choice(tag: Value, alternatives: list[tuple[int, Layout]], layout: Layout) -> list[Value]:
@@ -442,7 +472,7 @@ def rebuild(layout: Layout, leaves: Iterator[Value], label: str, origins: tuple[
     else:
         assert isinstance(layout, Struct)
         made = _assembled(layout, [rebuild(child, leaves, label, origins) for child in layout.children])
-    if not isinstance(made, (tuple, slice, Deferred)):
+    if not isinstance(made, (tuple, slice, Deferred)) and getattr(layout, "kind", None) is not Route:
         trace.journal.note_birth(made)
         trace.aliases.link(made, origins or layout.origins)
     return made
@@ -452,6 +482,8 @@ def _assembled(layout: Struct, children: list[Any]) -> Any:
     kind: Any = layout.kind
     if kind is Deferred:
         return Deferred(layout.keys[0], children, layout.keys[1])
+    if kind is Route:
+        return layout.keys[0].followed(children)
     if kind is slice:
         return slice(*children)
     if issubclass(kind, tuple):

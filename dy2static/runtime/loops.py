@@ -16,10 +16,11 @@ from dy2static.ir.types import BOOL
 from ..tensor.box import clock
 from ..tensor.number import Number, number_value
 from . import branches, decisions, iteration, layouts
+from .aliases import is_about_staleness
 from .journal import Elements, Place
 from .layouts import Layout
 from .trace import Trace, current
-from .values import MISSING, Choice, Unusable
+from .values import MISSING, Choice, Retrace, Unusable
 
 UNROLL_LIMIT = 100  # Copies of a loop's body, counting those that enclosing loops make.
 _EARLY_LIMIT = 8  # The same among arrays, whose loops mostly work on single elements.
@@ -151,7 +152,10 @@ class _Loop:
                 self._roll(number_value(condition(), BOOL), by_choice=True)
                 if exactly and trace.widenings != widenings:
                     raise ConversionError("Rolling this loop would change the type of a number.")
-        except ConversionError:
+        except ConversionError as error:
+            if is_about_staleness(error) and trace.arrays.is_used and trace.guards.habits.merges_arrays:
+                trace.guards.habits.merges_arrays = False
+                raise Retrace from None
             self.may_roll, trace.widenings = False, widenings
             return False
         for operation in block.ops:

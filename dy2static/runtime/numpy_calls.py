@@ -49,6 +49,9 @@ def _names(loaded: tuple[tuple[str, Any, int], ...]) -> dict[int, tuple[str, str
             own = name.removeprefix(prefix)
             if name.startswith(prefix) and (real := vars(module).get(own)) is not None:
                 table.setdefault(id(real), (name, library, real))
+        for alias, namesake in vars(np).items() if module_name == "cupy" else ():  # Such as `abs`.
+            if id(namesake) in table and alias in vars(module):
+                table.setdefault(id(vars(module)[alias]), (table[id(namesake)][0], library, vars(module)[alias]))
     return table
 
 

@@ -102,8 +102,14 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Unusable:
     flags = array.flags
     layout = "c_contiguous" if flags.c_contiguous else "f_contiguous" if flags.f_contiguous else None
     is_plain = layout == "c_contiguous" and storage == array.dtype and getattr(flags, "aligned", True)
-    # Strides that are not known are never relied on, so that program would suit any array; but it is slower.
-    guards.require(f"(flags := x.flags).{layout}" if layout else "not (x.flags.c_contiguous or x.flags.f_contiguous)")
+    strides = memory.dense(shape, None if flags.c_contiguous else range(len(shape))[::-1]) if layout else None
+    if layout:
+        guards.require(f"(flags := x.flags).{layout}")
+    elif dims.is_static(shape) and not any(stride % array.itemsize for stride in array.strides):
+        guards.require(f"x.strides == {array.strides}")
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+    else:  # Strides that are not known are never relied on, so this program would suit any array; but it copies.
+        guards.require("not (x.flags.c_contiguous or x.flags.f_contiguous)")
     if library == "cupy":
         guards.arrays.place = places.as_place(array.device.id)
         guards.require(f"x.device.id == {array.device.id}")
@@ -117,8 +123,7 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Unusable:
     guards.inputs.append(entering.replace("(x", f"({name}"))
     is_tracked = guards.habits.tracks_arrays and storage.kind == "f" and id(array) in guards.open_sizes
     box = NDArray._of(param := guards.root.add_param(TensorType(shape, storage), is_tracked, path), array.dtype)
-    box._born, guards.box_values[id(box)] = -1, param
-    box._strides = memory.dense(shape, None if flags.c_contiguous else range(len(shape))[::-1]) if layout else None
+    box._born, box._strides, guards.box_values[id(box)] = -1, strides, param
     return box
 
 

@@ -47,6 +47,25 @@ def test_buffers_that_are_swapped(u, steps):
     return old, new
 
 
+@like_numpy((normal(6), normal(6), np.array([7])), (normal(6), normal(6), np.array([4])))
+def test_arguments_that_are_swapped(old, new, steps):
+    for _ in range(steps[0]):
+        new[1:-1] += 0.5 * (old[2:] - old[:-2])
+        old, new = new, old
+    return old
+
+
+@like_numpy((normal((4, 3)),), (normal((4, 3)),), (-np.ones((4, 3)),))
+def test_a_view_that_the_data_chooses(a):
+    best = a[0]
+    for row in a:
+        if row.sum() > best.sum():
+            best = row
+    chosen = best if best[0] > 0 else a[:3, 1]
+    chosen *= 10
+    return best, chosen
+
+
 @like_numpy((normal(12),), (normal(0),), (normal(30),))
 def test_lists_that_a_loop_fills(x):
     kept, rows = [0.5], [np.zeros(2)]
@@ -108,7 +127,11 @@ def test_results_share_memory_as_they_do_in_numpy(executor):
     def facts(function):
         a = np.ones((3, 4))
         arrays = [*function(a), *function(a), a]
-        return arrays[0] is a, [[np.shares_memory(x, y) for y in arrays] for x in arrays], [(x.flags.writeable, x.strides) for x in arrays]
+        return (
+            arrays[0] is a,
+            [[np.shares_memory(x, y) for y in arrays] for x in arrays],
+            [(x.flags.writeable, x.strides) for x in arrays],
+        )
 
     assert facts(strict(parts)) == facts(parts)
 

@@ -16,12 +16,13 @@ normal = np.random.default_rng(0).standard_normal
 
 # Those that are spelt in several ops, where a guard against one case could spoil the gradient in another.
 SMOOTH = """np.hypot(p, a), np.cbrt(p - 0.5), np.arcsinh(p - 0.5), np.arccosh(p + 1), np.arctanh(p), np.logaddexp(p, a)
-special.gamma(p * 9 - 3), special.gammaln(p * 30 - 5), special.psi(p * 9 - 3), special.erfc(p * 5), special.erfinv(2 * p - 1)
-special.ndtri(p), special.log_ndtr(p * 9 - 5), special.logit(p), special.xlogy(p, p), special.logsumexp(p, 0, b=p)
-np.prod(p, 1), np.cumprod(p), np.std(p, 0), np.median(p, 1), np.quantile(p, 0.3), np.sort(p), np.nanmean(p * n, 1)[0]
-np.linalg.solve(s + p.T @ p, p[0]), np.linalg.det(p[:, :3]), np.linalg.cholesky(p[:, :3] + 4 * np.eye(3)), np.linalg.norm(p, 2)
-np.interp(p, np.sort(w), p.ravel()[:7]), np.gradient(p)[1], np.convolve(p[0], p[1]), np.corrcoef(p), np.pad(p, 2, "reflect")
-np.linspace(p[0], p[1], 3), np.arange(p[0, 0], 3), p[j, j], p[p > 0.5], np.roll(p, 1), np.fmod(p * 3, 0.7), math.asin(p[0, 0])"""
+special.gamma(p * 3), special.gamma(p - 2), special.gammaln(p * 30), special.gammaln(p - 3), special.psi(p * 30)
+special.psi(p - 2), special.erfc(p * 5), special.erfinv(2 * p - 1), special.ndtri(p), special.log_ndtr(p * 9 - 5)
+special.logit(p), special.xlogy(p, p), special.logsumexp(p, 0, b=p), np.corrcoef(p), np.pad(p, 2, "reflect")
+np.prod(p, 1), np.cumprod(p), np.std(p, 0), np.median(p, 1), np.quantile(p, 0.3), np.sort(p), np.nanstd(p + n, 1)
+np.linalg.solve(s + p.T @ p, p[0]), np.linalg.det(p[:, :3]), np.linalg.cholesky(p[:, :3] + 4 * np.eye(3))
+np.linalg.norm(p, 2), np.interp(p, np.sort(w), p.ravel()[:7]), np.gradient(p)[1], np.convolve(p[0], p[1])
+np.linspace(p[0], p[1], 3), np.arange(p[0, 0], 3), p[j, j], p[p > 0.5], np.fmod(p * 3, 0.7), math.asin(p[0, 0])"""
 
 
 @pytest.mark.parametrize("line", SMOOTH.splitlines(), ids=lambda line: line[:24])

@@ -11,7 +11,7 @@ import numpy as np
 import dy2static as ds
 
 from . import plain
-from .program_check import Verdict
+from .program_check import REFUSALS, Verdict
 
 _OF_A_MATRIX = [
     "{m}[{i}]", "{m}[:, {i}]", "{m}.T[{i}]", "{m}[{i}][::-1]", "{m}[::-1, {i}]", "{m}[None, :, {i}][0]",
@@ -37,7 +37,6 @@ _SCALARS = [
     "0.35",
     "np.sin({w}[: {i}].sum())",
 ]
-_REFUSALS = ("may be the same object as one written in place",)
 
 
 class _Writer:
@@ -116,8 +115,8 @@ def check(source, executor):
     try:
         _compare(source, len(source), executor)
     except ds.ConversionError as error:
-        is_documented = any(text in error.problem for text in _REFUSALS)
-        return Verdict("refused", "write to a merged alias") if is_documented else Verdict("different", str(error))
+        kind = next((kind for text, kind in REFUSALS.items() if text in error.problem), None)
+        return Verdict("refused", kind) if kind else Verdict("different", str(error))
     except AssertionError as difference:
         return Verdict("different", str(difference))
     return Verdict("equal")
