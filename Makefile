@@ -14,7 +14,7 @@ test: dev
 
 # The tests that take many seconds or gigabytes.
 test-heavy: dev
-	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) -m heavy tests/robustness $(ARGS)
+	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) -m heavy $(ARGS)
 
 # The suite on the newest Python, with the other compiler. Needs micromamba and clang.
 NEWEST ?= 3.15
