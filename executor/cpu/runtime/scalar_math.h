@@ -34,17 +34,18 @@ INLINE f32 from_bits(i32 x) { return (union { f32 real; i32 bits; }){.bits = x}.
 #include "half.h"
 
 INLINE f32 exp_f32(f32 x) {
-    const f32 rounder = 0x1.8p23f; /* Adding it leaves the nearest integer in the low bits. */
-    const f32 bounded = x < -104.0f ? 0.0f : x > 89.0f ? 89.0f : x;
+    const f32 rounder = 0x1.8p23f + 254; /* Adding it leaves the nearest integer and two biases in the low bits. */
+    /* A mask, since a compiler turns two choices in a row into nine instructions. */
+    const i32 is_positive = -(i32)!(x < -104.0f);
+    const f32 bounded = from_bits(bits_of(89.0f < x ? 89.0f : x) & is_positive);
     const f32 shifted = MADD(bounded, 1.44269504f, rounder), n = shifted - rounder;
     const f32 r = MADD(n, -1.42860677e-6f, MADD(n, -0.693145752f, bounded));
     f32 p = MADD(0.00139013014f, r, 0.00836316215f);
     p = MADD(MADD(MADD(p, r, 0.0416668536f), r, 0.166665772f), r, 0.5f);
     p = MADD(MADD(p, r, 1.0f), r, 1.0f);
     /* Scaling in two steps reaches the subnormals and infinity. */
-    const i32 exponent = bits_of(shifted) - bits_of(rounder), half = exponent >> 1;
-    const f32 result = p * from_bits((uint32_t)(half + 127) << 23) * from_bits((uint32_t)(exponent - half + 127) << 23);
-    return x < -104.0f ? 0.0f : result;
+    const u32 exponents = bits_of(shifted), half = exponents >> 1;
+    return p * from_bits(half << 23) * from_bits((exponents - half) << 23 & is_positive);
 }
 
 INLINE f32 log_f32(f32 x) {
