@@ -12,6 +12,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import dy2static
+from dy2static.ndarray.registry import FUNCTIONS, public_name
 
 PAGE = Path(__file__).with_name("reference.md")
 # The compiler's own vocabulary, which docs/architecture.md describes.
@@ -89,8 +90,16 @@ def section(module):
     return "\n".join(lines) + "\n"
 
 
+def numpy_section():
+    lines = ["## Functions that NumPy code may call", "", "See [NumPy code](numpy.md).", ""]
+    names = sorted(public_name(name).rpartition(".") for name in FUNCTIONS)
+    for module in sorted({module for module, _, _ in names}):
+        lines.append(f"- **`{module}`**: {', '.join(f'`{name}`' for home, _, name in names if home == module)}.")
+    return "\n".join(lines) + "\n"
+
+
 def reference():
-    return "\n".join([HEADING, *map(section, public_modules())])
+    return "\n".join([HEADING, *map(section, public_modules()), numpy_section()])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
 from ..runtime.layouts import attribute_names
+from ..runtime.stand_ins import library_of
 from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros
@@ -55,8 +56,10 @@ def open_sizes(input_spec: Sequence[Any] | None, function: Any, args: Any, kwarg
     declared = {}
     for entry, (name, argument) in zip(input_spec, named, strict=False):
         for spec, value, label in _pairs(entry, argument, name):
+            if library_of(value) and not spec.accepts(value):
+                continue  # It gets a program of its own.
             if isinstance(value, Tensor) and not spec.accepts(value):
-                wanted, found = f"{spec.dtype}{list(spec.shape)}", f"{value.dtype}{value.shape}"
+                wanted, found = f"{spec.dtype}{list(spec.shape)}", f"{value.dtype}{list(value.shape)}"
                 raise user_error(ValueError, f"argument `{label}` is {found}, but its InputSpec says {wanted}")
             declared[id(value)] = spec.shape
     return declared
