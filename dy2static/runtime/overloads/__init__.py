@@ -1,0 +1,8 @@
+"""Built-in and standard functions, as they behave on traced values. Importing a module here fills the table."""
+
+from . import scalars, sequences  # noqa: F401
+from .objects import dispatch
+from .operator_module import accessor
+from .table import TABLE
+
+__all__ = ["TABLE", "accessor", "dispatch"]
