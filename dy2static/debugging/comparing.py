@@ -15,7 +15,7 @@ from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
 from ..autograd.values import EagerValue
-from ..runtime.guards import same_constant
+from ..runtime.kinds import same_constant
 from .snapshot import is_array
 from .state import Outline, shown
 

@@ -17,8 +17,8 @@ import numpy as np
 from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
-from ..runtime.guards import is_constant
 from ..runtime.journal import Contents, Place
+from ..runtime.kinds import is_constant
 
 _ATOMS = {int, float, str, bool, bytes, type(None)}
 

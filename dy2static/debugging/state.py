@@ -36,8 +36,8 @@ from dy2static.ir.errors import is_library_module
 from ..jit.names import indexed
 from ..jit.static_function import StaticFunction
 from ..nn.layer import Layer
-from ..runtime.guards import is_constant, is_python_class
 from ..runtime.journal import CONTAINERS, Attribute, Entry, Place, Variable
+from ..runtime.kinds import is_constant, is_python_class
 from ..runtime.reads import kind_of
 from ..runtime.values import MISSING
 from ..tensor.box import Tensor

@@ -11,7 +11,7 @@ from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
 from ..runtime import accesses, branches, lists
-from ..runtime.guards import same_constant
+from ..runtime.kinds import same_constant
 from ..runtime.trace import current
 from ..runtime.values import MISSING, Opaque
 from ..static import InputSpec

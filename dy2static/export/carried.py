@@ -11,8 +11,8 @@ from dy2static.ir.program import Var
 
 from ..runtime import branches
 from ..runtime.aliases import Staleness
-from ..runtime.guards import same_constant
 from ..runtime.journal import Contents, Elements, Entry, Place, Region, plain_copy
+from ..runtime.kinds import same_constant
 from ..runtime.values import Retrace
 from ..tensor.box import Tensor
 from ..tensor.number import Number, number_dtype, number_value

@@ -36,6 +36,7 @@ from dy2static.ir.types import INT64, DType, ListType, TensorType, Type
 
 from ..runtime import branches, layouts, operators
 from ..runtime.journal import Attribute, plain_copy
+from ..runtime.kinds import attribute_names
 from ..runtime.trace import current
 from ..runtime.values import Choice, Deferred
 from ..tensor.box import Tensor
@@ -153,7 +154,7 @@ def describe(value: Any, special: Callable[[Any, int], Nesting], depth: int = 0)
         contents = plain_copy(value)
         return ("dict", tuple(contents), each(contents.values()))
     if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
-        names = tuple(name for name in layouts.attribute_names(value) if not name.startswith("_"))
+        names = tuple(name for name in attribute_names(value) if not name.startswith("_"))
         return ("object", kind.__name__, names, each(Attribute(value, name).visible() for name in names))
     return special(value, depth)
 

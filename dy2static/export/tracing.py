@@ -25,7 +25,7 @@ from ..nn.layer import Layer
 from ..nn.parameter import Parameter
 from ..runtime import effects, stand_ins
 from ..runtime.aliases import is_about_staleness
-from ..runtime.guards import Habits
+from ..runtime.habits import Habits
 from ..runtime.journal import Place, Region
 from ..runtime.outcome import run_trace
 from ..runtime.values import Retrace

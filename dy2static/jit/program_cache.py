@@ -13,7 +13,7 @@ from dy2static.ir.errors import ConversionError
 
 from ..runtime import decisions
 from ..runtime.aliases import is_about_staleness
-from ..runtime.guards import Habits
+from ..runtime.habits import Habits
 from ..runtime.outcome import Outcome, trace_call
 from ..runtime.values import Retrace
 from . import recompiles

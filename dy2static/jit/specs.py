@@ -14,7 +14,7 @@ import numpy as np
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
-from ..runtime.layouts import attribute_names
+from ..runtime.kinds import attribute_names
 from ..runtime.stand_ins import library_of
 from ..static import InputSpec
 from ..tensor.box import Tensor

@@ -25,8 +25,8 @@ from ..ndarray.operands import unsupported
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import branches, calls, draws, lists, numpy_calls, operators, patterns, untransformed
-from .guards import is_constant, is_python_class
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member
+from .kinds import is_constant, is_python_class
 from .trace import current
 from .values import MISSING, Choice, Deferred, is_traced
 

@@ -17,7 +17,7 @@ from dy2static.ir.types import BOOL
 
 from ..tensor.box import Tensor, clock
 from ..tensor.number import Number
-from . import calls, effects, layouts, lists
+from . import calls, effects, flattening, layouts, lists, snapshots
 from .aliases import Staleness
 from .journal import Contents, Place, Region, Variable
 from .layouts import Broken, Layout, Same, Union
@@ -168,7 +168,7 @@ class Arm:
         with self.resumed(trace):
             return [
                 *(snapshot(trace, place, self.region.start) for place in places),
-                layouts.describe(self.result, self.region.start),
+                snapshots.describe(self.result, self.region.start),
             ]
 
 
@@ -178,15 +178,15 @@ def snapshot(trace: Trace, place: Place, start: int) -> Layout:
         if isinstance(value, set):
             return Same(frozenset(value))
         trace.journal.note_birth(value)
-    return layouts.describe(value, start)
+    return snapshots.describe(value, start)
 
 
 def joined(place: Place, a: Layout, b: Layout) -> Layout:
-    layout = layouts.join(a, b, place.label)
+    layout = snapshots.join(a, b, place.label)
     if isinstance(place, Contents) and (
         isinstance(layout, Union) or (isinstance(layout, layouts.Sequenced) and not isinstance(place.owner, list))
     ):
-        return layouts.broken(
+        return snapshots.broken(
             place.label, "has different keys or members", "Create every entry before the branch or loop."
         )
     return layout
@@ -228,11 +228,11 @@ def branch(
     places = list(dict.fromkeys(place for arm in arms for place in arm.region.before))
     sides = [arm.snapshots(trace, places) for arm in arms]
     merged = [joined(place, a, b) for place, a, b in zip(places, *sides, strict=False)]
-    merged.append(layouts.join(sides[0][-1], sides[1][-1], "The value of this expression"))
+    merged.append(snapshots.join(sides[0][-1], sides[1][-1], "The value of this expression"))
     for arm, side in zip(arms, sides, strict=True):
         with arm.resumed(trace):
             trace.finish(
-                [leaf for snap, layout in zip(side, merged, strict=True) for leaf in layouts.flatten(snap, layout)]
+                [leaf for snap, layout in zip(side, merged, strict=True) for leaf in flattening.flatten(snap, layout)]
             )
     results = iter(trace.append_if(condition, arms[0].block, arms[1].block))
     for place, layout in zip(places, merged, strict=False):

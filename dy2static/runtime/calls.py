@@ -22,8 +22,8 @@ from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import accesses, branches, native_calls, patterns, untransformed
 from . import prelude as prelude_module
-from .guards import is_python_class
 from .journal import CONTAINERS, class_member
+from .kinds import is_python_class
 from .trace import current
 from .values import SIGNALS, Choice, Deferred, Opaque
 

@@ -16,8 +16,8 @@ from ..ndarray.box import NDArray
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import accesses, branches, calls, layouts, lists
-from .guards import is_constant, is_python_class
 from .journal import CONTAINERS, Attribute, Contents, class_member, plain_copy
+from .kinds import attribute_names, is_constant, is_python_class
 from .trace import current
 from .values import MISSING, Choice, Deferred
 
@@ -47,7 +47,7 @@ def _rebuilt(value: Any, part: Callable[[Any], Any]) -> Any:
         Contents(made).set(list(map(part, plain_copy(value))))
     if trace.is_outside(value) and hasattr(value, "__dict__"):
         trace.guard_attribute_names(value)
-    for name in layouts.attribute_names(value):
+    for name in attribute_names(value):
         trace.observe(place := Attribute(value, name))
         if place.get() is not MISSING:
             Attribute(made, name).set(part(place.get()))

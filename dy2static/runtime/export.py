@@ -30,8 +30,8 @@ from ..tensor.box import Tensor
 from ..tensor.number import Number
 from ..tensor.views import Detach
 from . import array_results, branches, iteration, layouts
-from .guards import is_constant, is_python_class
 from .journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
+from .kinds import attribute_names, is_constant, is_python_class
 from .layouts import Run
 from .trace import Trace
 from .values import MISSING, Choice, Deferred
@@ -155,7 +155,7 @@ class Exporter:
         return lambda *given: kind(item for part in parts for item in part(*given))
 
     def _instance(self, value: Any) -> Recipe:
-        kind, names = type(value), layouts.attribute_names(value)
+        kind, names = type(value), attribute_names(value)
         attributes = self._all(
             [
                 getattr(value, name) if Attribute(value, name).get() is MISSING else Attribute(value, name).get()

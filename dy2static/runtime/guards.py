@@ -8,15 +8,12 @@ inputs of the program.
 from __future__ import annotations
 
 import array
-import builtins
-import enum
 import functools
 import gc
 import keyword
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
@@ -36,57 +33,19 @@ from ..ndarray.state import Arrays
 from ..tensor.box import Tensor
 from ..tensor.number import DTYPE_OF, Number
 from . import stand_ins
+from .habits import Habits
 from .journal import CONTAINERS, Contents, Place, plain_copy
+from .kinds import FROZEN_DICTS, PLAIN, SINGLETONS, is_constant, is_python_class, same_constant
 from .reads import Reads, Subject
 from .values import MISSING, Opaque, Retrace
 
-_PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
-_SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
 _DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
-FROZEN_DICTS: tuple[type, ...] = (vars(builtins)["frozendict"],) if "frozendict" in vars(builtins) else ()
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _FAIL = "return failed and failed()"  # See reads.py.
 _LONG = 16  # A container of more constants than this is compared whole.
 
 
-def is_constant(value: Any) -> bool:
-    return isinstance(value, _PLAIN + _SINGLETONS)
-
-
-def same_constant(a: Any, b: Any) -> bool:
-    """1, 1.0 and True differ, as do the two zeros; NaN is itself."""
-    if a is b:
-        return True
-    if type(a) is not type(b) or not isinstance(a, _PLAIN):
-        return False
-    return repr(a) == repr(b) if isinstance(a, (float, complex, np.generic)) else bool(a == b)
-
-
-def is_python_class(kind: type) -> bool:
-    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-
-
 def eager_value(tensor: Tensor) -> Any:
     return tensor._value if tensor._root is None else tensor._refreshed(tensor._root, tensor._root._value)
-
-
-@dataclass
-class Habits:
-    """What earlier traces of the same function have taught, by the path to each outside value."""
-
-    numbers: dict[str, set[Any]] = field(default_factory=dict)
-    sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
-    varying_numbers: set[str] = field(default_factory=set)  # Those that a class lists in its `_varying_numbers`.
-    inspected_lists: set[str] = field(default_factory=set)
-    answers: dict[Any, Any] = field(default_factory=dict)  # Of cached functions, for the trace under way.
-    promotes_numbers: bool = True
-    promotes_sizes: bool = True
-    rolls_loops: bool = True
-    merges_arrays: bool = True  # By value, where a branch or loop decides which one a name refers to.
-    rolls_early: bool = True  # A loop over arrays, after few steps.
-    skips_cleared_gradients: bool = True
-    tracks_arrays: bool = False  # Whether gradients may flow into arrays from outside.
-    traces_arrays: bool = False  # If not, NumPy's arrays are constants, as they are to code on tensors.
 
 
 class Slot(NamedTuple):
@@ -149,14 +108,14 @@ class Guards:
     def watch(self, value: Any, expression: str, path: str, *, promotable: bool = False, shallow: bool = False) -> Any:
         """Guard that `expression` gives something like `value`. Returns what the trace should use for it."""
         self._subject = expression, path, value
-        if isinstance(value, _SINGLETONS):
+        if isinstance(value, SINGLETONS):
             self.require(f"{expression} is {self.constant(value)}")
         elif promotable and type(value) in (int, float) and self._keeps_changing(value, path):
             return self._promote(value, expression)
         elif promotable and self._is_array_scalar(value) and self._keeps_changing(value, path):
             self.promoted_numbers = True
             return stand_ins.promoted_scalar(self, value, expression)
-        elif isinstance(value, _PLAIN):
+        elif isinstance(value, PLAIN):
             self._watch_constant(value, expression)
         elif stand_ins.library_of(value):
             return stand_ins.watch_array(self, value, expression, path, promotable and self.arrays.is_traced)

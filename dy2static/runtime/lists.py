@@ -23,7 +23,7 @@ from ..tensor.box import Tensor, clock
 from ..tensor.indexing import slice_bounds
 from ..tensor.manipulation import joining_axis
 from ..tensor.number import Number
-from . import branches, calls, layouts
+from . import branches, calls, flattening, layouts, snapshots
 from .journal import Contents
 from .layouts import Array, Layout, Run
 from .trace import current
@@ -55,13 +55,13 @@ def as_run(items: Sequence[Any], *more: Any) -> Run:
         run: Run = branches.usable(items[0])
         return run
     start = next(clock)
-    parts = [item if isinstance(item, Run) else layouts.describe(item, start) for item in (*items, *more)]
-    layout = layouts.as_sequenced(parts, (), "A list", start)
+    parts = [item if isinstance(item, Run) else snapshots.describe(item, start) for item in (*items, *more)]
+    layout = snapshots.as_sequenced(parts, (), "A list", start)
     if isinstance(layout, layouts.Broken):
         raise layout.reason.refusal()
     assert isinstance(layout, layouts.Sequenced)
     layout.parts = parts[: len(items)]
-    count, *lists = layouts.flatten(layout, layout)
+    count, *lists = flattening.flatten(layout, layout)
     return _new_run(layout.element, lists, count, layout.item_origins)
 
 
@@ -125,7 +125,7 @@ def setitem(items: list[Any], index: Any, value: Any) -> None:
     run = as_run(items, value)
     position, leaves = (
         _position(index, run.length, message),
-        layouts.flatten(layouts.describe(value, next(clock)), run.element),
+        flattening.flatten(snapshots.describe(value, next(clock)), run.element),
     )
     with setting(grad_enabled, True):
         lists = [ops.list_set(each, position, leaf) for each, leaf in zip(run.lists, leaves, strict=True)]

@@ -15,7 +15,7 @@ from dy2static.ir.types import BOOL
 
 from ..tensor.box import clock
 from ..tensor.number import Number, number_value
-from . import branches, decisions, iteration, layouts
+from . import branches, decisions, flattening, iteration, layouts
 from .aliases import is_about_staleness
 from .journal import Elements, Place
 from .layouts import Layout
@@ -297,5 +297,5 @@ class _Rolling:
         return [
             leaf
             for snap, layout in zip(snapshots, self.layouts.values(), strict=False)
-            for leaf in layouts.flatten(snap, layout)
+            for leaf in flattening.flatten(snap, layout)
         ]

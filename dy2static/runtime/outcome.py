@@ -22,7 +22,8 @@ from ..tensor.box import Tensor, overwritten
 from . import array_results, branches, calls, effects, stand_ins
 from .aliases import Staleness
 from .export import Exporter, Recipe
-from .guards import Habits, eager_value
+from .guards import eager_value
+from .habits import Habits
 from .journal import Attribute, Contents, Elements, Entry, Place, Region, Variable
 from .trace import Trace
 from .values import Unreachable

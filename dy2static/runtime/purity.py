@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .guards import FROZEN_DICTS, is_constant
 from .journal import CONTAINERS
+from .kinds import FROZEN_DICTS, is_constant
 
 NUMPY_MUTATORS = {"fill", "sort", "put", "resize", "partition", "itemset", "setfield", "__setitem__"}
 CONTAINER_READERS = {

@@ -10,7 +10,7 @@ from dy2static.ir import ops
 
 from ..tensor.box import Tensor
 from . import calls, untransformed
-from .guards import is_constant
+from .kinds import is_constant
 from .purity import description, owner_of
 from .trace import current
 from .values import Retrace

@@ -23,8 +23,10 @@ from ..ndarray.state import Arrays
 from ..tensor.box import Tensor, clock, is_in_scope
 from ..tensor.views import Detach
 from .aliases import Aliases
-from .guards import Guards, Habits, eager_value, is_python_class
+from .guards import Guards, eager_value
+from .habits import Habits
 from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, class_member, own_attribute
+from .kinds import is_python_class
 from .values import MISSING, Choice, Retrace, Unusable
 from .versions import Versions
 

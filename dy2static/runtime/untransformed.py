@@ -19,9 +19,9 @@ from dy2static.ir.errors import ConversionError, is_library_module
 
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import calls, effects, layouts, purity
-from .guards import is_constant, is_python_class
+from . import calls, effects, purity
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, Variable, class_member
+from .kinds import attribute_names, is_constant, is_python_class
 from .stand_ins import same_array
 from .trace import Trace, current
 from .values import MISSING, Opaque
@@ -80,7 +80,7 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
     elif is_python_class(type(value)) or (hasattr(value, "__dict__") and not isinstance(value, (type, FunctionType))):
         places += [
             Attribute(value, name)
-            for name in (layouts.attribute_names(value) if names is None else names)
+            for name in (attribute_names(value) if names is None else names)
             if not name.startswith("__")
         ]
         places += _read_by_special_methods(trace, type(value)) if names is None else []

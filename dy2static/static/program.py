@@ -14,7 +14,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.program import Var
 from dy2static.ir.types import FLOAT64, TensorType
 
-from ..runtime.guards import Habits
+from ..runtime.habits import Habits
 from ..runtime.journal import Region
 from ..runtime.trace import Trace
 from ..tensor.box import Tensor, clock

@@ -9,7 +9,6 @@ import gast
 from .syntax import Node
 
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
-COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 
 
 def is_scope(node: Node) -> bool:

@@ -75,9 +75,7 @@ def thunk(body: Node, *names: str) -> Node:
 
 def cells(names: Iterable[str]) -> Node:
     """A lambda that is never called. Its closure hands the variables themselves to the runtime."""
-    node = thunk(tuple_of(map(load, sorted(names))))
-    node.names_cells = True
-    return node
+    return thunk(tuple_of(map(load, sorted(names))))
 
 
 def function(name: str, arguments: Node, body: Sequence[Node]) -> Node:

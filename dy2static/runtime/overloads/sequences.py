@@ -23,7 +23,7 @@ from .. import (
     native_calls,
     untransformed,
 )
-from ..guards import is_constant
+from ..kinds import is_constant
 from ..values import MISSING, is_traced
 from .objects import kind_of
 from .operator_module import getter

@@ -1,0 +1,121 @@
+"""From a snapshot to the IR values that hold it in a wider layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.builder import cond, for_loop
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.types import INDEX, ListType, Type
+
+from ..ndarray.routes import Route
+from ..tensor.box import clock
+from ..tensor.number import number_value
+from .layouts import (
+    NOTHING,
+    Array,
+    Broken,
+    Layout,
+    Run,
+    Same,
+    Scalar,
+    Sequenced,
+    Struct,
+    Union,
+    leaf_types,
+    opened,
+)
+from .snapshots import describe, merge
+
+
+def _placeholders(layout: Layout) -> list[Value]:
+    return [ops.placeholder(type_) for type_, _ in leaf_types(layout)]
+
+
+def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
+    """The IR values that hold `snapshot` in `layout`, which covers it."""
+    if isinstance(layout, (Same, Broken)):
+        return []
+    if snapshot == NOTHING:
+        return _placeholders(layout)
+    source = opened(snapshot)
+    if isinstance(source, Union):
+        return _flatten_choice(source.tag, list(enumerate(source.alternatives)), layout)
+    options = layout.alternatives if isinstance(layout, Union) else [layout]
+    if _is_array(source) and not any(merge(each, snapshot, "") == each for each in options):
+        snapshot = source = _by_value(source)
+    if isinstance(layout, Union):
+        chosen = next(i for i, each in enumerate(layout.alternatives) if merge(each, snapshot, "") == each)
+        parts = [
+            flatten(snapshot, each) if i == chosen else _placeholders(each)
+            for i, each in enumerate(layout.alternatives)
+        ]
+        return [ops.as_index(chosen), *(leaf for part in parts for leaf in part)]
+    if isinstance(source, Scalar):
+        assert isinstance(layout, (Scalar, Array))
+        return [number_value(source.value, layout.dtype if isinstance(layout, Scalar) else layout.type.dtype)]
+    if isinstance(source, Array):
+        return [source.value]
+    if isinstance(layout, Struct) and isinstance(source, Struct):
+        return [
+            leaf
+            for child, wanted in zip(source.children, layout.children, strict=True)
+            for leaf in flatten(child, wanted)
+        ]
+    assert isinstance(layout, Sequenced) and isinstance(source, (Struct, Sequenced))
+    return _flatten_list(source.children if isinstance(source, Struct) else source.parts, layout.element)
+
+
+def _is_array(layout: Layout) -> bool:
+    """One of NumPy's, or the route to one."""
+    return getattr(layout, "flavor", None) is not None or getattr(layout, "kind", None) is Route
+
+
+def _by_value(array: Layout) -> Layout:
+    """An array that is older than an inner block may be new to the outer one, which then carries its elements."""
+    if not isinstance(array, Struct):
+        return array
+    view = array.keys[0].followed([child.value for child in array.children])  # type: ignore[attr-defined]
+    return describe(view, -2)
+
+
+def _flatten_choice(tag: Value, alternatives: list[tuple[int, Layout]], layout: Layout) -> list[Value]:
+    (number, first), *rest = alternatives
+    if not rest:
+        return flatten(first, layout)
+    return list(cond(tag.equals(number), lambda: flatten(first, layout), lambda: _flatten_choice(tag, rest, layout)))
+
+
+def _flatten_list(parts: Sequence[Any], element: Layout) -> list[Value]:
+    wanted = [type_ for type_, _ in leaf_types(element)]
+
+    def appended(state: Sequence[Value], item: Layout) -> list[Value]:
+        length, *lists = state
+        leaves = flatten(item, element)
+        return [length + 1, *(ops.list_set(each, length, leaf) for each, leaf in zip(lists, leaves, strict=True))]
+
+    def extended(state: Sequence[Value], run: Run) -> Sequence[Value]:
+        state_types: list[Type] = [INDEX, *map(ListType, wanted)]
+        now = next(clock)
+        return for_loop(run.length, state, lambda i, so_far: appended(so_far, describe(run.item(i), now)), state_types)
+
+    state: Sequence[Value]
+    if parts and isinstance(parts[0], Run) and _same_form(parts[0].element, element):
+        state, parts = [parts[0].length, *parts[0].lists], parts[1:]
+    else:
+        state = [ops.as_index(0), *(ops.list_new(element=type_) for type_ in wanted)]
+    with setting(grad_enabled, True):
+        for part in parts:
+            state = extended(state, part) if isinstance(part, Run) else appended(state, part)
+    return list(state)
+
+
+def _same_form(a: Layout, b: Layout) -> bool:
+    """Whether values of `a`, which `b` covers, are stored just as those of `b` are."""
+    if isinstance(a, Array) and isinstance(b, Array):
+        return True
+    if isinstance(a, Struct) and isinstance(b, Struct):
+        return all(map(_same_form, a.children, b.children))
+    return a == b
