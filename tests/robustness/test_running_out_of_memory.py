@@ -103,7 +103,8 @@ def test_more_than_two_billion_elements(shape, sizes_are_known):
         y = x + 1
         tail = y.flatten()[last]
         y.flatten()[last - 1] = 9
-        return y.sum(), y.argmax(), tail, y.flatten()[-3:], ds.nonzero(x[-1:] if x.ndim == 2 else x[-9:]).shape[0]
+        whole = y.argmax() if sizes_are_known else y.sum()  # Each takes seconds.
+        return whole, tail, y.flatten()[-3:], ds.nonzero(x[-1:] if x.ndim == 2 else x[-9:]).shape[0]
 
     array = np.zeros(shape, np.uint8)  # Its pages take no memory until they are written.
     array.reshape(-1)[-1] = 4
@@ -111,10 +112,10 @@ def test_more_than_two_billion_elements(shape, sizes_are_known):
     converted = ds.to_static(function, spec, backend="native", full_graph=True)
 
     def run():
-        total, position, tail, ending, count = converted(ds.from_dlpack(array), ds.to_tensor(BIG - 1))
-        return int(total), int(position), int(tail), ending.tolist(), int(count)
+        whole, tail, ending, count = converted(ds.from_dlpack(array), ds.to_tensor(BIG - 1))
+        return int(whole), int(tail), ending.tolist(), int(count)
 
-    assert in_child(run) == (BIG + 4 + 8, BIG - 2, 5, [1, 9, 5], 1)
+    assert in_child(run) == (BIG - 2 if sizes_are_known else BIG + 4 + 8, 5, [1, 9, 5], 1)
 
 
 @pytest.mark.heavy
