@@ -247,8 +247,13 @@ class _Graph:
             for name, _ in itertools.groupby((each.location and each.location.api) or each.type for each in members)
         ]
         results = dict.fromkeys(var for each in operations for var in each.results)
-        inputs = [var for each in operations for var in each.reads() if var not in results]
-        largest = max(reversed(results), key=lambda var: len(getattr(var.type, "shape", ())), default=None)
+        read = [var for each in operations for var in each.reads()]
+        inputs, final = [var for var in read if var not in results], results.keys() - read
+        largest = max(
+            filter(final.__contains__, reversed(results)),
+            key=lambda var: len(getattr(var.type, "shape", ())),
+            default=None,
+        )
         text = [
             *_wrapped(labels.tally(calls)),
             "" if largest is None else str(largest.type),

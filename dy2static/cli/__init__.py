@@ -14,7 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.labels import printable
 
 from ..export.archive import MODES
-from . import commands
+from . import commands, doctor
 
 __all__ = ["main"]
 
@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="dy2static",
         description="Inspect, run and export saved models, run a Paddle script, or check this machine.",
     )
+    parser.add_argument("--version", action="version", version=f"dy2static {doctor.versions()}")
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def add(name: str, summary: str, among: Any = choices) -> argparse.ArgumentParser:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import importlib.metadata
 import os
 import platform
@@ -27,6 +28,7 @@ from dy2static.ir.types import FLOAT32, TensorType
 from ..debugging.tables import size
 
 _VECTOR_FEATURES = ("sse4_2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "asimd", "asimdhp", "sve", "sve2")
+_OWN_SETTINGS = ("CACHE_DIR", "CACHE_MB", "EXECUTOR", "FULL_TRACEBACK", "LOG", "VERIFY")  # After `DY2STATIC_`.
 _OTHER_SETTINGS = ("CC", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "XDG_CACHE_HOME")
 
 
@@ -34,7 +36,7 @@ class _Problem(Exception):
     """Something keeps the library from working as it should."""
 
 
-def _versions() -> str:
+def versions() -> str:
     try:
         own = importlib.metadata.version("dy2static")
     except importlib.metadata.PackageNotFoundError:
@@ -110,11 +112,19 @@ def entries(usage: cache.Usage) -> str:
 
 def _settings() -> str:
     names = sorted(name for name in os.environ if name.startswith("DY2STATIC_") or name in _OTHER_SETTINGS)
-    return "\n".join(f"{name}={os.environ[name]}" for name in names) or "none in the environment"
+    return "\n".join(f"{name}={os.environ[name]}{_if_unread(name)}" for name in names) or "none in the environment"
+
+
+def _if_unread(name: str) -> str:
+    own = name.removeprefix("DY2STATIC_")
+    if name in _OTHER_SETTINGS or own in _OWN_SETTINGS or own.startswith("TEST_"):
+        return ""
+    guesses = [f"; did you mean DY2STATIC_{each}?" for each in difflib.get_close_matches(own, _OWN_SETTINGS, 1)]
+    return f"  (nothing reads this{''.join(guesses)})"
 
 
 _TOPICS: dict[str, Callable[[], str]] = {
-    "dy2static": _versions,
+    "dy2static": versions,
     "Compiler": _compiler,
     "Native code": _native_code,
     "CPU": _cpu,

@@ -91,6 +91,7 @@ class Profile:
 
     def table(self, rows: int | None = _MOST_ROWS) -> str:
         """The slowest `rows` kernels and lines, or with None all of them."""
+        _require_count("rows", rows)
         whole = self.forward_seconds + self.backward_seconds + self.python_seconds
         parts = {"forward": self.forward_seconds, "backward": self.backward_seconds, "Python": self.python_seconds}
         where = f"on the {self.executor} executor" if self.executor else "eagerly"
@@ -124,6 +125,11 @@ class Profile:
         return self.table()
 
 
+def _require_count(name: str, given: object) -> None:
+    if given is not None and (type(given) is not int or given < 1):
+        raise user_error(ValueError, f"`{name}` must be a positive integer or None, but is {given!r}")
+
+
 def _cells(kernel: Kernel) -> tuple[str, ...]:
     return kernel.phase, kernel.where, kernel.name, kernel.shape
 
@@ -135,8 +141,7 @@ def profile(function: Any, /, *args: Any, repeat: int | None = None, **kwargs: A
     Each of the `repeat` calls starts from the same state, and their effects are undone. By default there
     are up to 50, or as many as a second allows. `save_trace(path)` on the result writes a Chrome trace.
     """
-    if repeat is not None and (type(repeat) is not int or repeat < 1):
-        raise user_error(ValueError, f"`repeat` must be a positive integer, but is {repeat!r}")
+    _require_count("repeat", repeat)
     observer = MeteringObserver(weighs=False)
     with rehearsing("profile", function, args, kwargs, repeat=repeat) as rehearsal:
         ordinary = list(_timings(rehearsal, Observer(), repeat))

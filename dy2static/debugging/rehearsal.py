@@ -27,6 +27,7 @@ from ..jit.static_function import StaticFunction
 from ..nn import names as layer_names
 from ..nn.layer import Layer
 from ..runtime.journal import Attribute
+from ..runtime.reads import kind_of
 from ..tensor import dtypes
 from ..tensor import random as tensor_random
 from ..tensor.box import is_tracing
@@ -187,7 +188,11 @@ def rehearsing(
 ) -> Iterator[Rehearsal]:
     """A function or layer that is not converted is so only for the while. `options` are the tool's own."""
     if not callable(target) or isinstance(target, type):
-        raise user_error(TypeError, f"{tool} takes a function or a Layer, then its arguments, but got {target!r}")
+        given = f"the class `{target.__name__}`, not an instance" if isinstance(target, type) else kind_of(target)
+        raise user_error(
+            TypeError,
+            f"{tool} takes a function or a Layer and then its arguments, as in `{tool}(f, x)`, but got {given}",
+        )
     if is_tracing():
         raise user_error(RuntimeError, f"{tool} cannot be called while a function is being traced")
     with _one_at_a_time, contextlib.ExitStack() as cleanup:

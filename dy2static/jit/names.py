@@ -13,6 +13,7 @@ from dy2static.ir.introspection import signature_of
 
 from ..nn.layer import Layer
 from ..runtime.reads import Reads
+from ..tensor import random
 
 
 def function_name(function: Any) -> str:
@@ -76,6 +77,7 @@ class Names:
         for read in reads.by_line.values():
             if re.fullmatch(r"<\d+>", read.path):  # The trace reached it by no read that it saw.
                 self._roots[read.path] = read.facts.get("name") or f"<{read.facts.get('type', 'a value')}>"
+        self._roots |= {f"<{id(random._key)}>": "<random key>", f"<{id(random._counter)}>": "<random counter>"}
 
     def __call__(self, path: str) -> str:
         for cell in reversed(list(re.finditer(r"\.\d+\.", path))):

@@ -121,8 +121,10 @@ class Exporter:
             and kind is not functools.partial
         ):
             return lambda *_: value
+        is_lazy = isinstance(value, (iteration.Clause, iteration.Cursor))  # These stand for Python's own.
+        name = "generator or iterator" if is_lazy else kind.__name__
         raise ConversionError(
-            f"A {kind.__name__} that was made inside the converted function outlives it.",
+            f"A {name} that was made inside the converted function outlives it.",
             why="Only tensors, numbers, containers and plain objects can be made again on each call.",
             fix="Return the values that it holds, and build it outside.",
         )

@@ -8,6 +8,7 @@ inputs of the program.
 from __future__ import annotations
 
 import array
+import contextlib
 import functools
 import gc
 import keyword
@@ -82,6 +83,15 @@ class Guards:
     def require(self, condition: str) -> None:
         self._reads.note(len(self.lines), self._subject, self._subject and self.slots.get(id(self._subject[2])))
         self.lines.append(f"if not ({condition}): {_FAIL}")
+
+    @contextlib.contextmanager
+    def failing_because(self, reason: str) -> Iterator[None]:
+        """For checks that are about no one value. The reason follows the function's name."""
+        first = len(self.lines)
+        try:
+            yield
+        finally:
+            self._reads.reasons.update(dict.fromkeys(range(first, len(self.lines)), reason))
 
     def attribute(self, slot: Slot, name: str) -> str:
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):

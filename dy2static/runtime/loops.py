@@ -195,9 +195,7 @@ class _Rolling:
         self.start = next(clock)
         self.initial: dict[Place, Layout] = {}
         self.layouts: dict[Place, Layout] = {}
-        self.overlapping: set[tuple[Place, Place]] = (
-            set()
-        )  # Those that may hold the same tensor when an iteration starts.
+        self.overlapping = set[tuple[Place, Place]]()  # Those that may hold the same tensor when an iteration starts.
 
     def emit(self, condition: Value, by_choice: bool) -> None:
         trace, sketch, aliasing = self.trace, True, None

@@ -122,7 +122,8 @@ def trace_call(
         _refuse_escaping_leaves(trace, exporter)
         steady.extend(i for i, box in guards.parameters.items() if guards.box_values[id(box)] is trace.root.params[i])
         if trace.arrays.is_used:
-            stand_ins.guard_error_state(guards)
+            with guards.failing_because("is called under another `np.errstate`"):
+                stand_ins.guard_error_state(guards)
         trace.finish(list(exporter.outputs))
 
     error = run_trace(trace, function, args, kwargs, conclude)
@@ -215,7 +216,10 @@ def _writes(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:
         place.owner for place in region.before if isinstance(place, Elements) and trace.is_outside(place.owner)
     ]
     if written and trace.arrays.is_used:
-        stand_ins.guard_writes(trace.guards, written)
+        with trace.guards.failing_because(
+            "writes to an array that differs in being read-only or in overlapping another"
+        ):
+            stand_ins.guard_writes(trace.guards, written)
     else:
         _guard_shared_storage(trace, written)
     return writes

@@ -58,6 +58,7 @@ class Change(NamedTuple):
 class Reads:
     def __init__(self) -> None:
         self.by_line: dict[int, Read] = {}
+        self.reasons: dict[int, str] = {}  # For the lines that are about no one value: what the function now does.
         self.distinct: dict[str, str] = {}  # The paths of the guard's variables that must all be different objects.
 
     def note(self, line: int, subject: Subject | None, first: Subject | None) -> None:
@@ -80,6 +81,8 @@ class Reads:
         return found[0] if found else None
 
     def _change(self, line: int, constants: dict[str, Any], variables: dict[str, Any]) -> Change:
+        if line in self.reasons:
+            return Change(line, "function", self.reasons[line])
         # A line that only reads, and has raised, belongs to the check that follows it.
         read = next((read for number, read in self.by_line.items() if number >= line), None)
         if read is None:
@@ -122,7 +125,7 @@ def facts_about(value: Any) -> Facts:
         facts |= {"shape": list(held.shape), "dtype": held.dtype, "stop_gradient": not held.requires_grad}
         facts |= {"device": device, "gradient": _gradient_state(value)}
     elif issubclass(kind, np.ndarray):
-        facts |= {"shape": list(value.shape), "dtype": value.dtype}
+        facts |= {"shape": list(value.shape), "dtype": value.dtype, "storage": _storage(value)}
     elif issubclass(kind, dict):
         facts["keys"] = tuple(key for key in dict.keys(value) if issubclass(type(key), _SHOWN_WHOLE))
         facts["length"] = dict.__len__(value)
@@ -137,6 +140,12 @@ def facts_about(value: Any) -> Facts:
 def kind_of(value: Any) -> str:
     name = type(value).__name__
     return f"{'an' if name[:1] in 'aeiouAEIOU' or name == 'ndarray' else 'a'} {name}"
+
+
+def _storage(array: np.ndarray) -> str:
+    if array.flags.c_contiguous:
+        return "in C order"
+    return "in Fortran order" if array.flags.f_contiguous else f"strided by {array.strides} bytes"
 
 
 def _gradient_state(tensor: Tensor) -> str:
@@ -172,6 +181,8 @@ def _difference(old: Facts, new: Facts) -> tuple[str, str | None, str | None] | 
     aspects = _changed_aspects(old, new)
     if not aspects and old.get("gradient") != new.get("gradient"):  # Few traces depend on it, so it comes last.
         return (f"had an {old['gradient']} `.grad` and now has an {new['gradient']} one", None, None)
+    if not aspects and old.get("storage") != new.get("storage"):
+        return f"was {old['storage']} and is now {new['storage']}", old["storage"], new["storage"]
     if not aspects:
         return None
     before, after = (", ".join(f"{each} {facts.get(each)}" for each in aspects) for facts in (old, new))

@@ -4,11 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.cli import main
+from dy2static.cli import doctor, main
 
 pytestmark = pytest.mark.cpu_only
 
@@ -64,3 +66,21 @@ def test_cache_needs_an_action(capsys):
     with pytest.raises(SystemExit):
         main(["cache"])
     assert "ACTION" in capsys.readouterr().err
+
+
+def test_only_a_setting_that_nothing_reads_is_pointed_out(monkeypatch):
+    root = Path(__file__).parents[2]
+    sources = [path for folder in ("dy2static", "ir", "backward", "executor") for path in (root / folder).rglob("*.py")]
+    read = {name for path in sources for name in re.findall(r'"(DY2STATIC_[A-Z_]+)"', path.read_text())}
+    assert read == set(re.findall(r"^\| `(DY2STATIC_\w+)`", (root / "docs/running.md").read_text(), re.MULTILINE))
+    for name in (*read, "DY2STATIC_CACHE_DR"):
+        monkeypatch.setenv(name, "1")
+    assert [line for line in doctor._settings().splitlines() if "nothing reads" in line] == [
+        "DY2STATIC_CACHE_DR=1  (nothing reads this; did you mean DY2STATIC_CACHE_DIR?)"
+    ]
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["--version"])
+    assert stop.value.code == 0 and f"NumPy {np.__version__}" in " ".join(capsys.readouterr().out.split())

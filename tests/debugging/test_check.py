@@ -165,8 +165,10 @@ def test_errors():
     assert not [entry for entry in caught.traceback if "dy2static" in entry.path.parts[-3:-1]]
     with pytest.raises(ds.ConversionError, match="numpy"):
         ds.jit.check(strict(lambda x: x.numpy()), tensor())
-    with pytest.raises(TypeError, match="check takes a function or a Layer"):
+    with pytest.raises(TypeError, match=r"as in `check\(f, x\)`, but got a Tensor\n"):
         ds.jit.check(tensor())
+    with pytest.raises(TypeError, match="but got the class `Linear`, not an instance"):
+        ds.jit.check(ds.nn.Linear, tensor())
 
 
 def test_it_says_when_the_comparison_means_little():

@@ -147,3 +147,17 @@ def test_bad_arguments(joint):
         joint.draw("graph.txt")
     with pytest.raises(ValueError, match="`by` must be one of op, call, line"):
         joint.draw(by="layer")
+
+
+def test_the_state_of_the_generator_is_named():
+    f = strict(lambda x: x * ds.rand([1]), backend="numpy")
+    f(tensor())
+    assert {param.name for param in f.main_program.body.params} == {"x", "<random key>", "<random counter>"}
+
+
+def test_a_line_shows_the_type_of_what_it_ends_with():
+    f = strict(lambda x: (x[:, None] * x).sum(axis=0), backend="numpy")
+    f(ds.ones([3]))
+    assert "float32[3, 3]" in f.main_program.draw(by="op").source
+    source = f.main_program.draw(by="line").source
+    assert "float32[3, 3]" not in source and source.count("float32[3]") == 3  # The input, the line and the output.

@@ -75,6 +75,29 @@ def test_a_recompilation_names_the_array():
     assert found.reason == "`u` had dtype float64 and now has dtype int32"
 
 
+@pytest.mark.parametrize(
+    ("u", "now"),
+    [
+        (np.ones((3, 2)).T, "in Fortran order"),
+        (np.ones((2, 6))[:, ::2], "strided by (48, 16) bytes"),
+    ],
+)
+def test_a_recompilation_names_how_the_array_is_stored(u, now):
+    def double(u):
+        u *= 2
+
+    f = strict(double)
+    f(np.ones((2, 3)))
+    (found,) = ds.jit.explain(f, u).recompilations
+    assert found.reason == f"`u` was in C order and is now {now}"
+
+
+@pytest.mark.parametrize("f", [lambda u: (each for each in u), lambda u: iter(u), lambda u: zip(u, u, strict=True)])
+def test_a_returned_iterator_is_refused_in_the_words_of_python(f):
+    (found,) = ds.jit.explain(f, np.ones(3)).fallbacks
+    assert found.error.problem.startswith("A generator or iterator that was made inside")
+
+
 Spring = collections.namedtuple("Spring", "rest stiffness")
 
 
@@ -107,3 +130,23 @@ def test_a_gradient_has_backward_kernels_and_may_be_used_inside():
     assert ds.jit.profile(gradient, np.ones(4), repeat=1).kernels
     assert ds.jit.check(lambda x: x - 0.1 * gradient(x)[1], np.ones(4))
     assert ds.jit.check(ds.value_and_grad(lambda x: x.sin().sum()), ds.ones([4])).compared["gradient"] == ["x"]
+
+
+def test_a_recompilation_that_is_about_no_one_array_blames_none():
+    def add(u, v):
+        u += v
+
+    def reason(*args):
+        f = strict(add)
+        with np.errstate(all="ignore"):
+            f(np.ones(3), np.ones(3))
+        (found,) = ds.jit.explain(f, *args).recompilations
+        return found.reason
+
+    whole, about_writes = (
+        np.ones(4),
+        "`add` writes to an array that differs in being read-only or in overlapping another",
+    )
+    assert reason(whole[1:], whole[:-1]) == reason(np.frombuffer(bytes(24)), np.ones(3)) == about_writes
+    with np.errstate(all="raise"):
+        assert reason(np.ones(3), np.ones(3)) == "`add` is called under another `np.errstate`"

@@ -119,3 +119,9 @@ def test_a_very_long_loop_is_counted_whole_but_traced_in_part(tmp_path):
 def test_a_bad_number_of_repeats(repeat):
     with pytest.raises(ValueError, match="`repeat` must be a positive integer"):
         ds.jit.profile(np.negative, 1, repeat=repeat)
+
+
+@pytest.mark.parametrize("rows", [0, -1, "all"])
+def test_a_bad_number_of_rows(rows):
+    with pytest.raises(ValueError, match="`rows` must be a positive integer or None"):
+        ds.jit.profile(strict(lambda x: -x, backend="numpy"), tensor(), repeat=1).table(rows)
