@@ -16,6 +16,7 @@ from .registry import VJPS
 
 # An executor may run these whole, faster than their rules.
 _FOR_EXECUTORS = frozenset(op.name for op in (*CONVOLUTIONS, max_pool2d))
+_FOR_EXECUTORS |= {prim.solve.name, prim.triangular_solve.name}
 
 
 class PrimHooks:

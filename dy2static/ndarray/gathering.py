@@ -15,9 +15,9 @@ from ..tensor.arguments import as_length
 from ..tensor.indexing import fitted
 from ..tensor.manipulation import unraveled
 from . import shapes, views
-from .box import NDArray, made, result
+from .box import NDArray, made, perhaps_sharing, result
 from .creation import arange, astype
-from .joining import stack
+from .joining import concatenate, stack
 from .operands import (
     array_of,
     assigned,
@@ -190,3 +190,36 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> NDArray:
 def tallied(positions: Value, weights: Value | None, length: Size) -> Value:
     weights = ops.full(positions.sizes, 1, positions.dtype) if weights is None else weights
     return ops.put(ops.full([length], 0, weights.dtype), positions, weights, axis=0, accumulate=True)
+
+
+@implements("lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> NDArray:
+    source, widths = array_of(x), shape_of(window_shape)
+    axes, value = (
+        [axis_of(each, source.ndim) for each in listed(range(source.ndim) if axis is None else axis)],
+        source._read(),
+    )
+    if len(axes) != len(widths):
+        raise user_error(ValueError, "`window_shape` needs a size for each axis")
+    for along, width in zip(axes, widths, strict=True):
+        ops.require(value.size(along) >= width, ValueError, "window shape cannot be larger than input array shape")
+        starts = ops.unsqueeze(ops.arange(with_symbol(value.size(along) - width + 1)), [1])
+        value = ops.move_axis(ops.take(value, starts + ops.arange(width), axis=along), along + 1, value.rank)
+    windows = perhaps_sharing(made(value, source.dtype), source)
+    windows._is_read_only = True
+    return windows
+
+
+@implements("insert")
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    x = shapes.flatten(array_of(arr)) if axis is None else array_of(arr)
+    if isinstance(obj, slice) or array_of(obj).ndim or array_of(values).ndim > min(x.ndim, 1) or x.ndim > 2:
+        raise unsupported("`insert` of anything but a number or a vector, at one position,")
+    along = axis_of(axis or 0, x.ndim)
+    position, size = positions_of(obj), x._sizes[along]
+    ops.require((position >= -size) & (position <= size), IndexError, "the position to insert at is out of bounds")
+    new = flat(assigned(values, x.dtype))
+    if x.ndim == 2:
+        new = ops.unsqueeze(ops.broadcast_to(new, [x._sizes[1 - along]]), [along])
+    before, after = (shapes.along(x, along, part) for part in (slice(None, obj), slice(obj, None)))
+    return concatenate([before, made(new, x.dtype), after], along)

@@ -155,6 +155,15 @@ def _even_edges(x: NDArray, count: Any, limits: Any) -> Any:
     return linspace(low - half, high + half, count + 1, dtype=dtype)
 
 
+def _places_among_even(edges: NDArray, x: NDArray) -> Any:
+    """What `searchsorted` would give. Rounding may put a first guess one bin out."""
+    low, high, count = astype(edges[0], FLOAT64), astype(edges[-1], FLOAT64), edges.size - 1
+    scaled = (astype(x, FLOAT64) - low) * (count / (high - low))
+    guess = astype(formulas.minimum(where(scaled > 0, scaled, 0), count - 1), INT64)
+    left, right = (made(ops.take(edges._read(), (guess + step)._read(), axis=0)) for step in (0, 1))
+    return guess + (x >= left) + (x >= right)
+
+
 @implements("histogram")
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     if isinstance(bins, str):
@@ -164,7 +173,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     ops.require(reductions.all_(edges[1:] >= edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
     count = edges._sizes[0] - 1
     # The first and the last tally are of what lies outside.
-    places = searchsorted(edges, x, "right")
+    places = searchsorted(edges, x, "right") if array_of(bins).ndim else _places_among_even(edges, x)
     places = where(x == edges[-1], edges.size - 1, places)
     given = None if weights is None else array_of(weights)
     if given is not None and given.dtype == BOOL:

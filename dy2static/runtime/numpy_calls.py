@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from dy2static.ir.types import FLOAT64
 from ..ndarray import formulas, joining, registry
 from ..ndarray.box import NDArray, perhaps_sharing
 from ..ndarray.dtypes import STORAGE
-from ..ndarray.operands import array_of, constant, holds_traced, known_value, unsupported
+from ..ndarray.operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
 from ..ndarray.registry import CHEAP_TO_MAKE, FUNCTIONS
 from ..ndarray.ufuncs import UFUNCS
-from ..tensor.number import Number
+from ..tensor.number import Number, python_size
 from . import calls, draws, iteration, native_calls
 from .purity import is_pure, owner_of, package_of
 from .trace import current
@@ -30,6 +30,7 @@ from .values import Opaque
 # Where each library keeps the functions whose names have no prefix, or one of these.
 _MODULES = {
     "numpy": ("numpy", ""), "numpy.linalg": ("numpy", "linalg."), "scipy.special": ("numpy", "special."),
+    "numpy.lib.stride_tricks": ("numpy", "lib.stride_tricks."),
     "cupy": ("cupy", ""), "cupy.linalg": ("cupy", "linalg."), "cupyx.scipy.special": ("cupy", "special."),
 }  # fmt: skip
 _UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
@@ -73,6 +74,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return None
     if (draw := draws.overload_of(callee)) is not None:
         return functools.partial(calls.call_library, draw)
+    if callee is np.ndindex or callee is np.ndenumerate:
+        return _positions if callee is np.ndindex else _positions_and_elements
     if callee is np.errstate:
         return _ErrorState
     if callee is np.vectorize or isinstance(callee, np.vectorize):
@@ -195,6 +198,22 @@ def index_trick(trick: Any, key: Any) -> Any:
 
 def is_index_trick(value: Any) -> bool:
     return current().arrays.is_traced and type(value).__module__ == type(np.r_).__module__
+
+
+def _position(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
+def _positions(*shape: Any) -> iteration.Cursor:
+    """`np.ndindex`, as something that a loop of the program can step through."""
+    sizes = list(map(python_size, shape_of(shape[0] if len(shape) == 1 else shape)))
+    return iteration.Indexed(lambda: math.prod(sizes), lambda number: _position(number, sizes))
+
+
+def _positions_and_elements(arr: Any) -> iteration.Cursor:
+    array = array_of(arr)
+    count, sizes = array.size, array.shape
+    return iteration.Indexed(lambda: count, lambda number: (at := _position(number, sizes), array[at]))
 
 
 def _math(original: Any, *args: Any) -> Any:

@@ -296,7 +296,8 @@ class Driver:
                 self.code.add(f"d2s_list_reserve(call, {self.ref(result)});")
             self._block(body, [*passages, *slots])
             for result, slot in zip(lists, slots, strict=True):
-                self.code.add(f"d2s_list_append({self.ref(result)}, &{slot});")
+                assert isinstance(result.type, ListType)
+                self.code.add(f"d2s_list_append({self.ref(result)}, &{slot}, {slot_rank(result.type.element)});")
         for line, (initial, passage) in enumerate(zip(operation.inputs[1:], state, strict=True), reserved):
             if not is_scalar(initial.type):
                 self._unshare_before_loop(line, reserved + len(state), initial, passage)
@@ -353,7 +354,7 @@ class Driver:
 
 def _is_light(operation: Operation) -> bool:
     """Whether it takes a few instructions, whatever the sizes."""
-    if operation.op in (IF, WHILE, ops.dim, *VIEWS) or (
+    if operation.op in (IF, WHILE, ops.dim, ops.list_get, ops.list_extent, *VIEWS) or (
         operation.op is ops.update_slice_op and not operation.inputs[1].shape
     ):
         return True

@@ -19,6 +19,7 @@ from .driver import Driver
 from .elements import keep_elements_in_registers
 from .finishing import finish_in_convolutions
 from .in_place import copy_lasting_slices, read_sizes_early
+from .lapack import call_lapack, is_for_lapack
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
 from .statements import HEADERS, is_direct_convolution
@@ -36,8 +37,10 @@ class NativeSource:
     Before those come the panels of `packed_weights`, which are some of the inputs that are `steady`.
     """
 
-    def __init__(self, program: Program, steady: Collection[int] = ()) -> None:
-        self.program = program = lowered(program, runs_whole=_runs_whole)
+    def __init__(self, program: Program, steady: Collection[int] = (), has_python: bool = True) -> None:
+        program = lowered(program, runs_whole=lambda each: _runs_whole(each) or (has_python and is_for_lapack(each)))
+        self.program = program
+        call_lapack(program)
         body = program.body
         pool_directly(program)
         rearrange(program)

@@ -73,7 +73,7 @@ def test_lists_that_a_loop_fills(x):
         if value > 0:
             kept.append(value * 2)
             rows.append(np.array([value, 1]))
-    return np.array(kept), np.stack(rows, 1), np.concatenate(rows), np.vstack(rows), np.mean(kept)
+    return np.array(kept), np.stack(rows, 1), np.concatenate(rows), np.vstack(rows), np.mean(kept), rows
 
 
 @like_numpy((np.int32([2**31 - 1, 5]), np.array(False)), (np.int32([2**31 - 1, 5]), np.array(True)))

@@ -136,3 +136,14 @@ def test_refusals(function, argument, words):
 def test_the_functions_own_error_is_raised():
     with pytest.raises(IndexError, match="out of bounds"):
         ds.value_and_grad(lambda x, i: x[i[0]])(np.ones(2), np.array([5]))
+
+
+def test_through_large_factorisations():
+    def total(x, base, b):
+        a = base + np.outer(b, b) * x[0] + x[1] * np.eye(len(b))
+        return np.sin(np.linalg.cholesky(a)).sum() + np.linalg.solve(a + np.triu(base), b) @ b
+
+    base = normal((40, 40))
+    has_right_gradient(total, np.array([0.3, 2.0]), base @ base.T, normal(40), backend="native")
+    with pytest.raises(np.linalg.LinAlgError):
+        ds.value_and_grad(total)(np.array([0.0, -1e3]), base @ base.T, normal(40))

@@ -36,7 +36,7 @@ def export_c(layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[An
     lengths = [output.length for output in outputs if output.length is not None]
     program.body.yields = [*(output.value for output in outputs), *updates.values(), *lengths]
     try:
-        source = NativeSource(program)
+        source = NativeSource(program, has_python=False)
     except ExecutorError as error:
         raise ConversionError(f"This cannot be exported to C: {error}.", at=model.at) from None
 

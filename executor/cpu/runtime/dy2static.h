@@ -13,6 +13,12 @@ enum { MAX_RANK = 12, MAX_DETAILS = 256, LANES = 16, MAX_THREADS = 256 };
 
 /* A counted reference to a buffer or a list. NULL stands for memory that the caller lent. */
 typedef struct Object Object;
+struct Object {
+    _Atomic long references;
+    int size_class;                /* Of a buffer, whose data starts one cache line after this header. */
+    void (*destroy)(Object *self); /* Of anything else. */
+    Object *next_free;
+};
 
 typedef union {
     void *pointer;
@@ -92,15 +98,41 @@ static inline Object *take(Object **ref) {
 
 /* ---- Lists ---- */
 
+/* Each entry is a word that says whether it is filled, then a Slot cut short after the sizes in use. */
+typedef struct {
+    Object object;
+    i64 entry_bytes, extent, capacity;
+    char *entries;
+} List;
+
 void d2s_list_new(Call *, Object **ref, int rank);
-/* Make room for one more element, so that appending it cannot fail. */
-void d2s_list_reserve(Call *, Object *list);
-void d2s_list_append(Object *list, const Slot *item);
-const Slot *d2s_list_get(Call *, int failure, Object *list, i64 index);
+void d2s_list_grow(Call *, List *);
 /* Empty a slot of `*ref`, copying the list if it is shared. With `fill`, the caller then fills the slot. */
 Slot *d2s_list_open(Call *, Object **ref, i64 index, int fill);
-b8 d2s_list_has(Object *list, i64 index);
-i64 d2s_list_extent(Object *list);
+
+/* A loop over single elements spends most of its gradient's time in these. */
+INLINE i64 *list_entry(const List *list, i64 index) { return (i64 *)(list->entries + index * list->entry_bytes); }
+INLINE i64 d2s_list_extent(Object *list) { return ((List *)list)->extent; }
+
+INLINE b8 d2s_list_has(Object *list, i64 index) {
+    return (u64)index < (u64)d2s_list_extent(list) && *list_entry((List *)list, index);
+}
+
+static inline const Slot *d2s_list_get(Call *call, int failure, Object *list, i64 index) {
+    if (!d2s_list_has(list, index)) d2s_fail(call, failure, 2, (i64[]){index, d2s_list_extent(list)});
+    return (Slot *)(list_entry((List *)list, index) + 1);
+}
+
+/* Make room for one more element, so that appending it cannot fail. */
+static inline void d2s_list_reserve(Call *call, Object *list) {
+    if (((List *)list)->extent == ((List *)list)->capacity) d2s_list_grow(call, (List *)list);
+}
+
+static inline void d2s_list_append(Object *list, const Slot *item, int rank) {
+    i64 *const entry = list_entry((List *)list, ((List *)list)->extent++);
+    *entry = 1;
+    __builtin_memcpy(entry + 1, item, offsetof(Slot, sizes) + rank * sizeof(i64));
+}
 
 /* ---- Kernels ---- */
 

@@ -15,13 +15,6 @@
 /* In a header that is included once per element type `T`: a name with that type's suffix. */
 #define TYPED(name) JOIN(name, T)
 
-struct Object {
-    atomic_long references;
-    int size_class;                /* Of a buffer, whose data starts one cache line after this header. */
-    void (*destroy)(Object *self); /* Of anything else. */
-    Object *next_free;
-};
-
 /* NULL if there is no memory. */
 void *d2s_try_allocate(Object **ref, i64 bytes);
 /* As `realloc`, but the pool gives up its idle buffers if that is what it takes. */

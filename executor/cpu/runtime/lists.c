@@ -3,20 +3,12 @@
 
 static const i64 MAX_EXTENT = (i64)1 << 48; /* More than memory holds, and too few for their bytes to overflow. */
 
-/* Each entry is a word that says whether it is filled, then a Slot cut short after the sizes in use. */
-typedef struct {
-    Object object;
-    i64 entry_bytes, extent, capacity;
-    char *entries;
-} List;
-
-static i64 *filled(const List *list, i64 index) { return (i64 *)(list->entries + index * list->entry_bytes); }
-static Slot *slot(const List *list, i64 index) { return (Slot *)(filled(list, index) + 1); }
+static Slot *slot(const List *list, i64 index) { return (Slot *)(list_entry(list, index) + 1); }
 
 static void destroy(Object *object) {
     List *list = (List *)object;
     for (i64 i = 0; i < list->extent; i++)
-        if (*filled(list, i)) d2s_drop(&slot(list, i)->owner);
+        if (*list_entry(list, i)) d2s_drop(&slot(list, i)->owner);
     free(list->entries);
     free(list);
 }
@@ -34,7 +26,7 @@ static int grow(List *list, i64 count) {
     char *entries = d2s_reallocate(list->entries, capacity * list->entry_bytes + sizeof(Slot));
     if (!entries) return 0;
     list->entries = entries;
-    memset(filled(list, list->capacity), 0, (capacity - list->capacity) * list->entry_bytes);
+    memset(list_entry(list, list->capacity), 0, (capacity - list->capacity) * list->entry_bytes);
     list->capacity = capacity;
     return 1;
 }
@@ -48,27 +40,7 @@ void d2s_list_new(Call *call, Object **ref, int rank) {
     require_memory(call, *ref != NULL);
 }
 
-void d2s_list_reserve(Call *call, Object *list) {
-    require_memory(call, grow((List *)list, ((List *)list)->extent + 1));
-}
-
-void d2s_list_append(Object *object, const Slot *item) {
-    List *list = (List *)object;
-    *filled(list, list->extent) = 1;
-    memcpy(slot(list, list->extent++), item, list->entry_bytes - sizeof(i64));
-}
-
-b8 d2s_list_has(Object *object, i64 index) {
-    const List *list = (List *)object;
-    return index >= 0 && index < list->extent && *filled(list, index);
-}
-
-i64 d2s_list_extent(Object *list) { return ((List *)list)->extent; }
-
-const Slot *d2s_list_get(Call *call, int failure, Object *list, i64 index) {
-    if (!d2s_list_has(list, index)) d2s_fail(call, failure, 2, (i64[]){index, d2s_list_extent(list)});
-    return slot((List *)list, index);
-}
+void d2s_list_grow(Call *call, List *list) { require_memory(call, grow(list, list->extent + 1)); }
 
 static List *unshared(Call *call, Object **ref) {
     List *list = (List *)*ref;
@@ -77,8 +49,8 @@ static List *unshared(Call *call, Object **ref) {
     if (copy && !grow(copy, list->extent + 1)) free(copy), copy = NULL;
     require_memory(call, copy != NULL);
     for (copy->extent = 0; copy->extent < list->extent; copy->extent++) {
-        memcpy(filled(copy, copy->extent), filled(list, copy->extent), list->entry_bytes);
-        if (*filled(copy, copy->extent)) d2s_retain(slot(copy, copy->extent)->owner);
+        memcpy(list_entry(copy, copy->extent), list_entry(list, copy->extent), list->entry_bytes);
+        if (*list_entry(copy, copy->extent)) d2s_retain(slot(copy, copy->extent)->owner);
     }
     d2s_drop(ref);
     *ref = &copy->object;
@@ -88,9 +60,9 @@ static List *unshared(Call *call, Object **ref) {
 Slot *d2s_list_open(Call *call, Object **ref, i64 index, int fill) {
     List *list = unshared(call, ref);
     require_memory(call, index >= 0 && index < MAX_EXTENT && grow(list, index + 1));
-    if (*filled(list, index)) d2s_drop(&slot(list, index)->owner);
-    *filled(list, index) = fill;
+    if (*list_entry(list, index)) d2s_drop(&slot(list, index)->owner);
+    *list_entry(list, index) = fill;
     if (fill) list->extent = larger(list->extent, index + 1);
-    while (list->extent && !*filled(list, list->extent - 1)) list->extent--;
+    while (list->extent && !*list_entry(list, list->extent - 1)) list->extent--;
     return slot(list, index);
 }

@@ -12,9 +12,15 @@ void d2s_check_index(Call *call, int failure, i64 *result, const i64 *index, i64
 
 i64 d2s_nonzero(i64 *positions, const b8 *mask, i64 count) {
     i64 found = 0;
-    for (i64 i = 0; i < count; i++) {
-        if (mask[i] && positions) positions[found] = i;
-        found += mask[i] != 0;
+    if (!positions) {
+        _Pragma("omp simd reduction(+ : found)") for (i64 i = 0; i < count; i++) found += mask[i] != 0;
+        return found;
+    }
+    while (count && !mask[count - 1]) count--; /* Each position is written before it is known to count. */
+    for (i64 first = 0; first < count; first += 8) {
+        u64 eight = 1;
+        if (first + 8 <= count) memcpy(&eight, mask + first, 8);
+        for (i64 i = first; eight && i < smaller(first + 8, count); i++) positions[found] = i, found += mask[i] != 0;
     }
     return found;
 }
