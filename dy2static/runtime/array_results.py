@@ -16,7 +16,7 @@ from ..ndarray import memory
 from ..ndarray.box import NDArray, Scalar
 
 if TYPE_CHECKING:
-    from .export import Exporter, Recipe
+    from .recipes import Exporter, Recipe
 
 IN_USE = -1  # The memo's key for the arrays that a result must not overlap. Without it, each result is a copy.
 

@@ -16,7 +16,7 @@ from dy2static.ir.errors import ConversionError, Location, is_library_module
 from dy2static.ir.types import Array, Type
 
 from ..autograd.values import EagerValue
-from . import copies, export
+from . import copies, recipes
 from .trace import Trace, current
 
 
@@ -65,7 +65,7 @@ def on_host(
             "This line calls Python while the program runs, which an exported model cannot do.",
             fix="Compute it with tensor functions, or move it out of the model.",
         )
-    exporter = export.Exporter(trace, snapshot=True)
+    exporter = recipes.Exporter(trace, snapshot=True)
     recipe = exporter.recipe(value)
     trace.calls_host = True
     trace.has_lasting_effects |= not can_repeat
