@@ -53,6 +53,7 @@ class Comparison:
     compared: dict[str, list[str]]
     fallbacks: list[Fallback]
     is_repeatable: bool  # False if a second eager call differs from the first, so that the comparison means little.
+    unchecked: list[str]  # The gradients that finite differences cannot measure here.
 
     @property
     def first(self) -> Difference | None:
@@ -75,6 +76,10 @@ class Comparison:
                 lines.append(f"Also different: {', '.join(others[:5])}{more}.")
         if not self.is_repeatable:
             lines.append("But two eager calls differ too: it reads a clock, a file, an iterator or the like.")
+        lines += [
+            f"The gradient of `{name}` was not checked: the function jumps nearby, or is not finite there."
+            for name in self.unchecked
+        ]
         lines += [f"`{each.function}` ran eagerly both times: {each.error.problem}" for each in self.fallbacks]
         return "\n".join(lines)
 
@@ -117,19 +122,23 @@ def check(
         differences, compared = list(_differences(eager, converted, tolerance)), _worth_naming(eager, before)
         if eager.error and not differences:  # They agree, but more likely than not the arguments are wrong.
             raise eager.error
+        found: dict[str, slopes.Slopes | None] = {}
         if differentiated and not (eager.error or converted.error):
-            found = list(slopes.of_call(rehearsal, differentiated, tolerance.float_bytes))
-            compared["gradient"] += [each.name for each in found]
-            differences += [_wrong_slope(each) for each in found if not each.is_close]
+            found = dict(slopes.of_call(rehearsal, differentiated, tolerance.float_bytes))
+        compared["gradient"] += [name for name, each in found.items() if each]
+        differences += [_wrong_slope(name, each) for name, each in found.items() if each and not each.is_close]
         is_repeatable = not differences or not any(_differences(eager, _side(rehearsal, Eager(), reference), tolerance))
-    return Comparison(rehearsal.name, differences, compared, list(observer.fallbacks.values()), is_repeatable)
+    unchecked = [name for name, each in found.items() if not each]
+    return Comparison(
+        rehearsal.name, differences, compared, list(observer.fallbacks.values()), is_repeatable, unchecked
+    )
 
 
-def _wrong_slope(found: slopes.Slopes) -> Difference:
+def _wrong_slope(name: str, found: slopes.Slopes) -> Difference:
     text = (
         f"gives a slope of {found.claimed:.6g} in a random direction, but finite differences give {found.measured:.6g}"
     )
-    return Difference("gradient", found.name, text, found.measured, found.claimed)
+    return Difference("gradient", name, text, found.measured, found.claimed)
 
 
 def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:

@@ -27,7 +27,6 @@ _ROUNDINGS = 8  # By which each value of the function may be off.
 class Slopes(NamedTuple):
     """Along one random direction: what the function's values say, and what the gradient does."""
 
-    name: str
     measured: float
     claimed: float
     is_close: bool
@@ -36,8 +35,8 @@ class Slopes(NamedTuple):
 Path = tuple[Any, ...]  # Keys that lead from the tuple of arguments to one array, tensor or float.
 
 
-def of_call(rehearsal: Rehearsal, made: Differentiated, float_bytes: int) -> Iterator[Slopes]:
-    """For each leaf of the arguments that have a gradient."""
+def of_call(rehearsal: Rehearsal, made: Differentiated, float_bytes: int) -> Iterator[tuple[str, Slopes | None]]:
+    """For each leaf of the arguments that have a gradient, by name."""
     args = rehearsal.args
 
     def value_at(path: Path, other: Any) -> float:
@@ -54,8 +53,7 @@ def of_call(rehearsal: Rehearsal, made: Differentiated, float_bytes: int) -> Ite
             rehearsal.restore()
             name = argument_names[path[0]] + "".join(f"[{key!r}]" for key in path[1:])
             point = functools.reduce(operator.getitem, path, args)
-            if found := _slopes(name, point, gradient, functools.partial(value_at, path), value, float_bytes):
-                yield found
+            yield name, _slopes(name, point, gradient, functools.partial(value_at, path), value, float_bytes)
 
 
 def _leaves(path: Path, tree: Any) -> Iterator[tuple[Path, Any]]:
@@ -77,7 +75,7 @@ def _replaced(tree: Any, path: Path, leaf: Any) -> Any:
 def _slopes(
     name: str, point: Any, gradient: Any, function: Callable[[Any], float], value: float, float_bytes: int
 ) -> Slopes | None:
-    """`value` is `function(point)`. None if the function is not finite nearby.
+    """`value` is `function(point)`. None if the function jumps nearby, or is not finite there.
 
     A slope between the two one-sided ones is accepted, which allows for curvature and for a kink.
     """
@@ -96,7 +94,12 @@ def _slopes(
         _ROUNDINGS * epsilon * abs(value) + epsilon ** (1 / 3) * float(np.linalg.norm(parts)),
     )
     length = float(np.linalg.norm(step)) or 1.0
-    return Slopes(name, sum(rises) / 2 / length, claimed / length, min(rises) - slack <= claimed <= max(rises) + slack)
+    measured, is_close = sum(rises) / 2, min(rises) - slack <= claimed <= max(rises) + slack
+    if not is_close and abs(measured) > abs(claimed):
+        low, high = (function(_like(point, np.asarray(start + part * step, start.dtype))) for part in (-0.25, 0.25))
+        if abs(high - low) > abs(measured):  # Over a quarter of the step, a slope would have given half of this.
+            return None
+    return Slopes(measured / length, claimed / length, is_close)
 
 
 def _on_host(value: Any) -> Array:

@@ -123,6 +123,20 @@ def test_gradients_are_compared_with_finite_differences(dtype):
     assert u.tolist() == [0.5, 0, 0, 2, -3]
 
 
+@pytest.mark.parametrize("g", [np.sign, np.sqrt])
+def test_a_gradient_that_finite_differences_cannot_measure_is_named_and_not_blamed(g):
+    f = ds.value_and_grad(lambda u, k: np.sum(g(u)) + k * k, argnums=(0, 1))
+    result = ds.jit.check(f, np.linspace(0, 1, 30), 3.0)
+    assert result and (result.compared["gradient"], result.unchecked) == (["k"], ["u"])
+    assert "The gradient of `u` was not checked" in str(result)
+
+
+@pytest.mark.parametrize("factor", [0.0, 0.5, -0.5])
+def test_a_gradient_that_is_too_small_is_not_taken_for_a_jump(factor):
+    result = ds.jit.check(ds.value_and_grad(lambda k: either(1.0, factor) * (k - 3.0)), 3.0)
+    assert [each.name for each in result.differences] == ["k"] and not result.unchecked
+
+
 def test_a_gradient_has_backward_kernels_and_may_be_used_inside():
     gradient = ds.value_and_grad(lambda x: np.sum(np.sin(x)))
     found = ds.jit.explain(gradient, np.ones(4))
