@@ -1,21 +1,30 @@
-"""Runs the examples of the README and the manual. One that starts with `# Refused:` must be refused."""
+"""Runs the examples of the README and the manual. One that starts with `# Refused:` must be refused.
+
+The shell commands of `dy2static` are run. The others install, download or train, so only their names are checked.
+"""
 
 import linecache
 import re
+import shlex
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dy2static as ds
+from dy2static.cli import main
+from dy2static.executor.cpu import toolchain
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFUSED = "# Refused: "
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def examples(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def run(source, namespace):
@@ -48,3 +57,52 @@ def test_refusal_names_its_cause_and_line(source):
     assert source.splitlines()[0].removeprefix(REFUSED) in str(refusal.value)
     assert refusal.value.at.file in (filename, "<string>")
     assert "Fix:" in str(refusal.value)
+
+
+def commands(page):
+    lines = [line for block in examples(page, "sh") for line in block.splitlines()]
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+@pytest.mark.cpu_only
+def test_the_commands_of_dy2static_run(tmp_path, monkeypatch):
+    pytest.importorskip("onnx")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")
+    ds.jit.save(lambda x, mask: x * mask, "model", [ds.static.InputSpec([None])] * 2)
+    x, mask = np.array([[1, 2, 3], [1, 0, 1]], "float32")
+    np.save("x.npy", x)
+    np.save("m.npy", mask)
+    np.savez("inputs.npz", x=x, mask=mask)
+    Path("train.py").write_text("import sys, paddle\npaddle.save(sys.argv[1:], 'arguments.ckpt')")
+    for name, *arguments in (words for page in PAGES for words in commands(page)):
+        if name == "dy2static" and arguments[0] == "paddle":  # It changes what `import paddle` gives, for good.
+            subprocess.run([sys.executable, "-m", name, *arguments], check=True)
+        elif name == "dy2static":
+            assert main(arguments) == 0, arguments
+    assert np.load("outputs.npz")["output"].tolist() == [1, 0, 3]
+    assert ds.load("arguments.ckpt") == ["--epochs", "3"]
+    assert Path("model.onnx").exists() and Path("library/model.h").exists()
+
+
+def test_other_commands_name_scripts_options_extras_and_targets_that_exist():
+    texts = [page.read_text() for page in PAGES]
+    scripts = [
+        found for text in texts for found in re.findall(r"python ((?:examples|benchmarks)/\S+\.py)([^`\n]*)", text)
+    ]
+    extras = {name for text in texts for names in re.findall(r'"\.\[(.*?)\]"', text) for name in names.split(",")}
+    targets = {name for text in texts for name in re.findall(r"\bmake ((?:demo|test)[\w-]*)", text)}
+    assert scripts and extras and targets
+    for script, arguments in scripts:
+        source = (ROOT / script).read_text()
+        assert not [option for option in re.findall(r"--[\w-]+", arguments) if f'"{option}"' not in source], script
+    assert extras <= set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
+    assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+
+
+@pytest.mark.cpu_only
+def test_the_c_example_compiles_against_an_exported_header(tmp_path):
+    (body,) = examples(ROOT / "docs/c.md", "c")
+    ds.jit.export_c(lambda x: x + 1, tmp_path, [ds.static.InputSpec([None, 3])])
+    (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "model.h"\nint main(void) {{\n{body}}}\n')
+    subprocess.run([toolchain.compiler()[0], "-fsyntax-only", "-Wall", "-Werror", tmp_path / "main.c"], check=True)

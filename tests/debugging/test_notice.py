@@ -54,6 +54,8 @@ def test_a_quick_compilation_is_silent_and_leaves_no_thread(terminal, monkeypatc
     monkeypatch.setattr(notice, "PATIENCE_SECONDS", 60)
     before = set(threading.enumerate())
     slow_to_compile(lambda: None, monkeypatch)(tensor())
+    for thread in set(threading.enumerate()) - before:  # A timer ends a moment after it is cancelled.
+        thread.join(10)
     assert not read() and set(threading.enumerate()) <= before
 
 
