@@ -215,6 +215,9 @@ class ExportTrace(effects.DetachedTrace):
         self.updated: list[tuple[Var, bool]] = []
         self._is_writing = False
 
+    def keep_numbers_apart(self) -> None:
+        """Each value of a model has one dtype, so the scalar's stands."""
+
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         messages.record_output(function, args, kwargs)
 

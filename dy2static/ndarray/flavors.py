@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dy2static.ir.dispatch import Value
 from dy2static.ir.types import INT64, DType
 
@@ -17,13 +19,14 @@ class Flavor(NamedTuple):
     dtype: DType
     is_dense: bool  # Surely contiguous, in C's order.
     is_read_only: bool
+    narrowest: type | None = None
 
     @classmethod
     def of(cls, value: Any) -> Flavor | None:
         if not isinstance(value, NDArray):
             return None
         is_dense = memory.is_dense(value._dims, value._strides)
-        return cls(isinstance(value, Scalar), value.dtype, is_dense, value._is_read_only)
+        return cls(isinstance(value, Scalar), value.dtype, is_dense, value._is_read_only, value._narrowest)
 
     @classmethod
     def of_scalars(cls, dtype: DType) -> Flavor:
@@ -33,15 +36,23 @@ class Flavor(NamedTuple):
         if (self.is_scalar, self.dtype) != (other.is_scalar, other.dtype):
             return None
         return self._replace(
-            is_dense=self.is_dense and other.is_dense, is_read_only=self.is_read_only or other.is_read_only
+            is_dense=self.is_dense and other.is_dense,
+            is_read_only=self.is_read_only or other.is_read_only,
+            narrowest=_narrower(self.narrowest, other.narrowest),
         )
 
-    def can_stand_for(self, number: DType) -> bool:
-        """For a Python number on another path. A narrow integer would wrap round where Python's does not."""
+    def with_number(self, kind: type) -> Flavor | None:
+        """Covering a Python number too, if it can. A narrow integer would wrap round where Python's does not."""
         is_immutable = self.is_scalar or arrays().library == "cupy"
-        return is_immutable and (self.dtype.kind == "f" or self.dtype in (number, INT64))
+        holds_it = self.dtype.kind == "f" or self.dtype in (np.dtype(kind), INT64)
+        return self._replace(narrowest=_narrower(self.narrowest, kind)) if is_immutable and holds_it else None
 
     def box(self, value: Value) -> NDArray:
         box = (Scalar if self.is_scalar else NDArray)._of(value, self.dtype)
         box._strides, box._is_read_only = box._strides if self.is_dense else None, self.is_read_only
+        box._narrowest = self.narrowest
         return box
+
+
+def _narrower(a: type | None, b: type | None) -> type | None:
+    return min(a, b, key=[bool, int, float, None].index)

@@ -223,3 +223,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         new = ops.unsqueeze(ops.broadcast_to(new, [x._sizes[1 - along]]), [along])
     before, after = (shapes.along(x, along, part) for part in (slice(None, obj), slice(obj, None)))
     return concatenate([before, made(new, x.dtype), after], along)
+
+
+@implements("resize")
+def resize(a: Any, new_shape: Any) -> NDArray:
+    x, sizes = array_of(a), shape_of(new_shape)
+    return made(ops.reshape(_cycled(flat(x._read()), ops.size_product(sizes)), sizes), x.dtype)

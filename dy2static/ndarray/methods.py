@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.ir import ops
 from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import user_error
 
 from ..tensor.number import Number
-from . import choosing, creation, indexing, registry, shapes, sorting
+from . import choosing, creation, indexing, registry, shapes, sorting, views
 from .box import NDArray, Scalar
-from .operands import array_of, unsupported
+from .operands import array_of, unsupported, weak_kind
 from .registry import FUNCTIONS
+from .state import arrays
 from .ufuncs import UFUNCS
 
 _ARITHMETIC = {
@@ -37,6 +39,55 @@ _FUNCTIONS_TOO = """all any argmax argmin argsort astype choose clip conjugate c
 _OPERANDS = (NDArray, Number, int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
 
+class Flat(NDArray):
+    """`array.flat`: a vector that writes through whatever the layout, and whose slices are copies."""
+
+    __slots__ = ()
+
+    @classmethod
+    def over(cls, array: NDArray) -> NDArray:
+        view = array._view(views.Reshape((ops.size_product(array._sizes),)))
+        view.__class__ = cls
+        return view
+
+    @property
+    def _kind(self) -> type:
+        return np.flatiter
+
+    def __getitem__(self, index: Any) -> Any:
+        found = indexing.getitem(self, index)
+        return found._frozen() if found._root is not None else found
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if array_of(values).ndim:  # They are repeated as often as it takes.
+            FUNCTIONS["put"](self._parent, creation.arange(self.size)[index], values)
+        else:
+            indexing.setitem(self, index, values)
+
+
+def _shortcut_for_power(base: NDArray, exponent: Any) -> str | None:
+    """NumPy's own, which differ from `power` in a bool's dtype and at minus infinity."""
+    if type(exponent) is int and exponent == 2:
+        return "square"
+    return "sqrt" if type(exponent) is float and (exponent, base.dtype.kind) == (0.5, "f") else None
+
+
+def _applied(name: str, *operands: Any) -> Any:
+    """Where every operand is a Python number on some path, so is the result."""
+    kinds: list[Any] = [each._narrowest if isinstance(each, NDArray) else weak_kind(each) for each in operands]
+    if None in kinds or name == "divmod":
+        return FUNCTIONS[name](*operands)
+    are_bools = set(kinds) == {bool} and all(each.dtype.kind == "b" for each in operands if isinstance(each, NDArray))
+    if are_bools and name not in (*_COMPARISONS.values(), "bitwise_and", "bitwise_or", "bitwise_xor"):
+        arrays().keep_numbers_apart()  # Python counts with bools, where NumPy does logic.
+    found = FUNCTIONS[name](
+        *[each._of(each._read(), each.dtype) if isinstance(each, NDArray) else each for each in operands]
+    )
+    widest = max(kinds, key=[bool, int, float].index)
+    found._narrowest = bool if found.dtype.kind == "b" else float if name == "divide" or widest is float else int
+    return found
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], Any]:
     def method(self: NDArray, other: Any) -> Any:
         if other is None and name in ("equal", "not_equal"):
@@ -45,17 +96,9 @@ def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], An
             return NotImplemented
         if name == "multiply" and isinstance(self, Scalar) and self.dtype.kind in "iu" and type(other) in (list, tuple):
             return other * self.item()
-        if name == "power" and not reflected and self.ndim and type(other) is int and other == 2:
-            return UFUNCS["square"](self)
-        if (
-            name == "power"
-            and not reflected
-            and self.ndim
-            and type(other) is float
-            and (other, self.dtype.kind) == (0.5, "f")
-        ):
-            return UFUNCS["sqrt"](self)
-        return FUNCTIONS[name](*((other, self) if reflected else (self, other)))
+        if name == "power" and not reflected and self.ndim and (shortcut := _shortcut_for_power(self, other)):
+            return UFUNCS[shortcut](self)
+        return _applied(name, *((other, self) if reflected else (self, other)))
 
     return method
 
@@ -137,6 +180,7 @@ _PROPERTIES: dict[str, Callable[[NDArray], Any]] = {
     "T": shapes.transpose,
     "mT": shapes.matrix_transpose,
     "real": lambda self: self,
+    "flat": lambda self: Flat.over(self),
     "itemsize": lambda self: self.dtype.itemsize,
     "nbytes": lambda self: self.dtype.itemsize * self.size,
     "__class__": lambda self: self._kind,
@@ -145,7 +189,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"__{short}__": _operator(name) for short, name in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{short}__": _operator(name, reflected=True) for short, name in _ARITHMETIC.items()},
     **{f"__i{short}__": _in_place(name) for short, name in _ARITHMETIC.items() if short != "divmod"},
-    **{f"__{short}__": lambda self, name=name: FUNCTIONS[name](self) for short, name in _UNARY.items()},
+    **{f"__{short}__": lambda self, name=name: _applied(name, self) for short, name in _UNARY.items()},
     **{f"__{each.__name__}__": lambda self, to=each: to(self.item()) for each in (math.floor, math.ceil, math.trunc)},
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,

@@ -15,9 +15,9 @@ from ..tensor.arguments import as_length
 from . import dtypes, formulas, reductions, shapes
 from .box import NDArray, made, result
 from .choosing import flatnonzero, where
-from .creation import astype, linspace, ones, zeros
+from .creation import astype, full, linspace, ones, zeros
 from .dtypes import inexact
-from .gathering import tallied
+from .gathering import take_along_axis, tallied
 from .joining import concatenate
 from .operands import array_of, axes_of, flat, flat_or_along, listed, ordered_value, promoted, unsupported, weak_kind
 from .registry import implements
@@ -107,16 +107,31 @@ def _sorted_rows(x: NDArray, axis: Any) -> tuple[NDArray, list[int]]:
 
 
 def _unless_nan(found: NDArray, rows: NDArray, axes: list[int], keepdims: bool) -> NDArray:
-    value = ops.where(formulas.isnan(rows[-1])._read(), math.nan, found._read())
+    value = ops.where(reductions.any_(formulas.isnan(rows[-1:]), 0)._read(), math.nan, found._read())
     leading = value.rank - (rows.ndim - 1)
     return result(ops.unsqueeze(value, [leading + axis for axis in axes]) if keepdims else value)
+
+
+def _middle(rows: NDArray, count: Any) -> NDArray:
+    """The median of the first `count` of each column. A row of NaN after them serves where there are none."""
+    dtype = inexact(rows.dtype)
+    padded = concatenate([astype(rows, dtype), full((1, *rows.shape[1:]), math.nan, dtype)])
+    places = [shapes.broadcast_to((count - less) // 2, (1, *rows.shape[1:])) for less in (1, 0)]
+    low, high = (take_along_axis(padded, each, 0)[0] for each in places)
+    return where(low == high, low * 0.5 + high * 0.5, (low + high) / 2)  # type: ignore[no-any-return]
 
 
 @implements("median")
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> NDArray:
     rows, axes = _sorted_rows(array_of(a), axis)
-    low, high = (astype(rows[(rows.shape[0] - less) // 2], inexact(rows.dtype)) for less in (1, 0))
-    return _unless_nan(where(low == high, low * 0.5 + high * 0.5, (low + high) / 2), rows, axes, keepdims)
+    return _unless_nan(_middle(rows, rows.shape[0]), rows, axes, keepdims)
+
+
+@implements("nanmedian")
+def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> NDArray:
+    rows, axes = _sorted_rows(array_of(a), axis)
+    value = _middle(rows, reductions.sum_(~formulas.isnan(rows), 0))._read()
+    return result(ops.unsqueeze(value, axes) if keepdims else value)
 
 
 @implements("quantile")

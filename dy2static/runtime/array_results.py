@@ -14,6 +14,8 @@ from dy2static.ir.types import Array, DType
 
 from ..ndarray import memory
 from ..ndarray.box import NDArray, Scalar
+from ..ndarray.methods import Flat
+from ..ndarray.operands import unsupported
 
 if TYPE_CHECKING:
     from .recipes import Exporter, Recipe
@@ -40,7 +42,7 @@ def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
 
 def elements(exporter: Exporter, box: NDArray) -> Recipe:
     """A new array, with the order of axes in memory that NumPy would have given it."""
-    value, dtype = box._read(), box.dtype
+    value, dtype = box._exact()._read(), box.dtype
     value = ops.detach(value) if value.requires_grad else value
     if isinstance(box, Scalar):
         position = exporter.output(value)
@@ -59,6 +61,8 @@ def elements(exporter: Exporter, box: NDArray) -> Recipe:
 
 def recipe(exporter: Exporter, box: NDArray) -> Recipe:
     """A view is taken again of the real array, so that it shares memory with whatever else does."""
+    if isinstance(box, Flat):
+        raise unsupported("Returning or printing `ndarray.flat`")
     if box._root is None or exporter.snapshot:
         return elements(exporter, box)
     parent, step, is_read_only = exporter.recipe(box._parent), exporter.step(box._step), box._is_read_only

@@ -8,7 +8,7 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -20,7 +20,7 @@ from dy2static.ir.introspection import signature_of
 from .. import transformers
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import accesses, branches, native_calls, patterns, untransformed
+from . import accesses, branches, native_calls, numpy_prelude, patterns, untransformed
 from . import prelude as prelude_module
 from .journal import CONTAINERS, class_member
 from .kinds import is_python_class
@@ -34,7 +34,7 @@ _CONVERTED_MODULES = (
     "dy2static.optimizer.algorithms", "dy2static.optimizer.lr", "dy2static.optimizer.optimizer",
     "dy2static.regularizer", "dy2static.distributed.data_parallel",
     "dy2static.io.datasets", "dy2static.io.loader", "dy2static.io.samplers",
-    prelude_module.__name__, patterns.__name__,
+    prelude_module.__name__, patterns.__name__, numpy_prelude.__name__,
 )  # fmt: skip
 
 _TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower", "ljust", "rjust", "center", "replace")
@@ -228,22 +228,29 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 
 def with_choices_decided(function: Callable[..., Any], *args: Any) -> Any:
-    """Call our own code, which knows nothing of `Choice`s, in or directly inside its arguments."""
-    for i, argument in enumerate(args):
-        parts = branches.usable(argument) if type(argument) in (list, tuple) else [argument]
-        for j, part in enumerate(parts):
-            if isinstance(part, Choice):
+    """Call our own code, which knows nothing of `Choice`s, in its arguments or their lists, tuples and slices."""
+    choice = next(_choices_in(args, 3), None)
+    if choice is None:
+        return noting_birth(function, *args)
+    return branches.decide(lambda chosen: with_choices_decided(function, *_replaced(args, choice, chosen, 3)), choice)
 
-                def decided(chosen: Any, i: int = i, j: int = j, argument: Any = argument) -> Any:
-                    replaced = (
-                        chosen
-                        if isinstance(argument, Choice)
-                        else type(argument)([*argument[:j], chosen, *argument[j + 1 :]])
-                    )
-                    return with_choices_decided(function, *args[:i], replaced, *args[i + 1 :])
 
-                return branches.decide(decided, part)
-    return noting_birth(function, *args)
+def _parts(value: Any, depth: int) -> Sequence[Any]:
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    return branches.usable(value) if depth and type(value) in (list, tuple) else ()  # type: ignore[no-any-return]
+
+
+def _choices_in(value: Any, depth: int) -> Iterator[Choice]:
+    for part in _parts(value, depth):
+        yield from [part] if isinstance(part, Choice) else _choices_in(part, depth - 1)
+
+
+def _replaced(value: Any, choice: Choice, chosen: Any, depth: int) -> Any:
+    if not any(each is choice for each in _choices_in(value, depth)):
+        return chosen if value is choice else value
+    parts = [_replaced(part, choice, chosen, depth - 1) for part in _parts(value, depth)]
+    return slice(*parts) if type(value) is slice else type(value)(parts)
 
 
 def deferred_method(method: Callable[..., Any], owner: Deferred, *args: Any) -> Any:

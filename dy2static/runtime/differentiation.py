@@ -11,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.types import FLOAT64
 
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import array_of
@@ -75,7 +76,7 @@ def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
 
 def _target(result: Any) -> Any:
     if isinstance(branches.usable(result), Choice):
-        return branches.decide(lambda chosen: array_of(_target(chosen)), result)
+        return branches.decide(lambda each: Scalar._of(ops.cast(_target(each * 1.0)._read(), FLOAT64)), result)
     if not isinstance(result, (Tensor, Number, float, np.generic)):
         raise ConversionError(f"To have a gradient, the function must return a float, not a {type(result).__name__}.")
     box = result if isinstance(result, Tensor) else array_of(result)

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.ir.errors import ConversionError
+
 from ..tensor.number import Number, unknown_value_error
 from . import (
     accesses,
@@ -124,6 +126,10 @@ def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         with untransformed.keeping_arrays([*args, *kwargs.values()]):
             return calls.noting_birth(callee, *prepared, **named)
+    except ConversionError as error:
+        if current().arrays.is_used and error.problem.startswith("Python needs the value"):
+            raise unknown_value_error(f"{description(callee)} needs the value of its argument") from error
+        raise
     except TypeError as error:
         if stand_ins or (is_numpy and is_traced(args)):
             raise unknown_value_error(f"{description(callee)} needs the value of its argument") from error

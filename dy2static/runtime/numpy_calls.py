@@ -18,11 +18,11 @@ from dy2static.ir.types import FLOAT64
 from ..ndarray import formulas, joining, registry
 from ..ndarray.box import NDArray, perhaps_sharing
 from ..ndarray.dtypes import STORAGE
-from ..ndarray.operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
+from ..ndarray.operands import array_of, constant, holds_traced, known_value, operand, shape_of, unsupported, value_of
 from ..ndarray.registry import CHEAP_TO_MAKE, FUNCTIONS
 from ..ndarray.ufuncs import UFUNCS
 from ..tensor.number import Number, python_size
-from . import calls, draws, iteration, native_calls
+from . import accesses, calls, draws, iteration, native_calls, numpy_prelude
 from .purity import is_pure, owner_of, package_of
 from .trace import current
 from .values import Opaque
@@ -34,6 +34,7 @@ _MODULES = {
     "cupy": ("cupy", ""), "cupy.linalg": ("cupy", "linalg."), "cupyx.scipy.special": ("cupy", "special."),
 }  # fmt: skip
 _UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
+_IN_PYTHON = {id(np.fromiter): "fromiter", id(np.apply_along_axis): "apply_along_axis"}
 _SAME_IN_MATH = "cbrt copysign cosh degrees exp2 expm1 fmod hypot log1p radians sinh"
 _MATH: dict[Any, str] = {math.lgamma: "special.gammaln", math.gamma: "special.gamma", math.erfc: "special.erfc"}
 _MATH |= {getattr(math, name): name for name in _SAME_IN_MATH.split()}
@@ -76,11 +77,14 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(calls.call_library, draw)
     if callee is np.ndindex or callee is np.ndenumerate:
         return _positions if callee is np.ndindex else _positions_and_elements
+    if id(callee) in _IN_PYTHON:
+        return functools.partial(_in_python, callee)
     if callee is np.errstate:
         return _ErrorState
-    if callee is np.vectorize or isinstance(callee, np.vectorize):
-        current().arrays.is_used = True
-        raise unsupported("`numpy.vectorize`")
+    if callee is np.vectorize:
+        return functools.partial(calls.noting_birth, callee)
+    if isinstance(callee, np.vectorize):
+        return functools.partial(_vectorized, callee)
     if inspect.isbuiltin(callee) and callee in _MATH:
         return functools.partial(calls.call_library, functools.partial(_math, callee))
     is_theirs = package_of(callee) in ("numpy", "scipy", "cupy", "cupyx") or isinstance(
@@ -200,6 +204,20 @@ def is_index_trick(value: Any) -> bool:
     return current().arrays.is_traced and type(value).__module__ == type(np.r_).__module__
 
 
+def _in_python(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return calls.call(getattr(numpy_prelude, _IN_PYTHON[id(original)]))(*args, **kwargs)
+
+
+def _vectorized(vectorize: Any, /, *args: Any, **kwargs: Any) -> Any:
+    current().arrays.is_used = True
+    function, types, excluded, signature = (
+        accesses.get_attribute(vectorize, name) for name in ("pyfunc", "otypes", "excluded", "signature")
+    )
+    if kwargs or excluded or signature or len(types or "d") > 1:
+        raise unsupported("`numpy.vectorize` with keywords, a signature or several results")
+    return calls.call(numpy_prelude.vectorized)(function, types[0] if types else None, args)
+
+
 def _position(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
@@ -220,7 +238,10 @@ def _math(original: Any, *args: Any) -> Any:
     """By NumPy's formula, so that it needs no call to Python, and has a gradient."""
     if not holds_traced(args):
         return original(*args)
-    numbers, formula = [ops.reshape(array_of(each)._as(FLOAT64), []) for each in args], UFUNCS[_MATH[original]].formula
+    numbers, formula = (
+        [ops.reshape(value_of(operand(each), FLOAT64), []) for each in args],
+        UFUNCS[_MATH[original]].formula,
+    )
     found = functools.reduce(formula, numbers, ops.scalar(0, FLOAT64)) if original is math.hypot else formula(*numbers)
     are_finite = functools.reduce(ops.bitwise_and, map(formulas.is_finite, numbers))
     has_nan = functools.reduce(ops.bitwise_or, map(formulas.is_nan, numbers))

@@ -19,7 +19,7 @@ from ..ndarray.dtypes import STORAGE
 from ..ndarray.flavors import Flavor
 from ..ndarray.routes import Route
 from ..tensor.box import Tensor
-from ..tensor.number import Number, number_dtype, widest
+from ..tensor.number import KINDS, Number, number_dtype, widest
 from .journal import Attribute
 from .kinds import attribute_names, is_python_class
 from .layouts import (
@@ -198,10 +198,13 @@ def merge(a: Layout, b: Layout, label: str) -> Layout | None:
             holds_it = "buif".index(number.dtype.kind) <= "buif".index(tensor.type.dtype.kind)
             if not holds_it or tensor.type.shape:  # Giving the number a shape would change what a later sum adds up.
                 return None
-            if tensor.flavor and not tensor.flavor.can_stand_for(number.dtype):
+            flavor = tensor.flavor and tensor.flavor.with_number(KINDS[number.dtype])
+            if tensor.flavor and not (flavor and current().guards.habits.merges_numbers):
                 return None
-            current().widenings += 1
-            return dataclasses.replace(tensor, requires_grad=tensor.requires_grad or number.requires_grad)
+            current().widenings += flavor is None
+            return dataclasses.replace(
+                tensor, requires_grad=tensor.requires_grad or number.requires_grad, flavor=flavor
+            )
     if isinstance(a, Array) and isinstance(b, Array):
         if not types.compatible(a.type, b.type, lambda x, y: True):
             return None

@@ -43,7 +43,7 @@ class Trace(Builder):
         self.root, self.start = self.block, next(clock)
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
-        self.arrays = Arrays(habits.traces_arrays, self.aliases.link)
+        self.arrays = Arrays(habits.traces_arrays, self.aliases.link, self.keep_numbers_apart)
         self.guards = Guards(self.root, habits, open_sizes, self.arrays)
         self.observed: set[Place] = set()  # Outside places that have been read or written.
         self.guarded: set[Place] = set()  # Those that were read first.
@@ -96,6 +96,10 @@ class Trace(Builder):
         results = super().apply(op, inputs, attributes)
         self._scalar_ops[key] = self.block.ops[-1]
         return results
+
+    def keep_numbers_apart(self) -> None:
+        self.guards.habits.merges_numbers = False
+        raise Retrace
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         from .numpy_calls import call

@@ -23,8 +23,8 @@ _OVERFLOW = "an integer that depends on a tensor must fit in 64 bits"
 def unknown_value_error(problem: str) -> ConversionError:
     return ConversionError(
         f"{problem}, which only the running program knows.",
-        why="The function is traced once, before any tensor has a value.",
-        fix="Compute it with tensor ops, move it out of the converted function, or use ds.jit.host_call.",
+        why="The function is traced once, before any tensor or array has a value.",
+        fix="Use tensor or array functions, move it out of the converted function, or use ds.jit.host_call.",
     )
 
 

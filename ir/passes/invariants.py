@@ -8,6 +8,7 @@ from ..types import TensorType
 
 # These are valid only on the iterations that reach them.
 _TRUSTING = (ops.list_get, ops.take, ops.put, ops.argmax, ops.undefined)
+_SURELY_FITS = 2**20  # Elements. Two unknown sizes count as this many.
 
 
 def hoist_loop_invariants(block: Block) -> None:
@@ -34,8 +35,20 @@ def _safe_to_run_early(operation: Operation) -> bool:
     """The loop may run no iteration at all, so the op must be unable to fail."""
     if operation.blocks or operation.checked or operation.op.effect or operation.op in _TRUSTING:
         return False
+    if _may_be_huge(operation):
+        return False
     if operation.op in (ops.slice_op, ops.update_slice_op):
         # A check in the loop may be what keeps an unknown window inside its tensor.
         shapes_known = all(dims.is_static(var.shape) for var in (*operation.inputs, *operation.results))
         return shapes_known and None not in operation.attributes["starts"]
     return None not in operation.attributes.get("shape", ()) and isinstance(operation.results[0].type, TensorType)
+
+
+def _may_be_huge(operation: Operation) -> bool:
+    """Running out of memory is a failure too, and an outer product of vectors can do it."""
+    shapes = [
+        [var.shape for var in group if isinstance(var.type, TensorType)]
+        for group in (operation.results, operation.inputs)
+    ]
+    made, given = (max(map(dims.static_size, group), default=0) for group in shapes)
+    return made > given and made >= _SURELY_FITS and operation.op is not ops.broadcast_op

@@ -88,6 +88,36 @@ def test_scalars_as_arguments(x, scale):
     return x * scale, scale, type(scale) is float, np.isscalar(scale), isinstance(x[0], float)
 
 
+@like_numpy(*[(np.array([1.0, top]), np.float32([1, 2])) for top in (2.0, 9.0)])
+def test_a_number_that_stays_pythons_on_some_path(x, narrow):
+    last, total, found = 0, 0.0, False
+    for value in x:
+        if value > 5:
+            last, total, found = value, total + value, value > 6
+    return last, last + 1, narrow * last, narrow * (total / 2), np.array([last]), found + found, x[: int(last > 0)]
+
+
+@like_numpy((normal((9, 9)) ** 2,), (normal((12, 12)) ** 2,))
+def test_shortest_paths(graph):
+    distance, done = np.full(len(graph), np.inf), np.zeros(len(graph), bool)
+    distance[0] = 0
+    while True:
+        nearest, best = None, float("inf")
+        for node in range(len(graph)):
+            if not done[node] and distance[node] < best:
+                nearest, best = node, distance[node]
+        if nearest is None:
+            return distance
+        done[nearest] = True
+        distance = np.minimum(distance, distance[nearest] + graph[nearest])
+
+
+@like_numpy(*MATRICES[:2])
+def test_writes_through_flat(a):
+    a.flat[::5] += 1
+    a.T.flat[1], a.flat[8:] = 7, [1, 2]
+
+
 Pair = collections.namedtuple("Pair", "first second")
 
 
