@@ -15,8 +15,9 @@ from .recompute import worth_recomputing
 from .registry import VJPS
 
 # An executor may run these whole, faster than their rules.
-_FOR_EXECUTORS = frozenset(op.name for op in (*CONVOLUTIONS, max_pool2d))
-_FOR_EXECUTORS |= {prim.solve.name, prim.triangular_solve.name}
+_FOR_EXECUTORS = frozenset(
+    op.name for op in (*CONVOLUTIONS, max_pool2d, prim.solve, prim.triangular_solve, prim.singular_values, prim.sort)
+)
 
 
 class PrimHooks:

@@ -8,6 +8,7 @@ names is kept for it. It returns one gradient per operand; trailing `None`s may 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -75,15 +76,27 @@ class Vjp:
         return found
 
     def __call__(
-        self, grads: Sequence[Value], arguments: dict[str, Any], shapes: Sequence[Shape], needs: Sequence[bool]
+        self,
+        grads: Sequence[Value],
+        arguments: dict[str, Any],
+        shapes: Sequence[Shape],
+        needs: Sequence[bool],
+        mends: bool = False,
     ) -> list[Contribution]:
         """One contribution per operand, each summed back to the shape that it had before broadcasting."""
         found = as_tuple(self.rule(grads if self.several_results else grads[0], **arguments))
         contributions: list[Contribution] = [None] * len(shapes)
         for i, grad in enumerate(found):
             if needs[i]:
+                grad = _without_vain_nan(grad, grads[0]) if mends and isinstance(grad, Value) else grad
                 contributions[i] = unbroadcast(grad, shapes[i]) if isinstance(grad, Value) else grad
         return contributions
+
+
+def _without_vain_nan(contribution: Value, grad: Value) -> Value:
+    """Zero times infinity is taken for zero, whichever of the gradient and the op's own derivative is which."""
+    is_extreme = grad.equals(0) | ops.absolute(grad).equals(math.inf)
+    return ops.where(is_extreme & contribution.differs(contribution), 0, contribution)
 
 
 def unbroadcast(grad: Value, shape: Shape) -> Value:

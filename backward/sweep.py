@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 
 from dy2static.ir import ops, prim, types
 from dy2static.ir.builder import cond, current_builder, for_loop
@@ -21,6 +22,12 @@ from .registry import VJPS, Patch
 
 # Their VJPs only move elements, so they make no NaN of a gradient that is absent.
 _MOVEMENTS = (ops.reshape_op, ops.transpose_op, ops.update_slice_op, ops.put)
+
+
+_POINTWISE = (prim.sqrt, prim.sigmoid, prim.tan, prim.asin, prim.acos, prim.atan, prim.sinh, prim.cosh)
+
+# For NumPy code, which was not written for gradients: the distance from a point to itself must not spoil them all.
+zeros_prevail: ContextVar[bool] = ContextVar("zeros_prevail", default=False)
 
 
 def lower_without_vjp(block: Block) -> None:
@@ -139,7 +146,13 @@ class Sweep:
         if operation.op is ops.gate:
             gated = arguments["present"]
             present = gated if isinstance(present, bool) else gated & present
-        contributions = rule(values, arguments, [var.shape for var in operation.inputs], needs)
+        mends = (
+            zeros_prevail.get()
+            and bool(rule.values)
+            and (isinstance(operation.op, ops.Elementwise) or operation.op in _POINTWISE)
+            and operation.op not in (ops.select, ops.gate)
+        )
+        contributions = rule(values, arguments, [var.shape for var in operation.inputs], needs, mends)
         for var, contribution in zip(operation.inputs, contributions, strict=True):
             if isinstance(contribution, Patch):
                 self.gradients[var] = gradient.add_patch(self.gradients.get(var), contribution, present)

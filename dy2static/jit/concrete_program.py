@@ -26,6 +26,7 @@ class ProgramFailed(Exception):
     """The run raised before it had changed anything, so the call can be made eagerly instead."""
 
     refusal: ConversionError | None = None  # Why there is no program, should the eager call succeed.
+    reason = ""  # Why a program on arrays failed, if the function has no `except` that would explain that.
 
 
 class ConcreteProgram:
@@ -75,11 +76,17 @@ class ConcreteProgram:
             if self._handles_errors if isinstance(error, MemoryError) else self._reruns_on_error:
                 for undo in call.undo.values() if call else ():
                     undo()
-                raise ProgramFailed from None
+                failure = ProgramFailed()
+                failure.reason = (
+                    "" if self._handles_errors or not self.has_arrays else f"{type(error).__name__}: {error}"
+                )
+                raise failure from None
             raise
         finally:
-            if token:
+            if call and token:
                 running.reset(token)
+                for lock in call.locks:
+                    lock.release()
         memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
             # Every value is made before any is stored, since making a view reads its base.

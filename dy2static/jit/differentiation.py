@@ -11,13 +11,39 @@ from dy2static.ir.errors import ConversionError
 from ..runtime import differentiation
 from ..runtime.trace import current
 from ..tensor.box import is_tracing
-from .static_function import StaticFunction
+from .static_function import StaticFunction, surprise
 
 
 class Differentiated(NamedTuple):
     function: Callable[..., Any]
     argnums: int | Sequence[int]
     has_aux: bool
+
+
+class _Gradient(StaticFunction):
+    """There is no eager gradient to fall back on. The function itself is only given the chance to raise its error."""
+
+    _differentiated: Differentiated
+
+    def _after_failure(self, refusal: ConversionError | None, reason: str, args: Any, kwargs: Any) -> Any:
+        if refusal is None and self._cache.stop_promoting_numbers():
+            try:
+                return self(*args, **kwargs)
+            except Exception:
+                self._cache.habits.promotes_numbers = True  # They were not the cause.
+                raise
+        self._differentiated.function(*args, **kwargs)
+        raise refusal or ConversionError(
+            f"The program for this gradient stopped where the function itself does not. {reason}".strip(),
+            why="A program cannot catch its own error, and its integers have 64 bits.",
+            fix="Test for the case with `if`.",
+        )
+
+    def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(error, ConversionError):
+            return super()._without_program(error, args, kwargs)
+        self._differentiated.function(*args, **kwargs)
+        raise surprise(error)
 
 
 def differentiated_by(converted: StaticFunction) -> Differentiated | None:
@@ -41,18 +67,14 @@ def value_and_grad(
     is_outside = not is_tracing()
 
     def traced(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if not is_tracing():  # The program has failed, so the function is given the chance to raise its own error.
-            function(*args, **kwargs)
-            raise ConversionError(
-                "The program for this gradient did not run, although the function itself does.",
-                why="Conversion is off, or a value is beyond a program's limits, as an integer of 65 bits is.",
-            )
+        if not is_tracing():
+            raise ConversionError("`value_and_grad` needs conversion, which is switched off.")
         if is_outside:
             current().guards.pin(function, "function")
         value, gradients = differentiation.value_and_gradients(function, positions, has_aux, args, kwargs)
         return value, gradients[0] if isinstance(argnums, int) else tuple(gradients)
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
-    converted = StaticFunction(traced, None, None, full_graph=True)
+    converted = _Gradient(traced, None, None, full_graph=True)
     vars(converted)["_differentiated"] = Differentiated(function, argnums, has_aux)
     return converted

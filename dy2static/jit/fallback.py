@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from dy2static.ir.errors import ConversionError, is_library_module
+from dy2static.ir.errors import ConversionError, is_library_module, user_location
 
 from .. import transformers
 from ..nn.layer import Layer
@@ -26,6 +26,13 @@ def warn_once(error: ConversionError) -> None:
     if (key := (at, error.problem)) not in _warned:
         _warned.add(key)
         message = f"A function runs eagerly, because it cannot be converted: {error}"
+        warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
+
+
+def warn_of_rerun(reason: str) -> None:
+    if (key := (at := user_location(), reason.partition(":")[0])) not in _warned:
+        _warned.add(key)
+        message = f"This call ran in NumPy, because its program stopped where NumPy does not. {reason}"
         warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
 
 

@@ -78,6 +78,13 @@ class ProgramCache:
             recompiles.warn_of_many(MOST_PROGRAMS, cause)
         return outcome
 
+    def stop_promoting_numbers(self) -> bool:
+        """Python can do more with a number than a program can, such as `10 ** -n`. False if none was promoted."""
+        if not self.habits.promotes_numbers or all(len(seen) < 3 for seen in self.habits.numbers.values()):
+            return False
+        self.habits.promotes_numbers, self.entries = False, []
+        return True
+
     def _trace(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], open_sizes: dict[int, Any]
     ) -> tuple[Outcome, decisions.Decisions]:

@@ -56,11 +56,8 @@ class StaticFunction:
                 try:
                     return program(*found)
                 except ProgramFailed as failure:
-                    refusal = failure.refusal
-                result = function(*args, **kwargs)
-                if refusal is not None:
-                    self._refuse(refusal)
-                return result
+                    refusal, reason = failure.refusal, failure.reason
+                return self._after_failure(refusal, reason, args, kwargs)
             return self._without_program(program, args, kwargs)
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
@@ -80,19 +77,21 @@ class StaticFunction:
             changing = ConversionError("Something that this function reads is different each time that it is read.")
             return self._cache.find(function, args, kwargs) or (changing, None)
 
+    def _after_failure(self, refusal: ConversionError | None, reason: str, args: Any, kwargs: Any) -> Any:
+        result = self._function(*args, **kwargs)
+        if refusal is not None:
+            self._refuse(refusal)
+        elif reason and not self._cache.stop_promoting_numbers():
+            fallback.warn_of_rerun(reason)
+        return result
+
     def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(error, ConversionError):
             self._refuse(error if error.__traceback__ else copy.copy(error))
             return self._eager.run(self._function, args, kwargs)
         # The trace raised. So will eager mode, after the side effects that come before that point.
         result = self._function(*args, **kwargs)
-        surprise = ConversionError(
-            f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
-            fix="Please report this; meanwhile, move the line out of the converted function.",
-            at=origin(error.__traceback__),
-        )
-        surprise.__cause__ = error
-        self._refuse(surprise)
+        self._refuse(surprise(error))
         return result
 
     def _refuse(self, error: ConversionError) -> None:
@@ -156,6 +155,16 @@ class StaticFunction:
         if functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
             return name
         return _restore, (self._function, self._input_spec, self._cache.backend, self._full_graph)
+
+
+def surprise(error: Exception) -> ConversionError:
+    refusal = ConversionError(
+        f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
+        fix="Please report this; meanwhile, move the line out of the converted function.",
+        at=origin(error.__traceback__),
+    )
+    refusal.__cause__ = error
+    return refusal
 
 
 def _restore(function: Any, *options: Any) -> StaticFunction:

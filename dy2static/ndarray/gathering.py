@@ -157,6 +157,9 @@ def diag_indices(n: Any, ndim: int = 2) -> tuple[NDArray, ...]:
     return (arange(n),) * ndim
 
 
+implements("diag_indices_from")(lambda arr: diag_indices(arr.shape[0], arr.ndim))
+
+
 @implements("unravel_index")
 def unravel_index(indices: Any, shape: Any) -> tuple[NDArray, ...]:
     sizes, positions = shape_of(shape), positions_of(indices)

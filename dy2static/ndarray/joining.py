@@ -213,3 +213,5 @@ def triu(m: Any, k: Any = 0) -> Any:
 
 implements("tril_indices")(lambda n, k=0, m=None: nonzero(tri(n, m, k, bool)))
 implements("triu_indices")(lambda n, k=0, m=None: nonzero(~tri(n, m, k - 1, bool)))
+implements("tril_indices_from")(lambda arr, k=0: nonzero(tri(arr.shape[-2], arr.shape[-1], k, bool)))
+implements("triu_indices_from")(lambda arr, k=0: nonzero(~tri(arr.shape[-2], arr.shape[-1], k - 1, bool)))

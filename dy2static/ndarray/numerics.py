@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2static.ir import ops
+from dy2static.ir.builder import for_loop
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT64
@@ -27,7 +30,7 @@ from .shapes import along
 from .sorting import searchsorted
 from .ufuncs import ABSENT
 
-_MOST_TAPS = 16  # A filter up to this long is a fused sum of slices.
+_MOST_TAPS = 64  # A filter up to this long is a fused sum of slices.
 
 
 def _neighbours(x: NDArray, axis: int) -> tuple[Any, Any]:
@@ -149,8 +152,14 @@ def convolve(a: Any, v: Any, mode: str = "full", *, leans_right: bool = False) -
     if isinstance(m, int) and m <= _MOST_TAPS:
         terms = [made(ops.narrow(padded._read(), 0, start + (m - 1 - k), count), dtype) * taps[k] for k in range(m)]
         return functools.reduce(lambda total, term: total + term, terms)
-    places = ops.unsqueeze(ops.arange(count) + (start + (m - 1)), [1]) - ops.arange(m)
-    return reductions.sum_(made(ops.take(padded._read(), places, axis=0), dtype) * taps, 1, dtype)
+
+    def add_tap(k: Value, state: Sequence[Value]) -> list[Value]:
+        term = made(ops.narrow(padded._read(), 0, start + (m - 1) - k, count), dtype) * made(
+            ops.narrow(y, 0, k, 1), dtype
+        )
+        return [(made(state[0], dtype) + term)._read()]
+
+    return made(for_loop(m, [ops.full([count], 0, x.dtype)], add_tap)[0], dtype)
 
 
 @implements("correlate")

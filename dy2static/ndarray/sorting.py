@@ -33,8 +33,8 @@ def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> 
 @implements("sort")
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> NDArray:
     x = array_of(a)
-    value, along = flat_or_along(x._read(), axis)
-    return made(prim.take_along_axis(value, argsort(x, axis)._read(), along), x.dtype, [x], keeps_order=True)
+    value, along = flat_or_along(ordered_value(x), axis)
+    return made(prim.sort(value, axis=along), x.dtype, [x], keeps_order=True)
 
 
 @implements("lexsort")
@@ -75,8 +75,8 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
     source = array_of(ar)
     x = shapes.flatten(source)
-    order = argsort(x)
-    ascending = x[order]
+    order = argsort(x) if return_index or return_inverse else x
+    ascending = sort(x) if order is x else x[order]
     is_first = ones(x.shape, bool)
     is_first[1:] = (ascending[1:] != ascending[:-1]) & ~formulas.isnan(ascending[:-1])
     firsts = flatnonzero(is_first)

@@ -294,7 +294,17 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
     place.set(value)
 
 
+def _position(owner: Any, key: Any) -> Any:
+    """An index that is None on some path is one that is yet to be found, and not a new axis."""
+    if not isinstance(owner, NDArray):
+        return key
+    if type(key) is tuple:
+        return tuple(_position(owner, each) for each in key)
+    return branches.without(key, None, TypeError, "an index is None on this path, and a position on others")
+
+
 def get_item(owner: Any, key: Any) -> Any:
+    key = _position(owner, key)
     if isinstance(branches.usable(owner), Choice) or isinstance(branches.usable(key), Choice):
         return branches.decide(get_item, owner, key)
     if isinstance(owner := numpy_calls.unowned(owner), Tensor):
@@ -327,7 +337,7 @@ def _dict_item(owner: dict[Any, Any], key: Any) -> Any:
 
 def set_item(owner: Any, key: Any, value: Any) -> None:
     """With `MISSING`, delete it."""
-    trace, deletes = current(), value is MISSING
+    trace, deletes, key = current(), value is MISSING, _position(owner, key)
     if isinstance(branches.usable(owner), Choice) or isinstance(key, Choice):
         branches.decide(lambda chosen, at: set_item(chosen, at, value), owner, key)
     elif isinstance(owner, Tensor):

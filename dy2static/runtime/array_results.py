@@ -63,6 +63,9 @@ def recipe(exporter: Exporter, box: NDArray) -> Recipe:
     """A view is taken again of the real array, so that it shares memory with whatever else does."""
     if isinstance(box, Flat):
         raise unsupported("Returning or printing `ndarray.flat`")
+    if id(box) in exporter.trace.guards.slots and not exporter.snapshot:
+        index = exporter.trace.expose(box)
+        return lambda outputs, objects, memo: objects[index]
     if box._root is None or exporter.snapshot:
         return elements(exporter, box)
     parent, step, is_read_only = exporter.recipe(box._parent), exporter.step(box._step), box._is_read_only

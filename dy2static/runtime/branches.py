@@ -273,12 +273,17 @@ def bound(value: Any, name: str) -> Any:
     """Read a variable that some path may have left unbound."""
     if not isinstance(value, Choice) or not any(each is MISSING for each in value.alternatives):
         return usable(value)
-    unbound = next(i for i, each in enumerate(value.alternatives) if each is MISSING)
     message = f"cannot access local variable '{name}' where it is not associated with a value"
-    ops.require(value.tag.differs(unbound), UnboundLocalError, message)
-    rest = [each for each in value.alternatives if each is not MISSING]
+    return without(value, MISSING, UnboundLocalError, message)
+
+
+def without(value: Any, unwanted: Any, error: type[Exception], message: str) -> Any:
+    """`value` on the paths where it is not `unwanted`. On the others the program raises."""
+    if not isinstance(value, Choice) or not any(each is unwanted for each in value.alternatives):
+        return value
+    place = next(i for i, each in enumerate(value.alternatives) if each is unwanted)
+    ops.require(value.tag.differs(place), error, message)
+    rest = [each for each in value.alternatives if each is not unwanted]
     return (
-        rest[0]
-        if len(rest) == 1
-        else Choice(ops.where(value.tag > unbound, value.tag - 1, value.tag), rest, value.label)
+        rest[0] if len(rest) == 1 else Choice(ops.where(value.tag > place, value.tag - 1, value.tag), rest, value.label)
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
-from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import FLOAT64
 
 from ..ndarray.box import NDArray, Scalar
@@ -30,12 +30,15 @@ class _Source:
 
     def __init__(self, given: Any) -> None:
         trace = current()
-        if not isinstance(branches.usable(given), (Tensor, Number, float, np.generic, np.ndarray, int)):
-            raise user_error(TypeError, f"cannot differentiate with respect to a {type(given).__name__}")
+        is_numeric = isinstance(branches.usable(given), (Tensor, Number, float, np.generic, np.ndarray, int))
         self.is_number = type(given) in (Number, float)
-        self.original = given if isinstance(given, Tensor) else array_of(given)
-        if self.original.dtype.kind != "f":
-            raise user_error(TypeError, f"cannot differentiate with respect to {self.original.dtype} data")
+        self.original = given if isinstance(given, Tensor) or not is_numeric else array_of(given)
+        if not is_numeric or self.original.dtype.kind != "f":
+            kind = self.original.dtype if is_numeric else type(given).__name__
+            raise ConversionError(
+                f"There is no gradient for an argument of the type `{kind}`.",
+                fix="Pass floats, or arrays of floats; several can go in a list, a tuple or a dict.",
+            )
         value = self.original._read()
         self.start = trace.as_var(ops.identity(value) if value.requires_grad else ops.watch(value))
         self.twin = self.like(self.start)
@@ -76,12 +79,14 @@ def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
 
 def _target(result: Any) -> Any:
     if isinstance(branches.usable(result), Choice):
-        return branches.decide(lambda each: Scalar._of(ops.cast(_target(each * 1.0)._read(), FLOAT64)), result)
+        return branches.decide(
+            lambda each: Scalar._of(ops.cast(ops.reshape(_target(each * 1.0)._read(), []), FLOAT64)), result
+        )
     if not isinstance(result, (Tensor, Number, float, np.generic)):
-        raise ConversionError(f"To have a gradient, the function must return a float, not a {type(result).__name__}.")
+        raise ConversionError(f"To have a gradient, the function must return a float, not `{type(result).__name__}`.")
     box = result if isinstance(result, Tensor) else array_of(result)
-    if box.ndim or box.dtype.kind != "f":
-        found = f"{box.dtype} with {box.ndim} dimensions"
+    if any(size != 1 for size in box._read().shape) or box.dtype.kind != "f":
+        found = f"{box.dtype}{list(box._read().shape)}"
         raise ConversionError(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
     return box
 
@@ -94,10 +99,7 @@ def value_and_gradients(
         raise ConversionError(f"`argnums` is {list(positions)}, but there are {len(args)} positional arguments.")
 
     def source_of(leaf: Any) -> _Source:
-        try:
-            sources.append(_Source(leaf))
-        except TypeError as error:
-            raise ConversionError(f"{vars(error).get('_reason', error)}.".capitalize()) from None
+        sources.append(_Source(leaf))
         return sources[-1]
 
     with setting(grad_enabled, True):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import random
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
 from dy2static.ir.types import FLOAT64, INDEX, INT64, DType, TensorType
 
 from ..ndarray import dtypes, shapes
@@ -21,10 +24,13 @@ from ..ndarray.operands import array_of, shape_of, unsupported, weak_kind
 from ..ndarray.registry import FUNCTIONS, destination
 from ..tensor.number import Number
 from . import accesses, calls, effects
+from .kinds import is_constant
 from .purity import owner_of
 from .trace import current
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# If not, a draw through Python could not follow one that holds the lock.
+_LOCKS_NEST = isinstance(np.random.PCG64(0).lock, type(threading.RLock()))
 _MAKERS = {id(np.random.default_rng): np.random.Generator} | {id(kind): kind for kind in GENERATORS[1:]}
 
 # NumPy's distributions, by how many parameters come before `size`.
@@ -104,13 +110,61 @@ def _remember_state(generator: Any) -> None:
     if id(generator) in undo:
         return
     if isinstance(generator, np.random.Generator):
-        undo[id(generator)] = functools.partial(
-            setattr, generator.bit_generator, "state", generator.bit_generator.state
-        )
+        bits = generator.bit_generator
+        undo[id(generator)] = functools.partial(setattr, bits, "state", bits.state)
     elif isinstance(generator, np.random.RandomState):
         undo[id(generator)] = functools.partial(generator.set_state, generator.get_state(legacy=False))
     else:
         undo[id(generator)] = functools.partial(generator.setstate, generator.getstate())
+
+
+def _lend_bits(generator: Any) -> tuple[Any, Any]:
+    """The addresses of the C function that draws a float, and of its state. The call holds their lock to its end."""
+    call = effects.running.get()
+    generator = call.streams[generator] if isinstance(generator, int) else generator
+    _remember_state(generator)
+    bits = generator._bit_generator
+    bits.lock.acquire()
+    call.locks.append(bits.lock)
+    return np.array(ctypes.cast(bits.ctypes.next_double, ctypes.c_void_p).value), np.array(bits.ctypes.state_address)
+
+
+def _next_double(function: Any, state: Any) -> tuple[Any]:
+    return (np.float64(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(int(function))(int(state))),)
+
+
+_next_double.c_expr = "((f64 (*)(void *)){0})((void *){1})"  # type: ignore[attr-defined]
+
+
+def _uniform_without_python(generator: Any) -> Number:
+    """The commonest draw in a loop. The addresses are fetched once, where the generator is first known."""
+    trace, known = current(), generator.number if isinstance(generator, Stream) else generator
+    trace.arrays.is_used = True
+    key = known.value if isinstance(known, Number) else id(known)
+    if key not in trace.lent_bits:
+        with trace.inside((isinstance(key, Var) and key.scope) or trace.root):
+            trace.lent_bits[key] = effects.on_host(_lend_bits, known, [INDEX, INDEX], can_repeat=True)
+    trace.effect_count += 1
+    return Number(ops.host(*trace.lent_bits[key], callback=_next_double, results=(TensorType((), FLOAT64),)))
+
+
+def _drawn_quickly(generator: Any, action: Callable[..., Any], args: Any, kwargs: Any, dtype: DType) -> Value:
+    """One number, from constants. In a loop, the general way to Python would cost many times what the draw does."""
+    trace = current()
+    if isinstance(trace, effects.DetachedTrace):
+        effects.on_host(action, None)  # Which refuses it.
+    index, running, convert = trace.expose(generator), effects.running.get, dtype.type
+
+    def callback() -> tuple[Any]:
+        call = running()
+        if id(real := call.objects[index]) not in call.undo:
+            _remember_state(real)
+        return (convert(action(real, *args, **kwargs)),)
+
+    callback.is_trusted = True  # type: ignore[attr-defined]
+    trace.arrays.is_used = trace.calls_host = True
+    trace.effect_count += 1
+    return ops.host(callback=callback, results=(TensorType((), dtype),))
 
 
 def _drawn(
@@ -124,6 +178,14 @@ def _drawn(
                 fix="Draw from the standard distribution, and shift and scale the result.",
             )
     is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
+    if (
+        storage is not None
+        and storage == dtype
+        and not sizes
+        and not is_own
+        and all(map(is_constant, (*args, *kwargs.values())))
+    ):
+        return _drawn_quickly(generator, action, args, kwargs, storage)
 
     def act(given: Any) -> tuple[Any, ...]:
         real = effects.running.get().streams[given[0]] if is_own else given[0]
@@ -145,6 +207,9 @@ def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return _drawn(generator, method, args, kwargs, [], None)
     if kind is random.Random:
         return _from_python(generator, name, args, kwargs)
+    is_uniform = name in ("random", "random_sample", "rand") and not args and not kwargs
+    if is_uniform and _LOCKS_NEST and len(current().journal.regions) > 1:
+        return _uniform_without_python(generator)
     if name in ("choice", "permutation", "shuffle"):
         return _among(generator, kind, name, *args, **kwargs)
     dtype = dtypes.as_dtype(kwargs.get("dtype", INT64 if name in (*_WHOLE, "multinomial") else FLOAT64))

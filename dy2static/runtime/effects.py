@@ -27,6 +27,7 @@ class Call:
     objects: Sequence[Any]
     postponed: list[Callable[[], Any]] | None
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
+    locks: list[Any] = field(default_factory=list)  # To be released when it ends.
     undo: dict[int, Callable[[], Any]] = field(default_factory=dict)  # What puts back those that it has drawn from.
 
 

@@ -68,6 +68,7 @@ class Guards:
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
         self.substituted: dict[Place, Any] = {}  # Where a promoted number stands in for the user's.
         self.stand_ins: dict[int, Any] = {}  # For arrays, and for the tuples that hold them.
+        self.followed_views: set[str] = set()  # The slots of arrays that are no inputs, since their bases are.
         self.constant_arrays: set[int] = set()  # Those reached by a route that has no room for a stand-in.
         self.promoted_numbers = self.promoted_sizes = self.has_tensors = False
         self._reads = Reads()

@@ -18,6 +18,7 @@ class Habits:
     promotes_numbers: bool = True
     promotes_sizes: bool = True
     rolls_loops: bool = True
+    follows_views: bool = False  # Whether an outside array that is a view is read through its base.
     merges_arrays: bool = True  # By value, where a branch or loop decides which one a name refers to.
     merges_numbers: bool = True  # A Python number on one path with a NumPy scalar on another, as the scalar.
     rolls_early: bool = True  # A loop over arrays, after few steps.

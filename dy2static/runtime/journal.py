@@ -115,7 +115,9 @@ class Attribute(Place):
 
     def set(self, value: Any) -> None:
         base: Any = type if isinstance(self.owner, type) else object
-        if value is not MISSING:
+        if base is object and isinstance(class_member(type(self.owner), self.key), property):
+            Entry(vars(self.owner), self.key).set(value)  # A property may keep its value under its own name.
+        elif value is not MISSING:
             base.__setattr__(self.owner, self.key, value)
         elif self.get() is not MISSING:
             base.__delattr__(self.owner, self.key)

@@ -15,7 +15,7 @@ from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import FLOAT64
 
-from ..ndarray import formulas, joining, registry
+from ..ndarray import formulas, joining, methods, registry
 from ..ndarray.box import NDArray, perhaps_sharing
 from ..ndarray.dtypes import STORAGE
 from ..ndarray.operands import array_of, constant, holds_traced, known_value, operand, shape_of, unsupported, value_of
@@ -23,6 +23,7 @@ from ..ndarray.registry import CHEAP_TO_MAKE, FUNCTIONS
 from ..ndarray.ufuncs import UFUNCS
 from ..tensor.number import Number, python_size
 from . import accesses, calls, draws, iteration, native_calls, numpy_prelude
+from .kinds import is_python_class
 from .purity import is_pure, owner_of, package_of
 from .trace import current
 from .values import Opaque
@@ -90,7 +91,11 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     is_theirs = package_of(callee) in ("numpy", "scipy", "cupy", "cupyx") or isinstance(
         owner_of(callee), (np.ufunc, np.generic)
     )
-    if is_theirs or _lookup(callee):
+    if type(owner := owner_of(callee)) is np.ndarray and isinstance(box := unowned(owner), NDArray):
+        current().guards.pin(owner)
+        return calls.call(methods.attribute(box, callee.__name__))
+    # An object such as a `poly1d` has state, which is guarded if its code is converted.
+    if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
         return functools.partial(calls.call_library, lambda *args, **kwargs: call(callee, args, kwargs))
     return None
 

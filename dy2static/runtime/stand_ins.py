@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2static.executor import places
 from dy2static.ir import dims
+from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array, DType, TensorType
 
@@ -17,7 +18,8 @@ from ..autograd.values import EagerValue
 from ..ndarray import dtypes, memory
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import unsupported
-from .values import Unusable
+from . import shared_memory
+from .values import Retrace, Unusable
 
 if TYPE_CHECKING:
     from .guards import Guards, Slot
@@ -88,15 +90,17 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Unusable:
     assert library is not None
     guards.arrays.is_used = True
     guards.require(f"type({name}) is {guards.constant(type(array))} and {name}.dtype == {guards.constant(array.dtype)}")
-    if type(array) is not sys.modules[library].ndarray:
+    if type(array) not in (sys.modules[library].ndarray, np.memmap):
         return Unusable(unsupported(f"An array of the class `{type(array).__name__}`"))
     try:
         storage = dtypes.STORAGE[dtypes.as_dtype(array.dtype)]
     except ConversionError as error:
         return Unusable(error)
     guards.arrays.use(library)
+    if library == "numpy" and guards.habits.follows_views and shared_memory.can_follow(array):
+        return _view_of_its_base(guards, slot)
     guards.lines.append(f"x = {name}")
-    shape = tuple(guards.dimensions(slot, array.shape, name))
+    shape = array.shape if guards.habits.follows_views else tuple(guards.dimensions(slot, array.shape, name))
     if dims.is_static(shape):
         guards.require(f"x.shape == {shape}")
     flags = array.flags
@@ -124,6 +128,18 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Unusable:
     is_tracked = guards.habits.tracks_arrays and storage.kind == "f" and id(array) in guards.open_sizes
     box = NDArray._of(param := guards.root.add_param(TensorType(shape, storage), is_tracked, path), array.dtype)
     box._born, box._strides, guards.box_values[id(box)] = -1, strides, param
+    return box
+
+
+def _view_of_its_base(guards: Guards, slot: Slot) -> NDArray:
+    name, path, view = slot
+    base = watch_array(guards, view.base, f"{name}.base", f"{path}.base", True)
+    offset = f"{guards.constant(shared_memory.offset_in)}({name}.base, {name})"
+    facts = view.shape, view.strides, view.flags.writeable, shared_memory.offset_in(view.base, view)
+    guards.require(f"({name}.shape, {name}.strides, {name}.flags.writeable, {offset}) == {facts}")
+    guards.followed_views.add(name)
+    box = shared_memory.followed(base, view)
+    box._born = handler.get().start  # Older than any branch; but not from outside, or it would be its own storage.
     return box
 
 
@@ -168,11 +184,18 @@ def _obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
 def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
     """Each array is a separate input, so one that is written must share its memory with no other."""
     targets = {guards.slots[id(box)].name for box in written}
-    arrays = {slot.name: slot.value for slot in guards.slots.values() if library_of(slot.value)}
+    arrays = {
+        slot.name: slot.value
+        for slot in guards.slots.values()
+        if library_of(slot.value) and slot.name not in guards.followed_views
+    }
     changed = [name for name in arrays if name in targets]
     others = [name for name in arrays if name not in targets or id(arrays[name]) in guards.constant_arrays]
     found = _obstacle([arrays[name] for name in changed], [arrays[name] for name in others])
     guards.require(f"{guards.constant(_obstacle)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
+    if found and not guards.habits.follows_views and found.startswith("shares"):
+        guards.habits.follows_views = True
+        raise Retrace
     if found:
         raise ConversionError(
             f"An array from outside is written in place, and {found}.",

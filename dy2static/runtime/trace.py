@@ -57,6 +57,7 @@ class Trace(Builder):
         self.op_count = self.step_count = self.effect_count = self.skipped_loops = self.widenings = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.has_lasting_effects = self.rolled_early = False
+        self.lent_bits: dict[Any, Sequence[Value]] = {}  # See draws.py.
         self.unrolled_steps = 1
         self._scalar_ops: dict[Any, Operation] = {}
         self.rolled_loops: set[Any] = set()

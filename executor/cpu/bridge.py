@@ -38,10 +38,7 @@ def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int], ...]:
 def load(
     units: Sequence[toolchain.Unit], driver: Driver, body: Block, kept: int, constants: tuple[Array, ...]
 ) -> Executable:
-    hosts = tuple(
-        (functools.partial(call_host, np, **each.attributes), _signature(each.inputs), _signature(each.results))
-        for each in driver.hosts
-    )
+    hosts = tuple((_callable(each), _signature(each.inputs), _signature(each.results)) for each in driver.hosts)
     numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     description = (
         _signature(body.params),
@@ -55,6 +52,11 @@ def load(
         numpy_api,
     )
     return toolchain.load_program(units, description)
+
+
+def _callable(host: Operation) -> Callable[..., Any]:
+    callback: Callable[..., Any] = host.attributes["callback"]
+    return callback if hasattr(callback, "is_trusted") else functools.partial(call_host, np, **host.attributes)
 
 
 def _contiguous(array: Array) -> Array:

@@ -15,11 +15,11 @@ from ..rearrangements import rearrange
 from ..strides import Layouts
 from . import toolchain
 from .addends import add_in_products
+from .delegation import delegate_to_numpy, may_delegate
 from .driver import Driver
 from .elements import keep_elements_in_registers
 from .finishing import finish_in_convolutions
 from .in_place import copy_lasting_slices, read_sizes_early
-from .lapack import call_lapack, is_for_lapack
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
 from .statements import HEADERS, is_direct_convolution
@@ -38,9 +38,10 @@ class NativeSource:
     """
 
     def __init__(self, program: Program, steady: Collection[int] = (), has_python: bool = True) -> None:
-        program = lowered(program, runs_whole=lambda each: _runs_whole(each) or (has_python and is_for_lapack(each)))
+        program = lowered(program, runs_whole=lambda each: _runs_whole(each) or (has_python and may_delegate(each)))
         self.program = program
-        call_lapack(program)
+        if has_python:
+            delegate_to_numpy(program)
         body = program.body
         pool_directly(program)
         rearrange(program)

@@ -309,6 +309,9 @@ def _check(c: Driver, operation: Operation) -> None:
 
 @_statement(ops.host)
 def _host(c: Driver, operation: Operation) -> None:
+    if text := getattr(operation.attributes["callback"], "c_expr", None):
+        c.code.add(f"{c.name(operation.result)} = {text.format(*map(c.name, operation.inputs))};")
+        return
     with c.code.braces():
         c.code.add(f"Slot given[{len(operation.inputs) + 1}], returned[{len(operation.results) + 1}];")
         for i, var in enumerate(operation.inputs):

@@ -52,7 +52,8 @@ def call_host(xp: ArrayModule, *arrays: Array, callback: Callable[..., Any], res
 
 
 check = Op("check", _check_type, _check_kernel, effect=True, differentiable=False)
-# Calls `callback(*arrays)`, which must return a tuple of arrays of the declared types.
+# Calls `callback(*arrays)`, which must return a tuple of arrays of the declared types. One of ours may have
+# the attribute `is_trusted`, to spare it that check, or `c_expr`, which does the same work in C.
 host = Op("host", _host_type, call_host, effect=True, differentiable=False)
 
 

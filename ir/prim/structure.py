@@ -65,6 +65,11 @@ def take_along_axis(x: Value, index: Value, axis: int) -> Value:
     return ops.take(ops.reshape(x, [ops.size_product(x.sizes)]), flat_positions(x, index, axis), axis=0)
 
 
+@composite
+def sort(x: Value, *, axis: int) -> Value:
+    return take_along_axis(x, ops.argsort(x, axis=axis, descending=False), axis)
+
+
 def concat_list(items: Value, count: Value, axis: int, stack: bool) -> Value:
     """Join the first `count` elements of a list, of which there is at least one."""
 

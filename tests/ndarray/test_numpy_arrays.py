@@ -182,14 +182,70 @@ def test_one_array_under_two_names():
     assert (x.tolist(), y.tolist()) == ([2] * 3, [4] * 3)
 
 
-def test_overlapping_arguments_are_refused_and_left_alone():
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda a: (a[:4], a[2:6]),
+        lambda a: (a[::-1], a),
+        lambda a: (a.reshape(4, 6)[1:, ::-2], a.reshape(4, 6)[:-1, 1:4]),
+        lambda a: (a.reshape(2, 3, 4).T[:3], a.reshape(2, 3, 4).T[1:]),
+        lambda a: (a[5:6, None], a[5:6].reshape(1, 1)),
+    ],
+)
+def test_overlapping_arguments(views):
+    def shift(source, target):
+        target += source
+        source[0] = target[-1] * 2
+        return target
+
+    ours, theirs, converted = np.arange(24.0), np.arange(24.0), strict(shift, backend="numpy")
+    for _ in range(2):
+        assert converted(*(given := views(ours))) is given[1]
+        shift(*views(theirs))
+    assert_same(ours, theirs)
+    assert converted.get_traced_count() == 1
+
+
+def test_an_object_that_keeps_a_view_of_its_array(executor):
+    class Grid:
+        def __init__(self):
+            self.whole = np.arange(30.0).reshape(5, 6) ** 2
+            self.inner = self.whole[1:-1, 1:-1]
+
+        def smooth(self):
+            while self.inner.max() > 700 or self.inner.min() < 60:
+                self.inner += 0.1 * (self.whole[2:, 1:-1] - self.inner)
+
+    ours, theirs = Grid(), Grid()
+    inner = ours.inner
+    strict(Grid.smooth)(ours), theirs.smooth()
+    assert ours.inner is inner
+    assert_same(ours.whole, theirs.whole)
+
+
+def test_overlaps_that_cannot_be_followed_are_refused_and_left_alone():
     base, converted = np.arange(6.0), strict(double_into)
     converted(np.ones(4), np.ones(4))
     with pytest.raises(ds.ConversionError, match="shares memory"):
-        converted(base[:4], base[2:])
+        converted(base.view(np.int64)[:4], base[2:])
     with pytest.raises(ds.ConversionError, match="elements that overlap"):
         converted(np.ones(4), np.lib.stride_tricks.as_strided(base, (4,), (0,)))
     assert base.tolist() == list(range(6))
+
+
+def test_the_state_of_numpys_objects_is_followed():
+    line, weights = np.poly1d([1.0, 2.0]), np.ones(2)
+    product = weights.dot
+    converted = strict(lambda x: line(2.0) * product(x))
+    for slope in (1, 5):
+        line.coeffs[0] = weights[0] = slope
+        assert converted(np.ones(2)) == (2 * slope + 2) * (slope + 1)
+
+
+def test_python_takes_back_a_number_that_a_program_cannot_handle():
+    converted, differentiated = strict(lambda x, n: x * 10**-n), ds.value_and_grad(lambda x, n: x * 10**-n)
+    for n in range(1, 6):
+        assert_same([converted(np.ones(1), n), differentiated(2.0, n)[1]], [np.array([10.0**-n]), 10.0**-n])
 
 
 def test_a_read_only_argument_raises_numpys_error():
@@ -232,7 +288,8 @@ def test_a_singular_matrix_raises_numpys_error():
 
 
 def test_a_huge_uint64_is_compared_correctly():
-    assert strict(lambda x: x > 5)(np.array([2**63, 3], np.uint64)).tolist() == [True, False]
+    with pytest.warns(UserWarning, match="ran in NumPy"):
+        assert strict(lambda x: x > 5)(np.array([2**63, 3], np.uint64)).tolist() == [True, False]
 
 
 def raising_on_overflow(x):

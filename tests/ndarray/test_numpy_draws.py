@@ -25,10 +25,10 @@ def from_generators(x, given):
 
 
 def walk(x):
-    steps = 0
+    steps, own = 0, np.random.default_rng(1)
     while abs(x[0]) < 4:
-        x[random.randrange(2)] += random.choice([-1.0, 1.0]) if random.random() < 0.8 else np.random.normal()
-        steps += 1
+        x[random.randrange(2)] += random.choice([-1.0, 1.0]) if np.random.rand() < 0.8 else np.random.normal()
+        steps += 1 + (own.random() < random.random())
     return steps, random.gauss(0, 1)
 
 

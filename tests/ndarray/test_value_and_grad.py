@@ -123,7 +123,7 @@ def test_tensors():
     ("function", "argument", "words"),
     [
         (lambda x: x * 2, np.ones(2), "one float"),
-        (lambda x: None, np.ones(2), "not a NoneType"),
+        (lambda x: None, np.ones(2), "not `NoneType`"),
         (lambda x: x.sum() * 1.0, np.arange(2), "int64"),
         (lambda x: np.fft.fft(x).real.sum(), np.ones(2), "numpy.fft.fft"),
     ],
@@ -147,3 +147,13 @@ def test_through_large_factorisations():
     has_right_gradient(total, np.array([0.3, 2.0]), base @ base.T, normal(40), backend="native")
     with pytest.raises(np.linalg.LinAlgError):
         ds.value_and_grad(total)(np.array([0.0, -1e3]), base @ base.T, normal(40))
+
+
+def test_discarded_infinities_do_not_spoil_the_gradient():
+    def energy(x):
+        distances = np.sqrt(((x[:, None] - x) ** 2).sum(-1))
+        lengths = np.linalg.norm(x[:, None] - x, axis=-1).sum() + np.where(distances > 0, np.log(distances), 0).sum()
+        np.fill_diagonal(distances, np.inf)
+        return lengths + (1 / distances).sum() + np.nanmean(np.sqrt(x))
+
+    has_right_gradient(energy, np.array([[0.5, -1.0], [2.0, 0.3], [-0.7, 1.5]]), backend="numpy")

@@ -5,8 +5,8 @@
 
 void d2s_check_index(Call *call, int failure, i64 *result, const i64 *index, i64 count, i64 size, int wrap) {
     for (i64 i = 0; i < count; i++) {
-        if (index[i] >= size || index[i] < (wrap ? -size : 0)) d2s_fail(call, failure, 2, (i64[]){index[i], size});
-        if (result) result[i] = index[i] < 0 ? index[i] + size : index[i];
+        const i64 position = d2s_position(call, failure, index[i], size, wrap);
+        if (result) result[i] = position;
     }
 }
 

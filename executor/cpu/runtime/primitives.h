@@ -30,6 +30,10 @@ static inline void TYPED(transfer_run)(T *to, const T *from, i64 count, int accu
 
 static void TYPED(transfer_runs)(const Transfer *t, int axis, i64 begin, i64 end, T *to, const T *from) {
     const i64 to_stride = t->to_strides[axis], from_stride = t->from_strides[axis];
+    if (axis + 1 == t->rank && t->run == 1 && !t->accumulate) {
+        for (i64 i = begin; i < end; i++) to[i * to_stride] = from[i * from_stride];
+        return;
+    }
     for (i64 i = begin; i < end; i++) {
         if (axis + 1 < t->rank)
             TYPED(transfer_runs)(t, axis + 1, 0, t->sizes[axis + 1], to + i * to_stride, from + i * from_stride);
@@ -68,6 +72,13 @@ void TYPED(d2s_take)(Call *call, int failure, T *result, const T *x, const i64 *
 
 void TYPED(d2s_put)(Call *call, int failure, T *x, const T *update, const i64 *index, i64 count, i64 before, i64 along,
                     i64 after, int accumulate) {
+    if (before == 1 && after == 1) {
+        for (i64 i = 0; i < count; i++) {
+            T *const element = x + d2s_position(call, failure, index[i], along, 0);
+            *element = accumulate ? PLUS(*element, update[i]) : update[i];
+        }
+        return;
+    }
     d2s_check_index(call, failure, NULL, index, count, along, 0);
     for (i64 outer = 0; outer < before; outer++)
         for (i64 i = 0; i < count; i++, update += after)
@@ -75,15 +86,28 @@ void TYPED(d2s_put)(Call *call, int failure, T *x, const T *update, const i64 *i
 }
 
 /* The first extreme wins, and NaN beats every number. */
+static i64 TYPED(position_of_extreme)(const T *values, i64 count, i64 stride, int largest) {
+    enum { RUN = 32 };
+    i64 best = 0;
+    T record = values[0];
+    for (i64 first = 1; first < count && record == record; first += RUN) {
+        if (stride == 1 && first + RUN <= count) { /* Most runs hold no new record, which vectors can tell. */
+            i64 has_record = 0;
+            _Pragma("omp simd reduction(| : has_record)") for (i64 i = first; i < first + RUN; i++)
+                has_record |= largest ? !(values[i] <= record) : !(values[i] >= record);
+            if (!has_record) continue;
+        }
+        for (i64 i = first; i < smaller(first + RUN, count) && record == record; i++)
+            if (largest ? !(values[i * stride] <= record) : !(values[i * stride] >= record))
+                best = i, record = values[i * stride];
+    }
+    return best;
+}
+
 void TYPED(d2s_argmax)(Call *call, i64 *result, const T *x, i64 before, i64 along, i64 after, int largest) {
     for (i64 line = 0; line < before * after; line++) {
         const T *const values = x + line / after * along * after + line % after;
-        i64 best = 0;
-        for (i64 i = 1; i < along && values[best * after] == values[best * after]; i++) {
-            const T value = values[i * after], record = values[best * after];
-            if (largest ? !(value <= record) : !(value >= record)) best = i;
-        }
-        result[line] = best;
+        result[line] = along ? TYPED(position_of_extreme)(values, along, after, largest) : 0;
     }
 }
 
