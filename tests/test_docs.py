@@ -106,3 +106,26 @@ def test_the_c_example_compiles_against_an_exported_header(tmp_path):
     ds.jit.export_c(lambda x: x + 1, tmp_path, [ds.static.InputSpec([None, 3])])
     (tmp_path / "main.c").write_text(f'#include <stdio.h>\n#include "model.h"\nint main(void) {{\n{body}}}\n')
     subprocess.run([toolchain.compiler()[0], "-fsyntax-only", "-Wall", "-Werror", tmp_path / "main.c"], check=True)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_paths_lead_somewhere(page, request):
+    if page.name == "numpy.md":
+        request.applymarker(pytest.mark.xfail(reason='performance.md has no section "NumPy code"'))
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+    homes = [ROOT, ROOT / "dy2static", ROOT / "executor", ROOT / "executor/cpu"]
+    for path in re.findall(r"`(\w[\w/]*/\w+\.(?:py|txt|h|c))`", prose(page)):
+        assert any((home / path).exists() for home in homes), path
+    assert page.name == "README.md" or f"](docs/{page.name})" in PAGES[0].read_text()
