@@ -64,10 +64,15 @@ class EagerRunner:
         function = target.__func__ if isinstance(target, MethodType) else target
         if not isinstance(function, FunctionType) or calls.is_left_alone(function) or not _is_model_code(function):
             return callee  # type: ignore[no-any-return]
+        return lambda *args, **kwargs: (self._converted(target) if is_traced([args, kwargs]) else callee)(
+            *args, **kwargs
+        )
+
+    def _converted(self, target: Any) -> Callable[..., Any]:
         static = static_function.StaticFunction(target, None, self.backend, full_graph=False)
         owner = type(target.__self__) if isinstance(target, MethodType) else None
-        static._cache, static._eager = self._callees.setdefault((function.__code__, owner), static._cache), self
-        return lambda *args, **kwargs: (static if is_traced([args, kwargs]) else callee)(*args, **kwargs)
+        static._cache, static._eager = self._callees.setdefault((target.__code__, owner), static._cache), self
+        return static
 
 
 def _is_model_code(function: FunctionType) -> bool:

@@ -15,6 +15,7 @@ from ..runtime import decisions
 from ..runtime.aliases import is_about_staleness
 from ..runtime.habits import Habits
 from ..runtime.outcome import Outcome, trace_call
+from ..runtime.trace import is_about_length
 from ..runtime.values import Retrace
 from . import recompiles
 from .concrete_program import ConcreteProgram
@@ -39,6 +40,7 @@ class ProgramCache:
         self.backend, self.habits = backend, Habits()
         self.entries: list[Entry] = []  # Most recently used first. Replaced, never changed, so threads can read it.
         self.traced_count = 0
+        self.is_on_arrays = False  # Whether the latest trace met arrays, and no tensor.
         self.recompilations = collections.deque[recompiles.Recompilation](maxlen=_MOST_RECOMPILATIONS)
         self.latest_spec: list[Any] | None = None
         self.latest: ConcreteProgram | None = None
@@ -62,6 +64,7 @@ class ProgramCache:
             recompiles.log(cause)
         with compiling(function_name(function)):
             outcome, decided = self._trace(function, args, kwargs, open_sizes)
+            self.is_on_arrays = outcome.has_arrays and not outcome.has_tensors
             assumptions = recompiles.Assumptions(outcome.guard, function, args, kwargs)
             program: ConcreteProgram | ConversionError
             if outcome.error is None:
@@ -117,7 +120,7 @@ class ProgramCache:
                 "promotes_sizes": outcome.promoted_sizes,
             }
             taken = next((name for name, used in liberties.items() if used), None)
-            if outcome.error is None or taken is None:
+            if outcome.error is None or taken is None or (outcome.has_arrays and is_about_length(outcome.error)):
                 break
             setattr(habits, taken, False)
             given_up.append(taken)

@@ -18,6 +18,8 @@ from dy2static.ir.program import Program
 from ..nn.layer import Layer
 from ..runtime import calls
 from ..runtime.effects import origin
+from ..runtime.stand_ins import library_of
+from ..runtime.values import is_traced
 from ..tensor.box import is_building_by_hand, is_tracing
 from . import fallback, specs, watching
 from .concrete_program import ConcreteProgram, ProgramFailed
@@ -88,6 +90,12 @@ class StaticFunction:
     def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(error, ConversionError):
             self._refuse(error if error.__traceback__ else copy.copy(error))
+            if (
+                any(map(library_of, (*args, *kwargs.values())))
+                and not is_traced([args, kwargs])
+                and self._cache.is_on_arrays
+            ):
+                return self._function(*args, **kwargs)  # Looking for tensors at each call would slow its loops.
             return self._eager.run(self._function, args, kwargs)
         # The trace raised. So will eager mode, after the side effects that come before that point.
         result = self._function(*args, **kwargs)

@@ -55,4 +55,4 @@ class Flavor(NamedTuple):
 
 
 def _narrower(a: type | None, b: type | None) -> type | None:
-    return min(a, b, key=[bool, int, float, None].index)
+    return next((kind for kind in (bool, int, float) if kind in (a, b)), None)

@@ -12,6 +12,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value, as_tuple
 from dy2static.ir.errors import user_error
+from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType
 
 from ..tensor.indexing import Selection
@@ -29,6 +30,7 @@ from .operands import (
     weak_kind,
 )
 from .registry import FUNCTIONS, destination, public_name
+from .state import arrays
 
 UFUNCS: dict[str, Ufunc] = {}
 _REDUCTIONS = {
@@ -172,18 +174,26 @@ class Ufunc:
     def _running(self, value: Value, axis: int, dtype: DType) -> Value:
         if self.name == "add" and dtype != BOOL:
             return dtypes.wrapped(ops.cumsum(value, axis=axis), dtype)
-        if self.name in ("maximum", "minimum"):
+        if self.name in ("maximum", "minimum", "multiply") and arrays().library == "cupy":  # A step is a launch there.
             earlier = ops.arange(value.size(axis))
-            return prim.scan(dtypes.ordered(value, dtype), earlier, combine=self.name, axis=axis)
+            return dtypes.wrapped(prim.scan(dtypes.ordered(value, dtype), earlier, combine=self.name, axis=axis), dtype)
 
         def step(i: Value, state: Sequence[Value]) -> list[Value]:
-            following = self._combined(state[1], ops.narrow(value, axis, i + 1, 1), dtype)
+            following = self._combined(state[1], ops.squeeze(ops.narrow(value, axis, i + 1, 1), [axis]), dtype)
             starts = [i + 1 if each == axis else 0 for each in range(value.rank)]
-            return [ops.update_slice(state[0], following, starts), following]
+            return [ops.update_slice(state[0], ops.unsqueeze(following, [axis]), starts), following]
 
         # A row of zeros after the end gives an empty array a first row too.
         spare = ops.full([1 if each == axis else size for each, size in enumerate(value.sizes)], 0, value.dtype)
-        first = ops.narrow(ops.concat([value, spare], axis), axis, 0, 1)
+        first = ops.squeeze(
+            ops.narrow(
+                ops.concat([ops.narrow(value, axis, 0, with_symbol(ops.smaller(value.size(axis), 1))), spare], axis),
+                axis,
+                0,
+                1,
+            ),
+            [axis],
+        )
         return for_loop(value.size(axis) - 1, [value, first], step)[0]
 
     def accumulate(self, array: Any, axis: Any = 0, dtype: Any = None) -> NDArray:

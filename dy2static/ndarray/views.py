@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.ops.layout import slices_of
 from dy2static.ir.types import Array
 
 from ..tensor import matrices
@@ -80,8 +81,7 @@ class Lens:
 
 def _slice(start: Size, length: Size, step: Size) -> slice:
     assert isinstance(start, int) and isinstance(length, int) and isinstance(step, int)
-    stop = start + length * step
-    return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
+    return slices_of([start], [length], [step])[0]
 
 
 def lens_of(x: NDArray) -> tuple[NDArray, Lens]:

@@ -10,17 +10,24 @@ import numpy as np
 
 from dy2static.executor.places import to_host
 from dy2static.ir import ops
+from dy2static.ir.ops.layout import slices_of
+from dy2static.ir.ops.sizes import fill_sizes
+from dy2static.ir.program import Operation
 from dy2static.ir.types import Array, DType
 
 from ..ndarray import memory
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.methods import Flat
 from ..ndarray.operands import unsupported
+from ..tensor.number import python_size
 
 if TYPE_CHECKING:
     from .recipes import Exporter, Recipe
 
 IN_USE = -1  # The memo's key for the arrays that a result must not overlap. Without it, each result is a copy.
+
+
+_MOST_WINDOWS = 8
 
 
 def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
@@ -79,5 +86,33 @@ def recipe(exporter: Exporter, box: NDArray) -> Recipe:
     return make
 
 
-def store(array: Array, new: Array) -> None:
-    array[...] = new
+def changes(exporter: Exporter, box: NDArray) -> Recipe:
+    """For an outside array: the windows that were written, oldest first, each with its new elements.
+
+    Where a branch or a loop wrote to it, the one window is all of it.
+    """
+    producers, value, writes = exporter.trace.root.producers(), box._read(), list[Operation]()
+    while (write := producers.get(value)) and write.op is ops.update_slice_op and len(writes) < _MOST_WINDOWS:  # type: ignore[call-overload]
+        writes.insert(0, write)
+        value = write.inputs[0]
+    if value is not box._value or any(write.attributes["accumulate"] for write in writes):
+        whole = elements(exporter, box)
+        return lambda *given: [(..., whole(*given))]
+    windows = [_window(exporter, write, box.dtype) for write in writes]
+    return lambda *given: [window(*given) for window in windows]
+
+
+def _window(exporter: Exporter, write: Operation, dtype: DType) -> Recipe:
+    (_, update, *unknown), steps = write.inputs, write.attributes["steps"]
+    corner = exporter.recipe(tuple(map(python_size, fill_sizes(write.attributes["starts"], unknown))))
+    new = elements(exporter, NDArray._of(update, dtype))
+
+    def make(*given: Any) -> tuple[Any, Array]:
+        return slices_of(corner(*given), (array := new(*given)).shape, steps), array
+
+    return make
+
+
+def store(array: Array, windows: Sequence[tuple[Any, Array]]) -> None:
+    for index, new in windows:
+        array[index] = new

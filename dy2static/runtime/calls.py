@@ -238,7 +238,7 @@ def with_choices_decided(function: Callable[..., Any], *args: Any) -> Any:
 def _parts(value: Any, depth: int) -> Sequence[Any]:
     if type(value) is slice:
         return value.start, value.stop, value.step
-    return branches.usable(value) if depth and type(value) in (list, tuple) else ()  # type: ignore[no-any-return]
+    return branches.usable(value) if depth and type(value) in (list, tuple) else ()
 
 
 def _choices_in(value: Any, depth: int) -> Iterator[Choice]:

@@ -96,7 +96,9 @@ def value_and_gradients(
 ) -> tuple[Any, list[Any]]:
     trace, given, sources = current(), list(args), list[_Source]()
     if not all(-len(args) <= position < len(args) for position in positions):
-        raise ConversionError(f"`argnums` is {list(positions)}, but there are {len(args)} positional arguments.")
+        raise ConversionError(
+            f"`argnums` is {list(positions)}, but the call's positional arguments number {len(args)}."
+        )
 
     def source_of(leaf: Any) -> _Source:
         sources.append(_Source(leaf))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -114,6 +115,11 @@ class Zipped(Cursor):
 def counting(start: Any, step: Any, count: Any = None) -> Indexed:
     plain = type(start) is type(step) is int and (start, step) == (0, 1)
     return Indexed(None if count is None else lambda: count, lambda i: i if plain else start + i * step)
+
+
+def unraveled(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
+    """The position in nested loops of those sizes, after so many steps."""
+    return tuple(number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
 
 def _item_of_range(numbers: range | TracedRange, position: Any) -> Any:

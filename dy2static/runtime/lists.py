@@ -29,6 +29,8 @@ from .layouts import Array, Layout, Run
 from .trace import current
 from .values import is_traced
 
+_MOST_BRANCHES = 16
+
 
 def has_run(items: Any) -> bool:
     return isinstance(items, (list, tuple)) and Run in map(type, items)
@@ -78,6 +80,11 @@ def _is_known(items: Sequence[Any], index: Any) -> bool:
     return not isinstance(index, int) or not has_run(items[: index + 1] if index >= 0 else items[index:])
 
 
+def _is_long(items: Sequence[Any]) -> bool:
+    """Among arrays, so long a list is a table, and a branch for each item would take too long to compile."""
+    return len(items) > _MOST_BRANCHES and current().arrays.is_used
+
+
 def getitem(items: Sequence[Any], index: Any) -> Any:
     branches.usable(items)
     if isinstance(index, slice):
@@ -89,6 +96,13 @@ def getitem(items: Sequence[Any], index: Any) -> Any:
     message = f"{type(items).__name__} index out of range"
     if not items:
         raise IndexError(message)
+    if (
+        _is_long(items)
+        and len(kinds := set(map(type, items))) == 1
+        and kinds <= {int, float}
+        and max(map(abs, items)) < 2**63
+    ):
+        return array_of(items)[Number(_position(index, len(items), message))].item()
     if has_run(items):
         run = as_run(items)
         return run.item(_position(index, run.length, message))
@@ -119,7 +133,7 @@ def setitem(items: list[Any], index: Any, value: Any) -> None:
         items[index] = value
         return
     message = "list assignment index out of range"
-    if not has_run(items) and items:
+    if not has_run(items) and items and not _is_long(items):
         branches.select(_position(index, len(items), message), range(len(items)), lambda i: setitem(items, i, value))
         return
     run = as_run(items, value)

@@ -65,6 +65,9 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if (overload := overloads.TABLE.get(id(callee))) is not None:
         makes_cursor = any(callee is each for each in (iter, zip, enumerate, reversed))
         return functools.partial(_over_sequences if makes_cursor else _decided, overload)
+    is_method = isinstance(callee, FunctionType) and callee.__qualname__.count(".") == 1
+    if is_method and package_of(callee) == "numpy" and current().arrays.is_traced:
+        return None  # Of an object such as a `poly1d`, whose state is guarded if its code is converted.
     if (overload := numpy_calls.overload_of(callee)) is not None:
         return overload
     if name is not None and package_of(callee) in ("numpy", "re", "scipy"):

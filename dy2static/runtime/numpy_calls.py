@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,6 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if type(owner := owner_of(callee)) is np.ndarray and isinstance(box := unowned(owner), NDArray):
         current().guards.pin(owner)
         return calls.call(methods.attribute(box, callee.__name__))
-    # An object such as a `poly1d` has state, which is guarded if its code is converted.
     if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
         return functools.partial(calls.call_library, lambda *args, **kwargs: call(callee, args, kwargs))
     return None
@@ -223,20 +222,16 @@ def _vectorized(vectorize: Any, /, *args: Any, **kwargs: Any) -> Any:
     return calls.call(numpy_prelude.vectorized)(function, types[0] if types else None, args)
 
 
-def _position(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
-
-
 def _positions(*shape: Any) -> iteration.Cursor:
     """`np.ndindex`, as something that a loop of the program can step through."""
     sizes = list(map(python_size, shape_of(shape[0] if len(shape) == 1 else shape)))
-    return iteration.Indexed(lambda: math.prod(sizes), lambda number: _position(number, sizes))
+    return iteration.Indexed(lambda: math.prod(sizes), lambda number: iteration.unraveled(number, sizes))
 
 
 def _positions_and_elements(arr: Any) -> iteration.Cursor:
     array = array_of(arr)
     count, sizes = array.size, array.shape
-    return iteration.Indexed(lambda: count, lambda number: (at := _position(number, sizes), array[at]))
+    return iteration.Indexed(lambda: count, lambda number: (at := iteration.unraveled(number, sizes), array[at]))
 
 
 def _math(original: Any, *args: Any) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..ndarray.operands import unsupported
+
 
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     items = [np.array(item, dtype) for item in iter]
@@ -30,7 +32,10 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 def vectorized(function: Any, dtype: Any, args: Any) -> Any:
     """As in NumPy, a first call on the first elements decides the dtype, and the others are on Python's numbers."""
     if dtype is None:
-        dtype = np.asarray(function(*[np.ravel(each)[0] for each in args])).dtype
+        first = function(*[np.ravel(each)[0] for each in args])
+        if isinstance(first, tuple):
+            raise unsupported("`numpy.vectorize` with several results")
+        dtype = np.asarray(first).dtype
     arrays = np.broadcast_arrays(*args)
     results = np.zeros(arrays[0].shape, dtype)
     for position in np.ndindex(results.shape):

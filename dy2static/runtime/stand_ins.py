@@ -199,7 +199,7 @@ def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
     if found:
         raise ConversionError(
             f"An array from outside is written in place, and {found}.",
-            fix="Pass a copy; or pass the base array alone, and take the views inside the function.",
+            fix="Pass a copy; or pass the base array alone, and take any view of it inside the function.",
         )
 
 

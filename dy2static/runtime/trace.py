@@ -31,6 +31,8 @@ from .values import MISSING, Choice, Retrace, Unusable
 from .versions import Versions
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
+_ARRAY_OP_LIMIT = 60_000  # Compiling more would take far longer than NumPy takes to run them.
+_UNFINISHED = "Tracing has not finished after"
 
 
 class Trace(Builder):
@@ -128,11 +130,12 @@ class Trace(Builder):
 
     def count_step(self) -> None:
         self.step_count += 1
-        if self.step_count > STEP_LIMIT:
+        if self.step_count > STEP_LIMIT or (self.op_count > _ARRAY_OP_LIMIT and self.arrays.is_used):
+            count = f"{STEP_LIMIT:,} steps" if self.step_count > STEP_LIMIT else f"{_ARRAY_OP_LIMIT:,} ops"
             raise ConversionError(
-                f"Tracing has not finished after {STEP_LIMIT:,} steps.",
+                f"{_UNFINISHED} {count}.",
                 why="A Python loop that cannot be compiled as a loop is unrolled, and this one is too long.",
-                fix="Make the loop's condition a tensor, or move the loop out of the converted function.",
+                fix="Keep its data in tensors or arrays, or move the loop out of the converted function.",
             )
 
     # Places
@@ -384,6 +387,10 @@ def _is_on_positions(op: Op, inputs: Sequence[Value], attributes: Attributes) ->
 def _toggled(tensor: Tensor, stop: bool) -> Value:
     tensor.stop_gradient = stop
     return tensor._read()
+
+
+def is_about_length(error: Exception) -> bool:
+    return isinstance(error, ConversionError) and error.problem.startswith(_UNFINISHED)
 
 
 def current() -> Trace:

@@ -76,7 +76,7 @@ def _write(trace: Trace, place: Place, exporter: Exporter) -> Write:
     if isinstance(place, Contents):
         return Write(owner, exporter.contents(place.owner), lambda target, value: Contents(target).set(value))
     if isinstance(place, Elements) and isinstance(place.owner, NDArray):
-        return Write(owner, array_results.elements(exporter, place.owner), array_results.store)
+        return Write(owner, array_results.changes(exporter, place.owner), array_results.store)
     if isinstance(place, Elements):
         value: Value = trace.read_box(place.owner)
         is_leaf = trace.is_tracked_leaf(place.owner)

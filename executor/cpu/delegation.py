@@ -82,7 +82,7 @@ def _delegated(operation: Operation, *operands: Value, **attributes: Any) -> Val
 
     if op in _FACTORISATIONS:
         return by_numpy()[0]
-    count = ops.size_product(x.sizes)
+    count: Any = ops.size_product(x.sizes)
     return cond((count >= _LEAST_SORTED) & (count <= _MOST_SORTED), by_numpy, lambda: [op(x, **attributes)])[0]
 
 

@@ -41,7 +41,7 @@ def _broadcast_type(x: TensorType, *sizes: TensorType, shape: Pattern) -> Tensor
     return x.with_shape(target)
 
 
-def _window(starts: Sequence[int], lengths: Sequence[int], steps: Sequence[int]) -> tuple[slice, ...]:
+def slices_of(starts: Sequence[int], lengths: Sequence[int], steps: Sequence[int]) -> tuple[slice, ...]:
     def along(start: int, length: int, step: int) -> slice:
         stop = start + length * step
         return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
@@ -63,7 +63,7 @@ def _slice_kernel(
     xp: ArrayModule, x: Array, *sizes: Array, starts: Pattern, shape: Pattern, steps: tuple[int, ...]
 ) -> Array:
     remaining = iter(sizes)
-    return x[_window(fill_numbers(starts, remaining), fill_numbers(shape, remaining), steps)]
+    return x[slices_of(fill_numbers(starts, remaining), fill_numbers(shape, remaining), steps)]
 
 
 def _update_type(
@@ -80,7 +80,7 @@ def write_window(
     x: Array, update: Array, *sizes: Array, starts: Pattern, steps: tuple[int, ...], accumulate: bool
 ) -> Array:
     """`update_slice`, in place."""
-    window = _window(fill_numbers(starts, sizes), update.shape or (1,) * x.ndim, steps)
+    window = slices_of(fill_numbers(starts, sizes), update.shape or (1,) * x.ndim, steps)
     x[window] = x[window] + update if accumulate else update
     return x
 

@@ -68,7 +68,8 @@ def runs():
             entries = route.table[start : start + route.entries_per_program]
             span = "..".join(dict.fromkeys([entries[0].name, entries[-1].name]))
             for sizes in route.sizes:
-                yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}")
+                marks = [pytest.mark.heavy] * ((route.name, sizes) == ("native", "unknown"))
+                yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}", marks=marks)
 
 
 @pytest.mark.parametrize(("route", "entries", "known"), list(runs()))

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import warnings
 
 import numpy as np
@@ -110,6 +111,16 @@ def test_shortest_paths(graph):
             return distance
         done[nearest] = True
         distance = np.minimum(distance, distance[nearest] + graph[nearest])
+
+
+@like_numpy((normal(40),))
+def test_tables_in_python_lists(x):
+    longest, squares, total = [1] * len(x), [i * i for i in range(len(x))], 0.0
+    for i, j in itertools.product(range(len(x)), range(0, len(x), 2)):
+        if j < i and x[j] < x[i]:
+            longest[i] = max(longest[i], longest[j] + 1)
+            total += squares[j] * x[i]
+    return longest, float(total)
 
 
 @like_numpy(*MATRICES[:2])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import dy2static as ds
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.prim import convolution
 from dy2static.nn import functional as F
 from dy2static.tensor.box import read, wrap
@@ -148,6 +148,7 @@ TABLE = [
     Entry("sqrt", ds.sqrt, [M], positive=True),
     Entry("barrier", lambda x: ds.Tensor._of(ds.ir.ops.elementwise.barrier(x._read())), [M]),
     Entry("square_root", ds.rsqrt, [M], positive=True),
+    Entry("sort", lambda x: wrap(prim.sort(x._read(), axis=1)), [M]),
     Entry("tile", lambda x: ds.tile(x, [2, 1, 3]), [M]),
     Entry(
         "cross_entropy2", lambda x: F.cross_entropy(x, ds.to_tensor([2, -100]), use_softmax=False), [M], positive=True

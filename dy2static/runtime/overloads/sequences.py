@@ -24,6 +24,7 @@ from .. import (
     untransformed,
 )
 from ..kinds import is_constant
+from ..trace import current
 from ..values import MISSING, is_traced
 from .objects import kind_of
 from .operator_module import getter
@@ -39,6 +40,21 @@ def _len(value: Any) -> Any:
     if isinstance(value, iteration.TracedRange):
         return value.count()
     return lists.length(value) if isinstance(value, list) else len(value)
+
+
+@overload(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    """Over ranges it is a counted loop."""
+    ranges = iterables * repeat
+    if not current().arrays.is_used or not all(isinstance(each, (range, iteration.TracedRange)) for each in ranges):
+        return native_calls.call_native(itertools.product, *iterables, repeat=repeat)
+    counts = list(map(_len, ranges))
+
+    def item(number: Any) -> tuple[Any, ...]:
+        positions = iteration.unraveled(number, counts)
+        return tuple(each.start + position * each.step for each, position in zip(ranges, positions, strict=True))
+
+    return iteration.Indexed(lambda: math.prod(counts), item)
 
 
 @overload(range)
