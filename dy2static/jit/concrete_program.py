@@ -14,7 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
 from ..autograd.placement import program_place
-from ..runtime.array_results import IN_USE
+from ..runtime.array_results import IN_USE, apart_from
 from ..runtime.effects import Call, running
 from ..runtime.outcome import Outcome
 from .partial_program import PartialProgram
@@ -89,6 +89,7 @@ class ConcreteProgram:
                     lock.release()
         memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
+            outputs = apart_from(inputs, outputs) if self._place else outputs
             # Every value is made before any is stored, since making a view reads its base.
             pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]
             for write, value in pending:

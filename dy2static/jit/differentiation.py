@@ -39,6 +39,9 @@ class _Gradient(StaticFunction):
             fix="Test for the case with `if`.",
         )
 
+    def __reduce__(self) -> Any:
+        return value_and_grad, tuple(self._differentiated)
+
     def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(error, ConversionError):
             return super()._without_program(error, args, kwargs)

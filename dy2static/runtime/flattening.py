@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,8 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
     source = opened(snapshot)
     if isinstance(source, Union):
         return _flatten_choice(source.tag, list(enumerate(source.alternatives)), layout)
+    if isinstance(snapshot, Array):  # An item that has been copied between lists claims a gradient that it may lack.
+        snapshot = dataclasses.replace(snapshot, requires_grad=False)
     options = layout.alternatives if isinstance(layout, Union) else [layout]
     if _is_array(source) and not any(merge(each, snapshot, "") == each for each in options):
         snapshot = source = _by_value(source)

@@ -31,6 +31,13 @@ def test_reshape_is_a_view_exactly_where_numpy_makes_one(a):
     return doubled
 
 
+@like_numpy(*MATRICES[:1])
+def test_what_was_read_before_a_write_stays(a):
+    before = a.T.copy(), a.copy(), a[0, 0], float(a[0, 1]), [row.copy() for row in a]
+    a[0] = 0
+    return before
+
+
 @like_numpy(*MATRICES)
 def test_overlapping_assignment(a):
     a[1:] += a[:-1]
@@ -140,7 +147,7 @@ def test_arrays_in_containers(pair, table):
     return pair
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(10), 1287, 1366])
 def test_generated_programs(seed):
     verdict = numpy_programs.check(numpy_programs.program_from(seed), "native" if seed < 2 else "numpy")
     assert verdict.kind != "different", verdict.detail

@@ -1,6 +1,8 @@
 """Gradients of NumPy code, against central differences."""
 
 import math
+import pickle
+import resource
 
 import numpy as np
 import pytest
@@ -45,12 +47,15 @@ def test_through_writes_in_scalar_loops(executor):
     has_right_gradient(factorise, normal((5, 5)) + 6 * np.eye(5))
 
 
+def test_it_can_be_pickled():
+    restored = pickle.loads(pickle.dumps(ds.value_and_grad(np.sum)))
+    assert_same(restored(np.ones(2)), (np.float64(2), np.ones(2)))
+
+
 def test_only_elements_are_saved():
     """Saving the matrix for each element would take 70 GB, and for each row, 900 MB."""
 
     def peak_growth():
-        import resource
-
         a = normal((96, 96)) + 200 * np.eye(96)
         differentiated = ds.value_and_grad(factorise)
         differentiated._cache.backend = "native"
