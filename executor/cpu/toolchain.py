@@ -7,6 +7,7 @@ import errno
 import functools
 import os
 import platform
+import re
 import shlex
 import shutil
 import signal
@@ -153,10 +154,17 @@ def _load(label: str, units: Sequence[Unit], open_library: Callable[[str], T]) -
                 raise ExecutorError(f"the compiled {label} could not be loaded: {error}") from error
 
 
+def _length(source: Path) -> int:
+    """With the headers that it includes, some of which it does once for each dtype."""
+    text = source.read_text()
+    return len(text) + sum((RUNTIME / name).stat().st_size for name in re.findall(r'#include "(.*)"', text))
+
+
 @functools.cache
 def load_runtime() -> ctypes.PyDLL:
     """The library that every compiled program calls into, built once per machine."""
-    units = [Unit(f'#include "{path.name}"\n', RUNTIME_FLAGS) for path in sorted(RUNTIME.glob("*.c"))]
+    sources = sorted(sorted(RUNTIME.glob("*.c")), key=_length, reverse=True)  # So that no core is left with a long one.
+    units = [Unit(f'#include "{path.name}"\n', RUNTIME_FLAGS) for path in sources]
     runtime = _load("runtime", units, functools.partial(ctypes.PyDLL, mode=ctypes.RTLD_GLOBAL))
     runtime.d2s_set_threads(thread_count())
     return runtime
