@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import functools
@@ -98,7 +99,8 @@ def _run(folder: Path, commands: Sequence[Sequence[str]]) -> None:
                 _check(process.returncode, running.pop(process))
     finally:
         for process in running:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # It may just have ended.
+                os.killpg(process.pid, signal.SIGKILL)  # With its own children, which would go on writing.
             process.wait()
 
 
@@ -107,7 +109,12 @@ def _start(arguments: Sequence[str], log: Path) -> subprocess.Popen[bytes]:
     with log.open("wb") as output:
         try:
             return subprocess.Popen(
-                [*compiler(), *arguments], stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+                [*compiler(), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                process_group=0,
             )
         except OSError as error:
             raise ExecutorError(f"the C compiler could not be started: {error}") from error

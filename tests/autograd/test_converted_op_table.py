@@ -68,7 +68,7 @@ def runs():
             entries = route.table[start : start + route.entries_per_program]
             span = "..".join(dict.fromkeys([entries[0].name, entries[-1].name]))
             for sizes in route.sizes:
-                marks = [pytest.mark.heavy] * ((route.name, sizes) == ("native", "unknown"))
+                marks = [pytest.mark.heavy] * (route.name == "native")
                 yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}", marks=marks)
 
 

@@ -15,6 +15,7 @@ def train(folder, *killed_at):
     return list(map(int, done.stdout.split()))
 
 
+@pytest.mark.heavy
 def test_the_previous_checkpoint_loads_and_the_run_goes_on_bit_for_bit(tmp_path):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     assert train(whole) == list(range(1, 16))

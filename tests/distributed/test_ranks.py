@@ -42,6 +42,7 @@ def run(monkeypatch):
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.heavy
 def test_ranks_reach_the_weights_of_one_process(run, ranks):
     done = run(ranks, *CHECKS)
     assert done.returncode == 0, done.stderr
@@ -63,6 +64,7 @@ def test_without_mpiexec_the_script_is_one_rank(run):
         ("killed", []),
     ],
 )
+@pytest.mark.heavy
 def test_a_failing_rank_ends_the_job(run, name, words):
     done = run(2, name)
     assert done.returncode != 0

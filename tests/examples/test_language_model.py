@@ -20,6 +20,7 @@ def path(tmp_path):
     return tmp_path / "text.txt"
 
 
+@pytest.mark.heavy
 def test_it_learns_and_writes(path, capsys, monkeypatch):
     monkeypatch.setenv("DY2STATIC_EXECUTOR", "native")
     path.write_text(TEXT, "utf-8")
@@ -108,6 +109,7 @@ def test_a_bad_file_gets_a_one_line_error(path, content, complaint):
     assert "\n" not in caught.value.code
 
 
+@pytest.mark.heavy
 def test_the_treebank_recipe(tmp_path, capsys):
     for name, lines in [("train", 120), ("valid", 61), ("test", 63)]:
         (tmp_path / f"ptb.{name}.txt").write_text(" Mr. N bought <unk> 's shares \n" * lines)

@@ -341,6 +341,7 @@ def test_only_an_earlier_export_is_replaced(tmp_path):
     assert (tmp_path / "Makefile").read_text() == (tmp_path / "main.c").read_text() == "mine"
 
 
+@pytest.mark.heavy
 def test_the_example_writes_what_eager_mode_does(tmp_path):
     example = runpy.run_path(str(ROOT / "examples/c_export/export.py"))
     demo, vocabulary = example["demo"], [f"w{i}" for i in range(12)]

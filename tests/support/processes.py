@@ -6,6 +6,7 @@ import gc
 import multiprocessing
 import os
 import resource
+import signal
 import traceback
 import warnings
 from pathlib import Path
@@ -42,6 +43,7 @@ class Child:
 
 
 def _answer(function, sender):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
     gc.freeze()  # Collecting the parent's objects would copy all its pages.
     try:
         sender.send((True, function()))
