@@ -84,9 +84,9 @@ static void transfer(Task *transfer_share, Transfer t) {
 
 /* Only the functions that move elements are ever called on float16. */
 #define T f16
-#define LOWEST 0
-#define HIGHEST 0
+#define ONLY_MOVES
 #include "primitives.h"
+#undef ONLY_MOVES
 
 #define T f32
 #define LOWEST -INFINITY

@@ -15,7 +15,9 @@ void TYPED(d2s_iota)(T *result, i64 count) {
             SIMD for (i64 i = 0; i < count; i++) to[i] = start;                        \
         }                                                                              \
     }
+#ifndef ONLY_MOVES
 DEFINE_FOLD(reduce_sum, 0) DEFINE_FOLD(reduce_max, LOWEST) DEFINE_FOLD(reduce_min, HIGHEST)
+#endif
 #undef DEFINE_FOLD
 
 static inline void TYPED(transfer_run)(T *to, const T *from, i64 count, int accumulate) {
@@ -85,13 +87,15 @@ void TYPED(d2s_put)(Call *call, int failure, T *x, const T *update, const i64 *i
             TYPED(transfer_run)(x + (outer * along + index[i]) * after, update, after, accumulate);
 }
 
+#ifndef ONLY_MOVES
 /* The first extreme wins, and NaN beats every number. */
 static i64 TYPED(position_of_extreme)(const T *values, i64 count, i64 stride, int largest) {
     enum { RUN = 32 };
     i64 best = 0;
     T record = values[0];
     for (i64 first = 1; first < count && record == record; first += RUN) {
-        if (stride == 1 && first + RUN <= count) { /* Most runs hold no new record, which vectors can tell. */
+        /* Most runs hold no new record, which vectors can tell. For bytes, that takes too long to compile. */
+        if (sizeof(T) > 1 && stride == 1 && first + RUN <= count) {
             i64 has_record = 0;
             _Pragma("omp simd reduction(| : has_record)") for (i64 i = first; i < first + RUN; i++)
                 has_record |= largest ? !(values[i] <= record) : !(values[i] >= record);
@@ -143,6 +147,8 @@ void TYPED(d2s_cumsum)(Call *call, T *result, const T *x, i64 before, i64 along,
     for (i64 outer = 0; outer < before; outer++, result += along * after, x += along * after)
         for (i64 i = 0; i < along * after; i++) result[i] = i < after ? x[i] : PLUS(result[i - after], x[i]);
 }
+
+#endif
 
 #undef T
 #undef LOWEST
