@@ -76,6 +76,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 def bytes_of(array: np.ndarray[Any, Any]) -> memoryview:
     """The elements in row-major order, little-endian. No copy is made of an array that is already so."""
+    if array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1:  # To NumPy, any other byte is true too.
+        array = np.asarray(array.view(np.uint8) != 0)
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
@@ -140,7 +142,7 @@ class ArrayFile:
         except ValueError:
             raise FileFormatError(f"{self.path} is corrupted: {name!r} has an impossible shape") from None
         self._stream.seek(self._start + entry["data_offsets"][0])
-        if self._stream.readinto(bytes_of(array)) != array.nbytes:
+        if self._stream.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
             raise FileFormatError(f"{self.path} is truncated: it ends inside {name!r}")
         if array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1:
             raise FileFormatError(f"{self.path} is corrupted: {name!r} holds a bool that is neither 0 nor 1")

@@ -42,16 +42,19 @@ def save(obj: Any, path: PathLike, protocol: int = 4, **configs: Any) -> None:
 def load(path: PathLike, *, return_numpy: bool = False, **configs: Any) -> Any:
     """Read what `save` or `paddle.save` wrote, or a plain safetensors file as a dict. No code in the file runs.
 
-    Tensors come on the default device, or with `return_numpy` as arrays. bfloat16 becomes float32.
-    A damaged file, or one of another kind, raises `ValueError`.
+    Tensors come on the default device, or with `return_numpy` as arrays. bfloat16 becomes float32; a pickle
+    holds it as uint16, which `return_numpy` leaves as it is. A damaged or foreign file raises `ValueError`.
     """
     _check_call("load", path, configs)
+    is_pickle = pickles.is_pickle(path)
 
     def as_tensor(array: Array) -> Any:
         if return_numpy:
             return array
+        if is_pickle and array.dtype.name == "uint16":  # Paddle has no such tensors, and stores bfloat16 so.
+            array = format.from_bfloat16(array)
         if array.dtype.name not in DTYPES:
             raise FileFormatError(f"{os.fspath(path)} holds {array.dtype}, which no tensor can; pass return_numpy=True")
         return Tensor._of(placed(EagerValue(array), None))
 
-    return (pickles.read if pickles.is_pickle(path) else format.read)(path, as_tensor)
+    return (pickles.read if is_pickle else format.read)(path, as_tensor)

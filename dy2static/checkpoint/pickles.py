@@ -19,7 +19,6 @@ import numpy as np
 from dy2static.ir.types import Array
 
 from ..files import FileFormatError, PathLike
-from .format import from_bfloat16
 
 _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _TORCH_MAGIC = b"\x8a\x0a\x6c\xfc"
@@ -58,8 +57,6 @@ class _Array:
     def real(self) -> Array:
         dtype, data, self.data = _Dtype.real(self.dtype), self.data, None
         array = np.frombuffer(data, dtype).reshape(self.shape, order=self.order)
-        if dtype.name == "uint16":  # That is how Paddle stores bfloat16.
-            return from_bfloat16(array)
         return np.array(array.view(np.uint8) != 0 if dtype.kind == "b" else array, dtype.name, order="C")
 
 

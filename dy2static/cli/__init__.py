@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     def on_model(name: str, summary: str) -> argparse.ArgumentParser:
         command = add(name, summary)
         command.add_argument("model", metavar="MODEL.d2s", help="a file that ds.jit.save wrote")
-        command.add_argument("--mode", choices=MODES, help="default: the mode that the model was saved in")
+        command.add_argument("--mode", choices=MODES, help="default: eval")
         command.set_defaults(action=getattr(commands, name))
         return command
 

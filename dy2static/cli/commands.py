@@ -23,10 +23,7 @@ from .doctor import entries, examination
 
 
 def _loaded(options: Namespace) -> jit.TranslatedLayer:
-    layer = jit.load(options.model)
-    if options.mode:
-        layer.train() if options.mode == "train" else layer.eval()
-    return layer
+    return jit.load(options.model).train(options.mode == "train")
 
 
 def _outline(tree: Nesting, variables: Sequence[Var]) -> str:
@@ -47,7 +44,10 @@ def _outline(tree: Nesting, variables: Sequence[Var]) -> str:
 
 def show(options: Namespace) -> None:
     layer = _loaded(options)
-    contents, program = layer._saved.archive, layer.program()
+    contents = layer._saved.archive
+    if options.mode is None and isinstance(contents.variants["eval"], str):
+        layer.train()
+    program = layer.program()
     variant = contents.variants[mode := "train" if layer.training else "eval"]
     assert isinstance(variant, archive.Variant)
     params = program.body.params
@@ -93,11 +93,13 @@ def _stem(options: Namespace) -> str:
 
 def onnx(options: Namespace) -> None:
     version = {} if options.opset is None else {"opset_version": options.opset}
-    onnx_export.export(_loaded(options), options.output or _stem(options), None, **version)
+    onnx_export.export(
+        _loaded(options), options.output or _stem(options), None, training=options.mode == "train", **version
+    )
 
 
 def c(options: Namespace) -> None:
-    jit.export_c(_loaded(options), options.output or f"{_stem(options)}_c")
+    jit.export_c(_loaded(options), options.output or f"{_stem(options)}_c", training=options.mode == "train")
 
 
 def doctor(options: Namespace) -> None:

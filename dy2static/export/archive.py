@@ -25,6 +25,7 @@ from .checking import CheckingBuilder
 from .model import Argument, StateKind, Update
 from .nesting import Nesting
 from .replay import Replay
+from .settings import REGULARIZERS, Settings
 
 VERSION = 1
 SUFFIX = ".d2s"
@@ -59,11 +60,12 @@ class Variant(NamedTuple):
 @dataclass
 class Archive:
     name: str
-    training: bool
+    training: bool  # The mode that it was saved in, for which there is always a program.
     arguments: list[Argument]
     inputs: list[str]
     state: dict[str, Entry]
     variants: dict[str, Variant | str]  # By mode. A string says why that mode could not be saved.
+    settings: dict[str, Settings]  # Of the parameters that do not have the defaults.
 
     @property
     def saved_variant(self) -> Variant:
@@ -96,7 +98,9 @@ def encode(archive: Archive) -> tuple[str, dict[str, Array]]:
         else:
             variants.append({"modes": [mode], **fields})
     state = [entry._asdict() for entry in archive.state.values()]
-    description = json.dumps(vars(archive) | {"state": state, "variants": variants}, separators=(",", ":"))
+    settings = {name: each._asdict() for name, each in archive.settings.items()}
+    parts = {"state": state, "variants": variants, "settings": settings}
+    description = json.dumps(vars(archive) | parts, separators=(",", ":"))
     return description, {f"@{number}": array for number, array in enumerate(constants)}
 
 
@@ -182,7 +186,8 @@ def _decode(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Archive:
             owners[entry.name] = entry.kind
     arguments = [Argument(*_typed(each, str, tuple)) for each in fields["arguments"]]
     _names([argument.name for argument in arguments], "arguments")
-    archive = Archive(name, training, arguments, _names(fields["inputs"], "inputs"), state, {})
+    settings = {key: _settings(each, state[key]) for key, each in _typed([fields.get("settings", {})], dict)[0].items()}
+    archive = Archive(name, training, arguments, _names(fields["inputs"], "inputs"), state, {}, settings)
     constants: list[Array] = []
     while f"@{len(constants)}" in arrays:
         constants.append(arrays[f"@{len(constants)}"])
@@ -195,6 +200,13 @@ def _decode(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Archive:
         archive.variants.update(dict.fromkeys(each["modes"], variant))
     _require(isinstance(archive.variants["train" if training else "eval"], Variant), "it has no program for its mode")
     return archive
+
+
+def _settings(fields: dict[str, Any], entry: Entry) -> Settings:
+    settings = Settings(*_typed(Settings(**fields), str, float, str, float, bool))
+    _require(entry.kind == "parameter" and not entry.same_as, f"{entry.name!r} cannot have settings")
+    _require(settings.regularizer in ("", *REGULARIZERS), f"{entry.name!r} has an unknown regularizer")
+    return settings
 
 
 def _verify_entry(entry: Entry, state: Mapping[str, Entry], arrays: Mapping[str, Array]) -> None:

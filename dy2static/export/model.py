@@ -15,6 +15,7 @@ import numpy as np
 from dy2static.ir.errors import Location
 from dy2static.ir.program import Program, Var
 
+from ..nn.parameter import ParamAttr
 from .nesting import Nesting
 
 StateKind: TypeAlias = Literal["parameter", "buffer", "constant", "number", "random_key", "random_counter"]
@@ -38,6 +39,7 @@ class State(NamedTuple):
     name: str
     kind: StateKind
     array: np.ndarray[Any, Any]  # Not a copy: do not write to it.
+    attr: ParamAttr | None = None  # Of a parameter.
 
 
 class Update(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -22,7 +23,7 @@ from ..jit.program_cache import tracing_lock
 from ..jit.tracebacks import without_our_frames
 from ..ndarray.box import NDArray
 from ..nn.layer import Layer
-from ..nn.parameter import Parameter
+from ..nn.parameter import Parameter, settings_of
 from ..runtime import effects, stand_ins
 from ..runtime.aliases import is_about_staleness
 from ..runtime.habits import Habits
@@ -269,6 +270,23 @@ def owner_of(target: Any) -> Layer | None:
     return owner if isinstance(owner, Layer) else None
 
 
+@contextlib.contextmanager
+def in_mode(target: Any, training: bool) -> Iterator[None]:
+    """Put its layer, if it has one, in a mode for a while. One that is in it already keeps its sublayers' modes."""
+    layer = owner_of(target)
+    if layer is None or layer.training == training:
+        yield
+        return
+    before = {each: each.training for each in layer.sublayers(include_self=True)}
+    try:
+        layer.train() if training else layer.eval()
+        yield
+    finally:
+        layer.train() if before[layer] else layer.eval()  # An override of these may do more than set the flags.
+        for each, flag in before.items():
+            each.training = flag
+
+
 def _loaded(function: Any) -> Any:
     """The `TranslatedLayer` whose `forward` this is, if any. It knows its arguments better than its signature does."""
     owner = owner_of(function)
@@ -287,6 +305,10 @@ def named_tensors(target: Any) -> dict[Tensor, str]:
 
 def host_array(value: Any) -> np.ndarray[Any, Any]:
     return np.asarray(places.to_host(value.array))
+
+
+def state_of(name: str, kind: StateKind, value: Any, tensor: Any) -> State:
+    return State(name, kind, host_array(value), settings_of(tensor) if isinstance(tensor, Parameter) else None)
 
 
 def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
@@ -311,7 +333,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     for param in body.params[len(inputs) :]:
         name, kind = _identify(tensors[param], param, names)
         taken.add(name := name if tensors[param] in names else distinct(name, taken))
-        state.append(State(name, kind, host_array(values[param])))
+        state.append(state_of(name, kind, values[param], tensors[param]))
     for param, name in zip(body.params, [*examples.names, *(each.name for each in state)], strict=True):
         param.name = name
     function = target.forward if isinstance(target, Layer) else target

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from dy2static.ir.types import Array
 from ..export import archive, portable
 from ..export.archive import Archive, Entry, Variant
 from ..export.model import Model, State
-from ..export.tracing import distinct, host_array, named_tensors, owner_of, trace_model
+from ..export.settings import Settings
+from ..export.tracing import distinct, in_mode, named_tensors, owner_of, state_of, trace_model
 from ..files import PathLike, with_suffix
-from ..nn.layer import Layer
 from ..nn.parameter import Parameter
 from ..tensor.box import Tensor
 from .translated_layer import TranslatedLayer
@@ -38,13 +37,13 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
     other: Variant | str = own
     if owner is not None:
         try:
-            with _in_mode(owner, not training):
+            with in_mode(owner, not training):
                 other = state.variant(trace_model(layer, input_spec, standalone=False))
         except Exception as error:  # Training may need arguments that inference does not.
             other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
     variants = {"train": own if training else other, "eval": other if training else own}
     description, constants = archive.encode(
-        Archive(model.name, training, model.arguments, model.inputs, state.entries, variants)
+        Archive(model.name, training, model.arguments, model.inputs, state.entries, variants, state.settings)
     )
     arrays = state.arrays | constants
     try:
@@ -55,7 +54,7 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
 
 
 def load(path: PathLike) -> TranslatedLayer:
-    """The model that `save` wrote to `path`, which may leave out ".d2s".
+    """The model that `save` wrote to `path`, which may leave out ".d2s". It is in eval mode.
 
     No Python from the file is run. One that is damaged or foreign raises `ValueError`, naming the cause.
     """
@@ -69,24 +68,13 @@ def located(path: PathLike) -> str:
     return next(filter(os.path.isfile, candidates), ours)
 
 
-@contextlib.contextmanager
-def _in_mode(layer: Layer, training: bool) -> Iterator[None]:
-    before = {each: each.training for each in layer.sublayers(include_self=True)}
-    try:
-        layer.train() if training else layer.eval()
-        yield
-    finally:
-        layer.train() if before[layer] else layer.eval()  # An override of these may do more than set the flags.
-        for each, flag in before.items():
-            each.training = flag
-
-
 class _SavedState:
     """All of a layer's `state_dict`, read or not, and whatever else its programs read."""
 
     def __init__(self, target: Any) -> None:
         self.entries: dict[str, Entry] = {}
         self.arrays: dict[str, Array] = {}
+        self.settings: dict[str, Settings] = {}
         self._names: dict[str, list[str]] = {}  # From the name in a trace to those given to it here.
         owner = owner_of(target)
         names = named_tensors(target)
@@ -94,7 +82,7 @@ class _SavedState:
         for key, tensor in ({} if owner is None else owner.state_dict()).items():
             if tensor not in saved:
                 kind: Any = "parameter" if isinstance(tensor, Parameter) else "buffer"
-                state = State(names[tensor], kind, host_array(tensor._read()))
+                state = state_of(names[tensor], kind, tensor._read(), tensor)
                 saved[tensor] = self._add(state, not tensor.stop_gradient, True)
             if key != names[tensor] and archive.is_free_name(key):  # A tied weight, or a layer that is used twice.
                 self.entries[key] = self.entries[saved[tensor]]._replace(name=key, same_as=saved[tensor])
@@ -110,6 +98,8 @@ class _SavedState:
         self.entries[name] = entry = Entry(name, state.kind, trainable, persistable)
         if not entry.is_random:
             self.arrays[name] = state.array
+        if state.attr is not None and (settings := Settings.of(state.attr, state.name)) != Settings():
+            self.settings[name] = settings
         return name
 
     def variant(self, model: Model) -> Variant:

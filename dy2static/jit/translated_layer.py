@@ -19,10 +19,11 @@ from ..export.arguments import bind
 from ..export.checking import CheckingBuilder
 from ..export.nesting import Nesting
 from ..export.replay import Replay
+from ..export.settings import Settings
 from ..export.tracing import ExportTrace, is_shared
 from ..nn import names
 from ..nn.layer import Layer
-from ..nn.parameter import Parameter
+from ..nn.parameter import Parameter, as_parameter
 from ..runtime import accesses
 from ..runtime.trace import current
 from ..runtime.values import Choice, Deferred
@@ -50,7 +51,7 @@ class _Saved:
 class TranslatedLayer(Layer):
     """A loaded model. It is called, trained, converted and saved like the layer that it was saved from.
 
-    Its parameters and buffers have their old names. It is made by `jit.load`.
+    Its parameters and buffers have their old names. It is made by `jit.load`, in eval mode.
     """
 
     def __init__(self, contents: Archive, arrays: Mapping[str, Array]) -> None:
@@ -64,12 +65,13 @@ class TranslatedLayer(Layer):
             owner: Layer = self
             for step in path:
                 owner = vars(owner)[step] if step in vars(owner) else owner.add_sublayer(step, Layer())
-            tensor = tensors[name] = tensors[entry.same_as] if entry.same_as else _new_tensor(entry, arrays[name])
+            tensor = tensors[entry.same_as] if entry.same_as else _new_tensor(entry, arrays[name], contents.settings)
+            tensors[name] = tensor
             if isinstance(tensor, Parameter):
                 owner.add_parameter(last, tensor)
             else:
                 owner.register_buffer(last, tensor, entry.persistable)
-        self.train() if contents.training else self.eval()
+        self.eval()
 
     @property
     def input_spec(self) -> list[Any]:
@@ -125,18 +127,21 @@ class TranslatedLayer(Layer):
         return dict([*self.named_parameters(remove_duplicate=False), *self.named_buffers(remove_duplicate=False)])
 
 
-def _new_tensor(entry: Entry, array: Array) -> Tensor:
-    tensor = (Parameter if entry.kind == "parameter" else Tensor)._of(devices.placed(EagerValue(array), None))
+def _new_tensor(entry: Entry, array: Array, settings: Mapping[str, Settings]) -> Tensor:
+    tensor = Tensor._of(devices.placed(EagerValue(array), None))
+    if entry.kind == "parameter":
+        attr = settings.get(entry.name, Settings()).as_attr(entry.trainable)
+        return as_parameter(tensor, attr, names.unique(entry.name))
     tensor.stop_gradient = not entry.trainable
-    if isinstance(tensor, Parameter):
-        tensor.name, tensor.optimize_attr = names.unique(entry.name), {"learning_rate": 1.0}
     return tensor
 
 
 def _variant(contents: Archive, training: bool) -> Variant:
-    mode = "train" if training else "eval"
+    mode, other = ("train", "eval") if training else ("eval", "train")
     if isinstance(variant := contents.variants[mode], str):
-        raise user_error(RuntimeError, f"this model could not be saved in {mode} mode: {variant}")
+        raise user_error(
+            RuntimeError, f"this model runs only in {other} mode, as it could not be saved in {mode} mode: {variant}"
+        )
     return variant
 
 

@@ -265,19 +265,19 @@ class Layer:
     ) -> tuple[list[str], list[str]]:
         """Load values by name; warn of missing ones, and return the missing and the surplus names.
 
-        A value of the wrong shape or dtype raises `ValueError`, and then nothing has changed.
-        With `use_structured_name=False`, the keys are the parameters' own `name`s.
+        A value of the wrong shape or dtype, or two different ones for a tied tensor, raise `ValueError`, and
+        then nothing has changed. With `use_structured_name=False`, the keys are the parameters' own `name`s.
         """
-        own = self.state_dict()
+        own = list(self.state_dict().items())
         if not use_structured_name:
-            own = {each.name if isinstance(each, Parameter) else key: each for key, each in own.items()}
+            own = [(each.name if isinstance(each, Parameter) else key, each) for key, each in own]
         return layer_state.load(own, state_dict, strict=False)
 
     set_dict = load_dict = set_state_dict
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
         """`set_state_dict`, but with `strict` a missing or surplus name raises too."""
-        return layer_state.load(self.state_dict(), state_dict, strict)
+        return layer_state.load(list(self.state_dict().items()), state_dict, strict)
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         """Zero the gradient of every parameter, or else drop it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dy2static.ir.errors import user_error, user_location
@@ -24,26 +24,51 @@ def _listed(items: list[str]) -> str:
     return ", ".join(map(str, items[:_MOST_LISTED])) + more
 
 
-def load(own: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) -> UnmatchedKeys:
-    """Everything is checked before anything is written."""
+def _are_equal(a: Tensor, b: Tensor) -> bool:
+    return bool(((a == b) | ((a != a) & (b != b))).all())
+
+
+def _conflicts(pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor], state: Mapping[str, Any]) -> list[str]:
+    """The names that lead to one tensor, and were given different values."""
+    first_names: dict[Tensor, str] = {}
+    found = []
+    for name, tensor in pairs:
+        first = first_names.setdefault(tensor, name)
+        if state[first] is not state[name] and not _are_equal(given[first], given[name]):
+            found.append(f"{first} and {name}")
+    return found
+
+
+def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, Any], strict: bool) -> UnmatchedKeys:
+    """Everything is checked before anything is written. In `own`, a name or a tensor may occur twice."""
     if not hasattr(state, "items"):
         raise user_error(TypeError, f"expected a dict of tensors by name, but got {type(state).__name__}")
-    given = {name: to_tensor(value) for name, value in state.items() if name in own}
-    missing, surplus = [name for name in own if name not in given], [name for name in state if name not in own]
-    loaded = {own[name] for name in given}
-    unset = [name for name in missing if own[name] not in loaded]  # A shared tensor needs only one of its names.
+    names = dict(own)
+    given = {name: to_tensor(value) for name, value in state.items() if name in names}
+    missing, surplus = [name for name in names if name not in given], [name for name in state if name not in names]
+    pairs = [(name, tensor) for name, tensor in own if name in given]
+    loaded = {tensor: given[name] for name, tensor in pairs}
+    unset = [name for name, tensor in own if tensor not in loaded]  # A shared tensor needs only one of its names.
     misfits = [
-        f"{name} is {own[name].dtype}{own[name].shape} but got {value.dtype}{value.shape}"
-        for name, value in given.items()
-        if (value.shape, value.dtype) != (own[name].shape, own[name].dtype)
+        f"{name} is {tensor.dtype}{tensor.shape} but got {given[name].dtype}{given[name].shape}"
+        for name, tensor in pairs
+        if (given[name].shape, given[name].dtype) != (tensor.shape, tensor.dtype)
     ]
-    if misfits or (strict and (unset or surplus)):
-        faults = {"do not fit": misfits, "missing": unset, "surplus": surplus}
+    ambiguous = [name for name, tensor in pairs if names[name] is not tensor]
+    conflicts = [] if misfits else _conflicts(pairs, given, state)
+    if misfits or ambiguous or conflicts or (strict and (unset or surplus)):
+        faults = {
+            "do not fit": misfits,
+            "one tied tensor, but different values": conflicts,
+            "the name of several parameters": ambiguous,
+            "missing": unset,
+            "surplus": surplus,
+        }
         lines = "".join(f"\n  {kind}: {_listed(items)}" for kind, items in faults.items() if items)
         raise user_error(ValueError, f"the state does not match the layer, so nothing was loaded{lines}")
     if unset:
         at, message = user_location(), f"The state has no values for {_listed(unset)}, which stay as they are."
         warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
-    for name, value in given.items():
-        own[name].set_value(value)
+    for tensor, value in loaded.items():
+        tensor.set_value(value)
     return UnmatchedKeys(missing, surplus)

@@ -23,6 +23,7 @@ class Parameter(Tensor):
 
     _is_parameter = True
     name = ""
+    _has_given_name = False  # Any other is numbered as parameters are made, and means nothing in another process.
     optimize_attr: Mapping[str, float] = MappingProxyType({"learning_rate": 1.0})
     regularizer: Any = None
     need_clip = True
@@ -41,7 +42,7 @@ class Parameter(Tensor):
         twin: Parameter = rebuild(*arguments)
         memo[id(self)] = twin
         vars(twin).update(copy.deepcopy(state or {}, memo))
-        twin.name = names.unique(f"{self.name}_deepcopy")
+        twin.name, twin._has_given_name = names.unique(f"{self.name}_deepcopy"), False
         return twin
 
     # Not a plain method, which a trace would take for user code that it cannot follow.
@@ -113,8 +114,19 @@ def _starting_values(initializer: Any, shape: Any, dtype: Any) -> Tensor:
 
 def as_parameter(values: Tensor, settings: ParamAttr, name: str | None, is_bias: bool = False) -> Parameter:
     parameter = Parameter._of(values.detach()._read())
-    parameter.stop_gradient = not settings.trainable
+    parameter.stop_gradient, parameter._has_given_name = not settings.trainable, bool(settings.name)
     parameter.name = settings.name or name or f"{names.unique('create_parameter')}.{'b' if is_bias else 'w'}_0"
     parameter.optimize_attr = {"learning_rate": settings.learning_rate}
     parameter.regularizer, parameter.need_clip = settings.regularizer, settings.need_clip
     return parameter
+
+
+def settings_of(parameter: Parameter) -> ParamAttr:
+    """What `as_parameter` needs to make one that learns as this one now does."""
+    return ParamAttr(
+        name=parameter.name if parameter._has_given_name else None,
+        learning_rate=parameter.optimize_attr.get("learning_rate", 1.0),
+        regularizer=parameter.regularizer,
+        trainable=parameter.trainable,
+        need_clip=parameter.need_clip,
+    )

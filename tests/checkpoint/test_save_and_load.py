@@ -170,3 +170,17 @@ def test_a_cut_pickle_is_called_so(path):
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="truncated"):
             ds.load(path)
+
+
+def test_a_pickled_uint16_is_bfloat16_only_as_a_tensor(tmp_path):
+    bits = np.array([0x3F80, 0xC000], "uint16")
+    (path := tmp_path / "data.pdparams").write_bytes(pickle.dumps({"deep": [bits], "count": np.uint16(7)}, 4))
+    as_arrays, as_tensors = ds.load(path, return_numpy=True), ds.load(path)
+    np.testing.assert_array_equal(as_arrays["deep"][0], bits, strict=True)
+    np.testing.assert_array_equal(as_tensors["deep"][0].numpy(), np.array([1, -2], "float32"), strict=True)
+    assert repr(as_arrays["count"]) == repr(as_tensors["count"]) == repr(np.uint16(7))
+
+
+def test_a_bool_array_whose_true_is_not_one_comes_back(tmp_path):
+    ds.save(np.array([0, 255, 1], "uint8").view(bool), tmp_path / "mask")
+    assert ds.load(tmp_path / "mask").tolist() == [False, True, True]

@@ -63,9 +63,9 @@ def test_run(inputs):
 def test_one_output_may_be_a_npy_file_or_be_printed(capsys):
     ds.jit.save(ds.nn.Dropout(0.999), "drop", [InputSpec([])])
     np.save("third.npy", 1 / 3)
-    assert main(["run", "drop", "third.npy", "--cast", "--mode", "eval", "-o", "out.npy"]) == 0
+    assert main(["run", "drop", "third.npy", "--cast", "-o", "out.npy"]) == 0
     assert np.load("out.npy") == np.float32(1 / 3)
-    assert main(["run", "drop", "limit.npy", "--seed", "0"]) == 0
+    assert main(["run", "drop", "limit.npy", "--mode", "train", "--seed", "0"]) == 0
     assert capsys.readouterr().out == "output: float32[]\n0.0\n"
 
 

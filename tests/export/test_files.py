@@ -41,6 +41,8 @@ def test_files_agree_with_the_safetensors_package(tmp_path):
 
 def test_a_bool_is_zero_or_one(tmp_path):
     files.write_arrays(tmp_path / "file", {"mask": np.array([2], "uint8").view(bool)})
+    assert files.read_arrays(tmp_path / "file")[0]["mask"].view("uint8").tolist() == [1]
+    (tmp_path / "file").write_bytes((tmp_path / "file").read_bytes()[:-1] + b"\2")
     with pytest.raises(files.FileFormatError, match="neither 0 nor 1"):
         files.read_arrays(tmp_path / "file")
 

@@ -257,7 +257,7 @@ def test_both_modes_are_saved(reload):
 
 
 def test_a_sublayer_cannot_change_its_mode_silently(reload):
-    loaded = reload(nn.Sequential(nn.BatchNorm1D(3)), [InputSpec([None, 3])])
+    loaded = reload(nn.Sequential(nn.BatchNorm1D(3)), [InputSpec([None, 3])]).train()
     loaded(normal(2, 3))
     loaded.get_sublayer("0").eval()
     with pytest.raises(RuntimeError, match="`0` cannot have a mode of its own"):

@@ -161,3 +161,28 @@ def test_weight_norm_comes_and_goes_without_changing_the_result():
     assert list(layer.state_dict()) == ["bias", "weight_v", "weight_g"]
     assert nn.utils.remove_weight_norm(layer)(x).tolist()[0] == pytest.approx(expected, abs=1e-6)
     assert set(layer.state_dict()) == {"weight", "bias"}
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+@pytest.mark.parametrize("method", ["set_state_dict", "load_state_dict"])
+def test_a_tied_parameter_takes_only_one_value(tmp_path, method, is_loaded):
+    layer = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    layer[1].weight = layer[0].weight
+    if is_loaded:
+        ds.jit.save(layer, tmp_path / "tied", [ds.static.InputSpec([2])])
+        layer = ds.jit.load(tmp_path / "tied")
+    before = {name: each.tolist() for name, each in layer.state_dict().items()}
+    weight, bias = np.array([[1, np.nan], [2, 3]], "float32"), np.ones(2, "float32")
+    state = {"0.bias": bias, "1.bias": bias, "0.weight": weight}
+    for other in (weight + 1, weight.T):
+        with pytest.raises(ValueError, match=r"different values: 0\.weight and 1\.weight"):
+            getattr(layer, method)(state | {"1.weight": other})
+        assert {name: each.tolist() for name, each in layer.state_dict().items()} == before
+    getattr(layer, method)(state | {"1.weight": ds.to_tensor(weight)})
+    np.testing.assert_array_equal(layer.state_dict()["1.weight"].numpy(), weight)
+
+
+def test_a_name_that_two_parameters_have_cannot_be_loaded():
+    layer = nn.Sequential(nn.Linear(1, 1, "w", False), nn.Linear(1, 1, "w", False))
+    with pytest.raises(ValueError, match="several parameters: w"):
+        layer.set_state_dict({"w": ds.ones([1, 1])}, use_structured_name=False)

@@ -240,9 +240,13 @@ def test_random_numbers_differ_between_runs_unless_the_function_seeds_them():
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
 
 
-def test_running_statistics_that_no_output_reads_are_dropped():
-    layer = nn.BatchNorm1D(3)
-    assert_matches_eager(exported(layer, [InputSpec([None, 3])]), layer, normal(7, 3))
+def test_a_layer_is_exported_in_eval_mode_and_keeps_its_own():
+    layer = nn.Sequential(nn.BatchNorm1D(3), nn.Linear(3, 3).eval(), nn.Dropout())
+    model = exported(layer, [InputSpec([None, 3])])
+    assert [each.training for each in layer.sublayers(True)] == [True, True, False, True]
+    assert_matches_eager(model, layer.eval(), normal(7, 3))
+    (dropped,) = exported(layer[2], [InputSpec([99])], training=True)(np.ones(99, "float32"))
+    assert set(dropped) == {0, 2} and not layer[2].training
 
 
 class Counter(nn.Layer):

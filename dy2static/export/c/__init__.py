@@ -14,7 +14,7 @@ from dy2static.ir.errors import ConversionError, user_error
 
 from ...files import replacing
 from ..flat import flattened
-from ..tracing import trace_model
+from ..tracing import in_mode, trace_model
 from . import sources
 from .messages import failure_message
 from .weights import Weights
@@ -22,13 +22,17 @@ from .weights import Weights
 __all__ = ["export_c"]
 
 
-def export_c(layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[Any] | None = None) -> None:
+def export_c(
+    layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[Any] | None = None, *, training: bool = False
+) -> None:
     """Write a `Layer` or a function to `folder` as C: `model.h`, the source, `model.weights` and a `Makefile`.
 
     `input_spec` has an `InputSpec`, an example tensor or a constant for each argument. An earlier export
-    in the folder is replaced; no other file is.
+    in the folder is replaced; no other file is. A layer is exported in eval mode, unless `training` is set,
+    and keeps its own mode.
     """
-    root, model = Path(os.fsdecode(folder)), trace_model(layer, input_spec)
+    with in_mode(layer, training):
+        root, model = Path(os.fsdecode(folder)), trace_model(layer, input_spec)
     program, outputs = flattened(model, "C")
     # The caller's inputs are only read, so a write to one stays inside the call.
     changes = zip((update.target - len(model.inputs) for update in model.updates), model.update_vars, strict=True)
