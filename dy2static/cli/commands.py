@@ -79,7 +79,10 @@ def run(options: Namespace) -> None:
         random.seed(options.seed)
     with no_grad():
         result = layer(*(nesting.build(tree, lambda node: inputs[node[1]]) for _, tree in saved.archive.arguments))
-    outputs = arrays.named_outputs(result)
+    outputs, variant = arrays.named_outputs(result), saved.archive.variants[options.mode or "eval"]
+    assert isinstance(variant, archive.Variant)
+    for position in sorted(update.target for update in variant.updates if update.target < len(inputs)):
+        outputs[f"updated.{saved.archive.inputs[position]}"] = inputs[position]
     if options.output:
         arrays.write_outputs(options.output, outputs)
     else:

@@ -22,7 +22,7 @@ from ..files import FileFormatError, PathLike
 from ..nn.layer import Layer
 from . import flow, nesting, opset
 from .checking import CheckingBuilder
-from .model import Argument, StateKind, Update
+from .model import RANDOM_KINDS, Argument, StateKind, Update
 from .nesting import Nesting
 from .replay import Replay
 from .settings import REGULARIZERS, Settings
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 
     @property
     def is_random(self) -> bool:
-        return self.kind in ("random_key", "random_counter")
+        return self.kind in RANDOM_KINDS
 
 
 class Variant(NamedTuple):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.types import Array
 
 from ..runtime import accesses, branches, lists
 from ..runtime.kinds import same_constant
+from ..runtime.stand_ins import obstacle
 from ..runtime.trace import current
 from ..runtime.values import MISSING, Opaque
 from ..static import InputSpec
@@ -23,10 +25,15 @@ from .model import Argument
 from .nesting import Nesting
 
 
+class Bound(NamedTuple):
+    given: object
+    tensor: Tensor  # A copy, if what was given is NumPy's.
+
+
 def bind(
     arguments: Sequence[Argument], specs: Sequence[InputSpec], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> list[Tensor]:
-    """The tensor for each of `specs`. An argument that holds none may be left out. Errors name the argument."""
+) -> list[Bound]:
+    """One for each of `specs`. An argument that holds no tensor may be left out. Errors name the argument."""
     names = [argument.name for argument in arguments]
     if len(args) > len(names):
         raise user_error(TypeError, f"the model takes {len(names)} arguments, {names}, but got {len(args)}")
@@ -48,7 +55,7 @@ def bind(
 def _match(tree: Nesting, value: Any, label: str, specs: Sequence[InputSpec], found: list[Any]) -> None:
     kind = tree[0]
     if kind == "tensor":
-        found[tree[1]] = _tensor(value, label, specs[tree[1]])
+        found[tree[1]] = Bound(value, _tensor(value, label, specs[tree[1]]))
         return
     if is_tracing():
         _open(value)
@@ -71,6 +78,21 @@ def _match(tree: Nesting, value: Any, label: str, specs: Sequence[InputSpec], fo
         parts = [(f"{label}.{field}", attribute(value, field)) for field in tree[2]]
     for child, (name, item) in zip(tree[-1], parts, strict=True):
         _match(child, item, name, specs, found)
+
+
+def written_arrays(inputs: Sequence[Bound], names: Sequence[str], written: Collection[int]) -> dict[int, Array]:
+    """The NumPy arrays among the inputs at the positions `written`. The caller has to copy their tensors back."""
+    arrays = {i: each.given for i, each in enumerate(inputs) if isinstance(each.given, np.ndarray)}
+    for position in arrays.keys() & written:
+        if is_tracing():
+            raise ConversionError(
+                f"A loaded model writes to `{names[position]}`, which is a NumPy array.",
+                why="To converted code on tensors, an array is a constant.",
+                fix="Pass a tensor.",
+            )
+        if problem := obstacle([arrays[position]], [array for i, array in arrays.items() if i != position]):
+            raise user_error(ValueError, f"the model writes to `{names[position]}`, which {problem}")
+    return {i: array for i, array in arrays.items() if i in written}
 
 
 def _open(value: Any) -> None:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dy2static.ir import types
-from dy2static.ir.errors import ConversionError
+from dy2static.ir.errors import ConversionError, Location
 from dy2static.ir.program import Var
 
+from ..nn.layer import Layer
 from ..runtime import branches
 from ..runtime.aliases import Staleness
-from ..runtime.journal import Contents, Elements, Entry, Place, Region, plain_copy
+from ..runtime.journal import Contents, Elements, Place, Region, Variable, plain_copy
 from ..runtime.kinds import same_constant
-from ..runtime.values import Retrace
+from ..runtime.values import MISSING, Retrace
+from ..runtime.writes import is_unchanged
 from ..tensor.box import Tensor
 from ..tensor.number import Number, number_dtype, number_value
 
@@ -28,8 +32,11 @@ class Carried(NamedTuple):
 
 
 def carried_values(trace: ExportTrace, region: Region) -> list[Carried]:
-    """A write that no later call would read is dropped. One that changes how a call is traced is refused."""
+    """Each write to an outside object is either kept, or refused."""
     found: dict[Var, Carried] = {}
+    for target, gained in trace.appended.values():
+        if gained:
+            raise _lost(f"The list `{_path(trace, Contents(target))}` grows", trace.written_at.get(Contents(gained)))
     written = [(place, old) for place, old in region.before.items() if trace.is_outside(place.owner)]
     for place, old in written:
         if isinstance(place, Staleness):
@@ -38,12 +45,64 @@ def carried_values(trace: ExportTrace, region: Region) -> list[Carried]:
             param = trace.param_of(place.owner)
             found[param] = Carried(param, trace.as_var(trace.read_box(place.owner)), True)
     for place, old in written:
-        if isinstance(place, Contents) or place in trace.read_places:
-            path = trace.guards.pin(place.owner).path
-            if not isinstance(place, Contents):
-                path = place.key if isinstance(place, Entry) else f"{path}.{place.key}"
-            found.update((each.param, each) for each in _rebound(trace, place, path, old, place.get()))
+        if isinstance(place, (Staleness, Elements)) or is_unchanged(trace, place, old):
+            continue
+        if not _is_temporary(trace, place):
+            found.update({each.param: each for each in _assigned(trace, place, old)})
+        elif not trace.standalone and place.key not in place.owner._derived:
+            with contextlib.suppress(ConversionError):  # A loaded layer has attributes, so it keeps what it can.
+                found.update({each.param: each for each in _assigned(trace, place, old)})
     return list(found.values())
+
+
+def _is_temporary(trace: ExportTrace, place: Place) -> bool:
+    """Whether it is a layer's attribute, outside its `state_dict`, that each call sets and then uses."""
+    is_used_up = place in trace.read_back and place not in trace.read_places
+    return is_used_up and isinstance(place.owner, Layer) and not place.owner._persistable.get(place.key)
+
+
+def _assigned(trace: ExportTrace, place: Place, old: Any) -> Iterator[Carried]:
+    new, at = branches.usable(place.get()), trace.written_at.get(place)
+    if same_constant(old, new):
+        return
+    if id(place.owner) in trace.examples.containers:
+        raise ConversionError(
+            f"The {type(place.owner).__name__} `{trace.examples.containers[id(place.owner)]}` is an argument, "
+            "and an exported model cannot change it.",
+            why="The model is given the tensors in its arguments, not the objects that hold them.",
+            fix="Return the new value, or write into the tensor with `[...] =`.",
+            at=at,
+        )
+    if isinstance(place, Contents) or place in trace.read_places:
+        yield from _rebound(trace, place, trace.path_of(place), old, new)
+    elif (home := trace.layer_names.get(id(place.owner))) is None:  # No caller could look at it.
+        raise _lost(f"`{_path(trace, place)}` is assigned to", at)
+    elif old is not None and old is not MISSING:
+        yield from _rebound(trace, place, trace.path_of(place), old, new)
+    elif type(new) is Tensor or number_dtype(new) is not None:
+        value = trace.as_var(new._read() if type(new) is Tensor else number_value(new, number_dtype(new)))
+        yield Carried(trace.new_buffer(f"{home}.{place.key}".lstrip("."), value), value, False)
+    else:
+        raise _lost(f"`{_path(trace, place)}` is set to something that is not a tensor or a number on every path", at)
+
+
+def _path(trace: ExportTrace, place: Place) -> str:
+    """As the user would write it, without the steps by which the guard reaches a closure or a method's object."""
+    if isinstance(place, Variable):
+        return str(place.key)
+    path = (
+        re.sub(r"^.*\.\d+\.(?=\w)", "", trace.path_of(place)) if trace.examples.owner is None else trace.path_of(place)
+    )
+    return re.sub(r"^function(\.__self__)?(?=\.)", "self", path)
+
+
+def _lost(write: str, at: Location | None) -> ConversionError:
+    return ConversionError(
+        f"{write}, which an exported model cannot keep.",
+        why="It runs without your Python objects, and keeps only tensors and numbers.",
+        fix="Return the value instead, or put the line behind a Python flag that is off while you export.",
+        at=at,
+    )
 
 
 def _rebound(trace: ExportTrace, place: Place, path: str, old: Any, new: Any) -> Iterator[Carried]:
@@ -63,15 +122,18 @@ def _rebound(trace: ExportTrace, place: Place, path: str, old: Any, new: Any) ->
         yield Carried(trace.as_var(old.value), trace.as_var(number_value(new, old.value.dtype)), False)
         trace.as_var(old.value).name = path
         return
-    elif type(old) in (int, float) and len(habits.numbers.get(path, ())) < 3:
-        habits.numbers[path] = {0, 1, 2}  # A number that has been seen to keep changing becomes an input.
+    elif type(old) in (int, float) and path not in habits.varying_numbers:
+        habits.varying_numbers.add(path)
         raise Retrace
     elif type(old) is type(new) and isinstance(old, (tuple, list, dict)) and _keys(old) == _keys(new):
         for key in _keys(old):
             yield from _rebound(trace, place, f"{path}[{key!r}]", old[key], new[key])
         return
+    change = f"is {'read and then ' * (place in trace.read_places)}replaced by another kind of value"
+    if isinstance(place, Contents):
+        change = f"from outside, `{_path(trace, place)}`, gains or loses an item, or gets one of another kind"
     raise ConversionError(
-        f"{place.label} is read and then replaced by another kind of value, which an exported model cannot keep.",
+        f"{place.label} {change}, which an exported model cannot keep.",
         why="From one call to the next, it keeps only tensors of one dtype and rank, and numbers of one type.",
         fix="Make it a tensor from the start, held in one place; or pass it in, and return the new value.",
         at=trace.written_at.get(place),

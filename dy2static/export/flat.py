@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import Builder, for_loop
 from dy2static.ir.dispatch import Value
@@ -35,6 +37,7 @@ class Output(NamedTuple):
 def flattened(model: Model, route: str) -> tuple[Program, list[Output]]:
     """A program that can compute the outputs; the caller chooses what it yields. `None` is left out.
 
+    The new value of each input that it writes is an output too, as is that of state that it only writes.
     `route` names the format in errors.
     """
     body = model.program.body
@@ -54,8 +57,9 @@ def flattened(model: Model, route: str) -> tuple[Program, list[Output]]:
             )
 
     outputs: list[Output] = []
+    updated = [_Leaf(("updated", name), value) for name, value, feeds_back in model.changes if not feeds_back]
     with Builder(Block(body.params, body.ops), location=model.at).active() as builder:
-        for path, value, length in _Flattener(model, route, builder).walk(model.result, ("output",)):
+        for path, value, length in [*_Flattener(model, route, builder).walk(model.result, ("output",)), *updated]:
             taken = [*model.inputs, *(each.name for each in outputs)]
             outputs.append(Output(distinct(_dotted(path), taken), value, length))
     return Program(builder.block), outputs
@@ -78,6 +82,8 @@ class _Flattener:
         elif kind == "constant" and not isinstance(node[1], str):
             if node[1] is not None:
                 yield _Leaf(path, self.builder.as_var(ops.scalar(node[1], DTYPE_OF[type(node[1])])))
+        elif kind == "choice" and not is_item and all(map(self._is_scalar, node[2])):
+            yield _Leaf(path, self._one_scalar(node, path))
         elif kind == "choice" and not is_item and (which := _tensor_among_numbers(node)) is not None:
             # A sum that starts at `0.0` is a tensor once its loop has run. A run in which it has not fails.
             message = f"`{_dotted(path)}` is a number on this path, but the exported model returns a tensor"
@@ -91,6 +97,28 @@ class _Flattener:
         else:
             what, fix = _UNFIT.get(kind, ("text", "Return the numbers that the text is made from."))
             raise self._refusal(f"{'An item of ' * is_item}`{_dotted(path)}` is {what}", fix)
+
+    def _is_scalar(self, node: Nesting) -> bool:
+        return _is_number(node) or (node[0] == "tensor" and not self.outputs[node[1]].shape)
+
+    def _one_scalar(self, choice: Nesting, path: Path) -> Var:
+        """An output has one dtype: the widest, which a Python number widens only if it is of a higher kind."""
+        tag, nodes = self.outputs[choice[1]], choice[2]
+        values = [next(self.walk(node, path)).value for node in nodes]
+        dtype = np.result_type(
+            *(
+                value.dtype.type().item() if _is_number(node) else value.dtype
+                for node, value in zip(nodes, values, strict=True)
+            )
+        )
+        result = ops.cast(values[0], dtype)
+        for which, value in enumerate(values):
+            widened = ops.cast(value, dtype)
+            if value.dtype.kind == "i" and value.dtype != dtype:
+                is_exact = tag.differs(which) | ops.cast(widened, value.dtype).equals(value)
+                ops.require(is_exact, OverflowError, f"`{_dotted(path)}` is an integer that {dtype} cannot hold")
+            result = ops.where(tag.equals(which), widened, result)
+        return self.builder.as_var(result)
 
     def _refusal(self, problem: str, fix: str) -> ConversionError:
         return ConversionError(f"{problem}, which cannot be exported to {self.route}.", fix=fix, at=self.at)
@@ -140,12 +168,12 @@ def _extended(items: Value, length: Value, part: Var, count: Var) -> Value:
     return for_loop(count, [items], copy)[0]
 
 
+def _is_number(node: Nesting) -> bool:
+    return bool(node[0] == "number" or (node[0] == "constant" and type(node[1]) in DTYPE_OF))
+
+
 def _tensor_among_numbers(choice: Nesting) -> int | None:
-    others = [
-        i
-        for i, node in enumerate(choice[2])
-        if not (node[0] == "number" or (node[0] == "constant" and type(node[1]) in DTYPE_OF))
-    ]
+    others = [i for i, node in enumerate(choice[2]) if not _is_number(node)]
     return others[0] if len(others) == 1 and choice[2][others[0]][0] == "tensor" else None
 
 

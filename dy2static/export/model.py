@@ -13,12 +13,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2static.ir.errors import Location
-from dy2static.ir.program import Program, Var
+from dy2static.ir.program import Block, Program, Var
 
 from ..nn.parameter import ParamAttr
 from .nesting import Nesting
 
 StateKind: TypeAlias = Literal["parameter", "buffer", "constant", "number", "random_key", "random_counter"]
+RANDOM_KINDS = ("random_key", "random_counter")
 
 
 class Argument(NamedTuple):
@@ -53,6 +54,12 @@ class Update(NamedTuple):
     in_place: bool
 
 
+class Change(NamedTuple):
+    name: str
+    value: Var
+    feeds_back: bool  # Whether it is state that the next call reads.
+
+
 @dataclass
 class Model:
     name: str
@@ -81,3 +88,17 @@ class Model:
     @property
     def update_vars(self) -> list[Var]:
         return self.program.body.yields[len(self.output_vars) :]
+
+    @property
+    def changes(self) -> list[Change]:
+        """The updates, but for those of the random generator."""
+        body, count = self.program.body, len(self.inputs)
+        read, names = (
+            set(Block((), body.ops, body.yields).free_vars()),
+            [*self.inputs, *(each.name for each in self.state)],
+        )
+        return [
+            Change(names[target], value, target >= count and body.params[target] in read)
+            for (target, _), value in zip(self.updates, self.update_vars, strict=True)
+            if target < count or self.state[target - count].kind not in RANDOM_KINDS
+        ]

@@ -135,13 +135,19 @@ def build(nesting: Nesting, special: Callable[[Nesting], Any], made: Callable[[A
     return made(named if kind == "dict" else SimpleNamespace(**named))
 
 
-def describe(value: Any, special: Callable[[Any, int], Nesting], depth: int = 0) -> Nesting:
-    """The inverse of `build`. `special` takes what is neither a constant nor a container, and its depth."""
+def describe(
+    value: Any, special: Callable[[Any, int], Nesting], depth: int = 0, check: Callable[[Any], object] = id
+) -> Nesting:
+    """The inverse of `build`. `special` takes what is neither a constant nor a container, and its depth.
+
+    `check` sees every value first.
+    """
+    check(value)
     if depth > DEEPEST:
         raise ConversionError(f"A value is nested more than {DEEPEST} deep, or contains itself, and cannot be saved.")
 
     def each(items: Any) -> tuple[Nesting, ...]:
-        return tuple(describe(item, special, depth + 1) for item in items)
+        return tuple(describe(item, special, depth + 1, check) for item in items)
 
     kind = type(value)
     if kind in CONSTANTS:
@@ -168,7 +174,24 @@ class Collector:
         self._lists: dict[Value, Value] = {}  # The list that each stand-in for an element is drawn from.
 
     def describe(self, value: Any, depth: int = 0) -> Nesting:
-        return describe(value, self._special, depth)
+        return describe(value, self._special, depth, self._check)
+
+    def _check(self, value: Any) -> None:
+        """Refuse a container that a branch has left in doubt, or that has more to it than a nesting holds."""
+        kind = type(branches.usable(value))
+        if issubclass(kind, (list, dict)):
+            current().inspect(value)
+        lost = []
+        if issubclass(kind, (tuple, list, dict)):
+            lost = [name for name in getattr(value, "__dict__", ()) if not (issubclass(kind, dict) and name in value)]
+        elif kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+            lost = [name for name in attribute_names(value) if name.startswith("_")]
+        if lost:
+            raise ConversionError(
+                f"{self.what} holds a {kind.__name__} with the attribute `{lost[0]}`, which cannot be exported.",
+                why="Only a container's items, and an object's public fields, can be made again without the class.",
+                fix="Put it in a dict, or in a public field of a dataclass.",
+            )
 
     def _position(self, value: Value) -> int:
         return self.values.setdefault(current().as_var(self._lists.get(value, value)), len(self.values))
@@ -177,7 +200,7 @@ class Collector:
         def each(items: Any) -> tuple[Nesting, ...]:
             return tuple(self.describe(item, depth + 1) for item in items)
 
-        if isinstance(branches.usable(value), Tensor):
+        if isinstance(value, Tensor):
             if value.dtype != value._read().dtype:
                 raise ConversionError(
                     f"{self.what} is {value.dtype}, which no exported model has.", fix="Use `astype`."

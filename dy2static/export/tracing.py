@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,22 +24,27 @@ from ..jit.tracebacks import without_our_frames
 from ..ndarray.box import NDArray
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter, settings_of
-from ..runtime import effects, stand_ins
+from ..runtime import effects
 from ..runtime.aliases import is_about_staleness
 from ..runtime.habits import Habits
-from ..runtime.journal import Place, Region
-from ..runtime.outcome import run_trace
+from ..runtime.journal import Contents, Elements, Entry, Place, Region
+from ..runtime.outcome import result_and_writes, run_trace
+from ..runtime.recipes import Exporter
 from ..runtime.values import Retrace
 from ..static import InputSpec
 from ..tensor import devices, random
 from ..tensor.box import Tensor
+from ..tensor.number import Number
 from . import messages, nesting
 from .carried import carried_values
+from .handlers import refuse_lost_handlers
 from .model import Argument, Model, State, StateKind, Update
 from .nesting import Collector, Nesting
 
 
-def trace_model(target: Any, input_spec: Sequence[Any] | None = None, *, standalone: bool = True) -> Model:
+def trace_model(
+    target: Any, input_spec: Sequence[Any] | None = None, *, standalone: bool = True, varying: set[str] | None = None
+) -> Model:
     """Describe a `Layer`, in the mode that it is in, or a function. It may have been through `to_static`.
 
     `input_spec` has an entry per argument: an `InputSpec`, an example tensor, a constant, or a container
@@ -48,6 +53,8 @@ def trace_model(target: Any, input_spec: Sequence[Any] | None = None, *, standal
     A `standalone` model will run without Python and without gradients. Every `raise` is then a `check`,
     and no op is left that only steers gradients. `messages.print_op` may remain, for the caller to drop
     or to refuse. What cannot be described raises `ConversionError`, with the user's line.
+
+    `varying` has the paths of the outside numbers that are state. Those that the model changes are added to it.
     """
     if not callable(target) or isinstance(target, type):
         raise user_error(TypeError, f"expected a Layer object or a function to export, but got {target!r}")
@@ -59,7 +66,7 @@ def trace_model(target: Any, input_spec: Sequence[Any] | None = None, *, standal
         attempts = []
         for as_arrays in (True, False) if _is_on_arrays(function, input_spec) else (False, True):
             examples = _Examples(function, entries, not standalone, as_arrays)
-            trace, error = _traced(target, examples, standalone)
+            trace, error = _traced(target, examples, standalone, set() if varying is None else varying)
             if error is None:
                 return _assemble(trace, target, examples)
             attempts.append((as_arrays, error))
@@ -79,10 +86,13 @@ def _is_on_arrays(function: Any, input_spec: Sequence[Any] | None) -> bool:
     return any(isinstance(leaf, np.ndarray) for leaf in leaves)
 
 
-def _traced(target: Any, examples: _Examples, standalone: bool) -> tuple[ExportTrace, Exception | None]:
+def _traced(
+    target: Any, examples: _Examples, standalone: bool, varying: set[str]
+) -> tuple[ExportTrace, Exception | None]:
     habits = Habits(promotes_sizes=False, traces_arrays=examples.as_arrays, tracks_arrays=not standalone)
+    habits.varying_numbers = varying
     while True:
-        trace = ExportTrace(habits, examples.open_sizes, standalone)
+        trace = ExportTrace(habits, examples, standalone)
         try:
             error = run_trace(trace, target, examples.args, {}, trace.conclude)
         except Retrace as signal:
@@ -149,8 +159,8 @@ class _Examples:
     """Arguments to trace with. Their elements are never read, so they take no memory."""
 
     def __init__(self, function: Any, input_spec: Sequence[Any], tracked: bool, as_arrays: bool) -> None:
-        self.tracked, self.as_arrays, owner = tracked, as_arrays, owner_of(function)
-        self.place = next((tensor.place for tensor in named_tensors(owner)), None)
+        self.tracked, self.as_arrays, self.owner = tracked, as_arrays, owner_of(function)
+        self.place = next((tensor.place for tensor in named_tensors(self.owner)), None)
         self.specs: list[InputSpec] = []
         self.arguments = [
             Argument(name, nesting.describe(entry, self._leaf))
@@ -162,6 +172,11 @@ class _Examples:
         self.open_sizes = {id(tensor): spec.shape for tensor, spec in zip(self.tensors, self.specs, strict=True)}
         remaining = iter(self.tensors)
         self.args = tuple(specs.map_leaves(entry, lambda _: next(remaining)) for entry in input_spec)
+        self.containers = {  # The name of each, by its identity.
+            id(container): label
+            for (name, tree), value in zip(self.arguments, self.args, strict=False)
+            for label, container in _containers(tree, value, name)
+        }
         given = [spec.name for spec in self.specs if spec.name]
         if len(set(given)) < len(given):
             raise user_error(ValueError, f"the names in input_spec must differ, but they are {given}")
@@ -206,18 +221,33 @@ class _Examples:
         return Tensor._of(ops.identity(tensor._read()))  # Not a leaf, so the function may write to it.
 
 
+def _containers(tree: Nesting, value: Any, label: str) -> Iterator[tuple[str, Any]]:
+    if tree[0] in nesting.CONTAINERS:
+        yield label, value
+        for key, child in nesting.keyed(tree):
+            item = getattr(value, key) if tree[0] in ("record", "object") else value[key]
+            yield from _containers(child, item, f"{label}.{key}")
+
+
 class ExportTrace(effects.DetachedTrace):
-    def __init__(self, habits: Habits, open_sizes: dict[int, tuple[int, ...]], standalone: bool) -> None:
-        super().__init__(habits, open_sizes)
-        self.standalone = standalone
+    def __init__(self, habits: Habits, examples: _Examples, standalone: bool) -> None:
+        super().__init__(habits, examples.open_sizes)
+        self.examples, self.standalone = examples, standalone
+        layers = examples.owner.named_sublayers("", True) if examples.owner is not None else ()
+        self.layer_names = {id(layer): name for name, layer in layers}
+        self.new_buffers: dict[Tensor, str] = {}
         self.read_places: set[Place] = set()  # Those whose value from before the call was looked at.
+        self.read_back: set[Place] = set()  # Those that were overwritten, and then used.
         self.written_at: dict[Place, Location | None] = {}
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
-        self._is_writing = False
+        self._overwritten: set[Place] = set()  # On every path.
+        self._is_writing = self._has_returned = False
 
     def keep_numbers_apart(self) -> None:
-        """Each value of a model has one dtype, so the scalar's stands."""
+        """A result has one dtype, so there the scalar's stands."""
+        if not self._has_returned:
+            super().keep_numbers_apart()
 
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         messages.record_output(function, args, kwargs)
@@ -226,18 +256,44 @@ class ExportTrace(effects.DetachedTrace):
         messages.record_error(error, at)
 
     def observe(self, place: Place, shallow: bool = False) -> None:
+        count = len(self.root.params)
         super().observe(place, shallow)
-        if not self._is_writing and place in self.guarded:
+        if len(self.root.params) > count and isinstance(place.get(), Number):
+            self.root.params[-1].name = self.path_of(place)
+        if self._is_writing or place not in self.guarded:
+            return
+        if place not in self._overwritten:
             self.read_places.add(place)
+        elif not shallow:
+            self.read_back.add(place)
 
     def touch(self, place: Place) -> None:
-        if place not in self.written_at and self.is_outside(place.owner):
-            self.written_at[place] = self.here()
+        """What an outside place held is always an input, so that the write can be an update of it."""
         self._is_writing = True
         try:
+            if not isinstance(place, Elements):
+                self.observe(place)
             super().touch(place)
         finally:
             self._is_writing = False
+        if place not in self.written_at and (self.is_outside(place.owner) or isinstance(place, Contents)):
+            self.written_at[place] = self.here()
+        if len(self.journal.regions) == 1:
+            self._overwritten.add(place)
+
+    def path_of(self, place: Place) -> str:
+        """The one by which the guard knows what an outside place holds."""
+        if isinstance(place, Entry):
+            return str(place.key)
+        path = self.guards.pin(place.owner).path
+        return path if isinstance(place, Contents) else f"{path}.{place.key}"
+
+    def new_buffer(self, name: str, value: Var) -> Var:
+        """The parameter for an attribute that has no tensor until a call gives it `value`. It starts as zeros."""
+        sizes = tuple(size if isinstance(size, int) else -1 for size in value.shape)
+        tensor = Tensor._of(EagerValue(np.zeros([max(size, 0) for size in sizes], value.dtype)))
+        self.new_buffers[tensor], self.guards.open_sizes[id(tensor)] = name, sizes
+        return self.param_of(tensor)
 
     def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
         """A guard sets the flag of an outside tensor and passes it in again. Here the program must do that."""
@@ -251,17 +307,21 @@ class ExportTrace(effects.DetachedTrace):
     def param_of(self, tensor: Any) -> Var:
         if isinstance(box := self.guards.stand_ins.get(id(tensor), tensor), NDArray):
             return box._value  # type: ignore[return-value]
-        return self.root.params[self.guards.inputs.index(f"{self.guards.pin(tensor).name}_")]
+        slot = self.guards.pin(tensor)
+        return self.root.params[self.guards.inputs.index(f"{slot.name}_")]
 
     def conclude(self, returned: Any, region: Region) -> None:
-        collector = Collector("The result")
+        self._has_returned, collector = True, Collector("The result")
         self.result = collector.describe(returned)
         carried = carried_values(self, region)
-        written = [place.owner for place in region.before if isinstance(place.owner, NDArray)]
-        if written := [box for box in written if self.is_outside(box)]:
-            stand_ins.guard_writes(self.guards, written)
         self.updated = [(each.param, each.in_place) for each in carried]
         self.finish([*collector.values, *(each.value for each in carried)])
+        with self.inside(self.new_block()):  # For its refusals; its ops are not needed.
+            result_and_writes(Exporter(self), returned, region)
+        generator = [self.guards.box_values.get(id(each)) for each in (random._key, random._counter)]
+        changes = any(each.value not in generator for each in carried)
+        prints = any(operation.op is messages.print_op for operation in self.root.walk())
+        refuse_lost_handlers(self.protected, changes or prints)
 
 
 def owner_of(target: Any) -> Layer | None:
@@ -320,7 +380,6 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     values = dict(zip(body.params, found[0], strict=True))
     by_expression = {f"{slot.name}_": slot.value for slot in guards.slots.values()}
     tensors = {param: by_expression.get(each) for param, each in zip(body.params, guards.inputs, strict=True)}
-    _refuse_shared_writes([tensors[param] for param, in_place in trace.updated if in_place], tensors.values())
     if trace.standalone:
         messages.raise_by_checks(body)
         body.ops = prim.lower(body.ops, lambda operation: operation.op.keeps_vjp)
@@ -328,7 +387,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     used = {*Block((), body.ops, body.yields).free_vars(), *(param for param, _ in trace.updated)}
     body.params = [*inputs, *(param for param in body.params if param in used and param not in inputs)]
 
-    names, state = named_tensors(target), list[State]()
+    names, state = named_tensors(target) | trace.new_buffers, list[State]()
     taken = {*examples.names, *names.values()}
     for param in body.params[len(inputs) :]:
         name, kind = _identify(tensors[param], param, names)
@@ -354,14 +413,6 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
 def is_shared(tensor: Tensor, tensors: Iterable[Any]) -> bool:
     """Whether a write to this one of `tensors` would show in another. A program takes them to be separate."""
     return sum(isinstance(each, Tensor) and each._storage() is tensor._storage() for each in tensors) > 1
-
-
-def _refuse_shared_writes(written: Sequence[Any], tensors: Collection[Any]) -> None:
-    if any(each is not None and is_shared(each, tensors) for each in written):
-        raise ConversionError(
-            "A tensor from outside is written in place, and shares its elements with another that is used.",
-            fix="Keep the base tensor alone, and take the view inside the function.",
-        )
 
 
 def _identify(tensor: Any, param: Var, names: dict[Tensor, str]) -> tuple[str, StateKind]:

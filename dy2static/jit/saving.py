@@ -32,15 +32,19 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
     target = with_suffix(path, archive.SUFFIX)
     owner = owner_of(layer)
     training = owner is not None and owner.training
-    model, state = trace_model(layer, input_spec, standalone=False), _SavedState(layer)
-    own = state.variant(model)
-    other: Variant | str = own
-    if owner is not None:
-        try:
-            with in_mode(owner, not training):
-                other = state.variant(trace_model(layer, input_spec, standalone=False))
-        except Exception as error:  # Training may need arguments that inference does not.
-            other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
+    varying: set[str] = set()  # A number that either mode changes is state in both.
+    while True:
+        model, state = trace_model(layer, input_spec, standalone=False, varying=varying), _SavedState(layer)
+        own, known = state.variant(model), len(varying)
+        other: Variant | str = own
+        if owner is not None:
+            try:
+                with in_mode(owner, not training):
+                    other = state.variant(trace_model(layer, input_spec, standalone=False, varying=varying))
+            except Exception as error:  # Training may need arguments that inference does not.
+                other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
+        if len(varying) == known:
+            break
     variants = {"train": own if training else other, "eval": other if training else own}
     description, constants = archive.encode(
         Archive(model.name, training, model.arguments, model.inputs, state.entries, variants, state.settings)

@@ -15,7 +15,7 @@ from dy2static.ir.types import Array, ListType
 from ..autograd.values import EagerValue
 from ..export import archive, messages, nesting
 from ..export.archive import Archive, Entry, Variant
-from ..export.arguments import bind
+from ..export.arguments import bind, written_arrays
 from ..export.checking import CheckingBuilder
 from ..export.nesting import Nesting
 from ..export.replay import Replay
@@ -85,14 +85,19 @@ class TranslatedLayer(Layer):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         saved = self._saved
-        tensors = bind(saved.archive.arguments, saved.specs, args, kwargs)
+        inputs = bind(saved.archive.arguments, saved.specs, args, kwargs)
+        tensors, updates = [each.tensor for each in inputs], _variant(saved.archive, self.training).updates
+        arrays = written_arrays(inputs, saved.archive.inputs, {each.target for each in updates}) if updates else {}
         if is_tracing():
             return _call_in_trace(self, *tensors)
         try:
-            return self._run((self, *tensors))
+            result = self._run((self, *tensors))
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
+        for position, array in arrays.items():
+            array[...] = tensors[position].numpy()
+        return result
 
     def _run(self, arguments: tuple[Any, ...]) -> Any:
         """There is no source to fall back on, so this always runs the program."""

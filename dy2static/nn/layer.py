@@ -43,6 +43,8 @@ class _Members(collections.OrderedDict[str, Any]):
 class Layer:
     """A function with state. Subclasses call `super().__init__()` and define `forward`."""
 
+    _derived: tuple[str, ...] = ()  # The attributes that a hook of ours computes before each call.
+
     def __init__(self, name_scope: str | None = None, dtype: Any = None) -> None:
         self.training = True
         self._dtype = as_dtype(dtype).name

@@ -46,6 +46,7 @@ def weight_norm(layer: Layer, name: str = "weight", dim: int | None = 0) -> Laye
         layer.add_parameter(f"{name}_{suffix}", as_parameter(values, ParamAttr(), f"{weight.name}_{suffix}"))
     setattr(layer, name, weight.detach())
     layer.register_forward_pre_hook(hook)
+    layer._derived += (name,)
     return layer
 
 
@@ -59,5 +60,6 @@ def remove_weight_norm(layer: Layer, name: str = "weight") -> Layer:
             delattr(layer, f"{name}_g")
             delattr(layer, f"{name}_v")
             del layer._forward_pre_hooks[number]
+            layer._derived = tuple(each for each in layer._derived if each != name)
             return layer
     raise user_error(ValueError, f"{name!r} of {type(layer).__name__} is not under weight_norm")

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from dy2static.ir import passes
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import Block, Program
 
 from ..export.flat import flattened
-from ..export.model import Model, State
+from ..export.model import RANDOM_KINDS, Model, State
 from .graph import Graph, Wire
 from .rules import lists
 from .rules.random import fresh_seed
 from .translation import translate
 
-_RANDOM = ("random_key", "random_counter")
-
 
 def model_graph(model: Model, opset: int) -> Graph:
+    _refuse_changing_state(model)
     program, outputs = flattened(model, "ONNX")
     if not outputs:
         raise ConversionError(
             "An ONNX model needs an output, but this returns none.", fix="Return a tensor.", at=model.at
         )
     program.body.yields = [var for output in outputs for var in (output.value, output.length) if var is not None]
-    _refuse_changing_state(model, program.clone())
 
     g = Graph(opset, [*model.inputs, *(output.name for output in outputs)])
     g.root.inputs = [Wire(name, var.dtype, var.shape) for name, var in zip(model.inputs, model.input_vars, strict=True)]
@@ -41,21 +37,17 @@ def model_graph(model: Model, opset: int) -> Graph:
 
 def _state(g: Graph, state: State) -> Wire:
     """A file cannot carry the generator from one run to the next, so each run starts it from a new seed."""
-    return fresh_seed(g) if state.kind in _RANDOM else g.weight(state.name, state.array)
+    return fresh_seed(g) if state.kind in RANDOM_KINDS else g.weight(state.name, state.array)
 
 
-def _refuse_changing_state(model: Model, program: Program) -> None:
-    """An update is dropped if no output depends on it, as with running statistics in training mode."""
-    body = program.body
-    passes.remove_dead_code(body)
-    read = set(Block((), body.ops, body.yields).free_vars())
-    for update, value in zip(model.updates, model.update_vars, strict=True):
-        state = model.state[update.target - len(model.inputs)] if update.target >= len(model.inputs) else None
-        if state and state.kind not in _RANDOM and body.params[update.target] in read:
+def _refuse_changing_state(model: Model) -> None:
+    for name, value, feeds_back in model.changes:
+        if feeds_back:
             writer = model.program.body.producers().get(value)
             raise ConversionError(
-                f"`{state.name}` changes from one call to the next, which cannot be exported to ONNX.",
+                f"`{name}` changes from one call to the next, which cannot be exported to ONNX.",
                 why="An ONNX model keeps nothing between runs.",
-                fix="Pass it in and return its new value; or use `ds.jit.save` or `ds.jit.export_c`, which keep it.",
+                fix="Pass it in and return its new value; or use `ds.jit.save` or `ds.jit.export_c`, which keep it. "
+                "If only training changes it, export in eval mode.",
                 at=(writer and writer.location) or model.at,
             )

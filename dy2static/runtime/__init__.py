@@ -5,11 +5,12 @@
 from .branches import and_, bound, enter, if_expression, if_statement, not_, or_
 from .accesses import assign, closure, imported, items, mapping, matches, member_of, new, on
 from .accesses import globals_ as globals
-from .calls import call, context, may_handle_errors
+from .calls import call, context
 from .decisions import decided, truth
 from .iteration import Clause, collect, iterate, spread, unpack, unpack_flat
 from .loops import for_statement, while_statement
 from .operators import binary, formatted, text, unary
+from .protection import anything, protected
 from .values import DEAD, SIGNALS
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "SIGNALS",
     "Clause",
     "and_",
+    "anything",
     "assign",
     "binary",
     "bound",
@@ -36,12 +38,12 @@ __all__ = [
     "iterate",
     "mapping",
     "matches",
-    "may_handle_errors",
     "member_of",
     "new",
     "not_",
     "on",
     "or_",
+    "protected",
     "spread",
     "text",
     "truth",

@@ -20,7 +20,7 @@ from dy2static.ir.introspection import signature_of
 from .. import transformers
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import accesses, branches, native_calls, numpy_prelude, patterns, untransformed
+from . import accesses, branches, native_calls, numpy_prelude, patterns, protection, untransformed
 from . import prelude as prelude_module
 from .journal import CONTAINERS, class_member
 from .kinds import is_python_class
@@ -259,10 +259,6 @@ def deferred_method(method: Callable[..., Any], owner: Deferred, *args: Any) -> 
     return Deferred(method, [owner, *args])
 
 
-def may_handle_errors() -> None:
-    current().handles_errors = True
-
-
 class context:
     """A context manager whose `__enter__` and `__exit__` are converted."""
 
@@ -274,13 +270,20 @@ class context:
                 else TypeError(f"'{type(manager).__name__}' object does not support the context manager protocol")
             )
         self.manager = manager
-        if not is_library_module(type(manager).__module__):
-            may_handle_errors()
+        self.region: protection.protected | None = None
 
     def __enter__(self) -> Any:
-        return call(accesses.get_attribute(self.manager, "__enter__"))()
+        entered = call(accesses.get_attribute(self.manager, "__enter__"))()
+        if not is_library_module(type(self.manager).__module__):
+            current().handles_errors, self.region = True, protection.by_manager(self.manager)
+        return entered
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        if self.region:
+            self.region.__exit__()
         if isinstance(error, SIGNALS) and not is_library_module(type(self.manager).__module__):
             return False
-        return branches.decided(call(accesses.get_attribute(self.manager, "__exit__"))(kind, error, traceback))
+        suppresses = call(accesses.get_attribute(self.manager, "__exit__"))(kind, error, traceback)
+        if self.region and suppresses is not None and suppresses is not False:
+            self.region.caught = protection.anything
+        return branches.decided(suppresses)

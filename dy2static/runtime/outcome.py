@@ -90,6 +90,17 @@ def run_trace(
     return error
 
 
+def result_and_writes(exporter: Exporter, returned: Any, region: Region) -> tuple[Recipe, list[Write]]:
+    """How a call is finished. Whatever this refuses, an export must refuse too."""
+    trace = exporter.trace
+    result, writes = exporter.recipe(returned), to_repeat(trace, region, exporter)
+    _refuse_escaping_leaves(trace, exporter)
+    if trace.arrays.is_used:
+        with trace.guards.failing_because("is called under another `np.errstate`"):
+            stand_ins.guard_error_state(trace.guards)
+    return result, writes
+
+
 def trace_call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], habits: Habits, open_sizes: dict[int, tuple[int, ...]]
 ) -> Outcome:
@@ -102,12 +113,8 @@ def trace_call(
 
     def conclude(returned: Any, region: Region) -> None:
         nonlocal result, writes
-        result, writes = exporter.recipe(returned), to_repeat(trace, region, exporter)
-        _refuse_escaping_leaves(trace, exporter)
+        result, writes = result_and_writes(exporter, returned, region)
         steady.extend(i for i, box in guards.parameters.items() if guards.box_values[id(box)] is trace.root.params[i])
-        if trace.arrays.is_used:
-            with guards.failing_because("is called under another `np.errstate`"):
-                stand_ins.guard_error_state(guards)
         trace.finish(list(exporter.outputs))
 
     error = run_trace(trace, function, args, kwargs, conclude)

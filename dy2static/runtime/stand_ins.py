@@ -168,7 +168,7 @@ def _overlap(a: Array, b: Array) -> bool:
         return True
 
 
-def _obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
+def obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
     for place, array in enumerate(written):
         flags = array.flags
         if not getattr(flags, "writeable", True):
@@ -191,8 +191,8 @@ def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
     }
     changed = [name for name in arrays if name in targets]
     others = [name for name in arrays if name not in targets or id(arrays[name]) in guards.constant_arrays]
-    found = _obstacle([arrays[name] for name in changed], [arrays[name] for name in others])
-    guards.require(f"{guards.constant(_obstacle)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
+    found = obstacle([arrays[name] for name in changed], [arrays[name] for name in others])
+    guards.require(f"{guards.constant(obstacle)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
     if found and not guards.habits.follows_views and found.startswith("shares"):
         guards.habits.follows_views = True
         raise Retrace

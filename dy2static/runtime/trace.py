@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterator, Sequence
 from types import MemberDescriptorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dy2static.executor import places
 from dy2static.ir import ops
@@ -29,6 +29,9 @@ from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Varia
 from .kinds import is_python_class
 from .values import MISSING, Choice, Retrace, Unusable
 from .versions import Versions
+
+if TYPE_CHECKING:
+    from .protection import protected
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
 _ARRAY_OP_LIMIT = 60_000  # Compiling more would take far longer than NumPy takes to run them.
@@ -56,6 +59,7 @@ class Trace(Builder):
         self.attribute_dicts: dict[int, Any] = {}  # The copies that stand for `vars` of outside objects.
         self.stdout = sys.stdout
         self.generators: list[Any] = []
+        self.protected: list[protected] = []
         self.op_count = self.step_count = self.effect_count = self.skipped_loops = self.widenings = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.has_lasting_effects = self.rolled_early = False

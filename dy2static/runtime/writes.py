@@ -39,7 +39,7 @@ def to_repeat(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:
             continue
         if isinstance(place, Staleness):
             branches.usable(place.owner)
-        elif not _is_unchanged(trace, place, old):
+        elif not is_unchanged(trace, place, old):
             writes.append(_write(trace, place, exporter))
     for target, gained in trace.appended.values():
         writes.append(Write(exporter.recipe(target), exporter.recipe(gained), list.extend))
@@ -56,7 +56,7 @@ def to_repeat(trace: Trace, region: Region, exporter: Exporter) -> list[Write]:
     return writes
 
 
-def _is_unchanged(trace: Trace, place: Place, old: Any) -> bool:
+def is_unchanged(trace: Trace, place: Place, old: Any) -> bool:
     """Whether the place was read, and holds again what it held then."""
     new = place.get()
     if not isinstance(place, Contents):

@@ -18,6 +18,7 @@ from .control_flow import LowerControlFlow
 from .expressions import LowerExpressions
 from .jumps import LowerJumps
 from .names import parameter_names
+from .protection import MarkProtected
 from .source import compile_function, find_tree
 from .statements import SimplifyStatements
 from .syntax import PREFIX, RUNTIME, Node, Transformer, at, function
@@ -61,6 +62,7 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
         *map(ExpandSuper, receiver),
         SimplifyStatements(),
         LowerJumps(code.co_filename),
+        MarkProtected(),
         MarkTemporaries(),
         ExposeVariables(set(code.co_freevars), code.co_filename),
         LowerControlFlow(),

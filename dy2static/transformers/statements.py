@@ -61,16 +61,14 @@ class SimplifyStatements(Transformer):
             item.context_expr = at(item.context_expr, runtime_call("context", item.context_expr))
         return self.generic_visit(node)
 
-    def visit_Try(self, node: Node) -> list[Node]:
-        """The runtime learns that an error may be handled, and its own signals pass the handlers by."""
+    def visit_Try(self, node: Node) -> Node:
+        """The runtime's own signals pass the handlers by."""
         self.generic_visit(node)
         if node.handlers and isinstance(node, gast.Try):
             node.handlers.insert(
                 0, heading(node, gast.ExceptHandler(runtime("SIGNALS"), None, [gast.Raise(None, None)]))
             )
-        return [heading(node, gast.Expr(runtime_call("may_handle_errors"))), node]
-
-    visit_TryStar = visit_Try
+        return node
 
     def visit_Match(self, node: Node) -> list[Node]:
         """Each case becomes an `if`, so that its guard and its body may depend on tensors.

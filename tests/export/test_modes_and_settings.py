@@ -39,9 +39,7 @@ def test_a_file_that_was_saved_in_train_mode_is_for_inference_on_every_route():
     ds.jit.export_c(loaded, "direct")
     assert loaded.training
     texts = {name: "".join(map(Path.read_text, Path(name).glob("program/*.c"))) for name in ("eval", "direct", "train")}
-    assert {name: ".random_key = -1" in text for name, text in texts.items()} == dict(
-        eval=True, direct=True, train=False
-    )
+    assert [name for name, text in texts.items() if ".random_key = -1" not in text] == ["train"]
 
 
 def test_a_file_without_eval_mode_opens_and_says_what_to_do(capsys):

@@ -216,15 +216,14 @@ class Stateful(nn.Layer):
         super().__init__()
         self.register_buffer("total", ds.zeros([2]))
         self.seen, self.calls, self.nested = ds.zeros([0]), 0, {"mean": ds.zeros([])}
-        self.last, self.log = None, []
+        self.last = ds.zeros([1])
 
     def forward(self, x):
         self.total[0] = self.total[0] + x.sum()
         self.seen, self.calls = ds.concat([self.seen, x]), self.calls + 1
         self.nested["mean"] = self.nested["mean"] * 0.5 + x.mean()
-        self.log.append(x)
         if x[0] > 1:
-            self.last = x
+            self.last = x * 2
         x[0] = 7
         return self.total + 0, self.seen, self.calls * self.nested["mean"] + ds.rand([])
 
@@ -232,12 +231,12 @@ class Stateful(nn.Layer):
 def test_state_carries_from_call_to_call(reload, executor):
     layer = Stateful()
     loaded = reload(layer, VECTOR)
-    assert (layer.calls, layer.log, layer.total.tolist()) == (0, [], [0, 0])
+    assert (layer.calls, layer.total.tolist()) == (0, [0, 0])
     for values in [(1, 2), (3,), (4, 5, 6)]:
         seen = []
         for model in (layer, loaded):
             ds.seed(len(values))
-            seen.append(plain([model(x := tensor(*values)), x, ds.rand([])]))
+            seen.append(plain([model(x := tensor(*values)), x, ds.rand([]), model.last]))
         assert seen[0] == seen[1]
         loaded = reload(loaded) if executor == "numpy" else loaded
     assert list(loaded.state_dict()) == ["total"]

@@ -22,8 +22,7 @@ def total(value):
     return value.sum() if isinstance(value, ds.Tensor) else 0.0
 
 def wrapper(x, y, n):
-    global calls
-    calls, x, y = 0, x.detach(), y.detach()
+    x, y = x.detach(), y.detach()
     x.stop_gradient = False
     state = State()
     result = main(x * 1, y * 1, n, state)

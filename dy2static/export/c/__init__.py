@@ -34,7 +34,7 @@ def export_c(
     with in_mode(layer, training):
         root, model = Path(os.fsdecode(folder)), trace_model(layer, input_spec)
     program, outputs = flattened(model, "C")
-    # The caller's inputs are only read, so a write to one stays inside the call.
+    # The caller's inputs are only read, so a write to one is among the outputs instead.
     changes = zip((update.target - len(model.inputs) for update in model.updates), model.update_vars, strict=True)
     updates = {position: value for position, value in changes if position >= 0}
     lengths = [output.length for output in outputs if output.length is not None]

@@ -1,0 +1,368 @@
+"""Every export either keeps what a function does to the outside, and how it recovers from errors, or refuses it."""
+
+import contextlib
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+
+import dy2static as ds
+from dy2static import nn
+from dy2static.cli import main
+from dy2static.static import InputSpec
+from support.onnx_models import Loaded, exported
+
+VECTOR, INDEX = InputSpec([None]), InputSpec([], "int64")
+X = np.array([1, -2, 3], "float32")
+LOG, LAST, TABLE = [], None, {}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")
+
+
+def reloaded(target, *specs):
+    ds.jit.save(target, "model", specs or None)
+    return ds.jit.load("model")
+
+
+class Running(nn.Layer):
+    """Its `forward` is the function that it is given."""
+
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        vars(self).update(attributes)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def key_in_a_branch(x):
+    inner = {"x": x}
+    if x.sum() > 0:  # refused
+        inner["more"] = x
+    return [inner]
+
+
+def key_removed_in_a_loop(x):
+    found = {"x": x, "fresh": True}
+    while x.sum() > 1:
+        x = x / 2
+        found.pop("fresh", None)  # refused
+    return found
+
+
+def hidden_field(x):  # refused
+    return types.SimpleNamespace(x=x, _more=x)
+
+
+def logs(x):
+    LOG.append(x)  # refused
+    return x
+
+
+def logs_sometimes(x):
+    if x.sum() > 0:
+        LOG.append(x)  # refused
+    return x
+
+
+def sets_a_global(x):
+    global LAST
+    LAST = x * 2  # refused
+    return x
+
+
+def fills_a_table(x):
+    TABLE["x"] = x  # refused
+    return x
+
+
+def logs_on_self(self, x):
+    self.log.append(x)  # refused
+    return x
+
+
+def collects_on_self(self, x):
+    self.log = []  # refused
+    self.log.append(x)
+    return x
+
+
+def sets_text(self, x):
+    self.stage = "done"  # refused
+    return x
+
+
+def sets_sometimes(self, x):
+    if x.sum() > 0:
+        self.best = x  # refused
+    return x
+
+
+def extends(items):
+    items.append(items[0])  # refused
+    return items[0]
+
+
+def replaces(batch):
+    batch["deep"][0] = batch["deep"][0] + 1  # refused
+    return batch["deep"][0]
+
+
+def counts(batch):
+    batch["count"] += 1  # refused
+    return batch["x"]
+
+
+@dataclasses.dataclass
+class Box:
+    value: object
+
+
+def assigns(box):
+    box.value = box.value * 2  # refused
+    return box.value
+
+
+def catches_an_index(x):
+    try:  # refused
+        return x[x.argmax() + 1]
+    except LookupError:
+        return x[0]
+
+
+def catches_a_size(x):
+    try:  # refused
+        return x.reshape([2, 2]).sum()
+    except:  # noqa: E722
+        return x.sum()
+
+
+class TooLarge(Exception):
+    pass
+
+
+def checked(x):
+    if x.max() > 5:
+        raise TooLarge
+    return x
+
+
+def catches_from_a_callee(x):
+    for _ in range(2):
+        try:  # refused
+            x = checked(x) * 3
+        except (KeyError, TooLarge):
+            break
+    return x
+
+
+def catches_numpys(x):
+    try:  # refused
+        return np.linalg.cholesky(np.diag(x))
+    except np.linalg.LinAlgError:
+        return np.diag(x)
+
+
+def suppresses(x):
+    with contextlib.suppress(TooLarge):  # refused
+        x = checked(x) + 1
+    return x
+
+
+@contextlib.contextmanager
+def forgiving():
+    try:  # noqa: SIM105  # refused
+        yield
+    except TooLarge:
+        pass
+
+
+def forgives(x):
+    with forgiving():
+        x = checked(x) + 1
+    return x
+
+
+def cleans_up(x):
+    try:  # refused
+        return checked(x) + 1
+    finally:
+        x[0] = 0
+
+
+REFUSED = {
+    "key_in_a_branch": (key_in_a_branch, VECTOR, "different keys"),
+    "key_removed": (key_removed_in_a_loop, VECTOR, "different keys"),
+    "hidden_field": (hidden_field, VECTOR, "`_more`"),
+    "logs": (logs, VECTOR, "`LOG` grows"),
+    "logs_sometimes": (logs_sometimes, VECTOR, "`LOG`"),
+    "global": (sets_a_global, VECTOR, "`LAST` is assigned to"),
+    "table": (fills_a_table, VECTOR, "`TABLE`"),
+    "self_log": (Running(logs_on_self, log=[]), VECTOR, r"`self\.log` grows"),
+    "self_list": (Running(collects_on_self), VECTOR, r"`self\.log` is set"),
+    "self_text": (Running(sets_text, stage="new"), VECTOR, r"\.stage` is replaced"),
+    "self_sometimes": (Running(sets_sometimes, best=None), VECTOR, r"`self\.best` is set"),
+    "list_argument": (extends, [VECTOR], "`items`"),
+    "nested_argument": (replaces, {"deep": [VECTOR]}, r"`batch\.deep` is an argument"),
+    "number_in_argument": (counts, {"x": VECTOR, "count": 0}, "`batch` is an argument"),
+    "object_argument": (assigns, Box(VECTOR), "`box` is an argument"),
+    "index": (catches_an_index, VECTOR, "may raise"),
+    "size": (catches_a_size, VECTOR, "may raise"),
+    "callee": (catches_from_a_callee, VECTOR, "may raise"),
+    "numpy": (catches_numpys, X, "may raise"),
+    "suppress": (suppresses, VECTOR, "may raise"),
+    "generator": (forgives, VECTOR, "may raise"),
+    "finally": (cleans_up, VECTOR, "clean up"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_would_be_lost_is_refused_at_its_line(case, tmp_path):
+    target, spec, words = REFUSED[case]
+    for export in (ds.jit.save, ds.onnx.export, ds.jit.export_c):
+        with pytest.raises(ds.ConversionError, match=words) as refusal:
+            export(target, "model", [spec])
+        assert "# refused" in str(refusal.value)
+    assert not (LOG or LAST or TABLE or list(tmp_path.iterdir()))
+
+
+def test_a_handler_around_a_loaded_model_is_refused_too():
+    inner = reloaded(checked, VECTOR)
+
+    def outer(x):
+        try:
+            return inner(x)
+        except Exception:
+            return x
+
+    with pytest.raises(ds.ConversionError, match="may raise"):
+        reloaded(outer, VECTOR)
+
+
+def test_an_error_state_that_raises_is_refused():
+    with np.errstate(divide="raise"), pytest.raises(ds.ConversionError, match="errstate"):
+        reloaded(lambda x: np.log(x), X)
+
+
+class Scope:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *details):
+        return False
+
+
+def test_handlers_that_no_run_can_reach_are_accepted():
+    def function(x, i):
+        try:
+            scale = {}["scale"]
+        except KeyError:
+            scale = 2
+        with Scope(), contextlib.nullcontext(), ds.no_grad():
+            try:
+                y = x[i] * scale
+            except ZeroDivisionError:
+                y = x[0]
+            finally:
+                scale = 3
+        return checked(y * scale)
+
+    assert reloaded(function, VECTOR, INDEX)(X, np.array(1)).item() == -12
+    assert exported(function, [VECTOR, INDEX])(X, np.array(1)) == [-12]
+
+
+def relax(fields):
+    u, source = fields
+    u[1:] += source[:-1]
+    return u.sum()
+
+
+def test_a_write_to_an_array_reaches_it_or_is_an_output():
+    expected, source = X.copy(), np.ones(3, "float32")
+    total = relax((expected, source))
+    loaded, wide = reloaded(relax, (X, X.copy())), np.repeat(X, 2)
+    assert loaded((wide[::2], source)).item() == total
+    assert (wide[::2].tolist(), wide[1::2].tolist()) == (expected.tolist(), X.tolist())
+    for arrays, problem in [((wide[:3], wide[2:5]), "shares memory"), ((np.broadcast_to(X, 3), X), "is read-only")]:
+        with pytest.raises(ValueError, match=f"`fields.0`, which {problem}"):
+            loaded(arrays)
+
+    def caller(u, shift):
+        return loaded((u, source)) + shift
+
+    with pytest.warns(UserWarning, match="NumPy array"):
+        ds.to_static(caller)(u := X.copy(), ds.ones([]))
+    assert u.tolist() == expected.tolist()
+
+    np.savez("inputs.npz", X, source)
+    assert main(["run", "model", "inputs.npz", "-o", "out.npz"]) == main(["onnx", "model"]) == 0
+    model = Loaded("model.onnx")
+    names = [each.name for each in model.session.get_outputs()]
+    for found in (dict(np.load("out.npz")), dict(zip(names, model(X, source), strict=True))):
+        assert {name: each.tolist() for name, each in found.items()} == {
+            "output": total,
+            "updated.fields.0": expected.tolist(),
+        }
+
+
+def remembers(self, x):
+    self.weights, self.count, self.peak = x.abs(), x.shape[0], x.max()
+    return x + 1
+
+
+def test_attributes_that_are_only_written_can_be_read_afterwards():
+    layer = nn.Sequential(Running(remembers, weights=None, peak=ds.zeros([])))
+    loaded = reloaded(layer, VECTOR)
+    for model in (loaded, reloaded(loaded)):
+        for x in (X, X[:2]):
+            model(x)
+            inner = model.get_sublayer("0")
+            assert (inner.weights.tolist(), inner.count, inner.peak) == (abs(x).tolist(), len(x), x.max())
+    model = exported(layer, [VECTOR])
+    found = {each.name: value.tolist() for each, value in zip(model.session.get_outputs(), model(X), strict=True)}
+    assert found == {"output": [2, -1, 4], "updated.0.weights": [1, 2, 3], "updated.0.count": 3, "updated.0.peak": 3}
+
+
+def test_a_temporary_attribute_is_no_output():
+    def function(self, x):
+        self.parts = [x, self.linear(x)]
+        return sum(self.parts)
+
+    layer = Running(function, linear=nn.utils.weight_norm(nn.Linear(3, 3)))
+    loaded, expected = reloaded(layer, InputSpec([3])), layer(ds.to_tensor(X)).numpy()
+    for (found,) in ([loaded(X).numpy()], exported(layer, [InputSpec([3])])(X)):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
+    assert not loaded.buffers()
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+def test_what_training_writes_is_what_inference_reads(mode):
+    def function(self, x):
+        if self.training:
+            self.steps, self.scale, self.centre = self.steps + 1, x.max().item(), x.mean()
+        return (x - self.centre) * self.scale + self.steps
+
+    layer = getattr(Running(function, steps=0, scale=1.0, centre=ds.zeros([])), mode)()
+    loaded, x = reloaded(layer, VECTOR), ds.to_tensor(X)
+    for model in (layer, loaded):
+        model.train()(x * 3)
+    np.testing.assert_allclose(loaded.eval()(x).numpy(), layer.eval()(x).numpy())
+
+
+def test_a_python_number_keeps_its_arithmetic_beside_numpys():
+    def function(x):
+        flag, total = True, 0.0
+        if x[0] > 0:
+            flag, total = x[1] > 0, x[2]
+        return flag + flag, np.sqrt(total)
+
+    loaded, model = reloaded(function, X), exported(function, [X])
+    for x in (X, -X, abs(X)):
+        for found in (loaded(x), model(x)):
+            np.testing.assert_allclose([float(each) for each in found], [float(each) for each in function(x)])
