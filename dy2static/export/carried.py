@@ -79,8 +79,8 @@ def _assigned(trace: ExportTrace, place: Place, old: Any) -> Iterator[Carried]:
         raise _lost(f"`{_path(trace, place)}` is assigned to", at)
     elif old is not None and old is not MISSING:
         yield from _rebound(trace, place, trace.path_of(place), old, new)
-    elif type(new) is Tensor or number_dtype(new) is not None:
-        value = trace.as_var(new._read() if type(new) is Tensor else number_value(new, number_dtype(new)))
+    elif (dtype := number_dtype(new)) is not None or type(new) is Tensor:
+        value = trace.as_var(new._read() if dtype is None else number_value(new, dtype))
         yield Carried(trace.new_buffer(f"{home}.{place.key}".lstrip("."), value), value, False)
     else:
         raise _lost(f"`{_path(trace, place)}` is set to something that is not a tensor or a number on every path", at)

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dy2static.ir.errors import user_error, user_location
 
 from ..tensor.box import Tensor
@@ -25,7 +27,7 @@ def _listed(items: list[str]) -> str:
 
 
 def _are_equal(a: Tensor, b: Tensor) -> bool:
-    return bool(((a == b) | ((a != a) & (b != b))).all())
+    return bool(np.array_equal(a.numpy(), b.numpy(), equal_nan=True))
 
 
 def _conflicts(pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor], state: Mapping[str, Any]) -> list[str]:
