@@ -68,6 +68,10 @@ def wide(dtype: DType) -> DType:
     return dtype if dtype.itemsize >= 4 else FLOAT32 if dtype.kind == "f" else INT32
 
 
+def _may_be_negative_zero(x: Wire) -> bool:
+    return x.dtype.kind == "f" and (x.array is None or bool(np.signbit(x.array[x.array == 0]).any()))
+
+
 class Graph:
     """Appends nodes to the innermost open scope."""
 
@@ -141,6 +145,10 @@ class Graph:
             inputs[first:] = [self.cast(each, working) for each in inputs[first:]]
             result = self.op(kind, *inputs)
             return result if kind in _COMPARISONS else self.cast(result, given)
+        if kind == "Not":  # onnxruntime would fold a `Not` into a `Where`, by swapping its arms.
+            return self.op("Xor", *inputs, True)
+        if kind == "Where" and _may_be_negative_zero(inputs[1]):
+            return self._signed_where(*inputs)
         key = (kind, *inputs, repr(attributes), dtype)
         for scope in self._scopes:
             if key in scope.known:
@@ -151,6 +159,13 @@ class Graph:
         self.node(kind, inputs, [result], **attributes)
         self.scope.known[key] = result
         return result
+
+    def _signed_where(self, condition: Wire, x: Wire, y: Wire) -> Wire:
+        """onnxruntime turns -0.0 into 0.0 in the first arm of a `Where`, so this uses only second arms."""
+        opposite = self.op("Not", condition)
+        if not _may_be_negative_zero(y):
+            return self.op("Where", opposite, y, x)
+        return self.op("Mul", self.op("Where", opposite, 1, x), self.op("Where", condition, 1, y))
 
     def cast(self, x: Wire, dtype: DType) -> Wire:
         return x if x.dtype == dtype else self.op("Cast", x, dtype=dtype, to=dtype)

@@ -1,6 +1,6 @@
 """How each op is spelled in ONNX, by the same families as `ir.ops`."""
 
-from . import composites, elementwise, indexing, layout, linalg, lists, random, reduce, transcendental
+from . import composites, elementwise, indexing, layout, linalg, lists, random, reduce, transcendental, trigonometry
 from .registry import RULES
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "random",
     "reduce",
     "transcendental",
+    "trigonometry",
 ]

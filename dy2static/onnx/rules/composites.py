@@ -1,20 +1,21 @@
-"""Composites that ONNX has an op for. Runtimes have these for float32 and float16; the rest are lowered."""
+"""Composites that ONNX has an op for. Runtimes have these for float32 and float16; the rest are lowered.
+
+So are `sigmoid` and `log_softmax`: onnxruntime's kernels lose the tail of the one, and the infinities of the other.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from dy2static.ir import dims, prim
-from dy2static.ir.dispatch import Op
 from dy2static.ir.ops.linalg import Pair
 from dy2static.ir.prim.pooling import Sides, avg_pool2d, max_pool2d
 from dy2static.ir.prim.transposed_convolution import conv2d_transpose
 from dy2static.ir.program import Operation
 
 from ..graph import Graph, Wire
+from .reduce import is_short_sum
 from .registry import rule
-
-_SAME: dict[Op, str] = {prim.sigmoid: "Sigmoid", prim.softmax: "Softmax", prim.log_softmax: "LogSoftmax"}
 
 
 def has_kernel(operation: Operation, opset: int) -> bool:
@@ -28,9 +29,9 @@ def _has_elements(operation: Operation, opset: int) -> bool:
     return has_kernel(operation, opset) and bool(sizes) and dims.is_static(sizes) and 0 not in sizes
 
 
-@rule(*_SAME, when=has_kernel)
-def _same(g: Graph, operation: Operation, x: Wire, **attributes: int) -> Wire:
-    return g.op(_SAME[operation.op], x, dtype=None, **attributes)
+@rule(prim.softmax, when=has_kernel)
+def _softmax(g: Graph, operation: Operation, x: Wire, *, axis: int) -> Wire:
+    return g.op("Softmax", x, axis=axis)
 
 
 @rule(prim.relu, when=has_kernel)
@@ -48,7 +49,7 @@ def _gelu(g: Graph, operation: Operation, x: Wire, *, approximate: bool) -> Wire
     return g.op("Gelu", x, approximate="tanh" if approximate else "none")
 
 
-@rule(prim.reduce_mean, when=_has_elements)
+@rule(prim.reduce_mean, when=lambda operation, opset: _has_elements(operation, opset) and is_short_sum(operation))
 def _mean(g: Graph, operation: Operation, x: Wire, *, axes: tuple[int, ...], keepdim: bool) -> Wire:
     return g.reduce("ReduceMean", x, axes, keepdim)
 
@@ -108,7 +109,14 @@ def _conv2d_transpose(
 
 @rule(max_pool2d, when=has_kernel)
 def _max_pool2d(g: Graph, operation: Operation, x: Wire, *, size: Pair, stride: Pair, padding: Sides) -> Wire:
-    return g.op("MaxPool", x, kernel_shape=list(size), strides=list(stride), pads=list(padding))
+    """`MaxPool` may skip a NaN, and give the lowest float for -inf. The mends use ops that every runtime has."""
+    geometry: dict[str, Any] = {"kernel_shape": list(size), "strides": list(stride), "pads": list(padding)}
+    wide = g.widen(x)
+    peaks = g.op("Mul", g.op("MaxPool", g.op("Mul", wide, 0.5), **geometry), 2)  # The lowest float overflows.
+    # In [0, inf], unless the window holds a NaN.
+    average = g.op("AveragePool", g.op("Relu", wide), count_include_pad=1, **geometry)
+    one_or_nan = g.op("Add", g.op("Div", 1e-10, g.op("Add", average, 1)), 1)
+    return g.cast(g.op("Mul", peaks, one_or_nan), x.dtype)
 
 
 @rule(avg_pool2d, when=has_kernel)

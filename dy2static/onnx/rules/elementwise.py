@@ -26,8 +26,6 @@ _SAME: dict[Op, str] = {
     ops.exp: "Exp",
     ops.log: "Log",
     ops.tanh: "Tanh",
-    ops.sin: "Sin",
-    ops.cos: "Cos",
     ops.equal: "Equal",
     ops.less_than: "Less",
     ops.less_equal: "LessOrEqual",
@@ -80,6 +78,8 @@ def _cast(g: Graph, operation: Operation, x: Wire, *, dtype: DType) -> Wire:
     if x.dtype.kind == "f" and dtype.kind in "iu":
         x = g.widen(x)
         x = g.cast(g.op("Where", g.op("Less", g.op("Abs", x), 2.0**63), x, -(2.0**63)), INT64)
+        if dtype != INT64:  # Runtimes would merge two casts in a row, and the value would not wrap round.
+            x = g.op("Max", x, -(2**63))
     return g.cast(x, dtype)
 
 
@@ -108,6 +108,7 @@ def _remainder(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
     if x.dtype.kind == "f":
         rest = g.op("Mod", x, y, fmod=1)
         result = g.op("Where", _rounds_up(g, rest, y), g.op("Add", rest, y), rest)
+        result = g.op("Mul", g.op("Abs", result), g.op("Sign", y))  # A zero has the divisor's sign too.
     else:
         result = g.op("Mod", x, _harmless_divisor(g, y)[0])
     return g.cast(result, operation.result.dtype)
@@ -133,7 +134,9 @@ def _floor_divide_floats(g: Graph, x: Wire, y: Wire) -> Wire:
     """Not `floor(x / y)`, which is one too many where the division rounds up to a whole number."""
     rest = g.op("Mod", x, y, fmod=1)
     nearly_whole = g.op("Sub", g.op("Div", g.op("Sub", x, rest), y), g.cast(_rounds_up(g, rest, y), x.dtype))
-    return g.op("Where", g.op("Equal", y, 0), g.op("Div", x, y), g.op("Round", nearly_whole))
+    quotient, whole = g.op("Div", x, y), g.op("Round", nearly_whole)
+    whole = g.op("Where", g.op("Equal", whole, 0), g.op("Mul", quotient, 0), whole)  # For the sign of the zero.
+    return g.op("Where", g.op("Equal", y, 0), quotient, whole)
 
 
 @rule(ops.power)

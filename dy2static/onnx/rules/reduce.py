@@ -6,16 +6,25 @@ import math
 
 from dy2static.ir import dims, ops
 from dy2static.ir.program import Operation
-from dy2static.ir.types import INT32, INT64
+from dy2static.ir.types import FLOAT64, INT32, INT64
 
 from ..graph import Graph, Wire
 from .registry import rule
+
+_LONGEST_SHORT_SUM = 4096
+
+
+def is_short_sum(operation: Operation) -> bool:
+    """A runtime may add one element after another, and in float32 a long sum then drifts by whole percents."""
+    count = dims.product([operation.inputs[0].shape[axis] for axis in operation.attributes["axes"]])
+    return isinstance(count, int) and count <= _LONGEST_SHORT_SUM
 
 
 @rule(ops.reduce_sum)
 def _sum(g: Graph, operation: Operation, x: Wire, *, axes: tuple[int, ...], keepdim: bool) -> Wire:
     total = g.widen(x)
     if x.dtype.kind == "f":
+        total = total if is_short_sum(operation) else g.cast(x, FLOAT64)
         return g.cast(g.reduce("ReduceSum", total, axes, keepdim), x.dtype)
     # onnxruntime's `ReduceSum` adds integers as floats, which loses digits and does not wrap around.
     rank = operation.inputs[0].rank
