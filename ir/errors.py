@@ -52,6 +52,7 @@ def locate(error: E, op_name: str, at: Location | None, final: bool = False) -> 
     if final:
         error.__dict__["_is_final"] = True
     reason = error.__dict__.setdefault("_reason", str(error))
+    error.__dict__["_location"] = at
     name = at.api if at and at.api else op_name
     heading = f"{name}: {reason}" if name else reason
     error.args = (f"{heading}\n{at.describe()}" if at else heading,)

@@ -101,7 +101,7 @@ def exp_vjp(grad: Value, *, out: Value) -> Value:
     return grad * out
 
 
-@vjp(ops.log)
+@vjp(ops.log, ops.careful_log)
 def log_vjp(grad: Value, *, x: Value) -> Value:
     return grad / x
 

@@ -12,7 +12,7 @@ from dy2static.ir.errors import ConversionError, Location
 from dy2static.ir.program import Var
 
 from ..nn.layer import Layer
-from ..runtime import branches
+from ..runtime import branches, widening
 from ..runtime.aliases import Staleness
 from ..runtime.journal import Contents, Elements, Place, Region, Variable, plain_copy
 from ..runtime.kinds import same_constant
@@ -62,7 +62,7 @@ def _is_temporary(trace: ExportTrace, place: Place) -> bool:
 
 
 def _assigned(trace: ExportTrace, place: Place, old: Any) -> Iterator[Carried]:
-    new, at = branches.usable(place.get()), trace.written_at.get(place)
+    new, at = widening.for_export(branches.usable(place.get())), trace.written_at.get(place)
     if same_constant(old, new):
         return
     if id(place.owner) in trace.examples.containers:
@@ -106,7 +106,7 @@ def _lost(write: str, at: Location | None) -> ConversionError:
 
 
 def _rebound(trace: ExportTrace, place: Place, path: str, old: Any, new: Any) -> Iterator[Carried]:
-    habits, new = trace.guards.habits, branches.usable(new)
+    habits, new = trace.guards.habits, widening.for_export(branches.usable(new))
     if same_constant(old, new):
         return
     if isinstance(old, Tensor) and isinstance(new, Tensor) and _holders(trace, old) == 1:

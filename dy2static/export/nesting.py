@@ -34,7 +34,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import INT64, DType, ListType, TensorType, Type
 
-from ..runtime import branches, layouts, operators
+from ..runtime import branches, layouts, operators, widening
 from ..runtime.journal import Attribute, plain_copy
 from ..runtime.kinds import attribute_names
 from ..runtime.trace import current
@@ -200,6 +200,8 @@ class Collector:
         def each(items: Any) -> tuple[Nesting, ...]:
             return tuple(self.describe(item, depth + 1) for item in items)
 
+        if getattr(current(), "standalone", False):
+            value = widening.for_export(value, is_item=isinstance(value, Choice) and value.tag in self._lists)
         if isinstance(value, Tensor):
             if value.dtype != value._read().dtype:
                 raise ConversionError(

@@ -27,7 +27,7 @@ _VERSION_1 = {
     "x y": """add subtract multiply divide floor_divide remainder pow maximum minimum equal not_equal less_than
         less_equal bitwise_and bitwise_or bitwise_xor atan2 matmul""",
     "x": """neg abs sign floor round square_root exp log tanh erf sin cos bitwise_not barrier as_size sqrt relu
-        sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh""",
+        sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh careful_log""",
     "x?": "identity detach watch",
     "x; dtype:dtype": "cast",
     "condition x y": "where",

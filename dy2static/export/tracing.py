@@ -244,11 +244,6 @@ class ExportTrace(effects.DetachedTrace):
         self._overwritten: set[Place] = set()  # On every path.
         self._is_writing = self._has_returned = False
 
-    def keep_numbers_apart(self) -> None:
-        """A result has one dtype, so there the scalar's stands."""
-        if not self._has_returned:
-            super().keep_numbers_apart()
-
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         messages.record_output(function, args, kwargs)
 

@@ -17,6 +17,7 @@ from ..autograd.placement import program_place
 from ..runtime.array_results import IN_USE, apart_from
 from ..runtime.effects import Call, running
 from ..runtime.outcome import Outcome
+from ..tensor.number import limit_behind
 from .partial_program import PartialProgram
 
 _compiling = locks.awaited_by_fork()  # One for all programs, since a compilation uses every core.
@@ -72,8 +73,10 @@ class ConcreteProgram:
         try:
             outputs = program(inputs)
         except (Exception, SystemExit) as error:
+            limit = limit_behind(error)
+            is_repeatable = self._reruns_on_error or (limit is not None and not (call and call.has_acted))
             # Eager mode would only run out of memory again, and its BLAS may then end the process.
-            if self._handles_errors if isinstance(error, MemoryError) else self._reruns_on_error:
+            if self._handles_errors if isinstance(error, MemoryError) else is_repeatable:
                 for undo in call.undo.values() if call else ():
                     undo()
                 failure = ProgramFailed()
@@ -81,6 +84,13 @@ class ConcreteProgram:
                     "" if self._handles_errors or not self.has_arrays else f"{type(error).__name__}: {error}"
                 )
                 raise failure from None
+            if limit is not None:
+                raise ConversionError(
+                    f"The program stopped where Python does not: {limit}.",
+                    why="It has printed or called Python by now, so the call cannot be made again eagerly.",
+                    fix="Compute this number as a float, or outside the converted function.",
+                    at=getattr(error, "_location", None),
+                ) from error
             raise
         finally:
             if call and token:

@@ -25,27 +25,20 @@ from .state import arrays
 class NDArray(Tensor):
     """A tensor's box with NumPy's manners. Users' code sees only the attributes that methods.py lists."""
 
-    __slots__ = ("_dtype", "_is_read_only", "_narrowest", "_strides")
+    __slots__ = ("_dtype", "_is_read_only", "_strides")
     _dtype: DType
     _strides: Strides
     _is_read_only: bool
-    _narrowest: type | None  # The narrowest kind of Python number that this is on some other path.
 
     @classmethod
     def _of(cls, value: Value, dtype: DType | None = None) -> Self:
         box, arrays().is_used = super()._of(value), True
         box._dtype = value.dtype if dtype is None else dtype
-        box._strides, box._is_read_only, box._narrowest = memory.dense(value.shape), False, None
+        box._strides, box._is_read_only = memory.dense(value.shape), False
         return box
 
     def _frozen(self) -> Self:
-        return self._exact()._of(self._read(), self._dtype)
-
-    def _exact(self) -> Self:
-        """For a use in which its own dtype shows."""
-        if self._narrowest and np.dtype(self._narrowest) != self._dtype:
-            arrays().keep_numbers_apart()
-        return self
+        return self._of(self._read(), self._dtype)
 
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
         view = NDArray._of(step.read(self._read()), self._dtype)
@@ -148,7 +141,7 @@ class Scalar(NDArray):
 
     @property
     def _kind(self) -> type:
-        return self._exact()._dtype.type
+        return self._dtype.type
 
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
         return NDArray._of(self._read(), self._dtype)._view(step, strides, is_read_only)

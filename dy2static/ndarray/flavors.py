@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dy2static.ir.dispatch import Value
-from dy2static.ir.types import INT64, DType
+from dy2static.ir.types import DType
 
 from . import memory
 from .box import NDArray, Scalar
-from .state import arrays
 
 
 class Flavor(NamedTuple):
@@ -19,14 +16,13 @@ class Flavor(NamedTuple):
     dtype: DType
     is_dense: bool  # Surely contiguous, in C's order.
     is_read_only: bool
-    narrowest: type | None = None
 
     @classmethod
     def of(cls, value: Any) -> Flavor | None:
         if not isinstance(value, NDArray):
             return None
         is_dense = memory.is_dense(value._dims, value._strides)
-        return cls(isinstance(value, Scalar), value.dtype, is_dense, value._is_read_only, value._narrowest)
+        return cls(isinstance(value, Scalar), value.dtype, is_dense, value._is_read_only)
 
     @classmethod
     def of_scalars(cls, dtype: DType) -> Flavor:
@@ -38,21 +34,9 @@ class Flavor(NamedTuple):
         return self._replace(
             is_dense=self.is_dense and other.is_dense,
             is_read_only=self.is_read_only or other.is_read_only,
-            narrowest=_narrower(self.narrowest, other.narrowest),
         )
-
-    def with_number(self, kind: type) -> Flavor | None:
-        """Covering a Python number too, if it can. A narrow integer would wrap round where Python's does not."""
-        is_immutable = self.is_scalar or arrays().library == "cupy"
-        holds_it = self.dtype.kind == "f" or self.dtype in (np.dtype(kind), INT64)
-        return self._replace(narrowest=_narrower(self.narrowest, kind)) if is_immutable and holds_it else None
 
     def box(self, value: Value) -> NDArray:
         box = (Scalar if self.is_scalar else NDArray)._of(value, self.dtype)
         box._strides, box._is_read_only = box._strides if self.is_dense else None, self.is_read_only
-        box._narrowest = self.narrowest
         return box
-
-
-def _narrower(a: type | None, b: type | None) -> type | None:
-    return next((kind for kind in (bool, int, float) if kind in (a, b)), None)

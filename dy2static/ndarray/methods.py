@@ -15,9 +15,8 @@ from dy2static.ir.errors import user_error
 from ..tensor.number import Number
 from . import choosing, creation, indexing, registry, shapes, sorting, views
 from .box import NDArray, Scalar
-from .operands import array_of, unsupported, weak_kind
+from .operands import array_of, unsupported
 from .registry import FUNCTIONS
-from .state import arrays
 from .ufuncs import UFUNCS
 
 _ARITHMETIC = {
@@ -72,22 +71,6 @@ def _shortcut_for_power(base: NDArray, exponent: Any) -> str | None:
     return "sqrt" if type(exponent) is float and (exponent, base.dtype.kind) == (0.5, "f") else None
 
 
-def _applied(name: str, *operands: Any) -> Any:
-    """Where every operand is a Python number on some path, so is the result."""
-    kinds: list[Any] = [each._narrowest if isinstance(each, NDArray) else weak_kind(each) for each in operands]
-    if None in kinds or name == "divmod":
-        return FUNCTIONS[name](*operands)
-    are_bools = set(kinds) == {bool} and all(each.dtype.kind == "b" for each in operands if isinstance(each, NDArray))
-    if are_bools and name not in (*_COMPARISONS.values(), "bitwise_and", "bitwise_or", "bitwise_xor"):
-        arrays().keep_numbers_apart()  # Python counts with bools, where NumPy does logic.
-    found = FUNCTIONS[name](
-        *[each._of(each._read(), each.dtype) if isinstance(each, NDArray) else each for each in operands]
-    )
-    widest = max(kinds, key=[bool, int, float].index)
-    found._narrowest = bool if found.dtype.kind == "b" else float if name == "divide" or widest is float else int
-    return found
-
-
 def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], Any]:
     def method(self: NDArray, other: Any) -> Any:
         if other is None and name in ("equal", "not_equal"):
@@ -98,7 +81,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], An
             return other * self.item()
         if name == "power" and not reflected and self.ndim and (shortcut := _shortcut_for_power(self, other)):
             return UFUNCS[shortcut](self)
-        return _applied(name, *((other, self) if reflected else (self, other)))
+        return FUNCTIONS[name](*((other, self) if reflected else (self, other)))
 
     return method
 
@@ -189,7 +172,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"__{short}__": _operator(name) for short, name in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{short}__": _operator(name, reflected=True) for short, name in _ARITHMETIC.items()},
     **{f"__i{short}__": _in_place(name) for short, name in _ARITHMETIC.items() if short != "divmod"},
-    **{f"__{short}__": lambda self, name=name: _applied(name, self) for short, name in _UNARY.items()},
+    **{f"__{short}__": lambda self, name=name: FUNCTIONS[name](self) for short, name in _UNARY.items()},
     **{f"__{each.__name__}__": lambda self, to=each: to(self.item()) for each in (math.floor, math.ceil, math.trunc)},
     "__getitem__": indexing.getitem,
     "__setitem__": indexing.setitem,

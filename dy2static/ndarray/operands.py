@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from . import dtypes, memory
 from .box import NDArray, Scalar
 from .dtypes import STORAGE, UINT64, as_dtype
 from .state import arrays
-
-T = TypeVar("T")
 
 _PYTHON_NUMBERS = (bool, int, float)
 
@@ -68,7 +66,7 @@ def operand(x: Any) -> Any:
 def array_of(x: Any) -> NDArray:
     """To be read from: it may be a `Scalar`, or a copy of a real array."""
     if isinstance(x, NDArray):
-        return x._exact()
+        return x
     if type(x) is Number:
         return Scalar._of(x.value)
     if hasattr(type(x), "refusal"):
@@ -95,19 +93,8 @@ def from_items(items: Sequence[Any], dtype: DType | None = None) -> NDArray:
     return NDArray._of(ops.concat([ops.unsqueeze(value, [0]) for value in values], 0), dtype)
 
 
-def by_either_kind(rule: Callable[[Sequence[Any]], T], operands: Sequence[Any]) -> T:
-    """`rule(operands)`, which has to be the same on the paths where some of them are Python's numbers."""
-    found, kinds = rule(operands), [each._narrowest if isinstance(each, NDArray) else None for each in operands]
-    if any(kinds) and rule([kind() if kind else each for kind, each in zip(kinds, operands, strict=True)]) != found:
-        arrays().keep_numbers_apart()
-    return found
-
-
 def result_type(*operands: Any) -> DType:
-    def rule(given: Sequence[Any]) -> DType:
-        return np.result_type(*[kind() if (kind := weak_kind(each)) else each.dtype for each in given])
-
-    return by_either_kind(rule, operands)
+    return np.result_type(*[kind() if (kind := weak_kind(each)) else each.dtype for each in operands])
 
 
 def value_of(x: Any, dtype: DType) -> Value:

@@ -23,16 +23,11 @@ _COST_OF_AN_OP = 100
 
 
 class Arrays:
-    """`link(new, candidates)` says that a new box may share its elements with any of the candidates.
+    """`link(new, candidates)` says that a new box may share its elements with any of the candidates."""
 
-    `keep_numbers_apart()` says that it matters whether some scalar is a Python number, on the path taken.
-    """
-
-    def __init__(
-        self, is_traced: bool, link: Callable[[Any, Iterable[Any]], None], keep_numbers_apart: Callable[[], None]
-    ) -> None:
+    def __init__(self, is_traced: bool, link: Callable[[Any, Iterable[Any]], None]) -> None:
         self.is_traced = is_traced  # Unless they are traced, arrays are constants.
-        self.link, self.keep_numbers_apart = link, keep_numbers_apart
+        self.link = link
         self.is_used = False
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
         self.place: Place | None = None  # That of CuPy's arrays.

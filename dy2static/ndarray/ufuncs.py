@@ -23,7 +23,6 @@ from .operands import (
     array_of,
     axes_of,
     axis_of,
-    by_either_kind,
     operand,
     unsupported,
     value_of,
@@ -86,7 +85,6 @@ class Ufunc:
         if len(args) < count:
             raise user_error(TypeError, f"{self.name}() takes {count} operands")
         operands, outs = list(map(operand, args[:count])), args[count:] or as_tuple(out)
-        by_either_kind(lambda given: self._resolved(given, dtype, casting)[count:], operands)
         found = self._resolved(operands, dtype, casting)
         values = self.computed([value_of(*pair) for pair in zip(operands, found, strict=False)], found)
         results = []

@@ -24,7 +24,7 @@ from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import unsupported
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import branches, calls, draws, lists, numpy_calls, operators, patterns, untransformed
+from . import branches, calls, draws, lists, numpy_calls, operators, patterns, untransformed, widening
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member
 from .kinds import is_constant, is_python_class
 from .trace import current
@@ -297,10 +297,11 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
 def _position(owner: Any, key: Any) -> Any:
     """An index that is None on some path is one that is yet to be found, and not a new axis."""
     if not isinstance(owner, NDArray):
-        return key
+        return widening.for_index(key) if isinstance(owner, Tensor) or type(owner) in (list, tuple) else key
     if type(key) is tuple:
         return tuple(_position(owner, each) for each in key)
-    return branches.without(key, None, TypeError, "an index is None on this path, and a position on others")
+    key = branches.without(key, None, TypeError, "an index is None on this path, and a position on others")
+    return widening.for_index(key)
 
 
 def get_item(owner: Any, key: Any) -> Any:
@@ -341,7 +342,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     if isinstance(branches.usable(owner), Choice) or isinstance(key, Choice):
         branches.decide(lambda chosen, at: set_item(chosen, at, value), owner, key)
     elif isinstance(owner, Tensor):
-        calls.with_choices_decided(owner.__setitem__, key, value)
+        calls.with_choices_decided(owner.__setitem__, key, widening.for_store(value, owner.dtype))
     elif (method := calls.user_method(owner, "__delitem__" if deletes else "__setitem__")) is not None:
         method(key) if deletes else method(key, value)
     elif isinstance(owner, list) and not (deletes and isinstance(key, slice) and not lists.has_run(owner)):

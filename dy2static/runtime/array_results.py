@@ -62,7 +62,7 @@ def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
 
 def elements(exporter: Exporter, box: NDArray) -> Recipe:
     """A new array, with the order of axes in memory that NumPy would have given it."""
-    value, dtype = box._exact()._read(), box.dtype
+    value, dtype = box._read(), box.dtype
     value = ops.detach(value) if value.requires_grad else value
     if isinstance(box, Scalar):
         position = exporter.output(value)

@@ -17,7 +17,7 @@ from dy2static.ir.types import BOOL
 
 from ..tensor.box import Tensor, clock
 from ..tensor.number import Number
-from . import calls, effects, flattening, layouts, lists, snapshots
+from . import calls, effects, flattening, layouts, lists, snapshots, widening
 from .aliases import Staleness
 from .journal import Contents, Place, Region, Variable
 from .layouts import Broken, Layout, Same, Union
@@ -53,7 +53,7 @@ def truth(value: Any) -> Any:
     """`bool(value)`: a Python bool, or a traced one."""
     if value is True or value is False:
         return value
-    if isinstance(value, Choice):
+    if isinstance(value := widening.for_float(value), Choice):
         return decide(truth, value)
     if isinstance(value, Tensor):
         value = value.item()

@@ -20,10 +20,11 @@ from dy2static.ir.introspection import signature_of
 from .. import transformers
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import accesses, branches, native_calls, numpy_prelude, patterns, protection, untransformed
+from . import accesses, branches, native_calls, numpy_prelude, patterns, protection, untransformed, widening
 from . import prelude as prelude_module
 from .journal import CONTAINERS, class_member
 from .kinds import is_python_class
+from .layouts import Run, Union
 from .trace import current
 from .values import SIGNALS, Choice, Deferred, Opaque
 
@@ -229,10 +230,27 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 def with_choices_decided(function: Callable[..., Any], *args: Any) -> Any:
     """Call our own code, which knows nothing of `Choice`s, in its arguments or their lists, tuples and slices."""
+    for position, argument in enumerate(args):
+        if _is_mixed_vector(argument):
+            before, after = args[:position], args[position + 1 :]
+            return prelude("with_common_type")(
+                argument, lambda items, a=before, b=after: with_choices_decided(function, *a, items, *b)
+            )
     choice = next(_choices_in(args, 3), None)
     if choice is None:
         return noting_birth(function, *args)
     return branches.decide(lambda chosen: with_choices_decided(function, *_replaced(args, choice, chosen, 3)), choice)
+
+
+def _is_mixed_vector(value: Any) -> bool:
+    """Such as the argument of `np.array([a, b, c])`. A branch for each item would double the trace each time."""
+    if type(value) not in (list, tuple):
+        return False
+    runs = [each for each in value if isinstance(each, Run)]
+    is_mixed = sum(isinstance(each, Choice) for each in value) > 2 or any(
+        isinstance(each.element, Union) for each in runs
+    )
+    return is_mixed and all(map(widening.is_int_or_float, value))
 
 
 def _parts(value: Any, depth: int) -> Sequence[Any]:

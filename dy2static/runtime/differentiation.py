@@ -17,7 +17,7 @@ from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import array_of
 from ..tensor.box import Tensor
 from ..tensor.number import Number
-from . import accesses, branches, calls, gradients
+from . import accesses, branches, calls, gradients, widening
 from .aliases import Staleness
 from .trace import current
 from .values import MISSING, Choice
@@ -78,7 +78,7 @@ def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def _target(result: Any) -> Any:
-    if isinstance(branches.usable(result), Choice):
+    if isinstance(result := widening.widened(branches.usable(result)), Choice):
         return branches.decide(
             lambda each: Scalar._of(ops.cast(ops.reshape(_target(each * 1.0)._read(), []), FLOAT64)), result
         )
@@ -101,7 +101,7 @@ def value_and_gradients(
         )
 
     def source_of(leaf: Any) -> _Source:
-        sources.append(_Source(leaf))
+        sources.append(_Source(widening.widened(leaf)))
         return sources[-1]
 
     with setting(grad_enabled, True):

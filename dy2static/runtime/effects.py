@@ -26,6 +26,7 @@ class Call:
 
     objects: Sequence[Any]
     postponed: list[Callable[[], Any]] | None
+    has_acted: bool = False  # Whether it has done anything that must not happen twice.
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
     locks: list[Any] = field(default_factory=list)  # To be released when it ends.
     undo: dict[int, Callable[[], Any]] = field(default_factory=dict)  # What puts back those that it has drawn from.
@@ -49,6 +50,8 @@ def now_or_on_success(action: Callable[[], Any]) -> None:
     call = running.get(None)
     if call is None or call.postponed is None:
         action()
+        if call is not None:
+            call.has_acted = True
     else:
         call.postponed.append(action)
 
@@ -73,7 +76,9 @@ def on_host(
     trace.effect_count += 1
 
     def callback(*arrays: Array) -> Any:
-        return action(recipe([EagerValue(array) for array in arrays], running.get().objects, {})) or ()
+        call = running.get()
+        call.has_acted |= not can_repeat
+        return action(recipe([EagerValue(array) for array in arrays], call.objects, {})) or ()
 
     return apply(ops.host, *exporter.outputs, callback=callback, results=tuple(results))
 

@@ -43,13 +43,16 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
         return _placeholders(layout)
     source = opened(snapshot)
     if isinstance(source, Union):
+        if isinstance(layout, Union) and (leaves := _flatten_number(snapshot, layout)) is not None:
+            return leaves
         return _flatten_choice(source.tag, list(enumerate(source.alternatives)), layout)
-    if isinstance(snapshot, Array):  # An item that has been copied between lists claims a gradient that it may lack.
-        snapshot = dataclasses.replace(snapshot, requires_grad=False)
+    snapshot = _untracked(snapshot)
     options = layout.alternatives if isinstance(layout, Union) else [layout]
     if _is_array(source) and not any(merge(each, snapshot, "") == each for each in options):
         snapshot = source = _by_value(source)
     if isinstance(layout, Union):
+        if (leaves := _flatten_number(snapshot, layout)) is not None:
+            return leaves
         chosen = next(i for i, each in enumerate(layout.alternatives) if merge(each, snapshot, "") == each)
         parts = [
             flatten(snapshot, each) if i == chosen else _placeholders(each)
@@ -57,8 +60,7 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
         ]
         return [ops.as_index(chosen), *(leaf for part in parts for leaf in part)]
     if isinstance(source, Scalar):
-        assert isinstance(layout, (Scalar, Array))
-        return [number_value(source.value, layout.dtype if isinstance(layout, Scalar) else layout.type.dtype)]
+        return [number_value(source.value, source.dtype)]
     if isinstance(source, Array):
         return [source.value]
     if isinstance(layout, Struct) and isinstance(source, Struct):
@@ -69,6 +71,50 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
         ]
     assert isinstance(layout, Sequenced) and isinstance(source, (Struct, Sequenced))
     return _flatten_list(source.children if isinstance(source, Struct) else source.parts, layout.element)
+
+
+def picked(tag: Value, values: Sequence[Value]) -> Value:
+    """`values[tag]`."""
+    found = values[-1]
+    for position, value in enumerate(values[:-1]):
+        found = ops.select(tag.equals(position), value, found)
+    return found
+
+
+def converted(tag: Value, numbers: Sequence[Layout], wide: Layout) -> Value:
+    """The number that `tag` picks, in the dtype of `wide`."""
+    assert isinstance(wide, (Scalar, Array))
+    dtype = wide.dtype if isinstance(wide, Scalar) else wide.type.dtype
+    with setting(grad_enabled, True):
+        return picked(tag, [ops.cast(*flatten(each, each), dtype) for each in map(opened, numbers)])
+
+
+def _flatten_number(snapshot: Layout, layout: Union) -> list[Value] | None:
+    """Into a union of numbers. It takes no branch, so that a tag that nothing else reads is dead."""
+    if (widest := layout.widest) is None:
+        return None
+    source = opened(snapshot)
+    source = source if isinstance(source, Union) else Union([snapshot], ops.as_index(0))
+    given = source.alternatives
+    targets = [
+        next((i for i, each in enumerate(layout.alternatives) if merge(each, _untracked(part), "") == each), -1)
+        for part in given
+    ]
+    if -1 in targets or len(set(targets)) < len(targets):
+        return None
+    in_order = len(targets) > 1 and targets == list(range(len(targets)))
+    leaves = [source.tag if in_order else picked(source.tag, list(map(ops.as_index, targets)))]
+    for position, each in enumerate(layout.alternatives):
+        if position == widest and not (source.is_widened and widest in targets):
+            leaves.append(converted(source.tag, given, each))
+        else:
+            leaves += flatten(given[targets.index(position)], each) if position in targets else _placeholders(each)
+    return leaves
+
+
+def _untracked(snapshot: Layout) -> Layout:
+    """An item that has been copied between lists claims a gradient that it may lack."""
+    return dataclasses.replace(snapshot, requires_grad=False) if isinstance(snapshot, (Array, Scalar)) else snapshot
 
 
 def _is_array(layout: Layout) -> bool:

@@ -20,7 +20,6 @@ class Habits:
     rolls_loops: bool = True
     follows_views: bool = False  # Whether an outside array that is a view is read through its base.
     merges_arrays: bool = True  # By value, where a branch or loop decides which one a name refers to.
-    merges_numbers: bool = True  # A Python number on one path with a NumPy scalar on another, as the scalar.
     rolls_early: bool = True  # A loop over arrays, after few steps.
     skips_cleared_gradients: bool = True
     tracks_arrays: bool = False  # Whether gradients may flow into arrays from outside.

@@ -20,7 +20,7 @@ from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
 from ..ndarray.flavors import Flavor
 from ..ndarray.routes import Route
 from ..tensor.box import Tensor
-from ..tensor.number import Number
+from ..tensor.number import Number, widest
 from .journal import Attribute
 from .kinds import same_constant
 from .trace import current
@@ -90,6 +90,13 @@ class Sequenced(Layout):
 class Union(Layout):
     alternatives: list[Layout]
     tag: Value = field(default=_UNSET, compare=False)
+    is_widened: bool = field(default=False, compare=False)
+
+    @property
+    def widest(self) -> int | None:
+        """Of a union of numbers: the alternative whose leaf holds the number, converted, whatever the tag."""
+        position = widest_position(self.alternatives)
+        return None if position is None or isinstance(self.alternatives[position], Same) else position
 
 
 class Run(Opaque):
@@ -128,6 +135,26 @@ def opened(layout: Layout) -> Layout:
     return layout.opened if isinstance(layout, Same) and layout.opened is not None else layout
 
 
+def holds(dtype: DType, number: DType) -> bool:
+    """Whether `dtype` is of no lower kind than a Python number's."""
+    return "buif".index(number.kind) <= "buif".index(dtype.kind)
+
+
+def widest_position(alternatives: Sequence[Layout]) -> int | None:
+    """Among Python numbers and at most one tensor without dimensions, the one that the others convert to."""
+    parts = list(map(opened, alternatives))
+    numbers = {i: part.dtype for i, part in enumerate(parts) if isinstance(part, Scalar)}
+    others = [i for i in range(len(parts)) if i not in numbers]
+    if not others:
+        return next(i for i, dtype in numbers.items() if dtype == widest(*numbers.values()))
+    tensor = parts[others[0]]
+    if len(others) > 1 or not isinstance(tensor, Array) or not tensor.boxed or tensor.type.shape:
+        return None
+    if tensor.flavor and not tensor.flavor.is_scalar and not current().guards.habits.merges_arrays:
+        return None
+    return others[0] if all(holds(tensor.type.dtype, dtype) for dtype in numbers.values()) else None
+
+
 def distinct(*groups: Sequence[Any]) -> tuple[Any, ...]:
     return tuple({id(each): each for group in groups for each in group}.values())
 
@@ -160,7 +187,8 @@ def rebuild(layout: Layout, leaves: Iterator[Value], label: str, origins: tuple[
     if isinstance(layout, Scalar):
         return Number(next(leaves))
     if isinstance(layout, Union):
-        return Choice(next(leaves), [rebuild(each, leaves, label, origins) for each in layout.alternatives], label)
+        tag, alternatives = next(leaves), [rebuild(each, leaves, label, origins) for each in layout.alternatives]
+        return Choice(tag, alternatives, label, layout.widest is not None)
     trace = current()
     made: Any
     if isinstance(layout, Array):

@@ -22,12 +22,12 @@ from ..tensor.arguments import as_size
 from ..tensor.box import Tensor, clock
 from ..tensor.indexing import slice_bounds
 from ..tensor.manipulation import joining_axis
-from ..tensor.number import Number
+from ..tensor.number import Number, number_dtype
 from . import branches, calls, flattening, layouts, snapshots
 from .journal import Contents
 from .layouts import Array, Layout, Run
 from .trace import current
-from .values import is_traced
+from .values import Choice, is_traced
 
 _MOST_BRANCHES = 16
 
@@ -171,9 +171,25 @@ def delitem(items: list[Any], index: Any) -> None:
     items[:] = _slice(run, slice(Number(ops.as_index(start)))) + _slice(run, slice(end, None))
 
 
+def as_tensor(item: Any) -> Any:
+    """An item that is to be joined. On a path where it is a number, that raises."""
+    if isinstance(item, Choice):
+        return branches.decide(as_tensor, item)
+    if number_dtype(item) is not None:
+        raise user_error(TypeError, "expected a list of tensors")
+    return item
+
+
+def _of_numbers(run: Run) -> bool:
+    """Whether the items are numbers whose kind varies."""
+    return isinstance(run.element, layouts.Union) and layouts.widest_position(run.element.alternatives) is not None
+
+
 def joined(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
     """`ds.stack` or `ds.concat` of a list with runs in it."""
     run = as_run(items)
+    if _of_numbers(run):
+        run = as_run(items := calls.prelude("map_to_list")(as_tensor, [run]))
     element = layouts.opened(run.element)
     if not isinstance(element, Array):
         raise (

@@ -123,7 +123,7 @@ class _Loop:
                 is_long = traced_steps and copies > limit
                 if (is_long or (known and is_first)) and remaining != 1:
                     may_roll = self.may_roll
-                    if self._try_rolling(lambda: True, exactly=True):
+                    if self._try_rolling(lambda: True, is_long=True):
                         trace.rolled_early |= limit < UNROLL_LIMIT
                         return
                     # After an iteration or two, its types may have settled.
@@ -140,29 +140,26 @@ class _Loop:
         finally:
             trace.unrolled_steps = outer_steps
 
-    def _try_rolling(self, condition: Thunk, exactly: bool = False) -> bool:
-        """With `exactly`, no tensor has a say in the loop, so nothing excuses widening a number."""
+    def _try_rolling(self, condition: Thunk, is_long: bool = False) -> bool:
         if not self.may_roll:
             return False
-        trace, widenings = self.trace, self.trace.widenings
+        trace = self.trace
         try:
             with trace.journal.tentatively() as region, trace.inside(trace.new_block()) as block:
                 for place in self.assigned:
                     trace.journal.log(place)
                 self._roll(number_value(condition(), BOOL), by_choice=True)
-                if exactly and trace.widenings != widenings:
-                    raise ConversionError("Rolling this loop would change the type of a number.")
         except ConversionError as error:
             if is_about_staleness(error) and trace.arrays.is_used and trace.guards.habits.merges_arrays:
                 trace.guards.habits.merges_arrays = False
                 raise Retrace from None
-            self.may_roll, trace.widenings = False, widenings
+            self.may_roll = False
             return False
         for operation in block.ops:
             trace.append(operation)
         trace.journal.redo(region)
         self.trace.rolled_by_choice = self.noted.is_rolled = True
-        self.noted.is_long = exactly
+        self.noted.is_long = is_long
         return True
 
     def _iteration(self) -> Any:

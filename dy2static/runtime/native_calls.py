@@ -30,6 +30,7 @@ from . import (
     overloads,
     queries,
     untransformed,
+    widening,
 )
 from .journal import CONTAINERS, Contents
 from .purity import CONTAINER_READERS, NUMPY_MUTATORS, description, is_pure, owner_of, package_of
@@ -63,6 +64,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if isinstance(callee, _ACCESSORS):
         return overloads.accessor(callee)
     if (overload := overloads.TABLE.get(id(callee))) is not None:
+        if (coercion := overloads.COERCIONS.get(id(callee))) is not None:
+            return lambda *args, **kwargs: _decided(overload, *map(coercion, args), **kwargs)
         makes_cursor = any(callee is each for each in (iter, zip, enumerate, reversed))
         return functools.partial(_over_sequences if makes_cursor else _decided, overload)
     is_method = isinstance(callee, FunctionType) and callee.__qualname__.count(".") == 1
@@ -84,6 +87,11 @@ def _over_sequences(overload: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 def _decided(overload: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(branches.usable(argument), Choice) for argument in args):
         return branches.decide(lambda *chosen: _decided(overload, *chosen, **kwargs), *args)
+    for name, argument in kwargs.items():
+        if isinstance(argument, Choice) and widening.is_int_or_float(argument):
+            return branches.decide(
+                lambda chosen, name=name: _decided(overload, *args, **kwargs | {name: chosen}), argument
+            )
     return overload(*args, **kwargs)
 
 

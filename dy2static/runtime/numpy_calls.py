@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import FLOAT64
 
-from ..ndarray import formulas, joining, methods, registry
+from ..ndarray import joining, methods, registry
 from ..ndarray.box import NDArray, perhaps_sharing
 from ..ndarray.dtypes import STORAGE
-from ..ndarray.operands import array_of, constant, holds_traced, known_value, operand, shape_of, unsupported, value_of
+from ..ndarray.operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
 from ..ndarray.registry import CHEAP_TO_MAKE, FUNCTIONS
 from ..ndarray.ufuncs import UFUNCS
-from ..tensor.number import Number, python_size
-from . import accesses, calls, draws, iteration, native_calls, numpy_prelude
+from ..tensor.number import python_size
+from . import accesses, calls, draws, iteration, native_calls, numpy_prelude, widening
 from .kinds import is_python_class
 from .purity import is_pure, owner_of, package_of
 from .trace import current
@@ -36,10 +34,6 @@ _MODULES = {
 }  # fmt: skip
 _UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
 _IN_PYTHON = {id(np.fromiter): "fromiter", id(np.apply_along_axis): "apply_along_axis"}
-_SAME_IN_MATH = "cbrt copysign cosh degrees exp2 expm1 fmod hypot log1p radians sinh"
-_MATH: dict[Any, str] = {math.lgamma: "special.gammaln", math.gamma: "special.gamma", math.erfc: "special.erfc"}
-_MATH |= {getattr(math, name): name for name in _SAME_IN_MATH.split()}
-_MATH |= {getattr(math, f"a{name}"): f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")}
 
 
 @functools.lru_cache(maxsize=1)
@@ -86,8 +80,6 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(calls.noting_birth, callee)
     if isinstance(callee, np.vectorize):
         return functools.partial(_vectorized, callee)
-    if inspect.isbuiltin(callee) and callee in _MATH:
-        return functools.partial(calls.call_library, functools.partial(_math, callee))
     is_theirs = package_of(callee) in ("numpy", "scipy", "cupy", "cupyx") or isinstance(
         owner_of(callee), (np.ufunc, np.generic)
     )
@@ -95,8 +87,13 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         current().guards.pin(owner)
         return calls.call(methods.attribute(box, callee.__name__))
     if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
-        return functools.partial(calls.call_library, lambda *args, **kwargs: call(callee, args, kwargs))
+        return functools.partial(_call_decided, callee)
     return None
+
+
+def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = widening.for_numpy(args, _leaves([args, list(kwargs.values())]))
+    return calls.call_library(lambda *args, **kwargs: call(callee, args, kwargs), *given, **kwargs)
 
 
 def call(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -232,22 +229,6 @@ def _positions_and_elements(arr: Any) -> iteration.Cursor:
     array = array_of(arr)
     count, sizes = array.size, array.shape
     return iteration.Indexed(lambda: count, lambda number: (at := iteration.unraveled(number, sizes), array[at]))
-
-
-def _math(original: Any, *args: Any) -> Any:
-    """By NumPy's formula, so that it needs no call to Python, and has a gradient."""
-    if not holds_traced(args):
-        return original(*args)
-    numbers, formula = (
-        [ops.reshape(value_of(operand(each), FLOAT64), []) for each in args],
-        UFUNCS[_MATH[original]].formula,
-    )
-    found = functools.reduce(formula, numbers, ops.scalar(0, FLOAT64)) if original is math.hypot else formula(*numbers)
-    are_finite = functools.reduce(ops.bitwise_and, map(formulas.is_finite, numbers))
-    has_nan = functools.reduce(ops.bitwise_or, map(formulas.is_nan, numbers))
-    is_sound = formulas.is_finite(found) | has_nan | (~are_finite & formulas.is_infinite(found))
-    ops.require(is_sound, ValueError, "math domain error")
-    return Number(found)
 
 
 class _ErrorState:

@@ -6,11 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir.errors import ConversionError
 
 from ..ndarray.box import NDArray, Scalar
 from ..tensor.number import Number
-from . import branches, calls, copies, numpy_calls, untransformed
+from . import branches, calls, copies, numpy_calls, untransformed, widening
 from .journal import CONTAINERS, Contents
 from .trace import current
 from .values import Choice, Deferred, is_traced
@@ -38,7 +40,8 @@ SYMBOLS |= {operator.is_: "is", operator.is_not: "is not", operator.concat: "+",
 
 def binary(left: Any, symbol: str, right: Any) -> Any:
     if isinstance(branches.usable(left), Choice) or isinstance(branches.usable(right), Choice):
-        return branches.decide(binary, left, symbol, right)
+        found = _without_branching(left, symbol, right)
+        return branches.decide(binary, left, symbol, right) if found is None else found
     if symbol in ("is not", "not in"):
         return branches.not_(branches.truth(binary(left, "is" if symbol == "is not" else "in", right)))
     if symbol == "is":
@@ -65,6 +68,14 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if is_traced([left, right], 1) or current().arrays.is_used:
         left, right = numpy_calls.unowned(left), numpy_calls.unowned(right)
     return calls.noting_birth(getattr(operator, f"__{name}__"), left, right)
+
+
+def _without_branching(left: Any, symbol: str, right: Any) -> Any:
+    plain = symbol if symbol in _METHODS else symbol[:-1]
+    if plain not in _METHODS or (plain != symbol and isinstance(left, Choice) and widening.is_mutable(left)):
+        return None
+    function = getattr(operator, f"__{_METHODS[plain][0]}__")
+    return widening.applied(function, [left, right], lambda a, b: binary(a, symbol, b))
 
 
 def _inherits_inequality(value: Any) -> bool:
@@ -117,16 +128,18 @@ for _symbol, _name in _ARITHMETIC.items():
     setattr(Updating, f"__i{_name}__", _updater(_symbol))
 
 
+def _scalar_type(value: Any) -> type | None:
+    """Of a number, Python's or NumPy's."""
+    if isinstance(value, (Number, Scalar)):
+        return value.kind if isinstance(value, Number) else value.dtype.type
+    return type(value) if isinstance(value, (int, float, np.generic)) else None
+
+
 def _identical(left: Any, right: Any) -> Any:
-    for number, other in ((left, right), (right, left)):
-        if (
-            isinstance(number, Number)
-            and number.kind is bool
-            and (other.kind if isinstance(other, Number) else type(other)) is bool
-        ):
-            return number == other
-    numbers = [each for each in (left, right) if isinstance(each, (Number, int, float)) and not isinstance(each, bool)]
-    undecidable = len(numbers) == 2 and is_traced(numbers)
+    kind = _scalar_type(left)
+    undecidable = kind is not None and kind is _scalar_type(right) and is_traced([left, right])
+    if undecidable and kind in (bool, np.bool_):  # Each of these has two objects.
+        return branches.truth(left) == branches.truth(right)
     if left is not right and (undecidable or any(each is right for each in current().aliases.partners(left))):
         raise ConversionError(
             "Whether these are the same object depends on a tensor.", fix="Compare their values, or keep a flag."
@@ -151,9 +164,10 @@ def _contains(container: Any, item: Any) -> Any:
 
 
 def unary(symbol: str, operand: Any) -> Any:
-    if isinstance(branches.usable(operand), Choice):
-        return branches.decide(unary, symbol, operand)
     name = f"__{_UNARY[symbol]}__"
+    if isinstance(branches.usable(operand), Choice):
+        found = widening.applied(getattr(operator, name), [operand])
+        return branches.decide(unary, symbol, operand) if found is None else found
     method = calls.user_method(operand, name)
     return getattr(operator, name)(operand) if method is None else method()
 

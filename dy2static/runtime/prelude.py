@@ -125,6 +125,16 @@ def map_to_list(function: Any, items: Any) -> Any:
     return [function(item) for item in items]
 
 
+def with_common_type(numbers: Any, function: Any) -> Any:
+    """`function` of the ints and floats, as an array made from them would hold them."""
+    has_float = False
+    for number in numbers:
+        has_float = has_float | isinstance(number, float)
+    if has_float:
+        return function([float(number) for number in numbers])
+    return function([int(number) for number in numbers])
+
+
 def choose(condition: Any, then: Any, otherwise: Any) -> Any:
     if condition:
         return None if then is None else then()

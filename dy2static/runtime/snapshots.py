@@ -19,7 +19,7 @@ from ..ndarray.dtypes import STORAGE
 from ..ndarray.flavors import Flavor
 from ..ndarray.routes import Route
 from ..tensor.box import Tensor
-from ..tensor.number import KINDS, Number, number_dtype, widest
+from ..tensor.number import Number, number_dtype
 from .journal import Attribute
 from .kinds import attribute_names, is_python_class
 from .layouts import (
@@ -36,6 +36,7 @@ from .layouts import (
     all_origins,
     distinct,
     opened,
+    widest_position,
 )
 from .trace import Trace, current
 from .values import Choice, Deferred, Unusable
@@ -66,7 +67,7 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
 
     if (dtype := number_dtype(value)) is not None:
         is_tracked = isinstance(value, Number) and value.value.requires_grad
-        return Scalar(dtype, value, is_tracked) if type(value) is not int or abs(value) < 2**63 else None
+        return Scalar(dtype, value, is_tracked) if type(value) is not int or -(2**63) <= value < 2**63 else None
     if isinstance(value, np.generic) and trace.arrays.is_traced and value.dtype in STORAGE:
         stored = np.asarray(value).astype(STORAGE[value.dtype])
         leaf = ops.scalar(stored.item(), stored.dtype)
@@ -85,7 +86,7 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
     if id(value) in trace.aliases.stale:
         return Broken(trace.aliases.stale[id(value)][1])
     if isinstance(value, Choice):
-        return Union(each(value.alternatives), value.tag)
+        return Union(each(value.alternatives), value.tag, value.is_widened)
     if isinstance(value, Deferred):
         return Struct(Deferred, (value.function, value.kind), each(value.arguments))
     if isinstance(value, tuple) and (type(value) is tuple or hasattr(value, "_fields")):
@@ -173,7 +174,13 @@ def join(a: Layout, b: Layout, label: str) -> Layout:
                 alternatives.append(more)
     if len(alternatives) > _MOST_ALTERNATIVES:
         return broken(label, f"takes more than {_MOST_ALTERNATIVES} kinds of value")
-    return alternatives[0] if len(alternatives) == 1 else Union(alternatives)
+    if len(alternatives) == 1:
+        return alternatives[0]
+    if (position := widest_position(alternatives)) is not None:
+        numbers = [each for each in map(opened, alternatives) if isinstance(each, (Scalar, Array))]
+        is_tracked = any(each.requires_grad for each in numbers)
+        alternatives[position] = dataclasses.replace(numbers[position], requires_grad=is_tracked)
+    return Union(alternatives)
 
 
 def merge(a: Layout, b: Layout, label: str) -> Layout | None:
@@ -191,20 +198,7 @@ def merge(a: Layout, b: Layout, label: str) -> Layout | None:
     if isinstance(a, Broken) or isinstance(b, Broken):
         return a if isinstance(a, Broken) else b
     if isinstance(a, Scalar) and isinstance(b, Scalar):
-        current().widenings += a.dtype != b.dtype
-        return Scalar(widest(a.dtype, b.dtype), requires_grad=a.requires_grad or b.requires_grad)
-    for tensor, number in ((a, b), (b, a)):
-        if isinstance(tensor, Array) and isinstance(number, Scalar):
-            holds_it = "buif".index(number.dtype.kind) <= "buif".index(tensor.type.dtype.kind)
-            if not holds_it or tensor.type.shape:  # Giving the number a shape would change what a later sum adds up.
-                return None
-            flavor = tensor.flavor and tensor.flavor.with_number(KINDS[number.dtype])
-            if tensor.flavor and not (flavor and current().guards.habits.merges_numbers):
-                return None
-            current().widenings += flavor is None
-            return dataclasses.replace(
-                tensor, requires_grad=tensor.requires_grad or number.requires_grad, flavor=flavor
-            )
+        return Scalar(a.dtype, requires_grad=a.requires_grad or b.requires_grad) if a.dtype == b.dtype else None
     if isinstance(a, Array) and isinstance(b, Array):
         if not types.compatible(a.type, b.type, lambda x, y: True):
             return None

@@ -48,7 +48,7 @@ class Trace(Builder):
         self.root, self.start = self.block, next(clock)
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
-        self.arrays = Arrays(habits.traces_arrays, self.aliases.link, self.keep_numbers_apart)
+        self.arrays = Arrays(habits.traces_arrays, self.aliases.link)
         self.guards = Guards(self.root, habits, open_sizes, self.arrays)
         self.observed: set[Place] = set()  # Outside places that have been read or written.
         self.guarded: set[Place] = set()  # Those that were read first.
@@ -60,7 +60,7 @@ class Trace(Builder):
         self.stdout = sys.stdout
         self.generators: list[Any] = []
         self.protected: list[protected] = []
-        self.op_count = self.step_count = self.effect_count = self.skipped_loops = self.widenings = 0
+        self.op_count = self.step_count = self.effect_count = self.skipped_loops = 0
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.has_lasting_effects = self.rolled_early = False
         self.lent_bits: dict[Any, Sequence[Value]] = {}  # See draws.py.
@@ -103,10 +103,6 @@ class Trace(Builder):
         results = super().apply(op, inputs, attributes)
         self._scalar_ops[key] = self.block.ops[-1]
         return results
-
-    def keep_numbers_apart(self) -> None:
-        self.guards.habits.merges_numbers = False
-        raise Retrace
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         from .numpy_calls import call

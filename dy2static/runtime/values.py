@@ -77,8 +77,9 @@ class Unusable(Opaque):
 class Choice(Opaque):
     """One of several values of different kinds; `tag` says which. An operation on it becomes a branch."""
 
-    def __init__(self, tag: Value, alternatives: Sequence[Any], label: str) -> None:
+    def __init__(self, tag: Value, alternatives: Sequence[Any], label: str, is_widened: bool = False) -> None:
         self.tag, self.alternatives, self.label = tag, alternatives, label
+        self.is_widened = is_widened  # Whether its widest alternative holds the number on every path: see widening.py.
 
     def refusal(self) -> ConversionError:
         kinds = " or ".join(dict.fromkeys(type(each).__name__ for each in self.alternatives))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 import operator
+import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,9 +17,27 @@ from dy2static.ir.dispatch import Size, Value, handler
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
+from . import exact
+
 KINDS: dict[DType, type] = {BOOL: bool, INT64: int, FLOAT64: float}  # Narrowest first.
 DTYPE_OF = {kind: dtype for dtype, kind in KINDS.items()}
-_OVERFLOW = "an integer that depends on a tensor must fit in 64 bits"
+_SIZE_BITS = 48  # No tensor that fits in memory has a longer side.
+
+
+class _Limits(NamedTuple):
+    integer: str = "an integer that depends on a tensor must fit in 64 bits"
+    negative_power: str = "a negative power of an integer that depends on a tensor must start from a float"
+    complex_power: str = "a negative number to a fractional power is complex"
+    widening: str = "an integer that is a float on another path must be exact as a float"
+
+
+LIMITS = _Limits()  # The messages with which a program stops where Python would go on.
+
+
+def limit_behind(error: BaseException) -> str | None:
+    return next(
+        (each for each in LIMITS if isinstance(error, (OverflowError, ValueError)) and each in str(error)), None
+    )
 
 
 def unknown_value_error(problem: str) -> ConversionError:
@@ -31,12 +51,13 @@ def unknown_value_error(problem: str) -> ConversionError:
 class Number:
     """A bool, int or float, held as a scalar of the matching dtype in `KINDS`."""
 
-    __slots__ = ("is_dimension", "value")
+    __slots__ = ("bits", "is_dimension", "value")
     __array_ufunc__ = None
 
-    def __init__(self, value: Value, is_dimension: bool = False) -> None:
+    def __init__(self, value: Value, is_dimension: bool = False, bits: int = 64) -> None:
         self.value = value
         self.is_dimension = is_dimension  # Read from a shape, and so never negative.
+        self.bits = _SIZE_BITS if is_dimension else 1 if value.dtype == BOOL else bits  # Of an integer, at most.
 
     @property
     def kind(self) -> type:
@@ -56,10 +77,12 @@ class Number:
         return Number(-self.value) if self.kind is float else _arithmetic(operator.sub, 0, self)
 
     def __pos__(self) -> Number:
-        return Number(ops.cast(self.value, INT64)) if self.kind is bool else self
+        return Number(ops.cast(self.value, INT64), bits=1) if self.kind is bool else self
 
     def __abs__(self) -> Number:
-        return Number(ops.absolute((+self).value))
+        if self.kind is int and self.bits > 63:
+            ops.require(self.value.differs(-(2**63)), OverflowError, LIMITS.integer)
+        return Number(ops.absolute((+self).value), bits=self.bits)
 
     def __invert__(self) -> Any:
         return _arithmetic(operator.sub, ~self.kind(), self)
@@ -80,7 +103,7 @@ class Number:
         if self.kind is not float:
             return +self
         ops.require(self.value.equals(self.value), ValueError, "cannot convert float NaN to integer")
-        ops.require(ops.absolute(self.value) < 2.0**63, OverflowError, _OVERFLOW)
+        ops.require((self.value >= -(2.0**63)) & (self.value < 2.0**63), OverflowError, LIMITS.integer)
         return Number(ops.cast(rounding(self.value), INT64))
 
     def __divmod__(self, other: Any) -> Any:
@@ -91,7 +114,8 @@ class Number:
 
 
 def as_number(scalar: Value) -> Number:
-    return Number(ops.cast(scalar, {"b": BOOL, "f": FLOAT64}.get(scalar.dtype.kind, INT64)))
+    dtype = {"b": BOOL, "f": FLOAT64}.get(scalar.dtype.kind, INT64)
+    return Number(ops.cast(scalar, dtype), bits=8 * scalar.dtype.itemsize)
 
 
 def python_size(size: Size) -> Any:
@@ -111,24 +135,67 @@ def number_value(x: Any, dtype: DType) -> Value:
     if type(x) is Number:
         return ops.cast(x.value, dtype)
     if dtype == INT64 and not -(2**63) <= x < 2**63:
-        raise ConversionError(f"The integer {x} meets one that depends on a tensor.", why=f"{_OVERFLOW.capitalize()}.")
+        raise ConversionError(
+            f"The integer {x} meets one that depends on a tensor.", why=f"{LIMITS.integer.capitalize()}."
+        )
     return ops.scalar(KINDS[dtype](x) if dtype in KINDS else x, dtype)
+
+
+def _bits(x: Any) -> int:
+    bits: int = x.bits if type(x) is Number else int(x).bit_length()
+    return bits
+
+
+def _result_bits(function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
+    """A bound on the bits of an integer result. Up to 63, it needs no check for overflow."""
+    if function is operator.mul:
+        return _bits(a) + _bits(b)
+    if function is operator.pow:
+        return 64 if type(b) is Number else max(_bits(a) * b, 1)
+    if function in (operator.floordiv, operator.mod):
+        return _bits(a if function is operator.floordiv else b)
+    return max(_bits(a), _bits(b)) + 1
 
 
 def _power(x: Value, y: Value, exponent: Any) -> Value:
     if x.dtype == INT64 and isinstance(exponent, int) and exponent < 0:
         x, y = ops.cast(x, FLOAT64), ops.cast(y, FLOAT64)
     if x.dtype == INT64:
-        ops.require(
-            y >= 0, ValueError, "a negative power of an integer that depends on a tensor must start from a float"
-        )
+        ops.require(y >= 0, ValueError, LIMITS.negative_power)
         return x**y
-    ops.require(x.differs(0) | (y >= 0), ZeroDivisionError, "0.0 cannot be raised to a negative power")
-    ops.require(~(x < 0) | ops.floor(y).equals(y), ValueError, "a negative number to a fractional power is complex")
-    result = x**y
     finite = (ops.absolute(x) < np.inf) & (ops.absolute(y) < np.inf)
+    ops.require(~((y < 0) & finite & x.equals(0)), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+    ops.require(~(ops.floor(y).differs(y) & finite & (x < 0)), ValueError, LIMITS.complex_power)
+    result = x**y
     ops.require(~finite | (ops.absolute(result) < np.inf), OverflowError, "the power is too large for a float")
     return result
+
+
+def _compared(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Value:
+    relation, dtypes = _COMPARISONS[function], (number_dtype(a), number_dtype(b))
+    if dtypes == (FLOAT64, INT64):
+        return _compared(_MIRRORED.get(function, function), b, a)
+    is_small = type(b) is float and not 2.0**exact.FLOAT_BITS <= abs(b) < math.inf
+    if dtypes != (INT64, FLOAT64) or is_small or _bits(a) <= exact.FLOAT_BITS:
+        huge = [each for each in (a, b) if type(each) is int and not -(2**63) <= each < 2**63]
+        if huge and FLOAT64 not in dtypes:
+            return ops.scalar(function(*(0 if type(each) is Number else each for each in (a, b))), BOOL)
+        dtype = widest(*(each for each in dtypes if each is not None))
+        return relation(number_value(a, dtype), number_value(b, dtype))
+    real = number_value(b, FLOAT64)
+    if type(a) is Number:
+        return exact.compare(relation, a.value, real)
+    nearest = float(a) if abs(a) <= sys.float_info.max else math.inf if a > 0 else -math.inf
+    return ops.where(real.equals(nearest), function(a, nearest), relation(real.like(nearest), real))
+
+
+def _quotient(a: Any, b: Any, x: Value, y: Value) -> Value:
+    """`x` and `y` are `a` and `b` as floats. Python divides two integers without rounding them first."""
+    if FLOAT64 in (number_dtype(a), number_dtype(b)) or max(_bits(a), _bits(b)) <= exact.FLOAT_BITS:
+        return x / y
+    if type(b) is int and (b.bit_count() == 1 or _bits(b) > 63):  # Halving is exact; and no int64 holds a larger one.
+        return x / y
+    return x / y if type(a) is int and _bits(a) > 63 else exact.quotient(number_value(a, INT64), number_value(b, INT64))
 
 
 def _is_exact(function: Callable[[Any, Any], Any], x: Value, y: Value, result: Value) -> Value:
@@ -137,6 +204,8 @@ def _is_exact(function: Callable[[Any, Any], Any], x: Value, y: Value, result: V
         return (result < x).equals(y < 0)
     if function is operator.sub:
         return (result > x).equals(y < 0)
+    if function is operator.floordiv:
+        return y.differs(-1) | x.differs(-(2**63))
     estimate = function(ops.cast(x, FLOAT64), ops.cast(y, FLOAT64))
     return ops.absolute(estimate - ops.cast(result, FLOAT64)) < 2.0**62
 
@@ -153,8 +222,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
             raise unknown_value_error("This operator needs the value of a number")
         return NotImplemented
     if function in _COMPARISONS:
-        dtype = widest(left, right)
-        return Number(_COMPARISONS[function](number_value(a, dtype), number_value(b, dtype)))
+        return Number(_compared(function, a, b))
     bitwise = function in (operator.and_, operator.or_, operator.xor)
     dtype = FLOAT64 if function is operator.truediv else widest(left, right, BOOL if bitwise else INT64)
     if bitwise and dtype == FLOAT64:
@@ -162,20 +230,40 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     x, y = number_value(a, dtype), number_value(b, dtype)
     if function in (operator.truediv, operator.floordiv, operator.mod):
         ops.require(y.differs(0) if type(b) is Number else b != 0, ZeroDivisionError, "division by zero")
+    if function is operator.truediv:
+        return Number(_quotient(a, b, x, y))
     result = _power(x, y, b) if function is operator.pow else function(x, y)
-    grows = function in (operator.add, operator.sub, operator.mul, operator.pow)
-    if grows and result.dtype == INT64 and result.tensor_type.value is None:  # Sizes cannot overflow.
-        ops.require(_is_exact(function, x, y, result), OverflowError, _OVERFLOW)
-    return Number(result)
+    if result.dtype != INT64:
+        return Number(result)
+    bits = _result_bits(function, a, b)
+    may_grow = (
+        type(b) is Number or b == -1 if function is operator.floordiv else not bitwise and function is not operator.mod
+    )
+    if may_grow and bits > 63:
+        ops.require(_is_exact(function, x, y, result), OverflowError, LIMITS.integer)
+    return Number(result, bits=min(bits, 64))
 
 
 def _shift(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def shifted(a: Any, b: Any) -> Any:
-        return function(a, 2**b) if {number_dtype(a), number_dtype(b)} <= {BOOL, INT64} else NotImplemented
+        if not {number_dtype(a), number_dtype(b)} <= {BOOL, INT64}:
+            return NotImplemented
+        ops.require((+b).value >= 0 if type(b) is Number else b >= 0, ValueError, "negative shift count")
+        if type(b) is not Number and b < 63:
+            return function(a, 2**b)
+        value, places = number_value(a, INT64), number_value(b if type(b) is Number else 64, INT64)
+        if function is operator.mul:
+            half = ops.where(value.equals(0), 0, places // 2)
+            return a * 2 ** Number(half) * 2 ** Number(ops.where(value.equals(0), 0, places - half))
+        kept = value // value.like(2) ** ops.minimum(places, places.like(62))
+        return Number(ops.where(places < 63, kept, -ops.cast(value < 0, INT64)))
 
     return shifted
 
 
+_MIRRORED: dict[Any, Any] = {
+    operator.lt: operator.gt, operator.le: operator.ge, operator.gt: operator.lt, operator.ge: operator.le,
+}  # fmt: skip
 _COMPARISONS: dict[Any, Callable[[Value, Value], Value]] = {
     operator.eq: Value.equals,
     operator.ne: Value.differs,

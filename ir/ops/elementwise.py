@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -89,6 +90,10 @@ def _pow_kernel(xp: ArrayModule, x: Array, y: Array) -> Array:
     return xp.where(y < 0, xp.where(xp.abs(x) == 1, xp.power(x, y & 1), 0), xp.power(x, xp.maximum(y, 0)))
 
 
+def _careful_log_kernel(xp: ArrayModule, x: Array) -> Array:
+    return np.array(math.log(x), x.dtype) if xp is np and not x.shape and x > 0 else xp.log(x)
+
+
 def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
     return TensorType(x.shape, dtype)
 
@@ -149,6 +154,8 @@ log1p = Elementwise("log1p", "log1p", "log1p_{t}({0})", "f", cost=100)
 # Unlike a scaled `log`, these are exact at the powers of their base.
 log2 = Elementwise("log2", "log2", "log2_{t}({0})", "f", cost=100)
 log10 = Elementwise("log10", "log10", "log10_{t}({0})", "f", cost=100)
+# The C library's, as in `math.log`: whether `log(x) / log(10)` reaches a whole number turns on the last bit.
+careful_log = Elementwise("careful_log", _careful_log_kernel, "careful_log_{t}({0})", "f", cost=100)
 atan2 = Elementwise("atan2", "arctan2", "atan2_{t}({0}, {1})", "f", cost=100)
 
 equal = Elementwise("equal", "equal", "{0} == {1}", result=BOOL)

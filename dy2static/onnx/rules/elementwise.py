@@ -25,6 +25,7 @@ _SAME: dict[Op, str] = {
     ops.sqrt: "Sqrt",
     ops.exp: "Exp",
     ops.log: "Log",
+    ops.careful_log: "Log",
     ops.tanh: "Tanh",
     ops.equal: "Equal",
     ops.less_than: "Less",

@@ -1,4 +1,4 @@
-"""The functions of `operator`, and `pow`."""
+"""The functions of `operator`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from .. import (
     accesses,
     branches,
     calls,
-    native_calls,
     operators,
 )
 from ..values import MISSING
@@ -45,16 +44,12 @@ def _operator(original: Any, left: Any, right: Any) -> Any:
     return operators.binary(left, operators.SYMBOLS[original], right)
 
 
-@overload(pow)
-def _power(base: Any, exp: Any, mod: Any = None) -> Any:
-    return operators.binary(base, "**", exp) if mod is None else native_calls.call_native(pow, base, exp, mod)
-
-
 TABLE[id(operator.getitem)] = lambda owner, key: accesses.get_item(owner, key)
 TABLE[id(operator.setitem)] = lambda owner, key, value: accesses.set_item(owner, key, value)
 TABLE[id(operator.delitem)] = lambda owner, key: accesses.set_item(owner, key, MISSING)
 TABLE[id(operator.contains)] = lambda container, item: operators.binary(item, "in", container)
 TABLE[id(operator.neg)] = lambda value: operators.unary("-", value)
+TABLE[id(operator.pos)] = lambda value: operators.unary("+", value)
 TABLE[id(operator.truth)] = lambda value: branches.truth(value)
 TABLE[id(operator.not_)] = lambda value: branches.not_(branches.truth(value))
 TABLE[id(operator.call)] = lambda function, /, *args, **kwargs: calls.call(function)(*args, **kwargs)

@@ -11,6 +11,7 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 
+from ...tensor import api
 from ...tensor.arguments import as_size
 from ...tensor.box import Tensor
 from ...tensor.number import Number
@@ -22,10 +23,11 @@ from .. import (
     lists,
     native_calls,
     untransformed,
+    widening,
 )
 from ..kinds import is_constant
 from ..trace import current
-from ..values import MISSING, is_traced
+from ..values import MISSING, Choice, is_traced
 from .objects import kind_of
 from .operator_module import getter
 from .table import overload
@@ -57,7 +59,7 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
     return iteration.Indexed(lambda: math.prod(counts), item)
 
 
-@overload(range)
+@overload(range, coercion=widening.for_index)
 def _range(*bounds: Any) -> Any:
     if not is_traced(bounds):
         return range(*bounds)
@@ -162,6 +164,14 @@ def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
     if original not in (map, filter) and all(map(is_constant, [*flat, *kwargs.values()])):
         return original(*args, **kwargs)
     return calls.prelude(_IN_PYTHON[original])(*args, **kwargs)
+
+
+@overload(api.stack, api.concat)
+def _joining(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """One item at a time: branching on all of them at once would double the trace for each."""
+    if args and type(args[0]) in (list, tuple) and any(isinstance(each, Choice) for each in args[0]):
+        args = ([lists.as_tensor(each) for each in args[0]], *args[1:])
+    return calls.call_library(original, *args, **kwargs)
 
 
 @overload(sorted)

@@ -17,6 +17,7 @@ INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
     INLINE T log1p_##T(T x) { return LIBM(log1p##F)(x); }                                     \
     INLINE T log2_##T(T x) { return LIBM(log2##F)(x); }                                       \
     INLINE T log10_##T(T x) { return LIBM(log10##F)(x); }                                     \
+    INLINE T careful_log_##T(T x) { return LIBM(log##F)(x); }                                 \
     INLINE T atan2_##T(T y, T x) { return LIBM(atan2##F)(y, x); }                             \
     INLINE T pow_##T(T x, T y) { return LIBM(pow##F)(x, y); }                                 \
     INLINE i64 truncate_##T(T x) { return abs_##T(x) < (T)0x1p63 ? (i64)x : INT64_MIN; }      \
