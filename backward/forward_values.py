@@ -75,10 +75,18 @@ class NestedValues(ForwardValues):
     def value(self, var: Var) -> Value:
         if var not in self.local:
             return self.outer.value(var)
-        if var not in self.fetched:
-            with current_builder().inside(self.target):
-                cheap = worth_recomputing(var, self.producers, self._is_at_hand)
-                self.fetched[var] = self._recompute(var) if cheap else self._load(var)
+        pending = [(var, False)]  # With whether its operands have been fetched.
+        with current_builder().inside(self.target):
+            while pending:
+                each, is_ready = pending.pop()
+                if is_ready:
+                    self.fetched[each] = self._recompute(each)
+                elif each not in self.local or each in self.fetched:
+                    continue
+                elif worth_recomputing(each, self.producers, self._is_at_hand):
+                    pending += [(each, True), *((operand, False) for operand in reversed(self.producers[each].inputs))]
+                else:
+                    self.fetched[each] = self._load(each)
         return self.fetched[var]
 
     def _is_at_hand(self, var: Var) -> bool:

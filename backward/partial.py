@@ -145,25 +145,26 @@ def _save_or_recompute(forward: Block, backward: Block, early: set[Var]) -> list
     provided: dict[Var, bool] = {}  # Whether it is saved.
     operations: list[Operation] = []
 
-    def provide(var: Var) -> None:
-        if var in early and var not in provided:
-            provided[var] = var in saved or not worth_recomputing(var, producers, saved.__contains__)
-            if not provided[var]:
-                made = producers[var]
-                for operand in made.inputs:
-                    provide(operand)
+    def provide(wanted: Var) -> None:
+        pending: list[Var | Operation] = [wanted]  # An op waits here for its operands.
+        while pending:
+            if isinstance(item := pending.pop(), Operation):
                 operations.append(
                     Operation(
-                        made.op,
-                        made.inputs,
-                        made.results,
-                        made.attributes,
+                        item.op,
+                        item.inputs,
+                        item.results,
+                        item.attributes,
                         (),
-                        made.location,
+                        item.location,
                         Role.BACKWARD,
-                        made.checked,
+                        item.checked,
                     )
                 )
+            elif item in early and item not in provided:
+                provided[item] = item in saved or not worth_recomputing(item, producers, saved.__contains__)
+                if not provided[item]:
+                    pending += [producers[item], *reversed(producers[item].inputs)]
 
     for operation in backward.ops:
         for var in operation.reads():

@@ -9,6 +9,8 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Value
 from dy2static.ir.program import Block, Operation, Program, Var
 
+_FARTHEST = 32  # Ops that a transpose moves back through.
+
 
 def rearrange(program: Program) -> None:
     _merge_summed_products(program)
@@ -22,15 +24,16 @@ def _transpose_early(program: Program) -> None:
     for block in program.blocks:
         producers = block.producers()
 
-        def transposed(x: Var, order: list[int], producers: dict[Var, Operation] = producers) -> Value:
-            source = producers.get(x) if reads[x] == 1 else None
+        def transposed(x: Var, order: list[int], depth: int = 0, producers: dict[Var, Operation] = producers) -> Value:
+            source = producers.get(x) if reads[x] == 1 and depth < _FARTHEST else None
             kind, axes = source and not source.checked and source.op, list(range(x.rank))
             if source and kind is ops.concat_op:
                 return ops.concat(
-                    [transposed(part, order) for part in source.inputs], order.index(source.attributes["axis"])
+                    [transposed(part, order, depth + 1) for part in source.inputs],
+                    order.index(source.attributes["axis"]),
                 )
             if source and kind is ops.transpose_op:
-                return transposed(source.inputs[0], [source.attributes["perm"][axis] for axis in order])
+                return transposed(source.inputs[0], [source.attributes["perm"][axis] for axis in order], depth + 1)
             if source and kind is ops.matmul and order[-1] == x.rank - 2:  # Its rows become the dense axis.
                 product = ops.matmul(*map(ops.swap_last, source.inputs[::-1]))
                 return ops.transpose(product, [[*axes[:-2], axes[-1], axes[-2]][axis] for axis in order])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeAlias
@@ -30,12 +30,22 @@ class Symbol:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Symbol)
-            and self._hash == other._hash
-            and self.operator == other.operator
-            and self.operands == other.operands
-        )
+        if self is other or not isinstance(other, Symbol) or self._hash != other._hash:
+            return self is other
+        # A formula is as deep as the program that computes it, and shares its parts.
+        pending: list[tuple[Dim, Dim]] = [(self, other)]
+        seen = set[tuple[int, int]]()
+        while pending:
+            a, b = pending.pop()
+            if isinstance(a, int) or isinstance(b, int):
+                if a != b:
+                    return False
+            elif a is not b and (id(a), id(b)) not in seen:
+                if (a.operator, len(a.operands)) != (b.operator, len(b.operands)):
+                    return False
+                seen.add((id(a), id(b)))
+                pending += zip(a.operands, b.operands, strict=True)
+        return True
 
     def __repr__(self) -> str:
         return "?"
@@ -92,6 +102,13 @@ def add(a: Dim, b: Dim) -> Dim:
     return a if b == 0 else Symbol("+", (a, b))
 
 
+def total(terms: Sequence[Dim]) -> Dim:
+    """A long sum is made in halves, since generated code nests as deep as the formula."""
+    if len(terms) <= 16:
+        return functools.reduce(add, terms)
+    return add(total(terms[: len(terms) // 2]), total(terms[len(terms) // 2 :]))
+
+
 def subtract(a: Dim, b: Dim) -> Dim:
     return 0 if a == b else add(a, multiply(b, -1))
 
@@ -122,16 +139,33 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 }  # fmt: skip
 
 
+def _terms(dim: Dim) -> Iterator[Symbol]:
+    """Each symbol of a formula once, after those that it is made of."""
+    pending, seen = [(dim, False)], set[Symbol]()
+    while pending:
+        term, is_ready = pending.pop()
+        if isinstance(term, int):
+            continue
+        if is_ready:
+            yield term
+        elif term not in seen:
+            seen.add(term)
+            pending += [(term, True), *((each, False) for each in reversed(term.operands))]
+
+
 def leaves(dim: Dim) -> Iterator[Symbol]:
-    if isinstance(dim, Symbol):
-        yield from [dim] if dim.operator == "leaf" else (leaf for each in dim.operands for leaf in leaves(each))
+    return (term for term in _terms(dim) if term.operator == "leaf")
 
 
 def evaluate(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
     """`sizes` has the value of each leaf."""
     if isinstance(dim, int) or dim.operator == "leaf":
         return dim if isinstance(dim, int) else sizes[dim]
-    return functools.reduce(_ARITHMETIC[dim.operator], [evaluate(each, sizes) for each in dim.operands])
+    known: dict[Symbol, int] = {}
+    for term in _terms(dim):
+        operands = [each if isinstance(each, int) else known[each] for each in term.operands]
+        known[term] = sizes[term] if term.operator == "leaf" else functools.reduce(_ARITHMETIC[term.operator], operands)
+    return known[dim]
 
 
 _requirements: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("requirements", default=None)

@@ -242,7 +242,7 @@ class ExportTrace(effects.DetachedTrace):
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
         self._overwritten: set[Place] = set()  # On every path.
-        self._is_writing = self._has_returned = False
+        self._is_writing = False
 
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         messages.record_output(function, args, kwargs)
@@ -306,7 +306,7 @@ class ExportTrace(effects.DetachedTrace):
         return self.root.params[self.guards.inputs.index(f"{slot.name}_")]
 
     def conclude(self, returned: Any, region: Region) -> None:
-        self._has_returned, collector = True, Collector("The result")
+        collector = Collector("The result")
         self.result = collector.describe(returned)
         carried = carried_values(self, region)
         self.updated = [(each.param, each.in_place) for each in carried]

@@ -2,7 +2,7 @@
 
 # These modules call one another, as the constructs of the language nest. This order lets them load.
 # isort: off
-from .branches import and_, bound, enter, if_expression, if_statement, not_, or_
+from .branches import and_, bound, enter, first_case, if_expression, if_statement, not_, or_
 from .accesses import assign, closure, imported, items, mapping, matches, member_of, new, on
 from .accesses import globals_ as globals
 from .calls import call, context
@@ -28,6 +28,7 @@ __all__ = [
     "context",
     "decided",
     "enter",
+    "first_case",
     "for_statement",
     "formatted",
     "globals",

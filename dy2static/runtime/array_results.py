@@ -88,10 +88,13 @@ def recipe(exporter: Exporter, box: NDArray) -> Recipe:
         return lambda outputs, objects, memo: objects[index]
     if box._root is None or exporter.snapshot:
         return elements(exporter, box)
-    parent, step, is_read_only = exporter.recipe(box._parent), exporter.step(box._step), box._is_read_only
+    base, views = exporter.chain_of_views(box)
+    steps, is_read_only = [exporter.step(view._step) for view in views], box._is_read_only
 
     def make(*given: Any) -> Array:
-        view = step(*given).taken(parent(*given))
+        view = base(*given)
+        for step in steps:
+            view = step(*given).taken(view)
         if is_read_only and isinstance(view, np.ndarray):
             view.flags.writeable = False
         return view

@@ -17,6 +17,7 @@ from dy2static.ir.types import BOOL
 
 from ..tensor.box import Tensor, clock
 from ..tensor.number import Number
+from ..transformers.chains import LONGEST_CHAIN
 from . import calls, effects, flattening, layouts, lists, snapshots, widening
 from .aliases import Staleness
 from .journal import Contents, Place, Region, Variable
@@ -25,6 +26,7 @@ from .trace import Trace, current
 from .values import MISSING, SIGNALS, Choice, Unreachable, Unusable
 
 _DEEPEST_RECURSION = 32
+_UNDECIDED = object()
 
 
 def variables(cells: FunctionType) -> list[Variable]:
@@ -85,11 +87,34 @@ def not_(condition: Any) -> Any:
 
 
 def and_(first: Any, *rest: Callable[[], Any]) -> Any:
+    first, rest = _left_half(and_, first, rest)
     return if_expression(truth(first), lambda: and_(rest[0](), *rest[1:]), lambda: first) if rest else first
 
 
 def or_(first: Any, *rest: Callable[[], Any]) -> Any:
+    first, rest = _left_half(or_, first, rest)
     return if_expression(truth(first), lambda: first, lambda: or_(rest[0](), *rest[1:])) if rest else first
+
+
+def _left_half(
+    combine: Callable[..., Any], first: Any, rest: tuple[Callable[[], Any], ...]
+) -> tuple[Any, tuple[Callable[[], Any], ...]]:
+    """A long chain is grouped in halves, so that its branches nest only to the logarithm of its length."""
+    half = len(rest) // 2
+    return (combine(first, *rest[:half]), rest[half:]) if len(rest) > LONGEST_CHAIN else (first, rest)
+
+
+def first_case(otherwise: Callable[[], Any], *cases: tuple[Callable[[], Any], Callable[[], Any]]) -> Any:
+    """A chain of conditional expressions, grouped in halves. Each case is its condition and its value."""
+    if len(cases) == 1:
+        return if_expression(cases[0][0](), cases[0][1], otherwise)
+    half = len(cases) // 2
+    found = first_case(lambda: _UNDECIDED, *cases[:half])
+
+    def completed(value: Any) -> Any:
+        return first_case(otherwise, *cases[half:]) if value is _UNDECIDED else value
+
+    return decide(completed, found) if isinstance(found, Choice) else completed(found)
 
 
 def if_expression(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -12,7 +12,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from .layouts import Run
 from .trace import Trace
 from .values import MISSING, Choice, Deferred
 
+T = TypeVar("T", bound=Tensor)
 Recipe: TypeAlias = Callable[[Sequence[Any], Sequence[Any], dict[int, Any]], Any]
 
 
@@ -188,14 +189,24 @@ class Exporter:
         root, kind = tensor._storage(), type(tensor)
         shares = root is not tensor and not self.snapshot and (self.trace.is_outside(root) or id(root) in self._recipes)
         if shares:
-            parent, step = self.recipe(tensor._parent), self.step(tensor._step)
-            return lambda *given: _view(parent(*given), step(*given))
+            base, views = self.chain_of_views(tensor)
+            steps = [self.step(view._step) for view in views]
+            return lambda *given: functools.reduce(_view, (step(*given) for step in steps), base(*given))
         value = tensor._read()
         if id(tensor) in self.trace.leaves and not self.snapshot:
             position, stop = self.output(ops.detach(value)), not value.requires_grad
             return lambda outputs, *_: _leaf(kind._of(outputs[position]), stop)
         position, stop = self.output(value), not (self.snapshot and value.requires_grad)
         return lambda outputs, *_: kind._of(outputs[position]) if stop else _leaf(kind._of(outputs[position]), False)
+
+    def chain_of_views(self, view: T) -> tuple[Recipe, list[T]]:
+        """The recipe of the nearest ancestor that needs one of its own, and the views from there down to `view`."""
+        views: list[Any] = [view]
+        while (base := views[-1]._parent)._storage() is not base and not (
+            self.has_made(base) or id(base) in self.trace.guards.slots
+        ):
+            views.append(base)
+        return self.recipe(base), views[::-1]
 
     def step(self, step: Any) -> Recipe:
         if isinstance(step, Detach):

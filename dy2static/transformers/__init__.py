@@ -13,8 +13,10 @@ import gast
 
 from .accesses import WrapAccesses
 from .calls import WrapCalls, WrapEagerCalls
+from .chains import SplitChains
 from .class_context import ExpandSuper
 from .control_flow import LowerControlFlow
+from .depth import room_for
 from .expressions import LowerExpressions
 from .jumps import LowerJumps
 from .names import parameter_names
@@ -45,6 +47,10 @@ class Converted:
 
     def source(self) -> str:
         """The tree as text, for people. astor wraps long lines but does not know the newer syntax."""
+        with room_for(self.tree, self.code):
+            return self._text()
+
+    def _text(self) -> str:
         import astor
 
         tree = ast.fix_missing_locations(gast.gast_to_ast(self.tree))
@@ -61,6 +67,7 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
     return [
         *map(ExpandSuper, receiver),
         SimplifyStatements(),
+        SplitChains(),
         LowerJumps(code.co_filename),
         MarkProtected(),
         MarkTemporaries(),
@@ -90,12 +97,11 @@ def _transformed(
         return None
     if isinstance(tree, gast.Lambda):
         tree = at(tree, function(f"{PREFIX}lambda", tree.args, [at(tree.body, gast.Return(tree.body))]))
-    for each in passes(code, tree):
-        tree = each.visit(tree)
-    compiled = compile_function(tree, (RUNTIME, *code.co_freevars), code)
-    return Converted(
-        tree, _finished(compiled.replace(co_name=code.co_name), code.co_name, mark, _inner_functions(code))
-    )
+    with room_for(tree, code):
+        for each in passes(code, tree):
+            tree = each.visit(tree)
+        compiled = compile_function(tree, (RUNTIME, *code.co_freevars), code).replace(co_name=code.co_name)
+        return Converted(tree, _finished(compiled, code.co_name, mark, _inner_functions(code)))
 
 
 def _signature(code: CodeType) -> tuple[Any, ...]:

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 
 import gast
 
+from .chains import LONGEST_CHAIN
 from .control_flow import condition
 from .names import is_scope, suspends, target_names, walk_scope
 from .syntax import Node, Transformer, at, constant, is_runtime, load, runtime_call, thunk, tuple_of
@@ -50,6 +51,12 @@ class LowerExpressions(Transformer):
     def visit_IfExp(self, node: Node) -> Node:
         if _needs_its_scope(node):
             return self.generic_visit(node)
+        links = [node]
+        while isinstance(links[-1].orelse, gast.IfExp):
+            links.append(links[-1].orelse)
+        if len(links) > LONGEST_CHAIN:
+            cases = [tuple_of(map(thunk, self.visit_all([condition(link.test), link.body]))) for link in links]
+            return at(node, runtime_call("first_case", thunk(self.visit(links[-1].orelse)), *cases))
         test, then, otherwise = self.visit_all([condition(node.test), node.body, node.orelse])
         return at(node, runtime_call("if_expression", test, thunk(then), thunk(otherwise)))
 

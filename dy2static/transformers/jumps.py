@@ -56,7 +56,7 @@ def _escapes(statements: Sequence[Node]) -> set[type]:
     return kinds
 
 
-def _always_returns(statements: Sequence[Node]) -> bool:
+def always_returns(statements: Sequence[Node]) -> bool:
     """Whether every path returns or raises. A path that breaks or continues does not."""
     for statement in statements:
         if _escapes([statement]) - {gast.Return}:
@@ -65,7 +65,7 @@ def _always_returns(statements: Sequence[Node]) -> bool:
             if gast.Break not in _escapes(statement.body):
                 return True
         elif isinstance(statement, (gast.Return, gast.Raise)) or (
-            isinstance(statement, gast.If) and _always_returns(statement.body) and _always_returns(statement.orelse)
+            isinstance(statement, gast.If) and always_returns(statement.body) and always_returns(statement.orelse)
         ):
             return True
     return False
@@ -109,7 +109,7 @@ class _FunctionJumps:
         if gast.Return not in _escapes(body[:-1] if isinstance(body[-1], gast.Return) else body):
             return self._block(body[:-1]) + body[-1:] if isinstance(body[-1], gast.Return) else self._block(body)
         last = body[-1]
-        body = body if _always_returns(body) else [*body, heading(last, gast.Return(None))]
+        body = body if always_returns(body) else [*body, heading(last, gast.Return(None))]
         start = [assign(self.returned, constant(False)), assign(self.result, runtime("DEAD"))]
         return [
             *(heading(body[0], each) for each in start),
@@ -154,7 +154,7 @@ class _FunctionJumps:
         if isinstance(node, _LOOPS):
             return self._loop(node)
         if isinstance(node, gast.If):
-            dead = [self._forgetting([node]) if _always_returns(arm) else [] for arm in (node.body, node.orelse)]
+            dead = [self._forgetting([node]) if always_returns(arm) else [] for arm in (node.body, node.orelse)]
             node.body, node.orelse = self._block(node.body) + dead[0], self._block(node.orelse) + dead[1]
         elif isinstance(node, gast.With):
             node.body = self._block(node.body)

@@ -18,6 +18,7 @@ from typing import Any
 import gast
 
 from .class_context import ManglePrivateNames
+from .depth import DEEPEST, more_frames, room_for
 from .syntax import Node, function, parameters
 
 # These differ with how a module was compiled: a statement at a time, or with other imports in sight.
@@ -29,14 +30,15 @@ def find_tree(code: CodeType, module_globals: dict[str, Any]) -> Node | None:
     for text in _texts(code.co_filename, module_globals):
         candidates = _functions_in(text).get((code.co_name, code.co_firstlineno), [])
         for original, class_name in candidates:
-            tree = gast.ast_to_gast(original)
-            if isinstance(tree, gast.FunctionDef):
-                tree.decorator_list = []
-            tree = ManglePrivateNames(class_name).visit(tree)
-            try:
-                compiled = compile_function(tree, code.co_freevars, code)
-            except SyntaxError:
-                continue
+            with room_for(original, code):
+                tree = gast.ast_to_gast(original)
+                if isinstance(tree, gast.FunctionDef):
+                    tree.decorator_list = []
+                tree = ManglePrivateNames(class_name).visit(tree)
+                try:
+                    compiled = compile_function(tree, code.co_freevars, code)
+                except SyntaxError:
+                    continue
             if _is_same_code(compiled, code):
                 return tree
     return None
@@ -51,13 +53,21 @@ def _texts(filename: str, module_globals: dict[str, Any]) -> Iterator[str]:
         yield "".join(linecache.getlines(filename, module_globals))
 
 
+def _parsed(text: str) -> ast.AST:
+    try:
+        return ast.parse(text)
+    except RecursionError:
+        with more_frames(DEEPEST):
+            return ast.parse(text)
+
+
 @functools.lru_cache(maxsize=32)
 def _functions_in(text: str) -> dict[tuple[str, int], list[tuple[ast.AST, str]]]:
     """Each function by its name and first line, with the name of the class that it is written in."""
     found: dict[tuple[str, int], list[tuple[ast.AST, str]]] = {}
     try:
         with warnings.catch_warnings(action="ignore"):
-            pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
+            pending: list[tuple[ast.AST, str]] = [(_parsed(text), "")]
     except (SyntaxError, ValueError):
         return found
     while pending:

@@ -14,9 +14,8 @@ def _is_single(value: Value) -> bool:
 
 
 def _element(rewriter: Rewriter, value: Value) -> Value:
-    spread = rewriter.produced_by(value, ops.reshape_op, ops.broadcast_op)
-    if spread is not None and not spread.checked:
-        return _element(rewriter, spread.inputs[0])
+    while (spread := rewriter.produced_by(value, ops.reshape_op, ops.broadcast_op)) is not None and not spread.checked:
+        value = spread.inputs[0]
     number = rewriter.constant(value)
     return ops.reshape(value, []) if number is None else ops.scalar(number, value.dtype)
 

@@ -95,10 +95,8 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
         others = [i for i in range(len(shape)) if i != axis]
         if len(part.shape) != len(shape) or not all(dims.can_equal(shape[i], part.shape[i]) for i in others):
             raise ValueError(f"shapes {list(parts[0].shape)} and {list(part.shape)} differ outside axis {axis}")
-        shape = [
-            dims.add(a, b) if i == axis else dims.most_specific(a, b)
-            for i, (a, b) in enumerate(zip(shape, part.shape, strict=True))
-        ]
+        shape = list(map(dims.most_specific, shape, part.shape))
+    shape[axis] = dims.total([part.shape[axis] for part in parts])
     return TensorType(tuple(shape), common_dtype(parts))
 
 

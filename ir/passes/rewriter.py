@@ -26,6 +26,7 @@ class Rewriter(Builder):
         self.renames: dict[Var, Var] = {}
         self.producers: dict[Value, Operation] = {}
         self.available: dict[Hashable, Operation] = {}
+        self._size_sources: dict[tuple[Value, dims.Symbol], Value] = {}
 
     def run(self) -> None:
         with self.active():
@@ -42,6 +43,22 @@ class Rewriter(Builder):
             return None
         with np.errstate(over="ignore"):
             return np.array(filled.attributes["value"]).astype(value.dtype).item()
+
+    def size_source(self, value: Value, size: dims.Symbol) -> Value:
+        """The earliest operand, up the chain that made `value`, that has this size or is it."""
+        visited = []
+        while (value, size) not in self._size_sources and (producer := self.producers.get(value)) is not None:
+            operands = (each for each in producer.inputs if isinstance(each.type, TensorType))
+            earlier = next((each for each in operands if size in (each.tensor_type.value, *each.shape)), None)
+            if earlier is None:
+                break
+            visited.append((value, size))
+            value = earlier
+            if not value.shape:
+                break
+        value = self._size_sources.get((value, size), value)
+        self._size_sources.update(dict.fromkeys(visited, value))
+        return value
 
     def append(self, operation: Operation) -> list[Var]:
         replacement = self._replacement(operation)

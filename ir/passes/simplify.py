@@ -42,16 +42,10 @@ def _read_size_at_its_source(rewriter: Rewriter, operation: Operation) -> Value 
     size = x.shape[axis]
     if isinstance(size, int):
         return ops.as_index(size)
-    producer = rewriter.producers.get(x)
-    if producer is None:
+    source = rewriter.size_source(x, size)
+    if source is x:
         return None
-    for operand in producer.inputs:
-        if isinstance(operand.type, types.TensorType):
-            if operand.type.value == size:
-                return operand
-            if size in operand.shape:
-                return ops.dim(operand, axis=operand.shape.index(size))
-    return None
+    return source if source.tensor_type.value == size else ops.dim(source, axis=source.shape.index(size))
 
 
 @_rule(ops.multiply, ops.bitwise_and, ops.bitwise_or, ops.add)
