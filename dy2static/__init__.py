@@ -22,6 +22,7 @@ from .tensor import methods as _methods
 from .tensor.api import *  # noqa: F403
 from .tensor.box import Tensor
 from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_compiled_with_cuda, set_device
+from .tensor.size import Size
 
 bool, uint8, int8, int32, int64, float16, float32, float64 = _DTYPES
 _methods.install()
@@ -33,6 +34,7 @@ __all__ = [
     "ConversionError",
     "DataParallel",
     "ParamAttr",
+    "Size",
     "Tensor",
     "autograd",
     "bool",

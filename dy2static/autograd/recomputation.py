@@ -15,6 +15,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array
 
 from ..tensor.box import Tensor, is_tracing, overwritten
+from ..tensor.size import SEQUENCES
 from .py_layer import tensors_in, with_values
 from .tape import Node, Origin, backpropagate, released_error
 from .values import EagerValue
@@ -62,7 +63,7 @@ def _kept(argument: Any, copies: dict[int, Tensor]) -> Any:
     """A copy that later writes do not reach. A tensor that is given twice is still one tensor."""
     if isinstance(argument, Tensor):
         return copies.setdefault(id(argument), Tensor._of(argument._read()))
-    if type(argument) in (list, tuple):
+    if type(argument) in SEQUENCES:
         return type(argument)(_kept(each, copies) for each in argument)
     if type(argument) is dict:
         return {key: _kept(each, copies) for key, each in argument.items()}

@@ -15,6 +15,7 @@ from dy2static.ir.types import Array
 
 from ..files import ArrayFile, FileFormatError, PathLike, bytes_of, write_arrays
 from ..tensor.box import Tensor
+from ..tensor.size import SEQUENCES
 
 VERSION = 1
 _VERSION_KEY, _TREE_KEY, _CHECKSUM_KEY = _KEYS = ("checkpoint_version", "checkpoint_tree", "checkpoint_crc32")
@@ -35,9 +36,9 @@ class _Encoder:
             return value
         if kind is float:
             return value if math.isfinite(value) else {"float": repr(value)}
-        if kind in (list, tuple):
+        if kind in SEQUENCES:
             items = [self.encode(item, (*path, i)) for i, item in enumerate(value)]
-            return items if kind is list else {"tuple": items}
+            return {"tuple": items} if kind is tuple else items
         for tag, mapping in _MAPPINGS.items():
             if kind is mapping:
                 return {tag: [[self.encode(key, path), self.encode(item, (*path, key))] for key, item in value.items()]}

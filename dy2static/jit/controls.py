@@ -17,6 +17,7 @@ from ..runtime import calls, effects, untransformed
 from ..static import InputSpec
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.devices import placed
+from ..tensor.size import SEQUENCES
 from . import watching
 
 
@@ -64,7 +65,7 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
 
 
 def _as_numpy(value: Any) -> Any:
-    if type(value) in (list, tuple):
+    if type(value) in SEQUENCES:
         return type(value)(map(_as_numpy, value))
     return value.numpy() if isinstance(value, Tensor) else value
 

@@ -24,6 +24,7 @@ from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import unsupported
 from ..tensor.box import Tensor
 from ..tensor.number import Number
+from ..tensor.size import SEQUENCES
 from . import branches, calls, draws, lists, numpy_calls, operators, patterns, untransformed, widening
 from .journal import CONTAINERS, Attribute, Contents, Entry, Place, class_member
 from .kinds import is_constant, is_python_class
@@ -297,7 +298,7 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
 def _position(owner: Any, key: Any) -> Any:
     """An index that is None on some path is one that is yet to be found, and not a new axis."""
     if not isinstance(owner, NDArray):
-        return widening.for_index(key) if isinstance(owner, Tensor) or type(owner) in (list, tuple) else key
+        return widening.for_index(key) if isinstance(owner, Tensor) or type(owner) in SEQUENCES else key
     if type(key) is tuple:
         return tuple(_position(owner, each) for each in key)
     key = branches.without(key, None, TypeError, "an index is None on this path, and a position on others")

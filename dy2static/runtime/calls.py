@@ -20,6 +20,7 @@ from dy2static.ir.introspection import signature_of
 from .. import transformers
 from ..tensor.box import Tensor
 from ..tensor.number import Number
+from ..tensor.size import SEQUENCES
 from . import accesses, branches, native_calls, numpy_prelude, patterns, protection, untransformed, widening
 from . import prelude as prelude_module
 from .journal import CONTAINERS, class_member
@@ -244,7 +245,7 @@ def with_choices_decided(function: Callable[..., Any], *args: Any) -> Any:
 
 def _is_mixed_vector(value: Any) -> bool:
     """Such as the argument of `np.array([a, b, c])`. A branch for each item would double the trace each time."""
-    if type(value) not in (list, tuple):
+    if type(value) not in SEQUENCES:
         return False
     runs = [each for each in value if isinstance(each, Run)]
     is_mixed = sum(isinstance(each, Choice) for each in value) > 2 or any(
@@ -256,7 +257,7 @@ def _is_mixed_vector(value: Any) -> bool:
 def _parts(value: Any, depth: int) -> Sequence[Any]:
     if type(value) is slice:
         return value.start, value.stop, value.step
-    return branches.usable(value) if depth and type(value) in (list, tuple) else ()
+    return branches.usable(value) if depth and type(value) in SEQUENCES else ()
 
 
 def _choices_in(value: Any, depth: int) -> Iterator[Choice]:

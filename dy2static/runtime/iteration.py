@@ -15,6 +15,7 @@ from dy2static.ir.types import INT64
 
 from ..tensor.box import Tensor
 from ..tensor.number import Number, number_value, unknown_value_error
+from ..tensor.size import SEQUENCES
 from . import branches, calls, lists, loops
 from .journal import Attribute, Place
 from .trace import current
@@ -144,7 +145,7 @@ def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool
         return (lambda: count), value.__getitem__, True
     if isinstance(value, (list, tuple)) and calls.user_method(value, "__iter__") is None:
         return (lambda: lists.length(value)), lambda position: lists.getitem(value, position), False
-    if isinstance(value, Choice) and all(type(each) in (list, tuple) for each in value.alternatives):
+    if isinstance(value, Choice) and all(type(each) in SEQUENCES for each in value.alternatives):
         return (lambda: branches.decide(lists.length, value)), lambda i: branches.decide(lists.getitem, value, i), False
     return None
 
@@ -263,7 +264,7 @@ def collect(kind: str, iterable: Any) -> Any:
         return branches.decide(collect, kind, iterable)
     made: Any = {"list": list, "set": set, "dict": dict}[kind]()
     current().journal.note_birth(made)
-    if kind == "list" and type(iterable) in (list, tuple):
+    if kind == "list" and type(iterable) in SEQUENCES:
         made += branches.usable(iterable)
         return made
     add = calls.call(made.append if kind == "list" else made.add if kind == "set" else made.__setitem__)

@@ -21,6 +21,7 @@ from ..ndarray.flavors import Flavor
 from ..ndarray.routes import Route
 from ..tensor.box import Tensor
 from ..tensor.number import Number, widest
+from ..tensor.size import Size
 from .journal import Attribute
 from .kinds import same_constant
 from .trace import current
@@ -222,8 +223,10 @@ def _assembled(layout: Struct, children: list[Any]) -> Any:
         return slice(*children)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, children)
-    if kind in (list, dict):
-        return children if kind is list else dict(zip(layout.keys, children, strict=True))
+    if kind in (list, Size):
+        return kind(children)
+    if kind is dict:
+        return dict(zip(layout.keys, children, strict=True))
     made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
     for name, child in zip(layout.keys, children, strict=True):
         Attribute(made, name).set(child)

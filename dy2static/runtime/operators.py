@@ -12,6 +12,7 @@ from dy2static.ir.errors import ConversionError
 
 from ..ndarray.box import NDArray, Scalar
 from ..tensor.number import Number
+from ..tensor.size import Size
 from . import branches, calls, copies, numpy_calls, untransformed, widening
 from .journal import CONTAINERS, Contents
 from .trace import current
@@ -59,7 +60,7 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     methods = [calls.user_method(left, f"__{name}__"), calls.user_method(right, f"__{reflected}__")]
     if methods != [None, None]:
         return _by_user_methods(left, symbol, right, methods)
-    are_sequences = isinstance(left, (list, tuple)) and type(left) is type(right)
+    are_sequences = _compare_by_items(left, right)
     if symbol in ("==", "!=") and are_sequences and is_traced([left, right]):
         equal = calls.prelude("equal_sequences")(left, right)
         return equal if symbol == "==" else branches.not_(branches.truth(equal))
@@ -76,6 +77,11 @@ def _without_branching(left: Any, symbol: str, right: Any) -> Any:
         return None
     function = getattr(operator, f"__{_METHODS[plain][0]}__")
     return widening.applied(function, [left, right], lambda a, b: binary(a, symbol, b))
+
+
+def _compare_by_items(left: Any, right: Any) -> bool:
+    are_tuples = [isinstance(each, tuple) for each in (left, right) if isinstance(each, (list, tuple))]
+    return len(are_tuples) == 2 and (are_tuples[0] == are_tuples[1] or Size in (type(left), type(right)))
 
 
 def _inherits_inequality(value: Any) -> bool:

@@ -20,6 +20,7 @@ from ..ndarray.flavors import Flavor
 from ..ndarray.routes import Route
 from ..tensor.box import Tensor
 from ..tensor.number import Number, number_dtype
+from ..tensor.size import Size
 from .journal import Attribute
 from .kinds import attribute_names, is_python_class
 from .layouts import (
@@ -97,9 +98,9 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Layout | None:
         return None
     if type(value) is dict:
         return Struct(dict, tuple(value), each(value.values()), (value,))
-    if type(value) is list:
+    if type(value) in (list, Size):
         if not any(isinstance(item, Run) for item in value):
-            return Struct(list, (), each(value), (value,))
+            return Struct(type(value), (), each(value), (value,))
         parts = [item if isinstance(item, Run) else each([item])[0] for item in value]
         return as_sequenced(parts, (value,), "A list", start)
     if _is_record(trace, value):

@@ -10,6 +10,7 @@ from dy2static.ir.errors import ConversionError
 
 from ..tensor.box import Tensor
 from ..tensor.number import Number, unknown_value_error
+from ..tensor.size import SEQUENCES
 
 
 class _Marker:
@@ -103,7 +104,7 @@ def _frozen(value: Any) -> Any:
     """`value` as it is now, whatever is written to it later."""
     if isinstance(value, Tensor):
         return value._frozen()
-    if type(value) in (list, tuple):
+    if type(value) in SEQUENCES:
         return type(value)(map(_frozen, value))
     return {key: _frozen(item) for key, item in value.items()} if type(value) is dict else value
 

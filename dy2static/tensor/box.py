@@ -20,6 +20,7 @@ from ..autograd import eager as _eager  # noqa: F401 (It installs the eager hand
 from ..autograd.tape import GradientHookHandle, Leaf
 from ..autograd.values import EagerValue
 from .number import as_number, python_size, unknown_value_error
+from .size import Size
 from .views import Detach, Step, with_data
 
 T = TypeVar("T", bound="Tensor")
@@ -153,8 +154,9 @@ class Tensor:
     # What it is
 
     @property
-    def shape(self) -> list[Any]:
-        return [python_size(size) for size in self._read().sizes]
+    def shape(self) -> Size:
+        value = self._read()
+        return Size(value.shape if isinstance(value, EagerValue) else map(python_size, value.sizes))
 
     @property
     def dtype(self) -> DType:

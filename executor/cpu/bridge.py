@@ -30,9 +30,9 @@ class NativeProgram(NativeSource):
         self.run = load(self.units, self.driver, self.program.body, kept, self.constants)
 
 
-def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int], ...]:
+def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int, bool], ...]:
     tensors = [innermost(var.type) for var in variables]
-    return tuple((type_.dtype, type_.dtype.itemsize, len(type_.shape)) for type_ in tensors)
+    return tuple((type_.dtype, type_.dtype.itemsize, len(type_.shape), type_.dtype.kind == "b") for type_ in tensors)
 
 
 def load(

@@ -87,7 +87,11 @@ class KernelText:
         return f"{name}[{' + '.join(f'{i} * {self._size(stride)}' for i, stride in strides if stride != 0) or 0}]"
 
     def _operands(self, step: Step) -> list[str]:
-        return [self.names[each] if isinstance(each, Step) else self._element(each) for each in step.operands]
+        return [self.names[each] if isinstance(each, Step) else self._loaded(each) for each in step.operands]
+
+    def _loaded(self, access: Access) -> str:
+        """In an array from outside, any byte but 0 is true."""
+        return f"({self._element(access)} != 0)" if access.var.dtype.kind == "b" else self._element(access)
 
     def _compute(self, step: Step) -> None:
         value = expression(step.operation, wrapping(step.operation.op, self._operands(step), step.dtype))

@@ -64,6 +64,7 @@ static d2s_status lend_input(const d2s_model *model, const d2s_tensor *inputs, i
     static const Word nothing;
     slot->data.pointer = (void *)(bytes ? input->data : &nothing);
     if (spec->rank == 0) memcpy(&slot->data, input->data, spec->item_size);
+    if (spec->dtype == D2S_BOOL && !normalize_bools(slot, spec->rank)) return d2s_report(D2S_ERROR_MEMORY, "out of memory");
     return D2S_OK;
 }
 
@@ -154,8 +155,8 @@ static d2s_status check_and_run(d2s_model *model, const d2s_tensor *inputs, d2s_
         if (linked->update_count) pthread_mutex_lock(&model->turn);
         if ((status = compute(model, slots, slots + in_count)) == D2S_OK) hand_over(model, slots + in_count, outputs);
         if (linked->update_count) pthread_mutex_unlock(&model->turn);
-        drop_slots(slots, slot_count);
     }
+    if (slots) drop_slots(slots, slot_count);
     free(slots);
     return status;
 }

@@ -15,6 +15,7 @@ from ...tensor import api
 from ...tensor.arguments import as_size
 from ...tensor.box import Tensor
 from ...tensor.number import Number
+from ...tensor.size import SEQUENCES
 from .. import (
     accesses,
     branches,
@@ -160,7 +161,7 @@ _IN_PYTHON = {
 
 @overload(*_IN_PYTHON)
 def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
-    flat = [item for each in args for item in (each if type(each) in (list, tuple) else [each])]
+    flat = [item for each in args for item in (each if type(each) in SEQUENCES else [each])]
     if original not in (map, filter) and all(map(is_constant, [*flat, *kwargs.values()])):
         return original(*args, **kwargs)
     return calls.prelude(_IN_PYTHON[original])(*args, **kwargs)
@@ -169,7 +170,7 @@ def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
 @overload(api.stack, api.concat)
 def _joining(original: Any, *args: Any, **kwargs: Any) -> Any:
     """One item at a time: branching on all of them at once would double the trace for each."""
-    if args and type(args[0]) in (list, tuple) and any(isinstance(each, Choice) for each in args[0]):
+    if args and type(args[0]) in SEQUENCES and any(isinstance(each, Choice) for each in args[0]):
         args = ([lists.as_tensor(each) for each in args[0]], *args[1:])
     return calls.call_library(original, *args, **kwargs)
 

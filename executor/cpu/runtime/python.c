@@ -15,7 +15,7 @@ enum { INPUTS, OUTPUTS, KEPT, REF_COUNT, CONSTANTS, HOSTS, RAISE_FAILURE, MAKE_C
 
 typedef struct {
     PyObject *dtype;
-    i64 item_size, rank;
+    i64 item_size, rank, is_bool;
 } Spec;
 
 typedef struct {
@@ -45,7 +45,7 @@ static PyObject *field(const Entry *entry, int number) { return PyTuple_GetItem(
 static Spec spec_at(PyObject *signature, i64 index) {
     PyObject *spec = PyTuple_GetItem(signature, index);
     return (Spec){PyTuple_GetItem(spec, 0), PyLong_AsLongLong(PyTuple_GetItem(spec, 1)),
-                  PyLong_AsLongLong(PyTuple_GetItem(spec, 2))};
+                  PyLong_AsLongLong(PyTuple_GetItem(spec, 2)), PyLong_AsLongLong(PyTuple_GetItem(spec, 3))};
 }
 
 /* Returns the data, or NULL with an exception set. */
@@ -69,6 +69,7 @@ static PyObject *borrow(const Entry *entry, PyObject *array, Spec spec, Slot *sl
         slot->owner = NULL, slot->data.pointer = view.buf;
         if (spec.rank == 0) memcpy(&slot->data, view.buf, spec.item_size);
         for (int axis = 0; axis < spec.rank; axis++) slot->sizes[axis] = view.shape[axis];
+        if (spec.is_bool && !normalize_bools(slot, spec.rank)) Py_DecRef(array), array = PyErr_NoMemory();
     } else {
         PyErr_SetString(PyExc_TypeError, "an array does not have the rank and dtype that the program was compiled for");
         Py_DecRef(array), array = NULL;

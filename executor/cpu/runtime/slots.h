@@ -18,4 +18,19 @@ static inline void *own_slot(Slot *slot, i64 rank, i64 item_size) {
     return copy ? slot->data.pointer = copy : NULL;
 }
 
+/* To NumPy any byte but 0 is true, where a program counts on 1. A slot that borrows such bytes gets a copy with 1 for
+ * each. Returns 0 if there is no memory. */
+static inline int normalize_bools(Slot *slot, i64 rank) {
+    i64 count = 1, i = 0;
+    for (int axis = 0; axis < rank; axis++) count *= slot->sizes[axis];
+    unsigned char *bytes = rank ? slot->data.pointer : (void *)&slot->data;
+    uint64_t seen = 0, words[4];
+    for (; i + 32 <= count; i += 32) memcpy(words, bytes + i, 32), seen |= words[0] | words[1] | words[2] | words[3];
+    for (; i < count; i++) seen |= bytes[i];
+    if (!(seen & ~0x0101010101010101ull)) return 1;
+    if (rank && !(bytes = own_slot(slot, rank, 1))) return 0;
+    for (i = 0; i < count; i++) bytes[i] = bytes[i] != 0;
+    return 1;
+}
+
 #endif
