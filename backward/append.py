@@ -9,8 +9,10 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Op, grad_enabled, setting
 from dy2static.ir.program import Block, Program, Role, Var
 
+from .conventions import Conventions, TrackingDiscards, tracks_discards
 from .forward_values import ForwardValues
 from .gradient import Gradient
+from .squares import smooth_squares
 from .sweep import Sweep, lower_without_vjp, mark_dependents
 
 # Whether a seed was supplied. It is decided when backward is specialised on the outputs that were used.
@@ -32,6 +34,9 @@ def propagate(
     With `create_graph` the new ops can be
     differentiated in their turn. The blocks must have been through `lower_without_vjp`.
     """
+    is_tracked = tracks_discards(blocks)
+    if is_tracked:
+        smooth_squares(blocks)
     active = {source for source in sources if source.requires_grad and source not in blocked}
     for depth, block in enumerate(blocks):
         if depth and active:
@@ -39,10 +44,15 @@ def propagate(
         mark_dependents(block.ops, active, set(blocked))
     operations = [operation for block in blocks for operation in block.ops]
     with Builder(blocks[-1], Role.BACKWARD).active(), setting(grad_enabled, create_graph):
-        sweep = Sweep(ForwardValues(blocks[-1]), active)
+        sweep = Sweep(
+            ForwardValues(blocks[-1]), active, TrackingDiscards(operations, active) if is_tracked else Conventions()
+        )
         for target, seed in seeds:
-            sweep.add(target, seed)
+            sweep.admit(target, seed)
         sweep.run(operations, set(sources))
+        for var, grad in sweep.gradients.items() if is_tracked else ():
+            if not isinstance(var.type, types.ListType):
+                sweep.gradients[var] = Gradient(grad.value + 0.0, grad.present, grad.zero_if_absent)  # No -0.0 is left.
     return sweep.gradients
 
 

@@ -14,7 +14,7 @@ from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value
 from dy2static.ir.types import BOOL, ListType, Type
 
-from .registry import Patch
+from .registry import Patch, gated
 
 
 @dataclass(eq=False)
@@ -24,11 +24,12 @@ class Gradient:
     value: Value
     present: Value | bool = True
     zero_if_absent: bool = True
+    zero: float = 0.0  # What its elements are made if it is absent.
 
     def cleaned(self) -> Value:
         if self.zero_if_absent or self.present is True:
             return self.value
-        return ops.gate(self.flag(), self.value)
+        return gated(self.flag(), self.value, self.zero)
 
     def flag(self) -> Value:
         return ops.scalar(self.present, BOOL) if isinstance(self.present, bool) else self.present
@@ -59,15 +60,17 @@ def add(total: Gradient | None, more: Gradient) -> Gradient:
     if total is None:
         return more
     if total.present is more.present:
-        return Gradient(_sum(total.value, more.value), more.present, total.zero_if_absent and more.zero_if_absent)
-    return Gradient(total.cleaned() + more.cleaned(), either(total.present, more.present))
+        return Gradient(
+            _sum(total.value, more.value), more.present, total.zero_if_absent and more.zero_if_absent, more.zero
+        )
+    return Gradient(total.cleaned() + more.cleaned(), either(total.present, more.present), zero=more.zero)
 
 
-def add_patch(total: Gradient | None, patch: Patch, present: Value | bool) -> Gradient:
-    patch.part = Gradient(patch.part, present, zero_if_absent=False).cleaned()
+def add_patch(total: Gradient | None, patch: Patch, present: Value | bool, zero: float) -> Gradient:
+    patch.part = Gradient(patch.part, present, zero_if_absent=False, zero=zero).cleaned()
     if total is None:
-        return Gradient(patch.added_to(None), present)
-    return Gradient(patch.added_to(total.cleaned()), either(total.present, present))
+        return Gradient(patch.added_to(None, zero), present, zero=zero)
+    return Gradient(patch.added_to(total.cleaned()), either(total.present, present), zero=zero)
 
 
 def empty_list(type_: Type) -> Value:

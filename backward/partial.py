@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dy2static.ir import ops, passes, prim
+from dy2static.ir.dispatch import OPS
 from dy2static.ir.prim.convolution import CONVOLUTIONS
 from dy2static.ir.prim.pooling import max_pool2d
 from dy2static.ir.program import Block, Operation, Program, Role, Var
@@ -15,9 +16,7 @@ from .recompute import worth_recomputing
 from .registry import VJPS
 
 # An executor may run these whole, faster than their rules.
-_FOR_EXECUTORS = frozenset(
-    op.name for op in (*CONVOLUTIONS, max_pool2d, prim.solve, prim.triangular_solve, prim.singular_values, prim.sort)
-)
+_FOR_EXECUTORS = frozenset(op.name for op in OPS.values() if op.routine or op in (*CONVOLUTIONS, max_pool2d))
 
 
 class PrimHooks:

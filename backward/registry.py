@@ -4,6 +4,9 @@ A rule takes the gradient of the result (a list of them, if the op has several) 
 it needs as keywords: an operand, `out` (or `last_out`, of several), one of those with `_shape` for its sizes alone, an
 attribute, or `needs`, which says for each operand whether its gradient is wanted. Only what a rule
 names is kept for it. It returns one gradient per operand; trailing `None`s may be left off.
+
+A rule is the derivative of the mathematical function, written in differentiable ops. It may not select a
+special case at a single point, since the next derivative would then be that of the selection.
 """
 
 from __future__ import annotations
@@ -19,6 +22,14 @@ from dy2static.ir.dispatch import Attributes, Op, Size, Value, as_tuple
 from dy2static.ir.introspection import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+Pair: TypeAlias = tuple[Value | None, Value | None]
+Poles: TypeAlias = bool | Callable[[int, Attributes], Value | bool]
+
+DISCARDED = -0.0  # See conventions.py.
+
+
+def is_discarded(grad: Value) -> Value:
+    return grad.equals(0) & ops.signbit(grad)
 
 
 @dataclass
@@ -29,29 +40,41 @@ class Patch:
     sizes: Sequence[Size]
     add_to: Callable[[Value, Value], Value]
 
-    def added_to(self, total: Value | None) -> Value:
-        return self.add_to(ops.full(self.sizes, 0, self.part.dtype) if total is None else total, self.part)
+    def added_to(self, total: Value | None, zero: float = 0.0) -> Value:
+        return self.add_to(ops.full(self.sizes, zero, self.part.dtype) if total is None else total, self.part)
 
 
 Contribution: TypeAlias = Value | Patch | None
 
 
+@dataclass(eq=False)
 class Vjp:
-    def __init__(self, op: Op, rule: Callable[..., Any], several_results: bool) -> None:
-        self.op, self.rule, self.several_results = op, rule, several_results
+    op: Op
+    rule: Callable[..., Any]
+    several_results: bool = False
+    # It only moves and adds gradients. Where it makes zeros or sums, it takes what an unused element gets as `zero`.
+    moves: bool = False
+    discards: bool = False  # The op may leave elements of an operand unused.
+    per_matrix: bool = False  # The op treats each matrix of a batch by itself.
+    # Whether a slope can be infinite for finite operands; or where it is, given a position and the rule's keywords.
+    poles: Poles = True
+
+    def __post_init__(self) -> None:
+        self.moves = self.moves or self.discards
+        self.poles = not self.moves and self.poles
         operands: dict[str, int | slice] = {"out": -1, "last_out": -2}
-        for i, parameter in enumerate(op.parameters()):
+        for i, parameter in enumerate(self.op.parameters()):
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 operands[parameter.name] = slice(i, None) if parameter.kind is parameter.VAR_POSITIONAL else i
-        names = list(signature_of(rule).parameters)[1:]
+        names = list(signature_of(self.rule).parameters)[1:]
         self.values = [(name, operands[name]) for name in names if name in operands]
         self.shapes = [
             (name, operands[name[:-6]]) for name in names if name.endswith("_shape") and name[:-6] in operands
         ]
         taken = {name for name, _ in self.values + self.shapes}
-        self.attributes = [name for name in names if name not in taken and name != "needs"]
+        self.attributes = [name for name in names if name not in taken and name not in ("needs", "zero")]
         self._fetched = [*((*each, False) for each in self.values), *((*each, True) for each in self.shapes)]
-        self.takes_needs = "needs" in names
+        self.takes_needs, self.takes_zero = "needs" in names, "zero" in names
 
     def arguments(
         self,
@@ -75,49 +98,63 @@ class Vjp:
             found["needs"] = needs
         return found
 
+    def at_pole(self, position: int, arguments: Attributes) -> Value | bool:
+        return self.poles if isinstance(self.poles, bool) else self.poles(position, arguments)
+
+    def unsummed(self, grads: Sequence[Value], arguments: Attributes) -> Sequence[Contribution]:
+        return as_tuple(self.rule(grads if self.several_results else grads[0], **arguments))
+
     def __call__(
-        self,
-        grads: Sequence[Value],
-        arguments: dict[str, Any],
-        shapes: Sequence[Shape],
-        needs: Sequence[bool],
-        mends: bool = False,
+        self, grads: Sequence[Value], arguments: Attributes, shapes: Sequence[Shape], needs: Sequence[bool]
     ) -> list[Contribution]:
         """One contribution per operand, each summed back to the shape that it had before broadcasting."""
-        found = as_tuple(self.rule(grads if self.several_results else grads[0], **arguments))
         contributions: list[Contribution] = [None] * len(shapes)
-        for i, grad in enumerate(found):
+        for i, grad in enumerate(self.unsummed(grads, arguments)):
             if needs[i]:
-                grad = _without_vain_nan(grad, grads[0]) if mends and isinstance(grad, Value) else grad
                 contributions[i] = unbroadcast(grad, shapes[i]) if isinstance(grad, Value) else grad
         return contributions
 
 
-def _without_vain_nan(contribution: Value, grad: Value) -> Value:
-    """Zero times infinity is taken for zero, whichever of the gradient and the op's own derivative is which."""
-    is_extreme = grad.equals(0) | ops.absolute(grad).equals(math.inf)
-    return ops.where(is_extreme & contribution.differs(contribution), 0, contribution)
+def gated(present: Value, grad: Value, zero: float) -> Value:
+    """`grad`, or `zero` if it is absent."""
+    return ops.gate(present, grad) if math.copysign(1, zero) > 0 else -ops.gate(present, -grad)
 
 
-def unbroadcast(grad: Value, shape: Shape) -> Value:
+def summed(grad: Value, axes: Sequence[int], keepdim: bool, zero: float) -> Value:
+    """A reduction starts from +0.0, so a sum of gradients that are all `DISCARDED` has to be made that again."""
+    total = ops.reduce_sum.over(grad, axes, keepdim)
+    if math.copysign(1, zero) > 0 or not axes:
+        return total
+    used = ops.reduce_max.over(ops.where(is_discarded(grad), 0, grad.like(1)), axes, keepdim)
+    return ops.where(used > 0, total, DISCARDED)
+
+
+def unbroadcast(grad: Value, shape: Shape, zero: float = 0.0) -> Value:
     if grad.shape == shape:
         return grad
     extra = grad.rank - len(shape)
     repeated = [axis for axis, dim in enumerate(shape, extra) if dim == 1 and grad.shape[axis] != 1]
     if not repeated:
-        return ops.reduce_sum.over(grad, range(extra))
-    return ops.squeeze(ops.reduce_sum.over(grad, [*range(extra), *repeated], keepdim=True), range(extra))
+        return summed(grad, range(extra), False, zero)
+    return ops.squeeze(summed(grad, [*range(extra), *repeated], True, zero), range(extra))
 
 
 VJPS: dict[Op, Vjp] = {}
 
 
-def vjp(*kinds: Op, several_results: bool = False) -> Callable[[F], F]:
+def vjp(
+    *kinds: Op,
+    several_results: bool = False,
+    moves: bool = False,
+    discards: bool = False,
+    per_matrix: bool = False,
+    poles: Poles = True,
+) -> Callable[[F], F]:
     """Register the decorated rule for each op. On a composite it is a *custom* VJP."""
 
     def register(rule: F) -> F:
         for op in kinds:
-            VJPS[op] = Vjp(op, rule, several_results)
+            VJPS[op] = Vjp(op, rule, several_results, moves, discards, per_matrix, poles)
         return rule
 
     return register

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextvars import ContextVar
 
 from dy2static.ir import ops, prim, types
 from dy2static.ir.builder import cond, current_builder, for_loop
@@ -15,6 +14,7 @@ from dy2static.ir.program import IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType, Type
 
 from . import gradient
+from .conventions import Conventions
 from .forward_values import ForwardValues, NestedValues
 from .gradient import Gradient
 from .inlining import inline
@@ -22,12 +22,6 @@ from .registry import VJPS, Patch
 
 # Their VJPs only move elements, so they make no NaN of a gradient that is absent.
 _MOVEMENTS = (ops.reshape_op, ops.transpose_op, ops.update_slice_op, ops.put)
-
-
-_POINTWISE = (prim.sqrt, prim.sigmoid, prim.tan, prim.asin, prim.acos, prim.atan, prim.sinh, prim.cosh)
-
-# For NumPy code, which was not written for gradients: the distance from a point to itself must not spoil them all.
-zeros_prevail: ContextVar[bool] = ContextVar("zeros_prevail", default=False)
 
 
 def lower_without_vjp(block: Block) -> None:
@@ -50,15 +44,21 @@ def mark_dependents(operations: Iterable[Operation], active: set[Var], blocked: 
 class Sweep:
     """Turns gradients of a block's results into gradients of what it read. `active` variables get one."""
 
-    def __init__(self, forward: ForwardValues, active: set[Var]) -> None:
-        self.forward, self.active = forward, active
+    def __init__(self, forward: ForwardValues, active: set[Var], conventions: Conventions) -> None:
+        self.forward, self.active, self.conventions = forward, active, conventions
         self.gradients: dict[Var, Gradient] = {}
 
     def add(self, var: Var, more: Gradient | None) -> None:
         if more is not None and var in self.active:
             value = gradient.conformed(more.value, var.type)
-            more = more if value is more.value else Gradient(value, more.present, more.zero_if_absent)
+            more = Gradient(value, more.present, more.zero_if_absent, self.conventions.zero(var))
             self.gradients[var] = gradient.add(self.gradients.get(var), more)
+
+    def admit(self, var: Var, more: Gradient | None) -> None:
+        """Add a gradient that this sweep did not make."""
+        if more is not None:
+            value = self.conventions.admitted(var, more.value)
+            self.add(var, more if value is more.value else Gradient(value, more.present, zero_if_absent=False))
 
     def run(self, operations: Sequence[Operation], keep: Container[Var] = ()) -> None:
         """A result's gradient is dropped once it has been used, unless it is one to `keep`."""
@@ -89,7 +89,8 @@ class Sweep:
     def absent(self, var: Var) -> Gradient:
         if isinstance(var.type, ListType):
             return Gradient(gradient.empty_list(var.type))
-        return Gradient(ops.full(self.forward.sizes(var), 0, var.dtype), False)
+        zero = self.conventions.zero(var)
+        return Gradient(ops.full(self.forward.sizes(var), zero, var.dtype), False, zero=zero)
 
     def _together(self, operation: Operation, found: Sequence[Gradient | None]) -> tuple[list[Value], Value | bool]:
         """A gradient for every result, zeros for the absent ones, and whether any is present."""
@@ -104,6 +105,7 @@ class Sweep:
         block, count = operation.attributes["block"], operation.attributes["count"]
         inputs = operation.inputs[count : count + len(block.yields) // 2]
         grads, present = self._together(operation, found)
+        grads = list(map(self.conventions.admitted, operation.results, grads))
         arguments = [*grads, *map(self.forward.value, operation.inputs[count + len(inputs) :])]
         results = cond(
             present,
@@ -111,7 +113,7 @@ class Sweep:
             lambda: [part for var in inputs for part in (self.absent(var).value, ops.scalar(False, types.BOOL))],
         )
         for var, value, flag in zip(inputs, results[::2], results[1::2], strict=True):
-            self.add(var, Gradient(value if grad_enabled.get() else ops.detach(value), flag))
+            self.admit(var, Gradient(value if grad_enabled.get() else ops.detach(value), flag))
 
     def _recomputed(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
         inputs = operation.inputs[operation.attributes["count"] :]
@@ -123,15 +125,14 @@ class Sweep:
             twin.requires_grad = var.requires_grad
         lower_without_vjp(block := operation.attributes["block"])
         again = inline(block, fresh, keep=lambda each: bool(each.results) or each.op is not ops.host)
-        inner = Sweep(
-            ForwardValues(current_builder().block), {b for a, b in zip(inputs, fresh, strict=True) if a in self.active}
-        )
-        mark_dependents(again.ops, inner.active)
+        active = {twin for var, twin in zip(inputs, fresh, strict=True) if var in self.active}
+        mark_dependents(again.ops, active)
+        inner = Sweep(ForwardValues(current_builder().block), active, self.conventions.within(again.ops, active))
         for var, grad in zip(again.yields, found, strict=True):
-            inner.add(var, grad)
+            inner.admit(var, grad)
         inner.run(again.ops)
         for var, twin in zip(inputs, fresh, strict=True):
-            self.add(var, inner.gradients.get(twin))
+            self.admit(var, inner.gradients.get(twin))
 
     def _plain_op(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
         needs = [var in self.active for var in operation.inputs]
@@ -146,16 +147,12 @@ class Sweep:
         if operation.op is ops.gate:
             gated = arguments["present"]
             present = gated if isinstance(present, bool) else gated & present
-        mends = (
-            zeros_prevail.get()
-            and bool(rule.values)
-            and (isinstance(operation.op, ops.Elementwise) or operation.op in _POINTWISE)
-            and operation.op not in (ops.select, ops.gate)
-        )
-        contributions = rule(values, arguments, [var.shape for var in operation.inputs], needs, mends)
+        contributions = self.conventions.contributions(operation, values, arguments, needs)
         for var, contribution in zip(operation.inputs, contributions, strict=True):
             if isinstance(contribution, Patch):
-                self.gradients[var] = gradient.add_patch(self.gradients.get(var), contribution, present)
+                self.gradients[var] = gradient.add_patch(
+                    self.gradients.get(var), contribution, present, self.conventions.zero(var)
+                )
             elif contribution is not None:
                 keeps_zeros = operation.op in _MOVEMENTS or any(grad and contribution is grad.value for grad in found)
                 untouched = keeps_zeros and all(grad is None or grad.zero_if_absent for grad in found)
@@ -184,7 +181,7 @@ class Sweep:
         before = {var: self.gradients[var] for var in outer if var in self.gradients}
         arms = []
         for source in operation.blocks:
-            arm = Sweep(NestedValues(Block(), self.forward, operation, source), self.active)
+            arm = Sweep(NestedValues(Block(), self.forward, operation, source), self.active, self.conventions)
             arm.gradients.update(before)
             with builder.inside(arm.forward.target):
                 for var, grad in zip(source.yields, found, strict=False):
@@ -222,9 +219,11 @@ class Sweep:
 
         def undo_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
             builder, iteration = current_builder(), count - 1 - done
-            step = Sweep(NestedValues(builder.block, self.forward, operation, body, iteration), self.active)
+            step = Sweep(
+                NestedValues(builder.block, self.forward, operation, body, iteration), self.active, self.conventions
+            )
             grads = _unpack(leaving, flagged, iter(state))
-            step.gradients.update(zip(outer, grads[len(carried) :], strict=True))
+            step._replace(outer, grads[len(carried) :])
             for i, grad in zip(carried, grads, strict=False):
                 step.add(yields[i], grad)
             for var, collected in zip(yields[state_count:], found[state_count:], strict=True):

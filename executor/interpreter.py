@@ -17,13 +17,16 @@ from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Prog
 from dy2static.ir.types import INDEX, Array, TensorType
 
 from .base import ExecutorError
+from .library import call_libraries, has_routine
 from .lifetimes import Lifetimes
 from .lowering import lowered
 
 
 class Interpreter:
     def __init__(self, program: Program, kept: int = 0, optimize: bool = True) -> None:
-        self._adopt(lowered(program, optimize=optimize), kept)
+        program = lowered(program, optimize=optimize, runs_whole=has_routine)
+        call_libraries(program)
+        self._adopt(program, kept)
 
     def _adopt(self, program: Program, kept: int) -> None:
         self.program, self.kept, self.lifetimes = program, kept, Lifetimes(program.body)
@@ -58,7 +61,7 @@ class Interpreter:
             return self._run_group(operation, values)
         if operation.op is WHILE:
             return self._run_loop(operation, values)
-        if operation.op is ops.host:  # Its exceptions are the user's own.
+        if operation.op in (ops.host, ops.library_call):  # Its exceptions are the user's own, or already located.
             return self._run_host(operation, values)
         try:
             return self._run_primitive(operation, values)

@@ -80,7 +80,7 @@ def steps_of(block: Block) -> Iterator[Step]:
 
 
 def _is_kernel(operation: Operation) -> bool:
-    if operation.op in (FUSION_GROUP, ops.host):
+    if operation.op in (FUSION_GROUP, ops.host, ops.library_call):
         return True
     if operation.op is WHILE:
         return all(

@@ -6,11 +6,14 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .dims import Shape
 from .introspection import signature_of
 from .types import DType, TensorType, Type
+
+if TYPE_CHECKING:
+    from .ops.library import Routine
 
 Attributes: TypeAlias = dict[str, Any]
 OPS: dict[str, Op] = {}
@@ -34,6 +37,8 @@ class Op:
         effect: bool = False,
         differentiable: bool = True,
         keeps_vjp: bool = False,
+        pointwise: bool = False,
+        routine: Routine | None = None,
     ) -> None:
         if name in OPS:
             raise ValueError(f"there is already an op named {name!r}")
@@ -41,6 +46,8 @@ class Op:
         self.effect = effect  # Runs, in order, even if no one reads its results.
         self.differentiable = differentiable
         self.keeps_vjp = keeps_vjp  # Its VJP is not the derivative of its rule, so `to_prim` leaves it whole.
+        self.pointwise = pointwise  # Each element of the result depends only on the same element of the operands.
+        self.routine = routine  # A library's version of it, which an executor prefers.
         OPS[name] = self
 
     def __call__(self, *inputs: Value, **attributes: Any) -> Value:

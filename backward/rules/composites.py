@@ -16,28 +16,28 @@ from dy2static.ir.prim.structure import interleaved
 from ..registry import vjp
 
 
-@vjp(prim.relu)
-def relu_vjp(grad: Value, *, out: Value) -> Value:
-    return ops.where(out > 0, grad, 0)
+@vjp(prim.relu, discards=True)
+def relu_vjp(grad: Value, *, out: Value, zero: float = 0.0) -> Value:
+    return ops.where(out > 0, grad, zero)
 
 
-@vjp(prim.leaky_relu)
+@vjp(prim.leaky_relu, poles=False)
 def leaky_relu_vjp(grad: Value, *, x: Value, slope: float) -> Value:
     return ops.where(x >= 0, grad, grad * slope)
 
 
-@vjp(prim.sigmoid)
+@vjp(prim.sigmoid, poles=False)
 def sigmoid_vjp(grad: Value, *, out: Value) -> Value:
     return grad * (out * (1 - out))
 
 
-@vjp(prim.silu)
+@vjp(prim.silu, poles=False)
 def silu_vjp(grad: Value, *, x: Value) -> Value:
     gate = prim.sigmoid(x)
     return grad * (gate * (1 + x * (1 - gate)))
 
 
-@vjp(prim.gelu)
+@vjp(prim.gelu, poles=False)
 def gelu_vjp(grad: Value, *, x: Value, approximate: bool) -> Value:
     cdf = activations.normal_cdf(x, approximate)
     if approximate:
@@ -48,22 +48,36 @@ def gelu_vjp(grad: Value, *, x: Value, approximate: bool) -> Value:
     return grad * (cdf + x * density)
 
 
-@vjp(prim.softmax)
+@vjp(prim.softmax, poles=False)
 def softmax_vjp(grad: Value, *, out: Value, axis: int) -> Value:
     return out * (grad - ops.reduce_sum.over(grad * out, [axis], keepdim=True))
 
 
-@vjp(prim.log_softmax)
+@vjp(prim.log_softmax, poles=False)
 def log_softmax_vjp(grad: Value, *, out: Value, axis: int) -> Value:
     return grad - ops.exp(out) * ops.reduce_sum.over(grad, [axis], keepdim=True)
 
 
-@vjp(prim.logsumexp)
-def logsumexp_vjp(grad: Value, *, x: Value, out: Value) -> Value:
-    return grad * ops.exp(x - out)
+@vjp(prim.logsumexp, poles=False)
+def logsumexp_vjp(grad: Value, *, x: Value, axes: tuple[int, ...]) -> Value:
+    """Not exp(x - out), where a large `out` has lost its last digits. A row of minus infinities gets zeros."""
+    weights = ops.exp(statistics.shifted_by_peak(x, axes)[0])
+    total = ops.reduce_sum.over(weights, axes, keepdim=True)
+    return weights * (grad / ops.where(total.equals(0), 1, total))
 
 
-@vjp(*statistics.NORMALIZATIONS)
+@vjp(prim.vector_norm, poles=False)
+def vector_norm_vjp(grad: Value, *, x: Value, out: Value, p: float) -> Value:
+    """At a zero vector it is zero, and its own derivative is NaN."""
+    shares = prim.absorbing_multiply(1 / out, x)
+    return (
+        grad * shares
+        if p == 2
+        else grad * ops.sign(x) * ops.where(x.equals(0) & (p < 1), 1, ops.absolute(shares)) ** (p - 1)
+    )
+
+
+@vjp(*statistics.NORMALIZATIONS, poles=False)
 def normalization_vjp(
     grad: Value, *, x: Value, scale: Value, axes: tuple[int, ...], epsilon: float
 ) -> tuple[Value, Value, Value]:
@@ -73,17 +87,17 @@ def normalization_vjp(
     return by_x, grad * standard, grad
 
 
-@vjp(prim.dropout)
+@vjp(prim.dropout, poles=False)
 def dropout_vjp(grad: Value, *, keep: Value, scale: float) -> Value:
     return prim.dropout(grad, keep, scale=scale)
 
 
-@vjp(prim.split, several_results=True)
+@vjp(prim.split, several_results=True, moves=True)
 def split_vjp(grads: Sequence[Value], *, axis: int) -> Value:
     return ops.concat(grads, axis)
 
 
-@vjp(prim.softmax_cross_entropy)
+@vjp(prim.softmax_cross_entropy, poles=False)
 def softmax_cross_entropy_vjp(grad: Value, *, logits: Value, label: Value) -> Value:
     shifted, log_total = losses.log_normalizer(logits)
     probabilities = ops.exp(shifted - log_total)
@@ -99,6 +113,6 @@ def cross_entropy2_vjp(
     return ops.where(is_label, grads[1] - grads[0] / ops.where(grads[0].equals(0) & last_out.equals(0), 1, last_out), 0)
 
 
-@vjp(prim.tile)
+@vjp(prim.tile, poles=False)
 def tile_vjp(grad: Value, *, x_shape: Sequence[Size], times: tuple[int, ...]) -> Value:
     return ops.reduce_sum.over(ops.reshape(grad, interleaved(times, x_shape)), range(0, 2 * len(times), 2))

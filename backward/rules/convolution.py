@@ -24,7 +24,7 @@ def _for_weight(images: Value, maps: Value, weight: Value, **options: Any) -> Va
     return ops.reshape(conv2d_weight_gradient(images, maps, size=window_of(weight), **options), weight.sizes)
 
 
-@vjp(conv2d)
+@vjp(conv2d, poles=False)
 def conv2d_vjp(
     grad: Value, *, x: Value, weight: Value, stride: Pair, padding: Pair, dilation: Pair, groups: int, needs: list[bool]
 ) -> Gradients:
@@ -33,7 +33,7 @@ def conv2d_vjp(
     return by_x, _for_weight(x, grad, weight, **options) if needs[1] else None
 
 
-@vjp(conv2d_input_gradient)
+@vjp(conv2d_input_gradient, poles=False)
 def input_gradient_vjp(
     images: Value,
     *,
@@ -50,7 +50,7 @@ def input_gradient_vjp(
     return by_grad, _for_weight(images, grad, weight, **options) if needs[1] else None
 
 
-@vjp(conv2d_weight_gradient)
+@vjp(conv2d_weight_gradient, poles=False)
 def weight_gradient_vjp(
     weight: Value, *, x: Value, grad: Value, stride: Pair, padding: Pair, dilation: Pair, groups: int, needs: list[bool]
 ) -> Gradients:

@@ -11,13 +11,13 @@ from dy2static.ir.prim.factorizations import triangle
 from ..registry import vjp
 
 
-@vjp(prim.solve)
+@vjp(prim.solve, per_matrix=True, poles=False)
 def solve_vjp(grad: Value, *, a: Value, out: Value, needs: Sequence[bool]) -> tuple[Value | None, Value]:
     by_b = prim.solve(ops.swap_last(a), grad)
     return -ops.matmul(by_b, ops.swap_last(out)) if needs[0] else None, by_b
 
 
-@vjp(prim.triangular_solve)
+@vjp(prim.triangular_solve, per_matrix=True, poles=False)
 def triangular_solve_vjp(
     grad: Value, *, a: Value, out: Value, upper: bool, unit: bool, needs: Sequence[bool]
 ) -> tuple[Value | None, Value]:
@@ -25,7 +25,7 @@ def triangular_solve_vjp(
     return triangle(-ops.matmul(by_b, ops.swap_last(out)), upper, strict=unit) if needs[0] else None, by_b
 
 
-@vjp(prim.cholesky)
+@vjp(prim.cholesky, per_matrix=True, poles=False)
 def cholesky_vjp(grad: Value, *, out: Value) -> Value:
     """inv(L.T) @ P @ inv(L) / 2, where P is the lower triangle of L.T @ grad, mirrored."""
     transposed = ops.swap_last(out)

@@ -11,18 +11,18 @@ from dy2static.ir.types import INT64
 from ..registry import Patch, vjp
 
 
-@vjp(ops.take)
+@vjp(ops.take, discards=True)
 def take_vjp(grad: Value, *, x_shape: Sequence[Size], index: Value, axis: int) -> Patch:
     return Patch(grad, x_shape, lambda total, part: ops.put(total, index, part, axis=axis, accumulate=True))
 
 
-@vjp(ops.put)
-def put_vjp(grad: Value, *, index: Value, axis: int, accumulate: bool) -> tuple[Value, None, Value]:
+@vjp(ops.put, discards=True)
+def put_vjp(grad: Value, *, index: Value, axis: int, accumulate: bool, zero: float = 0.0) -> tuple[Value, None, Value]:
     written = ops.take(grad, index, axis=axis)
     if accumulate:
         return grad, None, written
-    cleared = ops.put(grad, index, ops.zeros_like(written), axis=axis, accumulate=False)
-    return cleared, None, ops.where(_lasting_writes(index, grad.size(axis), grad.rank - axis - 1), written, 0)
+    cleared = ops.put(grad, index, ops.full(written.sizes, zero, written.dtype), axis=axis, accumulate=False)
+    return cleared, None, ops.where(_lasting_writes(index, grad.size(axis), grad.rank - axis - 1), written, zero)
 
 
 def _lasting_writes(index: Value, size: Size, trailing: int) -> Value:

@@ -9,35 +9,35 @@ from dy2static.ir.builder import cond
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.ops.sizes import Pattern, fill_sizes, known_dim
 
-from ..registry import Patch, vjp
+from ..registry import Patch, summed, vjp
 
 
-@vjp(ops.reshape_op)
+@vjp(ops.reshape_op, moves=True)
 def reshape_vjp(grad: Value, *, x_shape: Sequence[Size]) -> Value:
     return ops.reshape(grad, x_shape)
 
 
-@vjp(ops.transpose_op)
+@vjp(ops.transpose_op, moves=True)
 def transpose_vjp(grad: Value, *, perm: tuple[int, ...]) -> Value:
     return ops.transpose(grad, [perm.index(axis) for axis in range(len(perm))])
 
 
-@vjp(ops.broadcast_op, prim.expand)
-def broadcast_vjp(grad: Value, *, x_shape: Sequence[Size]) -> Value:
+@vjp(ops.broadcast_op, prim.expand, moves=True)
+def broadcast_vjp(grad: Value, *, x_shape: Sequence[Size], zero: float = 0.0) -> Value:
     """The engine sums over axes known to be repeated. Whether an unknown one was is asked at run time."""
     for axis, size in enumerate(x_shape, grad.rank - len(x_shape)):
         if isinstance(size, Value) and known_dim(size) != grad.shape[axis]:
-            grad = _summed_to_size(grad, axis, size)
+            grad = _summed_to_size(grad, axis, size, zero)
     return grad
 
 
-def _summed_to_size(grad: Value, axis: int, size: Value) -> Value:
+def _summed_to_size(grad: Value, axis: int, size: Value, zero: float) -> Value:
     sizes = [size if other == axis else grad.size(other) for other in range(grad.rank)]
-    (summed,) = cond(size.equals(1), lambda: [ops.reduce_sum.over(grad, [axis], keepdim=True)], lambda: [grad])
-    return ops.reshape(summed, sizes)
+    (total,) = cond(size.equals(1), lambda: [summed(grad, [axis], True, zero)], lambda: [grad])
+    return ops.reshape(total, sizes)
 
 
-@vjp(ops.slice_op)
+@vjp(ops.slice_op, discards=True)
 def slice_vjp(
     grad: Value, *, x_shape: Sequence[Size], sizes: Sequence[Value], starts: Pattern, steps: tuple[int, ...]
 ) -> Patch:
@@ -45,7 +45,7 @@ def slice_vjp(
     return Patch(grad, x_shape, lambda total, part: ops.update_slice(total, part, corner, steps, accumulate=True))
 
 
-@vjp(ops.update_slice_op)
+@vjp(ops.update_slice_op, discards=True)
 def update_slice_vjp(
     grad: Value,
     *,
@@ -54,13 +54,16 @@ def update_slice_vjp(
     starts: Pattern,
     steps: tuple[int, ...],
     accumulate: bool,
+    zero: float = 0.0,
 ) -> tuple[Value, Value]:
     corner = fill_sizes(starts, sizes)
     written = ops.window(grad, corner, update_shape, steps)
-    return grad if accumulate else ops.update_slice(grad, ops.zeros_like(written), corner, steps), written
+    if accumulate:
+        return grad, written
+    return ops.update_slice(grad, ops.full(written.sizes, zero, written.dtype), corner, steps), written
 
 
-@vjp(ops.concat_op)
+@vjp(ops.concat_op, moves=True)
 def concat_vjp(grad: Value, *, parts_shape: Sequence[Sequence[Size]], axis: int) -> list[Value]:
     lengths = [shape[axis] for shape in parts_shape]
     return [ops.narrow(grad, axis, start, length) for start, length in zip(ops.offsets(lengths), lengths, strict=True)]

@@ -9,7 +9,7 @@ from dy2static.ir.prim.trigonometry import other_leg
 from ..registry import vjp
 
 
-@vjp(prim.tan)
+@vjp(prim.tan, poles=False)
 def tan_vjp(grad: Value, *, out: Value) -> Value:
     return grad * (1 + out * out)
 
@@ -24,16 +24,16 @@ def acos_vjp(grad: Value, *, x: Value) -> Value:
     return -grad / other_leg(x)
 
 
-@vjp(prim.atan)
+@vjp(prim.atan, poles=False)
 def atan_vjp(grad: Value, *, x: Value) -> Value:
     return grad / (1 + x * x)
 
 
-@vjp(prim.sinh)
+@vjp(prim.sinh, poles=False)
 def sinh_vjp(grad: Value, *, x: Value) -> Value:
     return grad * prim.cosh(x)
 
 
-@vjp(prim.cosh)
+@vjp(prim.cosh, poles=False)
 def cosh_vjp(grad: Value, *, x: Value) -> Value:
     return grad * prim.sinh(x)

@@ -21,13 +21,16 @@ LARGEST_SIZE = 2**48  # Of a tensor, in elements. Sizes then stay exact as float
 LARGEST_STEP = 2**24  # Of a window's side, stride, padding or dilation.
 HIGHEST_RANK = 32
 DEEPEST_LIST = 8
+HIGHEST_ORDER = 16  # Of a special function's derivative.
 
 # Operands, then attributes with their kinds. An operand that ends in "?" may be a list.
 _VERSION_1 = {
     "x y": """add subtract multiply divide floor_divide remainder pow maximum minimum equal not_equal less_than
-        less_equal bitwise_and bitwise_or bitwise_xor atan2 matmul""",
+        less_equal bitwise_and bitwise_or bitwise_xor atan2 matmul copysign hypot xlogy xlog1py rel_entr
+        absorbing_multiply""",
     "x": """neg abs sign floor round square_root exp log tanh erf sin cos bitwise_not barrier as_size sqrt relu
-        sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh careful_log""",
+        sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh cbrt asinh acosh gamma gammaln digamma erfc
+        erfcx ndtr log_ndtr erfinv erfcinv ndtri careful_log""",
     "x?": "identity detach watch",
     "x; dtype:dtype": "cast",
     "condition x y": "where",
@@ -76,8 +79,15 @@ _VERSION_1 = {
     "x; size:pair stride:pair padding:sides": "max_pool2d",
     "x; size:pair stride:pair padding:sides exclusive:bool": "avg_pool2d",
     "x earlier; combine:combiner axis:axis": "scan",
-    "a": "cholesky singular_values",
-    "a b": "solve",
+    "a": "cholesky singular_values svd det slogdet cofactors",
+    "a direction": "cofactors_change",
+    "a b": "solve beta betaln",
+    "x; order:order": "sinc polygamma erfcx_derivative",
+    "x step; order:order": "polygamma_change",
+    "x; p:number axes:axes": "vector_norm",
+    "": "track_discards",
+    "factor x": "times_sign",
+    "incoming product; signed:bool": "unless_zero",
     "a b; upper:bool unit:bool": "triangular_solve",
     "ok *details; error:exception message:text": "check",
     "*values; content:content channel:channel": "print",
@@ -117,6 +127,7 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
     "type": lambda value: isinstance(value, (TensorType, ListType)) and is_within_limits(value),
     "block": lambda value: isinstance(value, Block),
     "count": _integer(1, LARGEST_STEP),
+    "order": _integer(0, HIGHEST_ORDER),
     "counts": _tuple_of(_size),
     "sizes": _tuple_of(lambda entry: entry is None or _size(entry)),
     "starts": _tuple_of(lambda entry: entry is None or _offset(entry)),

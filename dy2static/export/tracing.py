@@ -15,7 +15,7 @@ from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Location, user_error, user_location
 from dy2static.ir.introspection import signature_of
-from dy2static.ir.program import Block, Program, Var
+from dy2static.ir.program import Block, Operation, Program, Var
 
 from ..autograd.values import EagerValue
 from ..jit import specs
@@ -378,6 +378,8 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     if trace.standalone:
         messages.raise_by_checks(body)
         body.ops = prim.lower(body.ops, lambda operation: operation.op.keeps_vjp)
+    elif examples.as_arrays:  # Once loaded, it is to have the gradients that `value_and_grad` gives.
+        body.ops.append(Operation(prim.track_discards, [], []))
     passes.remove_dead_code(body)
     used = {*Block((), body.ops, body.yields).free_vars(), *(param for param, _ in trace.updated)}
     body.params = [*inputs, *(param for param in body.params if param in used and param not in inputs)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL
 
@@ -100,8 +100,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 @implements("sinc")
 def sinc(x: Any) -> Any:
     angle: Any = math.pi * array_of(x)
-    angle = where(angle == 0, float(np.finfo(angle.dtype).eps), angle)
-    return UFUNCS["sin"](angle) / angle
+    return result(prim.sinc(angle._read(), order=0), like=[angle], keeps_order=True)
 
 
 @implements("isclose")

@@ -17,6 +17,8 @@ from .dtypes import UINT64
 from .ufuncs import UFUNCS, Ufunc
 
 Formula = Callable[..., Any]
+with np.errstate(invalid="ignore"):
+    _POWER_TAKES_ROOTS = bool(np.isnan(np.power(np.full(2, -np.inf), 0.5)).all())  # It depends on the release.
 _EUCLID_STEPS = 92  # What two consecutive Fibonacci numbers below 2**63 take.
 
 
@@ -41,15 +43,6 @@ def is_finite(x: Value) -> Value:
     return ops.absolute(x) < math.inf if x.dtype.kind == "f" else x.equals(x)
 
 
-def is_negative(x: Value) -> Value:
-    """-0.0 too."""
-    return (x < 0) | (x.equals(0) & (1 / x < 0))
-
-
-def copy_sign(x: Value, y: Value) -> Value:
-    return ops.where(is_negative(ops.detach(y)), -ops.absolute(x), ops.absolute(x))
-
-
 def _ceil(x: Value) -> Value:
     return -ops.floor(-x)
 
@@ -60,19 +53,20 @@ def _power(x: Value, y: Value) -> Value:
     return x**y
 
 
+def _power_or_root(x: Value, y: Value) -> Value:
+    """For one exponent of one half NumPy takes a square root, which differs at -0.0 and at minus infinity."""
+    power = _power(x, y)
+    if x.dtype.kind != "f" or not x.shape or y.shape or not _POWER_TAKES_ROOTS:
+        return power
+    return ops.valued(power, ops.where(y.equals(0.5), ops.sqrt(x), power))
+
+
 def _fmod(x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
-        return copy_sign(ops.absolute(x) % ops.absolute(y), x)
+        rest = ops.copysign(ops.absolute(x) % ops.absolute(y), x)
+        return ops.valued(x - ops.detach(ops.rint((x - rest) / y)) * y, rest)
     rest = x % y
     return ops.where(rest.differs(0) & ((x < 0) ^ (y < 0)), rest - y, rest)
-
-
-def hypot(x: Value, y: Value) -> Value:
-    a, b = ops.absolute(x), ops.absolute(y)
-    large = ops.detach(ops.maximum(a, b))
-    scale = ops.where((large > 0) & (large < math.inf), large, 1)  # So that the squares cannot overflow.
-    a, b = a / scale, b / scale
-    return ops.where(is_infinite(x) | is_infinite(y), math.inf, scale * ops.sqrt(a * a + b * b))
 
 
 def _log_of_sum(base: float) -> Formula:
@@ -82,31 +76,6 @@ def _log_of_sum(base: float) -> Formula:
         return large + ops.log1p(ops.exp(gap * math.log(base))) / math.log(base)
 
     return formula
-
-
-def _arcsinh(x: Value) -> Value:
-    size = ops.where(x < 0, -x, x)
-    is_huge = size > 1e9
-    small, huge = ops.where(is_huge, 0, size), ops.where(is_huge, size, 1)
-    near = ops.log1p(small + small * small / (1 + ops.sqrt(1 + small * small)))
-    found = ops.where(is_huge, ops.log(huge) + math.log(2), near)
-    return ops.where(x < 0, -found, found)
-
-
-def _arccosh(x: Value) -> Value:
-    is_huge = x > 1e9
-    excess, huge = ops.where(is_huge, 2, x) - 1, ops.where(is_huge, x, 1)
-    near = ops.log1p(excess + ops.sqrt(excess) * ops.sqrt(excess + 2))
-    return ops.where(is_huge, ops.log(huge) + math.log(2), near)
-
-
-def _cbrt(x: Value) -> Value:
-    size = ops.absolute(x)
-    root = size ** (1 / 3)
-    is_regular = (size > 0) & (size < math.inf)
-    safe = ops.where(is_regular, root, 1)
-    # One of Newton's steps makes up for the third that a float cannot hold.
-    return copy_sign(ops.where(is_regular, safe - (safe - size / (safe * safe)) / 3, root), x)
 
 
 def _is_shift(places: Value, dtype: DType) -> Value:
@@ -144,7 +113,8 @@ def _trunc(x: Value) -> Value:
 
 
 def _modf(x: Value) -> tuple[Value, Value]:
-    return copy_sign(ops.where(is_infinite(x), 0, x - _trunc(x)), x), _trunc(x)
+    fraction = x - _trunc(x)
+    return ops.valued(fraction, ops.copysign(ops.where(is_infinite(x), 0, fraction), x)), _trunc(x)
 
 
 def _ldexp(x: Value, exponent: Value) -> Value:
@@ -185,14 +155,14 @@ _OTHERS: dict[str, Formula] = {
     "remainder": ops.remainder,
     "divmod": lambda x, y: (x // y, x % y),
     "fmod": _fmod,
-    "power": _power,
+    "power": _power_or_root,
     "float_power": _power,
     "reciprocal": _reciprocal,
     "absolute": lambda x: x if x.dtype == BOOL else ops.absolute(x),
     "fabs": ops.absolute,
     "sign": ops.sign,
-    "signbit": is_negative,
-    "copysign": copy_sign,
+    "signbit": ops.signbit,
+    "copysign": ops.copysign,
     "heaviside": lambda x, at_zero: ops.where(x.equals(0), at_zero, ops.maximum(ops.sign(x), x.like(0))),
     "maximum": ops.maximum,
     "minimum": ops.minimum,
@@ -211,8 +181,8 @@ _OTHERS: dict[str, Formula] = {
     "gcd": _gcd,
     "lcm": lambda x, y: ops.absolute(x // _gcd(x, y) * y),
     "sqrt": prim.sqrt,
-    "cbrt": _cbrt,
-    "hypot": hypot,
+    "cbrt": prim.cbrt,
+    "hypot": prim.hypot,
     "exp": ops.exp,
     "exp2": lambda x: x.like(2) ** x,
     "expm1": ops.expm1,
@@ -232,8 +202,8 @@ _OTHERS: dict[str, Formula] = {
     "sinh": prim.sinh,
     "cosh": prim.cosh,
     "tanh": ops.tanh,
-    "arcsinh": _arcsinh,
-    "arccosh": _arccosh,
+    "arcsinh": prim.asinh,
+    "arccosh": prim.acosh,
     "arctanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (np.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / np.pi)),

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2static.ir import ops, prim
-from dy2static.ir.builder import for_loop
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import FLOAT16, FLOAT64, DType
 
@@ -23,7 +21,6 @@ from .formulas import sqrt
 from .operands import array_of, axes_of, known_value, unsupported
 from .products import matmul
 from .registry import implements
-from .sorting import sort
 
 
 def _dtype_for(*arrays: NDArray) -> DType:
@@ -57,8 +54,7 @@ def solve(a: Any, b: Any) -> NDArray:
 @implements("linalg.inv")
 def inv(a: Any) -> NDArray:
     matrix = _square(x := array_of(a))
-    identity = ops.broadcast_to(ops.cast(prim.diagonal_numbers(matrix).equals(0), FLOAT64), matrix.sizes)
-    return made(ops.cast(prim.solve(matrix, identity), _dtype_for(x)))
+    return made(ops.cast(prim.solve(matrix, prim.identity_like(matrix)), _dtype_for(x)))
 
 
 @implements("linalg.cholesky")
@@ -70,46 +66,26 @@ def cholesky(a: Any, /, *, upper: bool = False) -> NDArray:
     return made(ops.cast(ops.swap_last(factor) if upper else factor, _dtype_for(x)))
 
 
-def _pivots(matrix: Value) -> Value:
-    """Those of Gaussian elimination, negated where rows were swapped: their product is the determinant."""
-    axis, size = matrix.rank - 2, matrix.size(-1)
-    rows = ops.unsqueeze(ops.arange(size), [1])
-
-    def eliminate(i: Value, state: Sequence[Value]) -> list[Value]:
-        system, pivots = state
-        candidates = ops.where(rows >= i, ops.absolute(ops.narrow(system, axis + 1, i, 1)), -1)
-        best = ops.unsqueeze(ops.argmax(candidates, axis=axis, largest=True), [axis])
-        displaced = ops.narrow(system, axis, i, 1)
-        chosen = prim.take_along_axis(system, ops.broadcast_to(best, displaced.sizes), axis)
-        system, pivot = ops.where(rows.equals(best), displaced, system), ops.narrow(chosen, axis + 1, i, 1)
-        factors = ops.narrow(system, axis + 1, i, 1) / ops.where(pivot.equals(0), 1, pivot)
-        signed = ops.where(best.equals(i), pivot, -pivot)
-        return [
-            system - ops.where(rows > i, factors, 0) * chosen,
-            ops.update_slice(pivots, signed, [*[0] * axis, i, 0]),
-        ]
-
-    pivots = for_loop(size, [matrix, ops.full([*matrix.sizes[:-1], 1], 0, FLOAT64)], eliminate)[1]
-    return ops.squeeze(pivots, [axis + 1])
-
-
 @implements("linalg.det")
 def det(a: Any) -> Any:
-    return astype(reductions.prod(made(_pivots(_square(x := array_of(a)))), -1), _dtype_for(x))
+    return result(ops.cast(prim.det(_square(x := array_of(a))), _dtype_for(x)))
 
 
 @implements("linalg.slogdet")
 def slogdet(a: Any) -> Any:
-    pivots = _pivots(_square(x := array_of(a)))
-    sign = reductions.prod(made(ops.sign(pivots)), -1)
-    size = reductions.sum_(made(ops.log(ops.absolute(pivots))), -1)
-    return type(np.linalg.slogdet(np.eye(1)))(astype(sign, _dtype_for(x)), astype(size, _dtype_for(x)))
+    sign, size = apply(prim.slogdet, _square(x := array_of(a)))
+    parts = (result(ops.cast(each, _dtype_for(x))) for each in (ops.detach(sign), size))
+    return type(np.linalg.slogdet(np.eye(1)))(*parts)
 
 
 @implements("linalg.svdvals")
 def svdvals(x: Any, /) -> Any:
     matrix = array_of(x)
-    return astype(sort(made(prim.singular_values(matrix._as(FLOAT64))))[..., ::-1], _dtype_for(matrix))
+    if matrix.ndim < 2:
+        raise user_error(np.linalg.LinAlgError, "Array must be at least two-dimensional")
+    value = matrix._as(FLOAT64)
+    ops.require(ops.reduce_min.over(value.equals(value)), ValueError, "SVD did not converge")
+    return made(ops.cast(prim.singular_values(value), _dtype_for(matrix)))
 
 
 def _vector_norm(x: NDArray, order: Any, axis: Any) -> Any:

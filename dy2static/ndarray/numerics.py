@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.builder import for_loop
+from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT64
 
-from ..tensor.number import python_size
 from . import reductions, shapes
 from .box import NDArray, made, result
 from .choosing import clip, where
 from .creation import arange, astype, zeros_like
 from .dtypes import inexact
-from .formulas import isnan, maximum, sqrt
+from .formulas import is_finite, isnan, maximum, sqrt
 from .joining import concatenate, pad
 from .operands import array_of, axes_of, axis_of, known_value, operand, promoted, unsupported
 from .products import matmul
@@ -109,10 +108,14 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> NDA
     following = searchsorted(points, at, "right")
     low, high = clip(following - 1, 0, points.size - 1), clip(following, 0, points.size - 1)
     slope = (heights[high] - heights[low]) / where(low == high, 1.0, points[high] - points[low])
-    found = where(low == high, heights[low], slope * where(low == high, 0.0, at - points[low]) + heights[low])
+    found = where(low == high, heights[low], slope * (at - points[low]) + heights[low])
+    # Beside a height that is not finite, NumPy tries the sample itself, then the other end, then equal heights.
+    from_high = slope * (at - points[high]) + heights[high]
+    is_level = (at == points[low]) | (isnan(from_high) & (heights[low] == heights[high]))
+    found = where(isnan(found), where(is_level, heights[low], from_high), found)
     found = found if left is None else where(at < points[0], left, found)
     found = found if right is None else where(at > points[-1], right, found)
-    return result(where(isnan(at), at, found)._read())
+    return result(where(isnan(at) & (points.size > 1), at, found)._read())
 
 
 @implements("polyval")
@@ -148,18 +151,27 @@ def convolve(a: Any, v: Any, mode: str = "full", *, leans_right: bool = False) -
         middle = middle + ops.smaller(ops.larger(values[1].size(0) - values[0].size(0), 0), 1)
     spans = {"full": (0, n + m - 1), "same": (middle // 2, longer), "valid": (shorter - 1, longer - shorter + 1)}
     start, count = spans[mode][0], with_symbol(spans[mode][1])
-    padded, taps = pad(made(x, dtype), python_size(m - 1)), made(y, dtype)
-    if isinstance(m, int) and m <= _MOST_TAPS:
-        terms = [made(ops.narrow(padded._read(), 0, start + (m - 1 - k), count), dtype) * taps[k] for k in range(m)]
-        return functools.reduce(lambda total, term: total + term, terms)
+    signal, taps = made(x, dtype), made(y, dtype)
 
     def add_tap(k: Value, state: Sequence[Value]) -> list[Value]:
-        term = made(ops.narrow(padded._read(), 0, start + (m - 1) - k, count), dtype) * made(
-            ops.narrow(y, 0, k, 1), dtype
-        )
-        return [(made(state[0], dtype) + term)._read()]
+        total = made(ops.narrow(state[0], 0, k, n), dtype) + signal * made(ops.narrow(y, 0, k, 1), dtype)
+        return [ops.update_slice(state[0], total._read(), [k])]
 
-    return made(for_loop(m, [ops.full([count], 0, x.dtype)], add_tap)[0], dtype)
+    def tap_by_tap() -> list[Value]:
+        (whole,) = for_loop(m, [ops.full([with_symbol(n + m - 1)], 0, x.dtype)], add_tap)
+        return [ops.narrow(whole, 0, start, count)]
+
+    def fused() -> list[Value]:
+        assert isinstance(m, int)
+        padded = pad(signal, m - 1)._read()
+        terms = [made(ops.narrow(padded, 0, start + (m - 1 - k), count), dtype) * taps[k] for k in range(m)]
+        return [functools.reduce(lambda total, term: total + term, terms)._read()]
+
+    if not isinstance(m, int) or m > _MOST_TAPS:
+        return made(tap_by_tap()[0], dtype)
+    # The zeros of the padding would make NaN of a tap that is not finite.
+    may_pad = dtype.kind != "f" or (mode == "valid" and isinstance(n, int)) or ops.reduce_min.over(is_finite(y))
+    return made(ops.reshape(cond(may_pad, fused, tap_by_tap)[0], [count]), dtype)
 
 
 @implements("correlate")
@@ -185,4 +197,5 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     if not covariance.ndim:
         return covariance / covariance
     spread = sqrt(shapes.diagonal(covariance))
-    return clip(covariance / spread[:, None] / spread[None, :], -1, 1)
+    found = covariance / spread[:, None] / spread[None, :]
+    return made(ops.valued(found._read(), clip(found, -1, 1)._read()))  # The clipping only undoes rounding.

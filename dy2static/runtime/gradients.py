@@ -8,9 +8,9 @@ from typing import Any
 
 from dy2static.backward import propagate
 from dy2static.backward.gradient import Gradient, add
-from dy2static.backward.sweep import lower_without_vjp, zeros_prevail
-from dy2static.ir import ops
-from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.backward.sweep import lower_without_vjp
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 
@@ -87,9 +87,9 @@ def gradients(
 
 def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph: bool) -> list[Value]:
     """Zeros stand for a gradient that never comes."""
+    apply(prim.track_discards)
     seeds = [(target, ops.full(target.sizes, 1, target.dtype))] if target.requires_grad else []
-    with setting(zeros_prevail, trace.arrays.is_used):
-        found = _propagate(trace, seeds, [[source] for source in sources], create_graph)
+    found = _propagate(trace, seeds, [[source] for source in sources], create_graph)
     with setting(grad_enabled, create_graph):
         return [
             ops.zeros_like(source) if gradient is None else ops.identity(gradient.cleaned())

@@ -22,7 +22,9 @@ def _extreme(p: float) -> ops.Reduction:
     return ops.reduce_max if p > 0 else ops.reduce_min
 
 
-def _vector_norm(x: Value, p: float, axes: Sequence[int]) -> Value:
+def vector_norm(x: Value, p: float, axes: Sequence[int]) -> Value:
+    """With the axes kept. Its gradient at a zero vector is zero."""
+
     def total(terms: Value) -> Value:
         return ops.reduce_sum.over(terms, axes, keepdim=True)
 
@@ -31,21 +33,16 @@ def _vector_norm(x: Value, p: float, axes: Sequence[int]) -> Value:
     if p == 1:
         return total(ops.absolute(x))
     if math.isinf(p):
-        size = ops.absolute(x)
-        peak = _extreme(p).over(ops.detach(size), axes, keepdim=True)
-        # Each of several ties gets the whole gradient.
-        return ops.replace_data(total(ops.where(size.equals(peak), size, 0)), peak) if size.requires_grad else peak
-    powers = total(x * x if p == 2 else ops.absolute(x) ** p)
-    safe = ops.where(powers.equals(0), 1, powers)  # The gradient at zero is zero.
-    return ops.where(powers.equals(0), 0 if p > 0 else math.inf, ops.sqrt(safe) if p == 2 else safe ** (1 / p))
+        return _extreme(p).over(ops.absolute(x), axes, keepdim=True)
+    return prim.vector_norm(x, p=float(p), axes=tuple(sorted(axes)))
 
 
 def _matrix_norm(x: Value, p: Any, rows: int, columns: int) -> Value:
     if p == "fro":
-        return _vector_norm(x, 2, [rows, columns])
+        return vector_norm(x, 2, [rows, columns])
     if p in (1, -1, math.inf, -math.inf):
         summed, compared = (columns, rows) if math.isinf(p) else (rows, columns)
-        return _extreme(p).over(_vector_norm(x, 1, [summed]), [compared], keepdim=True)
+        return _extreme(p).over(vector_norm(x, 1, [summed]), [compared], keepdim=True)
     if p not in (2, -2, "nuc"):
         raise user_error(ValueError, f"over two axes, p must be 'fro', 'nuc', or 1, 2 or inf of either sign, not {p!r}")
     others = [axis for axis in range(x.rank) if axis not in (rows, columns)]
@@ -79,5 +76,5 @@ def norm(
     elif len(listed) > 2 or (isinstance(p, str) and p != "fro"):
         raise user_error(ValueError, f"there is no norm with p={p!r} over the axes {listed}")
     else:
-        result = _vector_norm(wide, 2 if p == "fro" else float(p), axes)
+        result = vector_norm(wide, 2 if p == "fro" else float(p), axes)
     return delivered(wrap(ops.cast(result if keepdim else ops.squeeze(result, axes), value.dtype)), out)

@@ -68,11 +68,13 @@ def mean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = 
     return wrap(ops.cast(average, value.dtype))
 
 
+def _freedom(value: Value, axes: tuple[int, ...], correction: Any) -> Value:
+    return ops.maximum(element_count(value, axes) - fill_value(correction, value.dtype), value.like(0))
+
+
 def _variance(value: Value, axis: Any, correction: Any, keepdim: bool) -> Value:
     wide, axes = _widened(value), as_axes(axis, value.rank)
-    count = element_count(wide, axes)
-    freedom = ops.maximum(count - fill_value(correction, wide.dtype), count.like(0))
-    variance = prim.moments(wide, axes)[1] * (count / freedom)
+    variance = prim.moments(wide, axes)[1] * (element_count(wide, axes) / _freedom(wide, axes, correction))
     return variance if keepdim else ops.squeeze(variance, axes)
 
 
@@ -97,7 +99,11 @@ def var(
 def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The standard deviation."""
     value = _floating(x)
-    return wrap(ops.cast(ops.sqrt(_variance(value, axis, unbiased, keepdim)), value.dtype))
+    wide, axes = _widened(value), as_axes(axis, value.rank)
+    # As a norm, it has the gradient 0 where the elements are equal.
+    spread = prim.vector_norm(wide - prim.statistics.mean(wide, axes), p=2.0, axes=axes)
+    spread = spread / ops.sqrt(_freedom(wide, axes, unbiased))
+    return wrap(ops.cast(spread if keepdim else ops.squeeze(spread, axes), value.dtype))
 
 
 def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:

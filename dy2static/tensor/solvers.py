@@ -64,7 +64,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
 def inv(x: Tensor, name: str | None = None) -> Tensor:
     """The inverse. A singular matrix raises ValueError."""
     a = _square(x)
-    return wrap(prim.solve(a, ops.broadcast_to(ops.cast(prim.diagonal_numbers(a).equals(0), a.dtype), a.sizes)))
+    return wrap(prim.solve(a, prim.identity_like(a)))
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:

@@ -327,7 +327,7 @@ class Driver:
             self.code.add(
                 f"if ({wrong}) d2s_fail(call, {self.failure(operation, True)}, {len(facts)}, {self.sizes(facts)});"
             )
-        if operation.type not in ("nonzero", "undefined", "host"):  # These find out as they run.
+        if operation.type not in ("nonzero", "undefined", "host", "library_call"):  # These find out as they run.
             for result, type_ in zip(operation.results, inferred, strict=True):
                 self.bind(result, [self.size(dim) for dim in type_.shape])
 
@@ -358,4 +358,6 @@ def _is_light(operation: Operation) -> bool:
         operation.op is ops.update_slice_op and not operation.inputs[1].shape
     ):
         return True
-    return operation.op is not ops.host and all(is_scalar(var.type) for var in (*operation.reads(), *operation.results))
+    return operation.op not in (ops.host, ops.library_call) and all(
+        is_scalar(var.type) for var in (*operation.reads(), *operation.results)
+    )

@@ -10,18 +10,19 @@ from dy2static.ir.types import Array, innermost
 
 from ..base import ExecutorError
 from ..fusion import fuse
+from ..library import call_libraries, has_routine
 from ..lowering import lowered
 from ..rearrangements import rearrange
 from ..strides import Layouts
 from . import toolchain
 from .addends import add_in_products
-from .delegation import delegate_to_numpy, may_delegate
 from .driver import Driver
 from .elements import keep_elements_in_registers
 from .finishing import finish_in_convolutions
 from .in_place import copy_lasting_slices, read_sizes_early
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
+from .special import native_library_call
 from .statements import HEADERS, is_direct_convolution
 from .threads import thread_count
 from .weights import take_packed_weights
@@ -38,10 +39,10 @@ class NativeSource:
     """
 
     def __init__(self, program: Program, steady: Collection[int] = (), has_python: bool = True) -> None:
-        program = lowered(program, runs_whole=lambda each: _runs_whole(each) or (has_python and may_delegate(each)))
+        program = lowered(program, runs_whole=lambda each: _runs_whole(each) or (has_python and has_routine(each)))
         self.program = program
         if has_python:
-            delegate_to_numpy(program)
+            call_libraries(program, native_library_call)
         body = program.body
         pool_directly(program)
         rearrange(program)

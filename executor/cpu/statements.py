@@ -307,7 +307,7 @@ def _check(c: Driver, operation: Operation) -> None:
     c.code.add(f"if (!{c.name(ok)}) d2s_fail(call, {c.failure(operation)}, {len(details)}, {values});")
 
 
-@_statement(ops.host)
+@_statement(ops.host, ops.library_call)
 def _host(c: Driver, operation: Operation) -> None:
     if text := getattr(operation.attributes["callback"], "c_expr", None):
         c.code.add(f"{c.name(operation.result)} = {text.format(*map(c.name, operation.inputs))};")

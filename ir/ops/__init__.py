@@ -14,6 +14,7 @@ from .elementwise import (
     careful_log,
     cast,
     convert,
+    copysign,
     cos,
     detach,
     divide,
@@ -42,10 +43,12 @@ from .elementwise import (
     rint,
     select,
     sign,
+    signbit,
     sin,
     sqrt,
     subtract,
     tanh,
+    valued,
     watch,
     where,
 )
@@ -72,6 +75,7 @@ from .layout import (
     update_slice_op,
     window,
 )
+from .library import library_call
 from .linalg import fold, matmul, unfold
 from .lists import list_clear, list_extent, list_get, list_has, list_new, list_retype, list_set
 from .random import random_bits
@@ -105,6 +109,7 @@ __all__ = [
     "concat_op",
     "constant",
     "convert",
+    "copysign",
     "cos",
     "cumsum",
     "detach",
@@ -126,6 +131,7 @@ __all__ = [
     "larger",
     "less_equal",
     "less_than",
+    "library_call",
     "list_clear",
     "list_extent",
     "list_get",
@@ -164,6 +170,7 @@ __all__ = [
     "scalar",
     "select",
     "sign",
+    "signbit",
     "sin",
     "size_product",
     "slice_op",
@@ -182,6 +189,7 @@ __all__ = [
     "unsqueeze",
     "update_slice",
     "update_slice_op",
+    "valued",
     "watch",
     "where",
     "window",

@@ -77,13 +77,16 @@ class Elementwise(Op):
         if infer is None:
             parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
             same_dtype.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        super().__init__(name, infer or same_dtype, named_kernel if isinstance(kernel, str) else kernel)
+        super().__init__(name, infer or same_dtype, named_kernel if isinstance(kernel, str) else kernel, pointwise=True)
         self.ufunc = getattr(np, kernel) if isinstance(kernel, str) else None  # Its kernel on NumPy, less a call.
         self.c_expr = c_expr
         self.cost = cost  # Roughly, in additions. Guides what is recomputed and what is worth a thread.
 
 
 def _pow_kernel(xp: ArrayModule, x: Array, y: Array) -> Array:
+    if x.dtype.kind == "f" and xp is np and (y == 0.5 if y.ndim == 0 else (y == 0.5).any()):
+        # NumPy may take a square root instead, which differs from C's `pow` at -0.0 and at minus infinity.
+        return xp.power(xp.where((y == 0.5) & ((x == 0) | (x == -np.inf)), xp.abs(x), x), y)
     if x.dtype.kind != "i":
         return xp.power(x, y)
     # A negative power truncates toward zero, where NumPy would raise.
@@ -140,6 +143,7 @@ minimum = Elementwise("minimum", "minimum", "!({0} >= {1}) & ({1} == {1}) ? {0} 
 neg = Elementwise("neg", "negative", "-{0}", "fiu")
 absolute = Elementwise("abs", "abs", "abs_{t}({0})", "fiu")
 sign = Elementwise("sign", "sign", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}", "fiu")
+copysign = Elementwise("copysign", "copysign", "copysign_{t}({0}, {1})", "f")
 floor = Elementwise("floor", "floor", "floor_{t}({0})", "f")
 rint = Elementwise("round", "rint", "rint_{t}({0})", "f")
 sqrt = Elementwise("square_root", "sqrt", "sqrt_{t}({0})", "f", cost=5)
@@ -193,3 +197,13 @@ def where(condition: Value, x: Operand, y: Operand) -> Value:
     reference = x if isinstance(x, Value) else y
     assert isinstance(reference, Value), "one side must give the dtype"
     return select(condition, reference.like(x), reference.like(y))
+
+
+def signbit(x: Value) -> Value:
+    """Whether `x` has a minus sign, as -0.0 and a NaN may."""
+    return copysign(x.like(1), x) < 0
+
+
+def valued(formula: Value, careful: Value) -> Value:
+    """The elements of `careful`, with the derivatives of `formula`: the same function without its special cases."""
+    return replace_data(formula, detach(careful)) if formula.requires_grad else careful

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ..dispatch import Op, Value
-from ..types import INT64, Array, ArrayModule, DType, TensorType
+from ..types import FLOAT32, FLOAT64, INT64, Array, ArrayModule, DType, TensorType
 from . import elementwise
 from .elementwise import Elementwise, common_dtype
+from .library import Routine
+
+_MOST_IN_A_ROW = 1024  # Of float32 terms. The error of adding them one by one grows with their number.
+
+
+def _adds_in_a_long_row(x: Array, axes: tuple[int, ...]) -> bool:
+    """NumPy adds pairwise only along the run of elements that is dense in memory."""
+    run = 1
+    for axis in sorted(range(x.ndim), key=lambda axis: abs(x.strides[axis])):
+        if x.shape[axis] > 1 and (axis not in axes or x.strides[axis] != run * x.itemsize):
+            break
+        run *= x.shape[axis]
+    return bool(x.dtype == FLOAT32 and math.prod(x.shape[axis] for axis in axes) > _MOST_IN_A_ROW * run)
 
 
 class Reduction(Op):
@@ -26,6 +40,8 @@ class Reduction(Op):
             if x.size == 0:
                 shape = infer(TensorType(x.shape, x.dtype), axes=axes, keepdim=keepdim).shape
                 return xp.full(shape, self.start(x.dtype), x.dtype)
+            if x.size > _MOST_IN_A_ROW and name == "sum" and xp is np and _adds_in_a_long_row(x, axes):
+                return x.sum(axes, FLOAT64, keepdims=keepdim).astype(x.dtype)
             return getattr(x, name)(axis=axes, keepdims=keepdim).astype(x.dtype, copy=False)
 
         super().__init__(f"reduce_{name}", infer, kernel)
@@ -72,10 +88,27 @@ def _argsort_kernel(xp: ArrayModule, x: Array, *, axis: int, descending: bool) -
     return x.shape[axis] - 1 - xp.flip(order, axis)
 
 
+def _argsort_by_numpy(x: Array, *, axis: int, descending: bool) -> Array:
+    """Without ties, the fast sort's order is the stable one."""
+    if x.dtype.kind == "f" and not descending:
+        order = np.argsort(x, axis)
+        ascending = np.moveaxis(np.take_along_axis(x, order, axis), axis, -1)
+        if (ascending[..., 1:] > ascending[..., :-1]).all():
+            return order
+    return _argsort_kernel(np, x, axis=axis, descending=descending)
+
+
+def sorting_routine(function: Callable[..., Array]) -> Routine:
+    """NumPy's vectorised sorts are ten times faster than ours, but Ctrl-C has to wait for them."""
+    return Routine(function, least_side=32, counts=(2048, 2**22))
+
+
 def _cumsum_type(x: TensorType, *, axis: int) -> TensorType:
     return TensorType(x.shape, common_dtype((x,), "fiu"))
 
 
 argmax = Op("argmax", _argmax_type, _argmax_kernel, differentiable=False)
-argsort = Op("argsort", _argsort_type, _argsort_kernel, differentiable=False)
+argsort = Op(
+    "argsort", _argsort_type, _argsort_kernel, differentiable=False, routine=sorting_routine(_argsort_by_numpy)
+)
 cumsum = Op("cumsum", _cumsum_type, lambda xp, x, axis: xp.cumsum(x, axis=axis, dtype=x.dtype))

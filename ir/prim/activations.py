@@ -6,34 +6,34 @@ import math
 
 from .. import ops
 from ..dispatch import Value
-from .composite import accumulating, composite
+from .composite import accumulating, pointwise
 from .statistics import shifted_by_peak
 
 TANH_GELU_SCALE, TANH_GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
-@composite
+@pointwise
 def sqrt(x: Value) -> Value:
     """Not `x ** 0.5`, which is slower, and differs at -0.0 and at minus infinity."""
     return ops.sqrt(x)
 
 
-@composite
+@pointwise
 def relu(x: Value) -> Value:
     return ops.maximum(x, x.like(0))
 
 
-@composite
+@pointwise
 def leaky_relu(x: Value, *, slope: float) -> Value:
     return ops.where(x > 0, x, x * slope)
 
 
-@composite
+@pointwise
 def sigmoid(x: Value) -> Value:
     return 1 / (1 + ops.exp(-x))
 
 
-@composite
+@pointwise
 def silu(x: Value) -> Value:
     return x * sigmoid(x)
 
@@ -44,7 +44,7 @@ def normal_cdf(x: Value, approximate: bool) -> Value:
     return 0.5 + 0.5 * ops.erf(x * math.sqrt(0.5))
 
 
-@composite
+@pointwise
 def gelu(x: Value, *, approximate: bool) -> Value:
     return x * normal_cdf(x, approximate)
 

@@ -8,11 +8,27 @@ from typing import Any
 
 from ..dispatch import Op, Value
 from ..ops import half
+from ..ops.library import Routine
 
 
 def composite(rule: Callable[..., Any]) -> Op:
     """Make an op of a function on values. Its positional parameters are operands; keywords are attributes."""
     return Op(rule.__name__, rule=rule)
+
+
+def pointwise(rule: Callable[..., Value]) -> Op:
+    """A composite that works element by element."""
+    return Op(rule.__name__, rule=rule, pointwise=True)
+
+
+def pointwise_function(rule: Callable[..., Value]) -> Op:
+    """A pointwise composite whose rule is an approximation or has special cases, and is never differentiated."""
+    return Op(rule.__name__, rule=rule, pointwise=True, keeps_vjp=True)
+
+
+def from_scipy(ufunc: str) -> Callable[[Callable[..., Value]], Op]:
+    """As `pointwise_function`, for one that `scipy.special` has. The rule serves where SciPy cannot be called."""
+    return lambda rule: Op(rule.__name__, rule=rule, pointwise=True, keeps_vjp=True, routine=Routine(ufunc))
 
 
 def accumulating(rule: Callable[..., Value]) -> Op:

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .. import ops
-from ..builder import cond, for_loop
+from ..builder import for_loop
 from ..dispatch import Op, Size, Value
-from ..types import FLOAT64
-from .composite import composite
+from ..ops.library import Routine
+from ..types import Array
 from .structure import take_along_axis
 
-# Convergence is quadratic: matrices of hundreds of columns reach float64's precision in about ten.
-_JACOBI_SWEEPS = 20
+_SINGULAR, _INDEFINITE = "the matrix is singular", "the matrix is not positive definite"
+LEAST_SIDE = 32  # From here on LAPACK is faster, in spite of the call to Python.
 
 
 def diagonal_numbers(x: Value) -> Value:
     """For each position in the last two axes, its column less its row."""
     return ops.arange(x.size(-1)) - ops.unsqueeze(ops.arange(x.size(-2)), [1])
+
+
+def identity_like(x: Value) -> Value:
+    return ops.broadcast_to(ops.cast(diagonal_numbers(x).equals(0), x.dtype), x.sizes)
 
 
 def triangle(x: Value, upper: bool, strict: bool) -> Value:
@@ -37,12 +43,11 @@ def _require_on_diagonal(x: Value, holds: Value, message: str) -> None:
     ops.require(ops.reduce_min.over(holds | diagonal_numbers(x).differs(0)), ValueError, message)
 
 
-@composite
-def triangular_solve(a: Value, b: Value, *, upper: bool, unit: bool) -> Value:
+def _triangular_solve(a: Value, b: Value, *, upper: bool, unit: bool) -> Value:
     """By substitution. `a` and `b` have the same batch."""
     size, others = a.size(-1), triangle(a, upper, strict=True)
     if not unit:
-        _require_on_diagonal(a, a.differs(0), "the matrix is singular")
+        _require_on_diagonal(a, a.differs(0), _SINGULAR)
 
     def substitute(step: Value, state: Sequence[Value]) -> list[Value]:
         i = size - 1 - step if upper else step
@@ -54,8 +59,15 @@ def triangular_solve(a: Value, b: Value, *, upper: bool, unit: bool) -> Value:
     return for_loop(size, [ops.zeros_like(b)], substitute)[0]
 
 
-@composite
-def solve(a: Value, b: Value) -> Value:
+def _triangular_solve_by_lapack(a: Array, b: Array, *, upper: bool, unit: bool) -> Array:
+    part = np.triu(a, int(unit)) if upper else np.tril(a, -int(unit))
+    part = part + np.eye(a.shape[-1], dtype=a.dtype) if unit else part
+    if upper:  # Elimination leaves an upper triangle as it is, and a lower one is that upside down.
+        return np.linalg.solve(part, b)
+    return np.linalg.solve(part[..., ::-1, ::-1], b[..., ::-1, :])[..., ::-1, :]
+
+
+def _solve(a: Value, b: Value) -> Value:
     """By Gaussian elimination with partial pivoting. `a` and `b` have the same batch."""
     size, row_axis = a.size(-1), a.rank - 2
     rows = ops.unsqueeze(ops.arange(size), [1])
@@ -85,38 +97,13 @@ def _cholesky(a: Value) -> Value:
         return [ops.update_slice(state[0], column, [*[0] * (a.rank - 1), j])]
 
     (factor,) = for_loop(a.size(-1), [ops.zeros_like(a)], add_column)
-    _require_on_diagonal(factor, factor > 0, "the matrix is not positive definite")
+    _require_on_diagonal(factor, factor > 0, _INDEFINITE)
     return factor
 
 
+triangular_solve = Op(
+    "triangular_solve", rule=_triangular_solve, routine=Routine(_triangular_solve_by_lapack, _SINGULAR, LEAST_SIDE)
+)
+solve = Op("solve", rule=_solve, routine=Routine(np.linalg.solve, _SINGULAR, LEAST_SIDE))
 # The rule reads one triangle, but the gradient is that of a symmetric matrix.
-cholesky = Op("cholesky", rule=_cholesky, keeps_vjp=True)
-
-
-@composite
-def singular_values(a: Value) -> Value:
-    """In no order. Jacobi rotations make the rows orthogonal, and their lengths are then the singular values."""
-    *batch, rows, columns = a.sizes
-    count, length, axis = ops.smaller(rows, columns), ops.larger(rows, columns), a.rank - 2
-    (wide,) = cond(rows <= columns, lambda: [a], lambda: [ops.swap_last(a)])
-    positions = ops.arange(count)
-
-    def total(x: Value) -> Value:
-        return ops.reduce_sum.over(x, [axis + 1], keepdim=True)
-
-    def rotate(step: Value, state: Sequence[Value]) -> list[Value]:
-        """Each row turns with the one that it adds up to `step` with, so every pair meets once in a sweep."""
-        partners = (step - positions) % count
-        own, other = state[0], ops.take(state[0], partners, axis=axis)
-        side = ops.unsqueeze(ops.cast(ops.sign(partners - positions), FLOAT64), [1])
-        own_square, other_square, overlap = total(own * own), total(other * other), total(own * other)
-        gap = own_square - other_square
-        direction = ops.where(gap.equals(0), side, ops.sign(gap))
-        is_idle = side.equals(0) | (ops.absolute(gap) + ops.absolute(overlap) <= 1e-15 * (own_square + other_square))
-        angle = 0.5 * ops.atan2(ops.where(is_idle, 0, 2 * overlap * direction), ops.where(is_idle, 1, gap * direction))
-        return [own * ops.cos(angle) + other * ops.sin(angle)]
-
-    start = ops.cast(ops.reshape(wide, [*batch, count, length]), FLOAT64)
-    (turned,) = for_loop(count * ops.smaller(3 * count, _JACOBI_SWEEPS), [start], rotate)
-    squares = ops.reduce_sum.over(turned * turned, [axis + 1])
-    return ops.cast(ops.where(squares.equals(0), 0, ops.sqrt(ops.where(squares.equals(0), 1, squares))), a.dtype)
+cholesky = Op("cholesky", rule=_cholesky, keeps_vjp=True, routine=Routine(np.linalg.cholesky, _INDEFINITE, LEAST_SIDE))

@@ -36,6 +36,15 @@ def logsumexp(x: Value, *, axes: tuple[int, ...]) -> Value:
     return ops.log(ops.reduce_sum.over(ops.exp(shifted), axes, keepdim=True)) + peak
 
 
+def _vector_norm(x: Value, *, p: float, axes: tuple[int, ...]) -> Value:
+    powers = ops.reduce_sum.over(x * x if p == 2 else ops.absolute(x) ** p, axes, keepdim=True)
+    return ops.sqrt(powers) if p == 2 else powers ** (1 / p)
+
+
+# For a finite `p` other than 0. It keeps the reduced axes. The rule's own derivative would be NaN at a zero vector.
+vector_norm = Op("vector_norm", rule=_vector_norm, keeps_vjp=True)
+
+
 def moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
     """The mean and the biased variance, with the reduced axes kept."""
     centre = mean(x, axes)

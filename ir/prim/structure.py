@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .. import ops
 from ..builder import for_loop
 from ..dispatch import Op, Size, Value
+from ..ops.reduce import sorting_routine
 from ..ops.sizes import Pattern, fill_sizes
-from .composite import composite
+from .composite import composite, pointwise
 
 
 def _fill_any_like(x: Value, *, value: float) -> Value:
@@ -44,7 +47,7 @@ def embedding(index: Value, table: Value) -> Value:
     return ops.take(table, ops.checked_index(index, table.size(0), wrap=False), axis=0)
 
 
-@composite
+@pointwise
 def dropout(x: Value, keep: Value, *, scale: float) -> Value:
     return ops.where(keep, x * scale, 0)
 
@@ -65,9 +68,11 @@ def take_along_axis(x: Value, index: Value, axis: int) -> Value:
     return ops.take(ops.reshape(x, [ops.size_product(x.sizes)]), flat_positions(x, index, axis), axis=0)
 
 
-@composite
-def sort(x: Value, *, axis: int) -> Value:
+def _sort(x: Value, *, axis: int) -> Value:
     return take_along_axis(x, ops.argsort(x, axis=axis, descending=False), axis)
+
+
+sort = Op("sort", rule=_sort, routine=sorting_routine(np.sort))
 
 
 def concat_list(items: Value, count: Value, axis: int, stack: bool) -> Value:

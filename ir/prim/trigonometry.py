@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import ops
 from ..dispatch import Value
-from .composite import composite
+from .composite import pointwise
 
 
 def other_leg(x: Value) -> Value:
@@ -12,32 +12,32 @@ def other_leg(x: Value) -> Value:
     return ops.sqrt((1 - x) * (1 + x))
 
 
-@composite
+@pointwise
 def tan(x: Value) -> Value:
     return ops.sin(x) / ops.cos(x)
 
 
-@composite
+@pointwise
 def asin(x: Value) -> Value:
     return ops.atan2(x, other_leg(x))
 
 
-@composite
+@pointwise
 def acos(x: Value) -> Value:
     return ops.atan2(other_leg(x), x)
 
 
-@composite
+@pointwise
 def atan(x: Value) -> Value:
     return ops.atan2(x, x.like(1))
 
 
-@composite
+@pointwise
 def cosh(x: Value) -> Value:
     root = ops.exp(ops.absolute(x) * 0.5)  # exp(x) itself overflows before the result does.
     return root * 0.5 * root + 0.5 / root / root
 
 
-@composite
+@pointwise
 def sinh(x: Value) -> Value:
     return ops.tanh(x) * cosh(x)

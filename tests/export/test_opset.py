@@ -12,7 +12,7 @@ from dy2static.export.opset import SIGNATURES
 from dy2static.ir.dispatch import OPS
 
 # They need Python, or exist only after a program has been differentiated or prepared for an executor.
-NOT_IN_FILES = {"host", "is_seeded"}
+NOT_IN_FILES = {"host", "is_seeded", "library_call"}
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

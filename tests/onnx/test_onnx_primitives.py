@@ -49,7 +49,7 @@ globals().update(compiled_cases())
 
 
 def test_every_primitive_has_a_rule():
-    made_after_tracing = {"copy", "splat", "is_seeded"}
+    made_after_tracing = {"copy", "splat", "is_seeded", "library_call", "call_pointer_1", "call_pointer_2"}
     assert {op.name for op in OPS.values() if op.kernel and op not in RULES} <= {*made_after_tracing, "host"}
 
 

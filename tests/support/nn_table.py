@@ -53,7 +53,7 @@ TABLE = [
     Entry("log-binary_cross_entropy", lambda x: F.binary_cross_entropy(chances(x), ds.full_like(x, 0.25)), [M]),
     Entry("kl_div", lambda x: F.kl_div(x, ds.full_like(x, 0.25), "batchmean"), [M]),
     Entry("log_softmax-label_smoothing", lambda x: F.cross_entropy(x, labels(), label_smoothing=0.25), [M]),
-    Entry("square_root-normalize", F.normalize, [M]),
+    Entry("vector_norm-normalize", F.normalize, [M]),
     Entry("square_root-cosine_similarity", F.cosine_similarity, [M, M]),
     Entry(
         "softmax-attention",

@@ -7,7 +7,7 @@ import numpy as np
 
 import dy2static as ds
 from dy2static.ir import ops, prim
-from dy2static.ir.prim import convolution
+from dy2static.ir.prim import chain_rule, convolution, determinants, error_functions, gamma_functions
 from dy2static.nn import functional as F
 from dy2static.tensor.box import read, wrap
 
@@ -23,6 +23,7 @@ EXEMPT = {
     **dict.fromkeys(["custom_gradient", "recomputed"], "only programs have it: see tests/mechanisms"),
     **dict.fromkeys(["if", "while"], _CONTROL),
     **dict.fromkeys(["copy", "splat", "fusion_group", "matmul_pack", "matmul_packed"], _EXECUTOR),
+    **dict.fromkeys(["call_pointer_1", "call_pointer_2"], _EXECUTOR),
 }
 # The entries, of any table, for which Paddle is no reference.
 NOT_IN_PADDLE = {
@@ -127,8 +128,50 @@ def weighted_cross_entropy(x):
     return F.cross_entropy(x, ds.to_tensor([3, 0, 1]), ds.to_tensor([1, 2, 3, 4], x.dtype), ignore_index=0)
 
 
-M, ROW, COLUMN = (2, 3), (3,), (2, 1)
+def applying(op, prepare=lambda x: x, pick=lambda results: results[-1], **attributes):
+    """For an op that only NumPy code or a VJP uses."""
+    return lambda *inputs: wrap(pick(ds.ir.dispatch.apply(op, *[prepare(read(x)) for x in inputs], **attributes)))
+
+
+def shrunk(x):
+    return x * 0.4
+
+
+def polar_factor(results):
+    """Unlike the singular vectors themselves, it does not depend on a choice of signs."""
+    return ops.matmul(results[0] * ops.unsqueeze(ops.sin(results[1]), [0]), results[2])
+
+
+M, ROW, COLUMN, SQUARE = (2, 3), (3,), (2, 1), (3, 3)
+OF_THE_IR = [
+    *(
+        Entry(op.name, applying(op), [ROW])
+        for op in (prim.cbrt, prim.asinh, prim.erfc, prim.erfcx, prim.ndtr, prim.log_ndtr)
+    ),
+    *(Entry(op.name, applying(op, shrunk), [ROW], positive=True) for op in (prim.erfinv, prim.erfcinv, prim.ndtri)),
+    *(Entry(op.name, applying(op), [ROW], positive=True) for op in (prim.gamma, prim.gammaln, prim.digamma)),
+    *(
+        Entry(op.name, applying(op), [COLUMN, ROW])
+        for op in (ops.copysign, prim.hypot, prim.absorbing_multiply, chain_rule.times_sign)
+    ),
+    *(
+        Entry(op.name, applying(op), [COLUMN, (2,)], positive=True)
+        for op in (prim.xlogy, prim.xlog1py, prim.rel_entr, prim.beta, prim.betaln)
+    ),
+    *(Entry(op.name, applying(op), [SQUARE]) for op in (prim.det, prim.slogdet, determinants.cofactors)),
+    Entry("acosh", applying(prim.acosh, lambda x: x + 1), [ROW], positive=True),
+    Entry("sinc", applying(prim.sinc, order=0), [M]),
+    Entry("erfcx_derivative", applying(error_functions.erfcx_derivative, lambda x: x + 1, order=1), [ROW]),
+    Entry("polygamma", applying(gamma_functions.polygamma, order=1), [ROW], positive=True),
+    Entry("polygamma_change", applying(gamma_functions.polygamma_change, order=0), [COLUMN, (2,)], positive=True),
+    Entry("cofactors_change", applying(determinants.cofactors_change), [SQUARE, SQUARE]),
+    Entry("svd", applying(prim.svd, pick=polar_factor), [M]),
+    Entry("unless_zero", applying(chain_rule.unless_zero, signed=True), [ROW, ROW]),
+]
+NOT_IN_PADDLE.update(dict.fromkeys([entry.name for entry in OF_THE_IR], "an op of our IR"))
 TABLE = [
+    *OF_THE_IR,
+    Entry("vector_norm", lambda x: ds.norm(x, 3, 1) + ds.norm(x), [M]),
     Entry("add", ds.add, [COLUMN, ROW]),
     Entry("subtract", ds.subtract, [ROW, M]),
     Entry("multiply", ds.multiply, [M, COLUMN]),

@@ -13,9 +13,9 @@ from ...tensor.arguments import as_axes, as_length
 from ...tensor.box import Tensor, read, wrap
 from ...tensor.dtypes import as_dtype, get_default
 from ...tensor.linalg import matmul
+from ...tensor.norms import vector_norm
 from ...tensor.random import unit_uniform
 from .arguments import Layout, choice, delivered, floating, unsupported
-from .similarity import norm_along
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
@@ -46,7 +46,7 @@ def embedding(
         raise unsupported("a sparse gradient (`sparse=True`)")
     if max_norm:
         with setting(grad_enabled, False):
-            norms = norm_along(table, float(norm_type), 1)
+            norms = vector_norm(table, float(norm_type), [1])
             too_long = (_read_counts(index, table) > 0) & (norms > max_norm)
             weight.set_value(wrap(ops.where(too_long, table * (max_norm / (norms + 1e-7)), table)))
         table = read(weight)

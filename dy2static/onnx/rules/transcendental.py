@@ -44,13 +44,18 @@ def _log_to_base(g: Graph, operation: Operation, x: Wire) -> Wire:
     return g.cast(g.op("Where", g.op("Equal", g.op("Pow", base, whole), x), whole, scaled), operation.result.dtype)
 
 
+def _has_minus_sign(g: Graph, x: Wire) -> Wire:
+    return g.op("Or", g.op("Less", x, 0), g.op("Less", g.op("Div", 1, x), 0))
+
+
+@rule(ops.copysign)
+def _copysign(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
+    return g.op("Mul", g.op("Abs", x), g.op("Where", _has_minus_sign(g, y), g.constant(-1, x.dtype), 1))
+
+
 @rule(ops.atan2)
 def _atan2(g: Graph, operation: Operation, y: Wire, x: Wire) -> Wire:
     """The angle in the first octant, from a float32 guess and one exact correction; then reflected."""
-
-    def has_minus_sign(value: Wire) -> Wire:
-        return g.op("Or", g.op("Less", value, 0), g.op("Less", g.op("Div", 1, value), 0))
-
     y, x = g.cast(y, FLOAT64), g.cast(x, FLOAT64)
     rise, run = g.op("Abs", y), g.op("Abs", x)
     slope = g.op("Div", g.op("Min", rise, run), g.op("Max", rise, run))
@@ -60,8 +65,8 @@ def _atan2(g: Graph, operation: Operation, y: Wire, x: Wire) -> Wire:
     miss = g.op("Div", g.op("Sub", g.op("Mul", slope, cosine), sine), g.op("Add", cosine, g.op("Mul", slope, sine)))
     angle = g.op("Add", guess, miss)
     angle = g.op("Where", g.op("Less", run, rise), g.op("Sub", math.pi / 2, angle), angle)
-    angle = g.op("Where", has_minus_sign(x), g.op("Sub", math.pi, angle), angle)
-    return g.cast(g.op("Where", has_minus_sign(y), g.op("Neg", angle), angle), operation.result.dtype)
+    angle = g.op("Where", _has_minus_sign(g, x), g.op("Sub", math.pi, angle), angle)
+    return g.cast(g.op("Where", _has_minus_sign(g, y), g.op("Neg", angle), angle), operation.result.dtype)
 
 
 @rule(ops.erf)

@@ -8,6 +8,7 @@ INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 /* `F` is the suffix that the C library gives this precision. */
 #define DEFINE_FLOAT(T, F)                                                                    \
     INLINE T abs_##T(T x) { return LIBM(fabs##F)(x); }                                        \
+    INLINE T copysign_##T(T x, T y) { return LIBM(copysign##F)(x, y); }                       \
     INLINE T sqrt_##T(T x) { return LIBM(sqrt##F)(x); }                                       \
     INLINE T floor_##T(T x) { return LIBM(floor##F)(x); }                                     \
     INLINE T rint_##T(T x) { return LIBM(rint##F)(x); }                                       \

@@ -1,0 +1,244 @@
+"""What the chain rule gives where it would multiply zero by infinity or NaN.
+
+Eager tensors leave that to floating point, which says NaN. A program that holds a `track_discards` op, as NumPy code
+and `value_and_grad` do, gives a number wherever one is known to be right:
+
+- A zero gradient absorbs a slope that overflowed, or that is NaN because the data is.
+- At a pole, such as that of `sqrt` at 0, it does so only if the element was discarded. `sqrt(x) ** 2` also has a
+  zero gradient there, and its derivative is not zero. The sign tells the two apart: between a pole and the result,
+  a discarded element has the gradient -0.0, which no sum changes, and every other zero is made +0.0.
+- Beneath a pole, a zero slope absorbs the infinite gradient. Its operand is then at a minimum, so zero is a
+  subgradient: this is what gives `sqrt(sum(d * d))` a gradient at 0.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+
+from dy2static.ir import dims, ops, prim
+from dy2static.ir.builder import cond
+from dy2static.ir.dispatch import Attributes, Value
+from dy2static.ir.prim import chain_rule, convolution
+from dy2static.ir.program import IF, WHILE, Block, Operation, Var
+from dy2static.ir.types import ListType
+
+from .registry import DISCARDED, VJPS, Contribution, Vjp, is_discarded, unbroadcast
+
+# No zero slope may absorb what comes from these: cbrt(x ** 3) has the slope 1 at 0, and the other two
+# give NaN for the second derivative at a kink.
+_UNABSORBED = (prim.cbrt, prim.absorbing_multiply, chain_rule.times_sign)
+_BILINEAR = (ops.matmul, *convolution.CONVOLUTIONS)
+
+
+class Conventions:
+    """Those of eager mode: each rule as it stands."""
+
+    def zero(self, var: Var) -> float:
+        """The gradient of an element of `var` that nothing uses."""
+        return 0.0
+
+    def admitted(self, var: Var, grad: Value) -> Value:
+        """A gradient for `var` from code that knows nothing of these conventions."""
+        return grad
+
+    def within(self, operations: Sequence[Operation], active: Container[Var]) -> Conventions:
+        """The same conventions for other ops."""
+        return self
+
+    def contributions(
+        self, operation: Operation, grads: Sequence[Value], arguments: Attributes, needs: Sequence[bool]
+    ) -> list[Contribution]:
+        return VJPS[operation.op](grads, arguments, [var.shape for var in operation.inputs], needs)
+
+
+def tracks_discards(blocks: Iterable[Block]) -> bool:
+    return any(operation.op is prim.track_discards for block in blocks for operation in block.walk())
+
+
+class TrackingDiscards(Conventions):
+    def __init__(self, operations: Sequence[Operation], active: Container[Var]) -> None:
+        every = list(Block((), operations).walk())
+        self.constants = {each.result: each.attributes["value"] for each in every if each.op is ops.fill_constant}
+        ruled = [each for each in every if each.op in VJPS and any(var in active for var in each.inputs)]
+        poles = [each for each in ruled if self._has_pole(each, active)]
+        readers, sources = collections.defaultdict[Var, list[Var]](list), collections.defaultdict[Var, list[Var]](list)
+        for source, reader in _data_flow(every):
+            if source in active and reader in active:
+                readers[source].append(reader)
+                sources[reader].append(source)
+
+        def beneath(operations: Iterable[Operation]) -> set[Var]:
+            return _reached([var for each in operations for var in each.inputs], sources)
+
+        self.signed = _reached([var for each in poles for var in each.results], readers)
+        self.absorbing = beneath(poles) - beneath(each for each in ruled if each.op in _UNABSORBED)
+        self.partly_used = beneath(each for each in ruled if VJPS[each.op].discards)
+
+    def _has_pole(self, operation: Operation, active: Container[Var]) -> bool:
+        if operation.op is ops.divide:
+            return operation.inputs[1] in active
+        if operation.op is ops.power:
+            return not self.constants.get(operation.inputs[1], 0) >= 1
+        return VJPS[operation.op].poles is not False
+
+    def zero(self, var: Var) -> float:
+        return DISCARDED if var in self.signed else 0.0
+
+    def admitted(self, var: Var, grad: Value) -> Value:
+        return grad + 0.0 if var in self.signed and not isinstance(var.type, ListType) else grad
+
+    def within(self, operations: Sequence[Operation], active: Container[Var]) -> Conventions:
+        return TrackingDiscards(operations, active)
+
+    def contributions(
+        self, operation: Operation, grads: Sequence[Value], arguments: Attributes, needs: Sequence[bool]
+    ) -> list[Contribution]:
+        rule, inputs = VJPS[operation.op], operation.inputs
+        if rule.takes_zero:
+            arguments = arguments | {"zero": DISCARDED if not self.signed.isdisjoint(inputs) else 0.0}
+        if operation.op in (ops.maximum, ops.minimum) and operation.result in self.absorbing:
+            # As in sqrt(maximum(squares, 0)): at a tie, the side that is constant has no pole.
+            grads = [ops.where(arguments["x"].equals(arguments["y"]) & ~_is_finite(grads[0]), 0, grads[0])]
+        if rule.moves:
+            found: Sequence[Contribution] = rule.unsummed(grads, arguments)
+        else:
+            found = [
+                part if not isinstance(part, Value) or not need else self._guarded(operation, i, grads, part, arguments)
+                for i, (part, need) in enumerate(zip(self._products(operation, grads, arguments), needs, strict=False))
+            ]
+        return [
+            None if not need else unbroadcast(part, var.shape, self.zero(var)) if isinstance(part, Value) else part
+            for var, need, part in zip(inputs, needs, [*found, *[None] * len(inputs)], strict=False)
+        ]
+
+    def _products(self, operation: Operation, grads: Sequence[Value], arguments: Attributes) -> Sequence[Contribution]:
+        """The gradients times the slopes."""
+        op, rule, grad = operation.op, VJPS[operation.op], grads[0]
+        is_absorbing = operation.results[0] in self.absorbing
+        if op.pointwise and rule.values and is_absorbing:
+            slopes = rule.unsummed([grad.like(1)], arguments)
+            return [prim.absorbing_multiply(grad, slope) if isinstance(slope, Value) else None for slope in slopes]
+        if op in _BILINEAR:
+            # With one constant operand, no zero in it has the result at a minimum.
+            absorbs = is_absorbing and all(arguments["needs"][:2])
+            if absorbs or operation.result in self.partly_used:
+                return [_bilinear(rule, i, grad, arguments, absorbs) if arguments["needs"][i] else None for i in (0, 1)]
+        if op in (prim.solve, prim.triangular_solve):
+            is_unused = _summary(grad, [grad.rank - 2], signed=False).equals(0)
+            arguments = arguments | {"out": ops.where(is_unused & ~_is_finite(arguments["out"]), 0, arguments["out"])}
+        return rule.unsummed(grads, arguments)
+
+    def _guarded(
+        self, operation: Operation, position: int, grads: Sequence[Value], product: Value, arguments: Attributes
+    ) -> Value:
+        """`product`, but zero where the gradients that it was made from are zero and may absorb."""
+        rule, var = VJPS[operation.op], operation.inputs[position]
+        is_signed, keeps_signs = operation.results[0] in self.signed, var in self.signed
+        is_linear = not rule.values or operation.op in _BILINEAR
+        if product is grads[0] or (is_linear and not keeps_signs):
+            return product
+        incoming = _incoming(operation, position, grads, is_signed)
+        if incoming is None:
+            return self.admitted(var, product)
+        if is_signed and (at_pole := rule.at_pole(position, arguments)) is not False:
+            is_kept = ops.signbit(incoming) if at_pole is True else ops.signbit(incoming) | ~at_pole
+            incoming = ops.where(is_kept, incoming, 1)
+        product = chain_rule.unless_zero(incoming, product, signed=is_signed)
+        if operation.op is ops.multiply and keeps_signs:
+            other = operation.inputs[1 - position]
+            if not other.requires_grad and not self.constants.get(other):  # A mask, which discards where it is zero.
+                return ops.where(arguments["yx"[position]].equals(0), DISCARDED, product)
+        return product
+
+
+def _data_flow(operations: Iterable[Operation]) -> Iterator[tuple[Var, Var]]:
+    """Each variable, with one that is computed from it or takes its value."""
+    for operation in operations:
+        if operation.op is IF:
+            for arm in operation.blocks:
+                yield from zip(arm.yields, operation.results, strict=False)
+        elif operation.op is WHILE:
+            body = operation.blocks[0]
+            yield from zip(operation.inputs[1:], body.params, strict=False)
+            yield from zip(body.yields[1:], body.params, strict=False)
+            yield from zip([*body.params, *body.yields[1 + len(body.params) :]], operation.results, strict=False)
+        elif operation.op.differentiable:
+            yield from ((var, result) for var in operation.inputs for result in operation.results)
+
+
+def _reached(pending: list[Var], edges: Mapping[Var, list[Var]]) -> set[Var]:
+    found = set(pending)
+    while pending:
+        more = [var for var in edges.get(pending.pop(), ()) if var not in found]
+        found.update(more)
+        pending += more
+    return found
+
+
+def _is_finite(x: Value) -> Value:
+    return ops.absolute(x) < math.inf
+
+
+def _summary(grad: Value, axes: Iterable[int], signed: bool) -> Value:
+    """One element for each row of gradients: zero if they all are, and `DISCARDED` if they all are that."""
+    level = ops.cast(grad.differs(0), grad.dtype)
+    level = ops.reduce_max.over(ops.where(is_discarded(grad), -1, level) if signed else level, axes, keepdim=True)
+    return ops.where(level < 0, DISCARDED, level)
+
+
+def _incoming(operation: Operation, position: int, grads: Sequence[Value], signed: bool) -> Value | None:
+    """For each element of an operand, a summary of the gradients of the results that depend on it."""
+    op, grad, rank = operation.op, grads[0], operation.inputs[0].rank
+    if op.pointwise:
+        return grad
+    if op is ops.matmul or (op in (prim.solve, prim.triangular_solve) and position):
+        return _summary(grad, [grad.rank - 1 - position], signed)
+    if VJPS[op].per_matrix:
+        parts = [_summary(each, range(rank - 2, each.rank), signed) for each in grads]
+        return functools.reduce(ops.add, [ops.reshape(each, [*each.sizes[: rank - 2], 1, 1]) for each in parts])
+    if op is prim.softmax_cross_entropy:
+        return grad
+    if op in (prim.softmax, prim.log_softmax):
+        return _summary(grad, [operation.attributes["axis"]], signed)
+    if "axes" in operation.attributes and grad.rank == rank:
+        return _summary(grad, operation.attributes["axes"], signed)
+    return None
+
+
+def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, absorbs: bool) -> Value:
+    """A sum of products without those of a zero gradient; with `absorbs`, also without those of a zero operand.
+
+    They matter only if they are NaN, which shows in the sum. Only then is it made again.
+    """
+    name = rule.op.parameters()[1 - position].name
+    other, needs = arguments[name], [position == 0, position == 1]
+
+    def product(grad: Value, other: Value) -> Value:
+        found = rule.unsummed([grad], arguments | {name: other, "needs": needs})[position]
+        assert isinstance(found, Value)
+        return found
+
+    def meets(first: Value, second: Value) -> Value:
+        return product(ops.cast(first, grad.dtype), ops.cast(second, grad.dtype)) > 0
+
+    def without_zero_terms() -> list[Value]:
+        is_sound = _is_finite(other)
+        sound, is_spoilt = ops.where(is_sound, other, 0), meets(grad.differs(0), ~is_sound)
+        if not absorbs:
+            return [ops.where(is_spoilt, math.nan, product(grad, sound))]
+        is_steep = ~_is_finite(grad)
+        # This term is zero or NaN. It is here for its own derivative, which is NaN as at any kink.
+        steepness = ops.where(ops.reduce_max.over(is_steep), math.nan, grad.like(0))
+        kink = prim.absorbing_multiply(steepness, product(ops.cast(is_steep, grad.dtype), sound))
+        total = product(ops.where(is_steep, 0, grad), sound) + kink
+        return [ops.where(is_spoilt | meets(is_steep, other.differs(0)), math.nan, total)]
+
+    plain = product(grad, other)
+    is_other_smaller = not absorbs and dims.static_size(other.shape) < dims.static_size(plain.shape)
+    is_clean = ops.reduce_min.over(_is_finite(other) if is_other_smaller else plain.equals(plain))
+    if is_other_smaller:
+        return cond(is_clean, lambda: [product(grad, other)], without_zero_terms)[0]
+    return cond(is_clean, lambda: [plain], without_zero_terms)[0]
