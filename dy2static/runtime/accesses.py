@@ -312,7 +312,7 @@ def get_item(owner: Any, key: Any) -> Any:
     if isinstance(owner := numpy_calls.unowned(owner), Tensor):
         return calls.with_choices_decided(owner.__getitem__, key)
     if numpy_calls.is_index_trick(owner):
-        return numpy_calls.index_trick(owner, key)
+        return calls.with_choices_decided(numpy_calls.index_trick, owner, key)
     if (method := calls.user_method(owner, "__getitem__")) is not None:
         return method(key)
     if isinstance(owner, (list, tuple)):

@@ -144,7 +144,7 @@ def call(callee: Any) -> Callable[..., Any]:
             trace.guards.pin(callee)
         converted = None if is_left_alone(callee) else conversion_of(callee)
         if converted is None:
-            return functools.partial(untransformed.run, callee)
+            return functools.partial(_run_untransformed, callee)
         return call(converted.bind(callee, sys.modules[__package__]))
     if is_static_function(callee):
         return call(trace.unwrap(callee))
@@ -157,6 +157,13 @@ def call(callee: Any) -> Callable[..., Any]:
     if is_library_module(type(callee).__module__) or is_library_module(getattr(callee, "__module__", None)):
         return functools.partial(call_library, callee)
     return functools.partial(native_calls.call_native, callee) if callable(callee) else callee
+
+
+def _run_untransformed(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """It cannot branch, so a number whose kind varies is decided for it."""
+    if any(widening.is_number(each) for each in (*args, *kwargs.values())):
+        return call_library(functools.partial(untransformed.run, function), *args, **kwargs)
+    return untransformed.run(function, *args, **kwargs)
 
 
 def _start_generator(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,7 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import INT64
 
 from ..tensor.box import Tensor
-from ..tensor.number import Number, number_value, unknown_value_error
+from ..tensor.number import Number, bit_bound, number_value, unknown_value_error
 from ..tensor.size import SEQUENCES
 from . import branches, calls, lists, loops
 from .journal import Attribute, Place
@@ -130,7 +130,8 @@ def _item_of_range(numbers: range | TracedRange, position: Any) -> Any:
         return start + position * step
     item = number_value(position, INT64)
     item = item if type(step) is int and step == 1 else item * number_value(step, INT64)
-    return Number(item if type(start) is int and start == 0 else item + number_value(start, INT64))
+    item = item if type(start) is int and start == 0 else item + number_value(start, INT64)
+    return Number(item, bits=max(bit_bound(start), bit_bound(numbers.stop)))
 
 
 def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool] | None:

@@ -64,10 +64,11 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if isinstance(callee, _ACCESSORS):
         return overloads.accessor(callee)
     if (overload := overloads.TABLE.get(id(callee))) is not None:
-        if (coercion := overloads.COERCIONS.get(id(callee))) is not None:
-            return lambda *args, **kwargs: _decided(overload, *map(coercion, args), **kwargs)
         makes_cursor = any(callee is each for each in (iter, zip, enumerate, reversed))
-        return functools.partial(_over_sequences if makes_cursor else _decided, overload)
+        decided = functools.partial(_over_sequences if makes_cursor else _decided, overload)
+        if (coercion := overloads.COERCIONS.get(id(callee))) is None:
+            return decided
+        return lambda *args, **kwargs: decided(*map(coercion, args), **{key: coercion(kwargs[key]) for key in kwargs})
     is_method = isinstance(callee, FunctionType) and callee.__qualname__.count(".") == 1
     if is_method and package_of(callee) == "numpy" and current().arrays.is_traced:
         return None  # Of an object such as a `poly1d`, whose state is guarded if its code is converted.
@@ -88,7 +89,7 @@ def _decided(overload: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(branches.usable(argument), Choice) for argument in args):
         return branches.decide(lambda *chosen: _decided(overload, *chosen, **kwargs), *args)
     for name, argument in kwargs.items():
-        if isinstance(argument, Choice) and widening.is_int_or_float(argument):
+        if widening.is_number(argument):
             return branches.decide(
                 lambda chosen, name=name: _decided(overload, *args, **kwargs | {name: chosen}), argument
             )
@@ -174,7 +175,7 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
     trace.inspect(owner)
     if isinstance(owner, list):
         if name == "pop":
-            return lists.pop(owner, *args)
+            return lists.pop(owner, *map(widening.for_index, args))
         if name == "extend":
             args = [iteration.collect("list", *args)]
             name = "append"  # It too only stores what it is given.

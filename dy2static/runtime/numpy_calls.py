@@ -221,7 +221,7 @@ def _vectorized(vectorize: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _positions(*shape: Any) -> iteration.Cursor:
     """`np.ndindex`, as something that a loop of the program can step through."""
-    sizes = list(map(python_size, shape_of(shape[0] if len(shape) == 1 else shape)))
+    sizes = list(map(python_size, shape_of(widening.for_index(shape[0] if len(shape) == 1 else shape))))
     return iteration.Indexed(lambda: math.prod(sizes), lambda number: iteration.unraveled(number, sizes))
 
 

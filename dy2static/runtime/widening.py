@@ -46,9 +46,14 @@ def _alternatives(value: Any) -> Sequence[Any]:
     return value.alternatives if isinstance(value, Choice) else [value]
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is a `Choice` between numbers, or between those and tensors."""
+    return isinstance(value, Choice) and all(map(_is_numeric, value.alternatives))
+
+
 def _snapshot(value: Any) -> tuple[layouts.Union, int] | None:
     """Of a `Choice` between numbers, with the position of the widest."""
-    if not isinstance(value, Choice) or not all(map(_is_numeric, value.alternatives)):
+    if not is_number(value):
         return None
     union = layouts.opened(snapshots.describe(value, next(clock)))
     assert isinstance(union, layouts.Union)

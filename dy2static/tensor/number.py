@@ -141,7 +141,8 @@ def number_value(x: Any, dtype: DType) -> Value:
     return ops.scalar(KINDS[dtype](x) if dtype in KINDS else x, dtype)
 
 
-def _bits(x: Any) -> int:
+def bit_bound(x: Any) -> int:
+    """The most bits that the magnitude of an integer, traced or not, may have."""
     bits: int = x.bits if type(x) is Number else int(x).bit_length()
     return bits
 
@@ -149,12 +150,12 @@ def _bits(x: Any) -> int:
 def _result_bits(function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
     """A bound on the bits of an integer result. Up to 63, it needs no check for overflow."""
     if function is operator.mul:
-        return _bits(a) + _bits(b)
+        return bit_bound(a) + bit_bound(b)
     if function is operator.pow:
-        return 64 if type(b) is Number else max(_bits(a) * b, 1)
+        return 64 if type(b) is Number else max(bit_bound(a) * b, 1)
     if function in (operator.floordiv, operator.mod):
-        return _bits(a if function is operator.floordiv else b)
-    return max(_bits(a), _bits(b)) + 1
+        return bit_bound(a if function is operator.floordiv else b)
+    return max(bit_bound(a), bit_bound(b)) + 1
 
 
 def _power(x: Value, y: Value, exponent: Any) -> Value:
@@ -176,7 +177,7 @@ def _compared(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Value:
     if dtypes == (FLOAT64, INT64):
         return _compared(_MIRRORED.get(function, function), b, a)
     is_small = type(b) is float and not 2.0**exact.FLOAT_BITS <= abs(b) < math.inf
-    if dtypes != (INT64, FLOAT64) or is_small or _bits(a) <= exact.FLOAT_BITS:
+    if dtypes != (INT64, FLOAT64) or is_small or bit_bound(a) <= exact.FLOAT_BITS:
         huge = [each for each in (a, b) if type(each) is int and not -(2**63) <= each < 2**63]
         if huge and FLOAT64 not in dtypes:
             return ops.scalar(function(*(0 if type(each) is Number else each for each in (a, b))), BOOL)
@@ -191,11 +192,17 @@ def _compared(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Value:
 
 def _quotient(a: Any, b: Any, x: Value, y: Value) -> Value:
     """`x` and `y` are `a` and `b` as floats. Python divides two integers without rounding them first."""
-    if FLOAT64 in (number_dtype(a), number_dtype(b)) or max(_bits(a), _bits(b)) <= exact.FLOAT_BITS:
+    if FLOAT64 in (number_dtype(a), number_dtype(b)) or max(bit_bound(a), bit_bound(b)) <= exact.FLOAT_BITS:
         return x / y
-    if type(b) is int and (b.bit_count() == 1 or _bits(b) > 63):  # Halving is exact; and no int64 holds a larger one.
+    if type(b) is int and (
+        b.bit_count() == 1 or bit_bound(b) > 63
+    ):  # Halving is exact; and no int64 holds a larger one.
         return x / y
-    return x / y if type(a) is int and _bits(a) > 63 else exact.quotient(number_value(a, INT64), number_value(b, INT64))
+    return (
+        x / y
+        if type(a) is int and bit_bound(a) > 63
+        else exact.quotient(number_value(a, INT64), number_value(b, INT64))
+    )
 
 
 def _is_exact(function: Callable[[Any, Any], Any], x: Value, y: Value, result: Value) -> Value:

@@ -65,7 +65,10 @@ def _range(*bounds: Any) -> Any:
     if not is_traced(bounds):
         return range(*bounds)
     numbers = [
-        Number(size) if isinstance(size := as_size(bound, "a bound of range"), Value) else size for bound in bounds
+        Number(size, bits=bound.bits if type(bound) is Number else 64)
+        if isinstance(size := as_size(bound, "a bound of range"), Value)
+        else size
+        for bound in bounds
     ]
     start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     ops.require(
@@ -113,7 +116,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     return iteration.Zipped(cursors)
 
 
-@overload(enumerate)
+@overload(enumerate, coercion=widening.for_index)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     return _zip(iteration.counting(start.item() if isinstance(start, Tensor) else start, 1), iterable)
 
