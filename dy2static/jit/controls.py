@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import dims
-from dy2static.ir.errors import Location, locate, user_error, user_location
+from dy2static.ir.errors import ConversionError, Location, locate, user_error, user_location
 from dy2static.ir.types import TensorType
 
 from ..autograd.values import EagerValue
 from ..runtime import calls, effects, untransformed
+from ..runtime.journal import CONTAINERS, Contents
+from ..runtime.trace import current
 from ..static import InputSpec
 from ..tensor.box import Tensor, is_tracing
 from ..tensor.devices import placed
@@ -42,8 +45,8 @@ def ignore_module(modules: Iterable[ModuleType]) -> None:
 def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Sequence[InputSpec] | None = None) -> Any:
     """Call Python from a program, each time that it gets here. No gradient passes through.
 
-    Tensors among `args` arrive as NumPy arrays. `returns` declares the result, or each of several;
-    a dimension may be None. The function may be called again if the program then raises.
+    Tensors among `args` arrive as NumPy arrays, in copies of their lists. `returns` declares the result, or each
+    of several; a dimension may be None. The function may be called again if the program then raises.
     """
     specs = [] if returns is None else [returns] if isinstance(returns, InputSpec) else list(returns)
     if not all(isinstance(spec, InputSpec) for spec in specs):
@@ -57,11 +60,44 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
     if is_tracing():
         untransformed.refuse_stale_reads(function)
         types = [TensorType(tuple(dims.ANY if size < 0 else size for size in spec.shape), spec.dtype) for spec in specs]
-        tensors = [Tensor._of(value) for value in effects.on_host(run, (function, args), types)]
+        tensors = [
+            Tensor._of(value) for value in effects.on_host(_with_containers(run, args, at), (function, args), types)
+        ]
     else:
         place = next((each.place for each in args if isinstance(each, Tensor) and each.ndim), None)
         tensors = [Tensor._of(placed(EagerValue(array), place)) for array in run((function, args))]
     return None if returns is None else tensors[0] if isinstance(returns, InputSpec) else tuple(tensors)
+
+
+def _with_containers(run: Callable[[Any], Any], args: Sequence[Any], at: Location | None) -> Callable[[Any], Any]:
+    """Eagerly the function gets the caller's own dicts and sets. A program has only copies, unless one is unchanged."""
+    trace = current()
+    mutable = [i for i, each in enumerate(args) if isinstance(each, CONTAINERS) and type(each) not in SEQUENCES]
+    own = {
+        i: trace.expose(args[i])
+        for i in mutable
+        if trace.is_outside(args[i]) and not any(Contents(args[i]) in each.before for each in trace.journal.regions)
+    }
+
+    def run_checked(given: Any) -> Any:
+        passed = [effects.running.get().objects[own[i]] if i in own else each for i, each in enumerate(given[1])]
+        before = {i: _members(passed[i]) for i in mutable if i not in own}
+        result = run((given[0], passed))
+        for i, old in before.items():
+            if len(new := _members(passed[i])) != len(old) or not all(map(operator.is_, new, old)):
+                raise ConversionError(
+                    f"A host call changes a {type(passed[i]).__name__} that this function has made or changed.",
+                    why="It is given a copy, so the change would be lost.",
+                    fix="Return the new values from the host call.",
+                    at=at,
+                )
+        return result
+
+    return run_checked if mutable else run
+
+
+def _members(container: Any) -> list[Any]:
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
 
 
 def _as_numpy(value: Any) -> Any:

@@ -13,7 +13,7 @@ from dy2static.ir.program import Block, Var
 
 from ..autograd.py_layer import PyLayerContext, forward_outputs, input_gradients, spread, tensors_in, with_values
 from ..tensor.box import Tensor, clock
-from . import accesses, branches, calls
+from . import accesses, branches, calls, widening
 from .journal import Attribute
 from .trace import Trace, current
 from .values import Choice
@@ -32,13 +32,15 @@ def _closed(block: Block) -> tuple[Block, list[Var]]:
     return Block([*block.params, *free], block.ops, block.yields).copy({}), free
 
 
-def _require_one_form(result: Any, owner: str) -> None:
+def _of_one_form(result: Any, owner: str) -> Any:
+    result = widening.for_custom_gradient(result)
     for part in result if isinstance(result, (list, tuple)) else [result]:
         if hasattr(type(part), "refusal"):
             raise ConversionError(
                 f"What {owner} returns depends in kind or length on a tensor.",
                 fix="Return as many tensors on every path; join a list with ds.stack first.",
             )
+    return result
 
 
 def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
@@ -46,7 +48,7 @@ def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any,
     context = accesses.new(_TracedContext())
     with setting(grad_enabled, False):
         result = calls.call(accesses.get_attribute(layer, "forward"))(context, *args, **kwargs)
-    _require_one_form(result, "a PyLayer")
+    result = _of_one_form(result, "a PyLayer")
     outputs = [ops.detach(value) for value in forward_outputs(layer, result)]
     if not outputs or not (grad_enabled.get() and any(value.requires_grad for value in inputs)):
         return with_values(result, outputs)
@@ -90,7 +92,7 @@ def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     block = trace.new_block()
     with trace.inside(block):
         result = calls.call(function)(*args, **kwargs)
-        _require_one_form(result, "a recomputed function")
+        result = _of_one_form(result, "a recomputed function")
         trace.finish(tensors_in(result))
     for operation in block.ops:
         trace.append(operation)

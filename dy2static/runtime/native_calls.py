@@ -167,6 +167,8 @@ def _prepared(argument: Any) -> Any:
 
 
 def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if isinstance(owner, (dict, set)) and args and widening.is_number(args[0]):
+        return branches.decide(lambda key: call_native(method, key, *args[1:], **kwargs), args[0])
     trace = current()
     trace.aliases.check(owner)
     if id(owner) in trace.guards.unopened and name in ("append", "extend"):

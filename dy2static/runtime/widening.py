@@ -138,6 +138,16 @@ def for_export(value: Any, is_item: bool = False) -> Any:
     return wide
 
 
+def for_custom_gradient(result: Any) -> Any:
+    """The tensors that a function returns. On a path where one is still a number, the call is left to Python."""
+    if type(result) in (list, tuple) and any(map(is_number, result)):
+        return type(result)(map(for_custom_gradient, result))
+    if (found := _snapshot(result)) is None or not isinstance(tensor := result.alternatives[found[1]], Tensor):
+        return result
+    ops.require(result.tag.equals(found[1]), ValueError, LIMITS.custom_result)
+    return tensor
+
+
 def _promoted(operands: Sequence[Any]) -> DType | None:
     """The dtype in which an operator combines them. None if only the library can tell."""
     numbers = [dtype for each in operands if (dtype := number_dtype(each)) is not None]

@@ -28,6 +28,7 @@ class _Limits(NamedTuple):
     integer: str = "an integer that depends on a tensor must fit in 64 bits"
     negative_power: str = "a negative power of an integer that depends on a tensor must start from a float"
     complex_power: str = "a negative number to a fractional power is complex"
+    custom_result: str = "what has a custom or recomputed gradient must be a tensor on every path"
     widening: str = "an integer that is a float on another path must be exact as a float"
 
 

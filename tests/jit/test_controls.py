@@ -153,3 +153,22 @@ def test_a_refusal_shows_the_users_frames(monkeypatch):
     with pytest.raises(ds.ConversionError) as caught:
         strict(outer)(tensor())
     assert any("runtime" in each.filename for each in traceback.extract_tb(caught.tb))
+
+
+def test_a_host_call_writes_to_the_callers_dict_or_is_refused():
+    def record(totals, values):
+        totals["sum"] = totals.get("sum", 0) + values.sum()
+
+    def outside(x, totals):
+        ds.jit.host_call(record, totals, x)
+
+    def inside(x):
+        ds.jit.host_call(record, totals := {}, x)
+        return totals
+
+    converted, totals = ds.to_static(outside, backend="numpy", full_graph=True), {}
+    for _ in range(4):
+        converted(ds.ones([2]), totals)
+    assert totals == {"sum": 8}
+    with pytest.raises(ds.ConversionError, match="A host call changes a dict"):
+        ds.to_static(inside, backend="numpy")(ds.ones([2]))

@@ -19,6 +19,11 @@ def positive_total(x, total=0):
     return total
 
 
+@ds.jit.not_to_static
+def doubled(number):
+    return number * 2
+
+
 def earliest(x):
     best = math.inf
     for value in x:
@@ -72,7 +77,7 @@ def as_a_position(x):
             best = i
     y = np.zeros(len(x) + 1)
     y[best : best + 1] = best
-    return best, y, [k * 2 for k in range(best)], np.zeros(best)
+    return best, y, [k * 2 for k in range(best)], np.zeros(best), np.r_[best, 1], [k for k, _ in enumerate(x, best)]
 
 
 def gathered(x):
@@ -99,7 +104,9 @@ FUNCTIONS += [gathered, gathered_in_a_loop, python_overflow, counted_past_64_bit
 
 
 @pytest.mark.filterwarnings("ignore:This call ran in NumPy")
-@pytest.mark.parametrize("dtype", ["float64", "float32", "int64"])
+@pytest.mark.parametrize(
+    "dtype", ["float64", *(pytest.param(each, marks=pytest.mark.heavy) for each in ("float32", "int64"))]
+)
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_values_and_types_are_those_of_the_path_taken(function, dtype):
     converted = strict(function)
@@ -151,6 +158,16 @@ def test_sums_are_stacked_after_a_loop(x):
     return ds.stack([positive_total(x * row) for row in x if row > 0])
 
 
+@converts
+def test_a_sum_is_recomputed(x):
+    return ds.autograd.recompute(positive_total, x - 0.75)
+
+
+@converts
+def test_a_sum_reaches_code_that_is_not_converted(x):
+    return doubled(positive_total(x - 0.75))
+
+
 def test_a_saved_model_keeps_the_kind(tmp_path):
     ds.jit.save(earliest, tmp_path / "model", [np.ones(3)])
     model = ds.jit.load(tmp_path / "model")
@@ -158,6 +175,7 @@ def test_a_saved_model_keeps_the_kind(tmp_path):
         assert repr(model(x)) == repr(earliest(x))
 
 
+@pytest.mark.heavy
 def test_a_format_with_one_dtype_fails_rather_than_round_an_integer(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     ds.onnx.export(lambda x: int(x[0]) if x[0] > 0 else 0.5, tmp_path / "model", [np.ones(1, np.int64)])

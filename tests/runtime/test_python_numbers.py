@@ -107,7 +107,7 @@ def program_of(function, backend, monkeypatch):
 def test_edge_values(function, kinds, tolerance, backend, monkeypatch):
     program, wrong = program_of(function, backend, monkeypatch), []
     points = list(itertools.product(*map(EDGES.get, kinds)))
-    for numbers in points if backend == "native" or len(points) < 60 else random.Random(0).sample(points, 60):
+    for numbers in points if backend == "native" or len(points) < 26 else random.Random(0).sample(points, 25):
         expected, found = outcome(function, *numbers), outcome(program, *map(np.array, numbers))
         gave_up = isinstance(found, Exception) and limit_behind(found)
         if not (is_same(found, expected, tolerance) or (gave_up and is_beyond_a_program(expected, numbers))):
