@@ -86,7 +86,7 @@ def converted(tag: Value, numbers: Sequence[Layout], wide: Layout) -> Value:
     assert isinstance(wide, (Scalar, Array))
     dtype = wide.dtype if isinstance(wide, Scalar) else wide.type.dtype
     with setting(grad_enabled, True):
-        return picked(tag, [ops.cast(*flatten(each, each), dtype) for each in map(opened, numbers)])
+        return picked(tag, [ops.cast(flatten(each, each)[0], dtype) for each in map(opened, numbers)])
 
 
 def _flatten_number(snapshot: Layout, layout: Union) -> list[Value] | None:

@@ -33,8 +33,7 @@ _WIDE: Any = object()  # The result for the widest alternatives, kind and all.
 
 
 def _dtype(value: Any) -> DType:
-    dtype: DType = value.dtype if number_dtype(value) is None else number_dtype(value)
-    return dtype
+    return np.dtype(value.dtype) if (dtype := number_dtype(value)) is None else dtype
 
 
 def _is_numeric(value: Any) -> bool:
@@ -150,7 +149,7 @@ def for_custom_gradient(result: Any) -> Any:
 
 def _promoted(operands: Sequence[Any]) -> DType | None:
     """The dtype in which an operator combines them. None if only the library can tell."""
-    numbers = [dtype for each in operands if (dtype := number_dtype(each)) is not None]
+    numbers = [_dtype(each) for each in operands if number_dtype(each) is not None]
     others = [each for each in operands if number_dtype(each) is None]
     if not others:
         return widest(*numbers)

@@ -261,8 +261,10 @@ def _shift(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
             return function(a, 2**b)
         value, places = number_value(a, INT64), number_value(b if type(b) is Number else 64, INT64)
         if function is operator.mul:
-            half = ops.where(value.equals(0), 0, places // 2)
-            return a * 2 ** Number(half) * 2 ** Number(ops.where(value.equals(0), 0, places - half))
+            first, second = (
+                Number(ops.where(value.equals(0), 0, each)) for each in (places // 2, places - places // 2)
+            )
+            return a * _arithmetic(operator.pow, 2, first) * _arithmetic(operator.pow, 2, second)
         kept = value // value.like(2) ** ops.minimum(places, places.like(62))
         return Number(ops.where(places < 63, kept, -ops.cast(value < 0, INT64)))
 
