@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import OPS
 from dy2static.ir.prim.convolution import CONVOLUTIONS
+from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.prim.pooling import max_pool2d
 from dy2static.ir.program import Block, Operation, Program, Role, Var
 
@@ -102,8 +103,28 @@ def gradient_program(forward: Program, seeded: Sequence[bool]) -> Program:
     joint = differentiate(forward, create_graph=True)
     program = specialized(_with_seeds_as_inputs(joint)[0], seeded)
     del program.body.yields[: joint.output_count]
-    for block in program.blocks:  # The first run did the printing.
+    _drop_output(program)
+    return program
+
+
+def _drop_output(program: Program) -> None:
+    """For a program that repeats a run, which did the printing."""
+    for block in program.blocks:
         block.ops = [each for each in block.ops if each.results or each.op is not ops.host]
+
+
+def with_other_backwards(forward: Program, replacements: Mapping[Block, Block]) -> Program:
+    """A program that repeats a run of `forward`, with other blocks for its custom gradients."""
+    _drop_output(program := forward.clone())
+    pending = [program.body]
+    for block in pending:
+        for operation in block.walk():
+            if operation.op is custom_gradient:
+                old = operation.attributes["block"]
+                operation.attributes = operation.attributes | {"block": replacements.get(old, old)}
+            elif operation.op is recomputed:
+                pending.append(operation.attributes["block"].copy({}))
+                operation.attributes = operation.attributes | {"block": pending[-1]}
     return program
 
 

@@ -76,6 +76,12 @@ def pytest_ignore_collect(collection_path):
     return (collection_path.name == "cuda" and not cuda.DEVICE) or None
 
 
+@pytest.fixture
+def interpreter(monkeypatch):
+    """For a test that is not about the executors, and so need not wait for the C compiler."""
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "cupy" if cuda.DEVICE else "numpy")
+
+
 @pytest.fixture(params=["cupy"] if cuda.DEVICE else ["numpy", "native"])
 def executor(request, monkeypatch):
     """Runs the test once on each executor of the device under test."""

@@ -103,8 +103,11 @@ class CustomOp:
         names = itertools.chain([rule.__name__], (f"{rule.__name__}_{number}" for number in itertools.count(2)))
         self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
         self.__doc__, self._signature = rule.__doc__, signature_of(rule)
+        self.functions: list[Callable[..., Any]] = [rule]  # As the user wrote them.
 
     def __call__(self, *tensors: Tensor, **attributes: Any) -> Tensor:
+        if note := getattr(handler.get(), "note_custom_op", None):
+            note(self)
         bound = self._signature.bind(*tensors, **attributes)
         bound.apply_defaults()
         results = apply(self.op, *(read(tensor, "an operand") for tensor in bound.args), **bound.kwargs)
@@ -119,12 +122,13 @@ class CustomOp:
         """
         vjp(self.op)(_checked_vjp(self.op, rule))
         self.op.keeps_vjp = True
+        self.functions[1:] = [rule]
         return rule
 
 
 def custom_op(rule: Callable[..., Tensor]) -> CustomOp:
     """Make one op of a function that returns one tensor. Keyword-only parameters are its attributes.
 
-    The function is not converted: it must depend on its arguments alone, and not branch on tensors.
+    The function is not converted: it cannot branch on tensors, and all else that it reads is a constant.
     """
     return CustomOp(rule)

@@ -19,6 +19,7 @@ from ..runtime.effects import Call, running
 from ..runtime.outcome import Outcome
 from ..tensor.number import limit_behind
 from .partial_program import PartialProgram
+from .program_node import node_of
 
 _compiling = locks.awaited_by_fork()  # One for all programs, since a compilation uses every core.
 
@@ -41,7 +42,7 @@ class ConcreteProgram:
         self._result, self._writes, self._steady = outcome.result, outcome.writes, outcome.steady
         self._place, self.has_arrays = outcome.place, outcome.has_arrays
         self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
-        self._handles_errors = outcome.handles_errors
+        self._handles_errors, self._late_reads = outcome.handles_errors, outcome.late_reads or None
 
     @property
     def partial_program(self) -> PartialProgram:
@@ -69,6 +70,8 @@ class ConcreteProgram:
         program = self._compiled.get(place) or self._compiled_for(place)
         postponed: list[Callable[[], Any]] = []
         call = Call(objects, postponed if self._reruns_on_error else None) if self._calls_host else None
+        if call and program.targets:
+            call.answers = {}
         token = call and running.set(call)
         try:
             outputs = program(inputs)
@@ -97,6 +100,7 @@ class ConcreteProgram:
                 running.reset(token)
                 for lock in call.locks:
                     lock.release()
+        node = node_of(outputs) if self._late_reads is not None else None
         memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
             outputs = apart_from(inputs, outputs) if self._place else outputs
@@ -104,6 +108,8 @@ class ConcreteProgram:
             pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]
             for write, value in pending:
                 write.store(write.owner(outputs, objects, memo), value)
+        if node is not None and self._late_reads is not None:
+            node.watch(self._late_reads, objects)
         for action in postponed:
             action()
         return self._result(outputs, objects, memo)

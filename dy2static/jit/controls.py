@@ -60,9 +60,8 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
     if is_tracing():
         untransformed.refuse_stale_reads(function)
         types = [TensorType(tuple(dims.ANY if size < 0 else size for size in spec.shape), spec.dtype) for spec in specs]
-        tensors = [
-            Tensor._of(value) for value in effects.on_host(_with_containers(run, args, at), (function, args), types)
-        ]
+        found = effects.on_host(_with_containers(run, args, at), (function, args), types, what="`host_call`")
+        tensors = [Tensor._of(value) for value in found]
     else:
         place = next((each.place for each in args if isinstance(each, Tensor) and each.ndim), None)
         tensors = [Tensor._of(placed(EagerValue(array), place)) for array in run((function, args))]

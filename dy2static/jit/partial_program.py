@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2static import executor
-from dy2static.backward import partial
+from dy2static.backward import linearity, partial
+from dy2static.backward.data_flow import DataFlow
 from dy2static.executor import places
 from dy2static.executor.cpu.weights import PackedWeight
 from dy2static.executor.places import CPU, Place
 from dy2static.ir import ops, passes
-from dy2static.ir.dispatch import Value, grad_enabled
-from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import Program
-from dy2static.ir.types import Array
+from dy2static.ir.dispatch import Value
+from dy2static.ir.program import Block, Operation, Program, Var
+from dy2static.ir.types import Array, ListType
 
 from ..autograd import placement
-from ..autograd.tape import Node, released_error
-from ..autograd.values import EagerValue, Unplaced
-from ..runtime.effects import Call, running
-from ..runtime.outcome import derived_from
+from ..autograd.values import EagerValue
+from ..runtime import provenance
 from .packed_weights import panels_for
+from .program_node import ProgramNode
 
 
 def _settled(value: EagerValue) -> Array:
@@ -41,7 +40,10 @@ class PartialProgram:
         self.forward, self.executor_name, self.place = forward, executor_name, place
         self._backwards: dict[tuple[bool, ...], _Backward] = {}
         self._differentiable_backwards: dict[tuple[bool, ...], PartialProgram] = {}
-        outputs = forward.body.yields
+        self._replaced: PartialProgram | None = None
+        self._dependents: dict[Var, tuple[set[Var], set[Var]]] = {}
+        self._answered, self._conditional = provenance.answered(forward)
+        outputs = self._answered.body.yields
         self.targets = [i for i, var in enumerate(outputs) if var.requires_grad]
         self.sources = [i for i, var in enumerate(forward.body.params) if var.requires_grad]
         self._packed: Sequence[PackedWeight] = ()
@@ -49,12 +51,12 @@ class PartialProgram:
             program, self.backward = partial.split(self.joint)
             self._run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
         else:
-            program = partial.PrimHooks(forward).after_infer(forward.clone())
+            program = partial.PrimHooks(forward).after_infer(self._answered.clone())
             self._run, self._packed = executor.prepare_with_weights(program, executor_name, steady, place)
 
     @functools.cached_property
     def joint(self) -> partial.JointProgram:
-        return partial.differentiate(self.forward)
+        return partial.differentiate(self._answered)
 
     @property
     def train_program(self) -> Program:
@@ -78,16 +80,25 @@ class PartialProgram:
             arrays = list(placement.unshared(arrays, inputs))
         outputs = list(map(EagerValue, arrays))
         if self.targets:
-            node = _ProgramNode(self, inputs, arrays, saved)
+            node = ProgramNode(self, inputs, arrays, saved)
             for index, position in enumerate(self.targets):
                 outputs[position].origin = (node, index)
+            for position in reversed(self._conditional):
+                if not outputs.pop().array:
+                    outputs[position].origin = None
         return outputs
 
-    def dependents(self, index: int) -> list[int]:
-        """The other targets that are computed from this one."""
-        results = [self.forward.body.yields[position] for position in self.targets]
-        derived = derived_from(results[index], self.forward.body)
-        return [other for other, var in enumerate(results) if var in derived and other != index]
+    def target(self, index: int) -> Var:
+        return self.forward.body.yields[self.targets[index]]
+
+    def dependents(self, var: Var) -> tuple[set[Var], set[Var]]:
+        """The variables that may hold the same tensor as this result or its items, and those computed from that."""
+        if var not in self._dependents:
+            body = self.forward.body
+            # Where a result is an argument, the call returns the argument itself. An item of a list is always new.
+            ignored = () if isinstance(var.type, ListType) else body.params
+            self._dependents[var] = DataFlow([body], lambda each: each.requires_grad).dependents(var, ignored)
+        return self._dependents[var]
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:
         if (found := self._backwards.get(seeded)) is None:
@@ -97,9 +108,20 @@ class PartialProgram:
 
     def differentiable_backward_for(self, seeded: tuple[bool, ...]) -> PartialProgram:
         if seeded not in self._differentiable_backwards:
-            program = partial.gradient_program(self.forward, seeded)
+            program = partial.gradient_program(self._answered, seeded)
             self._differentiable_backwards[seeded] = PartialProgram(program, self.executor_name, self.place)
         return self._differentiable_backwards[seeded]
+
+    def with_other_backwards(self, replacements: Mapping[Block, Block]) -> PartialProgram:
+        """A program has only one set of replacements."""
+        if self._replaced is None:
+            program = partial.with_other_backwards(self._answered, replacements)
+            self._replaced = PartialProgram(program, self.executor_name, self.place)
+        return self._replaced
+
+    @functools.cached_property
+    def nonlinear_vjp(self) -> Operation | None:
+        return linearity.nonlinear_vjp(self.forward)
 
 
 class _Backward:
@@ -125,51 +147,3 @@ class _Backward:
         if self.all_are_sure:
             return list(map(EagerValue, arrays[:-1]))
         return [EagerValue(arrays[at[0]]) if at and (at[1] < 0 or arrays[at[1]]) else None for at in self.positions]
-
-
-class _ProgramNode(Node):
-    """Owns what one call saved, so any number of calls may come before a `backward`."""
-
-    __slots__ = ("arguments", "call", "output_types", "program", "saved")
-
-    def __init__(self, program: PartialProgram, arguments: Sequence[Any], outputs: Sequence[Any], saved: Any) -> None:
-        Node.__init__(self, [arguments[position].origin for position in program.sources])
-        self.program, self.saved = program, saved
-        self.arguments: Sequence[Any] | None = arguments
-        # For the zeros that stand for a gradient that did not come. A lone output's always comes.
-        several = len(program.targets) > 1
-        self.output_types = [(outputs[i].shape, outputs[i].dtype) for i in program.targets] if several else None
-        self.call = running.get(None)
-
-    def require_whole(self, index: int, grads: dict[int, Value]) -> None:
-        if grads.keys() - {index} and not grads.keys().isdisjoint(self.program.dependents(index)):
-            raise ConversionError(
-                "This needs the gradient of a result of a converted function, which computes another result from it.",
-                why="The compiled backward program does not give out the part that passes between the two.",
-                fix="Take the gradient inside the function, or split the function at that result.",
-            )
-
-    def backward(self, grads: dict[int, Any], retain: bool) -> Sequence[Value | None]:
-        arguments, saved = self.arguments, self.saved
-        if arguments is None:
-            raise released_error()
-        if not retain:
-            self.arguments = self.saved = None
-        seeded: tuple[bool, ...] = (True,)
-        seeds: list[Any] = [grads.get(0)]
-        if self.output_types:
-            seeded = tuple([index in grads for index in range(len(self.output_types))])
-            seeds = [
-                grads[i] if i in grads else Unplaced(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)
-            ]
-        token = running.set(Call(self.call.objects, None)) if self.call else None
-        try:
-            if not grad_enabled.get():
-                is_plain = places.state.is_simple and not self.output_types
-                arrays = [seeds[0].array] if is_plain else placement.arrays_at(self.program.place, seeds)
-                return self.program.backward_for(seeded).gradients(arrays, saved, retain)
-            outputs = self.program.differentiable_backward_for(seeded)([*arguments, *seeds])
-        finally:
-            if token:
-                running.reset(token)
-        return [gradient if flag.array else None for gradient, flag in zip(outputs[::2], outputs[1::2], strict=True)]

@@ -11,6 +11,7 @@ from typing import Any
 
 from dy2static.ir.errors import user_error
 
+from ..autograd.cuts import off_tape
 from ..tensor import creation
 from ..tensor.box import Tensor, is_building_by_hand, lasting
 from ..tensor.dtypes import as_dtype
@@ -113,7 +114,7 @@ def _starting_values(initializer: Any, shape: Any, dtype: Any) -> Tensor:
 
 
 def as_parameter(values: Tensor, settings: ParamAttr, name: str | None, is_bias: bool = False) -> Parameter:
-    parameter = Parameter._of(values.detach()._read())
+    parameter = Parameter._of(off_tape(values._read()))
     parameter.stop_gradient, parameter._has_given_name = not settings.trainable, bool(settings.name)
     parameter.name = settings.name or name or f"{names.unique('create_parameter')}.{'b' if is_bias else 'w'}_0"
     parameter.optimize_attr = {"learning_rate": settings.learning_rate}

@@ -62,8 +62,7 @@ def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
 
 def elements(exporter: Exporter, box: NDArray) -> Recipe:
     """A new array, with the order of axes in memory that NumPy would have given it."""
-    value, dtype = box._read(), box.dtype
-    value = ops.detach(value) if value.requires_grad else value
+    value, dtype = exporter.detached(box._read()), box.dtype
     if isinstance(box, Scalar):
         position = exporter.output(value)
         return lambda outputs, objects, memo: to_host(outputs[position].array).astype(dtype)[()]

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
-
+from ..autograd.cuts import off_tape
 from ..ndarray import creation
 from ..ndarray.box import NDArray
 from ..tensor.box import Tensor
@@ -58,7 +57,7 @@ def _copied(value: Any, part: Callable[[Any], Any]) -> Any:
     if isinstance(value, NDArray):
         return creation.astype(value, value.dtype)
     if isinstance(value, Tensor):
-        twin = type(value)._of(ops.detach(value._read()))
+        twin = type(value)._of(off_tape(value._read()))
         twin.stop_gradient = value.stop_gradient
         return twin
     if is_constant(value) or isinstance(value, _ATOMS):

@@ -5,16 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2static.ir import ops, types
-from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
+import numpy as np
+
+from dy2static.ir import dims, ops, types
+from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import Block, Var
+from dy2static.ir.types import Array, DType, TensorType
 
-from ..autograd.py_layer import PyLayerContext, forward_outputs, input_gradients, spread, tensors_in, with_values
+from ..autograd import cuts
+from ..autograd.py_layer import (
+    PyLayer,
+    PyLayerContext,
+    forward_outputs,
+    input_gradients,
+    spread,
+    tensors_in,
+    with_values,
+)
+from ..autograd.values import EagerValue
 from ..tensor.box import Tensor, clock
-from . import accesses, branches, calls, widening
-from .journal import Attribute
+from ..tensor.number import python_size
+from . import accesses, branches, calls, effects, widening
+from .journal import Attribute, Contents, Place
+from .late_reads import TracedBackward
+from .recipes import Exporter
 from .trace import Trace, current
 from .values import Choice
 
@@ -26,10 +42,15 @@ class _TracedContext(PyLayerContext):
         current().write(Attribute(self, "_saved"), saved)
 
 
-def _closed(block: Block) -> tuple[Block, list[Var]]:
-    """A copy of `block` that takes what it read from outside as further parameters, and those variables."""
-    free = block.free_vars()
-    return Block([*block.params, *free], block.ops, block.yields).copy({}), free
+def _closed(block: Block, free: Sequence[Var]) -> Block:
+    """A copy of `block` that takes what it read from outside as further parameters."""
+    return Block([*block.params, *free], block.ops, block.yields).copy({})
+
+
+def _gradient_params(block: Block, outputs: Sequence[Value]) -> list[Tensor]:
+    return [
+        Tensor._of(block.add_param(types.map_symbols(v.type, lambda s: s), types.is_float(v.type))) for v in outputs
+    ]
 
 
 def _of_one_form(result: Any, owner: str) -> Any:
@@ -44,18 +65,25 @@ def _of_one_form(result: Any, owner: str) -> Any:
 
 
 def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
-    """`backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
-    context = accesses.new(_TracedContext())
+    context, first = accesses.new(_TracedContext()), len(trace.block.ops)
     with setting(grad_enabled, False):
         result = calls.call(accesses.get_attribute(layer, "forward"))(context, *args, **kwargs)
     result = _of_one_form(result, "a PyLayer")
     outputs = [ops.detach(value) for value in forward_outputs(layer, result)]
-    if not outputs or not (grad_enabled.get() and any(value.requires_grad for value in inputs)):
-        return with_values(result, outputs)
+    read = Block((), trace.block.ops[first:]).free_vars() if cuts.is_marking() else []
+    if outputs and grad_enabled.get() and any(value.requires_grad for value in inputs):
+        outputs = _with_backward(trace, layer, context, inputs, outputs)
+    what = f"something that `{layer.__name__}.forward` reads besides its tensor arguments"
+    fix = "Pass that as a tensor, and return its gradient from `backward`; or detach it."
+    return with_values(result, cuts.without_derivative(outputs, [var for var in read if var not in inputs], what, fix))
+
+
+def _with_backward(
+    trace: Trace, layer: Any, context: _TracedContext, inputs: Sequence[Value], outputs: Sequence[Value]
+) -> list[Value]:
+    """`backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
     block, input_types = trace.new_block(), [(value.sizes, value.dtype) for value in inputs]
-    grads = [
-        Tensor._of(block.add_param(types.map_symbols(v.type, lambda s: s), types.is_float(v.type))) for v in outputs
-    ]
+    grads = _gradient_params(block, outputs)
 
     def with_flag(grad: Any, position: int) -> Any:
         if isinstance(grad, Choice):
@@ -75,7 +103,12 @@ def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any,
             input_gradients(layer, listed, input_types)
         trace.finish([part._read() for position, grad in enumerate(listed) for part in with_flag(grad, position)])
 
-    arm = branches.Arm(trace, next(clock), (), backward, block)
+    start, read, outer = next(clock), list[Place](), trace.places_read
+    trace.places_read = read
+    try:
+        arm = branches.Arm(trace, start, (), backward, block)
+    finally:
+        trace.places_read = outer if outer is None else outer + read
     if any(trace.is_outside(place.owner) for place in arm.region.before):
         raise ConversionError(
             f"`{layer.__name__}.backward` writes to an object from outside, or draws random numbers.",
@@ -84,8 +117,53 @@ def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any,
     with trace.inside(block):
         if arm.raised:
             trace.finish([part._read() for position in range(len(inputs)) for part in with_flag(None, position)])
-    closed, free = _closed(block)
-    return with_values(result, apply(custom_gradient, *outputs, *inputs, *free, count=len(outputs), block=closed))
+    older = [place for place in read if trace.journal.birth(place.owner) < start and not isinstance(place, Contents)]
+    traced = TracedBackward.of(trace, layer.__name__, older)
+    in_python = _calling_python(trace, layer, context, input_types, outputs) if any(traced.outside(trace)) else None
+    free = list(dict.fromkeys([*block.free_vars(), *(in_python.free_vars() if in_python else ())]))
+    closed, traced.in_python = _closed(block, free), in_python and _closed(in_python, free)
+    trace.backwards[closed] = traced
+    return list(apply(custom_gradient, *outputs, *inputs, *free, count=len(outputs), block=closed))
+
+
+def _calling_python(
+    trace: Trace,
+    layer: type[PyLayer],
+    context: _TracedContext,
+    input_types: Sequence[tuple[tuple[Size, ...], DType]],
+    outputs: Sequence[Value],
+) -> Block | None:
+    """A block that runs `backward` as eager mode does, if the context can be made again."""
+    if isinstance(trace, effects.DetachedTrace):
+        return None
+    block, exporter = trace.new_block(), Exporter(trace)
+    grads, dtypes = _gradient_params(block, outputs), [dtype for _, dtype in input_types]
+    with trace.inside(block):
+        shapes = tuple(tuple(map(python_size, sizes)) for sizes, _ in input_types)
+        try:
+            recipe = exporter.recipe((layer, accesses.new(dict(vars(context))), tuple(grads), shapes))
+        except ConversionError:
+            return None
+
+        def callback(*arrays: Array) -> list[Array]:
+            real, attributes, given, sizes = recipe([*map(EagerValue, arrays)], effects.running.get().objects, {})
+            vars(remade := PyLayerContext()).update(attributes)
+            wanted = list(zip(sizes, dtypes, strict=True))
+            found = input_gradients(real, real.backward(remade, *given), wanted)
+            return [
+                part
+                for grad, type_ in zip(found, wanted, strict=True)
+                for part in (
+                    grad.array if isinstance(grad, EagerValue) else np.zeros(*type_),
+                    np.array(grad is not None),
+                )
+            ]
+
+        results = [(TensorType((dims.ANY,) * len(sizes), dtype), types.FLAG) for sizes, dtype in input_types]
+        parts = apply(ops.host, *exporter.outputs, callback=callback, results=sum(results, ()))
+        triples = zip(parts[::2], parts[1::2], input_types, strict=True)
+        trace.finish([part for grad, flag, (sizes, _) in triples for part in (ops.reshape(grad, sizes), flag)])
+    return block
 
 
 def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
@@ -97,8 +175,11 @@ def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     for operation in block.ops:
         trace.append(operation)
     tracked = [value for value in block.yields if value.requires_grad]
-    if not tracked or not grad_enabled.get():
+    # Python might answer otherwise the second time, as a draw from NumPy would.
+    asks_python = any(operation.op is ops.host and operation.results for operation in block.walk())
+    if not tracked or not grad_enabled.get() or asks_python:
         return result
-    closed, free = _closed(Block((), block.ops, tracked))
+    free = (again := Block((), block.ops, tracked)).free_vars()
+    closed = _closed(again, free)
     passed = iter(apply(recomputed, *map(ops.detach, tracked), *free, count=len(tracked), block=closed))
     return with_values(result, [next(passed) if value.requires_grad else value for value in block.yields])

@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from dy2static.backward.data_flow import DataFlow
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import FLOAT64
+from dy2static.ir.program import Var
+from dy2static.ir.types import FLOAT64, innermost
 
+from ..autograd import cuts
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import array_of
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from . import accesses, branches, calls, gradients, widening
 from .aliases import Staleness
-from .trace import current
+from .trace import Trace, current
 from .values import MISSING, Choice
-
-_is_nested: ContextVar[bool] = ContextVar("is_nested", default=False)
 
 
 class _Source:
     """One argument. The function is given a twin, so that no other name for the argument shares its gradient."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, is_recorded: bool) -> None:
         trace = current()
         is_numeric = isinstance(branches.usable(given), (Tensor, Number, float, np.generic, np.ndarray, int))
         self.is_number = type(given) in (Number, float)
@@ -40,7 +40,7 @@ class _Source:
                 fix="Pass floats, or arrays of floats; several can go in a list, a tuple or a dict.",
             )
         value = self.original._read()
-        self.start = trace.as_var(ops.identity(value) if value.requires_grad else ops.watch(value))
+        self.start = trace.as_var(ops.identity(value) if value.requires_grad and is_recorded else ops.watch(value))
         self.twin = self.like(self.start)
         if not self.is_number and not isinstance(self.twin, Scalar):
             trace.aliases.link(self.twin, [self.original._storage()])
@@ -54,7 +54,7 @@ class _Source:
             else (type(self.original) if isinstance(self.original, NDArray) else Tensor)._of(value)
         )
 
-    def write_back(self) -> None:
+    def write_back(self, is_nested: bool) -> None:
         """What the function wrote to the twin, its caller must see."""
         trace = current()
         if self.is_number or id(self.twin) in trace.aliases.stale or (value := self.twin._read()) is self.start:
@@ -63,7 +63,7 @@ class _Source:
         place.set(MISSING)
         trace.aliases.unlink(self.twin)
         with setting(grad_enabled, isinstance(self.original, NDArray)):
-            self.original._write(value if _is_nested.get() else ops.detach(value))
+            self.original._write(value if is_nested else ops.detach(value))
 
 
 def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -91,35 +91,47 @@ def _target(result: Any) -> Any:
     return box
 
 
+def _refuse_drawn_counts(trace: Trace, target: Var, starts: Sequence[Var]) -> None:
+    """A count that is drawn at a rate depends on that rate, although no gradient reaches an integer."""
+    if not any(parameters for parameters, _ in trace.drawn_counts.values()):
+        return
+    flow = DataFlow(trace.open_blocks(), carries=lambda var: innermost(var.type).dtype.kind != "b")
+    active = flow.derived_from(starts)
+    for count, (parameters, refusal) in trace.drawn_counts.items():
+        if not active.isdisjoint(parameters) and target in flow.derived_from([count]):
+            raise refusal
+
+
 def value_and_gradients(
     function: Any, positions: Sequence[int], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Any, list[Any]]:
     trace, given, sources = current(), list(args), list[_Source]()
+    is_nested, is_recorded = cuts.are_marked.get(), grad_enabled.get()
     if not all(-len(args) <= position < len(args) for position in positions):
         raise ConversionError(
             f"`argnums` is {list(positions)}, but the call's positional arguments number {len(args)}."
         )
 
     def source_of(leaf: Any) -> _Source:
-        sources.append(_Source(widening.widened(leaf)))
+        sources.append(_Source(widening.widened(leaf), is_recorded))
         return sources[-1]
 
-    with setting(grad_enabled, True):
+    with setting(grad_enabled, True), setting(cuts.are_marked, True):
         trees = {place: _mapped(source_of, args[place]) for place in {each % len(args) for each in positions}}
         for place, tree in trees.items():
             given[place] = _mapped(lambda source: source.twin, tree)
-        with setting(_is_nested, True):
-            returned = calls.call(function)(*given, **kwargs)
+        returned = calls.call(function)(*given, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
             raise ConversionError("With `has_aux`, the function must return a pair.")
         target = _target(returned[0] if has_aux else returned)._read()
         starts = [source.start for source in sources]
-        keeps_graph = _is_nested.get() or any(
-            source.original._read().requires_grad
-            for source in sources
-            if id(source.original._storage()) not in trace.aliases.stale
-        )
+        _refuse_drawn_counts(trace, trace.as_var(target), starts)
+        # The gradient may be differentiated in its turn, also for a parameter that is no argument.
+        is_on_tape = bool(trace.leaves) or any(param.requires_grad for param in trace.root.params)
+        keeps_graph = is_recorded and (is_nested or is_on_tape)
         found = dict(zip(sources, gradients.of_scalar(trace, target, starts, keeps_graph), strict=True))
         for source in sources:
-            source.write_back()
+            source.write_back(is_nested)
+    if not is_nested:
+        cuts.erase(trace.open_blocks())
     return returned, [_mapped(lambda source: source.like(found[source]), trees[each % len(args)]) for each in positions]

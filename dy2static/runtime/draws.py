@@ -14,16 +14,16 @@ import numpy as np
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Size, Value
-from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import FLOAT64, INDEX, INT64, DType, TensorType
 
+from ..autograd import cuts
 from ..ndarray import dtypes, shapes
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import array_of, shape_of, unsupported, weak_kind
 from ..ndarray.registry import FUNCTIONS, destination
 from ..tensor.number import Number
-from . import accesses, calls, effects
+from . import accesses, calls, effects, recipes
 from .kinds import is_constant
 from .purity import owner_of
 from .trace import current
@@ -61,6 +61,7 @@ _WHOLE = (
 _VECTORS = {"multivariate_normal": (0, "mean", 2), "dirichlet": (0, "alpha", 1), "multinomial": (1, "pvals", 2)}
 _PYTHON_FLOATS = """random uniform triangular gauss normalvariate lognormvariate expovariate vonmisesvariate
     gammavariate betavariate paretovariate weibullvariate"""
+_DRAW, _REPARAMETRIZE = "a random draw", "Draw from the standard distribution, and shift and scale the result."
 
 
 @dataclass
@@ -171,12 +172,6 @@ def _drawn(
     generator: Any, action: Callable[..., Any], args: Any, kwargs: Any, sizes: Sequence[Size], dtype: DType | None
 ) -> Any:
     """The value of `action(generator, *args, **kwargs)`."""
-    for each in (*args, *kwargs.values()):
-        if isinstance(each, (NDArray, Number)) and array_of(each)._read().requires_grad:
-            raise ConversionError(
-                "A gradient would have to pass through a random draw.",
-                fix="Draw from the standard distribution, and shift and scale the result.",
-            )
     is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
     if (
         storage is not None
@@ -196,7 +191,8 @@ def _drawn(
     current().arrays.is_used = True
     shape = tuple(size if isinstance(size, int) else dims.ANY for size in sizes)
     types = [] if storage is None else [TensorType(shape, storage)]
-    found = effects.on_host(act, (generator.number if is_own else generator, args, kwargs), types, can_repeat=True)
+    given = (generator.number if is_own else generator, args, kwargs)
+    found = effects.on_host(act, given, types, can_repeat=True, what=_DRAW, fix=_REPARAMETRIZE)
     return ops.reshape(found[0], sizes) if found else None
 
 
@@ -225,6 +221,9 @@ def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     else:
         raise unsupported(f"The random draw `{name}`")
     value = _drawn(generator, method, args, kwargs, sizes, dtype)
+    if dtype.kind != "f" and cuts.is_marking():  # An integer is not tracked, so no cut can mark it.
+        (exporter := recipes.Exporter(current(), snapshot=True)).recipe((args, kwargs))
+        current().drawn_counts[current().as_var(value)] = exporter.tracked, cuts.refusal(_DRAW, _REPARAMETRIZE)
     if not is_number:
         current().arrays.use("numpy")
         return NDArray._of(value, dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FunctionType, TracebackType
@@ -15,6 +15,7 @@ from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import ConversionError, Location, is_library_module
 from dy2static.ir.types import Array, Type
 
+from ..autograd import cuts
 from ..autograd.values import EagerValue
 from . import copies, recipes
 from .trace import Trace, current
@@ -30,6 +31,14 @@ class Call:
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
     locks: list[Any] = field(default_factory=list)  # To be released when it ends.
     undo: dict[int, Callable[[], Any]] = field(default_factory=dict)  # What puts back those that it has drawn from.
+    # If a gradient may follow, what each host call returned. A run that repeats this one takes them as its `earlier`.
+    answers: dict[object, list[Any]] | None = None
+    earlier: dict[object, Iterator[Any]] = field(default_factory=dict)
+
+    def repeated(self) -> Call:
+        return Call(
+            self.objects, None, answers={}, earlier={key: iter(each) for key, each in (self.answers or {}).items()}
+        )
 
 
 running: ContextVar[Call] = ContextVar("running")
@@ -57,11 +66,17 @@ def now_or_on_success(action: Callable[[], Any]) -> None:
 
 
 def on_host(
-    action: Callable[[Any], Any], value: Any, results: Sequence[Type] = (), can_repeat: bool = False
+    action: Callable[[Any], Any],
+    value: Any,
+    results: Sequence[Type] = (),
+    can_repeat: bool = False,
+    what: str = "a call to Python",
+    fix: str = "Compute it with array or tensor functions, or detach what it is given.",
 ) -> Sequence[Value]:
     """Emit an op that makes `value` again, as it is at this point, and passes it to `action`.
 
     With `can_repeat`, no one could tell if the whole call were made a second time.
+    `what` and `fix` are for the error if `value_and_grad` needs the derivative of the results.
     """
     trace = current()
     if isinstance(trace, DetachedTrace):
@@ -75,12 +90,20 @@ def on_host(
     trace.has_lasting_effects |= not can_repeat
     trace.effect_count += 1
 
+    site = object()
+
     def callback(*arrays: Array) -> Any:
         call = running.get()
         call.has_acted |= not can_repeat
-        return action(recipe([EagerValue(array) for array in arrays], call.objects, {})) or ()
+        found = next(call.earlier[site], None) if site in call.earlier else None
+        if found is None:
+            found = action(recipe([EagerValue(array) for array in arrays], call.objects, {})) or ()
+        if results and call.answers is not None:
+            call.answers.setdefault(site, []).append([array.copy() for array in found])
+        return found
 
-    return apply(ops.host, *exporter.outputs, callback=callback, results=tuple(results))
+    found = apply(ops.host, *exporter.outputs, callback=callback, results=tuple(results))
+    return cuts.without_derivative(found, exporter.tracked, what, fix)
 
 
 def _caller() -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.types import FLAG
 
 from ..autograd.cleared import Cleared, cleared_gradient
+from ..autograd.cuts import off_tape
 from ..autograd.values import EagerValue
 from ..tensor.box import Tensor
 from ..tensor.number import Number
@@ -90,7 +91,7 @@ def read_grad(trace: Trace, box: Tensor) -> Any:
 
 def add_to_grad(trace: Trace, box: Tensor, more: Value) -> None:
     def added(total: Any) -> Tensor:
-        return Tensor._of(ops.detach(more if total is None or isinstance(total, Deferred) else total._read() + more))
+        return Tensor._of(off_tape(more if total is None or isinstance(total, Deferred) else total._read() + more))
 
     if len(trace.journal.regions) > 1:
         prepare_for_branch(trace, box)

@@ -14,11 +14,12 @@ from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 
+from ..autograd import cuts
 from ..autograd.backward_end import BackwardEnd, turn
 from ..autograd.gradients import unused_input_message
 from ..ndarray.box import NDArray
 from ..tensor.box import Tensor, is_in_scope
-from . import branches, calls, grad_slots
+from . import branches, calls, grad_slots, late_reads
 from .guards import eager_value
 from .trace import Trace
 
@@ -28,7 +29,10 @@ Seeds = Sequence[tuple[Value, Value]]
 def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_graph: bool) -> list[Gradient | None]:
     """For each group of variables, the sum of their gradients."""
     sources = list(dict.fromkeys(var for group in groups for var in group))
-    blocks = [trace.root, *(block for block in trace.block_starts if block.is_open)]
+    blocks = trace.open_blocks()
+    trace.takes_gradients = True
+    if refusal := late_reads.change_before(trace, [trace.as_var(value) for value, _ in seeds]):
+        raise refusal
     for block in blocks:
         lower_without_vjp(block)
     with setting(grad_enabled, create_graph):
@@ -73,14 +77,16 @@ def gradients(
     groups = [
         trace.versions.sources(owners[var], var) if var in owners else [var] for var in map(trace.as_var, sources)
     ]
-    found = _propagate(trace, seeds, groups, create_graph)
+    is_cut = not create_graph and cuts.is_marking()
+    found = _propagate(trace, seeds, groups, create_graph or is_cut)
 
     def result(position: int, gradient: Gradient | None) -> Any:
         if not allow_unused:
             ops.require(gradient is not None and gradient.present, ValueError, unused_input_message(position))
         if gradient is None:
             return None
-        return _if_present(gradient, lambda: Tensor._of(gradient.value)) if allow_unused else Tensor._of(gradient.value)
+        value = cuts.off_tape(gradient.value) if is_cut else gradient.value
+        return _if_present(gradient, lambda: Tensor._of(value)) if allow_unused else Tensor._of(value)
 
     return [result(position, gradient) for position, gradient in enumerate(found)]
 
@@ -89,7 +95,10 @@ def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph:
     """Zeros stand for a gradient that never comes."""
     apply(prim.track_discards)
     seeds = [(target, ops.full(target.sizes, 1, target.dtype))] if target.requires_grad else []
-    found = _propagate(trace, seeds, [[source] for source in sources], create_graph)
+    for block in trace.open_blocks():  # A custom op may have cuts of its own.
+        lower_without_vjp(block)
+    with cuts.crossed(trace.open_blocks()):
+        found = _propagate(trace, seeds, [[source] for source in sources], create_graph)
     with setting(grad_enabled, create_graph):
         return [
             ops.zeros_like(source) if gradient is None else ops.identity(gradient.cleaned())
@@ -110,7 +119,7 @@ def accumulate_gradients(trace: Trace, seeds: Seeds) -> None:
         if id(box) not in trace.aliases.stale
     ]
     sources = {box: [*trace.versions.retired(box), *_live_sources(trace, box)] for box in boxes}
-    found = _propagate(trace, seeds, list(sources.values()), create_graph=False)
+    found = _propagate(trace, seeds, list(sources.values()), create_graph=cuts.is_marking())
     reached = [(box, gradient) for box, gradient in zip(sources, found, strict=True) if gradient is not None]
     for box, gradient in sorted(reached, key=lambda pair: turn(pair[0])):
         if isinstance(box, BackwardEnd):

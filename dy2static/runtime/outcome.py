@@ -13,9 +13,10 @@ from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Program, Var
 
 from ..tensor import dtypes
-from . import branches, calls, effects, stand_ins
+from . import branches, calls, effects, late_reads, provenance, stand_ins
 from .habits import Habits
 from .journal import Region
+from .late_reads import LateReads
 from .recipes import Exporter, Recipe
 from .trace import Trace
 from .values import Unreachable
@@ -47,6 +48,7 @@ class Outcome:
     has_arrays: bool = False  # NumPy's or CuPy's, traced.
     has_tensors: bool = False
     place: places.Place | None = None  # Where it must run, whatever the default device.
+    late_reads: LateReads = field(default_factory=LateReads)
 
 
 def run_trace(
@@ -95,6 +97,7 @@ def result_and_writes(exporter: Exporter, returned: Any, region: Region) -> tupl
     trace = exporter.trace
     result, writes = exporter.recipe(returned), to_repeat(trace, region, exporter)
     _refuse_escaping_leaves(trace, exporter)
+    _refuse_uncertain_flags(trace)
     if trace.arrays.is_used:
         with trace.guards.failing_because("is called under another `np.errstate`"):
             stand_ins.guard_error_state(trace.guards)
@@ -110,16 +113,20 @@ def trace_call(
     result: Recipe = _nothing
     writes: list[Write] = []
     steady: list[int] = []
+    late = LateReads()
 
     def conclude(returned: Any, region: Region) -> None:
-        nonlocal result, writes
+        nonlocal result, writes, late
         result, writes = result_and_writes(exporter, returned, region)
         steady.extend(i for i, box in guards.parameters.items() if guards.box_values[id(box)] is trace.root.params[i])
+        late = late_reads.conclude(trace, region, exporter)
         trace.finish(list(exporter.outputs))
 
     error = run_trace(trace, function, args, kwargs, conclude)
     if error is not None:
         guards.inputs.clear()
+    else:
+        late_reads.guard_custom_ops(trace, late)
     outcome = Outcome(
         guards.compile(list(trace.exposed) if error is None else []),
         promoted_numbers=guards.promoted_numbers,
@@ -147,6 +154,7 @@ def trace_call(
         steady=steady,
         handles_errors=trace.handles_errors,
         place=trace.arrays.program_place(),
+        late_reads=late,
     )
 
 
@@ -161,7 +169,7 @@ def _pointing_into(function: Any, error: ConversionError) -> ConversionError:
     return ConversionError(error.problem, error.why, error.fix, at)
 
 
-def derived_from(var: Var, block: Block) -> set[Var]:
+def _derived_from(var: Var, block: Block) -> set[Var]:
     """The values whose gradients may reach `var`."""
     derived = {var}
     for operation in block.ops:
@@ -175,12 +183,22 @@ def _refuse_escaping_leaves(trace: Trace, exporter: Exporter) -> None:
     for leaf in trace.leaves.values():
         if trace.is_outside(leaf) or not exporter.has_made(leaf) or leaf.stop_gradient:
             continue
-        is_used = not derived_from(trace.as_var(leaf._read()), trace.root).isdisjoint(exporter.outputs)
+        is_used = not _derived_from(trace.as_var(leaf._read()), trace.root).isdisjoint(exporter.outputs)
         if is_used or leaf._grad is not None or leaf._storage() is not leaf:
             raise ConversionError(
                 "A parameter, or another tensor that collects a gradient, is made inside and outlives the call.",
                 fix="Create it before the call, or return its `.grad` instead.",
             )
+
+
+def _refuse_uncertain_flags(trace: Trace) -> None:
+    asked = trace.taken_as_tracked
+    for var in provenance.not_always_tracked(trace.root, asked) if asked else ():
+        raise ConversionError(
+            "This reads the `stop_gradient` of a tensor, which depends on the path that a tensor condition takes.",
+            fix="Read it outside the converted function, or before the branch or loop.",
+            at=asked[var],
+        )
 
 
 def _close_generators(trace: Trace) -> None:

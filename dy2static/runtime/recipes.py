@@ -19,17 +19,19 @@ import numpy as np
 from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.builder import cond, for_loop
-from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
+from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import INT64, ListType, innermost
 
 from .. import transformers
+from ..autograd import packing
+from ..autograd.values import EagerValue
 from ..ndarray.box import NDArray
 from ..tensor.box import Tensor
 from ..tensor.number import Number
 from ..tensor.views import Detach
-from . import array_results, branches, iteration, layouts
+from . import array_results, branches, iteration, layouts, provenance
 from .journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from .kinds import attribute_names, is_constant, is_python_class
 from .layouts import Run
@@ -46,17 +48,27 @@ class Exporter:
     def __init__(self, trace: Trace, snapshot: bool = False) -> None:
         self.trace, self.snapshot = trace, snapshot
         self.outputs: dict[Var, int] = {}
+        self.tracked: list[Value] = []  # What a gradient may pass through, as it was before any `detach` of ours.
         self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
 
     def output(self, value: Value) -> int:
+        if value.requires_grad:
+            self.tracked.append(value)
         return self.outputs.setdefault(self.trace.as_var(value), len(self.outputs))
+
+    def detached(self, value: Value) -> Value:
+        """For what leaves as a number or an array, which has no place on the tape."""
+        if not value.requires_grad:
+            return value
+        self.tracked.append(value)
+        return ops.detach(value)
 
     def recipe(self, value: Any) -> Recipe:
         trace = self.trace
         if is_constant(branches.usable(value)):
             return lambda outputs, objects, memo: value
         if isinstance(value, Number):
-            position = self.output(ops.detach(value.value) if value.value.requires_grad else value.value)
+            position = self.output(self.detached(value.value))
             return lambda outputs, objects, memo: to_host(outputs[position].array).item()
         is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Tensor, *CONTAINERS)))
         if trace.is_outside(value) and not is_copied:
@@ -80,9 +92,9 @@ class Exporter:
     def _new_object(self, value: Any) -> Recipe:
         kind = type(value)
         if isinstance(value, NDArray):
-            return array_results.recipe(self, value)
+            return self._unless_outside(value, array_results.recipe(self, value))
         if isinstance(value, Tensor):
-            return self._tensor(value)
+            return self._unless_outside(value, self._tensor(value))
         if isinstance(value, Choice):
             tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
             return lambda outputs, *rest: options[to_host(outputs[tag].array).item()](outputs, *rest)
@@ -184,6 +196,23 @@ class Exporter:
 
         return make
 
+    def _unless_outside(self, box: Tensor, new: Recipe) -> Recipe:
+        """After a branch or a loop, a name may hold an argument on some paths. There the result is that object."""
+        trace = self.trace
+        if self.snapshot or box._root is not None or not (candidates := trace.outside_candidates(box)):
+            return new
+        value, values = box._read(), [each._read() for each in candidates]
+        if value in values:  # Not a merge: NumPy may have copied it.
+            return new
+        tags = tuple(map(trace.expose, candidates))
+        position = self.output(provenance.passed_from(value, *values, tags=tags))
+
+        def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+            tag = outputs[position].array.item()
+            return objects[tag] if tag in tags else new(outputs, objects, memo)
+
+        return make
+
     def _tensor(self, tensor: Tensor) -> Recipe:
         """A view stays a view if the caller can also reach what it is a view of."""
         root, kind = tensor._storage(), type(tensor)
@@ -222,8 +251,12 @@ class Exporter:
         """Lists do not leave a program. Each goes as its tensors end to end, with a table of their shapes."""
         branches.usable(run)
         count, template = self.output(run.length), Exporter(self.trace)
+        lists = [self.trace.as_var(each) for each in run.lists]
+        marked = [each.requires_grad and not self.snapshot for each in lists]
         with setting(grad_enabled, True):
-            packed = [[self.output(part) for part in _packed(each, run.length)] for each in run.lists]
+            packed = [
+                [*map(self.output, _packed(each, run.length, mark))] for each, mark in zip(lists, marked, strict=True)
+            ]
         leaves = [Var(each.type.element) for each in run.lists if isinstance(each.type, ListType)]
         template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot
         item = template.recipe(
@@ -233,8 +266,10 @@ class Exporter:
         shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
 
         def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
-            with setting(grad_enabled, True):
-                columns = [_unpacked(outputs[flat], to_host(outputs[shapes].array).tolist()) for flat, shapes in packed]
+            columns = [
+                _unpacked(outputs[flat], to_host(outputs[table].array).tolist(), each if mark else None)
+                for (flat, table), each, mark in zip(packed, lists, marked, strict=True)
+            ]
             extra = [outputs[position] for position in shared]
             return [
                 item([*(column[i] for column in columns), *extra], objects, {})
@@ -270,7 +305,8 @@ def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:
     return tensor
 
 
-def _packed(items: Value, count: Value) -> list[Value]:
+def _packed(items: Value, count: Value, is_marked: bool) -> list[Value]:
+    """The elements, and a table with a row for each item: its shape, and whether it is on the tape."""
     assert isinstance(items.type, ListType)
     if isinstance(items.type.element, ListType):
         raise ConversionError(
@@ -282,17 +318,26 @@ def _packed(items: Value, count: Value) -> list[Value]:
 
     def add(i: Value, state: Sequence[Value]) -> list[Value]:
         item, (pieces, shapes) = ops.list_get(items, i), state
-        for axis, size in enumerate(item.sizes):
+        for axis, size in enumerate([*item.sizes, ops.cast(provenance.is_tracked(item), INT64) if is_marked else 0]):
             shapes = ops.update_slice(shapes, ops.reshape(ops.as_index(size), [1, 1]), [i, axis])
-        return [ops.list_set(pieces, i, ops.reshape(item, [ops.size_product(item.sizes)])), shapes]
+        piece = ops.reshape(item, [ops.size_product(item.sizes)])
+        return [ops.list_set(pieces, i, packing.with_mark(piece) if is_marked else piece), shapes]
 
     pieces, shapes = for_loop(
-        count, [ops.list_new(element=element.with_shape([dims.ANY])), ops.full([count, rank], 0, INT64)], add
+        count, [ops.list_new(element=element.with_shape([dims.ANY])), ops.full([count, rank + 1], 0, INT64)], add
     )
     return [*cond(count > 0, lambda: [prim.concat_list(pieces, count, 0, False)], lambda: [nothing]), shapes]
 
 
-def _unpacked(flat: Value, shapes: list[list[int]]) -> list[Value]:
-    lengths = tuple(map(math.prod, shapes))
-    pieces = apply(prim.split, flat, lengths=lengths, axis=0) if shapes else []
-    return [ops.reshape(piece, shape) for piece, shape in zip(pieces, shapes, strict=True)]
+def _unpacked(flat: EagerValue, table: list[list[int]], marked: Var | None) -> list[Value]:
+    """`marked` is the program's list, if its items have marks."""
+    shapes, start, items = [row[:-1] for row in table], 0, []
+    for shape in shapes:
+        items.append(EagerValue(flat.array[start : start + math.prod(shape)].reshape(shape)))
+        start += math.prod(shape) + (marked is not None)
+    if marked is not None and flat.origin is not None:
+        node, index = flat.origin
+        assert isinstance(node, packing.PackingNode)
+        for item, row, number in zip(items, table, node.add_pack(index, shapes, flat.dtype, marked), strict=True):
+            item.origin = (node, number) if row[-1] else None
+    return list(items)

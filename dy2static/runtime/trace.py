@@ -31,6 +31,8 @@ from .values import MISSING, Choice, Retrace, Unusable
 from .versions import Versions
 
 if TYPE_CHECKING:
+    from ..autograd.custom_ops import CustomOp
+    from .late_reads import TracedBackward
     from .protection import protected
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
@@ -64,6 +66,12 @@ class Trace(Builder):
         self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
         self.has_lasting_effects = self.rolled_early = False
         self.lent_bits: dict[Any, Sequence[Value]] = {}  # See draws.py.
+        self.drawn_counts: dict[Var, tuple[list[Value], ConversionError]] = {}  # With their tracked parameters.
+        self.taken_as_tracked: dict[Var, Location | None] = {}
+        self.backwards: dict[Block, TracedBackward] = {}  # By the block of a `custom_gradient`.
+        self.custom_ops: dict[CustomOp, Location | None] = {}
+        self.places_read: list[Place] | None = None  # While a backward is traced.
+        self.takes_gradients = False
         self.unrolled_steps = 1
         self._scalar_ops: dict[Any, Operation] = {}
         self.rolled_loops: set[Any] = set()
@@ -123,6 +131,10 @@ class Trace(Builder):
                     fix="Use it in a `with` statement.",
                 )
 
+    def open_blocks(self) -> list[Block]:
+        """The one that is being traced and those around it, outermost first."""
+        return [self.root, *(block for block in self.block_starts if block.is_open)]
+
     def new_block(self) -> Block:
         block = Block()
         self.block_starts[block] = next(clock)
@@ -143,9 +155,20 @@ class Trace(Builder):
     def is_outside(self, value: Any) -> bool:
         return value._born < self.start if isinstance(value, Tensor) else id(value) in self.guards.slots
 
+    def outside_candidates(self, box: Tensor) -> list[Tensor]:
+        """The tensors from outside that this one is, or may be on some path."""
+        found = self.aliases.origins(box).values()
+        return [
+            each
+            for each in found
+            if isinstance(each, Tensor) and self.is_outside(each) and id(each) not in self.aliases.stale
+        ]
+
     def observe(self, place: Place, shallow: bool = False) -> None:
         """Guard what an outside place holds, unless the trace has seen or replaced that already."""
         guards = self.guards
+        if self.places_read is not None:
+            self.places_read.append(place)
         if isinstance(place, Entry):
             guards.pin_namespace(place.owner)
         elif not self.is_outside(place.owner):
@@ -328,6 +351,16 @@ class Trace(Builder):
             self.guards.inputs.append(f"{self.guards.constant(_toggled)}({self.guards.pin(box).name}, {stop})")
             self.guards.box_values[id(box)] = self.as_var(ops.replace_data(toggled, ops.detach(value)))
 
+    def ask_if_tracked(self, value: Var) -> None:
+        """The user's code takes this value to be on the tape, which is checked once all paths are known."""
+        if value.scope is not self.root or value not in self.root.params:
+            self.taken_as_tracked.setdefault(value, self.here())
+
+    def make_leaf(self, box: Tensor) -> None:
+        """Under `value_and_grad` a tensor may be tracked only for its sake, and so has yet to collect a `.grad`."""
+        if not self.is_outside(box):
+            self.leaves[id(box)] = box
+
     def read_grad(self, box: Tensor) -> Any:
         from .grad_slots import read_grad
 
@@ -341,6 +374,11 @@ class Trace(Builder):
         from .custom_gradients import apply_py_layer
 
         return apply_py_layer(self, layer, inputs, args, kwargs)
+
+    def note_custom_op(self, op: CustomOp) -> None:
+        if self.is_outside(op):
+            self.guards.require_identity(op)
+            self.custom_ops.setdefault(op, self.here())
 
     def recompute(self, function: Any, args: Any, kwargs: Any) -> Any:
         from .custom_gradients import recompute

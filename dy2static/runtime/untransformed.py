@@ -98,7 +98,9 @@ def _read_by_special_methods(trace: Trace, kind: type) -> Iterator[Place]:
         if isinstance(method, FunctionType) and name != "call" and _is_users_function(method):
             trace.member(kind.__mro__, f"__{name}__")
             yield from map(Variable, method.__closure__ or (), method.__code__.co_freevars)
-            yield from (Entry(method.__globals__, each) for each in _names(method.__code__) & method.__globals__.keys())
+            yield from (
+                Entry(method.__globals__, each) for each in names_in(method.__code__) & method.__globals__.keys()
+            )
 
 
 def _is_users_function(function: FunctionType) -> bool:
@@ -109,7 +111,7 @@ def _is_users_function(function: FunctionType) -> bool:
 def refuse_stale_reads(function: Any) -> None:
     """Writes to outside objects are made after the run, so a function that runs outside the trace misses them."""
     trace, code = current(), getattr(function, "__code__", None)
-    names = {*_names(code), *code.co_freevars} if isinstance(code, CodeType) else set()
+    names = {*names_in(code), *code.co_freevars} if isinstance(code, CodeType) else set()
     written = (place for region in trace.journal.regions for place in region.before if trace.is_outside(place.owner))
     for place in written:
         if isinstance(place, (Attribute, Entry, Variable)) and isinstance(place.key, str) and place.key in names:
@@ -141,8 +143,8 @@ def _prepare(trace: Trace, place: Place, writes: bool) -> None:
         trace.touch(place)
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _is_users(frame: FrameType) -> bool:
@@ -171,7 +173,7 @@ class _Watch:
                 raise
 
     def _check(self, frame: FrameType, event: str, argument: Any) -> None:
-        names = _names(frame.f_code)
+        names = names_in(frame.f_code)
         reached: dict[int, Any] = {}
         if event == "call":
             places = [Entry(frame.f_globals, name) for name in names if name in frame.f_globals]
@@ -189,7 +191,7 @@ class _Watch:
 
 
 def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    expose(function, _names(function.__code__))
+    expose(function, names_in(function.__code__))
     with contextlib.ExitStack() as arrays:
         watch, outer = _Watch(current(), arrays), sys.getprofile()
         sys.setprofile(watch)

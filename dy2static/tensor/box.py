@@ -17,6 +17,7 @@ from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array, DType
 
 from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
+from ..autograd.cuts import is_marking, off_tape
 from ..autograd.tape import GradientHookHandle, Leaf
 from ..autograd.values import EagerValue
 from .number import as_number, python_size, unknown_value_error
@@ -122,9 +123,7 @@ class Tensor:
             raise user_error(
                 ValueError, "a leaf tensor that wants a gradient can be written in place only under no_grad"
             )
-        box = self
-        while box is not root:
-            value, box = box._step.write(box._parent._read(), value), box._parent
+        value = value if root is self else self._in_storage(value)
         if not grad_enabled.get():
             with setting(grad_enabled, True):
                 value = with_data(root._read(), value)
@@ -134,6 +133,13 @@ class Tensor:
             if (log := overwritten.get()) is not None:
                 log.setdefault(root, root._value)
             root._value = value
+
+    def _in_storage(self, value: Value) -> Value:
+        """What the storage would hold if this tensor's elements were `value`."""
+        box, root = self, self._storage()
+        while box is not root:
+            value, box = box._step.write(box._parent._read(), value), box._parent
+        return value
 
     def _is_tracked_leaf(self) -> bool:
         if is_tracing():
@@ -178,13 +184,19 @@ class Tensor:
 
     @property
     def stop_gradient(self) -> bool:
-        return not self._read().requires_grad
+        value = self._read()
+        if value.requires_grad and is_tracing() and (ask := getattr(handler.get(), "ask_if_tracked", None)):
+            ask(value)
+        return not value.requires_grad
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        if bool(stop) == self.stop_gradient or self.dtype.kind != "f":
+        if self.dtype.kind != "f":
             return
-        if is_tracing():
+        if bool(stop) != self._read().requires_grad:
+            if not stop and is_marking():
+                handler.get().make_leaf(self)
+        elif is_tracing():
             handler.get().set_stop_gradient(self, bool(stop))
         else:
             self._cut(Detach(None, not stop, None if stop else Leaf(_receiver(self))))
@@ -270,7 +282,7 @@ class Tensor:
         )
         if isinstance(value, EagerValue):
             return places.to_host(value.array).item()
-        return as_number(ops.reshape(ops.detach(value), []))
+        return as_number(ops.reshape(off_tape(value), []))
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -14,6 +14,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
+from ..autograd.cuts import off_tape
 from ..autograd.values import Unplaced
 from .arguments import as_length, as_shape, as_size, fill_value, from_array
 from .box import Tensor, is_building_by_hand, read, wrap
@@ -77,7 +78,7 @@ def _gathered(data: Any, dtype: DType) -> Value:
     """Nested lists that hold tensors or traced numbers, as one value."""
     if isinstance(data, (list, tuple)):
         return ops.concat([ops.unsqueeze(_gathered(item, dtype), [0]) for item in data], 0)
-    return ops.detach(fill_value(data, dtype))
+    return off_tape(fill_value(data, dtype))
 
 
 def _natural_dtype(leaf: Any) -> DType:
@@ -113,7 +114,8 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
         value = _gathered(data, natural if dtype is None else as_dtype(dtype))
         value = value if place is None else placed(value, place)
     tensor = wrap(value)
-    tensor.stop_gradient = stop_gradient
+    if not stop_gradient:
+        tensor.stop_gradient = False
     return tensor
 
 
@@ -127,7 +129,7 @@ def _filled(shape: Any, number: Any, dtype: DType) -> Tensor:
     sizes, number = as_shape(shape), float(number) if isinstance(number, str) else number
     if type(number) is int or (type(number) is float and dtype.kind == "f"):
         return wrap(ops.full(sizes, number, dtype))
-    return wrap(ops.broadcast_to(ops.reshape(ops.detach(fill_value(number, dtype)), []), sizes))
+    return wrap(ops.broadcast_to(ops.reshape(off_tape(fill_value(number, dtype)), []), sizes))
 
 
 @maker(size="shape")
@@ -198,7 +200,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, *,
 def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included."""
     wanted, count = as_dtype(dtype), as_length(num)
-    first, last = (ops.reshape(ops.detach(fill_value(end, FLOAT64)), []) for end in (start, stop))
+    first, last = (ops.reshape(off_tape(fill_value(end, FLOAT64)), []) for end in (start, stop))
     if wanted.kind != "f":
         first, last = (ops.cast(ops.cast(end, wanted), FLOAT64) for end in (first, last))
     steps, gaps = ops.arange(count, FLOAT64), ops.cast(ops.as_index(ops.larger(count - 1, 1)), FLOAT64)

@@ -14,6 +14,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL
 
+from ..autograd.cuts import off_tape
 from .arguments import fill_value, operands
 from .box import Tensor, read, wrap
 from .elementwise import add, unary
@@ -48,7 +49,7 @@ def scale(
     value = read(x)
     if act is not None and act not in _ACTIVATIONS:
         raise user_error(ValueError, f"act must be None or one of {', '.join(_ACTIVATIONS)}, but got {act!r}")
-    factor, shift = (ops.reshape(ops.detach(fill_value(each, value.dtype)), []) for each in (scale, bias))
+    factor, shift = (ops.reshape(off_tape(fill_value(each, value.dtype)), []) for each in (scale, bias))
     result = value * factor + shift if bias_after_scale else (value + shift) * factor
     return wrap(result if act is None else _ACTIVATIONS[act](result))
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.dispatch import grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
+from ..autograd import cuts
 from . import creation, elementwise, random
 from .arguments import fill_value
 from .box import Tensor, read, wrap
@@ -81,8 +82,12 @@ def set_value(self: Tensor, value: Any) -> None:
     new = value if isinstance(value, Tensor) else creation.to_tensor(value)
     if new.dtype != self.dtype:
         raise user_error(TypeError, f"the new value is {new.dtype}, but the tensor is {self.dtype}")
+    source = self._in_storage(read(new)) if cuts.is_marking() and new.ndim == self.ndim else None
     with setting(grad_enabled, False):
         overwrite(self, new)
+    if source is not None:
+        root = self._storage()
+        handler.get().write_box(root, cuts.copied_from(root._read(), source))
 
 
 def in_place_functions(functions: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.random import WORDS_PER_COUNTER
 from dy2static.ir.types import FLOAT16, FLOAT64, INT64, DType
 
+from ..autograd.cuts import off_tape
 from ..autograd.values import EagerValue
 from .arguments import as_length, as_shape, as_size, fill_value
 from .box import Tensor, read, wrap
@@ -95,7 +96,7 @@ def uniform(
         _restart(seed)
         fractions = rand(shape, dtype)
         set_rng_state(before)
-    low, high = (ops.detach(fill_value(bound, FLOAT64)) for bound in (min, max))
+    low, high = (off_tape(fill_value(bound, FLOAT64)) for bound in (min, max))
     return wrap(read(fractions) * ops.cast(high - low, fractions.dtype) + ops.cast(low, fractions.dtype))
 
 

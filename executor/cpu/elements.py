@@ -31,7 +31,7 @@ def _unwrapped(rewriter: Rewriter, operation: Operation) -> Value | None:
     is_wrapped = rewriter.produced_by(operation.inputs[0], ops.reshape_op, ops.broadcast_op)
     return (
         _element(rewriter, operation.inputs[0])
-        if is_wrapped and not (operation.result.shape or operation.checked)
+        if is_wrapped and not (is_wrapped.checked or operation.result.shape or operation.checked)
         else None
     )
 

@@ -173,7 +173,8 @@ def in_python(function: Any, kinds: Sequence[type], args: Sequence[Any], kwargs:
         return tuple(np.array(each, DTYPE_OF[kind]) for each, kind in zip(numbers, kinds, strict=True))
 
     types = [TensorType((), DTYPE_OF[kind]) for kind in kinds]
-    results = tuple(map(Number, effects.on_host(compute, (args, kwargs), types, can_repeat=True)))
+    what = f"`{function.__name__}`"
+    results = tuple(map(Number, effects.on_host(compute, (args, kwargs), types, can_repeat=True, what=what)))
     return results if len(results) > 1 else results[0]
 
 

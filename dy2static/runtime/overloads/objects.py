@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...ndarray.box import NDArray, Scalar
+from ...tensor.creation import to_tensor
 from ...tensor.dtypes import set_default_dtype
 from ...tensor.number import Number
 from .. import (
@@ -36,6 +37,15 @@ def kind_of(value: Any) -> type:
     if isinstance(value, (NDArray, draws.Stream)):
         return value._kind if isinstance(value, NDArray) else value.kind
     return value.kind if isinstance(value, (Number, Deferred)) else _STANDS_FOR.get(type(value), type(value))
+
+
+@overload(to_tensor)
+def _to_tensor(*args: Any, **kwargs: Any) -> Any:
+    """`value_and_grad` follows the data, unless the call itself says to stop the gradient."""
+    tensor = calls.call_library(to_tensor, *args, **kwargs)
+    if args[3] if len(args) > 3 else kwargs.get("stop_gradient"):
+        accesses.set_attribute(tensor, "stop_gradient", True)
+    return tensor
 
 
 @overload(callable, np.isscalar)

@@ -1,0 +1,113 @@
+"""Which values are computed from which, through branches, loops and lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from dy2static.ir import ops
+from dy2static.ir.program import IF, WHILE, Block, Operation, Var
+
+# Something that a run may or may not do: enter a block, or go round a `while` again.
+_Step: TypeAlias = Block | Operation
+_LIST_MOVES = (ops.list_get, ops.list_set, ops.list_clear, ops.list_retype)
+
+
+class _Use(NamedTuple):
+    result: Var
+    is_move: bool  # Whether the result is the same tensor, or a list that holds it.
+    steps: frozenset[_Step]  # The use happens only in a run that takes all of these.
+
+
+class DataFlow:
+    """The def-use graph of the variables for which `carries` holds. It is broken at `detach` and `watch`."""
+
+    def __init__(self, blocks: Sequence[Block], carries: Callable[[Var], bool]) -> None:
+        self._carries = carries
+        self._uses: dict[Var, list[_Use]] = {}
+        # What a variable may be the same tensor as, with the step that the run then did not take.
+        self._moved_from: dict[Var, list[tuple[Var, _Step | None]]] = {}
+        self._loops: dict[Var | _Step, frozenset[Operation]] = {}  # Those that it is inside.
+        self._loop_params: set[Var] = set()
+        for block in blocks:
+            self._add(block, frozenset(), frozenset())
+
+    def _move(self, source: Var, result: Var, steps: frozenset[_Step], untaken: _Step | None = None) -> None:
+        if self._carries(source) and self._carries(result):
+            self._uses.setdefault(source, []).append(_Use(result, True, steps))
+            self._moved_from.setdefault(result, []).append((source, untaken))
+
+    def _add(self, block: Block, steps: frozenset[_Step], loops: frozenset[Operation]) -> None:
+        self._loops.update(dict.fromkeys([*block.params, *block.producers()], loops))
+        for operation in block.ops:
+            self._loops.update(dict.fromkeys(operation.blocks, loops))
+            if operation.op is IF:
+                for arm, other in zip(operation.blocks, operation.blocks[::-1], strict=True):
+                    self._add(arm, steps | {arm}, loops)
+                    for yielded, result in zip(arm.yields, operation.results, strict=True):
+                        self._move(yielded, result, steps | {arm}, other)
+            elif operation.op is WHILE:
+                self._add_loop(operation, steps, loops | {operation})
+            elif operation.op in _LIST_MOVES:
+                for operand in (operation.inputs[0], *operation.inputs[2:]):
+                    self._move(operand, operation.result, steps)
+            elif operation.op not in (ops.detach, ops.watch):
+                uses = [_Use(result, False, steps) for result in operation.results if self._carries(result)]
+                for operand in operation.inputs:
+                    self._uses.setdefault(operand, []).extend(uses)
+
+    def _add_loop(self, loop: Operation, steps: frozenset[_Step], loops: frozenset[Operation]) -> None:
+        (body,) = loop.blocks
+        inside = steps | {body}
+        self._add(body, inside, loops)
+        self._loops[loop] = loops
+        self._loop_params.update(body.params)
+        for position, (yielded, result) in enumerate(zip(body.yields[1:], loop.results, strict=True)):
+            is_carried = position < len(body.params)
+            self._move(yielded, result, inside, loop if is_carried else None)
+            if is_carried:
+                initial, param = loop.inputs[position + 1], body.params[position]
+                self._move(initial, result, steps, body)
+                self._move(initial, param, inside)
+                self._move(yielded, param, inside | {loop})
+
+    def derived_from(self, sources: Iterable[Var]) -> set[Var]:
+        """These variables, and all that depend on them."""
+        return {var for var, _ in self._reached(sources, frozenset())}
+
+    def dependents(self, result: Var, ignored: Iterable[Var] = ()) -> tuple[set[Var], set[Var]]:
+        """For the tensor that `result` holds in the end: the variables that may hold it too, and those made from it.
+
+        For a list, that is any of its tensors. The paths on which it is one of `ignored` do not count.
+        """
+        groups: dict[frozenset[_Step], list[Var]] = {}
+        for var, untaken in self._definitions(result, set(ignored)).items():
+            # A loop that the tensor was not made in may take, in another iteration, what it did not in the last.
+            groups.setdefault(frozenset(s for s in untaken if self._loops[s] <= self._loops[var]), []).append(var)
+        reached = {pair for untaken, group in groups.items() for pair in self._reached(group, untaken)}
+        return {var for var, is_same in reached if is_same}, {var for var, is_same in reached if not is_same}
+
+    def _definitions(self, result: Var, ignored: set[Var]) -> dict[Var, frozenset[_Step]]:
+        """The variables whose tensor may end up in `result`, each with the steps that no such run takes."""
+        found: dict[Var, frozenset[_Step]] = {result: frozenset()}
+        pending = [result]
+        while pending:
+            var = pending.pop()
+            for source, step in self._moved_from.get(var, ()):
+                untaken = frozenset() if var in self._loop_params else found[var] | ({step} if step else set())
+                if source not in ignored and (source not in found or not found[source] <= untaken):
+                    found[source] = untaken & found.get(source, untaken)
+                    pending.append(source)
+        return found
+
+    def _reached(self, sources: Iterable[Var], untaken: frozenset[_Step]) -> set[tuple[Var, bool]]:
+        """Each variable comes with whether it was reached by moves alone."""
+        reached = {(var, True) for var in sources}
+        pending = list(reached)
+        while pending:
+            var, is_same = pending.pop()
+            for use in self._uses.get(var, ()):
+                if (pair := (use.result, is_same and use.is_move)) not in reached and untaken.isdisjoint(use.steps):
+                    reached.add(pair)
+                    pending.append(pair)
+        return reached

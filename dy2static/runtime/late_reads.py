@@ -1,0 +1,283 @@
+"""What a backward that the user wrote reads besides its arguments.
+
+Eager mode reads that when backward runs, but a program is built from what was there at forward time. So the two are
+compared. If they differ, a `PyLayer` has its backward called in Python instead, and anything else is an error.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from types import FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dy2static.backward.data_flow import DataFlow
+from dy2static.ir.errors import ConversionError, Location, is_library_module
+from dy2static.ir.prim.custom import custom_gradient, recomputed, walk_with_attributes
+from dy2static.ir.program import Block, Var
+
+from ..autograd.custom_ops import CustomOp
+from ..tensor.box import Tensor
+from . import untransformed
+from .guards import eager_value
+from .journal import CONTAINERS, Attribute, Contents, Entry, Place, Region, Variable, plain_copy
+from .kinds import is_constant, is_python_class, same_constant
+
+if TYPE_CHECKING:
+    from .recipes import Exporter
+    from .trace import Trace
+
+_LIBRARIES = ("dy2static", "numpy", "scipy", "math", "builtins")
+_AT_BACKWARD = "Eager mode would use the new value, but the compiled backward has the old one."
+
+
+def _parts(value: Any) -> list[Any]:
+    """The value and, through containers, all that it holds."""
+    found, seen = [value], set()
+    for part in found:
+        if isinstance(part, (tuple, *CONTAINERS)) and id(part) not in seen:
+            seen.add(id(part))
+            contents = plain_copy(part)
+            found += [len(contents), *contents, *(contents.values() if isinstance(contents, dict) else ())]
+    return found
+
+
+def _state(value: Any, trace: Trace | None = None) -> list[Any]:
+    """A record of `value` that no later write changes."""
+    state = _parts(value)
+    for part in list(state):
+        if isinstance(part, np.ndarray):
+            state.append(part.tobytes())
+        elif isinstance(part, Tensor) and trace is None:
+            state.append(eager_value(part))
+        elif isinstance(part, Tensor) and trace is not None:
+            root = part._storage()
+            state += [trace.guards.box_values.get(id(root), root._value), id(root) in trace.aliases.stale]
+    return state
+
+
+def _is_same(now: Sequence[Any], then: Sequence[Any]) -> bool:
+    return len(now) == len(then) and all(map(same_constant, now, then))
+
+
+def _is_code(place: Place) -> bool:
+    """Modules, classes and methods are read by every backward, and nobody schedules them."""
+    value = place.get()
+    is_function = isinstance(value, (FunctionType, staticmethod, classmethod, property))
+    is_member = isinstance(place.owner, type) or (isinstance(place, Entry) and _is_library(place.owner.get("__name__")))
+    return isinstance(value, (ModuleType, type)) or (is_function and is_member)
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+@dataclass
+class TracedBackward:
+    """A PyLayer's backward. `in_python` is a block that can replace the traced one, and calls the real method."""
+
+    name: str
+    at: Location | None
+    states: dict[Place, list[Any]]
+    in_python: Block | None = None
+
+    @classmethod
+    def of(cls, trace: Trace, name: str, places: Iterable[Place]) -> TracedBackward:
+        return cls(name, trace.here(), {each: _state(each.get(), trace) for each in places if not _is_code(each)})
+
+    def outside(self, trace: Trace) -> Iterator[tuple[Any, Place | None]]:
+        """What the caller can change: a place of an outside object, or the contents of one."""
+        for place, state in self.states.items():
+            if trace.is_outside(place.owner):
+                yield place.owner, place
+            else:
+                mutable = (part for part in state if isinstance(part, (Tensor, np.ndarray, *CONTAINERS)))
+                yield from ((part, None) for part in mutable if trace.is_outside(part))
+
+    def change(self, trace: Trace) -> ConversionError | None:
+        """The refusal, if the function itself has since changed what this read."""
+        for place, state in self.states.items():
+            if not _is_same(_state(place.get(), trace), state):
+                return ConversionError(
+                    f"`{self.name}.backward` reads {place.label}, which the converted function changes after `apply`.",
+                    _AT_BACKWARD,
+                    "Keep a tensor with `save_for_backward`, and a number as an attribute of `ctx`.",
+                    self.at,
+                )
+        return None
+
+
+def _applied(trace: Trace) -> Iterator[tuple[TracedBackward, list[Var]]]:
+    """Those in the program, each with the results whose gradients it takes. Loops leave others, from earlier passes."""
+    for block in trace.open_blocks() if trace.backwards else ():
+        for operation in block.walk():
+            if operation.op in (custom_gradient, recomputed):
+                for each in walk_with_attributes(Block((), [operation])):
+                    if each.op is custom_gradient and each.attributes["block"] in trace.backwards:
+                        yield trace.backwards[each.attributes["block"]], operation.results
+
+
+def change_before(trace: Trace, targets: Iterable[Var]) -> ConversionError | None:
+    """The refusal, if a gradient of `targets` that is taken now would use a backward that is out of date."""
+    changed = [(error, results) for backward, results in _applied(trace) if (error := backward.change(trace))]
+    if not changed:
+        return None
+    flow, wanted = DataFlow(trace.open_blocks(), lambda var: var.requires_grad), set(targets)
+    return next((error for error, results in changed if not wanted.isdisjoint(flow.derived_from(results))), None)
+
+
+def _reachable_places(op: CustomOp) -> list[Place]:
+    """All that its functions, which are not converted, can read by the names in their code."""
+    names: set[str] = set()
+    while True:
+        count, places = len(names), dict[Place, None]()
+        pending: list[Any] = [op]
+        seen: dict[int, Any] = {}
+        while pending:
+            if not is_constant(value := pending.pop()) and id(value) not in seen:
+                seen[id(value)] = value
+                found = _places_in(value, names)
+                places.update(dict.fromkeys(found))
+                pending += [*_held_by(value), *(part for place in found for part in _parts(_held_in(place)))]
+        if len(names) == count:
+            return [place for place in places if not _is_code(place)]
+
+
+def _places_in(value: Any, names: set[str]) -> list[Place]:
+    if isinstance(value, FunctionType):
+        if _is_library(value.__globals__.get("__name__")):
+            return []
+        names.update(own := untransformed.names_in(value.__code__))
+        cells = map(Variable, value.__closure__ or (), value.__code__.co_freevars)
+        return [*cells, *(Entry(value.__globals__, name) for name in own if name in value.__globals__)]
+    if isinstance(value, ModuleType):
+        return [] if _is_library(value.__name__) else [Entry(vars(value), name) for name in names & vars(value).keys()]
+    if isinstance(value, CONTAINERS):
+        return [Contents(value)]
+    if isinstance(value, (Tensor, CustomOp)) or not (hasattr(value, "__dict__") or is_python_class(type(value))):
+        return []
+    return [Attribute(value, name) for name in names if hasattr(type(value), name) or name in _own_names(value)]
+
+
+def _own_names(value: Any) -> Iterable[str]:
+    return vars(value) if hasattr(value, "__dict__") else ()
+
+
+def _held_by(value: Any) -> Sequence[Any]:
+    if isinstance(value, CustomOp):
+        return value.functions
+    if isinstance(value, FunctionType):
+        return [*_parts(value.__defaults__), *_parts(value.__kwdefaults__)]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, (MethodType, staticmethod, classmethod)):
+        return [value.__func__, getattr(value, "__self__", None)]
+    if isinstance(value, property):
+        return [value.fget]
+    classes = value.__mro__[1:] if isinstance(value, type) else type(value).__mro__
+    return [each for each in classes if is_python_class(each) and not is_library_module(each.__module__)]
+
+
+class _Constants(NamedTuple):
+    """What a custom op has read from outside. Its program holds those values as constants."""
+
+    name: str
+    at: Location | None
+    states: dict[Place, list[Any]]
+
+    def changed(self) -> Place | None:
+        return next(
+            (place for place, state in self.states.items() if not _is_same(_state(_held_in(place)), state)), None
+        )
+
+
+def _held_in(place: Place) -> Any:
+    return place.owner if isinstance(place, Contents) else place.get()
+
+
+class _Watched(NamedTuple):
+    backward: TracedBackward
+    index: int  # Of the outside object, among those that the guard finds.
+    place: type[Place] | None
+    key: Any
+
+    def state(self, objects: Sequence[Any]) -> list[Any]:
+        owner = objects[self.index]
+        return _state(owner if self.place is None else self.place(owner, self.key).get())
+
+
+@dataclass
+class LateReads:
+    """Those of one program."""
+
+    watched: list[_Watched] = field(default_factory=list)
+    in_python: dict[Block, Block] = field(default_factory=dict)  # For each traced backward that has one.
+    constants: list[_Constants] = field(default_factory=list)
+    refusal: ConversionError | None = None  # For any backward.
+
+    def __bool__(self) -> bool:
+        return bool(self.watched or self.constants or self.refusal)
+
+    def without_python(self) -> LateReads:
+        """For a program that has been made from this one's gradient, and so holds the traced backwards."""
+        return replace(self, in_python={})
+
+    def record(self, objects: Sequence[Any]) -> list[list[Any]]:
+        """For the end of a call."""
+        return [each.state(objects) for each in self.watched]
+
+    def needs_python(self, objects: Sequence[Any], record: Sequence[list[Any]], create_graph: bool) -> bool:
+        """For the start of its backward: whether a PyLayer would now read something else."""
+        if (error := self.refusal) is not None:
+            raise ConversionError(error.problem, error.why, error.fix, error.at)
+        for each in self.constants:
+            if (place := each.changed()) is not None:
+                problem = f"The custom op `{each.name}` reads {place.label}, which has changed since forward."
+                raise ConversionError(problem, _AT_BACKWARD, "Pass it to the op, or use a PyLayer.", each.at)
+        changed = [
+            each.backward
+            for each, state in zip(self.watched, record, strict=True)
+            if not _is_same(each.state(objects), state)
+        ]
+        for backward in changed:
+            if create_graph or not (backward.in_python and self.in_python):
+                problem = f"`{backward.name}.backward` reads something that has changed since forward."
+                raise ConversionError(problem, _AT_BACKWARD, "Change it before forward.", backward.at)
+        return bool(changed)
+
+
+def conclude(trace: Trace, writes: Region, exporter: Exporter) -> LateReads:
+    """For the end of a trace, while its writes are in force."""
+    reads = LateReads(refusal=change_before(trace, exporter.outputs))
+    if reads.refusal and not trace.takes_gradients:  # If it does, eager mode has most likely released the graph.
+        raise reads.refusal
+    for op, at in trace.custom_ops.items():
+        for place in _reachable_places(op):
+            if place in writes.before:
+                problem = f"The custom op `{op.op.name}` reads {place.label}, which the converted function writes."
+                raise ConversionError(problem, fix="Pass it to the op.", at=at)
+    seen = set()
+    for backward, _ in _applied(trace):
+        for place in backward.states:
+            if not trace.is_outside(place.owner) and exporter.has_made(place.owner):
+                problem = f"`{backward.name}.backward` reads {place.label}, whose owner is made inside and returned."
+                raise ConversionError(problem, fix="Make that object before the call.", at=backward.at)
+        for owner, watched in backward.outside(trace):
+            key = (trace.expose(owner), watched and type(watched), watched and watched.key)
+            if (unique := (*key, backward.in_python is None)) not in seen:
+                seen.add(unique)
+                reads.watched.append(_Watched(backward, *key))
+    reads.in_python = {block: each.in_python for block, each in trace.backwards.items() if each.in_python}
+    return reads
+
+
+def guard_custom_ops(trace: Trace, reads: LateReads) -> None:
+    """For when the trace has been undone, and the user's own numbers are back in their places."""
+    for op, at in trace.custom_ops.items():
+        if states := {place: _state(_held_in(place)) for place in _reachable_places(op)}:
+            reads.constants.append(constants := _Constants(op.op.name, at, states))
+            with trace.guards.failing_because(f"uses the custom op `{op.op.name}`, which reads something that changed"):
+                trace.guards.require(f"{trace.guards.constant(constants.changed)}() is None")

@@ -1,0 +1,224 @@
+"""Facts about a tensor that depend on the path taken: whether it is on the tape, and whether it is an argument.
+
+A variable's type can only say that it may be. Each fact is first propagated as a constant. Where paths disagree, the
+program computes it, as a *shadow* that goes through the same branches, loops and lists as its variable.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from dy2static.ir import ops, passes
+from dy2static.ir.builder import Builder, for_loop
+from dy2static.ir.dispatch import Op, Value, grad_enabled, setting
+from dy2static.ir.prim.custom import custom_gradient
+from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
+from dy2static.ir.types import BOOL, INT64, DType, ListType, TensorType
+
+NO_TAG = -1
+_VARIES = -2  # The other facts are flags and tags. A variable that has none yet is never read.
+
+
+def _assume_tracked(x: Value) -> Value:
+    return ops.scalar(x.requires_grad, BOOL)
+
+
+def _assume_new(x: Value, *candidates: Value, tags: tuple[int, ...]) -> Value:
+    return ops.as_index(NO_TAG)
+
+
+# Questions that `answered` replaces. The first: whether eager mode would have `x` on the tape.
+is_tracked = Op("is_tracked", rule=_assume_tracked, differentiable=False)
+# The tag of the candidate that branches and loops have passed on as `x`, or else `NO_TAG`.
+passed_from = Op("passed_from", rule=_assume_new, differentiable=False)
+
+
+class _Analysis:
+    dtype: DType
+    default: int
+
+    def __init__(self, root: Block, given: Mapping[Var, int]) -> None:
+        self.given, self.facts = given, dict(given)
+        self.shadows: dict[Var, Var] = {}
+        self.facts |= {param: self.default for param in root.params if param not in given}
+        before = None
+        while before != self.facts:
+            before = dict(self.facts)
+            for operation in root.walk():
+                self._propagate(operation)
+
+    def _rule(self, operation: Operation, result: Var) -> int | Sequence[Var]:
+        """A plain op's fact; or the operands, any of which makes it true."""
+        raise NotImplementedError
+
+    def _fixed(self, var: Var) -> int | None:
+        """The fact, if the variable's type settles it."""
+        raise NotImplementedError
+
+    def _join(self, var: Var, facts: Iterable[int | None]) -> None:
+        fixed = self.given.get(var, self._fixed(var))
+        found = {*facts, self.facts.get(var)} - {None} if fixed is None else {fixed}
+        if found:
+            self.facts[var] = _VARIES if len(found) > 1 else found.pop()  # type: ignore[assignment]
+
+    def _propagate(self, operation: Operation) -> None:
+        fact = self.facts.get
+        if operation.op is IF:
+            for result, *yielded in zip(operation.results, *(arm.yields for arm in operation.blocks), strict=True):
+                self._join(result, map(fact, yielded))
+        elif operation.op is WHILE:
+            (body,) = operation.blocks
+            for param, result, *sources in zip(
+                body.params, operation.results, operation.inputs[1:], body.yields[1:], strict=False
+            ):
+                self._join(param, map(fact, sources))
+                self._join(result, map(fact, sources))
+            for collected in operation.results[len(body.params) :]:
+                self._join(collected, [True])
+        elif operation.op not in (ops.undefined, ops.list_new):
+            for result in operation.results:
+                if isinstance(rule := self._rule(operation, result), int):
+                    self._join(result, [rule])
+                elif operation.op in (ops.list_set, ops.list_get, ops.list_clear, ops.list_retype):
+                    self._join(result, map(fact, rule))
+                else:
+                    found = set(map(fact, rule))
+                    self._join(result, [next((each for each in (True, _VARIES, None) if each in found), False)])
+
+    def varies(self, var: Var) -> bool:
+        return self.facts.get(var) == _VARIES
+
+    def shadow(self, var: Var) -> Value:
+        if var in self.shadows:
+            return self.shadows[var]
+        constant = ops.scalar(self.dtype.type(self.facts.get(var, self.default)).item(), self.dtype)
+        if not isinstance(var.type, ListType):
+            return constant
+        empty = ops.list_new(element=TensorType((), self.dtype))
+        if var not in self.facts:
+            return empty
+        return for_loop(ops.list_extent(var), [empty], lambda i, state: [ops.list_set(state[0], i, constant)])[0]
+
+    def _new_shadow(self, var: Var) -> Var:
+        scalar = TensorType((), self.dtype)
+        self.shadows[var] = Var(ListType(scalar) if isinstance(var.type, ListType) else scalar)
+        return self.shadows[var]
+
+    def emit(self, block: Block, question: Op) -> None:
+        """Compute every fact that varies, and answer each question of that kind."""
+        operations, block.ops = block.ops, []
+        with Builder(block).active() as builder, setting(grad_enabled, False):
+            for operation in operations:
+                builder.role, builder.location = operation.role, operation.location
+                for nested in operation.blocks if operation.op is IF else ():
+                    self.emit(nested, question)
+                if operation.op is question:
+                    answer = builder.as_var(self.shadow(operation.inputs[0]))
+                    operation.op, operation.inputs, operation.attributes = ops.identity, [answer], {}
+                elif operation.op is IF:
+                    merged = [i for i, result in enumerate(operation.results) if self.varies(result)]
+                    for arm in operation.blocks:
+                        arm.yields += self._at_the_end_of(arm, [arm.yields[i] for i in merged], operation)
+                    operation.results += [self._new_shadow(operation.results[i]) for i in merged]
+                elif operation.op is WHILE:
+                    self._emit_loop(operation, builder, question)
+                block.ops.append(operation)
+                for result in () if operation.blocks else filter(self.varies, operation.results):
+                    self.shadows[result] = builder.as_var(self._computed(operation, result))
+
+    def _at_the_end_of(self, block: Block, variables: Sequence[Var], owner: Operation) -> list[Var]:
+        with Builder(block, owner.role, owner.location).active() as builder:
+            return [builder.as_var(self.shadow(var)) for var in variables]
+
+    def _emit_loop(self, loop: Operation, builder: Builder, question: Op) -> None:
+        (body,) = loop.blocks
+        count = len(body.params)
+        carried = [i for i, param in enumerate(body.params) if self.varies(param)]
+        loop.inputs += [builder.as_var(self.shadow(loop.inputs[i + 1])) for i in carried]
+        body.params += [self._new_shadow(body.params[i]) for i in carried]
+        self.emit(body, question)
+        body.yields[count + 1 : count + 1] = self._at_the_end_of(body, [body.yields[i + 1] for i in carried], loop)
+        finals = [self._new_shadow(loop.results[i]) for i in carried]
+        for i in carried:
+            if not self.varies(loop.results[i]):
+                del self.shadows[loop.results[i]]
+        loop.results[count:count] = finals
+
+    def _computed(self, operation: Operation, result: Var) -> Value:
+        op, (first, *rest) = operation.op, operation.inputs
+        if op is ops.list_retype:
+            return self.shadow(first)
+        if op in (ops.list_get, ops.list_set, ops.list_clear):
+            return op(self.shadow(first), rest[0], *map(self.shadow, rest[1:]))
+        operands = self._rule(operation, result)
+        assert not isinstance(operands, int)
+        return functools.reduce(operator.or_, map(self.shadow, operands))
+
+
+class _Tracking(_Analysis):
+    dtype, default = BOOL, False
+
+    def __init__(self, root: Block) -> None:
+        super().__init__(root, {param: param.requires_grad for param in root.params})
+
+    def _fixed(self, var: Var) -> int | None:
+        is_nested = isinstance(var.type, ListType) and isinstance(var.type.element, ListType)
+        return var.requires_grad if is_nested or not var.requires_grad else None
+
+    def _rule(self, operation: Operation, result: Var) -> int | Sequence[Var]:
+        op, operands = operation.op, operation.inputs
+        if op in (ops.list_set, ops.list_get, ops.list_clear, ops.list_retype):
+            return [operands[0], *operands[2:]]
+        if op is custom_gradient:
+            operands = operands[: operation.attributes["count"] + len(operation.attributes["block"].yields) // 2]
+        if op is ops.watch or any(isinstance(var.type, ListType) for var in (*operands, result)):
+            return True
+        return [var for var in operands if var.requires_grad]
+
+
+class _Identity(_Analysis):
+    dtype, default = INT64, NO_TAG
+
+    def _fixed(self, var: Var) -> int | None:
+        return NO_TAG if isinstance(var.type, ListType) else None
+
+    def _rule(self, operation: Operation, result: Var) -> int:
+        return NO_TAG
+
+
+def not_always_tracked(root: Block, variables: Iterable[Var]) -> list[Var]:
+    """Those that are off the tape on some path."""
+    facts = _Tracking(root).facts
+    return [var for var in variables if facts.get(var, True) != 1]
+
+
+class Answered(NamedTuple):
+    program: Program
+    conditional: list[int]  # The outputs that are tracked only on some paths. Their flags are the last outputs.
+
+
+def answered(program: Program) -> Answered:
+    """The program, or a copy, without questions. An output that no path tracks is detached."""
+    asked = {operation.op for operation in program.body.walk()} & {is_tracked, passed_from}
+    tracked = [var for var in program.body.yields if var.requires_grad]
+    if not asked and not (tracked and not_always_tracked(program.body, tracked)):
+        return Answered(program, [])
+    body, conditional = (program := program.clone()).body, []
+    if passed_from in asked:
+        questions = (each for each in body.walk() if each.op is passed_from)
+        tags = {var: tag for q in questions for var, tag in zip(q.inputs[1:], q.attributes["tags"], strict=True)}
+        _Identity(body, tags).emit(body, passed_from)
+    (tracking := _Tracking(body)).emit(body, is_tracked)
+    with Builder(body).active() as builder:
+        for position, var in enumerate(list(body.yields)):
+            if tracking.varies(var):
+                conditional.append(position)
+                body.yields.append(tracking.shadows[var])
+            elif var.requires_grad and not tracking.facts.get(var, True):
+                body.yields[position] = builder.as_var(ops.detach(var))
+    passes.remove_dead_code(body)
+    passes.checkpoint(program)
+    return Answered(program, conditional)
