@@ -43,7 +43,7 @@ def ignore_module(modules: Iterable[ModuleType]) -> None:
 
 
 def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Sequence[InputSpec] | None = None) -> Any:
-    """Call Python from a program, each time that it gets here. No gradient passes through.
+    """Call Python from a program, each time that it gets here. It has no derivative.
 
     Tensors among `args` arrive as NumPy arrays, in copies of their lists. `returns` declares the result, or each
     of several; a dimension may be None. The function may be called again if the program then raises.

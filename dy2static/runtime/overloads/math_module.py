@@ -14,11 +14,10 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.types import FLOAT64, TensorType
 
 from ...ndarray.formulas import is_finite, is_infinite, is_nan
-from ...ndarray.operands import unsupported
 from ...ndarray.ufuncs import UFUNCS
 from ...tensor.box import Tensor
 from ...tensor.number import DTYPE_OF, LIMITS, Number, number_value
-from .. import calls, effects, layouts, native_calls, operators, snapshots, widening
+from .. import calls, effects, native_calls, operators, widening
 from ..trace import current
 from ..values import is_traced
 from .scalars import as_float
@@ -161,9 +160,6 @@ def _without_op(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def in_python(function: Any, kinds: Sequence[type], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The program calls `function`, which returns a number of each of the kinds."""
-    layout = snapshots.describe(tuple(args), -1)
-    if float in kinds and any(is_tracked for _, is_tracked in layouts.leaf_types(layout)):
-        raise unsupported(f"A gradient through `math.{function.__name__}`")
 
     def compute(given: Any) -> tuple[Any, ...]:
         found = function(*given[0], **given[1])
@@ -173,7 +169,7 @@ def in_python(function: Any, kinds: Sequence[type], args: Sequence[Any], kwargs:
         return tuple(np.array(each, DTYPE_OF[kind]) for each, kind in zip(numbers, kinds, strict=True))
 
     types = [TensorType((), DTYPE_OF[kind]) for kind in kinds]
-    what = f"`{function.__name__}`"
+    what = f"`math.{function.__name__}`"
     results = tuple(map(Number, effects.on_host(compute, (args, kwargs), types, can_repeat=True, what=what)))
     return results if len(results) > 1 else results[0]
 
