@@ -202,7 +202,10 @@ def applied(function: Callable[..., Any], operands: Sequence[Any], compute: Call
     outcomes = [_outcome(function, given, wide, dtype) for given in itertools.product(*options)]
     if any(each is None for each in outcomes):
         return None
-    result = (compute or function)(*wide)
+    try:
+        result = (compute or function)(*wide)
+    except (ArithmeticError, TypeError, ValueError):  # Python's own numbers may not raise.
+        return None
     return result if all(each is _WIDE for each in outcomes) else _narrowed(result, outcomes, operands)
 
 
