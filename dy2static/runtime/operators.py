@@ -52,6 +52,8 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if symbol not in _METHODS:
         return _in_place(left, symbol[:-1], right)
     makes_text = any(isinstance(each, Deferred) and each.kind is str for each in (left, right))
+    if makes_text and symbol == "+" and all(map(_pieces, (left, right))):
+        return Deferred(_concatenate, [*_pieces(left), *_pieces(right)])  # Flat, however many are added.
     if (makes_text and symbol in ("+", "*", "%")) or (isinstance(left, str) and symbol == "%" and is_traced(right)):
         return Deferred(getattr(operator, _METHODS[symbol][0]), copies.as_shown([left, right]))
     if symbol == "!=" and _inherits_inequality(left):
@@ -195,6 +197,13 @@ def _format(value: Any, conversion: str, specification: str) -> str:
 
 def _concatenate(*parts: str) -> str:
     return "".join(parts)
+
+
+def _pieces(text: Any) -> list[Any]:
+    """Those that a string is joined from. Anything else has none."""
+    if isinstance(text, Deferred) and text.function is _concatenate:
+        return text.arguments
+    return [text] if type(text) is str or (isinstance(text, Deferred) and text.kind is str) else []
 
 
 def formatted(value: Any, conversion: str, specification: Any) -> Any:

@@ -79,7 +79,7 @@ def run_trace(
                 conclude(returned, region)
                 _close_generators(trace)
     except RecursionError as cause:
-        error = branches.recursion_error(effects.origin(cause.__traceback__))
+        error = _pointing_into(function, branches.recursion_error(effects.origin(cause.__traceback__)))
     except ConversionError as cause:
         error = _pointing_into(function, cause)
     except Exception as cause:

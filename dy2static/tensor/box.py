@@ -204,7 +204,8 @@ class Tensor:
     def _cut(self, cut: Detach) -> None:
         self._value = cut.read(self._read())
         if self._root is not None:
-            self._step = Detach(self._step, cut.is_leaf, cut.leaf)
+            step = self._step.before if isinstance(self._step, Detach) else self._step
+            self._step = Detach(step, cut.is_leaf, cut.leaf)
 
     @property
     def is_leaf(self) -> bool:

@@ -142,3 +142,18 @@ def test_a_long_tape_and_a_long_chain_of_views_are_freed():
         y, view = -y, view.T
     del y, view
     assert freed() is None
+
+
+def test_text_that_is_added_to_many_times(tmp_path):
+    function = defined('    text = ""\n' + "    text += str(x[0].item())\n" * LINKS + "    return text", tmp_path)
+    with frames(FRAMES):
+        assert ds.to_static(function, backend="numpy", full_graph=True)(ds.ones([1])) == "1.0" * LINKS
+
+
+def test_a_view_whose_gradient_is_switched_many_times():
+    base = ds.zeros([2, 2])
+    view = base[0]
+    for step in range(3000):
+        view.stop_gradient = step % 2 == 1
+    view[1] = 5.0
+    assert base.tolist() == [[0, 5], [0, 0]]
