@@ -12,7 +12,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import ALL_DTYPES, INT32, INT64, DType
 
 INT16, UINT16, UINT32, UINT64 = map(np.dtype, ("int16", "uint16", "uint32", "uint64"))
-# A uint64 is its bit pattern, which is right for wrapping arithmetic. Whatever else reads one goes through `ordered`.
+# A uint64 is its bit pattern, which is right for wrapping arithmetic. Anything else needs `unsigned.py` or `ordered`.
 STORAGE: dict[DType, DType] = {dtype: dtype for dtype in ALL_DTYPES}
 STORAGE |= {INT16: INT32, UINT16: INT32, UINT32: INT64, UINT64: INT64}
 
@@ -52,9 +52,9 @@ def converted(value: Value, source: DType, target: DType) -> Value:
 
 
 def ordered(value: Value, dtype: DType) -> Value:
-    """`value`, for an op that compares or divides."""
+    """`value`, for an op that takes it to be signed."""
     if dtype == UINT64:
-        message = "a program cannot compare or divide a uint64 of 2**63 or more"
+        message = "a program cannot do this with a uint64 of 2**63 or more"
         ops.require(ops.reduce_min.over(value) >= 0, OverflowError, message)
     return value
 

@@ -16,9 +16,9 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType
 
 from ..tensor.indexing import Selection
-from . import dtypes, indexing
+from . import dtypes, indexing, unsigned
 from .box import NDArray, made, result
-from .dtypes import as_dtype, sum_dtype
+from .dtypes import UINT64, as_dtype, sum_dtype
 from .operands import (
     array_of,
     axes_of,
@@ -70,6 +70,10 @@ class Ufunc:
 
     def computed(self, values: Sequence[Value], found: Sequence[DType]) -> list[Value]:
         """From values in the storage of their dtypes, which `found` lists before those of the results."""
+        if UINT64 in found[: len(values)] and self.name in _COMPARISONS:
+            return [unsigned.compared(self.formula, ops.broadcast_together(*values), found)]
+        if found[0] == UINT64 and self.name in unsigned.FORMULAS:
+            return list(as_tuple(unsigned.FORMULAS[self.name](*ops.broadcast_together(*values))))
         if not self.modular or len(set(found[: len(values)])) > 1:
             values = [dtypes.ordered(value, dtype) for value, dtype in zip(values, found, strict=False)]
         values = ops.broadcast_together(
@@ -154,7 +158,10 @@ class Ufunc:
             )
         if self.name in _REDUCTIONS:
             reduction = ops.reduce_max if dtype == BOOL and self.name == "add" else _REDUCTIONS[self.name]
-            total = dtypes.wrapped(reduction.over(value if self.modular else dtypes.ordered(value, dtype), axes), dtype)
+            if dtype == UINT64 and not self.modular:
+                total = unsigned.flipped(reduction.over(unsigned.flipped(value), axes))
+            else:
+                total = dtypes.wrapped(reduction.over(value, axes), dtype)
             total = total if start is None else self._combined(start, total, dtype)
         else:
             firsts = [each for each in (start, neutral) if each is not None]

@@ -305,9 +305,21 @@ def test_a_singular_matrix_raises_numpys_error():
         strict(lambda a: np.linalg.inv(a))(np.ones((2, 2)))
 
 
-def test_a_huge_uint64_is_compared_correctly():
+def test_a_huge_uint64_becomes_a_python_int_in_numpy():
     with pytest.warns(UserWarning, match="ran in NumPy"):
-        assert strict(lambda x: x > 5)(np.array([2**63, 3], np.uint64)).tolist() == [True, False]
+        assert strict(lambda x: int(x[0]))(np.array([2**63, 3], np.uint64)) == 2**63
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "ignore::RuntimeWarning")
+def test_a_huge_uint64_is_compared_and_divided_by_the_program():
+    def function(x, y):
+        orders = x > 5, x <= y, x == y.astype(np.int64), y.astype(np.int64) < x
+        return *orders, *divmod(x, y), x % y, x // 7, np.minimum(x, y), x.max(), y.min(0)
+
+    values = np.array([0, 1, 2, 7, 2**62, 2**63 - 1, 2**63, 2**63 + 1, 2**64 - 2, 2**64 - 1], np.uint64)
+    x, y = np.meshgrid(values, values)
+    for found, expected in zip(strict(function)(x, y), function(x, y), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def raising_on_overflow(x):
