@@ -30,7 +30,7 @@ def reached_by_gradients(root: Block, sources: Sequence[Var]) -> set[Var]:
         starts += operation.results * (operation.op is ops.watch)
         if isinstance(inner := operation.attributes.get("block"), Block):
             starts += inner.params
-    return _reached(
+    return reached(
         operations,
         starts,
         lambda node: isinstance(node, Operation) or (node.requires_grad and types.is_float(node.type)),
@@ -41,10 +41,10 @@ def maybe_undefined(root: Block) -> set[Var]:
     """The variables that can be the result of an `undefined`, or a list that holds one."""
     operations = all_operations(root)
     starts = [var for operation in operations if operation.op is ops.undefined for var in operation.results]
-    return _reached(operations, starts, lambda node: isinstance(node, Var) or node.op in _MOVES) if starts else set()
+    return reached(operations, starts, lambda node: isinstance(node, Var) or node.op in _MOVES) if starts else set()
 
 
-def _reached(operations: Sequence[Operation], starts: Sequence[Var], passes: Callable[[Node], bool]) -> set[Var]:
+def reached(operations: Sequence[Operation], starts: Sequence[Var], passes: Callable[[Node], bool]) -> set[Var]:
     feeds: dict[Node, list[Node]] = collections.defaultdict(list)
     for operation in operations:
         pairs: list[Iterable[tuple[Node, Node]]] = []
@@ -58,10 +58,10 @@ def _reached(operations: Sequence[Operation], starts: Sequence[Var], passes: Cal
             pairs += [((var, operation) for var in operation.inputs), ((operation, var) for var in operation.results)]
         for source, target in (pair for each in pairs for pair in each):
             feeds[source].append(target)
-    reached, pending = set[Node](), list[Node](starts)
+    found, pending = set[Node](), list[Node](starts)
     while pending:
         node = pending.pop()
-        if node not in reached and passes(node):
-            reached.add(node)
+        if node not in found and passes(node):
+            found.add(node)
             pending += feeds[node]
-    return {node for node in reached if isinstance(node, Var)}
+    return {node for node in found if isinstance(node, Var)}

@@ -32,13 +32,13 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
-from dy2static.ir.types import INT64, DType, ListType, TensorType, Type
+from dy2static.ir.types import ALL_DTYPES, INT64, DType, ListType, TensorType, Type
 
 from ..runtime import branches, layouts, operators, widening
 from ..runtime.journal import Attribute, plain_copy
 from ..runtime.kinds import attribute_names
 from ..runtime.trace import current
-from ..runtime.values import Choice, Deferred
+from ..runtime.values import MISSING, Choice, Deferred
 from ..tensor.box import Tensor
 from ..tensor.number import KINDS, Number
 
@@ -222,9 +222,10 @@ class Collector:
             return ("items", self._position(value.length), each([item]))
         if isinstance(value, np.generic) and type(value.item()) in CONSTANTS:
             return ("constant", value.item())
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray) and value.dtype in ALL_DTYPES:
             return ("tensor", self._position(ops.constant(array=value.copy())))
-        name = {layouts.Run: "list of lists", Deferred: "string"}.get(type(value), type(value).__name__)
+        names = {layouts.Run: "list of lists", Deferred: "string", type(MISSING): "field that only some paths set"}
+        name = f"{value.dtype} array" if isinstance(value, np.ndarray) else names.get(type(value), type(value).__name__)
         raise ConversionError(
             f"{self.what} holds a {name}, which cannot be exported.",
             why="A model that runs without its source has only tensors, numbers, text and plain containers.",

@@ -28,6 +28,8 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
         operation.role = Role.FORWARD
         if at := operation.location:
             operation.location = at._replace(file=os.path.basename(at.file).strip("<>"))
+        if op is ops.fill_constant and operation.result.dtype.kind == "f":  # A file's integers have 64 bits.
+            operation.attributes = {**operation.attributes, "value": float(operation.attributes["value"])}
         if op is recomputed:  # The gradient is the same without it; only the saving of memory is lost.
             for detached, result in zip(operation.inputs, operation.results, strict=False):
                 yield Operation(ops.identity, producers[detached].inputs, [result], location=operation.location)

@@ -40,6 +40,7 @@ from .carried import carried_values
 from .handlers import refuse_lost_handlers
 from .model import Argument, Model, State, StateKind, Update
 from .nesting import Collector, Nesting
+from .overflow import always_overflows
 
 
 def trace_model(
@@ -69,10 +70,12 @@ def trace_model(
             trace, error = _traced(target, examples, standalone, set() if varying is None else varying)
             if error is None:
                 return _assemble(trace, target, examples)
-            attempts.append((as_arrays, error))
+            attempts.append((as_arrays, error, trace.has_returned))
     # Whichever attempt took the function for what it is has the error that matters.
-    refusals = [error for as_arrays, error in attempts if as_arrays and isinstance(error, ConversionError)]
-    error = refusals[0] if refusals else next(error for as_arrays, error in attempts if not as_arrays)
+    refusals = [each for each in attempts if isinstance(each[1], ConversionError)]
+    errors = [error for _, error, has_returned in refusals if has_returned]
+    errors += [error for as_arrays, error, _ in refusals if as_arrays]
+    error = errors[0] if errors else next(error for as_arrays, error, _ in attempts if not as_arrays)
     raise _refusal(error, function).with_traceback(without_our_frames(error.__traceback__))
 
 
@@ -104,7 +107,8 @@ def _traced(
         if is_about_staleness(error) and examples.as_arrays and habits.merges_arrays:
             habits.merges_arrays = False
             continue
-        if error is None or not (trace.rolled_by_choice and habits.rolls_loops):
+        # Python's integers have no limit, so a loop in which ours are sure to overflow is unrolled too.
+        if not (trace.rolled_by_choice and habits.rolls_loops and (error is not None or always_overflows(trace.root))):
             return trace, error
         habits.rolls_loops, habits.rolls_early = trace.rolled_early, False
 
@@ -242,7 +246,7 @@ class ExportTrace(effects.DetachedTrace):
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
         self._overwritten: set[Place] = set()  # On every path.
-        self._is_writing = False
+        self._is_writing = self.has_returned = False
 
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         messages.record_output(function, args, kwargs)
@@ -306,7 +310,7 @@ class ExportTrace(effects.DetachedTrace):
         return self.root.params[self.guards.inputs.index(f"{slot.name}_")]
 
     def conclude(self, returned: Any, region: Region) -> None:
-        collector = Collector("The result")
+        self.has_returned, collector = True, Collector("The result")
         self.result = collector.describe(returned)
         carried = carried_values(self, region)
         self.updated = [(each.param, each.in_place) for each in carried]

@@ -366,3 +366,30 @@ def test_a_python_number_keeps_its_arithmetic_beside_numpys():
     for x in (X, -X, abs(X)):
         for found in (loaded(x), model(x)):
             np.testing.assert_allclose([float(each) for each in found], [float(each) for each in function(x)])
+
+
+@pytest.mark.parametrize("as_input", [np.array, ds.to_tensor], ids=["array", "tensor"])
+def test_a_loop_is_unrolled_only_if_its_integers_would_overflow(as_input):
+    def series(x, terms):
+        total, factorial = x * 0, 1
+        for i in range(1, 150):
+            factorial = factorial * i if i < terms else factorial
+            if x.sum() > 0:
+                total = total + x / factorial
+        return total
+
+    x = as_input(np.array([0.5]))
+    for terms in (15, 30):
+        loaded = reloaded(series, x, terms)
+        np.testing.assert_allclose(loaded(x).numpy(), np.asarray(series(x, terms)))
+        assert ("while(" in str(loaded.program())) == (terms == 15)
+
+
+def test_a_hash_in_uint64_needs_no_python():
+    def buckets(keys):
+        mixed = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        return (mixed % np.uint64(1000)).astype(np.int64), mixed > mixed.max() // 3
+
+    keys = np.arange(-4, 9)
+    for model in (reloaded(buckets, keys), exported(buckets, [keys])):
+        assert [each.tolist() for each in model(keys)] == [each.tolist() for each in buckets(keys)]

@@ -54,6 +54,17 @@ class Memory(nn.Layer):
         return self.total, self.seen, ds.to_tensor(self.calls), ds.rand([2])
 
 
+class Marker(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", ds.zeros([3]))
+
+    def forward(self, x):
+        x[0] = 9
+        self.last = x * 2
+        return x
+
+
 def picky(x, y, n):
     if n == 13:
         raise ValueError(f"{AWKWARD} {n} is unlucky")
@@ -101,6 +112,7 @@ MODELS = {
     "reader": (lambda: Reader(1), [InputSpec([None, None], "int64")]),
     "twin": (lambda: Reader(2), [InputSpec([None, None], "int64")]),
     "memory": (Memory, [InputSpec([3])]),
+    "marker": (Marker, [InputSpec([3])]),
     "picky": (lambda: picky, [InputSpec([None, 2], name=AWKWARD), InputSpec([1, None]), InputSpec([], "int64")]),
     "passes_on": (lambda: passes_on, [InputSpec(shape, dtype) for dtype in DTYPES[1:] for shape in ([], [None])]),
 }
@@ -199,6 +211,13 @@ def test_two_models_of_one_architecture_in_one_program(driver):
     for name, seed in [("twin", 2), ("reader", 1)]:
         driver.open(name)
         assert_matches(driver.run(2, words_of(2, 3)), Reader(seed)(ds.to_tensor(words_of(2, 3))))
+
+
+def test_what_a_call_writes_is_an_output(driver):
+    driver.open("marker")
+    for _ in range(2):
+        found = {name: each.tolist() for name, each in driver.run_on_threads(1, 3, X)[0].items()}
+        assert found == {"output": [9, -2, 3], "updated.x": [9, -2, 3], "updated.last": [18, -4, 6]}
 
 
 def test_threads_share_a_model(driver):

@@ -1,0 +1,56 @@
+"""Finding the Python integers that outgrow 64 bits in a loop which did not have to become one of the program."""
+
+from __future__ import annotations
+
+from dy2static import executor
+from dy2static.executor.places import CPU
+from dy2static.ir import ops, passes
+from dy2static.ir.program import WHILE, Block, Operation, Program, Var
+
+from . import flow
+from .messages import print_op, raise_op
+
+
+def always_overflows(root: Block) -> bool:
+    """Runs the checks that depend on no input, and only what they need."""
+    body = root.copy({})
+    _keep_constant_ops(body, _dependent_on_inputs(body))
+    body.params, body.yields = [], []
+    passes.remove_dead_code(body)
+    if not any(each.op is ops.check and each.attributes["error"] == "OverflowError" for each in body.walk()):
+        return False
+    run = executor.with_fallback(lambda name: executor.prepare(Program(body), name), None, CPU)
+    try:
+        run([], None, False)
+    except Exception as error:
+        return isinstance(error, OverflowError)
+    return False
+
+
+def _conditions(operation: Operation) -> list[Var]:
+    return [operation.inputs[0], *(operation.blocks[0].yields[:1] if operation.op is WHILE else ())]
+
+
+def _dependent_on_inputs(root: Block) -> set[Var]:
+    """Through data, or through the condition of a branch or loop."""
+    operations, found = flow.all_operations(root), set(root.params)
+    while True:
+        found = flow.reached(operations, list(found), lambda _: True)
+        steered = [each for each in operations if each.blocks and not found.isdisjoint(_conditions(each))]
+        results = {var for each in steered for var in each.results}
+        if results <= found:
+            return found
+        found |= results
+
+
+def _keep_constant_ops(block: Block, dependent: set[Var]) -> None:
+    """This leaves a loop's other state undefined, for the removal of dead code to drop."""
+    block.ops = [
+        each
+        for each in block.ops
+        if each.op not in (print_op, raise_op)
+        and dependent.isdisjoint(_conditions(each) if each.blocks else each.inputs)
+    ]
+    for operation in block.ops:
+        for nested in operation.blocks:
+            _keep_constant_ops(nested, dependent)
