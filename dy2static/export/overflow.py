@@ -1,4 +1,4 @@
-"""Finding the Python integers that outgrow 64 bits in a loop which did not have to become one of the program."""
+"""Finding the loops in which a Python number is sure to pass the limits of a traced one, such as 64 bits."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dy2static.executor.places import CPU
 from dy2static.ir import ops, passes
 from dy2static.ir.program import WHILE, Block, Operation, Program, Var
 
+from ..tensor.number import LIMITS, limit_behind
 from . import flow
 from .messages import print_op, raise_op
 
@@ -17,13 +18,13 @@ def always_overflows(root: Block) -> bool:
     _keep_constant_ops(body, _dependent_on_inputs(body))
     body.params, body.yields = [], []
     passes.remove_dead_code(body)
-    if not any(each.op is ops.check and each.attributes["error"] == "OverflowError" for each in body.walk()):
+    if not any(each.op is ops.check and each.attributes["message"] in LIMITS for each in body.walk()):
         return False
     run = executor.with_fallback(lambda name: executor.prepare(Program(body), name), None, CPU)
     try:
         run([], None, False)
     except Exception as error:
-        return isinstance(error, OverflowError)
+        return limit_behind(error) is not None
     return False
 
 
