@@ -80,12 +80,19 @@ class DataFlow:
 
         For a list, that is any of its tensors. The paths on which it is one of `ignored` do not count.
         """
+        reached = self._uses_of_tensor(result, set(ignored), None)
+        return {var for var, is_same in reached if is_same}, {var for var, is_same in reached if not is_same}
+
+    def bypassing(self, var: Var) -> set[Var]:
+        """The variables that may depend on the tensor that `var` holds, other than through `var`."""
+        return {each for each, _ in self._uses_of_tensor(var, set(), var)} if var in self._moved_from else set()
+
+    def _uses_of_tensor(self, result: Var, ignored: set[Var], avoided: Var | None) -> set[tuple[Var, bool]]:
         groups: dict[frozenset[_Step], list[Var]] = {}
-        for var, untaken in self._definitions(result, set(ignored)).items():
+        for var, untaken in self._definitions(result, ignored).items():
             # A loop that the tensor was not made in may take, in another iteration, what it did not in the last.
             groups.setdefault(frozenset(s for s in untaken if self._loops[s] <= self._loops[var]), []).append(var)
-        reached = {pair for untaken, group in groups.items() for pair in self._reached(group, untaken)}
-        return {var for var, is_same in reached if is_same}, {var for var, is_same in reached if not is_same}
+        return {pair for untaken, group in groups.items() for pair in self._reached(group, untaken, avoided)}
 
     def _definitions(self, result: Var, ignored: set[Var]) -> dict[Var, frozenset[_Step]]:
         """The variables whose tensor may end up in `result`, each with the steps that no such run takes."""
@@ -100,14 +107,17 @@ class DataFlow:
                     pending.append(source)
         return found
 
-    def _reached(self, sources: Iterable[Var], untaken: frozenset[_Step]) -> set[tuple[Var, bool]]:
+    def _reached(
+        self, sources: Iterable[Var], untaken: frozenset[_Step], avoided: Var | None = None
+    ) -> set[tuple[Var, bool]]:
         """Each variable comes with whether it was reached by moves alone."""
-        reached = {(var, True) for var in sources}
+        reached = {(var, True) for var in sources if var is not avoided}
         pending = list(reached)
         while pending:
             var, is_same = pending.pop()
             for use in self._uses.get(var, ()):
-                if (pair := (use.result, is_same and use.is_move)) not in reached and untaken.isdisjoint(use.steps):
+                pair = (use.result, is_same and use.is_move)
+                if pair not in reached and use.result is not avoided and untaken.isdisjoint(use.steps):
                     reached.add(pair)
                     pending.append(pair)
         return reached

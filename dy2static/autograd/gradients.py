@@ -17,6 +17,8 @@ from dy2static.ir.types import DType
 
 from ..tensor.box import Tensor, wrap
 from ..tensor.devices import beside
+from ..tensor.number import Number
+from .cuts import without_derivative
 from .tape import backpropagate, gradients_at
 from .values import EagerValue
 
@@ -77,6 +79,17 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
 
 def unused_input_message(position: int) -> str:
     return f"input {position} of grad does not affect the outputs; pass allow_unused=True to get None for it"
+
+
+def mark_update(parameter: Tensor, *sources: Tensor | Number | float | None) -> None:
+    """Tell `value_and_grad` that an optimizer, under its own `no_grad`, has moved the parameter by these."""
+    values = [
+        each.value if isinstance(each, Number) else each._read()
+        for each in sources
+        if isinstance(each, (Number, Tensor))
+    ]
+    fix, root = "Write the update as arithmetic on the result of `ds.grad`.", parameter._storage()
+    handler.get().write_box(root, *without_derivative([root._read()], values, "an optimizer's step", fix))
 
 
 def _refuse_dump(path: str | None) -> None:

@@ -32,7 +32,7 @@ def with_mark(elements: Value) -> Value:
 
 
 class Pack(NamedTuple):
-    index: int  # Of the node's result that is the packed vector.
+    result: int  # The index of the node's result that is the packed vector.
     items: range  # The indices that the node gives to the items, as if they were results too.
     shapes: Sequence[Sequence[int]]
     dtype: DType
@@ -66,4 +66,4 @@ class PackingNode(Node):
     def repacked(self, grads: dict[int, Value]) -> dict[int, Value]:
         """The gradients of the true results."""
         found = {index: grad for index, grad in grads.items() if index < self.result_count()}
-        return found | {pack.index: grad for pack in self.packs if (grad := pack.gradient(grads)) is not None}
+        return found | {pack.result: grad for pack in self.packs if (grad := pack.gradient(grads)) is not None}

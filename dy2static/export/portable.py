@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dy2static.backward import partial
 from dy2static.backward.registry import VJPS
 from dy2static.ir import ops, passes, prim, types
+from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Op
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
@@ -15,9 +16,11 @@ from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Role, Var
 
 from . import opset
 
+_MOST_ORDERS = 3  # Of the derivatives that a file holds for a custom op that occurs inside its own VJP.
+
 
 def make_portable(block: Block, expanding: Sequence[Op] = ()) -> None:
-    """`block` is inside the gradient of each op of `expanding`. Expanding one of those again would never end."""
+    """`block` is inside the gradient of each op of `expanding`. One of those may well occur in it again."""
     block.ops = list(_rewritten(block.ops, expanding))
 
 
@@ -39,8 +42,9 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
             yield operation
         elif op.rule is None:
             raise ConversionError(f"The op `{op.name}` cannot be saved.", at=operation.location)
-        elif op in VJPS and op not in expanding and any(result.requires_grad for result in operation.results):
-            yield from _rewritten(_with_gradient_block(operation), [*expanding, op])
+        elif op in VJPS and any(result.requires_grad for result in operation.results):
+            with_block = _with_gradient_block(operation, is_refused=expanding.count(op) == _MOST_ORDERS)
+            yield from _rewritten(with_block, [*expanding, op])
         else:
             yield from _rewritten(_lowered(operation), expanding)
 
@@ -49,11 +53,26 @@ def _lowered(operation: Operation) -> list[Operation]:
     return prim.lower([operation], lambda each: each is operation)
 
 
-def _with_gradient_block(operation: Operation) -> list[Operation]:
+def _raising(alone: Block) -> Block:
+    """In place of the gradient program of a block with one op."""
+    (operation,), block = alone.ops, Block(alone.params)
+    for result in alone.yields:
+        block.add_param(result.type, True)
+    with Builder(block, location=operation.location).active() as builder:
+        message = f"a saved model has the derivatives of `{operation.type}` only up to order {_MOST_ORDERS}"
+        ops.require(ops.scalar(False, types.BOOL), NotImplementedError, message)
+        tracked = [var for var in alone.params if var.requires_grad]
+        builder.finish([part for var in tracked for part in (ops.zeros_like(var), ops.scalar(False, types.BOOL))])
+    return block
+
+
+def _with_gradient_block(operation: Operation, is_refused: bool) -> list[Operation]:
     """An op that files do not know, such as a user's, as the ops of its rule and a `custom_gradient`."""
     operands = list(dict.fromkeys(operation.inputs))
     alone = Program(Block(operands, [operation], operation.results).copy({}))
-    backward = partial.gradient_program(alone, [True] * len(operation.results)).body
+    backward = (
+        _raising(alone.body) if is_refused else partial.gradient_program(alone, [True] * len(operation.results)).body
+    )
     passes.remove_dead_code(backward)
     backward.params = [*backward.params[len(operands) :], *backward.params[: len(operands)]]
     values = [Var(types.map_symbols(result.type, lambda symbol: symbol)) for result in operation.results]

@@ -79,5 +79,6 @@ def value_and_grad(
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
     converted = _Gradient(traced, None, None, full_graph=True)
+    converted._cache.habits.differentiated = {f"arg{position}" for position in positions}
     vars(converted)["_differentiated"] = Differentiated(function, argnums, has_aux)
     return converted

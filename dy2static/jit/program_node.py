@@ -68,7 +68,7 @@ class ProgramNode(PackingNode):
             raise ConversionError(
                 "This needs the gradient of a result of a converted function, which computes another result from it.",
                 why="The compiled backward program does not give out the part that passes between the two.",
-                fix="Take the gradient inside the function, or split the function at that result.",
+                fix="Split the function at that result, or do not convert it.",
             )
 
     def backward(self, grads: dict[int, Any], retain: bool, is_counted: bool = False) -> Sequence[Value | None]:

@@ -13,7 +13,9 @@ from typing import Any, TypeAlias
 from dy2static.ir.dispatch import handler
 
 from ..autograd.cleared import cleared_gradient
+from ..autograd.cuts import is_marking
 from ..autograd.grad_mode import no_grad
+from ..autograd.gradients import mark_update
 from ..regularizer import WeightDecayRegularizer
 from ..tensor.box import Tensor, is_building_by_hand, is_tracing
 from . import state as states
@@ -171,6 +173,8 @@ class Optimizer:
             for parameter, grad in group.grad_clip(pairs) if pairs and group.grad_clip is not None else pairs:
                 if grad is not None:
                     self._update(parameter, grad, rate * _rate_factor(parameter, group), group)
+        for parameter, grad in pairs if is_marking() else ():
+            mark_update(parameter, grad, rate)
 
     def minimize(
         self, loss: Tensor, startup_program: Any = None, parameters: Any = None, no_grad_set: Any = None

@@ -41,6 +41,7 @@ class _Source:
             )
         value = self.original._read()
         self.start = trace.as_var(ops.identity(value) if value.requires_grad and is_recorded else ops.watch(value))
+        self.origin = trace.block.ops[-1]
         self.twin = self.like(self.start)
         if not self.is_number and not isinstance(self.twin, Scalar):
             trace.aliases.link(self.twin, [self.original._storage()])
@@ -132,6 +133,8 @@ def value_and_gradients(
         found = dict(zip(sources, gradients.of_scalar(trace, target, starts, keeps_graph), strict=True))
         for source in sources:
             source.write_back(is_nested)
+            if source.origin.op is ops.watch:  # The tape has no such leaf.
+                source.origin.op = ops.detach
     if not is_nested:
         cuts.erase(trace.open_blocks())
     return returned, [_mapped(lambda source: source.like(found[source]), trees[each % len(args)]) for each in positions]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2static.backward import propagate
+from dy2static.backward.data_flow import DataFlow
 from dy2static.backward.gradient import Gradient, add
 from dy2static.backward.sweep import lower_without_vjp
 from dy2static.ir import ops, prim
@@ -66,6 +67,18 @@ def _refuse_hooks(trace: Trace, reached: Sequence[Var]) -> None:
                 )
 
 
+def _refuse_partial(trace: Trace, seeds: Seeds, sources: Sequence[Var]) -> None:
+    """A tensor that has come through a branch, a loop or a list has several variables, and a source is only one."""
+    merged = [var for var in sources if var.scope is None or var not in var.scope.params]
+    flow = DataFlow(trace.open_blocks() if merged else [], lambda var: var.requires_grad)
+    if any(target in flow.bypassing(var) for var in merged for target, _ in seeds):
+        raise ConversionError(
+            "This gradient is for a tensor from a branch, loop or list, which may also be used in or before it.",
+            why="The gradient would miss that use.",
+            fix="Take it for a `clone()` that is made afterwards, and compute the output from that.",
+        )
+
+
 def _if_present(gradient: Gradient, then: Any) -> Any:
     return then() if gradient.present is True else branches.branch(gradient.flag(), then, branches.nothing)
 
@@ -77,6 +90,7 @@ def gradients(
     groups = [
         trace.versions.sources(owners[var], var) if var in owners else [var] for var in map(trace.as_var, sources)
     ]
+    _refuse_partial(trace, seeds, [var for var in map(trace.as_var, sources) if var not in owners])
     is_cut = not create_graph and cuts.is_marking()
     found = _propagate(trace, seeds, groups, create_graph or is_cut)
 

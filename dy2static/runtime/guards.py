@@ -129,7 +129,8 @@ class Guards:
         elif isinstance(value, PLAIN):
             self._watch_constant(value, expression)
         elif stand_ins.library_of(value):
-            return stand_ins.watch_array(self, value, expression, path, promotable and self.arrays.is_traced)
+            is_input = self.arrays.is_traced or path.partition("[")[0] in self.habits.differentiated
+            return stand_ins.watch_array(self, value, expression, path, promotable and is_input)
         elif id(value) in self.stand_ins or (promotable and stand_ins.needs_twin(self, value)):
             return stand_ins.watch_tuple(self, value, expression, path, promotable)
         elif id(value) in self.slots:

@@ -14,6 +14,7 @@ class Habits:
     sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
     varying_numbers: set[str] = field(default_factory=set)  # Those that a class lists in its `_varying_numbers`.
     inspected_lists: set[str] = field(default_factory=set)
+    differentiated: set[str] = field(default_factory=set)  # Arguments whose arrays are inputs, among tensors too.
     answers: dict[Any, Any] = field(default_factory=dict)  # Of cached functions, for the trace under way.
     promotes_numbers: bool = True
     promotes_sizes: bool = True

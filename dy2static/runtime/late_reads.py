@@ -200,12 +200,12 @@ def _held_in(place: Place) -> Any:
 
 class _Watched(NamedTuple):
     backward: TracedBackward
-    index: int  # Of the outside object, among those that the guard finds.
+    owner: int  # The index of the outside object, among those that the guard finds.
     place: type[Place] | None
     key: Any
 
     def state(self, objects: Sequence[Any]) -> list[Any]:
-        owner = objects[self.index]
+        owner = objects[self.owner]
         return _state(owner if self.place is None else self.place(owner, self.key).get())
 
 
@@ -266,7 +266,7 @@ def conclude(trace: Trace, writes: Region, exporter: Exporter) -> LateReads:
                 problem = f"`{backward.name}.backward` reads {place.label}, whose owner is made inside and returned."
                 raise ConversionError(problem, fix="Make that object before the call.", at=backward.at)
         for owner, watched in backward.outside(trace):
-            key = (trace.expose(owner), watched and type(watched), watched and watched.key)
+            key = (trace.expose(owner), *((None, None) if watched is None else (type(watched), watched.key)))
             if (unique := (*key, backward.in_python is None)) not in seen:
                 seen.add(unique)
                 reads.watched.append(_Watched(backward, *key))

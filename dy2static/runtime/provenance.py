@@ -176,7 +176,7 @@ class _Tracking(_Analysis):
             operands = operands[: operation.attributes["count"] + len(operation.attributes["block"].yields) // 2]
         if op is ops.watch or any(isinstance(var.type, ListType) for var in (*operands, result)):
             return True
-        return [var for var in operands if var.requires_grad]
+        return [var for var in operands if var.requires_grad and op.differentiable]
 
 
 class _Identity(_Analysis):

@@ -15,6 +15,7 @@ from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler, 
 from dy2static.ir.errors import ConversionError, Location, user_location
 from dy2static.ir.program import Block, Operation, Var
 
+from ..autograd.cuts import are_marked
 from ..autograd.tape import Leaf
 from ..autograd.values import EagerValue
 from ..ndarray.box import NDArray
@@ -353,7 +354,7 @@ class Trace(Builder):
 
     def ask_if_tracked(self, value: Var) -> None:
         """The user's code takes this value to be on the tape, which is checked once all paths are known."""
-        if value.scope is not self.root or value not in self.root.params:
+        if not are_marked.get() and (value.scope is not self.root or value not in self.root.params):
             self.taken_as_tracked.setdefault(value, self.here())
 
     def make_leaf(self, box: Tensor) -> None:

@@ -221,3 +221,23 @@ def test_the_gradient_of_a_result_that_no_other_uses(function, by_hook):
 def test_the_gradient_of_a_result_that_another_uses_is_refused(function, by_hook):
     with pytest.raises(ds.ConversionError, match="computes another result from it"):
         gradient_of_the_first(compiled(function), by_hook)
+
+
+def taken_inside(function):
+    def slope(x):
+        results = function(x)
+        first = results[0]
+        return ds.grad(first.sum() + results[-1].sum(), first)
+
+    return slope
+
+
+@pytest.mark.parametrize("function", [used_before_the_update, used_in_the_other_arm])
+def test_the_same_gradient_taken_inside(function):
+    assert listed(compiled(taken_inside(function))(leaf(1.0, 2.0))) == gradient_of_the_first(function, False)
+
+
+@pytest.mark.parametrize("function", [used_after_the_update, used_in_an_arm, returned_twice, chained_items])
+def test_the_same_gradient_is_refused_inside(function):
+    with pytest.raises(ds.ConversionError, match="would miss that use"):
+        compiled(taken_inside(function))(leaf(1.0, 2.0))

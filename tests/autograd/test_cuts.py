@@ -192,3 +192,21 @@ def test_a_gradient_is_on_the_tape_of_a_parameter_that_is_no_argument():
     weight = ds.to_tensor(AT, stop_gradient=False)
     slope = ds.value_and_grad(lambda t: (weight**2 * t).sum())(ds.ones([3], "float64"))[1]
     assert_allclose(ds.grad(slope.sum(), weight)[0].numpy(), 2 * AT)
+
+
+def test_an_array_that_becomes_a_tensor_is_still_an_input():
+    function = ds.value_and_grad(lambda x: (ds.to_tensor(x) ** 2).sum())
+    results = [function(AT * k) for k in (1, 2)]
+    assert_allclose(results[1][1], 4 * AT)
+    assert function.get_traced_count() == 1 and results[1][0].stop_gradient
+
+
+def test_an_optimizer_step_is_refused():
+    def adapted(t):
+        weight = ds.to_tensor(t, stop_gradient=False)
+        (weight**2).sum().backward()
+        ds.optimizer.SGD(0.1, parameters=[weight]).step()
+        return weight.sum()
+
+    with pytest.raises(ds.ConversionError, match=r"an optimizer's step.*\n.*\n.*SGD"):
+        gradient(adapted, ds.to_tensor)

@@ -5,6 +5,7 @@ import types
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import dy2static as ds
 from dy2static.static import InputSpec
@@ -246,3 +247,24 @@ def test_a_nonlinear_backward_is_not_given_its_gradient_in_parts(clip):
 @pytest.mark.parametrize("function", [lambda x: Square.apply(x) ** 3, lambda x: Clipped.apply(x**3)])
 def test_a_penalty_on_the_gradient_matches_eager_mode(function):
     assert penalised(compiled(function)) == penalised(function)
+
+
+reverse = ds.autograd.custom_op(lambda x: x * 1)
+reverse.vjp(lambda grad: -reverse(grad))
+
+
+def test_a_saved_custom_op_keeps_its_vjp_inside_that_vjp(tmp_path):
+    def function(x):
+        return reverse(x) ** 6
+
+    def derivatives(function, count):
+        found = [function(x := leaf(1.0))]
+        for _ in range(count):
+            found += ds.grad(found[-1].sin(), x, create_graph=True)
+        return [each.item() for each in found]
+
+    ds.jit.save(function, tmp_path / "model", [InputSpec([1], "float64", stop_gradient=False)])
+    loaded = ds.jit.load(tmp_path / "model")
+    assert_allclose(derivatives(loaded, 3), derivatives(function, 3))
+    with pytest.raises(NotImplementedError, match="up to order 3"):
+        derivatives(loaded, 4)

@@ -8,6 +8,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 
+from ...autograd.cuts import off_tape
 from ...tensor.arguments import as_shape
 from ...tensor.box import Tensor, read, wrap
 from .arguments import channel_axis, floating, per_channel, unsupported, widened
@@ -72,12 +73,12 @@ def batch_norm(
     axes = tuple(axis for axis in range(value.rank) if axis != channel)
     scale, shift = _affine(value, channel, weight, bias)
     mean, variance = (
-        widened(ops.detach(per_channel(each, role, value, channel)))
+        widened(off_tape(per_channel(each, role, value, channel)))
         for each, role in ((running_mean, "running_mean"), (running_var, "running_var"))
     )
     if use_global_stats or (use_global_stats is None and not training):
         return _like((value - mean) * (scale / ops.sqrt(variance + float(epsilon))) + shift, x)
-    for running, current in zip((running_mean, running_var), prim.moments(ops.detach(value), axes), strict=True):
+    for running, current in zip((running_mean, running_var), prim.moments(off_tape(value), axes), strict=True):
         seen = _like(ops.reshape(current, read(running).sizes), running)
         running.set_value(running * momentum + seen * (1 - momentum))
     return _like(prim.batch_norm(value, scale, shift, axes=axes, epsilon=float(epsilon)), x)
