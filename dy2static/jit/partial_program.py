@@ -17,7 +17,7 @@ from dy2static.executor.places import CPU, Place
 from dy2static.ir import ops, passes
 from dy2static.ir.dispatch import Value
 from dy2static.ir.program import Block, Operation, Program, Var
-from dy2static.ir.types import Array, ListType
+from dy2static.ir.types import Array
 
 from ..autograd import placement
 from ..autograd.values import EagerValue
@@ -95,9 +95,8 @@ class PartialProgram:
         """The variables that may hold the same tensor as this result or its items, and those computed from that."""
         if var not in self._dependents:
             body = self.forward.body
-            # Where a result is an argument, the call returns the argument itself. An item of a list is always new.
-            ignored = () if isinstance(var.type, ListType) else body.params
-            self._dependents[var] = DataFlow([body], lambda each: each.requires_grad).dependents(var, ignored)
+            # Where a result is an argument, the call returns the argument itself.
+            self._dependents[var] = DataFlow([body], lambda each: each.requires_grad).dependents(var, body.params)
         return self._dependents[var]
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:

@@ -9,7 +9,6 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value, grad_enabled, setting
-from dy2static.ir.program import Var
 from dy2static.ir.types import INDEX, ListType, Type
 
 from ..ndarray.routes import Route
@@ -64,7 +63,7 @@ def flatten(snapshot: Layout, layout: Layout) -> list[Value]:
     if isinstance(source, Scalar):
         return [number_value(source.value, source.dtype)]
     if isinstance(source, Array):
-        return [_as_its_own(source, layout)]
+        return [_as_its_own(source)]
     if isinstance(layout, Struct) and isinstance(source, Struct):
         return [
             leaf
@@ -119,17 +118,14 @@ def _untracked(snapshot: Layout) -> Layout:
     return dataclasses.replace(snapshot, requires_grad=False) if isinstance(snapshot, (Array, Scalar)) else snapshot
 
 
-def _as_its_own(source: Array, layout: Layout) -> Value:
+def _as_its_own(source: Array) -> Value:
     """A copy may share its variable with an argument, and `provenance` must tell the two apart."""
     trace, var = current(), source.value
-    was_outside, may_be_outside = (
-        any(map(trace.outside_candidates, each.origins)) for each in (source, layout) if isinstance(each, Array)
-    )
-    if was_outside or not may_be_outside or not isinstance(var, Var) or var.scope is None:
+    is_shared = var in trace.maybe_outside or var in trace.guards.box_values.values()
+    if not is_shared or any(map(trace.may_be_outside, source.origins)):
         return var
-    is_merged = var in var.scope.params or any(var in each.results for each in var.scope.ops if each.blocks)
     with setting(grad_enabled, True):
-        return ops.identity(var) if is_merged or var in trace.guards.box_values.values() else var
+        return ops.identity(var)
 
 
 def _is_array(layout: Layout) -> bool:

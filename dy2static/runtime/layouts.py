@@ -202,14 +202,14 @@ def rebuild(layout: Layout, leaves: Iterator[Value], label: str, origins: tuple[
         length = next(leaves)
         run = Run(layout.element, [next(leaves) for _ in leaf_types(layout.element)], length)
         trace.journal.note_birth(run)
-        trace.aliases.link(run, origins or layout.item_origins)
+        trace.link_merged(run, origins or layout.item_origins)
         made = [run]
     else:
         assert isinstance(layout, Struct)
         made = _assembled(layout, [rebuild(child, leaves, label, origins) for child in layout.children])
     if not isinstance(made, (tuple, slice, Deferred)) and getattr(layout, "kind", None) is not Route:
         trace.journal.note_birth(made)
-        trace.aliases.link(made, origins or layout.origins)
+        trace.link_merged(made, origins or layout.origins)
     return made
 
 

@@ -39,6 +39,7 @@ passed_from = Op("passed_from", rule=_assume_new, differentiable=False)
 class _Analysis:
     dtype: DType
     default: int
+    unknown: int  # What is safe to assume.
 
     def __init__(self, root: Block, given: Mapping[Var, int]) -> None:
         self.given, self.facts = given, dict(given)
@@ -77,13 +78,13 @@ class _Analysis:
                 self._join(param, map(fact, sources))
                 self._join(result, map(fact, sources))
             for collected in operation.results[len(body.params) :]:
-                self._join(collected, [True])
+                self._join(collected, [self.unknown])
         elif operation.op not in (ops.undefined, ops.list_new):
             for result in operation.results:
-                if isinstance(rule := self._rule(operation, result), int):
+                if operation.op in (ops.list_set, ops.list_get, ops.list_clear, ops.list_retype):
+                    self._join(result, map(fact, [operation.inputs[0], *operation.inputs[2:]]))
+                elif isinstance(rule := self._rule(operation, result), int):
                     self._join(result, [rule])
-                elif operation.op in (ops.list_set, ops.list_get, ops.list_clear, ops.list_retype):
-                    self._join(result, map(fact, rule))
                 else:
                     found = set(map(fact, rule))
                     self._join(result, [next((each for each in (True, _VARIES, None) if each in found), False)])
@@ -159,19 +160,16 @@ class _Analysis:
 
 
 class _Tracking(_Analysis):
-    dtype, default = BOOL, False
+    dtype, default, unknown = BOOL, False, True
 
     def __init__(self, root: Block) -> None:
         super().__init__(root, {param: param.requires_grad for param in root.params})
 
     def _fixed(self, var: Var) -> int | None:
-        is_nested = isinstance(var.type, ListType) and isinstance(var.type.element, ListType)
-        return var.requires_grad if is_nested or not var.requires_grad else None
+        return var.requires_grad if _is_nested(var) or not var.requires_grad else None
 
     def _rule(self, operation: Operation, result: Var) -> int | Sequence[Var]:
         op, operands = operation.op, operation.inputs
-        if op in (ops.list_set, ops.list_get, ops.list_clear, ops.list_retype):
-            return [operands[0], *operands[2:]]
         if op is custom_gradient:
             operands = operands[: operation.attributes["count"] + len(operation.attributes["block"].yields) // 2]
         if op is ops.watch or any(isinstance(var.type, ListType) for var in (*operands, result)):
@@ -180,13 +178,17 @@ class _Tracking(_Analysis):
 
 
 class _Identity(_Analysis):
-    dtype, default = INT64, NO_TAG
+    dtype, default, unknown = INT64, NO_TAG, NO_TAG
 
     def _fixed(self, var: Var) -> int | None:
-        return NO_TAG if isinstance(var.type, ListType) else None
+        return NO_TAG if _is_nested(var) else None
 
     def _rule(self, operation: Operation, result: Var) -> int:
         return NO_TAG
+
+
+def _is_nested(var: Var) -> bool:
+    return isinstance(var.type, ListType) and isinstance(var.type.element, ListType)
 
 
 def not_always_tracked(root: Block, variables: Iterable[Var]) -> list[Var]:

@@ -196,16 +196,17 @@ class Exporter:
 
         return make
 
+    def _candidates(self, merged: Tensor | Run) -> dict[int, Value]:
+        """The values of the outside tensors that it may be or hold, by their places among the call's objects."""
+        trace = self.trace
+        found = () if self.snapshot or id(merged) not in trace.maybe_outside else trace.outside_candidates(merged)
+        return {trace.expose(each): each._read() for each in found}
+
     def _unless_outside(self, box: Tensor, new: Recipe) -> Recipe:
         """After a branch or a loop, a name may hold an argument on some paths. There the result is that object."""
-        trace = self.trace
-        if self.snapshot or box._root is not None or not (candidates := trace.outside_candidates(box)):
+        if box._root is not None or not (tags := self._candidates(box)):
             return new
-        value, values = box._read(), [each._read() for each in candidates]
-        if value in values:  # Not a merge: NumPy may have copied it.
-            return new
-        tags = tuple(map(trace.expose, candidates))
-        position = self.output(provenance.passed_from(value, *values, tags=tags))
+        position = self.output(_tag_of(box._read(), tags))
 
         def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
             tag = outputs[position].array.item()
@@ -253,9 +254,11 @@ class Exporter:
         count, template = self.output(run.length), Exporter(self.trace)
         lists = [self.trace.as_var(each) for each in run.lists]
         marked = [each.requires_grad and not self.snapshot for each in lists]
+        tags = self._candidates(run)
         with setting(grad_enabled, True):
             packed = [
-                [*map(self.output, _packed(each, run.length, mark))] for each, mark in zip(lists, marked, strict=True)
+                [*map(self.output, _packed(each, run.length, mark, tags))]
+                for each, mark in zip(lists, marked, strict=True)
             ]
         leaves = [Var(each.type.element) for each in run.lists if isinstance(each.type, ListType)]
         template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot
@@ -264,17 +267,21 @@ class Exporter:
         )
         # What every item has in common, the list did not have to store.
         shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
+        made = [value for value, _ in template._recipes.values() if isinstance(value, Tensor)]
+        boxes = [(id(box), leaves.index(box._value)) for box in made if box._value in leaves] if tags else []
 
         def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
+            tables = [to_host(outputs[table].array).tolist() for _, table in packed]
             columns = [
-                _unpacked(outputs[flat], to_host(outputs[table].array).tolist(), each if mark else None)
-                for (flat, table), each, mark in zip(packed, lists, marked, strict=True)
+                _unpacked(outputs[flat], table, each if mark else None)
+                for (flat, _), table, each, mark in zip(packed, tables, lists, marked, strict=True)
             ]
             extra = [outputs[position] for position in shared]
-            return [
-                item([*(column[i] for column in columns), *extra], objects, {})
-                for i in range(to_host(outputs[count].array).item())
-            ]
+            items = []
+            for i in range(to_host(outputs[count].array).item()):
+                outside = {box: objects[tag] for box, leaf in boxes if (tag := tables[leaf][i][-1]) in tags}
+                items.append(item([*(column[i] for column in columns), *extra], objects, outside))
+            return items
 
         return make
 
@@ -305,8 +312,12 @@ def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:
     return tensor
 
 
-def _packed(items: Value, count: Value, is_marked: bool) -> list[Value]:
-    """The elements, and a table with a row for each item: its shape, and whether it is on the tape."""
+def _tag_of(value: Value, candidates: dict[int, Value]) -> Value:
+    return provenance.passed_from(value, *candidates.values(), tags=tuple(candidates))
+
+
+def _packed(items: Value, count: Value, is_marked: bool, candidates: dict[int, Value]) -> list[Value]:
+    """The elements, and a table with a row for each item: its shape, whether it is on the tape, and its tag."""
     assert isinstance(items.type, ListType)
     if isinstance(items.type.element, ListType):
         raise ConversionError(
@@ -318,20 +329,21 @@ def _packed(items: Value, count: Value, is_marked: bool) -> list[Value]:
 
     def add(i: Value, state: Sequence[Value]) -> list[Value]:
         item, (pieces, shapes) = ops.list_get(items, i), state
-        for axis, size in enumerate([*item.sizes, ops.cast(provenance.is_tracked(item), INT64) if is_marked else 0]):
+        is_tracked = ops.cast(provenance.is_tracked(item), INT64) if is_marked else 0
+        for axis, size in enumerate([*item.sizes, is_tracked, _tag_of(item, candidates) if candidates else 0]):
             shapes = ops.update_slice(shapes, ops.reshape(ops.as_index(size), [1, 1]), [i, axis])
         piece = ops.reshape(item, [ops.size_product(item.sizes)])
         return [ops.list_set(pieces, i, packing.with_mark(piece) if is_marked else piece), shapes]
 
     pieces, shapes = for_loop(
-        count, [ops.list_new(element=element.with_shape([dims.ANY])), ops.full([count, rank + 1], 0, INT64)], add
+        count, [ops.list_new(element=element.with_shape([dims.ANY])), ops.full([count, rank + 2], 0, INT64)], add
     )
     return [*cond(count > 0, lambda: [prim.concat_list(pieces, count, 0, False)], lambda: [nothing]), shapes]
 
 
 def _unpacked(flat: EagerValue, table: list[list[int]], marked: Var | None) -> list[Value]:
     """`marked` is the program's list, if its items have marks."""
-    shapes, start, items = [row[:-1] for row in table], 0, []
+    shapes, start, items = [row[:-2] for row in table], 0, []
     for shape in shapes:
         items.append(EagerValue(flat.array[start : start + math.prod(shape)].reshape(shape)))
         start += math.prod(shape) + (marked is not None)
@@ -339,5 +351,5 @@ def _unpacked(flat: EagerValue, table: list[list[int]], marked: Var | None) -> l
         node, index = flat.origin
         assert isinstance(node, packing.PackingNode)
         for item, row, number in zip(items, table, node.add_pack(index, shapes, flat.dtype, marked), strict=True):
-            item.origin = (node, number) if row[-1] else None
+            item.origin = (node, number) if row[-2] else None
     return list(items)

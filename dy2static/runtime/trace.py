@@ -73,6 +73,7 @@ class Trace(Builder):
         self.custom_ops: dict[CustomOp, Location | None] = {}
         self.places_read: list[Place] | None = None  # While a backward is traced.
         self.takes_gradients = False
+        self.maybe_outside: set[int | Value] = set()  # Merged objects that may be from outside, and their variables.
         self.unrolled_steps = 1
         self._scalar_ops: dict[Any, Operation] = {}
         self.rolled_loops: set[Any] = set()
@@ -156,8 +157,17 @@ class Trace(Builder):
     def is_outside(self, value: Any) -> bool:
         return value._born < self.start if isinstance(value, Tensor) else id(value) in self.guards.slots
 
-    def outside_candidates(self, box: Tensor) -> list[Tensor]:
-        """The tensors from outside that this one is, or may be on some path."""
+    def may_be_outside(self, value: object) -> bool:
+        return self.is_outside(value) or id(value) in self.maybe_outside
+
+    def link_merged(self, merged: object, candidates: Sequence[object]) -> None:
+        """`merged` comes out of a branch, a loop or a list, where it was one of the candidates."""
+        self.aliases.link(merged, candidates)
+        if any(map(self.may_be_outside, candidates)):
+            self.maybe_outside.update([id(merged), merged._value] if isinstance(merged, Tensor) else [id(merged)])
+
+    def outside_candidates(self, box: object) -> list[Tensor]:
+        """The tensors from outside that this one, or an item of this run, may be on some path."""
         found = self.aliases.origins(box).values()
         return [
             each

@@ -55,7 +55,12 @@ def gather(x, w):
     return [items[-1] * 1, ds.stack(items)]
 
 
-@pytest.mark.parametrize("function", [halve, recur, choose, swap, gather])
+def select(x, w):
+    copies = [ds.cast(w, w.dtype) for _ in range(int(x[0]))]
+    return copies if x[0] > 2 else [each for each in (x, w * 2, w) if each[0] > 1]
+
+
+@pytest.mark.parametrize("function", [halve, recur, choose, swap, gather, select])
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, ds.no_grad])
 @pytest.mark.parametrize("is_tracked", [False, True])
 def test_flags_identities_and_absent_gradients_follow_the_path(function, mode, is_tracked):
