@@ -200,8 +200,8 @@ class Collector:
         def each(items: Any) -> tuple[Nesting, ...]:
             return tuple(self.describe(item, depth + 1) for item in items)
 
-        if getattr(current(), "standalone", False):
-            value = widening.for_export(value, is_item=isinstance(value, Choice) and value.tag in self._lists)
+        if isinstance(value, Choice) and value.tag in self._lists and getattr(current(), "standalone", False):
+            value = widening.for_export(value, is_item=True)
         if isinstance(value, Tensor):
             if value.dtype != value._read().dtype:
                 raise ConversionError(

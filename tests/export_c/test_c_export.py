@@ -207,6 +207,13 @@ def test_data_dependent_loops_with_unknown_batch_and_length(driver):
     assert len(halvings) > 2
 
 
+def test_any_byte_but_zero_is_a_true_input(driver):
+    driver.open("passes_on")
+    inputs = [np.ones(shape, dtype) for dtype in DTYPES[1:] for shape in ([], [2])]
+    inputs[:2] = (np.array(each, np.uint8).view(bool) for each in (255, [2, 0]))
+    assert [each.view(np.uint8).tolist() for each in driver.run(len(inputs) + 2, *inputs)[2:4]] == [1, [1, 0]]
+
+
 def test_two_models_of_one_architecture_in_one_program(driver):
     for name, seed in [("twin", 2), ("reader", 1)]:
         driver.open(name)

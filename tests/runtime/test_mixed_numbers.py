@@ -181,5 +181,13 @@ def test_a_format_with_one_dtype_fails_rather_than_round_an_integer(tmp_path):
     ds.onnx.export(lambda x: int(x[0]) if x[0] > 0 else 0.5, tmp_path / "model", [np.ones(1, np.int64)])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert [session.run(None, {"x": np.array([n])})[0] for n in (3, -3)] == [3, 0.5]
-    with pytest.raises(Exception, match="exact as a float"):
+    with pytest.raises(Exception, match="cannot hold"):
         session.run(None, {"x": np.array([STAMP])})
+
+
+@pytest.mark.heavy
+def test_the_items_of_an_exported_list_have_one_dtype(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    ds.onnx.export(lambda x: [max(0, value) for value in x], tmp_path / "model", [ds.static.InputSpec([None])])
+    (items,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": np.float32([-1, 2.5])})
+    assert items == [0, 2.5]
