@@ -47,7 +47,7 @@ class Converted:
 
     def source(self) -> str:
         """The tree as text, for people. astor wraps long lines but does not know the newer syntax."""
-        with room_for(self.tree, self.code):
+        with room_for(self.tree, self.code, is_converted=True):
             return self._text()
 
     def _text(self) -> str:

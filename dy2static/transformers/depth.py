@@ -42,14 +42,14 @@ def more_frames(count: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def room_for(tree: Node, code: CodeType) -> Iterator[None]:
+def room_for(tree: Node, code: CodeType, is_converted: bool = False) -> Iterator[None]:
     depth = depth_of(tree)
     refusal = ConversionError(
         "An expression or a chain of statements in this function is nested too deep to convert.",
         fix="Give some of its parts to variables.",
         at=Location(code.co_filename, code.co_firstlineno, code.co_name),
     )
-    if depth > DEEPEST:
+    if depth > DEEPEST and not is_converted:
         raise refusal
     try:
         with more_frames(depth * _FRAMES_PER_LEVEL) if depth > _SHALLOW else contextlib.nullcontext():

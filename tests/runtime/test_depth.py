@@ -111,7 +111,7 @@ def test_a_chain_compiles_and_exports(name, tmp_path):
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", ["ops", "terms", "methods", "elif"])
 def test_a_chain_of_thousands(name, tmp_path):
-    function = defined(CHAINS[name](3000), tmp_path)
+    function = defined(CHAINS[name](4980 if name == "methods" else 3000), tmp_path)
     converted = ds.to_static(function, SPEC, backend="numpy", full_graph=True)
     check(converted, function)
     assert "def f" in converted.code
