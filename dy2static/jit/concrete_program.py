@@ -100,7 +100,6 @@ class ConcreteProgram:
                 running.reset(token)
                 for lock in call.locks:
                     lock.release()
-        node = node_of(outputs) if self._late_reads is not None else None
         memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
             outputs = apart_from(inputs, outputs) if self._place else outputs
@@ -108,8 +107,9 @@ class ConcreteProgram:
             pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]
             for write, value in pending:
                 write.store(write.owner(outputs, objects, memo), value)
-        if node is not None and self._late_reads is not None:
-            node.watch(self._late_reads, objects)
         for action in postponed:
             action()
-        return self._result(outputs, objects, memo)
+        result = self._result(outputs, objects, memo)
+        if self._late_reads is not None and (node := node_of(outputs)) is not None:
+            node.watch(self._late_reads, objects, memo)
+        return result

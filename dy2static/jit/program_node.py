@@ -17,7 +17,7 @@ from ..autograd.packing import PackingNode
 from ..autograd.tape import Node, released_error
 from ..autograd.values import EagerValue, Unplaced
 from ..runtime.effects import Call, running
-from ..runtime.late_reads import LateReads
+from ..runtime.late_reads import LateReads, Record
 
 if TYPE_CHECKING:
     from .partial_program import PartialProgram
@@ -29,7 +29,7 @@ _REPEATS = -1
 class _Watch(NamedTuple):
     reads: LateReads
     objects: Sequence[Any]
-    record: Sequence[list[Any]]
+    record: Record
 
 
 class ProgramNode(PackingNode):
@@ -48,9 +48,9 @@ class ProgramNode(PackingNode):
         self.watched: _Watch | None = None
         self.nonlinear: Operation | None = None  # An op with a nonlinear VJP, which another node has too.
 
-    def watch(self, reads: LateReads, objects: Sequence[Any]) -> None:
+    def watch(self, reads: LateReads, objects: Sequence[Any], memo: dict[int, Any]) -> None:
         """Note what the backwards that the user wrote would read now."""
-        self.watched = _Watch(reads, objects, reads.record(objects))
+        self.watched = _Watch(reads, objects, reads.record(objects, memo))
 
     def result_count(self) -> int:
         return len(self.program.targets)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
@@ -24,7 +25,7 @@ from ..autograd.py_layer import (
     tensors_in,
     with_values,
 )
-from ..autograd.values import EagerValue
+from ..autograd.values import EagerValue, Unplaced
 from ..tensor.box import Tensor, clock
 from ..tensor.number import python_size
 from . import accesses, branches, calls, effects, widening
@@ -146,7 +147,7 @@ def _calling_python(
             return None
 
         def callback(*arrays: Array) -> list[Array]:
-            real, attributes, given, sizes = recipe([*map(EagerValue, arrays)], effects.running.get().objects, {})
+            real, attributes, given, sizes = recipe([*map(Unplaced, arrays)], effects.running.get().objects, {})
             vars(remade := PyLayerContext()).update(attributes)
             wanted = list(zip(sizes, dtypes, strict=True))
             found = input_gradients(real, real.backward(remade, *given), wanted)
@@ -154,7 +155,7 @@ def _calling_python(
                 part
                 for grad, type_ in zip(found, wanted, strict=True)
                 for part in (
-                    grad.array if isinstance(grad, EagerValue) else np.zeros(*type_),
+                    to_host(grad.array) if isinstance(grad, EagerValue) else np.zeros(*type_),
                     np.array(grad is not None),
                 )
             ]

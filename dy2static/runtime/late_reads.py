@@ -7,18 +7,21 @@ compared. If they differ, a `PyLayer` has its backward called in Python instead,
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dy2static.backward.data_flow import DataFlow
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError, Location, is_library_module
 from dy2static.ir.prim.custom import custom_gradient, recomputed, walk_with_attributes
 from dy2static.ir.program import Block, Var
 
+from .. import transformers
 from ..autograd.custom_ops import CustomOp
 from ..tensor.box import Tensor
 from . import untransformed
@@ -35,14 +38,27 @@ _AT_BACKWARD = "Eager mode would use the new value, but the compiled backward ha
 
 
 def _parts(value: Any) -> list[Any]:
-    """The value and, through containers, all that it holds."""
+    """The value, and all that it holds where a read would not be seen as one of a place."""
     found, seen = [value], set()
     for part in found:
-        if isinstance(part, (tuple, *CONTAINERS)) and id(part) not in seen:
+        if not is_constant(part) and id(part) not in seen:
             seen.add(id(part))
-            contents = plain_copy(part)
-            found += [len(contents), *contents, *(contents.values() if isinstance(contents, dict) else ())]
+            found += _inside(part)
     return found
+
+
+def _inside(value: Any) -> list[Any]:
+    if isinstance(value, (tuple, *CONTAINERS)):
+        contents = plain_copy(value)
+        return [len(contents), *contents, *(contents.values() if isinstance(contents, dict) else ())]
+    if isinstance(value, FunctionType):
+        cells = value.__closure__ if transformers.is_converted(value.__code__) else None
+        return [value.__defaults__, value.__kwdefaults__, *(Variable(cell).get() for cell in cells or ())]
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, (staticmethod, classmethod, MethodType)):
+        return [value.__func__, getattr(value, "__self__", None)]
+    return [value.__self__] if isinstance(value, BuiltinFunctionType) else []
 
 
 def _state(value: Any, trace: Trace | None = None) -> list[Any]:
@@ -59,16 +75,25 @@ def _state(value: Any, trace: Trace | None = None) -> list[Any]:
     return state
 
 
+def _mutable(state: Iterable[Any]) -> list[Any]:
+    """The objects in a state that can be written in place."""
+    found = (part for part in state if isinstance(part, (Tensor, np.ndarray, *CONTAINERS)))
+    return [part._storage() if isinstance(part, Tensor) else part for part in found]
+
+
 def _is_same(now: Sequence[Any], then: Sequence[Any]) -> bool:
     return len(now) == len(then) and all(map(same_constant, now, then))
 
 
 def _is_code(place: Place) -> bool:
-    """Modules, classes and methods are read by every backward, and nobody schedules them."""
+    """Libraries and methods are read by every backward, and nobody schedules them."""
     value = place.get()
-    is_function = isinstance(value, (FunctionType, staticmethod, classmethod, property))
-    is_member = isinstance(place.owner, type) or (isinstance(place, Entry) and _is_library(place.owner.get("__name__")))
-    return isinstance(value, (ModuleType, type)) or (is_function and is_member)
+    if isinstance(place, Entry) and _is_library(place.owner.get("__name__")):
+        return callable(value) or isinstance(value, ModuleType)
+    if isinstance(value, (ModuleType, type)):
+        return _is_library(value.__module__ if isinstance(value, type) else value.__name__)
+    is_method = isinstance(place.owner, type) and isinstance(value, (FunctionType, staticmethod, classmethod, property))
+    return is_method and all(is_constant(part) or callable(part) for part in _parts(value)[1:])
 
 
 def _is_library(module: object) -> bool:
@@ -94,8 +119,7 @@ class TracedBackward:
             if trace.is_outside(place.owner):
                 yield place.owner, place
             else:
-                mutable = (part for part in state if isinstance(part, (Tensor, np.ndarray, *CONTAINERS)))
-                yield from ((part, None) for part in mutable if trace.is_outside(part))
+                yield from ((part, None) for part in _mutable(state) if trace.is_outside(part))
 
     def change(self, trace: Trace) -> ConversionError | None:
         """The refusal, if the function itself has since changed what this read."""
@@ -168,13 +192,7 @@ def _own_names(value: Any) -> Iterable[str]:
 
 def _held_by(value: Any) -> Sequence[Any]:
     if isinstance(value, CustomOp):
-        return value.functions
-    if isinstance(value, FunctionType):
-        return [*_parts(value.__defaults__), *_parts(value.__kwdefaults__)]
-    if isinstance(value, functools.partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if isinstance(value, (MethodType, staticmethod, classmethod)):
-        return [value.__func__, getattr(value, "__self__", None)]
+        return _parts(value.functions)[1:]
     if isinstance(value, property):
         return [value.fget]
     classes = value.__mro__[1:] if isinstance(value, type) else type(value).__mro__
@@ -209,27 +227,38 @@ class _Watched(NamedTuple):
         return _state(owner if self.place is None else self.place(owner, self.key).get())
 
 
+class Record(NamedTuple):
+    """What the backwards would have read at the end of one call."""
+
+    states: list[list[Any]]
+    # The call's own results, with their values. These refer to its node, so a strong reference would make a cycle.
+    results: list[tuple[TracedBackward, weakref.ref[Tensor], weakref.ref[Value]]]
+
+
 @dataclass
 class LateReads:
     """Those of one program."""
 
     watched: list[_Watched] = field(default_factory=list)
     in_python: dict[Block, Block] = field(default_factory=dict)  # For each traced backward that has one.
+    returned: dict[int, TracedBackward] = field(default_factory=dict)  # By the memo's keys for tensors that they read.
     constants: list[_Constants] = field(default_factory=list)
     refusal: ConversionError | None = None  # For any backward.
 
     def __bool__(self) -> bool:
-        return bool(self.watched or self.constants or self.refusal)
+        return bool(self.watched or self.returned or self.constants or self.refusal)
 
     def without_python(self) -> LateReads:
         """For a program that has been made from this one's gradient, and so holds the traced backwards."""
         return replace(self, in_python={})
 
-    def record(self, objects: Sequence[Any]) -> list[list[Any]]:
+    def record(self, objects: Sequence[Any], memo: dict[int, Any]) -> Record:
         """For the end of a call."""
-        return [each.state(objects) for each in self.watched]
+        made = [(backward, memo[key]) for key, backward in self.returned.items() if key in memo]
+        results = [(backward, weakref.ref(tensor), weakref.ref(tensor._read())) for backward, tensor in made]
+        return Record([each.state(objects) for each in self.watched], results)
 
-    def needs_python(self, objects: Sequence[Any], record: Sequence[list[Any]], create_graph: bool) -> bool:
+    def needs_python(self, objects: Sequence[Any], record: Record, create_graph: bool) -> bool:
         """For the start of its backward: whether a PyLayer would now read something else."""
         if (error := self.refusal) is not None:
             raise ConversionError(error.problem, error.why, error.fix, error.at)
@@ -239,13 +268,16 @@ class LateReads:
                 raise ConversionError(problem, _AT_BACKWARD, "Pass it to the op, or use a PyLayer.", each.at)
         changed = [
             each.backward
-            for each, state in zip(self.watched, record, strict=True)
+            for each, state in zip(self.watched, record.states, strict=True)
             if not _is_same(each.state(objects), state)
         ]
-        for backward in changed:
-            if create_graph or not (backward.in_python and self.in_python):
-                problem = f"`{backward.name}.backward` reads something that has changed since forward."
-                raise ConversionError(problem, _AT_BACKWARD, "Change it before forward.", backward.at)
+        refused = [each for each in changed if create_graph or not (each.in_python and self.in_python)]
+        refused += [
+            each for each, box, value in record.results if (now := box()) is not None and now._read() is not value()
+        ]
+        for backward in refused:
+            problem = f"`{backward.name}.backward` reads something that has changed since forward."
+            raise ConversionError(problem, _AT_BACKWARD, "Change it after backward.", backward.at)
         return bool(changed)
 
 
@@ -265,11 +297,13 @@ def conclude(trace: Trace, writes: Region, exporter: Exporter) -> LateReads:
             if not trace.is_outside(place.owner) and exporter.has_made(place.owner):
                 problem = f"`{backward.name}.backward` reads {place.label}, whose owner is made inside and returned."
                 raise ConversionError(problem, fix="Make that object before the call.", at=backward.at)
+        tensors = (part for state in backward.states.values() for part in _mutable(state) if isinstance(part, Tensor))
+        reads.returned |= {id(each): backward for each in tensors if exporter.has_made(each)}
         for owner, watched in backward.outside(trace):
-            key = (trace.expose(owner), *((None, None) if watched is None else (type(watched), watched.key)))
-            if (unique := (*key, backward.in_python is None)) not in seen:
+            kind, key = (None, None) if watched is None else (type(watched), watched.key)
+            if (unique := (id(owner), kind, key, backward.in_python is None)) not in seen:
                 seen.add(unique)
-                reads.watched.append(_Watched(backward, *key))
+                reads.watched.append(_Watched(backward, trace.expose(owner), kind, key))
     reads.in_python = {block: each.in_python for block, each in trace.backwards.items() if each.in_python}
     return reads
 

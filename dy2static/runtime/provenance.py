@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dy2static.ir import ops, passes
 from dy2static.ir.builder import Builder, for_loop
 from dy2static.ir.dispatch import Op, Value, grad_enabled, setting
-from dy2static.ir.prim.custom import custom_gradient
+from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
 from dy2static.ir.types import BOOL, INT64, DType, ListType, TensorType
 
@@ -163,6 +163,7 @@ class _Tracking(_Analysis):
     dtype, default, unknown = BOOL, False, True
 
     def __init__(self, root: Block) -> None:
+        self._before_detach = {each.result: each.inputs[0] for each in root.walk() if each.op is ops.detach}
         super().__init__(root, {param: param.requires_grad for param in root.params})
 
     def _fixed(self, var: Var) -> int | None:
@@ -170,6 +171,8 @@ class _Tracking(_Analysis):
 
     def _rule(self, operation: Operation, result: Var) -> int | Sequence[Var]:
         op, operands = operation.op, operation.inputs
+        if op is recomputed and (first_run := operands[operation.results.index(result)]) in self._before_detach:
+            return [self._before_detach[first_run]]
         if op is custom_gradient:
             operands = operands[: operation.attributes["count"] + len(operation.attributes["block"].yields) // 2]
         if op is ops.watch or any(isinstance(var.type, ListType) for var in (*operands, result)):

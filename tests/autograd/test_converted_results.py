@@ -42,6 +42,10 @@ def choose(x, w):
     return [a, b, w if x[0] > 2 else a + b]
 
 
+def recomputed(x, w):
+    return [ds.autograd.recompute(lambda x: x * w if x[0] > 1 else x * 2, x)]
+
+
 def swap(x, w):
     for _ in range(int(x[0])):
         x, w = w, x
@@ -60,7 +64,7 @@ def select(x, w):
     return copies if x[0] > 2 else [each for each in (x, w * 2, w) if each[0] > 1]
 
 
-@pytest.mark.parametrize("function", [halve, recur, choose, swap, gather, select])
+@pytest.mark.parametrize("function", [halve, recur, choose, recomputed, swap, gather, select])
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, ds.no_grad])
 @pytest.mark.parametrize("is_tracked", [False, True])
 def test_flags_identities_and_absent_gradients_follow_the_path(function, mode, is_tracked):

@@ -78,6 +78,11 @@ def by_array():
     return lambda _: scale[0], scale.fill, None
 
 
+def by_default_argument():
+    config = {}
+    return lambda _, config=config: config["scale"], lambda value: config.update(scale=value), None
+
+
 def by_object_on_ctx():
     layer = ds.nn.Layer()
     return lambda held: held.scale, lambda value: setattr(layer, "scale", value), layer
@@ -109,7 +114,7 @@ def train(make, convert):
     return grads
 
 
-ROUTES = [by_global, by_closure, by_class_attribute, by_nested_item, by_tensor, by_array]
+ROUTES = [by_global, by_closure, by_class_attribute, by_nested_item, by_tensor, by_array, by_default_argument]
 
 
 @pytest.mark.parametrize("make", [*ROUTES, by_object_on_ctx, by_dict_on_ctx])
@@ -140,6 +145,13 @@ def test_a_tensor_on_ctx_shows_a_later_write():
         return ds.grad(y, x)[0].tolist()
 
     assert slope(compiled) == slope(plain) == [8]
+
+
+def test_a_write_to_a_result_that_is_on_ctx_is_refused():
+    y, hidden = compiled(lambda x: (Square.apply(hidden := x * 1), hidden))(leaf(3.0))
+    hidden.add_(1)
+    with pytest.raises(ds.ConversionError, match="has changed since forward"):
+        y.backward()
 
 
 def written_inside(x):
