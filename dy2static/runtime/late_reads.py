@@ -90,6 +90,8 @@ def _is_code(place: Place) -> bool:
     value = place.get()
     if isinstance(place, Entry) and _is_library(place.owner.get("__name__")):
         return callable(value) or isinstance(value, ModuleType)
+    if isinstance(place.owner, type) and _is_library(place.owner.__module__):
+        return True
     if isinstance(value, (ModuleType, type)):
         return _is_library(value.__module__ if isinstance(value, type) else value.__name__)
     is_method = isinstance(place.owner, type) and isinstance(value, (FunctionType, staticmethod, classmethod, property))

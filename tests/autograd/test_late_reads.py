@@ -280,3 +280,12 @@ def test_a_saved_custom_op_keeps_its_vjp_inside_that_vjp(tmp_path):
     assert_allclose(derivatives(loaded, 3), derivatives(function, 3))
     with pytest.raises(NotImplementedError, match="up to order 3"):
         derivatives(loaded, 4)
+
+
+def test_a_backward_that_reads_nothing_from_outside_costs_no_check():
+    class Cube(ds.autograd.PyLayer):
+        forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x**3)
+        backward = staticmethod(lambda ctx, grad: 3 * grad * ds.square(ctx.saved_tensor()[0]))
+
+    y = compiled(lambda x: Cube.apply(x))(leaf(2.0))
+    assert y._read().origin[0].watched is None
