@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each worker starts on one stretch of the tests, so that a file's fixtures are seldom built twice.
 IN_PARALLEL := -n auto --dist worksteal
 
-.PHONY: demo test test-cuda test-gpu test-heavy test-newest test-paddle test-targets dev
+.PHONY: demo test test-cuda test-gpu test-heavy test-newest test-paddle test-sweep test-targets dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -15,6 +15,10 @@ test: dev
 # The tests that take many seconds or gigabytes.
 test-heavy: dev
 	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) -m heavy $(ARGS)
+
+# Every compiled function on awkward inputs, on each executor. The two targets above run a seeded part.
+test-sweep: dev
+	DY2STATIC_TEST_SWEEP=1 DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) tests/sweep $(ARGS)
 
 # The suite on the newest Python, with the other compiler. Needs micromamba and clang.
 NEWEST ?= 3.15

@@ -21,7 +21,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.builder import cond
 from dy2static.ir.dispatch import Attributes, Value
-from dy2static.ir.prim import chain_rule, convolution
+from dy2static.ir.prim import chain_rule, convolution, statistics
 from dy2static.ir.program import IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType
 
@@ -126,9 +126,11 @@ class TrackingDiscards(Conventions):
             absorbs = is_absorbing and all(arguments["needs"][:2])
             if absorbs or operation.result in self.partly_used:
                 return [_bilinear(rule, i, grad, arguments, absorbs) if arguments["needs"][i] else None for i in (0, 1)]
-        if op in (prim.solve, prim.triangular_solve):
-            is_unused = _summary(grad, [grad.rank - 2], signed=False).equals(0)
-            arguments = arguments | {"out": ops.where(is_unused & ~_is_finite(arguments["out"]), 0, arguments["out"])}
+        if op in (prim.solve, prim.triangular_solve, prim.cholesky):
+            arguments = arguments | {"out": _without_unused_gaps(arguments["out"], grad, op is prim.cholesky)}
+        if op in statistics.NORMALIZATIONS:
+            scale = arguments["scale"]
+            arguments = arguments | {"scale": ops.where(grad.equals(0) & ~_is_finite(scale), 0, scale)}
         return rule.unsummed(grads, arguments)
 
     def _guarded(
@@ -206,6 +208,16 @@ def _incoming(operation: Operation, position: int, grads: Sequence[Value], signe
     if "axes" in operation.attributes and grad.rank == rank:
         return _summary(grad, operation.attributes["axes"], signed)
     return None
+
+
+def _without_unused_gaps(out: Value, grad: Value, is_factor: bool) -> Value:
+    """A solution or a Cholesky factor, with harmless numbers for those that are neither finite nor used."""
+    is_unused = _summary(grad, [grad.rank - 2], signed=False).equals(0)
+    if not is_factor:
+        return ops.where(is_unused & ~_is_finite(out), 0, out)
+    is_diagonal = prim.diagonal_numbers(out).equals(0)
+    is_unused = is_unused | (grad.equals(0) & (out.differs(out) | ~is_diagonal))
+    return ops.where(is_unused & ~_is_finite(out), ops.cast(is_diagonal, out.dtype), out)
 
 
 def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, absorbs: bool) -> Value:

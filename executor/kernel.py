@@ -50,7 +50,7 @@ def op_expression(op: ops.Elementwise, operands: list[str], source: DType, targe
     if target == BOOL and op in (ops.convert, ops.add):
         return f"({text}) != 0"
     if op is ops.convert and source.kind == "f" and target.kind != "f":
-        text = f"truncate_{suffix(source)}({text})"
+        text = f"truncate_{suffix(source)}({text})" if target == INT64 else f"truncate_short_{suffix(source)}({text})"
     return text if target == BOOL else f"({suffix(target)})({text})"
 
 

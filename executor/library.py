@@ -6,21 +6,25 @@ import functools
 from collections.abc import Callable, Sequence
 
 from dy2static.ir import ops, prim
-from dy2static.ir.builder import cond
+from dy2static.ir.builder import cond, current_builder
 from dy2static.ir.dispatch import Value, apply
-from dy2static.ir.ops.library import LibraryCall
+from dy2static.ir.ops.library import LibraryCall, Routine
 from dy2static.ir.prim.lowering import expand
 from dy2static.ir.program import Operation, Program
 from dy2static.ir.types import FLOAT16
 
 
+def _is_small(operation: Operation, routine: Routine) -> bool:
+    side = operation.inputs[0].shape[operation.attributes.get("axis", -1)] if routine.least_side else 0
+    return isinstance(side, int) and side < routine.least_side
+
+
 def has_routine(operation: Operation) -> bool:
-    """Whether the library is there, and worth calling for operands of this size."""
+    """Whether the library is there, and may be called for operands of this size."""
     routine = operation.op.routine
     if routine is None or routine.load() is None or operation.inputs[0].dtype == FLOAT16:
         return False
-    side = operation.inputs[0].shape[operation.attributes.get("axis", -1)] if routine.least_side else 0
-    return not isinstance(side, int) or side >= routine.least_side
+    return routine.decides_non_finite or not _is_small(operation, routine)
 
 
 def library_call(operation: Operation, *operands: Value, **attributes: object) -> Sequence[Value]:
@@ -29,12 +33,20 @@ def library_call(operation: Operation, *operands: Value, **attributes: object) -
     callback = LibraryCall(op.routine, tuple(attributes.items()), operation.location)
 
     def call() -> Sequence[Value]:
-        return apply(ops.library_call, *operands, callback=callback, results=results)
+        block = current_builder().block
+        found = apply(ops.library_call, *operands, callback=callback, results=results)
+        block.ops[-1].checked = operation.checked  # If it may raise, it stays even if nothing reads it.
+        return found
 
-    if op.routine.counts is None:
+    if op.routine.counts is not None:
+        count, (least, most) = ops.as_index(ops.size_product(operands[0].sizes)), op.routine.counts
+        is_called = (count >= least) & (count <= most)
+    elif _is_small(operation, op.routine):
+        total = functools.reduce(ops.add, [ops.reduce_sum.over(operand * 0) for operand in operands])
+        is_called = total.differs(total)
+    else:
         return call()
-    count, (least, most) = ops.as_index(ops.size_product(operands[0].sizes)), op.routine.counts
-    return cond((count >= least) & (count <= most), call, lambda: apply(op, *operands, **attributes))
+    return cond(is_called, call, lambda: apply(op, *operands, **attributes))
 
 
 def call_libraries(program: Program, spell: Callable[..., Sequence[Value]] = library_call) -> None:
@@ -42,7 +54,4 @@ def call_libraries(program: Program, spell: Callable[..., Sequence[Value]] = lib
     for block in list(program.blocks):
         operations, block.ops = block.ops, []
         for each in operations:
-            calls = prim.lower(expand(each, functools.partial(spell, each))) if has_routine(each) else [each]
-            for call in calls:
-                call.checked |= each.checked and call.op is ops.library_call  # It may raise, so it has to stay.
-            block.ops += calls
+            block.ops += prim.lower(expand(each, functools.partial(spell, each))) if has_routine(each) else [each]

@@ -13,7 +13,9 @@ from ..registry import vjp
 
 @vjp(prim.solve, per_matrix=True, poles=False)
 def solve_vjp(grad: Value, *, a: Value, out: Value, needs: Sequence[bool]) -> tuple[Value | None, Value]:
-    by_b = prim.solve(ops.swap_last(a), grad)
+    # Elimination can give numbers for a matrix that holds infinity, but not the same ones for its transpose.
+    spoilt = ops.reduce_sum.over(ops.detach(a) * 0, [a.rank - 2, a.rank - 1], keepdim=True)
+    by_b = prim.solve(ops.swap_last(a), grad) + spoilt
     return -ops.matmul(by_b, ops.swap_last(out)) if needs[0] else None, by_b
 
 

@@ -134,4 +134,13 @@ def betaln_vjp(grad: Value, *, a: Value, b: Value) -> Pair:
 
 @vjp(prim.beta)
 def beta_vjp(grad: Value, *, a: Value, b: Value, out: Value) -> Pair:
-    return betaln_vjp(grad * out, a=a, b=b)
+    """Beside a pole of gamma(a + b), the reflection formula takes out the product of zero and infinity."""
+    is_near_zero = (a + b < 0.5) & (ops.absolute(a + b - ops.rint(a + b)) < 1e-3)
+    total = ops.where(is_near_zero, a + b, 0)
+    shared = prim.gamma(a) * prim.gamma(b) * prim.gamma(1 - total) * ops.cos(math.pi * total)
+
+    def slope(x: Value, other: Value) -> Value:
+        reflected = out * (prim.digamma(x) - prim.digamma(1 - total)) + shared
+        return ops.where(is_near_zero, reflected, -out * polygamma_change(x, other, order=0))
+
+    return grad * slope(a, b), grad * slope(b, a)

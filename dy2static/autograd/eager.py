@@ -12,12 +12,14 @@ import numpy as np
 from dy2static.backward import VJPS, Patch
 from dy2static.backward.registry import Vjp
 from dy2static.executor import places
+from dy2static.executor.cuda.device import is_on_host
 from dy2static.ir import ops
 from dy2static.ir.builder import MISUSE
 from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled, handler
 from dy2static.ir.errors import locate, user_error, user_location
 from dy2static.ir.ops import half
-from dy2static.ir.types import Array, TensorType
+from dy2static.ir.ops.library import LibraryCall, Routine
+from dy2static.ir.types import FLOAT16, Array, TensorType
 
 from . import large_ops, placement, shortcuts
 from .tape import Node, released_error
@@ -149,6 +151,10 @@ def _spell_rule(values: Sequence[Value], rule: Any, attributes: Attributes) -> A
 _shape = operator.attrgetter("shape")
 
 
+def _may_call(routine: Routine, arrays: Sequence[Array]) -> bool:
+    return routine.load() is not None and all(is_on_host(x) and x.dtype != FLOAT16 for x in arrays)
+
+
 def _compiles() -> bool:
     return places.state.is_simple and large_ops.is_available()
 
@@ -177,6 +183,9 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
             results = large_ops.run_op(op, arrays, attributes)
         elif op.rule is not None and is_tracked and grad_enabled.get() and not (recorded and op in VJPS):
             return as_tuple(op.rule(*inputs, **attributes))
+        elif op.routine and op.rule and _may_call(op.routine, arrays):
+            inputs = placement.kept(inputs) if recorded and not is_simple else inputs
+            results = tuple(map(np.asarray, LibraryCall(op.routine, (*attributes.items(),), user_location())(*arrays)))
         elif op.rule is not None and (results := _rule_by_shortcut(op, arrays, attributes, signature)) is not None:
             pass
         elif op.rule is not None and not recorded:

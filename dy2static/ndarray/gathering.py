@@ -157,7 +157,13 @@ def diag_indices(n: Any, ndim: int = 2) -> tuple[NDArray, ...]:
     return (arange(n),) * ndim
 
 
-implements("diag_indices_from")(lambda arr: diag_indices(arr.shape[0], arr.ndim))
+@implements("diag_indices_from")
+def diag_indices_from(arr: Any) -> Any:
+    x = array_of(arr)
+    ops.require(x.ndim >= 2, ValueError, "input array must be at least 2-d")
+    for size in x._sizes[1:]:
+        ops.require(ops.same_size(size, x._sizes[0]), ValueError, "All dimensions of input must be of equal length")
+    return diag_indices(x.shape[0], x.ndim)
 
 
 @implements("unravel_index")

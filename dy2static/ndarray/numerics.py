@@ -67,7 +67,10 @@ def _slopes(f: NDArray, spacing: Any) -> NDArray:
         )
         steps = diff(astype(spacing, inexact(array_of(spacing).dtype)))[(..., *[None] * (f.ndim - 1))]
         (back, ahead), first, last = _neighbours(steps, 0), steps[0], steps[-1]
-        slopes[1:-1] = ((f[2:] - f[1:-1]) * (back / ahead) + (f[1:-1] - f[:-2]) * (ahead / back)) / (back + ahead)
+        terms = (-ahead / (back * (back + ahead)), (ahead - back) / (back * ahead), back / (ahead * (back + ahead)))
+        uneven = terms[0] * f[:-2] + terms[1] * f[1:-1] + terms[2] * f[2:]
+        even = astype((f[2:] - f[:-2]) / (2.0 * first), uneven.dtype)  # Which does not read the middle, or square.
+        slopes[1:-1] = made(ops.valued(uneven._read(), where(reductions.all_(steps == first), even, uneven)._read()))
     slopes[0], slopes[-1] = (f[1] - f[0]) / first, (f[-1] - f[-2]) / last
     return slopes
 

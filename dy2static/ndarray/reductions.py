@@ -119,6 +119,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     x = array_of(a)
     if weights is None:
         found = mean(x, axis, keepdims=keepdims)
+        ops.require(ops.size_product(found._sizes) > 0, ZeroDivisionError, "division by zero")
         scale = astype(_count(x, axis, keepdims, True), found.dtype)
     else:
         given = array_of(weights)

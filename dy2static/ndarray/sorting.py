@@ -55,11 +55,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> NDAr
         raise user_error(ValueError, "`a` must have one dimension, and `side` be 'left' or 'right'")
     values, dtype = promoted(rows, array_of(v))
     ascending, wanted = (dtypes.ordered(value, dtype) for value in values)
-    found = prim.count_below(ascending, wanted, inclusive=side == "right")
-    if side == "left" and dtype.kind == "f":  # A NaN goes before the other NaNs.
-        numbers = ops.reduce_sum.over(ops.cast(ascending.equals(ascending), INT64))
-        found = ops.where(formulas.is_nan(wanted), numbers, found)
-    return result(found)
+    return result(prim.count_below(ascending, wanted, inclusive=side == "right"))
 
 
 @implements("digitize")
@@ -193,9 +189,12 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     given = None if weights is None else array_of(weights)
     if given is not None and given.dtype == BOOL:
         raise unsupported("A histogram with bool weights")
-    tallies = ops.narrow(
-        tallied(places._read(), None if given is None else flat(given._read()), count + 2), 0, 1, count
-    )
+    everywhere = tallied(places._read(), None if given is None else flat(given._read()), count + 2)
+    tallies = ops.narrow(everywhere, 0, 1, count)
+    if everywhere.dtype.kind == "f" and array_of(bins).ndim:
+        # NumPy takes differences of running sums, so a weight that is not finite spoils the bins after it.
+        before = ops.narrow(ops.cumsum(ops.detach(everywhere), axis=0), 0, 0, count)
+        tallies = tallies + (before - before)
     dtype = INT64 if given is None else given.dtype
     counts = made(dtypes.wrapped(tallies, dtype), dtype)
     return counts / astype(edges[1:] - edges[:-1], FLOAT64) / reductions.sum_(counts) if density else counts, edges

@@ -21,9 +21,15 @@ from .registry import implements
 from .ufuncs import UFUNCS, Ufunc
 
 
+def _entr(x: Value) -> Value:
+    entropy = -prim.xlogy(x, x)
+    return ops.where(x < 0, -math.inf, ops.valued(entropy, ops.where(x.equals(0), 0, entropy)))
+
+
 def _kl_div(x: Value, y: Value) -> Value:
-    entropy = prim.rel_entr(x, y)
-    return ops.where(entropy.equals(math.inf), entropy, entropy - x + y)
+    is_outside = (x < 0) | (y < 0) | ((x > 0) & y.equals(0))
+    careful = ops.where(x.equals(0), y, x * ops.log(x / y) - x + y)
+    return ops.where(is_outside & x.equals(x) & y.equals(y), math.inf, ops.valued(prim.rel_entr(x, y) - x + y, careful))
 
 
 def _logit(p: Value) -> Value:
@@ -31,12 +37,12 @@ def _logit(p: Value) -> Value:
 
 
 def _log_expit(x: Value) -> Value:
-    return ops.where(x < 0, x, 0) - ops.log1p(ops.exp(ops.where(x < 0, x, -x)))
+    return ops.where(x < 0, x, -0.0) - ops.log1p(ops.exp(ops.where(x < 0, x, -x)))
 
 
 def _huber(delta: Value, r: Value) -> Value:
     size = ops.absolute(r)
-    return ops.where(delta < 0, math.inf, ops.where(size <= delta, 0.5 * r * r, delta * (size - 0.5 * delta)))
+    return ops.where(delta < 0, math.inf, ops.where(size < delta, 0.5 * r * r, delta * (size - 0.5 * delta)))
 
 
 def _in_float64(formula: Callable[..., Value]) -> Callable[..., Value]:
@@ -54,7 +60,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "log_expit": _log_expit,
     "xlogy": prim.xlogy,
     "xlog1py": prim.xlog1py,
-    "entr": lambda x: ops.where(x < 0, -math.inf, 0 - prim.xlogy(x, x)),
+    "entr": _entr,
     "rel_entr": prim.rel_entr,
     "kl_div": _kl_div,
     "huber": _huber,
@@ -87,6 +93,7 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     array = array_of(x)
     value = array._as(inexact(array.dtype))
     shifted, _ = shifted_by_peak(value, axes := tuple(sorted(axes_of(axis, array.ndim))))
+    ops.require(ops.size_product([value.size(each) for each in axes]) > 0, ValueError, "an axis is empty")
     return result(shifted - ops.log(ops.reduce_sum.over(ops.exp(shifted), axes, keepdim=True)), like=[array])
 
 
@@ -107,6 +114,8 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     value, *weights = ops.broadcast_together(value, *weights)
     sizes = (value + weights[0] if weights else value).sizes or (1,)
     value, axes = ops.broadcast_to(value, sizes), tuple(sorted(axes_of(axis, len(sizes))))
+    if len(axes) > 1:
+        ops.require(ops.size_product(sizes) > 0, IndexError, "SciPy cannot reduce several axes of an empty array")
     counted, peak = shifted_by_peak(ops.where(weights[0].equals(0), -math.inf, value) if weights else value, axes)
     if weights:  # An exponent with the weight 0 counts for nothing, but the weight has a gradient.
         terms = prim.absorbing_multiply(ops.exp(value - peak), weights[0])

@@ -10,7 +10,7 @@ from ..ndarray.operands import unsupported
 
 
 def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    items = [np.array(item, dtype) for item in iter]
+    items = [np.array([item], dtype)[0] for item in iter]  # As an item of a list, a NaN is no integer.
     if len(items) < count:
         raise ValueError("iterator too short")
     made = np.array(items) if items else np.zeros(0, dtype)

@@ -9,7 +9,6 @@ from dy2static.ir.builder import for_loop
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
-from ..autograd.cuts import off_tape
 from .arguments import as_index_dtype, as_length, as_size, flat_or_along
 from .box import Tensor, read, wrap
 from .gathering import take_along_axis
@@ -57,7 +56,7 @@ def unique(
 
     On request also where each first occurs, which one each of the input's is, and how often each occurs.
     """
-    value, along = flat_or_along(off_tape(read(x)), axis)
+    value, along = flat_or_along(read(x), axis)
     slices, index_dtype = ops.move_axis(value, along, 0), as_index_dtype(dtype)
     count, width = slices.size(0), ops.size_product(slices.sizes[1:])
     rows = ops.reshape(slices, [count, width])
@@ -90,6 +89,6 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0, name:
     value = ops.cast(value, INT64)
     ops.require(ops.reduce_min.over(value) >= 0, ValueError, "cannot count negative numbers")
     bins = as_size(wrap(ops.as_index(ops.larger(ops.reduce_max.over(value) + 1, as_length(minlength)))))
-    added = ops.full(value.sizes, 1, INT64) if weights is None else off_tape(read(weights, "weights"))
+    added = ops.full(value.sizes, 1, INT64) if weights is None else read(weights, "weights")
     added = added if weights is None or added.dtype == FLOAT32 else ops.cast(added, FLOAT64)
     return wrap(ops.put(ops.full([bins], 0, added.dtype), value, added, axis=0, accumulate=True))

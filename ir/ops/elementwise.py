@@ -11,7 +11,7 @@ import numpy as np
 from .. import dims
 from ..dims import Dim, Shape
 from ..dispatch import Op, Operand, Value
-from ..types import BOOL, FLOAT16, FLOAT32, INT64, Array, ArrayModule, DType, TensorType, Type
+from ..types import BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, ArrayModule, DType, TensorType, Type
 from .error_function import erf_kernel
 
 _KIND_NAMES = {"f": "floating-point", "fiu": "numeric", "biu": "bool or integer"}
@@ -105,8 +105,9 @@ def _cast_kernel(xp: ArrayModule, x: Array, *, dtype: DType) -> Array:
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     x = x.astype(FLOAT32) if x.dtype == FLOAT16 else x
-    # C leaves a float that is out of range undefined, so every executor gives the lowest int64 for it.
-    return xp.where(xp.abs(x) < 2.0**63, x, -(2.0**63)).astype(INT64).astype(dtype)
+    # C leaves a float that is out of range undefined. Every executor gives what NumPy does on x86.
+    through, limit = (INT64, 2.0**63) if dtype == INT64 else (INT32, 2.0**31)
+    return xp.where(xp.abs(x) < limit, x, -limit).astype(through).astype(dtype)
 
 
 def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorType:

@@ -24,8 +24,13 @@ class Routine:
 
     function: Callable[..., Array] | str
     problem: str = ""  # What a `LinAlgError` from it means.
-    least_side: int = 0  # With a shorter last axis, the op's own rule is faster than a call.
+    least_side: int = 0  # With a shorter axis, the op's own rule is faster than a call.
     counts: tuple[int, int] | None = None  # The least and the most elements for which to call it.
+
+    @property
+    def decides_non_finite(self) -> bool:
+        """What a factorisation makes of NaN or infinity depends on its order of work, so only LAPACK's is NumPy's."""
+        return bool(self.least_side) and self.counts is None
 
     def load(self) -> Callable[..., Array] | None:
         """SciPy is optional, and is used only if the user's code has imported it."""

@@ -16,9 +16,19 @@ def composite(rule: Callable[..., Any]) -> Op:
     return Op(rule.__name__, rule=rule)
 
 
+def _widening(rule: Callable[..., Value]) -> Callable[..., Value]:
+    @functools.wraps(rule)
+    def widening(*inputs: Value, **attributes: Any) -> Value:
+        if half.has_half(inputs[:1]):
+            return half.in_float32(rule, *inputs, **attributes)[0]
+        return rule(*inputs, **attributes)
+
+    return widening
+
+
 def pointwise(rule: Callable[..., Value]) -> Op:
-    """A composite that works element by element."""
-    return Op(rule.__name__, rule=rule, pointwise=True)
+    """A composite that works element by element. Like a primitive, it rounds to float16 only once."""
+    return Op(rule.__name__, rule=_widening(rule), pointwise=True)
 
 
 def pointwise_function(rule: Callable[..., Value]) -> Op:
@@ -33,13 +43,4 @@ def from_scipy(ufunc: str) -> Callable[[Callable[..., Value]], Op]:
 
 def accumulating(rule: Callable[..., Value]) -> Op:
     """A composite with a sum inside, which float16 could not hold, so that all of it computes in float32."""
-
-    @functools.wraps(rule)
-    def widening(*inputs: Value, **attributes: Any) -> Value:
-        return (
-            half.in_float32(rule, *inputs, **attributes)[0]
-            if half.has_half(inputs[:1])
-            else rule(*inputs, **attributes)
-        )
-
-    return composite(widening)
+    return composite(_widening(rule))

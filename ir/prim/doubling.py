@@ -47,7 +47,8 @@ def count_below(rows: Value, wanted: Value, inclusive: bool) -> Value:
         further = count + stride
         last = ops.minimum(further, ops.as_index(length)) - 1
         met = ops.take(rows, last, axis=0) if rows.rank == 1 else take_along_axis(rows, last, rows.rank - 1)
-        is_below = (met <= wanted if inclusive else met < wanted) | wanted.differs(wanted)
+        is_below = met <= wanted if inclusive else met < wanted
+        is_below = is_below | (wanted.differs(wanted) if inclusive else wanted.differs(wanted) & met.equals(met))
         return ops.where(is_below & (further <= length), further, count)
 
     return _for_powers_of_two(length, ops.full(wanted.sizes, 0, INT64), step, falling=True)

@@ -72,14 +72,14 @@ def erfcinv(x: Value) -> Value:
         scaled = erfcx(root)
         root = root + (ops.log(scaled) - root * root - target) * scaled * (ROOT_PI / 2)
     root = ops.where(tail > 0.5, _near_erfinv(1 - tail, root), ops.where(tail.equals(0), math.inf, root))
-    return ops.where(x > 1, -root, root)
+    return ops.where(x >= 1, -root, root)
 
 
 @from_scipy("erfinv")
 def erfinv(x: Value) -> Value:
     size = ops.absolute(x)
     root = erfcinv(1 - size)
-    return ops.copysign(ops.where(size < 0.5, _near_erfinv(size, root), root), x)
+    return ops.copysign(ops.where(size < 0.5, _near_erfinv(size, root), root), x + 0.0)
 
 
 @from_scipy("ndtri")

@@ -92,7 +92,9 @@ def _polygamma(x: Value, order: int) -> Value:
     slope = np.polynomial.Polynomial([0, math.pi])
     for _ in range(order):
         slope = slope.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
-    reflected = (-1) ** order * direct - polynomial(1 / tan(math.pi * (x - ops.rint(x))), slope.coef.tolist())
+    reflected = (-1) ** order * direct - polynomial(
+        1 / tan(math.pi * (x - ops.rint(x))), [*map(float, slope.coef.real)]
+    )
     return ops.where(x < 0, ops.where(_is_pole(x), math.nan, reflected), direct)
 
 
@@ -122,8 +124,17 @@ def polygamma_change(x: Value, step: Value, *, order: int) -> Value:
     return ops.where(ops.absolute(step) < 0.5 * x, near, far)
 
 
-@from_scipy("betaln")
-def betaln(a: Value, b: Value) -> Value:
+def _gamma_sign(x: Value) -> Value:
+    return ops.where((x < 0) & ~_is_pole(x), ops.sign(_sin_pi(x)), 1)
+
+
+def _log_beta(a: Value, b: Value) -> tuple[Value, Value]:
+    """The logarithm of the beta function's size, and its sign."""
+    a, b = ops.where(_is_pole(a), a, b), ops.where(_is_pole(a), b, a)  # A pole, if there is one, comes first.
+    # As in SciPy, a pole of gamma(a + b) cancels that of gamma(a), and the limit is a beta function again.
+    is_cancelled = _is_pole(a) & ops.floor(b).equals(b) & (1 - a - b > 0) & (ops.absolute(b) < 2**31) & (a > -math.inf)
+    sign = ops.where(is_cancelled, 1 - 2 * (b % 2), 1)
+    a = ops.where(is_cancelled, 1 - a - b, a)
     large, small = ops.maximum(a, b), ops.minimum(a, b)
     total = large + small
     # gammaln(total) - gammaln(large), with the terms that cancel taken out of Stirling's formula.
@@ -131,13 +142,18 @@ def betaln(a: Value, b: Value) -> Value:
     rise = rise + (_stirling(total) - _stirling(large))
     is_large = (large >= _SHIFT) & (total >= _SHIFT)
     found = gammaln(small) - ops.where(is_large, rise, gammaln(total) - gammaln(large))
-    return ops.where(large.equals(math.inf) & (small < math.inf), gammaln(small) - small * large, found)
+    found = ops.where(large.equals(math.inf) & (small**3 < math.inf), gammaln(small) - small * large, found)
+    is_infinite_there = _is_pole(a) | _is_pole(b)
+    signs = _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(total)
+    return ops.where(is_infinite_there, math.inf, found), ops.where(is_infinite_there, sign, sign * signs)
 
 
-def _gamma_sign(x: Value) -> Value:
-    return ops.where((x < 0) & ~_is_pole(x), ops.sign(_sin_pi(x)), 1)
+@from_scipy("betaln")
+def betaln(a: Value, b: Value) -> Value:
+    return _log_beta(a, b)[0]
 
 
 @from_scipy("beta")
 def beta(a: Value, b: Value) -> Value:
-    return ops.exp(betaln(a, b)) * _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b)
+    logarithm, sign = _log_beta(a, b)
+    return sign * ops.exp(logarithm)

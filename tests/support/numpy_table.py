@@ -30,6 +30,7 @@ ARRAYS = {
     "e": np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 1e-300, 1e300, -2.5, 2.5, 0.5, 30.0, -1e-9]),
     "z": np.zeros((0, 3)),
 }
+ARRAYS["d"] = ARRAYS["e"].copy()  # For a second operand, whose derivative is apart from that of the first.
 
 _UNARY = """negative positive conjugate square reciprocal absolute fabs sign signbit floor ceil trunc rint modf sqrt
     cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh
@@ -47,7 +48,7 @@ def _lines():
     for name in _UNARY.split():
         yield f"np.{name}(e), np.{name}(p), np.{name}(f[0])"
     for name in _BINARY.split():
-        yield f"np.{name}(e[:, None], e), np.{name}(p, v), np.{name}(j + 1, 2)"
+        yield f"np.{name}(e[:, None], d), np.{name}(p, v), np.{name}(j + 1, 2)"
     for name in _SPECIAL.split():
         yield f"special.{name}(e), special.{name}(p), special.{name}(a * 3)"
     for name in _REDUCING.split():

@@ -159,6 +159,7 @@ OF_THE_IR = [
         for op in (prim.xlogy, prim.xlog1py, prim.rel_entr, prim.beta, prim.betaln)
     ),
     *(Entry(op.name, applying(op), [SQUARE]) for op in (prim.det, prim.slogdet, determinants.cofactors)),
+    Entry("careful_log", applying(ops.careful_log), [ROW], positive=True),
     Entry("acosh", applying(prim.acosh, lambda x: x + 1), [ROW], positive=True),
     Entry("sinc", applying(prim.sinc, order=0), [M]),
     Entry("erfcx_derivative", applying(error_functions.erfcx_derivative, lambda x: x + 1, order=1), [ROW]),

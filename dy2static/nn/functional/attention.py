@@ -60,7 +60,11 @@ def _scale(scale: Any, q: Value) -> Value:
     if scale is not None:
         return fill_value(scale, q.dtype)
     features = q.size(-1)
-    return q.like(features**-0.5) if isinstance(features, int) else 1 / ops.sqrt(ops.cast(features, q.dtype))
+    return (
+        q.like(max(features, 1) ** -0.5)
+        if isinstance(features, int)
+        else 1 / ops.sqrt(ops.cast(ops.maximum(features, features.like(1)), q.dtype))
+    )
 
 
 def _for_each_head(x: Value, heads: Size, may_share: bool) -> Value:

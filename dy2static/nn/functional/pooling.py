@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dy2static.backward.rules.pooling  # noqa: F401  Registers the VJP.
 from dy2static.ir import ops, prim
+from dy2static.ir.builder import cond
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
@@ -32,9 +35,22 @@ class _Windows:
         asked = with_rows(margins_of(padding, layout, value.sizes[2:], size, stride), (0, 0))
         self.image, self.size, self.stride = as_image(value), with_rows(size, 1), with_rows(stride, 1)
         rounds_up = ceil_mode and not isinstance(padding, str)
+        self.fills_up = rounds_up  # Then the margins hold a window whatever the size.
         self.margins = [
             _grown(*axis, rounds_up) for axis in zip(asked, self.image.sizes[2:], self.size, self.stride, strict=True)
         ]
+
+    def pooled(self, pool: Callable[[_Windows], Sequence[Value]]) -> Sequence[Value]:
+        """`pool(self)`. An image of unknown size may be too short for a window, and need wider margins."""
+        wider, is_short = copy.copy(self), None
+        wider.margins = list(self.margins)
+        for axis, (before, after) in enumerate(self.margins):
+            room = self.image.size(2 + axis) + (before + after - self.size[axis])
+            if isinstance(room, Value) and self.stride[axis] > 1 and not self.fills_up:
+                lacks = (room < 0) & (room > -self.stride[axis])
+                wider.margins[axis] = before, after + ops.where(lacks, -room, 0)
+                is_short = lacks if is_short is None else is_short | lacks
+        return pool(self) if is_short is None else cond(is_short, lambda: pool(wider), lambda: pool(self))
 
     def sides(self) -> Any:
         """The margins as the `padding` of a pooling op, or None if they cannot be that."""
@@ -54,17 +70,22 @@ def _grown(margin: Margin, extent: Size, size: int, stride: int, rounds_up: bool
 
 
 def _max_pool(windows: _Windows, layout: Layout, return_mask: bool) -> Any:
+    peaks, *places = (from_image(each, layout) for each in windows.pooled(lambda own: _peaks(own, return_mask)))
+    return (peaks, *places) if return_mask else peaks
+
+
+def _peaks(windows: _Windows, with_places: bool) -> list[Value]:
     image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
     source = image if sides else padded(image, windows.margins, -math.inf)
     peaks = pooling.max_pool2d(source, size=size, stride=stride, padding=sides or _NO_PADDING)
-    if not return_mask:
-        return from_image(peaks, layout)
+    if not with_places:
+        return [peaks]
     places = pooling.peak_places(padded(image, windows.margins, -math.inf), peaks, size, stride)
     row, column = (
         _clamped(place - before, extent)
         for place, (before, _), extent in zip(places, windows.margins, image.sizes[2:], strict=True)
     )
-    return from_image(peaks, layout), from_image(ops.cast(row * image.size(3) + column, INT32), layout)
+    return [peaks, ops.cast(row * image.size(3) + column, INT32)]
 
 
 def _clamped(index: Value, extent: Size) -> Value:
@@ -72,6 +93,10 @@ def _clamped(index: Value, extent: Size) -> Value:
 
 
 def _avg_pool(windows: _Windows, exclusive: bool) -> Value:
+    return windows.pooled(lambda own: [_means(own, exclusive)])[0]
+
+
+def _means(windows: _Windows, exclusive: bool) -> Value:
     image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
     if sides and (exclusive or (sides[2] <= sides[0] and sides[3] <= sides[1])):
         return pooling.avg_pool2d(image, size=size, stride=stride, padding=sides, exclusive=bool(exclusive))

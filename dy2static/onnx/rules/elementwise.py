@@ -77,8 +77,8 @@ def _sign(g: Graph, operation: Operation, x: Wire) -> Wire:
 @rule(ops.convert)
 def _cast(g: Graph, operation: Operation, x: Wire, *, dtype: DType) -> Wire:
     if x.dtype.kind == "f" and dtype.kind in "iu":
-        x = g.widen(x)
-        x = g.cast(g.op("Where", g.op("Less", g.op("Abs", x), 2.0**63), x, -(2.0**63)), INT64)
+        x, limit = g.widen(x), 2.0**63 if dtype == INT64 else 2.0**31
+        x = g.cast(g.op("Where", g.op("Less", g.op("Abs", x), limit), x, -limit), INT64)
         if dtype != INT64:  # Runtimes would merge two casts in a row, and the value would not wrap round.
             x = g.op("Max", x, -(2**63))
     return g.cast(x, dtype)

@@ -22,6 +22,7 @@ INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
     INLINE T atan2_##T(T y, T x) { return LIBM(atan2##F)(y, x); }                             \
     INLINE T pow_##T(T x, T y) { return LIBM(pow##F)(x, y); }                                 \
     INLINE i64 truncate_##T(T x) { return abs_##T(x) < (T)0x1p63 ? (i64)x : INT64_MIN; }      \
+    INLINE i32 truncate_short_##T(T x) { return (i32)(abs_##T(x) < (T)0x1p31 ? x : -(T)0x1p31); } \
     static inline T remainder_##T(T x, T y) {                                                 \
         const T rest = LIBM(fmod##F)(x, y);                                                   \
         if (rest == 0) return LIBM(copysign##F)((T)0, y);                                     \

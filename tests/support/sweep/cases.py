@@ -1,0 +1,106 @@
+"""The expressions to try. A function joins by being registered: unless a table calls it, it is given matrices."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import dy2static as ds
+from dy2static.ndarray.registry import FUNCTIONS
+from dy2static.ndarray.ufuncs import UFUNCS
+from dy2static.tensor import api
+
+from ..numpy_table import ARRAYS, LINES
+from ..plain import function_from
+
+
+class Case(NamedTuple):
+    text: str
+    on_tensors: bool = False
+    in_numpy: str = ""  # For one on tensors, an expression with the same values.
+
+    @property
+    def names(self):
+        used = {node.id for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.Name)}
+        return sorted(used & set(ARRAYS))
+
+    @property
+    def picks_among_ties(self):
+        """Then the library leaves open which of 0.0 and -0.0 it gives."""
+        return bool(re.search(r"max|min|clip|sort|topk|unique|median|quantile|percentile|ptp", self.text))
+
+    @property
+    def sums_products(self):
+        """Then the order of terms and fused multiplication decide the sign of a zero, and NaN or infinity."""
+        return bool(re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|linear|conv|correlate|co(v|rrcoef)", self.text))
+
+    @property
+    def calls_a_library(self):
+        return not self.on_tensors and bool(re.search(r"special|linalg|sort", self.text))
+
+    def function(self, text=None):
+        source = f"def case({', '.join(self.names)}):\n    return ({text or self.text})\n"
+        return function_from(source, "case", ds=ds, F=ds.nn.functional)
+
+
+def _required(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [each for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD]
+
+
+def _spelt(name):
+    return name if name.startswith("special.") else f"np.{name}"
+
+
+def numpy_texts():
+    listed = [ast.unparse(each) for line in LINES for each in ast.parse(f"[{line}]", mode="eval").body.elts]
+    yield from listed
+    for name, function in FUNCTIONS.items():
+        if name in UFUNCS:
+            real = function.real
+            if any(loop.startswith("d" * real.nin) for loop in real.types):
+                operands = (
+                    [["e"], ["a"], ["p"], ["f"]]
+                    if real.nin == 1
+                    else [["e[:, None]", "d"], ["a", "b"], ["p", "abs(v)"]]
+                )
+                yield from (f"{_spelt(name)}({', '.join(each)})" for each in operands)
+        elif not any(f"{_spelt(name)}(" in text or f"{_spelt(name)}_(" in text for text in listed):
+            yield f"{_spelt(name)}({', '.join('abp'[: len(_required(function))])})"
+
+
+def _tensor_functions():
+    """Those that take a tensor. The others make one or change a setting, and are swept if a table calls them."""
+    for prefix, module, names in (
+        ("ds", ds, api.__all__),
+        ("ds.linalg", ds.linalg, ds.linalg.__all__),
+        ("F", ds.nn.functional, ds.nn.functional.__all__),
+    ):
+        for name in names:
+            function = getattr(module, name)
+            required = _required(function) if inspect.isfunction(function) else []
+            if required and (required[0].name in ("x", "input") or required[0].annotation == "Tensor"):
+                yield f"{prefix}.{name}", len(required)
+
+
+def _tensor_cases():
+    lines = Path(__file__).with_name("tensor_calls.txt").read_text().splitlines()
+    cases = [Case(line.partition("; ")[0], True, line.partition("; ")[2]) for line in lines if line[0] != "#"]
+    functions = dict(_tensor_functions())
+    for name, count in functions.items():
+        if not name.endswith("_") and not any(f"{name}(" in case.text for case in cases):
+            twin = name.replace("ds.", "np.") if name.startswith("ds.") and hasattr(np, name[3:]) else ""
+            is_ufunc = isinstance(getattr(np, name[3:], None), np.ufunc) or name.startswith("F.")
+            for operands in ["a, b"] if count > 1 else ["a", "e"] if is_ufunc else ["a"]:
+                cases.append(Case(f"{name}({operands})", True, twin and f"{twin}({operands})"))
+    yield from cases
+    for name in functions:  # A form that writes in place is called as its pure form is, on a copy.
+        call = re.compile(rf"\b{re.escape(name[:-1])}\((\w+)")
+        if name.endswith("_") and (pure := next(case for case in cases if call.search(case.text))):
+            yield Case(call.sub(rf"{name}(\1.clone()", pure.text), True)
+
+
+CASES = [*map(Case, dict.fromkeys(numpy_texts())), *_tensor_cases()]
