@@ -82,7 +82,7 @@ def backpropagate(
 ) -> dict[Node, dict[int, Value]]:
     """Return the gradients that reach the nodes of `targets`; with None, hand every leaf its own.
 
-    Nodes older than the serial number `stop_before` are not run.
+    Nodes older than the serial number `stop_before` are not run, nor are their hooks: an enclosing walk comes to them.
     """
     # This is a good part of a small compiled step's time, so it is written for speed.
     wanted = {origin[0] for origin in targets or ()}
@@ -119,10 +119,10 @@ def backpropagate(
             else:
                 arrivals = zip(node.inputs, node.backward(grads, retain), strict=True)
         for node in wanted:
-            if node.hooks and node in totals and node not in (useful or ()):
+            if node.hooks and node in totals and node not in (useful or ()) and node.serial > stop_before:
                 node.run_hooks(totals[node])
         for node, index in targets or ():
-            if node.inputs:
+            if node.inputs and node.serial > stop_before:
                 node.require_whole(index, totals.get(node, {}))
     finally:
         grad_enabled.reset(token)

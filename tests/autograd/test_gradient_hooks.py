@@ -41,3 +41,12 @@ def test_misuse():
     x.register_hook(lambda grad: grad.sum())
     with pytest.raises(ValueError, match=r"float32\[\] for a gradient that is float32\[3\]"):
         x.sum().backward()
+
+
+def test_a_hook_on_what_a_recomputed_function_reads_runs_once():
+    x, w, seen = tensor([3.0]), tensor([5.0]), []
+    hidden = x * 1
+    w.register_hook(lambda grad: grad * 2)
+    hidden.register_hook(lambda grad: seen.append(grad.item()))
+    (ds.autograd.recompute(lambda h: h * w, hidden) + hidden).backward()
+    assert (seen, w.grad.item()) == ([6], 6)
