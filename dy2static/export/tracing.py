@@ -24,7 +24,7 @@ from ..jit.tracebacks import without_our_frames
 from ..ndarray.box import NDArray
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter, settings_of
-from ..runtime import effects
+from ..runtime import effects, provenance
 from ..runtime.aliases import is_about_staleness
 from ..runtime.habits import Habits
 from ..runtime.journal import Contents, Elements, Entry, Place, Region
@@ -379,6 +379,8 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     values = dict(zip(body.params, found[0], strict=True))
     by_expression = {f"{slot.name}_": slot.value for slot in guards.slots.values()}
     tensors = {param: by_expression.get(each) for param, each in zip(body.params, guards.inputs, strict=True)}
+    if trace.guards.habits.traces_flags:
+        provenance.compute_flags(body)
     if trace.standalone:
         messages.raise_by_checks(body)
         body.ops = prim.lower(body.ops, lambda operation: operation.op.keeps_vjp)

@@ -58,7 +58,9 @@ def _copied(value: Any, part: Callable[[Any], Any]) -> Any:
         return creation.astype(value, value.dtype)
     if isinstance(value, Tensor):
         twin = type(value)._of(off_tape(value._read()))
-        twin.stop_gradient = value.stop_gradient
+        if isinstance(stop := value.stop_gradient, Number):
+            return calls.prelude("with_stop_gradient")(twin, stop)
+        twin.stop_gradient = stop
         return twin
     if is_constant(value) or isinstance(value, _ATOMS):
         return value

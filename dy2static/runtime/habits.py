@@ -23,5 +23,6 @@ class Habits:
     merges_arrays: bool = True  # By value, where a branch or loop decides which one a name refers to.
     rolls_early: bool = True  # A loop over arrays, after few steps.
     skips_cleared_gradients: bool = True
+    traces_flags: bool = False  # Whether the program computes `stop_gradient`, because it depends on the path.
     tracks_arrays: bool = False  # Whether gradients may flow into arrays from outside.
     traces_arrays: bool = False  # If not, NumPy's arrays are constants, as they are to code on tensors.

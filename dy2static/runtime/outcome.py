@@ -19,7 +19,7 @@ from .journal import Region
 from .late_reads import LateReads
 from .recipes import Exporter, Recipe
 from .trace import Trace
-from .values import Unreachable
+from .values import Retrace, Unreachable
 from .writes import Write, to_repeat
 
 
@@ -97,7 +97,7 @@ def result_and_writes(exporter: Exporter, returned: Any, region: Region) -> tupl
     trace = exporter.trace
     result, writes = exporter.recipe(returned), to_repeat(trace, region, exporter)
     _refuse_escaping_leaves(trace, exporter)
-    _refuse_uncertain_flags(trace)
+    _check_flags(trace)
     if trace.arrays.is_used:
         with trace.guards.failing_because("is called under another `np.errstate`"):
             stand_ins.guard_error_state(trace.guards)
@@ -181,7 +181,7 @@ def _derived_from(var: Var, block: Block) -> set[Var]:
 def _refuse_escaping_leaves(trace: Trace, exporter: Exporter) -> None:
     """A leaf that a call makes again is new to the tape, so no gradient from the program would reach it."""
     for leaf in trace.leaves.values():
-        if trace.is_outside(leaf) or not exporter.has_made(leaf) or leaf.stop_gradient:
+        if trace.is_outside(leaf) or not exporter.has_made(leaf) or not leaf._read().requires_grad:
             continue
         is_used = not _derived_from(trace.as_var(leaf._read()), trace.root).isdisjoint(exporter.outputs)
         if is_used or leaf._grad is not None or leaf._storage() is not leaf:
@@ -191,14 +191,11 @@ def _refuse_escaping_leaves(trace: Trace, exporter: Exporter) -> None:
             )
 
 
-def _refuse_uncertain_flags(trace: Trace) -> None:
-    asked = trace.taken_as_tracked
-    for var in provenance.not_always_tracked(trace.root, asked) if asked else ():
-        raise ConversionError(
-            "This reads the `stop_gradient` of a tensor, which depends on the path that a tensor condition takes.",
-            fix="Read it outside the converted function, or before the branch or loop.",
-            at=asked[var],
-        )
+def _check_flags(trace: Trace) -> None:
+    """If a `stop_gradient` that was read depends on the path, trace again and have the program compute it."""
+    if trace.taken_as_tracked and provenance.not_always_tracked(trace.root, trace.taken_as_tracked):
+        trace.guards.habits.traces_flags = True
+        raise Retrace
 
 
 def _close_generators(trace: Trace) -> None:

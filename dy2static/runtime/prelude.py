@@ -125,6 +125,14 @@ def map_to_list(function: Any, items: Any) -> Any:
     return [function(item) for item in items]
 
 
+def with_stop_gradient(tensor: Any, stop: Any) -> Any:
+    if stop:
+        return tensor.detach()
+    leaf = tensor.detach()
+    leaf.stop_gradient = False
+    return leaf
+
+
 def with_common_type(numbers: Any, function: Any) -> Any:
     """`function` of the ints and floats, as an array made from them would hold them."""
     has_float = False

@@ -200,6 +200,11 @@ def not_always_tracked(root: Block, variables: Iterable[Var]) -> list[Var]:
     return [var for var in variables if facts.get(var, True) != 1]
 
 
+def compute_flags(root: Block) -> None:
+    """Answer every `is_tracked` in place."""
+    _Tracking(root).emit(root, is_tracked)
+
+
 class Answered(NamedTuple):
     program: Program
     conditional: list[int]  # The outputs that are tracked only on some paths. Their flags are the last outputs.

@@ -22,7 +22,9 @@ from ..ndarray.box import NDArray
 from ..ndarray.operands import constant
 from ..ndarray.state import Arrays
 from ..tensor.box import Tensor, clock, is_in_scope
+from ..tensor.number import Number
 from ..tensor.views import Detach
+from . import provenance
 from .aliases import Aliases
 from .guards import Guards, eager_value
 from .habits import Habits
@@ -68,7 +70,7 @@ class Trace(Builder):
         self.has_lasting_effects = self.rolled_early = False
         self.lent_bits: dict[Any, Sequence[Value]] = {}  # See draws.py.
         self.drawn_counts: dict[Var, tuple[list[Value], ConversionError]] = {}  # With their tracked parameters.
-        self.taken_as_tracked: dict[Var, Location | None] = {}
+        self.taken_as_tracked: set[Var] = set()
         self.backwards: dict[Block, TracedBackward] = {}  # By the block of a `custom_gradient`.
         self.custom_ops: dict[CustomOp, Location | None] = {}
         self.places_read: list[Place] | None = None  # While a backward is traced.
@@ -362,10 +364,14 @@ class Trace(Builder):
             self.guards.inputs.append(f"{self.guards.constant(_toggled)}({self.guards.pin(box).name}, {stop})")
             self.guards.box_values[id(box)] = self.as_var(ops.replace_data(toggled, ops.detach(value)))
 
-    def ask_if_tracked(self, value: Var) -> None:
-        """The user's code takes this value to be on the tape, which is checked once all paths are known."""
-        if not are_marked.get() and (value.scope is not self.root or value not in self.root.params):
-            self.taken_as_tracked.setdefault(value, self.here())
+    def is_on_tape(self, value: Var) -> bool | Number:
+        """Of a value that may be. The first trace speculates that it is, which is checked once all paths are known."""
+        if are_marked.get() or (value.scope is self.root and value in self.root.params):
+            return True
+        if self.guards.habits.traces_flags:
+            return Number(provenance.is_tracked(value))
+        self.taken_as_tracked.add(value)
+        return True
 
     def make_leaf(self, box: Tensor) -> None:
         """Under `value_and_grad` a tensor may be tracked only for its sake, and so has yet to collect a `.grad`."""

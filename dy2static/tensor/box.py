@@ -182,12 +182,16 @@ class Tensor:
 
     # Gradients
 
+    def _is_on_tape(self) -> bool:
+        """A traced bool if that depends on the path."""
+        value = self._read()
+        if value.requires_grad and is_tracing() and (ask := getattr(handler.get(), "is_on_tape", None)):
+            return ask(value)  # type: ignore[no-any-return]
+        return value.requires_grad
+
     @property
     def stop_gradient(self) -> bool:
-        value = self._read()
-        if value.requires_grad and is_tracing() and (ask := getattr(handler.get(), "ask_if_tracked", None)):
-            ask(value)
-        return not value.requires_grad
+        return self._is_on_tape() ^ True  # Unlike `not`, this works on a traced bool.
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:

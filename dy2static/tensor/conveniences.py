@@ -47,7 +47,7 @@ class _Members:
     @property
     def requires_grad(self: Any) -> bool:
         """The opposite of `stop_gradient`."""
-        return not self.stop_gradient
+        return self._is_on_tape()  # type: ignore[no-any-return]
 
     @requires_grad.setter
     def requires_grad(self: Any, wanted: bool) -> None:

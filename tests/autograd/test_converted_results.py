@@ -1,6 +1,7 @@
 """What the tape sees of a converted function's results, on each path, against the undecorated function."""
 
 import contextlib
+import copy
 import types
 
 import numpy as np
@@ -111,13 +112,14 @@ def test_a_stored_tensor_is_tracked_by_path():
     assert [store(ds.to_tensor([x], "float64")) or state.last.stop_gradient for x in (1.0, -1.0)] == [False, True]
 
 
-def test_reading_a_flag_that_depends_on_the_path_is_refused():
+def test_a_flag_follows_the_branch_taken():
     def function(x, w):
         y = x * w if x[0] > 0 else x * 2
         return y.stop_gradient
 
-    with pytest.raises(ds.ConversionError, match=r"return y\.stop_gradient"):
-        compiled(function)(ds.ones([1], "float64"), leaf(1.0))
+    converted = compiled(function)
+    assert converted(ds.ones([1], "float64"), leaf(1.0)) is False
+    assert converted(-ds.ones([1], "float64"), leaf(1.0)) is True
     assert compiled(lambda x, w: (x * w if x[0] > 0 else -w).stop_gradient)(leaf(1.0), leaf(1.0)) is False
 
 
@@ -250,3 +252,44 @@ def test_the_same_gradient_taken_inside(function):
 def test_the_same_gradient_is_refused_inside(function):
     with pytest.raises(ds.ConversionError, match="would miss that use"):
         compiled(taken_inside(function))(leaf(1.0, 2.0))
+
+
+def guarded_step(x, w):
+    loss = ds.zeros([], "float64")
+    for value in x:
+        if value > 0:
+            loss = loss + value * w.sum()
+    if loss.requires_grad:
+        loss.backward()
+    return loss.stop_gradient, loss.detach()
+
+
+def copy_of_a_sum(x, w):
+    total = 0
+    for value in x:
+        if value > 0:
+            total += value * w.sum()
+    result = (copy.deepcopy(total) * w).sum()
+    return isinstance(total, int) or total.stop_gradient, result
+
+
+@pytest.mark.parametrize("function", [guarded_step, copy_of_a_sum])
+def test_a_stop_gradient_that_depends_on_the_path_can_be_read(function):
+    def observed(called, values):
+        w = leaf(2.0, 3.0)
+        flag, result = called(ds.to_tensor(values, "float64"), w)
+        if not result.stop_gradient:
+            result.backward()
+        return repr(flag), listed([result, w.grad])
+
+    converted = compiled(function)
+    for values in ([1.0, -2.0], [-1.0, -2.0], [1.0, 2.0, 4.0], [-1.0]):
+        assert observed(converted, values) == observed(function, values)
+
+
+def test_a_saved_model_computes_a_stop_gradient_that_depends_on_the_path(tmp_path):
+    ds.jit.save(copy_of_a_sum, tmp_path / "model", [ds.static.InputSpec([None], "float64")] * 2)
+    model = ds.jit.load(tmp_path / "model")
+    for values, flag, grad in [([1.0, -2.0], False, [5, 5]), ([-1.0], True, [0, 0])]:
+        found, result = model(ds.to_tensor(values, "float64"), w := leaf(2.0, 3.0))
+        assert (found, listed(ds.grad(result, w))) == (flag, [grad])
