@@ -64,10 +64,12 @@ def trace_model(
     function = target.forward if isinstance(target, Layer) else target
     entries = _input_spec(function, input_spec)
     with tracing_lock, setting(grad_enabled, True):
-        attempts = []
+        attempts: list[tuple[bool, Exception, bool]] = []
         for as_arrays in (True, False) if _is_on_arrays(function, input_spec) else (False, True):
             examples = _Examples(function, entries, not standalone, as_arrays)
             trace, error = _traced(target, examples, standalone, set() if varying is None else varying)
+            if error is None and attempts and not _overrules(trace, *attempts[0][1:]):
+                break
             if error is None:
                 return _assemble(trace, target, examples)
             attempts.append((as_arrays, error, trace.has_returned))
@@ -77,6 +79,19 @@ def trace_model(
     errors += [error for as_arrays, error, _ in refusals if as_arrays]
     error = errors[0] if errors else next(error for as_arrays, error, _ in attempts if not as_arrays)
     raise _refusal(error, function).with_traceback(without_our_frames(error.__traceback__))
+
+
+def _overrules(second: ExportTrace, first_error: Exception, has_returned: bool) -> bool:
+    """Whether the first attempt failed by taking tensors for arrays, or the reverse.
+
+    Code that suits both means something else to each, as `x += 1` does, so the other's rules are no way round a refusal.
+    """
+    if not isinstance(first_error, ConversionError):
+        return True
+    if not second.examples.as_arrays:
+        return not has_returned
+    outside = [box for key, box in second.guards.stand_ins.items() if key not in second.examples.open_sizes]
+    return second.arrays.calls_library or any(isinstance(box, NDArray) for box in outside)
 
 
 def _is_on_arrays(function: Any, input_spec: Sequence[Any] | None) -> bool:

@@ -29,6 +29,7 @@ class Arrays:
         self.is_traced = is_traced  # Unless they are traced, arrays are constants.
         self.link = link
         self.is_used = False
+        self.calls_library = False  # Operators and methods alone could be those of tensors.
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
         self.place: Place | None = None  # That of CuPy's arrays.
         self._constants: dict[Value, tuple[Operation, int]] = {}  # What depends on no input, with its cost.

@@ -98,6 +98,7 @@ def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def call(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Traced if we have the function. If not, and if no input has a say in its arguments, NumPy computes it now."""
+    current().arrays.calls_library = True
     args = [_prepared(argument) for argument in args]
     found, is_traced = _lookup(callee), holds_traced([args, kwargs])
     if found is None:
@@ -193,6 +194,7 @@ def unowned(array: Any) -> Any:
 
 def index_trick(trick: Any, key: Any) -> Any:
     """`np.r_[key]` and its kin."""
+    current().arrays.calls_library = True
     if not holds_traced(key) or trick is np.s_ or trick is np.index_exp:
         return lifted(trick[key])
     parts = key if isinstance(key, tuple) else (key,)

@@ -1,6 +1,7 @@
 """Every export either keeps what a function does to the outside, and how it recovers from errors, or refuses it."""
 
 import contextlib
+import copy
 import dataclasses
 import types
 
@@ -393,3 +394,25 @@ def test_a_hash_in_uint64_needs_no_python():
     keys = np.arange(-4, 9)
     for model in (reloaded(buckets, keys), exported(buckets, [keys])):
         assert [each.tolist() for each in model(keys)] == [each.tolist() for each in buckets(keys)]
+
+
+def test_a_refusal_is_not_got_round_by_the_rules_of_numpy():
+    def on_tensors(x):
+        x += 1  # To an array, this would be a write.
+        leaf = copy.copy(x)
+        return leaf, leaf * 2
+
+    with pytest.raises(ds.ConversionError, match="outlives the call"):
+        reloaded(on_tensors, VECTOR)
+
+
+def test_numpy_code_is_known_by_its_calls_or_its_arrays():
+    table = np.arange(3, dtype="float32")
+
+    def overwrites(x):
+        table[:] = x
+        return x * 2
+
+    assert reloaded(lambda x: np.r_[x, 0], VECTOR)(X).tolist() == [1, -2, 3, 0]
+    assert reloaded(lambda x: np.asarray(x) * 2, VECTOR)(X).tolist() == [2, -4, 6]
+    assert reloaded(overwrites, InputSpec([3]))(X).tolist() == [2, -4, 6]
