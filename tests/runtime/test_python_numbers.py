@@ -177,3 +177,9 @@ def test_arithmetic_on_unknown_sizes_does_not_wrap_round(size, tmp_path):
     ds.jit.save(scaled, tmp_path / "model", spec)
     with pytest.raises(OverflowError):
         ds.jit.load(tmp_path / "model")(large)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tensor_is_not_rounded_like_a_number():
+    with pytest.raises(TypeError, match="__round__"):
+        ds.to_static(lambda x: round(x.sum()), backend="numpy")(ds.ones([2]))

@@ -9,7 +9,6 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.types import FLOAT64
 
-from ...ndarray.box import NDArray
 from ...tensor.arguments import as_size
 from ...tensor.box import Tensor
 from ...tensor.number import Number, number_value
@@ -52,7 +51,7 @@ def _numeric(original: Any, *args: Any, **kwargs: Any) -> Any:
     args += tuple(kwargs.values())  # Only the last parameter is ever named: `ndigits`, or `base`.
     if args and (method := calls.user_method(args[0], f"__{original.__name__}__")) is not None:
         return method(*args[1:])
-    is_own = original is abs or (original is round and args and isinstance(args[0], NDArray))
+    is_own = original is abs or (original is round and args and isinstance(args[0], Tensor))
     value = args and (args[0] if is_own else _number(args[0]))
     if not isinstance(value, Number):
         return original(*args)
