@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dy2static.ir import dims, ops, types
-from dy2static.ir.builder import Builder, for_loop
+from dy2static.ir.builder import Builder, cond, for_loop
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Block, Operation, Program, Var
@@ -82,8 +82,8 @@ class _Flattener:
         elif kind == "constant" and not isinstance(node[1], str):
             if node[1] is not None:
                 yield _Leaf(path, self.builder.as_var(ops.scalar(node[1], DTYPE_OF[type(node[1])])))
-        elif kind == "choice" and not is_item and all(map(self._is_scalar, node[2])):
-            yield _Leaf(path, self._one_scalar(node, path))
+        elif kind == "choice" and not is_item and self._rank(node) is not None:
+            yield _Leaf(path, self._widest(node, path))
         elif kind == "choice" and not is_item and (which := _tensor_among_numbers(node)) is not None:
             # A sum that starts at `0.0` is a tensor once its loop has run. A run in which it has not fails.
             message = f"`{_dotted(path)}` is a number on this path, but the exported model returns a tensor"
@@ -98,10 +98,14 @@ class _Flattener:
             what, fix = _UNFIT.get(kind, ("text", "Return the numbers that the text is made from."))
             raise self._refusal(f"{'An item of ' * is_item}`{_dotted(path)}` is {what}", fix)
 
-    def _is_scalar(self, node: Nesting) -> bool:
-        return _is_number(node) or (node[0] == "tensor" and not self.outputs[node[1]].shape)
+    def _rank(self, node: Nesting) -> int | None:
+        """Of a number or a tensor, if it has the same one on every path."""
+        if node[0] == "choice":
+            ranks = set(map(self._rank, node[2]))
+            return ranks.pop() if len(ranks) == 1 else None
+        return 0 if _is_number(node) else len(self.outputs[node[1]].shape) if node[0] == "tensor" else None
 
-    def _one_scalar(self, choice: Nesting, path: Path) -> Var:
+    def _widest(self, choice: Nesting, path: Path) -> Var:
         """An output has one dtype: the widest, which a Python number widens only if it is of a higher kind."""
         tag, nodes = self.outputs[choice[1]], choice[2]
         values = [next(self.walk(node, path)).value for node in nodes]
@@ -111,14 +115,20 @@ class _Flattener:
                 for node, value in zip(nodes, values, strict=True)
             )
         )
-        result = ops.cast(values[0], dtype)
-        for which, value in enumerate(values):
-            widened = ops.cast(value, dtype)
+
+        def widened(value: Var) -> list[Value]:
+            result = ops.cast(value, dtype)
             if value.dtype.kind == "i" and value.dtype != dtype:
-                is_exact = tag.differs(which) | ops.cast(widened, value.dtype).equals(value)
+                is_exact = ops.reduce_min.over(ops.cast(result, value.dtype).equals(value))
                 ops.require(is_exact, OverflowError, f"`{_dotted(path)}` is an integer that {dtype} cannot hold")
-            result = ops.where(tag.equals(which), widened, result)
-        return self.builder.as_var(result)
+            return [result]
+
+        def from_alternative(which: int) -> Sequence[Value]:
+            if which == len(values) - 1:
+                return widened(values[which])
+            return cond(tag.equals(which), lambda: widened(values[which]), lambda: from_alternative(which + 1))
+
+        return self.builder.as_var(from_alternative(0)[0])
 
     def _refusal(self, problem: str, fix: str) -> ConversionError:
         return ConversionError(f"{problem}, which cannot be exported to {self.route}.", fix=fix, at=self.at)

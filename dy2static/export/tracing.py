@@ -84,7 +84,7 @@ def trace_model(
 def _overrules(second: ExportTrace, first_error: Exception, has_returned: bool) -> bool:
     """Whether the first attempt failed by taking tensors for arrays, or the reverse.
 
-    Code that suits both means something else to each, as `x += 1` does, so the other's rules are no way round a refusal.
+    Code that suits both means something else to each, as `x += 1` does, so switching is no way round a refusal.
     """
     if not isinstance(first_error, ConversionError):
         return True

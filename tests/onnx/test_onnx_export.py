@@ -338,3 +338,19 @@ def test_the_onnx_package_is_needed_only_on_use():
     code = "import sys; sys.modules['onnx'] = None; import dy2static as ds; ds.onnx.export(abs, 'model')"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert done.stderr.endswith("ONNX export needs the onnx package: pip install 'dy2static[onnx]'\n")
+
+
+def test_an_array_whose_dtype_depends_on_the_path_has_the_widest():
+    def totals(x, start):
+        total, count = 0, int(start)
+        for value in x:
+            if value > 0:
+                total, count = total + value, count + 1
+        return np.array([total, count])
+
+    model = exported(totals, [InputSpec([None], "float64"), COUNT])
+    for values in ([1.5, -2.0, 3.0], [-1.0]):
+        (found,) = model(np.array(values), np.array(1))
+        assert (found.dtype, found.tolist()) == (np.float64, totals(np.array(values), 1).tolist())
+    with pytest.raises(RunFailure):
+        model(np.array([-1.0]), np.array(2**53 + 1))
