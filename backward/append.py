@@ -21,6 +21,14 @@ is_seeded = Op(
 )
 
 
+def prepare(blocks: Sequence[Block]) -> None:
+    """Rewrite the forward ops into those that are to be differentiated."""
+    for block in blocks:
+        lower_without_vjp(block)
+    if tracks_discards(blocks):
+        smooth_squares(blocks)
+
+
 def propagate(
     blocks: Sequence[Block],
     seeds: Sequence[tuple[Var, Gradient]],
@@ -32,11 +40,8 @@ def propagate(
 
     Only variables on a path from `sources` that avoids `blocked` get one.
     With `create_graph` the new ops can be
-    differentiated in their turn. The blocks must have been through `lower_without_vjp`.
+    differentiated in their turn. The blocks must have been through `prepare`.
     """
-    is_tracked = tracks_discards(blocks)
-    if is_tracked:
-        smooth_squares(blocks)
     active = {source for source in sources if source.requires_grad and source not in blocked}
     for depth, block in enumerate(blocks):
         if depth and active:
@@ -45,15 +50,17 @@ def propagate(
     operations = [operation for block in blocks for operation in block.ops]
     with Builder(blocks[-1], Role.BACKWARD).active(), setting(grad_enabled, create_graph):
         sweep = Sweep(
-            ForwardValues(blocks[-1]), active, TrackingDiscards(operations, active) if is_tracked else Conventions()
+            ForwardValues(blocks[-1]),
+            active,
+            TrackingDiscards(operations, active) if tracks_discards(blocks) else Conventions(),
         )
         for target, seed in seeds:
             sweep.admit(target, seed)
         sweep.run(operations, set(sources))
-        for var, grad in sweep.gradients.items() if is_tracked else ():
-            if not isinstance(var.type, types.ListType):
-                sweep.gradients[var] = Gradient(grad.value + 0.0, grad.present, grad.zero_if_absent)  # No -0.0 is left.
-    return sweep.gradients
+        return {
+            var: Gradient(sweep.conventions.released(var, grad.value, seeds), grad.present, grad.zero_if_absent)
+            for var, grad in sweep.gradients.items()
+        }
 
 
 def append_backward(
@@ -64,7 +71,7 @@ def append_backward(
     It gains two outputs per source: the gradient, and whether there is one.
     """
     block = program.body
-    lower_without_vjp(block)
+    prepare([block])
     with Builder(block, Role.BACKWARD | Role.LOSS).active() as builder:
         seeds = [builder.as_var(prim.fill_any_like(target, value=1.0)) for target in targets]
         backward_start_idx, builder.role = len(block.ops), Role.BACKWARD

@@ -9,27 +9,33 @@ and `value_and_grad` do, gives a number wherever one is known to be right:
   a discarded element has the gradient -0.0, which no sum changes, and every other zero is made +0.0.
 - Beneath a pole, a zero slope absorbs the infinite gradient. Its operand is then at a minimum, so zero is a
   subgradient: this is what gives `sqrt(sum(d * d))` a gradient at 0.
+- In a second derivative, NaN says that the first crossed a kink, and only a constant zero may absorb that. There a
+  pole always gives infinity, which a zero slope absorbs; if none does, the result is NaN.
 """
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import TypeAlias
 
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.builder import cond
 from dy2static.ir.dispatch import Attributes, Value
 from dy2static.ir.prim import chain_rule, convolution, statistics
-from dy2static.ir.program import IF, WHILE, Block, Operation, Var
+from dy2static.ir.prim.elementary import is_infinite
+from dy2static.ir.program import Block, Operation, Var
 from dy2static.ir.types import ListType
 
+from .data_flow import DataFlow
+from .gradient import Gradient
 from .registry import DISCARDED, VJPS, Contribution, Vjp, is_discarded, unbroadcast
 
-# No zero slope may absorb what comes from these: cbrt(x ** 3) has the slope 1 at 0, and the other two
-# give NaN for the second derivative at a kink.
-_UNABSORBED = (prim.cbrt, prim.absorbing_multiply, chain_rule.times_sign)
+Seeds: TypeAlias = Sequence[tuple[Var, Gradient]]
+
+# Only a gradient has these. Their own derivatives are NaN at a kink.
+_OF_KINKS = (prim.absorbing_multiply, chain_rule.times_sign)
 _BILINEAR = (ops.matmul, *convolution.CONVOLUTIONS)
 
 
@@ -42,6 +48,10 @@ class Conventions:
 
     def admitted(self, var: Var, grad: Value) -> Value:
         """A gradient for `var` from code that knows nothing of these conventions."""
+        return grad
+
+    def released(self, var: Var, grad: Value, seeds: Seeds) -> Value:
+        """The gradient for `var` that the `seeds` gave, for such code."""
         return grad
 
     def within(self, operations: Sequence[Operation], active: Container[Var]) -> Conventions:
@@ -63,18 +73,24 @@ class TrackingDiscards(Conventions):
         every = list(Block((), operations).walk())
         self.constants = {each.result: each.attributes["value"] for each in every if each.op is ops.fill_constant}
         ruled = [each for each in every if each.op in VJPS and any(var in active for var in each.inputs)]
-        poles = [each for each in ruled if self._has_pole(each, active)]
-        readers, sources = collections.defaultdict[Var, list[Var]](list), collections.defaultdict[Var, list[Var]](list)
-        for source, reader in _data_flow(every):
-            if source in active and reader in active:
-                readers[source].append(reader)
-                sources[reader].append(source)
+        flow = DataFlow([Block((), operations)], active.__contains__)
 
         def beneath(operations: Iterable[Operation]) -> set[Var]:
-            return _reached([var for each in operations for var in each.inputs], sources)
+            return flow.leading_to(var for each in operations for var in each.inputs if var in active)
 
-        self.signed = _reached([var for each in poles for var in each.results], readers)
-        self.absorbing = beneath(poles) - beneath(each for each in ruled if each.op in _UNABSORBED)
+        # Where an earlier sweep absorbed a pole, a zero gradient says that the zero slope stays zero in that
+        # direction, as the distance of a point from itself does. Not so if it may come of another zero slope.
+        slopes = [each for each in ruled if each.op is prim.absorbing_multiply and each.inputs[1] in active]
+        curved = flow.leading_to(each.inputs[0] for each in slopes if each.inputs[0] in active)
+        self.poles = {each for each in ruled if self._has_pole(each, active)}
+        self.poles.update(each for each in slopes if each.result in curved)
+
+        # Those between a pole and the result, in whose gradients the sign of a zero has a meaning.
+        self.signed = flow.derived_from(var for each in self.poles for var in each.results)
+        self.kinked = beneath(each for each in ruled if each.op in _OF_KINKS)
+        self.steep = beneath(self.poles) | self.kinked  # Their gradients may be infinite or NaN.
+        # A cube root takes both signs, so its operand is at no minimum: cbrt(x ** 3) has the slope 1 at 0.
+        self.absorbing = self.steep - beneath(each for each in ruled if each.op is prim.cbrt)
         self.partly_used = beneath(each for each in ruled if VJPS[each.op].discards)
 
     def _has_pole(self, operation: Operation, active: Container[Var]) -> bool:
@@ -90,6 +106,18 @@ class TrackingDiscards(Conventions):
     def admitted(self, var: Var, grad: Value) -> Value:
         return grad + 0.0 if var in self.signed and not isinstance(var.type, ListType) else grad
 
+    def released(self, var: Var, grad: Value, seeds: Seeds) -> Value:
+        if isinstance(var.type, ListType) or not (self.signed or self.kinked):
+            return grad
+        if var not in self.kinked:
+            return grad + 0.0
+        # A first derivative that is not finite has no derivative, whatever its infinities were absorbed by.
+        is_sound = _is_finite(grad)
+        for target, seed in seeds:
+            if not isinstance(target.type, ListType):
+                is_sound = is_sound & ops.reduce_min.over(_is_finite(target) | seed.cleaned().equals(0))
+        return ops.where(is_sound, grad + 0.0, math.nan)
+
     def within(self, operations: Sequence[Operation], active: Container[Var]) -> Conventions:
         return TrackingDiscards(operations, active)
 
@@ -101,7 +129,8 @@ class TrackingDiscards(Conventions):
             arguments = arguments | {"zero": DISCARDED if not self.signed.isdisjoint(inputs) else 0.0}
         if operation.op in (ops.maximum, ops.minimum) and operation.result in self.absorbing:
             # As in sqrt(maximum(squares, 0)): at a tie, the side that is constant has no pole.
-            grads = [ops.where(arguments["x"].equals(arguments["y"]) & ~_is_finite(grads[0]), 0, grads[0])]
+            is_steep = is_infinite(grads[0]) if operation.result in self.kinked else ~_is_finite(grads[0])
+            grads = [ops.where(arguments["x"].equals(arguments["y"]) & is_steep, 0, grads[0])]
         if rule.moves:
             found: Sequence[Contribution] = rule.unsummed(grads, arguments)
         else:
@@ -117,13 +146,19 @@ class TrackingDiscards(Conventions):
     def _products(self, operation: Operation, grads: Sequence[Value], arguments: Attributes) -> Sequence[Contribution]:
         """The gradients times the slopes."""
         op, rule, grad = operation.op, VJPS[operation.op], grads[0]
-        is_absorbing = operation.results[0] in self.absorbing
-        if op.pointwise and rule.values and is_absorbing:
-            slopes = rule.unsummed([grad.like(1)], arguments)
-            return [prim.absorbing_multiply(grad, slope) if isinstance(slope, Value) else None for slope in slopes]
+        is_absorbing, is_kinked = operation.results[0] in self.absorbing, operation.results[0] in self.kinked
+
+        def times(slope: Value) -> Value:
+            product = prim.absorbing_multiply(grad, slope)
+            return ops.where(grad.differs(grad), math.nan, product) if is_kinked else product
+
+        if op.pointwise and rule.values and is_absorbing and op not in _OF_KINKS:
+            return [
+                times(slope) if isinstance(slope, Value) else None for slope in rule.unsummed([grad.like(1)], arguments)
+            ]
         if op in _BILINEAR:
-            # With one constant operand, no zero in it has the result at a minimum.
-            absorbs = is_absorbing and all(arguments["needs"][:2])
+            has_constant = not all(var.requires_grad for var in operation.inputs[:2])
+            absorbs = (is_absorbing and not is_kinked) or (has_constant and operation.result in self.steep)
             if absorbs or operation.result in self.partly_used:
                 return [_bilinear(rule, i, grad, arguments, absorbs) if arguments["needs"][i] else None for i in (0, 1)]
         if op in (prim.solve, prim.triangular_solve, prim.cholesky):
@@ -145,39 +180,41 @@ class TrackingDiscards(Conventions):
         incoming = _incoming(operation, position, grads, is_signed)
         if incoming is None:
             return self.admitted(var, product)
-        if is_signed and (at_pole := rule.at_pole(position, arguments)) is not False:
-            is_kept = ops.signbit(incoming) if at_pole is True else ops.signbit(incoming) | ~at_pole
-            incoming = ops.where(is_kept, incoming, 1)
+        at_pole = operation in self.poles and (rule.poles(position, arguments) if callable(rule.poles) else True)
+        if at_pole is not False:
+            if var in self.kinked and operation.op not in _OF_KINKS:
+                product = ops.where(incoming.equals(0) & product.differs(product), math.inf, product)
+            incoming = ops.where(
+                ops.signbit(incoming) if at_pole is True else ops.signbit(incoming) | ~at_pole, incoming, 1
+            )
         product = chain_rule.unless_zero(incoming, product, signed=is_signed)
-        if operation.op is ops.multiply and keeps_signs:
-            other = operation.inputs[1 - position]
-            if not other.requires_grad and not self.constants.get(other):  # A mask, which discards where it is zero.
-                return ops.where(arguments["yx"[position]].equals(0), DISCARDED, product)
+        if (keeps_signs or operation.results[0] in self.steep) and (
+            is_flat := self._is_flat(operation, position, arguments)
+        ) is not None:
+            # An exponential vanishes for the logarithm of 0 too, which is a pole that is used.
+            return ops.where(is_flat, 0.0 if operation.op is ops.exp else self.zero(var), product)
         return product
 
+    def _is_flat(self, operation: Operation, position: int, arguments: Attributes) -> Value | None:
+        """Where the slope is zero not only at this point but around it, as that of a product with a mask is."""
+        op = operation.op
+        if op is ops.exp:
+            return _is_zero(arguments["out"]) if operation.result in self.kinked else None
+        if op not in (ops.multiply, ops.divide, prim.absorbing_multiply):
+            return None
+        other = operation.inputs[1 - position]
+        is_mask = not other.requires_grad and not self.constants.get(other)
+        if op is ops.divide:
+            return _is_zero(arguments["out"]) if position == 1 and is_mask else None
+        if is_mask:
+            return _is_zero(arguments["yx"[position]])
+        if op is prim.absorbing_multiply and position == 0:  # The gradient for the slope tells of any kink.
+            return _is_zero(arguments["y"]) & ~_is_finite(arguments["x"])
+        return None
 
-def _data_flow(operations: Iterable[Operation]) -> Iterator[tuple[Var, Var]]:
-    """Each variable, with one that is computed from it or takes its value."""
-    for operation in operations:
-        if operation.op is IF:
-            for arm in operation.blocks:
-                yield from zip(arm.yields, operation.results, strict=False)
-        elif operation.op is WHILE:
-            body = operation.blocks[0]
-            yield from zip(operation.inputs[1:], body.params, strict=False)
-            yield from zip(body.yields[1:], body.params, strict=False)
-            yield from zip([*body.params, *body.yields[1 + len(body.params) :]], operation.results, strict=False)
-        elif operation.op.differentiable:
-            yield from ((var, result) for var in operation.inputs for result in operation.results)
 
-
-def _reached(pending: list[Var], edges: Mapping[Var, list[Var]]) -> set[Var]:
-    found = set(pending)
-    while pending:
-        more = [var for var in edges.get(pending.pop(), ()) if var not in found]
-        found.update(more)
-        pending += more
-    return found
+def _is_zero(x: Value) -> Value:
+    return x.equals(0)
 
 
 def _is_finite(x: Value) -> Value:

@@ -75,6 +75,19 @@ class DataFlow:
         """These variables, and all that depend on them."""
         return {var for var, _ in self._reached(sources, frozenset())}
 
+    def leading_to(self, results: Iterable[Var]) -> set[Var]:
+        """These variables, and all that they depend on."""
+        operands: dict[Var, list[Var]] = {}
+        for var, uses in self._uses.items():
+            for use in uses if self._carries(var) else ():
+                operands.setdefault(use.result, []).append(var)
+        found = set(pending := list(results))
+        while pending:
+            more = set(operands.get(pending.pop(), ())) - found
+            found |= more
+            pending += more
+        return found
+
     def dependents(self, result: Var, ignored: Iterable[Var] = ()) -> tuple[set[Var], set[Var]]:
         """For the tensor that `result` holds in the end: the variables that may hold it too, and those made from it.
 

@@ -98,9 +98,6 @@ class Vjp:
             found["needs"] = needs
         return found
 
-    def at_pole(self, position: int, arguments: Attributes) -> Value | bool:
-        return self.poles if isinstance(self.poles, bool) else self.poles(position, arguments)
-
     def unsummed(self, grads: Sequence[Value], arguments: Attributes) -> Sequence[Contribution]:
         return as_tuple(self.rule(grads if self.several_results else grads[0], **arguments))
 
@@ -113,6 +110,11 @@ class Vjp:
             if needs[i]:
                 contributions[i] = unbroadcast(grad, shapes[i]) if isinstance(grad, Value) else grad
         return contributions
+
+
+def is_ours(rule: Callable[..., Any]) -> bool:
+    """A user's rule may print, read something that changes, or be no derivative at all."""
+    return str(getattr(rule, "__module__", "")).startswith(("dy2static.ir.", "dy2static.backward."))
 
 
 def gated(present: Value, grad: Value, zero: float) -> Value:

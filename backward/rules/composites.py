@@ -66,17 +66,6 @@ def logsumexp_vjp(grad: Value, *, x: Value, axes: tuple[int, ...]) -> Value:
     return weights * (grad / ops.where(total.equals(0), 1, total))
 
 
-@vjp(prim.vector_norm, poles=False)
-def vector_norm_vjp(grad: Value, *, x: Value, out: Value, p: float) -> Value:
-    """At a zero vector it is zero, and its own derivative is NaN."""
-    shares = prim.absorbing_multiply(1 / out, x)
-    return (
-        grad * shares
-        if p == 2
-        else grad * ops.sign(x) * ops.where(x.equals(0) & (p < 1), 1, ops.absolute(shares)) ** (p - 1)
-    )
-
-
 @vjp(*statistics.NORMALIZATIONS, poles=False)
 def normalization_vjp(
     grad: Value, *, x: Value, scale: Value, axes: tuple[int, ...], epsilon: float

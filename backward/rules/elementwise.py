@@ -36,9 +36,9 @@ def multiply_vjp(grad: Value, *, x: Value, y: Value, needs: Sequence[bool]) -> P
     return grad * y if needs[0] else None, grad * x if needs[1] else None
 
 
-@vjp(prim.absorbing_multiply)
+@vjp(prim.absorbing_multiply, poles=False)
 def absorbing_multiply_vjp(grad: Value, *, x: Value, y: Value) -> Pair:
-    return grad * y, grad * x
+    return grad * y, grad * ops.where(ops.absolute(x) < math.inf, x, math.nan)
 
 
 @vjp(chain_rule.unless_zero, discards=True)
@@ -110,7 +110,8 @@ def abs_vjp(grad: Value, *, x: Value) -> Value:
 @vjp(chain_rule.times_sign, poles=False)
 def times_sign_vjp(grad: Value, *, factor: Value, x: Value) -> Pair:
     """If the gradient vanishes at the kink, as that of `abs(x) ** 2` does, there is a second derivative, but not 0."""
-    return grad * ops.where(x.equals(0) & factor.equals(0), math.nan, ops.sign(ops.detach(x))), ops.zeros_like(grad)
+    is_hidden = x.equals(0) & factor.equals(0) & grad.differs(0)
+    return grad * ops.where(is_hidden, math.nan, ops.sign(ops.detach(x))), ops.zeros_like(grad)
 
 
 @vjp(ops.copysign, poles=False)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
+from dy2static.ir.prim.chain_rule import times_sign
 from dy2static.ir.prim.elementary import log_ratio
 from dy2static.ir.prim.error_functions import ROOT_HALF, ROOT_PI, erfcx_derivative
 from dy2static.ir.prim.gamma_functions import polygamma, polygamma_change
@@ -14,10 +15,26 @@ from dy2static.ir.prim.gamma_functions import polygamma, polygamma_change
 from ..registry import Pair, vjp
 
 
+def _along_norm(grad: Value, norm: Value, slope: Callable[[Value], Value]) -> Value:
+    """`grad * slope(norm)`. At a zero vector a norm has the derivatives that `abs` has at 0."""
+    is_zero = norm.equals(0)
+    return ops.where(is_zero, times_sign(grad, norm), grad * slope(ops.where(is_zero, 1, norm)))
+
+
 @vjp(prim.hypot, poles=False)
 def hypot_vjp(grad: Value, *, x: Value, y: Value, out: Value) -> Pair:
-    inverse = 1 / out
-    return grad * prim.absorbing_multiply(inverse, x), grad * prim.absorbing_multiply(inverse, y)
+    return _along_norm(grad, out, lambda norm: x / norm), _along_norm(grad, out, lambda norm: y / norm)
+
+
+@vjp(prim.vector_norm, poles=False)
+def vector_norm_vjp(grad: Value, *, x: Value, out: Value, p: float) -> Value:
+    def slope(norm: Value) -> Value:
+        if p == 2:
+            return x / norm
+        size = ops.absolute(x) / norm
+        return ops.sign(x) * ops.where(out.equals(0) | (x.equals(0) & (p < 1)), 1, size) ** (p - 1)
+
+    return _along_norm(grad, out, slope)
 
 
 @vjp(prim.cbrt)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.backward import VJPS, Patch
-from dy2static.backward.registry import Vjp
+from dy2static.backward.registry import Vjp, is_ours
 from dy2static.executor import places
 from dy2static.executor.cuda.device import is_on_host
 from dy2static.ir import ops
@@ -41,8 +41,7 @@ class _Signature:
         self.is_large = large_ops.is_large(op, [value.array for value in inputs], attributes)
         self.is_plain = op.rule is None and not self.widens and not self.is_large
         self.kernel: Any = getattr(op, "ufunc", None) or (op.kernel and functools.partial(op.kernel, np))
-        is_ours = op.rule is None or shortcuts.is_ours(op.rule)
-        self.shortcuts = shortcuts.Shortcuts() if is_ours and not self.is_large else None
+        self.shortcuts = shortcuts.Shortcuts() if (op.rule is None or is_ours(op.rule)) and not self.is_large else None
 
 
 _signatures: dict[Hashable, _Signature] = {}
@@ -126,7 +125,7 @@ class _OpNode(Node):
 def _spell_vjp(
     values: Sequence[Value], rule: Vjp, arguments: dict[str, Any], signature: _Signature, needs: Sequence[bool]
 ) -> Sequence[Any]:
-    if not shortcuts.is_ours(rule.rule):
+    if not is_ours(rule.rule):
         return ()
     saved = {name: value for (name, _), value in zip(rule.values, values[1:], strict=True)}
     found = rule(values[:1], arguments | saved, signature.shapes, needs)

@@ -30,11 +30,6 @@ _LARGEST_CONSTANT = 256  # Elements.
 Spelling: TypeAlias = Callable[[Sequence[Value]], Sequence[Any]]
 
 
-def is_ours(rule: Callable[..., Any]) -> bool:
-    """A user's rule may print, or read something that changes."""
-    return str(getattr(rule, "__module__", "")).startswith(("dy2static.ir.", "dy2static.backward."))
-
-
 def exact(attributes: Iterable[Any]) -> list[str]:
     """What tells apart the attributes that compare equal, as 0.0 and -0.0 do."""
     return [repr(each) for each in attributes if isinstance(each, (float, np.floating))]
@@ -110,7 +105,7 @@ def _listed(arrays: Sequence[Array], spell: Spelling) -> _Calls | None:
         block.yields = [each for each in results if each is not None]
         if not block.yields or not all(isinstance(each, Var) for each in block.yields):
             return None
-        block.ops = prim.lower(block.ops)
+        block.ops = prim.lower(block.ops, lambda each: each.op.routine is None)  # The rule would round otherwise.
         passes.remove_dead_code(block)
         return _Calls(block, results) if all(map(_is_plain, block.ops)) else None
     except Exception:

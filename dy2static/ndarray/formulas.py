@@ -78,6 +78,17 @@ def _log_of_sum(base: float) -> Formula:
     return formula
 
 
+def logistic_tail(x: Value) -> Value:
+    """The logistic function less its nearer limit. Its derivatives keep their digits where the function rounds to 1."""
+    side = ops.where(x > 0, -1, x.like(1))
+    return side * prim.sigmoid(side * x)
+
+
+def _tanh(x: Value) -> Value:
+    near = ops.tanh(x)
+    return ops.valued(ops.where(ops.absolute(x) < 1, near, 2 * logistic_tail(2 * x)), near)
+
+
 def _is_shift(places: Value, dtype: DType) -> Value:
     return (places >= 0) & (places < min(8 * dtype.itemsize, 127))
 
@@ -201,7 +212,7 @@ _OTHERS: dict[str, Formula] = {
     "arctan2": ops.atan2,
     "sinh": prim.sinh,
     "cosh": prim.cosh,
-    "tanh": ops.tanh,
+    "tanh": _tanh,
     "arcsinh": prim.asinh,
     "arccosh": prim.acosh,
     "arctanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),

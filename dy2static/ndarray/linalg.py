@@ -74,7 +74,7 @@ def det(a: Any) -> Any:
 @implements("linalg.slogdet")
 def slogdet(a: Any) -> Any:
     sign, size = apply(prim.slogdet, _square(x := array_of(a)))
-    parts = (result(ops.cast(each, _dtype_for(x))) for each in (ops.detach(sign), size))
+    parts = (result(ops.cast(each, _dtype_for(x))) for each in (sign, size))
     return type(np.linalg.slogdet(np.eye(1)))(*parts)
 
 

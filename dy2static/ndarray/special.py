@@ -55,7 +55,7 @@ _IN_FLOAT64 = (
 )
 _PLAIN: dict[str, Callable[..., Value]] = {
     "erf": ops.erf,
-    "expit": prim.sigmoid,
+    "expit": lambda x: ops.valued(formulas.logistic_tail(x), prim.sigmoid(x)),
     "logit": _logit,
     "log_expit": _log_expit,
     "xlogy": prim.xlogy,
@@ -118,7 +118,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
         ops.require(ops.size_product(sizes) > 0, IndexError, "SciPy cannot reduce several axes of an empty array")
     counted, peak = shifted_by_peak(ops.where(weights[0].equals(0), -math.inf, value) if weights else value, axes)
     if weights:  # An exponent with the weight 0 counts for nothing, but the weight has a gradient.
-        terms = prim.absorbing_multiply(ops.exp(value - peak), weights[0])
+        terms = ops.valued(ops.exp(value - peak) * weights[0], ops.exp(counted) * weights[0])
         formula = ops.log(ops.reduce_sum.over(terms, axes, keepdim=True)) + peak
     else:
         terms, formula = ops.exp(counted), prim.logsumexp(value, axes=axes)

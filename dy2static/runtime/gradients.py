@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2static.backward import propagate
+from dy2static.backward.append import prepare
 from dy2static.backward.data_flow import DataFlow
 from dy2static.backward.gradient import Gradient, add
-from dy2static.backward.sweep import lower_without_vjp
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
@@ -34,8 +34,7 @@ def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_g
     trace.takes_gradients = True
     if refusal := late_reads.change_before(trace, [trace.as_var(value) for value, _ in seeds]):
         raise refusal
-    for block in blocks:
-        lower_without_vjp(block)
+    prepare(blocks)
     with setting(grad_enabled, create_graph):
         starts = [(trace.as_var(value), Gradient(ops.identity(seed))) for value, seed in seeds]
     found = propagate(blocks, starts, sources, create_graph)
@@ -109,8 +108,7 @@ def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph:
     """Zeros stand for a gradient that never comes."""
     apply(prim.track_discards)
     seeds = [(target, ops.full(target.sizes, 1, target.dtype))] if target.requires_grad else []
-    for block in trace.open_blocks():  # A custom op may have cuts of its own.
-        lower_without_vjp(block)
+    prepare(trace.open_blocks())  # A custom op may have cuts of its own.
     with cuts.crossed(trace.open_blocks()):
         found = _propagate(trace, seeds, [[source] for source in sources], create_graph)
     with setting(grad_enabled, create_graph):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dy2static.backward import propagate
+from dy2static.backward.append import prepare
 from dy2static.backward.gradient import Gradient
-from dy2static.backward.sweep import lower_without_vjp
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Value
@@ -76,7 +76,7 @@ def append_backward(loss: Tensor, parameter_list: Any = None, no_grad_set: Any =
         [box for box, var in trace.state.items() if var.requires_grad] if parameter_list is None else parameter_list
     )
     sources = _ends(trace, parameters, "parameter_list")
-    lower_without_vjp(trace.root)
+    prepare([trace.root])
     with Builder(trace.root, Role.BACKWARD | Role.LOSS, user_location()).active():
         seed = ops.full(target.sizes, 1.0, target.dtype)
     grads = _differentiate(trace, [(target, seed)], sources, blocked)
@@ -99,7 +99,7 @@ def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_s
     if len(given) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} targets but {len(given)} gradients for them")
     blocked = _ends(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
-    lower_without_vjp(trace.root)
+    prepare([trace.root])
     seeds = []
     for target, seed in zip(outputs, given, strict=True):
         supplied = None if seed is None else checked_seed(seed, target)

@@ -13,14 +13,50 @@ from support.programs import assert_same, build, compiled_forms, native, referen
 UNARY = [
     ops.elementwise.barrier,
     *(ops.neg, ops.absolute, ops.sign, ops.floor, ops.rint, ops.sqrt, ops.bitwise_not),
-    *(ops.exp, ops.log, ops.tanh, ops.erf, ops.sin, ops.cos, ops.expm1, ops.log1p, ops.log2, ops.log10),
+    *(
+        ops.exp,
+        ops.log,
+        ops.tanh,
+        ops.erf,
+        ops.sin,
+        ops.cos,
+        ops.expm1,
+        ops.log1p,
+        ops.log2,
+        ops.log10,
+        ops.careful_log,
+    ),
 ]
 BINARY = [
-    *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.floor_divide, ops.remainder, ops.power, ops.atan2),
+    *(
+        ops.add,
+        ops.subtract,
+        ops.multiply,
+        ops.divide,
+        ops.floor_divide,
+        ops.remainder,
+        ops.power,
+        ops.atan2,
+        ops.copysign,
+    ),
     *(ops.maximum, ops.minimum, ops.equal, ops.not_equal, ops.less_than, ops.less_equal),
     *(ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor),
 ]
-ROUNDED_DIFFERENTLY = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "expm1", "log1p", "log2", "log10", "atan2"}
+ROUNDED_DIFFERENTLY = {
+    "exp",
+    "log",
+    "tanh",
+    "erf",
+    "sin",
+    "cos",
+    "pow",
+    "expm1",
+    "log1p",
+    "log2",
+    "log10",
+    "atan2",
+    "careful_log",
+}
 
 
 def edge_values(dtype):
@@ -266,4 +302,5 @@ def test_every_primitive_can_be_compiled_and_every_elementwise_one_is_listed_her
     primitives = {op for op in OPS.values() if op.kernel and op.name not in removed_or_built_in}
     elementwise = {op for op in primitives if isinstance(op, ops.Elementwise)}
     assert all(op in STATEMENTS or isinstance(op, ops.Reduction) for op in primitives - elementwise)
-    assert {op.name for op in elementwise - {*UNARY, *BINARY}} == {"cast", "where", "gate", "copy", "splat"}
+    others = {"cast", "where", "gate", "copy", "splat", "call_pointer_1", "call_pointer_2"}
+    assert {op.name for op in elementwise - {*UNARY, *BINARY}} == others

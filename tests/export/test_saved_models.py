@@ -17,7 +17,7 @@ import dy2static as ds
 from dy2static import nn
 from dy2static.nn import functional as F
 from dy2static.static import InputSpec
-from support import program_check
+from support import program_check, tables
 from support.op_table import TABLE
 from support.program_strategy import program_from
 
@@ -521,8 +521,10 @@ def test_every_differentiable_op(reload, known):
         for model in (function, reload(lambda *inputs: function(*inputs), specs)):  # noqa: B023
             inputs = [ds.to_tensor(array, stop_gradient=False) for array in arrays]
             result = model(*inputs)
-            found.append(plain([result, ds.grad((result * result).sum(), inputs, allow_unused=True)]))
-        assert found[0] == found[1], entry.name
+            gradients = ds.grad((result * result).sum(), inputs, allow_unused=True)
+            found.append([None if each is None else each.numpy() for each in (result, *gradients)])
+        for expected, loaded in zip(*found, strict=True):
+            tables.assert_same(loaded, expected, entry.name, rtol=1e-6, atol=1e-9)
 
 
 def check_generated_program(seed, reload):

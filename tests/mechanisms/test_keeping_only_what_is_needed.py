@@ -93,7 +93,8 @@ def test_looped_and_unrolled_language_models_agree():
     assert loops.UNROLL_LIMIT > 6
     unrolled, looped = ds.to_static(perplexity), ds.to_static(perplexity)
     a, b = unrolled(6), looped(ds.to_tensor(6))
-    assert (unrolled.main_program.num_blocks, looped.main_program.num_blocks) == (1, 2)
+    loop_counts = [[each.type for each in f.main_program.body.walk()].count("while") for f in (unrolled, looped)]
+    assert (unrolled.main_program.num_blocks, loop_counts) == (1, [0, 1])
     for first, second in zip([a, *ds.grad(a, [table, cell, out])], [b, *ds.grad(b, [table, cell, out])], strict=True):
         assert_close(first, second)
 

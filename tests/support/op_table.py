@@ -130,7 +130,12 @@ def weighted_cross_entropy(x):
 
 def applying(op, prepare=lambda x: x, pick=lambda results: results[-1], **attributes):
     """For an op that only NumPy code or a VJP uses."""
-    return lambda *inputs: wrap(pick(ds.ir.dispatch.apply(op, *[prepare(read(x)) for x in inputs], **attributes)))
+
+    def function(*inputs):
+        operands = ops.broadcast_together(*[prepare(read(x)) for x in inputs])
+        return wrap(pick(ds.ir.dispatch.apply(op, *operands, **attributes)))
+
+    return function
 
 
 def shrunk(x):

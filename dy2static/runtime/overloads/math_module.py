@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
-from dy2static.ir.dispatch import Value
+from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Op, Value
 from dy2static.ir.types import FLOAT64, TensorType
 
 from ...ndarray.formulas import is_finite, is_infinite, is_nan
@@ -36,13 +36,18 @@ def _ufunc(name: str) -> Callable[..., Value]:
     return lambda *values: UFUNCS[name].computed(values, [FLOAT64] * (len(values) + 1))[0]
 
 
+def _by_rule(op: Op) -> Callable[[Value], Value]:
+    """Not by SciPy's routine, which takes subnormal numbers otherwise than Python does."""
+    return lambda x: ops.valued(op(x), op.rule(x)) if op.rule else op(x)
+
+
 def _gamma(x: Value) -> Value:
     """A factorial that a float can hold is exact."""
-    found = _ufunc("special.gamma")(x)
+    found = _by_rule(prim.gamma)(x)
     is_small = (x >= 1) & (x <= 23) & ops.floor(x).equals(x)
     table = ops.constant(array=np.array([math.factorial(n) for n in range(23)], FLOAT64))
     exact = ops.take(table, ops.cast(ops.where(is_small, x - 1, 0), DTYPE_OF[int]), axis=0)
-    return found + ops.detach(ops.where(is_small, exact - found, 0))
+    return ops.valued(found, ops.where(is_small, exact, found))
 
 
 _BY_OPS: dict[Any, Callable[..., Value]] = {
@@ -72,8 +77,8 @@ _BY_OPS: dict[Any, Callable[..., Value]] = {
 _BY_FORMULAS: dict[Any, Callable[..., Value]] = {
     **{getattr(math, name): _ufunc(name) for name in ("cbrt", "copysign", "cosh", "fmod", "sinh")},
     **{getattr(math, f"a{name}"): _ufunc(f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
-    math.erfc: _ufunc("special.erfc"),
-    math.lgamma: _ufunc("special.gammaln"),
+    math.erfc: _by_rule(prim.erfc),
+    math.lgamma: _by_rule(prim.gammaln),
     math.gamma: _gamma,
     math.hypot: _hypot,
 }
