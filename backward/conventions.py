@@ -184,16 +184,15 @@ class TrackingDiscards(Conventions):
         if at_pole is not False:
             if var in self.kinked and operation.op not in _OF_KINKS:
                 product = ops.where(incoming.equals(0) & product.differs(product), math.inf, product)
-            incoming = ops.where(
-                ops.signbit(incoming) if at_pole is True else ops.signbit(incoming) | ~at_pole, incoming, 1
-            )
+            may_absorb = ops.signbit(incoming) if at_pole is True else ops.signbit(incoming) | ~at_pole
+            incoming = ops.where(may_absorb, incoming, 1)
         product = chain_rule.unless_zero(incoming, product, signed=is_signed)
-        if (keeps_signs or operation.results[0] in self.steep) and (
-            is_flat := self._is_flat(operation, position, arguments)
-        ) is not None:
-            # An exponential vanishes for the logarithm of 0 too, which is a pole that is used.
-            return ops.where(is_flat, 0.0 if operation.op is ops.exp else self.zero(var), product)
-        return product
+        matters = keeps_signs or operation.results[0] in self.steep
+        is_flat = self._is_flat(operation, position, arguments) if matters else None
+        if is_flat is None:
+            return product
+        # An exponential vanishes for the logarithm of 0 too, which is a pole that is used.
+        return ops.where(is_flat, 0.0 if operation.op is ops.exp else self.zero(var), product)
 
     def _is_flat(self, operation: Operation, position: int, arguments: Attributes) -> Value | None:
         """Where the slope is zero not only at this point but around it, as that of a product with a mask is."""
