@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from .journal import Region
 from .late_reads import LateReads
 from .recipes import Exporter, Recipe
 from .trace import Trace
-from .values import Retrace, Unreachable
+from .values import SIGNALS, Retrace, Unreachable
 from .writes import Write, to_repeat
 
 
@@ -75,6 +76,9 @@ def run_trace(
                 returned = calls.call(function)(*given, **named)
             except Unreachable:
                 returned = None
+            except BaseException:
+                _discard_generators(trace)
+                raise
             with setting(grad_enabled, True):
                 conclude(returned, region)
                 _close_generators(trace)
@@ -208,3 +212,10 @@ def _close_generators(trace: Trace) -> None:
                 f"The generator `{generator.__name__}` is left unfinished inside a `try` or `with` that has effects.",
                 fix="Run it to its end, or call its `close()`.",
             )
+
+
+def _discard_generators(trace: Trace) -> None:
+    """Their `finally` blocks are converted code, which cannot run once the trace is over."""
+    for generator in trace.generators:
+        with contextlib.suppress(Exception, *SIGNALS):
+            generator.close()
