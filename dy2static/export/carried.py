@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -50,8 +49,10 @@ def carried_values(trace: ExportTrace, region: Region) -> list[Carried]:
         if not _is_temporary(trace, place):
             found.update({each.param: each for each in _assigned(trace, place, old)})
         elif not trace.standalone and place.key not in place.owner._derived:
-            with contextlib.suppress(ConversionError):  # A loaded layer has attributes, so it keeps what it can.
+            try:  # A loaded layer has attributes, so it keeps what it can.
                 found.update({each.param: each for each in _assigned(trace, place, old)})
+            except ConversionError:
+                trace.retyped.add(place)
     return list(found.values())
 
 
@@ -77,13 +78,27 @@ def _assigned(trace: ExportTrace, place: Place, old: Any) -> Iterator[Carried]:
         yield from _rebound(trace, place, trace.path_of(place), old, new)
     elif (home := trace.layer_names.get(id(place.owner))) is None:  # No caller could look at it.
         raise _lost(f"`{_path(trace, place)}` is assigned to", at)
-    elif old is not None and old is not MISSING:
+    elif not _is_placeholder(place, old, new):
         yield from _rebound(trace, place, trace.path_of(place), old, new)
     elif (dtype := number_dtype(new)) is not None or type(new) is Tensor:
         value = trace.as_var(new._read() if dtype is None else number_value(new, dtype))
+        trace.retyped.add(place)
         yield Carried(trace.new_buffer(f"{home}.{place.key}".lstrip("."), value), value, False)
     else:
         raise _lost(f"`{_path(trace, place)}` is set to something that is not a tensor or a number on every path", at)
+
+
+def _is_placeholder(place: Place, old: Any, new: Any) -> bool:
+    """Whether what the attribute held, such as `None` or `0`, is of another kind than what the call stores there."""
+    if type(old) is Tensor and type(new) is Tensor:
+        return not place.owner._persistable.get(place.key) and (old.dtype, old.ndim) != (new.dtype, new.ndim)
+    if number_dtype(old) is not None:
+        return type(old) is bool or not _is_same_kind_of_number(old, new)
+    return old is None or old is MISSING
+
+
+def _is_same_kind_of_number(old: Any, new: Any) -> bool:
+    return (dtype := number_dtype(new)) is not None and dtype == number_dtype(old)
 
 
 def _path(trace: ExportTrace, place: Place) -> str:
@@ -118,7 +133,7 @@ def _rebound(trace: ExportTrace, place: Place, path: str, old: Any, new: Any) ->
                 raise Retrace
             yield Carried(param, value, False)
             return
-    elif isinstance(old, Number) and number_dtype(new) == old.value.dtype:
+    elif isinstance(old, Number) and _is_same_kind_of_number(old, new):
         yield Carried(trace.as_var(old.value), trace.as_var(number_value(new, old.value.dtype)), False)
         trace.as_var(old.value).name = path
         return

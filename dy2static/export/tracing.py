@@ -68,7 +68,7 @@ def trace_model(
         for as_arrays in (True, False) if _is_on_arrays(function, input_spec) else (False, True):
             examples = _Examples(function, entries, not standalone, as_arrays)
             trace, error = _traced(target, examples, standalone, set() if varying is None else varying)
-            if error is None and attempts and not _overrules(trace, *attempts[0][1:]):
+            if attempts and not _overrules(trace, *attempts[0][1:]):
                 break
             if error is None:
                 return _assemble(trace, target, examples)
@@ -257,6 +257,7 @@ class ExportTrace(effects.DetachedTrace):
         self.new_buffers: dict[Tensor, str] = {}
         self.read_places: set[Place] = set()  # Those whose value from before the call was looked at.
         self.read_back: set[Place] = set()  # Those that were overwritten, and then used.
+        self.retyped: set[Place] = set()  # Those that were given another kind of value, without being looked at.
         self.written_at: dict[Place, Location | None] = {}
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
@@ -301,6 +302,14 @@ class ExportTrace(effects.DetachedTrace):
             return str(place.key)
         path = self.guards.pin(place.owner).path
         return path if isinstance(place, Contents) else f"{path}.{place.key}"
+
+    def attribute_names(self, among: Iterable[Place]) -> frozenset[str]:
+        """Of those places that are attributes of a layer."""
+        return frozenset(
+            f"{self.layer_names.get(id(each.owner), type(each.owner).__name__)}.{each.key}".lstrip(".")
+            for each in among
+            if isinstance(each.owner, Layer)
+        )
 
     def new_buffer(self, name: str, value: Var) -> Var:
         """The parameter for an attribute that has no tensor until a call gives it `value`. It starts as zeros."""
@@ -425,6 +434,8 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
         trace.result,
         [Update(body.params.index(param), in_place) for param, in_place in trace.updated],
         _definition(function),
+        trace.attribute_names(trace.read_places),
+        trace.attribute_names(trace.retyped),
     )
 
 

@@ -37,15 +37,19 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
         model, state = trace_model(layer, input_spec, standalone=False, varying=varying), _SavedState(layer)
         own, known = state.variant(model), len(varying)
         other: Variant | str = own
+        conflict = None
         if owner is not None:
             try:
                 with in_mode(owner, not training):
-                    other = state.variant(trace_model(layer, input_spec, standalone=False, varying=varying))
+                    second = trace_model(layer, input_spec, standalone=False, varying=varying)
+                other, conflict = state.variant(second), _conflict(model, second)
             except Exception as error:  # Training may need arguments that inference does not.
                 other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
         if len(varying) == known:
             break
     variants = {"train": own if training else other, "eval": other if training else own}
+    if conflict is not None:  # Either mode is right as long as the other never runs.
+        variants["train"], training = conflict, False
     description, constants = archive.encode(
         Archive(model.name, training, model.arguments, model.inputs, state.entries, variants, state.settings)
     )
@@ -55,6 +59,16 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
     except ValueError as error:
         raise ConversionError(f"This model cannot be saved, because it would not load: {error}.", at=model.at) from None
     archive.write(target, description, arrays)
+
+
+def _conflict(first: Model, second: Model) -> str | None:
+    """Why the two modes cannot share one layer: a program cannot see that an attribute has changed its kind."""
+    names = (first.retyped_attributes & second.read_attributes) | (second.retyped_attributes & first.read_attributes)
+    if not names:
+        return None
+    return (
+        f"one mode reads `{min(names)}`, and the other gives it another kind of value; make it a tensor from the start"
+    )
 
 
 def load(path: PathLike) -> TranslatedLayer:

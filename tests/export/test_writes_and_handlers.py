@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import gc
 import types
 
 import numpy as np
@@ -328,6 +329,63 @@ def test_attributes_that_are_only_written_can_be_read_afterwards():
     model = exported(layer, [VECTOR])
     found = {each.name: value.tolist() for each, value in zip(model.session.get_outputs(), model(X), strict=True)}
     assert found == {"output": [2, -1, 4], "updated.0.weights": [1, 2, 3], "updated.0.count": 3, "updated.0.peak": 3}
+
+
+@pytest.mark.parametrize("placeholder", [0, 0.0, False, np.zeros(1, "float32")])
+def test_a_placeholder_of_any_kind_gives_way_to_what_is_stored(placeholder):
+    def function(self, x):
+        self.penalty, self.was_called = x.sum(), True
+        return x * 2
+
+    start = ds.to_tensor(placeholder) if isinstance(placeholder, np.ndarray) else placeholder
+    layer = Running(function, penalty=start, was_called=False)
+    loaded = reloaded(layer, VECTOR)
+    for model in (loaded, loaded.train()):
+        assert (model(X).tolist(), model.penalty.tolist(), bool(model.was_called)) == ([2, -4, 6], 2, True)
+    assert [each.tolist() for each in exported(layer, [VECTOR])(X)] == [[2, -4, 6], 2, True]
+
+
+def test_a_number_that_becomes_a_running_tensor_is_refused_by_name():
+    def function(self, x):
+        self.total += x.sum()
+        return x
+
+    with pytest.raises(ds.ConversionError, match="total` is read and then replaced by another kind"):
+        reloaded(Running(function, total=0.0), VECTOR)
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+@pytest.mark.parametrize("start", [None, 0.0])
+@pytest.mark.parametrize("stored", [lambda x: x.max(), lambda x: (x.min(), x.max())], ids=["tensor", "tuple"])
+def test_inference_never_misses_what_training_stored(mode, start, stored):
+    def observer(self, x):
+        if self.training:
+            self.seen = stored(x)
+            return x * ds.to_tensor(self.seen).sum()
+        return x if isinstance(self.seen, (float, type(None))) else x * 0
+
+    loaded = reloaded(getattr(Running(observer, seen=start), mode)(), VECTOR)
+    assert loaded(X).tolist() == X.tolist()
+    with pytest.raises(RuntimeError, match="one mode reads `seen`"):
+        loaded.train()(X)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_an_abandoned_trace_leaves_no_generator_to_clean_up_later():
+    @contextlib.contextmanager
+    def evaluating(layer):
+        try:
+            yield layer.eval()
+        finally:
+            layer.train()
+
+    def function(self, x):
+        with evaluating(self):
+            return x.numpy()
+
+    with pytest.raises(ds.ConversionError, match="needs the elements"):
+        reloaded(Running(function), VECTOR)
+    gc.collect()
 
 
 def test_a_temporary_attribute_is_no_output():
