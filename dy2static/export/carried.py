@@ -13,7 +13,7 @@ from dy2static.ir.program import Var
 from ..nn.layer import Layer
 from ..runtime import branches, widening
 from ..runtime.aliases import Staleness
-from ..runtime.journal import Contents, Elements, Place, Region, Variable, plain_copy
+from ..runtime.journal import Attribute, Contents, Elements, Place, Region, Variable, plain_copy
 from ..runtime.kinds import same_constant
 from ..runtime.values import MISSING, Retrace
 from ..runtime.writes import is_unchanged
@@ -28,6 +28,12 @@ class Carried(NamedTuple):
     param: Var
     value: Var
     in_place: bool
+
+
+class Rebinding(NamedTuple):
+    place: Place
+    old: Tensor
+    new: Tensor
 
 
 def carried_values(trace: ExportTrace, region: Region) -> list[Carried]:
@@ -52,8 +58,30 @@ def carried_values(trace: ExportTrace, region: Region) -> list[Carried]:
             try:  # A loaded layer has attributes, so it keeps what it can.
                 found.update({each.param: each for each in _assigned(trace, place, old)})
             except ConversionError:
-                trace.retyped.add(place)
+                trace.untracked.add(place)
+    _check_aliases(trace, region)
     return list(found.values())
+
+
+def _check_aliases(trace: ExportTrace, region: Region) -> None:
+    """A model takes its tensors to be separate, and to be held in the same places at every call."""
+    written = {id(place.owner) for place in region.before if isinstance(place, Elements)}
+    replaced = {id(each.old) for each in trace.rebound}
+    for place, old, new in trace.rebound:
+        storage = new._storage()
+        sharers = [each.old for each in trace.rebound if each.new._storage() is storage]
+        if trace.is_outside(storage) and id(storage) not in replaced and id(storage) not in trace.examples.open_sizes:
+            sharers.append(storage)
+        if len(sharers) > 1 and place in trace.read_places and not written.isdisjoint(map(id, sharers)):
+            raise ConversionError(
+                f"{place.label} comes to share a tensor that is written in place, which an exported model cannot keep.",
+                fix="Store a `clone()`.",
+                at=trace.written_at.get(place),
+            )
+        # Another attribute keeps the old tensor, where the model has only the new one.
+        for layer in trace.examples.owner.sublayers(include_self=True) if trace.examples.owner is not None else ():
+            others = {Attribute(layer, name) for name, held in vars(layer).items() if held is old}
+            trace.untracked |= others - region.before.keys()
 
 
 def _is_temporary(trace: ExportTrace, place: Place) -> bool:
@@ -82,7 +110,7 @@ def _assigned(trace: ExportTrace, place: Place, old: Any) -> Iterator[Carried]:
         yield from _rebound(trace, place, trace.path_of(place), old, new)
     elif (dtype := number_dtype(new)) is not None or type(new) is Tensor:
         value = trace.as_var(new._read() if dtype is None else number_value(new, dtype))
-        trace.retyped.add(place)
+        trace.untracked.add(place)
         yield Carried(trace.new_buffer(f"{home}.{place.key}".lstrip("."), value), value, False)
     else:
         raise _lost(f"`{_path(trace, place)}` is set to something that is not a tensor or a number on every path", at)
@@ -129,13 +157,13 @@ def _rebound(trace: ExportTrace, place: Place, path: str, old: Any, new: Any) ->
         if types.compatible(param.type, value.type, lambda _a, _b: True):
             if not types.covers(param.type, value.type):
                 pairs = zip(param.shape, value.shape, strict=True)
-                trace.guards.open_sizes[id(old)] = tuple(a if isinstance(a, int) and a == b else -1 for a, b in pairs)
+                trace.shared.sizes[id(old)] = tuple(a if isinstance(a, int) and a == b else -1 for a, b in pairs)
                 raise Retrace
+            trace.rebound.append(Rebinding(place, old, new))
             yield Carried(param, value, False)
             return
     elif isinstance(old, Number) and _is_same_kind_of_number(old, new):
         yield Carried(trace.as_var(old.value), trace.as_var(number_value(new, old.value.dtype)), False)
-        trace.as_var(old.value).name = path
         return
     elif type(old) in (int, float) and path not in habits.varying_numbers:
         habits.varying_numbers.add(path)

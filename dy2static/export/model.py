@@ -71,7 +71,9 @@ class Model:
     updates: list[Update]
     at: Location | None = None  # Where the function is defined, for errors about the model as a whole.
     read_attributes: frozenset[str] = frozenset()  # Of layers: those whose value from before the call it depends on.
-    retyped_attributes: frozenset[str] = frozenset()  # Those that it gives another kind of value.
+    untracked_attributes: frozenset[str] = (
+        frozenset()
+    )  # Those that it changes in a way that no other program could see.
 
     @property
     def input_vars(self) -> list[Var]:

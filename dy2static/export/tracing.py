@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,25 @@ from ..runtime.values import Retrace
 from ..static import InputSpec
 from ..tensor import devices, random
 from ..tensor.box import Tensor
-from ..tensor.number import Number
 from . import messages, nesting
-from .carried import carried_values
+from .carried import Rebinding, carried_values
 from .handlers import refuse_lost_handlers
 from .model import Argument, Model, State, StateKind, Update
 from .nesting import Collector, Nesting
 from .overflow import always_overflows
 
 
+@dataclass
+class SharedState:
+    """What the traces of a layer's two modes must agree on, so that each sees what the other leaves behind."""
+
+    numbers: set[str] = field(default_factory=set)  # The paths of the outside numbers that change.
+    sizes: dict[int, tuple[int, ...]] = field(default_factory=dict)  # By a tensor's identity, with -1 for what changes.
+    names: dict[Tensor, str] = field(default_factory=dict)  # Of the tensors that the layer has no name for.
+
+
 def trace_model(
-    target: Any, input_spec: Sequence[Any] | None = None, *, standalone: bool = True, varying: set[str] | None = None
+    target: Any, input_spec: Sequence[Any] | None = None, *, standalone: bool = True, shared: SharedState | None = None
 ) -> Model:
     """Describe a `Layer`, in the mode that it is in, or a function. It may have been through `to_static`.
 
@@ -55,19 +64,19 @@ def trace_model(
     and no op is left that only steers gradients. `messages.print_op` may remain, for the caller to drop
     or to refuse. What cannot be described raises `ConversionError`, with the user's line.
 
-    `varying` has the paths of the outside numbers that are state. Those that the model changes are added to it.
+    What the trace finds out about the model's state is added to `shared`.
     """
     if not callable(target) or isinstance(target, type):
         raise user_error(TypeError, f"expected a Layer object or a function to export, but got {target!r}")
     if handler.get() is not default_handler:
         raise ConversionError("A model cannot be exported while a program is being built.")
     function = target.forward if isinstance(target, Layer) else target
-    entries = _input_spec(function, input_spec)
+    entries, shared = _input_spec(function, input_spec), shared or SharedState()
     with tracing_lock, setting(grad_enabled, True):
         attempts: list[tuple[bool, Exception, bool]] = []
         for as_arrays in (True, False) if _is_on_arrays(function, input_spec) else (False, True):
             examples = _Examples(function, entries, not standalone, as_arrays)
-            trace, error = _traced(target, examples, standalone, set() if varying is None else varying)
+            trace, error = _traced(target, examples, standalone, shared)
             if attempts and not _overrules(trace, *attempts[0][1:]):
                 break
             if error is None:
@@ -105,12 +114,12 @@ def _is_on_arrays(function: Any, input_spec: Sequence[Any] | None) -> bool:
 
 
 def _traced(
-    target: Any, examples: _Examples, standalone: bool, varying: set[str]
+    target: Any, examples: _Examples, standalone: bool, shared: SharedState
 ) -> tuple[ExportTrace, Exception | None]:
     habits = Habits(promotes_sizes=False, traces_arrays=examples.as_arrays, tracks_arrays=not standalone)
-    habits.varying_numbers = varying
+    habits.varying_numbers = shared.numbers
     while True:
-        trace = ExportTrace(habits, examples, standalone)
+        trace = ExportTrace(habits, examples, standalone, shared)
         try:
             error = run_trace(trace, target, examples.args, {}, trace.conclude)
         except Retrace as signal:
@@ -249,15 +258,16 @@ def _containers(tree: Nesting, value: Any, label: str) -> Iterator[tuple[str, An
 
 
 class ExportTrace(effects.DetachedTrace):
-    def __init__(self, habits: Habits, examples: _Examples, standalone: bool) -> None:
-        super().__init__(habits, examples.open_sizes)
-        self.examples, self.standalone = examples, standalone
+    def __init__(self, habits: Habits, examples: _Examples, standalone: bool, shared: SharedState) -> None:
+        super().__init__(habits, shared.sizes | examples.open_sizes)
+        self.examples, self.standalone, self.shared = examples, standalone, shared
         layers = examples.owner.named_sublayers("", True) if examples.owner is not None else ()
         self.layer_names = {id(layer): name for name, layer in layers}
         self.new_buffers: dict[Tensor, str] = {}
         self.read_places: set[Place] = set()  # Those whose value from before the call was looked at.
         self.read_back: set[Place] = set()  # Those that were overwritten, and then used.
-        self.retyped: set[Place] = set()  # Those that were given another kind of value, without being looked at.
+        self.untracked: set[Place] = set()  # Those whose old value, not looked at here, is none of the model's state.
+        self.rebound: list[Rebinding] = []
         self.written_at: dict[Place, Location | None] = {}
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
@@ -271,10 +281,7 @@ class ExportTrace(effects.DetachedTrace):
         messages.record_error(error, at)
 
     def observe(self, place: Place, shallow: bool = False) -> None:
-        count = len(self.root.params)
         super().observe(place, shallow)
-        if len(self.root.params) > count and isinstance(place.get(), Number):
-            self.root.params[-1].name = self.path_of(place)
         if self._is_writing or place not in self.guarded:
             return
         if place not in self._overwritten:
@@ -418,6 +425,8 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     taken = {*examples.names, *names.values()}
     for param in body.params[len(inputs) :]:
         name, kind = _identify(tensors[param], param, names)
+        if isinstance(tensor := tensors[param], Tensor) and tensor not in names:
+            name = trace.shared.names.setdefault(tensor, name)
         taken.add(name := name if tensors[param] in names else distinct(name, taken))
         state.append(state_of(name, kind, values[param], tensors[param]))
     for param, name in zip(body.params, [*examples.names, *(each.name for each in state)], strict=True):
@@ -435,7 +444,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
         [Update(body.params.index(param), in_place) for param, in_place in trace.updated],
         _definition(function),
         trace.attribute_names(trace.read_places),
-        trace.attribute_names(trace.retyped),
+        trace.attribute_names(trace.untracked),
     )
 
 

@@ -15,7 +15,7 @@ from ..export import archive, portable
 from ..export.archive import Archive, Entry, Variant
 from ..export.model import Model, State
 from ..export.settings import Settings
-from ..export.tracing import distinct, in_mode, named_tensors, owner_of, state_of, trace_model
+from ..export.tracing import SharedState, distinct, in_mode, named_tensors, owner_of, state_of, trace_model
 from ..files import PathLike, with_suffix
 from ..nn.parameter import Parameter
 from ..tensor.box import Tensor
@@ -32,20 +32,20 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
     target = with_suffix(path, archive.SUFFIX)
     owner = owner_of(layer)
     training = owner is not None and owner.training
-    varying: set[str] = set()  # A number that either mode changes is state in both.
+    shared = SharedState()
     while True:
-        model, state = trace_model(layer, input_spec, standalone=False, varying=varying), _SavedState(layer)
-        own, known = state.variant(model), len(varying)
+        model, state = trace_model(layer, input_spec, standalone=False, shared=shared), _SavedState(layer)
+        own, known = state.variant(model), (len(shared.numbers), dict(shared.sizes))
         other: Variant | str = own
         conflict = None
         if owner is not None:
             try:
                 with in_mode(owner, not training):
-                    second = trace_model(layer, input_spec, standalone=False, varying=varying)
+                    second = trace_model(layer, input_spec, standalone=False, shared=shared)
                 other, conflict = state.variant(second), _conflict(model, second)
             except Exception as error:  # Training may need arguments that inference does not.
                 other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
-        if len(varying) == known:
+        if (len(shared.numbers), shared.sizes) == known:  # Otherwise the first mode has more to allow for.
             break
     variants = {"train": own if training else other, "eval": other if training else own}
     if conflict is not None:  # Either mode is right as long as the other never runs.
@@ -62,13 +62,13 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
 
 
 def _conflict(first: Model, second: Model) -> str | None:
-    """Why the two modes cannot share one layer: a program cannot see that an attribute has changed its kind."""
-    names = (first.retyped_attributes & second.read_attributes) | (second.retyped_attributes & first.read_attributes)
+    """Why the two modes cannot share one layer: a program cannot see an attribute change its kind or identity."""
+    names = (first.untracked_attributes & second.read_attributes) | (
+        second.untracked_attributes & first.read_attributes
+    )
     if not names:
         return None
-    return (
-        f"one mode reads `{min(names)}`, and the other gives it another kind of value; make it a tensor from the start"
-    )
+    return f"one mode reads `{min(names)}`, which the other replaces; make it a tensor of its own from the start"
 
 
 def load(path: PathLike) -> TranslatedLayer:

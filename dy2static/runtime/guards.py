@@ -122,7 +122,7 @@ class Guards:
         if isinstance(value, SINGLETONS):
             self.require(f"{expression} is {self.constant(value)}")
         elif promotable and type(value) in (int, float) and self._keeps_changing(value, path):
-            return self._promote(value, expression)
+            return self._promote(value, expression, path)
         elif promotable and self._is_array_scalar(value) and self._keeps_changing(value, path):
             self.promoted_numbers = True
             return stand_ins.promoted_scalar(self, value, expression)
@@ -187,7 +187,7 @@ class Guards:
         varies = len(seen) >= 3 or path in self.habits.varying_numbers
         return self.habits.promotes_numbers and varies and (type(value) is float or abs(value) < 2**62)
 
-    def _promote(self, value: float, expression: str) -> Number:
+    def _promote(self, value: float, expression: str, path: str) -> Number:
         name, dtype = f"n{len(self.inputs)}", DTYPE_OF[type(value)]
         self.require(
             f"type({name} := {expression}) is {type(value).__name__}"
@@ -195,7 +195,7 @@ class Guards:
         )
         self.inputs.append(f"{self.constant(EagerValue)}({self.constant(dtype.type)}({name}))")
         self.promoted_numbers = True
-        return Number(self.root.add_param(TensorType((), dtype)))
+        return Number(self.root.add_param(TensorType((), dtype), False, path))
 
     def substitute(self, place: Place, value: Any) -> None:
         self.substituted.setdefault(place, place.get())

@@ -370,6 +370,62 @@ def test_inference_never_misses_what_training_stored(mode, start, stored):
         loaded.train()(X)
 
 
+def counts_in_a_dict(self, x):
+    if self.training:
+        self.counts["steps"] += 1
+        self.counts["rows"] += x.shape[0]
+    return x * self.counts["steps"] + self.counts["rows"]
+
+
+def fills_a_bank(self, x):
+    if self.training:
+        self.bank = ds.concat([self.bank, x])
+    return x + self.bank.sum()
+
+
+def reaches_it_by_two_routes(self, x):
+    if self.training:
+        self.writer[0].add_(x.sum())
+        return x
+    return x + self.reader[0]
+
+
+def swaps_two_buffers(self, x):
+    self.front.add_(x.sum())
+    self.front, self.back = self.back, self.front
+    return x + self.front
+
+
+@pytest.mark.parametrize("mode", ["train", "eval"])
+@pytest.mark.parametrize("function", [counts_in_a_dict, fills_a_bank, reaches_it_by_two_routes, swaps_two_buffers])
+def test_both_modes_have_one_state(function, mode):
+    total, counts = ds.zeros([]), {"steps": 0, "rows": 0}
+    tensors = {"bank": ds.zeros([0]), "front": ds.zeros([]), "back": ds.ones([])}
+    layer = getattr(Running(function, counts=counts, writer=[total], reader=[total], **tensors), mode)()
+    loaded, x = reloaded(layer, VECTOR), ds.to_tensor(X)
+    for step in ("train", "eval", "train", "eval"):
+        assert getattr(loaded, step)()(x).tolist() == getattr(layer, step)()(x).tolist()
+
+
+def test_attributes_that_start_or_stop_sharing_a_tensor_are_refused():
+    def starts(self, x):
+        self.total.add_(x.sum())
+        before, self.last = self.last * 1, self.total
+        return before
+
+    def stops(self, x):
+        if self.training:
+            self.state = x.sum()
+            return x
+        return x + self.start
+
+    with pytest.raises(ds.ConversionError, match="last` comes to share a tensor"):
+        reloaded(Running(starts, total=ds.zeros([]), last=ds.zeros([])), VECTOR)
+    loaded = reloaded(Running(stops, state=(zero := ds.zeros([])), start=zero), VECTOR)
+    with pytest.raises(RuntimeError, match="one mode reads `start`"):
+        loaded.train()(X)
+
+
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_an_abandoned_trace_leaves_no_generator_to_clean_up_later():
     @contextlib.contextmanager
