@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import errno
-import fcntl
 import hashlib
 import os
 import re
 import shutil
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .base import ExecutorError
-from .privacy import is_private_file, make_private_folder
+from .privacy import is_mine, is_private_file, make_private_folder
 
 _DEFAULT_MEGABYTES = 256
 _SEAL_NAME = re.compile(r"(\w+-[0-9a-f]{32}\.\w+)\.sha256")
@@ -180,25 +179,19 @@ def _turn_to_build(path: Path) -> Iterator[None]:
     with contextlib.suppress(FileNotFoundError):
         if not is_private_file(_seal(path)):
             _seal(path).unlink()
-    descriptor = os.open(_seal(path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    _seal(path).touch(0o600)
+    import fasteners  # Only a process that compiles needs it.
+
+    lock = fasteners.InterProcessLock(_seal(path))  # It ends with its process, and a forked child does not inherit it.
     try:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while _is_taken(descriptor) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        with contextlib.suppress(threading.ThreadError):  # Some file systems have no locks.
+            lock.acquire(timeout=_PATIENCE_SECONDS, max_delay=0.02)
         yield
     finally:
-        os.close(descriptor)
+        if lock.lockfile is not None:
+            lock.lockfile.close()  # Which releases it, if it was taken.
         if not path.exists():
             _seal(path).unlink(missing_ok=True)
-
-
-def _is_taken(descriptor: int) -> bool:
-    """Takes the lock if it is free. This kind ends with its process, and a forked child does not inherit it."""
-    try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return error.errno in (errno.EACCES, errno.EAGAIN)  # Some file systems have no locks.
-    return False
 
 
 def _build(path: Path, build: Callable[[Path], Path]) -> int:
@@ -228,7 +221,7 @@ def _listing(folder: Path) -> dict[str, os.stat_result]:
     with contextlib.suppress(OSError), os.scandir(folder) as items:
         for item in items:
             with contextlib.suppress(FileNotFoundError):
-                if (status := item.stat(follow_symlinks=False)).st_uid == os.geteuid():
+                if is_mine(status := item.stat(follow_symlinks=False)):
                     found[item.name] = status
     return found
 

@@ -13,5 +13,6 @@ def awaited_by_fork() -> AbstractContextManager[bool]:
     These locks last for ever. Where two are held at once, the outer one must be the later made.
     """
     lock = threading.RLock()
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-import grp
 import os
-import pwd
 import stat
 from pathlib import Path
+
+
+def has_owners() -> bool:
+    """Whether files have the owners and modes that these checks read. On Windows they do not."""
+    return hasattr(os, "geteuid")
+
+
+def is_mine(status: os.stat_result) -> bool:
+    return has_owners() and status.st_uid == os.geteuid()
 
 
 def make_private_folder(path: Path) -> None:
@@ -14,6 +21,8 @@ def make_private_folder(path: Path) -> None:
 
     `path` has no links in it. Whoever can write to a folder above it can replace it, so those count too.
     """
+    if not has_owners():
+        raise PermissionError("this system does not say who can write to a folder")
     administrators = {0, os.stat(os.devnull).st_uid}  # In a user namespace, root has another number.
     for folder in (*reversed(path.parents), path):
         if not os.path.lexists(folder):
@@ -21,7 +30,7 @@ def make_private_folder(path: Path) -> None:
         status, is_above = folder.lstat(), folder != path
         if not stat.S_ISDIR(status.st_mode):
             raise NotADirectoryError(f"{folder} is not a folder")
-        if status.st_uid != os.geteuid() and not (is_above and status.st_uid in administrators):
+        if not is_mine(status) and not (is_above and status.st_uid in administrators):
             raise PermissionError(f"{folder} belongs to another user")
         # In a sticky folder such as /tmp, others can add names but cannot replace ours.
         if _others_can_write(folder, status) and not (is_above and status.st_mode & stat.S_ISVTX):
@@ -31,7 +40,7 @@ def make_private_folder(path: Path) -> None:
 def is_private_file(path: Path) -> bool:
     """For a file in a private folder, which may not always have been one."""
     status = path.lstat()
-    return stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not _others_can_write(path, status)
+    return stat.S_ISREG(status.st_mode) and is_mine(status) and not _others_can_write(path, status)
 
 
 def _others_can_write(path: Path, status: os.stat_result) -> bool:
@@ -42,6 +51,9 @@ def _others_can_write(path: Path, status: os.stat_result) -> bool:
 
 def _is_own_group(number: int) -> bool:
     """Many systems give each user a group of the same name, and let it write to every new folder."""
+    import grp
+    import pwd
+
     try:
         user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(number)
     except KeyError:

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import cache
 from ..base import Executable, ExecutorError
+from ..privacy import has_owners
 from .threads import thread_count
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ class Unit(NamedTuple):
 @functools.cache
 def compiler() -> list[str]:
     """The command, with the flags that every compilation takes."""
+    if not has_owners():
+        raise ExecutorError("no C compiler: native code needs a POSIX system, such as Linux or WSL")
     setting = os.environ.get("CC", "")
     try:
         named = [setting] if shutil.which(setting) else shlex.split(setting)  # A path may have spaces in it.
