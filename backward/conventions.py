@@ -259,10 +259,16 @@ def _without_unused_gaps(out: Value, grad: Value, is_factor: bool) -> Value:
 def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, absorbs: bool) -> Value:
     """A sum of products without those of a zero gradient; with `absorbs`, also without those of a zero operand.
 
-    They matter only if they are NaN, which shows in the sum. Only then is it made again.
+    They matter only if they are NaN, so the operands or the plain sum, whichever is smaller, are looked at first.
     """
     name = rule.op.parameters()[1 - position].name
     other, needs = arguments[name], [position == 0, position == 1]
+
+    if rule.op is ops.matmul and grad.shape[-1 - position] == 1:  # Each sum has one term, so it fuses.
+        slope = ops.swap_last(other)
+        return chain_rule.unless_zero(
+            grad, prim.absorbing_multiply(grad, slope) if absorbs else grad * slope, signed=False
+        )
 
     def product(grad: Value, other: Value) -> Value:
         found = rule.unsummed([grad], arguments | {name: other, "needs": needs})[position]
@@ -284,9 +290,8 @@ def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, abso
         total = product(ops.where(is_steep, 0, grad), sound) + kink
         return [ops.where(is_spoilt | meets(is_steep, other.differs(0)), math.nan, total)]
 
-    plain = product(grad, other)
-    is_other_smaller = not absorbs and dims.static_size(other.shape) < dims.static_size(plain.shape)
-    is_clean = ops.reduce_min.over(_is_finite(other) if is_other_smaller else plain.equals(plain))
-    if is_other_smaller:
+    plain, operands = product(grad, other), [other, grad] if absorbs else [other]
+    if sum(dims.static_size(each.shape) for each in operands) < dims.static_size(plain.shape):
+        is_clean = functools.reduce(ops.bitwise_and, [ops.reduce_min.over(_is_finite(each)) for each in operands])
         return cond(is_clean, lambda: [product(grad, other)], without_zero_terms)[0]
-    return cond(is_clean, lambda: [plain], without_zero_terms)[0]
+    return cond(ops.reduce_min.over(plain.equals(plain)), lambda: [plain], without_zero_terms)[0]
