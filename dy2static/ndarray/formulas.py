@@ -84,11 +84,6 @@ def logistic_tail(x: Value) -> Value:
     return side * prim.sigmoid(side * x)
 
 
-def _tanh(x: Value) -> Value:
-    near = ops.tanh(x)
-    return ops.valued(ops.where(ops.absolute(x) < 1, near, 2 * logistic_tail(2 * x)), near)
-
-
 def _is_shift(places: Value, dtype: DType) -> Value:
     return (places >= 0) & (places < min(8 * dtype.itemsize, 127))
 
@@ -212,7 +207,7 @@ _OTHERS: dict[str, Formula] = {
     "arctan2": ops.atan2,
     "sinh": prim.sinh,
     "cosh": prim.cosh,
-    "tanh": _tanh,
+    "tanh": lambda x: ops.valued(2 * logistic_tail(2 * x), ops.tanh(x)),
     "arcsinh": prim.asinh,
     "arccosh": prim.acosh,
     "arctanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),

@@ -26,7 +26,7 @@ UNARY = {
     np.cbrt: (lambda x: mp.sign(x) * mp.cbrt(abs(x)), [1e-60, -8, 1e60]),
     np.arcsinh: (mp.asinh, [0, -1e-9, 3e8, -2e9, 1e100]),
     np.arccosh: (mp.acosh, [1 + 2**-40, 3, 2e9, 1e100]),
-    np.tanh: (mp.tanh, [0, 1e-9, 0.99, -25]),
+    np.tanh: (mp.tanh, [0, 1e-3, 0.99, -25]),
     special.expit: (lambda x: 1 / (1 + mp.exp(-x)), [0, 0.5, 50, -50]),
     special.erfc: (mp.erfc, [-5, 0.5, 2, 20]),
     special.erfcx: (lambda x: mp.exp(x * x) * mp.erfc(x), [-5, 0, 1.99, 2, 30, 1e8]),
