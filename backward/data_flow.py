@@ -10,7 +10,6 @@ from dy2static.ir.program import IF, WHILE, Block, Operation, Var
 
 # Something that a run may or may not do: enter a block, or go round a `while` again.
 _Step: TypeAlias = Block | Operation
-_LIST_MOVES = (ops.list_get, ops.list_set, ops.list_clear, ops.list_retype)
 
 
 class _Use(NamedTuple):
@@ -48,7 +47,7 @@ class DataFlow:
                         self._move(yielded, result, steps | {arm}, other)
             elif operation.op is WHILE:
                 self._add_loop(operation, steps, loops | {operation})
-            elif operation.op in _LIST_MOVES:
+            elif operation.op.moves_items:
                 for operand in (operation.inputs[0], *operation.inputs[2:]):
                     self._move(operand, operation.result, steps)
             elif operation.op not in (ops.detach, ops.watch):

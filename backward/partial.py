@@ -74,7 +74,7 @@ def differentiate(forward: Program, create_graph: bool = False) -> JointProgram:
     sources = [i for i, var in enumerate(body.params) if var.requires_grad]
     index = append_backward(program, [body.yields[i] for i in targets], [body.params[i] for i in sources], create_graph)
     program, index = hooks.after_append_backward(program, index)
-    passes.checkpoint(program)
+    passes.verify_if_asked(program)
     return JointProgram(program, index, output_count, targets, sources)
 
 

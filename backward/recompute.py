@@ -8,8 +8,6 @@ from dy2static.ir import dims, ops
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import TensorType
 
-_VIEWS = (ops.reshape_op, ops.transpose_op, ops.broadcast_op, ops.slice_op)
-_FILLS = (ops.fill_constant, ops.iota, ops.constant)
 _FITS_IN_CACHE = 8192  # Elements. Saving so few costs less than a second pass.
 _COST_OF_SAVING = 100  # In additions per element: a trip to memory and back, and the memory itself.
 _NEGLIGIBLE = 8  # An operand this many times smaller is saved without a thought.
@@ -24,7 +22,7 @@ def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Cal
     operation = producers.get(var)
     if operation is None:
         return False
-    if operation.op in _FILLS:
+    if operation.op.fills:
         return True
     size = _size(var)
     source = producers.get(operation.inputs[0]) if operation.op is ops.reshape_op else None
@@ -34,7 +32,7 @@ def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Cal
         return is_free(source.inputs[0])  # One element is better saved as a scalar.
     if operation.op is ops.slice_op:
         return is_free(operation.inputs[0]) or (dims.is_static(var.shape) and _is_cheap(var, producers, is_free))
-    if operation.op in _VIEWS and (is_free(operation.inputs[0]) or _size(operation.inputs[0]) <= size):
+    if operation.op.view and (is_free(operation.inputs[0]) or _size(operation.inputs[0]) <= size):
         return True
     return _is_cheap(var, producers, is_free)
 
@@ -45,7 +43,7 @@ def _is_cheap(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[V
         step = producers.get(pending.pop())
         if step is not None and isinstance(step.op, ops.Elementwise):
             cost += step.op.cost
-        elif step is None or step.op not in _VIEWS + _FILLS:
+        elif step is None or not (step.op.view or step.op.fills):
             return False
         if cost > _COST_OF_SAVING or (cost and size < _FITS_IN_CACHE):
             return False

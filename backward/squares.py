@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.prim.lowering import expand
-from dy2static.ir.program import Block, Operation, Var
+from dy2static.ir.program import Block, Operation, Program, Var
 
 _KINKED = (ops.sqrt, prim.sqrt, ops.absolute, prim.hypot, prim.vector_norm)
 
@@ -16,7 +16,7 @@ _KINKED = (ops.sqrt, prim.sqrt, ops.absolute, prim.hypot, prim.vector_norm)
 def smooth_squares(blocks: Iterable[Block]) -> None:
     """Give such squares, as in `norm(residual) ** 2`, the derivatives of what they equal. Their values stay."""
     for outer in blocks:
-        for block in (outer, *(nested for operation in outer.walk() for nested in operation.blocks)):
+        for block in Program(outer).blocks:
             producers, operations, block.ops = block.producers(), block.ops, []
             for operation in operations:
                 root = _kinked_base(operation, producers)

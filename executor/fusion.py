@@ -12,11 +12,10 @@ from collections.abc import Iterable, Sequence
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dims import Shape
-from dy2static.ir.passes.rewritten import WRITES
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 
 from .lowering import lowered
-from .strides import VIEWS, Layouts, Strides, only_moves_units, splat, without_units
+from .strides import Layouts, Strides, only_moves_units, splat, without_units
 
 _MOST_MEMBERS = 250
 _LOOKAHEAD = 100  # How many ops may wait so that later ones can still join a group.
@@ -123,7 +122,7 @@ class _Scheduler:
                     self._close(list(self.open))
                 self._place(operation, force=True)
             else:
-                if operation.op in WRITES:
+                if operation.op.writes:
                     self._finish_reading(operation)
                 self._place_or_wait(operation)
                 self._drain(_LOOKAHEAD)
@@ -137,7 +136,7 @@ class _Scheduler:
             for reader in self.readers.get(pending.pop(), ()):
                 if reader not in seen and reader is not None and self.order[reader] < self.order[write]:
                     seen.add(reader)
-                    pending += reader.results if reader.op in VIEWS else ()
+                    pending += reader.results if reader.op.view else ()
         if not seen.isdisjoint(self.waiting):
             self._drain(0)
         self._close([group for group in self.open if not seen.isdisjoint(group.members)])

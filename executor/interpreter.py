@@ -61,7 +61,7 @@ class Interpreter:
             return self._run_group(operation, values)
         if operation.op is WHILE:
             return self._run_loop(operation, values)
-        if operation.op in (ops.host, ops.library_call):  # Its exceptions are the user's own, or already located.
+        if operation.op.calls_python:  # Its exceptions are the user's own, or already located.
             return self._run_host(operation, values)
         try:
             return self._run_primitive(operation, values)

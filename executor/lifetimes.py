@@ -7,10 +7,8 @@ from collections.abc import Container, Iterable, Sequence
 from dy2static.ir import ops
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
 
-from .strides import VIEWS
-
 # The results of these are in memory of their own, and they keep no hold on their operands'.
-_ALLOCATING = (ops.update_slice_op, ops.put, ops.take, ops.concat_op, ops.matmul, ops.dim)
+_ALLOCATING = (ops.take, ops.concat_op, ops.matmul, ops.dim)
 
 
 class Lifetimes:
@@ -49,7 +47,7 @@ def borrowed_views(lifetimes: Lifetimes) -> set[Var]:
         handed_over = {var for operation in block.ops if operation.op is IF for var in operation.reads()}
         lenders: dict[Var, Var] = {}
         for operation in block.ops:
-            if operation.op not in VIEWS or not (view := operation.result).shape or view in handed_over:
+            if not operation.op.view or not (view := operation.result).shape or view in handed_over:
                 continue
             lender = lenders.get(operation.inputs[0], operation.inputs[0])
             if last_read.get(view, len(block.ops)) < (last_read[lender] if lender in owned else len(block.ops)):
@@ -60,7 +58,9 @@ def borrowed_views(lifetimes: Lifetimes) -> set[Var]:
 
 def _allocates(operation: Operation) -> bool:
     computes = isinstance(operation.op, (ops.Elementwise, ops.Reduction))
-    return operation.op in _ALLOCATING or (computes and operation.op is not ops.elementwise.barrier)
+    return (
+        operation.op.writes or operation.op in _ALLOCATING or (computes and operation.op is not ops.elementwise.barrier)
+    )
 
 
 def unshared_values(root: Block, lifetimes: Lifetimes) -> set[Var]:

@@ -21,10 +21,9 @@ from dy2static.ir.types import Array
 
 from .cuda.program import CudaProgram
 from .interpreter import Interpreter
-from .strides import VIEWS
 
 MOST_LAPS = 50_000  # That one run lists. The totals count them all.
-_BOOKKEEPING = (*VIEWS, ops.dim, ops.constant, ops.undefined)
+_BOOKKEEPING = (ops.dim, ops.constant, ops.undefined)
 
 now = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)  # The clock that C reads too.
 
@@ -60,7 +59,7 @@ def _read_by_backward(block: Block) -> dict[Operation, list[Var]]:
     producers, found = block.producers(), dict[Operation, dict[Var, None]]()
     for var in (var for each in block.ops if each in backward for var in each.reads()):
         base = var
-        while (made := producers.get(base)) and made.op in VIEWS:
+        while (made := producers.get(base)) and made.op.view:
             base = made.inputs[0]
         if made and made not in backward and made.op not in _BOOKKEEPING and not types.is_scalar(base.type):
             found.setdefault(made, {})[base] = None
@@ -80,14 +79,19 @@ def steps_of(block: Block) -> Iterator[Step]:
 
 
 def _is_kernel(operation: Operation) -> bool:
-    if operation.op in (FUSION_GROUP, ops.host, ops.library_call):
+    if operation.op is FUSION_GROUP or operation.op.calls_python:
         return True
     if operation.op is WHILE:
         return all(
             not _is_kernel(each) or _is_scalar_work(each) for each in operation.blocks[0].walk() if each.op is not WHILE
         )
     values = (*operation.inputs, *operation.results)
-    if operation.blocks or operation.op in _BOOKKEEPING or any(isinstance(var.type, types.ListType) for var in values):
+    if (
+        operation.blocks
+        or operation.op.view
+        or operation.op in _BOOKKEEPING
+        or any(isinstance(var.type, types.ListType) for var in values)
+    ):
         return False
     return any(var.shape for var in values)
 

@@ -18,7 +18,6 @@ from .symbols import name_each_size
 
 Strides: TypeAlias = tuple[Dim, ...]  # In elements. The stride of an axis of size 1 means nothing.
 
-VIEWS = (ops.reshape_op, ops.transpose_op, ops.slice_op, ops.broadcast_op)
 
 copy = ops.Elementwise("copy", lambda xp, x: x.copy(), "{0}")
 # A scalar repeated to a shape: unlike `broadcast_to` it has no memory to be a view of, and it fuses.
@@ -28,6 +27,7 @@ splat = ops.Elementwise(
     "{0}",
     infer=ops.broadcast_op.infer,
 )
+splat.host_operands = ops.broadcast_op.host_operands
 
 
 def dense_strides(shape: Shape) -> Strides:
@@ -80,7 +80,7 @@ class Layouts:
             operation.inputs = [
                 var if _takes_strided(operation, i) else dense(var) for i, var in enumerate(operation.inputs)
             ]
-            if operation.op in VIEWS and operation.result.shape:
+            if operation.op.view and operation.result.shape:
                 self.views[operation.result] = self._view_strides(operation)
             block.ops.append(operation)
         block.yields = [dense(var) for var in block.yields]
@@ -116,7 +116,8 @@ def _takes_strided(operation: Operation, position: int) -> bool:
         return position > 0
     return (
         isinstance(op, (ops.Elementwise, ops.Reduction))
-        or op in (*VIEWS, ops.concat_op, ops.dim)
+        or op.view
+        or op in (ops.concat_op, ops.dim)
         or ("matmul" in op.name and position < 2)
     )
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .dims import Shape
@@ -19,36 +20,39 @@ Attributes: TypeAlias = dict[str, Any]
 OPS: dict[str, Op] = {}
 
 
+@dataclass(eq=False, repr=False)
 class Op:
-    """A kind of operation.
+    """A kind of operation, with the traits that passes ask about.
 
     `infer(*operand_types, **attributes)` gives the result types and raises on misuse; its signature
     names the operands and attributes. A primitive has `kernel(xp, *arrays, **attributes)`, for NumPy
     and CuPy alike. A composite has instead a `rule`, which spells it in simpler ops.
     """
 
-    def __init__(
-        self,
-        name: str,
-        infer: Callable[..., Any] | None = None,
-        kernel: Callable[..., Any] | None = None,
-        *,
-        rule: Callable[..., Any] | None = None,
-        effect: bool = False,
-        differentiable: bool = True,
-        keeps_vjp: bool = False,
-        pointwise: bool = False,
-        routine: Routine | None = None,
-    ) -> None:
-        if name in OPS:
-            raise ValueError(f"there is already an op named {name!r}")
-        self.name, self.infer, self.kernel, self.rule = name, infer, kernel, rule
-        self.effect = effect  # Runs, in order, even if no one reads its results.
-        self.differentiable = differentiable
-        self.keeps_vjp = keeps_vjp  # Its VJP is not the derivative of its rule, so `to_prim` leaves it whole.
-        self.pointwise = pointwise  # Each element of the result depends only on the same element of the operands.
-        self.routine = routine  # A library's version of it, which an executor prefers.
-        OPS[name] = self
+    name: str
+    infer: Callable[..., Any] | None = None
+    kernel: Callable[..., Any] | None = None
+    _: KW_ONLY
+    rule: Callable[..., Any] | None = None
+    routine: Routine | None = None  # A library's version of it, which an executor prefers.
+    differentiable: bool = True
+    keeps_vjp: bool = False  # Its VJP is not the derivative of its rule, so `to_prim` leaves it whole.
+    effect: bool = False  # It runs, in order, even if no one reads its results.
+    calls_python: bool = False  # Through its attribute `callback`.
+    pointwise: bool = False  # Each element of the result depends only on the same element of the operands.
+    computes: bool = False  # It does arithmetic on elements, so float16 is widened for it.
+    view: bool = False  # The result is the first operand's elements, with other strides.
+    writes: bool = False  # The result is the first operand with a part changed, which may be done in place.
+    marker: bool = False  # The result is the operand. It only guides gradients.
+    moves_items: bool = False  # It puts tensors into a list, takes them out, or passes the list on.
+    fills: bool = False  # It makes elements without reading any.
+    trusts_operands: bool = False  # It is valid only after the checks that come before it, so it cannot be hoisted.
+    host_operands: slice | None = None  # Those that the host must know even on a GPU, such as sizes.
+
+    def __post_init__(self) -> None:
+        if self.name in OPS:
+            raise ValueError(f"there is already an op named {self.name!r}")
+        OPS[self.name] = self
 
     def __call__(self, *inputs: Value, **attributes: Any) -> Value:
         """Apply an op that has one result."""

@@ -74,11 +74,11 @@ def unshared(results: Sequence[Array], inputs: Sequence[EagerValue]) -> Sequence
     """`results`, none of which changes when someone writes to the memory of an input."""
     for value in inputs:
         if type(value) is Borrowed:
-            results = [array.copy() if _overlaps(array, value.array) else array for array in results]
+            results = [array.copy() if may_overlap(array, value.array) else array for array in results]
     return results
 
 
-def _overlaps(a: Array, b: Array) -> bool:
+def may_overlap(a: Array, b: Array) -> bool:
     place = places.place_of(a)
     xp = np if place.gpu is None else device.open_gpu(place.gpu).cupy
     return place == places.place_of(b) and bool(xp.may_share_memory(a, b))

@@ -11,8 +11,6 @@ from dy2static.ir.program import IF, WHILE, Block, Operation, Var
 
 Node: TypeAlias = Var | Operation
 
-_MOVES = (ops.identity, ops.detach, ops.watch, ops.list_get, ops.list_set, ops.list_clear, ops.list_retype)
-
 
 def all_operations(root: Block) -> list[Operation]:
     """Those in the block of a `custom_gradient` too."""
@@ -41,7 +39,15 @@ def maybe_undefined(root: Block) -> set[Var]:
     """The variables that can be the result of an `undefined`, or a list that holds one."""
     operations = all_operations(root)
     starts = [var for operation in operations if operation.op is ops.undefined for var in operation.results]
-    return reached(operations, starts, lambda node: isinstance(node, Var) or node.op in _MOVES) if starts else set()
+    return (
+        reached(
+            operations,
+            starts,
+            lambda node: isinstance(node, Var) or node.op.moves_items or node.op.marker,
+        )
+        if starts
+        else set()
+    )
 
 
 def reached(operations: Sequence[Operation], starts: Sequence[Var], passes: Callable[[Node], bool]) -> set[Var]:

@@ -36,7 +36,7 @@ class ConcreteProgram:
 
     def __init__(self, outcome: Outcome, backend: str | None) -> None:
         self.main_program: Program = outcome.program
-        passes.checkpoint(self.main_program)
+        passes.verify_if_asked(self.main_program)
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
         self._result, self._writes, self._steady = outcome.result, outcome.writes, outcome.steady

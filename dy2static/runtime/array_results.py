@@ -15,13 +15,13 @@ from dy2static.ir.ops.sizes import fill_sizes
 from dy2static.ir.program import Operation
 from dy2static.ir.types import Array, DType
 
+from ..autograd.placement import may_overlap
 from ..autograd.values import EagerValue
 from ..ndarray import memory
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.methods import Flat
 from ..ndarray.operands import unsupported
 from ..tensor.number import python_size
-from .stand_ins import library_of
 
 if TYPE_CHECKING:
     from .recipes import Exporter, Recipe
@@ -35,14 +35,9 @@ _MOST_WINDOWS = 8
 def apart_from(inputs: Sequence[EagerValue], outputs: Sequence[EagerValue]) -> list[EagerValue]:
     """An executor may give a view of an input, which must not change when that input is then written to."""
     return [
-        EagerValue(output.array.copy()) if any(_may_overlap(output.array, each.array) for each in inputs) else output
+        EagerValue(output.array.copy()) if any(may_overlap(output.array, each.array) for each in inputs) else output
         for output in outputs
     ]
-
-
-def _may_overlap(a: Array, b: Array) -> bool:
-    library = library_of(a)
-    return library is not None and library == library_of(b) and bool(sys.modules[library].may_share_memory(a, b))
 
 
 def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
@@ -54,7 +49,7 @@ def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
         or not getattr(array.flags, "writeable", False)
     ):
         return array.astype(dtype, order="C")
-    if any(_may_overlap(array, other) for other in taken):
+    if any(may_overlap(array, other) for other in taken):
         return array.copy()
     taken.append(array)
     return array

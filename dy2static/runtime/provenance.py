@@ -81,7 +81,7 @@ class _Analysis:
                 self._join(collected, [self.unknown])
         elif operation.op not in (ops.undefined, ops.list_new):
             for result in operation.results:
-                if operation.op in (ops.list_set, ops.list_get, ops.list_clear, ops.list_retype):
+                if operation.op.moves_items:
                     self._join(result, map(fact, [operation.inputs[0], *operation.inputs[2:]]))
                 elif isinstance(rule := self._rule(operation, result), int):
                     self._join(result, [rule])
@@ -230,5 +230,5 @@ def answered(program: Program) -> Answered:
             elif var.requires_grad and not tracking.facts.get(var, True):
                 body.yields[position] = builder.as_var(ops.detach(var))
     passes.remove_dead_code(body)
-    passes.checkpoint(program)
+    passes.verify_if_asked(program)
     return Answered(program, conditional)

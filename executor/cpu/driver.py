@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
-from dy2static.ir.passes.rewritten import WRITES
 from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType, TensorType, is_scalar
 
@@ -21,7 +20,7 @@ from ..c_text import Lines, size_text
 from ..kernel import KernelPlan, suffix
 from ..lifetimes import Lifetimes, borrowed_views
 from ..sizes import size_rule
-from ..strides import VIEWS, Layouts
+from ..strides import Layouts
 from ..symbols import WRONG_SIZE
 from .kernel_text import KernelText
 from .statements import STATEMENTS, emit_elementwise, slot_rank
@@ -288,7 +287,7 @@ class Driver:
         reserved = len(lines)  # A line for each value of the state, in case it is made writable here.
         lines += [""] * len(state)
         is_scalar_loop = all(map(_is_light, body.walk()))
-        self.has_scalar_loop |= is_scalar_loop and any(each.op in VIEWS or each.op in WRITES for each in body.walk())
+        self.has_scalar_loop |= is_scalar_loop and any(each.op.view or each.op.writes for each in body.walk())
         with self._scope(f"while ({goes_on.name})"):
             self._receive(body.params, state)
             self.code.add("d2s_tick(call, &ticks);" if is_scalar_loop else "d2s_poll(call);")
@@ -354,10 +353,12 @@ class Driver:
 
 def _is_light(operation: Operation) -> bool:
     """Whether it takes a few instructions, whatever the sizes."""
-    if operation.op in (IF, WHILE, ops.dim, ops.list_get, ops.list_extent, *VIEWS) or (
-        operation.op is ops.update_slice_op and not operation.inputs[1].shape
+    if (
+        operation.op.view
+        or operation.op in (IF, WHILE, ops.dim, ops.list_get, ops.list_extent)
+        or (operation.op is ops.update_slice_op and not operation.inputs[1].shape)
     ):
         return True
-    return operation.op not in (ops.host, ops.library_call) and all(
+    return not operation.op.calls_python and all(
         is_scalar(var.type) for var in (*operation.reads(), *operation.results)
     )

@@ -59,7 +59,7 @@ class NativeSource:
         self.constants = _constants_as_inputs(program)
         layouts = Layouts(body, merges_sizes=True)
         fuse(body, layouts)
-        passes.checkpoint(program)
+        passes.verify_if_asked(program)
         self.driver = Driver(body, layouts)
         self.units = _units(self.driver)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim
-from dy2static.ir.dispatch import Op
+from dy2static.ir.dispatch import OPS, Op
 from dy2static.ir.ops.sizes import fill_dims
 from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
@@ -15,7 +15,7 @@ from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, Type
 
 from ..fusion import strides_along
 from ..kernel import expression, literal, op_expression, suffix
-from ..strides import VIEWS, Strides, dense_strides, without_units
+from ..strides import Strides, dense_strides, without_units
 from .addends import matmul_add
 from .finishing import finished_conv2d
 from .packing import pack, packed_matmul
@@ -91,7 +91,7 @@ def _offset(c: Driver, operation: Operation, operands: Sequence[Var], strides: S
     return offset
 
 
-@_statement(*VIEWS)
+@_statement(*(op for op in OPS.values() if op.view))
 def _view(c: Driver, operation: Operation) -> None:
     (x, *sizes), result = operation.inputs, operation.result
     if not result.shape:

@@ -22,20 +22,12 @@ from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.types import INT32, INT64, Array, DType
 
 from ..kernel import op_expression, suffix
-from ..strides import splat
 from .device import Gpu, is_on_host
 from .launch import from_file, team_for
 
 Primitive: TypeAlias = Callable[..., Any]
 _OWN: dict[Op, Primitive] = {}
 
-# The operands that the host itself must know, such as sizes.
-HOST_OPERANDS: dict[Op, slice] = {
-    **dict.fromkeys((ops.fill_constant, ops.iota, ops.random_bits, ops.check, ops.as_size), slice(0, None)),
-    **dict.fromkeys((ops.reshape_op, ops.broadcast_op, splat, ops.slice_op, ops.fold, ops.check_index), slice(1, None)),
-    **dict.fromkeys((ops.list_get, ops.list_set, ops.list_clear, ops.list_has), slice(1, 2)),
-    ops.update_slice_op: slice(2, None),
-}
 # These never look at a tensor's elements, wherever they are.
 BOOKKEEPING = {
     *(ops.dim, ops.identity, ops.detach, ops.watch, ops.replace_data, ops.as_size, ops.check, ops.elementwise.barrier),
@@ -47,15 +39,14 @@ _MIXING = {
     *(ops.less_than, ops.less_equal, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor),
 }
 _SPELLED_IN_C = {ops.floor_divide, ops.remainder, ops.power, ops.convert, ops.erf}
-WRITERS = (ops.update_slice_op, ops.put)
 
 
 def run(
     gpu: Gpu, op: Op, operands: Sequence[Any], attributes: Attributes, at: Location | None, in_place: bool = False
 ) -> tuple[Any, ...]:
-    """With `in_place`, one of the `WRITERS` may overwrite its first operand."""
+    """With `in_place`, an op that writes may overwrite its first operand."""
     assert op.kernel is not None
-    arrays, known = list(operands), HOST_OPERANDS.get(op, slice(0))
+    arrays, known = list(operands), op.host_operands or slice(0)
     arrays[known] = [array if is_on_host(array) else gpu.download(array) for array in arrays[known]]
     if op in BOOKKEEPING or (all(map(is_on_host, arrays)) and _gives_scalar(op, attributes)):
         with np.errstate(all="ignore"):
@@ -63,7 +54,7 @@ def run(
     for i in set(range(len(arrays))).difference(range(len(arrays))[known]):
         if is_on_host(arrays[i]):
             arrays[i] = arrays[i][()] if op in _MIXING else gpu.upload(arrays[i])
-    if op in WRITERS and not in_place:
+    if op.writes and not in_place:
         arrays[0] = arrays[0].copy()
     if op in _SPELLED_IN_C:
         return (_from_expression(gpu, op, arrays, attributes.get("dtype", arrays[0].dtype)),)

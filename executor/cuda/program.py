@@ -21,7 +21,7 @@ from ..interpreter import Interpreter, concrete_type
 from ..lifetimes import unshared_values
 from ..lowering import lowered
 from ..rearrangements import rearrange
-from ..strides import VIEWS, Layouts
+from ..strides import Layouts
 from . import primitives
 from .device import is_on_host, open_gpu
 from .groups import Group
@@ -40,7 +40,7 @@ class CudaProgram(Interpreter):
         rearrange(program)
         layouts = Layouts(program.body)
         fuse(program.body, layouts, scalars=True)
-        passes.checkpoint(program)
+        passes.verify_if_asked(program)
         self._adopt(program, kept)
         operations = list(program.body.walk())
         self.groups = {each: Group(each, layouts) for each in operations if each.op is FUSION_GROUP and fuses}
@@ -49,7 +49,7 @@ class CudaProgram(Interpreter):
         self.in_place = {
             each
             for each in operations
-            if each.op in primitives.WRITERS
+            if each.op.writes
             and each.inputs[0] in unshared.intersection(self.lifetimes.dying[each]).difference(each.inputs[1:])
         }
         defined = [var for each in operations for var in each.results]
@@ -96,13 +96,13 @@ class CudaProgram(Interpreter):
                 made = primitives.run(self.gpu, op, [], attributes, None)
                 self.constants[operation] = tuple(map(self._as_operand, made))
             return self.constants[operation]
-        for var in operation.inputs[primitives.HOST_OPERANDS.get(op, slice(0))]:
+        for var in operation.inputs[op.host_operands or slice(0)]:
             self._on_host(var, values)
         operands = [values[var] for var in operation.inputs]
         if operation.checked:
             infer(op, [concrete_type(array) for array in operands], attributes)
         results = primitives.run(self.gpu, op, operands, attributes, operation.location, operation in self.in_place)
-        return results if op in VIEWS or op in primitives.BOOKKEEPING else [self._dense(each) for each in results]
+        return results if op.view or op in primitives.BOOKKEEPING else [self._dense(each) for each in results]
 
     def _dense(self, value: Any) -> Any:
         return primitives.dense(value) if isinstance(value, self.gpu.cupy.ndarray) else value

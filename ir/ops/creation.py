@@ -50,12 +50,14 @@ def _undefined_kernel(xp: ArrayModule, *, type: Type) -> Array:
     return xp.zeros([dim if isinstance(dim, int) else 0 for dim in type.shape], type.dtype)
 
 
-fill_constant = Op("fill_constant", _fill_type, _fill_kernel, differentiable=False)
-constant = Op("constant", _constant_type, lambda xp, array: xp.asarray(array), differentiable=False)
-iota = Op("iota", _iota_type, _iota_kernel, differentiable=False)
+fill_constant = Op(
+    "fill_constant", _fill_type, _fill_kernel, differentiable=False, fills=True, host_operands=slice(None)
+)
+constant = Op("constant", _constant_type, lambda xp, array: xp.asarray(array), differentiable=False, fills=True)
+iota = Op("iota", _iota_type, _iota_kernel, differentiable=False, fills=True, computes=True, host_operands=slice(None))
 dim = Op("dim", _dim_type, lambda xp, x, axis: xp.asarray(x.shape[axis], INT64), differentiable=False)
 # Stands for a value on a path that does not compute it. Its elements mean nothing.
-undefined = Op("undefined", _undefined_type, _undefined_kernel, differentiable=False)
+undefined = Op("undefined", _undefined_type, _undefined_kernel, differentiable=False, trusts_operands=True)
 
 
 def full(sizes: Iterable[Size], value: float, dtype: DType) -> Value:

@@ -51,10 +51,10 @@ def call_host(xp: ArrayModule, *arrays: Array, callback: Callable[..., Any], res
     return outputs
 
 
-check = Op("check", _check_type, _check_kernel, effect=True, differentiable=False)
+check = Op("check", _check_type, _check_kernel, effect=True, differentiable=False, host_operands=slice(None))
 # Calls `callback(*arrays)`, which must return a tuple of arrays of the declared types. One of ours may have
 # the attribute `is_trusted`, to spare it that check, or `c_expr`, which does the same work in C.
-host = Op("host", _host_type, call_host, effect=True, differentiable=False)
+host = Op("host", _host_type, call_host, effect=True, differentiable=False, calls_python=True)
 
 
 def require(ok: Value | bool, error: type[Exception], message: str, *details: Size) -> None:

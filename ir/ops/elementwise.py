@@ -77,7 +77,13 @@ class Elementwise(Op):
         if infer is None:
             parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
             same_dtype.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        super().__init__(name, infer or same_dtype, named_kernel if isinstance(kernel, str) else kernel, pointwise=True)
+        super().__init__(
+            name,
+            infer or same_dtype,
+            named_kernel if isinstance(kernel, str) else kernel,
+            pointwise=True,
+            computes=True,
+        )
         self.ufunc = getattr(np, kernel) if isinstance(kernel, str) else None  # Its kernel on NumPy, less a call.
         self.c_expr = c_expr
         self.cost = cost  # Roughly, in additions. Guides what is recomputed and what is worth a thread.
@@ -182,10 +188,10 @@ gate = Elementwise(
 # The same value, which no pass knows to be the same: what is computed from it is computed again.
 barrier = Elementwise("barrier", lambda xp, x: x, "{0}")
 
-identity = Op("identity", _same_type, lambda xp, x: x)
-detach = Op("detach", _same_type, lambda xp, x: x, differentiable=False)
+identity = Op("identity", _same_type, lambda xp, x: x, marker=True)
+detach = Op("detach", _same_type, lambda xp, x: x, differentiable=False, marker=True)
 # The same value as a new starting point for gradients.
-watch = Op("watch", _same_type, lambda xp, x: x, differentiable=False)
+watch = Op("watch", _same_type, lambda xp, x: x, differentiable=False, marker=True)
 # The elements of `data`, standing in for `x` as far as gradients go: what a write under `no_grad` leaves.
 replace_data = Op("replace_data", _replace_data_type, lambda xp, x, data: data)
 

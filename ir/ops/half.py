@@ -7,12 +7,7 @@ from typing import Any
 
 from ..dispatch import Attributes, Op, Value, as_tuple
 from ..types import FLOAT16, FLOAT32, TensorType
-from .creation import iota
-from .elementwise import Elementwise, barrier, cast, convert
-from .linalg import fold, matmul, unfold
-from .reduce import Reduction, argmax, argsort, cumsum
-
-_COMPUTING = (matmul, unfold, fold, argmax, argsort, cumsum, iota)
+from .elementwise import barrier, cast, convert
 
 
 def has_half(values: Sequence[Value]) -> bool:
@@ -23,7 +18,7 @@ def must_widen(op: Op, inputs: Sequence[Value], attributes: Attributes) -> bool:
     """Whether this primitive would compute on float16, rather than only move it."""
     if op in (convert, barrier) or not (has_half(inputs) or attributes.get("dtype") == FLOAT16):
         return False
-    return isinstance(op, (Elementwise, Reduction)) or op in _COMPUTING or bool(attributes.get("accumulate"))
+    return op.computes or bool(attributes.get("accumulate"))
 
 
 def in_float32(function: Callable[..., Any], *inputs: Value, **attributes: Any) -> list[Value]:

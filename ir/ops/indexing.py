@@ -55,10 +55,17 @@ def _nonzero_type(mask: TensorType) -> TensorType:
 
 
 # Raises `IndexError` unless every index is in range. With `wrap`, negative ones count from the end.
-check_index = Op("check_index", _check_index_type, _check_index_kernel, effect=True, differentiable=False)
-take = Op("take", _take_type, lambda xp, x, index, axis: xp.take(x, index, axis=axis))
+check_index = Op(
+    "check_index",
+    _check_index_type,
+    _check_index_kernel,
+    effect=True,
+    differentiable=False,
+    host_operands=slice(1, None),
+)
+take = Op("take", _take_type, lambda xp, x, index, axis: xp.take(x, index, axis=axis), trusts_operands=True)
 # Of several writes to one position the last stays, unless they accumulate.
-put = Op("put", _put_type, _put_kernel)
+put = Op("put", _put_type, _put_kernel, writes=True, trusts_operands=True)
 # The positions of the true elements, counted in the flattened mask.
 nonzero = Op("nonzero", _nonzero_type, lambda xp, mask: xp.flatnonzero(mask).astype(INT64), differentiable=False)
 

@@ -100,14 +100,24 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
     return TensorType(tuple(shape), common_dtype(parts))
 
 
-reshape_op = Op("reshape", _reshape_type, lambda xp, x, *sizes, shape: x.reshape(fill_numbers(shape, sizes)))
-transpose_op = Op("transpose", _transpose_type, lambda xp, x, perm: x.transpose(perm))
+reshape_op = Op(
+    "reshape",
+    _reshape_type,
+    lambda xp, x, *sizes, shape: x.reshape(fill_numbers(shape, sizes)),
+    view=True,
+    host_operands=slice(1, None),
+)
+transpose_op = Op("transpose", _transpose_type, lambda xp, x, perm: x.transpose(perm), view=True)
 broadcast_op = Op(
-    "broadcast_to", _broadcast_type, lambda xp, x, *sizes, shape: xp.broadcast_to(x, fill_numbers(shape, sizes))
+    "broadcast_to",
+    _broadcast_type,
+    lambda xp, x, *sizes, shape: xp.broadcast_to(x, fill_numbers(shape, sizes)),
+    view=True,
+    host_operands=slice(1, None),
 )
 # Windows are trusted to lie inside their tensor: whoever builds one has clamped or checked it.
-slice_op = Op("slice", _slice_type, _slice_kernel)
-update_slice_op = Op("update_slice", _update_type, _update_kernel)
+slice_op = Op("slice", _slice_type, _slice_kernel, view=True, host_operands=slice(1, None))
+update_slice_op = Op("update_slice", _update_type, _update_kernel, writes=True, host_operands=slice(2, None))
 concat_op = Op("concat", _concat_type, lambda xp, *parts, axis: xp.concatenate(parts, axis))
 
 
@@ -211,7 +221,7 @@ def _size_type(x: TensorType) -> TensorType:
 
 
 # Gives an integer a symbol, so that all the shapes made from it are known to agree.
-as_size = Op("as_size", _size_type, lambda xp, x: x, differentiable=False)
+as_size = Op("as_size", _size_type, lambda xp, x: x, differentiable=False, host_operands=slice(None))
 
 
 def with_symbol(size: Size) -> Size:

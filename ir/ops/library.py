@@ -68,4 +68,4 @@ def _library_call_kernel(
 
 
 # Unlike `host`, it is pure: it may be shared, or dropped. An executor makes it, after backward has been built.
-library_call = Op("library_call", _library_call_type, _library_call_kernel, differentiable=False)
+library_call = Op("library_call", _library_call_type, _library_call_kernel, differentiable=False, calls_python=True)

@@ -75,8 +75,8 @@ def _fold_kernel(
 
 
 # Operands have two axes or more; the leading ones broadcast.
-matmul = Op("matmul", _matmul_type, lambda xp, x, y: xp.matmul(x, y))
+matmul = Op("matmul", _matmul_type, lambda xp, x, y: xp.matmul(x, y), computes=True)
 # [N, C, H, W] to [N, C, window height, window width, rows of patches, columns of patches].
-unfold = Op("unfold", _unfold_type, _unfold_kernel)
+unfold = Op("unfold", _unfold_type, _unfold_kernel, computes=True)
 # The adjoint of `unfold`: adds each patch back into an image of the given height and width.
-fold = Op("fold", _fold_type, _fold_kernel)
+fold = Op("fold", _fold_type, _fold_kernel, computes=True, host_operands=slice(1, None))

@@ -90,13 +90,30 @@ def _extent_type(items: Type) -> Type:
     return INDEX
 
 
+_INDEX = slice(1, 2)
 list_new = Op("list_new", _new_type, lambda xp, element: SparseList(), differentiable=False)
-list_get = Op("list_get", _get_type, _get_kernel)
-list_set = Op("list_set", _set_type, lambda xp, items, index, x: items.replaced(int(index), x))
-list_clear = Op("list_clear", _slot, lambda xp, items, index: items.replaced(int(index), None))
+list_get = Op("list_get", _get_type, _get_kernel, moves_items=True, trusts_operands=True, host_operands=_INDEX)
+list_set = Op(
+    "list_set",
+    _set_type,
+    lambda xp, items, index, x: items.replaced(int(index), x),
+    moves_items=True,
+    host_operands=_INDEX,
+)
+list_clear = Op(
+    "list_clear",
+    _slot,
+    lambda xp, items, index: items.replaced(int(index), None),
+    moves_items=True,
+    host_operands=_INDEX,
+)
 # The same list, with other sizes declared for its elements. Whoever builds one knows that they hold.
-list_retype = Op("list_retype", _retype_type, lambda xp, items, element: items)
+list_retype = Op("list_retype", _retype_type, lambda xp, items, element: items, moves_items=True)
 list_has = Op(
-    "list_has", _has_type, lambda xp, items, index: xp.asarray(int(index) in items.items(), BOOL), differentiable=False
+    "list_has",
+    _has_type,
+    lambda xp, items, index: xp.asarray(int(index) in items.items(), BOOL),
+    differentiable=False,
+    host_operands=_INDEX,
 )
 list_extent = Op("list_extent", _extent_type, lambda xp, items: xp.asarray(items.extent(), INT64), differentiable=False)

@@ -31,4 +31,4 @@ def _random_bits_kernel(xp: ArrayModule, key: Array, counter: Array, *sizes: Arr
     return xp.stack([a, b, c, d], axis=1).astype(np.uint32).view(INT32).ravel()[:length]
 
 
-random_bits = Op("random_bits", _random_bits_type, _random_bits_kernel, differentiable=False)
+random_bits = Op("random_bits", _random_bits_type, _random_bits_kernel, differentiable=False, host_operands=slice(None))

@@ -44,7 +44,7 @@ class Reduction(Op):
                 return x.sum(axes, FLOAT64, keepdims=keepdim).astype(x.dtype)
             return getattr(x, name)(axis=axes, keepdims=keepdim).astype(x.dtype, copy=False)
 
-        super().__init__(f"reduce_{name}", infer, kernel)
+        super().__init__(f"reduce_{name}", infer, kernel, computes=True)
         self.combine = combine
 
     def start(self, dtype: DType) -> float:
@@ -107,8 +107,13 @@ def _cumsum_type(x: TensorType, *, axis: int) -> TensorType:
     return TensorType(x.shape, common_dtype((x,), "fiu"))
 
 
-argmax = Op("argmax", _argmax_type, _argmax_kernel, differentiable=False)
+argmax = Op("argmax", _argmax_type, _argmax_kernel, differentiable=False, computes=True, trusts_operands=True)
 argsort = Op(
-    "argsort", _argsort_type, _argsort_kernel, differentiable=False, routine=sorting_routine(_argsort_by_numpy)
+    "argsort",
+    _argsort_type,
+    _argsort_kernel,
+    differentiable=False,
+    routine=sorting_routine(_argsort_by_numpy),
+    computes=True,
 )
-cumsum = Op("cumsum", _cumsum_type, lambda xp, x, axis: xp.cumsum(x, axis=axis, dtype=x.dtype))
+cumsum = Op("cumsum", _cumsum_type, lambda xp, x, axis: xp.cumsum(x, axis=axis, dtype=x.dtype), computes=True)

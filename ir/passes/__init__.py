@@ -8,10 +8,10 @@ from .dead_code import remove_dead_code
 from .invariants import hoist_loop_invariants
 from .simplify import simplify
 
-__all__ = ["checkpoint", "hoist_loop_invariants", "optimize", "remove_dead_code", "simplify"]
+__all__ = ["hoist_loop_invariants", "optimize", "remove_dead_code", "simplify", "verify_if_asked"]
 
 
-def checkpoint(program: Program) -> None:
+def verify_if_asked(program: Program) -> None:
     """Verify between passes, if DY2STATIC_VERIFY is set."""
     if os.environ.get("DY2STATIC_VERIFY"):
         verify(program)
@@ -20,4 +20,4 @@ def checkpoint(program: Program) -> None:
 def optimize(program: Program) -> None:
     for each in (remove_dead_code, simplify, hoist_loop_invariants, simplify, remove_dead_code):
         each(program.body)
-        checkpoint(program)
+        verify_if_asked(program)

@@ -6,8 +6,6 @@ from .. import dims, ops
 from ..program import WHILE, Block, Operation, Var
 from ..types import TensorType
 
-# These are valid only on the iterations that reach them.
-_TRUSTING = (ops.list_get, ops.take, ops.put, ops.argmax, ops.undefined)
 _SURELY_FITS = 2**20  # Elements. Two unknown sizes count as this many.
 
 
@@ -33,7 +31,7 @@ def hoist_loop_invariants(block: Block) -> None:
 
 def _safe_to_run_early(operation: Operation) -> bool:
     """The loop may run no iteration at all, so the op must be unable to fail."""
-    if operation.blocks or operation.checked or operation.op.effect or operation.op in _TRUSTING:
+    if operation.blocks or operation.checked or operation.op.effect or operation.op.trusts_operands:
         return False
     if _may_be_huge(operation):
         return False

@@ -7,18 +7,15 @@ import collections
 from .. import ops
 from ..program import IF, WHILE, Block, Var
 
-WRITES = (ops.update_slice_op, ops.put)
-_RENAMINGS = (ops.reshape_op, ops.transpose_op, ops.identity, ops.detach, ops.watch)
-
 
 def rewritten_tensors(block: Block) -> set[Var]:
     links: dict[Var, list[Var]] = collections.defaultdict(list)
     pending: list[Var] = []
     for operation in block.walk():
         pairs: list[tuple[Var, Var]] = []
-        if operation.op in WRITES:
+        if operation.op.writes:
             pending.append(operation.result)
-        if operation.op in (*WRITES, *_RENAMINGS):
+        if operation.op.writes or operation.op in (ops.reshape_op, ops.transpose_op) or operation.op.marker:
             pairs.append((operation.inputs[0], operation.result))
         elif operation.op is IF:
             pairs += [pair for arm in operation.blocks for pair in zip(arm.yields, operation.results, strict=False)]

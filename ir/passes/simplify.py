@@ -30,7 +30,7 @@ def _rule(*kinds: Op) -> Callable[[Rule], Rule]:
     return register
 
 
-@_rule(ops.identity, ops.detach, ops.watch, ops.replace_data)
+@_rule(ops.replace_data, *(op for op in OPS.values() if op.marker))
 def _drop_marker(rewriter: Rewriter, operation: Operation) -> Value | None:
     return operation.inputs[-1]
 
