@@ -49,7 +49,7 @@ class SharedState:
 
     numbers: set[str] = field(default_factory=set)  # The paths of the outside numbers that change.
     sizes: dict[int, tuple[int, ...]] = field(default_factory=dict)  # By a tensor's identity, with -1 for what changes.
-    names: dict[Tensor, str] = field(default_factory=dict)  # Of the tensors that the layer has no name for.
+    paths: dict[int, tuple[object, str]] = field(default_factory=dict)  # State is named after these.
 
 
 def trace_model(
@@ -117,7 +117,7 @@ def _traced(
     target: Any, examples: _Examples, standalone: bool, shared: SharedState
 ) -> tuple[ExportTrace, Exception | None]:
     habits = Habits(promotes_sizes=False, traces_arrays=examples.as_arrays, tracks_arrays=not standalone)
-    habits.varying_numbers = shared.numbers
+    habits.varying_numbers, habits.paths = shared.numbers, shared.paths
     while True:
         trace = ExportTrace(habits, examples, standalone, shared)
         try:
@@ -425,8 +425,6 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     taken = {*examples.names, *names.values()}
     for param in body.params[len(inputs) :]:
         name, kind = _identify(tensors[param], param, names)
-        if isinstance(tensor := tensors[param], Tensor) and tensor not in names:
-            name = trace.shared.names.setdefault(tensor, name)
         taken.add(name := name if tensors[param] in names else distinct(name, taken))
         state.append(state_of(name, kind, values[param], tensors[param]))
     for param, name in zip(body.params, [*examples.names, *(each.name for each in state)], strict=True):

@@ -112,6 +112,8 @@ class Guards:
             self._new_slot(names, self.constant(names), "globals")
 
     def _new_slot(self, value: Any, expression: str, path: str) -> Slot:
+        if (known := self.habits.paths) is not None:
+            path = known.setdefault(id(value), (value, path))[1]
         slot = self.slots[id(value)] = Slot(f"v{len(self.slots)}", path, value)
         self.lines.append(f"{slot.name} = {expression}")
         return slot

@@ -16,6 +16,8 @@ class Habits:
     inspected_lists: set[str] = field(default_factory=set)
     differentiated: set[str] = field(default_factory=set)  # Arguments whose arrays are inputs, among tensors too.
     answers: dict[Any, Any] = field(default_factory=dict)  # Of cached functions, for the trace under way.
+    # If given, an object keeps the path by which any trace first reached it. It is held, so that its identity lasts.
+    paths: dict[int, tuple[object, str]] | None = None
     promotes_numbers: bool = True
     promotes_sizes: bool = True
     rolls_loops: bool = True

@@ -386,8 +386,9 @@ def fills_a_bank(self, x):
 def reaches_it_by_two_routes(self, x):
     if self.training:
         self.writer[0].add_(x.sum())
+        self.counts["steps"] += 1
         return x
-    return x + self.reader[0]
+    return x * self.schedule.counts["steps"] + self.reader[0]
 
 
 def swaps_two_buffers(self, x):
@@ -401,7 +402,8 @@ def swaps_two_buffers(self, x):
 def test_both_modes_have_one_state(function, mode):
     total, counts = ds.zeros([]), {"steps": 0, "rows": 0}
     tensors = {"bank": ds.zeros([0]), "front": ds.zeros([]), "back": ds.ones([])}
-    layer = getattr(Running(function, counts=counts, writer=[total], reader=[total], **tensors), mode)()
+    routes = {"writer": [total], "reader": [total], "counts": counts, "schedule": types.SimpleNamespace(counts=counts)}
+    layer = getattr(Running(function, **routes, **tensors), mode)()
     loaded, x = reloaded(layer, VECTOR), ds.to_tensor(X)
     for step in ("train", "eval", "train", "eval"):
         assert getattr(loaded, step)()(x).tolist() == getattr(layer, step)()(x).tolist()
