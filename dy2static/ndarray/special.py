@@ -42,7 +42,11 @@ def _log_expit(x: Value) -> Value:
 
 def _huber(delta: Value, r: Value) -> Value:
     size = ops.absolute(r)
-    return ops.where(delta < 0, math.inf, ops.where(size < delta, 0.5 * r * r, delta * (size - 0.5 * delta)))
+    near, far = 0.5 * r * r, delta * (size - 0.5 * delta)
+    # With a `delta` of 0 the function is flat, even at 0.
+    return ops.where(
+        delta < 0, math.inf, ops.valued(ops.where(size < delta, near, far), ops.where(size <= delta, near, far))
+    )
 
 
 def _in_float64(formula: Callable[..., Value]) -> Callable[..., Value]:

@@ -182,6 +182,8 @@ def avg_pool2d(
 
 def _output_sizes(output_size: Any, value: Value) -> list[Size]:
     entries, extents = as_list(output_size), value.sizes[2:]
+    for extent in extents:
+        ops.require(extent > 0, ValueError, "there is nothing to pool along an axis of size 0")
     if len(entries) not in (1, len(extents)):
         raise user_error(ValueError, f"`output_size` needs 1 or {len(extents)} entries, but has {len(entries)}")
     entries *= len(extents) // len(entries)
