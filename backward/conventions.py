@@ -235,7 +235,8 @@ def _incoming(operation: Operation, position: int, grads: Sequence[Value], signe
     if op is ops.matmul or (op in (prim.solve, prim.triangular_solve) and position):
         return _summary(grad, [grad.rank - 1 - position], signed)
     if VJPS[op].per_matrix:
-        parts = [_summary(each, range(rank - 2, each.rank), signed) for each in grads]
+        used = grads[1:] if op is prim.slogdet else grads  # Its sign is a step.
+        parts = [_summary(each, range(rank - 2, each.rank), signed) for each in used]
         return functools.reduce(ops.add, [ops.reshape(each, [*each.sizes[: rank - 2], 1, 1]) for each in parts])
     if op is prim.softmax_cross_entropy:
         return grad
