@@ -15,7 +15,9 @@ from support.onnx_models import RunFailure, translated
 from support.programs import build, reference, tensor
 from support.random_graphs import RUNS, RandomGraphs
 
-APPROXIMATED = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "expm1", "log1p", "log2", "log10", "atan2"}
+APPROXIMATED = {
+    *("exp", "log", "careful_log", "tanh", "erf", "sin", "cos", "pow", "expm1", "log1p", "log2", "log10", "atan2"),
+}
 
 
 class Compared:

@@ -151,7 +151,7 @@ def derivative_faults(case, backend, seed):
     reference = functools.partial(values.outcome, library, on_tensors=case.on_tensors)
     rows = [(label, row) for label, row in inputs.with_other_elements(arrays, seed) if label != "far from zero"]
     with running_on(backend) as executor, np.errstate(all="ignore"):
-        is_smooth = np.isfinite(derivatives.flat(reference(arrays))).all()  # Else the tape meets zero times NaN.
+        is_smooth = bool(np.isfinite(derivatives.flat(reference(arrays))).all())  # Else the tape meets zero times NaN.
         varying = derivatives.varying(reference, arrays)
         for order in (1,) if backend == "native" else (1, 2):  # A higher order is the same ops again.
             ways = {"value_and_grad": _by_value_and_grad(case, order, executor, is_float)}
