@@ -128,3 +128,21 @@ def test_numpy_stays_on_the_cpu_beside_a_gpu(cupy):
     assert_same(ds.to_static(relax, full_graph=True)(GRID, 1e-3), relax(GRID, 1e-3))
     with pytest.raises(ds.ConversionError, match="both NumPy and CuPy"):
         ds.to_static(lambda a, b: a + b, full_graph=True)(GRID, cupy.asarray(GRID))
+
+
+def test_library_calls_and_discarded_elements_on_a_gpu(cupy, tmp_path):
+    from scipy import special
+
+    def likelihood(points, readings):
+        covariance = np.exp(-((points[:, None] - points) ** 2)) + np.eye(3)
+        fits = np.linalg.solve(covariance, readings.T).T @ special.gammaln(points)
+        return np.where(np.isfinite(readings).all(1), fits, 0).sum() + np.linalg.slogdet(covariance)[1]
+
+    points, readings = np.array([0.5, 1.5, 4.0]), np.array([[1.0, 2.0, 0.5], [np.nan, 1.0, 0.0], [3.0, -1.0, 2.0]])
+    ds.jit.save(likelihood, tmp_path / "likelihood", [points, readings])
+    given = ds.to_tensor(points, stop_gradient=False)
+    found = ds.jit.load(tmp_path / "likelihood")(given, ds.to_tensor(readings))
+    found.backward()
+    assert found.place.is_gpu_place()
+    assert_same(found.numpy()[()], likelihood(points, readings))
+    np.testing.assert_allclose(given.grad.numpy(), central_differences(likelihood, [points, readings], 0), atol=1e-6)

@@ -24,7 +24,7 @@ compiled_texts = []
 
 UFUNCS = """add subtract multiply divide floor_divide remainder power maximum minimum negative abs sign floor rint sqrt
 exp expm1 log log1p log2 log10 tanh sin cos arctan2 equal not_equal less less_equal bitwise_and bitwise_or bitwise_xor
-invert"""
+invert copysign"""
 
 
 class CUDARuntimeError(RuntimeError):
