@@ -9,7 +9,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.prim.chain_rule import times_sign
 from dy2static.ir.prim.elementary import log_ratio
-from dy2static.ir.prim.error_functions import ROOT_HALF, ROOT_PI, erfcx_derivative
+from dy2static.ir.prim.error_functions import ROOT_HALF, ROOT_PI, erfcx_derivative, reciprocal_erfcx
 from dy2static.ir.prim.gamma_functions import polygamma, polygamma_change
 
 from ..registry import Pair, vjp
@@ -93,6 +93,18 @@ def erfcx_derivative_vjp(grad: Value, *, x: Value, order: int) -> Value:
     return grad * erfcx_derivative(x, order=order + 1)
 
 
+@vjp(reciprocal_erfcx, poles=False)
+def reciprocal_erfcx_vjp(grad: Value, *, x: Value) -> Value:
+    """For a large `x`, the slope of the line that it nears and a small term, which alone has further derivatives."""
+    is_far = x > 2
+    near, far = ops.where(is_far, 2, x), ops.where(is_far, x, 2)
+    at_near, at_far = reciprocal_erfcx(near), reciprocal_erfcx(far)
+    first, second = (erfcx_derivative(far, order=order) * at_far for order in (1, 2))
+    return grad * ops.where(
+        is_far, ROOT_PI * (1 - (second - first * first) / 2), 2 * at_near * (at_near / ROOT_PI - near)
+    )
+
+
 @vjp(prim.ndtr, poles=False)
 def ndtr_vjp(grad: Value, *, x: Value) -> Value:
     return grad * (ROOT_HALF / ROOT_PI) * ops.exp(-0.5 * x * x)
@@ -101,7 +113,7 @@ def ndtr_vjp(grad: Value, *, x: Value) -> Value:
 @vjp(prim.log_ndtr, poles=False)
 def log_ndtr_vjp(grad: Value, *, x: Value) -> Value:
     """The density over the distribution function, in a form that stays in range where both vanish."""
-    return grad * math.sqrt(2 / math.pi) / prim.erfcx(x * -ROOT_HALF)
+    return grad * math.sqrt(2 / math.pi) * reciprocal_erfcx(x * -ROOT_HALF)
 
 
 @vjp(prim.erfinv)

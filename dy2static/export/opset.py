@@ -30,7 +30,7 @@ _VERSION_1 = {
         absorbing_multiply""",
     "x": """neg abs sign floor round square_root exp log tanh erf sin cos bitwise_not barrier as_size sqrt relu
         sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh cbrt asinh acosh gamma gammaln digamma erfc
-        erfcx ndtr log_ndtr erfinv erfcinv ndtri careful_log""",
+        erfcx ndtr log_ndtr erfinv erfcinv ndtri reciprocal_erfcx careful_log""",
     "x?": "identity detach watch",
     "x; dtype:dtype": "cast",
     "condition x y": "where",

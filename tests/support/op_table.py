@@ -167,6 +167,7 @@ OF_THE_IR = [
     Entry("careful_log", applying(ops.careful_log), [ROW], positive=True),
     Entry("acosh", applying(prim.acosh, lambda x: x + 1), [ROW], positive=True),
     Entry("sinc", applying(prim.sinc, order=0), [M]),
+    Entry("reciprocal_erfcx", applying(error_functions.reciprocal_erfcx, lambda x: x + 2), [ROW]),
     Entry("erfcx_derivative", applying(error_functions.erfcx_derivative, lambda x: x + 1, order=1), [ROW]),
     Entry("polygamma", applying(gamma_functions.polygamma, order=1), [ROW], positive=True),
     Entry("polygamma_change", applying(gamma_functions.polygamma_change, order=0), [COLUMN, (2,)], positive=True),

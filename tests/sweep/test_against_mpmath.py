@@ -30,7 +30,7 @@ UNARY = {
     special.expit: (lambda x: 1 / (1 + mp.exp(-x)), [0, 0.5, 50, -50]),
     special.erfc: (mp.erfc, [-5, 0.5, 2, 20]),
     special.erfcx: (lambda x: mp.exp(x * x) * mp.erfc(x), [-5, 0, 1.99, 2, 30, 1e8]),
-    special.log_ndtr: (lambda x: mp.log(mp.ncdf(x)), [-1e6, -40, -2.8, 0, 5]),
+    special.log_ndtr: (lambda x: mp.log(mp.ncdf(x)), [-1e9, -1e6, -40, -2.9, -2.8, 0, 5]),
     special.ndtri: (inverse(mp.ncdf, special.ndtri), [1e-100, 0.2, 1 - 2**-30]),
     special.erfcinv: (inverse(mp.erfc, special.erfcinv), [1e-100, 0.2, 1.7]),
     special.erfinv: (mp.erfinv, [0, 1e-9, -0.5, 1 - 2**-30]),
