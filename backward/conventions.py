@@ -24,7 +24,7 @@ from dy2static.ir import dims, ops, prim
 from dy2static.ir.builder import cond
 from dy2static.ir.dispatch import Attributes, Value
 from dy2static.ir.prim import chain_rule, convolution, statistics
-from dy2static.ir.prim.elementary import is_infinite
+from dy2static.ir.prim.elementary import is_finite, is_infinite
 from dy2static.ir.program import Block, Operation, Var
 from dy2static.ir.types import ListType
 
@@ -112,10 +112,10 @@ class TrackingDiscards(Conventions):
         if var not in self.kinked:
             return grad + 0.0
         # A first derivative that is not finite has no derivative, whatever its infinities were absorbed by.
-        is_sound = _is_finite(grad)
+        is_sound = is_finite(grad)
         for target, seed in seeds:
             if not isinstance(target.type, ListType):
-                is_sound = is_sound & ops.reduce_min.over(_is_finite(target) | seed.cleaned().equals(0))
+                is_sound = is_sound & ops.reduce_min.over(is_finite(target) | seed.cleaned().equals(0))
         return ops.where(is_sound, grad + 0.0, math.nan)
 
     def within(self, operations: Sequence[Operation], active: Container[Var]) -> Conventions:
@@ -129,7 +129,7 @@ class TrackingDiscards(Conventions):
             arguments = arguments | {"zero": DISCARDED if not self.signed.isdisjoint(inputs) else 0.0}
         if operation.op in (ops.maximum, ops.minimum) and operation.result in self.absorbing:
             # As in sqrt(maximum(squares, 0)): at a tie, the side that is constant has no pole.
-            is_steep = is_infinite(grads[0]) if operation.result in self.kinked else ~_is_finite(grads[0])
+            is_steep = is_infinite(grads[0]) if operation.result in self.kinked else ~is_finite(grads[0])
             grads = [ops.where(arguments["x"].equals(arguments["y"]) & is_steep, 0, grads[0])]
         if rule.moves:
             found: Sequence[Contribution] = rule.unsummed(grads, arguments)
@@ -165,7 +165,7 @@ class TrackingDiscards(Conventions):
             arguments = arguments | {"out": _without_unused_gaps(arguments["out"], grad, op is prim.cholesky)}
         if op in statistics.NORMALIZATIONS:
             scale = arguments["scale"]
-            arguments = arguments | {"scale": ops.where(grad.equals(0) & ~_is_finite(scale), 0, scale)}
+            arguments = arguments | {"scale": ops.where(grad.equals(0) & ~is_finite(scale), 0, scale)}
         return rule.unsummed(grads, arguments)
 
     def _guarded(
@@ -208,16 +208,12 @@ class TrackingDiscards(Conventions):
         if is_mask:
             return _is_zero(arguments["yx"[position]])
         if op is prim.absorbing_multiply and position == 0:  # The gradient for the slope tells of any kink.
-            return _is_zero(arguments["y"]) & ~_is_finite(arguments["x"])
+            return _is_zero(arguments["y"]) & ~is_finite(arguments["x"])
         return None
 
 
 def _is_zero(x: Value) -> Value:
     return x.equals(0)
-
-
-def _is_finite(x: Value) -> Value:
-    return ops.absolute(x) < math.inf
 
 
 def _summary(grad: Value, axes: Iterable[int], signed: bool) -> Value:
@@ -251,10 +247,10 @@ def _without_unused_gaps(out: Value, grad: Value, is_factor: bool) -> Value:
     """A solution or a Cholesky factor, with harmless numbers for those that are neither finite nor used."""
     is_unused = _summary(grad, [grad.rank - 2], signed=False).equals(0)
     if not is_factor:
-        return ops.where(is_unused & ~_is_finite(out), 0, out)
+        return ops.where(is_unused & ~is_finite(out), 0, out)
     is_diagonal = prim.diagonal_numbers(out).equals(0)
     is_unused = is_unused | (grad.equals(0) & (out.differs(out) | ~is_diagonal))
-    return ops.where(is_unused & ~_is_finite(out), ops.cast(is_diagonal, out.dtype), out)
+    return ops.where(is_unused & ~is_finite(out), ops.cast(is_diagonal, out.dtype), out)
 
 
 def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, absorbs: bool) -> Value:
@@ -280,11 +276,11 @@ def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, abso
         return product(ops.cast(first, grad.dtype), ops.cast(second, grad.dtype)) > 0
 
     def without_zero_terms() -> list[Value]:
-        is_sound = _is_finite(other)
+        is_sound = is_finite(other)
         sound, is_spoilt = ops.where(is_sound, other, 0), meets(grad.differs(0), ~is_sound)
         if not absorbs:
             return [ops.where(is_spoilt, math.nan, product(grad, sound))]
-        is_steep = ~_is_finite(grad)
+        is_steep = ~is_finite(grad)
         # This term is zero or NaN. It is here for its own derivative, which is NaN as at any kink.
         steepness = ops.where(ops.reduce_max.over(is_steep), math.nan, grad.like(0))
         kink = prim.absorbing_multiply(steepness, product(ops.cast(is_steep, grad.dtype), sound))
@@ -293,6 +289,6 @@ def _bilinear(rule: Vjp, position: int, grad: Value, arguments: Attributes, abso
 
     plain, operands = product(grad, other), [other, grad] if absorbs else [other]
     if sum(dims.static_size(each.shape) for each in operands) < dims.static_size(plain.shape):
-        is_clean = functools.reduce(ops.bitwise_and, [ops.reduce_min.over(_is_finite(each)) for each in operands])
+        is_clean = functools.reduce(ops.bitwise_and, [ops.reduce_min.over(is_finite(each)) for each in operands])
         return cond(is_clean, lambda: [product(grad, other)], without_zero_terms)[0]
     return cond(ops.reduce_min.over(plain.equals(plain)), lambda: [plain], without_zero_terms)[0]

@@ -11,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.prim.determinants import cofactors, cofactors_change
+from dy2static.ir.prim.elementary import is_finite
 
 from ..registry import Pair, vjp
 
@@ -61,7 +62,7 @@ def cofactors_change_vjp(grad: Value, *, a: Value, direction: Value) -> Pair:
 @vjp(prim.slogdet, several_results=True, per_matrix=True)
 def slogdet_vjp(grads: Sequence[Value], *, a: Value, last_out: Value) -> Value:
     """The transposed inverse. A singular matrix has none, which is no reason to raise."""
-    is_regular, identity = _per_matrix(ops.absolute(last_out) < math.inf), prim.identity_like(a)
+    is_regular, identity = _per_matrix(is_finite(last_out)), prim.identity_like(a)
     inverse = prim.solve(ops.where(is_regular, a, identity), identity)
     return _per_matrix(grads[1]) * ops.swap_last(inverse) * ops.where(is_regular, a.like(1), math.nan)
 

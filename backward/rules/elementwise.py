@@ -11,6 +11,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.ops.elementwise import barrier
 from dy2static.ir.prim import chain_rule
+from dy2static.ir.prim.elementary import is_finite
 
 from ..registry import Pair, gated, is_discarded, vjp
 
@@ -38,7 +39,7 @@ def multiply_vjp(grad: Value, *, x: Value, y: Value, needs: Sequence[bool]) -> P
 
 @vjp(prim.absorbing_multiply, poles=False)
 def absorbing_multiply_vjp(grad: Value, *, x: Value, y: Value) -> Pair:
-    return grad * y, grad * ops.where(ops.absolute(x) < math.inf, x, math.nan)
+    return grad * y, grad * ops.where(is_finite(x), x, math.nan)
 
 
 @vjp(chain_rule.unless_zero, discards=True)

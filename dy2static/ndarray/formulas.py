@@ -11,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value
+from dy2static.ir.prim.elementary import is_finite, is_infinite
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
 from .dtypes import UINT64
@@ -33,14 +34,6 @@ def _as_flag(x: Value) -> Value:
 
 def is_nan(x: Value) -> Value:
     return x.differs(x)
-
-
-def is_infinite(x: Value) -> Value:
-    return ops.absolute(x).equals(math.inf) if x.dtype.kind == "f" else is_nan(x)
-
-
-def is_finite(x: Value) -> Value:
-    return ops.absolute(x) < math.inf if x.dtype.kind == "f" else x.equals(x)
 
 
 def _ceil(x: Value) -> Value:

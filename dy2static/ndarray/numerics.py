@@ -13,6 +13,7 @@ from dy2static.ir.builder import cond, for_loop
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.prim.elementary import is_finite
 from dy2static.ir.types import BOOL, FLOAT64
 
 from . import reductions, shapes
@@ -20,7 +21,7 @@ from .box import NDArray, made, result
 from .choosing import clip, where
 from .creation import arange, astype, zeros_like
 from .dtypes import inexact
-from .formulas import is_finite, isnan, maximum, sqrt
+from .formulas import isnan, maximum, sqrt
 from .joining import concatenate, pad
 from .operands import array_of, axes_of, axis_of, known_value, operand, promoted, unsupported
 from .products import matmul

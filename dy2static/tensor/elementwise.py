@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.prim.elementary import is_finite, is_infinite
 from dy2static.ir.types import BOOL, FLOAT64
 
 from ..autograd.cuts import off_tape
@@ -49,10 +49,6 @@ def _whole(rounding: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 def _logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     return lambda x, y: combine(ops.cast(x, BOOL), ops.cast(y, BOOL))
-
-
-def _is_infinite(x: Value) -> Value:
-    return ops.absolute(x).equals(math.inf)
 
 
 def _toward_zero(x: Value) -> Value:
@@ -112,7 +108,7 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
         return wrap(_whole(ops.rint)(value))
     scaled = value * unit if decimals > 0 else value / unit
     rounded = ops.rint(scaled) / unit if decimals > 0 else ops.rint(scaled) * unit
-    return wrap(ops.where(_is_infinite(scaled), value, rounded))
+    return wrap(ops.where(is_infinite(scaled), value, rounded))
 
 
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
@@ -171,10 +167,8 @@ cos = unary("cos", "The cosine.", ops.cos, floating=True)
 tanh = unary("tanh", "The hyperbolic tangent.", ops.tanh, floating=True)
 erf = unary("erf", "The error function.", ops.erf, floating=True)
 isnan = unary("isnan", "Whether x is NaN.", lambda x: x.differs(x))
-isinf = unary("isinf", "Whether x is infinite.", _is_infinite, floating=True)
-isfinite = unary(
-    "isfinite", "Whether x is neither infinite nor NaN.", lambda x: ops.absolute(x) < math.inf, floating=True
-)
+isinf = unary("isinf", "Whether x is infinite.", is_infinite, floating=True)
+isfinite = unary("isfinite", "Whether x is neither infinite nor NaN.", is_finite, floating=True)
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:

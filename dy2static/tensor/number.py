@@ -195,15 +195,9 @@ def _quotient(a: Any, b: Any, x: Value, y: Value) -> Value:
     """`x` and `y` are `a` and `b` as floats. Python divides two integers without rounding them first."""
     if FLOAT64 in (number_dtype(a), number_dtype(b)) or max(bit_bound(a), bit_bound(b)) <= exact.FLOAT_BITS:
         return x / y
-    if type(b) is int and (
-        b.bit_count() == 1 or bit_bound(b) > 63
-    ):  # Halving is exact; and no int64 holds a larger one.
-        return x / y
-    return (
-        x / y
-        if type(a) is int and bit_bound(a) > 63
-        else exact.quotient(number_value(a, INT64), number_value(b, INT64))
-    )
+    is_halving = type(b) is int and b.bit_count() == 1  # Which is exact.
+    is_beyond_int64 = any(type(each) is int and bit_bound(each) > 63 for each in (a, b))
+    return x / y if is_halving or is_beyond_int64 else exact.quotient(number_value(a, INT64), number_value(b, INT64))
 
 
 def _is_exact(function: Callable[[Any, Any], Any], x: Value, y: Value, result: Value) -> Value:

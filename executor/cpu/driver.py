@@ -326,7 +326,7 @@ class Driver:
             self.code.add(
                 f"if ({wrong}) d2s_fail(call, {self.failure(operation, True)}, {len(facts)}, {self.sizes(facts)});"
             )
-        if operation.type not in ("nonzero", "undefined", "host", "library_call"):  # These find out as they run.
+        if not (operation.op.calls_python or operation.type in ("nonzero", "undefined")):  # These find out as they run.
             for result, type_ in zip(operation.results, inferred, strict=True):
                 self.bind(result, [self.size(dim) for dim in type_.shape])
 

@@ -54,7 +54,7 @@ def _slogdet(a: Value) -> tuple[Value, Value]:
 
 
 def _det(a: Value) -> Value:
-    sign, logarithm = slogdet_of(a)
+    sign, logarithm = apply(slogdet, a)
     return sign * ops.exp(logarithm)
 
 
@@ -157,7 +157,3 @@ cofactors = Op(
     "cofactors", rule=_cofactors, keeps_vjp=True, routine=Routine(_cofactors_by_lapack, least_side=LEAST_SIDE)
 )
 cofactors_change = Op("cofactors_change", rule=_cofactors_change, keeps_vjp=True)
-
-
-def slogdet_of(a: Value) -> Sequence[Value]:
-    return apply(slogdet, a)

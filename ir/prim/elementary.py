@@ -22,7 +22,11 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def is_infinite(x: Value) -> Value:
-    return ops.absolute(x).equals(math.inf)
+    return ops.absolute(x).equals(math.inf) if x.dtype.kind == "f" else x.differs(x)
+
+
+def is_finite(x: Value) -> Value:
+    return ops.absolute(x) < math.inf if x.dtype.kind == "f" else x.equals(x)
 
 
 @pointwise_function

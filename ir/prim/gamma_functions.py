@@ -19,7 +19,7 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _OVERFLOWS = 200  # The gamma function of this is beyond float64.
 
 
-def _is_pole(x: Value) -> Value:
+def is_gamma_pole(x: Value) -> Value:
     return (x <= 0) & ops.floor(x).equals(x)
 
 
@@ -61,7 +61,7 @@ def gamma(x: Value) -> Value:
     half = large ** (0.5 * large - 0.25)  # The whole power overflows before the result does.
     direct = half * ops.exp(-large) * ops.exp(_stirling(large)) * half / ratio
     direct = ops.where(ops.floor(x).equals(x) & (x < 16), ops.rint(direct), direct)
-    return ops.where(x < 0, ops.where(_is_pole(x), math.nan, math.pi / (_sin_pi(x) * direct)), direct)
+    return ops.where(x < 0, ops.where(is_gamma_pole(x), math.nan, math.pi / (_sin_pi(x) * direct)), direct)
 
 
 def _polygamma_series(
@@ -95,7 +95,7 @@ def _polygamma(x: Value, order: int) -> Value:
     reflected = (-1) ** order * direct - polynomial(
         1 / tan(math.pi * (x - ops.rint(x))), [*map(float, slope.coef.real)]
     )
-    return ops.where(x < 0, ops.where(_is_pole(x), math.nan, reflected), direct)
+    return ops.where(x < 0, ops.where(is_gamma_pole(x), math.nan, reflected), direct)
 
 
 @from_scipy("psi")
@@ -125,14 +125,16 @@ def polygamma_change(x: Value, step: Value, *, order: int) -> Value:
 
 
 def _gamma_sign(x: Value) -> Value:
-    return ops.where((x < 0) & ~_is_pole(x), ops.sign(_sin_pi(x)), 1)
+    return ops.where((x < 0) & ~is_gamma_pole(x), ops.sign(_sin_pi(x)), 1)
 
 
 def _log_beta(a: Value, b: Value) -> tuple[Value, Value]:
     """The logarithm of the beta function's size, and its sign."""
-    a, b = ops.where(_is_pole(a), a, b), ops.where(_is_pole(a), b, a)  # A pole, if there is one, comes first.
+    a, b = ops.where(is_gamma_pole(a), a, b), ops.where(is_gamma_pole(a), b, a)  # A pole, if there is one, comes first.
     # As in SciPy, a pole of gamma(a + b) cancels that of gamma(a), and the limit is a beta function again.
-    is_cancelled = _is_pole(a) & ops.floor(b).equals(b) & (1 - a - b > 0) & (ops.absolute(b) < 2**31) & (a > -math.inf)
+    is_cancelled = (
+        is_gamma_pole(a) & ops.floor(b).equals(b) & (1 - a - b > 0) & (ops.absolute(b) < 2**31) & (a > -math.inf)
+    )
     sign = ops.where(is_cancelled, 1 - 2 * (b % 2), 1)
     a = ops.where(is_cancelled, 1 - a - b, a)
     large, small = ops.maximum(a, b), ops.minimum(a, b)
@@ -143,7 +145,7 @@ def _log_beta(a: Value, b: Value) -> tuple[Value, Value]:
     is_large = (large >= _SHIFT) & (total >= _SHIFT)
     found = gammaln(small) - ops.where(is_large, rise, gammaln(total) - gammaln(large))
     found = ops.where(large.equals(math.inf) & (small**3 < math.inf), gammaln(small) - small * large, found)
-    is_infinite_there = _is_pole(a) | _is_pole(b)
+    is_infinite_there = is_gamma_pole(a) | is_gamma_pole(b)
     signs = _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(total)
     return ops.where(is_infinite_there, math.inf, found), ops.where(is_infinite_there, sign, sign * signs)
 

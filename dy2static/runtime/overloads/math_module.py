@@ -11,9 +11,11 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Op, Value
+from dy2static.ir.prim.elementary import is_finite, is_infinite
+from dy2static.ir.prim.gamma_functions import is_gamma_pole
 from dy2static.ir.types import FLOAT64, TensorType
 
-from ...ndarray.formulas import is_finite, is_infinite, is_nan
+from ...ndarray.formulas import is_nan
 from ...ndarray.ufuncs import UFUNCS
 from ...tensor.box import Tensor
 from ...tensor.number import DTYPE_OF, LIMITS, Number, number_value
@@ -106,7 +108,7 @@ def _is_pole(original: Any, x: Value) -> Value:
     """Whether an infinite result is a domain error, rather than an overflow."""
     if original is math.pow:
         return x.equals(0)
-    return (x <= 0) & ops.floor(x).equals(x)
+    return is_gamma_pole(x)
 
 
 def _checked(original: Any, values: Sequence[Value]) -> Number:
