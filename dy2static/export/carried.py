@@ -72,6 +72,8 @@ def _check_aliases(trace: ExportTrace, region: Region) -> None:
         sharers = [each.old for each in trace.rebound if each.new._storage() is storage]
         if trace.is_outside(storage) and id(storage) not in replaced and id(storage) not in trace.examples.open_sizes:
             sharers.append(storage)
+        if len(sharers) > 1:
+            trace.aliased.add(place)
         if len(sharers) > 1 and place in trace.read_places and not written.isdisjoint(map(id, sharers)):
             raise ConversionError(
                 f"{place.label} comes to share a tensor that is written in place, which an exported model cannot keep.",

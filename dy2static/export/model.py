@@ -71,9 +71,8 @@ class Model:
     updates: list[Update]
     at: Location | None = None  # Where the function is defined, for errors about the model as a whole.
     read_attributes: frozenset[str] = frozenset()  # Of layers: those whose value from before the call it depends on.
-    untracked_attributes: frozenset[str] = (
-        frozenset()
-    )  # Those that it changes in a way that no other program could see.
+    untracked_attributes: frozenset[str] = frozenset()  # Those whose change no other program could see.
+    aliased_attributes: frozenset[str] = frozenset()  # Those that it leaves holding a tensor that another holds too.
 
     @property
     def input_vars(self) -> list[Var]:
@@ -92,6 +91,11 @@ class Model:
     @property
     def update_vars(self) -> list[Var]:
         return self.program.body.yields[len(self.output_vars) :]
+
+    @property
+    def writes_state_in_place(self) -> bool:
+        written = [target - len(self.inputs) for target, in_place in self.updates if in_place]
+        return any(position >= 0 and self.state[position].kind not in RANDOM_KINDS for position in written)
 
     @property
     def changes(self) -> list[Change]:

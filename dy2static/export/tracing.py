@@ -267,6 +267,7 @@ class ExportTrace(effects.DetachedTrace):
         self.read_places: set[Place] = set()  # Those whose value from before the call was looked at.
         self.read_back: set[Place] = set()  # Those that were overwritten, and then used.
         self.untracked: set[Place] = set()  # Those whose old value, not looked at here, is none of the model's state.
+        self.aliased: set[Place] = set()  # Those that come to share their tensor.
         self.rebound: list[Rebinding] = []
         self.written_at: dict[Place, Location | None] = {}
         self.result: Nesting = ("constant", None)
@@ -443,6 +444,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
         _definition(function),
         trace.attribute_names(trace.read_places),
         trace.attribute_names(trace.untracked),
+        trace.attribute_names(trace.aliased),
     )
 
 

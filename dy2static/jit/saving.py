@@ -63,12 +63,15 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
 
 def _conflict(first: Model, second: Model) -> str | None:
     """Why the two modes cannot share one layer: a program cannot see an attribute change its kind or identity."""
-    names = (first.untracked_attributes & second.read_attributes) | (
-        second.untracked_attributes & first.read_attributes
-    )
-    if not names:
-        return None
-    return f"one mode reads `{min(names)}`, which the other replaces; make it a tensor of its own from the start"
+    read = first.read_attributes | second.read_attributes
+    for one, other in ((first, second), (second, first)):
+        if names := one.untracked_attributes & other.read_attributes:
+            return (
+                f"one mode reads `{min(names)}`, which the other replaces; make it a tensor of its own from the start"
+            )
+        if other.writes_state_in_place and (names := one.aliased_attributes & read):
+            return f"one mode makes `{min(names)}` share a tensor, and the other writes in place; store a `clone()`"
+    return None
 
 
 def load(path: PathLike) -> TranslatedLayer:

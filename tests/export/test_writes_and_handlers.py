@@ -428,6 +428,27 @@ def test_attributes_that_start_or_stop_sharing_a_tensor_are_refused():
         loaded.train()(X)
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_tensor_that_one_mode_shares_and_the_other_writes(is_shared):
+    def function(self, x):
+        if self.training:
+            self.a = x.sum()
+            self.b = self.a if is_shared else self.a.clone()
+            return x
+        self.a.add_(ds.ones([]))
+        return x + self.b
+
+    layer, x = Running(function, a=ds.zeros([]), b=ds.zeros([])), ds.to_tensor(X)
+    loaded = reloaded(layer, VECTOR)
+    assert loaded(x).tolist() == layer.eval()(x).tolist()
+    if is_shared:
+        with pytest.raises(RuntimeError, match="one mode makes `a` share a tensor"):
+            loaded.train()(x)
+    else:
+        loaded.train()(x), layer.train()(x)
+        assert loaded.eval()(x).tolist() == layer.eval()(x).tolist()
+
+
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_an_abandoned_trace_leaves_no_generator_to_clean_up_later():
     @contextlib.contextmanager
