@@ -16,11 +16,11 @@ from .cpu import NativeProgram, load_runtime
 from .cpu.metered import MeteredNativeProgram
 from .cpu.weights import PackedWeight
 from .cuda.program import CudaProgram
-from .fusion import fused
 from .interpreter import Interpreter
 from .meter import Metered, MeteredInterpreter
 from .notice import compiling
 from .places import Place
+from .plan.fusion import fused
 
 __all__ = [
     "EXECUTORS",

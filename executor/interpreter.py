@@ -18,8 +18,8 @@ from dy2static.ir.types import INDEX, Array, TensorType
 
 from .base import ExecutorError
 from .library import call_libraries, has_routine
-from .lifetimes import Lifetimes
-from .lowering import lowered
+from .plan.lifetimes import Lifetimes
+from .plan.lowering import lowered
 
 
 class Interpreter:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from . import dims, types
 from .dispatch import Attributes, Op, Size, Value, as_tuple, default_handler, grad_enabled, handler, setting
-from .errors import Location, locate
+from .errors import Span, locate
 from .ops.sizes import as_index
 from .program import IF, WHILE, Block, Operation, Role, Var
 from .types import ListType, Type
@@ -16,7 +16,7 @@ MISUSE = (ValueError, TypeError, IndexError, OverflowError)
 
 
 class Builder:
-    def __init__(self, block: Block, role: Role = Role.FORWARD, location: Location | None = None) -> None:
+    def __init__(self, block: Block, role: Role = Role.FORWARD, location: Span | None = None) -> None:
         self.block, self.role, self.location = block, role, location
 
     @contextmanager
@@ -33,7 +33,7 @@ class Builder:
         finally:
             self.block, block.is_open = outer, was_open
 
-    def here(self) -> Location | None:
+    def here(self) -> Span | None:
         return self.location
 
     def as_var(self, value: Value) -> Var:

@@ -12,7 +12,7 @@ E = TypeVar("E", bound=BaseException)
 _API_MODULES = ("dy2static.tensor.", "dy2static.nn.functional.")
 
 
-class Location(NamedTuple):
+class Span(NamedTuple):
     """A line of the user's code, and the public function that it called."""
 
     file: str
@@ -30,7 +30,7 @@ def is_library_module(name: object) -> bool:
     return isinstance(name, str) and (name == "dy2static" or name.startswith("dy2static."))
 
 
-def user_location() -> Location | None:
+def user_location() -> Span | None:
     """The innermost frame that is not ours."""
     frame: FrameType | None = sys._getframe(1)
     api = ""
@@ -38,14 +38,14 @@ def user_location() -> Location | None:
         module = frame.f_globals.get("__name__")
         name = frame.f_code.co_name
         if not is_library_module(module) and module != "contextlib":
-            return Location(frame.f_code.co_filename, frame.f_lineno, name, api.strip("_"))
+            return Span(frame.f_code.co_filename, frame.f_lineno, name, api.strip("_"))
         if str(module).startswith(_API_MODULES) and name[0] != "<" and (name[0] != "_" or name.endswith("__")):
             api = name
         frame = frame.f_back
     return None
 
 
-def locate(error: E, op_name: str, at: Location | None, final: bool = False) -> E:
+def locate(error: E, op_name: str, at: Span | None, final: bool = False) -> E:
     """Make `error` name the op and the user's line. A later call replaces an earlier one, unless that was `final`."""
     if "_is_final" in error.__dict__:
         return error
@@ -67,9 +67,9 @@ def user_error(kind: type[E], reason: str) -> E:
 class ConversionError(Exception):
     """The code is valid in eager mode, but a static program could not behave the same way."""
 
-    origin: Location | None = None  # Where the trouble began, if that is before the line that it shows at.
+    origin: Span | None = None  # Where the trouble began, if that is before the line that it shows at.
 
-    def __init__(self, problem: str, why: str = "", fix: str = "", at: Location | None = None) -> None:
+    def __init__(self, problem: str, why: str = "", fix: str = "", at: Span | None = None) -> None:
         self.problem, self.why, self.fix = problem, why, fix
         self.at = at or user_location()
         super().__init__(problem, why, fix, self.at)

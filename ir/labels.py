@@ -6,7 +6,7 @@ import collections
 import os
 from collections.abc import Iterable
 
-from .errors import Location
+from .errors import Span
 
 
 def printable(text: str) -> str:
@@ -19,5 +19,5 @@ def tally(names: Iterable[str]) -> str:
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in collections.Counter(names).items())
 
 
-def place(at: Location | None) -> str:
+def place(at: Span | None) -> str:
     return f"{os.path.basename(at.file)}:{at.line}" if at else ""

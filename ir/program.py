@@ -14,7 +14,7 @@ from enum import IntFlag
 from typing import TYPE_CHECKING
 
 from .dispatch import Attributes, Op, Value
-from .errors import Location
+from .errors import Span
 from .types import Type
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Operation:
         results: Iterable[Var],
         attributes: Attributes | None = None,
         blocks: Sequence[Block] = (),
-        location: Location | None = None,
+        location: Span | None = None,
         role: Role = Role.FORWARD,
         checked: bool = False,
     ) -> None:

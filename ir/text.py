@@ -22,7 +22,7 @@ import numpy as np
 from . import dims
 from .dims import Dim
 from .dispatch import OPS
-from .errors import Location
+from .errors import Span
 from .program import Block, Operation, Program, Role, Var
 from .types import DTYPES, Array, ListType, TensorType, Type
 
@@ -234,11 +234,11 @@ class _Parser:
         except (KeyError, OverflowError, TypeError, ValueError):
             raise self.fail("an array of (dtype, shape, elements)", start) from None
 
-    def location(self) -> Location:
+    def location(self) -> Span:
         start, fields = self.offset, self.attribute()
         if not isinstance(fields, tuple) or tuple(map(type, fields)) != (str, int, str, str):
             raise self.fail("a location of (file, line, function, API name)", start)
-        return Location(*fields)
+        return Span(*fields)
 
     def operation(self) -> Operation:
         results = self.items(self.definition, "=") if self.token.startswith("%") else []

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import NamedTuple
 
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.program import IF, WHILE, Program
 
 from ..runtime.decisions import Decisions, LoopRun
@@ -23,14 +23,14 @@ _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Condition:
     """`kind` is "python" if it was decided while tracing, and "graph" if the program decides it each time it runs."""
 
-    at: Location
+    at: Span
     code: str
     kind: str
     outcome: str
 
 
 class _Span(NamedTuple):
-    at: Location
+    at: Span
     start: tuple[int, int]
     end: tuple[int, int]
 
@@ -41,10 +41,10 @@ class _Span(NamedTuple):
 
 
 def conditions_of(decisions: Decisions, program: Program) -> list[Condition]:
-    loops: dict[Location, list[LoopRun]] = {}
+    loops: dict[Span, list[LoopRun]] = {}
     for (body, file), runs in decisions.loops.items():
         if not file.startswith(_LIBRARY):
-            loops.setdefault(Location(file, body.co_firstlineno, body.co_name), []).extend(runs)
+            loops.setdefault(Span(file, body.co_firstlineno, body.co_name), []).extend(runs)
     found = [_loop(at, runs) for at, runs in loops.items()]
     found += [each for each in _tests(decisions) if not (each.at in loops and source(each.at).startswith("while"))]
     # The rest are made by what a line calls, such as `max` or a recurrent layer, and by `and` and `or` as values.
@@ -56,7 +56,7 @@ def conditions_of(decisions: Decisions, program: Program) -> list[Condition]:
     return list(dict.fromkeys(found))
 
 
-def _loop(at: Location, runs: Sequence[LoopRun]) -> Condition:
+def _loop(at: Span, runs: Sequence[LoopRun]) -> Condition:
     rolled = [run for run in runs if run.is_rolled]
     unrolled = max(run.unrolled for run in rolled or runs)
     if not rolled:
@@ -85,7 +85,7 @@ def _tests(decisions: Decisions) -> Iterator[Condition]:
             yield Condition(span.at, line, "graph", "in an `if` op, as a break, continue or return may skip it")
 
 
-def _condition(at: Location, code: str, answers: set[bool | None]) -> Condition:
+def _condition(at: Span, code: str, answers: set[bool | None]) -> Condition:
     decided = " or ".join(str(answer) for answer in (True, False) if answer in answers)
     if None not in answers:
         return Condition(at, code, "python", decided)
@@ -96,7 +96,7 @@ def _span(code: CodeType, offset: int) -> _Span:
     line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
     first = line or code.co_firstlineno
     end = (end_line or first, 2**16 if end_column is None else end_column)  # Python may be run without columns.
-    return _Span(Location(code.co_filename, first, code.co_name), (first, column or 0), end)
+    return _Span(Span(code.co_filename, first, code.co_name), (first, column or 0), end)
 
 
 def _is_inside(span: _Span, outer: _Span) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from dy2static.executor.meter import Run
 from dy2static.ir import labels, ops
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import WHILE, Operation, Program, Var
 
 from ..jit.recompiles import Recompilation
@@ -33,7 +33,7 @@ class Saved:
     bytes: int
     type: str
     op: str
-    at: Location | None
+    at: Span | None
 
 
 @dataclass(frozen=True)

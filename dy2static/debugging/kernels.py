@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dy2static.executor.meter import MeteredProgram, Step
 from dy2static.ir import dims, labels
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.program import FUSION_GROUP, WHILE, Operation, Program, Role, Var
 from dy2static.ir.types import TensorType
 
@@ -23,7 +23,7 @@ class Kernel:
     phase: str
     ops: tuple[str, ...]
     shape: str
-    lines: tuple[Location, ...]
+    lines: tuple[Span, ...]
 
     @property
     def name(self) -> str:
@@ -39,7 +39,7 @@ class Kernel:
         )
 
 
-Shares = dict[tuple[str, Location | None], float]
+Shares = dict[tuple[str, Span | None], float]
 
 
 def located_readers(program: Program) -> dict[Var, Operation]:

@@ -6,7 +6,7 @@ import copy
 from dataclasses import dataclass
 
 from dy2static.executor import meter
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Program
 
 from ..jit import names, watching
@@ -24,7 +24,7 @@ class Fallback:
     error: ConversionError
 
     @property
-    def at(self) -> Location | None:
+    def at(self) -> Span | None:
         return self.error.at
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from dy2static.executor.meter import MOST_LAPS, MeteredProgram, Run, now
 from dy2static.ir import labels
-from dy2static.ir.errors import Location, user_error
+from dy2static.ir.errors import Span, user_error
 
 from .. import device, files
 from ..jit.tracebacks import hiding_our_frames
@@ -41,7 +41,7 @@ class KernelTime:
 class LineTime:
     """Seconds per call. A kernel that was fused from several lines is shared by an estimate of their ops' cost."""
 
-    at: Location | None
+    at: Span | None
     forward: float
     backward: float
 
@@ -193,7 +193,7 @@ Steps = dict[MeteredProgram, list[tuple[Kernel, Shares]]]
 
 def _tallied(timings: Sequence[_Timing], steps: Steps) -> tuple[list[KernelTime], list[LineTime]]:
     runs, seconds = collections.Counter[Kernel](), collections.defaultdict[Kernel, float](float)
-    by_line = collections.defaultdict[Location | None, dict[str, float]](lambda: {"forward": 0.0, "backward": 0.0})
+    by_line = collections.defaultdict[Span | None, dict[str, float]](lambda: {"forward": 0.0, "backward": 0.0})
     for program, kernels in steps.items():
         calls = [own for each in timings if (own := [run for _, run in each.runs if run.program is program])]
         counts = np.sum([run.counts for run in calls[-1]], axis=0)

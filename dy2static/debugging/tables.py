@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 from collections.abc import Sequence
 
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.labels import printable
 
 _WIDEST_CELL = 64
@@ -36,7 +36,7 @@ def _cell(value: object) -> str:
     return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 3]}..."
 
 
-def source(at: Location | None) -> str:
+def source(at: Span | None) -> str:
     return linecache.getline(at.file, at.line).strip() if at else ""
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dy2static.ir import types
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Var
 
 from ..nn.layer import Layer
@@ -141,7 +141,7 @@ def _path(trace: ExportTrace, place: Place) -> str:
     return re.sub(r"^function(\.__self__)?(?=\.)", "self", path)
 
 
-def _lost(write: str, at: Location | None) -> ConversionError:
+def _lost(write: str, at: Span | None) -> ConversionError:
     return ConversionError(
         f"{write}, which an exported model cannot keep.",
         why="It runs without your Python objects, and keeps only tensors and numbers.",

@@ -16,7 +16,7 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.builder import Builder, current_builder
 from dy2static.ir.dispatch import Op, Value, apply
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import BOOL, INDEX, Array
 
@@ -132,7 +132,7 @@ def record_output(function: Callable[..., Any], args: Sequence[Any], kwargs: dic
     apply(print_op, *values, content=content, channel=channel)
 
 
-def record_error(error: BaseException, at: Location | None) -> None:
+def record_error(error: BaseException, at: Span | None) -> None:
     """Append the op that raises `error`, as the nearest built-in exception."""
     arguments = (vars(error)["_reason"],) if "_reason" in vars(error) else error.args
     try:

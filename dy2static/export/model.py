@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.program import Block, Program, Var
 
 from ..nn.parameter import ParamAttr
@@ -69,7 +69,7 @@ class Model:
     state: list[State]
     result: Nesting
     updates: list[Update]
-    at: Location | None = None  # Where the function is defined, for errors about the model as a whole.
+    at: Span | None = None  # Where the function is defined, for errors about the model as a whole.
     read_attributes: frozenset[str] = frozenset()  # Of layers: those whose value from before the call it depends on.
     untracked_attributes: frozenset[str] = frozenset()  # Those whose change no other program could see.
     aliased_attributes: frozenset[str] = frozenset()  # Those that it leaves holding a tensor that another holds too.

@@ -14,7 +14,7 @@ import numpy as np
 from dy2static.executor import places
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
-from dy2static.ir.errors import ConversionError, Location, user_error, user_location
+from dy2static.ir.errors import ConversionError, Span, user_error, user_location
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.program import Block, Operation, Program, Var
 
@@ -144,9 +144,9 @@ def _refusal(error: Exception, function: Any) -> Exception:
     return error
 
 
-def _definition(function: Any) -> Location | None:
+def _definition(function: Any) -> Span | None:
     code = None if _loaded(function) else getattr(inspect.unwrap(function), "__code__", None)
-    return code and Location(code.co_filename, code.co_firstlineno, code.co_name)
+    return code and Span(code.co_filename, code.co_firstlineno, code.co_name)
 
 
 def _input_spec(function: Any, given: Sequence[Any] | None) -> Sequence[Any]:
@@ -269,7 +269,7 @@ class ExportTrace(effects.DetachedTrace):
         self.untracked: set[Place] = set()  # Those whose old value, not looked at here, is none of the model's state.
         self.aliased: set[Place] = set()  # Those that come to share their tensor.
         self.rebound: list[Rebinding] = []
-        self.written_at: dict[Place, Location | None] = {}
+        self.written_at: dict[Place, Span | None] = {}
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
         self._overwritten: set[Place] = set()  # On every path.
@@ -278,7 +278,7 @@ class ExportTrace(effects.DetachedTrace):
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         messages.record_output(function, args, kwargs)
 
-    def record_error(self, error: BaseException, at: Location | None) -> None:
+    def record_error(self, error: BaseException, at: Span | None) -> None:
         messages.record_error(error, at)
 
     def observe(self, place: Place, shallow: bool = False) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import dims
-from dy2static.ir.errors import ConversionError, Location, locate, user_error, user_location
+from dy2static.ir.errors import ConversionError, Span, locate, user_error, user_location
 from dy2static.ir.types import TensorType
 
 from ..autograd.values import EagerValue
@@ -68,7 +68,7 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
     return None if returns is None else tensors[0] if isinstance(returns, InputSpec) else tuple(tensors)
 
 
-def _with_containers(run: Callable[[Any], Any], args: Sequence[Any], at: Location | None) -> Callable[[Any], Any]:
+def _with_containers(run: Callable[[Any], Any], args: Sequence[Any], at: Span | None) -> Callable[[Any], Any]:
     """Eagerly the function gets the caller's own dicts and sets. A program has only copies, unless one is unchanged."""
     trace = current()
     mutable = [i for i, each in enumerate(args) if isinstance(each, CONTAINERS) and type(each) not in SEQUENCES]
@@ -105,7 +105,7 @@ def _as_numpy(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
 
 
-def _checked(results: Any, specs: Sequence[InputSpec], at: Location | None) -> tuple[Any, ...]:
+def _checked(results: Any, specs: Sequence[InputSpec], at: Span | None) -> tuple[Any, ...]:
     arrays = [np.asarray(result) for result in results]
     fit = len(arrays) == len(specs) and all(
         np.can_cast(array.dtype, spec.dtype, "same_kind")

@@ -8,7 +8,7 @@ import re
 from types import CodeType, MethodType
 from typing import Any
 
-from dy2static.ir.errors import Location, is_library_module
+from dy2static.ir.errors import Span, is_library_module
 from dy2static.ir.introspection import signature_of
 
 from ..nn.layer import Layer
@@ -44,7 +44,7 @@ def receiver_name(function: Any) -> str:
     return code.co_varnames[0] if isinstance(function, MethodType) and code and code.co_argcount else "self"
 
 
-def first_use(function: Any, name: str) -> Location | None:
+def first_use(function: Any, name: str) -> Span | None:
     """The first line of the function that reads the variable at the start of `name`."""
     if (code := _code(function)) is None or is_library_module(getattr(function, "__module__", None)):
         return None
@@ -56,7 +56,7 @@ def first_use(function: Any, name: str) -> Location | None:
         if variable in (step.argval if isinstance(step.argval, tuple) else (step.argval,))
         if step.positions and step.positions.lineno
     ]
-    return Location(code.co_filename, min(lines), code.co_name) if lines else None
+    return Span(code.co_filename, min(lines), code.co_name) if lines else None
 
 
 def _code(function: Any) -> CodeType | None:

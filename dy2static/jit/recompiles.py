@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dy2static.ir.dispatch import grad_enabled
-from dy2static.ir.errors import Location, user_location
+from dy2static.ir.errors import Span, user_location
 
 from ..runtime.reads import Change, Reads
 from ..tensor import dtypes
@@ -29,8 +29,8 @@ class Recompilation:
     reason: str
     old: str | None
     new: str | None
-    at: Location | None
-    called_at: Location | None
+    at: Span | None
+    called_at: Span | None
 
     def __str__(self) -> str:
         caller = f" for the call at {self.called_at.file}:{self.called_at.line}" if self.called_at else ""

@@ -11,7 +11,7 @@ from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Block
 from dy2static.ir.types import BOOL
 
@@ -277,7 +277,7 @@ def _after_raise(trace: Trace, condition: Value, arms: Sequence[Arm]) -> Any:
     return survivor.result
 
 
-def recursion_error(at: Location | None = None) -> ConversionError:
+def recursion_error(at: Span | None = None) -> ConversionError:
     return ConversionError(
         "This recursion does not end while tracing.",
         why="Both sides of a condition on a tensor are traced, so such a condition cannot stop a recursion.",

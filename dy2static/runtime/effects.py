@@ -12,7 +12,7 @@ from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, apply
-from dy2static.ir.errors import ConversionError, Location, is_library_module
+from dy2static.ir.errors import ConversionError, Span, is_library_module
 from dy2static.ir.types import Array, Type
 
 from ..autograd import cuts
@@ -50,7 +50,7 @@ class DetachedTrace(Trace):
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def record_error(self, error: BaseException, at: Location | None) -> None:
+    def record_error(self, error: BaseException, at: Span | None) -> None:
         raise NotImplementedError
 
 
@@ -134,13 +134,13 @@ def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     on_host(act, (function, copies.as_shown(args), kwargs))
 
 
-def origin(traceback: TracebackType | None) -> Location | None:
+def origin(traceback: TracebackType | None) -> Span | None:
     """The innermost line that is neither ours nor the standard library's."""
     found = None
     while traceback is not None:
         frame = traceback.tb_frame
         if not is_library_module(frame.f_globals.get("__name__")) and not is_standard(frame.f_code.co_filename):
-            found = Location(frame.f_code.co_filename, traceback.tb_lineno, frame.f_code.co_name)
+            found = Span(frame.f_code.co_filename, traceback.tb_lineno, frame.f_code.co_name)
         traceback = traceback.tb_next
     return found
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from dy2static.backward.data_flow import DataFlow
 from dy2static.ir.dispatch import Value
-from dy2static.ir.errors import ConversionError, Location, is_library_module
+from dy2static.ir.errors import ConversionError, Span, is_library_module
 from dy2static.ir.prim.custom import custom_gradient, recomputed, walk_with_attributes
 from dy2static.ir.program import Block, Var
 
@@ -107,7 +107,7 @@ class TracedBackward:
     """A PyLayer's backward. `in_python` is a block that can replace the traced one, and calls the real method."""
 
     name: str
-    at: Location | None
+    at: Span | None
     states: dict[Place, list[Any]]
     in_python: Block | None = None
 
@@ -205,7 +205,7 @@ class _Constants(NamedTuple):
     """What a custom op has read from outside. Its program holds those values as constants."""
 
     name: str
-    at: Location | None
+    at: Span | None
     states: dict[Place, list[Any]]
 
     def changed(self) -> Place | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from dy2static.executor import places
 from dy2static.ir.dispatch import grad_enabled, setting
-from dy2static.ir.errors import ConversionError, Location, user_location
+from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Block, Program, Var
 
 from ..tensor import dtypes
@@ -169,7 +169,7 @@ def _pointing_into(function: Any, error: ConversionError) -> ConversionError:
     caller, code = user_location(), getattr(inspect.unwrap(function), "__code__", None)
     if error.at is None or caller is None or error.at[:3] != caller[:3] or code is None:
         return error
-    at = error.origin or Location(code.co_filename, code.co_firstlineno, code.co_name)
+    at = error.origin or Span(code.co_filename, code.co_firstlineno, code.co_name)
     return ConversionError(error.problem, error.why, error.fix, at)
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dy2static.ir.errors import Location, user_location
+from dy2static.ir.errors import Span, user_location
 
 from ..autograd.cleared import is_cleared
 from ..autograd.values import EagerValue
@@ -39,7 +39,7 @@ class Read(NamedTuple):
     path: str
     facts: Facts
     same_as: str | None  # The path by which the trace had reached the same object before.
-    at: Location | None
+    at: Span | None
 
 
 class Change(NamedTuple):
@@ -48,7 +48,7 @@ class Change(NamedTuple):
     progress: int  # How many lines of the guard had passed.
     path: str
     text: str
-    at: Location | None = None
+    at: Span | None = None
     old: str | None = None
     new: str | None = None
     other: str | None = None

@@ -12,7 +12,7 @@ from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler, setting
-from dy2static.ir.errors import ConversionError, Location, user_location
+from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Block, Operation, Var
 
 from ..autograd.cuts import are_marked
@@ -72,7 +72,7 @@ class Trace(Builder):
         self.drawn_counts: dict[Var, tuple[list[Value], ConversionError]] = {}  # With their tracked parameters.
         self.taken_as_tracked: set[Var] = set()
         self.backwards: dict[Block, TracedBackward] = {}  # By the block of a `custom_gradient`.
-        self.custom_ops: dict[CustomOp, Location | None] = {}
+        self.custom_ops: dict[CustomOp, Span | None] = {}
         self.places_read: list[Place] | None = None  # While a backward is traced.
         self.takes_gradients = False
         self.maybe_outside: set[int | Value] = set()  # Merged objects that may be from outside, and their variables.
@@ -82,7 +82,7 @@ class Trace(Builder):
         self.block_starts: dict[Block, int] = {}
         self.open_branches: list[Any] = []
 
-    def here(self) -> Location | None:
+    def here(self) -> Span | None:
         return user_location()
 
     def as_var(self, value: Value) -> Var:

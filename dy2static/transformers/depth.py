@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import CodeType
 
 from dy2static.executor import locks
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 
 from .syntax import Node
 
@@ -47,7 +47,7 @@ def room_for(tree: Node, code: CodeType, is_converted: bool = False) -> Iterator
     refusal = ConversionError(
         "An expression or a chain of statements in this function is nested too deep to convert.",
         fix="Give some of its parts to variables.",
-        at=Location(code.co_filename, code.co_firstlineno, code.co_name),
+        at=Span(code.co_filename, code.co_firstlineno, code.co_name),
     )
     if depth > DEEPEST and not is_converted:
         raise refusal

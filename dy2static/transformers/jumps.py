@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 import gast
 
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 
 from .names import bound_names, captured_names, declared, walk_scope
 from .syntax import PREFIX, Node, Transformer, assign, at, constant, heading, load, runtime
@@ -184,7 +184,7 @@ class _FunctionJumps:
             raise ConversionError(
                 "`break`, `continue` and `return` cannot leave a `finally` block.",
                 fix="Move the jump after the `try` statement.",
-                at=Location(self.transformer.filename, node.finalbody[0].lineno, self.function.name),
+                at=Span(self.transformer.filename, node.finalbody[0].lineno, self.function.name),
             )
         kinds = _escapes(node.body)
         node.body, node.orelse, node.finalbody = map(self._block, (node.body, node.orelse, node.finalbody))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import gast
 
-from dy2static.ir.errors import ConversionError, Location
+from dy2static.ir.errors import ConversionError, Span
 
 from .names import bound_names, declared, parameter_names, target_names, walk_scope
 from .syntax import PREFIX, RUNTIME, Node, Transformer, at, cells, constant, declaration, heading, runtime_call
@@ -61,7 +61,7 @@ class ExposeVariables(Transformer):
             raise ConversionError(
                 f"`{min(stranded)}` is global or nonlocal, and is bound by something other than an assignment.",
                 fix="Bind a local name, then assign it.",
-                at=Location(self.filename, node.lineno, node.name),
+                at=Span(self.filename, node.lineno, node.name),
             )
         # The stores that made these names local may be gone, or about to move into nested functions.
         prologue = [declaration(name) for name in sorted(local - set(parameter_names(node)))]
@@ -78,7 +78,7 @@ class ExposeVariables(Transformer):
                     raise ConversionError(
                         f"The body of class `{node.name}`, defined in a converted function, reads `{each.id}`.",
                         fix="Define the class outside the function.",
-                        at=Location(self.filename, each.lineno, node.name),
+                        at=Span(self.filename, each.lineno, node.name),
                     )
         return node
 

@@ -9,7 +9,7 @@ from dy2static.ir.ops.elementwise import broadcast_shapes
 from dy2static.ir.program import Operation, Program, Var
 from dy2static.ir.types import TensorType
 
-from ..rearrangements import count_reads
+from ..plan.rearrangements import count_reads
 from .packing import packed_matmul
 
 

@@ -16,7 +16,7 @@ from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import Array, innermost
 
 from ..base import Executable
-from ..sizes import size_error
+from ..plan.sizes import size_error
 from . import toolchain
 from .driver import Driver
 from .source import NativeSource

@@ -17,11 +17,11 @@ from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
 from dy2static.ir.types import ListType, TensorType, is_scalar
 
 from ..c_text import Lines, size_text
-from ..kernel import KernelPlan, suffix
-from ..lifetimes import Lifetimes, borrowed_views
-from ..sizes import size_rule
-from ..strides import Layouts
-from ..symbols import WRONG_SIZE
+from ..plan.kernel import KernelPlan, suffix
+from ..plan.lifetimes import Lifetimes, borrowed_views
+from ..plan.sizes import size_rule
+from ..plan.strides import Layouts
+from ..plan.symbols import WRONG_SIZE
 from .kernel_text import KernelText
 from .statements import STATEMENTS, emit_elementwise, slot_rank
 

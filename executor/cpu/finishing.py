@@ -10,7 +10,7 @@ from dy2static.ir.prim.convolution import conv2d
 from dy2static.ir.program import Operation, Program, Var
 from dy2static.ir.types import TensorType
 
-from ..rearrangements import count_reads
+from ..plan.rearrangements import count_reads
 
 # What can be done, in the only order in which it can. The first two each take one more operand.
 STEPS = ("bias", "addend", "rectifies")

@@ -8,7 +8,7 @@ from dy2static.ir import ops
 from dy2static.ir.passes.rewritten import rewritten_tensors
 from dy2static.ir.program import Block, Operation, Program, Var
 
-from ..strides import copy
+from ..plan.strides import copy
 
 
 def read_sizes_early(root: Block) -> None:

@@ -13,8 +13,8 @@ from dy2static.ir.program import Var
 from dy2static.ir.types import BOOL, DType
 
 from ..c_text import Lines, size_text
-from ..fusion import Kind
-from ..kernel import Access, KernelPlan, Step, expression, literal, suffix
+from ..plan.fusion import Kind
+from ..plan.kernel import Access, KernelPlan, Step, expression, literal, suffix
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16

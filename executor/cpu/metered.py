@@ -12,7 +12,7 @@ from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import INT64, Array, ListType, TensorType
 
 from ..meter import MOST_LAPS, Metered, MeteredProgram, Run, now
-from ..strides import Layouts
+from ..plan.strides import Layouts
 from . import bridge, source
 from .driver import Driver
 

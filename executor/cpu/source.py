@@ -9,11 +9,11 @@ from dy2static.ir.program import Operation, Program
 from dy2static.ir.types import Array, innermost
 
 from ..base import ExecutorError
-from ..fusion import fuse
 from ..library import call_libraries, has_routine
-from ..lowering import lowered
-from ..rearrangements import rearrange
-from ..strides import Layouts
+from ..plan.fusion import fuse
+from ..plan.lowering import lowered
+from ..plan.rearrangements import rearrange
+from ..plan.strides import Layouts
 from . import toolchain
 from .addends import add_in_products
 from .driver import Driver

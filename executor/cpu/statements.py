@@ -13,9 +13,9 @@ from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, Type
 
-from ..fusion import strides_along
-from ..kernel import expression, literal, op_expression, suffix
-from ..strides import Strides, dense_strides, without_units
+from ..plan.fusion import strides_along
+from ..plan.kernel import expression, literal, op_expression, suffix
+from ..plan.strides import Strides, dense_strides, without_units
 from .addends import matmul_add
 from .finishing import finished_conv2d
 from .packing import pack, packed_matmul

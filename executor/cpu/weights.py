@@ -13,7 +13,7 @@ from dy2static.ir import dims, ops
 from dy2static.ir.program import Block, Operation, Var
 from dy2static.ir.types import Array, TensorType
 
-from ..kernel import suffix
+from ..plan.kernel import suffix
 from . import toolchain
 from .packing import is_packable, packed_type, read_from_panels, streams
 

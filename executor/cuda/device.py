@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir.errors import Location, locate
+from dy2static.ir.errors import Span, locate
 from dy2static.ir.ops.indexing import index_error
 from dy2static.ir.types import INT64, Array
 
@@ -75,7 +75,7 @@ class Gpu:
         self._fault = np.frombuffer(self._fault_memory, INT64, 3)
         self._fault[:] = 0
         self.fault_address = np.uint64(self._fault_memory.ptr)
-        self._sites: dict[Location | None, int] = {}
+        self._sites: dict[Span | None, int] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -90,7 +90,7 @@ class Gpu:
         except self.cupy.cuda.memory.OutOfMemoryError as error:
             raise MemoryError(f"gpu:{self.index} has run out of memory. {error}") from None
 
-    def site(self, location: Location | None) -> int:
+    def site(self, location: Span | None) -> int:
         """A number above zero, by which a kernel reports a bad index at that line."""
         return self._sites.setdefault(location, len(self._sites) + 1)
 

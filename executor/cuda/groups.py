@@ -13,10 +13,10 @@ from dy2static.ir.errors import locate
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import Array
 
-from ..fusion import Kind, data_operands
-from ..kernel import KernelPlan, Step
-from ..sizes import size_error, size_rule
-from ..strides import Layouts
+from ..plan.fusion import Kind, data_operands
+from ..plan.kernel import KernelPlan, Step
+from ..plan.sizes import size_error, size_rule
+from ..plan.strides import Layouts
 from .device import Gpu, is_on_host
 from .kernel_text import KernelText, spans_columns
 from .launch import Kernel, compiled, team_for

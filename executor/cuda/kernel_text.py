@@ -16,8 +16,8 @@ from dy2static.ir.program import Var
 from dy2static.ir.types import DType
 
 from ..c_text import Lines, size_text
-from ..fusion import Kind
-from ..kernel import Access, KernelPlan, Step, expression, literal, op_expression, suffix
+from ..plan.fusion import Kind
+from ..plan.kernel import Access, KernelPlan, Step, expression, literal, op_expression, suffix
 
 
 def spans_columns(step: Step) -> bool:

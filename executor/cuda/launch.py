@@ -12,7 +12,7 @@ import numpy as np
 from dy2static.ir.types import ALL_DTYPES, DType
 
 from ..base import ExecutorError
-from ..kernel import HEADERS, suffix
+from ..plan.kernel import HEADERS, suffix
 from .device import Gpu
 
 THREADS = 256  # As in prelude.cuh.

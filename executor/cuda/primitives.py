@@ -15,13 +15,13 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Attributes, Op, as_tuple
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.ops.layout import write_window
 from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.types import INT32, INT64, Array, DType
 
-from ..kernel import op_expression, suffix
+from ..plan.kernel import op_expression, suffix
 from .device import Gpu, is_on_host
 from .launch import from_file, team_for
 
@@ -42,7 +42,7 @@ _SPELLED_IN_C = {ops.floor_divide, ops.remainder, ops.power, ops.convert, ops.er
 
 
 def run(
-    gpu: Gpu, op: Op, operands: Sequence[Any], attributes: Attributes, at: Location | None, in_place: bool = False
+    gpu: Gpu, op: Op, operands: Sequence[Any], attributes: Attributes, at: Span | None, in_place: bool = False
 ) -> tuple[Any, ...]:
     """With `in_place`, an op that writes may overwrite its first operand."""
     assert op.kernel is not None
@@ -94,7 +94,7 @@ def _from_expression(gpu: Gpu, op: Op, arrays: Sequence[Array], dtype: DType) ->
     return result
 
 
-def _check_index(gpu: Gpu, index: Array, size: int, wrap: bool, at: Location | None) -> Array:
+def _check_index(gpu: Gpu, index: Array, size: int, wrap: bool, at: Span | None) -> Array:
     result = gpu.cupy.empty(index.shape, INT64)
     fault = gpu.fault_address, gpu.site(at)
     from_file(gpu, "check_index")(index.size, result, dense(index), index.size, size, bool(wrap), *fault)

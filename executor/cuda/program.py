@@ -16,12 +16,12 @@ from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Var
 from dy2static.ir.types import Array, TensorType
 
 from .. import places
-from ..fusion import fuse
 from ..interpreter import Interpreter, concrete_type
-from ..lifetimes import unshared_values
-from ..lowering import lowered
-from ..rearrangements import rearrange
-from ..strides import Layouts
+from ..plan.fusion import fuse
+from ..plan.lifetimes import unshared_values
+from ..plan.lowering import lowered
+from ..plan.rearrangements import rearrange
+from ..plan.strides import Layouts
 from . import primitives
 from .device import is_on_host, open_gpu
 from .groups import Group

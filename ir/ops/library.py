@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import types
 from ..dispatch import Op, as_tuple
-from ..errors import Location, locate
+from ..errors import Span, locate
 from ..types import Array, ArrayModule, Type
 
 
@@ -45,7 +45,7 @@ class LibraryCall:
 
     routine: Routine
     attributes: tuple[tuple[str, object], ...]
-    location: Location | None
+    location: Span | None
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
         function = self.routine.load()

@@ -9,7 +9,7 @@ from dy2static.executor import ExecutorError, prepare
 from dy2static.ir import dims, ops
 from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import apply
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.types import BOOL, FLOAT32, INDEX
 from support.processes import live_bytes
 from support.programs import build, native, reference, tensor
@@ -64,7 +64,7 @@ def faulty():
     """Commits the chosen fault deep inside a loop, while it holds buffers in variables and in a list."""
 
     def function(x, y, choice):
-        current_builder().location = Location("model.py", 7, "forward")
+        current_builder().location = Span("model.py", 7, "forward")
 
         def step(i, state):
             items, total = state

@@ -11,7 +11,7 @@ from dy2static.backward.partial import differentiate
 from dy2static.ir import dims, ops, parse, prim, to_text, verify
 from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import apply
-from dy2static.ir.errors import Location
+from dy2static.ir.errors import Span
 from dy2static.ir.types import FLAG, FLOAT32, FLOAT64, INT64
 from support.programs import assert_same, build, reference, tensor
 from support.random_graphs import RandomGraphs
@@ -33,7 +33,7 @@ def round_trip(program):
 
 def of_every_kind():
     def function(x):
-        current_builder().location = Location("model.py", 3, "f")
+        current_builder().location = Span("model.py", 3, "f")
         (doubled,) = apply(ops.host, x, callback=lambda array: (array * 2,), results=(tensor(dims.ANY),))
 
         def step(i, state):
@@ -83,7 +83,7 @@ def test_numbers_keep_every_bit():
 @given(st.text() | st.sampled_from(['")\n  yield %0\n}', "\\", "@0", "\ud800", "\u2028"]))
 def test_any_string(string):
     def function(flag):
-        flag.name, current_builder().location = string, Location(string, 1, string, string)
+        flag.name, current_builder().location = string, Span(string, 1, string, string)
         ops.require(flag, ValueError, string)
         return []
 
