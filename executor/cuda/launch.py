@@ -12,7 +12,7 @@ import numpy as np
 from dy2static.ir.types import ALL_DTYPES, DType
 
 from ..base import ExecutorError
-from ..plan.kernel import HEADERS, suffix
+from ..plan.kernel import suffix
 from .device import Gpu
 
 THREADS = 256  # As in prelude.cuh.
@@ -22,6 +22,7 @@ _MOST_BLOCKS = 4096  # Enough to fill a GPU several times; threads stride over w
 _OPTIONS = ("--fmad=false", "--disable-warnings")
 
 _KERNELS = Path(__file__).parent / "kernels"
+_HEADERS = Path(__file__).parents[1] / "cpu" / "runtime"  # Of the functions that expressions call.
 _DTYPES = {suffix(dtype): dtype for dtype in (*ALL_DTYPES, np.dtype("uint64"))}
 
 
@@ -44,7 +45,7 @@ class _Parameter(NamedTuple):
 @functools.cache
 def _prelude() -> str:
     """One text, since CuPy's disk cache would not notice a change in an included file."""
-    shared = (HEADERS / name for name in ("scalar_ops.h", "half.h", "philox.h"))
+    shared = (_HEADERS / name for name in ("scalar_ops.h", "half.h", "philox.h"))
     return "".join(path.read_text() for path in (_KERNELS / "prelude.cuh", *shared))
 
 

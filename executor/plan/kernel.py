@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Shape
@@ -14,8 +13,6 @@ from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
 
 from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
 from .strides import Layouts, Strides, dense_strides, without_units
-
-HEADERS = Path(__file__).parent / "cpu" / "runtime"  # Of the functions that expressions call.
 
 
 def suffix(dtype: DType) -> str:
