@@ -13,7 +13,7 @@ from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.effects import call_host
 from dy2static.ir.ops.lists import SparseList
-from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
+from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Program, Var
 from dy2static.ir.types import INDEX, Array, TensorType
 
 from .base import ExecutorError
@@ -48,7 +48,7 @@ class Interpreter:
             self._define(operation.results, self._run_op(operation, values), values)
             for var in self.lifetimes.dying[operation]:
                 del values[var]
-        condition = [self._is_true(block.yields[0], values)] if has_condition else []
+        condition = [bool(self._on_host(block.yields[0], values))] if has_condition else []
         outputs = [*condition, *(values[var] for var in block.yields[len(condition) :])]
         for var in self.lifetimes.owned[block].intersection(block.yields):
             del values[var]
@@ -56,11 +56,11 @@ class Interpreter:
 
     def _run_op(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
         if operation.op is IF:
-            return self._run_block(operation.blocks[0 if self._is_true(operation.inputs[0], values) else 1], values)
+            return self._run_block(operation.blocks[0 if self._on_host(operation.inputs[0], values) else 1], values)
         if operation.op is FUSION_GROUP:
             return self._run_group(operation, values)
-        if operation.op is WHILE:
-            return self._run_loop(operation, values)
+        if operation.op.loops:
+            return self._run_loop(Loop(operation), values)
         if operation.op.calls_python:  # Its exceptions are the user's own, or already located.
             return self._run_host(operation, values)
         try:
@@ -70,17 +70,21 @@ class Interpreter:
         except Exception as error:  # A `check` may raise any built-in type.
             raise locate(error, "" if operation.op is ops.check else operation.type, operation.location) from None
 
-    def _run_loop(self, operation: Operation, values: dict[Any, Any]) -> list[Any]:
-        body, condition = operation.blocks[0], self._is_true(operation.inputs[0], values)
-        state = [values[var] for var in operation.inputs[1:]]
-        count = len(state)
-        collected: list[dict[int, Any]] = [{} for _ in operation.results[count:]]
-        while condition:
-            self._define(body.params, state, values)
-            condition, *state = self._run_block(body, values, has_condition=True)
-            for items, value in zip(collected, state[count:], strict=True):
-                items[len(items)] = value
-            del state[count:]
+    def _run_loop(self, loop: Loop, values: dict[Any, Any]) -> list[Any]:
+        body, size, state = loop.body, len(loop.params), [values[var] for var in loop.initial]
+        collected: list[dict[int, Any]] = [{} for _ in loop.lists]
+        control, index = self._on_host(loop.control, values).item(), 0
+        while control if loop.index is None else index < control:
+            if loop.index is None:
+                self._define(body.params, state, values)
+                control, *state = self._run_block(body, values, has_condition=True)
+            else:
+                self._define(body.params, [np.int64(index), *state], values)
+                state = self._run_block(body, values)
+            for items, value in zip(collected, state[size:], strict=True):
+                items[index] = value
+            del state[size:]
+            index += 1
         return [*state, *map(SparseList, collected)]
 
     # What an executor for another device replaces
@@ -94,8 +98,8 @@ class Interpreter:
     def _define(self, variables: Sequence[Var], given: Sequence[Any], values: dict[Any, Any]) -> None:
         values.update(zip(variables, given, strict=True))
 
-    def _is_true(self, condition: Var, values: dict[Any, Any]) -> bool:
-        return bool(values[condition])
+    def _on_host(self, var: Var, values: dict[Any, Any]) -> Array:
+        return values[var]
 
     def _run_group(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
         return self._run_block(operation.blocks[0], values)

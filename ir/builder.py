@@ -1,4 +1,4 @@
-"""The handler that appends ops to a program, and the builders of `if` and `while`."""
+"""The handler that appends ops to a program, and the builders of branches and loops."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from . import dims, types
 from .dispatch import Attributes, Op, Size, Value, as_tuple, default_handler, grad_enabled, handler, setting
 from .errors import Span, locate
 from .ops.sizes import as_index
-from .program import IF, WHILE, Block, Operation, Role, Var
+from .program import FOR, IF, WHILE, Block, Loop, Operation, Role, Var
 from .types import ListType, Type
 
 MISUSE = (ValueError, TypeError, IndexError, OverflowError)
@@ -68,13 +68,18 @@ class Builder:
         return self.append(Operation(IF, [self.as_var(condition)], results, {}, blocks, self.here(), self.role))
 
     def append_while(self, condition: Value, initial: Sequence[Value], body: Block) -> list[Var]:
-        """Append a `while` whose block is complete. Sizes that the loop changes get new symbols."""
-        operands = [self.as_var(value) for value in (condition, *initial)]
-        operation = Operation(WHILE, operands, [], {}, (body,), self.here(), self.role)
-        outside = outer_view(operation)
-        operation.results = [Var(types.instantiate(outside(param.type)), param.requires_grad) for param in body.params]
-        collected = body.yields[1 + len(initial) :]
-        operation.results += [Var(ListType(outside(var.type)), var.requires_grad) for var in collected]
+        return self.append_loop(WHILE, condition, initial, body)
+
+    def append_for(self, count: Size, initial: Sequence[Value], body: Block) -> list[Var]:
+        return self.append_loop(FOR, as_index(count), initial, body)
+
+    def append_loop(self, op: Op, control: Value, initial: Sequence[Value], body: Block) -> list[Var]:
+        """Append a loop whose block is complete. Sizes that the loop changes get new symbols."""
+        operands = [self.as_var(value) for value in (control, *initial)]
+        operation = Operation(op, operands, [], {}, (body,), self.here(), self.role)
+        loop, outside = Loop(operation), outer_view(operation)
+        operation.results = [Var(types.instantiate(outside(param.type)), param.requires_grad) for param in loop.params]
+        operation.results += [Var(ListType(outside(var.type)), var.requires_grad) for var in loop.collected]
         return self.append(operation)
 
     def finish(self, values: Sequence[Value]) -> None:

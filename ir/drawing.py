@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from . import labels, ops
-from .program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Role, Var
+from .program import FUSION_GROUP, IF, Block, Operation, Program, Role, Var
 
 _PICTURES, _SOURCES = ("svg", "png", "pdf"), ("dot", "gv")
 _GRAINS = ("op", "call", "line")
@@ -222,7 +222,7 @@ class _Graph:
                 self.colour = _REGIONS[self.regions[operation]][1]
             if operation.op is IF:
                 self._branch(operation)
-            elif operation.op is WHILE:
+            elif operation.op.loops:
                 self._loop(operation)
             elif self.by != "op":
                 self._summary([operation, *rest])
@@ -235,7 +235,7 @@ class _Graph:
 
     def _box_of(self, operation: Operation) -> Hashable:
         """Neighbours for which this is equal share a box."""
-        if self.by == "op" or operation.op in (IF, WHILE) or (self.by == "call" and operation.op is FUSION_GROUP):
+        if self.by == "op" or (operation.blocks and (self.by == "call" or operation.op is not FUSION_GROUP)):
             return operation
         at = _members(operation)[-1].location
         return at if self.by == "call" or at is None else at[:2]
@@ -283,8 +283,8 @@ class _Graph:
 
     def _loop(self, operation: Operation) -> None:
         (body,) = operation.blocks
-        with self._cluster(f"while, {labels.place(operation.location)}".strip(", "), _BLOCK):
-            head = self._node(["while"], operation.inputs, "hexagon", "style=filled")
+        with self._cluster(f"{operation.type}, {labels.place(operation.location)}".strip(", "), _BLOCK):
+            head = self._node([operation.type], operation.inputs, "hexagon", "style=filled")
             self.nodes.update(dict.fromkeys(body.params, head))
             self._operations(body.ops)
             end = self._node(["yield"], body.yields)

@@ -1,8 +1,12 @@
 """Programs in single-assignment form, with structured control flow.
 
-`if` owns two blocks without parameters. `while(condition, *state)` owns one block, whose parameters
-are the state and which yields `(condition, *state, *collected)`; its results are the final state
-and, for each collected value, the list of what every iteration yielded. `fusion_group` owns one block
+`if` owns two blocks without parameters. A loop owns one block:
+
+    while(condition, *state)    (*state) -> (condition, *state, *collected)
+    for(count, *state)          (index, *state) -> (*state, *collected)
+
+Its results are the final state and, for each collected value, the list of what every iteration yielded.
+`count` is an int64 scalar, read once; if it is not positive, no iteration runs. `fusion_group` owns one block
 without parameters, which runs as one kernel. Blocks may read any variable of an enclosing block.
 """
 
@@ -11,7 +15,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntFlag
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .dispatch import Attributes, Op, Value
 from .errors import Span
@@ -20,7 +24,8 @@ from .types import Type
 if TYPE_CHECKING:
     from .drawing import Drawing
 
-IF, WHILE, FUSION_GROUP = Op("if"), Op("while"), Op("fusion_group")
+IF, FUSION_GROUP = Op("if", regions=2), Op("fusion_group", regions=1)
+WHILE, FOR = Op("while", regions=1, loops=True), Op("for", regions=1, loops=True)
 
 
 class Role(IntFlag):
@@ -86,6 +91,25 @@ class Operation:
             return self.inputs
         return list(dict.fromkeys([*self.inputs, *(var for block in self.blocks for var in block.free_vars())]))
 
+    def controls(self) -> list[Var]:
+        """The values that decide which of its blocks run, and how often."""
+        return [*self.inputs[:1], *(self.blocks[0].yields[:1] if self.op is WHILE else ())]
+
+    def edges(self) -> list[Edge]:
+        """How values pass unchanged into, round and out of its blocks. A collected value passes into its list."""
+        if self.op.loops:
+            loop, body = Loop(self), self.blocks[0]
+            return [
+                *_edges(loop.next, loop.final, (body,), self),
+                *_edges(loop.initial, loop.final, (), body),
+                *_edges(loop.initial, loop.params, (body,), None),
+                *_edges(loop.next, loop.params, (body, self), None),
+                *_edges(loop.collected, loop.lists, (body,), None),
+            ]
+        others = self.blocks[::-1] if self.op is IF else [None]
+        arms = zip(self.blocks, others, strict=True)
+        return [edge for arm, other in arms for edge in _edges(arm.yields, self.results, (arm,), other)]
+
     def has_effects(self) -> bool:
         """Whether dropping it could be noticed: it acts on the world, or it may raise."""
         if self.op.effect or (self.checked and not self.role):
@@ -147,6 +171,50 @@ class Block:
         renames.update(zip(self.params, params, strict=True))
         ops = [operation.copy(renames) for operation in self.ops]
         return Block(params, ops, [renames.get(var, var) for var in self.yields])
+
+
+Step: TypeAlias = Block | Operation  # What a run may or may not do: enter a block, or go round a loop again.
+
+
+class Edge(NamedTuple):
+    source: Var
+    target: Var
+    taken: tuple[Step, ...]  # What a run has done if it uses this edge.
+    skipped: Step | None  # What it has then not done.
+
+
+def _edges(sources: list[Var], targets: list[Var], taken: tuple[Step, ...], skipped: Step | None) -> list[Edge]:
+    return [Edge(source, target, taken, skipped) for source, target in zip(sources, targets, strict=False)]
+
+
+class Loop:
+    """The parts of a `while` or a `for`, by name. The lists are copies, which `store` writes back."""
+
+    __slots__ = ("body", "collected", "final", "index", "initial", "lists", "next", "operation", "params")
+
+    def __init__(self, operation: Operation) -> None:
+        (body,), is_counted = operation.blocks, operation.op is FOR
+        self.operation, self.body = operation, body
+        self.index = body.params[0] if is_counted else None  # Only a `for` has one.
+        self.initial, self.params = operation.inputs[1:], body.params[is_counted:]
+        yields, size = body.yields[not is_counted :], len(self.params)
+        self.next, self.collected = yields[:size], yields[size:]
+        self.final, self.lists = operation.results[:size], operation.results[size:]
+
+    @property
+    def control(self) -> Var:
+        """The count of a `for`, or the first condition of a `while`."""
+        return self.operation.inputs[0]
+
+    @property
+    def condition(self) -> Var | None:
+        """Whether a `while` goes round again."""
+        return self.body.yields[0] if self.index is None else None
+
+    def store(self) -> None:
+        is_counted = self.index is not None
+        self.operation.inputs[1:], self.operation.results = self.initial, self.final + self.lists
+        self.body.params[is_counted:], self.body.yields[not is_counted :] = self.params, self.next + self.collected
 
 
 class Program:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from . import types
 from .builder import MISUSE, infer
-from .program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
+from .program import FOR, FUSION_GROUP, IF, Block, Loop, Operation, Program, Var
 from .types import ListType, Type
 
 
@@ -46,28 +46,33 @@ def _verify_block(block: Block, visible: set[Var], defined: set[Var]) -> None:
     visible.difference_update(local)
 
 
+def _types(variables: Sequence[Var]) -> list[Type]:
+    return [var.type for var in variables]
+
+
 def _verify_types(operation: Operation) -> None:
-    inputs, results = [var.type for var in operation.inputs], [var.type for var in operation.results]
+    inputs, results = _types(operation.inputs), _types(operation.results)
 
     def expect(what: str, declared: Sequence[Type], actual: Sequence[Type]) -> None:
         if len(declared) != len(actual) or not all(map(types.covers, declared, actual)):
             wanted, found = (", ".join(map(str, side)) for side in (declared, actual))
             raise VerificationError(f"{operation.type}: {what} should be ({wanted}), not ({found})")
 
-    block_count = {IF: 2, WHILE: 1, FUSION_GROUP: 1}.get(operation.op, 0)
-    if len(operation.blocks) != block_count:
-        raise VerificationError(f"{operation.type} takes {block_count} blocks")
+    if len(operation.blocks) != operation.op.regions:
+        raise VerificationError(f"{operation.type} takes {operation.op.regions} blocks")
     if operation.op in (IF, FUSION_GROUP):
         expect("the operands", [types.FLAG] if operation.op is IF else [], inputs)
         for block in operation.blocks:
-            expect("the parameters", [], [var.type for var in block.params])
-            expect("the yields", results, [var.type for var in block.yields])
-    elif operation.op is WHILE:
-        state = [var.type for var in operation.blocks[0].params]
-        yields = [var.type for var in operation.blocks[0].yields]
-        expect("the operands", [types.FLAG, *state], inputs)
-        expect("the yields", [types.FLAG, *state], yields[: 1 + len(state)])
-        expect("the results", results, [*state, *map(ListType, yields[1 + len(state) :])])
+            expect("the parameters", [], _types(block.params))
+            expect("the yields", results, _types(block.yields))
+    elif operation.op.loops:
+        if operation.op is FOR:
+            expect("the index", [types.INDEX], _types(operation.blocks[0].params[:1]))
+        loop, flag = Loop(operation), [] if operation.op is FOR else [types.FLAG]
+        state = _types(loop.params)
+        expect("the operands", [*(flag or [types.INDEX]), *state], inputs)
+        expect("the yields", [*flag, *state], _types(loop.body.yields[: len(flag) + len(state)]))
+        expect("the results", results, [*state, *map(ListType, _types(loop.collected))])
     else:
         try:
             inferred, _ = infer(operation.op, inputs, operation.attributes)

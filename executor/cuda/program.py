@@ -80,9 +80,6 @@ class CudaProgram(Interpreter):
             values[var] = np.asarray(self.gpu.download(values[var]))
         return values[var]
 
-    def _is_true(self, condition: Var, values: dict[Any, Any]) -> bool:
-        return bool(self._on_host(condition, values))
-
     def _define(self, variables: Sequence[Var], given: Sequence[Any], values: dict[Any, Any]) -> None:
         for var, value in zip(variables, given, strict=True):
             values[var] = value

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TypeVar
+from itertools import compress
+from typing import TypeAlias
 
-from ..program import IF, WHILE, Block, Operation, Var
+from ..program import Block, Loop, Operation, Var
 
-T = TypeVar("T")
+_Node: TypeAlias = Var | Operation
 
 
 def remove_dead_code(root: Block) -> None:
@@ -26,12 +26,12 @@ def remove_dead_code(root: Block) -> None:
 
 
 def _prune_control_flow(operation: Operation, wanted: set[Var]) -> bool:
-    """A loop's state can need itself, so here what is live is marked through a graph of who needs whom."""
+    """A loop's state can depend on itself, so liveness is marked through a dependence graph."""
     alone = Block((), [operation])
-    needs: dict[Var | Operation, list[Var | Operation]] = {}
-    pending: list[Var | Operation] = [result for result in operation.results if result in wanted]
-    _link(alone, None, needs, pending)
-    live: set[Var | Operation] = set()
+    needs: dict[_Node, list[_Node]] = {}
+    pending: list[_Node] = [result for result in operation.results if result in wanted]
+    _link(alone, [], needs, pending)
+    live: set[_Node] = set()
     while pending:
         item = pending.pop()
         if item not in live:
@@ -41,55 +41,39 @@ def _prune_control_flow(operation: Operation, wanted: set[Var]) -> bool:
     return bool(alone.ops)
 
 
-def _link(
-    block: Block,
-    owner: Operation | None,
-    needs: dict[Var | Operation, list[Var | Operation]],
-    roots: list[Var | Operation],
-) -> None:
+def _link(block: Block, owner: list[Operation], needs: dict[_Node, list[_Node]], roots: list[_Node]) -> None:
     for operation in block.ops:
-        needs[operation] = [*(operation.inputs[:1] if operation.blocks else operation.inputs)]
-        if owner is not None:
-            needs[operation].append(owner)
         for result in operation.results:
             needs[result] = [operation]
-        if operation.op is IF:
-            for arm in operation.blocks:
-                for result, yielded in zip(operation.results, arm.yields, strict=True):
-                    needs[result].append(yielded)
-        elif operation.op is WHILE:
-            body = operation.blocks[0]
-            needs[operation].append(body.yields[0])
-            for i, (result, yielded) in enumerate(zip(operation.results, body.yields[1:], strict=True)):
-                if i < len(body.params):
-                    needs[result].append(body.params[i])
-                    needs[body.params[i]] = [operation.inputs[i + 1], yielded]
-                else:
-                    needs[result].append(yielded)
-        elif operation.has_effects():
-            roots.append(operation)
+        if not operation.blocks:
+            needs[operation] = [*operation.inputs, *owner]
+            roots += [operation] * operation.has_effects()
+            continue
+        needs[operation] = [*operation.controls(), *owner]
+        for edge in operation.edges():
+            needs.setdefault(edge.target, []).append(edge.source)
         for nested in operation.blocks:
-            _link(nested, operation, needs, roots)
+            _link(nested, [operation], needs, roots)
 
 
-def _kept(items: Sequence[T], keep: Sequence[bool]) -> list[T]:
-    return [item for item, wanted in zip(items, keep, strict=False) if wanted]
-
-
-def _sweep(block: Block, live: set[Var | Operation]) -> None:
+def _sweep(block: Block, live: set[_Node]) -> None:
     block.ops = [operation for operation in block.ops if operation in live]
     for operation in block.ops:
         if not operation.blocks:
             continue
-        keep = [result in live for result in operation.results]
-        if operation.op is IF:
-            for arm in operation.blocks:
-                arm.yields = _kept(arm.yields, keep)
+        if operation.op.loops:
+            loop = Loop(operation)
+            carried = [param in live or final in live for param, final in zip(loop.params, loop.final, strict=True)]
+            _filter(carried, loop.initial, loop.params, loop.next, loop.final)
+            _filter([var in live for var in loop.lists], loop.collected, loop.lists)
+            loop.store()
         else:
-            body = operation.blocks[0]
-            keep[: len(body.params)] = [param in live for param in body.params]
-            operation.inputs[1:] = _kept(operation.inputs[1:], keep)
-            body.params, body.yields[1:] = _kept(body.params, keep), _kept(body.yields[1:], keep)
-        operation.results = _kept(operation.results, keep)
+            arms = (arm.yields for arm in operation.blocks)
+            _filter([var in live for var in operation.results], operation.results, *arms)
         for nested in operation.blocks:
             _sweep(nested, live)
+
+
+def _filter(keep: list[bool], *lists: list[Var]) -> None:
+    for variables in lists:
+        variables[:] = compress(variables, keep)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import dims, ops
-from ..program import WHILE, Block, Operation, Var
+from ..program import Block, Operation, Var
 from ..types import TensorType
 
 _SURELY_FITS = 2**20  # Elements. Two unknown sizes count as this many.
@@ -14,7 +14,7 @@ def hoist_loop_invariants(block: Block) -> None:
     for operation in block.ops:
         for nested in operation.blocks:
             hoist_loop_invariants(nested)
-        if operation.op is WHILE:
+        if operation.op.loops:
             body = operation.blocks[0]
             varying: set[Var] = set(body.params)
             staying = []

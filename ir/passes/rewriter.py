@@ -10,7 +10,7 @@ import numpy as np
 from .. import dims, ops
 from ..builder import Builder
 from ..dispatch import Attributes, Op, Value
-from ..program import IF, WHILE, Block, Operation, Var
+from ..program import IF, Block, Loop, Operation, Var
 from ..types import ListType, TensorType
 
 # A rule sees an op whose operands are already simplified. It builds and returns a replacement, or None.
@@ -100,7 +100,7 @@ class Rewriter(Builder):
             self._rewrite_block(block)
         self.role, self.location = operation.role, operation.location
         self.block.ops.append(operation)
-        return self._loop_results(operation) if operation.op is WHILE else self._branch_results(operation)
+        return self._loop_results(Loop(operation)) if operation.op.loops else self._branch_results(operation)
 
     def _branch_results(self, operation: Operation) -> list[Var]:
         results, seen = [], dict[tuple[Var, Var], Var]()
@@ -114,17 +114,16 @@ class Rewriter(Builder):
                 results.append(a if a is b and _knows_same_sizes(a, result) else seen.setdefault((a, b), result))
         return results
 
-    def _loop_results(self, operation: Operation) -> list[Var]:
-        """State that the body hands on unchanged is read from outside instead."""
-        body, results, unchanged = operation.blocks[0], list(operation.results), {}
-        for i, (param, initial, yielded) in enumerate(
-            zip(body.params, operation.inputs[1:], body.yields[1:], strict=False)
-        ):
-            if (yielded is param or yielded is initial) and _knows_same_sizes(initial, param):
-                unchanged[param] = results[i] = initial
+    def _loop_results(self, loop: Loop) -> list[Var]:
+        """State that the body never changes is read from outside instead."""
+        unchanged = {
+            param: initial
+            for param, initial, yielded in zip(loop.params, loop.initial, loop.next, strict=True)
+            if yielded in (param, initial) and _knows_same_sizes(initial, param)
+        }
         if unchanged:
-            body.rename(unchanged)
-        return results
+            loop.body.rename(unchanged)
+        return [*map(unchanged.get, loop.params, loop.final), *loop.lists]
 
     def _replacement(self, operation: Operation) -> list[Var] | None:
         if len(operation.results) != 1:

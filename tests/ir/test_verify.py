@@ -16,6 +16,10 @@ SOUND = """program (%0: float32[3], %1: bool[], %9: list<float32[3]>) {
     %8: bool[] = less_than(%7, %7)
     yield %8, %6, %7
   }
+  %10: int64[] = dim(%4, axis=0)
+  %11: float32[3], %12: list<int64[]> = for(%10, %4) (%13: int64[], %14: float32[3]) {
+    yield %14, %13
+  }
   yield %4
 }"""
 
@@ -23,7 +27,8 @@ SOUND = """program (%0: float32[3], %1: bool[], %9: list<float32[3]>) {
 def test_a_sound_program():
     program = parse(SOUND)
     verify(program)
-    assert program.num_blocks == 4
+    assert program.num_blocks == 5
+    assert str(parse(str(program))) == str(program)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +44,11 @@ def test_a_sound_program():
         ("while(%1, %2)", "while(%1)", "while: the operands"),
         ("yield %8, %6, %7", "yield %7, %6, %7", "while: the yields"),
         ("yield %8, %6, %7", "yield %8, %6", "while: the results"),
+        ("for(%10, %4)", "for(%1, %4)", "for: the operands"),
+        ("for(%10, %4)", "for(%10)", "for: the operands"),
+        ("%13: int64[]", "%13: int32[]", "for: the index"),
+        ("yield %14, %13", "yield %13, %14", "for: the yields"),
+        ("yield %14, %13", "yield %14", "for: the results"),
         ("%3: float32[3]", "%3: float32[4]", "neg: the results"),
         ("%3: float32[3]", "%3: float64[3]", "neg: the results"),
         ("neg(%0)", "neg(%1)", "neg: expected numeric"),

@@ -21,7 +21,7 @@ EXEMPT = {
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"], _BITS),
     **dict.fromkeys(["list_get", "list_set", "list_clear", "list_retype"], _LISTS),
     **dict.fromkeys(["custom_gradient", "recomputed"], "only programs have it: see tests/mechanisms"),
-    **dict.fromkeys(["if", "while"], _CONTROL),
+    **dict.fromkeys(["if", "while", "for"], _CONTROL),
     **dict.fromkeys(["copy", "splat", "fusion_group", "matmul_pack", "matmul_packed"], _EXECUTOR),
     **dict.fromkeys(["call_pointer_1", "call_pointer_2"], _EXECUTOR),
 }
