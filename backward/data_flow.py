@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from dy2static.ir import ops
-from dy2static.ir.program import IF, WHILE, Block, Operation, Var
-
-# Something that a run may or may not do: enter a block, or go round a `while` again.
-_Step: TypeAlias = Block | Operation
+from dy2static.ir.graphs import reachable
+from dy2static.ir.program import Block, Operation, Step, Var
 
 
 class _Use(NamedTuple):
     result: Var
     is_move: bool  # Whether the result is the same tensor, or a list that holds it.
-    steps: frozenset[_Step]  # The use happens only in a run that takes all of these.
+    steps: frozenset[Step]  # The use happens only in a run that takes all of these.
 
 
 class DataFlow:
@@ -25,28 +23,23 @@ class DataFlow:
         self._carries = carries
         self._uses: dict[Var, list[_Use]] = {}
         # What a variable may be the same tensor as, with the step that the run then did not take.
-        self._moved_from: dict[Var, list[tuple[Var, _Step | None]]] = {}
-        self._loops: dict[Var | _Step, frozenset[Operation]] = {}  # Those that it is inside.
+        self._moved_from: dict[Var, list[tuple[Var, Step | None]]] = {}
+        self._loops: dict[Var | Step, frozenset[Operation]] = {}  # Those that it is inside.
         self._loop_params: set[Var] = set()
         for block in blocks:
             self._add(block, frozenset(), frozenset())
 
-    def _move(self, source: Var, result: Var, steps: frozenset[_Step], untaken: _Step | None = None) -> None:
+    def _move(self, source: Var, result: Var, steps: frozenset[Step], untaken: Step | None = None) -> None:
         if self._carries(source) and self._carries(result):
             self._uses.setdefault(source, []).append(_Use(result, True, steps))
             self._moved_from.setdefault(result, []).append((source, untaken))
 
-    def _add(self, block: Block, steps: frozenset[_Step], loops: frozenset[Operation]) -> None:
+    def _add(self, block: Block, steps: frozenset[Step], loops: frozenset[Operation]) -> None:
         self._loops.update(dict.fromkeys([*block.params, *block.producers()], loops))
         for operation in block.ops:
             self._loops.update(dict.fromkeys(operation.blocks, loops))
-            if operation.op is IF:
-                for arm, other in zip(operation.blocks, operation.blocks[::-1], strict=True):
-                    self._add(arm, steps | {arm}, loops)
-                    for yielded, result in zip(arm.yields, operation.results, strict=True):
-                        self._move(yielded, result, steps | {arm}, other)
-            elif operation.op is WHILE:
-                self._add_loop(operation, steps, loops | {operation})
+            if operation.blocks:
+                self._add_regions(operation, steps, loops | {operation} if operation.op.loops else loops)
             elif operation.op.moves_items:
                 for operand in (operation.inputs[0], *operation.inputs[2:]):
                     self._move(operand, operation.result, steps)
@@ -55,20 +48,13 @@ class DataFlow:
                 for operand in operation.inputs:
                     self._uses.setdefault(operand, []).extend(uses)
 
-    def _add_loop(self, loop: Operation, steps: frozenset[_Step], loops: frozenset[Operation]) -> None:
-        (body,) = loop.blocks
-        inside = steps | {body}
-        self._add(body, inside, loops)
-        self._loops[loop] = loops
-        self._loop_params.update(body.params)
-        for position, (yielded, result) in enumerate(zip(body.yields[1:], loop.results, strict=True)):
-            is_carried = position < len(body.params)
-            self._move(yielded, result, inside, loop if is_carried else None)
-            if is_carried:
-                initial, param = loop.inputs[position + 1], body.params[position]
-                self._move(initial, result, steps, body)
-                self._move(initial, param, inside)
-                self._move(yielded, param, inside | {loop})
+    def _add_regions(self, owner: Operation, steps: frozenset[Step], loops: frozenset[Operation]) -> None:
+        self._loops[owner] = loops
+        for block in owner.blocks:
+            self._add(block, steps | {block}, loops)
+            self._loop_params.update(block.params)
+        for edge in owner.edges():
+            self._move(edge.source, edge.target, steps.union(edge.taken), edge.skipped)
 
     def derived_from(self, sources: Iterable[Var]) -> set[Var]:
         """These variables, and all that depend on them."""
@@ -76,16 +62,8 @@ class DataFlow:
 
     def leading_to(self, results: Iterable[Var]) -> set[Var]:
         """These variables, and all that they depend on."""
-        operands: dict[Var, list[Var]] = {}
-        for var, uses in self._uses.items():
-            for use in uses if self._carries(var) else ():
-                operands.setdefault(use.result, []).append(var)
-        found = set(pending := list(results))
-        while pending:
-            more = set(operands.get(pending.pop(), ())) - found
-            found |= more
-            pending += more
-        return found
+        uses = ((use.result, var) for var, uses in self._uses.items() if self._carries(var) for use in uses)
+        return reachable(results, uses)
 
     def dependents(self, result: Var, ignored: Iterable[Var] = ()) -> tuple[set[Var], set[Var]]:
         """For the tensor that `result` holds in the end: the variables that may hold it too, and those made from it.
@@ -100,15 +78,15 @@ class DataFlow:
         return {each for each, _ in self._uses_of_tensor(var, set(), var)} if var in self._moved_from else set()
 
     def _uses_of_tensor(self, result: Var, ignored: set[Var], avoided: Var | None) -> set[tuple[Var, bool]]:
-        groups: dict[frozenset[_Step], list[Var]] = {}
+        groups: dict[frozenset[Step], list[Var]] = {}
         for var, untaken in self._definitions(result, ignored).items():
             # A loop that the tensor was not made in may take, in another iteration, what it did not in the last.
             groups.setdefault(frozenset(s for s in untaken if self._loops[s] <= self._loops[var]), []).append(var)
         return {pair for untaken, group in groups.items() for pair in self._reached(group, untaken, avoided)}
 
-    def _definitions(self, result: Var, ignored: set[Var]) -> dict[Var, frozenset[_Step]]:
+    def _definitions(self, result: Var, ignored: set[Var]) -> dict[Var, frozenset[Step]]:
         """The variables whose tensor may end up in `result`, each with the steps that no such run takes."""
-        found: dict[Var, frozenset[_Step]] = {result: frozenset()}
+        found: dict[Var, frozenset[Step]] = {result: frozenset()}
         pending = [result]
         while pending:
             var = pending.pop()
@@ -120,7 +98,7 @@ class DataFlow:
         return found
 
     def _reached(
-        self, sources: Iterable[Var], untaken: frozenset[_Step], avoided: Var | None = None
+        self, sources: Iterable[Var], untaken: frozenset[Step], avoided: Var | None = None
     ) -> set[tuple[Var, bool]]:
         """Each variable comes with whether it was reached by moves alone."""
         reached = {(var, True) for var in sources if var is not avoided}

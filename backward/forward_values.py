@@ -12,7 +12,7 @@ from dy2static.ir import ops, types
 from dy2static.ir.builder import Builder, current_builder, outer_view
 from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
 from dy2static.ir.passes.rewritten import rewritten_tensors
-from dy2static.ir.program import IF, Block, Operation, Var
+from dy2static.ir.program import IF, Block, Loop, Operation, Var
 
 from .recompute import worth_recomputing
 
@@ -55,7 +55,9 @@ class NestedValues(ForwardValues):
         self.producers = source.producers()
         self.local = {*source.params, *self.producers}
         self.fetched: dict[Var, Value] = {}
-        self.saved: set[Var] = set()
+        if iteration is not None and (index := Loop(owner).index) is not None:
+            self.fetched[index] = iteration
+        self.saved = set(self.fetched)
         self.seen_from_outside = outer_view(owner)
 
     def is_free(self, var: Var) -> bool:

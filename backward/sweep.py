@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from dy2static.ir import ops, prim, types
 from dy2static.ir.builder import cond, current_builder, for_loop
 from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import locate
+from dy2static.ir.graphs import reachable
 from dy2static.ir.ops.elementwise import barrier
 from dy2static.ir.prim.custom import custom_gradient, recomputed
-from dy2static.ir.program import IF, WHILE, Block, Operation, Var
+from dy2static.ir.program import IF, Block, Loop, Operation, Var
 from dy2static.ir.types import ListType, Type
 
 from . import gradient
@@ -70,8 +72,8 @@ class Sweep:
             builder.location = operation.location
             if operation.op is IF:
                 self._branch(operation, found)
-            elif operation.op is WHILE:
-                self._loop(operation, found)
+            elif operation.op.loops:
+                self._loop(Loop(operation), found)
             elif operation.op in (ops.list_get, ops.list_set, ops.list_clear):
                 self._list_op(operation, self.gradients[operation.result])
             elif operation.op is ops.list_retype:
@@ -199,13 +201,13 @@ class Sweep:
         results = builder.append_if(condition, *(arm.forward.target for arm in arms))
         self._replace(changed, _unpack(changed, flagged, iter(results)))
 
-    def _loop(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
-        body = operation.blocks[0]
-        state_count, yields, results = len(body.params), body.yields[1:], list(operation.results)
-        reached = _reached_by_gradients(body, [grad is not None for grad in found], self.active)
-        carried = [i for i, param in enumerate(body.params) if found[i] or param in reached]
+    def _loop(self, loop: Loop, found: Sequence[Gradient | None]) -> None:
+        """The reverse of either loop is a `for`, which carries the gradients of the state and of outer variables."""
+        operation, body = loop.operation, loop.body
+        reached = _reached_by_gradients(loop, found, self.active)
+        carried = [i for i, param in enumerate(loop.params) if found[i] or param in reached]
         outer = [var for var in body.free_vars() if var in reached]
-        entering, leaving = [results[i] for i in carried] + outer, [body.params[i] for i in carried] + outer
+        entering, leaving = [loop.final[i] for i in carried] + outer, [loop.params[i] for i in carried] + outer
         flagged = [True] * len(carried) + [
             var not in self.gradients or self.gradients[var].present is not True for var in outer
         ]
@@ -215,7 +217,7 @@ class Sweep:
             keeps_shape = var in outer and not isinstance(var.type, ListType)
             state_types.append(initial[len(state_types)].type if keeps_shape else gradient.gradient_type(var.type))
             state_types += [types.FLAG] * (has_flag and not isinstance(var.type, ListType))
-        count = self._trip_count(operation)
+        count = self._trip_count(loop)
 
         def undo_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
             builder, iteration = current_builder(), count - 1 - done
@@ -225,8 +227,8 @@ class Sweep:
             grads = _unpack(leaving, flagged, iter(state))
             step._replace(outer, grads[len(carried) :])
             for i, grad in zip(carried, grads, strict=False):
-                step.add(yields[i], grad)
-            for var, collected in zip(yields[state_count:], found[state_count:], strict=True):
+                step.add(loop.next[i], grad)
+            for var, collected in zip(loop.collected, found[len(loop.final) :], strict=True):
                 if collected is not None:
                     step._add_from_slot(var, collected.value, iteration)
             step.run(body.ops)
@@ -236,12 +238,13 @@ class Sweep:
         grads = _unpack(leaving, flagged, iter(for_loop(count, initial, undo_iteration, state_types)))
         self._replace(outer, grads[len(carried) :])
         for i, grad in zip(carried, grads, strict=False):
-            self.add(operation.inputs[i + 1], grad)
+            self.add(loop.initial[i], grad)
 
-    def _trip_count(self, loop: Operation) -> Value:
-        """Make the forward loop count its iterations, and return that count."""
-        body = loop.blocks[0]
-        conditions = NestedValues(Block(), self.forward, loop, body).hand_out(body.yields[0])
+    def _trip_count(self, loop: Loop) -> Value:
+        """A `while` is made to collect its conditions, so that they can be counted."""
+        if loop.condition is None:
+            return self.forward.value(loop.control)
+        conditions = NestedValues(Block(), self.forward, loop.operation, loop.body).hand_out(loop.condition)
         return ops.list_extent(conditions)
 
     def _pack(self, variables: Sequence[Var], flagged: Sequence[bool]) -> list[Value]:
@@ -266,17 +269,11 @@ def _unpack(variables: Sequence[Var], flagged: Sequence[bool], packed: Iterator[
     ]
 
 
-def _reached_by_gradients(body: Block, seeded: Sequence[bool], active: set[Var]) -> set[Var]:
+def _reached_by_gradients(loop: Loop, found: Sequence[Gradient | None], active: set[Var]) -> set[Var]:
     """The variables of a loop that get a gradient on some iteration, given which results have one."""
-    needs = {param: [yielded] for param, yielded in zip(body.params, body.yields[1:], strict=False)}
-    for operation in body.ops:
+    needs = list(zip(loop.params, loop.next, strict=True))
+    for operation in loop.body.ops:
         if operation.op.differentiable:
-            needs.update(dict.fromkeys(operation.results, operation.reads()))
-    pending = [var for var, has_gradient in zip(body.yields[1:], seeded, strict=False) if has_gradient]
-    reached: set[Var] = set()
-    while pending:
-        var = pending.pop()
-        if var in active and var not in reached:
-            reached.add(var)
-            pending += needs.get(var, ())
-    return reached
+            needs += itertools.product(active.intersection(operation.results), operation.reads())
+    seeded = (var for var, grad in zip(loop.next + loop.collected, found, strict=True) if grad and var in active)
+    return reachable(seeded, (pair for pair in needs if pair[1] in active))

@@ -11,7 +11,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from dy2static.ir.errors import Span
-from dy2static.ir.program import IF, WHILE, Program
+from dy2static.ir.program import IF, Program
 
 from ..runtime.decisions import Decisions, LoopRun
 from .tables import counted, source
@@ -50,9 +50,9 @@ def conditions_of(decisions: Decisions, program: Program) -> list[Condition]:
     # The rest are made by what a line calls, such as `max` or a recurrent layer, and by `and` and `or` as values.
     known = {each.at[:2] for each in found if each.kind == "graph"}
     for operation in program.body.walk():
-        if operation.op in (IF, WHILE) and (at := operation.location) and at[:2] not in known:
-            outcome = "an `if` op, from inside" if operation.op is IF else "a `while` op, from inside"
-            found.append(Condition(at._replace(api=""), source(at), "graph", f"{outcome} this line"))
+        if (operation.op is IF or operation.op.loops) and (at := operation.location) and at[:2] not in known:
+            outcome = "an `if` op" if operation.op is IF else f"a `{operation.type}` op"
+            found.append(Condition(at._replace(api=""), source(at), "graph", f"{outcome}, from inside this line"))
     return list(dict.fromkeys(found))
 
 

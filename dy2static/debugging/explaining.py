@@ -12,7 +12,7 @@ from typing import Any
 from dy2static.executor.meter import Run
 from dy2static.ir import labels, ops
 from dy2static.ir.errors import ConversionError, Span
-from dy2static.ir.program import WHILE, Operation, Program, Var
+from dy2static.ir.program import Operation, Program, Var
 
 from ..jit.recompiles import Recompilation
 from ..jit.tracebacks import hiding_our_frames
@@ -154,6 +154,5 @@ def _maker(var: Var, producers: dict[Var, Operation]) -> Operation | None:
     made = producers.get(var)
     if made is None or not made.blocks:
         return made
-    position = made.results.index(var) + (made.op is WHILE)
-    inner = (_maker(block.yields[position], producers) for block in made.blocks)
+    inner = (_maker(edge.source, producers) for edge in made.edges() if edge.target is var and edge.taken)
     return next((each for each in inner if each and each.location and each.op is not ops.undefined), made)

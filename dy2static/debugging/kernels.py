@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dy2static.executor.meter import MeteredProgram, Step
 from dy2static.ir import dims, labels
 from dy2static.ir.errors import Span
-from dy2static.ir.program import FUSION_GROUP, WHILE, Operation, Program, Role, Var
+from dy2static.ir.program import FUSION_GROUP, Operation, Program, Role, Var
 from dy2static.ir.types import TensorType
 
 BOOKKEEPING = "(scalars, views and control flow)"
@@ -69,7 +69,7 @@ def described(program: MeteredProgram, is_backward: bool) -> list[tuple[Kernel, 
 
 
 def _costs(step: Step, members: list[Operation]) -> dict[Operation, int]:
-    loops = [each for each in step.members if each.op is WHILE and step.is_scalar_loop]
+    loops = [each for each in step.members if each.op.loops and step.is_scalar_loop]
     depths = collections.Counter(inner for loop in loops for inner in loop.blocks[0].walk())
     return {each: getattr(each.op, "cost", 1) * _ITERATIONS ** depths[each] for each in members}
 

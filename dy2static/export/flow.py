@@ -1,13 +1,13 @@
-"""Where the values of a saved program can go. It may not have been verified yet, so nothing here assumes its form."""
+"""Where the values of a saved program can go. It need only have passed `opset.validate_blocks`."""
 
 from __future__ import annotations
 
-import collections
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from dy2static.ir import ops, types
-from dy2static.ir.program import IF, WHILE, Block, Operation, Var
+from dy2static.ir.graphs import reachable
+from dy2static.ir.program import Block, Operation, Var
 
 Node: TypeAlias = Var | Operation
 
@@ -39,35 +39,17 @@ def maybe_undefined(root: Block) -> set[Var]:
     """The variables that can be the result of an `undefined`, or a list that holds one."""
     operations = all_operations(root)
     starts = [var for operation in operations if operation.op is ops.undefined for var in operation.results]
-    return (
-        reached(
-            operations,
-            starts,
-            lambda node: isinstance(node, Var) or node.op.moves_items or node.op.marker,
-        )
-        if starts
-        else set()
-    )
+    if not starts:
+        return set()
+    return reached(operations, starts, lambda node: isinstance(node, Var) or node.op.moves_items or node.op.marker)
 
 
 def reached(operations: Sequence[Operation], starts: Sequence[Var], passes: Callable[[Node], bool]) -> set[Var]:
-    feeds: dict[Node, list[Node]] = collections.defaultdict(list)
+    edges: list[tuple[Node, Node]] = []
     for operation in operations:
-        pairs: list[Iterable[tuple[Node, Node]]] = []
-        if operation.op is IF:
-            pairs += [zip(arm.yields, operation.results, strict=False) for arm in operation.blocks]
-        elif operation.op is WHILE:
-            for body in operation.blocks:
-                pairs += [zip(each[1:], body.params, strict=False) for each in (operation.inputs, body.yields)]
-                pairs += [zip(each, operation.results, strict=False) for each in (body.params, body.yields[1:])]
+        if operation.blocks:
+            edges += [edge[:2] for edge in operation.edges()]
         else:
-            pairs += [((var, operation) for var in operation.inputs), ((operation, var) for var in operation.results)]
-        for source, target in (pair for each in pairs for pair in each):
-            feeds[source].append(target)
-    found, pending = set[Node](), list[Node](starts)
-    while pending:
-        node = pending.pop()
-        if node not in found and passes(node):
-            found.add(node)
-            pending += feeds[node]
+            edges += [*((var, operation) for var in operation.inputs), *((operation, var) for var in operation.results)]
+    found = reachable(filter(passes, starts), (edge for edge in edges if passes(edge[1])))
     return {node for node in found if isinstance(node, Var)}

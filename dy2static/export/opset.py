@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2static.ir import types
-from dy2static.ir.program import Block, Operation
+from dy2static.ir.program import FOR, Block, Operation
 from dy2static.ir.types import ListType, TensorType, Type
 
 from . import messages, nesting
@@ -23,6 +23,8 @@ HIGHEST_RANK = 32
 DEEPEST_LIST = 8
 HIGHEST_ORDER = 16  # Of a special function's derivative.
 
+# The type of the first operand of each. They have no attributes.
+CONTROL_FLOW = {"if": types.FLAG, "while": types.FLAG, "for": types.INDEX}
 # Operands, then attributes with their kinds. An operand that ends in "?" may be a list.
 _VERSION_1 = {
     "x y": """add subtract multiply divide floor_divide remainder pow maximum minimum equal not_equal less_than
@@ -153,10 +155,21 @@ def is_within_limits(type_: Type) -> bool:
     return count <= LARGEST_SIZE and all(dim >= 0 for dim in type_.shape if isinstance(dim, int))
 
 
+def validate_blocks(operation: Operation) -> None:
+    """Raise `ValueError` unless the op is known, and has the blocks that an analysis of its data flow will look for."""
+    if operation.type not in SIGNATURES and operation.type not in CONTROL_FLOW:
+        raise ValueError("a saved model cannot hold this op")
+    if len(operation.blocks) != operation.op.regions:
+        raise ValueError(f"expected {operation.op.regions} blocks, but got {len(operation.blocks)}")
+    if control := CONTROL_FLOW.get(operation.type):
+        if operation.attributes or [var.type for var in operation.inputs[:1]] != [control]:
+            raise ValueError(f"expected a first operand of type {control}, and no attributes")
+        if operation.op is FOR and [var.type for var in operation.blocks[0].params[:1]] != [types.INDEX]:
+            raise ValueError("expected an int64 scalar as the index")
+
+
 def validate(operation: Operation) -> None:
     """Raise `ValueError` unless the op's operands and attributes are of the kinds that its type rule takes on trust."""
-    if operation.type not in SIGNATURES or operation.blocks:
-        raise ValueError("a saved model cannot hold this op")
     (names, kinds), attributes = SIGNATURES[operation.type], operation.attributes
     if attributes.keys() != kinds.keys():
         raise ValueError(f"expected the attributes {list(kinds)}, but got {list(attributes)}")

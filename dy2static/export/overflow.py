@@ -5,7 +5,7 @@ from __future__ import annotations
 from dy2static import executor
 from dy2static.executor.places import CPU
 from dy2static.ir import ops, passes
-from dy2static.ir.program import WHILE, Block, Operation, Program, Var
+from dy2static.ir.program import Block, Program, Var
 
 from ..tensor.number import LIMITS, limit_behind
 from . import flow
@@ -28,16 +28,12 @@ def always_overflows(root: Block) -> bool:
     return False
 
 
-def _conditions(operation: Operation) -> list[Var]:
-    return [operation.inputs[0], *(operation.blocks[0].yields[:1] if operation.op is WHILE else ())]
-
-
 def _dependent_on_inputs(root: Block) -> set[Var]:
     """Through data, or through the condition of a branch or loop."""
     operations, found = flow.all_operations(root), set(root.params)
     while True:
         found = flow.reached(operations, list(found), lambda _: True)
-        steered = [each for each in operations if each.blocks and not found.isdisjoint(_conditions(each))]
+        steered = [each for each in operations if each.blocks and not found.isdisjoint(each.controls())]
         results = {var for each in steered for var in each.results}
         if results <= found:
             return found
@@ -49,8 +45,7 @@ def _keep_constant_ops(block: Block, dependent: set[Var]) -> None:
     block.ops = [
         each
         for each in block.ops
-        if each.op not in (print_op, raise_op)
-        and dependent.isdisjoint(_conditions(each) if each.blocks else each.inputs)
+        if each.op not in (print_op, raise_op) and dependent.isdisjoint(each.controls() if each.blocks else each.inputs)
     ]
     for operation in block.ops:
         for nested in operation.blocks:

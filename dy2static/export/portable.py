@@ -12,7 +12,7 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Op
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
-from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Role, Var
+from dy2static.ir.program import Block, Operation, Program, Role, Var
 
 from . import opset
 
@@ -36,7 +36,7 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
         if op is recomputed:  # The gradient is the same without it; only the saving of memory is lost.
             for detached, result in zip(operation.inputs, operation.results, strict=False):
                 yield Operation(ops.identity, producers[detached].inputs, [result], location=operation.location)
-        elif op in (IF, WHILE) or op.name in opset.SIGNATURES:
+        elif op.name in opset.CONTROL_FLOW or op.name in opset.SIGNATURES:
             for block in (*operation.blocks, *([operation.attributes["block"]] if op is custom_gradient else [])):
                 make_portable(block, expanding)
             yield operation

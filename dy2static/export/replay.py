@@ -18,8 +18,8 @@ from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
 from dy2static.ir.errors import locate
 from dy2static.ir.prim.custom import custom_gradient
-from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
-from dy2static.ir.types import BOOL, FLAG, ListType, TensorType, Type
+from dy2static.ir.program import IF, Block, Loop, Operation, Program, Var
+from dy2static.ir.types import BOOL, FLAG, INDEX, ListType, TensorType, Type
 
 from . import flow, opset
 from .checking import CheckingBuilder
@@ -45,6 +45,10 @@ class Replay:
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Var]:
         body, given = program.body, [self.builder.as_var(value) for value in arguments]
+        for operation in () if self.is_proven else flow.all_operations(body):
+            self.current = operation
+            opset.validate_blocks(operation)
+        self.current = None
         sources = [param for param, var in zip(body.params, given, strict=True) if var.requires_grad]
         self._tracked = flow.reached_by_gradients(body, sources) if grad_enabled.get() else set()
         self._maybe_undefined = flow.maybe_undefined(body)
@@ -134,10 +138,10 @@ class Replay:
 
     def _operation(self, operation: Operation) -> Sequence[Var]:
         operands, op = self._read(operation.inputs), operation.op
-        if op in (IF, WHILE):
-            if operation.attributes or not operands or operands[0].type != FLAG:
-                raise ValueError("expected a bool scalar, and no attributes")
-            return self._branch(operation, *operands) if op is IF else self._loop(operation, *operands)
+        if op is IF:
+            return self._branch(operation, *operands)
+        if op.loops:
+            return self._loop(Loop(operation), *operands)
         if not self.is_proven:
             opset.validate(operation)
         if op is ops.undefined:  # Its elements would be whatever the memory held.
@@ -166,7 +170,7 @@ class Replay:
         return var
 
     def _branch(self, operation: Operation, condition: Var, *surplus: Var) -> list[Var]:
-        if surplus or len(operation.blocks) != 2 or any(block.params for block in operation.blocks):
+        if surplus or any(block.params for block in operation.blocks):
             raise ValueError("expected one operand, and two blocks without parameters")
         # Only the symbols that are known before the branch mean the same on both of its paths.
         wanted, arms = [self._known(result.type) for result in operation.results], []
@@ -176,20 +180,27 @@ class Replay:
             arms.append(arm)
         return self.builder.append_if(condition, *arms)
 
-    def _loop(self, operation: Operation, condition: Var, *initial: Var) -> list[Var]:
-        (saved,) = operation.blocks
+    def _loop(self, saved: Loop, control: Var, *initial: Var) -> list[Var]:
         wanted = [self._known(param.type) for param in saved.params]
         start = [self.claimed(*pair) for pair in zip(initial, wanted, strict=True)]
         held = [types.map_symbols(type_, lambda symbol: self._sizes.get(symbol, dims.ANY)) for type_ in wanted]
         with self._inside() as body:
-            for param, type_ in zip(saved.params, held, strict=True):
+            if saved.index is not None:
+                body.add_param(INDEX)
+            params = [
                 body.add_param(types.instantiate(type_), param in self._tracked)
-            self._define(saved.params, body.params)
-            flag, *yields = self._ops(saved)
-            _require_alike(FLAG, flag.type)
+                for param, type_ in zip(saved.params, held, strict=True)
+            ]
+            self._define(saved.body.params, body.params)
+            yields = self._ops(saved.body)
+            if saved.index is None:
+                body.yields.append(yields.pop(0))
+                _require_alike(FLAG, body.yields[0].type)
             state = [self.claimed(*pair) for pair in zip(yields[: len(wanted)], wanted, strict=True)]
-            body.yields = [flag, *map(self._tracked_like, state, body.params), *yields[len(wanted) :]]
-        results = self.builder.append_while(condition, list(map(self._tracked_like, start, body.params)), body)
+            body.yields += [*map(self._tracked_like, state, params), *yields[len(wanted) :]]
+        results = self.builder.append_loop(
+            saved.operation.op, control, list(map(self._tracked_like, start, params)), body
+        )
         for result, type_ in zip(results, held, strict=False):
             result.type = types.instantiate(type_)
         return results

@@ -9,7 +9,7 @@ from dy2static.ir import ops
 from dy2static.ir.dims import Dim
 from dy2static.ir.dispatch import Size
 from dy2static.ir.ops.sizes import fill_sizes, known_dim
-from dy2static.ir.program import Operation, Var
+from dy2static.ir.program import Loop, Operation, Var
 
 
 def unexpanded_operands(operation: Operation, made_by: Mapping[Var, Operation]) -> Sequence[Var]:
@@ -59,14 +59,17 @@ class Join(NamedTuple):
     stack: bool
 
 
-def as_join(loop: Operation) -> Join | None:
+def as_join(loop: Loop) -> Join | None:
     """Recognise the loop of `prim.concat_list`, which would copy its whole result once per item."""
-    body, is_in_call = loop.blocks[0], loop.location and loop.location.api in ("stack", "concat")
-    if not (is_in_call and len(body.params) == len(loop.results) == 3):
+    at, made_by = loop.operation.location, loop.body.producers()
+    if not (at and at.api in ("stack", "concat")) or loop.lists or len(loop.body.params) != 3:
         return None
-    (index, whole, start), made_by = body.params, body.producers()
-    test, write = made_by.get(body.yields[0]), made_by.get(body.yields[2])
-    if not (test and test.op is ops.less_than and write and write.op is ops.update_slice_op):
+    (index, whole, start), length, write = loop.body.params, loop.control, made_by.get(loop.next[-2])
+    if loop.condition is not None:  # An older saved model counts with a `while`.
+        if not ((test := made_by.get(loop.condition)) and test.op is ops.less_than):
+            return None
+        length = test.inputs[1]
+    if not (write and write.op is ops.update_slice_op):
         return None
     if write.inputs[::2] != [whole, start] or len(write.inputs) != 3 or write.attributes["accumulate"]:
         return None
@@ -76,4 +79,4 @@ def as_join(loop: Operation) -> Join | None:
         read = made_by.get(read.inputs[0])
     if not (read and read.op is ops.list_get and read.inputs[1] is index):
         return None
-    return Join(read.inputs[0], test.inputs[1], write.attributes["starts"].index(None), item.rank > read.result.rank)
+    return Join(read.inputs[0], length, write.attributes["starts"].index(None), item.rank > read.result.rank)

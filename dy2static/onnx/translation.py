@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Program, Var
+from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Program, Var
+from dy2static.ir.types import BOOL
 
 from .graph import Graph, Inexpressible, Wire
 from .idioms import as_join, unexpanded_operands
@@ -74,8 +75,8 @@ class _Translator:
             arms = [functools.partial(self.block, arm) for arm in operation.blocks]
             (condition,) = self.wires(operation.inputs)
             self.bind(operation.results, self.g.branch(condition, *arms, checks=_has_checks(operation)))
-        elif operation.op is WHILE:
-            self._loop(operation)
+        elif operation.op.loops:
+            self._loop(Loop(operation))
         elif operation.op in RULES:
             operands = [self.values[var] for var in unexpanded_operands(operation, self.made_by)]
             results = RULES[operation.op].emit(self.g, operation, *operands, **operation.attributes)
@@ -85,30 +86,30 @@ class _Translator:
         else:
             raise Inexpressible("ONNX has nothing like it.", "Write it with other tensor functions.")
 
-    def _loop(self, operation: Operation) -> None:
-        g, body = self.g, operation.blocks[0]
-        if join := as_join(operation):
+    def _loop(self, loop: Loop) -> None:
+        g, operation = self.g, loop.operation
+        if join := as_join(loop):
             items, (count,) = self.values[join.items], self.wires([join.length])
             assert isinstance(items, Listed)
             whole = g.op("ConcatFromSequence", lists.first(g, items, count), axis=join.axis, new_axis=int(join.stack))
-            self.bind(operation.results, [count, whole, g.wire(g.size(whole, join.axis))])
+            self.bind(loop.final, [count, whole, g.wire(g.size(whole, join.axis))][-len(loop.final) :])
             return
-        condition, *initial = self.wires(operation.inputs)
-        carried = len(body.params)
-        collected = list(zip(operation.results[carried:], body.yields[1 + carried :], strict=True))
-        empty = [wire for _, var in collected for wire in lists.wires_of(lists.new_list(g, var.type))]
+        (control,), true = self.wires([loop.control]), g.constant(True, BOOL)
+        empty = [wire for var in loop.collected for wire in lists.wires_of(lists.new_list(g, var.type))]
 
-        def step(_: Wire, state: Sequence[Wire]) -> list[Wire]:
-            self.bind([*body.params, *operation.results[carried:]], state)
-            self._operations(body)
-            for result, var in collected:
+        def step(iteration: Wire, state: Sequence[Wire]) -> list[Wire]:
+            self.bind(loop.body.params + loop.lists, state if loop.index is None else [iteration, *state])
+            self._operations(loop.body)
+            for result, var in zip(loop.lists, loop.collected, strict=True):
                 so_far = self.values[result]
                 assert isinstance(so_far, Listed)
                 self.values[result] = lists.appended(g, so_far, var.type, self.values[var])
-            return self.wires([*body.yields[: 1 + carried], *operation.results[carried:]])
+            condition = [true] if loop.condition is None else self.wires([loop.condition])
+            return condition + self.wires(loop.next + loop.lists)
 
         # A check before the loop may be what keeps it from running for ever.
-        results = g.loop(g.after_checks(condition), [*initial, *empty], step, checks=_has_checks(operation))
+        first, count = (control, None) if loop.index is None else (true, control)
+        results = g.loop(g.after_checks(first), self.wires(loop.initial) + empty, step, count, _has_checks(operation))
         self.bind(operation.results, results)
 
 

@@ -15,7 +15,7 @@ from dy2static.ir import ops, passes
 from dy2static.ir.builder import Builder, for_loop
 from dy2static.ir.dispatch import Op, Value, grad_enabled, setting
 from dy2static.ir.prim.custom import custom_gradient, recomputed
-from dy2static.ir.program import IF, WHILE, Block, Operation, Program, Var
+from dy2static.ir.program import IF, Block, Loop, Operation, Program, Var
 from dy2static.ir.types import BOOL, INT64, DType, ListType, TensorType
 
 NO_TAG = -1
@@ -67,18 +67,12 @@ class _Analysis:
 
     def _propagate(self, operation: Operation) -> None:
         fact = self.facts.get
-        if operation.op is IF:
-            for result, *yielded in zip(operation.results, *(arm.yields for arm in operation.blocks), strict=True):
-                self._join(result, map(fact, yielded))
-        elif operation.op is WHILE:
-            (body,) = operation.blocks
-            for param, result, *sources in zip(
-                body.params, operation.results, operation.inputs[1:], body.yields[1:], strict=False
-            ):
-                self._join(param, map(fact, sources))
-                self._join(result, map(fact, sources))
-            for collected in operation.results[len(body.params) :]:
-                self._join(collected, [self.unknown])
+        if operation.blocks:
+            loop = Loop(operation) if operation.op.loops else None
+            for edge in operation.edges():
+                self._join(edge.target, [self.unknown if loop and edge.target in loop.lists else fact(edge.source)])
+            if loop and loop.index is not None:
+                self._join(loop.index, [self.default])
         elif operation.op not in (ops.undefined, ops.list_new):
             for result in operation.results:
                 if operation.op.moves_items:
@@ -124,8 +118,8 @@ class _Analysis:
                     for arm in operation.blocks:
                         arm.yields += self._at_the_end_of(arm, [arm.yields[i] for i in merged], operation)
                     operation.results += [self._new_shadow(operation.results[i]) for i in merged]
-                elif operation.op is WHILE:
-                    self._emit_loop(operation, builder, question)
+                elif operation.op.loops:
+                    self._emit_loop(Loop(operation), builder, question)
                 block.ops.append(operation)
                 for result in () if operation.blocks else filter(self.varies, operation.results):
                     self.shadows[result] = builder.as_var(self._computed(operation, result))
@@ -134,19 +128,17 @@ class _Analysis:
         with Builder(block, owner.role, owner.location).active() as builder:
             return [builder.as_var(self.shadow(var)) for var in variables]
 
-    def _emit_loop(self, loop: Operation, builder: Builder, question: Op) -> None:
-        (body,) = loop.blocks
-        count = len(body.params)
-        carried = [i for i, param in enumerate(body.params) if self.varies(param)]
-        loop.inputs += [builder.as_var(self.shadow(loop.inputs[i + 1])) for i in carried]
-        body.params += [self._new_shadow(body.params[i]) for i in carried]
-        self.emit(body, question)
-        body.yields[count + 1 : count + 1] = self._at_the_end_of(body, [body.yields[i + 1] for i in carried], loop)
-        finals = [self._new_shadow(loop.results[i]) for i in carried]
+    def _emit_loop(self, loop: Loop, builder: Builder, question: Op) -> None:
+        carried = [i for i, param in enumerate(loop.params) if self.varies(param)]
+        loop.initial += [builder.as_var(self.shadow(loop.initial[i])) for i in carried]
+        loop.params += [self._new_shadow(loop.params[i]) for i in carried]
+        self.emit(loop.body, question)
+        loop.next += self._at_the_end_of(loop.body, [loop.next[i] for i in carried], loop.operation)
+        loop.final += [self._new_shadow(loop.final[i]) for i in carried]
         for i in carried:
-            if not self.varies(loop.results[i]):
-                del self.shadows[loop.results[i]]
-        loop.results[count:count] = finals
+            if not self.varies(loop.final[i]):
+                del self.shadows[loop.final[i]]
+        loop.store()
 
     def _computed(self, operation: Operation, result: Var) -> Value:
         op, (first, *rest) = operation.op, operation.inputs
