@@ -65,12 +65,12 @@ class Conventions:
 
 
 def tracks_discards(blocks: Iterable[Block]) -> bool:
-    return any(operation.op is prim.track_discards for block in blocks for operation in block.walk())
+    return any(operation.op is prim.track_discards for block in blocks for operation in block.walk_executed())
 
 
 class TrackingDiscards(Conventions):
     def __init__(self, operations: Sequence[Operation], active: Container[Var]) -> None:
-        every = list(Block((), operations).walk())
+        every = list(Block((), operations).walk_executed())
         self.constants = {each.result: each.attributes["value"] for each in every if each.op is ops.fill_constant}
         ruled = [each for each in every if each.op in VJPS and any(var in active for var in each.inputs)]
         flow = DataFlow([Block((), operations)], active.__contains__)

@@ -38,7 +38,7 @@ class DataFlow:
         self._loops.update(dict.fromkeys([*block.params, *block.producers()], loops))
         for operation in block.ops:
             self._loops.update(dict.fromkeys(operation.blocks, loops))
-            if operation.blocks:
+            if operation.executed_blocks:
                 self._add_regions(operation, steps, loops | {operation} if operation.op.loops else loops)
             elif operation.op.moves_items:
                 for operand in (operation.inputs[0], *operation.inputs[2:]):

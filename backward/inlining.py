@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from dy2static.ir.builder import current_builder
 from dy2static.ir.dispatch import Value
-from dy2static.ir.program import Block, Operation
+from dy2static.ir.program import Block, Operation, Program
 
 
 def inline(block: Block, arguments: Sequence[Value], keep: Callable[[Operation], bool] = lambda _: True) -> Block:
@@ -14,7 +14,7 @@ def inline(block: Block, arguments: Sequence[Value], keep: Callable[[Operation],
     builder = current_builder()
     renames = {param: builder.as_var(argument) for param, argument in zip(block.params, arguments, strict=True)}
     copy = Block((), block.ops, block.yields).copy(renames)
-    for each in (copy, *(nested for operation in copy.walk() for nested in operation.blocks)):
+    for each in Program(copy).blocks:
         each.ops = [operation for operation in each.ops if keep(operation)]
         for operation in each.ops:
             operation.role = builder.role

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import Op
-from dy2static.ir.prim.custom import custom_gradient, recomputed, walk_with_attributes
+from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, Block, Operation, Program, Var
 
 from . import partial
@@ -26,10 +26,10 @@ def _is_users(op: Op) -> bool:
 def nonlinear_vjp(program: Program) -> Operation | None:
     """An op that the outputs depend on, and whose own VJP may not be linear."""
     body = program.body
-    holders = [each for each in body.walk() if each.op is recomputed or _is_users(each.op)]
+    holders = [each for each in body.walk_executed() if each.op is recomputed or _is_users(each.op)]
     flow = DataFlow([body] if holders else [], lambda var: var.requires_grad)
     for holder in holders:
-        for operation in walk_with_attributes(Block((), [holder])):
+        for operation in Block((), [holder]).walk():
             is_custom = _is_users(operation.op)
             if is_custom and any(var.requires_grad for var in operation.results) and not _has_linear_vjp(operation):
                 if not flow.derived_from(holder.results).isdisjoint(body.yields):

@@ -25,7 +25,7 @@ class PrimHooks:
 
     def __init__(self, program: Program) -> None:
         both_on = prim.switches.forward and prim.switches.backward
-        custom = (each.op for each in program.body.walk() if each.op.rule is not None and each.op in VJPS)
+        custom = (each.op for each in program.body.walk_executed() if each.op.rule is not None and each.op in VJPS)
         self.custom_vjps = {op.name for op in custom} if both_on else set()
 
     def before_append_backward(self, program: Program) -> Program:
@@ -118,13 +118,12 @@ def with_other_backwards(forward: Program, replacements: Mapping[Block, Block]) 
     _drop_output(program := forward.clone())
     pending = [program.body]
     for block in pending:
-        for operation in block.walk():
+        for operation in block.walk_executed():
             if operation.op is custom_gradient:
-                old = operation.attributes["block"]
-                operation.attributes = operation.attributes | {"block": replacements.get(old, old)}
+                operation.blocks = tuple(replacements.get(old, old) for old in operation.blocks)
             elif operation.op is recomputed:
-                pending.append(operation.attributes["block"].copy({}))
-                operation.attributes = operation.attributes | {"block": pending[-1]}
+                operation.blocks = (operation.blocks[0].copy({}),)
+                pending += operation.blocks
     return program
 
 
@@ -134,9 +133,8 @@ def split(joint: JointProgram) -> tuple[Program, Program]:
     body, input_count = program.body, len(joint.program.body.params)
     inputs, seeds = body.params[:input_count], body.params[input_count:]
     # Optimising the two together lets backward share what forward computed. The mark survives it.
-    for operation in body.ops[start:]:
-        for each in (operation, *(inner for block in operation.blocks for inner in block.walk())):
-            each.role |= Role.GRADIENT_PASS
+    for operation in Block((), body.ops[start:]).walk_executed():
+        operation.role |= Role.GRADIENT_PASS
     body.ops = prim.lower(body.ops, lambda operation: operation.type not in _FOR_EXECUTORS)
     passes.optimize(program)
     forward = Block(inputs, [], body.yields[: joint.output_count])

@@ -36,7 +36,7 @@ def mark_dependents(operations: Iterable[Operation], active: set[Var], blocked: 
     for operation in operations:
         if active.isdisjoint(operation.reads()):
             continue
-        for block in operation.blocks:
+        for block in operation.executed_blocks:
             active.update(param for param in block.params if param.requires_grad)
             mark_dependents(block.ops, active)
         if operation.op.differentiable:
@@ -104,7 +104,7 @@ class Sweep:
 
     def _custom(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
         """The user's code may print or raise, so it really is skipped when there is no gradient."""
-        block, count = operation.attributes["block"], operation.attributes["count"]
+        block, count = operation.blocks[0], operation.attributes["count"]
         inputs = operation.inputs[count : count + len(block.yields) // 2]
         grads, present = self._together(operation, found)
         grads = list(map(self.conventions.admitted, operation.results, grads))
@@ -125,7 +125,7 @@ class Sweep:
         ]
         for var, twin in zip(inputs, fresh, strict=True):
             twin.requires_grad = var.requires_grad
-        lower_without_vjp(block := operation.attributes["block"])
+        lower_without_vjp(block := operation.blocks[0])
         again = inline(block, fresh, keep=lambda each: bool(each.results) or each.op is not ops.host)
         active = {twin for var, twin in zip(inputs, fresh, strict=True) if var in self.active}
         mark_dependents(again.ops, active)

@@ -37,6 +37,7 @@ class Op:
     routine: Routine | None = None  # A library's version of it, which an executor prefers.
     regions: int = 0  # How many blocks it owns.
     loops: bool = False  # It runs its block repeatedly. `Loop` names its parts.
+    deferred: bool = False  # Its block runs only in the reverse pass, and reads nothing but its own parameters.
     differentiable: bool = True
     keeps_vjp: bool = False  # Its VJP is not the derivative of its rule, so `to_prim` leaves it whole.
     effect: bool = False  # It runs, in order, even if no one reads its results.

@@ -133,7 +133,7 @@ def _regions(block: Block) -> dict[Operation, str]:
 
 def _numbers(body: Block) -> Iterator[tuple[Var, str]]:
     """A constant scalar has no node. It is written into the ops that read it."""
-    for each in body.walk():
+    for each in body.walk_executed():
         if each.op is ops.fill_constant and not each.result.shape and Role.LOSS not in each.role:
             value = each.attributes["value"]
             yield each.result, f"{value:.4g}" if isinstance(value, float) else str(value)
@@ -235,7 +235,7 @@ class _Graph:
 
     def _box_of(self, operation: Operation) -> Hashable:
         """Neighbours for which this is equal share a box."""
-        if self.by == "op" or (operation.blocks and (self.by == "call" or operation.op is not FUSION_GROUP)):
+        if self.by == "op" or (operation.executed_blocks and (self.by == "call" or operation.op is not FUSION_GROUP)):
             return operation
         at = _members(operation)[-1].location
         return at if self.by == "call" or at is None else at[:2]

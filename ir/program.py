@@ -8,6 +8,9 @@
 Its results are the final state and, for each collected value, the list of what every iteration yielded.
 `count` is an int64 scalar, read once; if it is not positive, no iteration runs. `fusion_group` owns one block
 without parameters, which runs as one kernel. Blocks may read any variable of an enclosing block.
+
+The block of a `deferred` op is the exception: it is isolated, and only reverse mode runs it. Copies of the op
+share that block, so a pass that rewrites a program keeps to `executed_blocks` and `walk_executed`.
 """
 
 from __future__ import annotations
@@ -82,12 +85,17 @@ class Operation:
         (result,) = self.results
         return result
 
+    @property
+    def executed_blocks(self) -> tuple[Block, ...]:
+        """Those that may run when it does."""
+        return () if self.op.deferred else self.blocks
+
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.inputs} -> {self.results}>"
 
     def reads(self) -> list[Var]:
         """Its operands, then the outer variables that its blocks read."""
-        if not self.blocks:
+        if not self.blocks or self.op.deferred:
             return self.inputs
         return list(dict.fromkeys([*self.inputs, *(var for block in self.blocks for var in block.free_vars())]))
 
@@ -96,7 +104,7 @@ class Operation:
         return [*self.inputs[:1], *(self.blocks[0].yields[:1] if self.op is WHILE else ())]
 
     def edges(self) -> list[Edge]:
-        """How values pass unchanged into, round and out of its blocks. A collected value passes into its list."""
+        """How values pass unchanged into, round and out of its executed blocks, or from a loop into its lists."""
         if self.op.loops:
             loop, body = Loop(self), self.blocks[0]
             return [
@@ -107,19 +115,19 @@ class Operation:
                 *_edges(loop.collected, loop.lists, (body,), None),
             ]
         others = self.blocks[::-1] if self.op is IF else [None]
-        arms = zip(self.blocks, others, strict=True)
+        arms = zip(self.executed_blocks, others, strict=False)
         return [edge for arm, other in arms for edge in _edges(arm.yields, self.results, (arm,), other)]
 
     def has_effects(self) -> bool:
         """Whether dropping it could be noticed: it acts on the world, or it may raise."""
         if self.op.effect or (self.checked and not self.role):
             return True
-        return any(operation.has_effects() for block in self.blocks for operation in block.ops)
+        return any(operation.has_effects() for block in self.executed_blocks for operation in block.ops)
 
     def copy(self, renames: dict[Var, Var]) -> Operation:
         """A copy with new results, which are added to `renames`."""
         inputs = [renames.get(var, var) for var in self.inputs]
-        blocks = [block.copy(renames) for block in self.blocks]
+        blocks = self.blocks if self.op.deferred else [block.copy(renames) for block in self.blocks]
         results = [var.twin() for var in self.results]
         renames.update(zip(self.results, results, strict=True))
         return Operation(self.op, inputs, results, self.attributes, blocks, self.location, self.role, self.checked)
@@ -147,6 +155,13 @@ class Block:
             for block in operation.blocks:
                 yield from block.walk()
 
+    def walk_executed(self) -> Iterator[Operation]:
+        """As `walk`, without the blocks of deferred ops."""
+        for operation in self.ops:
+            yield operation
+            for block in operation.executed_blocks:
+                yield from block.walk_executed()
+
     def producers(self) -> dict[Var, Operation]:
         return {var: operation for operation in self.ops for var in operation.results}
 
@@ -162,7 +177,7 @@ class Block:
         """Replace every read of a key of `renames`, in nested blocks too."""
         for operation in self.ops:
             operation.inputs = [renames.get(var, var) for var in operation.inputs]
-            for block in operation.blocks:
+            for block in operation.executed_blocks:
                 block.rename(renames)
         self.yields = [renames.get(var, var) for var in self.yields]
 
@@ -228,7 +243,7 @@ class Program:
 
     @property
     def blocks(self) -> list[Block]:
-        return [self.body, *(block for operation in self.body.walk() for block in operation.blocks)]
+        return [self.body, *(block for operation in self.body.walk_executed() for block in operation.executed_blocks)]
 
     @property
     def num_blocks(self) -> int:

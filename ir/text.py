@@ -6,7 +6,8 @@
     }
 
 Python callbacks cannot be written down: they print as `@0`, `@1` and so on, and the parser takes
-them from a list. Arrays may be kept apart in the same way.
+them from a list. Arrays may be kept apart in the same way. The block of a deferred op is written among its
+arguments, as `block=block (...) {...}`, which is how saved files have it.
 """
 
 from __future__ import annotations
@@ -85,8 +86,6 @@ class _Printer:
             return f"type({self.type(value)})"
         if isinstance(value, tuple):
             return f"({', '.join(map(self.attribute, value))}{',' * (len(value) == 1)})"
-        if isinstance(value, Block):
-            return f"block {self.block(value.copy({}), '    ')}"  # A copy, since two ops may share it.
         if isinstance(value, np.ndarray) and self.arrays is not None:
             number = self.array_numbers.setdefault(_contents(value), len(self.arrays))
             self.arrays += [value] * (number == len(self.arrays))
@@ -105,12 +104,14 @@ class _Printer:
     def operation(self, operation: Operation, indent: str) -> str:
         arguments = [*map(self.var, operation.inputs)]
         arguments += [f"{name}={self.attribute(value)}" for name, value in operation.attributes.items()]
+        if operation.op.deferred:  # A copy, since two ops may share the block.
+            arguments += [f"block=block {self.block(block.copy({}), indent)}" for block in operation.blocks]
         words = [f"{self.definitions(operation.results)} ="] if operation.results else []
         words.append(f"{operation.type}({', '.join(arguments)})")
         words += ["checked"] * operation.checked + [f"role {int(operation.role)}"] * bool(operation.role)
         if self.locations and operation.location:
             words.append(f"at {self.attribute(tuple(operation.location))}")
-        return indent + " ".join([*words, *(self.block(block, indent) for block in operation.blocks)])
+        return indent + " ".join([*words, *(self.block(block, indent) for block in operation.executed_blocks)])
 
     def block(self, block: Block, indent: str) -> str:
         lines = [f"({self.definitions(block.params)}) {{"]
@@ -214,8 +215,6 @@ class _Parser:
             type_ = self.type()
             self.expect(")")
             return type_
-        if self.accept("block"):
-            return self.block()
         if self.accept("array"):
             return self.array()
         if self.token.startswith("@"):
@@ -247,6 +246,10 @@ class _Parser:
         def argument() -> None:
             if self.token.startswith("%"):
                 operation.inputs.append(self.use())
+            elif operation.op.deferred and self.accept("block"):
+                self.expect("=")
+                self.expect("block")
+                operation.blocks += (self.block(),)
             else:
                 name = self.take()
                 self.expect("=")

@@ -39,7 +39,7 @@ def _verify_block(block: Block, visible: set[Var], defined: set[Var]) -> None:
     for operation in block.ops:
         use(operation.inputs, operation.type)
         for nested in operation.blocks:
-            _verify_block(nested, visible, defined)
+            _verify_block(nested, *((set(), set()) if operation.op.deferred else (visible, defined)))
         _verify_types(operation)
         define(operation.results)
     use(block.yields, "yield")

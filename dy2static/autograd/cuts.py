@@ -15,7 +15,6 @@ from dy2static.backward import vjp
 from dy2static.ir import ops, types
 from dy2static.ir.dispatch import Op, Value, grad_enabled
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.prim.custom import walk_with_attributes
 from dy2static.ir.program import Block
 
 are_marked: ContextVar[bool] = ContextVar("are_marked", default=False)
@@ -85,7 +84,7 @@ def crossed(blocks: Sequence[Block]) -> Iterator[None]:
 
 def _replace(blocks: Sequence[Block], old: Op, new: Op) -> None:
     for block in blocks:
-        for operation in walk_with_attributes(block):
+        for operation in block.walk():
             if operation.op is old:
                 operation.op = new
 
@@ -93,6 +92,6 @@ def _replace(blocks: Sequence[Block], old: Op, new: Op) -> None:
 def erase(blocks: Sequence[Block]) -> None:
     """What `value_and_grad` returns can be differentiated on the tape, which then has to follow the same values."""
     for block in blocks:
-        for operation in walk_with_attributes(block):
+        for operation in block.walk():
             if operation.op is _cut:
                 operation.op, operation.inputs, operation.attributes = ops.identity, operation.inputs[:1], {}

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import Builder
-from dy2static.ir.dispatch import Value, apply
-from dy2static.ir.prim.custom import custom_gradient
+from dy2static.ir.dispatch import Value
+from dy2static.ir.prim.custom import append_deferred, custom_gradient
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import DType
 
@@ -28,7 +28,7 @@ def with_mark(elements: Value) -> Value:
     with Builder(block).active() as builder:
         last = grad.size(0) - 1
         builder.finish([ops.narrow(grad, 0, 0, last), ops.reshape(ops.narrow(grad, 0, last, 1), []).differs(0)])
-    return apply(custom_gradient, piece, elements, count=1, block=block)[0]
+    return append_deferred(custom_gradient, [piece], [elements], block)[0]
 
 
 class Pack(NamedTuple):

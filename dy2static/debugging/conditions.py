@@ -49,7 +49,7 @@ def conditions_of(decisions: Decisions, program: Program) -> list[Condition]:
     found += [each for each in _tests(decisions) if not (each.at in loops and source(each.at).startswith("while"))]
     # The rest are made by what a line calls, such as `max` or a recurrent layer, and by `and` and `or` as values.
     known = {each.at[:2] for each in found if each.kind == "graph"}
-    for operation in program.body.walk():
+    for operation in program.body.walk_executed():
         if (operation.op is IF or operation.op.loops) and (at := operation.location) and at[:2] not in known:
             outcome = "an `if` op" if operation.op is IF else f"a `{operation.type}` op"
             found.append(Condition(at._replace(api=""), source(at), "graph", f"{outcome}, from inside this line"))

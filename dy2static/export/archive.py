@@ -20,7 +20,7 @@ from dy2static.ir.types import INDEX, Array, ListType, TensorType
 from .. import files
 from ..files import FileFormatError, PathLike
 from ..nn.layer import Layer
-from . import flow, nesting, opset
+from . import nesting, opset
 from .checking import CheckingBuilder
 from .model import RANDOM_KINDS, Argument, StateKind, Update
 from .nesting import Nesting
@@ -266,6 +266,6 @@ def _prove(program: Program) -> None:
         except Exception as error:  # A type rule was not written for nonsense, and may fail in any way.
             culprit = f"`{replay.current.type}`" if replay.current else "the program"
             raise ValueError(f"{culprit} is not valid: {vars(error).get('_reason', error)}") from None
-    for operation in flow.all_operations(program.body):
+    for operation in program.body.walk():
         if at := operation.location:  # With the brackets, no error message will open a file of this name.
             operation.location = at._replace(file=f"<{at.file.strip('<>')}>")

@@ -41,7 +41,7 @@ def flattened(model: Model, route: str) -> tuple[Program, list[Output]]:
     `route` names the format in errors.
     """
     body = model.program.body
-    for operation in body.walk():
+    for operation in body.walk_executed():
         if operation.op is print_op:
             raise ConversionError(
                 f"`print`, logging and warnings cannot be exported to {route}.",

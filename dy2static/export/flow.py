@@ -12,22 +12,13 @@ from dy2static.ir.program import Block, Operation, Var
 Node: TypeAlias = Var | Operation
 
 
-def all_operations(root: Block) -> list[Operation]:
-    """Those in the block of a `custom_gradient` too."""
-    found = list(root.ops)
-    for operation in found:
-        blocks = [*operation.blocks, *(each for each in operation.attributes.values() if isinstance(each, Block))]
-        found += [inner for block in blocks for inner in block.ops]
-    return found
-
-
 def reached_by_gradients(root: Block, sources: Sequence[Var]) -> set[Var]:
     """The variables that wanted a gradient when they were saved, and still come from something that does."""
-    operations, starts = all_operations(root), list(sources)
+    operations, starts = list(root.walk()), list(sources)
     for operation in operations:
         starts += operation.results * (operation.op is ops.watch)
-        if isinstance(inner := operation.attributes.get("block"), Block):
-            starts += inner.params
+        if operation.op.deferred:
+            starts += operation.blocks[0].params
     return reached(
         operations,
         starts,
@@ -37,7 +28,7 @@ def reached_by_gradients(root: Block, sources: Sequence[Var]) -> set[Var]:
 
 def maybe_undefined(root: Block) -> set[Var]:
     """The variables that can be the result of an `undefined`, or a list that holds one."""
-    operations = all_operations(root)
+    operations = list(root.walk())
     starts = [var for operation in operations if operation.op is ops.undefined for var in operation.results]
     if not starts:
         return set()
@@ -47,7 +38,7 @@ def maybe_undefined(root: Block) -> set[Var]:
 def reached(operations: Sequence[Operation], starts: Sequence[Var], passes: Callable[[Node], bool]) -> set[Var]:
     edges: list[tuple[Node, Node]] = []
     for operation in operations:
-        if operation.blocks:
+        if operation.executed_blocks:
             edges += [edge[:2] for edge in operation.edges()]
         else:
             edges += [*((var, operation) for var in operation.inputs), *((operation, var) for var in operation.results)]

@@ -18,7 +18,7 @@ from .messages import exception_class, raise_op
 def refuse_lost_handlers(regions: Sequence[protected], has_effects: bool) -> None:
     """Cleanup can be noticed only in a model that `has_effects`: one that prints, or changes its state or arguments."""
     for region in regions:
-        failing = [each for each in Block((), region.operations).walk() if _errors(each)]
+        failing = [each for each in Block((), region.operations).walk_executed() if _errors(each)]
         if region.caught is None:
             culprits, lost = failing * has_effects, "clean up"
         else:

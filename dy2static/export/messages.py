@@ -147,7 +147,7 @@ def raise_by_checks(block: Block) -> None:
     """Replace each `raise` by a `check` that fails, for a program that will run without Python."""
     operations, block.ops = block.ops, []
     for operation in operations:
-        for nested in operation.blocks:
+        for nested in operation.executed_blocks:
             raise_by_checks(nested)
         if operation.op is not raise_op:
             block.ops.append(operation)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dy2static.ir import types
-from dy2static.ir.program import FOR, Block, Operation
+from dy2static.ir.program import FOR, Operation
 from dy2static.ir.types import ListType, TensorType, Type
 
 from . import messages, nesting
@@ -94,7 +94,7 @@ _VERSION_1 = {
     "ok *details; error:exception message:text": "check",
     "*values; content:content channel:channel": "print",
     "*values; content:content error:exception": "raise",
-    "*operands?; count:count block:block": "custom_gradient",
+    "*operands?; count:count": "custom_gradient",
 }
 
 
@@ -127,7 +127,6 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
     "dtype": lambda value: isinstance(value, np.dtype),
     "array": lambda value: isinstance(value, np.ndarray) and value.dtype in types.ALL_DTYPES,
     "type": lambda value: isinstance(value, (TensorType, ListType)) and is_within_limits(value),
-    "block": lambda value: isinstance(value, Block),
     "count": _integer(1, LARGEST_STEP),
     "order": _integer(0, HIGHEST_ORDER),
     "counts": _tuple_of(_size),

@@ -18,7 +18,7 @@ def always_overflows(root: Block) -> bool:
     _keep_constant_ops(body, _dependent_on_inputs(body))
     body.params, body.yields = [], []
     passes.remove_dead_code(body)
-    if not any(each.op is ops.check and each.attributes["message"] in LIMITS for each in body.walk()):
+    if not any(each.op is ops.check and each.attributes["message"] in LIMITS for each in body.walk_executed()):
         return False
     run = executor.with_fallback(lambda name: executor.prepare(Program(body), name), None, CPU)
     try:
@@ -30,10 +30,10 @@ def always_overflows(root: Block) -> bool:
 
 def _dependent_on_inputs(root: Block) -> set[Var]:
     """Through data, or through the condition of a branch or loop."""
-    operations, found = flow.all_operations(root), set(root.params)
+    operations, found = list(root.walk_executed()), set(root.params)
     while True:
         found = flow.reached(operations, list(found), lambda _: True)
-        steered = [each for each in operations if each.blocks and not found.isdisjoint(each.controls())]
+        steered = [each for each in operations if each.executed_blocks and not found.isdisjoint(each.controls())]
         results = {var for each in steered for var in each.results}
         if results <= found:
             return found
@@ -45,8 +45,9 @@ def _keep_constant_ops(block: Block, dependent: set[Var]) -> None:
     block.ops = [
         each
         for each in block.ops
-        if each.op not in (print_op, raise_op) and dependent.isdisjoint(each.controls() if each.blocks else each.inputs)
+        if each.op not in (print_op, raise_op)
+        and dependent.isdisjoint(each.controls() if each.executed_blocks else each.inputs)
     ]
     for operation in block.ops:
-        for nested in operation.blocks:
+        for nested in operation.executed_blocks:
             _keep_constant_ops(nested, dependent)

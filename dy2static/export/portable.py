@@ -37,7 +37,7 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
             for detached, result in zip(operation.inputs, operation.results, strict=False):
                 yield Operation(ops.identity, producers[detached].inputs, [result], location=operation.location)
         elif op.name in opset.CONTROL_FLOW or op.name in opset.SIGNATURES:
-            for block in (*operation.blocks, *([operation.attributes["block"]] if op is custom_gradient else [])):
+            for block in operation.blocks:
                 make_portable(block, expanding)
             yield operation
         elif op.rule is None:
@@ -78,6 +78,7 @@ def _with_gradient_block(operation: Operation, is_refused: bool) -> list[Operati
     values = [Var(types.map_symbols(result.type, lambda symbol: symbol)) for result in operation.results]
     forward = Operation(operation.op, operation.inputs, values, operation.attributes, location=operation.location)
     inputs = [*values, *(var for var in operands if var.requires_grad), *operands]
-    attributes = {"count": len(values), "block": backward}
-    passing = Operation(custom_gradient, inputs, operation.results, attributes, location=operation.location)
+    passing = Operation(
+        custom_gradient, inputs, operation.results, {"count": len(values)}, [backward], operation.location
+    )
     return [*_lowered(forward), passing]

@@ -15,9 +15,9 @@ from typing import Any
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import MISUSE
 from dy2static.ir.dims import Dim, Symbol
-from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
+from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import locate
-from dy2static.ir.prim.custom import custom_gradient
+from dy2static.ir.prim.custom import append_deferred, custom_gradient
 from dy2static.ir.program import IF, Block, Loop, Operation, Program, Var
 from dy2static.ir.types import BOOL, FLAG, INDEX, ListType, TensorType, Type
 
@@ -45,7 +45,7 @@ class Replay:
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Var]:
         body, given = program.body, [self.builder.as_var(value) for value in arguments]
-        for operation in () if self.is_proven else flow.all_operations(body):
+        for operation in () if self.is_proven else body.walk():
             self.current = operation
             opset.validate_blocks(operation)
         self.current = None
@@ -217,7 +217,7 @@ class Replay:
 
     def _custom_gradient(self, operation: Operation, operands: Sequence[Var]) -> Sequence[Var]:
         """Its block is built in the open, so that each gradient can be held to its input's sizes, and then closed."""
-        saved, count = operation.attributes["block"], operation.attributes["count"]
+        saved, count = operation.blocks[0], operation.attributes["count"]
         results, inputs = operands[:count], operands[count : count + len(saved.yields) // 2]
         is_ragged = len(saved.yields) != 2 * len(inputs) or len(results) != count
         if is_ragged or any(isinstance(var.type, ListType) for var in (*results, *inputs)):
@@ -236,8 +236,7 @@ class Replay:
                 block.yields += [self.builder.conform(grad, var.shape), flag]
         free = block.free_vars()
         closed = Block([*grads, *free], block.ops, block.yields).copy({})
-        passed = apply(custom_gradient, *results, *inputs, *free, count=count, block=closed)
-        return [self.builder.as_var(value) for value in passed]
+        return append_deferred(custom_gradient, results, [*inputs, *free], closed)
 
 
 def _require_alike(declared: Type, found: Type) -> None:

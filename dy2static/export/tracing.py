@@ -351,7 +351,7 @@ class ExportTrace(effects.DetachedTrace):
             result_and_writes(Exporter(self), returned, region)
         generator = [self.guards.box_values.get(id(each)) for each in (random._key, random._counter)]
         changes = any(each.value not in generator for each in carried)
-        prints = any(operation.op is messages.print_op for operation in self.root.walk())
+        prints = any(operation.op is messages.print_op for operation in self.root.walk_executed())
         refuse_lost_handlers(self.protected, changes or prints)
 
 

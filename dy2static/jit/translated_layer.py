@@ -226,7 +226,7 @@ class _Call:
             yield
         added = trace.block.ops[count:]
         trace.op_count += len(added)
-        if any(each.op in (messages.print_op, messages.raise_op) for each in Block((), added).walk()):
+        if any(each.op in (messages.print_op, messages.raise_op) for each in Block((), added).walk_executed()):
             trace.calls_host = True
             trace.effect_count += 1
 

@@ -50,7 +50,7 @@ class Arrays:
         return self.place or places.as_place(sys.modules["cupy"].cuda.Device().id)
 
     def note(self, operation: Operation) -> None:
-        if operation.blocks or operation.op in (ops.host, ops.watch, ops.undefined):
+        if operation.executed_blocks or operation.op in (ops.host, ops.watch, ops.undefined):
             return
         if all(var in self._constants for var in operation.inputs):
             cost = _COST_OF_AN_OP + max((self._constants[var][1] for var in operation.inputs), default=0)

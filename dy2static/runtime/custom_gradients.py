@@ -11,7 +11,7 @@ from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.prim.custom import custom_gradient, recomputed
+from dy2static.ir.prim.custom import append_deferred, custom_gradient, recomputed
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import Array, DType, TensorType
 
@@ -124,7 +124,7 @@ def _with_backward(
     free = list(dict.fromkeys([*block.free_vars(), *(in_python.free_vars() if in_python else ())]))
     closed, traced.in_python = _closed(block, free), in_python and _closed(in_python, free)
     trace.backwards[closed] = traced
-    return list(apply(custom_gradient, *outputs, *inputs, *free, count=len(outputs), block=closed))
+    return list(append_deferred(custom_gradient, outputs, [*inputs, *free], closed))
 
 
 def _calling_python(
@@ -177,10 +177,10 @@ def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         trace.append(operation)
     tracked = [value for value in block.yields if value.requires_grad]
     # Python might answer otherwise the second time, as a draw from NumPy would.
-    asks_python = any(operation.op is ops.host and operation.results for operation in block.walk())
+    asks_python = any(operation.op is ops.host and operation.results for operation in block.walk_executed())
     if not tracked or not grad_enabled.get() or asks_python:
         return result
     free = (again := Block((), block.ops, tracked)).free_vars()
     closed = _closed(again, free)
-    passed = iter(apply(recomputed, *map(ops.detach, tracked), *free, count=len(tracked), block=closed))
+    passed = iter(append_deferred(recomputed, list(map(ops.detach, tracked)), free, closed))
     return with_values(result, [next(passed) if value.requires_grad else value for value in block.yields])

@@ -18,7 +18,7 @@ import numpy as np
 from dy2static.backward.data_flow import DataFlow
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError, Span, is_library_module
-from dy2static.ir.prim.custom import custom_gradient, recomputed, walk_with_attributes
+from dy2static.ir.prim.custom import custom_gradient
 from dy2static.ir.program import Block, Var
 
 from .. import transformers
@@ -139,11 +139,11 @@ class TracedBackward:
 def _applied(trace: Trace) -> Iterator[tuple[TracedBackward, list[Var]]]:
     """Those in the program, each with the results whose gradients it takes. Loops leave others, from earlier passes."""
     for block in trace.open_blocks() if trace.backwards else ():
-        for operation in block.walk():
-            if operation.op in (custom_gradient, recomputed):
-                for each in walk_with_attributes(Block((), [operation])):
-                    if each.op is custom_gradient and each.attributes["block"] in trace.backwards:
-                        yield trace.backwards[each.attributes["block"]], operation.results
+        for operation in block.walk_executed():
+            if operation.op.deferred:
+                for each in Block((), [operation]).walk():
+                    if each.op is custom_gradient and each.blocks[0] in trace.backwards:
+                        yield trace.backwards[each.blocks[0]], operation.results
 
 
 def change_before(trace: Trace, targets: Iterable[Var]) -> ConversionError | None:

@@ -48,7 +48,7 @@ class _Analysis:
         before = None
         while before != self.facts:
             before = dict(self.facts)
-            for operation in root.walk():
+            for operation in root.walk_executed():
                 self._propagate(operation)
 
     def _rule(self, operation: Operation, result: Var) -> int | Sequence[Var]:
@@ -67,7 +67,7 @@ class _Analysis:
 
     def _propagate(self, operation: Operation) -> None:
         fact = self.facts.get
-        if operation.blocks:
+        if operation.executed_blocks:
             loop = Loop(operation) if operation.op.loops else None
             for edge in operation.edges():
                 self._join(edge.target, [self.unknown if loop and edge.target in loop.lists else fact(edge.source)])
@@ -121,7 +121,7 @@ class _Analysis:
                 elif operation.op.loops:
                     self._emit_loop(Loop(operation), builder, question)
                 block.ops.append(operation)
-                for result in () if operation.blocks else filter(self.varies, operation.results):
+                for result in () if operation.executed_blocks else filter(self.varies, operation.results):
                     self.shadows[result] = builder.as_var(self._computed(operation, result))
 
     def _at_the_end_of(self, block: Block, variables: Sequence[Var], owner: Operation) -> list[Var]:
@@ -155,7 +155,7 @@ class _Tracking(_Analysis):
     dtype, default, unknown = BOOL, False, True
 
     def __init__(self, root: Block) -> None:
-        self._before_detach = {each.result: each.inputs[0] for each in root.walk() if each.op is ops.detach}
+        self._before_detach = {each.result: each.inputs[0] for each in root.walk_executed() if each.op is ops.detach}
         super().__init__(root, {param: param.requires_grad for param in root.params})
 
     def _fixed(self, var: Var) -> int | None:
@@ -166,7 +166,7 @@ class _Tracking(_Analysis):
         if op is recomputed and (first_run := operands[operation.results.index(result)]) in self._before_detach:
             return [self._before_detach[first_run]]
         if op is custom_gradient:
-            operands = operands[: operation.attributes["count"] + len(operation.attributes["block"].yields) // 2]
+            operands = operands[: operation.attributes["count"] + len(operation.blocks[0].yields) // 2]
         if op is ops.watch or any(isinstance(var.type, ListType) for var in (*operands, result)):
             return True
         return [var for var in operands if var.requires_grad and op.differentiable]
@@ -204,13 +204,13 @@ class Answered(NamedTuple):
 
 def answered(program: Program) -> Answered:
     """The program, or a copy, without questions. An output that no path tracks is detached."""
-    asked = {operation.op for operation in program.body.walk()} & {is_tracked, passed_from}
+    asked = {operation.op for operation in program.body.walk_executed()} & {is_tracked, passed_from}
     tracked = [var for var in program.body.yields if var.requires_grad]
     if not asked and not (tracked and not_always_tracked(program.body, tracked)):
         return Answered(program, [])
     body, conditional = (program := program.clone()).body, []
     if passed_from in asked:
-        questions = (each for each in body.walk() if each.op is passed_from)
+        questions = (each for each in body.walk_executed() if each.op is passed_from)
         tags = {var: tag for q in questions for var, tag in zip(q.inputs[1:], q.attributes["tags"], strict=True)}
         _Identity(body, tags).emit(body, passed_from)
     (tracking := _Tracking(body)).emit(body, is_tracked)

@@ -58,7 +58,7 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         calls.call(callee.__wrapped__)(*args, **kwargs)
         appends = sum(len(items) for _, items in trace.appended.values()) != gained
     writes = any(trace.is_outside(place.owner) for place in region.before)
-    if appends or writes or any(operation.op is ops.host for operation in block.walk()):
+    if appends or writes or any(operation.op is ops.host for operation in block.walk_executed()):
         raise refusal
     question = functools.partial(callee, *args, **kwargs)
     raise Retrace(lambda: answers.setdefault(key, question()))

@@ -14,7 +14,7 @@ def remove_dead_code(root: Block) -> None:
     """One backward sweep, linear in the size of the program."""
     wanted, kept = set(root.yields), []
     for operation in reversed(root.ops):
-        if operation.blocks:
+        if operation.executed_blocks:
             is_live = _prune_control_flow(operation, wanted)
         else:
             is_live = not wanted.isdisjoint(operation.results) or operation.has_effects()
@@ -45,7 +45,7 @@ def _link(block: Block, owner: list[Operation], needs: dict[_Node, list[_Node]],
     for operation in block.ops:
         for result in operation.results:
             needs[result] = [operation]
-        if not operation.blocks:
+        if not operation.executed_blocks:
             needs[operation] = [*operation.inputs, *owner]
             roots += [operation] * operation.has_effects()
             continue
@@ -59,7 +59,7 @@ def _link(block: Block, owner: list[Operation], needs: dict[_Node, list[_Node]],
 def _sweep(block: Block, live: set[_Node]) -> None:
     block.ops = [operation for operation in block.ops if operation in live]
     for operation in block.ops:
-        if not operation.blocks:
+        if not operation.executed_blocks:
             continue
         if operation.op.loops:
             loop = Loop(operation)

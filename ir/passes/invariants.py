@@ -12,7 +12,7 @@ _SURELY_FITS = 2**20  # Elements. Two unknown sizes count as this many.
 def hoist_loop_invariants(block: Block) -> None:
     reordered: list[Operation] = []
     for operation in block.ops:
-        for nested in operation.blocks:
+        for nested in operation.executed_blocks:
             hoist_loop_invariants(nested)
         if operation.op.loops:
             body = operation.blocks[0]

@@ -84,7 +84,7 @@ class Rewriter(Builder):
         for operation in operations:
             operation.inputs = [self.renames.get(var, var) for var in operation.inputs]
             self.role, self.location = operation.role, operation.location
-            results = self._rewrite_control(operation) if operation.blocks else self.append(operation)
+            results = self._rewrite_control(operation) if operation.executed_blocks else self.append(operation)
             self.renames.update(
                 (old, new) for old, new in zip(operation.results, results, strict=True) if old is not new
             )

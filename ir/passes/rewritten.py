@@ -11,7 +11,7 @@ from ..types import TensorType
 def rewritten_tensors(block: Block) -> set[Var]:
     pairs: list[tuple[Var, Var]] = []
     written = []
-    for operation in block.walk():
+    for operation in block.walk_executed():
         op = operation.op
         if op.writes:
             written.append(operation.result)

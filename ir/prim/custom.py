@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .. import ops
+from ..builder import current_builder
 from ..dispatch import Op, Value
-from ..program import Block, Operation
+from ..program import Block, Var
 
 
-def _pass_on(*operands: Value, count: int, block: Block) -> Sequence[Value]:
+def _pass_on(*operands: Value, count: int) -> Sequence[Value]:
     return [ops.identity(operand) for operand in operands[:count]]
 
 
-# Operands: `count` results, the inputs, and what else `block` reads. It takes the results' gradients and
-# those last operands, and yields each input's gradient and whether there is one.
-custom_gradient = Op("custom_gradient", rule=_pass_on, keeps_vjp=True)
-# Operands: `count` results, then the parameters of `block`, which computes them again for backward.
-recomputed = Op("recomputed", rule=_pass_on, keeps_vjp=True)
+# Operands: `count` results, the inputs, and what else its block reads. The block takes the results' gradients
+# and those last operands, and yields each input's gradient and whether there is one.
+custom_gradient = Op("custom_gradient", rule=_pass_on, keeps_vjp=True, regions=1, deferred=True)
+# Operands: `count` results, then the parameters of its block, which computes them again for backward.
+recomputed = Op("recomputed", rule=_pass_on, keeps_vjp=True, regions=1, deferred=True)
 
 
-def walk_with_attributes(block: Block) -> Iterator[Operation]:
-    """Every op, and those of the blocks that the two ops above hold as attributes."""
-    for operation in block.walk():
-        yield operation
-        if operation.op in (custom_gradient, recomputed):
-            yield from walk_with_attributes(operation.attributes["block"])
+def append_deferred(op: Op, results: Sequence[Value], operands: Sequence[Value], block: Block) -> Sequence[Var]:
+    """`results`, passed through one of the two ops above."""
+    builder = current_builder()
+    passed = builder.apply(op, [*results, *operands], {"count": len(results)})
+    builder.block.ops[-1].blocks = (block,)
+    return passed

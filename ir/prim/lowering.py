@@ -77,7 +77,7 @@ def lower(operations: Sequence[Operation], chosen: Callable[[Operation], bool] =
     """`operations` with each chosen composite expanded, recursively. Results keep their variables."""
     lowered: list[Operation] = []
     for operation in operations:
-        for block in operation.blocks:
+        for block in operation.executed_blocks:
             block.ops = lower(block.ops, chosen)
         if operation.op.rule is not None and chosen(operation):
             lowered += lower(expand(operation, operation.op.rule), chosen)

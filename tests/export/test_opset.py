@@ -10,6 +10,7 @@ import pytest
 import dy2static as ds
 from dy2static.export.opset import SIGNATURES
 from dy2static.ir.dispatch import OPS
+from support.saved_files import load_program
 
 # They need Python, or exist only after a program has been differentiated or prepared for an executor.
 NOT_IN_FILES = {"host", "is_seeded", "library_call"}
@@ -60,3 +61,22 @@ def test_a_file_of_version_1_still_loads(executor):
         np.testing.assert_allclose(result["x"].numpy(), x, rtol=1e-4)
         np.testing.assert_allclose([row.item() for row in result["rows"]], rows, rtol=1e-4)
         assert (result["calls"].item(), printed.getvalue()) == (calls, f"{len(rows)} steps\n")
+
+
+def test_a_custom_gradient_is_written_as_files_of_version_1_have_it(tmp_path, executor):
+    text = """program (%0: float32[2] grad) {
+  %1: float32[2] = detach(%0)
+  %6: float32[2] grad = custom_gradient(%1, %0, %0, count=1, block=block (%2: float32[2], %3: float32[2]) {
+    %4: float32[2] = multiply(%2, %3)
+    %5: bool[] = fill_constant(shape=(), value=True, dtype=bool)
+    yield %4, %5
+  })
+  yield %6
+}"""
+    program = ds.ir.parse(text)
+    assert str(program) == text
+    assert "multiply" in [each.type for each in program.body.walk()]
+    assert [each.type for each in program.body.walk_executed()] == ["detach", "custom_gradient"]
+    x = ds.to_tensor([2.0, 3.0], stop_gradient=False)
+    load_program(tmp_path, text)(x)[0].sum().backward()
+    assert x.grad.tolist() == [2, 3]
