@@ -18,7 +18,7 @@ from dy2static.ir.types import INDEX, Array, TensorType
 
 from .base import ExecutorError
 from .library import call_libraries, has_routine
-from .plan.lifetimes import Lifetimes
+from .plan.buffers import Lifetimes
 from .plan.lowering import lowered
 
 
@@ -26,10 +26,10 @@ class Interpreter:
     def __init__(self, program: Program, kept: int = 0, optimize: bool = True) -> None:
         program = lowered(program, optimize=optimize, runs_whole=has_routine)
         call_libraries(program)
-        self._adopt(program, kept)
+        self._adopt(program, kept, Lifetimes(program.body))
 
-    def _adopt(self, program: Program, kept: int) -> None:
-        self.program, self.kept, self.lifetimes = program, kept, Lifetimes(program.body)
+    def _adopt(self, program: Program, kept: int, lifetimes: Lifetimes) -> None:
+        self.program, self.kept, self.lifetimes = program, kept, lifetimes
 
     def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
         body, values = self.program.body, dict[Any, Any]()

@@ -16,7 +16,7 @@ import numpy as np
 
 from dy2static.ir import ops, types
 from dy2static.ir.ops.lists import SparseList
-from dy2static.ir.program import FUSION_GROUP, WHILE, Block, Operation, Program, Role, Var
+from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 from dy2static.ir.types import Array
 
 from .cuda.program import CudaProgram
@@ -46,7 +46,7 @@ class Step:
 
     @property
     def is_scalar_loop(self) -> bool:
-        return self.is_kernel and self.operations[0].op is WHILE
+        return self.is_kernel and self.operations[0].op.loops
 
 
 def _members(operation: Operation) -> list[Operation]:
@@ -81,9 +81,9 @@ def steps_of(block: Block) -> Iterator[Step]:
 def _is_kernel(operation: Operation) -> bool:
     if operation.op is FUSION_GROUP or operation.op.calls_python:
         return True
-    if operation.op is WHILE:
+    if operation.op.loops:
         return all(
-            not _is_kernel(each) or _is_scalar_work(each) for each in operation.blocks[0].walk() if each.op is not WHILE
+            not _is_kernel(each) or _is_scalar_work(each) for each in operation.blocks[0].walk() if not each.op.loops
         )
     values = (*operation.inputs, *operation.results)
     if (

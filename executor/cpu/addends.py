@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from dy2static.ir import dims, ops
 from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Op, apply
@@ -22,6 +24,13 @@ def _type(x: TensorType, y: TensorType, addend: TensorType, **packed: tuple[int,
 
 # Two matrices, of which the second may be packed, and a row or a matrix to add to their product.
 matmul_add = Op("matmul_add", _type, differentiable=False)
+
+
+def reusable_addend(product: Operation, dying: Collection[Var]) -> dict[Var, Var]:
+    """A running total is added to where it lies."""
+    *factors, addend = product.inputs
+    is_spent = addend in dying and addend.shape == product.result.shape and addend not in factors
+    return {product.result: addend} if is_spent else {}
 
 
 def add_in_products(program: Program) -> None:

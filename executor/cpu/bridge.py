@@ -44,7 +44,7 @@ def load(
         _signature(body.params),
         _signature(body.yields),
         kept,
-        len(driver.numbers),
+        driver.buffers.slot_count,
         constants,
         hosts,
         _raiser(driver.failures),

@@ -1,59 +1,53 @@
-"""A whole program as one C function: its control flow, its sizes, and who owns which buffer.
+"""A whole program as one C function: its control flow, its sizes, and the steps of its buffer plan.
 
-A scalar is a C variable `v7`. A tensor is a pointer `v7`, a counted reference `refs[7]` to its
-buffer, and one variable per unknown size. A list is only the reference. A value that takes over a
-dying one's buffer takes over its place in `refs` too, its *home*, so that a loop moves no reference.
+A scalar is a C variable `v7`. A tensor is a pointer `v7`, a counted reference to its buffer in a slot of
+`refs`, and one variable per unknown size. A list is only the reference. A value that a block yields to `v7`
+waits in `v7_next`, since the yields are all read before any is assigned.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
-from dy2static.ir.program import FUSION_GROUP, IF, WHILE, Block, Operation, Var
-from dy2static.ir.types import ListType, TensorType, is_scalar
+from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Var
+from dy2static.ir.types import TensorType, is_scalar
 
 from ..c_text import Lines, size_text
-from ..plan.kernel import KernelPlan, suffix
-from ..plan.lifetimes import Lifetimes, borrowed_views
+from ..plan.buffers import BufferPlan, Point, Transfer, Use
+from ..plan.kernel import suffix
 from ..plan.sizes import size_rule
 from ..plan.strides import Layouts
 from ..plan.symbols import WRONG_SIZE
-from .kernel_text import KernelText
+from .addends import matmul_add, reusable_addend
+from .kernel_text import KernelText, scheduled
 from .statements import STATEMENTS, emit_elementwise, slot_rank
 
 _POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
 
 
-@dataclass
-class _Passage:
-    """The C variables through which a value leaves a block, to become `var`."""
-
-    name: str
-    var: Var
-    has_home: bool = False
-
-
 class Driver:
     def __init__(self, root: Block, layouts: Layouts) -> None:
-        self.layouts, self.lifetimes, self.code = layouts, Lifetimes(root), Lines(1)
+        self.layouts, self.code = layouts, Lines(1)
+        self.schedules = {each: scheduled(each, layouts) for each in root.walk() if each.op is FUSION_GROUP}
+        self.buffers = BufferPlan(root, self._reusable)
         self.numbers: dict[Var, int] = {}
         self.size_names: dict[Symbol, str] = {}
         self.bound: dict[Symbol, None] = {}  # The sizes whose variables hold their value here.
         self.kernels: dict[str, str] = {}  # From text, with a blank name, to name.
         self.failures: list[tuple[Operation, bool]] = []  # Each place that can fail, and whether it checks sizes.
         self.hosts: list[Operation] = []
-        self.dying: set[Var] = set()
-        self.homes: dict[Var, int] = {}
-        self.borrowed = borrowed_views(self.lifetimes)  # These hold no reference of their own.
-        self.unsharings: dict[int, int] = {}  # The lines that make a buffer writable, and its home.
         self.has_scalar_loop = False
         for i, param in enumerate(root.params):
             self.load(param, f"in[{i}]", move=True)
         self._block(root, [f"out[{i}]" for i in range(len(root.yields))])
+
+    def _reusable(self, operation: Operation, dying: Collection[Var]) -> Mapping[Var, Var]:
+        if operation.op is matmul_add:
+            return reusable_addend(operation, dying)
+        return self.schedules[operation].overwritable(dying) if operation.op is FUSION_GROUP else {}
 
     def source(self) -> str:
         variables = Lines(1)
@@ -76,11 +70,8 @@ class Driver:
     def name(self, var: Var) -> str:
         return f"v{self.numbers.setdefault(var, len(self.numbers))}"
 
-    def home(self, var: Var) -> int:
-        return self.homes.get(var, int(self.name(var)[1:]))
-
     def ref(self, var: Var) -> str:
-        return f"refs[{self.home(var)}]"
+        return f"refs[{self.buffers.slots[var]}]"
 
     def address(self, var: Var) -> str:
         return self.name(var) if var.shape else f"&{self.name(var)}"
@@ -104,11 +95,11 @@ class Driver:
         self.failures.append((operation, checks_sizes))
         return len(self.failures) - 1
 
-    # Ownership
+    # Buffers
 
-    def allocate(self, var: Var, dying: Var | None = None) -> None:
-        """Give `var` a buffer: that of `dying`, if nothing else holds it."""
+    def allocate(self, var: Var) -> None:
         if var.shape:
+            dying = self.buffers.reuses.get(var)
             static = dims.is_static(var.shape) and dims.static_size(var.shape) < 2**56
             count = self.count(var.shape) if static else f"d2s_count(call, {var.rank}, {self.sizes(var.shape)})"
             request = f"call, &{self.ref(var)}, (i64){count} * {var.dtype.itemsize}"
@@ -119,30 +110,23 @@ class Driver:
             )
             self.code.add(f"{self.name(var)} = {call};")
 
-    def share(self, var: Var) -> str:
-        """A reference of its own to what `var` holds. The last reader takes the variable's."""
-        if var in self.dying:
-            self.dying.remove(var)
-            return f"take(&{self.ref(var)})"
-        return f"d2s_retain({self.ref(var)})"
+    def reference(self, transfer: Transfer) -> str:
+        ref = self.ref(transfer.source) if transfer.use is not Use.BORROW else ""
+        return {Use.BORROW: "NULL", Use.MOVE: f"take(&{ref})", Use.SHARE: f"d2s_retain({ref})"}[transfer.use]
 
-    def pass_on(self, source: Var, result: Var, is_still_read: bool = False) -> None:
-        """Make `result` refer to what `source` does."""
-        if result in self.borrowed or (source in self.dying and not is_still_read):
-            self.dying.discard(source)
-            self.homes[result] = self.home(source)
-        else:
-            self.code.add(f"{self.ref(result)} = d2s_retain({self.ref(source)});")
+    def alias(self, operation: Operation) -> None:
+        """Make the result refer to what the first operand does."""
+        if not self.buffers.is_free(transfer := self.buffers.transfers[operation][0]):
+            self.code.add(f"{self.ref(operation.result)} = {self.reference(transfer)};")
 
-    def make_writable(self, pointer: str, like: Var, home: int) -> None:
-        self.unsharings[len(self.code.lines)] = home
-        byte_count = f"(i64){self.count(like.shape)} * {like.dtype.itemsize}"
-        self.code.add(f"{pointer} = d2s_writable(call, &refs[{home}], {pointer}, {byte_count});")
+    def make_writable(self, var: Var, pointer: str, like: Var) -> None:
+        if var in self.buffers.checked:
+            byte_count = f"(i64){self.count(like.shape)} * {like.dtype.itemsize}"
+            self.code.add(f"{pointer} = d2s_writable(call, &{self.ref(var)}, {pointer}, {byte_count});")
 
-    def release(self, variables: Iterable[Var]) -> None:
-        for var in variables:
-            if not is_scalar(var.type):
-                self.code.add(f"d2s_drop(&{self.ref(var)});")
+    def _release(self, point: Point) -> None:
+        for var in self.buffers.releases[point]:
+            self.code.add(f"d2s_drop(&{self.ref(var)});")
 
     def bind(self, var: Var, values: Sequence[str]) -> None:
         """Set the sizes of `var` that are not known yet."""
@@ -154,9 +138,9 @@ class Driver:
                 failure = self.failure(Operation(ops.check, [], [], {"error": "ValueError", "message": WRONG_SIZE}))
                 self.code.add(f"if ({value} != {size}) d2s_fail(call, {failure}, 2, (i64[]){{{value}, {size}}});")
 
-    def store(self, var: Var, slot: str, owning: bool = True) -> None:
-        """Write `var` to a `Slot`, the form in which values cross blocks, lists and calls."""
-        parts = [f"{slot}.owner = {self.share(var) if owning and not is_scalar(var.type) else 'NULL'};"]
+    def store(self, var: Var, slot: str, owner: str = "NULL") -> None:
+        """Write `var` to a `Slot`, the form in which values enter lists and cross calls."""
+        parts = [f"{slot}.owner = {owner};"]
         if isinstance(var.type, TensorType):
             parts.append(f"{slot}.data.{'pointer' if var.shape else suffix(var.dtype)} = {self.name(var)};")
             parts += [f"{slot}.sizes[{axis}] = {self.size(dim)};" for axis, dim in enumerate(var.shape)]
@@ -179,78 +163,51 @@ class Driver:
         while len(self.bound) > known:
             self.bound.popitem()
 
-    def _block(self, block: Block, exits: Sequence[str | _Passage]) -> None:
-        self.release(self.lifetimes.unused[block])
+    def _block(self, block: Block, exits: Sequence[Var | str]) -> None:
+        """Each yield goes to a variable or to a `Slot`."""
+        self._release(block)
         for operation in block.ops:
-            self.dying = self._dying_at(operation)
             self._operation(operation)
-            self.release(var for var in self.lifetimes.dying[operation] if var in self.dying)
-        self._send(block.yields, exits, self.lifetimes.owned[block])
+            self._release(operation)
+        self._send(block, exits)
 
-    def _dying_at(self, operation: Operation) -> set[Var]:
-        return set(self.lifetimes.dying[operation]) - self.borrowed
+    def _next(self, var: Var) -> str:
+        return f"{self.name(var)}_next"
 
-    def _passages(self, variables: Sequence[Var]) -> list[_Passage]:
-        passages = [_Passage(f"s{len(self.code.lines)}_{i}", var) for i, var in enumerate(variables)]
-        for name, var in ((each.name, each.var) for each in passages if isinstance(each.var.type, TensorType)):
-            sizes = "".join(f" i64 {name}_{axis};" for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol))
-            self.code.add(f"{suffix(var.dtype)} {'*' * bool(var.shape)}{name};{sizes}")
-        self.code.add("")  # So that the next names differ.
-        return passages
+    def _declare_next(self, variables: Sequence[Var]) -> None:
+        for var in variables:
+            if isinstance(var.type, TensorType):
+                sizes = "".join(f" i64 {self._next(var)}{axis};" for axis in _unknown_axes(var))
+                self.code.add(f"{suffix(var.dtype)} {'*' * bool(var.shape)}{self._next(var)};{sizes}")
 
-    def _send(self, variables: Sequence[Var], exits: Sequence[str | _Passage], movable: set[Var]) -> None:
-        """All at once. Of the exits that a `movable` value goes to, one gets its own reference."""
-        pairs = list(zip(variables, exits, strict=True))
-        heirs = {var: i for i, (var, _) in enumerate(pairs) if var in movable}
-        for i, (var, exit_) in enumerate(pairs):
-            if (
-                var in movable
-                and isinstance(exit_, _Passage)
-                and exit_.has_home
-                and self.home(exit_.var) == self.home(var)
-            ):
-                heirs[var] = i
+    def _send(self, point: Point, exits: Sequence[Var | str]) -> None:
         arrivals = []
-        for i in sorted(range(len(pairs)), key=lambda i: heirs.get(pairs[i][0]) == i):
-            var, exit_ = pairs[i]
-            self.dying = {var} if heirs.get(var) == i else set()
-            if isinstance(exit_, str):
-                self.store(var, exit_)
+        for transfer in self.buffers.transfers[point]:
+            var, target = transfer.source, exits[transfer.position]
+            if isinstance(target, str):
+                self.store(var, target, self.reference(transfer))
                 continue
             if isinstance(var.type, TensorType):
-                pairs_of_sizes = enumerate(zip(var.shape, exit_.var.shape, strict=True))
-                sizes = (
-                    f" {exit_.name}_{axis} = {self.size(a)};"
-                    for axis, (a, b) in pairs_of_sizes
-                    if isinstance(b, Symbol)
-                )
-                self.code.add(f"{exit_.name} = {self.name(var)};{''.join(sizes)}")
-            if is_scalar(var.type):
-                continue
-            if self.dying and not exit_.has_home:
-                self.homes[exit_.var] = self.home(var)
-            exit_.has_home = True
-            if not self.dying or self.home(exit_.var) != self.home(var):
-                self.code.add(f"Object *const {(carrier := f'r{len(self.code.lines)}')} = {self.share(var)};")
-                arrivals.append(f"{self.ref(exit_.var)} = {carrier};")
+                sizes = (f" {self._next(target)}{i} = {self.size(var.shape[i])};" for i in _unknown_axes(target))
+                self.code.add(f"{self._next(target)} = {self.name(var)};{''.join(sizes)}")
+            if not self.buffers.is_free(transfer):
+                self.code.add(f"Object *const {(held := f'r{len(self.code.lines)}')} = {self.reference(transfer)};")
+                arrivals.append(f"{self.ref(target)} = {held};")
         for arrival in arrivals:
             self.code.add(arrival)
 
-    def _receive(self, variables: Sequence[Var], passages: Sequence[_Passage]) -> None:
-        for var, passage in zip(variables, passages, strict=False):
-            self.homes[var] = self.home(passage.var)
+    def _receive(self, variables: Sequence[Var], sent_to: Sequence[Var]) -> None:
+        for var, target in zip(variables, sent_to, strict=True):
             if isinstance(var.type, TensorType):
-                self.code.add(f"{self.name(var)} = {passage.name};")
-                sizes = enumerate(passage.var.shape)
-                self.bind(
-                    var, [f"{passage.name}_{axis}" if isinstance(dim, Symbol) else str(dim) for axis, dim in sizes]
-                )
+                self.code.add(f"{self.name(var)} = {(name := self._next(target))};")
+                sizes = enumerate(target.shape)
+                self.bind(var, [f"{name}{axis}" if isinstance(dim, Symbol) else str(dim) for axis, dim in sizes])
 
     def _operation(self, operation: Operation) -> None:
         if operation.op is IF:
             self._branch(operation)
-        elif operation.op is WHILE:
-            self._loop(operation)
+        elif operation.op.loops:
+            self._loop(Loop(operation))
         elif operation.op is FUSION_GROUP:
             self._group(operation)
         else:
@@ -266,53 +223,40 @@ class Driver:
             self.code.add(f"call->work_until_poll -= {' + '.join(self.count(var.shape) for var in large)};")
 
     def _branch(self, operation: Operation) -> None:
-        passages = self._passages(operation.results)
+        self._declare_next(operation.results)
         for heading, block in zip((f"if ({self.name(operation.inputs[0])})", "else"), operation.blocks, strict=True):
             with self._scope(heading):
-                self._block(block, passages)
-        self._receive(operation.results, passages)
-        self.dying = self._dying_at(operation)
+                self._block(block, operation.results)
+        self._receive(operation.results, operation.results)
 
-    def _loop(self, operation: Operation) -> None:
-        body, dying, lines = operation.blocks[0], self.dying, self.code.lines
-        lists = operation.results[len(body.params) :]
-        passages = goes_on, *state = self._passages([body.yields[0].twin(), *body.params])
-        slots = [f"{goes_on.name}_list{i}" for i in range(len(lists))]
-        moved = dying.intersection(operation.inputs).difference(body.free_vars())
-        # Nothing may fail while a reference is in a slot, where a failure would not release it.
-        for result, slot in zip(lists, slots, strict=True):
-            assert isinstance(result.type, ListType)
-            self.code.add(f"Slot {slot}; d2s_list_new(call, &{self.ref(result)}, {slot_rank(result.type.element)});")
-        self._send(operation.inputs, passages, moved)
-        reserved = len(lines)  # A line for each value of the state, in case it is made writable here.
-        lines += [""] * len(state)
+    def _loop(self, loop: Loop) -> None:
+        body, control = loop.body, loop.control.twin()
+        self._declare_next(loop.params)
+        slots = {result: f"{self.name(result)}_item" for result in loop.lists}
+        # Nothing may fail while a reference is in a `Slot`, where a failure would not release it.
+        for result, slot in slots.items():
+            self.code.add(f"Slot {slot}; d2s_list_new(call, &{self.ref(result)}, {slot_rank(result)});")
+        self._send(loop.operation, [control, *loop.params])
+        for initial, param in zip(loop.initial, loop.params, strict=True):
+            self.make_writable(param, self._next(param), initial)
+        exits: list[Var | str] = [*loop.params, *slots.values()]
+        if loop.index is None:
+            self.code.add(f"b8 {self._next(control)} = {self.name(loop.control)};")
+            heading = f"while ({self._next(control)})"
+            exits.insert(0, control)
+        else:
+            heading = "for ({0} = 0; {0} < {1}; {0}++)".format(self.name(loop.index), self.name(loop.control))
         is_scalar_loop = all(map(_is_light, body.walk()))
         self.has_scalar_loop |= is_scalar_loop and any(each.op.view or each.op.writes for each in body.walk())
-        with self._scope(f"while ({goes_on.name})"):
-            self._receive(body.params, state)
+        with self._scope(heading):
+            self._receive(loop.params, loop.params)
             self.code.add("d2s_tick(call, &ticks);" if is_scalar_loop else "d2s_poll(call);")
-            for result in lists:
+            for result in slots:
                 self.code.add(f"d2s_list_reserve(call, {self.ref(result)});")
-            self._block(body, [*passages, *slots])
-            for result, slot in zip(lists, slots, strict=True):
-                assert isinstance(result.type, ListType)
-                self.code.add(f"d2s_list_append({self.ref(result)}, &{slot}, {slot_rank(result.type.element)});")
-        for line, (initial, passage) in enumerate(zip(operation.inputs[1:], state, strict=True), reserved):
-            if not is_scalar(initial.type):
-                self._unshare_before_loop(line, reserved + len(state), initial, passage)
-        self._receive(operation.results, state)
-        self.dying = dying - moved
-
-    def _unshare_before_loop(self, line: int, first: int, initial: Var, passage: _Passage) -> None:
-        """If all that the loop does with a reference is to ask whether it is the only one, once is enough."""
-        home, lines = self.home(passage.var), self.code.lines
-        asking = [number for number, each in self.unsharings.items() if each == home and number >= first]
-        if asking and sum(f"refs[{home}]" in text for text in lines[first:]) == len(asking):
-            for number in asking:
-                lines[number] = ""
-                del self.unsharings[number]
-            self.make_writable(passage.name, initial, home)
-            lines[line], self.unsharings[line] = lines.pop(), self.unsharings.pop(len(lines))
+            self._block(body, exits)
+            for result, slot in slots.items():
+                self.code.add(f"d2s_list_append({self.ref(result)}, &{slot}, {slot_rank(result)});")
+        self._receive(loop.final, loop.params)
 
     def _compute_sizes(self, operation: Operation) -> None:
         tensors = [var for var in (*operation.inputs, *operation.results) if isinstance(var.type, TensorType)]
@@ -333,11 +277,10 @@ class Driver:
     def _group(self, operation: Operation) -> None:
         for member in operation.blocks[0].ops:
             self._compute_sizes(member)
-        kernel = KernelText(KernelPlan(operation, self.layouts))
+        kernel = KernelText(self.schedules[operation])
         name = self.kernels.setdefault(kernel.definition("@"), f"kernel{len(self.kernels)}")
-        overwritten = kernel.plan.overwritable(self.dying)
         for result in operation.results:
-            self.allocate(result, overwritten.get(result))
+            self.allocate(result)
 
         def word(argument: Var | Dim) -> str:
             if not isinstance(argument, Var):
@@ -351,11 +294,16 @@ class Driver:
         self.code.add(f"{{ d2s_launch(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
 
 
+def _unknown_axes(var: Var) -> list[int]:
+    return [axis for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol)]
+
+
 def _is_light(operation: Operation) -> bool:
     """Whether it takes a few instructions, whatever the sizes."""
     if (
         operation.op.view
-        or operation.op in (IF, WHILE, ops.dim, ops.list_get, ops.list_extent)
+        or operation.op.loops
+        or operation.op in (IF, ops.dim, ops.list_get, ops.list_extent)
         or (operation.op is ops.update_slice_op and not operation.inputs[1].shape)
     ):
         return True

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
-from dy2static.ir.program import Var
+from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import BOOL, DType
 
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind
 from ..plan.kernel import Access, KernelPlan, Step, expression, literal, suffix
+from ..plan.strides import Layouts
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
@@ -38,13 +39,18 @@ def _is_zero_or_one(stride: Dim) -> bool:
     return number == 1 and bool(symbols) and all(each.operator == "min" and each.operands[1] == 1 for each in symbols)
 
 
+def scheduled(group: Operation, layouts: Layouts) -> KernelPlan:
+    plan = KernelPlan(group, layouts)
+    if dims.static_size([plan.length]) >= 4 * _LANES:
+        plan.limit_loops(_LOOP_COST)
+    return plan
+
+
 class KernelText:
     """`arguments` lists what the launch passes: each total with its size, then tensors, scalars and sizes."""
 
     def __init__(self, plan: KernelPlan) -> None:
         self.plan, self.code = plan, Lines(1)
-        if dims.static_size([plan.length]) >= 4 * _LANES:
-            plan.limit_loops(_LOOP_COST)
         self.totals = [step for step in plan.steps if step.kind is Kind.TOTAL and step.store]
         self.arguments: list[Var | Dim] = []
         for step in self.totals:

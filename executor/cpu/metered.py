@@ -29,7 +29,7 @@ class _MeteredDriver(Driver):
     def source(self) -> str:
         return f'#include "meter.h"\n{super().source()}'
 
-    def _block(self, block: Block, slots: Sequence[Any]) -> None:
+    def _block(self, block: Block, slots: Sequence[Var | str]) -> None:
         if block is not self.root:
             return super()._block(block, slots)
         end = f"meter_begin(meter, {len(self.metered.steps)});"
@@ -56,8 +56,7 @@ class _MeteredDriver(Driver):
         for var in self.metered.waiting.get(operation, ()):
             with self.code.braces(""):
                 self.code.add("Slot made;")
-                self.store(var, "made", owning=False)
-                self.code.add(f"made.owner = {self.ref(var)};")
+                self.store(var, "made", self.ref(var))
                 self._weigh(self.metered.saved.index(var), var, "made")
 
 

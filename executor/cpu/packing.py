@@ -6,7 +6,7 @@ import collections
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Op
-from dy2static.ir.program import WHILE, Block, Operation, Var
+from dy2static.ir.program import Block, Operation, Var
 from dy2static.ir.types import TensorType
 
 _WIDEST_PANEL = 64  # Elements; see tile.h.
@@ -79,7 +79,7 @@ def _products_in(operation: Operation, local: set[Var], repeated: bool = False) 
     if operation.op is ops.matmul:
         y = operation.inputs[1]
         return [(operation, repeated)] if y in local and is_packable(y) and not streams(operation) else []
-    repeated = repeated or operation.op is WHILE
+    repeated = repeated or operation.op.loops
     return [
         found for block in operation.blocks for inner in block.ops for found in _products_in(inner, local, repeated)
     ]

@@ -11,7 +11,7 @@ from dy2static.ir.dispatch import OPS, Op
 from dy2static.ir.ops.sizes import fill_dims
 from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, Type
+from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType
 
 from ..plan.fusion import strides_along
 from ..plan.kernel import expression, literal, op_expression, suffix
@@ -37,8 +37,10 @@ def _statement(*kinds: Op) -> Callable[[Statement], Statement]:
     return register
 
 
-def slot_rank(type_: Type) -> int:
-    return len(type_.shape) if isinstance(type_, TensorType) else 0
+def slot_rank(items: Var) -> int:
+    """How many sizes each element of a list has."""
+    assert isinstance(items.type, ListType)
+    return len(items.type.element.shape) if isinstance(items.type.element, TensorType) else 0
 
 
 def _call(c: Driver, function: str, *arguments: object) -> None:
@@ -99,15 +101,15 @@ def _view(c: Driver, operation: Operation) -> None:
         return
     offset = _offset(c, operation, sizes, c.layouts.of(x)) if operation.op is ops.slice_op else 0
     c.code.add(f"{c.name(result)} = {c.name(x)} + {c.size(offset)};")
-    c.pass_on(x, result)
+    c.alias(operation)
 
 
 def _writable_copy(c: Driver, operation: Operation) -> None:
     """Make the result hold the first operand's elements, in the same buffer if nothing else can see it."""
-    (x, *others), result = operation.inputs, operation.result
-    c.pass_on(x, result, is_still_read=x in others)
+    x, result = operation.inputs[0], operation.result
+    c.alias(operation)
     c.code.add(f"{c.name(result)} = {c.name(x)};")
-    c.make_writable(c.name(result), result, c.home(result))
+    c.make_writable(result, c.name(result), result)
 
 
 def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
@@ -154,8 +156,7 @@ def _concat(c: Driver, operation: Operation) -> None:
 @_statement(ops.matmul, packed_matmul, matmul_add)
 def _matmul(c: Driver, operation: Operation) -> None:
     (x, y, *addends), result = operation.inputs, operation.result
-    spent = [var for var in addends if var in c.dying and var.shape == result.shape and var not in (x, y)]
-    c.allocate(result, *spent)
+    c.allocate(result)
     batch = without_units(result.shape[:-2])
 
     def matrix(var: Var) -> str:
@@ -315,7 +316,7 @@ def _host(c: Driver, operation: Operation) -> None:
     with c.code.braces():
         c.code.add(f"Slot given[{len(operation.inputs) + 1}], returned[{len(operation.results) + 1}];")
         for i, var in enumerate(operation.inputs):
-            c.store(var, f"given[{i}]", owning=False)
+            c.store(var, f"given[{i}]")
         _call(c, "call->host", "call", len(c.hosts), "given", "returned")
         c.hosts.append(operation)
         for i, var in enumerate(operation.results):
@@ -324,9 +325,7 @@ def _host(c: Driver, operation: Operation) -> None:
 
 @_statement(ops.list_new)
 def _list_new(c: Driver, operation: Operation) -> None:
-    result = operation.result
-    assert isinstance(result.type, ListType)
-    _call(c, "d2s_list_new", "call", f"&{c.ref(result)}", slot_rank(result.type.element))
+    _call(c, "d2s_list_new", "call", f"&{c.ref(operation.result)}", slot_rank(operation.result))
 
 
 @_statement(ops.list_get)
@@ -339,17 +338,17 @@ def _list_get(c: Driver, operation: Operation) -> None:
 
 @_statement(ops.list_set, ops.list_clear)
 def _list_set(c: Driver, operation: Operation) -> None:
-    (items, index, *value), result = operation.inputs, operation.result
+    index, result, stored = operation.inputs[1], operation.result, c.buffers.transfers[operation][1:]
     with c.code.braces():
-        c.pass_on(items, result, is_still_read=items in value)
-        c.code.add(f"Slot *item = d2s_list_open(call, &{c.ref(result)}, {c.name(index)}, {len(value)});")
-        for var in value:
-            c.store(var, "(*item)")
+        c.alias(operation)
+        c.code.add(f"Slot *item = d2s_list_open(call, &{c.ref(result)}, {c.name(index)}, {len(stored)});")
+        for transfer in stored:
+            c.store(transfer.source, "(*item)", c.reference(transfer))
 
 
 @_statement(ops.list_retype)
 def _list_retype(c: Driver, operation: Operation) -> None:
-    c.pass_on(operation.inputs[0], operation.result)
+    c.alias(operation)
 
 
 @_statement(ops.list_has, ops.list_extent)

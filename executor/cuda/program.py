@@ -17,8 +17,8 @@ from dy2static.ir.types import Array, TensorType
 
 from .. import places
 from ..interpreter import Interpreter, concrete_type
+from ..plan.buffers import BufferPlan
 from ..plan.fusion import fuse
-from ..plan.lifetimes import unshared_values
 from ..plan.lowering import lowered
 from ..plan.rearrangements import rearrange
 from ..plan.strides import Layouts
@@ -41,17 +41,11 @@ class CudaProgram(Interpreter):
         layouts = Layouts(program.body)
         fuse(program.body, layouts, scalars=True)
         passes.verify_if_asked(program)
-        self._adopt(program, kept)
+        self.buffers = BufferPlan(program.body)
+        self._adopt(program, kept, self.buffers)
         operations = list(program.body.walk())
         self.groups = {each: Group(each, layouts) for each in operations if each.op is FUSION_GROUP and fuses}
         self.constants: dict[Operation, tuple[Array, ...]] = {}
-        unshared = unshared_values(program.body, self.lifetimes)
-        self.in_place = {
-            each
-            for each in operations
-            if each.op.writes
-            and each.inputs[0] in unshared.intersection(self.lifetimes.dying[each]).difference(each.inputs[1:])
-        }
         defined = [var for each in operations for var in each.results]
         defined += [var for block in program.blocks for var in block.params]
         self.symbols = {
@@ -98,7 +92,8 @@ class CudaProgram(Interpreter):
         operands = [values[var] for var in operation.inputs]
         if operation.checked:
             infer(op, [concrete_type(array) for array in operands], attributes)
-        results = primitives.run(self.gpu, op, operands, attributes, operation.location, operation in self.in_place)
+        in_place = operation in self.buffers.in_place
+        results = primitives.run(self.gpu, op, operands, attributes, operation.location, in_place)
         return results if op.view or op in primitives.BOOKKEEPING else [self._dense(each) for each in results]
 
     def _dense(self, value: Any) -> Any:

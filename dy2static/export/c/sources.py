@@ -38,7 +38,7 @@ def folder_text(
     fields = {
         "runtime_fingerprint": f"{runtime_fingerprint:#x}u",
         "program": "d2s_program",
-        "ref_count": len(source.driver.numbers),
+        "ref_count": source.driver.buffers.slot_count,
         "text_offset": weights.text_offset,
         "input_count": len(inputs),
         "stored_count": len(weights.arrays),
