@@ -11,7 +11,7 @@ from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.ops.library import LibraryCall, Routine
 from dy2static.ir.prim.lowering import expand
 from dy2static.ir.program import Operation, Program
-from dy2static.ir.types import FLOAT16
+from dy2static.ir.types import WIDENED
 
 
 def _is_small(operation: Operation, routine: Routine) -> bool:
@@ -22,7 +22,7 @@ def _is_small(operation: Operation, routine: Routine) -> bool:
 def has_routine(operation: Operation) -> bool:
     """Whether the library is there, and may be called for operands of this size."""
     routine = operation.op.routine
-    if routine is None or routine.load() is None or operation.inputs[0].dtype == FLOAT16:
+    if routine is None or routine.load() is None or operation.inputs[0].dtype in WIDENED:
         return False
     return routine.decides_non_finite or not _is_small(operation, routine)
 

@@ -49,7 +49,7 @@ class Builder:
         tracked = op.name == "watch" or (
             op.differentiable and grad_enabled.get() and any(var.requires_grad for var in operands)
         )
-        results = [Var(type_, tracked and types.is_float(type_)) for type_ in result_types]
+        results = [Var(type_, tracked and types.is_differentiable(type_)) for type_ in result_types]
         return self.append(Operation(op, operands, results, attributes, (), self.here(), self.role, checked))
 
     def append(self, operation: Operation) -> list[Var]:
@@ -138,7 +138,7 @@ def for_loop(
     builder, body = current_builder(), Block()
     index = body.add_param(types.INDEX)
     for type_ in state_types or [types.map_symbols(value.type, lambda symbol: symbol) for value in initial]:
-        body.add_param(types.instantiate(type_), grad_enabled.get() and types.is_float(type_))
+        body.add_param(types.instantiate(type_), grad_enabled.get() and types.is_differentiable(type_))
     with builder.inside(body):
         state = step(index, body.params[1:])
         following = index + 1

@@ -1,10 +1,10 @@
-"""The types of IR values: tensors, and lists of them."""
+"""The types of IR values: the table of dtypes, tensors, and lists of them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,44 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = Any  # A NumPy or CuPy array.
 ArrayModule: TypeAlias = Any  # NumPy or CuPy itself.
 
-BOOL, UINT8, INT8, INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = ALL_DTYPES = tuple[DType, ...](
-    np.dtype(name) for name in ("bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64")
-)
+
+class DTypeRow(NamedTuple):
+    """What NumPy does not say about a dtype. Its names in ONNX and in files follow from NumPy's."""
+
+    c_name: str  # A typedef in executor/cpu/runtime/dtypes.h, and the suffix of its functions in C and CUDA.
+    differentiable: bool = False
+    compute: DType | None = None  # If it only stores numbers: each op computes in this, and rounds its result once.
+
+
+DTYPE_TABLE: dict[DType, DTypeRow] = {}
+
+
+def _dtype(name: str, row: DTypeRow) -> DType:
+    DTYPE_TABLE[dtype := np.dtype(name)] = row
+    return dtype
+
+
+BOOL = _dtype("bool", DTypeRow("b8"))
+UINT8 = _dtype("uint8", DTypeRow("u8"))
+INT8 = _dtype("int8", DTypeRow("i8"))
+INT32 = _dtype("int32", DTypeRow("i32"))
+INT64 = _dtype("int64", DTypeRow("i64"))
+FLOAT16 = _dtype("float16", DTypeRow("f16", differentiable=True, compute=np.dtype("float32")))
+FLOAT32 = _dtype("float32", DTypeRow("f32", differentiable=True))
+FLOAT64 = _dtype("float64", DTypeRow("f64", differentiable=True))
+
+ALL_DTYPES = tuple(DTYPE_TABLE)
 DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
+DIFFERENTIABLE = frozenset(dtype for dtype, row in DTYPE_TABLE.items() if row.differentiable)
+WIDENED = {dtype: row.compute for dtype, row in DTYPE_TABLE.items() if row.compute is not None}
+
+
+def c_name(dtype: DType) -> str:
+    return DTYPE_TABLE[dtype].c_name
+
+
+def compute_dtype(dtype: DType) -> DType:
+    return WIDENED.get(dtype, dtype)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -55,8 +89,8 @@ def innermost(type_: Type) -> TensorType:
     return type_ if isinstance(type_, TensorType) else innermost(type_.element)
 
 
-def is_float(type_: Type) -> bool:
-    return innermost(type_).dtype.kind == "f"
+def is_differentiable(type_: Type) -> bool:
+    return innermost(type_).dtype in DIFFERENTIABLE
 
 
 def is_scalar(type_: Type) -> bool:

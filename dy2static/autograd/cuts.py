@@ -64,7 +64,7 @@ def without_derivative(results: Iterable[Value], sources: Iterable[Value], what:
     if not tracked or not is_marking():
         return list(results)
     error = refusal(what, fix)
-    return [_cut(x, *tracked, refusal=error) if types.is_float(x.type) else x for x in results]
+    return [_cut(x, *tracked, refusal=error) if types.is_differentiable(x.type) else x for x in results]
 
 
 def refusal(what: str, fix: str) -> ConversionError:

@@ -19,7 +19,7 @@ from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, defaul
 from dy2static.ir.errors import locate, user_error, user_location
 from dy2static.ir.ops import half
 from dy2static.ir.ops.library import LibraryCall, Routine
-from dy2static.ir.types import FLOAT16, Array, TensorType
+from dy2static.ir.types import DIFFERENTIABLE, WIDENED, Array, TensorType
 
 from . import large_ops, placement, shortcuts
 from .tape import Node, released_error
@@ -151,7 +151,7 @@ _shape = operator.attrgetter("shape")
 
 
 def _may_call(routine: Routine, arrays: Sequence[Array]) -> bool:
-    return routine.load() is not None and all(is_on_host(x) and x.dtype != FLOAT16 for x in arrays)
+    return routine.load() is not None and all(is_on_host(x) and x.dtype not in WIDENED for x in arrays)
 
 
 def _compiles() -> bool:
@@ -204,10 +204,10 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
             RuntimeError, "this tensor was made while a function was being converted, and has no data"
         ) from None
     if type(results) is not tuple:
-        if recorded and results.dtype.kind == "f":
+        if recorded and results.dtype in DIFFERENTIABLE:
             return (EagerValue(results, (_OpNode(op, inputs, (results,), attributes, signature), 0)),)
         return (kind(results),)
-    if not recorded or results[0].dtype.kind != "f":
+    if not recorded or results[0].dtype not in DIFFERENTIABLE:
         return [kind(array) for array in results]
     node = _OpNode(op, inputs, results, attributes, signature)
     return [EagerValue(array, (node, i)) for i, array in enumerate(results)]

@@ -8,6 +8,7 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import DIFFERENTIABLE
 
 from ..tensor.box import Tensor, is_tracing, read
 from .tape import Node, released_error
@@ -91,7 +92,9 @@ def with_values(result: Any, values: Sequence[Value]) -> Any:
 
 
 def attached(outputs: Sequence[Any], node: Node) -> list[Value]:
-    return [EagerValue(value.array, (node, i) if value.dtype.kind == "f" else None) for i, value in enumerate(outputs)]
+    return [
+        EagerValue(value.array, (node, i) if value.dtype in DIFFERENTIABLE else None) for i, value in enumerate(outputs)
+    ]
 
 
 def input_gradients(layer: type[PyLayer], returned: Any, inputs: Sequence[Sequence[Any]]) -> list[Value | None]:
@@ -102,7 +105,7 @@ def input_gradients(layer: type[PyLayer], returned: Any, inputs: Sequence[Sequen
         raise user_error(ValueError, f"{name} returned {len(listed)} gradients for {len(inputs)} tensor arguments")
     found: list[Value | None] = []
     for grad, (sizes, dtype) in zip(listed, inputs, strict=True):
-        value = None if grad is None or dtype.kind != "f" else ops.cast(read(grad, "a gradient"), dtype)
+        value = None if grad is None or dtype not in DIFFERENTIABLE else ops.cast(read(grad, "a gradient"), dtype)
         if value is not None:
             ops.require(value.rank == len(sizes), ValueError, f"{name} returned a gradient of the wrong rank")
             for pair in zip(value.sizes, sizes, strict=True):

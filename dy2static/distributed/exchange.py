@@ -12,7 +12,7 @@ import numpy as np
 
 from dy2static.executor import places
 from dy2static.executor.cuda import device
-from dy2static.ir.types import FLOAT16, FLOAT32, INT32, Array, DType
+from dy2static.ir.types import INT32, Array, DType, compute_dtype
 
 from ..runtime.effects import Call, running
 from .world import joined
@@ -84,7 +84,7 @@ class _Buffer:
 
 def _summable(dtype: DType) -> DType:
     """MPI has no float16, and no arithmetic on bools."""
-    return FLOAT32 if dtype == FLOAT16 else INT32 if dtype.kind == "b" else dtype
+    return INT32 if dtype.kind == "b" else compute_dtype(dtype)
 
 
 def all_reduce(arrays: Sequence[Array], op: str) -> list[Array]:

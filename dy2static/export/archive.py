@@ -260,7 +260,7 @@ def _prove(program: Program) -> None:
     replay = Replay(builder, is_proven=False)
     with builder.active(), setting(grad_enabled, True):
         opened = [types.map_symbols(var.type, lambda _: dims.ANY) for var in program.body.params]
-        inputs = [builder.block.add_param(types.instantiate(each), types.is_float(each)) for each in opened]
+        inputs = [builder.block.add_param(types.instantiate(each), types.is_differentiable(each)) for each in opened]
         try:
             replay.run(program, inputs)
         except Exception as error:  # A type rule was not written for nonsense, and may fail in any way.

@@ -22,7 +22,7 @@ def reached_by_gradients(root: Block, sources: Sequence[Var]) -> set[Var]:
     return reached(
         operations,
         starts,
-        lambda node: isinstance(node, Operation) or (node.requires_grad and types.is_float(node.type)),
+        lambda node: isinstance(node, Operation) or (node.requires_grad and types.is_differentiable(node.type)),
     )
 
 

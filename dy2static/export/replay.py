@@ -226,7 +226,8 @@ class Replay:
             return results
         with self._inside() as block:
             grads = [
-                block.add_param(var.tensor_type.with_shape(var.shape), types.is_float(var.type)) for var in results
+                block.add_param(var.tensor_type.with_shape(var.shape), types.is_differentiable(var.type))
+                for var in results
             ]
             self._define(saved.params, [*grads, *operands[count + len(inputs) :]])
             yields = self._ops(saved)

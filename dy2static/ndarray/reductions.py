@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import FLOAT16, FLOAT32, INT64
+from dy2static.ir.types import INT64, WIDENED, compute_dtype
 
 from . import formulas, views
 from .box import NDArray, Scalar, made, result
@@ -88,17 +88,16 @@ def _count(x: NDArray, axis: Any, keepdims: Any, where: Any) -> Any:
 
 def _quotient(total: NDArray, count: Any) -> Any:
     """In the dtype of `total`."""
-    wide = FLOAT32 if total.dtype == FLOAT16 else inexact(total.dtype)
+    wide = compute_dtype(inexact(total.dtype))
     return astype(astype(total, wide, copy=False) / astype(count, wide), total.dtype, copy=False)
 
 
 @implements("mean")
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
     x = array_of(a)
-    is_half = dtype is None and x.dtype == FLOAT16
-    total = sum_(x, axis, FLOAT32 if is_half else dtype or inexact(x.dtype), keepdims=keepdims, where=where)
+    total = sum_(x, axis, dtype or compute_dtype(inexact(x.dtype)), keepdims=keepdims, where=where)
     found = _quotient(total, _count(x, axis, keepdims, where))
-    return astype(found, FLOAT16) if is_half else found
+    return astype(found, x.dtype) if dtype is None and x.dtype in WIDENED else found
 
 
 @implements("var")

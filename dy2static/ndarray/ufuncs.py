@@ -13,7 +13,7 @@ from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value, as_tuple
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, INT64, DType
+from dy2static.ir.types import BOOL, INT64, DType, compute_dtype
 
 from ..tensor.indexing import Selection
 from . import dtypes, indexing, unsigned
@@ -76,9 +76,7 @@ class Ufunc:
             return list(as_tuple(unsigned.FORMULAS[self.name](*ops.broadcast_together(*values))))
         if not self.modular or len(set(found[: len(values)])) > 1:
             values = [dtypes.ordered(value, dtype) for value, dtype in zip(values, found, strict=False)]
-        values = ops.broadcast_together(
-            *[ops.cast(each, FLOAT32) if each.dtype == FLOAT16 else each for each in values]
-        )
+        values = ops.broadcast_together(*[ops.cast(each, compute_dtype(each.dtype)) for each in values])
         results = as_tuple(self.formula(*values, found[0]) if self.sized else self.formula(*values))
         return [dtypes.wrapped(value, dtype) for value, dtype in zip(results, found[len(values) :], strict=True)]
 

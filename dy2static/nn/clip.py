@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from dy2static.ir.types import WIDENED
+
 from ..tensor import creation, elementwise, manipulation, norms, reductions
 from ..tensor.box import Tensor
 
@@ -23,7 +25,7 @@ def _positive(clip_norm: float) -> float:
 
 def _widened(grad: Tensor) -> Any:
     """Squares of float16 gradients overflow early."""
-    return grad.astype("float32") if grad.dtype == "float16" else grad
+    return grad.astype(WIDENED[grad.dtype]) if grad.dtype in WIDENED else grad
 
 
 def _squared_norm(grad: Tensor) -> Tensor:

@@ -50,7 +50,8 @@ def _closed(block: Block, free: Sequence[Var]) -> Block:
 
 def _gradient_params(block: Block, outputs: Sequence[Value]) -> list[Tensor]:
     return [
-        Tensor._of(block.add_param(types.map_symbols(v.type, lambda s: s), types.is_float(v.type))) for v in outputs
+        Tensor._of(block.add_param(types.map_symbols(v.type, lambda s: s), types.is_differentiable(v.type)))
+        for v in outputs
     ]
 
 

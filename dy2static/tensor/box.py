@@ -14,7 +14,7 @@ from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, user_error
-from dy2static.ir.types import Array, DType
+from dy2static.ir.types import DIFFERENTIABLE, Array, DType
 
 from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
 from ..autograd.cuts import is_marking, off_tape
@@ -195,7 +195,7 @@ class Tensor:
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        if self.dtype.kind != "f":
+        if self.dtype not in DIFFERENTIABLE:
             return
         if bool(stop) != self._read().requires_grad:
             if not stop and is_marking():

@@ -6,6 +6,7 @@ from typing import Any
 
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import DTYPES
 
 from ..autograd.gradients import backward
 from . import creation, elementwise, manipulation, rearranging
@@ -17,9 +18,9 @@ from .number import python_size
 from .signatures import flexible, named, separate_sizes
 
 _CASTS = {
-    "bool": "bool", "byte": "uint8", "char": "int8", "int": "int32", "long": "int64",
+    "byte": "uint8", "char": "int8", "int": "int32", "long": "int64",
     "half": "float16", "float": "float32", "double": "float64",
-    **{name: name for name in ("uint8", "int8", "int32", "int64", "float16", "float32", "float64")},
+    **{name: name for name in DTYPES},
 }  # fmt: skip
 _only_item = Tensor.item
 

@@ -9,7 +9,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import FLOAT16, FLOAT32
+from dy2static.ir.types import compute_dtype
 
 from .arguments import as_axes, as_axis, as_list
 from .box import Tensor, read, wrap
@@ -68,7 +68,7 @@ def norm(
     value = read(x) if dtype is None else ops.cast(read(x), as_dtype(dtype))
     if value.dtype.kind != "f":
         raise user_error(TypeError, f"expected floating-point data, but got {value.dtype}")
-    wide, p = ops.cast(value, FLOAT32) if value.dtype == FLOAT16 else value, 2 if p is None else p
+    wide, p = ops.cast(value, compute_dtype(value.dtype)), 2 if p is None else p
     listed = as_list(axis) if axis is not None else list(range(value.rank)) if p == "nuc" else []
     axes = as_axes(listed, value.rank)
     if len(listed) == 2:

@@ -8,7 +8,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.prim.statistics import element_count
-from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
+from dy2static.ir.types import BOOL, FLOAT64, INT64, compute_dtype
 
 from .arguments import as_axes, as_index_dtype, as_length, fill_value, flat_or_along, operands
 from .box import Tensor, read, wrap
@@ -44,7 +44,7 @@ def _converted(x: Tensor, dtype: Any) -> Value:
 
 def _widened(value: Value) -> Value:
     """A total can overflow float16 where the statistic made from it does not."""
-    return ops.cast(value, FLOAT32 if value.dtype == FLOAT16 else value.dtype if value.dtype.kind == "f" else FLOAT64)
+    return ops.cast(value, compute_dtype(value.dtype) if value.dtype.kind == "f" else FLOAT64)
 
 
 def _keepdim_for_dtype(args: Any, kwargs: dict[str, Any]) -> Any:

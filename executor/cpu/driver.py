@@ -13,11 +13,10 @@ from contextlib import contextmanager
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Var
-from dy2static.ir.types import TensorType, is_scalar
+from dy2static.ir.types import TensorType, c_name, is_scalar
 
 from ..c_text import Lines, size_text
 from ..plan.buffers import BufferPlan, Point, Transfer, Use
-from ..plan.kernel import suffix
 from ..plan.sizes import size_rule
 from ..plan.strides import Layouts
 from ..plan.symbols import WRONG_SIZE
@@ -54,7 +53,7 @@ class Driver:
         variables.add("i64 ticks = 0;")
         for var, number in self.numbers.items():
             if isinstance(var.type, TensorType):
-                variables.add(f"{suffix(var.dtype)} {'*' * bool(var.shape)}v{number};")
+                variables.add(f"{c_name(var.dtype)} {'*' * bool(var.shape)}v{number};")
         for name in self.size_names.values():
             if name.startswith("n"):
                 variables.add(f"i64 {name};")
@@ -142,7 +141,7 @@ class Driver:
         """Write `var` to a `Slot`, the form in which values enter lists and cross calls."""
         parts = [f"{slot}.owner = {owner};"]
         if isinstance(var.type, TensorType):
-            parts.append(f"{slot}.data.{'pointer' if var.shape else suffix(var.dtype)} = {self.name(var)};")
+            parts.append(f"{slot}.data.{'pointer' if var.shape else c_name(var.dtype)} = {self.name(var)};")
             parts += [f"{slot}.sizes[{axis}] = {self.size(dim)};" for axis, dim in enumerate(var.shape)]
         self.code.add(" ".join(parts))
 
@@ -150,7 +149,7 @@ class Driver:
         if not is_scalar(var.type):
             self.code.add(f"{self.ref(var)} = {f'take(&{slot}.owner)' if move else f'd2s_retain({slot}.owner)'};")
         if isinstance(var.type, TensorType):
-            self.code.add(f"{self.name(var)} = {slot}.data.{'pointer' if var.shape else suffix(var.dtype)};")
+            self.code.add(f"{self.name(var)} = {slot}.data.{'pointer' if var.shape else c_name(var.dtype)};")
             self.bind(var, [f"{slot}.sizes[{axis}]" for axis in range(var.rank)])
 
     # Blocks
@@ -178,7 +177,7 @@ class Driver:
         for var in variables:
             if isinstance(var.type, TensorType):
                 sizes = "".join(f" i64 {self._next(var)}{axis};" for axis in _unknown_axes(var))
-                self.code.add(f"{suffix(var.dtype)} {'*' * bool(var.shape)}{self._next(var)};{sizes}")
+                self.code.add(f"{c_name(var.dtype)} {'*' * bool(var.shape)}{self._next(var)};{sizes}")
 
     def _send(self, point: Point, exits: Sequence[Var | str]) -> None:
         arrivals = []
@@ -287,7 +286,7 @@ class Driver:
                 return f"{{.i64 = {self.size(argument)}}}"
             if argument.shape or argument in operation.results:
                 return f"{{.pointer = {self.address(argument)}}}"
-            return f"{{.{suffix(argument.dtype)} = {self.name(argument)}}}"
+            return f"{{.{c_name(argument.dtype)} = {self.name(argument)}}}"
 
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import BOOL, DType
+from dy2static.ir.types import BOOL, DType, c_name
 
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind
-from ..plan.kernel import Access, KernelPlan, Step, expression, literal, suffix
+from ..plan.kernel import Access, KernelPlan, Step, expression, literal
 from ..plan.strides import Layouts
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
@@ -26,7 +26,7 @@ _LONG_SUM, _FLUSH_EVERY = 1024, 256
 
 def _register_type(dtype: DType) -> str:
     """Bools are held as wide as floats, or the compiler would narrow every vector to match them."""
-    return "i32" if dtype == BOOL else suffix(dtype)
+    return "i32" if dtype == BOOL else c_name(dtype)
 
 
 def _sums_floats(step: Step) -> bool:
@@ -84,7 +84,7 @@ class KernelText:
             self.code.add(f"*{self._argument(step.store.var)} = {self.names[step]}_total;")
 
     def definition(self, name: str) -> str:
-        folds = ", ".join(f"d2s_{step.operation.type}_{suffix(step.dtype)}" for step in self.totals)
+        folds = ", ".join(f"d2s_{step.operation.type}_{c_name(step.dtype)}" for step in self.totals)
         totals = f"(const Fold[]){{{folds}}}" if folds else "NULL"
         item_sizes = (
             f"(const int[]){{{', '.join(str(step.dtype.itemsize) for step in self.totals)}}}" if folds else "NULL"
@@ -94,9 +94,9 @@ class KernelText:
             if not isinstance(argument, Var):
                 header.add(f"const i64 a{i} = args[{i}].i64;")
             elif argument.shape or any(step.store and step.store.var is argument for step in self.plan.steps):
-                header.add(f"{suffix(argument.dtype)} *const a{i} = args[{i}].pointer;")
+                header.add(f"{c_name(argument.dtype)} *const a{i} = args[{i}].pointer;")
             else:
-                header.add(f"const {_register_type(argument.dtype)} a{i} = args[{i}].{suffix(argument.dtype)};")
+                header.add(f"const {_register_type(argument.dtype)} a{i} = args[{i}].{c_name(argument.dtype)};")
         body = self.code.text()
         if self.likely_ones:  # A loop with an unknown stride loads its vectors one element at a time.
             is_dense = " && ".join(f"{stride} == 1" for stride in self.likely_ones)
@@ -146,7 +146,7 @@ class KernelText:
         if self.in_blocks and access.inner != 0:
             terms.append(f"row * {BLOCK} * {self._size(access.inner)}")
         name = self.pointers[access] = f"p{len(self.pointers)}"
-        self.code.add(f"{suffix(access.var.dtype)} *const {name} = {' + '.join([self._argument(access.var), *terms])};")
+        self.code.add(f"{c_name(access.var.dtype)} *const {name} = {' + '.join([self._argument(access.var), *terms])};")
 
     def _element(self, access: Access) -> str:
         if access not in self.pointers:
@@ -174,7 +174,7 @@ class KernelText:
         for step in folded:
             assert isinstance(step.operation.op, ops.Reduction)
             start = literal(step.operation.op.start(step.dtype), step.dtype)
-            code.add(f"{suffix(step.dtype)} {self.names[step]}_lanes[LANES] = SPLAT_LANES({start});")
+            code.add(f"{c_name(step.dtype)} {self.names[step]}_lanes[LANES] = SPLAT_LANES({start});")
         for step in flushed:
             code.add(f"f64 {self.names[step]}_flushed = 0;")
         # What does not move along the row is read once, so that the loop sees a plain scalar.
@@ -190,12 +190,12 @@ class KernelText:
             with code.braces("for (i64 first = 0; first + LANES <= n; first += LANES)"):
                 self._lane_loop("LANES", "first", steps, folded, fixed)
                 for step in flushed:
-                    name, t = self.names[step], suffix(step.dtype)
+                    name, t = self.names[step], c_name(step.dtype)
                     code.add(f"if ((first + LANES) % {_FLUSH_EVERY} == 0) {name}_flushed += flush_{t}({name}_lanes);")
         if self.known_length is None or self.known_length % _LANES:
             self._lane_loop("(int)(n % LANES)", "n - n % LANES", steps, folded, fixed)
         for step in folded:
-            name, t = self.names[step], suffix(step.dtype)
+            name, t = self.names[step], c_name(step.dtype)
             value = f"{step.operation.type}_lanes_{t}({name}_lanes){f' + {name}_flushed' * (step in flushed)}"
             if step in self.grand_totals:
                 code.add(f"{name}_total += {value};")
@@ -258,4 +258,4 @@ class KernelText:
             self.code.add(f"{self._scratch_element(step)} = {name};")
 
     def _combined(self, step: Step, total: str, more: str) -> str:
-        return f"{step.operation.type}_{suffix(step.dtype)}({total}, {more})"
+        return f"{step.operation.type}_{c_name(step.dtype)}({total}, {more})"

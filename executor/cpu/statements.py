@@ -11,10 +11,10 @@ from dy2static.ir.dispatch import OPS, Op
 from dy2static.ir.ops.sizes import fill_dims
 from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType
+from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, c_name
 
 from ..plan.fusion import strides_along
-from ..plan.kernel import expression, literal, op_expression, suffix
+from ..plan.kernel import expression, literal, op_expression
 from ..plan.strides import Strides, dense_strides, without_units
 from .addends import matmul_add
 from .finishing import finished_conv2d
@@ -82,7 +82,7 @@ def _undefined(c: Driver, operation: Operation) -> None:
 def _iota(c: Driver, operation: Operation) -> None:
     result = operation.result
     c.allocate(result)
-    _call(c, f"d2s_iota_{suffix(result.dtype)}", c.name(result), c.count(result.shape))
+    _call(c, f"d2s_iota_{c_name(result.dtype)}", c.name(result), c.count(result.shape))
 
 
 def _offset(c: Driver, operation: Operation, operands: Sequence[Var], strides: Strides) -> Dim:
@@ -113,7 +113,7 @@ def _writable_copy(c: Driver, operation: Operation) -> None:
 
 
 def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
-    function = f"d2s_{verb}_{suffix(source.dtype)}"
+    function = f"d2s_{verb}_{c_name(source.dtype)}"
     _call(
         c,
         function,
@@ -147,7 +147,7 @@ def _concat(c: Driver, operation: Operation) -> None:
     c.allocate(result)
     strides = dense_strides(result.shape)
     with c.code.braces():
-        c.code.add(f"{suffix(result.dtype)} *next = {c.name(result)};")
+        c.code.add(f"{c_name(result.dtype)} *next = {c.name(result)};")
         for part in operation.inputs:
             _transfer(c, "copy", "next", strides, part)
             c.code.add(f"next += {c.count([part.shape[axis], strides[axis]])};")
@@ -172,14 +172,14 @@ def _matmul(c: Driver, operation: Operation) -> None:
         f", {c.name(var)}, {c.size(var.shape[1] if var.rank == 2 else 0)}" for var in addends
     )
     product = f"&(Product){{{sizes}, {len(batch)}, {c.sizes(batch)}, {matrix(x)}, {matrix(y)}, {fields}}}"
-    _call(c, f"d2s_matmul_{suffix(result.dtype)}", "call", product)
+    _call(c, f"d2s_matmul_{c_name(result.dtype)}", "call", product)
 
 
 @_statement(pack)
 def _pack(c: Driver, operation: Operation) -> None:
     y, result = operation.inputs[0], operation.result
     c.allocate(result)
-    _call(c, f"d2s_pack_{suffix(y.dtype)}", c.name(result), c.name(y), *map(c.size, (*y.shape, *c.layouts.of(y))))
+    _call(c, f"d2s_pack_{c_name(y.dtype)}", c.name(result), c.name(y), *map(c.size, (*y.shape, *c.layouts.of(y))))
 
 
 def _geometry(operation: Operation) -> list[int]:
@@ -193,7 +193,7 @@ def _patches(c: Driver, operation: Operation) -> None:
     image, patches = (x, result) if operation.op is ops.unfold else (result, x)
     geometry = _geometry(operation)
     fields = ", ".join(map(c.size, [dims.product(image.shape[:2]), *image.shape[2:], *patches.shape[2:], *geometry]))
-    _call(c, f"d2s_{operation.type}_{suffix(x.dtype)}", f"&(Patches){{{c.name(image)}, {c.name(patches)}, {fields}}}")
+    _call(c, f"d2s_{operation.type}_{c_name(x.dtype)}", f"&(Patches){{{c.name(image)}, {c.name(patches)}, {fields}}}")
 
 
 @_statement(direct_max_pool2d)
@@ -239,7 +239,7 @@ def _along_axis(c: Driver, operation: Operation) -> None:
     x, result, attributes = operation.inputs[0], operation.result, operation.attributes
     c.allocate(result)
     options = [int(value) for name, value in attributes.items() if name != "axis"]
-    function = f"d2s_{operation.type}_{suffix(x.dtype)}"
+    function = f"d2s_{operation.type}_{c_name(x.dtype)}"
     _call(c, function, "call", c.address(result), c.name(x), *_around_axis(c, x, attributes["axis"]), *options)
 
 
@@ -266,7 +266,7 @@ def _take(c: Driver, operation: Operation) -> None:
     (x, index), result = operation.inputs, operation.result
     c.allocate(result)
     positions = c.address(index), c.count(index.shape), *_around_axis(c, x, operation.attributes["axis"])
-    _call(c, f"d2s_take_{suffix(x.dtype)}", "call", c.failure(operation), c.address(result), c.name(x), *positions)
+    _call(c, f"d2s_take_{c_name(x.dtype)}", "call", c.failure(operation), c.address(result), c.name(x), *positions)
 
 
 @_statement(ops.put)
@@ -277,7 +277,7 @@ def _put(c: Driver, operation: Operation) -> None:
     tensors = c.name(operation.result), c.address(update)
     _call(
         c,
-        f"d2s_put_{suffix(x.dtype)}",
+        f"d2s_put_{c_name(x.dtype)}",
         "call",
         c.failure(operation),
         *tensors,

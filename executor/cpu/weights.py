@@ -11,9 +11,8 @@ import numpy as np
 
 from dy2static.ir import dims, ops
 from dy2static.ir.program import Block, Operation, Var
-from dy2static.ir.types import Array, TensorType
+from dy2static.ir.types import Array, TensorType, c_name
 
-from ..plan.kernel import suffix
 from . import toolchain
 from .packing import is_packable, packed_type, read_from_panels, streams
 
@@ -58,7 +57,7 @@ def panels_of(weight: Array, is_transposed: bool) -> Array:
     memory = np.empty(count + _ALIGNMENT // size, matrix.dtype)
     panels = memory[-memory.ctypes.data % _ALIGNMENT // size :][:count]
     pack = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 4)
-    pack((f"d2s_pack_{suffix(matrix.dtype)}", toolchain.load_runtime()))(
+    pack((f"d2s_pack_{c_name(matrix.dtype)}", toolchain.load_runtime()))(
         panels.ctypes.data, matrix.ctypes.data, *matrix.shape, *(stride // size for stride in matrix.strides)
     )
     return panels

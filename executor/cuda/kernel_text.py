@@ -13,11 +13,11 @@ from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.dispatch import Op
 from dy2static.ir.program import Var
-from dy2static.ir.types import DType
+from dy2static.ir.types import DType, c_name
 
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind
-from ..plan.kernel import Access, KernelPlan, Step, expression, literal, op_expression, suffix
+from ..plan.kernel import Access, KernelPlan, Step, expression, literal, op_expression
 
 
 def spans_columns(step: Step) -> bool:
@@ -56,7 +56,7 @@ class KernelText:
             if isinstance(argument, Symbol):
                 parameters.append(f"i64 {name}")
                 continue
-            t = suffix(argument.dtype)
+            t = c_name(argument.dtype)
             if argument.shape or argument in self.written:
                 parameters.append(f"{'const ' * (argument not in self.written)}{t} *__restrict__ {name}")
             else:
@@ -95,7 +95,7 @@ class KernelText:
 
     def _compute(self, step: Step) -> None:
         value = expression(step.operation, wrapping(step.operation.op, self._operands(step), step.dtype))
-        self.code.add(f"const {suffix(step.dtype)} {self.names[step]} = {value};")
+        self.code.add(f"const {c_name(step.dtype)} {self.names[step]} = {value};")
 
     def _store(self, step: Step, condition: str = "") -> None:
         if step.store:
@@ -134,12 +134,12 @@ class KernelText:
         for step in folded:
             assert isinstance(step.operation.op, ops.Reduction)
             start = literal(step.operation.op.start(step.dtype), step.dtype)
-            code.add(f"{suffix(step.dtype)} {self.names[step]} = {start};")
+            code.add(f"{c_name(step.dtype)} {self.names[step]} = {start};")
         if looped:
             with code.braces(f"for (i64 j = begin + lane; j < end; j += {self.team})"):
                 self._loop_body(looped)
         for step in folded:
-            name, t = self.names[step], suffix(step.dtype)
+            name, t = self.names[step], c_name(step.dtype)
             combine = f"[]({t} x, {t} y) -> {t} {{ return {self._combined(step, 'x', 'y')}; }}"
             code.add(f"{name} = across_team<{self.team}>({name}, {combine});")
             if step.kind is Kind.ROW:

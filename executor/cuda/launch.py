@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2static.ir.types import ALL_DTYPES, DType
+from dy2static.ir.types import ALL_DTYPES, DType, c_name
 
 from ..base import ExecutorError
-from ..plan.kernel import suffix
 from .device import Gpu
 
 THREADS = 256  # As in prelude.cuh.
@@ -23,7 +22,7 @@ _OPTIONS = ("--fmad=false", "--disable-warnings")
 
 _KERNELS = Path(__file__).parent / "kernels"
 _HEADERS = Path(__file__).parents[1] / "cpu" / "runtime"  # Of the functions that expressions call.
-_DTYPES = {suffix(dtype): dtype for dtype in (*ALL_DTYPES, np.dtype("uint64"))}
+_DTYPES = {c_name(dtype): dtype for dtype in ALL_DTYPES} | {"u64": np.dtype("uint64")}
 
 
 def team_for(length: int) -> int:
@@ -45,8 +44,9 @@ class _Parameter(NamedTuple):
 @functools.cache
 def _prelude() -> str:
     """One text, since CuPy's disk cache would not notice a change in an included file."""
-    shared = (_HEADERS / name for name in ("scalar_ops.h", "half.h", "philox.h"))
-    return "".join(path.read_text() for path in (_KERNELS / "prelude.cuh", *shared))
+    shared = [_HEADERS / name for name in ("scalar_ops.h", "half.h", "philox.h")]
+    texts = (path.read_text() for path in (_HEADERS / "dtypes.h", _KERNELS / "prelude.cuh", *shared))
+    return "typedef long long i64;\ntypedef unsigned long long u64;\n" + "".join(texts)
 
 
 class Kernel:

@@ -19,9 +19,9 @@ from dy2static.ir.errors import Span
 from dy2static.ir.ops.layout import write_window
 from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.ops.sizes import fill_numbers
-from dy2static.ir.types import INT32, INT64, Array, DType
+from dy2static.ir.types import INT32, INT64, Array, DType, c_name
 
-from ..plan.kernel import op_expression, suffix
+from ..plan.kernel import op_expression
 from .device import Gpu, is_on_host
 from .launch import from_file, team_for
 
@@ -81,7 +81,7 @@ def _own(op: Op) -> Callable[[Primitive], Primitive]:
 
 
 def _typed(dtype: DType) -> str:
-    return f"typedef {suffix(dtype)} T;\n"
+    return f"typedef {c_name(dtype)} T;\n"
 
 
 def _from_expression(gpu: Gpu, op: Op, arrays: Sequence[Array], dtype: DType) -> Array:
@@ -89,7 +89,7 @@ def _from_expression(gpu: Gpu, op: Op, arrays: Sequence[Array], dtype: DType) ->
     result = gpu.cupy.empty(np.broadcast_shapes(*(array.shape for array in arrays)), dtype)
     walks = [(x, 0) if x.size == 1 else (dense(gpu.cupy.broadcast_to(x, result.shape)), 1) for x in arrays]
     text = op_expression(op, ["x", "y"], arrays[0].dtype, dtype)
-    definitions = f"{_typed(arrays[0].dtype)}typedef {suffix(dtype)} R;\n#define COMPUTE(x, y) ({text})\n"
+    definitions = f"{_typed(arrays[0].dtype)}typedef {c_name(dtype)} R;\n#define COMPUTE(x, y) ({text})\n"
     from_file(gpu, "elementwise", definitions)(result.size, result, result.size, *walks[0], *walks[-1])
     return result
 

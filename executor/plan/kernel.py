@@ -9,25 +9,20 @@ from dataclasses import dataclass, field, replace
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Shape
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, c_name
 
 from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
 from .strides import Layouts, Strides, dense_strides, without_units
-
-
-def suffix(dtype: DType) -> str:
-    """The dtype's name in C: a typedef of the runtime's header, and the suffix of its functions."""
-    return "b8" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def literal(value: float, dtype: DType) -> str:
     if dtype.kind != "f":
         number = int(bool(value) if dtype == BOOL else value)
         return "INT64_MIN" if number == -(2**63) else f"({number}{'LL' * (dtype == INT64)})"
-    if dtype == FLOAT16:
-        return f"narrow_f64({literal(value, FLOAT64)})"
+    if dtype in WIDENED:
+        return f"{c_name(dtype)}_from_f64({literal(value, FLOAT64)})"
     if math.isfinite(value):
-        return f"(({suffix(dtype)}){float(value).hex()})"
+        return f"(({c_name(dtype)}){float(value).hex()})"
     return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
 
 
@@ -39,16 +34,17 @@ def expression(operation: Operation, operands: list[str]) -> str:
 
 
 def op_expression(op: ops.Elementwise, operands: list[str], source: DType, target: DType) -> str:
-    text = op.c_expr.format(*operands, t=suffix(source))
-    if op is ops.convert and source == FLOAT16 != target:
-        text, source = f"widen_f16({text})", FLOAT32
-    if op is ops.convert and target == FLOAT16 != source:
-        return f"narrow_{'f32' if source == FLOAT32 else 'f64'}({text})"
+    text = op.c_expr.format(*operands, t=c_name(source))
+    if op is ops.convert and source != target:
+        if source in WIDENED:
+            text, source = f"{c_name(WIDENED[source])}_from_{c_name(source)}({text})", WIDENED[source]
+        if target in WIDENED:
+            return f"{c_name(target)}_from_{'f32' if source == FLOAT32 else 'f64'}({text})"
     if target == BOOL and op in (ops.convert, ops.add):
         return f"({text}) != 0"
     if op is ops.convert and source.kind == "f" and target.kind != "f":
-        text = f"truncate_{suffix(source)}({text})" if target == INT64 else f"truncate_short_{suffix(source)}({text})"
-    return text if target == BOOL else f"({suffix(target)})({text})"
+        text = f"truncate_{c_name(source)}({text})" if target == INT64 else f"truncate_short_{c_name(source)}({text})"
+    return text if target == BOOL else f"({c_name(target)})({text})"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from .. import dims
 from ..dims import Dim, Shape
 from ..dispatch import Op, Operand, Value
-from ..types import BOOL, FLOAT16, FLOAT32, INT32, INT64, Array, ArrayModule, DType, TensorType, Type
+from ..types import BOOL, INT32, INT64, WIDENED, Array, ArrayModule, DType, TensorType, Type
 from .error_function import erf_kernel
 
 _KIND_NAMES = {"f": "floating-point", "fiu": "numeric", "biu": "bool or integer"}
@@ -110,7 +110,7 @@ def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
 def _cast_kernel(xp: ArrayModule, x: Array, *, dtype: DType) -> Array:
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
-    x = x.astype(FLOAT32) if x.dtype == FLOAT16 else x
+    x = x.astype(WIDENED[x.dtype]) if x.dtype in WIDENED else x
     # C leaves a float that is out of range undefined. Every executor gives what NumPy does on x86.
     through, limit = (INT64, 2.0**63) if dtype == INT64 else (INT32, 2.0**31)
     return xp.where(xp.abs(x) < limit, x, -limit).astype(through).astype(dtype)

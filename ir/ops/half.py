@@ -1,4 +1,4 @@
-"""float16 is a way to store numbers: every op computes in float32, and rounds its result once."""
+"""A dtype such as float16 only stores numbers: every op computes in a wider one, and rounds its result once."""
 
 from __future__ import annotations
 
@@ -6,24 +6,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dispatch import Attributes, Op, Value, as_tuple
-from ..types import FLOAT16, FLOAT32, TensorType
+from ..types import WIDENED, TensorType, compute_dtype
 from .elementwise import barrier, cast, convert
 
 
 def has_half(values: Sequence[Value]) -> bool:
-    return any(isinstance(value.type, TensorType) and value.dtype == FLOAT16 for value in values)
+    return any(isinstance(value.type, TensorType) and value.dtype in WIDENED for value in values)
 
 
 def must_widen(op: Op, inputs: Sequence[Value], attributes: Attributes) -> bool:
     """Whether this primitive would compute on float16, rather than only move it."""
-    if op in (convert, barrier) or not (has_half(inputs) or attributes.get("dtype") == FLOAT16):
+    if op in (convert, barrier) or not (has_half(inputs) or attributes.get("dtype") in WIDENED):
         return False
     return op.computes or bool(attributes.get("accumulate"))
 
 
 def in_float32(function: Callable[..., Any], *inputs: Value, **attributes: Any) -> list[Value]:
-    """`function` on float32 in place of float16."""
-    if attributes.get("dtype") == FLOAT16:
-        attributes["dtype"] = FLOAT32
-    results = as_tuple(function(*[cast(x, FLOAT32) if x.dtype == FLOAT16 else x for x in inputs], **attributes))
-    return [cast(result, FLOAT16) if result.dtype == FLOAT32 else result for result in results]
+    """`function` on the compute dtype in place of the narrow one."""
+    narrow = next(dtype for dtype in (attributes.get("dtype"), *(x.dtype for x in inputs)) if dtype in WIDENED)
+    if attributes.get("dtype") in WIDENED:
+        attributes["dtype"] = WIDENED[narrow]
+    results = as_tuple(function(*[cast(x, compute_dtype(x.dtype)) for x in inputs], **attributes))
+    return [cast(result, narrow) if result.dtype == WIDENED[narrow] else result for result in results]

@@ -11,6 +11,7 @@ _Static_assert((int)D2S_MAX_RANK == (int)MAX_RANK, "a tensor and a slot hold the
 
 typedef struct {
     d2s_dtype dtype;
+    const char *dtype_name;
     int item_size, rank;
     i64 sizes[MAX_RANK]; /* Unknown ones are negative, and equal where they must turn out equal. */
     i64 offset;          /* Of a stored tensor, in the file. */

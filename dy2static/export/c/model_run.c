@@ -42,12 +42,11 @@ static i64 required_size(const Linked *linked, const d2s_tensor *inputs, i64 wan
 }
 
 static d2s_status lend_input(const d2s_model *model, const d2s_tensor *inputs, int index, Slot *slot) {
-    static const char *const dtypes[] = {"", "BOOL", "UINT8", "INT8", "INT32", "INT64", "FLOAT16", "FLOAT32", "FLOAT64"};
     const Spec *spec = &model->linked->inputs[index];
     const d2s_tensor *input = &inputs[index];
     const char *name = model->texts[index];
     if (input->dtype != spec->dtype)
-        return d2s_report(D2S_ERROR_ARGUMENT, "input `%s` must have the dtype D2S_%s", name, dtypes[spec->dtype]);
+        return d2s_report(D2S_ERROR_ARGUMENT, "input `%s` must have the dtype %s", name, spec->dtype_name);
     if (input->rank != spec->rank)
         return d2s_report(D2S_ERROR_ARGUMENT, "input `%s` must have rank %d, not %d", name, spec->rank, input->rank);
     i64 bytes = spec->item_size;

@@ -81,8 +81,8 @@ def _fingerprint(texts: Iterable[str]) -> int:
 def _spec(type_: Type, symbols: dict[Dim, int], offset: int = 0) -> str:
     dtype, shape, is_list = innermost(type_).dtype, innermost(type_).shape, isinstance(type_, ListType)
     sizes = [size if isinstance(size, int) else symbols.setdefault(size, -1 - len(symbols)) for size in shape]
-    listed = ", ".join(map(str, sizes)) or 0
-    return f"{{D2S_{dtype.name.upper()}, {dtype.itemsize}, {len(shape)}, {{{listed}}}, {offset}, {is_list:d}}}"
+    name, listed = f"D2S_{dtype.name.upper()}", ", ".join(map(str, sizes)) or 0
+    return f'{{{name}, "{name}", {dtype.itemsize}, {len(shape)}, {{{listed}}}, {offset}, {is_list:d}}}'
 
 
 def _array(element: str, items: Iterable[str]) -> str:

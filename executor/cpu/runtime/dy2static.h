@@ -20,16 +20,10 @@ struct Object {
     Object *next_free;
 };
 
+#define WORD_MEMBER(T) T T;
 typedef union {
     void *pointer;
-    b8 b8;
-    u8 u8;
-    i8 i8;
-    i32 i32;
-    i64 i64;
-    f16 f16;
-    f32 f32;
-    f64 f64;
+    FOR_EACH_DTYPE(WORD_MEMBER)
 } Word;
 
 /* A value in transit. A scalar is held in `data` itself; a tensor is dense. */
@@ -236,7 +230,6 @@ void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
     void d2s_unfold_##T(const Patches *);                                                                  \
     void d2s_fold_##T(const Patches *);
 
-DECLARE_FOR(b8)
-DECLARE_FOR(u8) DECLARE_FOR(i8) DECLARE_FOR(i32) DECLARE_FOR(i64) DECLARE_FOR(f16) DECLARE_FOR(f32) DECLARE_FOR(f64)
+FOR_EACH_DTYPE(DECLARE_FOR)
 
 #endif

@@ -22,4 +22,4 @@
         }                                                                                          \
     }
 
-DEFINE_MATMUL(u8) DEFINE_MATMUL(i8) DEFINE_MATMUL(i32) DEFINE_MATMUL(i64)
+FOR_EACH_INTEGER(DEFINE_MATMUL)

@@ -55,45 +55,36 @@ static void transfer(Task *transfer_share, Transfer t) {
 }
 
 #define PLUS(a, b) ((a) | (b))
-#define T b8
 #define LOWEST 0
 #define HIGHEST 1
+#define T b8
 #include "primitives.h"
 
 #undef PLUS
+#undef LOWEST
+#undef HIGHEST
 #define PLUS(a, b) ((a) + (b))
+#define LOWEST (T)((u64)((T)-1 < 0) << (8 * sizeof(T) - 1)) /* The sign bit, if there is one. */
+#define HIGHEST (T)~LOWEST
 #define T u8
-#define LOWEST 0
-#define HIGHEST UINT8_MAX
 #include "primitives.h"
-
 #define T i8
-#define LOWEST INT8_MIN
-#define HIGHEST INT8_MAX
 #include "primitives.h"
-
 #define T i32
-#define LOWEST INT32_MIN
-#define HIGHEST INT32_MAX
 #include "primitives.h"
-
 #define T i64
-#define LOWEST INT64_MIN
-#define HIGHEST INT64_MAX
 #include "primitives.h"
 
-/* Only the functions that move elements are ever called on float16. */
-#define T f16
-#define ONLY_MOVES
-#include "primitives.h"
-#undef ONLY_MOVES
-
+#undef LOWEST
+#undef HIGHEST
+#define LOWEST -INFINITY
+#define HIGHEST INFINITY
 #define T f32
-#define LOWEST -INFINITY
-#define HIGHEST INFINITY
+#include "primitives.h"
+#define T f64
 #include "primitives.h"
 
-#define T f64
-#define LOWEST -INFINITY
-#define HIGHEST INFINITY
+/* Only the functions that move elements are ever called on a type that is widened to compute. */
+#define ONLY_MOVES
+#define T f16
 #include "primitives.h"

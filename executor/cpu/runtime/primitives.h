@@ -151,5 +151,3 @@ void TYPED(d2s_cumsum)(Call *call, T *result, const T *x, i64 before, i64 along,
 #endif
 
 #undef T
-#undef LOWEST
-#undef HIGHEST

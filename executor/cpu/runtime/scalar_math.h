@@ -6,15 +6,9 @@
 
 #include <stdint.h>
 
-typedef uint8_t b8, u8;
-typedef int8_t i8;
-typedef int32_t i32;
 typedef int64_t i64;
-typedef uint16_t f16;
-typedef uint32_t u32;
 typedef uint64_t u64;
-typedef float f32;
-typedef double f64;
+#include "dtypes.h"
 
 /* Built-ins stand in for <math.h>, which takes longer to parse than a kernel takes to compile. */
 #define INFINITY __builtin_inff()

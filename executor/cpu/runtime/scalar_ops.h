@@ -54,6 +54,6 @@ INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
     }
 
 DEFINE_FLOAT(f32, f) DEFINE_FLOAT(f64, )
-DEFINE_INTEGER(u8) DEFINE_INTEGER(i8) DEFINE_INTEGER(i32) DEFINE_INTEGER(i64)
+FOR_EACH_INTEGER(DEFINE_INTEGER)
 
 INLINE i32 not_b8(i32 x) { return x ^ 1; }

@@ -1,14 +1,4 @@
-/* What every kernel starts with. NVRTC has no standard headers, so the types are spelled out here. */
-typedef unsigned char b8, u8;
-typedef signed char i8;
-typedef unsigned short f16;
-typedef int i32;
-typedef unsigned u32;
-typedef long long i64;
-typedef unsigned long long u64;
-typedef float f32;
-typedef double f64;
-
+/* What every kernel starts with, after dtypes.h. NVRTC has no standard headers. */
 #define INLINE static inline __device__
 #define LIBM(name) name
 #define INT64_MIN (-9223372036854775807LL - 1)
