@@ -38,8 +38,7 @@ def propagate(
 ) -> dict[Var, Gradient]:
     """Append to the last of `blocks`, each nested in the one before, the gradients that flow from `seeds`.
 
-    Only variables on a path from `sources` that avoids `blocked` get one.
-    With `create_graph` the new ops can be
+    Only variables on a path from `sources` that avoids `blocked` get one. With `create_graph` the new ops can be
     differentiated in their turn. The blocks must have been through `prepare`.
     """
     active = {source for source in sources if source.requires_grad and source not in blocked}

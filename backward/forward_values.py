@@ -1,6 +1,6 @@
 """How gradient ops reach the values of forward time.
 
-Inside a branch or a loop, a value is handed out of the forward op as one more result (for a loop,
+Inside a branch or a loop, a value becomes one more result of the forward op (for a loop,
 the list of every iteration's), unless computing it again is cheaper.
 """
 
@@ -28,11 +28,11 @@ class ForwardValues:
         return var
 
     def is_free(self, var: Var) -> bool:
-        """Whether the gradient may read it without a thought for what that saves."""
+        """Whether the gradient can read it without saving anything costly."""
         return True
 
     def adopt(self, var: Var) -> None:
-        """Learn of a variable that was just added to the forward block."""
+        """Record a variable that was just added to the forward block."""
 
     def size(self, var: Var, axis: int) -> Size:
         if (var, axis) not in self.known_sizes:
@@ -45,7 +45,7 @@ class ForwardValues:
 
 
 class NestedValues(ForwardValues):
-    """For the gradient of `source`, a block of `owner`. In a loop, `iteration` says which one is being undone."""
+    """For the gradient of `source`, a block of `owner`. In a loop, `iteration` says which one is being reversed."""
 
     def __init__(
         self, target: Block, outer: ForwardValues, owner: Operation, source: Block, iteration: Value | None = None
@@ -58,7 +58,7 @@ class NestedValues(ForwardValues):
         if iteration is not None and (index := Loop(owner).index) is not None:
             self.fetched[index] = iteration
         self.saved = set(self.fetched)
-        self.seen_from_outside = outer_view(owner)
+        self.outer_type = outer_view(owner)
 
     def is_free(self, var: Var) -> bool:
         """Saving a tensor that is written a part at a time would save all of it at each step."""
@@ -85,13 +85,13 @@ class NestedValues(ForwardValues):
                     self.fetched[each] = self._recompute(each)
                 elif each not in self.local or each in self.fetched:
                     continue
-                elif worth_recomputing(each, self.producers, self._is_at_hand):
+                elif worth_recomputing(each, self.producers, self._is_available):
                     pending += [(each, True), *((operand, False) for operand in reversed(self.producers[each].inputs))]
                 else:
                     self.fetched[each] = self._load(each)
         return self.fetched[var]
 
-    def _is_at_hand(self, var: Var) -> bool:
+    def _is_available(self, var: Var) -> bool:
         return var in self.saved if var in self.local else self.outer.is_free(var)
 
     def size(self, var: Var, axis: int) -> Size:
@@ -105,7 +105,7 @@ class NestedValues(ForwardValues):
             self.known_sizes[var, axis] = self.value(size)
         return self.known_sizes[var, axis]
 
-    def hand_out(self, var: Var) -> Value:
+    def add_result(self, var: Var) -> Value:
         """Make `var` one more result of the forward op, and return that as the enclosing gradient sees it."""
         self.source.yields.append(var)
         if self.owner.op is IF:
@@ -114,7 +114,7 @@ class NestedValues(ForwardValues):
                 other.yields.append(builder.as_var(ops.placeholder(var.type)))
             type_ = types.instantiate(types.join(var.type, other.yields[-1].type))
         else:
-            type_ = types.ListType(self.seen_from_outside(var.type))
+            type_ = types.ListType(self.outer_type(var.type))
         result = Var(type_, var.requires_grad)
         self.owner.results.append(result)
         self.outer.adopt(result)
@@ -122,7 +122,7 @@ class NestedValues(ForwardValues):
 
     def _load(self, var: Var) -> Value:
         self.saved.add(var)
-        kept = self.hand_out(var)
+        kept = self.add_result(var)
         return kept if self.iteration is None else ops.list_get(kept, self.iteration)
 
     def _recompute(self, var: Var) -> Value:

@@ -13,9 +13,17 @@ from .registry import VJPS, is_ours
 
 _SUMS = (ops.add, ops.subtract)
 _PRODUCTS = (ops.multiply, ops.matmul)
-_MOVES = (
-    *(ops.identity, ops.detach, ops.neg, ops.convert, ops.select, ops.gate, ops.reduce_sum, ops.take, ops.put),
-    *(ops.reshape_op, ops.transpose_op, ops.broadcast_op, ops.slice_op, ops.update_slice_op, ops.concat_op),
+# Besides views and writes, these are linear in all their float operands together.
+_LINEAR = (
+    ops.identity,
+    ops.detach,
+    ops.neg,
+    ops.convert,
+    ops.select,
+    ops.gate,
+    ops.reduce_sum,
+    ops.take,
+    ops.concat_op,
 )
 
 
@@ -61,7 +69,7 @@ def _is_linear(block: Block, dependent: set[Var]) -> bool:
             dependent.update(result for result, *yielded in pairs if not dependent.isdisjoint(yielded))
             continue
         is_scaled = (op in _PRODUCTS and not all(given)) or (op is ops.divide and not given[1])
-        is_moved = op in _MOVES and (
+        is_moved = (op.view or op.writes or op in _LINEAR) and (
             op is ops.gate or all(var.dtype.kind == "f" for var in dependent & {*operation.inputs})
         )
         # A comparison does no harm while it only says whether the gradient is there.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -103,19 +104,19 @@ def gradient_program(forward: Program, seeded: Sequence[bool]) -> Program:
     joint = differentiate(forward, create_graph=True)
     program = specialized(_with_seeds_as_inputs(joint)[0], seeded)
     del program.body.yields[: joint.output_count]
-    _drop_output(program)
+    _drop_prints(program)
     return program
 
 
-def _drop_output(program: Program) -> None:
-    """For a program that repeats a run, which did the printing."""
+def _drop_prints(program: Program) -> None:
+    """Remove host calls without results. The run that this program repeats has already made them."""
     for block in program.blocks:
         block.ops = [each for each in block.ops if each.results or each.op is not ops.host]
 
 
 def with_other_backwards(forward: Program, replacements: Mapping[Block, Block]) -> Program:
     """A program that repeats a run of `forward`, with other blocks for its custom gradients."""
-    _drop_output(program := forward.clone())
+    _drop_prints(program := forward.clone())
     pending = [program.body]
     for block in pending:
         for operation in block.walk_executed():
@@ -167,18 +168,8 @@ def _save_or_recompute(forward: Block, backward: Block, early: set[Var]) -> list
         pending: list[Var | Operation] = [wanted]  # An op waits here for its operands.
         while pending:
             if isinstance(item := pending.pop(), Operation):
-                operations.append(
-                    Operation(
-                        item.op,
-                        item.inputs,
-                        item.results,
-                        item.attributes,
-                        (),
-                        item.location,
-                        Role.BACKWARD,
-                        item.checked,
-                    )
-                )
+                operations.append(again := copy.copy(item))
+                again.role = Role.BACKWARD
             elif item in early and item not in provided:
                 provided[item] = item in saved or not worth_recomputing(item, producers, saved.__contains__)
                 if not provided[item]:

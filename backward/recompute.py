@@ -10,7 +10,7 @@ from dy2static.ir.types import TensorType
 
 _FITS_IN_CACHE = 8192  # Elements. Saving so few costs less than a second pass.
 _COST_OF_SAVING = 100  # In additions per element: a trip to memory and back, and the memory itself.
-_NEGLIGIBLE = 8  # An operand this many times smaller is saved without a thought.
+_NEGLIGIBLE = 8  # An operand this many times smaller is always worth saving.
 
 
 def _size(var: Var) -> int:
@@ -18,7 +18,7 @@ def _size(var: Var) -> int:
 
 
 def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[Var], bool]) -> bool:
-    """Whether backward should repeat the op that made `var`. `is_free` values are there at no cost."""
+    """Whether backward should repeat the op that made `var`. `is_free` values cost nothing to read."""
     operation = producers.get(var)
     if operation is None:
         return False

@@ -14,14 +14,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from dy2static.ir import ops
 from dy2static.ir.dims import Shape
 from dy2static.ir.dispatch import Attributes, Op, Size, Value, as_tuple
 from dy2static.ir.introspection import signature_of
 
-F = TypeVar("F", bound=Callable[..., Any])
 Pair: TypeAlias = tuple[Value | None, Value | None]
 Poles: TypeAlias = bool | Callable[[int, Attributes], Value | bool]
 
@@ -45,12 +44,15 @@ class Patch:
 
 
 Contribution: TypeAlias = Value | Patch | None
+Rule: TypeAlias = Callable[..., Contribution | Sequence[Contribution]]
+F = TypeVar("F", bound=Rule)
+V = TypeVar("V", bound=Value)
 
 
 @dataclass(eq=False)
 class Vjp:
     op: Op
-    rule: Callable[..., Any]
+    rule: Rule
     several_results: bool = False
     # It only moves and adds gradients. Where it makes zeros or sums, it takes what an unused element gets as `zero`.
     moves: bool = False
@@ -78,13 +80,13 @@ class Vjp:
 
     def arguments(
         self,
-        inputs: Sequence[Any],
-        results: Sequence[Any],
+        inputs: Sequence[V],
+        results: Sequence[V],
         attributes: Attributes,
         needs: Sequence[bool],
-        value_of: Callable[[Any], Any] | None,
-        sizes_of: Callable[[Any], Any],
-    ) -> dict[str, Any]:
+        value_of: Callable[[V], Value] | None,
+        sizes_of: Callable[[V], Sequence[Size]],
+    ) -> Attributes:
         """The rule's keywords, with the forward values fetched through `value_of`, if any, and `sizes_of`."""
         found = {name: attributes[name] for name in self.attributes} if self.attributes else {}
         for name, position, is_shape in self._fetched:
@@ -112,7 +114,7 @@ class Vjp:
         return contributions
 
 
-def is_ours(rule: Callable[..., Any]) -> bool:
+def is_ours(rule: Rule) -> bool:
     """A user's rule may print, read something that changes, or be no derivative at all."""
     return str(getattr(rule, "__module__", "")).startswith(("dy2static.ir.", "dy2static.backward."))
 

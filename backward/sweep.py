@@ -22,7 +22,7 @@ from .gradient import Gradient
 from .inlining import inline
 from .registry import VJPS, Patch
 
-# Their VJPs only move elements, so they make no NaN of a gradient that is absent.
+# Their VJPs only move elements, so the zeros of an absent gradient stay zeros.
 _MOVEMENTS = (ops.reshape_op, ops.transpose_op, ops.update_slice_op, ops.put)
 
 
@@ -32,7 +32,7 @@ def lower_without_vjp(block: Block) -> None:
 
 
 def mark_dependents(operations: Iterable[Operation], active: set[Var], blocked: Container[Var] = ()) -> None:
-    """Add to `active` the variables that a gradient may flow from, to one already in it."""
+    """Activity analysis: add to `active` the variables that depend differentiably on one in it."""
     for operation in operations:
         if active.isdisjoint(operation.reads()):
             continue
@@ -74,10 +74,10 @@ class Sweep:
                 self._branch(operation, found)
             elif operation.op.loops:
                 self._loop(Loop(operation), found)
-            elif operation.op in (ops.list_get, ops.list_set, ops.list_clear):
-                self._list_op(operation, self.gradients[operation.result])
             elif operation.op is ops.list_retype:
                 self.add(operation.inputs[0], found[0])
+            elif operation.op.moves_items:
+                self._list_op(operation, self.gradients[operation.result])
             elif operation.op is custom_gradient:
                 self._custom(operation, found)
             elif operation.op is recomputed:
@@ -94,7 +94,7 @@ class Sweep:
         zero = self.conventions.zero(var)
         return Gradient(ops.full(self.forward.sizes(var), zero, var.dtype), False, zero=zero)
 
-    def _together(self, operation: Operation, found: Sequence[Gradient | None]) -> tuple[list[Value], Value | bool]:
+    def _densified(self, operation: Operation, found: Sequence[Gradient | None]) -> tuple[list[Value], Value | bool]:
         """A gradient for every result, zeros for the absent ones, and whether any is present."""
         grads = [grad or self.absent(var) for grad, var in zip(found, operation.results, strict=True)]
         present: Value | bool = False
@@ -103,10 +103,10 @@ class Sweep:
         return [grad.value if grad.present is present else grad.cleaned() for grad in grads], present
 
     def _custom(self, operation: Operation, found: Sequence[Gradient | None]) -> None:
-        """The user's code may print or raise, so it really is skipped when there is no gradient."""
+        """The user's backward may print or raise, so a branch skips it when there is no gradient."""
         block, count = operation.blocks[0], operation.attributes["count"]
         inputs = operation.inputs[count : count + len(block.yields) // 2]
-        grads, present = self._together(operation, found)
+        grads, present = self._densified(operation, found)
         grads = list(map(self.conventions.admitted, operation.results, grads))
         arguments = [*grads, *map(self.forward.value, operation.inputs[count + len(inputs) :])]
         results = cond(
@@ -142,7 +142,7 @@ class Sweep:
             return
         if operation.op not in VJPS:
             raise locate(NotImplementedError("this op has no gradient"), operation.type, operation.location)
-        rule, (values, present) = VJPS[operation.op], self._together(operation, found)
+        rule, (values, present) = VJPS[operation.op], self._densified(operation, found)
         arguments = rule.arguments(
             operation.inputs, operation.results, operation.attributes, needs, self.forward.value, self.forward.sizes
         )
@@ -219,7 +219,7 @@ class Sweep:
             state_types += [types.FLAG] * (has_flag and not isinstance(var.type, ListType))
         count = self._trip_count(loop)
 
-        def undo_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
+        def reverse_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
             builder, iteration = current_builder(), count - 1 - done
             step = Sweep(
                 NestedValues(builder.block, self.forward, operation, body, iteration), self.active, self.conventions
@@ -235,7 +235,7 @@ class Sweep:
             builder.location = operation.location
             return step._pack(leaving, flagged)
 
-        grads = _unpack(leaving, flagged, iter(for_loop(count, initial, undo_iteration, state_types)))
+        grads = _unpack(leaving, flagged, iter(for_loop(count, initial, reverse_iteration, state_types)))
         self._replace(outer, grads[len(carried) :])
         for i, grad in zip(carried, grads, strict=False):
             self.add(loop.initial[i], grad)
@@ -244,7 +244,7 @@ class Sweep:
         """A `while` is made to collect its conditions, so that they can be counted."""
         if loop.condition is None:
             return self.forward.value(loop.control)
-        conditions = NestedValues(Block(), self.forward, loop.operation, loop.body).hand_out(loop.condition)
+        conditions = NestedValues(Block(), self.forward, loop.operation, loop.body).add_result(loop.condition)
         return ops.list_extent(conditions)
 
     def _pack(self, variables: Sequence[Var], flagged: Sequence[bool]) -> list[Value]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.builder import infer
+from dy2static.ir.dims import Symbol
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.effects import call_host
-from dy2static.ir.ops.lists import SparseList
+from dy2static.ir.ops.lists import Datum, SparseList
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Program, Var
 from dy2static.ir.types import INDEX, Array, TensorType
 
@@ -20,6 +21,8 @@ from .base import ExecutorError
 from .library import call_libraries, has_routine
 from .plan.buffers import Lifetimes
 from .plan.lowering import lowered
+
+Frame: TypeAlias = dict[Var | Symbol, Datum]  # The live values. A subclass may add the sizes of symbols.
 
 
 class Interpreter:
@@ -31,8 +34,10 @@ class Interpreter:
     def _adopt(self, program: Program, kept: int, lifetimes: Lifetimes) -> None:
         self.program, self.kept, self.lifetimes = program, kept, lifetimes
 
-    def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
-        body, values = self.program.body, dict[Any, Any]()
+    def __call__(
+        self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /
+    ) -> Sequence[Any]:
+        body, values = self.program.body, Frame()
         self._define(body.params, [*(bundle or ()), *map(self._as_operand, arrays)], values)
         if bundle and not keep_bundle:
             bundle.clear()
@@ -41,7 +46,7 @@ class Interpreter:
         visible = len(outputs) - self.kept
         return [*map(self._as_output, outputs[:visible]), outputs[visible:]]
 
-    def _run_block(self, block: Block, values: dict[Any, Any], has_condition: bool = False) -> list[Any]:
+    def _run_block(self, block: Block, values: Frame, has_condition: bool = False) -> list[Datum]:
         for var in self.lifetimes.unused[block]:
             del values[var]
         for operation in block.ops:
@@ -54,7 +59,7 @@ class Interpreter:
             del values[var]
         return outputs
 
-    def _run_op(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_op(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         if operation.op is IF:
             return self._run_block(operation.blocks[0 if self._on_host(operation.inputs[0], values) else 1], values)
         if operation.op is FUSION_GROUP:
@@ -70,9 +75,9 @@ class Interpreter:
         except Exception as error:  # A `check` may raise any built-in type.
             raise locate(error, "" if operation.op is ops.check else operation.type, operation.location) from None
 
-    def _run_loop(self, loop: Loop, values: dict[Any, Any]) -> list[Any]:
+    def _run_loop(self, loop: Loop, values: Frame) -> list[Datum]:
         body, size, state = loop.body, len(loop.params), [values[var] for var in loop.initial]
-        collected: list[dict[int, Any]] = [{} for _ in loop.lists]
+        collected: list[dict[int, Datum]] = [{} for _ in loop.lists]
         control, index = self._on_host(loop.control, values).item(), 0
         while control if loop.index is None else index < control:
             if loop.index is None:
@@ -92,22 +97,22 @@ class Interpreter:
     def _as_operand(self, array: Array) -> Array:
         return np.asarray(array)
 
-    def _as_output(self, value: Any) -> Any:
+    def _as_output(self, value: Datum) -> Datum:
         return np.asarray(value)
 
-    def _define(self, variables: Sequence[Var], given: Sequence[Any], values: dict[Any, Any]) -> None:
+    def _define(self, variables: Sequence[Var], given: Sequence[Datum], values: Frame) -> None:
         values.update(zip(variables, given, strict=True))
 
-    def _on_host(self, var: Var, values: dict[Any, Any]) -> Array:
+    def _on_host(self, var: Var, values: Frame) -> Array:
         return values[var]
 
-    def _run_group(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_group(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         return self._run_block(operation.blocks[0], values)
 
-    def _run_host(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_host(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         return call_host(np, *[values[var] for var in operation.inputs], **operation.attributes)
 
-    def _run_primitive(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_primitive(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         operands = [values[var] for var in operation.inputs]
         if operation.checked:
             infer(operation.op, [concrete_type(array) for array in operands], operation.attributes)

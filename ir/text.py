@@ -15,7 +15,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,7 +49,7 @@ def parse(text: str, callbacks: Sequence[Any] = ()) -> Program:
     return program
 
 
-def _contents(array: Array) -> tuple[Any, ...]:
+def _contents(array: Array) -> Hashable:
     return array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
 
 

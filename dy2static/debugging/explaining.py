@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,7 +92,7 @@ class Explanation:
 
 
 @hiding_our_frames
-def explain(function: Any, /, *args: Any, **kwargs: Any) -> Explanation:
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """What conversion makes of `function(*args, **kwargs)`, line by line.
 
     The result lists the conditions, fallbacks, recompilations, kernels and values saved for backward.

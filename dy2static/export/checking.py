@@ -26,7 +26,7 @@ from .opset import LARGEST_SIZE, is_within_limits
 LONGEST_LIST = 2**28
 MOST_OPS = 1_000_000
 _LONGEST_FORMULA = 64  # Of a size, in terms. Comparing two formulas takes time that grows with them.
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+_OPERATORS: dict[str, Callable[[Size, Size], Size]] = {
     "+": operator.add,
     "*": operator.mul,
     "//": operator.floordiv,
@@ -61,7 +61,7 @@ class CheckingBuilder(Builder):
             self._check_operands(op, operands, attributes)
         results = super().apply(op, operands, attributes)
         for var in results:
-            var.type = self._tamed(var.type)
+            var.type = self._computable(var.type)
             if not is_within_limits(var.type):
                 raise ValueError(f"a result of type {var.type} is too large")
         if op is ops.floor_divide:
@@ -80,7 +80,7 @@ class CheckingBuilder(Builder):
             # Inside a rule a formula is computed again, or a check would keep the rule's tensors alive.
             if isinstance(dim, Symbol) and not self._has_source(dim) and (not self._is_in_rule or _is_leaf(dim)):
                 self._sources[dim] = (var, axis)
-            # A formula's value is not vouched for by a tensor that has it, since that may never be computed.
+            # A formula's value is still checked if a tensor has it, since that tensor may be dead code.
             if isinstance(dim, Symbol) and axis is not None and _is_leaf(dim):
                 self._is_new(("size", dim))
 
@@ -112,15 +112,16 @@ class CheckingBuilder(Builder):
                 var, axis = self._sources[dim]
                 return var if axis is None else ops.dim(var, axis=axis)
             assert not _is_leaf(dim), "every size in scope has a source"
-            terms = [ops.as_index(self.size_of(term)) for term in dim.operands if (dim.operator, term) != ("*", 1)]
-            size: Size = functools.reduce(_OPERATORS[dim.operator], terms)
-            return size
+            terms: list[Size] = [
+                ops.as_index(self.size_of(term)) for term in dim.operands if (dim.operator, term) != ("*", 1)
+            ]
+            return functools.reduce(_OPERATORS[dim.operator], terms)
 
     def _can_compute(self, dim: Dim) -> bool:
         leaves = _leaves(dim)
         return leaves is not None and (leaves == [dim] or all(map(self._has_source, leaves)))
 
-    def _tamed(self, type_: Type) -> Type:
+    def _computable(self, type_: Type) -> Type:
         """Forget each formula that a check could not compute, such as one over a caller's sizes."""
         if not isinstance(type_, TensorType):
             return type_
@@ -131,8 +132,8 @@ class CheckingBuilder(Builder):
     def admit(self, value: Value) -> Var:
         """A value from outside, under a type whose sizes can all be computed here."""
         var = self.as_var(value)
-        tamed = self._tamed(var.type)
-        if tamed != var.type or types.innermost(tamed).value != types.innermost(var.type).value:
+        computable = self._computable(var.type)
+        if computable != var.type or types.innermost(computable).value != types.innermost(var.type).value:
             with setting(grad_enabled, True):
                 return self.as_var(ops.identity(var))
         return var
@@ -145,8 +146,10 @@ class CheckingBuilder(Builder):
         finally:
             self._is_adding = before
 
-    def require(self, holds: Callable[..., Any], sizes: Sequence[Dim], message: str, key: Hashable = None) -> None:
-        """Check `holds(*sizes)`. It is computed in float64, where no value can wrap round."""
+    def require(
+        self, holds: Callable[..., Value | bool], sizes: Sequence[Dim], message: str, key: Hashable = None
+    ) -> None:
+        """Check `holds(*sizes)`: on ints if all are static, or else in float64, where no value can wrap round."""
         if dims.is_static(sizes):
             if not holds(*sizes):
                 raise ValueError(message.format(*sizes))
@@ -261,16 +264,16 @@ def _is_leaf(symbol: Symbol) -> bool:
     return symbol.operator not in _OPERATORS
 
 
-def _equal(a: Any, b: Any) -> Any:
+def _equal(a: Value, b: Value) -> Value:
     return (a <= b) & (a >= b)
 
 
-def _is_inside(start: Any, length: Any, step: Any, extent: Any) -> Any:
+def _is_inside(start: Value, length: Value, step: Value, extent: Value) -> Value:
     last = start + (length - 1) * step
     return (length < 1) | ((start >= 0) & (start < extent) & (last >= 0) & (last < extent))
 
 
-def _is_small(*factors: Any) -> Any:
+def _is_small(*factors: Size) -> Value | bool:
     sizes = [abs(x) if isinstance(x, int) else ops.maximum(ops.absolute(x), x.like(1)) for x in factors]
     return functools.reduce(operator.mul, sizes) <= LARGEST_SIZE
 

@@ -33,8 +33,8 @@ def _dependent_on_inputs(root: Block) -> set[Var]:
     operations, found = list(root.walk_executed()), set(root.params)
     while True:
         found = flow.reached(operations, list(found), lambda _: True)
-        steered = [each for each in operations if each.executed_blocks and not found.isdisjoint(each.controls())]
-        results = {var for each in steered for var in each.results}
+        controlled = [each for each in operations if each.executed_blocks and not found.isdisjoint(each.controls())]
+        results = {var for each in controlled for var in each.results}
         if results <= found:
             return found
         found |= results

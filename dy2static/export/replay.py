@@ -1,6 +1,6 @@
 """Building a saved program again, op by op, in the program that is being traced.
 
-Nothing that the file declares is believed. Each op's results get the types that its rule gives.
+Nothing that the file declares is trusted. Each op's results get the types that its rule gives.
 Where no rule can tell (a loop's state, a branch's result, a list's element), a declared size is a
 claim, which is checked when the program runs.
 """
@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import MISUSE
@@ -28,9 +27,9 @@ DEEPEST_BLOCK = 100
 
 
 class Replay:
-    """With `is_proven`, the program has been through here before, with all its sizes open.
+    """With `is_proven`, the program has already been replayed once, with all its sizes unknown.
 
-    An error then comes from the sizes of this call's arguments, so inside a block it waits until that is reached.
+    An error then comes from the sizes of this call's arguments, so inside a block it becomes a run-time check.
     """
 
     def __init__(self, builder: CheckingBuilder, is_proven: bool) -> None:
@@ -109,16 +108,16 @@ class Replay:
     def _inside(self) -> Iterator[Block]:
         if self._depth == DEEPEST_BLOCK:
             raise ValueError(f"branches and loops are nested more than {DEEPEST_BLOCK} deep")
-        counts, owner = (len(self._values), len(self._sizes)), self.current
+        values, sizes, owner = len(self._values), len(self._sizes), self.current
         self._depth += 1
         with self.builder.inside(Block()) as block:
             yield block
         self._depth -= 1
         self.current, self.builder.location = owner, owner.location if owner else None
-        tables: list[dict[Any, Any]] = [self._values, self._sizes]
-        for known, count in zip(tables, counts, strict=True):
-            while len(known) > count:
-                known.popitem()
+        while len(self._values) > values:
+            self._values.popitem()
+        while len(self._sizes) > sizes:
+            self._sizes.popitem()
 
     def _ops(self, block: Block) -> list[Var]:
         try:
@@ -216,7 +215,7 @@ class Replay:
         return self.builder.as_var(ops.detach(value)) if value.requires_grad and not param.requires_grad else value
 
     def _custom_gradient(self, operation: Operation, operands: Sequence[Var]) -> Sequence[Var]:
-        """Its block is built in the open, so that each gradient can be held to its input's sizes, and then closed."""
+        """Its block is built inline, so that each gradient is checked against its input's sizes, and then isolated."""
         saved, count = operation.blocks[0], operation.attributes["count"]
         results, inputs = operands[:count], operands[count : count + len(saved.yields) // 2]
         is_ragged = len(saved.yields) != 2 * len(inputs) or len(results) != count

@@ -108,8 +108,8 @@ class _Translator:
             return condition + self.wires(loop.next + loop.lists)
 
         # A check before the loop may be what keeps it from running for ever.
-        first, count = control if loop.index is None else true, None if loop.index is None else control
-        results = g.loop(g.after_checks(first), self.wires(loop.initial) + empty, step, count, _has_checks(operation))
+        first, trips = (control, None) if loop.index is None else (true, control)
+        results = g.loop(g.after_checks(first), self.wires(loop.initial) + empty, step, trips, _has_checks(operation))
         self.bind(operation.results, results)
 
 

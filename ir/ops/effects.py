@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .. import types
 from ..dispatch import Op, Size, Value, apply
@@ -34,11 +33,15 @@ def _check_kernel(xp: ArrayModule, ok: Array, *details: Array, error: str, messa
     return ()
 
 
-def _host_type(*operands: Type, callback: Callable[..., Any], results: tuple[Type, ...]) -> tuple[Type, ...]:
+def _host_type(
+    *operands: Type, callback: Callable[..., Sequence[Array]], results: tuple[Type, ...]
+) -> tuple[Type, ...]:
     return tuple(map(types.instantiate, results))
 
 
-def call_host(xp: ArrayModule, *arrays: Array, callback: Callable[..., Any], results: tuple[Type, ...]) -> list[Array]:
+def call_host(
+    xp: ArrayModule, *arrays: Array, callback: Callable[..., Sequence[Array]], results: tuple[Type, ...]
+) -> list[Array]:
     """Compiled code trusts the declared types, so a callback that breaks them must not get past here."""
     returned = callback(*map(xp.asarray, arrays))
     if not results:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypeAlias
 
 from .. import types
 from ..dispatch import Op
 from ..types import BOOL, FLAG, INDEX, INT64, Array, ArrayModule, ListType, Type
 from .indexing import index_error
+
+Datum: TypeAlias = "Array | SparseList"  # What a variable holds when a program is interpreted.
 
 
 class SparseList:
@@ -18,11 +20,11 @@ class SparseList:
 
     __slots__ = ("_difference", "_items")
 
-    def __init__(self, items: dict[int, Any] | None = None) -> None:
+    def __init__(self, items: dict[int, Datum] | None = None) -> None:
         self._items = {} if items is None else items
-        self._difference: tuple[int, Any, SparseList] | None = None
+        self._difference: tuple[int, Datum | None, SparseList] | None = None
 
-    def items(self) -> dict[int, Any]:
+    def items(self) -> dict[int, Datum]:
         path, version = [], self
         while version._difference is not None:
             path.append(version)
@@ -37,13 +39,13 @@ class SparseList:
         """One more than the last index that holds a value."""
         return max(self.items(), default=-1) + 1
 
-    def _exchange(self, index: int, value: Any) -> Any:
+    def _exchange(self, index: int, value: Datum | None) -> Datum | None:
         previous = self._items.pop(index, None)
         if value is not None:
             self._items[index] = value
         return previous
 
-    def replaced(self, index: int, value: Any) -> SparseList:
+    def replaced(self, index: int, value: Datum | None) -> SparseList:
         newer = SparseList(self.items())
         self._difference = (index, self._exchange(index, value), newer)
         return newer
@@ -63,7 +65,7 @@ def _get_type(items: Type, index: Type) -> Type:
     return types.instantiate(_slot(items, index).element)
 
 
-def _get_kernel(xp: ArrayModule, items: SparseList, index: Array) -> Any:
+def _get_kernel(xp: ArrayModule, items: SparseList, index: Array) -> Datum:
     slots = items.items()
     if int(index) not in slots:
         raise index_error(int(index), items.extent())

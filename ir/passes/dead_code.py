@@ -1,4 +1,4 @@
-"""Removing ops, branch results and loop state that nothing needs."""
+"""Dead code elimination, of ops, branch results and loop state."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moving work that every iteration repeats out of its loop."""
+"""Loop-invariant code motion."""
 
 from __future__ import annotations
 

@@ -36,13 +36,14 @@ class Rewriter(Builder):
         operation = self.producers.get(value)
         return operation if operation is not None and operation.op in kinds else None
 
-    def constant(self, value: Value) -> Any:
+    def constant(self, value: Value) -> float | None:
         """The number that every element of `value` is known to equal, or None."""
         filled = self.produced_by(value, ops.fill_constant)
         if filled is None:
             return None
         with np.errstate(over="ignore"):
-            return np.array(filled.attributes["value"]).astype(value.dtype).item()
+            number: float = np.array(filled.attributes["value"]).astype(value.dtype).item()
+        return number
 
     def size_source(self, value: Value, size: dims.Symbol) -> Value:
         """The earliest operand, up the chain that made `value`, that has this size or is it."""
@@ -93,7 +94,7 @@ class Rewriter(Builder):
         condition = self.constant(operation.inputs[0])
         if operation.op is IF and condition is not None:
             taken = operation.blocks[0 if condition else 1]
-            if all(map(_knows_same_sizes, taken.yields, operation.results)):
+            if all(map(_same_static_axes, taken.yields, operation.results)):
                 self._rewrite_ops(taken.ops)
                 return [self.renames.get(var, var) for var in taken.yields]
         for block in operation.blocks:
@@ -109,9 +110,9 @@ class Rewriter(Builder):
             if flags == (True, False):
                 results.append(operation.inputs[0])
             elif flags in ((True, True), (False, False)):
-                results.append(self.as_var(ops.scalar(flags[0], result.dtype)))
+                results.append(self.as_var(ops.scalar(flags == (True, True), result.dtype)))
             else:
-                results.append(a if a is b and _knows_same_sizes(a, result) else seen.setdefault((a, b), result))
+                results.append(a if a is b and _same_static_axes(a, result) else seen.setdefault((a, b), result))
         return results
 
     def _loop_results(self, loop: Loop) -> list[Var]:
@@ -119,7 +120,7 @@ class Rewriter(Builder):
         unchanged = {
             param: initial
             for param, initial, yielded in zip(loop.params, loop.initial, loop.next, strict=True)
-            if yielded in (param, initial) and _knows_same_sizes(initial, param)
+            if yielded in (param, initial) and _same_static_axes(initial, param)
         }
         if unchanged:
             loop.body.rename(unchanged)
@@ -130,12 +131,12 @@ class Rewriter(Builder):
             return None
         for rule in (_fold_constants, *self.rules.get(operation.op, ())):
             value = rule(self, operation)
-            if value is not None and _knows_same_sizes(value, operation.result):
+            if value is not None and _same_static_axes(value, operation.result):
                 return [self.as_var(value)]
         return None
 
 
-def _knows_same_sizes(new: Value, old: Value) -> bool:
+def _same_static_axes(new: Value, old: Value) -> bool:
     """Readers keep the types that they were given, so an unknown size must not turn into a number under them."""
     if isinstance(old.type, ListType):
         return True

@@ -1,4 +1,4 @@
-"""Which tensors are versions of one that is written in part. A view of one must not outlive the next write."""
+"""Finding the versions of tensors that are updated in place. A view of one must not outlive the next write."""
 
 from __future__ import annotations
 

@@ -68,8 +68,9 @@ def _drop_neutral_operand(rewriter: Rewriter, operation: Operation) -> Value | N
 def _multiply_by_exact_reciprocal(rewriter: Rewriter, operation: Operation) -> Value | None:
     x, y = operation.inputs
     number = rewriter.constant(y)
-    exact = number and 2.0**-100 < abs(number) < 2.0**100 and abs(math.frexp(number)[0]) == 0.5
-    return x * (1 / number) if exact and not y.shape else None
+    if not number or y.shape or not 2.0**-100 < abs(number) < 2.0**100:
+        return None
+    return x * (1 / number) if abs(math.frexp(number)[0]) == 0.5 else None
 
 
 @_rule(ops.power)

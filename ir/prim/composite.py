@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dispatch import Op, Value
@@ -11,7 +11,7 @@ from ..ops import half
 from ..ops.library import Routine
 
 
-def composite(rule: Callable[..., Any]) -> Op:
+def composite(rule: Callable[..., Value | Sequence[Value]]) -> Op:
     """Make an op of a function on values. Its positional parameters are operands; keywords are attributes."""
     return Op(rule.__name__, rule=rule)
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
-from typing import Any
 
 from .. import ops
 from ..builder import Builder
-from ..dispatch import as_tuple, grad_enabled, setting
+from ..dispatch import Value, as_tuple, grad_enabled, setting
 from ..program import Block, Operation, Var
 
 
@@ -86,7 +85,7 @@ def lower(operations: Sequence[Operation], chosen: Callable[[Operation], bool] =
     return lowered
 
 
-def expand(operation: Operation, rule: Callable[..., Any]) -> list[Operation]:
+def expand(operation: Operation, rule: Callable[..., Value | Sequence[Value]]) -> list[Operation]:
     """The ops that `rule` builds from the op's operands and attributes, ending in the op's own results."""
     block = Block()
     tracked = any(result.requires_grad for result in operation.results)
