@@ -140,8 +140,5 @@ def for_loop(
     for type_ in state_types or [types.map_symbols(value.type, lambda symbol: symbol) for value in initial]:
         body.add_param(types.instantiate(type_), grad_enabled.get() and types.is_differentiable(type_))
     with builder.inside(body):
-        state = step(index, body.params[1:])
-        following = index + 1
-        builder.finish([following < count, following, *state])
-    zero = as_index(0)
-    return builder.append_while(zero < count, [zero, *initial], body)[1:]
+        builder.finish(step(index, body.params[1:]))
+    return builder.append_for(count, initial, body)

@@ -6,6 +6,7 @@ import pytest
 from dy2static.backward.partial import differentiate, gradient_program, split
 from dy2static.ir import Block, dims, ops, prim
 from dy2static.ir.builder import cond, current_builder, for_loop
+from dy2static.ir.program import FOR, Loop
 from dy2static.ir.types import FLAG, FLOAT64, INDEX, ListType
 from support.gradients import Differentiated
 from support.programs import build, tensor, types_of
@@ -91,10 +92,19 @@ def loop_that_the_data_ends(x, w, n):
     return builder.append_while(is_large(x), [x], body)
 
 
+def loop_that_collects(x, w, n):
+    builder, body = current_builder(), Block()
+    index, y = body.add_param(INDEX), body.add_param(x.type, requires_grad=True)
+    with builder.inside(body):
+        builder.finish([layer(y, w), ops.sin(y) * ops.cast(index + 1, y.dtype)])
+    last, items = builder.append_for(n, [x], body)
+    return [last, *cond(n > 0, lambda: [prim.concat_list(items, n, 0, stack=False)], lambda: [x * x])]
+
+
 CASES = [
     *(branch, arms_of_different_sizes, swapping_loop, nested_loops, loop_in_a_branch, growing_state),
     *(rows_read_and_written, stacked_list, list_read_twice_and_overwritten, list_that_forgets_its_sizes),
-    loop_that_the_data_ends,
+    *(loop_that_the_data_ends, loop_that_collects),
 ]
 
 
@@ -158,6 +168,23 @@ def test_a_loop_that_never_runs_gives_no_gradient_to_what_it_reads(executor):
     gradients = Differentiated(build(function, NUMBER, NUMBER, INDEX, grad=True), executor)
     assert gradients([ONE, ZERO, np.array(0)], [ONE]) == [1, None]
     assert gradients([ONE, np.array(4.0), np.array(2)], [ONE]) == [4, 1]
+
+
+def test_a_negative_count_runs_no_iteration(executor):
+    program = build(lambda x, n: for_loop(n, [x], lambda _, state: [state[0] * state[0]]), NUMBER, INDEX, grad=True)
+    gradients = Differentiated(program, executor)
+    for count, expected in ((-1, 1), (-(2**63), 1), (2, 32)):
+        assert gradients([np.array(2.0), np.array(count)], [ONE]) == [expected]
+
+
+def test_the_reverse_of_a_for_collects_neither_a_counter_nor_the_index():
+    def function(x, n):
+        return for_loop(n, [x], lambda i, state: [state[0] + ops.take(x, i, axis=0)])
+
+    joint = differentiate(build(function, tensor(3, dtype=FLOAT64), INDEX, grad=True))
+    forward, backward = (Loop(each) for each in joint.program.body.ops if each.op is FOR)
+    assert forward.collected == []
+    assert backward.control is forward.control
 
 
 def test_state_that_a_loop_overwrites_gets_no_gradient():

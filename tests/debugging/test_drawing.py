@@ -54,7 +54,7 @@ def test_blocks_nest_in_their_regions(joint):
         ("forward", "while", "if", "else", "sin"),
         ("forward", "tanh"),
         ("seed", "fill_any_like"),
-        ("backward", "while", "if", "else", "cos"),
+        ("backward", "for", "if", "else", "cos"),
     } < set(layout.nodes)
     assert {("w", "multiply"), ("multiply", "exp"), ("tanh", "reduce_sum"), ("reduce_sum", "output 0")} < set(
         layout.edges

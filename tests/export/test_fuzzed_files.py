@@ -12,7 +12,7 @@ from support.file_fuzzing import exercise
 from support.saved_files import description_of, load_description
 
 WORDS = [*'(){},=:[]<>?1"\\٣²', "%0", "%1", "@0", "s0", "-1", '"a"', "nan", "9" * 5000, "float32", "checked", "grad"]
-WORDS += ["program", "yield", "if", "while", "neg", "list", "type", "array", "block", "at", "role"]
+WORDS += ["program", "yield", "if", "while", "for", "neg", "list", "type", "array", "block", "at", "role"]
 
 
 @pytest.mark.parametrize(("executor", "count"), [("numpy", 100), ("native", 6)])

@@ -45,6 +45,19 @@ REFUSED_AT_LOAD = {
         '%9: bool[] = equal(%1, %2) print(content=("call", "eval", (("constant", "1"),)), channel="stdout")',
         "nesting",
     ),
+    "a count that is a tensor": ("%9: float32[s0] = for(%0, %0) (%3: int64[], %4: float32[s0]) { yield %4 }", "int64"),
+    "a for without a count": ("%9: float32[s0] = for() (%3: int64[]) { yield %0 }", "int64"),
+    "a for without a block": ("%9: float32[s0] = for(%1, %0)", "expected 1 blocks"),
+    "a for without an index": ("%9: float32[s0] = for(%1, %0) (%4: float32[s0]) { yield %4 }", "the index"),
+    "a for that drops its state": (
+        "%9: float32[s0] = for(%1, %0) (%3: int64[], %4: float32[s0]) { yield }",
+        "`for` is not valid",
+    ),
+    "a for that changes a dtype": (
+        "%9: float32[s0] = for(%1, %0) (%3: int64[], %4: float32[s0]) { yield %3 }",
+        "declared as float32",
+    ),
+    "an index out of scope": ("for(%1) (%9: int64[]) { yield }", "not defined"),
     "deep blocks": ("%9: bool[] = equal(%1, %2)" + " if(%9) () {" * 101 + " yield } () { yield }" * 101, "100 deep"),
     "deeper text": ("%9: bool[] = equal(%1, %2, x=" + "(" * 100_000, "less nesting"),
 }
@@ -101,6 +114,18 @@ CHECKED = {
         "%5: float32[s0] = fill_constant(%1, shape=(None,), value=1, dtype=float32) yield %6, %5 }",
         (4, 0, 4),
         [(1, 0)],
+    ),
+    "a size claimed by a counted loop": (
+        "%9: float32[s0] = for(%2, %0) (%3: int64[]<s0>, %4: float32[s0]) { "
+        "%5: float32[s0] = fill_constant(%3, shape=(None,), value=1, dtype=float32) yield %5 }",
+        (0, -1, 6),
+        [(0, 1)],
+    ),
+    "a window at a loop's index": (
+        "%9: float32[1] = fill_constant(shape=(1,), value=1, dtype=float32) for(%1) (%3: int64[]) { "
+        "%4: float32[1] = slice(%0, %3, starts=(None,), shape=(1,), steps=(1,)) yield }",
+        (4, 0, 1),
+        [(5, 0)],
     ),
     "a size claimed by a list": (
         "%3: list<float32[?]> = list_new(element=type(float32[?])) %4: list<float32[?]> = list_set(%3, %2, %0) "

@@ -95,7 +95,7 @@ def test_only_invariants_that_cannot_fail_leave_a_loop():
         return for_loop(count, [x], step, [tensor(3)])
 
     program = optimized(function, tensor(3), tensor(dims.fresh()), INDEX)
-    assert work(program.body) == ["less_than", "exp", "while"]
+    assert work(program.body) == ["exp", "for"]
     x = np.ones(3, FLOAT32)
     assert_same(reference(program)(x, np.ones(5, FLOAT32), np.array(0))[0], x)
 
@@ -108,7 +108,7 @@ def test_a_window_stays_behind_the_check_that_guards_it():
 
         return for_loop(length, [x], step)
 
-    assert work(optimized(function, tensor(3), INDEX).body) == ["less_than", "less_equal", "while"]
+    assert work(optimized(function, tensor(3), INDEX).body) == ["less_equal", "for"]
 
 
 def test_optimising_keeps_the_results_of_random_graphs():

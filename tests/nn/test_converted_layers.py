@@ -47,7 +47,7 @@ def test_a_recurrence_is_one_loop_whatever_its_length(kind):
         return [operation.type for operation in layer.forward.main_program.body.walk()]
 
     names = op_names(3)
-    assert (names.count("while"), names.count("matmul")) == (1, 2)
+    assert (names.count("for"), names.count("matmul")) == (1, 2)
     layer = ds.to_static(kind(4, 3), backend="numpy", full_graph=True)
     assert op_names(200) == names
 

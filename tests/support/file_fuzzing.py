@@ -18,7 +18,7 @@ from dy2static.executor import ExecutorError
 from dy2static.export import opset
 from dy2static.ir import ops, types
 from dy2static.ir.builder import Builder
-from dy2static.ir.program import WHILE
+from dy2static.ir.program import FOR, WHILE, Block
 from dy2static.nn import functional as F
 from dy2static.static import InputSpec
 
@@ -135,6 +135,11 @@ def mutant(rng):
 def _end_every_loop(program):
     """A file may honestly hold a loop that never ends, so each is given a count of its own."""
     for block in program.blocks:
+        for loop in [each for each in block.ops if each.op is FOR]:
+            with Builder(Block()).active() as builder:
+                loop.inputs[0] = ops.minimum(loop.inputs[0], ops.as_index(5))
+            position = block.ops.index(loop)
+            block.ops[position:position] = builder.block.ops
         for loop in [each for each in block.ops if each.op is WHILE]:
             body, position = loop.blocks[0], len(loop.blocks[0].params)
             with Builder(block).active():
