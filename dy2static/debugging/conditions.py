@@ -45,18 +45,20 @@ def conditions_of(decisions: Decisions, program: Program) -> list[Condition]:
     for (body, file), runs in decisions.loops.items():
         if not file.startswith(_LIBRARY):
             loops.setdefault(Span(file, body.co_firstlineno, body.co_name), []).extend(runs)
-    found = [_loop(at, runs) for at, runs in loops.items()]
+    operations = [each for each in program.body.walk_executed() if each.executed_blocks]
+    own_loops = {at[:2]: each.type for each in operations if each.op.loops and (at := each.location) and not at.api}
+    found = [_loop(at, runs, own_loops.get(at[:2], "while")) for at, runs in loops.items()]
     found += [each for each in _tests(decisions) if not (each.at in loops and source(each.at).startswith("while"))]
     # The rest are made by what a line calls, such as `max` or a recurrent layer, and by `and` and `or` as values.
     known = {each.at[:2] for each in found if each.kind == "graph"}
-    for operation in program.body.walk_executed():
-        if (operation.op is IF or operation.op.loops) and (at := operation.location) and at[:2] not in known:
+    for operation in operations:
+        if (at := operation.location) and at[:2] not in known:
             outcome = "an `if` op" if operation.op is IF else f"a `{operation.type}` op"
             found.append(Condition(at._replace(api=""), source(at), "graph", f"{outcome}, from inside this line"))
     return list(dict.fromkeys(found))
 
 
-def _loop(at: Span, runs: Sequence[LoopRun]) -> Condition:
+def _loop(at: Span, runs: Sequence[LoopRun], op_name: str) -> Condition:
     rolled = [run for run in runs if run.is_rolled]
     unrolled = max(run.unrolled for run in rolled or runs)
     if not rolled:
@@ -64,7 +66,7 @@ def _loop(at: Span, runs: Sequence[LoopRun]) -> Condition:
         return Condition(at, source(at), "python", f"unrolled: {most}{counted(unrolled, 'iteration')}")
     why = " (too long to unroll)" * all(run.is_long for run in rolled)
     after = f", after {unrolled} unrolled" * bool(unrolled)
-    return Condition(at, source(at), "graph", f"a `while` op{why}{after}")
+    return Condition(at, source(at), "graph", f"a `{op_name}` op{why}{after}")
 
 
 def _tests(decisions: Decisions) -> Iterator[Condition]:

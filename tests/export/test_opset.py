@@ -80,3 +80,22 @@ def test_a_custom_gradient_is_written_as_files_of_version_1_have_it(tmp_path, ex
     x = ds.to_tensor([2.0, 3.0], stop_gradient=False)
     load_program(tmp_path, text)(x)[0].sum().backward()
     assert x.grad.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(("count", "expected"), [(-1, [3, 1, 0]), (0, [3, 1, 0]), (2, [81, 108, 108])])
+def test_a_for_is_loaded_saved_again_and_differentiated(tmp_path, executor, count, expected):
+    text = """program (%0: float32[] grad, %1: int64[]) {
+      %2: float32[] grad = for(%1, %0) (%3: int64[], %4: float32[] grad) {
+        %5: float32[] grad = multiply(%4, %4)
+        yield %5
+      }
+      yield %2
+    }"""
+    ds.jit.save(load_program(tmp_path, text), tmp_path / "again")
+    model, x = ds.jit.load(tmp_path / "again"), ds.to_tensor(3.0, stop_gradient=False)
+    assert "for(" in str(model.program())
+    (y,) = model(x, ds.to_tensor(count))
+    (slope,) = ds.grad(y * y / 2, x, create_graph=True)
+    (curvature,) = ds.grad(slope, x)
+    value, first, second = expected
+    assert [y.item(), slope.item(), curvature.item()] == [value, value * first, first**2 + value * second]

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dy2static.ir import dims, ops
-from dy2static.ir.builder import for_loop
+from dy2static.ir import Block, dims, ops
+from dy2static.ir.builder import current_builder, for_loop
 from dy2static.ir.dispatch import OPS
 from dy2static.ir.types import FLOAT64, INDEX, INT32, INT64, ListType
 from dy2static.onnx.rules import RULES
@@ -128,3 +128,20 @@ def test_a_broadcast_does_not_accept_a_longer_axis():
     assert run(np.ones(1, np.float32), np.array(3))[0].shape == (3,)
     with pytest.raises(RunFailure):
         run(np.ones(3, np.float32), np.array(1))
+
+
+def test_a_for_with_its_index_and_collected_values():
+    def function(x, n):
+        builder, body = current_builder(), Block()
+        index, total = body.add_param(INDEX), body.add_param(x.type)
+        with builder.inside(body):
+            builder.finish([total * 2 + ops.take(x, ops.check_index(index, x.like(3), wrap=False), axis=0), index])
+        last, indices = builder.append_for(n, [x], body)
+        (added,) = for_loop(n, [n], lambda i, state: [state[0] + ops.list_get(indices, i)])
+        return [last, added, ops.list_extent(indices)]
+
+    compared, x = Compared(function, tensor(3, dtype=INT64), INDEX), np.array([1, 2, 3])
+    for count in (-2, 0, 1, 3):
+        compared.check(x, np.array(count))
+    with pytest.raises(RunFailure):
+        compared.exported(x, np.array(4))
