@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import compress
 from typing import TypeAlias
 
+from ..graphs import reachable
 from ..program import Block, Loop, Operation, Var
 
 _Node: TypeAlias = Var | Operation
@@ -27,33 +28,19 @@ def remove_dead_code(root: Block) -> None:
 
 def _prune_control_flow(operation: Operation, wanted: set[Var]) -> bool:
     """A loop's state can depend on itself, so liveness is marked through a dependence graph."""
-    alone = Block((), [operation])
-    needs: dict[_Node, list[_Node]] = {}
-    pending: list[_Node] = [result for result in operation.results if result in wanted]
-    _link(alone, [], needs, pending)
-    live: set[_Node] = set()
-    while pending:
-        item = pending.pop()
-        if item not in live:
-            live.add(item)
-            pending += needs.get(item, ())
-    _sweep(alone, live)
+    alone, needs = Block((), [operation]), list[tuple[_Node, _Node]]()
+    roots: list[_Node] = [result for result in operation.results if result in wanted]
+    for each in alone.walk_executed():
+        needs += [(result, each) for result in each.results]
+        if each.executed_blocks:
+            needs += [(each, var) for var in each.controls()]
+            needs += [(edge.target, edge.source) for edge in each.edges()]
+            needs += [(inner, each) for block in each.blocks for inner in block.ops]
+        else:
+            needs += [(each, var) for var in each.inputs]
+            roots += [each] * each.has_effects()
+    _sweep(alone, reachable(roots, needs))
     return bool(alone.ops)
-
-
-def _link(block: Block, owner: list[Operation], needs: dict[_Node, list[_Node]], roots: list[_Node]) -> None:
-    for operation in block.ops:
-        for result in operation.results:
-            needs[result] = [operation]
-        if not operation.executed_blocks:
-            needs[operation] = [*operation.inputs, *owner]
-            roots += [operation] * operation.has_effects()
-            continue
-        needs[operation] = [*operation.controls(), *owner]
-        for edge in operation.edges():
-            needs.setdefault(edge.target, []).append(edge.source)
-        for nested in operation.blocks:
-            _link(nested, [operation], needs, roots)
 
 
 def _sweep(block: Block, live: set[_Node]) -> None:
