@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +26,8 @@ Frame: TypeAlias = dict[Var | Symbol, Datum]  # The live values. A subclass may 
 
 
 class Interpreter:
+    synchronize: Callable[[], None] | None = None  # Waits for a device that runs behind the host.
+
     def __init__(self, program: Program, kept: int = 0, optimize: bool = True) -> None:
         program = lowered(program, optimize=optimize, runs_whole=has_routine)
         call_libraries(program)

@@ -19,8 +19,7 @@ from dy2static.ir.ops.lists import SparseList
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 from dy2static.ir.types import Array
 
-from .cuda.program import CudaProgram
-from .interpreter import Interpreter
+from .interpreter import Datum, Interpreter, Values
 
 MOST_LAPS = 50_000  # That one run lists. The totals count them all.
 _BOOKKEEPING = (ops.dim, ops.constant, ops.undefined)
@@ -173,11 +172,10 @@ class MeteredInterpreter(MeteredProgram):
     def __init__(self, interpreter: Interpreter, request: Metered) -> None:
         super().__init__(interpreter.program, interpreter.kept, request)
         self._interpreter, self._run_op = interpreter, interpreter._run_op
-        # A GPU runs behind the host, so a step has not ended until the device has caught up.
-        self._wait = interpreter.gpu.synchronize if isinstance(interpreter, CudaProgram) else None
+        self._wait = interpreter.synchronize  # A step has not ended until the device has caught up.
         interpreter._run_op = self._timed  # type: ignore[method-assign]
 
-    def _timed(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _timed(self, operation: Operation, values: Values) -> Sequence[Datum]:
         if (number := self.step_numbers.get(operation)) is not None:
             self._begin(number)
         results = self._run_op(operation, values)
@@ -190,7 +188,9 @@ class MeteredInterpreter(MeteredProgram):
             self._wait()
         self._laps.begin(step)
 
-    def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
+    def __call__(
+        self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /
+    ) -> Sequence[Any]:
         laps = self._laps = _Laps(len(self.steps))
         start = laps.start
         self._lent, self._weighed, self._weights = {id(_base(array)) for array in arrays}, set[int](), dict[Var, int]()
@@ -205,11 +205,11 @@ class MeteredInterpreter(MeteredProgram):
         return outputs
 
 
-def _base(array: Array) -> Any:
+def _base(array: Array) -> Array:
     return array if array.base is None else array.base
 
 
-def _weight(value: Any, lent: set[int], weighed: set[int]) -> int:
+def _weight(value: Datum, lent: set[int], weighed: set[int]) -> int:
     """`weighed` collects addresses, since several saved values may be one buffer."""
     if isinstance(value, SparseList):
         return sum(_weight(item, lent, weighed) for item in value.items().values())

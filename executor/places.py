@@ -27,7 +27,7 @@ class Place:
     def __new__(cls, gpu: int | None) -> Place:
         return _place(gpu)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Place], tuple[int | None]]:
         return Place, (self.gpu,)
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ def complicate() -> None:
     state.is_simple, state.was_complicated = False, True
 
 
-def as_place(given: Any) -> Place:
+def as_place(given: Place | int | str) -> Place:
     """A `Place`, the number of a GPU, or a name such as "cpu" or "gpu:1". Raises if there is no such device."""
     match = re.fullmatch(r"cpu|(gpu|cuda)(?::(\d+))?", given.lower()) if isinstance(given, str) else None
     if match:
@@ -116,7 +116,7 @@ def place_of(array: Array) -> Place:
 
 
 def common_place(arrays: Iterable[Array]) -> Place | None:
-    """Where an op on `arrays` runs. A scalar on the CPU can go anywhere, and so has no say."""
+    """Where an op on `arrays` runs. A scalar on the CPU can go anywhere, so it is ignored."""
     found = {place_of(array) for array in arrays if array.shape or not device.is_on_host(array)}
     if len(found) > 1:
         listed = " and ".join(sorted(place.name for place in found))

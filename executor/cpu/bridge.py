@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dy2static.ir.errors import locate
 from dy2static.ir.ops.effects import call_host, failed_check
 from dy2static.ir.ops.indexing import index_error
 from dy2static.ir.program import Block, Operation, Program, Var
-from dy2static.ir.types import Array, innermost
+from dy2static.ir.types import Array, DType, innermost
 
 from ..base import Executable
 from ..plan.sizes import size_error
@@ -30,7 +29,7 @@ class NativeProgram(NativeSource):
         self.run = load(self.units, self.driver, self.program.body, kept, self.constants)
 
 
-def _signature(variables: Sequence[Var]) -> tuple[tuple[Any, int, int, bool], ...]:
+def _signature(variables: Sequence[Var]) -> tuple[tuple[DType, int, int, bool], ...]:
     tensors = [innermost(var.type) for var in variables]
     return tuple((type_.dtype, type_.dtype.itemsize, len(type_.shape), type_.dtype.kind == "b") for type_ in tensors)
 
@@ -54,8 +53,8 @@ def load(
     return toolchain.load_program(units, description)
 
 
-def _callable(host: Operation) -> Callable[..., Any]:
-    callback: Callable[..., Any] = host.attributes["callback"]
+def _callable(host: Operation) -> Callable[..., Sequence[Array]]:
+    callback: Callable[..., Sequence[Array]] = host.attributes["callback"]
     return callback if hasattr(callback, "is_trusted") else functools.partial(call_host, np, **host.attributes)
 
 

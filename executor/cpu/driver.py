@@ -18,7 +18,7 @@ from dy2static.ir.types import TensorType, c_name, is_scalar
 from ..c_text import Lines, size_text
 from ..plan.buffers import BufferPlan, Point, Transfer, Use
 from ..plan.sizes import size_rule
-from ..plan.strides import Layouts
+from ..plan.strides import StridePlan
 from ..plan.symbols import WRONG_SIZE
 from .addends import matmul_add, reusable_addend
 from .kernel_text import KernelText, scheduled
@@ -28,9 +28,9 @@ _POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
 
 
 class Driver:
-    def __init__(self, root: Block, layouts: Layouts) -> None:
-        self.layouts, self.code = layouts, Lines(1)
-        self.schedules = {each: scheduled(each, layouts) for each in root.walk() if each.op is FUSION_GROUP}
+    def __init__(self, root: Block, strides: StridePlan) -> None:
+        self.strides, self.code = strides, Lines(1)
+        self.schedules = {each: scheduled(each, strides) for each in root.walk() if each.op is FUSION_GROUP}
         self.buffers = BufferPlan(root, self._reusable)
         self.numbers: dict[Var, int] = {}
         self.size_names: dict[Symbol, str] = {}
@@ -133,7 +133,7 @@ class Driver:
             if isinstance(dim, Symbol) and dim not in self.bound:
                 self.bound[dim] = None
                 self.code.add(f"{self.size(dim)} = {value};")
-            elif var in self.layouts.assumed and value != (size := self.size(dim)):
+            elif var in self.strides.assumed and value != (size := self.size(dim)):
                 failure = self.failure(Operation(ops.check, [], [], {"error": "ValueError", "message": WRONG_SIZE}))
                 self.code.add(f"if ({value} != {size}) d2s_fail(call, {failure}, 2, (i64[]){{{value}, {size}}});")
 
@@ -269,7 +269,7 @@ class Driver:
             self.code.add(
                 f"if ({wrong}) d2s_fail(call, {self.failure(operation, True)}, {len(facts)}, {self.sizes(facts)});"
             )
-        if not (operation.op.calls_python or operation.type in ("nonzero", "undefined")):  # These find out as they run.
+        if not (operation.op.calls_python or operation.op in (ops.nonzero, ops.undefined)):  # These bind their own.
             for result, type_ in zip(operation.results, inferred, strict=True):
                 self.bind(result, [self.size(dim) for dim in type_.shape])
 

@@ -60,15 +60,16 @@ def _written_alone(rewriter: Rewriter, operation: Operation) -> Value | None:
     return ops.update_slice_op(x, _element(rewriter, update), *starts, **operation.attributes)
 
 
-def keep_elements_in_registers(root: Block) -> None:
-    """Only in programs that have single elements in a loop, since elsewhere there is little to gain."""
+def keep_elements_in_registers(root: Block) -> bool:
+    """Returns whether it ran. Unless a nested block touches single elements, there is too little to gain."""
     inner = (each for operation in root.ops for block in operation.blocks for each in block.walk())
     if not any(_touches_one(each) for each in inner):
-        return
+        return False
     rules: dict[Op, list[Rule]] = {op: [_on_scalars] for op in OPS.values() if isinstance(op, ops.Elementwise)}
     rules |= {ops.reshape_op: [_unwrapped], ops.slice_op: [_loaded_at_once], ops.update_slice_op: [_written_alone]}
     Rewriter(root, rules).run()
     passes.remove_dead_code(root)
+    return True
 
 
 def _touches_one(operation: Operation) -> bool:

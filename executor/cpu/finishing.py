@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Op
 from dy2static.ir.prim.convolution import conv2d
@@ -16,7 +14,9 @@ from ..plan.rearrangements import count_reads
 STEPS = ("bias", "addend", "rectifies")
 
 
-def _type(x: TensorType, weight: TensorType, *_: TensorType, steps: tuple[str, ...], **options: Any) -> TensorType:
+def _type(
+    x: TensorType, weight: TensorType, *_: TensorType, steps: tuple[str, ...], **options: int | tuple[int, int]
+) -> TensorType:
     assert conv2d.infer is not None
     result: TensorType = conv2d.infer(x, weight, **options)
     return result

@@ -15,7 +15,7 @@ from dy2static.ir.types import BOOL, DType, c_name
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind
 from ..plan.kernel import Access, KernelPlan, Step, expression, literal
-from ..plan.strides import Layouts
+from ..plan.strides import StridePlan
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
@@ -39,8 +39,8 @@ def _is_zero_or_one(stride: Dim) -> bool:
     return number == 1 and bool(symbols) and all(each.operator == "min" and each.operands[1] == 1 for each in symbols)
 
 
-def scheduled(group: Operation, layouts: Layouts) -> KernelPlan:
-    plan = KernelPlan(group, layouts)
+def scheduled(group: Operation, strides: StridePlan) -> KernelPlan:
+    plan = KernelPlan(group, strides)
     if dims.static_size([plan.length]) >= 4 * _LANES:
         plan.limit_loops(_LOOP_COST)
     return plan

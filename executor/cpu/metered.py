@@ -12,7 +12,7 @@ from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import INT64, Array, ListType, TensorType
 
 from ..meter import MOST_LAPS, Metered, MeteredProgram, Run, now
-from ..plan.strides import Layouts
+from ..plan.strides import StridePlan
 from . import bridge, source
 from .driver import Driver
 
@@ -22,9 +22,9 @@ _EMPTY_LAPS = 9  # Each run starts with these, which show what a lap itself cost
 class _MeteredDriver(Driver):
     """The meter is the program's last input."""
 
-    def __init__(self, root: Block, layouts: Layouts, metered: MeteredProgram) -> None:
+    def __init__(self, root: Block, strides: StridePlan, metered: MeteredProgram) -> None:
         self.root, self.metered = root, metered
-        super().__init__(root, layouts)
+        super().__init__(root, strides)
 
     def source(self) -> str:
         return f'#include "meter.h"\n{super().source()}'
@@ -74,7 +74,7 @@ class MeteredNativeProgram(MeteredProgram):
         self._meter = np.full(ends[-1] + 2 * MOST_LAPS, 0, INT64)  # Touched now, so that no lap meets a new page.
         self._parts, body = np.split(self._meter, ends), self.program.body
         root = Block([*body.params, Var(TensorType(self._meter.shape, INT64))], body.ops, body.yields)
-        driver = _MeteredDriver(root, ordinary.driver.layouts, self)
+        driver = _MeteredDriver(root, ordinary.driver.strides, self)
         self._run = bridge.load(source._units(driver), driver, root, kept, (*ordinary.constants, self._meter))
 
     def __call__(self, arrays: Sequence[Array], bundle: Any, keep_bundle: bool, /) -> Sequence[Any]:

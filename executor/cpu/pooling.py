@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir import dims
 from dy2static.ir.dispatch import Op
 from dy2static.ir.prim.pooling import max_pool2d
@@ -11,7 +9,7 @@ from dy2static.ir.program import Operation, Program
 from dy2static.ir.types import FLOAT32, TensorType
 
 
-def _type(x: TensorType, *, shape: tuple[int, int], **_: Any) -> TensorType:
+def _type(x: TensorType, *, shape: tuple[int, int], **_: tuple[int, ...]) -> TensorType:
     return x.with_shape([*x.shape[:2], *shape])
 
 

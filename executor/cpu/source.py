@@ -13,13 +13,12 @@ from ..library import call_libraries, has_routine
 from ..plan.fusion import fuse
 from ..plan.lowering import lowered
 from ..plan.rearrangements import rearrange
-from ..plan.strides import Layouts
+from ..plan.strides import StridePlan
 from . import toolchain
 from .addends import add_in_products
 from .driver import Driver
-from .elements import keep_elements_in_registers
 from .finishing import finish_in_convolutions
-from .in_place import copy_lasting_slices, read_sizes_early
+from .in_place import keep_writes_in_place
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
 from .special import native_library_call
@@ -53,14 +52,12 @@ class NativeSource:
         pack_reused_operands(body)
         add_in_products(program)
         finish_in_convolutions(program)
-        read_sizes_early(body)
-        keep_elements_in_registers(body)
-        copy_lasting_slices(body)
+        keep_writes_in_place(program)
         self.constants = _constants_as_inputs(program)
-        layouts = Layouts(body, merges_sizes=True)
-        fuse(body, layouts)
+        strides = StridePlan(body, merges_sizes=True)
+        fuse(body, strides)
         passes.verify_if_asked(program)
-        self.driver = Driver(body, layouts)
+        self.driver = Driver(body, strides)
         self.units = _units(self.driver)
 
 

@@ -99,7 +99,7 @@ def _view(c: Driver, operation: Operation) -> None:
     if not result.shape:
         c.code.add(f"{c.name(result)} = *{c.address(x)};")
         return
-    offset = _offset(c, operation, sizes, c.layouts.of(x)) if operation.op is ops.slice_op else 0
+    offset = _offset(c, operation, sizes, c.strides.of(x)) if operation.op is ops.slice_op else 0
     c.code.add(f"{c.name(result)} = {c.name(x)} + {c.size(offset)};")
     c.alias(operation)
 
@@ -122,7 +122,7 @@ def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) 
         target,
         c.sizes(strides),
         c.name(source),
-        c.sizes(c.layouts.of(source)),
+        c.sizes(c.strides.of(source)),
     )
 
 
@@ -162,7 +162,7 @@ def _matmul(c: Driver, operation: Operation) -> None:
     def matrix(var: Var) -> str:
         if var.rank == 1:
             return f"{{{c.name(var)}, 0, 0, {c.sizes([0] * len(batch))}, 1}}"
-        strides = c.layouts.of(var)
+        strides = c.strides.of(var)
         leading = Var(var.tensor_type.with_shape(var.shape[:-2]))
         along = strides_along(result.shape[:-2], leading, strides[:-2])
         return f"{{{c.name(var)}, {c.size(strides[-2])}, {c.size(strides[-1])}, {c.sizes(along)}, 0}}"
@@ -179,7 +179,7 @@ def _matmul(c: Driver, operation: Operation) -> None:
 def _pack(c: Driver, operation: Operation) -> None:
     y, result = operation.inputs[0], operation.result
     c.allocate(result)
-    _call(c, f"d2s_pack_{c_name(y.dtype)}", c.name(result), c.name(y), *map(c.size, (*y.shape, *c.layouts.of(y))))
+    _call(c, f"d2s_pack_{c_name(y.dtype)}", c.name(result), c.name(y), *map(c.size, (*y.shape, *c.strides.of(y))))
 
 
 def _geometry(operation: Operation) -> list[int]:

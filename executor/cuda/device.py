@@ -10,13 +10,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from dy2static.ir.errors import Span, locate
 from dy2static.ir.ops.indexing import index_error
-from dy2static.ir.types import INT64, Array
+from dy2static.ir.types import INT64, Array, ArrayModule
 
 from ..base import ExecutorError
 
@@ -66,7 +65,7 @@ def open_gpu(index: int) -> Gpu:
 class Gpu:
     """One device. All work goes to CuPy's current stream, so it runs in the order given."""
 
-    def __init__(self, cupy: Any, index: int) -> None:
+    def __init__(self, cupy: ArrayModule, index: int) -> None:
         self.cupy, self.index, self._process = cupy, index, os.getpid()
         # A kernel that meets a bad index writes (site, index, size) here. This is pinned host memory,
         # which a kernel can reach, so looking at it after a wait costs no second one.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dy2static.ir import dims
 from dy2static.ir.dims import Symbol
@@ -16,10 +16,10 @@ from dy2static.ir.types import Array
 from ..plan.fusion import Kind, data_operands
 from ..plan.kernel import KernelPlan, Step
 from ..plan.sizes import size_error, size_rule
-from ..plan.strides import Layouts
+from ..plan.strides import StridePlan
 from .device import Gpu, is_on_host
 from .kernel_text import KernelText, spans_columns
-from .launch import Kernel, compiled, team_for
+from .launch import Argument, Kernel, compiled, team_for
 
 _BUSY_THREADS = 1 << 16  # About what keeps a GPU busy.
 _REMEMBERED_SIZES = 64
@@ -43,10 +43,10 @@ class Launch(NamedTuple):
     arguments: list[Var | int]
     outputs: list[_Output]
 
-    def __call__(self, values: Mapping[Any, Any]) -> list[Array]:
+    def __call__(self, values: Mapping[Var | Symbol, Array]) -> list[Array]:
         cupy = self.kernel.gpu.cupy
         written = {output.var: cupy.empty(output.written, output.var.dtype) for output in self.outputs}
-        arguments: list[Any] = []
+        arguments: list[Argument] = []
         for each in self.arguments:
             if type(each) is not Var:
                 arguments.append(each)
@@ -72,16 +72,16 @@ class Launch(NamedTuple):
 class Group:
     """`sizes` are the scalars that the host must know before a launch, and `symbols` the unknown dimensions."""
 
-    def __init__(self, operation: Operation, layouts: Layouts) -> None:
-        self.operation, self.plan = operation, KernelPlan(operation, layouts)
+    def __init__(self, operation: Operation, strides: StridePlan) -> None:
+        self.operation, self.plan = operation, KernelPlan(operation, strides)
         self.members = operation.blocks[0].ops
         self.sizes = {var: dims.fresh() for each in self.members for var in each.inputs[len(data_operands(each)) :]}
-        extents = (dim for var in operation.reads() for dim in (*var.shape, *layouts.of(var)))
+        extents = (dim for var in operation.reads() for dim in (*var.shape, *strides.of(var)))
         self.symbols = list(dict.fromkeys(leaf for dim in extents for leaf in dims.leaves(dim)))
         self.has_scalars = any(not each.result.shape for each in self.members) and self.plan.length == 1
-        self._launches: dict[tuple[Any, ...], Launch | None] = {}
+        self._launches: dict[tuple[Gpu | int, ...], Launch | None] = {}
 
-    def launch_for(self, gpu: Gpu, values: Mapping[Any, Any]) -> Launch | None:
+    def launch_for(self, gpu: Gpu, values: Mapping[Var | Symbol, Array]) -> Launch | None:
         """None if there are no elements, which no kernel is made for."""
         key = (gpu, *[values[symbol] for symbol in self.symbols], *[int(values[var]) for var in self.sizes])
         try:
@@ -91,7 +91,7 @@ class Group:
                 self._launches = {}
             return self._launches.setdefault(key, self._prepare(gpu, self._known_sizes(values)))
 
-    def _known_sizes(self, values: Mapping[Any, Any]) -> dict[Symbol, int]:
+    def _known_sizes(self, values: Mapping[Var | Symbol, Array]) -> dict[Symbol, int]:
         known: dict[Symbol, int] = {symbol: values[symbol] for symbol in self.symbols}
         known.update((symbol, int(values[var])) for var, symbol in self.sizes.items())
         for member in self.members:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dy2static.ir.types import ALL_DTYPES, DType, c_name
+from dy2static.ir.types import ALL_DTYPES, Array, DType, c_name
 
 from ..base import ExecutorError
 from .device import Gpu
+
+Argument: TypeAlias = Array | np.generic | float | None
 
 THREADS = 256  # As in prelude.cuh.
 _WARP = 32
@@ -71,14 +73,14 @@ class Kernel:
         except gpu.cupy.cuda.compiler.CompileException as error:
             raise CompileError(f"NVRTC could not compile a kernel:\n{str(error)[:2000]}") from None
 
-    def __call__(self, threads: int, *arguments: Any) -> None:
+    def __call__(self, threads: int, *arguments: Argument) -> None:
         if len(arguments) != len(self.parameters):
             raise TypeError(f"the kernel {self.name} takes {len(self.parameters)} arguments, not {len(arguments)}")
         checked = tuple(map(self._checked, self.parameters, arguments))
         if threads:  # CuPy would run an empty grid as one block.
             self._function((min(-(-threads // THREADS), _MOST_BLOCKS),), (THREADS,), checked)
 
-    def _checked(self, parameter: _Parameter, given: Any) -> Any:
+    def _checked(self, parameter: _Parameter, given: Argument) -> Array:
         _, dtype, is_pointer, is_optional = parameter
         if not is_pointer:
             if isinstance(given, np.generic) and given.dtype == dtype:  # int64 has two scalar types.

@@ -14,24 +14,26 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Attributes, Op, as_tuple
+from dy2static.ir.dispatch import OPS, Attributes, Op, as_tuple
 from dy2static.ir.errors import Span
 from dy2static.ir.ops.layout import write_window
 from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.types import INT32, INT64, Array, DType, c_name
 
+from ..interpreter import Datum
 from ..plan.kernel import op_expression
 from .device import Gpu, is_on_host
 from .launch import from_file, team_for
 
-Primitive: TypeAlias = Callable[..., Any]
+Primitive: TypeAlias = Callable[..., Array]
 _OWN: dict[Op, Primitive] = {}
 
 # These never look at a tensor's elements, wherever they are.
 BOOKKEEPING = {
-    *(ops.dim, ops.identity, ops.detach, ops.watch, ops.replace_data, ops.as_size, ops.check, ops.elementwise.barrier),
-    *(ops.list_new, ops.list_get, ops.list_set, ops.list_clear, ops.list_has, ops.list_extent, ops.list_retype),
+    *(op for op in OPS.values() if op.marker or op.moves_items),
+    *(ops.dim, ops.replace_data, ops.as_size, ops.check, ops.elementwise.barrier),
+    *(ops.list_new, ops.list_has, ops.list_extent),
 }
 # CuPy's ufuncs for these take a NumPy scalar beside an array.
 _MIXING = {
@@ -42,11 +44,11 @@ _SPELLED_IN_C = {ops.floor_divide, ops.remainder, ops.power, ops.convert, ops.er
 
 
 def run(
-    gpu: Gpu, op: Op, operands: Sequence[Any], attributes: Attributes, at: Span | None, in_place: bool = False
-) -> tuple[Any, ...]:
+    gpu: Gpu, op: Op, operands: Sequence[Datum], attributes: Attributes, at: Span | None, in_place: bool = False
+) -> tuple[Datum, ...]:
     """With `in_place`, an op that writes may overwrite its first operand."""
     assert op.kernel is not None
-    arrays, known = list(operands), op.host_operands or slice(0)
+    arrays, known = list[Array](operands), op.host_operands or slice(0)
     arrays[known] = [array if is_on_host(array) else gpu.download(array) for array in arrays[known]]
     if op in BOOKKEEPING or (all(map(is_on_host, arrays)) and _gives_scalar(op, attributes)):
         with np.errstate(all="ignore"):
@@ -134,7 +136,7 @@ def _argmax(gpu: Gpu, x: Array, *, axis: int, largest: bool) -> Array:
 
 
 @_own(ops.argsort)
-def _argsort(gpu: Gpu, x: Array, **attributes: Any) -> Array:
+def _argsort(gpu: Gpu, x: Array, **attributes: int) -> Array:
     assert ops.argsort.kernel is not None
     if x.ndim == 1 and x.dtype.kind == "f":  # CuPy sorts these by their bits, so a NaN with a sign would come first.
         x = gpu.cupy.where(gpu.cupy.equal(x, x), x, x.dtype.type(np.nan))
@@ -164,12 +166,12 @@ def _move_patches(gpu: Gpu, name: str, result: Array, x: Array, geometry: Attrib
 
 
 @_own(ops.unfold)
-def _unfold(gpu: Gpu, x: Array, *, size: tuple[int, int], **geometry: Any) -> Array:
+def _unfold(gpu: Gpu, x: Array, *, size: tuple[int, int], **geometry: tuple[int, int]) -> Array:
     shape = (*x.shape[:2], *size, *patch_counts(x.shape[2:], size, **geometry))
     return _move_patches(gpu, "unfold", gpu.cupy.empty(shape, x.dtype), x, geometry)
 
 
 @_own(ops.fold)
-def _fold(gpu: Gpu, patches: Array, *sizes: Array, shape: tuple[int | None, ...], **geometry: Any) -> Array:
+def _fold(gpu: Gpu, patches: Array, *sizes: Array, shape: tuple[int | None, ...], **geometry: tuple[int, int]) -> Array:
     image = gpu.cupy.empty((*patches.shape[:2], *fill_numbers(shape, sizes)), patches.dtype)
     return _move_patches(gpu, "fold", image, patches, geometry)

@@ -16,12 +16,12 @@ from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Var
 from dy2static.ir.types import Array, TensorType
 
 from .. import places
-from ..interpreter import Interpreter, concrete_type
+from ..interpreter import Datum, Interpreter, Values, concrete_type
 from ..plan.buffers import BufferPlan
 from ..plan.fusion import fuse
 from ..plan.lowering import lowered
 from ..plan.rearrangements import rearrange
-from ..plan.strides import Layouts
+from ..plan.strides import StridePlan
 from . import primitives
 from .device import is_on_host, open_gpu
 from .groups import Group
@@ -29,22 +29,21 @@ from .launch import CompileError
 
 
 class CudaProgram(Interpreter):
-    """Besides each live variable, `values` holds the size that each symbol now stands for.
+    """Every array is laid out as `StridePlan` says, since the kernels' strides are compiled in.
 
-    Every array is laid out as `Layouts` says, since the kernels' strides are compiled in.
     Without `fuses`, each op runs by itself, as those of a kernel that does not compile do.
     """
 
     def __init__(self, program: Program, kept: int, index: int, fuses: bool = True) -> None:
         self.gpu, program = open_gpu(index), lowered(program, on_half=[ops.matmul])
         rearrange(program)
-        layouts = Layouts(program.body)
-        fuse(program.body, layouts, scalars=True)
+        strides = StridePlan(program.body)
+        fuse(program.body, strides, scalars=True)
         passes.verify_if_asked(program)
         self.buffers = BufferPlan(program.body)
         self._adopt(program, kept, self.buffers)
         operations = list(program.body.walk())
-        self.groups = {each: Group(each, layouts) for each in operations if each.op is FUSION_GROUP and fuses}
+        self.groups = {each: Group(each, strides) for each in operations if each.op is FUSION_GROUP and fuses}
         self.constants: dict[Operation, tuple[Array, ...]] = {}
         defined = [var for each in operations for var in each.results]
         defined += [var for block in program.blocks for var in block.params]
@@ -54,9 +53,11 @@ class CudaProgram(Interpreter):
             if isinstance(var.type, TensorType)
             and (named := [(axis, dim) for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol)])
         }
-        self._has_warned = False
+        self.synchronize, self._has_warned = self.gpu.synchronize, False
 
-    def __call__(self, arrays: Sequence[Array], bundle: Any = None, keep_bundle: bool = False, /) -> Sequence[Any]:
+    def __call__(
+        self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /
+    ) -> Sequence[Any]:
         with self.gpu.active():
             return super().__call__(arrays, bundle, keep_bundle)
 
@@ -65,22 +66,22 @@ class CudaProgram(Interpreter):
             return np.asarray(array)
         return primitives.dense(places.moved(array, places.Place(self.gpu.index)))
 
-    def _as_output(self, value: Any) -> Any:
+    def _as_output(self, value: Datum) -> Array:
         return np.asarray(value) if is_on_host(value) else value
 
-    def _on_host(self, var: Var, values: dict[Any, Any]) -> Array:
+    def _on_host(self, var: Var, values: Values) -> Array:
         """The host's copy takes the device's place, so no scalar is waited for twice."""
         if not is_on_host(values[var]):
             values[var] = np.asarray(self.gpu.download(values[var]))
         return values[var]
 
-    def _define(self, variables: Sequence[Var], given: Sequence[Any], values: dict[Any, Any]) -> None:
+    def _define(self, variables: Sequence[Var], given: Sequence[Array], values: Values) -> None:
         for var, value in zip(variables, given, strict=True):
             values[var] = value
             for axis, symbol in self.symbols.get(var, ()):
                 values[symbol] = value.shape[axis]
 
-    def _run_primitive(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_primitive(self, operation: Operation, values: Values) -> Sequence[Datum]:
         op, attributes = operation.op, operation.attributes
         if op in (ops.constant, ops.fill_constant) and not operation.inputs:
             if operation not in self.constants:
@@ -96,14 +97,14 @@ class CudaProgram(Interpreter):
         results = primitives.run(self.gpu, op, operands, attributes, operation.location, in_place)
         return results if op.view or op in primitives.BOOKKEEPING else [self._dense(each) for each in results]
 
-    def _dense(self, value: Any) -> Any:
+    def _dense(self, value: Datum) -> Datum:
         return primitives.dense(value) if isinstance(value, self.gpu.cupy.ndarray) else value
 
-    def _run_host(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_host(self, operation: Operation, values: Values) -> Sequence[Datum]:
         arrays = [places.to_host(values[var]) for var in operation.inputs]
         return [self._as_operand(array) for array in call_host(np, *arrays, **operation.attributes)]
 
-    def _run_group(self, operation: Operation, values: dict[Any, Any]) -> Sequence[Any]:
+    def _run_group(self, operation: Operation, values: Values) -> Sequence[Datum]:
         group, body = self.groups.get(operation), operation.blocks[0]
         if group is None:
             return self._run_block(body, values)
@@ -128,7 +129,7 @@ class CudaProgram(Interpreter):
             warnings.warn(f"{error}\nIts ops will run one by one.", stacklevel=2)
 
 
-def _computed_on_host(body: Block, values: dict[Any, Any]) -> dict[Var, Array]:
+def _computed_on_host(body: Block, values: Values) -> dict[Var, Array]:
     """The scalars of a kernel that need nothing from the device."""
     known: dict[Var, Array] = {}
     for member in body.ops:

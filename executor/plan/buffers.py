@@ -7,15 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dy2static.ir import ops
+from dy2static.ir.dispatch import Op
+from dy2static.ir.ops.elementwise import barrier
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Var
 from dy2static.ir.types import is_scalar
 
 Point: TypeAlias = Operation | Block
 # Given an op and its dying operands, the one whose buffer each result may take.
 Reusable: TypeAlias = Callable[[Operation, Collection[Var]], Mapping[Var, Var]]
-
-# The results of these are in memory of their own, and they keep no hold on their operands'.
-_ALLOCATING = (ops.take, ops.concat_op, ops.matmul, ops.dim)
 
 
 class Lifetimes:
@@ -63,11 +62,9 @@ def _borrowed_views(lifetimes: Lifetimes) -> set[Var]:
     return borrowed
 
 
-def _allocates(operation: Operation) -> bool:
-    computes = isinstance(operation.op, (ops.Elementwise, ops.Reduction))
-    return (
-        operation.op.writes or operation.op in _ALLOCATING or (computes and operation.op is not ops.elementwise.barrier)
-    )
+def _allocates(op: Op) -> bool:
+    """Whether its results are in memory of their own, and it keeps no hold on its operands'."""
+    return op is not barrier and (op.computes or op.writes or op in (ops.take, ops.concat_op, ops.dim))
 
 
 class Use(enum.Enum):
@@ -198,7 +195,7 @@ class BufferPlan(Lifetimes):
                 flows += [(each.source, each.target) for each in edges if each.target is not None]
                 if operation.op.loops:
                     flows += zip(Loop(operation).params, operation.results, strict=False)
-            elif not _allocates(operation):
+            elif not _allocates(operation.op):
                 shared.update(operation.inputs, operation.results)
         while spread := {target for source, target in flows if source in shared}.difference(shared):
             shared |= spread

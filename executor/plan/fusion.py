@@ -15,7 +15,7 @@ from dy2static.ir.dims import Shape
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 
 from .lowering import lowered
-from .strides import Layouts, Strides, only_moves_units, splat, without_units
+from .strides import StridePlan, Strides, only_moves_units, splat, without_units
 
 _MOST_MEMBERS = 250
 _LOOKAHEAD = 100  # How many ops may wait so that later ones can still join a group.
@@ -78,29 +78,29 @@ class _Group:
         self.least_split = max(self.least_split, other.least_split)
 
 
-def fuse(block: Block, layouts: Layouts, scalars: bool = False) -> None:
+def fuse(block: Block, strides: StridePlan, scalars: bool = False) -> None:
     """Replace, in `block` and the blocks in it, every fusible op on tensors by a `fusion_group`.
 
     With `scalars`, arithmetic on floating-point scalars is fused too, for a device where each op is a launch.
     """
     for operation in block.ops:
         for nested in operation.blocks:
-            fuse(nested, layouts, scalars)
-    _Scheduler(block, layouts, scalars).run()
+            fuse(nested, strides, scalars)
+    _Scheduler(block, strides, scalars).run()
 
 
 def fused(program: Program) -> Program:
     """A copy of `program`, lowered and optimised, with its kernels as `fusion_group` ops."""
     program = lowered(program)
-    fuse(program.body, Layouts(program.body))
+    fuse(program.body, StridePlan(program.body))
     return program
 
 
 class _Scheduler:
     """A group is open until something outside it reads one of its values, so fusing never makes a cycle."""
 
-    def __init__(self, block: Block, layouts: Layouts, scalars: bool) -> None:
-        self.block, self.layouts, self.scalars = block, layouts, scalars
+    def __init__(self, block: Block, strides: StridePlan, scalars: bool) -> None:
+        self.block, self.strides, self.scalars = block, strides, scalars
         self.readers: dict[Var, list[Operation | None]] = {var: [None] for var in block.yields}
         for operation in block.ops:
             for var in operation.reads():
@@ -191,7 +191,7 @@ class _Scheduler:
     def _least_split(self, group: _Group, operation: Operation) -> int:
         shape = iteration_shape(operation)
         loads = [var for var in data_operands(operation) if var not in group.kinds]
-        flat = [_first_flat_axis(group.domain, strides_along(shape, var, self.layouts.of(var))) for var in loads]
+        flat = [_first_flat_axis(group.domain, strides_along(shape, var, self.strides.of(var))) for var in loads]
         if isinstance(operation.op, ops.Reduction):
             reduced = reduced_axes(operation)
             flat += [axis + 1 for axis in range(len(reduced) - 1) if reduced[axis] != reduced[axis + 1]]
@@ -270,14 +270,14 @@ class _Scheduler:
             inner = {var: var.twin() for var in outputs}
             body = Block((), sorted(members, key=self.order.__getitem__), outputs)
             body.rename(inner)
-            self.layouts.assumed.update(inner[var] for var in outputs if var in self.layouts.assumed)
+            self.strides.assumed.update(inner[var] for var in outputs if var in self.strides.assumed)
             kinds = []
             for member in body.ops:
                 del self.group_of[member.result]
                 kinds.append(group.kinds[member.result].name.lower())
                 member.results = [inner.get(member.result, member.result)]
             for var in outputs:
-                self.layouts.views.pop(var, None)
+                self.strides.views.pop(var, None)
             split = group.least_split if group.split is None else group.split
             first = body.ops[0]
             role = first.role if all(member.role == first.role for member in body.ops) else Role.UNSPECIFIED

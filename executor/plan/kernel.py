@@ -12,7 +12,7 @@ from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, c_name
 
 from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
-from .strides import Layouts, Strides, dense_strides, without_units
+from .strides import StridePlan, Strides, dense_strides, without_units
 
 
 def literal(value: float, dtype: DType) -> str:
@@ -84,14 +84,14 @@ class Step:
 
 
 class KernelPlan:
-    def __init__(self, group: Operation, layouts: Layouts) -> None:
+    def __init__(self, group: Operation, stride_plan: StridePlan) -> None:
         body, self._split = group.blocks[0], group.attributes["split"]
         self._domain = without_units(iteration_shape(body.ops[0]))
         kinds = [Kind[name.upper()] for name in group.attributes["kinds"]]
         outputs = dict(zip(body.yields, group.results, strict=True))
         produced = body.producers()
         loads = {
-            (operation, var): self._padded(strides_along(iteration_shape(operation), var, layouts.of(var)))
+            (operation, var): self._padded(strides_along(iteration_shape(operation), var, stride_plan.of(var)))
             for operation in body.ops
             for var in data_operands(operation)
             if var not in produced

@@ -45,7 +45,7 @@ def only_moves_units(operation: Operation) -> bool:
     return without_units(operation.inputs[0].shape) == without_units(operation.result.shape)
 
 
-class Layouts:
+class StridePlan:
     """The strides of every tensor. Building this adds the copies that the program needs."""
 
     def __init__(self, root: Block, merges_sizes: bool = False) -> None:
