@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops, types
-from dy2static.ir.ops.lists import SparseList
+from dy2static.ir.ops.lists import Datum, SparseList
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 from dy2static.ir.types import Array
 
-from .interpreter import Datum, Interpreter, Values
+from .interpreter import Frame, Interpreter
+from .plan.fusion import writes_one_element
 
 MOST_LAPS = 50_000  # That one run lists. The totals count them all.
 _BOOKKEEPING = (ops.dim, ops.constant, ops.undefined)
@@ -78,25 +79,14 @@ def steps_of(block: Block) -> Iterator[Step]:
 
 
 def _is_kernel(operation: Operation) -> bool:
-    if operation.op is FUSION_GROUP or operation.op.calls_python:
+    op, values = operation.op, (*operation.inputs, *operation.results)
+    if op is FUSION_GROUP or op.calls_python:
         return True
-    if operation.op.loops:
-        return all(
-            not _is_kernel(each) or _is_scalar_work(each) for each in operation.blocks[0].walk() if not each.op.loops
-        )
-    values = (*operation.inputs, *operation.results)
-    if (
-        operation.blocks
-        or operation.op.view
-        or operation.op in _BOOKKEEPING
-        or any(isinstance(var.type, types.ListType) for var in values)
-    ):
-        return False
-    return any(var.shape for var in values)
-
-
-def _is_scalar_work(operation: Operation) -> bool:
-    return operation.op is ops.update_slice_op and not operation.inputs[1].shape
+    if op.loops:
+        body = operation.blocks[0]
+        return all(each.op.loops or writes_one_element(each) or not _is_kernel(each) for each in body.walk())
+    has_lists = any(isinstance(var.type, types.ListType) for var in values)
+    return not (operation.blocks or op.view or op in _BOOKKEEPING or has_lists) and any(var.shape for var in values)
 
 
 def _is_alike(operation: Operation, other: Operation) -> bool:
@@ -175,7 +165,7 @@ class MeteredInterpreter(MeteredProgram):
         self._wait = interpreter.synchronize  # A step has not ended until the device has caught up.
         interpreter._run_op = self._timed  # type: ignore[method-assign]
 
-    def _timed(self, operation: Operation, values: Values) -> Sequence[Datum]:
+    def _timed(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         if (number := self.step_numbers.get(operation)) is not None:
             self._begin(number)
         results = self._run_op(operation, values)

@@ -12,13 +12,11 @@ from dy2static.ir.program import Operation, Program, Var
 from dy2static.ir.types import TensorType
 
 from ..plan.rearrangements import count_reads
-from .packing import packed_matmul
+from .packing import packed_matmul, product_type
 
 
 def _type(x: TensorType, y: TensorType, addend: TensorType, **packed: tuple[int, int]) -> TensorType:
-    infer = (packed_matmul if packed else ops.matmul).infer
-    assert infer is not None
-    product: TensorType = infer(x, y, **packed)
+    product = product_type(x, y, **packed)
     return product.with_shape(broadcast_shapes(product.shape, addend.shape))
 
 
@@ -52,19 +50,8 @@ def add_in_products(program: Program) -> None:
                         (total,) = apply(matmul_add, *product.inputs, addend, **product.attributes)
                     absorbed |= {product, reshape or product}
                     if reshape:
-                        operands = [builder.as_var(total), *reshape.inputs[1:]]
-                        block.ops.append(
-                            Operation(
-                                reshape.op,
-                                operands,
-                                operation.results,
-                                reshape.attributes,
-                                role=operation.role,
-                                checked=reshape.checked,
-                            )
-                        )
-                    else:
-                        block.ops[-1].results = operation.results
+                        block.ops.append(reshape.copy({product.result: builder.as_var(total)}))
+                    block.ops[-1].results = operation.results
                     break
             else:
                 block.ops.append(operation)

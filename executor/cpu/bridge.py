@@ -39,18 +39,8 @@ def load(
 ) -> Executable:
     hosts = tuple((_callable(each), _signature(each.inputs), _signature(each.results)) for each in driver.hosts)
     numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    description = (
-        _signature(body.params),
-        _signature(body.yields),
-        kept,
-        driver.buffers.slot_count,
-        constants,
-        hosts,
-        _raiser(driver.failures),
-        _contiguous,
-        numpy_api,
-    )
-    return toolchain.load_program(units, description)
+    interface = _signature(body.params), _signature(body.yields), kept, driver.buffers.slot_count, constants
+    return toolchain.load_program(units, (*interface, hosts, _raiser(driver.failures), _contiguous, numpy_api))
 
 
 def _callable(host: Operation) -> Callable[..., Sequence[Array]]:

@@ -17,6 +17,7 @@ from dy2static.ir.types import TensorType, c_name, is_scalar
 
 from ..c_text import Lines, size_text
 from ..plan.buffers import BufferPlan, Point, Transfer, Use
+from ..plan.fusion import writes_one_element
 from ..plan.sizes import size_rule
 from ..plan.strides import StridePlan
 from ..plan.symbols import WRONG_SIZE
@@ -102,12 +103,8 @@ class Driver:
             static = dims.is_static(var.shape) and dims.static_size(var.shape) < 2**56
             count = self.count(var.shape) if static else f"d2s_count(call, {var.rank}, {self.sizes(var.shape)})"
             request = f"call, &{self.ref(var)}, (i64){count} * {var.dtype.itemsize}"
-            call = (
-                f"d2s_reuse({request}, &{self.ref(dying)}, {self.name(dying)})"
-                if dying is not None
-                else f"d2s_allocate({request})"
-            )
-            self.code.add(f"{self.name(var)} = {call};")
+            reused = "" if dying is None else f", &{self.ref(dying)}, {self.name(dying)}"
+            self.code.add(f"{self.name(var)} = d2s_{'reuse' if reused else 'allocate'}({request}{reused});")
 
     def reference(self, transfer: Transfer) -> str:
         ref = self.ref(transfer.source) if transfer.use is not Use.BORROW else ""
@@ -266,9 +263,8 @@ class Driver:
         requirements, facts, inferred = size_rule(operation, self.symbol_of)
         if requirements:
             wrong = " || ".join(f"{self.size(a)} != {self.size(b)}" for a, b in requirements)
-            self.code.add(
-                f"if ({wrong}) d2s_fail(call, {self.failure(operation, True)}, {len(facts)}, {self.sizes(facts)});"
-            )
+            failure = self.failure(operation, checks_sizes=True)
+            self.code.add(f"if ({wrong}) d2s_fail(call, {failure}, {len(facts)}, {self.sizes(facts)});")
         if not (operation.op.calls_python or operation.op in (ops.nonzero, ops.undefined)):  # These bind their own.
             for result, type_ in zip(operation.results, inferred, strict=True):
                 self.bind(result, [self.size(dim) for dim in type_.shape])
@@ -299,13 +295,7 @@ def _unknown_axes(var: Var) -> list[int]:
 
 def _is_light(operation: Operation) -> bool:
     """Whether it takes a few instructions, whatever the sizes."""
-    if (
-        operation.op.view
-        or operation.op.loops
-        or operation.op in (IF, ops.dim, ops.list_get, ops.list_extent)
-        or (operation.op is ops.update_slice_op and not operation.inputs[1].shape)
-    ):
+    op = operation.op
+    if op.view or op.loops or op in (IF, ops.dim, ops.list_get, ops.list_extent) or writes_one_element(operation):
         return True
-    return not operation.op.calls_python and all(
-        is_scalar(var.type) for var in (*operation.reads(), *operation.results)
-    )
+    return not op.calls_python and all(is_scalar(var.type) for var in (*operation.reads(), *operation.results))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dy2static.ir import ops, passes
 from dy2static.ir.dispatch import OPS, Op, Value
 from dy2static.ir.passes.rewriter import Rewriter, Rule
-from dy2static.ir.program import Block, Operation, Var
+from dy2static.ir.program import Block, Operation
 from dy2static.ir.types import TensorType
 
 
@@ -28,28 +28,17 @@ def _on_scalars(rewriter: Rewriter, operation: Operation) -> Value | None:
 
 
 def _unwrapped(rewriter: Rewriter, operation: Operation) -> Value | None:
-    is_wrapped = rewriter.produced_by(operation.inputs[0], ops.reshape_op, ops.broadcast_op)
-    return (
-        _element(rewriter, operation.inputs[0])
-        if is_wrapped and not (is_wrapped.checked or operation.result.shape or operation.checked)
-        else None
-    )
+    wrapper = rewriter.produced_by(operation.inputs[0], ops.reshape_op, ops.broadcast_op)
+    if not wrapper or wrapper.checked or operation.result.shape or operation.checked:
+        return None
+    return _element(rewriter, operation.inputs[0])
 
 
 def _loaded_at_once(rewriter: Rewriter, operation: Operation) -> Value | None:
     """The slice itself then dies, and does not hold on to its tensor past a write."""
     if operation.checked or not _is_single(operation.result):
         return None
-    window = Operation(
-        operation.op,
-        operation.inputs,
-        [operation.result.twin()],
-        operation.attributes,
-        (),
-        operation.location,
-        operation.role,
-    )
-    rewriter.block.ops.append(window)
+    rewriter.block.ops.append(window := operation.copy({}))
     return ops.reshape(ops.reshape(window.result, []), operation.result.sizes)
 
 
@@ -73,7 +62,6 @@ def keep_elements_in_registers(root: Block) -> bool:
 
 
 def _touches_one(operation: Operation) -> bool:
-    part: Var | None = None
-    if operation.op in (ops.slice_op, ops.update_slice_op):
-        part = operation.result if operation.op is ops.slice_op else operation.inputs[1]
-    return part is not None and _is_single(part)
+    if operation.op is ops.slice_op:
+        return _is_single(operation.result)
+    return operation.op is ops.update_slice_op and _is_single(operation.inputs[1])

@@ -42,10 +42,8 @@ def _copy_escaping_slices(program: Program, rewritten: set[Var]) -> None:
         for operation in operations:
             block.ops.append(operation)
             if operation in escaping:
-                (result,), operation.results = operation.results, [operation.result.twin()]
-                block.ops.append(
-                    Operation(copy, operation.results, [result], None, (), operation.location, operation.role)
-                )
+                copied, operation.results = operation.results, [operation.result.twin()]
+                block.ops.append(Operation(copy, operation.results, copied, {}, (), operation.location, operation.role))
 
 
 def _escaping_slices(block: Block, rewritten: set[Var], is_root: bool) -> set[Operation]:

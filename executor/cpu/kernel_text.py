@@ -15,7 +15,7 @@ from dy2static.ir.types import BOOL, DType, c_name
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind
 from ..plan.kernel import Access, KernelPlan, Step, expression, literal
-from ..plan.strides import StridePlan
+from ..plan.strides import StridePlan, without_units
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
@@ -64,17 +64,11 @@ class KernelText:
         self.scratch_rows = 0
         self.in_blocks = not plan.row_shape and not (isinstance(plan.length, int) and plan.length <= BLOCK)
         self.length: Dim = BLOCK if self.in_blocks else plan.length
-        self.units = (
-            dims.floor_divide(dims.add(plan.length, BLOCK - 1), BLOCK)
-            if self.in_blocks
-            else dims.product(plan.row_shape)
-        )
+        blocks = dims.floor_divide(dims.add(plan.length, BLOCK - 1), BLOCK) if self.in_blocks else None
+        self.units = dims.product(plan.row_shape) if blocks is None else blocks
         self.known_length = self.length if isinstance(self.length, int) and not self.in_blocks else None
-        self.grand_totals = [
-            step
-            for step in self.totals
-            if _sums_floats(step) and step.store and step.store.var.rank == step.store.var.shape.count(1)
-        ]
+        to_one_element = [step for step in self.totals if step.store and not without_units(step.store.var.shape)]
+        self.grand_totals = list(filter(_sums_floats, to_one_element))
         for step in self.grand_totals:
             self.code.add(f"f64 {self.names[step]}_total = 0;")
         with self.code.braces("for (i64 row = begin; row < end; row++)"):
@@ -85,10 +79,8 @@ class KernelText:
 
     def definition(self, name: str) -> str:
         folds = ", ".join(f"d2s_{step.operation.type}_{c_name(step.dtype)}" for step in self.totals)
-        totals = f"(const Fold[]){{{folds}}}" if folds else "NULL"
-        item_sizes = (
-            f"(const int[]){{{', '.join(str(step.dtype.itemsize) for step in self.totals)}}}" if folds else "NULL"
-        )
+        sizes = ", ".join(str(step.dtype.itemsize) for step in self.totals)
+        totals = f"(const Fold[]){{{folds}}}, (const int[]){{{sizes}}}" if folds else "NULL, NULL"
         header = Lines(1)
         for argument, i in self.positions.items():
             if not isinstance(argument, Var):
@@ -106,7 +98,7 @@ class KernelText:
             f"static void {name}_rows(const Word *args, i64 begin, i64 end, char *scratch) {{\n"
             f"{header.text()}{body}}}\n"
             f"const Kernel {name} = {{{name}_rows, {len(self.arguments)}, {self.plan.cost}, {self.scratch_rows}, "
-            f"{len(self.totals)}, {totals}, {item_sizes}}};\n"
+            f"{len(self.totals)}, {totals}}};\n"
         )
 
     def _argument(self, argument: Var | Symbol) -> str:
@@ -118,6 +110,9 @@ class KernelText:
     def _size(self, dim: Dim) -> str:
         return size_text(dim, self._argument)
 
+    def _declare(self, dtype: DType, name: str, value: str) -> None:
+        self.code.add(f"const {_register_type(dtype)} {name} = {value};")
+
     def _row(self) -> None:
         plan, code = self.plan, self.code
         length = self._size(plan.length)
@@ -127,11 +122,7 @@ class KernelText:
             code.add(f"const i64 i{axis} = {index}{f' % {self._size(size)}' if axis else ''};")
         for step in plan.steps:
             for access in (*step.operands, step.store):
-                if (
-                    isinstance(access, Access)
-                    and access not in self.pointers
-                    and (access.var.shape or access is step.store)
-                ):
+                if isinstance(access, Access) and (access.var.shape or access is step.store):
                     self._declare_pointer(access)
         for phase in range(max(step.phase for step in plan.steps) + 1):
             steps = [step for step in plan.steps if step.phase == phase]
@@ -142,6 +133,8 @@ class KernelText:
                 self._phase(looped, phase)
 
     def _declare_pointer(self, access: Access) -> None:
+        if access in self.pointers:
+            return
         terms = [f"i{axis} * {self._size(stride)}" for axis, stride in enumerate(access.outer) if stride != 0]
         if self.in_blocks and access.inner != 0:
             terms.append(f"row * {BLOCK} * {self._size(access.inner)}")
@@ -180,7 +173,7 @@ class KernelText:
         # What does not move along the row is read once, so that the loop sees a plain scalar.
         fixed = {each: f"f{phase}_{i}" for i, each in enumerate(self._fixed_loads(steps))}
         for access, name in fixed.items():
-            code.add(f"const {_register_type(access.var.dtype)} {name} = {self._element(access)};")
+            self._declare(access.var.dtype, name, self._element(access))
         if not folded:
             code.add("SIMD")
             with code.braces("for (i64 j = 0; j < n; j++)"):
@@ -200,7 +193,7 @@ class KernelText:
             if step in self.grand_totals:
                 code.add(f"{name}_total += {value};")
                 continue
-            code.add(f"const {_register_type(step.dtype)} {name} = {value};")
+            self._declare(step.dtype, name, value)
             if step.store:
                 target = self._element(step.store)
                 code.add(f"{target} = {self._combined(step, target, name) if step.kind is Kind.TOTAL else name};")
@@ -219,27 +212,20 @@ class KernelText:
 
     def _loop_body(self, steps: Sequence[Step], folded: Sequence[Step], fixed: dict[Access, str]) -> None:
         loaded = dict(fixed)
-        earlier = (each for step in steps for each in step.operands if isinstance(each, Step))
-        for step in dict.fromkeys(
-            each for each in earlier if each.kind is Kind.ELEMENT and each.phase < steps[0].phase
-        ):
+        read = dict.fromkeys(each for step in steps for each in step.operands if isinstance(each, Step))
+        for step in (each for each in read if each.kind is Kind.ELEMENT and each.phase < steps[0].phase):
             kept = self._element(step.store) if step.store else self._scratch_element(step)
-            self.code.add(f"const {_register_type(step.dtype)} {self.names[step]} = {kept};")
+            self._declare(step.dtype, self.names[step], kept)
         for step in steps:
             for access in step.operands:
                 if isinstance(access, Access) and access not in loaded and access in self.pointers:
                     loaded[access] = f"x{len(loaded)}"
-                    self.code.add(
-                        f"const {_register_type(access.var.dtype)} {loaded[access]} = {self._element(access)};"
-                    )
+                    self._declare(access.var.dtype, loaded[access], self._element(access))
             if not step.reduces:
                 self._compute(step, loaded)
             else:
-                target = (
-                    self._element(step.store)
-                    if step.store and step not in folded
-                    else f"{self.names[step]}_lanes[lane]"
-                )
+                lane = f"{self.names[step]}_lanes[lane]"
+                target = self._element(step.store) if step.store and step not in folded else lane
                 self.code.add(f"{target} = {self._combined(step, target, self._operands(step, loaded)[0])};")
 
     def _operands(self, step: Step, loaded: dict[Access, str]) -> list[str]:
@@ -251,7 +237,7 @@ class KernelText:
     def _compute(self, step: Step, loaded: dict[Access, str] | None = None) -> None:
         name = self.names[step]
         value = expression(step.operation, self._operands(step, loaded or {}))
-        self.code.add(f"const {_register_type(step.dtype)} {name} = {value};")
+        self._declare(step.dtype, name, value)
         if step.store:
             self.code.add(f"{self._element(step.store)} = {name};")
         elif step in self.scratch:

@@ -15,24 +15,19 @@ _FITS_IN_CACHE = 1 << 16
 
 def packed_type(y: TensorType) -> TensorType:
     rows, columns = y.shape
-    return y.with_shape(
-        [
-            dims.multiply(
-                rows,
-                dims.multiply(dims.floor_divide(dims.add(columns, _WIDEST_PANEL - 1), _WIDEST_PANEL), _WIDEST_PANEL),
-            )
-        ]
-    )
+    panels = dims.floor_divide(dims.add(columns, _WIDEST_PANEL - 1), _WIDEST_PANEL)
+    return y.with_shape([dims.multiply(rows, dims.multiply(panels, _WIDEST_PANEL))])
 
 
-def _product_type(x: TensorType, panels: TensorType, *, shape: tuple[int, int]) -> TensorType:
+def product_type(x: TensorType, y: TensorType, *, shape: tuple[int, int] | None = None) -> TensorType:
+    """If `y` is packed, `shape` is that of its matrix."""
     assert ops.matmul.infer is not None
-    result: TensorType = ops.matmul.infer(x, panels.with_shape(shape))
+    result: TensorType = ops.matmul.infer(x, y if shape is None else y.with_shape(shape))
     return result
 
 
 pack = Op("matmul_pack", packed_type)
-packed_matmul = Op("matmul_packed", _product_type)
+packed_matmul = Op("matmul_packed", product_type)
 
 
 def is_packable(y: Var) -> bool:
@@ -80,6 +75,5 @@ def _products_in(operation: Operation, local: set[Var], repeated: bool = False) 
         y = operation.inputs[1]
         return [(operation, repeated)] if y in local and is_packable(y) and not streams(operation) else []
     repeated = repeated or operation.op.loops
-    return [
-        found for block in operation.blocks for inner in block.ops for found in _products_in(inner, local, repeated)
-    ]
+    nested = (inner for block in operation.blocks for inner in block.ops)
+    return [found for inner in nested for found in _products_in(inner, local, repeated)]

@@ -113,17 +113,8 @@ def _writable_copy(c: Driver, operation: Operation) -> None:
 
 
 def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
-    function = f"d2s_{verb}_{c_name(source.dtype)}"
-    _call(
-        c,
-        function,
-        source.rank,
-        c.sizes(source.shape),
-        target,
-        c.sizes(strides),
-        c.name(source),
-        c.sizes(c.strides.of(source)),
-    )
+    sides = target, c.sizes(strides), c.name(source), c.sizes(c.strides.of(source))
+    _call(c, f"d2s_{verb}_{c_name(source.dtype)}", source.rank, c.sizes(source.shape), *sides)
 
 
 @_statement(ops.update_slice_op)
@@ -168,9 +159,8 @@ def _matmul(c: Driver, operation: Operation) -> None:
         return f"{{{c.name(var)}, {c.size(strides[-2])}, {c.size(strides[-1])}, {c.sizes(along)}, 0}}"
 
     sizes = ", ".join(map(c.size, (*result.shape[-2:], x.shape[-1])))
-    fields = c.name(result) + "".join(
-        f", {c.name(var)}, {c.size(var.shape[1] if var.rank == 2 else 0)}" for var in addends
-    )
+    added = (f"{c.name(var)}, {c.size(var.shape[1] if var.rank == 2 else 0)}" for var in addends)
+    fields = ", ".join([c.name(result), *added])
     product = f"&(Product){{{sizes}, {len(batch)}, {c.sizes(batch)}, {matrix(x)}, {matrix(y)}, {fields}}}"
     _call(c, f"d2s_matmul_{c_name(result.dtype)}", "call", product)
 
@@ -246,19 +236,12 @@ def _along_axis(c: Driver, operation: Operation) -> None:
 @_statement(ops.check_index)
 def _check_index(c: Driver, operation: Operation) -> None:
     (index, size), result = operation.inputs, operation.result
-    if not index.shape:
-        given = f"{c.name(index)}, {c.name(size)}, {int(operation.attributes['wrap'])}"
-        c.code.add(f"{c.name(result)} = d2s_position(call, {c.failure(operation)}, {given});")
-        return
+    failure, bounds = c.failure(operation), f"{c.name(size)}, {int(operation.attributes['wrap'])}"
     c.allocate(result)
-    arguments = (
-        c.address(result),
-        c.address(index),
-        c.count(index.shape),
-        c.name(size),
-        int(operation.attributes["wrap"]),
-    )
-    _call(c, "d2s_check_index", "call", c.failure(operation), *arguments)
+    if index.shape:
+        _call(c, "d2s_check_index", "call", failure, c.name(result), c.name(index), c.count(index.shape), bounds)
+    else:
+        c.code.add(f"{c.name(result)} = d2s_position(call, {failure}, {c.name(index)}, {bounds});")
 
 
 @_statement(ops.take)
@@ -274,16 +257,8 @@ def _put(c: Driver, operation: Operation) -> None:
     (x, index, update), attributes = operation.inputs, operation.attributes
     _writable_copy(c, operation)
     positions = c.address(index), c.count(index.shape), *_around_axis(c, x, attributes["axis"])
-    tensors = c.name(operation.result), c.address(update)
-    _call(
-        c,
-        f"d2s_put_{c_name(x.dtype)}",
-        "call",
-        c.failure(operation),
-        *tensors,
-        *positions,
-        int(attributes["accumulate"]),
-    )
+    arguments = c.name(operation.result), c.address(update), *positions, int(attributes["accumulate"])
+    _call(c, f"d2s_put_{c_name(x.dtype)}", "call", c.failure(operation), *arguments)
 
 
 @_statement(ops.nonzero)

@@ -113,19 +113,10 @@ class Group:
         tiling = _tile(reductions, row_shape, n) if reductions else None
         text = KernelText(plan, tiling and tiling.team, is_huge=rows * n >= 2**31)
         arguments = [each if isinstance(each, Var) else known[each] for each in text.arguments]
-        outputs = {
-            step.store.var: _output(
-                step, tuple(dims.evaluate(dim, known) for dim in step.store.var.shape), row_shape, n, tiling
-            )
-            for step in plan.steps
-            if step.store
-        }
-        return Launch(
-            compiled(gpu, text.source(), True),
-            tiling.units * tiling.team if tiling else rows * n,
-            [*arguments, *(tiling[1:] if tiling else ())],
-            [outputs[var] for var in self.operation.results],
-        )
+        outputs = {step.store.var: _output(step, known, row_shape, n, tiling) for step in plan.steps if step.store}
+        threads, tiles = (tiling.units * tiling.team, tiling[1:]) if tiling else (rows * n, ())
+        kernel = compiled(gpu, text.source(), True)
+        return Launch(kernel, threads, [*arguments, *tiles], [outputs[var] for var in self.operation.results])
 
 
 class _Tiling(NamedTuple):
@@ -151,8 +142,11 @@ def _tile(reductions: list[Step], row_shape: tuple[int, ...], n: int) -> _Tiling
     return _Tiling(team, math.prod(row_shape[:-1]) * chunks * segments, segments, span, chunks, chunk_rows)
 
 
-def _output(step: Step, shape: tuple[int, ...], row_shape: tuple[int, ...], n: int, tiling: _Tiling | None) -> _Output:
+def _output(
+    step: Step, known: dict[Symbol, int], row_shape: tuple[int, ...], n: int, tiling: _Tiling | None
+) -> _Output:
     assert step.store is not None
+    shape = tuple(dims.evaluate(dim, known) for dim in step.store.var.shape)
     if step.kind is Kind.TOTAL and tiling:
         axes = [axis for axis, stride in enumerate(step.store.outer) if stride == 0]
         if spans_columns(step):

@@ -18,10 +18,10 @@ from dy2static.ir.dispatch import OPS, Attributes, Op, as_tuple
 from dy2static.ir.errors import Span
 from dy2static.ir.ops.layout import write_window
 from dy2static.ir.ops.linalg import patch_counts
+from dy2static.ir.ops.lists import Datum
 from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.types import INT32, INT64, Array, DType, c_name
 
-from ..interpreter import Datum
 from ..plan.kernel import op_expression
 from .device import Gpu, is_on_host
 from .launch import from_file, team_for

@@ -12,11 +12,12 @@ from dy2static.ir import ops, passes
 from dy2static.ir.builder import infer
 from dy2static.ir.dims import Symbol
 from dy2static.ir.ops.effects import call_host
+from dy2static.ir.ops.lists import Datum
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Var
 from dy2static.ir.types import Array, TensorType
 
 from .. import places
-from ..interpreter import Datum, Interpreter, Values, concrete_type
+from ..interpreter import Frame, Interpreter, concrete_type
 from ..plan.buffers import BufferPlan
 from ..plan.fusion import fuse
 from ..plan.lowering import lowered
@@ -42,11 +43,9 @@ class CudaProgram(Interpreter):
         passes.verify_if_asked(program)
         self.buffers = BufferPlan(program.body)
         self._adopt(program, kept, self.buffers)
-        operations = list(program.body.walk())
-        self.groups = {each: Group(each, strides) for each in operations if each.op is FUSION_GROUP and fuses}
+        self.groups = {each: Group(each, strides) for each in program.body.walk() if each.op is FUSION_GROUP and fuses}
         self.constants: dict[Operation, tuple[Array, ...]] = {}
-        defined = [var for each in operations for var in each.results]
-        defined += [var for block in program.blocks for var in block.params]
+        defined = (var for owned in self.buffers.owned.values() for var in owned)
         self.symbols = {
             var: named
             for var in defined
@@ -69,19 +68,19 @@ class CudaProgram(Interpreter):
     def _as_output(self, value: Datum) -> Array:
         return np.asarray(value) if is_on_host(value) else value
 
-    def _on_host(self, var: Var, values: Values) -> Array:
+    def _on_host(self, var: Var, values: Frame) -> Array:
         """The host's copy takes the device's place, so no scalar is waited for twice."""
         if not is_on_host(values[var]):
             values[var] = np.asarray(self.gpu.download(values[var]))
         return values[var]
 
-    def _define(self, variables: Sequence[Var], given: Sequence[Array], values: Values) -> None:
+    def _define(self, variables: Sequence[Var], given: Sequence[Array], values: Frame) -> None:
         for var, value in zip(variables, given, strict=True):
             values[var] = value
             for axis, symbol in self.symbols.get(var, ()):
                 values[symbol] = value.shape[axis]
 
-    def _run_primitive(self, operation: Operation, values: Values) -> Sequence[Datum]:
+    def _run_primitive(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         op, attributes = operation.op, operation.attributes
         if op in (ops.constant, ops.fill_constant) and not operation.inputs:
             if operation not in self.constants:
@@ -100,11 +99,11 @@ class CudaProgram(Interpreter):
     def _dense(self, value: Datum) -> Datum:
         return primitives.dense(value) if isinstance(value, self.gpu.cupy.ndarray) else value
 
-    def _run_host(self, operation: Operation, values: Values) -> Sequence[Datum]:
+    def _run_host(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         arrays = [places.to_host(values[var]) for var in operation.inputs]
         return [self._as_operand(array) for array in call_host(np, *arrays, **operation.attributes)]
 
-    def _run_group(self, operation: Operation, values: Values) -> Sequence[Datum]:
+    def _run_group(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         group, body = self.groups.get(operation), operation.blocks[0]
         if group is None:
             return self._run_block(body, values)
@@ -129,7 +128,7 @@ class CudaProgram(Interpreter):
             warnings.warn(f"{error}\nIts ops will run one by one.", stacklevel=2)
 
 
-def _computed_on_host(body: Block, values: Values) -> dict[Var, Array]:
+def _computed_on_host(body: Block, values: Frame) -> dict[Var, Array]:
     """The scalars of a kernel that need nothing from the device."""
     known: dict[Var, Array] = {}
     for member in body.ops:

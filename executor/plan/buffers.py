@@ -155,9 +155,8 @@ class BufferPlan(Lifetimes):
             state = zip(range(1, len(operation.inputs)), loop.initial, loop.params, strict=True)
             self.transfers[operation] = self._transfers(list(state), set(dying).difference(loop.body.free_vars()))
             self._plan_block(loop.body, [*[None] * (loop.condition is not None), *loop.params])
-            for param, final in zip(loop.params, loop.final, strict=True):
-                if param in self.slots:
-                    self.slots[final] = self.slots[param]
+            finals = zip(loop.params, loop.final, strict=True)
+            self.slots |= {final: self.slots[param] for param, final in finals if param in self.slots}
         elif op.writes or (op.view and operation.result.shape) or (op.moves_items and op is not ops.list_get):
             x, *others = operation.inputs
             self.transfers[operation] = self._transfers([(0, x, operation.result)], set(dying).difference(others))

@@ -32,6 +32,10 @@ def data_operands(operation: Operation) -> list[Var]:
     return operation.inputs[:1] if operation.op in (splat, ops.reshape_op) else operation.inputs
 
 
+def writes_one_element(operation: Operation) -> bool:
+    return operation.op is ops.update_slice_op and not operation.inputs[1].shape
+
+
 def iteration_shape(operation: Operation) -> Shape:
     return operation.inputs[0].shape if isinstance(operation.op, ops.Reduction) else operation.result.shape
 

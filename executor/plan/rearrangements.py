@@ -28,10 +28,8 @@ def _transpose_early(program: Program) -> None:
             source = producers.get(x) if reads[x] == 1 and depth < _FARTHEST else None
             kind, axes = source and not source.checked and source.op, list(range(x.rank))
             if source and kind is ops.concat_op:
-                return ops.concat(
-                    [transposed(part, order, depth + 1) for part in source.inputs],
-                    order.index(source.attributes["axis"]),
-                )
+                parts = [transposed(part, order, depth + 1) for part in source.inputs]
+                return ops.concat(parts, order.index(source.attributes["axis"]))
             if source and kind is ops.transpose_op:
                 return transposed(source.inputs[0], [source.attributes["perm"][axis] for axis in order], depth + 1)
             if source and kind is ops.matmul and order[-1] == x.rank - 2:  # Its rows become the dense axis.
@@ -94,24 +92,22 @@ def _is_thin(operation: Operation | None) -> bool:
     """Whether copying a product's operands costs less than writing its result."""
     if operation is None or operation.op is not ops.matmul or not dims.is_static(operation.result.shape):
         return False
-    return sum(dims.static_size(var.shape, unknown=32) for var in operation.inputs) < dims.static_size(
-        operation.result.shape
-    )
+    copied = sum(dims.static_size(var.shape, unknown=32) for var in operation.inputs)
+    return copied < dims.static_size(operation.result.shape)
 
 
 def _merged(
     total: Operation, terms: list[Var], products: list[Operation], producers: dict[Var, Operation], block: Block
 ) -> Operation:
-    def joined(parts: list[Var], axis: int) -> Value:
+    def joined(operand: int) -> Value:
+        parts, axis = [each.inputs[operand] for each in products], 1 - operand
         turned = [producers[var] for var in parts if var in producers and producers[var].op is ops.transpose_op]
         if len(turned) < len(parts):
             return ops.concat(parts, axis)
         return ops.swap_last(ops.concat([each.inputs[0] for each in turned], 1 - axis))
 
     with Builder(block, total.role, total.location).active() as builder:
-        result = ops.matmul(
-            joined([each.inputs[0] for each in products], 1), joined([each.inputs[1] for each in products], 0)
-        )
+        result = ops.matmul(joined(0), joined(1))
         merged = {each.result for each in products}
         for var in terms:
             result = result if var in merged else result + var

@@ -57,11 +57,8 @@ class StridePlan:
         return self.views.get(var) or dense_strides(var.shape)
 
     def is_dense(self, var: Var) -> bool:
-        if var not in self.views:
-            return True
-        return all(
-            d == 1 or a == b for d, a, b in zip(var.shape, self.views[var], dense_strides(var.shape), strict=True)
-        )
+        axes = zip(var.shape, self.views[var], dense_strides(var.shape), strict=True) if var in self.views else ()
+        return all(size == 1 or stride == dense for size, stride, dense in axes)
 
     def _assign(self, block: Block) -> None:
         operations, block.ops = block.ops, []
@@ -114,12 +111,8 @@ def _takes_strided(operation: Operation, position: int) -> bool:
         return only_moves_units(operation)
     if op is ops.update_slice_op:
         return position > 0
-    return (
-        isinstance(op, (ops.Elementwise, ops.Reduction))
-        or op.view
-        or op in (ops.concat_op, ops.dim)
-        or ("matmul" in op.name and position < 2)
-    )
+    fuses = isinstance(op, (ops.Elementwise, ops.Reduction))
+    return fuses or op.view or op in (ops.concat_op, ops.dim) or ("matmul" in op.name and position < 2)
 
 
 def _spell_as_splat(operation: Operation, block: Block) -> None:
