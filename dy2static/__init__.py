@@ -10,6 +10,7 @@ if not os.path.isdir(os.path.join(__path__[0], "ir")):
 from . import autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .checkpoint import load, save
+from .core.structures import Size
 from .distributed import DataParallel
 from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
@@ -18,11 +19,11 @@ from .jit.differentiation import value_and_grad
 from .nn.parameter import ParamAttr, create_parameter
 from .tensor import api as _api
 from .tensor import devices as _devices
+from .tensor import front as _front  # noqa: F401 (It registers itself.)
 from .tensor import methods as _methods
 from .tensor.api import *  # noqa: F403
 from .tensor.box import Tensor
 from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_compiled_with_cuda, set_device
-from .tensor.size import Size
 
 bool, uint8, int8, int32, int64, float16, float32, float64 = _DTYPES
 _methods.install()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import linecache
 import sys
 from types import FrameType
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 E = TypeVar("E", bound=BaseException)
 
-_API_MODULES = ("dy2static.tensor.", "dy2static.nn.functional.")
+_API_MODULES = ("dy2static.tensor.", "dy2static.core.box", "dy2static.core.number", "dy2static.nn.functional.")
 
 
 class Span(NamedTuple):
@@ -73,6 +73,10 @@ class ConversionError(Exception):
         self.problem, self.why, self.fix = problem, why, fix
         self.at = at or user_location()
         super().__init__(problem, why, fix, self.at)
+
+    def _restated(self, at: Span | None = None, why: str | None = None, fix: str | None = None) -> Self:
+        """A copy without the traceback. By default it points at the line that the user is running."""
+        return type(self)(self.problem, self.why if why is None else why, self.fix if fix is None else fix, at)
 
     def __str__(self) -> str:
         lines = [self.problem, self.at and self.at.describe(), self.why and f"  {self.why}"]

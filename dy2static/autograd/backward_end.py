@@ -10,10 +10,11 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 
-from ..tensor.box import Tensor, clock
-from ..tensor.views import with_data
-from .tape import Leaf
-from .values import EagerValue
+from ..core.box import clock
+from ..core.eager.tape import Leaf
+from ..core.eager.values import EagerValue
+from ..core.views import with_data
+from ..tensor.box import Tensor
 
 _turns = itertools.count(1)
 

@@ -9,14 +9,8 @@ import numpy as np
 from dy2static.executor.cuda import device
 from dy2static.ir.types import Array, DType
 
+from ..core.eager.values import Cleared
 from ..tensor.box import Tensor
-from .values import EagerValue
-
-
-class Cleared(EagerValue):
-    """Any write to the tensor replaces its value, so while it holds one of these it is known to be zero."""
-
-    __slots__ = ()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -31,8 +25,3 @@ def cleared_gradient(owner: Tensor) -> Tensor:
         return Tensor._of(Cleared(free_zeros(array.shape, array.dtype)))
     gpu = device.open_gpu(array.device.id)
     return Tensor._of(Cleared(gpu.cupy.broadcast_to(gpu.upload(free_zeros((), array.dtype)), array.shape)))
-
-
-def is_cleared(tensor: Tensor) -> bool:
-    """Whether the tensor is a cleared gradient, or a view of one."""
-    return type((tensor if tensor._root is None else tensor._root)._value) is Cleared

@@ -15,25 +15,24 @@ from dy2static.ir.dispatch import OPS, Op, Size, Value, apply, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
-from ..tensor.box import Tensor, read
-from ..tensor.number import python_size
+from ..core.box import Box
+from ..core.number import python_size
+from ..core.tracer import Tracer, is_tracing
+from ..tensor.box import Tensor, read, traced
 
 
-class _RuleBuilder(Builder):
+class _RuleBuilder(Tracer):
     """Lets tensor functions build a program where there is no trace, as when an op is lowered."""
 
-    def is_outside(self, box: Tensor) -> bool:
+    def is_outside(self, value: object) -> bool:
         return False
 
-    def read_box(self, box: Tensor) -> Value:
+    def read_box(self, box: Box) -> Value:
         if not hasattr(box._value, "scope"):
             raise user_error(TypeError, "a custom op may use only the tensors that it is given")
         return box._value
 
-    def is_tracked_leaf(self, box: Tensor) -> bool:
-        return False
-
-    def write_box(self, box: Tensor, value: Value) -> None:
+    def write_box(self, box: Box, value: Value) -> None:
         box._value = value
 
 
@@ -106,8 +105,8 @@ class CustomOp:
         self.functions: list[Callable[..., Any]] = [rule]  # As the user wrote them.
 
     def __call__(self, *tensors: Tensor, **attributes: Any) -> Tensor:
-        if note := getattr(handler.get(), "note_custom_op", None):
-            note(self)
+        if is_tracing() and (front := traced()):
+            front.note_custom_op(self)
         bound = self._signature.bind(*tensors, **attributes)
         bound.apply_defaults()
         results = apply(self.op, *(read(tensor, "an operand") for tensor in bound.args), **bound.kwargs)

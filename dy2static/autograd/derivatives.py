@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import user_error
 
-from ..tensor.box import Tensor, is_tracing, read
+from ..runtime.control.branches import on_each_path
+from ..runtime.evaluation import prelude
+from ..tensor.box import Tensor, read
 from ..tensor.creation import zeros_like
 from ..tensor.manipulation import stack
 from .gradients import grad
@@ -20,7 +21,7 @@ def _slope(y: Tensor, x: Tensor) -> Any:
     def or_zeros(slope: Tensor | None) -> Tensor:
         return zeros_like(x) if slope is None else slope
 
-    return handler.get().on_each_path(or_zeros, found) if is_tracing() else or_zeros(found)
+    return on_each_path(or_zeros, found)
 
 
 def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
@@ -42,7 +43,7 @@ def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch
     def row(position: Any) -> Any:
         return _slope(flat[..., position], xs).reshape([*leading, -1])
 
-    rows = [*map(row, range(count))] if isinstance(count, int) else handler.get().tabulate(row, count)
+    rows = [*map(row, range(count))] if isinstance(count, int) else prelude("tabulate")(row, count)
     return stack(rows, axis=-2)
 
 

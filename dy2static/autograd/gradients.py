@@ -11,16 +11,20 @@ import numpy as np
 
 from dy2static.executor import places
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Value, default_handler, handler
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import DType
 
+from ..core.eager.cuts import without_derivative
+from ..core.eager.tape import backpropagate, gradients_at
+from ..core.eager.values import EagerValue
+from ..core.number import Number
+from ..core.tracer import is_building_by_hand, is_tracing, tracer
+from ..runtime.trace import current
 from ..tensor.box import Tensor, wrap
 from ..tensor.devices import beside
-from ..tensor.number import Number
-from .cuts import without_derivative
-from .tape import backpropagate, gradients_at
-from .values import EagerValue
+from .traced import gradients as traced
+from .traced.gradients import unused_input_message
 
 _origin = operator.attrgetter("origin")
 
@@ -77,10 +81,6 @@ def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
     return seeds
 
 
-def unused_input_message(position: int) -> str:
-    return f"input {position} of grad does not affect the outputs; pass allow_unused=True to get None for it"
-
-
 def mark_update(parameter: Tensor, *sources: Tensor | Number | float | None) -> None:
     """Tell `value_and_grad` that an optimizer, under its own `no_grad`, has moved the parameter by these."""
     values = [
@@ -89,7 +89,7 @@ def mark_update(parameter: Tensor, *sources: Tensor | Number | float | None) -> 
         if isinstance(each, (Number, Tensor))
     ]
     fix, root = "Write the update as arithmetic on the result of `ds.grad`.", parameter._storage()
-    handler.get().write_box(root, *without_derivative([root._read()], values, "an optimizer's step", fix))
+    tracer().write_box(root, *without_derivative([root._read()], values, "an optimizer's step", fix))
 
 
 def _refuse_dump(path: str | None) -> None:
@@ -118,8 +118,8 @@ def grad(
         _refuse_dump(dump_backward_graph_path)
     seeds = _seeds(_tensors(outputs, "outputs"), grad_outputs)
     sources: list[Any] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
-    if handler.get() is not default_handler:
-        return handler.get().gradients(seeds, sources, create_graph, allow_unused)  # type: ignore[no-any-return]
+    if is_tracing():
+        return traced.gradients(current(), seeds, sources, create_graph, allow_unused)
     retain = create_graph if retain_graph is None else retain_graph
     totals: list[Any] = gradients_at(seeds, [*map(_origin, sources)], retain, create_graph)
     if None in totals and not allow_unused:
@@ -139,7 +139,11 @@ def backward(
     """Add the gradient of the sum of `tensors` to the `.grad` of every leaf that it reaches."""
     _refuse_dump(dump_backward_graph_path)
     seeds = _seeds(_tensors(tensors, "tensors"), grad_tensors)
-    if handler.get() is not default_handler:
-        handler.get().accumulate_gradients(seeds)
-    else:
+    if not is_tracing():
         backpropagate(seeds, None, retain_graph, False)
+    elif is_building_by_hand():
+        raise user_error(
+            RuntimeError, "a static program has no `.grad`; use static.append_backward or static.gradients"
+        )
+    else:
+        traced.accumulate_gradients(current(), seeds)

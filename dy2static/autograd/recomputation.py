@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from dy2static.executor import places
-from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array
 
-from ..tensor.box import Tensor, is_tracing, overwritten
-from ..tensor.size import SEQUENCES
-from .py_layer import tensors_in, with_values
-from .tape import Node, Origin, backpropagate, released_error
-from .values import EagerValue
+from ..core.box import overwritten
+from ..core.eager.tape import Node, Origin, backpropagate, released_error
+from ..core.eager.values import EagerValue
+from ..core.structures import SEQUENCES
+from ..core.tracer import is_tracing
+from ..runtime.trace import current
+from ..tensor.box import Tensor
+from .custom_backward import tensors_in, with_values
+from .traced import custom_gradients
 
 _SAMPLE_SIZE = 256  # Elements of each result that are kept, to tell whether the second call repeats the first.
 _ROUNDING = 1e-3
@@ -31,7 +35,7 @@ def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     Eager mode calls the function twice, so it should have no other side effects.
     """
     if is_tracing():
-        return handler.get().recompute(function, args, kwargs)
+        return custom_gradients.recompute(current(), function, args, kwargs)
     if not grad_enabled.get():
         return function(*args, **kwargs)
     replay = _Replay(function, args, kwargs)

@@ -7,10 +7,11 @@ from typing import Any
 
 from dy2static.ir.types import DTYPES, Array
 
-from ..autograd.values import EagerValue
+from ..core.eager.values import EagerValue
+from ..core.tracer import is_tracing
 from ..files import FileFormatError, PathLike
-from ..runtime.calls import untraceable
-from ..tensor.box import Tensor, is_tracing
+from ..runtime.objects.purity import untraceable
+from ..tensor.box import Tensor
 from ..tensor.devices import placed
 from . import format, pickles
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from dy2static.ir.types import Array
 
+from ..core.structures import SEQUENCES
 from ..files import ArrayFile, FileFormatError, PathLike, bytes_of, write_arrays
 from ..tensor.box import Tensor
-from ..tensor.size import SEQUENCES
 
 VERSION = 1
 _VERSION_KEY, _TREE_KEY, _CHECKSUM_KEY = _KEYS = ("checkpoint_version", "checkpoint_tree", "checkpoint_crc32")

@@ -16,7 +16,7 @@ from .. import onnx as onnx_export
 from ..autograd import no_grad
 from ..export import archive, nesting
 from ..export.nesting import Nesting
-from ..jit.saving import located
+from ..export.saving import located
 from ..tensor import random
 from . import arrays
 from .doctor import entries, examination

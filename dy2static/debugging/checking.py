@@ -10,7 +10,7 @@ from typing import Any
 
 from dy2static.ir.errors import ConversionError, user_error
 
-from ..autograd.values import EagerValue
+from ..core.eager.values import EagerValue
 from ..jit import watching
 from ..jit.differentiation import differentiated_by
 from ..jit.tracebacks import hiding_our_frames

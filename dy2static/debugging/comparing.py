@@ -14,8 +14,8 @@ import numpy as np
 from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
-from ..autograd.values import EagerValue
-from ..runtime.kinds import same_constant
+from ..core.eager.values import EagerValue
+from ..runtime.objects.kinds import same_constant
 from .snapshot import is_array
 from .state import Outline, shown
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from dy2static.ir.errors import Span
 from dy2static.ir.program import IF, Program
 
-from ..runtime.decisions import Decisions, LoopRun
+from ..runtime.objects.decisions import Decisions, LoopRun
 from .tables import counted, source
 
 _LIBRARY = os.path.dirname(os.path.dirname(__file__)) + os.sep

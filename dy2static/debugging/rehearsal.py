@@ -20,17 +20,17 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error, user_location
 from dy2static.ir.introspection import signature_of
 
-from ..autograd.tape import Leaf, Node, Origin, backpropagate, released_error
-from ..autograd.values import EagerValue
+from ..core.eager.tape import Leaf, Node, Origin, backpropagate, released_error
+from ..core.eager.values import EagerValue
+from ..core.tracer import is_tracing
 from ..jit import names, watching
 from ..jit.static_function import StaticFunction
 from ..nn import names as layer_names
 from ..nn.layer import Layer
-from ..runtime.journal import Attribute
-from ..runtime.reads import kind_of
+from ..runtime.objects.journal import Attribute
+from ..runtime.objects.reads import kind_of
 from ..tensor import dtypes
 from ..tensor import random as tensor_random
-from ..tensor.box import is_tracing
 from ..tensor.devices import beside
 from .observer import Observer
 from .state import State

@@ -13,7 +13,7 @@ import numpy as np
 from dy2static.executor import places
 from dy2static.ir.types import Array
 
-from ..autograd.values import EagerValue
+from ..core.eager.values import EagerValue
 from ..jit import names
 from ..jit.differentiation import Differentiated
 from ..tensor.box import Tensor

@@ -17,8 +17,8 @@ import numpy as np
 from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
-from ..runtime.journal import Contents, Place
-from ..runtime.kinds import is_constant
+from ..runtime.objects.journal import Contents, Location
+from ..runtime.objects.kinds import is_constant
 
 _ATOMS = {int, float, str, bool, bytes, type(None)}
 
@@ -31,16 +31,16 @@ class Snapshot:
     """An array that is as it was in the `earlier` one is not copied again."""
 
     def __init__(self, earlier: Snapshot | None = None) -> None:
-        self.places: dict[Place, Any] = {}
+        self.locations: dict[Location, Any] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._arrays: dict[int, tuple[Array, Array]] = {}
         self._earlier_arrays = earlier._arrays if earlier else {}
         self._hidden: list[tuple[Callable[[Any], Any], Any]] = []
 
     def restore(self) -> None:
-        for place, value in self.places.items():
-            if place.get() is not value:
-                place.set(value)
+        for location, value in self.locations.items():
+            if location.get() is not value:
+                location.set(value)
         for container, contents in self._containers.values():
             if not _has_same_items(container, contents):
                 Contents(container).set(contents)
@@ -52,8 +52,8 @@ class Snapshot:
         for put, state in self._hidden:
             put(state)
 
-    def hold(self, place: Place) -> Any:
-        return self.places.setdefault(place, place.get())
+    def hold(self, location: Location) -> Any:
+        return self.locations.setdefault(location, location.get())
 
     def contents(self, container: Any) -> Any:
         """A plain copy of a list, dict, set or deque."""

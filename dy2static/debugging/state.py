@@ -36,10 +36,10 @@ from dy2static.ir.errors import is_library_module
 from ..jit.names import indexed
 from ..jit.static_function import StaticFunction
 from ..nn.layer import Layer
-from ..runtime.journal import CONTAINERS, Attribute, Entry, Place, Variable
-from ..runtime.kinds import is_constant, is_python_class
-from ..runtime.reads import kind_of
-from ..runtime.values import MISSING
+from ..runtime.objects.journal import CONTAINERS, Attribute, Entry, Location, Variable
+from ..runtime.objects.kinds import is_constant, is_python_class
+from ..runtime.objects.reads import kind_of
+from ..runtime.objects.values import MISSING
 from ..tensor.box import Tensor
 from .snapshot import Snapshot, is_array
 
@@ -107,9 +107,9 @@ class State:
         order = next(self._order)
         heapq.heappush(self._queue, (name.count("._"), order, (*self._lineage[:_DEEPEST], order), name, value))
 
-    def _hold(self, name: str | None, place: Place) -> None:
-        if place not in self.snapshot.places:
-            value = self.snapshot.hold(place)
+    def _hold(self, name: str | None, location: Location) -> None:
+        if location not in self.snapshot.locations:
+            value = self.snapshot.hold(location)
             if name is not None:
                 self._reach(name, value)
 

@@ -6,15 +6,17 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
+from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import FLAG, Array, Type
 
-from ..autograd.values import EagerValue
-from ..runtime import effects
-from ..runtime.journal import Contents
-from ..tensor.box import Tensor, is_tracing, read
-from ..tensor.number import Number
+from ..core.eager.values import EagerValue
+from ..core.number import Number
+from ..core.tracer import is_tracing
+from ..runtime.control import effects
+from ..runtime.objects.journal import Contents
+from ..runtime.trace import current
+from ..tensor.box import Tensor, read
 from . import exchange
 from .world import World, resolved
 
@@ -85,7 +87,7 @@ def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: World | None = 
     else:
         gathered = [Tensor._of(value).detach().clone()]
     if is_tracing():
-        handler.get().mutate(Contents(tensor_list))
+        current().mutate(Contents(tensor_list))
     tensor_list[:] = gathered
     return _DONE
 

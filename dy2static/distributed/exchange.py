@@ -14,7 +14,7 @@ from dy2static.executor import places
 from dy2static.executor.cuda import device
 from dy2static.ir.types import INT32, Array, DType, compute_dtype
 
-from ..runtime.effects import Call, running
+from ..runtime.control.effects import Call, running
 from .world import joined
 
 

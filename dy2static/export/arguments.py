@@ -11,15 +11,20 @@ from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array
 
-from ..runtime import accesses, branches, lists
-from ..runtime.kinds import same_constant
-from ..runtime.stand_ins import obstacle
+from ..core.box import Box
+from ..core.number import Number
+from ..core.stand_ins import Opaque
+from ..core.tracer import is_tracing
+from ..ndarray.inputs import obstacle
+from ..runtime.control import lists
+from ..runtime.evaluation import usable
+from ..runtime.objects.kinds import same_constant
+from ..runtime.objects.values import MISSING
+from ..runtime.python import accesses
 from ..runtime.trace import current
-from ..runtime.values import MISSING, Opaque
 from ..static import InputSpec
-from ..tensor.box import Tensor, is_tracing
+from ..tensor.box import Tensor
 from ..tensor.creation import to_tensor
-from ..tensor.number import Number
 from . import nesting
 from .model import Argument
 from .nesting import Nesting
@@ -96,26 +101,26 @@ def written_arrays(inputs: Sequence[Bound], names: Sequence[str], written: Colle
 
 
 def _open(value: Any) -> None:
-    if isinstance(branches.usable(value), Opaque):
+    if isinstance(usable(value), Opaque):
         raise value.refusal()
     if isinstance(value, Number):
         value._refuse()
-    if lists.has_run(value):
-        raise lists.as_run(value).refusal()
+    if lists.has_segment(value):
+        raise lists.as_segment(value).refusal()
     current().inspect(value)
 
 
 def _tensor(value: Any, label: str, spec: InputSpec) -> Tensor:
     if isinstance(value, Opaque):
         raise value.refusal()
-    if not isinstance(value, (Tensor, np.ndarray, np.generic)):
+    if not isinstance(value, (Box, np.ndarray, np.generic)):
         raise user_error(TypeError, f"argument `{label}` must be a tensor, but got {type(value).__name__}")
-    given = value._read() if isinstance(value, Tensor) else value
+    given = value._read() if isinstance(value, Box) else value
     shape, wanted = given.shape, spec.shape
     if given.dtype == spec.dtype and len(shape) == len(wanted):
         wrong = [axis for axis, size in enumerate(wanted) if size >= 0 and size != shape[axis]]
         if not any(isinstance(shape[axis], int) for axis in wrong):
-            tensor: Any = value if isinstance(value, Tensor) else to_tensor(np.asarray(value))
+            tensor: Any = value if isinstance(value, Box) else to_tensor(np.asarray(value))
             for axis in wrong:  # Inside a converted function, a size may not be known yet.
                 size, message = tensor._read().size(axis), f"argument `{label}` has size {{}} on axis {axis}, not {{}}"
                 ops.require(ops.same_size(size, wanted[axis]), ValueError, message, size, wanted[axis])

@@ -10,15 +10,18 @@ from dy2static.ir import types
 from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Var
 
+from ..core.box import Box
+from ..core.number import Number, number_dtype, number_value
+from ..core.speculation import Retrace
 from ..nn.layer import Layer
-from ..runtime import branches, widening
-from ..runtime.aliases import Staleness
-from ..runtime.journal import Attribute, Contents, Elements, Place, Region, Variable, plain_copy
-from ..runtime.kinds import same_constant
-from ..runtime.values import MISSING, Retrace
-from ..runtime.writes import is_unchanged
+from ..runtime.capture.writes import is_unchanged
+from ..runtime.evaluation import usable
+from ..runtime.merging import widening
+from ..runtime.objects.aliases import Staleness
+from ..runtime.objects.journal import Attribute, Contents, Elements, Location, Transaction, Variable, plain_copy
+from ..runtime.objects.kinds import same_constant
+from ..runtime.objects.values import MISSING
 from ..tensor.box import Tensor
-from ..tensor.number import Number, number_dtype, number_value
 
 if TYPE_CHECKING:
     from .tracing import ExportTrace
@@ -31,97 +34,100 @@ class Carried(NamedTuple):
 
 
 class Rebinding(NamedTuple):
-    place: Place
-    old: Tensor
-    new: Tensor
+    location: Location
+    old: Box
+    new: Box
 
 
-def carried_values(trace: ExportTrace, region: Region) -> list[Carried]:
+def carried_values(trace: ExportTrace, transaction: Transaction) -> list[Carried]:
     """Each write to an outside object is either kept, or refused."""
     found: dict[Var, Carried] = {}
     for target, gained in trace.appended.values():
         if gained:
             raise _lost(f"The list `{_path(trace, Contents(target))}` grows", trace.written_at.get(Contents(gained)))
-    written = [(place, old) for place, old in region.before.items() if trace.is_outside(place.owner)]
-    for place, old in written:
-        if isinstance(place, Staleness):
-            branches.usable(place.owner)
-        elif isinstance(place, Elements) and place.get() is not old:
-            param = trace.param_of(place.owner)
-            found[param] = Carried(param, trace.as_var(trace.read_box(place.owner)), True)
-    for place, old in written:
-        if isinstance(place, (Staleness, Elements)) or is_unchanged(trace, place, old):
+    written = [(location, old) for location, old in transaction.before.items() if trace.is_outside(location.owner)]
+    for location, old in written:
+        if isinstance(location, Staleness):
+            usable(location.owner)
+        elif isinstance(location, Elements) and location.get() is not old:
+            param = trace.param_of(location.owner)
+            found[param] = Carried(param, trace.as_var(trace.read_box(location.owner)), True)
+    for location, old in written:
+        if isinstance(location, (Staleness, Elements)) or is_unchanged(trace, location, old):
             continue
-        if not _is_temporary(trace, place):
-            found.update({each.param: each for each in _assigned(trace, place, old)})
-        elif not trace.standalone and place.key not in place.owner._derived:
+        if not _is_temporary(trace, location):
+            found.update({each.param: each for each in _assigned(trace, location, old)})
+        elif not trace.standalone and location.key not in location.owner._derived:
             try:  # A loaded layer has attributes, so it keeps what it can.
-                found.update({each.param: each for each in _assigned(trace, place, old)})
+                found.update({each.param: each for each in _assigned(trace, location, old)})
             except ConversionError:
-                trace.untracked.add(place)
-    _check_aliases(trace, region)
+                trace.untracked.add(location)
+    _check_aliases(trace, transaction)
     return list(found.values())
 
 
-def _check_aliases(trace: ExportTrace, region: Region) -> None:
+def _check_aliases(trace: ExportTrace, transaction: Transaction) -> None:
     """A model takes its tensors to be separate, and to be held in the same places at every call."""
-    written = {id(place.owner) for place in region.before if isinstance(place, Elements)}
+    written = {id(location.owner) for location in transaction.before if isinstance(location, Elements)}
     replaced = {id(each.old) for each in trace.rebound}
-    for place, old, new in trace.rebound:
+    for location, old, new in trace.rebound:
         storage = new._storage()
         sharers = [each.old for each in trace.rebound if each.new._storage() is storage]
         if trace.is_outside(storage) and id(storage) not in replaced and id(storage) not in trace.examples.open_sizes:
             sharers.append(storage)
         if len(sharers) > 1:
-            trace.aliased.add(place)
-        if len(sharers) > 1 and place in trace.read_places and not written.isdisjoint(map(id, sharers)):
+            trace.aliased.add(location)
+        if len(sharers) > 1 and location in trace.read_locations and not written.isdisjoint(map(id, sharers)):
             raise ConversionError(
-                f"{place.label} comes to share a tensor that is written in place, which an exported model cannot keep.",
+                f"{location.label} comes to share a tensor that is written in place, "
+                "which an exported model cannot keep.",
                 fix="Store a `clone()`.",
-                at=trace.written_at.get(place),
+                at=trace.written_at.get(location),
             )
         # Another attribute keeps the old tensor, where the model has only the new one.
         for layer in trace.examples.owner.sublayers(include_self=True) if trace.examples.owner is not None else ():
             others = {Attribute(layer, name) for name, held in vars(layer).items() if held is old}
-            trace.untracked |= others - region.before.keys()
+            trace.untracked |= others - transaction.before.keys()
 
 
-def _is_temporary(trace: ExportTrace, place: Place) -> bool:
+def _is_temporary(trace: ExportTrace, location: Location) -> bool:
     """Whether it is a layer's attribute, outside its `state_dict`, that each call sets and then uses."""
-    is_used_up = place in trace.read_back and place not in trace.read_places
-    return is_used_up and isinstance(place.owner, Layer) and not place.owner._persistable.get(place.key)
+    is_used_up = location in trace.read_back and location not in trace.read_locations
+    return is_used_up and isinstance(location.owner, Layer) and not location.owner._persistable.get(location.key)
 
 
-def _assigned(trace: ExportTrace, place: Place, old: Any) -> Iterator[Carried]:
-    new, at = widening.for_export(branches.usable(place.get())), trace.written_at.get(place)
+def _assigned(trace: ExportTrace, location: Location, old: Any) -> Iterator[Carried]:
+    new, at = widening.for_export(usable(location.get())), trace.written_at.get(location)
     if same_constant(old, new):
         return
-    if id(place.owner) in trace.examples.containers:
+    if id(location.owner) in trace.examples.containers:
         raise ConversionError(
-            f"The {type(place.owner).__name__} `{trace.examples.containers[id(place.owner)]}` is an argument, "
+            f"The {type(location.owner).__name__} `{trace.examples.containers[id(location.owner)]}` is an argument, "
             "and an exported model cannot change it.",
             why="The model is given the tensors in its arguments, not the objects that hold them.",
             fix="Return the new value, or write into the tensor with `[...] =`.",
             at=at,
         )
-    if isinstance(place, Contents) or place in trace.read_places:
-        yield from _rebound(trace, place, trace.path_of(place), old, new)
-    elif (home := trace.layer_names.get(id(place.owner))) is None:  # No caller could look at it.
-        raise _lost(f"`{_path(trace, place)}` is assigned to", at)
-    elif not _is_placeholder(place, old, new):
-        yield from _rebound(trace, place, trace.path_of(place), old, new)
+    if isinstance(location, Contents) or location in trace.read_locations:
+        yield from _rebound(trace, location, trace.path_of(location), old, new)
+    elif (home := trace.layer_names.get(id(location.owner))) is None:  # No caller could look at it.
+        raise _lost(f"`{_path(trace, location)}` is assigned to", at)
+    elif not _is_placeholder(location, old, new):
+        yield from _rebound(trace, location, trace.path_of(location), old, new)
     elif (dtype := number_dtype(new)) is not None or type(new) is Tensor:
         value = trace.as_var(new._read() if dtype is None else number_value(new, dtype))
-        trace.untracked.add(place)
-        yield Carried(trace.new_buffer(f"{home}.{place.key}".lstrip("."), value), value, False)
+        trace.untracked.add(location)
+        yield Carried(trace.new_buffer(f"{home}.{location.key}".lstrip("."), value), value, False)
     else:
-        raise _lost(f"`{_path(trace, place)}` is set to something that is not a tensor or a number on every path", at)
+        raise _lost(
+            f"`{_path(trace, location)}` is set to something that is not a tensor or a number on every path", at
+        )
 
 
-def _is_placeholder(place: Place, old: Any, new: Any) -> bool:
+def _is_placeholder(location: Location, old: Any, new: Any) -> bool:
     """Whether what the attribute held, such as `None` or `0`, is of another kind than what the call stores there."""
     if type(old) is Tensor and type(new) is Tensor:
-        return not place.owner._persistable.get(place.key) and (old.dtype, old.ndim) != (new.dtype, new.ndim)
+        return not location.owner._persistable.get(location.key) and (old.dtype, old.ndim) != (new.dtype, new.ndim)
     if number_dtype(old) is not None:
         return type(old) is bool or not _is_same_kind_of_number(old, new)
     return old is None or old is MISSING
@@ -131,12 +137,14 @@ def _is_same_kind_of_number(old: Any, new: Any) -> bool:
     return (dtype := number_dtype(new)) is not None and dtype == number_dtype(old)
 
 
-def _path(trace: ExportTrace, place: Place) -> str:
+def _path(trace: ExportTrace, location: Location) -> str:
     """As the user would write it, without the steps by which the guard reaches a closure or a method's object."""
-    if isinstance(place, Variable):
-        return str(place.key)
+    if isinstance(location, Variable):
+        return str(location.key)
     path = (
-        re.sub(r"^.*\.\d+\.(?=\w)", "", trace.path_of(place)) if trace.examples.owner is None else trace.path_of(place)
+        re.sub(r"^.*\.\d+\.(?=\w)", "", trace.path_of(location))
+        if trace.examples.owner is None
+        else trace.path_of(location)
     )
     return re.sub(r"^function(\.__self__)?(?=\.)", "self", path)
 
@@ -150,38 +158,38 @@ def _lost(write: str, at: Span | None) -> ConversionError:
     )
 
 
-def _rebound(trace: ExportTrace, place: Place, path: str, old: Any, new: Any) -> Iterator[Carried]:
-    habits, new = trace.guards.habits, widening.for_export(branches.usable(new))
+def _rebound(trace: ExportTrace, location: Location, path: str, old: Any, new: Any) -> Iterator[Carried]:
+    history, new = trace.history, widening.for_export(usable(new))
     if same_constant(old, new):
         return
-    if isinstance(old, Tensor) and isinstance(new, Tensor) and _holders(trace, old) == 1:
+    if isinstance(old, Box) and isinstance(new, Box) and _holders(trace, old) == 1:
         param, value = trace.param_of(old), trace.as_var(new._read())
         if types.compatible(param.type, value.type, lambda _a, _b: True):
             if not types.covers(param.type, value.type):
                 pairs = zip(param.shape, value.shape, strict=True)
                 trace.shared.sizes[id(old)] = tuple(a if isinstance(a, int) and a == b else -1 for a, b in pairs)
                 raise Retrace
-            trace.rebound.append(Rebinding(place, old, new))
+            trace.rebound.append(Rebinding(location, old, new))
             yield Carried(param, value, False)
             return
     elif isinstance(old, Number) and _is_same_kind_of_number(old, new):
         yield Carried(trace.as_var(old.value), trace.as_var(number_value(new, old.value.dtype)), False)
         return
-    elif type(old) in (int, float) and path not in habits.varying_numbers:
-        habits.varying_numbers.add(path)
+    elif type(old) in (int, float) and path not in history.varying_numbers:
+        history.varying_numbers.add(path)
         raise Retrace
     elif type(old) is type(new) and isinstance(old, (tuple, list, dict)) and _keys(old) == _keys(new):
         for key in _keys(old):
-            yield from _rebound(trace, place, f"{path}[{key!r}]", old[key], new[key])
+            yield from _rebound(trace, location, f"{path}[{key!r}]", old[key], new[key])
         return
-    change = f"is {'read and then ' * (place in trace.read_places)}replaced by another kind of value"
-    if isinstance(place, Contents):
-        change = f"from outside, `{_path(trace, place)}`, gains or loses an item, or gets one of another kind"
+    change = f"is {'read and then ' * (location in trace.read_locations)}replaced by another kind of value"
+    if isinstance(location, Contents):
+        change = f"from outside, `{_path(trace, location)}`, gains or loses an item, or gets one of another kind"
     raise ConversionError(
-        f"{place.label} {change}, which an exported model cannot keep.",
+        f"{location.label} {change}, which an exported model cannot keep.",
         why="From one call to the next, it keeps only tensors of one dtype and rank, and numbers of one type.",
         fix="Make it a tensor from the start, held in one place; or pass it in, and return the new value.",
-        at=trace.written_at.get(place),
+        at=trace.written_at.get(location),
     )
 
 
@@ -189,10 +197,10 @@ def _keys(container: Any) -> list[Any]:
     return list(container if isinstance(container, dict) else range(len(container)))
 
 
-def _holders(trace: ExportTrace, tensor: Tensor) -> int:
+def _holders(trace: ExportTrace, tensor: Box) -> int:
     """How many of the places that the trace read held this tensor. Only one of them would see a new one."""
-    before = trace.journal.regions[0].before
-    held = [before[place] if place in before else place.get() for place in trace.guarded]
+    before = trace.journal.transactions[0].before
+    held = [before[location] if location in before else location.get() for location in trace.guarded]
     for slot in trace.guards.slots.values():
         is_read = id(slot.value) not in trace.guards.unopened and slot.path != "globals"
         if is_read and isinstance(slot.value, (tuple, list, dict)):

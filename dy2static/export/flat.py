@@ -14,7 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import DType, ListType, TensorType
 
-from ..tensor.number import DTYPE_OF
+from ..core.number import DTYPE_OF
 from . import nesting
 from .messages import print_op
 from .model import Model

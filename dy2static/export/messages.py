@@ -20,8 +20,8 @@ from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import BOOL, INDEX, Array
 
-from ..autograd.values import EagerValue
-from ..runtime import effects
+from ..core.eager.values import EagerValue
+from ..runtime.control import effects
 from ..runtime.trace import current
 from ..tensor.box import Tensor
 from . import nesting

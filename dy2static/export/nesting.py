@@ -34,13 +34,15 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import ALL_DTYPES, INT64, DType, ListType, TensorType, Type
 
-from ..runtime import branches, layouts, operators, widening
-from ..runtime.journal import Attribute, plain_copy
-from ..runtime.kinds import attribute_names
+from ..core.box import Box
+from ..core.number import KINDS, Number
+from ..runtime.evaluation import usable
+from ..runtime.merging import schemas, widening
+from ..runtime.objects.journal import Attribute, plain_copy
+from ..runtime.objects.kinds import attribute_names
+from ..runtime.objects.values import MISSING, Choice, Deferred
+from ..runtime.python import operators
 from ..runtime.trace import current
-from ..runtime.values import MISSING, Choice, Deferred
-from ..tensor.box import Tensor
-from ..tensor.number import KINDS, Number
 
 Nesting: TypeAlias = tuple[Any, ...]
 
@@ -178,7 +180,7 @@ class Collector:
 
     def _check(self, value: Any) -> None:
         """Refuse a container that a branch has left in doubt, or that has more to it than a nesting holds."""
-        kind = type(branches.usable(value))
+        kind = type(usable(value))
         if issubclass(kind, (list, dict)):
             current().inspect(value)
         lost = []
@@ -202,7 +204,7 @@ class Collector:
 
         if isinstance(value, Choice) and value.tag in self._lists and getattr(current(), "standalone", False):
             value = widening.for_export(value, is_item=True)
-        if isinstance(value, Tensor):
+        if isinstance(value, Box):
             if value.dtype != value._read().dtype:
                 raise ConversionError(
                     f"{self.what} is {value.dtype}, which no exported model has.", fix="Use `astype`."
@@ -214,17 +216,17 @@ class Collector:
             return ("choice", self._position(value.tag), each(value.alternatives))
         if isinstance(value, Deferred) and (call := _text_call(value)):
             return ("call", call[0], each(call[1]))
-        if isinstance(value, layouts.Run) and not any(map(_is_list_of_lists, value.lists)):
+        if isinstance(value, schemas.Segment) and not any(map(_is_list_of_lists, value.lists)):
             elements = [Var(each.type.element) for each in value.lists if isinstance(each.type, ListType)]
             self._lists.update(zip(elements, value.lists, strict=True))
-            origin = layouts.Run(value.element, (), value.length)
-            item = layouts.rebuild(value.element, iter(elements), "An item of a list", (origin,))
+            origin = schemas.Segment(value.element, (), value.length)
+            item = schemas.rebuild(value.element, iter(elements), "An item of a list", (origin,))
             return ("items", self._position(value.length), each([item]))
         if isinstance(value, np.generic) and type(value.item()) in CONSTANTS:
             return ("constant", value.item())
         if isinstance(value, np.ndarray) and value.dtype in ALL_DTYPES:
             return ("tensor", self._position(ops.constant(array=value.copy())))
-        names = {layouts.Run: "list of lists", Deferred: "string", type(MISSING): "field that only some paths set"}
+        names = {schemas.Segment: "list of lists", Deferred: "string", type(MISSING): "field that only some paths set"}
         name = f"{value.dtype} array" if isinstance(value, np.ndarray) else names.get(type(value), type(value).__name__)
         raise ConversionError(
             f"{self.what} holds a {name}, which cannot be exported.",

@@ -7,7 +7,7 @@ from dy2static.executor.places import CPU
 from dy2static.ir import ops, passes
 from dy2static.ir.program import Block, Program, Var
 
-from ..tensor.number import LIMITS, limit_behind
+from ..core.number import LIMITS, limit_behind
 from . import flow
 from .messages import print_op, raise_op
 

@@ -13,28 +13,33 @@ import numpy as np
 
 from dy2static.executor import places
 from dy2static.ir import ops, passes, prim
-from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
+from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Span, user_error, user_location
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.program import Block, Operation, Program, Var
 
-from ..autograd.values import EagerValue
+from ..autograd.traced.tape import STATIC_FLAGS
+from ..core.box import Box
+from ..core.eager.values import EagerValue
+from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_EARLY, ROLL_LOOPS, Retrace
 from ..jit import specs
-from ..jit.program_cache import tracing_lock
 from ..jit.tracebacks import without_our_frames
 from ..ndarray.box import NDArray
+from ..ndarray.front import NumPyFront
+from ..ndarray.state import TRACE_ARRAYS
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter, settings_of
-from ..runtime import effects, provenance
-from ..runtime.aliases import is_about_staleness
-from ..runtime.habits import Habits
-from ..runtime.journal import Contents, Elements, Entry, Place, Region
-from ..runtime.outcome import result_and_writes, run_trace
-from ..runtime.recipes import Exporter
-from ..runtime.values import Retrace
+from ..runtime.capture.driver import capture, tracing_lock
+from ..runtime.capture.tracing import FunctionTrace
+from ..runtime.capture.writes import result_and_writes
+from ..runtime.control import effects, provenance
+from ..runtime.control.recipes import RecipeBuilder
+from ..runtime.objects.journal import Contents, Elements, Entry, Location, Transaction
+from ..runtime.objects.policy import History, Policy
 from ..static import InputSpec
 from ..tensor import devices, random
 from ..tensor.box import Tensor
+from ..tensor.front import TensorFront
 from . import messages, nesting
 from .carried import Rebinding, carried_values
 from .handlers import refuse_lost_handlers
@@ -100,14 +105,16 @@ def _overrules(second: ExportTrace, first_error: Exception, has_returned: bool) 
     if not second.examples.as_arrays:
         return not has_returned
     outside = [box for key, box in second.guards.stand_ins.items() if key not in second.examples.open_sizes]
-    return second.arrays.calls_library or any(isinstance(box, NDArray) for box in outside)
+    numpy = second.fronts[NumPyFront.name]
+    assert isinstance(numpy, NumPyFront)
+    return numpy.calls_library or any(isinstance(box, NDArray) for box in outside)
 
 
 def _is_on_arrays(function: Any, input_spec: Sequence[Any] | None) -> bool:
     """Whether its examples, or else its latest call, suggest NumPy code."""
     if input_spec is None:
         latest = getattr(getattr(function, "_cache", None), "latest", None)
-        return latest is not None and bool(latest.has_arrays)
+        return latest is not None and NumPyFront.name in latest.fronts
     leaves: list[Any] = []
     specs.map_leaves(list(input_spec), leaves.append)
     return any(isinstance(leaf, np.ndarray) for leaf in leaves)
@@ -116,31 +123,23 @@ def _is_on_arrays(function: Any, input_spec: Sequence[Any] | None) -> bool:
 def _traced(
     target: Any, examples: _Examples, standalone: bool, shared: SharedState
 ) -> tuple[ExportTrace, Exception | None]:
-    habits = Habits(promotes_sizes=False, traces_arrays=examples.as_arrays, tracks_arrays=not standalone)
-    habits.varying_numbers, habits.paths = shared.numbers, shared.paths
-    while True:
-        trace = ExportTrace(habits, examples, standalone, shared)
-        try:
-            error = run_trace(trace, target, examples.args, {}, trace.conclude)
-        except Retrace as signal:
-            signal.correction()
-            if habits.traces_arrays == examples.as_arrays:
-                continue
-        if examples.as_arrays and (trace.guards.has_tensors or not habits.traces_arrays):
-            return trace, TypeError("this is a function on tensors")
-        if is_about_staleness(error) and examples.as_arrays and habits.merges_arrays:
-            habits.merges_arrays = False
-            continue
-        # Python's integers have no limit, so a loop in which ours are sure to overflow is unrolled too.
-        if not (trace.rolled_by_choice and habits.rolls_loops and (error is not None or always_overflows(trace.root))):
-            return trace, error
-        habits.rolls_loops, habits.rolls_early = trace.rolled_early, False
+    # A model has no guards, so each size is as declared, and a number that changes has to be part of its state.
+    ruled_out = frozenset([PROMOTE_SIZES] if examples.as_arrays else [PROMOTE_SIZES, TRACE_ARRAYS])
+    policy = Policy(
+        ruled_out, frozenset([PROMOTE_NUMBERS, TRACE_ARRAYS]), examples.open_sizes, tracks_inputs=not standalone
+    )
+    history = History(varying_numbers=shared.numbers, paths=shared.paths)
+    found = capture(
+        target, examples.args, {}, policy, lambda each: ExportTrace(each, history, examples, standalone, shared)
+    )
+    is_mistaken = examples.as_arrays and found.trace.fronts[TensorFront.name].is_used
+    return found.trace, TypeError("this is a function on tensors") if is_mistaken else found.error
 
 
 def _refusal(error: Exception, function: Any) -> Exception:
     """One that comes after the function has returned points at the function, not at the call that exports it."""
     if isinstance(error, ConversionError) and error.at == user_location():
-        return ConversionError(error.problem, error.why, error.fix, error.origin or _definition(function))
+        return error._restated(error.origin or _definition(function))
     return error
 
 
@@ -257,22 +256,33 @@ def _containers(tree: Nesting, value: Any, label: str) -> Iterator[tuple[str, An
             yield from _containers(child, item, f"{label}.{key}")
 
 
-class ExportTrace(effects.DetachedTrace):
-    def __init__(self, habits: Habits, examples: _Examples, standalone: bool, shared: SharedState) -> None:
-        super().__init__(habits, shared.sizes | examples.open_sizes)
+class _ExportedTensors(TensorFront):
+    def _with_flag_set(self, box: Tensor, stop: bool, data: Value) -> Value:
+        """There is no guard to set it, so the program must."""
+        return data if stop else ops.watch(data)
+
+
+class ExportTrace(FunctionTrace, effects.DetachedTrace):
+    def __init__(
+        self, policy: Policy, history: History, examples: _Examples, standalone: bool, shared: SharedState
+    ) -> None:
+        super().__init__(policy, history, [_ExportedTensors])
+        self.guards.shapes = shared.sizes | self.guards.shapes
         self.examples, self.standalone, self.shared = examples, standalone, shared
         layers = examples.owner.named_sublayers("", True) if examples.owner is not None else ()
         self.layer_names = {id(layer): name for name, layer in layers}
         self.new_buffers: dict[Tensor, str] = {}
-        self.read_places: set[Place] = set()  # Those whose value from before the call was looked at.
-        self.read_back: set[Place] = set()  # Those that were overwritten, and then used.
-        self.untracked: set[Place] = set()  # Those whose old value, not looked at here, is none of the model's state.
-        self.aliased: set[Place] = set()  # Those that come to share their tensor.
+        self.read_locations: set[Location] = set()  # Those whose value from before the call was looked at.
+        self.read_back: set[Location] = set()  # Those that were overwritten, and then used.
+        self.untracked: set[Location] = (
+            set()
+        )  # Those whose old value, not looked at here, is none of the model's state.
+        self.aliased: set[Location] = set()  # Those that come to share their tensor.
         self.rebound: list[Rebinding] = []
-        self.written_at: dict[Place, Span | None] = {}
+        self.written_at: dict[Location, Span | None] = {}
         self.result: Nesting = ("constant", None)
         self.updated: list[tuple[Var, bool]] = []
-        self._overwritten: set[Place] = set()  # On every path.
+        self._overwritten: set[Location] = set()  # On every path.
         self._is_writing = self.has_returned = False
 
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -281,37 +291,37 @@ class ExportTrace(effects.DetachedTrace):
     def record_error(self, error: BaseException, at: Span | None) -> None:
         messages.record_error(error, at)
 
-    def observe(self, place: Place, shallow: bool = False) -> None:
-        super().observe(place, shallow)
-        if self._is_writing or place not in self.guarded:
+    def observe(self, location: Location, shallow: bool = False) -> None:
+        super().observe(location, shallow)
+        if self._is_writing or location not in self.guarded:
             return
-        if place not in self._overwritten:
-            self.read_places.add(place)
+        if location not in self._overwritten:
+            self.read_locations.add(location)
         elif not shallow:
-            self.read_back.add(place)
+            self.read_back.add(location)
 
-    def touch(self, place: Place) -> None:
+    def touch(self, location: Location) -> None:
         """What an outside place held is always an input, so that the write can be an update of it."""
         self._is_writing = True
         try:
-            if not isinstance(place, Elements):
-                self.observe(place)
-            super().touch(place)
+            if not isinstance(location, Elements):
+                self.observe(location)
+            super().touch(location)
         finally:
             self._is_writing = False
-        if place not in self.written_at and (self.is_outside(place.owner) or isinstance(place, Contents)):
-            self.written_at[place] = self.here()
-        if len(self.journal.regions) == 1:
-            self._overwritten.add(place)
+        if location not in self.written_at and (self.is_outside(location.owner) or isinstance(location, Contents)):
+            self.written_at[location] = self.here()
+        if not self.is_conditional:
+            self._overwritten.add(location)
 
-    def path_of(self, place: Place) -> str:
+    def path_of(self, location: Location) -> str:
         """The one by which the guard knows what an outside place holds."""
-        if isinstance(place, Entry):
-            return str(place.key)
-        path = self.guards.pin(place.owner).path
-        return path if isinstance(place, Contents) else f"{path}.{place.key}"
+        if isinstance(location, Entry):
+            return str(location.key)
+        path = self.guards.pin(location.owner).path
+        return path if isinstance(location, Contents) else f"{path}.{location.key}"
 
-    def attribute_names(self, among: Iterable[Place]) -> frozenset[str]:
+    def attribute_names(self, among: Iterable[Location]) -> frozenset[str]:
         """Of those places that are attributes of a layer."""
         return frozenset(
             f"{self.layer_names.get(id(each.owner), type(each.owner).__name__)}.{each.key}".lstrip(".")
@@ -323,17 +333,8 @@ class ExportTrace(effects.DetachedTrace):
         """The parameter for an attribute that has no tensor until a call gives it `value`. It starts as zeros."""
         sizes = tuple(size if isinstance(size, int) else -1 for size in value.shape)
         tensor = Tensor._of(EagerValue(np.zeros([max(size, 0) for size in sizes], value.dtype)))
-        self.new_buffers[tensor], self.guards.open_sizes[id(tensor)] = name, sizes
+        self.new_buffers[tensor], self.guards.shapes[id(tensor)] = name, sizes
         return self.param_of(tensor)
-
-    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
-        """A guard sets the flag of an outside tensor and passes it in again. Here the program must do that."""
-        count = len(self.root.params)
-        super().set_stop_gradient(box, stop)
-        if len(self.root.params) > count:
-            del self.root.params[-1], self.guards.inputs[-1]
-            toggle = self.block.ops[-1]
-            toggle.op, toggle.inputs = ops.detach if stop else ops.watch, toggle.inputs[1:]
 
     def param_of(self, tensor: Any) -> Var:
         if isinstance(box := self.guards.stand_ins.get(id(tensor), tensor), NDArray):
@@ -341,18 +342,22 @@ class ExportTrace(effects.DetachedTrace):
         slot = self.guards.pin(tensor)
         return self.root.params[self.guards.inputs.index(f"{slot.name}_")]
 
-    def conclude(self, returned: Any, region: Region) -> None:
+    def conclude(self, returned: Any, transaction: Transaction) -> None:
         self.has_returned, collector = True, Collector("The result")
         self.result = collector.describe(returned)
-        carried = carried_values(self, region)
+        carried = carried_values(self, transaction)
         self.updated = [(each.param, each.in_place) for each in carried]
         self.finish([*collector.values, *(each.value for each in carried)])
         with self.inside(self.new_block()):  # For its refusals; its ops are not needed.
-            result_and_writes(Exporter(self), returned, region)
+            result_and_writes(RecipeBuilder(self), returned, transaction)
         generator = [self.guards.box_values.get(id(each)) for each in (random._key, random._counter)]
         changes = any(each.value not in generator for each in carried)
         prints = any(operation.op is messages.print_op for operation in self.root.walk_executed())
         refuse_lost_handlers(self.protected, changes or prints)
+        # Python's integers have no limit, so a loop in which ours are sure to overflow is unrolled.
+        rolled = [each for each in (ROLL_EARLY, ROLL_LOOPS) if each in self.guards.relied_on]
+        if rolled and always_overflows(self.root):
+            raise Retrace(rolled[0])
 
 
 def owner_of(target: Any) -> Layer | None:
@@ -411,7 +416,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
     values = dict(zip(body.params, found[0], strict=True))
     by_expression = {f"{slot.name}_": slot.value for slot in guards.slots.values()}
     tensors = {param: by_expression.get(each) for param, each in zip(body.params, guards.inputs, strict=True)}
-    if trace.guards.habits.traces_flags:
+    if not trace.policy.allows(STATIC_FLAGS):
         provenance.compute_flags(body)
     if trace.standalone:
         messages.raise_by_checks(body)
@@ -442,7 +447,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
         trace.result,
         [Update(body.params.index(param), in_place) for param, in_place in trace.updated],
         _definition(function),
-        trace.attribute_names(trace.read_places),
+        trace.attribute_names(trace.read_locations),
         trace.attribute_names(trace.untracked),
         trace.attribute_names(trace.aliased),
     )
@@ -450,7 +455,7 @@ def _assemble(trace: ExportTrace, target: Any, examples: _Examples) -> Model:
 
 def is_shared(tensor: Tensor, tensors: Iterable[Any]) -> bool:
     """Whether a write to this one of `tensors` would show in another. A program takes them to be separate."""
-    return sum(isinstance(each, Tensor) and each._storage() is tensor._storage() for each in tensors) > 1
+    return sum(isinstance(each, Box) and each._storage() is tensor._storage() for each in tensors) > 1
 
 
 def _identify(tensor: Any, param: Var, names: dict[Tensor, str]) -> tuple[str, StateKind]:

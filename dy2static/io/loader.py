@@ -9,8 +9,9 @@ from typing import Any
 
 from dy2static.executor import places as devices
 
-from ..runtime.calls import untraceable
-from ..tensor.box import Tensor, is_tracing
+from ..core.tracer import is_tracing
+from ..runtime.objects.purity import untraceable
+from ..tensor.box import Tensor
 from ..tensor.random import get_rng_state, set_rng_state
 from . import workers
 from .batches import as_tensors, collate

@@ -3,9 +3,9 @@
 from .static_function import to_static  # isort: skip
 from ..debugging import check, explain, profile
 from ..export.c import export_c
+from ..export.saving import load, save
+from ..export.translated_layer import TranslatedLayer
 from .controls import enable_to_static, host_call, ignore_module, not_to_static
-from .saving import load, save
-from .translated_layer import TranslatedLayer
 
 __all__ = [
     "TranslatedLayer",

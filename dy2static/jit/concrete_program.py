@@ -13,11 +13,19 @@ from dy2static.ir import passes
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
-from ..autograd.placement import program_place
-from ..runtime.array_results import IN_USE, apart_from
-from ..runtime.effects import Call, running
-from ..runtime.outcome import Outcome
-from ..tensor.number import limit_behind
+from ..autograd.traced import late_reads
+from ..autograd.traced.tape import tape_of
+from ..core.eager.placement import apart_from, program_place
+from ..core.eager.values import EagerValue
+from ..core.front import IN_USE
+from ..core.number import limit_behind
+from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS
+from ..runtime.capture.tracing import FunctionTrace
+from ..runtime.capture.writes import result_and_writes
+from ..runtime.control.effects import Call, running
+from ..runtime.control.recipes import RecipeBuilder
+from ..runtime.objects.journal import Transaction
+from ..tensor.front import TensorFront
 from .partial_program import PartialProgram
 from .program_node import node_of
 
@@ -31,18 +39,51 @@ class ProgramFailed(Exception):
     reason = ""  # Why a program on arrays failed, if the function has no `except` that would explain that.
 
 
+class CallTrace(FunctionTrace):
+    """The trace of a call, whose outputs become the result and the writes to the user's objects again."""
+
+    def conclude(self, returned: object, writes: Transaction) -> None:
+        builder, tensors = RecipeBuilder(self), self.fronts[TensorFront.name]
+        assert isinstance(tensors, TensorFront)
+        self.result, self.writes = result_and_writes(builder, returned, writes)
+        values = self.guards.box_values
+        self.steady = [i for i, box in tensors.parameters.items() if values[id(box)] is self.root.params[i]]
+        self.late_reads = late_reads.conclude(self, tensors.late_reads, writes, builder)
+        self.finish(list(builder.outputs))
+
+    def guard(self, has_failed: bool) -> Callable[..., Any]:
+        """That of a trace that has failed says only for which calls it would."""
+        if has_failed:
+            self.guards.inputs.clear()
+        else:
+            late_reads.guard_custom_ops(self, tape_of(self).late_reads, self.late_reads)
+        return self.guards.compile([] if has_failed else list(self.exposed))
+
+
 class ConcreteProgram:
     """`main_program` is the forward program as traced; `partial_program` runs it, and its backward."""
 
-    def __init__(self, outcome: Outcome, backend: str | None) -> None:
-        self.main_program: Program = outcome.program
+    def __init__(self, trace: CallTrace, backend: str | None) -> None:
+        self.main_program = Program(trace.root)
         passes.verify_if_asked(self.main_program)
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
-        self._result, self._writes, self._steady = outcome.result, outcome.writes, outcome.steady
-        self._place, self.has_arrays = outcome.place, outcome.has_arrays
-        self._calls_host, self._reruns_on_error = outcome.calls_host, outcome.reruns_on_error
-        self._handles_errors, self._late_reads = outcome.handles_errors, outcome.late_reads or None
+        self._result, self._writes, self._steady = trace.result, trace.writes, trace.steady
+        self._calls_host, self._handles_errors = trace.calls_host, trace.handles_errors
+        self._late_reads = trace.late_reads or None
+        used = [front for front in trace.fronts.values() if front.is_used]
+        self.fronts = {front.name for front in used}
+        self._place = next(filter(None, (front.place() for front in used)), None)
+        self._library_raises = any(front.reruns_on_error for front in used)
+        # Python's arithmetic on a number that we chose to trace may pass the limits of a traced one.
+        may_overflow = not trace.guards.relied_on.isdisjoint((PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS))
+        # If a run that fails has done nothing that eager mode would have done first, the call is made again eagerly.
+        self._reruns_on_error = (
+            trace.handles_errors
+            or bool(trace.writes)
+            or (may_overflow and not trace.calls_host)
+            or (self._library_raises and not trace.has_lasting_effects)
+        )
 
     @property
     def partial_program(self) -> PartialProgram:
@@ -84,7 +125,7 @@ class ConcreteProgram:
                     undo()
                 failure = ProgramFailed()
                 failure.reason = (
-                    "" if self._handles_errors or not self.has_arrays else f"{type(error).__name__}: {error}"
+                    "" if self._handles_errors or not self._library_raises else f"{type(error).__name__}: {error}"
                 )
                 raise failure from None
             if limit is not None:
@@ -102,7 +143,11 @@ class ConcreteProgram:
                     lock.release()
         memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
-            outputs = apart_from(inputs, outputs) if self._place else outputs
+            if self._place:  # An executor may give a view of an input, which is about to be written to.
+                arrays = apart_from([each.array for each in outputs], inputs)
+                outputs = [
+                    each if each.array is new else EagerValue(new) for each, new in zip(outputs, arrays, strict=True)
+                ]
             # Every value is made before any is stored, since making a view reads its base.
             pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]
             for write, value in pending:

@@ -13,14 +13,17 @@ from dy2static.ir import dims
 from dy2static.ir.errors import ConversionError, Span, locate, user_error, user_location
 from dy2static.ir.types import TensorType
 
-from ..autograd.values import EagerValue
-from ..runtime import calls, effects, untransformed
-from ..runtime.journal import CONTAINERS, Contents
+from ..core.eager.values import EagerValue
+from ..core.structures import SEQUENCES
+from ..core.tracer import is_tracing
+from ..runtime.control import effects
+from ..runtime.objects import callees
+from ..runtime.objects.journal import CONTAINERS, Contents
+from ..runtime.python import untransformed
 from ..runtime.trace import current
 from ..static import InputSpec
-from ..tensor.box import Tensor, is_tracing
+from ..tensor.box import Tensor
 from ..tensor.devices import placed
-from ..tensor.size import SEQUENCES
 from . import watching
 
 
@@ -39,7 +42,7 @@ def not_to_static(func: Any = None) -> Any:
 
 def ignore_module(modules: Iterable[ModuleType]) -> None:
     """Treat every function of these modules as if it had `not_to_static`."""
-    calls.ignored_modules.update(module.__name__ for module in modules)
+    callees.ignored_modules.update(module.__name__ for module in modules)
 
 
 def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Sequence[InputSpec] | None = None) -> Any:
@@ -75,7 +78,8 @@ def _with_containers(run: Callable[[Any], Any], args: Sequence[Any], at: Span | 
     own = {
         i: trace.expose(args[i])
         for i in mutable
-        if trace.is_outside(args[i]) and not any(Contents(args[i]) in each.before for each in trace.journal.regions)
+        if trace.is_outside(args[i])
+        and not any(Contents(args[i]) in each.before for each in trace.journal.transactions)
     }
 
     def run_checked(given: Any) -> Any:

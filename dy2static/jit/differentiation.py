@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from dy2static.ir.errors import ConversionError
 
-from ..runtime import differentiation
+from ..core.speculation import PROMOTE_NUMBERS
+from ..core.tracer import is_tracing
+from ..runtime.objects.policy import Policy
 from ..runtime.trace import current
-from ..tensor.box import is_tracing
+from . import traced_gradient
 from .static_function import StaticFunction, surprise
 
 
@@ -30,7 +32,7 @@ class _Gradient(StaticFunction):
             try:
                 return self(*args, **kwargs)
             except Exception:
-                self._cache.habits.promotes_numbers = True  # They were not the cause.
+                self._cache.policy = self._cache.policy.allowing(PROMOTE_NUMBERS)  # They were not the cause.
                 raise
         self._differentiated.function(*args, **kwargs)
         raise refusal or ConversionError(
@@ -74,11 +76,11 @@ def value_and_grad(
             raise ConversionError("`value_and_grad` needs conversion, which is switched off.")
         if is_outside:
             current().guards.pin(function, "function")
-        value, gradients = differentiation.value_and_gradients(function, positions, has_aux, args, kwargs)
+        value, gradients = traced_gradient.value_and_gradients(function, positions, has_aux, args, kwargs)
         return value, gradients[0] if isinstance(argnums, int) else tuple(gradients)
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
     converted = _Gradient(traced, None, None, full_graph=True)
-    converted._cache.habits.differentiated = {f"arg{position}" for position in positions}
+    converted._cache.policy = Policy(differentiated=frozenset(f"arg{position}" for position in positions))
     vars(converted)["_differentiated"] = Differentiated(function, argnums, has_aux)
     return converted

@@ -13,8 +13,8 @@ from dy2static.ir.errors import ConversionError, is_library_module, user_locatio
 
 from .. import transformers
 from ..nn.layer import Layer
-from ..runtime import calls
-from ..runtime.values import is_traced
+from ..runtime.objects.callees import is_converted_module, is_left_alone
+from ..runtime.objects.values import is_traced
 from . import static_function
 from .program_cache import ProgramCache
 
@@ -62,7 +62,7 @@ class EagerRunner:
     def call(self, callee: Any) -> Callable[..., Any]:
         target = MethodType(type(callee).__call__, callee) if isinstance(callee, Layer) else callee
         function = target.__func__ if isinstance(target, MethodType) else target
-        if not isinstance(function, FunctionType) or calls.is_left_alone(function) or not _is_model_code(function):
+        if not isinstance(function, FunctionType) or is_left_alone(function) or not _is_model_code(function):
             return callee  # type: ignore[no-any-return]
         return lambda *args, **kwargs: (self._converted(target) if is_traced([args, kwargs]) else callee)(
             *args, **kwargs
@@ -78,7 +78,7 @@ class EagerRunner:
 def _is_model_code(function: FunctionType) -> bool:
     home = function.__globals__.get("__name__", "")
     if is_library_module(home):
-        return calls.is_converted_module(home) and function.__name__ in ("__call__", "forward")
+        return is_converted_module(home) and function.__name__ in ("__call__", "forward")
     is_plain = (
         not function.__code__.co_flags & inspect.CO_GENERATOR
         and transformers.RUNTIME not in function.__code__.co_freevars

@@ -12,7 +12,7 @@ from dy2static.ir.errors import Span, is_library_module
 from dy2static.ir.introspection import signature_of
 
 from ..nn.layer import Layer
-from ..runtime.reads import Reads
+from ..runtime.objects.reads import Reads
 from ..tensor import random
 
 

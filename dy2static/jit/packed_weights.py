@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dy2static.executor.cpu.weights import PackedWeight, panels_of
 from dy2static.ir.types import Array
 
-from ..autograd.values import EagerValue
+from ..core.eager.values import EagerValue
 
 _kept = (weakref.WeakKeyDictionary[EagerValue, Array](), weakref.WeakKeyDictionary[EagerValue, Array]())
 

@@ -19,9 +19,9 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import Array
 
-from ..autograd import placement
-from ..autograd.values import EagerValue
-from ..runtime import provenance
+from ..core.eager import placement
+from ..core.eager.values import EagerValue
+from ..runtime.control import provenance
 from .packed_weights import panels_for
 from .program_node import ProgramNode
 

@@ -12,12 +12,12 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Operation, Var
 
-from ..autograd import placement
-from ..autograd.packing import PackingNode
-from ..autograd.tape import Node, released_error
-from ..autograd.values import EagerValue, Unplaced
-from ..runtime.effects import Call, running
-from ..runtime.late_reads import LateReads, Record
+from ..autograd.traced.late_reads import LateReads, Record
+from ..core.eager import placement
+from ..core.eager.packing import PackingNode
+from ..core.eager.tape import Node, released_error
+from ..core.eager.values import EagerValue, Unplaced
+from ..runtime.control.effects import Call, running
 
 if TYPE_CHECKING:
     from .partial_program import PartialProgram

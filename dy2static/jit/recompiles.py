@@ -13,7 +13,7 @@ from typing import Any
 from dy2static.ir.dispatch import grad_enabled
 from dy2static.ir.errors import Span, user_location
 
-from ..runtime.reads import Change, Reads
+from ..runtime.objects.reads import Change, Reads
 from ..tensor import dtypes
 from .names import Names, first_use, function_name
 

@@ -14,8 +14,8 @@ import numpy as np
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
-from ..runtime.kinds import attribute_names
-from ..runtime.stand_ins import library_of
+from ..ndarray.inputs import library_of
+from ..runtime.objects.kinds import attribute_names
 from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros

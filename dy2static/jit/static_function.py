@@ -15,15 +15,18 @@ from dy2static.ir.dispatch import default_handler, handler
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
+from ..core.tracer import is_building_by_hand, is_tracing
+from ..ndarray.front import NumPyFront
+from ..ndarray.inputs import library_of
 from ..nn.layer import Layer
-from ..runtime import calls
-from ..runtime.effects import origin
-from ..runtime.stand_ins import library_of
-from ..runtime.values import is_traced
-from ..tensor.box import is_building_by_hand, is_tracing
+from ..runtime.capture.driver import tracing_lock
+from ..runtime.evaluation import call
+from ..runtime.objects.callees import origin
+from ..runtime.objects.values import is_traced
+from ..runtime.python import calls
 from . import fallback, specs, watching
 from .concrete_program import ConcreteProgram, ProgramFailed
-from .program_cache import ProgramCache, tracing_lock
+from .program_cache import ProgramCache
 from .tracebacks import without_our_frames
 from .watching import switch
 
@@ -49,7 +52,7 @@ class StaticFunction:
         if handler.get() is not default_handler or switch.is_diverted:
             watcher = watching.current.get()
             if is_tracing() or not (watcher.converts(self) if watcher else switch.enabled):
-                return (calls.call(function) if is_building_by_hand() else function)(*args, **kwargs)
+                return (call(function) if is_building_by_hand() else function)(*args, **kwargs)
         try:
             program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
             if watcher:
@@ -70,11 +73,9 @@ class StaticFunction:
         with tracing_lock:
             if (meanwhile := self._cache.find(function, args, kwargs)) is not None:
                 return meanwhile
-            outcome = self._cache.add(
-                function, args, kwargs, specs.open_sizes(self._input_spec, function, args, kwargs)
-            )
-            if outcome.error is not None:
-                return outcome.error, None
+            shapes = specs.open_sizes(self._input_spec, function, args, kwargs)
+            if (error := self._cache.add(function, args, kwargs, shapes)) is not None:
+                return error, None
             self._cache.latest_spec = specs.of_call(function, args, kwargs)
             changing = ConversionError("Something that this function reads is different each time that it is read.")
             return self._cache.find(function, args, kwargs) or (changing, None)
@@ -93,7 +94,7 @@ class StaticFunction:
             if (
                 any(map(library_of, (*args, *kwargs.values())))
                 and not is_traced([args, kwargs])
-                and self._cache.is_on_arrays
+                and self._cache.fronts == {NumPyFront.name}
             ):
                 return self._function(*args, **kwargs)  # Looking for tensors at each call would slow its loops.
             return self._eager.run(self._function, args, kwargs)

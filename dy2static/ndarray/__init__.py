@@ -1,5 +1,5 @@
-"""NumPy's arrays and functions, traced. This is a front over the ops that tensors use, with no kernel of its own."""
+"""NumPy's arrays and functions, traced. This is a front over the IR's ops, with no kernel of its own."""
 
-from . import gathering, linalg, methods, numerics, special  # noqa: F401 (Importing a module registers its functions.)
+from . import calls, front, linalg, methods, numerics, special  # noqa: F401 (Each registers itself.)
 
-methods.install()
+methods.install(calls.call_traced)

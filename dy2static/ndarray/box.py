@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,31 +15,42 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array, DType
 
-from ..tensor.box import Tensor
-from ..tensor.number import as_number, python_size, unknown_value_error
-from ..tensor.views import Step
+from ..core.box import Box, BoxType
+from ..core.number import as_number, python_size, unknown_value_error
+from ..core.views import Step
+from ..runtime.trace import current
 from . import dtypes, memory
 from .memory import Strides
-from .state import arrays
+from .state import NAME, arrays
 
 
-class NDArray(Tensor):
-    """A tensor's box with NumPy's manners. Users' code sees only the attributes that methods.py lists."""
+class NDArray(Box):
+    """A box with NumPy's manners. Users' code sees only the attributes that methods.py lists."""
 
     __slots__ = ("_dtype", "_is_read_only", "_strides")
+    _front, _is_routable, _noun, _copier = NAME, True, "array", "copy"
+
     _dtype: DType
     _strides: Strides
     _is_read_only: bool
 
     @classmethod
     def _of(cls, value: Value, dtype: DType | None = None) -> Self:
-        box, arrays().is_used = super()._of(value), True
+        arrays().use()
+        box = super()._of(value)
         box._dtype = value.dtype if dtype is None else dtype
         box._strides, box._is_read_only = memory.dense(value.shape), False
         return box
 
     def _frozen(self) -> Self:
         return self._of(self._read(), self._dtype)
+
+    def _type(self) -> ArrayType:
+        kind, is_dense = Scalar if self._is_scalar else NDArray, memory.is_dense(self._dims, self._strides)
+        return ArrayType(kind, self._dtype, is_dense, self._is_read_only)
+
+    def _view_options(self) -> tuple[Strides, bool]:
+        return self._strides, self._is_read_only
 
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
         view = NDArray._of(step.read(self._read()), self._dtype)
@@ -51,9 +63,6 @@ class NDArray(Tensor):
         if self._is_read_only:
             raise user_error(ValueError, "assignment destination is read-only")
         super()._write(value)
-
-    def _is_tracked_leaf(self) -> bool:
-        return False
 
     def _array(self, reader: str) -> Array:
         known = arrays().known(self._read(), at_any_cost=True)
@@ -78,8 +87,12 @@ class NDArray(Tensor):
         return np.ndarray if arrays().library != "cupy" else sys.modules["cupy"].ndarray
 
     @property
-    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def shape(self) -> tuple[Any, ...]:
         return tuple(map(python_size, self._sizes))
+
+    @property
+    def size(self) -> Any:
+        return python_size(ops.size_product(self._sizes))
 
     @property
     def dtype(self) -> DType:
@@ -105,7 +118,7 @@ class NDArray(Tensor):
     def __format__(self, specification: str) -> str:
         return repr(self)
 
-    __hash__ = Tensor.__hash__
+    __hash__ = Box.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise unknown_value_error("Pickling needs the elements of an array")
@@ -116,6 +129,7 @@ class NDArray(Tensor):
         def __add__(self, other: Any) -> Any: ...
         def __sub__(self, other: Any) -> Any: ...
         def __mul__(self, other: Any) -> Any: ...
+        def __rmul__(self, other: Any) -> Any: ...
         def __truediv__(self, other: Any) -> Any: ...
         def __floordiv__(self, other: Any) -> Any: ...
         def __mod__(self, other: Any) -> Any: ...
@@ -138,6 +152,7 @@ class Scalar(NDArray):
     """Such as an `np.float64`. Nothing writes to it, and it has no views."""
 
     __slots__ = ()
+    _is_scalar, _is_routable = True, False
 
     @property
     def _kind(self) -> type:
@@ -151,6 +166,25 @@ class Scalar(NDArray):
 
     def __hash__(self) -> int:
         return hash(self._array("A key")[()])
+
+
+@dataclass(frozen=True)
+class ArrayType(BoxType):
+    kind: type[NDArray]
+    is_dense: bool  # Surely contiguous, in C's order.
+    is_read_only: bool
+
+    def joined(self, other: BoxType) -> ArrayType | None:
+        if not isinstance(other, ArrayType) or (self.kind, self.dtype) != (other.kind, other.dtype):
+            return None
+        return ArrayType(
+            self.kind, self.dtype, self.is_dense and other.is_dense, self.is_read_only or other.is_read_only
+        )
+
+    def box(self, value: Value) -> NDArray:
+        box = self.kind._of(value, self.dtype)
+        box._strides, box._is_read_only = box._strides if self.is_dense else None, self.is_read_only
+        return box
 
 
 def made(value: Value, dtype: DType | None = None, like: Iterable[Any] = (), keeps_order: bool = False) -> NDArray:
@@ -178,5 +212,5 @@ def with_unknown_layout(box: NDArray) -> NDArray:
 def perhaps_sharing(box: NDArray, other: NDArray) -> NDArray:
     """A new array that NumPy may have made a view of `other`. After a write to one, the other is refused."""
     box._strides, box._is_read_only = None, other._is_read_only
-    arrays().link(box, [other._storage()])
+    current().aliases.link(box, [other._storage()])
     return box

@@ -10,10 +10,11 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.positions import unraveled
+from dy2static.ir.prim.elementary import is_nan
 from dy2static.ir.types import BOOL
 
-from ..tensor.manipulation import unraveled
-from ..tensor.number import Number
+from ..core.number import Number
 from . import formulas
 from .box import NDArray, made, result
 from .creation import astype
@@ -88,7 +89,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     if source.dtype.kind == "f":
         largest = float(np.finfo(source.dtype).max)
         cases = (
-            (formulas.is_nan(value), nan),
+            (is_nan(value), nan),
             (value.equals(math.inf), largest if posinf is None else posinf),
             (value.equals(-math.inf), -largest if neginf is None else neginf),
         )

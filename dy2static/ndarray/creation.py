@@ -11,11 +11,11 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dims import Shape
 from dy2static.ir.dispatch import Size
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.positions import fitted
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import FLOAT64, INT64
 
-from ..tensor.arguments import as_length, as_size
-from ..tensor.indexing import fitted
+from ..core.indexing import as_length, as_size
 from . import dtypes, memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
 from .dtypes import STORAGE, as_dtype, inexact

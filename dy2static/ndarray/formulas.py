@@ -11,7 +11,8 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value
-from dy2static.ir.prim.elementary import is_finite, is_infinite
+from dy2static.ir.lib.elementwise import atanh, fmod, logistic_tail
+from dy2static.ir.prim.elementary import is_finite, is_infinite, is_nan
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
 from .dtypes import UINT64
@@ -32,10 +33,6 @@ def _as_flag(x: Value) -> Value:
     return ops.cast(x, BOOL)
 
 
-def is_nan(x: Value) -> Value:
-    return x.differs(x)
-
-
 def _ceil(x: Value) -> Value:
     return -ops.floor(-x)
 
@@ -54,14 +51,6 @@ def _power_or_root(x: Value, y: Value) -> Value:
     return ops.valued(power, ops.where(y.equals(0.5), ops.sqrt(x), power))
 
 
-def _fmod(x: Value, y: Value) -> Value:
-    if x.dtype.kind == "f":
-        rest = ops.copysign(ops.absolute(x) % ops.absolute(y), x)
-        return ops.valued(x - ops.detach(ops.rint((x - rest) / y)) * y, rest)
-    rest = x % y
-    return ops.where(rest.differs(0) & ((x < 0) ^ (y < 0)), rest - y, rest)
-
-
 def _log_of_sum(base: float) -> Formula:
     def formula(x: Value, y: Value) -> Value:
         large, small = ops.where(x > y, x, y), ops.where(x > y, y, x)
@@ -69,12 +58,6 @@ def _log_of_sum(base: float) -> Formula:
         return large + ops.log1p(ops.exp(gap * math.log(base))) / math.log(base)
 
     return formula
-
-
-def logistic_tail(x: Value) -> Value:
-    """The logistic function less its nearer limit. Its derivatives keep their digits where the function rounds to 1."""
-    side = ops.where(x > 0, -1, x.like(1))
-    return side * prim.sigmoid(side * x)
 
 
 def _is_shift(places: Value, dtype: DType) -> Value:
@@ -153,7 +136,7 @@ _OTHERS: dict[str, Formula] = {
     "floor_divide": ops.floor_divide,
     "remainder": ops.remainder,
     "divmod": lambda x, y: (x // y, x % y),
-    "fmod": _fmod,
+    "fmod": fmod,
     "power": _power_or_root,
     "float_power": _power,
     "reciprocal": _reciprocal,
@@ -203,7 +186,7 @@ _OTHERS: dict[str, Formula] = {
     "tanh": lambda x: ops.valued(2 * logistic_tail(2 * x), ops.tanh(x)),
     "arcsinh": prim.asinh,
     "arccosh": prim.acosh,
-    "arctanh": lambda x: 0.5 * (ops.log1p(x) - ops.log1p(-x)),
+    "arctanh": atanh,
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (np.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / np.pi)),
 }

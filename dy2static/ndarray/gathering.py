@@ -8,12 +8,11 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.positions import fitted, unraveled
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT64
 
-from ..tensor.arguments import as_length
-from ..tensor.indexing import fitted
-from ..tensor.manipulation import unraveled
+from ..core.indexing import as_length
 from . import shapes, views
 from .box import NDArray, made, perhaps_sharing, result
 from .creation import arange, astype

@@ -10,12 +10,12 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.positions import fitted, position_in
 from dy2static.ir.types import BOOL, INT64
 
-from ..tensor import indexing
-from ..tensor.arguments import as_size
-from ..tensor.indexing import Selection, position_in, slice_bounds
-from ..tensor.number import Number
+from ..core import indexing
+from ..core.indexing import Selection, as_size, slice_bounds
+from ..core.number import Number
 from . import views
 from .box import NDArray, Scalar, made, result, with_unknown_layout
 from .operands import array_of, assigned, operand, ordered_value, weak_kind
@@ -120,7 +120,7 @@ def setitem(x: NDArray, index: Any, source: Any) -> None:
         new = assigned(source, x.dtype)
         if new.rank and _is_element(entries, x.ndim):
             raise user_error(ValueError, "setting an array element with a sequence")
-        parent._write(lens.write(parent._read(), indexing.fitted(new, lens.sizes)))
+        parent._write(lens.write(parent._read(), fitted(new, lens.sizes)))
         return
     is_array = isinstance(source, (NDArray, np.generic))
     new = operand(source)._as(x.dtype) if is_array else assigned(source, x.dtype)

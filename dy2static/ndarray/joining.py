@@ -13,7 +13,8 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.prim.structure import interleaved
 
-from ..tensor.arguments import as_length, as_size
+from ..core.indexing import as_length, as_size
+from ..runtime.control.lists import has_segment
 from . import shapes, views
 from .box import NDArray, made, with_unknown_layout
 from .choosing import nonzero, where
@@ -25,6 +26,7 @@ from .operands import (
     axis_of,
     flat,
     flat_or_along,
+    joined_segments,
     listed,
     operand,
     positions_of,
@@ -37,8 +39,8 @@ from .registry import implements
 
 
 def _joined(arrays: Any, axis: Any, dtype: Any, prepare: Callable[[Any], NDArray], stacked: bool = False) -> Any:
-    if (run := next((item for item in listed(arrays) if hasattr(type(item), "joined")), None)) is not None:
-        found = run.joined_arrays(arrays, axis, stacked, prepare)
+    if has_segment(listed(arrays)):
+        found = joined_segments(arrays, axis, stacked, prepare)
         return found if dtype is None else astype(found, dtype, casting="same_kind")
     if not isinstance(arrays, (list, tuple, NDArray)):
         raise user_error(TypeError, "the arrays to join must be given as a sequence")

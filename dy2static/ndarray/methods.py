@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import user_error
 
-from ..tensor.number import Number
-from . import choosing, creation, indexing, registry, shapes, sorting, views
+from ..core.number import Number
+from . import choosing, creation, gathering, indexing, products, reductions, registry, shapes, sorting, views  # noqa: F401
 from .box import NDArray, Scalar
 from .operands import array_of, unsupported
 from .registry import FUNCTIONS
@@ -42,6 +41,7 @@ class Flat(NDArray):
     """`array.flat`: a vector that writes through whatever the layout, and whose slices are copies."""
 
     __slots__ = ()
+    _is_routable = False
 
     @classmethod
     def over(cls, array: NDArray) -> NDArray:
@@ -191,19 +191,13 @@ def attribute(array: NDArray, name: str) -> Any:
     return _PROPERTIES[name](array) if name in _PROPERTIES else (_METHODS | _OPERATORS)[name].__get__(array)
 
 
-def _through_trace(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return handler.get().call_numpy(function, args, kwargs)
-
-
-def install() -> None:
-    """Code that is not converted reaches the class itself, so it has NumPy's methods where a tensor has others."""
+def install(call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]) -> None:
+    """Code that is not converted reaches the class itself. NumPy's real functions hand their calls to `call`."""
     members: dict[str, Any] = {name: method for name, method in _METHODS.items() if name != "item"} | _OPERATORS
     members |= {name: property(_PROPERTIES[name]) for name in ("T", "mT", "real", "itemsize", "nbytes")}
-    members["__array_ufunc__"] = lambda self, ufunc, method, *args, **kwargs: _through_trace(
-        ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs
+    members["__array_ufunc__"] = lambda self, ufunc, method, *args, **kwargs: call(
+        ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
     )
-    members["__array_function__"] = lambda self, function, types, args, kwargs: _through_trace(
-        function, *args, **kwargs
-    )
+    members["__array_function__"] = lambda self, function, types, args, kwargs: call(function, args, kwargs)
     for name, member in members.items():
         setattr(NDArray, name, member)

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import INT64, Array, DType
 
-from ..tensor.arguments import as_length
-from ..tensor.box import Tensor
-from ..tensor.number import Number
+from ..core.box import Box
+from ..core.indexing import as_length
+from ..core.number import Number
+from ..core.stand_ins import Opaque
+from ..runtime.control import lists
+from ..runtime.evaluation import prelude
+from ..runtime.merging import schemas
 from . import dtypes, memory
-from .box import NDArray, Scalar
+from .box import ArrayType, NDArray, Scalar, made, with_unknown_layout
 from .dtypes import STORAGE, UINT64, as_dtype
 from .state import arrays
 
@@ -36,7 +41,7 @@ def holds_traced(x: Any) -> bool:
         return any(map(holds_traced, x))
     if isinstance(x, (slice, dict)):
         return holds_traced([x.start, x.stop, x.step] if isinstance(x, slice) else list(x.values()))
-    return isinstance(x, (Tensor, Number)) or hasattr(type(x), "refusal")
+    return isinstance(x, (Box, Number, Opaque))
 
 
 def constant(array: Array) -> NDArray:
@@ -69,10 +74,10 @@ def array_of(x: Any) -> NDArray:
         return x
     if type(x) is Number:
         return Scalar._of(x.value)
-    if hasattr(type(x), "refusal"):
+    if isinstance(x, Opaque):
         raise x.refusal()
-    if isinstance(x, Tensor):
-        x._read()  # Which tells the trace that this is code on tensors.
+    if isinstance(x, Box):
+        x._read()  # Which tells the trace that this is another front's code.
     if holds_traced(x) and isinstance(x, (list, tuple)):
         return from_items(x)
     if isinstance(x, (np.ndarray, np.generic, list, tuple, range, complex, str, *_PYTHON_NUMBERS)) or x is None:
@@ -82,8 +87,8 @@ def array_of(x: Any) -> NDArray:
 
 def from_items(items: Sequence[Any], dtype: DType | None = None) -> NDArray:
     """`np.array` of a list or a tuple."""
-    if (run := next((item for item in items if hasattr(type(item), "joined")), None)) is not None:
-        joined: NDArray = run.joined_arrays(items, 0, stacked=True)
+    if lists.has_segment(items):
+        joined = joined_segments(items, 0, stacked=True)
         return joined if dtype is None else NDArray._of(joined._as(dtype), dtype)
     dtype = np.result_type(*[array_of(item).dtype for item in items]) if dtype is None else dtype
     values = [assigned(item, dtype) for item in items]
@@ -91,6 +96,27 @@ def from_items(items: Sequence[Any], dtype: DType | None = None) -> NDArray:
         if value.rank != values[0].rank:
             raise user_error(ValueError, "setting an array element with a sequence: the items differ in shape")
     return NDArray._of(ops.concat([ops.unsqueeze(value, [0]) for value in values], 0), dtype)
+
+
+def joined_segments(
+    items: Sequence[Any], axis: Any, stacked: bool, prepare: Callable[[Any], NDArray] | None = None
+) -> NDArray:
+    """`np.stack` or `np.concatenate` of a list of unknown length; or, without `prepare`, `np.array` of it."""
+    segment = lists.as_segment(items)
+    element = lists.as_segment(prelude("map_to_list")(functools.partial(_as_array, prepare or array_of), [segment]))
+    schema = schemas.opened(element.element)
+    if not isinstance(schema, schemas.TensorLeaf) or not isinstance(schema.box_type, ArrayType):
+        raise segment.refusal()
+    rank, dtype = len(schema.type.shape), schema.box_type.dtype
+    axis = axis_of(axis(rank) if callable(axis) else axis, rank + stacked)
+    ops.require(element.length > 0, ValueError, "need at least one array to join")
+    joined = NDArray._of(prim.concat_list(element.lists[0], element.length, axis, stacked), dtype)
+    return joined if schema.box_type.is_dense else with_unknown_layout(joined)
+
+
+def _as_array(prepare: Any, item: Any) -> NDArray:
+    array = prepare(item)
+    return made(array._read(), array.dtype, [array])
 
 
 def result_type(*operands: Any) -> DType:

@@ -9,10 +9,10 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import contraction
 from dy2static.ir.prim.structure import interleaved
 from dy2static.ir.types import BOOL, INT64
 
-from ..tensor import contraction
 from . import dtypes, reductions, shapes
 from .box import NDArray, made, perhaps_sharing, result, with_unknown_layout
 from .creation import astype

@@ -11,8 +11,8 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 
-from ..tensor.arguments import as_size
-from ..tensor.number import Number, python_size
+from ..core.indexing import as_size
+from ..core.number import Number, python_size
 from . import memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing
 from .creation import asarray, copy

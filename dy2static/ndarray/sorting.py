@@ -11,7 +11,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL, FLOAT64, INT64
 
-from ..tensor.arguments import as_length
+from ..core.indexing import as_length
 from . import dtypes, formulas, reductions, shapes
 from .box import NDArray, made, result
 from .choosing import flatnonzero, where

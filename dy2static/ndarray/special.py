@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
+from dy2static.ir.lib.elementwise import logistic_tail
 from dy2static.ir.prim.statistics import shifted_by_peak
 from dy2static.ir.types import FLOAT64
 
@@ -59,7 +60,7 @@ _IN_FLOAT64 = (
 )
 _PLAIN: dict[str, Callable[..., Value]] = {
     "erf": ops.erf,
-    "expit": lambda x: ops.valued(formulas.logistic_tail(x), prim.sigmoid(x)),
+    "expit": lambda x: ops.valued(logistic_tail(x), prim.sigmoid(x)),
     "logit": _logit,
     "log_expit": _log_expit,
     "xlogy": prim.xlogy,

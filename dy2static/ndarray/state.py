@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,29 +13,49 @@ from dy2static.executor.places import Place
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Value, apply, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import Operation
+from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import Array
 
-from ..autograd.values import EagerValue, quietly
+from ..core.eager.values import EagerValue, quietly
+from ..core.front import Front
+from ..core.speculation import Retrace, Speculation
+from ..core.tracer import Tracer
+from ..runtime.trace import Trace
 
 _CHEAP = 20_000  # Elements that may be computed while tracing, merely to keep a condition or a size in Python.
 _COST_OF_AN_OP = 100
 
 
-class Arrays:
-    """`link(new, candidates)` says that a new box may share its elements with any of the candidates."""
+NAME = "numpy"
+# To code on tensors they are constants. A function is taken to be NumPy's until another front turns up in it.
+TRACE_ARRAYS = Speculation("the function is NumPy code", is_remembered=False)
 
-    def __init__(self, is_traced: bool, link: Callable[[Any, Iterable[Any]], None]) -> None:
-        self.is_traced = is_traced  # Unless they are traced, arrays are constants.
-        self.link = link
-        self.is_used = False
+
+class Arrays(Front[Any]):
+    """The half of NumPy's front that its functions consult."""
+
+    claim = TRACE_ARRAYS
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self.is_traced = trace.policy.allows(TRACE_ARRAYS)
         self.calls_library = False  # Operators and methods alone could be those of tensors.
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
-        self.place: Place | None = None  # That of CuPy's arrays.
+        self.device: Place | None = None  # That of CuPy's arrays.
+        self.followed_views: set[str] = set()  # The slots of arrays that are no inputs, since their bases are.
+        self.constant_arrays: set[int] = set()  # Those reached by a route that has no room for a stand-in.
+        self.lent_bits: dict[Value | int, Sequence[Value]] = {}  # See draws.py.
+        self.drawn_counts: dict[Var, tuple[list[Value], ConversionError]] = {}  # With their tracked parameters.
         self._constants: dict[Value, tuple[Operation, int]] = {}  # What depends on no input, with its cost.
         self._computed: dict[Value, Array] = {}
 
-    def use(self, library: str) -> None:
+    def meet(self, used: Front[Any]) -> None:
+        if used is not self and self.is_traced:
+            if self.is_used:
+                raise Retrace(TRACE_ARRAYS)
+            self.is_traced = False
+
+    def use_library(self, library: str) -> None:
         if self.library not in (None, library):
             raise ConversionError(
                 "This function has both NumPy and CuPy arrays.",
@@ -44,13 +64,13 @@ class Arrays:
             )
         self.library = library
 
-    def program_place(self) -> Place | None:
+    def place(self) -> Place | None:
         if self.library != "cupy":
             return places.CPU if self.is_used else None
-        return self.place or places.as_place(sys.modules["cupy"].cuda.Device().id)
+        return self.device or places.as_place(sys.modules["cupy"].cuda.Device().id)
 
     def note(self, operation: Operation) -> None:
-        if operation.executed_blocks or operation.op in (ops.host, ops.watch, ops.undefined):
+        if not self.is_traced or operation.executed_blocks or operation.op in (ops.host, ops.watch, ops.undefined):
             return
         if all(var in self._constants for var in operation.inputs):
             cost = _COST_OF_AN_OP + max((self._constants[var][1] for var in operation.inputs), default=0)
@@ -85,7 +105,7 @@ def _evaluated(operation: Operation, arrays: list[Array]) -> list[Array]:
 
 
 def arrays() -> Arrays:
-    state: Arrays | None = getattr(handler.get(), "arrays", None)
-    if state is None:
+    state = found.fronts.get(NAME) if isinstance(found := handler.get(), Tracer) else None
+    if not isinstance(state, Arrays):
         raise RuntimeError("this array was made while a function was being converted, and has no data")
     return state

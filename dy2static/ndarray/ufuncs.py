@@ -15,7 +15,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT64, DType, compute_dtype
 
-from ..tensor.indexing import Selection
+from ..core.indexing import Selection
 from . import dtypes, indexing, unsigned
 from .box import NDArray, made, result
 from .dtypes import UINT64, as_dtype, sum_dtype

@@ -10,8 +10,7 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.ops.layout import slices_of
 from dy2static.ir.types import Array
 
-from ..tensor import matrices
-from ..tensor import views as tensor_views
+from ..core import views as core_views
 from .box import NDArray
 from .memory import Strides
 
@@ -102,17 +101,17 @@ def rearranged(x: NDArray, axes: Sequence[int | None]) -> NDArray:
     return through(parent, replace(lens, axes=tuple(None if axis is None else lens.axes[axis] for axis in axes)))
 
 
-class Reshape(tensor_views.Reshape):
+class Reshape(core_views.Reshape):
     def taken(self, parent: Array) -> Array:
         return parent.reshape(self.sizes)
 
 
-class Strided(tensor_views.Strided):
+class Strided(core_views.Strided):
     def taken(self, parent: Array) -> Array:
         return parent[(*[slice(None)] * self.axes[0], _slice(*self.span))]
 
 
-class Diagonal(matrices.Diagonal):
+class Diagonal(core_views.Diagonal):
     def taken(self, parent: Array) -> Array:
         return parent[..., self.corner[0] :, self.corner[1] :].diagonal(0, -2, -1)
 

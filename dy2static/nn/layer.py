@@ -10,10 +10,10 @@ import collections
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
-from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import user_error
 
-from ..tensor.box import Tensor, is_building_by_hand
+from ..core.tracer import is_building_by_hand, tracer
+from ..tensor.box import Tensor
 from ..tensor.dtypes import as_dtype
 from . import layer_state, names
 from .layer_hooks import HookHandle, Hooks, call_with_hooks
@@ -146,7 +146,7 @@ class Layer:
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """State that is not learned. A persistable buffer is part of `state_dict`."""
-        if tensor is not None and is_building_by_hand() and not handler.get().is_outside(tensor):
+        if tensor is not None and is_building_by_hand() and not tracer().is_outside(tensor):
             raise ValueError(f"the buffer {name} would not last between runs; make this layer outside program_guard")
         self._add(name, tensor, Tensor, "a buffer")
         self._persistable[name] = persistable

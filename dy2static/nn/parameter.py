@@ -11,9 +11,10 @@ from typing import Any
 
 from dy2static.ir.errors import user_error
 
-from ..autograd.cuts import off_tape
+from ..core.eager.cuts import off_tape
+from ..core.tracer import is_building_by_hand
 from ..tensor import creation
-from ..tensor.box import Tensor, is_building_by_hand, lasting
+from ..tensor.box import Tensor, made_eagerly
 from ..tensor.dtypes import as_dtype
 from . import names
 from .initializer import Constant, Initializer, XavierUniform
@@ -96,7 +97,7 @@ def create_parameter(
 ) -> Parameter:
     """A new parameter: zeros if it is a bias and Xavier-uniform otherwise, unless an initializer is given."""
     if is_building_by_hand():
-        return lasting(create_parameter, shape, dtype, name, attr, is_bias, default_initializer)
+        return made_eagerly(create_parameter, shape, dtype, name, attr, is_bias, default_initializer)
     settings, dtype = as_settings(attr), as_dtype(dtype)
     usual = Constant() if is_bias or dtype.kind != "f" else XavierUniform()
     initializer = settings.initializer or default_initializer or usual

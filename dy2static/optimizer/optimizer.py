@@ -10,16 +10,17 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from dy2static.ir.dispatch import handler
-
 from ..autograd.cleared import cleared_gradient
-from ..autograd.cuts import is_marking
 from ..autograd.grad_mode import no_grad
 from ..autograd.gradients import mark_update
+from ..core.eager.cuts import is_marking
+from ..core.number import Number
+from ..core.tracer import is_building_by_hand, is_tracing
 from ..regularizer import WeightDecayRegularizer
-from ..tensor.box import Tensor, is_building_by_hand, is_tracing
+from ..tensor.box import Tensor
 from . import state as states
 from .lr import LRScheduler
+from .state import program_builder
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Pairs: TypeAlias = list[tuple[Tensor, Any]]
@@ -183,8 +184,8 @@ class Optimizer:
 
         Only `parameters` move, if given, and none of `no_grad_set`. Returns `[]` and the (parameter, gradient) pairs.
         """
-        if is_building_by_hand():
-            trace = handler.get()
+        rate: float | Number
+        if (trace := program_builder()) is not None:
             pairs, rate = trace.append_backward(loss, parameters, no_grad_set), trace.live_number(self.get_lr)
             if self._takes_any_parameter:
                 self._adopt(self._groups[0], [each for each, _ in pairs if each not in self._states])

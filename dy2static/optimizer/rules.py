@@ -18,9 +18,10 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import FLOAT32, FLOAT64, DType
 
-from ..autograd.values import EagerValue
-from ..tensor.box import Tensor, is_tracing
-from ..tensor.number import Number
+from ..core.eager.values import EagerValue
+from ..core.number import Number
+from ..core.tracer import is_tracing
+from ..tensor.box import Tensor
 
 State: TypeAlias = dict[str, Any]
 Rule: TypeAlias = Callable[..., Any]

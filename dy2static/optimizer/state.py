@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from dy2static.ir.dispatch import handler
 from dy2static.ir.types import FLOAT64
 
 from ..autograd.cleared import free_zeros
-from ..autograd.values import Unplaced
-from ..tensor.box import Tensor, is_building_by_hand, is_tracing, lasting
+from ..core.eager.values import Unplaced
+from ..core.number import Number
+from ..core.tracer import is_building_by_hand, is_tracing
+from ..tensor.box import Tensor, made_eagerly
 from ..tensor.creation import to_tensor, zeros
 from .rules import working_dtype
 
@@ -39,7 +42,7 @@ def initial(parameter: Tensor, names: Sequence[str], multi_precision: bool) -> d
 
     if multi_precision and parameter.dtype != dtype:
         names = (*names, "master_weight")
-    return {name: lasting(make, name) if is_building_by_hand() else make(name) for name in names}
+    return {name: made_eagerly(make, name) if is_building_by_hand() else make(name) for name in names}
 
 
 def _names(states: States) -> dict[str, Tensor]:
@@ -105,3 +108,15 @@ def matched(states: States, saved: Mapping[str, Any], beta2s: Mapping[Tensor, An
     if problems:
         raise ValueError("\n  ".join(["the state does not fit this optimizer:", *problems]))
     return writes
+
+
+@runtime_checkable
+class ProgramBuilder(Protocol):
+    """The handler under `program_guard`."""
+
+    def append_backward(self, loss: Tensor, parameters: Any, no_grad_set: Any) -> list[tuple[Tensor, Tensor]]: ...
+    def live_number(self, ask: Callable[[], float]) -> Number: ...
+
+
+def program_builder() -> ProgramBuilder | None:
+    return found if is_building_by_hand() and isinstance(found := handler.get(), ProgramBuilder) else None

@@ -1,17 +1,20 @@
 """What converted code calls, as `_d2s`."""
 
-# These modules call one another, as the constructs of the language nest. This order lets them load.
-# isort: off
-from .branches import and_, bound, enter, first_case, if_expression, if_statement, not_, or_
-from .accesses import assign, closure, imported, items, mapping, matches, member_of, new, on
-from .accesses import globals_ as globals
-from .calls import call, context
-from .decisions import decided, truth
-from .iteration import Clause, collect, iterate, spread, unpack, unpack_flat
-from .loops import for_statement, while_statement
-from .operators import binary, formatted, text, unary
-from .protection import anything, protected
-from .values import DEAD, SIGNALS
+from .control import conditions as _conditions
+from .control.branches import bound, if_expression, if_statement
+from .control.conditions import and_, first_case, not_, or_
+from .control.iteration import iterate
+from .control.loops import Clause, for_statement, while_statement
+from .control.protection import anything, protected
+from .control.unpacking import collect, spread, unpack, unpack_flat
+from .evaluation import new
+from .objects.values import DEAD, SIGNALS
+from .python.accesses import assign, closure, enter, imported, items, mapping, matches, member_of, on
+from .python.accesses import globals_ as globals
+from .python.calls import call, context
+from .python.operators import binary, formatted, text, unary
+
+truth, decided = _conditions.noted(_conditions.truth), _conditions.noted(_conditions.decided)
 
 __all__ = [
     "DEAD",

@@ -1,8 +1,8 @@
 """Everything that a trace reads from outside, as one flat function that checks it is still so.
 
 Each outside object has a *slot*: a variable of that function, reached from the arguments or from a
-constant by the same reads that the trace made. Tensors, and numbers that keep changing, become
-inputs of the program.
+constant by the same reads that the trace made. The fronts' values, and numbers that keep
+changing, become inputs of the program.
 """
 
 from __future__ import annotations
@@ -14,39 +14,32 @@ import gc
 import keyword
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from dy2static.executor import places
 from dy2static.ir import dims
 from dy2static.ir.errors import is_library_module
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import TensorType
 
-from ..autograd.cleared import Cleared, is_cleared
-from ..autograd.placement import program_place
-from ..autograd.values import EagerValue
-from ..ndarray.dtypes import STORAGE
-from ..ndarray.state import Arrays
-from ..tensor.box import Tensor
-from ..tensor.number import DTYPE_OF, Number
-from . import stand_ins
-from .habits import Habits
-from .journal import CONTAINERS, Contents, Place, plain_copy
-from .kinds import FROZEN_DICTS, PLAIN, SINGLETONS, is_constant, is_python_class, same_constant
-from .reads import Reads, Subject
-from .values import MISSING, Opaque, Retrace
+from ..core.box import Box
+from ..core.eager.values import EagerValue
+from ..core.front import Front
+from ..core.number import DTYPE_OF, Number
+from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, Speculation
+from ..core.stand_ins import Opaque
+from .objects.journal import CONTAINERS, Contents, Location, plain_copy
+from .objects.kinds import FROZEN_DICTS, PLAIN, SINGLETONS, is_constant, is_python_class, same_constant
+from .objects.policy import History, Policy
+from .objects.reads import Reads, Subject
+from .objects.values import MISSING
 
 _DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _FAIL = "return failed and failed()"  # See reads.py.
 _LONG = 16  # A container of more constants than this is compared whole.
-
-
-def eager_value(tensor: Tensor) -> Any:
-    return tensor._value if tensor._root is None else tensor._refreshed(tensor._root, tensor._root._value)
 
 
 class Slot(NamedTuple):
@@ -56,25 +49,28 @@ class Slot(NamedTuple):
 
 
 class Guards:
-    def __init__(self, root: Block, habits: Habits, open_sizes: dict[int, tuple[int, ...]], arrays: Arrays) -> None:
-        self.root, self.habits, self.open_sizes, self.arrays = root, habits, open_sizes, arrays
+    def __init__(self, root: Block, policy: Policy, history: History, fronts: Mapping[str, Front[Any]]) -> None:
+        self.root, self.policy, self.history, self.fronts = root, policy, history, fronts
+        self.shapes = dict(policy.shapes)
+        self.relied_on: set[Speculation] = set()
         self.lines: list[str] = []
-        self.constants: dict[str, Any] = {"MISSING": MISSING, "eager_value": eager_value, "same": same_constant}
-        self.constants["Cleared"] = Cleared
+        self.constants: dict[str, object] = {"MISSING": MISSING, "same": same_constant}
         self.slots: dict[int, Slot] = {}
         self.inputs: list[str] = []  # An expression for each parameter of the program.
         self.box_values: dict[int, Var] = {}
-        self.parameters: dict[int, Tensor] = {}  # By their positions among the inputs.
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
-        self.substituted: dict[Place, Any] = {}  # Where a promoted number stands in for the user's.
-        self.stand_ins: dict[int, Any] = {}  # For arrays, and for the tuples that hold them.
-        self.followed_views: set[str] = set()  # The slots of arrays that are no inputs, since their bases are.
-        self.constant_arrays: set[int] = set()  # Those reached by a route that has no room for a stand-in.
-        self.promoted_numbers = self.promoted_sizes = self.has_tensors = False
+        self.substituted: dict[Location, Any] = {}  # Where a promoted number stands in for the user's.
+        self.stand_ins: dict[int, Any] = {}  # By the identity of the real array, or of a tuple that holds one.
         self._reads = Reads()
         self._subject: Subject | None = None  # What was last watched, pinned or opened: the next check is about that.
         self._mutable: list[str] = []
         self._symbols: dict[tuple[int, ...], tuple[dims.Symbol, str]] = {}
+
+    def speculates(self, speculation: Speculation) -> bool:
+        """Whether the policy allows it. If so, the trace relies on it from here on."""
+        if is_allowed := self.policy.allows(speculation):
+            self.relied_on.add(speculation)
+        return is_allowed
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
@@ -112,7 +108,7 @@ class Guards:
             self._new_slot(names, self.constant(names), "globals")
 
     def _new_slot(self, value: Any, expression: str, path: str) -> Slot:
-        if (known := self.habits.paths) is not None:
+        if (known := self.history.paths) is not None:
             path = known.setdefault(id(value), (value, path))[1]
         slot = self.slots[id(value)] = Slot(f"v{len(self.slots)}", path, value)
         self.lines.append(f"{slot.name} = {expression}")
@@ -123,25 +119,21 @@ class Guards:
         self._subject = expression, path, value
         if isinstance(value, SINGLETONS):
             self.require(f"{expression} is {self.constant(value)}")
-        elif promotable and type(value) in (int, float) and self._keeps_changing(value, path):
+            return value
+        for front in self.fronts.values():
+            if (used := front.watch(value, expression, path, promotable)) is not NotImplemented:
+                return used
+        if promotable and type(value) in (int, float) and self.promotes(value, path):
             return self._promote(value, expression, path)
-        elif promotable and self._is_array_scalar(value) and self._keeps_changing(value, path):
-            self.promoted_numbers = True
-            return stand_ins.promoted_scalar(self, value, expression)
-        elif isinstance(value, PLAIN):
+        if isinstance(value, PLAIN):
             self._watch_constant(value, expression)
-        elif stand_ins.library_of(value):
-            is_input = self.arrays.is_traced or path.partition("[")[0] in self.habits.differentiated
-            return stand_ins.watch_array(self, value, expression, path, promotable and is_input)
-        elif id(value) in self.stand_ins or (promotable and stand_ins.needs_twin(self, value)):
-            return stand_ins.watch_tuple(self, value, expression, path, promotable)
+        elif id(value) in self.stand_ins or (promotable and self._needs_stand_in(value)):
+            return self._watch_tuple(value, expression, path, promotable)
         elif id(value) in self.slots:
             self.require(f"{expression} is {self.slots[id(value)].name}")
             if not shallow:
                 self.open(value)
-        elif not isinstance(value, (Number, Opaque)) and not (
-            isinstance(value, Tensor) and isinstance(value._value, Var)
-        ):
+        elif not isinstance(value, (Number, Opaque)) and not (isinstance(value, Box) and type(value._value) is Var):
             self._watch_object(self._new_slot(value, expression, path), shallow)
         return value
 
@@ -152,15 +144,32 @@ class Guards:
             self._mutable.append(self.slots[id(value)].name)
         return self.slots[id(value)]
 
-    def meet_tensor(self) -> None:
-        """To code on tensors, NumPy's arrays are constants."""
-        if self.arrays.is_traced and self.arrays.is_used:
-            self.habits.traces_arrays = False
-            raise Retrace
-        self.arrays.is_traced, self.has_tensors = False, True
+    def replace(self, slot: Slot, stand_in: Any) -> Any:
+        """Have the trace use `stand_in` for the slot's object. It has the same slot."""
+        self.stand_ins[id(slot.value)], self.slots[id(stand_in)] = stand_in, slot._replace(value=stand_in)
+        return stand_in
 
-    def _is_array_scalar(self, value: Any) -> bool:
-        return self.arrays.is_traced and isinstance(value, np.generic) and value.dtype in STORAGE
+    def add_input(self, expression: str, type_: TensorType, requires_grad: bool = False, name: str = "") -> Var:
+        """A parameter of the program. `expression` gives its `EagerValue`."""
+        self.inputs.append(expression)
+        return self.root.add_param(type_, requires_grad, name)
+
+    def _needs_stand_in(self, value: Any) -> bool:
+        """Nothing can be put in a tuple, so one with inputs in it is replaced whole."""
+        if not (type(value) is tuple or hasattr(type(value), "_fields")) or id(value) in self.slots:
+            return False
+        fronts = self.fronts.values()
+        return any(self._needs_stand_in(item) or any(each.is_replaced(item) for each in fronts) for item in value)
+
+    def _watch_tuple(self, items: tuple[object, ...], expression: str, path: str, promotable: bool) -> Any:
+        slot = self.slot_for(items, expression, path)
+        if promotable and id(items) in self.stand_ins:
+            return self.stand_ins[id(items)]
+        self.require(f"type({slot.name}) is {self.constant(type(items))} and len({slot.name}) == {len(items)}")
+        used = [
+            self.watch(item, f"{slot.name}[{i}]", f"{path}[{i}]", promotable=promotable) for i, item in enumerate(items)
+        ]
+        return self.replace(slot, tuple.__new__(type(items), used)) if promotable else items
 
     def _watch_constant(self, value: Any, expression: str) -> None:
         name = self.constant(value)
@@ -182,12 +191,13 @@ class Guards:
     def require_identity(self, value: Any) -> None:
         self.require(f"{self.pin(value).name} is {self.constant(value)}")
 
-    def _keeps_changing(self, value: float, path: str) -> bool:
-        seen = self.habits.numbers.setdefault(path, set())
+    def promotes(self, value: Any, path: str) -> bool:
+        """Whether a number has changed often enough to become an input."""
+        seen = self.history.numbers.setdefault(path, set())
         if len(seen) < 3:
             seen.add(value)
-        varies = len(seen) >= 3 or path in self.habits.varying_numbers
-        return self.habits.promotes_numbers and varies and (type(value) is float or abs(value) < 2**62)
+        varies = len(seen) >= 3 or path in self.history.varying_numbers
+        return varies and (type(value) is float or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
 
     def _promote(self, value: float, expression: str, path: str) -> Number:
         name, dtype = f"n{len(self.inputs)}", DTYPE_OF[type(value)]
@@ -195,13 +205,12 @@ class Guards:
             f"type({name} := {expression}) is {type(value).__name__}"
             + f" and abs({name}) < 2**62" * (dtype.kind == "i")
         )
-        self.inputs.append(f"{self.constant(EagerValue)}({self.constant(dtype.type)}({name}))")
-        self.promoted_numbers = True
-        return Number(self.root.add_param(TensorType((), dtype), False, path))
+        entering = f"{self.constant(EagerValue)}({self.constant(dtype.type)}({name}))"
+        return Number(self.add_input(entering, TensorType((), dtype), False, path))
 
-    def substitute(self, place: Place, value: Any) -> None:
-        self.substituted.setdefault(place, place.get())
-        place.set(value)
+    def substitute(self, location: Location, value: Any) -> None:
+        self.substituted.setdefault(location, location.get())
+        location.set(value)
 
     def _watch_object(self, slot: Slot, shallow: bool) -> None:
         name, path, value = slot
@@ -222,9 +231,7 @@ class Guards:
                 self._pin_keys(cast(Any, value).items())  # What it holds may still change.
             return
         self.require(f"type({name}) is {self.constant(kind)}")
-        if isinstance(value, Tensor):
-            self._watch_tensor(slot)
-        elif kind is FunctionType:
+        if kind is FunctionType:
             self.require(f"{name}.__code__ is {self.constant(value.__code__)}")
             self.require(f"{name}.__globals__ is {self.constant(value.__globals__)}")
             for i, cell in enumerate(value.__closure__ or ()):
@@ -237,7 +244,7 @@ class Guards:
                 self.watch(getattr(value, part), f"{name}.{part}", f"{path}.{part}")
         if isinstance(value, (tuple, *CONTAINERS)):
             self.unopened.add(id(value))
-            if not (shallow and kind is list and path not in self.habits.inspected_lists):
+            if not (shallow and kind is list and path not in self.history.inspected_lists):
                 self.open(value)
         if not isinstance(value, (tuple, slice, FunctionType, MethodType)):
             self._mutable.append(name)
@@ -288,47 +295,17 @@ class Guards:
         if any(new is not old for new, old in zip(used, values, strict=True)):
             self.substitute(Contents(container), dict(zip(keys, used, strict=True)) if is_dict else used)
 
-    def _watch_tensor(self, slot: Slot) -> None:
-        name, path, tensor = slot
-        self.meet_tensor()
-        tensor._born = -1  # A module that the trace imports makes tensors that are younger, and still outside.
-        value = eager_value(tensor)
-        self.lines.append(f"{name}_ = {name}._value if {name}._root is None else eager_value({name})")
-        self.lines.append(f"x = {name}_.array")
-        shape = tuple(self.dimensions(slot, value.shape, f"{name}_.array"))
-        if dims.is_static(shape):
-            self.require(f"x.shape == {shape}")
-        tracked = "is not" if value.requires_grad else "is"
-        self.require(f"x.dtype == {self.constant(value.dtype)} and {name}_.origin {tracked} None")
-        self.inputs.append(f"{name}_")
-        if tensor._is_parameter:
-            self.parameters[len(self.root.params)] = tensor
-        self.box_values[id(tensor)] = self.root.add_param(TensorType(shape, value.dtype), value.requires_grad, path)
-
-    def watch_for_cleared_gradient(self, written: Tensor) -> None:
-        """A cleared gradient is taken to stay zero, which it would not if it were written to under another name."""
-        if not self.habits.skips_cleared_gradients:
-            return
-        if is_cleared(written):
-            self.habits.skips_cleared_gradients = False
-            raise Retrace
-        name = self.pin(written).name
-        self.require(
-            f"type({name}_) is not Cleared if {name}._root is None else not {self.constant(is_cleared)}({name})"
-        )
-
     def dimensions(self, slot: Slot, shape: tuple[int, ...], array: str) -> Iterator[dims.Dim]:
         """Sizes that have always changed together share a symbol, and the guard checks that they still do."""
-        checks, declared = [f"x.ndim == {len(shape)}"], self.open_sizes.get(id(slot.value))
+        checks, declared = [f"x.ndim == {len(shape)}"], self.shapes.get(id(slot.value))
         for axis, size in enumerate(shape):
-            history = self.habits.sizes.setdefault((slot.path, axis), [])
-            if size not in history and len(history) < 4:
-                history.append(size)
+            seen = self.history.sizes.setdefault((slot.path, axis), [])
+            if size not in seen and len(seen) < 4:
+                seen.append(size)
             if declared is not None and declared[axis] < 0:
                 yield dims.fresh()
-            elif declared is None and len(history) > 1 and self.habits.promotes_sizes:
-                self.promoted_sizes = True
-                symbol, first = self._symbols.setdefault((size, *history), (dims.fresh(), f"{array}.shape[{axis}]"))
+            elif declared is None and len(seen) > 1 and self.speculates(PROMOTE_SIZES):
+                symbol, first = self._symbols.setdefault((size, *seen), (dims.fresh(), f"{array}.shape[{axis}]"))
                 checks.append(f"x.shape[{axis}] == {first}")
                 yield symbol
             else:
@@ -336,13 +313,6 @@ class Guards:
                 yield size
         if len(checks) <= len(shape) or any(check.count("shape") > 1 for check in checks):
             self.require(" and ".join(checks))
-
-    def fixed_place(self) -> places.Place:
-        """The device that the program runs on, which from here on is guarded."""
-        values = [eager_value(slot.value) for slot in self.slots.values() if isinstance(slot.value, Tensor)]
-        place = program_place(values)
-        self.require(f"{self.constant(program_place)}([{', '.join(self.inputs)}]) == {self.constant(place)}")
-        return place
 
     def compile(self, exposed: list[str]) -> Callable[..., Any]:
         """`guard(function, args, kwargs)`: None, or the program's inputs and the objects of the `exposed` slots."""
@@ -355,7 +325,7 @@ class Guards:
         body = "\n".join(f"        {line}" for line in lines)
         handler = f"    except (AttributeError, LookupError, ValueError):\n        {_FAIL}\n"
         source = f"def guard(function, args, kwargs, failed=None):\n    try:\n{body}\n{handler}"
-        namespace = dict(self.constants)
+        namespace: dict[str, Any] = dict(self.constants)
         exec(compile(source, "<dy2static guard>", "exec"), namespace)
         guard: Callable[..., Any] = namespace.pop("guard")
         paths = {slot.name: slot.path for slot in self.slots.values()}

@@ -1,86 +1,123 @@
-"""One run of a converted function on traced tensors."""
+"""One run of a converted function on traced values."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
-from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import CodeType, GeneratorType, MemberDescriptorType
+from typing import Any
 
 from dy2static.executor import places
 from dy2static.ir import ops
-from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Block, Operation, Var
 
-from ..autograd.cuts import are_marked
-from ..autograd.tape import Leaf
-from ..autograd.values import EagerValue
-from ..ndarray.box import NDArray
-from ..ndarray.operands import constant
-from ..ndarray.state import Arrays
-from ..tensor.box import Tensor, clock, is_in_scope
-from ..tensor.number import Number
-from ..tensor.views import Detach
-from . import provenance
-from .aliases import Aliases
-from .guards import Guards, eager_value
-from .habits import Habits
-from .journal import Attribute, Contents, Elements, Entry, Journal, Place, Variable, class_member, own_attribute
-from .kinds import is_python_class
-from .values import MISSING, Choice, Retrace, Unusable
-from .versions import Versions
-
-if TYPE_CHECKING:
-    from ..autograd.custom_ops import CustomOp
-    from .late_reads import TracedBackward
-    from .protection import protected
+from ..core.box import Box, clock, is_in_scope
+from ..core.eager.values import EagerValue
+from ..core.front import FRONTS, Front
+from ..core.speculation import Retrace, TooLong
+from ..core.tracer import Tracer
+from .guards import Guards
+from .objects.aliases import Aliases
+from .objects.decisions import Decisions
+from .objects.journal import (
+    Attribute,
+    Contents,
+    Elements,
+    Entry,
+    Journal,
+    Location,
+    Variable,
+    class_member,
+    own_attribute,
+)
+from .objects.kinds import is_python_class
+from .objects.policy import History, Policy
+from .objects.values import MISSING, Poison
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
-_ARRAY_OP_LIMIT = 60_000  # Compiling more would take far longer than NumPy takes to run them.
-_UNFINISHED = "Tracing has not finished after"
 
 
-class Trace(Builder):
-    """The handler while tracing. It is also what a `Tensor` asks about its box."""
+@dataclass
+class Protected:
+    """The ops that a `try` or a `with` covers. A program has no handlers, so its caller must know.
 
-    is_static = False  # Whether the program is being built by hand, under `program_guard`.
+    `caught()` gives what the `except` clauses name. Without it, an error only runs some cleanup on its way out.
+    """
 
-    def __init__(self, habits: Habits, open_sizes: dict[int, tuple[int, ...]]) -> None:
+    caught: Callable[[], object] | None
+    at: Span | None
+    block: Block
+    start: int
+    end: int | None = None
+
+    @property
+    def operations(self) -> list[Operation]:
+        return self.block.ops[self.start : self.end]
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *_: object) -> None:
+        if self.block is current().block:  # A generator may be finished in a branch that has yet to be appended.
+            self.end = len(self.block.ops)
+
+
+class Trace(Tracer):
+    """The state of one trace. `capture.FunctionTrace` adds the evaluation of Python.
+
+    `own_fronts` take the place of the registered fronts that they derive from.
+    """
+
+    def __init__(self, policy: Policy, history: History, own_fronts: Iterable[type[Front[Any]]] = ()) -> None:
         super().__init__(Block())
         self.root, self.start = self.block, next(clock)
+        self.policy, self.history, self.decisions = policy, history, Decisions()
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
-        self.arrays = Arrays(habits.traces_arrays, self.aliases.link)
-        self.guards = Guards(self.root, habits, open_sizes, self.arrays)
-        self.observed: set[Place] = set()  # Outside places that have been read or written.
-        self.guarded: set[Place] = set()  # Those that were read first.
+        self.fronts = fronts = dict[str, Front[Any]]()
+        self.guards = Guards(self.root, policy, history, fronts)
+        fronts |= {name: kind(self) for name, kind in (FRONTS | {each.name: each for each in own_fronts}).items()}
+
+        # The outside world
+        self.observed: set[Location] = set()  # Outside locations that have been read or written.
+        self.guarded: set[Location] = set()  # Those that were read first.
         self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
-        self.leaves: dict[int, Tensor] = {}  # The boxes that were made to want a gradient in here.
-        self.versions = Versions()
         self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
-        self.attribute_dicts: dict[int, Any] = {}  # The copies that stand for `vars` of outside objects.
-        self.stdout = sys.stdout
-        self.generators: list[Any] = []
-        self.protected: list[protected] = []
-        self.op_count = self.step_count = self.effect_count = self.skipped_loops = 0
-        self.handles_errors = self.calls_host = self.rolled_by_choice = self.sketching = False
-        self.has_lasting_effects = self.rolled_early = False
-        self.lent_bits: dict[Any, Sequence[Value]] = {}  # See draws.py.
-        self.drawn_counts: dict[Var, tuple[list[Value], ConversionError]] = {}  # With their tracked parameters.
-        self.taken_as_tracked: set[Var] = set()
-        self.backwards: dict[Block, TracedBackward] = {}  # By the block of a `custom_gradient`.
-        self.custom_ops: dict[CustomOp, Span | None] = {}
-        self.places_read: list[Place] | None = None  # While a backward is traced.
-        self.takes_gradients = False
+        self.attribute_dicts: dict[int, dict[str, Any]] = {}  # The copies that stand for `vars` of outside objects.
         self.maybe_outside: set[int | Value] = set()  # Merged objects that may be from outside, and their variables.
-        self.unrolled_steps = 1
-        self._scalar_ops: dict[Any, Operation] = {}
-        self.rolled_loops: set[Any] = set()
+        self.locations_read: list[Location] | None = None  # While someone is listening.
+        self.stdout = sys.stdout
+
+        # Effects
+        self.generators: list[GeneratorType[Any, Any, Any]] = []
+        self.protected: list[Protected] = []
+        self.op_count = self.step_count = self.effect_count = 0
+        self.handles_errors = self.calls_host = self.has_lasting_effects = False
+
+        # Blocks and loops
         self.block_starts: dict[Block, int] = {}
-        self.open_branches: list[Any] = []
+        self.open_branches: list[CodeType | None] = []
+        self.rolled_loops: set[CodeType | None] = set()
+        self.unrolled_steps, self.skipped_loops, self.sketching = 1, 0, False
+        self._index_ops: dict[Hashable, Operation] = {}
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether what is being traced may run on only some paths, or many times."""
+        return len(self.journal.transactions) > 1
+
+    def front_of(self, value: object) -> Front[Any] | None:
+        return next((front for front in self.fronts.values() if isinstance(value, front.types)), None)
+
+    def adopt(self, value: object) -> Any:
+        """See `Front.adopt`."""
+        for front in self.fronts.values():
+            value = front.adopt(value)
+        return value
 
     def here(self) -> Span | None:
         return user_location()
@@ -101,28 +138,20 @@ class Trace(Builder):
     def append(self, operation: Operation) -> list[Var]:
         self.op_count += 1
         self.count_step()
-        if self.arrays.is_traced:
-            self.arrays.note(operation)
+        for front in self.fronts.values():
+            front.note(operation)
         return super().append(operation)
 
     def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Var]:
-        """Among arrays, a position or a size is computed once, so that `a[i, :j]` and `a[j, :j]` have one length."""
-        if not (self.arrays.is_used and _is_on_positions(op, inputs, attributes)):
+        """Element loops compute each position or size once, so that `a[i, :j]` and `a[j, :j]` have one length."""
+        if not (self.heuristics.is_elementwise and _is_on_positions(op, inputs, attributes)):
             return super().apply(op, inputs, attributes)
-        earlier = self._scalar_ops.get(key := (op, *inputs, *attributes.items()))
+        earlier = self._index_ops.get(key := (op, *inputs, *attributes.items()))
         if earlier is not None and is_in_scope(earlier.results[0]):
             return earlier.results
         results = super().apply(op, inputs, attributes)
-        self._scalar_ops[key] = self.block.ops[-1]
+        self._index_ops[key] = self.block.ops[-1]
         return results
-
-    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
-        from .numpy_calls import call
-
-        return call(function, args, kwargs)
-
-    def as_traced_array(self, array: Any) -> Any:
-        return constant(array) if self.arrays.is_traced else array
 
     @contextlib.contextmanager
     def keeping_grad_mode(self) -> Iterator[None]:
@@ -146,18 +175,20 @@ class Trace(Builder):
 
     def count_step(self) -> None:
         self.step_count += 1
-        if self.step_count > STEP_LIMIT or (self.op_count > _ARRAY_OP_LIMIT and self.arrays.is_used):
-            count = f"{STEP_LIMIT:,} steps" if self.step_count > STEP_LIMIT else f"{_ARRAY_OP_LIMIT:,} ops"
-            raise ConversionError(
-                f"{_UNFINISHED} {count}.",
+        op_limit = self.heuristics.op_limit
+        if self.step_count > STEP_LIMIT or (op_limit and self.op_count > op_limit):
+            count = f"{STEP_LIMIT:,} steps" if self.step_count > STEP_LIMIT else f"{op_limit:,} ops"
+            # Without a limit on ops, it may be a promoted number that has kept the loop from ending.
+            raise (TooLong if op_limit else ConversionError)(
+                f"Tracing has not finished after {count}.",
                 why="A Python loop that cannot be compiled as a loop is unrolled, and this one is too long.",
                 fix="Keep its data in tensors or arrays, or move the loop out of the converted function.",
             )
 
-    # Places
+    # Locations
 
     def is_outside(self, value: Any) -> bool:
-        return value._born < self.start if isinstance(value, Tensor) else id(value) in self.guards.slots
+        return value._born < self.start if isinstance(value, Box) else id(value) in self.guards.slots
 
     def may_be_outside(self, value: object) -> bool:
         return self.is_outside(value) or id(value) in self.maybe_outside
@@ -166,70 +197,72 @@ class Trace(Builder):
         """`merged` comes out of a branch, a loop or a list, where it was one of the candidates."""
         self.aliases.link(merged, candidates)
         if any(map(self.may_be_outside, candidates)):
-            self.maybe_outside.update([id(merged), merged._value] if isinstance(merged, Tensor) else [id(merged)])
+            self.maybe_outside.update([id(merged), merged._value] if isinstance(merged, Box) else [id(merged)])
 
-    def outside_candidates(self, box: object) -> list[Tensor]:
+    def outside_candidates(self, box: object) -> list[Box]:
         """The tensors from outside that this one, or an item of this run, may be on some path."""
         found = self.aliases.origins(box).values()
         return [
             each
             for each in found
-            if isinstance(each, Tensor) and self.is_outside(each) and id(each) not in self.aliases.stale
+            if isinstance(each, Box) and self.is_outside(each) and id(each) not in self.aliases.stale
         ]
 
-    def observe(self, place: Place, shallow: bool = False) -> None:
+    def observe(self, location: Location, shallow: bool = False) -> None:
         """Guard what an outside place holds, unless the trace has seen or replaced that already."""
         guards = self.guards
-        if self.places_read is not None:
-            self.places_read.append(place)
-        if isinstance(place, Entry):
-            guards.pin_namespace(place.owner)
-        elif not self.is_outside(place.owner):
+        if self.locations_read is not None:
+            self.locations_read.append(location)
+        if isinstance(location, Entry):
+            guards.pin_namespace(location.owner)
+        elif not self.is_outside(location.owner):
             return
-        if isinstance(place, Contents):
-            self.inspect(place.owner)
-        elif place in self.observed:
+        if isinstance(location, Contents):
+            self.inspect(location.owner)
+        elif location in self.observed:
             if not shallow:
-                self.inspect(place.get())
-        elif isinstance(place, (Variable, Entry, Attribute)):
-            self.observed.add(place)
-            self.guarded.add(place)
-            slot, value = guards.pin(place.owner), place.get()
+                self.inspect(location.get())
+        elif isinstance(location, (Variable, Entry, Attribute)):
+            self.observed.add(location)
+            self.guarded.add(location)
+            slot, value = guards.pin(location.owner), location.get()
             if not shallow:
                 self._refuse_to_miss_appends(value)
-            path = place.key if isinstance(place, Entry) else f"{slot.path}.{place.key}"
-            if isinstance(place, Attribute) and place.key in getattr(type(place.owner), "_varying_numbers", ()):
-                guards.habits.varying_numbers.add(path)
-            if value is MISSING and isinstance(place, Attribute):
-                self._guard_absence(place, shallow)
+            path = location.key if isinstance(location, Entry) else f"{slot.path}.{location.key}"
+            if isinstance(location, Attribute) and location.key in getattr(
+                type(location.owner), "_varying_numbers", ()
+            ):
+                self.history.varying_numbers.add(path)
+            if value is MISSING and isinstance(location, Attribute):
+                self._guard_absence(location, shallow)
             elif (
-                used := guards.watch(value, self._reading(place), path, promotable=True, shallow=shallow)
+                used := guards.watch(value, self._reading(location), path, promotable=True, shallow=shallow)
             ) is not value:
-                guards.substitute(place, used)
+                guards.substitute(location, used)
 
-    def _reading(self, place: Place) -> str:
+    def _reading(self, location: Location) -> str:
         """The guard's expression for what the place holds."""
-        guards, slot = self.guards, self.guards.pin(place.owner)
-        if isinstance(place, Variable):
-            is_bound = place.get() is not MISSING
+        guards, slot = self.guards, self.guards.pin(location.owner)
+        if isinstance(location, Variable):
+            is_bound = location.get() is not MISSING
             return f"{slot.name}.cell_contents" if is_bound else f"{guards.constant(Variable)}({slot.name}).get()"
-        if isinstance(place, Entry):
-            return f"{slot.name}.get({guards.constant(place.key)}, MISSING)"
-        if isinstance(place.owner, type):
-            return f"{guards.constant(vars(place.owner))}[{guards.constant(place.key)}]"
-        return guards.attribute(slot, place.key)
+        if isinstance(location, Entry):
+            return f"{slot.name}.get({guards.constant(location.key)}, MISSING)"
+        if isinstance(location.owner, type):
+            return f"{guards.constant(vars(location.owner))}[{guards.constant(location.key)}]"
+        return guards.attribute(slot, location.key)
 
-    def _guard_absence(self, place: Attribute, shallow: bool) -> None:
+    def _guard_absence(self, location: Attribute, shallow: bool) -> None:
         """The object has no such attribute of its own, so its classes decide."""
-        guards, owner, kind = self.guards, place.owner, type(place.owner)
-        name, key = guards.pin(owner).name, guards.constant(place.key)
+        guards, owner, kind = self.guards, location.owner, type(location.owner)
+        name, key = guards.pin(owner).name, guards.constant(location.key)
         if isinstance(owner, type):
             guards.require(f"{key} not in {guards.constant(vars(owner))}")
-        elif kind.__dictoffset__ and not isinstance(class_member(kind, place.key), MemberDescriptorType):
+        elif kind.__dictoffset__ and not isinstance(class_member(kind, location.key), MemberDescriptorType):
             guards.require(f"{key} not in {name}.__dict__")
         else:
             guards.require(f"{guards.constant(own_attribute)}({name}, {key}) is MISSING")
-        self.member(owner.__mro__[1:] if isinstance(owner, type) else kind.__mro__, place.key, shallow)
+        self.member(owner.__mro__[1:] if isinstance(owner, type) else kind.__mro__, location.key, shallow)
 
     def member(self, classes: Sequence[type], name: str, shallow: bool = False) -> Any:
         """What the first of the classes that defines `name` holds under it, guarded."""
@@ -241,20 +274,13 @@ class Trace(Builder):
                 return vars(base)[name]
         return MISSING
 
-    def unwrap(self, static_function: Any) -> Any:
-        """A converted function that is called by another becomes part of that one's program."""
-        function = static_function.dygraph_function
-        if self.is_outside(static_function):
-            self.observe(Attribute(static_function, "_function"))
-        return function
-
     def guard_attribute_names(self, owner: Any) -> None:
-        if (place := Attribute(owner, "__dict__")) not in self.observed:
-            self.observed.add(place)
+        if (location := Attribute(owner, "__dict__")) not in self.observed:
+            self.observed.add(location)
             added = {
                 each.key
-                for region in self.journal.regions
-                for each, old in region.before.items()
+                for transaction in self.journal.transactions
+                for each, old in transaction.before.items()
                 if each.owner is owner and old is MISSING
             }
             names = [name for name in vars(owner) if name not in added]
@@ -267,31 +293,31 @@ class Trace(Builder):
 
     def _refuse_to_miss_appends(self, container: Any) -> None:
         if id(container) in self.appended:
-            self.guards.habits.inspected_lists.add(self.guards.slots[id(container)].path)
+            self.history.inspected_lists.add(self.guards.slots[id(container)].path)
             raise Retrace
 
-    def touch(self, place: Place) -> None:
+    def touch(self, location: Location) -> None:
         """The place is about to be written. Under a condition its old value may last, so that is read."""
-        if len(self.journal.regions) > 1 or isinstance(place, Contents):
-            self.observe(place)
-        elif isinstance(place, Entry):
-            self.guards.pin_namespace(place.owner)
-        if self.is_outside(place.owner):
-            self.observed.add(place)
-        self.journal.log(place)
+        if self.is_conditional or isinstance(location, Contents):
+            self.observe(location)
+        elif isinstance(location, Entry):
+            self.guards.pin_namespace(location.owner)
+        if self.is_outside(location.owner):
+            self.observed.add(location)
+        self.journal.log(location)
 
-    def write(self, place: Place, value: Any) -> None:
-        self.touch(place)
-        place.set(value)
+    def write(self, location: Location, value: Any) -> None:
+        self.touch(location)
+        location.set(value)
 
-    def mutate(self, place: Place) -> None:
+    def mutate(self, location: Location) -> None:
         """The user's code is about to change an object."""
-        self.aliases.check(place.owner)
-        if id(place.owner) in self.attribute_dicts:
+        self.aliases.check(location.owner)
+        if id(location.owner) in self.attribute_dicts:
             raise ConversionError("Writing to an object's `__dict__` cannot be traced.", fix="Use setattr.")
         self.effect_count += 1
-        self.touch(place)
-        self.aliases.note_write(place.owner)
+        self.touch(location)
+        self.aliases.note_write(location.owner)
 
     def expose(self, value: Any) -> int:
         """Where a call will find this outside object among those that its guard returns."""
@@ -299,137 +325,20 @@ class Trace(Builder):
 
     # Boxes
 
-    def read_box(self, box: Tensor) -> Value:
+    def read_box(self, box: Box) -> Value:
         self.aliases.check(box)
-        if not self.guards.has_tensors and not isinstance(box, NDArray):
-            self.guards.meet_tensor()
+        self.fronts[box._front].use()
         if self.is_outside(box):
             self.guards.pin(box)
         value = self.guards.box_values.get(id(box), box._value)
-        if isinstance(value, Unusable):
+        if isinstance(value, Poison):
             raise value.refusal()
         return value
 
-    def write_box(self, box: Tensor, value: Value) -> None:
-        old, place = self.read_box(box), Elements(box, self.guards.box_values)
-        if not isinstance(box, NDArray):
-            self._keep_versions(box, old)
-            if self.is_outside(box) and place not in self.observed:
-                self.guards.watch_for_cleared_gradient(box)
-        self.mutate(place)
-        place.set(self.as_var(value))
-
-    def _keep_versions(self, box: Tensor, old: Value) -> None:
-        """A write leaves a leaf in its place in the graph, and under `no_grad` any tensor."""
-        is_certain = not grad_enabled.get() and len(self.journal.regions) == 1
-        if old.requires_grad and (is_certain or self.is_tracked_leaf(box)):
-            self.versions.note_write(box, self.as_var(old))
-        elif grad_enabled.get():
-            self.versions.start_anew(box)
-        for leaf in self.leaves.values():
-            if leaf is not box and leaf._storage() is box and leaf._value.requires_grad and is_in_scope(leaf._value):
-                self.versions.note_write(leaf, self.as_var(leaf._value))
-
-    def is_tracked_leaf(self, box: Tensor) -> bool:
-        if id(box) in self.leaves or not self.is_outside(box):
-            return id(box) in self.leaves and box._read().requires_grad
-        origin = eager_value(box).origin
-        if origin is None or not box._read().requires_grad:
-            return False
-        is_leaf = isinstance(origin[0], Leaf)
-        self.guards.require(
-            f"isinstance({self.guards.pin(box).name}_.origin[0], {self.guards.constant(Leaf)}) is {is_leaf}"
-        )
-        return is_leaf
-
-    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
-        value, is_view = box._read(), box._storage() is not box
-        if (self.is_outside(box) and len(self.journal.regions) > 1) or (is_view and not self.journal.is_new(box)):
-            raise ConversionError(
-                "`stop_gradient` of a tensor from outside a branch or loop on a tensor is set inside it.",
-                fix="Set it on `x.detach()`, and use that.",
-            )
-        if not stop:
-            self.leaves[id(box)] = box
-        elif len(self.journal.regions) == 1 and self.is_tracked_leaf(box):
-            self.versions.note_freeze(box, self.as_var(value))
-        self.versions.start_anew(box)
-        if is_view:
-            box._cut(Detach(None, not stop))
-        elif not self.is_outside(box):
-            self.write(Elements(box, self.guards.box_values), Detach(None, not stop).read(value))
-        else:
-            # The flag is set before the program runs, and the tensor is passed to it once more, as it then is.
-            toggled = self.root.add_param(value.type, not stop)
-            self.guards.inputs.append(f"{self.guards.constant(_toggled)}({self.guards.pin(box).name}, {stop})")
-            self.guards.box_values[id(box)] = self.as_var(ops.replace_data(toggled, ops.detach(value)))
-
-    def is_on_tape(self, value: Var) -> bool | Number:
-        """Of a value that may be. The first trace speculates that it is, which is checked once all paths are known."""
-        if are_marked.get() or (value.scope is self.root and value in self.root.params):
-            return True
-        if self.guards.habits.traces_flags:
-            return Number(provenance.is_tracked(value))
-        self.taken_as_tracked.add(value)
-        return True
-
-    def make_leaf(self, box: Tensor) -> None:
-        """Under `value_and_grad` a tensor may be tracked only for its sake, and so has yet to collect a `.grad`."""
-        if not self.is_outside(box):
-            self.leaves[id(box)] = box
-
-    def read_grad(self, box: Tensor) -> Any:
-        from .grad_slots import read_grad
-
-        return read_grad(self, box)
-
-    def write_grad(self, box: Tensor, grad: Any) -> None:
-        self.effect_count += 1
-        self.write(Attribute(box, "_grad"), grad)
-
-    def apply_py_layer(self, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
-        from .custom_gradients import apply_py_layer
-
-        return apply_py_layer(self, layer, inputs, args, kwargs)
-
-    def note_custom_op(self, op: CustomOp) -> None:
-        if self.is_outside(op):
-            self.guards.require_identity(op)
-            self.custom_ops.setdefault(op, self.here())
-
-    def recompute(self, function: Any, args: Any, kwargs: Any) -> Any:
-        from .custom_gradients import recompute
-
-        return recompute(self, function, args, kwargs)
-
-    def tabulate(self, function: Any, count: Any) -> Any:
-        """`function(i)` for each `i` below a traced `count`, as a list."""
-        from .calls import prelude
-
-        return prelude("tabulate")(function, count)
-
-    def on_each_path(self, function: Any, value: Any) -> Any:
-        """`function(value)`, for a value whose kind may depend on the path taken."""
-        from .branches import decide
-
-        return decide(function, value) if isinstance(value, Choice) else function(value)
-
-    def zero_grad(self, box: Tensor) -> None:
-        from .grad_slots import zero_grad
-
-        zero_grad(self, box)
-
-    def gradients(
-        self, seeds: Sequence[Any], sources: Sequence[Value], create_graph: bool, allow_unused: bool
-    ) -> list[Any]:
-        from .gradients import gradients
-
-        return gradients(self, seeds, sources, create_graph, allow_unused)
-
-    def accumulate_gradients(self, seeds: Sequence[Any]) -> None:
-        from .gradients import accumulate_gradients
-
-        accumulate_gradients(self, seeds)
+    def write_box(self, box: Box, value: Value) -> None:
+        self.fronts[box._front].before_write(box, self.read_box(box))
+        self.mutate(location := Elements(box, self.guards.box_values))
+        location.set(self.as_var(value))
 
 
 def _is_on_positions(op: Op, inputs: Sequence[Value], attributes: Attributes) -> bool:
@@ -437,15 +346,6 @@ def _is_on_positions(op: Op, inputs: Sequence[Value], attributes: Attributes) ->
         return not attributes["shape"] and attributes["dtype"].kind in "ib"
     is_plain = isinstance(op, ops.Elementwise) or op in (ops.as_size, ops.check_index)
     return op is ops.dim or (is_plain and all(not each.shape and each.dtype.kind in "ib" for each in inputs))
-
-
-def _toggled(tensor: Tensor, stop: bool) -> Value:
-    tensor.stop_gradient = stop
-    return tensor._read()
-
-
-def is_about_length(error: Exception) -> bool:
-    return isinstance(error, ConversionError) and error.problem.startswith(_UNFINISHED)
 
 
 def current() -> Trace:

@@ -15,8 +15,9 @@ from dy2static.ir.errors import user_error, user_location
 from dy2static.ir.program import Role, Var
 
 from ..autograd.gradients import checked_seed
+from ..autograd.traced.tape import tape_of
+from ..core.number import Number
 from ..tensor.box import Tensor, read
-from ..tensor.number import Number
 from .program import StaticTrace, building
 
 
@@ -40,7 +41,7 @@ def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
 def _ends(trace: StaticTrace, given: Any, what: str) -> list[Var]:
     """Where the gradient for each ends up. For an updated parameter, that is the value before the update."""
     return [
-        trace.versions.sources(each, var)[0] if isinstance(each, Tensor) and each._storage() is each else var
+        tape_of(trace).versions.sources(each, var)[0] if isinstance(each, Tensor) and each._storage() is each else var
         for each, var in zip(given, variables(trace, given, what), strict=True)
     ]
 

@@ -17,8 +17,8 @@ from dy2static.ir.dispatch import default_handler, handler, setting
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import Array
 
-from ..autograd.values import EagerValue
-from ..runtime.effects import Call, running
+from ..core.eager.values import EagerValue
+from ..runtime.control.effects import Call, running
 from ..tensor.box import Tensor
 from .backward import variables
 from .input_spec import InputSpec

@@ -7,8 +7,10 @@ from typing import Any
 
 from dy2static.ir.errors import user_error
 
-from ..runtime import calls, prelude, widening
-from ..tensor.box import is_building_by_hand, is_tracing
+from ..core.tracer import is_building_by_hand, is_tracing
+from ..runtime.evaluation import call
+from ..runtime.merging import widening
+from ..runtime.objects import prelude
 
 __all__ = ["cond", "while_loop"]
 
@@ -28,8 +30,8 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Se
 def _written_in_python(name: str) -> Callable[..., Any]:
     function: Callable[..., Any] = getattr(prelude, name)
     if is_building_by_hand():  # The code around it is not converted, so each result must have one kind.
-        return lambda *args: _widened(calls.call(function)(*args))
-    return calls.call(function) if is_tracing() else function
+        return lambda *args: _widened(call(function)(*args))
+    return call(function) if is_tracing() else function
 
 
 def _widened(result: Any) -> Any:

@@ -14,22 +14,46 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.program import Var
 from dy2static.ir.types import FLOAT64, TensorType
 
-from ..runtime.habits import Habits
-from ..runtime.journal import Region
-from ..runtime.trace import Trace
-from ..tensor.box import Tensor, clock
-from ..tensor.number import Number
+from ..autograd.traced.grad_slots import CLEARED_GRADIENTS
+from ..core.box import Box, clock
+from ..core.number import Number
+from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES
+from ..ndarray.state import TRACE_ARRAYS
+from ..runtime.capture.tracing import FunctionTrace
+from ..runtime.objects.journal import Transaction
+from ..runtime.objects.policy import History, Policy
+from ..tensor.box import Tensor
+from ..tensor.front import TensorFront
 from .input_spec import InputSpec
 
 
-class StaticTrace(Trace):
+class _StaticTensors(TensorFront):
+    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
+        trace = building()
+        var = trace.as_var(box._read())
+        if trace.is_conditional:
+            super().set_stop_gradient(box, stop)
+        elif trace.is_outside(box):
+            with setting(handler, default_handler):
+                box.stop_gradient = stop
+            var.requires_grad = trace.state[box].requires_grad = not stop
+        elif var in trace.feeds and box._storage() is box:
+            var.requires_grad = not stop
+        else:
+            if stop:
+                trace.stopped.add(var)
+            super().set_stop_gradient(box, stop)
+
+
+class StaticTrace(FunctionTrace):
     """A trace that stays open. Real tensors that it reads are the program's state."""
 
     is_static = True
 
     def __init__(self) -> None:
-        super().__init__(Habits(promotes_numbers=False, promotes_sizes=False), {})
-        self.journal.regions.append(Region(self.start))
+        policy = Policy().without(PROMOTE_NUMBERS, PROMOTE_SIZES, TRACE_ARRAYS, CLEARED_GRADIENTS)
+        super().__init__(policy, History(), [_StaticTensors])
+        self.journal.transactions.append(Transaction(self.start))
         self.feeds: dict[Var, InputSpec] = {}
         self.state: dict[Tensor, Var] = {}  # Each real tensor, and the input that brings its value.
         self.live_numbers: dict[Var, Callable[[], float]] = {}  # Inputs that are asked for at each run.
@@ -52,28 +76,13 @@ class StaticTrace(Trace):
             return bisect.bisect(self.edges, value._born) % 2 == 0
         return super().is_outside(value)
 
-    def read_box(self, box: Tensor) -> Value:
+    def read_box(self, box: Box) -> Value:
         if self.is_outside(box) and isinstance(box._value, Var):
             raise user_error(ValueError, "this tensor belongs to another program")
         value = super().read_box(box)
-        if self.is_outside(box):
+        if isinstance(box, Tensor) and self.is_outside(box):
             self.state.setdefault(box, self.as_var(value))
         return value
-
-    def set_stop_gradient(self, box: Tensor, stop: bool) -> None:
-        var = self.as_var(box._read())
-        if len(self.journal.regions) > 1:
-            super().set_stop_gradient(box, stop)
-        elif self.is_outside(box):
-            with setting(handler, default_handler):
-                box.stop_gradient = stop
-            var.requires_grad = self.state[box].requires_grad = not stop
-        elif var in self.feeds and box._storage() is box:
-            var.requires_grad = not stop
-        else:
-            if stop:
-                self.stopped.add(var)
-            super().set_stop_gradient(box, stop)
 
     def live_number(self, ask: Callable[[], float]) -> Number:
         """A float that `ask` gives anew whenever the program runs."""
@@ -87,11 +96,6 @@ class StaticTrace(Trace):
 
     def count_step(self) -> None:
         """A program built by hand may be as long as its author likes."""
-
-    def accumulate_gradients(self, seeds: Sequence[Any]) -> None:
-        raise user_error(
-            RuntimeError, "a static program has no `.grad`; use static.append_backward or static.gradients"
-        )
 
 
 class Program(ir.Program):

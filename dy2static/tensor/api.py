@@ -1,7 +1,6 @@
 """The tensor functions that the package offers at its top level."""
 
 from .. import linalg
-from .contraction import einsum
 from .creation import (
     arange,
     assign,
@@ -79,7 +78,7 @@ from .elementwise import (
 from .formulas import acos, add_n, allclose, asin, atan, cosh, equal_all, isclose, lerp, nan_to_num, scale, sinh, tan
 from .gathering import gather, gather_nd, index_sample, index_select, masked_fill, masked_select, take_along_axis
 from .in_place import in_place_functions
-from .linalg import bmm, dot, matmul, mm, outer
+from .linalg import bmm, dot, einsum, matmul, mm, outer
 from .manipulation import (
     broadcast_to,
     cat,

@@ -11,20 +11,22 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT32, INT64, DType
 
-from ..autograd.placement import kind_of_new_value
-from ..autograd.values import EagerValue
-from .box import Tensor, is_tracing, read
+from ..core.box import Box
+from ..core.eager.placement import kind_of_new_value
+from ..core.eager.values import EagerValue
+from ..core.indexing import as_length
+from ..core.number import Number, number_dtype, number_value
+from ..core.tracer import is_tracing
+from .box import Tensor, read
 from .dtypes import as_dtype, get_default
-from .number import Number, number_dtype, number_value
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 
 def is_operand(x: Any) -> bool:
-    return isinstance(x, (Tensor, Number, bool, int, float, np.ndarray, np.generic))
+    return isinstance(x, (Box, Number, bool, int, float, np.ndarray, np.generic))
 
 
 def from_array(array: Any) -> Value:
@@ -101,30 +103,9 @@ def fill_value(x: Any, dtype: DType) -> Value:
     return number_value(item, dtype)
 
 
-def as_size(x: Any, name: str = "a size") -> Size:
-    """An integer argument, which under tracing may be known only at run time."""
-    if isinstance(x, Tensor) and x.dtype.kind != "f":
-        x = x.item()
-    if type(x) is Number and x.kind is not float:
-        return with_symbol(ops.cast(x.value, INT64))
-    if isinstance(x, (int, np.integer)):
-        return int(x)
-    found = f"a {x.dtype} tensor" if isinstance(x, Tensor) else (x.kind if type(x) is Number else type(x)).__name__
-    if hasattr(type(x), "refusal"):
-        raise x.refusal()
-    raise user_error(TypeError, f"{name} must be an integer, but got {found}")
-
-
 def as_list(given: Any) -> list[Any]:
-    is_sequence = isinstance(given, (list, tuple, range, np.ndarray)) or (isinstance(given, Tensor) and given.ndim)
+    is_sequence = isinstance(given, (list, tuple, range, np.ndarray)) or (isinstance(given, Box) and given.ndim)
     return list(given) if is_sequence else [given]
-
-
-def as_length(x: Any) -> Size:
-    size = as_size(x)
-    if not (type(x) is Number and x.is_dimension):
-        ops.require(size >= 0, ValueError, "a size cannot be negative, but got {}", size)
-    return size
 
 
 def as_shape(shape: Any) -> list[Size]:

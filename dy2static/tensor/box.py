@@ -1,12 +1,10 @@
-"""`Tensor`: a mutable box around an immutable value, or a view of another box."""
+"""`Tensor`: a box with Paddle's manners, and a place on the tape."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -14,52 +12,60 @@ from dy2static.executor import places
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, user_error
-from dy2static.ir.types import DIFFERENTIABLE, Array, DType
+from dy2static.ir.types import DIFFERENTIABLE, Array
 
-from ..autograd import eager as _eager  # noqa: F401 (It installs the eager handler.)
-from ..autograd.cuts import is_marking, off_tape
-from ..autograd.tape import GradientHookHandle, Leaf
-from ..autograd.values import EagerValue
-from .number import as_number, python_size, unknown_value_error
-from .size import Size
-from .views import Detach, Step, with_data
+from ..core.box import Box, BoxType, clock, is_cleared
+from ..core.eager.cuts import is_marking, off_tape
+from ..core.eager.tape import GradientHookHandle, Leaf
+from ..core.eager.values import EagerValue
+from ..core.number import Number, as_number, python_size, unknown_value_error
+from ..core.stand_ins import Opaque
+from ..core.structures import Size
+from ..core.tracer import is_tracing, tracer
+from ..core.views import Detach, Step
 
 T = TypeVar("T", bound="Tensor")
 
-# Orders the births of objects and the starts of traced blocks.
-clock = itertools.count()
-# Where an eager write leaves the value that it replaced, for `recompute` to start from again.
-overwritten: ContextVar[dict[Tensor, Value] | None] = ContextVar("overwritten", default=None)
+
+class TracedTensors(Protocol):
+    """What a tensor asks of its front while a function is traced, in place of the tape."""
+
+    def is_tracked_leaf(self, box: Tensor) -> bool: ...
+    def is_on_tape(self, value: Value) -> bool | Number: ...
+    def set_stop_gradient(self, box: Tensor, stop: bool) -> None: ...
+    def make_leaf(self, box: Tensor) -> None: ...
+    def read_grad(self, box: Tensor) -> Any: ...
+    def write_grad(self, box: Tensor, grad: Tensor | None) -> None: ...
+    def zero_grad(self, box: Tensor) -> None: ...
+    def note_custom_op(self, op: Any) -> None: ...
+    def fixed_place(self) -> places.Place: ...
 
 
-def is_tracing() -> bool:
-    return handler.get() is not default_handler
+def traced() -> TracedTensors | None:
+    """None in the rule of a custom op, which has no tape."""
+    front: Any = tracer().fronts.get(Tensor._front)
+    return front  # type: ignore[no-any-return]
 
 
-class Tensor:
+def _tape() -> TracedTensors:
+    if (front := traced()) is None:
+        raise user_error(TypeError, "the rule of a custom op cannot use `.grad` or set `stop_gradient`")
+    return front
+
+
+class Tensor(Box):
     """An n-dimensional array that takes part in automatic differentiation.
 
     Basic indexing, `reshape`, `transpose` and `detach` give views: a write to one is seen by all.
     """
 
-    # For a view, `_value` is a cache, valid while the root of `_parent`s still holds `_root_value`.
-    __slots__ = ("__weakref__", "_born", "_grad", "_parent", "_root", "_root_value", "_step", "_value", "_views")
-    __array_ufunc__ = None  # So that `ndarray + tensor` comes here.
-    _is_parameter = False
+    __slots__ = ("_grad", "_views")
+    _front, _is_parameter = "tensor", False
 
-    _value: Value
-    _root_value: Value
     _parent: Tensor
-    _step: Step
     _root: Tensor | None
     _grad: Tensor | None
-    _born: int
     _views: list[weakref.ref[Tensor]]  # Unset until there is one.
-
-    def __init__(self, data: Any) -> None:
-        from .creation import to_tensor
-
-        self._value, self._root, self._grad, self._born = to_tensor(data)._read(), None, None, next(clock)
 
     @classmethod
     def _of(cls, value: Value) -> Self:
@@ -67,11 +73,18 @@ class Tensor:
         box._value, box._root, box._grad, box._born = value, None, None, next(clock)
         return box
 
-    def _frozen(self) -> Tensor:
-        """As it is now, whatever is written to it later."""
-        return Tensor._of(self._read())
+    def _type(self) -> BoxType:
+        return BoxType(Tensor, self.dtype)
 
-    def _view(self, step: Step) -> Tensor:
+    def _facts(self) -> dict[str, Any]:
+        if not isinstance(held := self._value, EagerValue):
+            return {}
+        device = "the CPU" if isinstance(held.array, (np.ndarray, np.generic)) else f"gpu:{held.array.device.id}"
+        is_empty = self._grad is None or (type(self._grad) is Tensor and is_cleared(self._grad))
+        facts = {"shape": list(held.shape), "dtype": held.dtype, "stop_gradient": not held.requires_grad}
+        return facts | {"device": device, "gradient": "empty" if is_empty else "accumulated"}
+
+    def _view(self, step: Step, *options: object) -> Tensor:
         parent = self._read()
         if parent.requires_grad and not grad_enabled.get():
             step = Detach(step)
@@ -89,61 +102,9 @@ class Tensor:
         if len(views) >= 16 and len(views).bit_count() == 1:
             views[:] = [each for each in views if each() is not None]
 
-    def _storage(self) -> Tensor:
-        """The box that holds this tensor's elements. To a trace, a tensor from outside is its own."""
-        if self._root is None or (is_tracing() and handler.get().is_outside(self)):
-            return self
-        return self._root
-
-    def _read(self) -> Value:
-        trace = handler.get()
-        if trace is default_handler:
-            return self._value if self._root is None else self._refreshed(self._root, self._root._value)
-        root = self._storage()
-        value: Value = trace.read_box(root)
-        return value if root is self else self._refreshed(root, value)
-
-    def _refreshed(self, root: Tensor, root_value: Value) -> Value:
-        stale, box = [], self
-        while box is not root and (box._root_value is not root_value or not is_in_scope(box._value)):
-            stale.append(box)
-            box = box._parent
-        value = root_value if box is root else box._value
-        if stale:
-            with setting(grad_enabled, True):
-                for box in reversed(stale):
-                    value = box._value = box._step.read(value)
-                    box._root_value = root_value
-        return value
-
-    def _write(self, value: Value) -> None:
-        """Replace the elements, which keep their shape and dtype."""
-        root = self._storage()
-        if grad_enabled.get() and root._is_tracked_leaf() and self._read().requires_grad:
-            raise user_error(
-                ValueError, "a leaf tensor that wants a gradient can be written in place only under no_grad"
-            )
-        value = value if root is self else self._in_storage(value)
-        if not grad_enabled.get():
-            with setting(grad_enabled, True):
-                value = with_data(root._read(), value)
-        if is_tracing():
-            handler.get().write_box(root, value)
-        else:
-            if (log := overwritten.get()) is not None:
-                log.setdefault(root, root._value)
-            root._value = value
-
-    def _in_storage(self, value: Value) -> Value:
-        """What the storage would hold if this tensor's elements were `value`."""
-        box, root = self, self._storage()
-        while box is not root:
-            value, box = box._step.write(box._parent._read(), value), box._parent
-        return value
-
     def _is_tracked_leaf(self) -> bool:
         if is_tracing():
-            return bool(handler.get().is_tracked_leaf(self))
+            return (front := traced()) is not None and front.is_tracked_leaf(self)
         value = self._read()
         return isinstance(value, EagerValue) and value.origin is not None and isinstance(value.origin[0], Leaf)
 
@@ -165,14 +126,6 @@ class Tensor:
         return Size(value.shape if isinstance(value, EagerValue) else map(python_size, value.sizes))
 
     @property
-    def dtype(self) -> DType:
-        return self._read().dtype
-
-    @property
-    def ndim(self) -> int:
-        return self._read().rank
-
-    @property
     def size(self) -> Any:
         """The number of elements."""
         return python_size(ops.size_product(self._read().sizes))
@@ -185,8 +138,8 @@ class Tensor:
     def _is_on_tape(self) -> bool:
         """A traced bool if that depends on the path."""
         value = self._read()
-        if value.requires_grad and is_tracing() and (ask := getattr(handler.get(), "is_on_tape", None)):
-            return ask(value)  # type: ignore[no-any-return]
+        if value.requires_grad and is_tracing() and (front := traced()):
+            return front.is_on_tape(value)  # type: ignore[return-value]
         return value.requires_grad
 
     @property
@@ -199,9 +152,9 @@ class Tensor:
             return
         if bool(stop) != self._read().requires_grad:
             if not stop and is_marking():
-                handler.get().make_leaf(self)
+                _tape().make_leaf(self)
         elif is_tracing():
-            handler.get().set_stop_gradient(self, bool(stop))
+            _tape().set_stop_gradient(self, bool(stop))
         else:
             self._cut(Detach(None, not stop, None if stop else Leaf(_receiver(self))))
 
@@ -218,12 +171,12 @@ class Tensor:
     @property
     def grad(self) -> Any:
         """The gradient that `backward` has accumulated, or None."""
-        return handler.get().read_grad(self) if is_tracing() else self._grad
+        return _tape().read_grad(self) if is_tracing() else self._grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
         if is_tracing():
-            handler.get().write_grad(self, grad)
+            _tape().write_grad(self, grad)
         else:
             self._grad = grad
 
@@ -232,7 +185,7 @@ class Tensor:
         if not set_to_zero:
             self.grad = None
         elif is_tracing():
-            handler.get().zero_grad(self)
+            _tape().zero_grad(self)
         elif self._grad is not None:
             self._grad = Tensor._of(ops.zeros_like(self._grad._read()))
             if not places.state.is_simple:
@@ -289,30 +242,8 @@ class Tensor:
             return places.to_host(value.array).item()
         return as_number(ops.reshape(off_tape(value), []))
 
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __index__(self) -> int:
-        if self.dtype.kind == "f":
-            raise user_error(TypeError, f"a {self.dtype} tensor cannot be used as an integer")
-        return int(self.item())
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._array("NumPy"), dtype)
-
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise user_error(TypeError, "a tensor without dimensions has no length")
-        return int(self.shape[0])
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[i] for i in range(len(self)))
 
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if not self.ndim else format(str(self), specification)
@@ -323,15 +254,14 @@ class Tensor:
         facts = f"shape={self.shape}, dtype={self.dtype},{where} stop_gradient={self.stop_gradient}"
         return f"Tensor({facts},\n       {elements})"
 
-    def __hash__(self) -> int:
-        return id(self)
-
     def __reduce__(self) -> tuple[Any, ...]:
         state = getattr(self, "__dict__", None)
         return _restore, (type(self), self._array("Copying or pickling"), self.stop_gradient, self.place.name), state
 
     if TYPE_CHECKING:  # methods.py adds the operators, and the functions that are also methods.
 
+        def __init__(self, data: Any) -> None: ...
+        def _storage(self) -> Tensor: ...
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, index: Any) -> Tensor: ...
         def __setitem__(self, index: Any, value: Any) -> None: ...
@@ -344,11 +274,6 @@ class Tensor:
         def __rmul__(self, other: Any) -> Tensor: ...
         def __rtruediv__(self, other: Any) -> Tensor: ...
         def __neg__(self) -> Tensor: ...
-
-
-def is_in_scope(value: Value) -> bool:
-    scope = getattr(value, "scope", None)
-    return scope is None or bool(scope.is_open)
 
 
 def _receiver(tensor: Tensor) -> Any:
@@ -370,11 +295,7 @@ def _restore(cls: type[Tensor], array: Array, stop_gradient: bool, device: str) 
     return tensor
 
 
-def is_building_by_hand() -> bool:
-    return bool(getattr(handler.get(), "is_static", False))
-
-
-def lasting(make: Callable[..., T], *args: Any) -> T:
+def made_eagerly(make: Callable[..., T], *args: Any) -> T:
     """`make(*args)`, as a real tensor even under `program_guard`, so that it keeps its value between runs."""
     with setting(handler, default_handler):
         tensor = make(*args)
@@ -384,9 +305,9 @@ def lasting(make: Callable[..., T], *args: Any) -> T:
 
 def read(x: Any, name: str = "x") -> Value:
     """The value of an argument that must be a tensor."""
-    if isinstance(x, Tensor):
+    if isinstance(x, Box):
         return x._read()
-    if hasattr(type(x), "refusal"):
+    if isinstance(x, Opaque):
         raise x.refusal()
     raise user_error(TypeError, f"`{name}` must be a tensor, but got {type(x).__name__}")
 

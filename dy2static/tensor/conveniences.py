@@ -9,12 +9,13 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import DTYPES
 
 from ..autograd.gradients import backward
+from ..core.indexing import as_length, as_size
+from ..core.number import python_size
 from . import creation, elementwise, manipulation, rearranging
-from .arguments import as_axis, as_length, as_list, as_size, operands
+from .arguments import as_axis, as_list, operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
 from .in_place import set_value
-from .number import python_size
 from .signatures import flexible, named, separate_sizes
 
 _CASTS = {

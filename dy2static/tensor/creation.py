@@ -14,13 +14,17 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
-from ..autograd.cuts import off_tape
-from ..autograd.values import Unplaced
-from .arguments import as_length, as_shape, as_size, fill_value, from_array
-from .box import Tensor, is_building_by_hand, read, wrap
-from .devices import beside, from_gpu_array, is_gpu_array, placed
+from ..core.box import Box
+from ..core.eager.cuts import off_tape
+from ..core.eager.values import Unplaced
+from ..core.indexing import as_length, as_size
+from ..core.number import Number
+from ..core.stand_ins import Opaque
+from ..core.tracer import is_building_by_hand
+from .arguments import as_shape, fill_value, from_array
+from .box import Tensor, read, wrap
+from .devices import beside, from_gpu_array, is_gpu_array, placed, set_device
 from .dtypes import as_dtype, get_default
-from .number import Number
 from .signatures import F, flexible, resolved, separate_sizes, standing_for
 from .writing import delivered, replace
 
@@ -70,7 +74,7 @@ def _leaves(data: Any) -> list[Any]:
 
 def _is_plain(data: Any) -> bool:
     if not isinstance(data, (list, tuple)):
-        return not isinstance(data, (Tensor, Number)) and not hasattr(type(data), "refusal")
+        return not isinstance(data, (Box, Number, Opaque))
     return set(map(type, data)) <= {bool, int, float} or all(map(_is_plain, data))
 
 
@@ -179,7 +183,7 @@ def empty_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, *, name: str | None = None) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `end`."""
     start, end, step = (
-        x.item() if isinstance(x, (Tensor, np.generic)) else x
+        x.item() if isinstance(x, (Box, np.generic)) else x
         for x in ((0, start, step) if end is None else (start, end, step))
     )
     floating = any(_natural_dtype(x).kind == "f" for x in (start, end, step))
@@ -223,8 +227,8 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array, list or number; in `output` if that is given. Python floats give float64."""
-    if isinstance(x, Tensor):
-        copy = clone(x)
+    if isinstance(x, Box):
+        copy = wrap(ops.identity(x._read()))
     else:
         data = x if isinstance(x, (list, tuple, np.ndarray)) else [x]
         copy = to_tensor(np.array(data) if _is_plain(data) else data)
@@ -241,6 +245,4 @@ def disable_static(place: Any = None) -> None:
     if is_building_by_hand():
         raise user_error(RuntimeError, "eager mode cannot be turned on inside program_guard; leave the block instead")
     if place is not None:
-        from .devices import set_device  # It builds on this module.
-
         set_device(place)

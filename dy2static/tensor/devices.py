@@ -14,13 +14,14 @@ from dy2static.executor.places import CPU, Place
 from dy2static.executor.places import CPUPlace as CPUPlace
 from dy2static.executor.places import CUDAPlace as CUDAPlace
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Value, grad_enabled, handler
+from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import DTYPES, Array
 
-from ..autograd.tape import Node
-from ..autograd.values import Borrowed, EagerValue, Unplaced
-from .box import Tensor, is_tracing, wrap
+from ..core.eager.tape import Node
+from ..core.eager.values import Borrowed, EagerValue, Unplaced
+from ..core.tracer import is_tracing
+from .box import Tensor, traced, wrap
 from .dtypes import as_dtype
 
 _DLPACK_HOST = (1, 3)  # Plain and pinned memory.
@@ -58,9 +59,7 @@ def synchronize(device: Any = None) -> None:
 
 
 def _traced_place() -> Place:
-    guards = getattr(handler.get(), "guards", None)
-    place: Place = guards.fixed_place() if guards else places.default()
-    return place
+    return front.fixed_place() if (front := traced()) else places.default()
 
 
 def _require_traced_place(place: Place, what: str) -> None:

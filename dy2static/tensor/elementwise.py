@@ -13,7 +13,8 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.prim.elementary import is_finite, is_infinite
 from dy2static.ir.types import BOOL, FLOAT64
 
-from ..autograd.cuts import off_tape
+from ..core.box import Box
+from ..core.eager.cuts import off_tape
 from .arguments import operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
@@ -193,6 +194,6 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     result = ops.identity(read(x))
     for bound, is_beyond in ((min, operator.lt), (max, operator.gt)):
         if bound is not None:
-            value, limit = operands(wrap(result), wrap(off_tape(read(bound))) if isinstance(bound, Tensor) else bound)
+            value, limit = operands(wrap(result), wrap(off_tape(read(bound))) if isinstance(bound, Box) else bound)
             result = ops.select(is_beyond(value, limit), limit, value)
     return wrap(result)

@@ -14,10 +14,12 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL
 
-from ..autograd.cuts import off_tape
+from ..core.eager.cuts import off_tape
+from ..runtime.control.lists import has_segment
 from .arguments import fill_value, operands
 from .box import Tensor, read, wrap
 from .elementwise import add, unary
+from .manipulation import joined_segments
 from .signatures import flexible
 
 tan = unary("tan", "The tangent.", prim.tan, floating=True)
@@ -57,9 +59,8 @@ def scale(
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of a list of tensors."""
     parts: Sequence[Any] = inputs if isinstance(inputs, (list, tuple)) else [inputs]
-    if any(hasattr(type(part), "joined") for part in parts):  # A list whose length only the program knows.
-        run = next(part for part in parts if hasattr(type(part), "joined"))
-        return wrap(ops.reduce_sum.over(run.joined(parts, 0, True), [0]))
+    if has_segment(parts):
+        return wrap(ops.reduce_sum.over(joined_segments(parts, 0, True), [0]))
     if not parts:
         raise user_error(ValueError, "expected at least one tensor")
     total: Tensor = functools.reduce(add, parts[1:], wrap(ops.identity(read(parts[0], "inputs"))))

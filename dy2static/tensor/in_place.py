@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import grad_enabled, handler, setting
+from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
-from ..autograd import cuts
+from ..core.eager import cuts
+from ..core.tracer import tracer
 from . import creation, elementwise, random
 from .arguments import fill_value
 from .box import Tensor, read, wrap
@@ -87,7 +88,7 @@ def set_value(self: Tensor, value: Any) -> None:
         overwrite(self, new)
     if source is not None:
         root = self._storage()
-        handler.get().write_box(root, cuts.copied_from(root._read(), source))
+        tracer().write_box(root, cuts.copied_from(root._read(), source))
 
 
 def in_place_functions(functions: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.contraction import contract
 
 from .arguments import operands
 from .box import Tensor, read, wrap
@@ -69,3 +70,8 @@ def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     a, b = read(x), read(y, "y")
     column, row = ops.reshape(a, [ops.size_product(a.sizes), 1]), ops.reshape(b, [ops.size_product(b.sizes)])
     return wrap(ops.multiply(*operands(wrap(column), wrap(row))))
+
+
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """The sum of products that an equation such as "bij,bjk->bik" describes. Sizes of 1 broadcast."""
+    return wrap(contract(equation, *[read(each, "an operand") for each in operands]))

@@ -8,14 +8,23 @@ from typing import Any
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.dispatch import Size, Value, apply
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.positions import unraveled
 from dy2static.ir.ops.sizes import known_dim
 from dy2static.ir.types import BOOL
 
-from .arguments import as_axes, as_axis, as_length, as_list, as_size
-from .box import Tensor, is_tracing, read, wrap
-from .number import Number, unknown_value_error
+from ..core.box import Box
+from ..core.indexing import as_length, as_size
+from ..core.number import Number, number_dtype, unknown_value_error
+from ..core.tracer import is_tracing
+from ..core.views import Reshape, Transpose
+from ..runtime.control import branches, lists
+from ..runtime.evaluation import prelude
+from ..runtime.merging import schemas
+from ..runtime.merging.schemas import Segment
+from ..runtime.objects.values import Choice
+from .arguments import as_axes, as_axis, as_list
+from .box import Tensor, read, wrap
 from .signatures import flexible, is_integer, separate_sizes
-from .views import Reshape, Transpose
 
 _AMBIGUOUS = "the size -1 is ambiguous beside a size of 0"
 
@@ -26,7 +35,7 @@ def _copy(value: Value, source: Tensor) -> Tensor:
 
 
 def _is_literal(entry: Any, number: int) -> bool:
-    size = None if type(entry) is Number or (is_tracing() and isinstance(entry, Tensor)) else as_size(entry)
+    size = None if type(entry) is Number or (is_tracing() and isinstance(entry, Box)) else as_size(entry)
     return size == number
 
 
@@ -173,9 +182,8 @@ def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
 def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:
     if not isinstance(parts, (list, tuple)):
         raise user_error(TypeError, f"expected a list of tensors, but got {type(parts).__name__}")
-    if any(hasattr(type(part), "joined") for part in parts):  # A list whose length only the program knows.
-        run = next(part for part in parts if hasattr(type(part), "joined"))
-        return wrap(run.joined(parts, axis, stacked))
+    if lists.has_segment(parts):
+        return wrap(joined_segments(parts, axis, stacked))
     if not parts:
         raise user_error(ValueError, "expected at least one tensor")
     values = [read(part, "an element of x") for part in parts]
@@ -184,6 +192,42 @@ def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:
         raise user_error(ValueError, f"the tensors differ in rank: {[list(value.shape) for value in values]}")
     return _copy(
         ops.concat([ops.unsqueeze(value, [along]) for value in values] if stacked else values, along), parts[0]
+    )
+
+
+def as_joinable(item: Any) -> Any:
+    """An item that is to be joined. On a path where it is a number, that raises."""
+    if isinstance(item, Choice):
+        return branches.decide(as_joinable, item)
+    if number_dtype(item) is not None:
+        raise user_error(TypeError, "expected a list of tensors")
+    return item
+
+
+def _of_numbers(segment: Segment) -> bool:
+    """Whether the items are numbers whose kind varies."""
+    return (
+        isinstance(segment.element, schemas.Union) and schemas.widest_position(segment.element.alternatives) is not None
+    )
+
+
+def joined_segments(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
+    """`ds.stack` or `ds.concat` of a list whose length only the program knows."""
+    segment = lists.as_segment(items)
+    if _of_numbers(segment):
+        segment = lists.as_segment(items := prelude("map_to_list")(as_joinable, [segment]))
+    element = schemas.opened(segment.element)
+    if not isinstance(element, schemas.TensorLeaf):
+        raise (
+            segment.refusal()
+            if isinstance(element, schemas.Union)
+            else user_error(TypeError, "expected a list of tensors")
+        )
+    if isinstance(segment.element, schemas.Invariant):  # Every item is the same tensor, so none was stored.
+        segment = lists.as_segment(items, wrap(segment.element.value._read()))
+    ops.require(segment.length > 0, ValueError, "expected at least one tensor")
+    return prim.concat_list(
+        segment.lists[0], segment.length, joining_axis(len(element.type.shape), axis, stacked), stacked
     )
 
 
@@ -215,7 +259,7 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = Non
         raise user_error(ValueError, "a tensor without dimensions cannot be split")
     along = as_axis(axis, value.rank)
     total = value.size(along)
-    if isinstance(num_or_sections, (list, tuple)) or (isinstance(num_or_sections, Tensor) and num_or_sections.ndim):
+    if isinstance(num_or_sections, (list, tuple)) or (isinstance(num_or_sections, Box) and num_or_sections.ndim):
         given = [None if _is_literal(entry, -1) else as_length(entry) for entry in num_or_sections]
         rest = total - sum((size for size in given if size is not None), start=0)
         lengths = [ops.larger(rest, 0) if size is None else size for size in given]
@@ -239,9 +283,3 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
         raise user_error(ValueError, "a tensor without dimensions has no coordinates")
     coordinates = unraveled(ops.nonzero(ops.cast(value, BOOL)), value.sizes)
     return tuple(map(wrap, coordinates)) if as_tuple else stack([wrap(each) for each in coordinates], 1)
-
-
-def unraveled(flat: Value, sizes: Sequence[Size]) -> list[Value]:
-    if len(sizes) == 1:
-        return [flat]
-    return [flat // ops.size_product(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]

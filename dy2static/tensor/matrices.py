@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from dy2static.ir import ops, prim
-from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 
-from .arguments import as_axis, as_size, fill_value
+from ..core.indexing import as_size
+from ..core.views import Diagonal
+from .arguments import as_axis, fill_value
 from .box import Tensor, read, wrap
 from .manipulation import transpose
 from .signatures import flexible
@@ -35,29 +36,6 @@ def triu(x: Tensor, diagonal: Any = 0, name: str | None = None) -> Tensor:
     """`x` with zeros below the given diagonal of its last two axes. Positive diagonals lie above the main one."""
     value = read_matrices(x)
     return wrap(ops.where(prim.diagonal_numbers(value) >= as_size(diagonal, "the diagonal"), value, 0))
-
-
-@dataclass(frozen=True)
-class Diagonal:
-    """The step to a view of one diagonal of the last two axes."""
-
-    corner: tuple[Size, Size]  # The row and the column at which it starts.
-
-    @classmethod
-    def at(cls, offset: Size) -> Diagonal:
-        return cls((ops.larger(-offset, 0), ops.larger(offset, 0)))
-
-    def _located(self, parent: Value) -> tuple[Value, Value]:
-        *batch, rows, columns = parent.sizes
-        top, left = self.corner
-        steps = ops.arange(with_symbol(ops.larger(ops.smaller(rows - top, columns - left), 0)))
-        return ops.reshape(parent, [*batch, rows * columns]), steps * (columns + 1) + (top * columns + left)
-
-    def read(self, parent: Value) -> Value:
-        return ops.take(*self._located(parent), axis=parent.rank - 2)
-
-    def write(self, parent: Value, new: Value) -> Value:
-        return ops.reshape(ops.put(*self._located(parent), new, axis=parent.rank - 2, accumulate=False), parent.sizes)
 
 
 @flexible(dim1="axis1", dim2="axis2")

@@ -11,9 +11,11 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
+from ..core.box import clock
 from . import api, conveniences, creation, elementwise, in_place, indexing, linalg, solvers
 from .arguments import is_operand, operands
 from .box import Tensor, wrap
+from .signatures import named
 
 # Every other top-level function is a method, with the tensor as its first argument.
 _NOT_METHODS = """add_n arange assign bernoulli cat concat disable_static dtype einsum empty empty_like eye finfo
@@ -61,6 +63,10 @@ def _shift(left: bool) -> Callable[[Any, Any], Tensor]:
     return shifted
 
 
+def _initialize(self: Tensor, data: Any) -> None:
+    self._value, self._root, self._grad, self._born = creation.to_tensor(data)._read(), None, None, next(clock)
+
+
 def install() -> None:
     members: dict[str, Any] = {name: getattr(api, name) for name in api.__all__ if name not in _NOT_METHODS.split()}
     members |= {
@@ -76,6 +82,7 @@ def install() -> None:
     members |= {name: getattr(in_place, name) for name in ("copy_", "fill_", "set_value", "uniform_", "zero_")}
     members |= conveniences.members()
     members |= {
+        "__init__": named(_initialize, "__init__", None),
         "__matmul__": _matmul,
         "__rmatmul__": _operator(_matmul, reflected=True),
         "__neg__": elementwise.neg,

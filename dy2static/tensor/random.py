@@ -16,9 +16,10 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.random import WORDS_PER_COUNTER
 from dy2static.ir.types import FLOAT16, FLOAT64, INT64, DType
 
-from ..autograd.cuts import off_tape
-from ..autograd.values import EagerValue
-from .arguments import as_length, as_shape, as_size, fill_value
+from ..core.eager.cuts import off_tape
+from ..core.eager.values import EagerValue
+from ..core.indexing import as_length, as_size
+from .arguments import as_shape, fill_value
 from .box import Tensor, read, wrap
 from .creation import maker
 from .dtypes import as_dtype

@@ -10,12 +10,14 @@ from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import INT64
 
-from .arguments import as_axis, as_length, as_list, as_size, flat_or_along
+from ..core.box import Box
+from ..core.indexing import as_length, as_size
+from ..core.number import unknown_value_error
+from .arguments import as_axis, as_list, flat_or_along
 from .box import Tensor, read, wrap
 from .devices import beside
 from .indexing import getitem
 from .manipulation import expand, split, transpose
-from .number import unknown_value_error
 from .signatures import flexible
 
 
@@ -57,7 +59,7 @@ def repeat_interleave(
     """Each slice repeated where it stands, a number of times or as often as a vector says. No axis means flat."""
     value, along = flat_or_along(read(x), axis)
     sizes = list(value.sizes)
-    if isinstance(repeats, Tensor) and repeats.ndim:
+    if isinstance(repeats, Box) and repeats.ndim:
         counts = read(repeats)
         if counts.rank != 1 or counts.dtype.kind not in "iu":
             raise user_error(TypeError, f"repeats must be a vector of integers, but got {counts.type}")

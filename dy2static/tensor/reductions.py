@@ -10,7 +10,8 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.prim.statistics import element_count
 from dy2static.ir.types import BOOL, FLOAT64, INT64, compute_dtype
 
-from .arguments import as_axes, as_index_dtype, as_length, fill_value, flat_or_along, operands
+from ..core.indexing import as_length
+from .arguments import as_axes, as_index_dtype, fill_value, flat_or_along, operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
 from .signatures import flexible

@@ -9,7 +9,8 @@ from dy2static.ir.builder import for_loop
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
-from .arguments import as_index_dtype, as_length, as_size, flat_or_along
+from ..core.indexing import as_length, as_size
+from .arguments import as_index_dtype, flat_or_along
 from .box import Tensor, read, wrap
 from .gathering import take_along_axis
 from .signatures import flexible

@@ -12,8 +12,8 @@ import numpy as np
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
+from ..core.number import Number
 from .box import Tensor
-from .number import Number
 from .writing import delivered
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import handler
 from dy2static.ir.errors import ConversionError, user_error
 
-from .box import Tensor, is_tracing, read, wrap
+from ..core.tracer import is_tracing
+from ..runtime.trace import current
+from .box import Tensor, read, wrap
 from .devices import beside
 
 _CONTENTS = ("_value", "_root", "_root_value", "_parent", "_step")
@@ -48,7 +49,7 @@ def _views_of(tensor: Tensor) -> list[Tensor]:
 
 def become(tensor: Tensor, result: Tensor) -> Tensor:
     """Make `tensor` be `result`, whose shape and dtype may differ. Earlier views of it keep theirs."""
-    if is_tracing() and (handler.get().is_outside(tensor) or not handler.get().journal.is_new(tensor)):
+    if is_tracing() and (current().is_outside(tensor) or not current().journal.is_new(tensor)):
         raise ConversionError(
             "This changes the shape or dtype of a tensor that was made outside the function, branch or loop.",
             why="A compiled program can write new elements into such a tensor, but only of the same type.",

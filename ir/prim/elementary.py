@@ -99,3 +99,7 @@ def rel_entr(x: Value, y: Value) -> Value:
     """x * log(x / y), which is 0 where only `x` is, and infinite outside its domain."""
     is_regular = ((x > 0) & (y > 0)) | x.differs(x) | y.differs(y)
     return ops.where(is_regular, x * log_ratio(x, y), ops.where(x.equals(0) & (y >= 0), x.like(0), math.inf))
+
+
+def is_nan(x: Value) -> Value:
+    return x.differs(x)

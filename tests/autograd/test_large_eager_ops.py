@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.autograd import large_ops
+from dy2static.core.eager import large_ops
 from dy2static.nn import functional as F
 
 pytestmark = pytest.mark.cpu_only

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.autograd import eager, shortcuts
+from dy2static.core.eager import handler, shortcuts
 from dy2static.executor import places
 from dy2static.nn import functional as F
 from support.tables import TABLE, assert_same, derivatives
@@ -19,13 +19,13 @@ def list_after(monkeypatch):
 
     def restart(uses):
         monkeypatch.setattr(shortcuts, "USES_BEFORE_LISTING", uses)
-        monkeypatch.setattr(eager, "_signatures", {})
+        monkeypatch.setattr(handler, "_signatures", {})
 
     return restart
 
 
 def count_lists():
-    known = [each.shortcuts.known for each in eager._signatures.values() if each.shortcuts]
+    known = [each.shortcuts.known for each in handler._signatures.values() if each.shortcuts]
     return sum(type(calls) is shortcuts._Calls for each in known for calls in each.values())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.tensor.box import is_tracing
+from dy2static.core.tracer import is_tracing
 from support.eager import strict
 
 pytestmark = pytest.mark.cpu_only

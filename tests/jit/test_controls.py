@@ -10,7 +10,7 @@ import weakref
 import pytest
 
 import dy2static as ds
-from dy2static.runtime import calls
+from dy2static.runtime.objects import callees
 from dy2static.static import InputSpec
 from support.eager import assert_same, snapshot, strict, tensor
 
@@ -96,7 +96,7 @@ def test_not_to_static():
 
 
 def test_ignore_module(monkeypatch):
-    monkeypatch.setattr(calls, "ignored_modules", set())
+    monkeypatch.setattr(callees, "ignored_modules", set())
     ds.jit.ignore_module([sys.modules[__name__]])
     with pytest.raises(ds.ConversionError, match="marked not to be converted"):
         strict(unfolded)(tensor())

@@ -9,7 +9,7 @@ import dy2static as ds
 from dy2static.backward import VJPS
 from dy2static.executor.interpreter import Interpreter
 from dy2static.ir import prim
-from dy2static.runtime import loops
+from dy2static.runtime.control import loops
 from support.mechanisms import assert_close, finite_differences, leaf, saved_shapes, weighted
 
 F = ds.nn.functional

@@ -119,7 +119,7 @@ def test_forking_while_another_thread_is_in_compiled_code():
 
 
 @pytest.mark.parametrize(
-    ("owner", "step"), [(ds.jit.program_cache, "trace_call"), (toolchain, "library")], ids=["tracing", "compiling"]
+    ("owner", "step"), [(ds.jit.program_cache, "capture"), (toolchain, "library")], ids=["tracing", "compiling"]
 )
 def test_forking_while_another_thread_holds_a_lock(owner, step, monkeypatch):
     converted, original = ds.to_static(cube.dygraph_function, backend="native"), getattr(owner, step)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import dy2static as ds
+from dy2static.core.number import limit_behind
 from dy2static.jit.concrete_program import ProgramFailed
-from dy2static.tensor.number import limit_behind
 
 inf, nan = math.inf, math.nan
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -3.0, 5.0, 12.0, 27.0, 125.0, 1000.0, 800.0, -800.0, 1e-320, 1e-200]

@@ -7,7 +7,7 @@ import gast
 import pytest
 
 import dy2static as ds
-from dy2static.runtime.calls import conversion_of
+from dy2static.runtime.python.calls import conversion_of
 from support.eager import compare, converts, inputs, like_eager, on_every_input, outcome, refused, strict
 
 

@@ -9,7 +9,8 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import FLOAT32, INT64
 
-from ...tensor.arguments import as_axes, as_length
+from ...core.indexing import as_length
+from ...tensor.arguments import as_axes
 from ...tensor.box import Tensor, read, wrap
 from ...tensor.dtypes import as_dtype, get_default
 from ...tensor.linalg import matmul

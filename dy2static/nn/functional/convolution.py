@@ -11,7 +11,8 @@ from dy2static.ir.prim import transposed_convolution
 from dy2static.ir.prim.convolution import window_of
 from dy2static.ir.prim.padding import Margin, is_zero, padded
 
-from ...tensor.arguments import as_list, as_size
+from ...core.indexing import as_size
+from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, read
 from .arguments import Layout, as_image, floating, from_image, is_same, margins_of, per_axis, with_rows
 from .padding import extended

@@ -8,7 +8,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 
-from ...autograd.cuts import off_tape
+from ...core.eager.cuts import off_tape
 from ...tensor.arguments import as_shape
 from ...tensor.box import Tensor, read, wrap
 from .arguments import channel_axis, floating, per_channel, unsupported, widened

@@ -11,7 +11,8 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.prim.padding import Margin, is_zero, padded
 
-from ...tensor.arguments import as_list, as_size, fill_value
+from ...core.indexing import as_size
+from ...tensor.arguments import as_list, fill_value
 from ...tensor.box import Tensor, read, wrap
 from .arguments import Layout, choice
 

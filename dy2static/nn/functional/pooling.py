@@ -18,7 +18,8 @@ from dy2static.ir.prim.padding import Margin, padded
 from dy2static.ir.prim.structure import take_along_axis
 from dy2static.ir.types import INT32
 
-from ...tensor.arguments import as_list, as_size
+from ...core.indexing import as_size
+from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, wrap
 from .arguments import Layout, as_image, from_image, margins_of, per_axis, with_rows
 

@@ -10,7 +10,8 @@ from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import INT64
 
-from ...tensor.box import Tensor, is_tracing, read, wrap
+from ...core.tracer import is_tracing
+from ...tensor.box import Tensor, read, wrap
 from .arguments import floating
 
 

@@ -12,7 +12,8 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.prim.padding import padded
 from dy2static.ir.types import FLOAT32, FLOAT64, INT64, DType
 
-from ...tensor.arguments import as_list, as_size, fill_value
+from ...core.indexing import as_size
+from ...tensor.arguments import as_list, fill_value
 from ...tensor.box import Tensor, wrap
 from .arguments import Layout, choice, floating, per_axis, widened
 from .pooling import adaptive_mean

@@ -1,0 +1,1 @@
+"""Gradients inside a converted function."""

@@ -1,0 +1,189 @@
+"""`PyLayer` and `recompute` inside a converted function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.executor.places import to_host
+from dy2static.ir import dims, ops, types
+from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.prim.custom import append_deferred, custom_gradient, recomputed
+from dy2static.ir.program import Block, Var
+from dy2static.ir.types import Array, DType, TensorType
+
+from ...core.box import clock
+from ...core.eager import cuts
+from ...core.eager.values import EagerValue, Unplaced
+from ...core.number import python_size
+from ...core.stand_ins import Opaque
+from ...runtime.control import branches, effects
+from ...runtime.control.recipes import RecipeBuilder
+from ...runtime.evaluation import call, new
+from ...runtime.merging import widening
+from ...runtime.objects.journal import Attribute, Contents, Location
+from ...runtime.objects.values import Choice
+from ...runtime.python import accesses
+from ...runtime.trace import Trace, current
+from ...tensor.box import Tensor
+from ..custom_backward import PyLayerContext, forward_outputs, input_gradients, spread, tensors_in, with_values
+from .late_reads import TracedBackward
+from .tape import tape_of
+
+
+class _TracedContext(PyLayerContext):
+    """What it saves goes through the journal, so that each path through `forward` keeps its own."""
+
+    def _keep(self, saved: tuple[Any, ...]) -> None:
+        current().write(Attribute(self, "_saved"), saved)
+
+
+def _closed(block: Block, free: Sequence[Var]) -> Block:
+    """A copy of `block` that takes what it read from outside as further parameters."""
+    return Block([*block.params, *free], block.ops, block.yields).copy({})
+
+
+def _gradient_params(block: Block, outputs: Sequence[Value]) -> list[Tensor]:
+    return [
+        Tensor._of(block.add_param(types.map_symbols(v.type, lambda s: s), types.is_differentiable(v.type)))
+        for v in outputs
+    ]
+
+
+def _of_one_form(result: Any, owner: str) -> Any:
+    result = widening.for_custom_gradient(result)
+    for part in result if isinstance(result, (list, tuple)) else [result]:
+        if isinstance(part, Opaque):
+            raise ConversionError(
+                f"What {owner} returns depends in kind or length on a tensor.",
+                fix="Return as many tensors on every path; join a list with ds.stack first.",
+            )
+    return result
+
+
+def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
+    context, first = new(_TracedContext()), len(trace.block.ops)
+    with setting(grad_enabled, False):
+        result = call(accesses.get_attribute(layer, "forward"))(context, *args, **kwargs)
+    result = _of_one_form(result, "a PyLayer")
+    outputs = [ops.detach(value) for value in forward_outputs(layer, result)]
+    read = Block((), trace.block.ops[first:]).free_vars() if cuts.is_marking() else []
+    if outputs and grad_enabled.get() and any(value.requires_grad for value in inputs):
+        outputs = _with_backward(trace, layer, context, inputs, outputs)
+    what = f"something that `{layer.__name__}.forward` reads besides its tensor arguments"
+    fix = "Pass that as a tensor, and return its gradient from `backward`; or detach it."
+    return with_values(result, cuts.without_derivative(outputs, [var for var in read if var not in inputs], what, fix))
+
+
+def _with_backward(
+    trace: Trace, layer: Any, context: _TracedContext, inputs: Sequence[Value], outputs: Sequence[Value]
+) -> list[Value]:
+    """`backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
+    block, input_types = trace.new_block(), [(value.sizes, value.dtype) for value in inputs]
+    grads = _gradient_params(block, outputs)
+
+    def with_flag(grad: Any, position: int) -> Any:
+        if isinstance(grad, Choice):
+            return branches.decide(with_flag, grad, position)
+        (value,), (sizes, dtype) = (
+            input_gradients(layer, [grad], input_types[position : position + 1]),
+            input_types[position],
+        )
+        return Tensor._of(ops.full(sizes, 0, dtype) if value is None else value), Tensor._of(
+            ops.scalar(value is not None, types.BOOL)
+        )
+
+    def backward() -> None:
+        returned = call(accesses.get_attribute(layer, "backward"))(context, *grads)
+        listed = spread(returned)
+        if len(listed) != len(inputs):
+            input_gradients(layer, listed, input_types)
+        trace.finish([part._read() for position, grad in enumerate(listed) for part in with_flag(grad, position)])
+
+    start, read, outer = next(clock), list[Location](), trace.locations_read
+    trace.locations_read = read
+    try:
+        arm = branches.Arm(trace, start, (), backward, block)
+    finally:
+        trace.locations_read = outer if outer is None else outer + read
+    if any(trace.is_outside(location.owner) for location in arm.transaction.before):
+        raise ConversionError(
+            f"`{layer.__name__}.backward` writes to an object from outside, or draws random numbers.",
+            fix="Do that in `forward`, and keep what `backward` needs on `ctx`.",
+        )
+    with trace.inside(block):
+        if arm.raised:
+            trace.finish([part._read() for position in range(len(inputs)) for part in with_flag(None, position)])
+    older = [
+        location
+        for location in read
+        if trace.journal.birth(location.owner) < start and not isinstance(location, Contents)
+    ]
+    traced = TracedBackward.of(trace, layer.__name__, older)
+    in_python = _calling_python(trace, layer, context, input_types, outputs) if any(traced.outside(trace)) else None
+    free = list(dict.fromkeys([*block.free_vars(), *(in_python.free_vars() if in_python else ())]))
+    closed, traced.in_python = _closed(block, free), in_python and _closed(in_python, free)
+    tape_of(trace).late_reads.backwards[closed] = traced
+    return list(append_deferred(custom_gradient, outputs, [*inputs, *free], closed))
+
+
+def _calling_python(
+    trace: Trace,
+    layer: type,
+    context: _TracedContext,
+    input_types: Sequence[tuple[tuple[Size, ...], DType]],
+    outputs: Sequence[Value],
+) -> Block | None:
+    """A block that runs `backward` as eager mode does, if the context can be made again."""
+    if isinstance(trace, effects.DetachedTrace):
+        return None
+    block, builder = trace.new_block(), RecipeBuilder(trace)
+    grads, dtypes = _gradient_params(block, outputs), [dtype for _, dtype in input_types]
+    with trace.inside(block):
+        shapes = tuple(tuple(map(python_size, sizes)) for sizes, _ in input_types)
+        try:
+            recipe = builder.recipe((layer, new(dict(vars(context))), tuple(grads), shapes))
+        except ConversionError:
+            return None
+
+        def callback(*arrays: Array) -> list[Array]:
+            real, attributes, given, sizes = recipe([*map(Unplaced, arrays)], effects.running.get().objects, {})
+            vars(remade := PyLayerContext()).update(attributes)
+            wanted = list(zip(sizes, dtypes, strict=True))
+            found = input_gradients(real, real.backward(remade, *given), wanted)
+            return [
+                part
+                for grad, type_ in zip(found, wanted, strict=True)
+                for part in (
+                    to_host(grad.array) if isinstance(grad, EagerValue) else np.zeros(*type_),
+                    np.array(grad is not None),
+                )
+            ]
+
+        results = [(TensorType((dims.ANY,) * len(sizes), dtype), types.FLAG) for sizes, dtype in input_types]
+        parts = apply(ops.host, *builder.outputs, callback=callback, results=sum(results, ()))
+        triples = zip(parts[::2], parts[1::2], input_types, strict=True)
+        trace.finish([part for grad, flag, (sizes, _) in triples for part in (ops.reshape(grad, sizes), flag)])
+    return block
+
+
+def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    block = trace.new_block()
+    with trace.inside(block):
+        result = call(function)(*args, **kwargs)
+        result = _of_one_form(result, "a recomputed function")
+        trace.finish(tensors_in(result))
+    for operation in block.ops:
+        trace.append(operation)
+    tracked = [value for value in block.yields if value.requires_grad]
+    # Python might answer otherwise the second time, as a draw from NumPy would.
+    asks_python = any(operation.op is ops.host and operation.results for operation in block.walk_executed())
+    if not tracked or not grad_enabled.get() or asks_python:
+        return result
+    free = (again := Block((), block.ops, tracked)).free_vars()
+    closed = _closed(again, free)
+    passed = iter(append_deferred(recomputed, list(map(ops.detach, tracked)), free, closed))
+    return with_values(result, [next(passed) if value.requires_grad else value for value in block.yields])

@@ -1,0 +1,1 @@
+"""What every front is made of: boxes, views, traced numbers, the tape, and the `Tracer` and `Front` protocols."""

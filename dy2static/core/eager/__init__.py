@@ -1,0 +1,1 @@
+"""Running ops at once, and the tape that records them."""

@@ -1,0 +1,93 @@
+"""The values of eager mode."""
+
+from __future__ import annotations
+
+import contextvars
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dy2static.executor import places
+from dy2static.ir.dispatch import Operand, Value, default_handler, handler
+from dy2static.ir.types import INT64, Array, TensorType
+
+if TYPE_CHECKING:
+    from .tape import Origin
+
+
+def _with_silent_numpy() -> contextvars.Context:
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    return context
+
+
+silent = _with_silent_numpy()
+
+
+def quietly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call to NumPy under `np.errstate(all="ignore")`, which itself takes longer than most small ops."""
+    return silent.copy().run(function, *args, **kwargs)
+
+
+class EagerValue(Value):
+    """Its array is never written to, so saving one for backward needs no copy."""
+
+    __slots__ = ("__weakref__", "array", "origin")
+
+    def __init__(self, array: Array, origin: Origin | None = None) -> None:
+        self.array, self.origin = array, origin
+
+    @property
+    def type(self) -> TensorType:  # type: ignore[override]
+        return TensorType(self.array.shape, self.array.dtype)
+
+    @property
+    def requires_grad(self) -> bool:  # type: ignore[override]
+        return self.origin is not None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype  # type: ignore[no-any-return]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.array.shape  # type: ignore[no-any-return]
+
+    @property
+    def rank(self) -> int:
+        return self.array.ndim  # type: ignore[no-any-return]
+
+    def like(self, operand: Operand) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        if type(operand) in (int, float) and self.array.dtype.kind == "f" and handler.get() is default_handler:
+            return EagerValue(silent.copy().run(np.array, operand, self.array.dtype))
+        if type(operand) is int and self.array.dtype == INT64 and abs(operand) < 2**63 and _is_plain():
+            return EagerValue(np.array(operand, INT64))
+        return super().like(operand)
+
+
+def _is_plain() -> bool:
+    return places.state.is_simple and handler.get() is default_handler
+
+
+class Unplaced(EagerValue):
+    """Made by the library for its own use, from no tensor. It goes to the device of whatever it meets."""
+
+    __slots__ = ()
+
+
+class Borrowed(EagerValue):
+    """Its memory is shared with another library, which may write to it."""
+
+    __slots__ = ()
+
+
+class Cleared(EagerValue):
+    """A gradient that has been set to zero. Any write to its box replaces its value."""
+
+    __slots__ = ()

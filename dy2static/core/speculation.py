@@ -1,0 +1,58 @@
+"""What a trace assumes in order to make a better program, and how it is told to stop assuming it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dy2static.ir.errors import ConversionError
+
+
+@dataclass(frozen=True)
+class Speculation:
+    """Every trace may make it, until the policy rules it out."""
+
+    claim: str
+    is_remembered: bool = True  # Whether it stays ruled out for the function's later captures.
+
+
+MERGE_BY_VALUE = Speculation("nothing writes to an array that a branch or a loop has chosen")
+ROLL_EARLY = Speculation("a short loop can be rolled")
+ROLL_LOOPS = Speculation("a loop with a static trip count can be rolled")
+PROMOTE_NUMBERS = Speculation("a number that keeps changing can be an input")
+PROMOTE_SIZES = Speculation("a size that has changed can be unknown")
+
+
+class Retrace(BaseException):
+    """Start again, without the speculation that failed or with a corrected history."""
+
+    def __init__(self, failed: Speculation | None = None, correction: Callable[[], object] = bool) -> None:
+        self.failed = failed
+        self.correction = correction  # Runs once the trace's writes are undone.
+
+
+class Refusal(ConversionError):
+    """`blames` are the speculations that can cause it. The first that the trace relied on is ruled out.
+
+    A plain `ConversionError` has the same suspects as this class: each of them makes a Python value unknown, which
+    any later line may trip over.
+    """
+
+    blames: ClassVar[tuple[Speculation, ...]] = (ROLL_EARLY, ROLL_LOOPS, PROMOTE_NUMBERS, PROMOTE_SIZES)
+
+
+class UnknownNumber(Refusal):
+    """Python asked for the value of a traced number."""
+
+
+class StaleAlias(Refusal):
+    """An object is used after a write to another that it may be."""
+
+    blames = (MERGE_BY_VALUE, *Refusal.blames)
+
+
+class TooLong(Refusal):
+    """Unrolling has made the program too long, and giving up a speculation would only unroll more."""
+
+    blames = ()

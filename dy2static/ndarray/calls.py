@@ -1,0 +1,267 @@
+"""Calls to NumPy, CuPy and SciPy in a function whose arrays are traced."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import ConversionError
+
+from ..core.number import KINDS, python_size
+from ..core.stand_ins import Opaque, StandIn
+from ..runtime.control import iteration
+from ..runtime.evaluation import call, noting_birth
+from ..runtime.merging import widening
+from ..runtime.objects.kinds import is_python_class
+from ..runtime.objects.purity import is_pure, owner_of, package_of
+from ..runtime.objects.values import TracedRange
+from ..runtime.python import accesses, native_calls
+from ..runtime.python.calls import converted_function
+from ..runtime.python.native_calls import call_library
+from ..runtime.trace import current
+from . import draws, joining, methods, prelude, registry
+from .box import NDArray, perhaps_sharing
+from .dtypes import STORAGE
+from .operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
+from .registry import CHEAP_TO_MAKE, FUNCTIONS
+from .state import arrays
+from .ufuncs import UFUNCS
+
+# Where each library keeps the functions whose names have no prefix, or one of these.
+_MODULES = {
+    "numpy": ("numpy", ""), "numpy.linalg": ("numpy", "linalg."), "scipy.special": ("numpy", "special."),
+    "numpy.lib.stride_tricks": ("numpy", "lib.stride_tricks."),
+    "cupy": ("cupy", ""), "cupy.linalg": ("cupy", "linalg."), "cupyx.scipy.special": ("cupy", "special."),
+}  # fmt: skip
+_UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
+
+
+@functools.lru_cache(maxsize=1)
+def _names(loaded: tuple[tuple[str, Any, int], ...]) -> dict[int, tuple[str, str, Any]]:
+    """By the identity of a real function: our name for it, its library, and itself."""
+    table: dict[int, tuple[str, str, Any]] = {}
+    for module_name, module, _ in loaded:
+        library, prefix = _MODULES[module_name]
+        for name in FUNCTIONS:
+            own = name.removeprefix(prefix)
+            if name.startswith(prefix) and (real := vars(module).get(own)) is not None:
+                table.setdefault(id(real), (name, library, real))
+        for alias, namesake in vars(np).items() if module_name == "cupy" else ():  # Such as `abs`.
+            if id(namesake) in table and alias in vars(module):
+                table.setdefault(id(vars(module)[alias]), (table[id(namesake)][0], library, vars(module)[alias]))
+    return table
+
+
+def _lookup(callee: Any) -> tuple[str, str, Callable[..., Any]] | None:
+    # A module that is still being imported has yet to gain some of its names.
+    table = _names(tuple((name, module, len(vars(module))) for name in _MODULES if (module := sys.modules.get(name))))
+    if id(callee) in table:
+        name, library, _ = table[id(callee)]
+        return name, library, FUNCTIONS[name]
+    if getattr(callee, "__name__", None) in _UFUNC_METHODS and id(owner_of(callee)) in table:
+        name, library, _ = table[id(callee.__self__)]
+        if name in UFUNCS:
+            return f"{name}.{callee.__name__}", library, getattr(UFUNCS[name], callee.__name__)
+    return None
+
+
+def overload_of(callee: Any) -> Callable[..., Any] | None:
+    owner = owner_of(callee)
+    if id(callee) in _SPECIAL:
+        return _SPECIAL[id(callee)]
+    if type(owner) in draws.GENERATORS:
+        return functools.partial(call_library, draws.draw, owner, callee.__name__)
+    if isinstance(callee, np.vectorize):
+        return functools.partial(_vectorized, callee)
+    if isinstance(box := adopted(owner), NDArray) and box is not owner:
+        current().guards.pin(owner)
+        return call(methods.attribute(box, callee.__name__))
+    package = package_of(callee)
+    if isinstance(callee, FunctionType) and package == "numpy" and callee.__qualname__.count(".") == 1:
+        return converted_function(callee)  # A method of such as a `poly1d`, whose state is guarded only that way.
+    is_theirs = package in ("numpy", "scipy", "cupy", "cupyx") or isinstance(owner, (np.ufunc, np.generic))
+    if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
+        return functools.partial(_call_decided, callee)
+    return None
+
+
+def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given = _widened(args, _leaves([args, list(kwargs.values())]))
+    return call_library(lambda *args, **kwargs: call_traced(callee, args, kwargs), *given, **kwargs)
+
+
+def call_traced(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Traced if we have the function. If not, and if its arguments are constants, NumPy computes it now."""
+    arrays().calls_library = True
+    args = [_prepared(argument) for argument in args]
+    found, is_traced = _lookup(callee), holds_traced([args, kwargs])
+    if found is None:
+        return _in_numpy(callee, args, kwargs, unsupported(f"`{_public_name(callee)}`"))
+    name, library, function = found
+    has_array = any(type(each) is NDArray for each in _leaves([args, list(kwargs.values())]))
+    if not is_traced and name not in CHEAP_TO_MAKE:
+        if library == "numpy":
+            return _in_numpy(callee, args, kwargs, None)
+        arrays().use_library(library)
+    elif library == "cupy":
+        arrays().use_library(library)
+    try:
+        made = registry.call(registry.public_name(name), function, *args, **kwargs)
+    except ConversionError as error:
+        if library != "numpy":
+            raise
+        return _in_numpy(callee, args, kwargs, error)
+    if not has_array and any(type(each) is NDArray and each.ndim for each in _leaves(made)):
+        arrays().use_library(library)
+    return made
+
+
+def _prepared(argument: Any) -> Any:
+    if inspect.isfunction(argument) or inspect.ismethod(argument):
+        return call(argument)
+    if isinstance(argument, TracedRange):
+        return FUNCTIONS["arange"](argument.start, argument.stop, argument.step)
+    if isinstance(argument, list):
+        current().inspect(argument)
+    return argument
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, (list, tuple)) else [value]
+
+
+def _public_name(callee: Any) -> str:
+    owner, name = owner_of(callee), getattr(callee, "__name__", type(callee).__name__)
+    if owner is not None and not inspect.ismodule(owner):
+        return f"{getattr(owner, '__name__', type(owner).__name__)}.{name}"
+    module = getattr(callee, "__module__", None) or ("numpy" if hasattr(np, name) else "scipy.special")
+    return f"{module.partition('._')[0]}.{name}"
+
+
+def _in_numpy(callee: Any, args: Any, kwargs: dict[str, Any], refusal: ConversionError | None) -> Any:
+    """`refusal` is raised if an argument is known only to the running program."""
+    boxes = [leaf for leaf in _leaves([args, list(kwargs.values())]) if isinstance(leaf, (NDArray, Opaque))]
+    for box in boxes:
+        if isinstance(box, Opaque):
+            raise box.refusal()
+    try:
+        real_args, real_kwargs = known_value(list(args)), {key: known_value(value) for key, value in kwargs.items()}
+    except ConversionError:
+        raise refusal or unsupported(f"`{_public_name(callee)}`") from None
+    if refusal and (package_of(callee).startswith("cupy") or (boxes and ("out" in kwargs or not is_pure(callee)))):
+        raise refusal
+    given = [
+        leaf for leaf in _leaves([real_args, list(real_kwargs.values())]) if isinstance(leaf, (np.ndarray, np.generic))
+    ]
+    originals = [
+        leaf for leaf in _leaves([args, list(kwargs.values())]) if isinstance(leaf, (NDArray, np.ndarray, np.generic))
+    ]
+    made = native_calls.call_native(callee, *real_args, **real_kwargs)
+    return lifted(made, [*zip(given, originals, strict=True), (owner_of(callee), owner_of(callee))])
+
+
+def lifted(made: Any, sources: Any = ()) -> Any:
+    """What NumPy has made, with a box for each array. `sources` pairs real arrays with what they stood for."""
+    if isinstance(made, (list, tuple)) and any(isinstance(leaf, np.ndarray) for leaf in _leaves(made)):
+        items = [lifted(item, sources) for item in made]
+        return noting_birth(list, items) if isinstance(made, list) else tuple.__new__(type(made), items)
+    if type(made) is not np.ndarray or made.dtype not in STORAGE:
+        return made
+    arrays().use_library("numpy")
+    box = constant(made)
+    for real, source in sources:
+        if isinstance(real, np.ndarray) and np.may_share_memory(made, real):
+            if not isinstance(source, NDArray):
+                return made
+            box = perhaps_sharing(box, source)
+    return box
+
+
+def adopted(array: Any) -> Any:
+    """A box for a real array that something else holds, such as a default value. No write could reach that."""
+    if type(array) is not np.ndarray or array.dtype not in STORAGE:
+        return array
+    box = constant(array)
+    box._is_read_only = True
+    return box
+
+
+def index_trick(trick: Any, key: Any) -> Any:
+    """`np.r_[key]` and its kin."""
+    arrays().calls_library = True
+    if not holds_traced(key) or trick is np.s_ or trick is np.index_exp:
+        return lifted(trick[key])
+    parts = key if isinstance(key, tuple) else (key,)
+    if (trick is not np.r_ and trick is not np.c_) or any(isinstance(part, (slice, str)) for part in parts):
+        raise unsupported("A traced value in `mgrid`, in `ogrid`, or beside a slice in `r_` or `c_`,")
+    return joining.side_by_side(parts, as_columns=trick is np.c_)
+
+
+def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: call(function)(*args, **kwargs)
+
+
+def _vectorized(vectorize: Any, /, *args: Any, **kwargs: Any) -> Any:
+    arrays().use()
+    function, types, excluded, signature = (
+        accesses.get_attribute(vectorize, name) for name in ("pyfunc", "otypes", "excluded", "signature")
+    )
+    if kwargs or excluded or signature or len(types or "d") > 1:
+        raise unsupported("`numpy.vectorize` with keywords, a signature or several results")
+    return call(prelude.vectorized)(function, types[0] if types else None, args)
+
+
+def _positions(*shape: Any) -> iteration.Cursor:
+    """`np.ndindex`, as something that a loop of the program can step through."""
+    sizes = list(map(python_size, shape_of(widening.for_index(shape[0] if len(shape) == 1 else shape))))
+    return iteration.Indexed(lambda: math.prod(sizes), lambda number: iteration.unraveled(number, sizes))
+
+
+def _positions_and_elements(arr: Any) -> iteration.Cursor:
+    array = array_of(arr)
+    count, sizes = array.size, array.shape
+    return iteration.Indexed(lambda: count, lambda number: (at := iteration.unraveled(number, sizes), array[at]))
+
+
+class _ErrorState(StandIn):
+    """A program never warns, so all that is left of `np.errstate` is to refuse to raise."""
+
+    def __init__(self, **handling: Any) -> None:
+        if not {"ignore", "warn", "print", None}.issuperset(handling.values()):
+            raise unsupported("An `np.errstate` that raises or calls")
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+
+def _widened(arguments: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+    """Among arrays of the default dtypes, NumPy takes a Python number for the scalar of its default dtype."""
+    given = [each for leaf in leaves for each in widening.alternatives(leaf)]
+    if any(isinstance(each, (type, str, np.dtype)) for each in given) or any(
+        each.dtype not in KINDS for each in given if isinstance(each, (NDArray, np.ndarray, np.generic))
+    ):
+        return list(arguments)
+    return [widening.widened(argument, lambda each, wide: widening.dtype_of(each) == wide) for argument in arguments]
+
+
+_OVERLOADS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{maker: functools.partial(call_library, draws.make_generator, maker) for maker in draws.MAKERS},
+    np.random.seed: functools.partial(call_library, draws.draw, owner_of(np.random.rand), "seed"),
+    np.ndindex: _positions,
+    np.ndenumerate: _positions_and_elements,
+    np.fromiter: _converted(prelude.fromiter),
+    np.apply_along_axis: _converted(prelude.apply_along_axis),
+    np.errstate: _ErrorState,
+    np.vectorize: functools.partial(noting_birth, np.vectorize),
+}
+_SPECIAL = {id(original): ours for original, ours in _OVERLOADS.items()}  # Not every callee can be hashed.

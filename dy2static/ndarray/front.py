@@ -1,0 +1,94 @@
+"""NumPy and CuPy, as a front of the tracer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from dy2static.ir.types import DType
+
+from ..core.front import Outputs, Recipe, Store
+from ..core.number import KINDS
+from ..core.tracer import Heuristics
+from ..runtime.control import branches
+from ..runtime.trace import current
+from . import calls, creation, draws, inputs, methods, prelude
+from . import outputs as results
+from .box import NDArray
+from .dtypes import STORAGE
+from .operands import constant, unsupported
+from .state import NAME, Arrays
+
+
+class NumPyFront(Arrays, name=NAME):
+    """A real array cannot hold a variable, so a box stands in for each, in the user's own variables and objects."""
+
+    types = (NDArray, draws.Stream)
+    converted_modules = (prelude.__name__,)
+    heuristics = Heuristics(early_roll_limit=8, op_limit=60_000, is_elementwise=True)
+    reruns_on_error = True
+
+    def _is_traced_scalar(self, value: object) -> TypeGuard[np.generic]:
+        return self.is_traced and isinstance(value, np.generic) and value.dtype in STORAGE
+
+    def watch(self, value: Any, expression: str, path: str, is_replaceable: bool) -> Any:
+        guards = current().guards
+        if is_replaceable and self._is_traced_scalar(value) and guards.promotes(value, path):
+            return inputs.promoted_scalar(guards, value, expression)
+        if not inputs.library_of(value):
+            return NotImplemented
+        is_input = self.is_traced or path.partition("[")[0] in guards.policy.differentiated
+        return inputs.watch_array(guards, value, expression, path, is_replaceable and is_input)
+
+    def is_replaced(self, value: object) -> bool:
+        return self.is_traced and (bool(inputs.library_of(value)) or (self.is_used and isinstance(value, float)))
+
+    def adopt(self, value: object) -> Any:
+        return calls.adopted(value) if self.is_traced else value
+
+    def lift(self, value: object) -> Any:
+        return constant(value) if self._is_traced_scalar(value) else value
+
+    def overload(self, callee: object) -> Callable[..., Any] | None:
+        return calls.overload_of(callee) if self.is_traced and callable(callee) else None
+
+    def subscript(self, owner: object) -> Callable[[Any], Any] | None:
+        is_trick = self.is_traced and type(owner).__module__ == type(np.r_).__module__
+        return functools.partial(calls.index_trick, owner) if is_trick else None
+
+    def get_attribute(self, owner: NDArray | draws.Stream, name: str) -> Any:
+        return methods.attribute(owner, name) if isinstance(owner, NDArray) else draws.method_of(owner, name)
+
+    def set_attribute(self, box: NDArray, name: str, value: object) -> bool:
+        raise unsupported(f"Setting `ndarray.{name}`")
+
+    def index(self, key: object) -> Any:
+        """An index that is None on some path is one that is yet to be found, and not a new axis."""
+        if type(key) is tuple:
+            return tuple(map(self.index, key))
+        return branches.without(key, None, TypeError, "an index is None on this path, and a position on others")
+
+    def promoted(self, operands: Sequence[Any], numbers: Sequence[DType]) -> DType | None:
+        if not all(isinstance(each, (NDArray, np.generic)) for each in operands):
+            return None
+        return np.result_type(*[each.dtype for each in operands], *[KINDS[dtype]() for dtype in numbers])
+
+    def copy(self, box: NDArray) -> Any:
+        return creation.astype(box, box.dtype)
+
+    def recipe(self, box: NDArray, outputs: Outputs) -> Recipe:
+        return results.recipe(outputs, box)
+
+    def write_back(self, box: NDArray, outputs: Outputs) -> tuple[Recipe, Store]:
+        return results.changes(outputs, box), results.store
+
+    def conclude(self, written: Sequence[NDArray], outputs: Outputs) -> None:
+        guards = current().guards
+        if written:
+            with guards.failing_because("writes to an array that differs in being read-only or in overlapping another"):
+                inputs.guard_writes(guards, written)
+        with guards.failing_because("is called under another `np.errstate`"):
+            inputs.guard_error_state(guards)

@@ -1,0 +1,187 @@
+"""Arrays from outside a traced function: each is an input of the program, and a box stands in for it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.executor import places
+from dy2static.ir import dims
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import Array, DType, TensorType
+
+from ..core.eager.values import EagerValue
+from ..core.speculation import Retrace, Speculation
+from ..runtime.guards import Guards, Slot
+from ..runtime.objects.kinds import same_array
+from ..runtime.objects.values import Poison
+from ..runtime.trace import current
+from . import dtypes, memory, shared_memory
+from .box import NDArray, Scalar
+from .operands import unsupported
+from .state import arrays
+
+SEPARATE_ARRAYS = Speculation("an array that is written shares its memory with no other")
+_SHARES = "shares memory with another that is used"
+
+
+def library_of(value: Any) -> str | None:
+    """ "numpy" or "cupy", if `value` is an array."""
+    if isinstance(value, np.ndarray):
+        return "numpy"
+    cupy = sys.modules.get("cupy")
+    return "cupy" if cupy is not None and isinstance(value, getattr(cupy, "ndarray", ())) else None
+
+
+def _entering(array: Array, storage: DType) -> EagerValue:
+    return EagerValue(array.astype(storage, order="C"))
+
+
+def watch_array(guards: Guards, array: Any, expression: str, path: str, is_input: bool) -> Any:
+    """What the trace should use. An array that is not an input is a constant, and its elements are guarded."""
+    slot = guards.slot_for(array, expression, path)
+    if is_input:
+        return (
+            guards.stand_ins[id(array)] if id(array) in guards.stand_ins else guards.replace(slot, _box(guards, slot))
+        )
+    if id(array) not in arrays().constant_arrays:
+        arrays().constant_arrays.add(id(array))
+        if isinstance(array, np.ndarray):
+            guards.require(f"type({slot.name}) is {guards.constant(type(array))}")
+            guards.require(f"{guards.constant(same_array)}({slot.name}, {guards.constant(array.copy())})")
+        else:
+            guards.require_identity(array)
+    return array
+
+
+def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
+    name, path, array = slot
+    library = library_of(array)
+    assert library is not None
+    arrays().use()
+    guards.require(f"type({name}) is {guards.constant(type(array))} and {name}.dtype == {guards.constant(array.dtype)}")
+    if type(array) not in (sys.modules[library].ndarray, np.memmap):
+        return Poison(unsupported(f"An array of the class `{type(array).__name__}`"))
+    try:
+        storage = dtypes.STORAGE[dtypes.as_dtype(array.dtype)]
+    except ConversionError as error:
+        return Poison(error)
+    arrays().use_library(library)
+    follows_views = not guards.policy.allows(SEPARATE_ARRAYS)
+    if library == "numpy" and follows_views and shared_memory.can_follow(array):
+        return _view_of_its_base(guards, slot)
+    guards.lines.append(f"x = {name}")
+    shape = array.shape if follows_views else tuple(guards.dimensions(slot, array.shape, name))
+    if dims.is_static(shape):
+        guards.require(f"x.shape == {shape}")
+    flags = array.flags
+    layout = "c_contiguous" if flags.c_contiguous else "f_contiguous" if flags.f_contiguous else None
+    is_plain = layout == "c_contiguous" and storage == array.dtype and getattr(flags, "aligned", True)
+    strides = memory.dense(shape, None if flags.c_contiguous else range(len(shape))[::-1]) if layout else None
+    if layout:
+        guards.require(f"(flags := x.flags).{layout}")
+    elif dims.is_static(shape) and not any(stride % array.itemsize for stride in array.strides):
+        guards.require(f"x.strides == {array.strides}")
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+    else:  # Strides that are not known are never relied on, so this program would suit any array; but it copies.
+        guards.require("not (x.flags.c_contiguous or x.flags.f_contiguous)")
+    if library == "cupy":
+        arrays().device = places.as_place(array.device.id)
+        guards.require(f"x.device.id == {array.device.id}")
+    elif is_plain:
+        guards.require("flags.aligned")
+    entering = (
+        f"{guards.constant(EagerValue)}({name})"
+        if is_plain
+        else f"{guards.constant(_entering)}({name}, {guards.constant(storage)})"
+    )
+    is_tracked = guards.policy.tracks_inputs and storage.kind == "f" and id(array) in guards.shapes
+    param = guards.add_input(entering, TensorType(shape, storage), is_tracked, path)
+    box = NDArray._of(param, array.dtype)
+    box._born, box._strides, guards.box_values[id(box)] = -1, strides, param
+    return box
+
+
+def _view_of_its_base(guards: Guards, slot: Slot) -> NDArray:
+    name, path, view = slot
+    base = watch_array(guards, view.base, f"{name}.base", f"{path}.base", True)
+    offset = f"{guards.constant(shared_memory.offset_in)}({name}.base, {name})"
+    facts = view.shape, view.strides, view.flags.writeable, shared_memory.offset_in(view.base, view)
+    guards.require(f"({name}.shape, {name}.strides, {name}.flags.writeable, {offset}) == {facts}")
+    arrays().followed_views.add(name)
+    box = shared_memory.followed(base, view)
+    box._born = current().start  # Older than any branch; but not from outside, or it would be its own storage.
+    return box
+
+
+def promoted_scalar(guards: Guards, scalar: np.generic, expression: str) -> Scalar:
+    name, storage = f"n{len(guards.inputs)}", dtypes.STORAGE[scalar.dtype]
+    guards.require(f"type({name} := {expression}) is {guards.constant(type(scalar))}")
+    entering = f"{guards.constant(_entering)}({name}, {guards.constant(storage)})"
+    return Scalar._of(guards.add_input(entering, TensorType((), storage)), scalar.dtype)
+
+
+def _overlaps_itself(array: Array) -> bool:
+    reach = array.itemsize
+    for stride, size in sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return bool(array.size)
+        reach += stride * (size - 1)
+    return False
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
+        return type(a) is type(b) and bool(sys.modules["cupy"].may_share_memory(a, b))
+    try:
+        return np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
+    for place, array in enumerate(written):
+        flags = array.flags
+        if not getattr(flags, "writeable", True):
+            return "is read-only"
+        if not flags.c_contiguous and _overlaps_itself(array):
+            return "has elements that overlap"
+        for other in (*written[:place], *others):
+            if _overlap(array, other):
+                return _SHARES
+    return None
+
+
+def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
+    """Each array is a separate input, so one that is written must share its memory with no other."""
+    targets = {guards.slots[id(box)].name for box in written}
+    real = {
+        slot.name: slot.value
+        for slot in guards.slots.values()
+        if library_of(slot.value) and slot.name not in arrays().followed_views
+    }
+    changed = [name for name in real if name in targets]
+    others = [name for name in real if name not in targets or id(real[name]) in arrays().constant_arrays]
+    found = obstacle([real[name] for name in changed], [real[name] for name in others])
+    guards.require(f"{guards.constant(obstacle)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
+    if found is _SHARES and guards.policy.allows(SEPARATE_ARRAYS):
+        raise Retrace(SEPARATE_ARRAYS)
+    if found:
+        raise ConversionError(
+            f"An array from outside is written in place, and {found}.",
+            fix="Pass a copy; or pass the base array alone, and take any view of it inside the function.",
+        )
+
+
+def raises_on_float_errors() -> bool:
+    return not {"ignore", "warn", "print"}.issuperset(np.geterr().values())
+
+
+def guard_error_state(guards: Guards) -> None:
+    """A program computes infinities and NaNs in silence."""
+    guards.require(f"{guards.constant(raises_on_float_errors)}() is {raises_on_float_errors()}")
+    if raises_on_float_errors():
+        raise unsupported("Running under an `np.errstate` that raises or calls")

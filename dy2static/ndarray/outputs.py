@@ -1,0 +1,116 @@
+"""Real arrays from a program's outputs. Their new owner may write to them, so none shares memory by accident."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.executor.places import to_host
+from dy2static.ir import ops
+from dy2static.ir.ops.layout import slices_of
+from dy2static.ir.ops.sizes import fill_sizes
+from dy2static.ir.program import Operation
+from dy2static.ir.types import Array, DType
+
+from ..core.eager.placement import may_overlap
+from ..core.front import IN_USE, Outputs, Recipe
+from ..core.number import python_size
+from ..runtime.trace import current
+from . import memory
+from .box import NDArray, Scalar
+from .methods import Flat
+from .operands import unsupported
+from .state import arrays
+
+_MOST_WINDOWS = 8
+
+
+def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
+    taken = memo.get(IN_USE)
+    if (
+        taken is None
+        or array.dtype != dtype
+        or not array.flags.c_contiguous
+        or not getattr(array.flags, "writeable", False)
+    ):
+        return array.astype(dtype, order="C")
+    if any(may_overlap(array, other) for other in taken):
+        return array.copy()
+    taken.append(array)
+    return array
+
+
+def elements(builder: Outputs, box: NDArray) -> Recipe:
+    """A new array, with the order of axes in memory that NumPy would have given it."""
+    value, dtype = builder.detached(box._read()), box.dtype
+    if isinstance(box, Scalar):
+        position = builder.output(value)
+        return lambda outputs, objects, memo: to_host(outputs[position].array).astype(dtype)[()]
+    is_outside = current().is_outside(box)
+    order = (not is_outside and memory.order_of(box._dims, box._strides)) or tuple(range(box.ndim))
+    position, back = builder.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
+    xp = sys.modules[arrays().library or "numpy"]
+
+    def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
+        array = _exclusive(xp.asarray(outputs[position].array), dtype, memo)
+        return array if back == order == tuple(sorted(order)) else array.transpose(back)
+
+    return make
+
+
+def recipe(builder: Outputs, box: NDArray) -> Recipe:
+    """A view is taken again of the real array, so that it shares memory with whatever else does."""
+    if isinstance(box, Flat):
+        raise unsupported("Returning or printing `ndarray.flat`")
+    if id(box) in current().guards.slots and not builder.snapshot:
+        index = current().expose(box)
+        return lambda outputs, objects, memo: objects[index]
+    if box._root is None or builder.snapshot:
+        return elements(builder, box)
+    base, views = builder.chain_of_views(box)
+    steps, is_read_only = [builder.step(view._step) for view in views], box._is_read_only
+
+    def make(*given: Any) -> Array:
+        view = base(*given)
+        for step in steps:
+            view = step(*given).taken(view)
+        if is_read_only and isinstance(view, np.ndarray):
+            view.flags.writeable = False
+        return view
+
+    return make
+
+
+def changes(builder: Outputs, box: NDArray) -> Recipe:
+    """For an outside array: the windows that were written, oldest first, each with its new elements.
+
+    Where a branch or a loop wrote to it, the one window is all of it.
+    """
+    producers, value, writes = current().root.producers(), box._read(), list[Operation]()
+    while (write := producers.get(value)) and write.op is ops.update_slice_op and len(writes) < _MOST_WINDOWS:  # type: ignore[call-overload]
+        writes.insert(0, write)
+        value = write.inputs[0]
+    if value is not box._value or any(write.attributes["accumulate"] for write in writes):
+        whole = elements(builder, box)
+        return lambda *given: [(..., whole(*given))]
+    windows = [_window(builder, write, box.dtype) for write in writes]
+    return lambda *given: [window(*given) for window in windows]
+
+
+def _window(builder: Outputs, write: Operation, dtype: DType) -> Recipe:
+    (_, update, *unknown), steps = write.inputs, write.attributes["steps"]
+    corner = builder.recipe(tuple(map(python_size, fill_sizes(write.attributes["starts"], unknown))))
+    new = elements(builder, NDArray._of(update, dtype))
+
+    def make(*given: Any) -> tuple[Any, Array]:
+        return slices_of(corner(*given), (array := new(*given)).shape, steps), array
+
+    return make
+
+
+def store(array: Array, windows: Sequence[tuple[Any, Array]]) -> None:
+    for index, new in windows:
+        array[index] = new

@@ -1,0 +1,1 @@
+"""Tracing a whole function, again and again until its speculations hold."""

@@ -1,0 +1,89 @@
+"""`capture`: the one driver behind calls and exports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from dy2static.executor import locks
+from dy2static.ir.errors import ConversionError
+
+from ...core.speculation import Refusal, Retrace, Speculation
+from ..objects.policy import Policy
+from .tracing import FunctionTrace
+
+T = TypeVar("T", bound=FunctionTrace)
+
+# Tracing writes to the user's objects before it undoes that, so one capture runs at a time.
+tracing_lock = locks.awaited_by_fork()
+
+
+@dataclass
+class Capture(Generic[T]):
+    trace: T  # The last one. Its guards hold even if it was refused: they then say which calls would be.
+    error: Exception | None
+    policy: Policy  # For the function's next capture.
+
+
+def capture(
+    function: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    policy: Policy,
+    begin: Callable[[Policy], T],
+) -> Capture[T]:
+    """Trace a call until no speculation is left to blame. `begin` makes each trace."""
+    with tracing_lock:
+        found = _retried(function, args, kwargs, policy, begin)
+        for front in found.trace.fronts.values():
+            if found.error and front.is_used and front.claim and _is_optional(front.claim, found.policy):
+                # The refusal may have come before the line which shows the function to be another front's.
+                second = _retried(function, args, kwargs, found.policy.without(front.claim), begin)
+                if any(other.is_used and other.name != front.name for other in second.trace.fronts.values()):
+                    found = second
+    forgotten = [each for each in found.policy.ruled_out - policy.ruled_out if not each.is_remembered]
+    return Capture(found.trace, _public(found.error), found.policy.allowing(*forgotten))
+
+
+def _retried(
+    function: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    policy: Policy,
+    begin: Callable[[Policy], T],
+) -> Capture[T]:
+    """On a refusal, retry with the speculation that it blames turned off."""
+    suspects: list[Speculation] = []
+    while True:
+        trace = begin(policy)
+        try:
+            error = trace.run(function, args, kwargs)
+        except Retrace as signal:
+            signal.correction()
+            if signal.failed is None or _is_optional(signal.failed, policy):
+                policy = policy.without(signal.failed) if signal.failed else policy
+                continue
+            error = ConversionError(f"This conversion assumes that {signal.failed.claim}, which does not hold.")
+            break
+        blames = () if error is None else error.blames if isinstance(error, Refusal) else Refusal.blames
+        blamed = next((each for each in blames if each in trace.guards.relied_on and _is_optional(each, policy)), None)
+        if blamed is None:
+            break
+        suspects.append(blamed)
+        policy = policy.without(blamed)
+    trace.history.answers.clear()
+    return Capture(trace, error, policy if error is None else policy.allowing(*suspects))  # Else they were innocent.
+
+
+def _is_optional(speculation: Speculation, policy: Policy) -> bool:
+    return policy.allows(speculation) and speculation not in policy.required
+
+
+def _public(error: Exception | None) -> Exception | None:
+    """What kind of refusal it was is of no more use to anyone."""
+    if not isinstance(error, Refusal):
+        return error
+    plain = ConversionError(error.problem, error.why, error.fix, error.at)
+    plain.origin = error.origin
+    return plain.with_traceback(error.__traceback__)

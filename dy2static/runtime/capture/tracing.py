@@ -1,0 +1,101 @@
+"""One trace of one call."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.errors import ConversionError, Span, user_location
+
+from ..control import branches
+from ..objects.callees import is_standard, origin
+from ..objects.journal import Transaction
+from ..objects.values import SIGNALS, Unreachable
+from ..python import calls
+from ..trace import Trace
+
+
+class FunctionTrace(Trace):
+    """A trace that can run Python. A subclass says in `conclude` what the program's outputs are."""
+
+    def call(self, callee: object) -> Callable[..., Any]:
+        return calls.call(callee)
+
+    def special_method(self, value: object, name: str) -> Callable[..., Any] | None:
+        return calls.special_method(value, name)
+
+    def conclude(self, returned: object, writes: Transaction) -> None:
+        """The function has returned, and its writes are still in force."""
+        raise NotImplementedError
+
+    def run(
+        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Exception | None:
+        """Returns what went wrong, if anything. Either way the user's objects are left as they were."""
+        guards = self.guards
+        keywords = f"list(kwargs) == {guards.constant(list(kwargs))}" if kwargs else "not kwargs"
+        guards.require(f"len(args) == {len(args)} and {keywords}")
+        guards.require(f"{guards.constant(grad_enabled.get)}() is {grad_enabled.get()}")
+        try:
+            with self.active(), self.keeping_grad_mode(), self.journal.tentatively(self.start) as writes:
+                guards.watch(function, "function", "function")
+                given = [guards.watch(value, f"args[{i}]", f"arg{i}", promotable=True) for i, value in enumerate(args)]
+                named = {
+                    key: guards.watch(value, f"kwargs[{guards.constant(key)}]", key, promotable=True)
+                    for key, value in kwargs.items()
+                }
+                try:
+                    returned = calls.call(function)(*given, **named)
+                except Unreachable:
+                    returned = None
+                except BaseException:
+                    _discard_generators(self)
+                    raise
+                with setting(grad_enabled, True):
+                    self.conclude(returned, writes)
+                    _close_generators(self)
+        except RecursionError as cause:
+            return _pointing_into(function, branches.recursion_error(origin(cause.__traceback__)))
+        except ConversionError as cause:
+            return _pointing_into(function, cause)
+        except Exception as cause:
+            return cause
+        except SystemExit as cause:  # Like any error, it is left to eager mode to raise.
+            return RuntimeError(cause)
+        finally:
+            for location, value in guards.substituted.items():
+                location.set(value)
+        return None
+
+
+def _pointing_into(function: Callable[..., Any], error: ConversionError) -> ConversionError:
+    """A refusal points neither into the standard library nor, once the function has returned, at its caller."""
+    if error.at and is_standard(error.at.file):
+        return error._restated(origin(error.__traceback__) or error.at)
+    caller, code = user_location(), getattr(inspect.unwrap(function), "__code__", None)
+    if error.at is None or caller is None or error.at[:3] != caller[:3] or code is None:
+        return error
+    at = error.origin or Span(code.co_filename, code.co_firstlineno, code.co_name)
+    return error._restated(at)
+
+
+def _close_generators(trace: Trace) -> None:
+    """Python would have closed an unfinished generator when it was dropped, and the trace cannot tell when that was."""
+    for generator in trace.generators:
+        counts = trace.effect_count, trace.op_count, grad_enabled.get()
+        generator.close()
+        if counts != (trace.effect_count, trace.op_count, grad_enabled.get()):
+            raise ConversionError(
+                f"The generator `{generator.__name__}` is left unfinished inside a `try` or `with` that has ",
+                fix="Run it to its end, or call its `close()`.",
+            )
+
+
+def _discard_generators(trace: Trace) -> None:
+    """Their `finally` blocks are converted code, which cannot run once the trace is over."""
+    for generator in trace.generators:
+        with contextlib.suppress(Exception, *SIGNALS):
+            generator.close()

@@ -1,0 +1,1 @@
+"""Branches, loops and effects, as ops of the program."""

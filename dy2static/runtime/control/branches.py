@@ -1,0 +1,223 @@
+"""`if`. A Python condition stays Python; a traced one becomes an op."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import ConversionError, Span
+from dy2static.ir.program import Block
+
+from ...core.box import clock
+from ...core.number import Number
+from ..evaluation import usable
+from ..merging import flattening, schemas, snapshots
+from ..merging.schemas import Invariant, Poisoned, Schema, Union
+from ..objects.aliases import Staleness
+from ..objects.journal import Contents, Location, Transaction, variables
+from ..objects.values import MISSING, SIGNALS, Choice, Poison, Unreachable
+from ..trace import Trace, current
+from . import effects
+
+_DEEPEST_RECURSION = 32
+
+
+def if_expression(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    if isinstance(condition, Number):
+        return branch(condition.value, then, otherwise)
+    return then() if condition else otherwise()
+
+
+def nothing() -> None:
+    return None
+
+
+def if_statement(condition: Any, then: Any, otherwise: Any, cells: FunctionType) -> None:
+    if isinstance(condition, Number):
+        branch(condition.value, then, otherwise or nothing, variables(cells))
+    elif arm := then if condition else otherwise:
+        arm()
+
+
+def decide(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`, branching on the first operand that is a `Choice`."""
+    position = next(i for i, operand in enumerate(operands) if isinstance(operand, Choice))
+    choice = operands[position]
+
+    def with_alternative(value: Any) -> Any:
+        if value is MISSING:
+            raise UnboundLocalError(f"{choice.label} has no value on this path")
+        return function(*operands[:position], value, *operands[position + 1 :])
+
+    return select(choice.tag, choice.alternatives, with_alternative)
+
+
+def on_each_path(function: Callable[[Any], Any], value: object) -> Any:
+    """`function(value)`, for a value whose kind may depend on the path taken."""
+    return decide(function, value) if isinstance(value, Choice) else function(value)
+
+
+def select(tag: Value, options: Sequence[Any], function: Callable[[Any], Any], first: int = 0) -> Any:
+    """`function(options[tag - first])`."""
+    if len(options) == 1:
+        return function(options[0])
+    half = len(options) // 2
+    return branch(
+        tag < first + half,
+        lambda: select(tag, options[:half], function, first),
+        lambda: select(tag, options[half:], function, first + half),
+    )
+
+
+class Arm:
+    """A block of the program, traced from a Python function, whose writes have been undone."""
+
+    def __init__(
+        self, trace: Trace, start: int, assigned: Iterable[Location], run: Callable[[], Any], block: Block
+    ) -> None:
+        self.block, self.result, self.raised = block, None, False
+        self.transaction: Transaction
+        with trace.inside(block), trace.journal.tentatively(start) as self.transaction:
+            for location in assigned:
+                trace.journal.log(location)
+            try:
+                with trace.keeping_grad_mode():
+                    self.result = run()
+            except Unreachable:
+                self.raised = True
+            except SIGNALS:
+                raise
+            except (Exception, SystemExit) as error:  # Eager mode would raise it only if it came this way.
+                effects.raise_when_reached(error)
+                self.raised = True
+
+    @contextlib.contextmanager
+    def resumed(self, trace: Trace) -> Iterator[None]:
+        """Go back to the end of the block, with its writes in force."""
+        with trace.inside(self.block), trace.journal.tentatively(self.transaction.start):
+            trace.journal.redo(self.transaction)
+            yield
+
+    def snapshots(self, trace: Trace, locations: Iterable[Location]) -> list[Schema]:
+        """What the places, and then the result, hold at the end of the block."""
+        with self.resumed(trace):
+            return [
+                *(snapshot(trace, location, self.transaction.start) for location in locations),
+                snapshots.describe(self.result, self.transaction.start),
+            ]
+
+
+def snapshot(trace: Trace, location: Location, start: int) -> Schema:
+    value = location.visible()
+    if isinstance(location, Contents):
+        if isinstance(value, set):
+            return Invariant(frozenset(value))
+        trace.journal.note_birth(value)
+    return snapshots.describe(value, start)
+
+
+def joined(location: Location, a: Schema, b: Schema) -> Schema:
+    schema = snapshots.join(a, b, location.label)
+    if isinstance(location, Contents) and (
+        isinstance(schema, Union) or (isinstance(schema, schemas.DynamicList) and not isinstance(location.owner, list))
+    ):
+        return snapshots.broken(
+            location.label, "has different keys or members", "Create every entry before the branch or loop."
+        )
+    return schema
+
+
+def restore(trace: Trace, location: Location, schema: Schema, leaves: Any) -> None:
+    """Write to the place what the program's values say that it holds."""
+    if isinstance(location, Contents) and isinstance(schema, Poisoned):
+        trace.aliases.spoil(location.owner, schema.reason)
+        return
+    if isinstance(location, Contents):
+        schema = (
+            dataclasses.replace(schema, origins=())
+            if isinstance(schema, (schemas.Struct, schemas.DynamicList))
+            else schema
+        )
+    value = schemas.rebuild(schema, leaves, location.label)
+    if isinstance(location, Staleness) and not isinstance(value, Poison):
+        return
+    trace.journal.log(location)
+    location.set(value)
+
+
+def branch(
+    condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any], assigned: Sequence[Location] = ()
+) -> Any:
+    """Trace both arms, and merge what they wrote and returned into the results of an `if`."""
+    trace, start = current(), next(clock)
+    site = getattr(then, "__code__", None)
+    if assigned and trace.open_branches.count(site) >= _DEEPEST_RECURSION:
+        raise recursion_error()
+    trace.open_branches.append(site)
+    try:
+        arms = [Arm(trace, start, assigned, run, trace.new_block()) for run in (then, otherwise)]
+    finally:
+        trace.open_branches.pop()
+    if any(arm.raised for arm in arms):
+        return _after_raise(trace, condition, arms)
+    locations = list(dict.fromkeys(location for arm in arms for location in arm.transaction.before))
+    sides = [arm.snapshots(trace, locations) for arm in arms]
+    merged = [joined(location, a, b) for location, a, b in zip(locations, *sides, strict=False)]
+    merged.append(snapshots.join(sides[0][-1], sides[1][-1], "The value of this expression"))
+    for arm, side in zip(arms, sides, strict=True):
+        with arm.resumed(trace):
+            trace.finish(
+                [leaf for snap, schema in zip(side, merged, strict=True) for leaf in flattening.flatten(snap, schema)]
+            )
+    results = iter(trace.append_if(condition, arms[0].block, arms[1].block))
+    for location, schema in zip(locations, merged, strict=False):
+        restore(trace, location, schema, results)
+    return schemas.rebuild(merged[-1], results, "The value of this expression")
+
+
+def _after_raise(trace: Trace, condition: Value, arms: Sequence[Arm]) -> Any:
+    """Nothing needs merging: the arm that does not raise simply goes on after the `if`."""
+    trace.append_if(condition, *(arm.block if arm.raised else Block() for arm in arms))
+    survivor = next((arm for arm in arms if not arm.raised), None)
+    if survivor is None:
+        raise Unreachable
+    for operation in survivor.block.ops:
+        trace.append(operation)
+    trace.journal.redo(survivor.transaction)
+    return survivor.result
+
+
+def recursion_error(at: Span | None = None) -> ConversionError:
+    return ConversionError(
+        "This recursion does not end while tracing.",
+        why="Both sides of a condition on a tensor are traced, so such a condition cannot stop a recursion.",
+        fix="Write it as a `while` loop, or bound the depth with a Python number.",
+        at=at,
+    )
+
+
+def bound(value: Any, name: str) -> Any:
+    """Read a variable that some path may have left unbound."""
+    if not isinstance(value, Choice) or not any(each is MISSING for each in value.alternatives):
+        return usable(value)
+    message = f"cannot access local variable '{name}' where it is not associated with a value"
+    return without(value, MISSING, UnboundLocalError, message)
+
+
+def without(value: Any, unwanted: Any, error: type[Exception], message: str) -> Any:
+    """`value` on the paths where it is not `unwanted`. On the others the program raises."""
+    if not isinstance(value, Choice) or not any(each is unwanted for each in value.alternatives):
+        return value
+    location = next(i for i, each in enumerate(value.alternatives) if each is unwanted)
+    ops.require(value.tag.differs(location), error, message)
+    rest = [each for each in value.alternatives if each is not unwanted]
+    return (
+        rest[0]
+        if len(rest) == 1
+        else Choice(ops.where(value.tag > location, value.tag - 1, value.tag), rest, value.label)
+    )

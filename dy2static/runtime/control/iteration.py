@@ -1,0 +1,191 @@
+"""Iterators. A `Cursor` keeps its position in the journal, so it can drive a loop of the program."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import INT64
+
+from ...core.box import Box
+from ...core.number import Number, bit_bound, number_value, unknown_value_error
+from ...core.stand_ins import Opaque
+from ...core.structures import SEQUENCES
+from ..evaluation import prelude, special_method, usable
+from ..objects.journal import Attribute
+from ..objects.values import MISSING, Choice, LazyIterator, TracedRange
+from ..trace import current
+from . import branches, lists
+
+
+class Cursor(LazyIterator):
+    rolls_well = True  # False if an item at a traced position is costly, or may be impossible, to get.
+    parts: Sequence[Cursor] = ()
+
+    def __init__(self) -> None:
+        current().journal.note_birth(self)
+
+    def has_more(self) -> Any:
+        raise NotImplementedError
+
+    def take(self) -> Any:
+        raise NotImplementedError
+
+    def remaining(self) -> int | None:
+        """None if only the program knows, or there is no end."""
+        raise NotImplementedError
+
+    def __next__(self) -> Any:
+        more = self.has_more()
+        if isinstance(more, Number):
+            raise unknown_value_error("This needs to know how many items there are")
+        if not more:
+            raise StopIteration
+        return self.take()
+
+
+class Indexed(Cursor):
+    """`item(0)`, `item(1)` and so on, while the position is below `length()`. Without a length, for ever."""
+
+    def __init__(self, length: Callable[[], Any] | None, item: Callable[[Any], Any], rolls_well: bool = True) -> None:
+        super().__init__()
+        self.length, self.item, self.rolls_well = length, item, rolls_well
+        self.position: Any = 0
+
+    def has_more(self) -> Any:
+        return self.length is None or self.position < self.length()
+
+    def take(self) -> Any:
+        position = self.position
+        # Counting cannot overflow, so it skips the check that `+` would make.
+        following = Number(position.value + 1) if isinstance(position, Number) else position + 1
+        current().write(Attribute(self, "position"), following)
+        return self.item(position)
+
+    def remaining(self) -> int | None:
+        length = self.length and self.length()
+        return max(length - self.position, 0) if type(length) is type(self.position) is int else None
+
+
+class Zipped(Cursor):
+    kind = zip
+
+    def __init__(self, parts: Sequence[Cursor]) -> None:
+        super().__init__()
+        self.parts, self.rolls_well = parts, all(part.rolls_well for part in parts)
+
+    def has_more(self) -> Any:
+        more: Any = True
+        for part in self.parts:
+            own = part.has_more()
+            more = own if more is True or own is False else more if own is True or more is False else more & own
+        return more
+
+    def take(self) -> Any:
+        return tuple(part.take() for part in self.parts)
+
+    def remaining(self) -> int | None:
+        counts = [part.remaining() for part in self.parts if not (isinstance(part, Indexed) and part.length is None)]
+        return None if None in counts or not counts else min(count or 0 for count in counts)
+
+
+def counting(start: Any, step: Any, count: Any = None) -> Indexed:
+    plain = type(start) is type(step) is int and (start, step) == (0, 1)
+    return Indexed(None if count is None else lambda: count, lambda i: i if plain else start + i * step)
+
+
+def unraveled(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
+    """The position in nested loops of those sizes, after so many steps."""
+    return tuple(number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
+def _item_of_range(numbers: range | TracedRange, position: Any) -> Any:
+    """It lies between the bounds, so it needs no check for overflow."""
+    start, step = numbers.start, numbers.step
+    if not any(isinstance(each, Number) for each in (start, step, position)):
+        return start + position * step
+    item = number_value(position, INT64)
+    item = item if type(step) is int and step == 1 else item * number_value(step, INT64)
+    item = item if type(start) is int and start == 0 else item + number_value(start, INT64)
+    return Number(item, bits=max(bit_bound(start), bit_bound(numbers.stop)))
+
+
+def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool] | None:
+    """How to get the length and the items of a sequence, and whether a traced position suits it."""
+    if isinstance(value, (range, TracedRange)):
+        count = len(value) if isinstance(value, range) else value.count()
+        return (lambda: count), functools.partial(_item_of_range, value), True
+    if isinstance(value, Box):
+        if not value.ndim:
+            raise TypeError("a tensor without dimensions cannot be iterated over")
+        count = value.shape[0]
+        return (lambda: count), value.__getitem__, True
+    if isinstance(value, (list, tuple)) and special_method(value, "__iter__") is None:
+        return (lambda: lists.length(value)), lambda position: lists.getitem(value, position), False
+    if isinstance(value, Choice) and all(type(each) in SEQUENCES for each in value.alternatives):
+        return (lambda: branches.decide(lists.length, value)), lambda i: branches.decide(lists.getitem, value, i), False
+    return None
+
+
+def iterate(value: Any) -> Iterator[Any]:
+    """`iter(value)`."""
+    trace = current()
+    usable(value)
+    if isinstance(value, LazyIterator):
+        return value
+    if (sequence := indexable(value)) is not None:
+        return Indexed(*sequence)
+    if isinstance(value, Opaque):
+        raise value.refusal()
+    if (method := special_method(value, "__iter__")) is not None:
+        made: Any = method()
+    elif not hasattr(type(value), "__iter__") and special_method(value, "__getitem__"):
+        made = prelude("items_by_index")(value)
+    else:
+        made = iter(value)
+        if made is not value:
+            trace.journal.note_birth(made)
+    if (step := special_method(made, "__next__")) is not None:
+        made = iter(step, MISSING)
+        trace.journal.note_birth(made)
+    iterator: Iterator[Any] = made
+    return iterator
+
+
+def advance(items: Iterator[Any], default: Any) -> Any:
+    """`next(items, default)`."""
+    trace = current()
+    trace.aliases.check(items)
+    if isinstance(items, Cursor):
+        return branches.if_expression(items.has_more(), items.take, lambda: default)
+    return resume(items, next, items, default)
+
+
+def resume(items: Any, action: Callable[..., Any], *arguments: Any) -> Any:
+    """Let `action` advance a Python iterator, if that is something that every path does."""
+    trace = current()
+    if trace.is_outside(items) or (trace.is_conditional and not trace.journal.is_new(items)):
+        raise ConversionError(
+            f"This {type(items).__name__} was made outside the function, branch or loop that advances it.",
+            why="Its position cannot depend on a tensor, nor carry over from one call to the next.",
+            fix="Collect its items in a list, and index that.",
+        )
+    return action(*arguments)
+
+
+def sources(items: Any) -> list[Any]:
+    return [items, *(each for part in getattr(items, "parts", ()) for each in sources(part))]
+
+
+def drain(value: Any) -> Iterator[Any]:
+    """The items, for Python code that knows nothing of the trace."""
+    return _drained(iterate(value))
+
+
+def _drained(items: Iterator[Any]) -> Iterator[Any]:
+    while (item := next(items, MISSING) if isinstance(items, Cursor) else advance(items, MISSING)) is not MISSING:
+        current().count_step()
+        yield item

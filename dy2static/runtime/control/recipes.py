@@ -1,0 +1,330 @@
+"""Getting Python values out of a program: a *recipe* makes one again from what the program gives.
+
+Each front has the recipes of its own boxes.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dy2static import transformers
+from dy2static.executor.places import to_host
+from dy2static.ir import dims, ops, prim
+from dy2static.ir.builder import cond, for_loop
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
+from dy2static.ir.types import INT64, ListType, innermost
+
+from ...core.box import Box
+from ...core.eager import packing
+from ...core.eager.values import EagerValue
+from ...core.front import Outputs, Recipe
+from ...core.number import Number
+from ...core.stand_ins import StandIn
+from ...core.views import Detach
+from ..evaluation import usable
+from ..merging import schemas
+from ..merging.schemas import Segment
+from ..objects.journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
+from ..objects.kinds import attribute_names, is_constant, is_python_class
+from ..objects.values import MISSING, Choice, Deferred, LazyIterator, TracedRange
+from ..trace import Trace
+from . import provenance
+
+T = TypeVar("T", bound=Box)
+
+
+class RecipeBuilder(Outputs):
+    """`outputs` collects what the recipes need. With `snapshot`, tensors and containers are taken as they are now."""
+
+    def __init__(self, trace: Trace, snapshot: bool = False) -> None:
+        self.trace, self.snapshot = trace, snapshot
+        self.outputs: dict[Var, int] = {}
+        self.tracked: list[Value] = []  # What a gradient may pass through, as it was before any `detach` of ours.
+        self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
+
+    def output(self, value: Value) -> int:
+        if value.requires_grad:
+            self.tracked.append(value)
+        return self.outputs.setdefault(self.trace.as_var(value), len(self.outputs))
+
+    def detached(self, value: Value) -> Value:
+        """For what leaves as a number or an array, which has no place on the tape."""
+        if not value.requires_grad:
+            return value
+        self.tracked.append(value)
+        return ops.detach(value)
+
+    def recipe(self, value: Any) -> Recipe:
+        trace = self.trace
+        if is_constant(usable(value)):
+            return lambda outputs, objects, memo: value
+        if isinstance(value, Number):
+            position = self.output(self.detached(value.value))
+            return lambda outputs, objects, memo: to_host(outputs[position].array).item()
+        is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Box, *CONTAINERS)))
+        if trace.is_outside(value) and not is_copied:
+            index = trace.expose(value)
+            return lambda outputs, objects, memo: objects[index]
+        if id(value) not in self._recipes:
+            self._recipes[id(value)] = (value, None)
+            self._recipes[id(value)] = (value, _once(id(value), self._new_object(value)))
+        made = self._recipes[id(value)][1]
+        if made is None:
+            raise ConversionError(f"This {type(value).__name__} contains itself, and outlives the converted function.")
+        return made
+
+    def has_made(self, value: Any) -> bool:
+        return id(value) in self._recipes
+
+    def _all(self, values: Any) -> Recipe:
+        recipes = [self.recipe(value) for value in values]
+        return lambda *given: [recipe(*given) for recipe in recipes]
+
+    def _new_object(self, value: Any) -> Recipe:
+        kind = type(value)
+        if isinstance(value, Box):
+            return self._unless_outside(value, self.trace.fronts[value._front].recipe(value, self))
+        if isinstance(value, Choice):
+            tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
+            return lambda outputs, *rest: options[to_host(outputs[tag].array).item()](outputs, *rest)
+        if isinstance(value, Deferred):
+            return _calling(value.function, self._all(value.arguments))
+        if isinstance(value, (slice, TracedRange)):
+            return _calling(slice if kind is slice else range, self._all([value.start, value.stop, value.step]))
+        if isinstance(value, MethodType):
+            return _calling(MethodType, self._all([value.__func__, value.__self__]))
+        if self.snapshot and kind is FunctionType and (written := transformers.as_written(value)) is not None:
+            return self._function(value, written)
+        if isinstance(value, tuple):
+            items = self._all(value)
+            return lambda *given: tuple.__new__(kind, items(*given))
+        if kind is np.ndarray and (self.snapshot or not self.trace.is_outside(value.base)):
+            kept = value.copy()
+            return lambda *_: kept.copy()
+        if kind in (list, dict, set):
+            return self.contents(value)
+        is_plain = all(
+            is_python_class(base) or base in (*CONTAINERS, *_REBUILT) or issubclass(base, BaseException)
+            for base in kind.__mro__
+        )
+        is_ours = isinstance(value, StandIn) or kind.__module__.startswith("dy2static.runtime")
+        if is_plain and not is_ours and kind is not object and not isinstance(value, type):
+            return self._instance(value)
+        is_fixed = (
+            isinstance(value, type)
+            or callable(value)
+            or self.trace.journal.birth(value) < 0
+            or kind.__module__ in ("re", "decimal")
+        )
+        if (
+            is_fixed
+            and not is_ours
+            and not (kind is FunctionType and transformers.is_converted(value.__code__))
+            and kind is not functools.partial
+        ):
+            return lambda *_: value
+        name = "generator or iterator" if isinstance(value, LazyIterator) else kind.__name__
+        raise ConversionError(
+            f"A {name} that was made inside the converted function outlives it.",
+            why="Only tensors, numbers, containers and plain objects can be made again on each call.",
+            fix="Return the values that it holds, and build it outside.",
+        )
+
+    def _function(self, function: FunctionType, written: CodeType) -> Recipe:
+        """For the host to call: the code as it was written, with what its closure holds now."""
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        places = [Variable(cells[name], name) for name in written.co_freevars]
+        for place in places:
+            self.trace.observe(place)
+        parts = self._all([function.__defaults__, function.__kwdefaults__, *(place.get() for place in places)])
+        names = function.__globals__
+
+        def make(*given: Any) -> FunctionType:
+            defaults, keyword_defaults, *values = parts(*given)
+            made = FunctionType(written, names, None, defaults, tuple(map(CellType, values)))
+            made.__kwdefaults__ = keyword_defaults
+            return made
+
+        return make
+
+    def contents(self, container: Any) -> Recipe:
+        """A recipe for the `plain_copy` of a container."""
+        copied = plain_copy(container)
+        if isinstance(copied, dict):
+            keys, values = self._all(copied), self._all(copied.values())
+            return lambda *given: dict(zip(keys(*given), values(*given), strict=True))
+        parts = [self._segment(item) if isinstance(item, Segment) else self._all([item]) for item in copied]
+        kind = type(copied)
+        return lambda *given: kind(item for part in parts for item in part(*given))
+
+    def _instance(self, value: Any) -> Recipe:
+        kind, names = type(value), attribute_names(value)
+        attributes = self._all(
+            [
+                getattr(value, name) if Attribute(value, name).get() is MISSING else Attribute(value, name).get()
+                for name in names
+            ]
+        )
+        base: Any = next(each for each in kind.__mro__ if not is_python_class(each))
+        is_error = isinstance(value, BaseException)
+        contents = self.contents(value) if isinstance(value, CONTAINERS) else self._all(value.args if is_error else ())
+        limit = value.maxlen if isinstance(value, collections.deque) else None
+
+        def make(*given: Any) -> Any:
+            made = base.__new__(kind)
+            if is_error:
+                made.args = tuple(contents(*given))
+            elif isinstance(made, CONTAINERS):
+                if limit is not None:
+                    base.__init__(made, (), limit)
+                Contents(made).set(contents(*given))
+            for name, attribute in zip(names, attributes(*given), strict=True):
+                Attribute(made, name).set(attribute)
+            return made
+
+        return make
+
+    def _candidates(self, merged: Box | Segment) -> dict[int, Value]:
+        """The values of the outside tensors that it may be or hold, by their places among the call's objects."""
+        trace = self.trace
+        found = () if self.snapshot or id(merged) not in trace.maybe_outside else trace.outside_candidates(merged)
+        return {trace.expose(each): each._read() for each in found}
+
+    def _unless_outside(self, box: Box, new: Recipe) -> Recipe:
+        """After a branch or a loop, a name may hold an argument on some paths. There the result is that object."""
+        if box._root is not None or not (tags := self._candidates(box)):
+            return new
+        position = self.output(_tag_of(box._read(), tags))
+
+        def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+            tag = outputs[position].array.item()
+            return objects[tag] if tag in tags else new(outputs, objects, memo)
+
+        return make
+
+    def chain_of_views(self, view: T) -> tuple[Recipe, list[T]]:
+        """The recipe of the nearest ancestor that needs one of its own, and the views from there down to `view`."""
+        views: list[Any] = [view]
+        while (base := views[-1]._parent)._storage() is not base and not (
+            self.has_made(base) or id(base) in self.trace.guards.slots
+        ):
+            views.append(base)
+        return self.recipe(base), views[::-1]
+
+    def step(self, step: Any) -> Recipe:
+        if isinstance(step, Detach):
+            before = self.step(step.before) if step.before else self.recipe(None)
+            return lambda *given: Detach(before(*given))
+        fields = [
+            tuple(Number(size) if isinstance(size, Value) else size for size in getattr(step, each.name))
+            for each in dataclasses.fields(step)
+        ]
+        return _calling(type(step), self._all(fields))
+
+    def _segment(self, segment: Segment) -> Recipe:
+        """Lists do not leave a program. Each goes as its tensors end to end, with a table of their shapes."""
+        usable(segment)
+        count, template = self.output(segment.length), RecipeBuilder(self.trace)
+        lists = [self.trace.as_var(each) for each in segment.lists]
+        marked = [each.requires_grad and not self.snapshot for each in lists]
+        tags = self._candidates(segment)
+        with setting(grad_enabled, True):
+            packed = [
+                [*map(self.output, _packed(each, segment.length, mark, tags))]
+                for each, mark in zip(lists, marked, strict=True)
+            ]
+        leaves = [Var(each.type.element) for each in segment.lists if isinstance(each.type, ListType)]
+        template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot
+        item = template.recipe(
+            schemas.rebuild(
+                segment.element, iter(leaves), "An item of a list", (Segment(segment.element, (), segment.length),)
+            )
+        )
+        # What every item has in common, the list did not have to store.
+        shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
+        made = [value for value, _ in template._recipes.values() if isinstance(value, Box)]
+        boxes = [(id(box), leaves.index(box._value)) for box in made if box._value in leaves] if tags else []
+
+        def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
+            tables = [to_host(outputs[table].array).tolist() for _, table in packed]
+            columns = [
+                _unpacked(outputs[flat], table, each if mark else None)
+                for (flat, _), table, each, mark in zip(packed, tables, lists, marked, strict=True)
+            ]
+            extra = [outputs[position] for position in shared]
+            items = []
+            for i in range(to_host(outputs[count].array).item()):
+                outside = {box: objects[tag] for box, leaf in boxes if (tag := tables[leaf][i][-1]) in tags}
+                items.append(item([*(column[i] for column in columns), *extra], objects, outside))
+            return items
+
+        return make
+
+
+_REBUILT = (object, SimpleNamespace, collections.OrderedDict, collections.defaultdict)
+
+
+def _once(key: int, recipe: Recipe) -> Recipe:
+    def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+        if key not in memo:
+            memo[key] = recipe(outputs, objects, memo)
+        return memo[key]
+
+    return make
+
+
+def _calling(function: Callable[..., Any], arguments: Recipe) -> Recipe:
+    return lambda *given: function(*arguments(*given))
+
+
+def _tag_of(value: Value, candidates: dict[int, Value]) -> Value:
+    return provenance.passed_from(value, *candidates.values(), tags=tuple(candidates))
+
+
+def _packed(items: Value, count: Value, is_marked: bool, candidates: dict[int, Value]) -> list[Value]:
+    """The elements, and a table with a row for each item: its shape, whether it is on the tape, and its tag."""
+    assert isinstance(items.type, ListType)
+    if isinstance(items.type.element, ListType):
+        raise ConversionError(
+            "A list of lists, whose lengths both depend on tensors, outlives the converted function.",
+            fix="Join the inner ones with ds.stack or ds.concat.",
+        )
+    element = innermost(items.type)
+    rank, nothing = len(element.shape), ops.full([0], 0, element.dtype)
+
+    def add(i: Value, state: Sequence[Value]) -> list[Value]:
+        item, (pieces, shapes) = ops.list_get(items, i), state
+        is_tracked = ops.cast(provenance.is_tracked(item), INT64) if is_marked else 0
+        for axis, size in enumerate([*item.sizes, is_tracked, _tag_of(item, candidates) if candidates else 0]):
+            shapes = ops.update_slice(shapes, ops.reshape(ops.as_index(size), [1, 1]), [i, axis])
+        piece = ops.reshape(item, [ops.size_product(item.sizes)])
+        return [ops.list_set(pieces, i, packing.with_mark(piece) if is_marked else piece), shapes]
+
+    pieces, shapes = for_loop(
+        count, [ops.list_new(element=element.with_shape([dims.ANY])), ops.full([count, rank + 2], 0, INT64)], add
+    )
+    return [*cond(count > 0, lambda: [prim.concat_list(pieces, count, 0, False)], lambda: [nothing]), shapes]
+
+
+def _unpacked(flat: EagerValue, table: list[list[int]], marked: Var | None) -> list[EagerValue]:
+    """`marked` is the program's list, if its items have marks."""
+    shapes, start, items = [row[:-2] for row in table], 0, []
+    for shape in shapes:
+        items.append(EagerValue(flat.array[start : start + math.prod(shape)].reshape(shape)))
+        start += math.prod(shape) + (marked is not None)
+    if marked is not None and flat.origin is not None:
+        node, index = flat.origin
+        assert isinstance(node, packing.PackingNode)
+        for item, row, number in zip(items, table, node.add_pack(index, shapes, flat.dtype, marked), strict=True):
+            item.origin = (node, number) if row[-2] else None
+    return items

@@ -1,0 +1,1 @@
+"""Carrying Python values into and out of the blocks of a program."""

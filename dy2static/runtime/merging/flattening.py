@@ -1,0 +1,183 @@
+"""From a snapshot to the IR values that hold it in a wider layout."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.builder import cond, for_loop
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.types import INDEX, ListType, Type
+
+from ...core.box import clock
+from ...core.number import number_value
+from ..trace import current
+from .routes import Route
+from .schemas import (
+    NOTHING,
+    DynamicList,
+    Invariant,
+    NumberLeaf,
+    Poisoned,
+    Schema,
+    Segment,
+    Struct,
+    TensorLeaf,
+    Union,
+    leaf_types,
+    opened,
+)
+from .snapshots import describe, merge
+
+
+def _placeholders(schema: Schema) -> list[Value]:
+    return [ops.placeholder(type_) for type_, _ in leaf_types(schema)]
+
+
+def flatten(snapshot: Schema, schema: Schema) -> list[Value]:
+    """The IR values that hold `snapshot` in `layout`, which covers it."""
+    if isinstance(schema, (Invariant, Poisoned)):
+        return []
+    if snapshot == NOTHING:
+        return _placeholders(schema)
+    source = opened(snapshot)
+    if isinstance(source, Union):
+        if isinstance(schema, Union) and (leaves := _flatten_number(snapshot, schema)) is not None:
+            return leaves
+        return _flatten_choice(source.tag, list(enumerate(source.alternatives)), schema)
+    snapshot = _untracked(snapshot)
+    options = schema.alternatives if isinstance(schema, Union) else [schema]
+    is_box = isinstance(source, TensorLeaf) or (isinstance(source, Struct) and source.kind is Route)
+    if is_box and not any(merge(each, snapshot, "") == each for each in options):
+        snapshot = source = _by_value(source)
+    if isinstance(schema, Union):
+        if (leaves := _flatten_number(snapshot, schema)) is not None:
+            return leaves
+        chosen = next(i for i, each in enumerate(schema.alternatives) if merge(each, snapshot, "") == each)
+        parts = [
+            flatten(snapshot, each) if i == chosen else _placeholders(each)
+            for i, each in enumerate(schema.alternatives)
+        ]
+        return [ops.as_index(chosen), *(leaf for part in parts for leaf in part)]
+    if isinstance(source, NumberLeaf):
+        return [number_value(source.value, source.dtype)]
+    if isinstance(source, TensorLeaf):
+        return [_as_its_own(source)]
+    if isinstance(schema, Struct) and isinstance(source, Struct):
+        return [
+            leaf
+            for child, wanted in zip(source.children, schema.children, strict=True)
+            for leaf in flatten(child, wanted)
+        ]
+    assert isinstance(schema, DynamicList) and isinstance(source, (Struct, DynamicList))
+    return _flatten_list(source.children if isinstance(source, Struct) else source.parts, schema.element)
+
+
+def picked(tag: Value, values: Sequence[Value]) -> Value:
+    """`values[tag]`."""
+    found = values[-1]
+    for position, value in enumerate(values[:-1]):
+        found = ops.select(tag.equals(position), value, found)
+    return found
+
+
+def converted(tag: Value, numbers: Sequence[Schema], wide: Schema) -> Value:
+    """The number that `tag` picks, in the dtype of `wide`."""
+    assert isinstance(wide, (NumberLeaf, TensorLeaf))
+    dtype = wide.dtype if isinstance(wide, NumberLeaf) else wide.type.dtype
+    with setting(grad_enabled, True):
+        return picked(tag, [ops.cast(flatten(each, each)[0], dtype) for each in map(opened, numbers)])
+
+
+def _flatten_number(snapshot: Schema, schema: Union) -> list[Value] | None:
+    """Into a union of numbers. It takes no branch, so that a tag that nothing else reads is dead."""
+    if (widest := schema.widest) is None:
+        return None
+    source = opened(snapshot)
+    source = source if isinstance(source, Union) else Union([snapshot], ops.as_index(0))
+    given = source.alternatives
+    targets = [
+        next((i for i, each in enumerate(schema.alternatives) if merge(each, _untracked(part), "") == each), -1)
+        for part in given
+    ]
+    if -1 in targets or len(set(targets)) < len(targets):
+        return None
+    in_order = len(targets) > 1 and targets == list(range(len(targets)))
+    leaves = [source.tag if in_order else picked(source.tag, list(map(ops.as_index, targets)))]
+    for position, each in enumerate(schema.alternatives):
+        if position == widest and not (source.is_widened and widest in targets):
+            leaves.append(converted(source.tag, given, each))
+        else:
+            leaves += flatten(given[targets.index(position)], each) if position in targets else _placeholders(each)
+    return leaves
+
+
+def _untracked(snapshot: Schema) -> Schema:
+    """An item that has been copied between lists claims a gradient that it may lack."""
+    return (
+        dataclasses.replace(snapshot, requires_grad=False)
+        if isinstance(snapshot, (TensorLeaf, NumberLeaf))
+        else snapshot
+    )
+
+
+def _as_its_own(source: TensorLeaf) -> Value:
+    """A copy may share its variable with an argument, and `provenance` must tell the two apart."""
+    trace, var = current(), source.value
+    is_shared = var in trace.maybe_outside or var in trace.guards.box_values.values()
+    if not is_shared or any(map(trace.may_be_outside, source.origins)):
+        return var
+    with setting(grad_enabled, True):
+        return ops.identity(var)
+
+
+def _by_value(array: Schema) -> Schema:
+    """An array that is older than an inner block may be new to the outer one, which then carries its elements."""
+    if not isinstance(array, Struct):
+        return array
+    view = array.keys[0].followed([child.value for child in array.children])  # type: ignore[attr-defined]
+    return describe(view, -2)
+
+
+def _flatten_choice(tag: Value, alternatives: list[tuple[int, Schema]], schema: Schema) -> list[Value]:
+    (number, first), *rest = alternatives
+    if not rest:
+        return flatten(first, schema)
+    return list(cond(tag.equals(number), lambda: flatten(first, schema), lambda: _flatten_choice(tag, rest, schema)))
+
+
+def _flatten_list(parts: Sequence[Any], element: Schema) -> list[Value]:
+    wanted = [type_ for type_, _ in leaf_types(element)]
+
+    def appended(state: Sequence[Value], item: Schema) -> list[Value]:
+        length, *lists = state
+        leaves = flatten(item, element)
+        return [length + 1, *(ops.list_set(each, length, leaf) for each, leaf in zip(lists, leaves, strict=True))]
+
+    def extended(state: Sequence[Value], segment: Segment) -> Sequence[Value]:
+        state_types: list[Type] = [INDEX, *map(ListType, wanted)]
+        now = next(clock)
+        return for_loop(
+            segment.length, state, lambda i, so_far: appended(so_far, describe(segment.item(i), now)), state_types
+        )
+
+    state: Sequence[Value]
+    if parts and isinstance(parts[0], Segment) and _same_form(parts[0].element, element):
+        state, parts = [parts[0].length, *parts[0].lists], parts[1:]
+    else:
+        state = [ops.as_index(0), *(ops.list_new(element=type_) for type_ in wanted)]
+    with setting(grad_enabled, True):
+        for part in parts:
+            state = extended(state, part) if isinstance(part, Segment) else appended(state, part)
+    return list(state)
+
+
+def _same_form(a: Schema, b: Schema) -> bool:
+    """Whether values of `a`, which `b` covers, are stored just as those of `b` are."""
+    if isinstance(a, TensorLeaf) and isinstance(b, TensorLeaf):
+        return True
+    if isinstance(a, Struct) and isinstance(b, Struct):
+        return all(map(_same_form, a.children, b.children))
+    return a == b

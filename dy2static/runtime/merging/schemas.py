@@ -1,0 +1,232 @@
+"""Carrying Python values across the edge of a branch or a loop, which passes only IR values.
+
+A *schema* says which IR values hold a Python value. `snapshots.describe` gives that of one value, and
+`snapshots.join` one that covers two. `flattening.flatten` turns a snapshot into the IR values of such a schema, and
+`rebuild` makes a Python value from those again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
+
+from ...core.box import Box, BoxType
+from ...core.number import Number, widest
+from ...core.speculation import MERGE_BY_VALUE
+from ...core.stand_ins import Opaque
+from ...core.structures import Size
+from ..objects.journal import Attribute
+from ..objects.kinds import same_constant
+from ..objects.values import DEAD, Choice, Deferred, Poison
+from ..trace import current
+from .routes import Route
+
+_UNSET: Any = None
+
+
+class Schema:
+    """Fields that take no part in comparison belong to a snapshot, or only list what may be aliased."""
+
+
+@dataclass(eq=False)
+class Invariant(Schema):
+    """A constant, or an object that exists on every path. `opened` is what to carry if another path differs."""
+
+    value: Any
+    opened: Schema | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Invariant) and same_constant(self.value, other.value)
+
+
+@dataclass
+class Poisoned(Schema):
+    reason: Poison = field(default=_UNSET, compare=False)
+
+
+@dataclass
+class NumberLeaf(Schema):
+    dtype: DType
+    value: Any = field(default=_UNSET, compare=False)
+    requires_grad: bool = False  # As `float(array[i])` may.
+
+
+@dataclass
+class TensorLeaf(Schema):
+    type: TensorType
+    requires_grad: bool
+    box_type: BoxType | None  # None for the bare value that a box holds.
+    value: Value = field(default=_UNSET, compare=False)
+    origins: tuple[Any, ...] = field(default=(), compare=False)
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.box_type is not None and self.box_type.kind._is_scalar
+
+
+@dataclass
+class Struct(Schema):
+    """A tuple, list or dict, or the attributes of an object. For a `Deferred`, `keys` is its function and kind."""
+
+    kind: type
+    keys: tuple[Any, ...]
+    children: list[Schema]
+    origins: tuple[Any, ...] = field(default=(), compare=False)
+
+
+@dataclass
+class DynamicList(Schema):
+    """A list whose length only the program knows. A snapshot's `parts` are runs, and layouts of single items."""
+
+    element: Schema
+    parts: list[Any] = field(default=_UNSET, compare=False)
+    origins: tuple[Any, ...] = field(default=(), compare=False)
+    item_origins: tuple[Any, ...] = field(default=(), compare=False)
+
+
+@dataclass
+class Union(Schema):
+    alternatives: list[Schema]
+    tag: Value = field(default=_UNSET, compare=False)
+    is_widened: bool = field(default=False, compare=False)
+
+    @property
+    def widest(self) -> int | None:
+        """Of a union of numbers: the alternative whose leaf holds the number, converted, whatever the tag."""
+        position = widest_position(self.alternatives)
+        return None if position is None or isinstance(self.alternatives[position], Invariant) else position
+
+
+class Segment(Opaque):
+    """Stands, inside a Python list, for any number of items: one IR list per leaf of their layout."""
+
+    def __init__(self, element: Schema, lists: Sequence[Value], length: Value) -> None:
+        self.element, self.lists, self.length = element, lists, length
+
+    def refusal(self) -> ConversionError:
+        return ConversionError(
+            "The length of this list depends on a tensor, and this use of it needs to know it.",
+            fix="Index it, loop over it, or join it with ds.stack or ds.concat first.",
+        )
+
+    def item(self, position: Value) -> Any:
+        current().aliases.check(self)
+        with setting(grad_enabled, True):  # Taking a tensor from a list is not an op on it.
+            leaves = iter([ops.list_get(each, position) for each in self.lists])
+        return rebuild(self.element, leaves, "An item of a list", (self,))
+
+
+NOTHING = Invariant(DEAD)
+
+
+def opened(schema: Schema) -> Schema:
+    return schema.opened if isinstance(schema, Invariant) and schema.opened is not None else schema
+
+
+def holds(dtype: DType, number: DType) -> bool:
+    """Whether `dtype` is of no lower kind than a Python number's."""
+    return "buif".index(number.kind) <= "buif".index(dtype.kind)
+
+
+def widest_position(alternatives: Sequence[Schema]) -> int | None:
+    """Among Python numbers and at most one tensor without dimensions, the one that the others convert to."""
+    parts = list(map(opened, alternatives))
+    numbers = {i: part.dtype for i, part in enumerate(parts) if isinstance(part, NumberLeaf)}
+    others = [i for i in range(len(parts)) if i not in numbers]
+    if not others:
+        return next(i for i, dtype in numbers.items() if dtype == widest(*numbers.values()))
+    tensor = parts[others[0]]
+    if len(others) > 1 or not isinstance(tensor, TensorLeaf) or not tensor.box_type or tensor.type.shape:
+        return None
+    if any(map(keeps_identity, tensor.origins)):
+        return None
+    return others[0] if all(holds(tensor.type.dtype, dtype) for dtype in numbers.values()) else None
+
+
+def keeps_identity(value: object) -> bool:
+    """Merging by value is faster, but a write to the result could not reach the box that it came from."""
+    return isinstance(value, Box) and value._is_routable and not current().guards.speculates(MERGE_BY_VALUE)
+
+
+def distinct(*groups: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple({id(each): each for group in groups for each in group}.values())
+
+
+def all_origins(schema: Schema) -> tuple[Any, ...]:
+    schema = opened(schema)
+    nested = schema.children if isinstance(schema, Struct) else schema.alternatives if isinstance(schema, Union) else ()
+    return distinct(getattr(schema, "origins", ()), getattr(schema, "item_origins", ()), *map(all_origins, nested))
+
+
+def leaf_types(schema: Schema) -> list[tuple[Type, bool]]:
+    """The type of each IR value that the layout needs, and whether a gradient may pass through it."""
+    if isinstance(schema, NumberLeaf):
+        return [(TensorType((), schema.dtype), schema.requires_grad)]
+    if isinstance(schema, TensorLeaf):
+        return [(schema.type, schema.requires_grad)]
+    if isinstance(schema, Struct):
+        return [leaf for child in schema.children for leaf in leaf_types(child)]
+    if isinstance(schema, DynamicList):
+        return [(INDEX, False), *((ListType(type_), tracked) for type_, tracked in leaf_types(schema.element))]
+    if isinstance(schema, Union):
+        return [(INDEX, False), *(leaf for each in schema.alternatives for leaf in leaf_types(each))]
+    return []
+
+
+def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: tuple[Any, ...] | None = None) -> Any:
+    """A Python value from IR values. What is new in it may alias `origins`: by default, what the layout has seen."""
+    if isinstance(schema, (Invariant, Poisoned)):
+        return schema.value if isinstance(schema, Invariant) else schema.reason
+    if isinstance(schema, NumberLeaf):
+        return Number(next(leaves))
+    if isinstance(schema, Union):
+        tag, alternatives = next(leaves), [rebuild(each, leaves, label, origins) for each in schema.alternatives]
+        return Choice(tag, alternatives, label, schema.widest is not None)
+    trace = current()
+    made: Any
+    if isinstance(schema, TensorLeaf):
+        if schema.box_type is None:
+            return next(leaves)
+        made = schema.box_type.box(next(leaves))
+        if schema.is_scalar:
+            return made
+    elif isinstance(schema, DynamicList):
+        length = next(leaves)
+        segment = Segment(schema.element, [next(leaves) for _ in leaf_types(schema.element)], length)
+        trace.journal.note_birth(segment)
+        trace.link_merged(segment, origins or schema.item_origins)
+        made = [segment]
+    else:
+        assert isinstance(schema, Struct)
+        made = _assembled(schema, [rebuild(child, leaves, label, origins) for child in schema.children])
+    if not isinstance(made, (tuple, slice, Deferred)) and getattr(schema, "kind", None) is not Route:
+        trace.journal.note_birth(made)
+        trace.link_merged(made, origins or schema.origins)
+    return made
+
+
+def _assembled(schema: Struct, children: list[Any]) -> Any:
+    kind: Any = schema.kind
+    if kind is Deferred:
+        return Deferred(schema.keys[0], children, schema.keys[1])
+    if kind is Route:
+        return schema.keys[0].followed(children)
+    if kind is slice:
+        return slice(*children)
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, children)
+    if kind in (list, Size):
+        return kind(children)
+    if kind is dict:
+        return dict(zip(schema.keys, children, strict=True))
+    made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+    for name, child in zip(schema.keys, children, strict=True):
+        Attribute(made, name).set(child)
+    return made

@@ -1,0 +1,1 @@
+"""Python's objects as a trace sees them. Nothing here needs a trace."""

@@ -1,0 +1,111 @@
+"""Objects that may, on some path, be the same object.
+
+`y = a if c else b` makes a new box whose candidates are `a` and `b`. A write to one of the three
+cannot reach the others, so they go stale, and using a stale object is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from dy2static.ir.errors import user_location
+
+from ...core.box import Box
+from ...core.speculation import StaleAlias
+from .journal import Entry, Journal
+from .values import MISSING, Poison
+
+
+class Staleness(Entry):
+    """Holds an `Unusable` once its owner is stale. `key` is the table."""
+
+    def __hash__(self) -> int:
+        return id(self.owner)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Staleness) and self.owner is other.owner
+
+    @property
+    def label(self) -> str:
+        return "An object"
+
+    def get(self) -> Any:
+        return self.key.get(id(self.owner), (None, MISSING))[1]
+
+    def set(self, value: Any) -> None:
+        if value is MISSING:
+            self.key.pop(id(self.owner), None)
+        else:
+            self.key[id(self.owner)] = (self.owner, value)
+
+
+class Aliases:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.candidates: dict[int, list[Any]] = {}
+        self.merges: dict[int, list[Any]] = {}
+        self.stale: dict[int, tuple[Any, Poison]] = {}
+        self.apart: dict[int, set[int]] = {}  # Merged boxes that are different objects on every path.
+        self.write_count = 0
+
+    def link(self, merged: Any, candidates: Iterable[Any]) -> None:
+        for candidate in candidates:
+            self.candidates.setdefault(id(merged), []).append(candidate)
+            self.merges.setdefault(id(candidate), []).append(merged)
+
+    def unlink(self, merged: Any) -> None:
+        for candidate in self.candidates.pop(id(merged), ()):
+            self.merges[id(candidate)] = [each for each in self.merges[id(candidate)] if each is not merged]
+
+    def origins(self, start: Any) -> dict[int, Any]:
+        return _closure({id(start): start}, self.candidates)
+
+    def partners(self, start: Any) -> list[Any]:
+        if id(start) not in self.candidates and id(start) not in self.merges:
+            return []
+        others = self.apart.get(id(start), set()) | {id(start)}
+        return [each for key, each in _closure(self.origins(start), self.merges).items() if key not in others]
+
+    def are_distinct(self, a: Any, b: Any) -> bool:
+        return a is not b and not any(each is b for each in self.partners(a))
+
+    def separate(self, a: Any, b: Any) -> None:
+        self.apart.setdefault(id(a), set()).add(id(b))
+        self.apart.setdefault(id(b), set()).add(id(a))
+
+    def check(self, value: Any) -> None:
+        if id(value) in self.stale:
+            raise self.stale[id(value)][1].refusal()
+
+    def spoil(self, value: Any, reason: Poison) -> None:
+        place = Staleness(value, self.stale)
+        self.journal.log(place)
+        place.set(reason)
+
+    def note_write(self, written: Any) -> None:
+        partners = self.partners(written)
+        if not partners:
+            return
+        self.write_count += 1
+        at, is_box = user_location(), isinstance(written, Box)
+        noun, copier = (written._noun, written._copier) if is_box else ("", Box._copier)
+        error = StaleAlias(
+            f"This {noun or type(written).__name__} may be the same object as one written in place "
+            f"at line {at and at.line}.",
+            why="Which elements a name refers to is known only when the program runs, so the write cannot be followed.",
+            fix=f"Copy it (`x.{copier}()`, `list(x)`) before the write, or build a new one.",
+        )
+        for partner in partners:
+            if id(partner) not in self.stale:
+                self.spoil(partner, Poison(error))
+
+
+def _closure(found: dict[int, Any], edges: dict[int, list[Any]]) -> dict[int, Any]:
+    pending = list(found)
+    while pending:
+        for neighbour in edges.get(pending.pop(), ()):
+            if id(neighbour) not in found:
+                found[id(neighbour)] = neighbour
+                pending.append(id(neighbour))
+    return found

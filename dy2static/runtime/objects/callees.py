@@ -1,0 +1,50 @@
+"""Whose code a function or a frame is: ours, the standard library's or the user's."""
+
+from __future__ import annotations
+
+import os
+from types import FunctionType, TracebackType
+from typing import Any
+
+from dy2static.ir.errors import Span, is_library_module
+
+from ...core.front import FRONTS
+from . import patterns, prelude
+
+_PRELUDES = (prelude.__name__, patterns.__name__)
+ignored_modules: set[str] = set()
+
+
+def is_converted_module(name: str) -> bool:
+    """Our own code is called as it is, except for what has branches to trace or state to guard."""
+    return name.startswith(_PRELUDES) or any(name.startswith(each.converted_modules) for each in FRONTS.values())
+
+
+def is_native(function: FunctionType) -> bool:
+    home = function.__globals__.get("__name__", "")
+    return is_library_module(home) and is_library_module(function.__module__) and not is_converted_module(home)
+
+
+def is_static_function(value: Any) -> bool:
+    return hasattr(type(value), "dygraph_function")
+
+
+def is_left_alone(function: FunctionType) -> bool:
+    """Whether the user has asked that it not be converted."""
+    home = f"{function.__globals__.get('__name__')}."
+    return "_not_to_static" in function.__dict__ or any(home.startswith(f"{name}.") for name in ignored_modules)
+
+
+def origin(traceback: TracebackType | None) -> Span | None:
+    """The innermost line that is neither ours nor the standard library's."""
+    found = None
+    while traceback is not None:
+        frame = traceback.tb_frame
+        if not is_library_module(frame.f_globals.get("__name__")) and not is_standard(frame.f_code.co_filename):
+            found = Span(frame.f_code.co_filename, traceback.tb_lineno, frame.f_code.co_name)
+        traceback = traceback.tb_next
+    return found
+
+
+def is_standard(filename: str) -> bool:
+    return filename.startswith(("<frozen ", os.path.dirname(os.__file__))) and "-packages" not in filename

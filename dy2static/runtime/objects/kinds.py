@@ -1,0 +1,49 @@
+"""Questions about a Python object that need no trace: is it a constant, and what does it hold?"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+from typing import Any
+
+import numpy as np
+
+from .values import MISSING
+
+PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
+SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
+FROZEN_DICTS: tuple[type, ...] = (vars(builtins)["frozendict"],) if "frozendict" in vars(builtins) else ()
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def is_constant(value: Any) -> bool:
+    return isinstance(value, PLAIN + SINGLETONS)
+
+
+def same_constant(a: Any, b: Any) -> bool:
+    """1, 1.0 and True differ, as do the two zeros; NaN is itself."""
+    if a is b:
+        return True
+    if type(a) is not type(b) or not isinstance(a, PLAIN):
+        return False
+    return repr(a) == repr(b) if isinstance(a, (float, complex, np.generic)) else bool(a == b)
+
+
+def is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def attribute_names(value: Any) -> list[str]:
+    slots = [
+        name
+        for base in type(value).__mro__
+        for name, member in vars(base).items()
+        if type(member).__name__ == "member_descriptor"
+    ]
+    return [
+        name for name in (*getattr(value, "__dict__", ()), *slots) if not name.startswith("__") and hasattr(value, name)
+    ]
+
+
+def same_array(now: Any, then: Any) -> bool:
+    return bool(now.shape == then.shape and now.dtype == then.dtype and now.tobytes() == then.tobytes())

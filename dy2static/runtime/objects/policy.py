@@ -1,0 +1,41 @@
+"""What a capture may assume, and what earlier traces of the function have seen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ...core.speculation import Speculation
+
+
+@dataclass(frozen=True)
+class Policy:
+    ruled_out: frozenset[Speculation] = frozenset()
+    required: frozenset[Speculation] = frozenset()  # Never ruled out, whatever is refused.
+    shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # Declared, by identity. -1 is any size.
+    differentiated: frozenset[str] = frozenset()  # The paths of the arguments whose gradients are wanted.
+    tracks_inputs: bool = False  # Whether gradients may flow into all that have declared shapes.
+
+    def allows(self, speculation: Speculation) -> bool:
+        return speculation not in self.ruled_out
+
+    def without(self, *speculations: Speculation) -> Policy:
+        return replace(self, ruled_out=self.ruled_out.union(speculations))
+
+    def allowing(self, *speculations: Speculation) -> Policy:
+        return replace(self, ruled_out=self.ruled_out.difference(speculations))
+
+
+@dataclass
+class History:
+    """The profile of one function, by the path to each outside value."""
+
+    numbers: dict[str, set[float]] = field(default_factory=dict)
+    sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
+    varying_numbers: set[str] = field(default_factory=set)  # Inputs from the first trace on.
+    inspected_lists: set[str] = field(default_factory=set)  # Those that are read as well as appended to.
+    answers: dict[tuple[object, ...], object] = field(
+        default_factory=dict
+    )  # Of cached functions, for the capture under way.
+    # If given, an object keeps the path by which any trace first reached it. It is held, so that its identity lasts.
+    paths: dict[int, tuple[object, str]] | None = None

@@ -1,0 +1,87 @@
+"""Which functions that are not written in Python may run while tracing."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import ItemsView, KeysView
+from types import FunctionType, MappingProxyType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import ConversionError
+
+from .journal import CONTAINERS
+from .kinds import FROZEN_DICTS, is_constant
+
+NUMPY_MUTATORS = {"fill", "sort", "put", "resize", "partition", "itemset", "setfield", "__setitem__"}
+CONTAINER_READERS = {
+    "get", "keys", "values", "items", "copy", "index", "count", "union", "intersection", "difference", "issubset",
+    "issuperset", "isdisjoint", "symmetric_difference", "fromkeys", "__getitem__", "__len__", "__contains__",
+    "__iter__", "__repr__",
+}  # fmt: skip
+_PURE_PACKAGES = (
+    "builtins", "math", "cmath", "_operator", "operator", "itertools", "_functools", "functools", "collections",
+    "_abc", "fractions", "decimal", "typing", "types", "unicodedata", "re", "_bisect",
+)  # fmt: skip
+_IMPURE_NAMES = {
+    "open", "input", "eval", "exec", "compile", "globals", "locals", "breakpoint", "__import__", "print", "setattr",
+    "delattr", "exit", "quit", "help", "getcontext", "setcontext", "localcontext", "insort_left", "insort_right",
+}  # fmt: skip
+_IMPURE_NUMPY = re.compile(
+    r"save|load|from(file|regex)|genfromtxt|memmap|set(?!diff|xor)|get(?!_window)|copyto|put|place|fill_diagonal|datetime"
+)
+_IMPURE_NUMPY_MODULES = re.compile(r"random|stats|(?<![a-z])(np)?y?io(?![a-z])")
+_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView, *FROZEN_DICTS)
+_CLASS_ROUTINES = ("__new__", "mro", "fromkeys", "__class_getitem__", "__subclasscheck__", "__instancecheck__")
+
+
+def package_of(callee: Any) -> str:
+    return str(getattr(callee, "__module__", None) or type(callee).__module__).partition(".")[0]
+
+
+def owner_of(callee: Any) -> Any:
+    """The object that a method is bound to."""
+    return None if isinstance(callee, type) else getattr(callee, "__self__", None)
+
+
+def is_pure(callee: Any) -> bool:
+    """Whether calling it changes nothing but arrays that it is given, and its result depends only on its arguments."""
+    owner, name = owner_of(callee), getattr(callee, "__name__", "")
+    if isinstance(owner, np.ndarray):
+        return name not in (*NUMPY_MUTATORS, "tofile", "dump")
+    if isinstance(owner, CONTAINERS):
+        return name in CONTAINER_READERS
+    if isinstance(owner, FunctionType):
+        return name == "__get__"
+    if isinstance(owner, type):
+        return name in _CLASS_ROUTINES or package_of(owner) in _PURE_PACKAGES
+    if owner is not None and not isinstance(owner, ModuleType):
+        return is_constant(owner) or isinstance(owner, _VALUES) or (isinstance(owner, np.ufunc) and name != "at")
+    if isinstance(callee, type) and issubclass(callee, (tuple, BaseException, enum.Enum)):
+        return True
+    if hasattr(callee, "__objclass__"):  # An unbound method.
+        return callee.__objclass__ in (str, int, float, bytes, tuple, object)
+    if (package := package_of(callee)) in ("numpy", "scipy"):
+        module = str(getattr(callee, "__module__", ""))
+        return not _IMPURE_NUMPY_MODULES.search(module) and not _IMPURE_NUMPY.match(name)
+    if package == "sys":
+        return name in ("exc_info", "exception", "intern", "exit")
+    return package in _PURE_PACKAGES and (name not in _IMPURE_NAMES or package == "re")
+
+
+def description(callee: Any) -> str:
+    owner, name = owner_of(callee), getattr(callee, "__name__", type(callee).__name__)
+    prefix = getattr(owner, "__name__", type(owner).__name__) if owner is not None else package_of(callee)
+    return f"The call to `{prefix}.{name}`"
+
+
+def untraceable(
+    what: str, fix: str = "Move it out of the converted function, or wrap it in ds.jit.host_call."
+) -> ConversionError:
+    return ConversionError(
+        f"{what} cannot be traced.",
+        why="It would happen once, while tracing, rather than on every call.",
+        fix=fix,
+    )

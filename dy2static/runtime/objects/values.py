@@ -1,0 +1,124 @@
+"""What a variable can hold during a trace, besides ordinary objects, tensors and traced numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import INT64
+
+from ...core.box import Box
+from ...core.number import Number, number_value, unknown_value_error
+from ...core.speculation import Retrace
+from ...core.stand_ins import Opaque, StandIn
+from ...core.structures import SEQUENCES
+
+
+class _Marker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+MISSING = _Marker("MISSING")  # What an unbound variable, or an absent attribute, holds.
+DEAD = _Marker("DEAD")  # On a path that never reads it, so it merges with anything.
+
+
+class Unreachable(BaseException):
+    """Every path to this point has raised."""
+
+
+SIGNALS = (ConversionError, Unreachable, Retrace, RecursionError)
+
+
+class Poison(Opaque):
+    """A value that could not be merged. That is no error unless it is used."""
+
+    def __init__(self, error: ConversionError) -> None:
+        self.error = error
+
+    def refusal(self) -> ConversionError:
+        refusal = self.error._restated()
+        refusal.origin = self.error.at
+        return refusal
+
+
+class Choice(Opaque):
+    """One of several values of different kinds; `tag` says which. An operation on it becomes a branch."""
+
+    def __init__(self, tag: Value, alternatives: Sequence[Any], label: str, is_widened: bool = False) -> None:
+        self.tag, self.alternatives, self.label = tag, alternatives, label
+        self.is_widened = is_widened  # Whether its widest alternative holds the number on every path: see widening.py.
+
+    def refusal(self) -> ConversionError:
+        kinds = " or ".join(dict.fromkeys(type(each).__name__ for each in self.alternatives))
+        return ConversionError(
+            f"{self.label} is a {kinds}, depending on a tensor, and reaches code that cannot be converted.",
+            fix="Give it the same kind of value on every path.",
+        )
+
+
+class Deferred(Opaque):
+    """A string, or a rounded number, made from traced values. Python computes it when the program needs it."""
+
+    kind: type
+
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any], kind: type = str) -> None:
+        self.function, self.arguments, self.kind = function, [_frozen(each) for each in arguments], kind
+
+    def refusal(self) -> ConversionError:
+        return unknown_value_error(f"This needs the value of a {self.kind.__name__} made from tensors")
+
+
+def _frozen(value: Any) -> Any:
+    """`value` as it is now, whatever is written to it later."""
+    if isinstance(value, Box):
+        return value._frozen()
+    if type(value) in SEQUENCES:
+        return type(value)(map(_frozen, value))
+    return {key: _frozen(item) for key, item in value.items()} if type(value) is dict else value
+
+
+def is_traced(value: Any, depth: int = 4) -> bool:
+    """Whether `value` is, or holds in plain containers, something that only the running program knows."""
+    if isinstance(value, (Box, Number, Opaque)):
+        return True
+    if not depth or not isinstance(value, (list, tuple, dict)):
+        return False
+    return any(is_traced(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+
+
+@dataclass(eq=False)
+class TracedRange(StandIn):
+    """A `range` with a bound that only the program knows."""
+
+    start: Any
+    stop: Any
+    step: Any
+    kind = range
+
+    def count(self) -> Any:
+        is_unit = type(self.step) is int and self.step == 1
+        steps = self.stop - self.start if is_unit else -((self.start - self.stop) // self.step)
+        return Number(ops.maximum(number_value(steps, INT64), ops.as_index(0)))
+
+    def _refuse(self, *_: object) -> Any:
+        raise unknown_value_error("This use of a range needs its bounds")
+
+    __iter__ = __len__ = __contains__ = __eq__ = __repr__ = __getitem__ = _refuse
+
+
+class LazyIterator(StandIn):
+    """Stands for a generator or an iterator, and keeps its position where the journal can restore it."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Python's calls, attributes and operators, on values that may be traced."""

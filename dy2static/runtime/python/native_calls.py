@@ -1,0 +1,149 @@
+"""Calling what is not written in Python: as it is, if it is ours or is known to be pure."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from types import GeneratorType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...core.number import Number, unknown_value_error
+from ...core.speculation import UnknownNumber
+from ...core.stand_ins import Opaque
+from ..control import branches, iteration, lists
+from ..control.choices import with_choices_decided
+from ..control.unpacking import collect
+from ..evaluation import call, noting_birth, require_private, special_method, usable
+from ..merging import widening
+from ..objects.journal import CONTAINERS, Contents
+from ..objects.purity import CONTAINER_READERS, NUMPY_MUTATORS, description, is_pure, owner_of, package_of, untraceable
+from ..objects.values import Choice, is_traced
+from ..trace import current
+from . import accesses, operators, untransformed
+
+# These only store their arguments, so any value may pass.
+_HOLDING_METHODS = {"append", "appendleft", "insert", "__setitem__", "setdefault", "get", "pop", "add", "copy", "clear"}
+_HOLDING_CLASSES = (tuple, BaseException, functools.partial, SimpleNamespace, slice, MethodType)
+ACCESSORS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+
+
+def call_native(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    owner, name = owner_of(callee), getattr(callee, "__name__", "")
+    if isinstance(callee, type(object.__setattr__)) or name in ("__setattr__", "__delattr__", "__getattribute__"):
+        target = args if owner is None else (owner, *args)
+        if name in ("__setattr__", "__delattr__"):
+            return accesses.plain_set_attribute(*target)
+        if name == "__getattribute__":
+            return accesses.plain_attribute(*target)
+    if getattr(callee, "__objclass__", None) in (*CONTAINERS, collections.OrderedDict) and owner is None:
+        return call_native(callee.__get__(args[0]), *args[1:], **kwargs)
+    if isinstance(owner, CONTAINERS):
+        return _call_container_method(callee, owner, name, args, kwargs)
+    if isinstance(owner, GeneratorType):
+        return iteration.resume(owner, callee, *args)
+    if isinstance(owner, str) and name in ("format", "join"):
+        parts = [collect("list", args[0])] if name == "join" else args
+        return operators.as_text(lambda given, named: callee(*given, **named), tuple(parts), kwargs)
+    if name == "__init__" or (isinstance(owner, np.ndarray) and name in NUMPY_MUTATORS):
+        require_private(owner if owner is not None else args[0])
+    elif not is_pure(callee):
+        raise untraceable(description(callee))
+    if "out" in kwargs:
+        require_private(kwargs["out"])
+    if isinstance(owner, BaseException) or (isinstance(callee, type) and issubclass(callee, _HOLDING_CLASSES)):
+        return noting_birth(callee, *args, **kwargs)
+    return _call_prepared(callee, args, kwargs)
+
+
+def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if any(isinstance(argument, Choice) for argument in args):
+        return branches.decide(lambda *chosen: _call_prepared(callee, chosen, kwargs), *args)
+    prepared, named = (
+        [_prepared(argument) for argument in args],
+        {key: _prepared(value) for key, value in kwargs.items()},
+    )
+    stand_ins = any(isinstance(argument, (Number, Opaque)) for argument in (*args, *kwargs.values()))
+    is_numpy = package_of(callee) in ("numpy", "scipy")
+    if stand_ins and is_numpy:  # It might ask what kind of object it has been given.
+        raise unknown_value_error(f"{description(callee)} needs the value of its argument")
+    try:
+        with untransformed.keeping_arrays([*args, *kwargs.values()]):
+            return noting_birth(callee, *prepared, **named)
+    except UnknownNumber as error:
+        raise unknown_value_error(f"{description(callee)} needs the value of its argument") from error
+    except TypeError as error:
+        if stand_ins or (is_numpy and is_traced(args)):
+            raise unknown_value_error(f"{description(callee)} needs the value of its argument") from error
+        raise
+
+
+def _prepared(argument: Any) -> Any:
+    """Native code must not reach the user's code, or an iterator, except through the runtime."""
+    if lists.has_segment(usable(argument)):
+        raise lists.as_segment(argument).refusal()
+    if isinstance(argument, Mapping):
+        argument = accesses.mapping(argument)
+    if isinstance(argument, Iterator) or (
+        special_method(argument, "__iter__") and not isinstance(argument, (*CONTAINERS, np.ndarray))
+    ):
+        return iteration.drain(argument)
+    if inspect.isroutine(argument) or isinstance(argument, (functools.partial, *ACCESSORS)):
+        return call(argument)
+    if isinstance(argument, CONTAINERS):
+        current().inspect(argument)
+    untransformed.expose_operands(argument)
+    return argument
+
+
+def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    if isinstance(owner, (dict, set)) and args and widening.is_number(args[0]):
+        return branches.decide(lambda key: call_native(method, key, *args[1:], **kwargs), args[0])
+    trace = current()
+    trace.aliases.check(owner)
+    if id(owner) in trace.guards.unopened and name in ("append", "extend"):
+        owner = trace.appended.setdefault(id(owner), (owner, []))[1]
+        method = getattr(owner, name)
+    trace.inspect(owner)
+    if isinstance(owner, list):
+        if name == "pop":
+            return lists.pop(owner, *map(widening.for_index, args))
+        if name == "extend":
+            args = [collect("list", *args)]
+            name = "append"  # It too only stores what it is given.
+        elif name in ("sort", "reverse"):
+            ordered = call(sorted)(owner, **kwargs) if name == "sort" else lists.getitem(owner, slice(None, None, -1))
+            method, name, args, kwargs = owner.__setitem__, "__setitem__", (slice(None), ordered), {}
+        elif (
+            lists.has_segment(owner)
+            and name not in ("append", "copy", "clear")
+            and not (name == "insert" and args[0] == 0)
+        ):
+            raise lists.as_segment(owner).refusal()
+    if name not in CONTAINER_READERS:
+        trace.mutate(Contents(owner))
+    if isinstance(owner, (dict, set)):
+        untransformed.expose_operands(args[:1])
+    elif name in ("index", "count", "remove"):
+        untransformed.expose_operands(owner)
+    if name in _HOLDING_METHODS:
+        return noting_birth(method, *args, **kwargs)
+    return _call_prepared(method, args, kwargs)
+
+
+def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    for argument in args:
+        if special_method(argument, "__getitem__") or special_method(argument, "__array__"):
+            untransformed.expose(argument)
+    if not kwargs:
+        return with_choices_decided(function, *args)
+    count = len(args)
+    return with_choices_decided(
+        lambda *values: function(*values[:count], **dict(zip(kwargs, values[count:], strict=True))),
+        *args,
+        *kwargs.values(),
+    )

@@ -1,0 +1,108 @@
+"""Types, identities and attributes."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import inspect
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ....core.box import Box, is_scalar_box
+from ....core.number import Number
+from ....core.stand_ins import StandIn
+from ...control import branches
+from ...evaluation import call, prelude, special_method
+from ...objects.journal import Attribute
+from ...objects.purity import untraceable
+from ...objects.values import MISSING, Choice, Deferred
+from ...trace import current
+from .. import accesses, copies, operators, queries
+from .table import TABLE, overload
+
+
+def kind_of(value: Any) -> type:
+    """The type that the value has in eager mode."""
+    if isinstance(value, Box):
+        return value._kind
+    return (value.kind if isinstance(value, (Number, StandIn)) else None) or type(value)
+
+
+@overload(callable, np.isscalar)
+def _by_kind(original: Any, value: Any) -> Any:
+    if is_scalar_box(value):
+        return original is np.isscalar
+    return original(value.kind() if isinstance(value, (Number, Deferred)) else value)
+
+
+def dispatch(function: Any, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call of a `functools.singledispatch` function."""
+    current().guards.require_identity(function)
+    return call(queries.ask(function.dispatch, kind_of(value)))(value, *args, **kwargs)
+
+
+@overload(id, hash)
+def _identity(original: Any, value: Any) -> Any:
+    if original is hash and (method := special_method(value, "__hash__")) is not None:
+        return hash(method())
+    for part in value if original is hash and isinstance(value, tuple) else [value]:
+        if current().is_outside(part):
+            current().guards.require_identity(part)
+    return original(value)
+
+
+@overload(isinstance)
+def _isinstance(value: Any, kinds: Any) -> bool:
+    return isinstance(value, kinds) if kind_of(value) is type(value) else issubclass(kind_of(value), kinds)
+
+
+@overload(type)
+def _type(*args: Any) -> Any:
+    return kind_of(*args) if len(args) == 1 else type(*args)
+
+
+@overload(getattr)
+def _getattr(owner: Any, name: str, default: Any = MISSING) -> Any:
+    own = Attribute(owner, name).get() if hasattr(owner, "__dict__") and not isinstance(owner, Number) else None
+    if default is not MISSING and isinstance(own, Choice):
+        return branches.select(own.tag, own.alternatives, lambda each: default if each is MISSING else each)
+    try:
+        return accesses.get_attribute(owner, name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+@overload(hasattr)
+def _hasattr(owner: Any, name: str) -> Any:
+    return operators.binary(_getattr(owner, name, NotImplemented), "is not", NotImplemented)
+
+
+@overload(inspect.getattr_static)
+def _getattr_static(obj: Any, attr: str, *default: Any) -> Any:
+    """With `FunctionType.__get__`, this is how `contextlib.ExitStack` finds `__enter__` from Python 3.15 on."""
+    if not isinstance(obj, type):
+        raise untraceable("The call to `inspect.getattr_static` on an instance", "Use `getattr`.")
+    found = current().member((*obj.__mro__, *type(obj).__mro__), attr)
+    return inspect.getattr_static(obj, attr, *default) if found is MISSING else found
+
+
+TABLE[id(FunctionType.__get__)] = FunctionType.__get__
+TABLE[id(setattr)] = lambda owner, name, value: accesses.set_attribute(owner, name, value)
+TABLE[id(delattr)] = lambda owner, name: accesses.set_attribute(owner, name, MISSING)
+TABLE[id(super)] = super
+
+
+@overload(vars)
+def _vars(*owner: Any) -> Any:
+    if not owner:
+        raise untraceable("The call to `vars()`")
+    return accesses.get_attribute(owner[0], "__dict__")
+
+
+TABLE[id(vars(collections)["_count_elements"])] = lambda *args: prelude("count_elements")(*args)
+TABLE[id(copy.copy)] = lambda x: copies.shallow(x)
+TABLE[id(copy.deepcopy)] = lambda x: copies.deep(x)

@@ -1,0 +1,179 @@
+"""Containers and iterators."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
+
+from ....core.box import Box
+from ....core.indexing import as_size
+from ....core.number import Number
+from ....core.structures import SEQUENCES
+from ...control import branches, iteration, lists
+from ...control.unpacking import collect
+from ...evaluation import call, new, prelude, special_method, usable
+from ...merging import widening
+from ...objects.kinds import is_constant
+from ...objects.values import MISSING, TracedRange, is_traced
+from ...trace import current
+from .. import native_calls, untransformed
+from .objects import kind_of
+from .operator_module import getter
+from .table import overload
+
+
+@overload(len)
+def _len(value: Any) -> Any:
+    if (method := special_method(value, "__len__")) is not None:
+        return method()
+    if isinstance(value, Box) and value.ndim:
+        return value.shape[0]
+    if isinstance(value, TracedRange):
+        return value.count()
+    return lists.length(value) if isinstance(value, list) else len(value)
+
+
+@overload(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    """Over ranges it is a counted loop."""
+    ranges = iterables * repeat
+    if not current().heuristics.is_elementwise or not all(isinstance(each, (range, TracedRange)) for each in ranges):
+        return native_calls.call_native(itertools.product, *iterables, repeat=repeat)
+    counts = list(map(_len, ranges))
+
+    def item(number: Any) -> tuple[Any, ...]:
+        positions = iteration.unraveled(number, counts)
+        return tuple(each.start + position * each.step for each, position in zip(ranges, positions, strict=True))
+
+    return iteration.Indexed(lambda: math.prod(counts), item)
+
+
+@overload(range, coercion=widening.for_index)
+def _range(*bounds: Any) -> Any:
+    if not is_traced(bounds):
+        return range(*bounds)
+    numbers = [
+        Number(size, bits=bound.bits if type(bound) is Number else 64)
+        if isinstance(size := as_size(bound, "a bound of range"), Value)
+        else size
+        for bound in bounds
+    ]
+    start, stop, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+    ops.require(
+        step.value.differs(0) if isinstance(step, Number) else step != 0, ValueError, "range() arg 3 must not be zero"
+    )
+    return TracedRange(start, stop, step)
+
+
+@overload(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Any:
+    exact = all(kind_of(each) is int for each in (start, step))  # Floats are added up, with the rounding that brings.
+    return iteration.counting(start, step) if exact else native_calls.call_native(itertools.count, start, step)
+
+
+@overload(iter)
+def _iter(value: Any, *sentinel: Any) -> Any:
+    return native_calls.call_native(iter, value, *sentinel) if sentinel else iteration.iterate(value)
+
+
+@overload(next)
+def _next(items: Any, default: Any = MISSING) -> Any:
+    def exhausted() -> Any:
+        if default is MISSING:
+            raise StopIteration
+        return default
+
+    if (method := special_method(items, "__next__")) is not None and default is MISSING:
+        return method()
+    if isinstance(usable(items), iteration.Cursor):
+        return branches.if_expression(items.has_more(), items.take, exhausted)
+    item = iteration.advance(items if method is None else iteration.iterate(items), MISSING)
+    return exhausted() if item is MISSING else item
+
+
+@overload(zip)
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    parts = [iteration.iterate(each) for each in iterables]
+    cursors = [part for part in parts if isinstance(part, iteration.Cursor)]
+    if (
+        not parts
+        or len(set(map(id, cursors))) < len(parts)
+        or (strict and len({part.remaining() for part in cursors} | {None}) != 2)
+    ):
+        return new(zip(*map(iteration.drain, parts), strict=strict))
+    return iteration.Zipped(cursors)
+
+
+@overload(enumerate, coercion=widening.for_index)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    return _zip(iteration.counting(start.item() if isinstance(start, Box) else start, 1), iterable)
+
+
+@overload(reversed)
+def _reversed(value: Any) -> Any:
+    if (method := special_method(value, "__reversed__")) is not None:
+        return method()
+    get_item = special_method(value, "__getitem__")
+    sequence = ((lambda: _len(value)), get_item, False) if get_item else iteration.indexable(value)
+    if sequence is None:
+        return new(reversed(value))
+    length, item, rolls_well = sequence
+    count = length()
+    return iteration.Indexed(lambda: count, lambda i: item(count - 1 - i), rolls_well)
+
+
+@overload(list, set)
+def _collection(kind: type, iterable: Any = ()) -> Any:
+    return collect(kind.__name__, iterable)
+
+
+@overload(tuple)
+def _tuple(iterable: Any = ()) -> Any:
+    return tuple(iteration.drain(iterable))
+
+
+@overload(dict)
+def _dict(*source: Any, **entries: Any) -> Any:
+    return new({**(native_calls.call_native(dict, *source) if source else {}), **entries})
+
+
+_IN_PYTHON = {
+    sum: "sum_",
+    min: "min_",
+    max: "max_",
+    any: "any_",
+    all: "all_",
+    map: "map_",
+    filter: "filter_",
+    math.prod: "prod",
+    functools.reduce: "reduce",
+}
+
+
+@overload(*_IN_PYTHON)
+def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
+    flat = [item for each in args for item in (each if type(each) in SEQUENCES else [each])]
+    if original not in (map, filter) and all(map(is_constant, [*flat, *kwargs.values()])):
+        return original(*args, **kwargs)
+    return prelude(_IN_PYTHON[original])(*args, **kwargs)
+
+
+@overload(sorted)
+def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    items = collect("list", iterable)
+    if not lists.has_segment(items):
+        keys = items if key is None else list(map(call(key), items))
+        if not is_traced(keys) and not any(special_method(each, "__lt__") for each in keys[:1]):
+            untransformed.expose(keys)
+            return new([items[i] for i in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)])
+        pairs = prelude("sorted_")(
+            list(zip(keys, items, strict=True)), key=getter(operator.itemgetter, 0), reverse=reverse
+        )
+        return collect("list", prelude("map_")(getter(operator.itemgetter, 1), pairs))
+    return prelude("sorted_")(items, key=key, reverse=reverse)

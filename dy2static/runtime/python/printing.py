@@ -1,0 +1,42 @@
+"""`print`, logging and warnings, which happen when the program reaches them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from dy2static.ir.errors import ConversionError, is_library_module
+
+from ..control.effects import DetachedTrace, now_or_on_success, on_host
+from ..trace import current
+from . import copies
+
+
+def _caller() -> Callable[..., Any]:
+    """`lambda function, args, kwargs: function(*args, **kwargs)`, as if it were written at the user's line."""
+    frame = sys._getframe()
+    while is_library_module(frame.f_globals.get("__name__")) and frame.f_back:
+        frame = frame.f_back
+    code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    place = frame.f_code
+    code = code.replace(co_filename=place.co_filename, co_name=place.co_name, co_firstlineno=frame.f_lineno)
+    return FunctionType(code, frame.f_globals)
+
+
+def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    """`print`, logging and the like."""
+    if kwargs.get("exc_info") or kwargs.get("stack_info"):
+        raise ConversionError("Logging a traceback cannot be traced.", fix="Log the exception's message instead.")
+    trace, call = current(), _caller()
+    if isinstance(trace, DetachedTrace):
+        trace.effect_count += 1
+        return trace.record_output(function, args, kwargs)
+
+    def act(given: Any) -> None:
+        now_or_on_success(lambda: call(*given))
+
+    if function is print and sys.stdout is not trace.stdout:
+        kwargs = {"file": sys.stdout, **kwargs}
+    on_host(act, (function, copies.as_shown(args), kwargs))

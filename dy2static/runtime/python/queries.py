@@ -1,0 +1,65 @@
+"""Calls whose answer is kept outside the function, such as in a cache. The guard asks again on every call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from dy2static.ir import ops
+
+from ...core.box import Box
+from ...core.speculation import Retrace
+from ..evaluation import call
+from ..objects.kinds import is_constant
+from ..objects.purity import description, owner_of, untraceable
+from ..trace import current
+from . import untransformed
+
+
+def _guarded(answer: Any, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    trace = current()
+    guards = trace.guards
+
+    def source(value: Any) -> str:
+        return guards.pin(value).name if trace.is_outside(value) else guards.constant(value)
+
+    owner = owner_of(callee)
+    function = source(callee) if owner is None else guards.attribute(guards.pin(owner), callee.__name__)
+    named = [f"**{{{guards.constant(key)}: {source(value)}}}" for key, value in kwargs.items()]
+    return guards.watch(answer, f"{function}({', '.join([*map(source, args), *named])})", callee.__name__)
+
+
+def ask(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For a function that has no effects."""
+    return _guarded(callee(*args, **kwargs), callee, args, kwargs)
+
+
+def _is_lasting(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    return is_constant(value) or isinstance(value, type) or current().is_outside(value)
+
+
+def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function under `functools.lru_cache`. It really runs between two traces, once it is seen to have no effects."""
+    trace, given = current(), [*args, *kwargs.values()]
+    if any(isinstance(each, Box) and not trace.is_outside(each) for each in given):
+        return call(callee.__wrapped__)(*args, **kwargs)  # No earlier call can have had this tensor.
+    refusal = untraceable(f"{description(callee)}, which is cached,", "Call it outside, and pass its result in.")
+    if not all(map(_is_lasting, given)):
+        raise refusal
+    untransformed.refuse_stale_reads(callee.__wrapped__)
+    answers = trace.history.answers
+    key = (callee, *kwargs, *((type(each), id(each) if isinstance(each, Box) else each) for each in given))
+    if key in answers:
+        return _guarded(answers[key], callee, args, kwargs)
+    block, gained = trace.new_block(), sum(len(items) for _, items in trace.appended.values())
+    with trace.inside(block), trace.journal.tentatively() as transaction:
+        call(callee.__wrapped__)(*args, **kwargs)
+        appends = sum(len(items) for _, items in trace.appended.values()) != gained
+    writes = any(trace.is_outside(place.owner) for place in transaction.before)
+    if appends or writes or any(operation.op is ops.host for operation in block.walk_executed()):
+        raise refusal
+    question = functools.partial(callee, *args, **kwargs)
+    raise Retrace(correction=lambda: answers.setdefault(key, question()))

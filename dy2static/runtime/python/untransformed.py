@@ -1,0 +1,221 @@
+"""Running Python that is not converted: it has no source, or the user asked that it be left alone.
+
+Its reads and writes cannot be intercepted. So whatever it could reach is guarded and journalled
+beforehand, and a profile hook watches what it calls.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir.errors import ConversionError, is_library_module
+
+from ...core.box import Box
+from ...core.number import Number
+from ...core.stand_ins import Opaque
+from ..evaluation import require_private, special_method
+from ..objects import purity
+from ..objects.callees import is_converted_module, is_left_alone, is_native, is_standard
+from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, Variable, class_member
+from ..objects.kinds import attribute_names, is_constant, is_python_class, same_array
+from ..objects.purity import untraceable
+from ..objects.values import MISSING
+from ..trace import Trace, current
+
+_UNCONVERTED = "in code that is not converted"
+_PROTOCOLS = ("eq", "lt", "hash", "iter", "len", "getitem", "bool", "float", "index", "add", "array", "call")
+
+
+def expose(value: Any, names: Collection[str] | None = None) -> None:
+    """Guard what code could read from `value`. With `names`: only those attributes, but it may write them too."""
+    _expose(current(), value, names, {})
+
+
+def expose_operands(value: Any, depth: int = 3) -> None:
+    """Guard what built-in code could read from `value` through its special methods, or those of its items."""
+    if isinstance(value, (tuple, *CONTAINERS)):
+        for part in value if depth else ():
+            if not is_constant(part):
+                expose_operands(part, depth - 1)
+    elif any(special_method(value, f"__{name}__") for name in _PROTOCOLS):
+        expose(value)
+
+
+@contextlib.contextmanager
+def keeping_arrays(values: Iterable[Any]) -> Iterator[None]:
+    """Undo and refuse a write to any of these that is an array which another path or call can see."""
+    copies = [(each, each.copy()) for each in values if isinstance(each, np.ndarray)]
+    yield
+    for array, before in copies:
+        if not same_array(array, before):
+            try:
+                require_private(array)
+            except ConversionError:
+                array[...] = before
+                raise
+
+
+def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[int, Any]) -> None:
+    if is_constant(value) or id(value) in seen:
+        return
+    seen[id(value)] = value
+    if isinstance(value, (Box, Number, Opaque)):
+        return
+    if names is not None and _has_hidden_state(trace, value, names):
+        raise untraceable(f"Using `{getattr(value, '__name__', type(value).__name__)}` {_UNCONVERTED}")
+    trace.aliases.check(value)
+    locations: list[Location] = []
+    if isinstance(value, CONTAINERS):
+        locations.append(Contents(value))
+    if isinstance(value, FunctionType) and names is not None and not is_native(value):
+        trace.guards.pin(value)
+        locations += map(Variable, value.__closure__ or (), value.__code__.co_freevars)
+    elif isinstance(value, ModuleType):
+        is_ours = value.__name__.partition(".")[0] in ("dy2static", "numpy", "math")
+        locations += [Entry(vars(value), name) for name in names or () if name in vars(value) and not is_ours]
+    elif is_python_class(type(value)) or (hasattr(value, "__dict__") and not isinstance(value, (type, FunctionType))):
+        locations += [
+            Attribute(value, name)
+            for name in (attribute_names(value) if names is None else names)
+            if not name.startswith("__")
+        ]
+        locations += _read_by_special_methods(trace, type(value)) if names is None else []
+    for location in locations:
+        _prepare(trace, location, writes=names is not None)
+    inner = [location.visible() for location in locations if not isinstance(location, Contents)]
+    inner += value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
+    for part in [*inner, *((value.__self__, value.__func__) if isinstance(value, MethodType) else ())]:
+        _expose(trace, part, names, seen)
+
+
+def _read_by_special_methods(trace: Trace, kind: type) -> Iterator[Location]:
+    for name in (*_PROTOCOLS, "repr", "str", "format"):
+        method = class_member(kind, f"__{name}__")
+        if isinstance(method, FunctionType) and name != "call" and _is_users_function(method):
+            trace.member(kind.__mro__, f"__{name}__")
+            yield from map(Variable, method.__closure__ or (), method.__code__.co_freevars)
+            yield from (
+                Entry(method.__globals__, each) for each in names_in(method.__code__) & method.__globals__.keys()
+            )
+
+
+def _is_users_function(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    return file != "<string>" and not is_standard(file) and not is_native(function)
+
+
+def refuse_stale_reads(function: Any) -> None:
+    """Writes to outside objects are made after the run, so a function that runs outside the trace misses them."""
+    trace, code = current(), getattr(function, "__code__", None)
+    names = {*names_in(code), *code.co_freevars} if isinstance(code, CodeType) else set()
+    written = (
+        location
+        for transaction in trace.journal.transactions
+        for location in transaction.before
+        if trace.is_outside(location.owner)
+    )
+    for location in written:
+        if (
+            isinstance(location, (Attribute, Entry, Variable))
+            and isinstance(location.key, str)
+            and location.key in names
+        ):
+            raise ConversionError(
+                f"A host call or a cached function uses {location.label}, which the converted function has written.",
+                fix="Pass the value to it as an argument.",
+            )
+
+
+def _has_hidden_state(trace: Trace, value: Any, names: Collection[str]) -> bool:
+    """The profile hook sees neither an iterator advance nor NumPy draw a random number."""
+    if value is np:
+        return "random" in names
+    if isinstance(value, Iterator):
+        return trace.is_outside(value)
+    drawer = purity.owner_of(value) if inspect.isroutine(value) else value
+    return value is np.random or isinstance(drawer, (np.random.Generator, np.random.RandomState))
+
+
+def _prepare(trace: Trace, location: Location, writes: bool) -> None:
+    if (
+        isinstance(location, Attribute)
+        and hasattr(type(class_member(type(location.owner), location.key)), "__get__")
+        and location.get() is MISSING
+    ):
+        return  # A method or a property, which the hook sees when it is called.
+    trace.observe(location)
+    if writes:
+        trace.touch(location)
+
+
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
+def _is_users(frame: FrameType) -> bool:
+    home = frame.f_globals.get("__name__", "")
+    return not is_library_module(home) or is_converted_module(home)
+
+
+class _Watch:
+    """The profile hook. It looks at the user's frames, and at nothing that our own code calls."""
+
+    def __init__(self, trace: Trace, arrays: contextlib.ExitStack) -> None:
+        self.trace, self.arrays = trace, arrays
+        self.library_frame: FrameType | None = None
+        self.error: ConversionError | None = None  # Kept, since the code may catch it.
+
+    def __call__(self, frame: Any, event: str, argument: Any) -> None:
+        if self.library_frame is not None:
+            self.library_frame = None if event == "return" and frame is self.library_frame else self.library_frame
+        elif not _is_users(frame):
+            self.library_frame = frame if event == "call" else None
+        else:
+            try:
+                self._check(frame, event, argument)
+            except ConversionError as error:
+                self.error = error
+                raise
+
+    def _check(self, frame: FrameType, event: str, argument: Any) -> None:
+        names = names_in(frame.f_code)
+        reached: dict[int, Any] = {}
+        if event == "call":
+            locations = [Entry(frame.f_globals, name) for name in names if name in frame.f_globals]
+            for location in locations:
+                _prepare(self.trace, location, writes=True)
+            _expose(self.trace, (*(location.get() for location in locations), *frame.f_locals.values()), names, reached)
+            self.arrays.enter_context(keeping_arrays(reached.values()))
+        elif event == "c_call" and not (purity.is_pure(argument) or isinstance(argument.__self__, CONTAINERS)):
+            raise untraceable(f"The call to `{argument.__name__}`, {_UNCONVERTED},")
+        asks_for_types = not names.isdisjoint(("isinstance", "type"))
+        if asks_for_types and any(
+            isinstance(each, (Number, Opaque)) for each in (*reached.values(), *frame.f_locals.values())
+        ):
+            raise untraceable(f"Asking for the type of a traced value, {_UNCONVERTED},")
+
+
+def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    expose(function, names_in(function.__code__))
+    with contextlib.ExitStack() as arrays:
+        watch, outer = _Watch(current(), arrays), sys.getprofile()
+        sys.setprofile(watch)
+        try:
+            result = function(*args, **kwargs)
+        except ConversionError as error:
+            reason = "is marked not to be converted" if is_left_alone(function) else "has no source to convert"
+            why = f"`{function.__name__}` {reason}, so it cannot branch on a tensor."
+            fix = "Define it in a file, or use ds.where."
+            watch.error = watch.error or error._restated(error.at, why, fix)
+        finally:
+            sys.setprofile(outer)
+    if watch.error:
+        raise watch.error
+    return result

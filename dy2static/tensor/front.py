@@ -1,0 +1,206 @@
+"""Tensors, as a front of the tracer."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dy2static.executor.places import Place
+from dy2static.ir import dims, ops
+from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
+from dy2static.ir.types import DType, TensorType
+
+from ..autograd.traced.tape import TracedTape
+from ..core.box import eager_value, overwritten
+from ..core.eager.cuts import off_tape
+from ..core.eager.placement import program_place
+from ..core.eager.values import EagerValue
+from ..core.front import Outputs, Recipe, Store
+from ..core.number import Number
+from ..core.structures import SEQUENCES
+from ..core.views import Step
+from ..runtime.control import branches
+from ..runtime.evaluation import noting_birth, prelude
+from ..runtime.guards import Slot
+from ..runtime.merging import schemas
+from ..runtime.objects.purity import untraceable
+from ..runtime.objects.values import Choice
+from ..runtime.python import accesses
+from ..runtime.python.native_calls import call_library
+from ..runtime.python.overloads.table import overload
+from ..runtime.trace import Trace, current
+from . import dtypes
+from .box import Tensor
+from .creation import to_tensor
+from .manipulation import as_joinable, concat, stack
+
+_STATEFUL = """nn.layer nn.containers nn.clip nn.parameter nn.initializer nn.utils utils.structures regularizer
+    optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers"""
+
+
+class TensorFront(TracedTape, name=Tensor._front):
+    """A tensor is its own box. One from outside is left alone, and the trace keeps its value on the side."""
+
+    types = (Tensor,)
+    converted_modules = tuple(f"dy2static.{name}" for name in _STATEFUL.split())
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self.parameters: dict[int, Tensor] = {}  # By their positions among the inputs.
+        guards = trace.guards
+        guards.require(f"{guards.constant(dtypes.defaults)}.dtype is {guards.constant(dtypes.defaults.dtype)}")
+
+    def watch(self, value: object, expression: str, path: str, is_replaceable: bool) -> Any:
+        if not isinstance(value, Tensor) or isinstance(value._value, Var) or id(value) in current().guards.slots:
+            return NotImplemented
+        self.use()
+        guards, held = current().guards, eager_value(value)
+        name = (slot := guards.slot_for(value, expression, path)).name
+        value._born = -1  # A module that the trace imports makes tensors that are younger, and still outside.
+        guards.require(f"type({name}) is {guards.constant(type(value))}")
+        guards.lines.append(
+            f"{name}_ = {name}._value if {name}._root is None else {guards.constant(eager_value)}({name})"
+        )
+        guards.lines.append(f"x = {name}_.array")
+        shape = tuple(guards.dimensions(slot, held.shape, f"{name}_.array"))
+        if dims.is_static(shape):
+            guards.require(f"x.shape == {shape}")
+        tracked = "is not" if held.requires_grad else "is"
+        guards.require(f"x.dtype == {guards.constant(held.dtype)} and {name}_.origin {tracked} None")
+        if value._is_parameter:
+            self.parameters[len(guards.root.params)] = value
+        type_ = TensorType(shape, held.dtype)
+        guards.box_values[id(value)] = guards.add_input(f"{name}_", type_, held.requires_grad, slot.path)
+        return value
+
+    def fixed_place(self) -> Place:
+        """The device that the program runs on, which from here on is guarded."""
+        guards = current().guards
+        place = program_place([eager_value(each.value) for each in _outside_tensors()])
+        guards.require(f"{guards.constant(program_place)}([{', '.join(guards.inputs)}]) == {guards.constant(place)}")
+        return place
+
+    def get_attribute(self, owner: Tensor, name: str) -> Any:
+        if not hasattr(Tensor, name):
+            return NotImplemented
+        current().member(type(owner).__mro__, name)
+        return noting_birth(getattr, owner, name)
+
+    def set_attribute(self, box: Tensor, name: str, value: object) -> bool:
+        if is_own := hasattr(Tensor, name):
+            assign = functools.partial(setattr, box, name)
+            assign(value) if name == "grad" else branches.on_each_path(assign, value)
+        return is_own
+
+    def promoted(self, operands: Sequence[Any], numbers: Sequence[DType]) -> DType | None:
+        dtype: DType = operands[0].dtype
+        are_alike = all(isinstance(each, Tensor) and each.dtype == dtype for each in operands)
+        return dtype if are_alike and all(schemas.holds(dtype, number) for number in numbers) else None
+
+    def copy(self, box: Tensor) -> Any:
+        twin = type(box)._of(off_tape(box._read()))
+        if isinstance(stop := box.stop_gradient, Number):
+            return prelude("with_stop_gradient")(twin, stop)
+        twin.stop_gradient = stop
+        return twin
+
+    def recipe(self, box: Tensor, outputs: Outputs) -> Recipe:
+        """A view stays a view if the caller can also reach what it is a view of."""
+        root, kind = box._storage(), type(box)
+        if root is not box and not outputs.snapshot and (current().is_outside(root) or outputs.has_made(root)):
+            base, views = outputs.chain_of_views(box)
+            steps = [outputs.step(view._step) for view in views]
+            return lambda *given: functools.reduce(_view, (step(*given) for step in steps), base(*given))
+        value = box._read()
+        if id(box) in self.leaves and not outputs.snapshot:
+            position, stop = outputs.output(ops.detach(value)), not value.requires_grad
+            return lambda found, *_: _leaf(kind._of(found[position]), stop)
+        position, stop = outputs.output(value), not (outputs.snapshot and value.requires_grad)
+        return lambda found, *_: kind._of(found[position]) if stop else _leaf(kind._of(found[position]), False)
+
+    def write_back(self, box: Tensor, outputs: Outputs) -> tuple[Recipe, Store]:
+        value, is_leaf = box._read(), self.is_tracked_leaf(box)
+        position = outputs.output(ops.detach(value) if is_leaf else value)
+        return lambda found, *_: found[position], _store_data if is_leaf else _store_value
+
+    def conclude(self, written: Sequence[Tensor], outputs: Outputs) -> None:
+        if written:
+            _guard_shared_storage(written)
+        self.check_gradients(outputs)
+
+
+def _outside_tensors() -> list[Slot]:
+    return [slot for slot in current().guards.slots.values() if isinstance(slot.value, Tensor)]
+
+
+def _view(parent: Tensor, step: Step) -> Tensor:
+    with setting(grad_enabled, True):
+        return parent._view(step)
+
+
+def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def _store_data(tensor: Tensor, value: EagerValue) -> None:
+    if tensor._root is None and overwritten.get() is None:  # What `_write` comes to, for each parameter of each step.
+        tensor._value = EagerValue(value.array, eager_value(tensor).origin)
+        return
+    with setting(grad_enabled, False):
+        tensor._write(value)
+
+
+def _store_value(tensor: Tensor, value: EagerValue) -> None:
+    if value.origin is None and eager_value(tensor).origin is None:
+        return _store_data(tensor, value)
+    with setting(
+        grad_enabled, value.requires_grad or (grad_enabled.get() and not tensor._storage()._is_tracked_leaf())
+    ):
+        tensor._write(value)
+
+
+def _guard_shared_storage(written: Sequence[Tensor]) -> None:
+    """Each tensor from outside is a separate input, so one that is written must share its elements with no other."""
+    guards, slots = current().guards, _outside_tensors()
+    changed, everything = ", ".join(guards.pin(box).name for box in written), ", ".join(slot.name for slot in slots)
+    shared = _is_shared(written, [slot.value for slot in slots])
+    guards.require(f"{guards.constant(_is_shared)}([{changed}], [{everything}]) is {shared}")
+    if shared:
+        raise ConversionError(
+            "A tensor from outside is written in place, and shares its elements with another that is used.",
+            fix="Pass the base tensor alone, and take the view inside the function.",
+        )
+
+
+def _is_shared(written: Sequence[Tensor], tensors: list[Tensor]) -> bool:
+    if all(tensor._root is None for tensor in tensors):
+        return False
+    users = collections.Counter(id(tensor if tensor._root is None else tensor._root) for tensor in tensors)
+    return any(users[id(tensor if tensor._root is None else tensor._root)] > 1 for tensor in written)
+
+
+@overload(to_tensor)
+def _to_tensor(*args: Any, **kwargs: Any) -> Any:
+    """`value_and_grad` follows the data, unless the call itself says to stop the gradient."""
+    tensor = call_library(to_tensor, *args, **kwargs)
+    if args[3] if len(args) > 3 else kwargs.get("stop_gradient"):
+        accesses.set_attribute(tensor, "stop_gradient", True)
+    return tensor
+
+
+@overload(dtypes.set_default_dtype)
+def _set_default_dtype(d: Any) -> None:
+    raise untraceable("The call to `set_default_dtype`", "Call it outside the converted function.")
+
+
+@overload(stack, concat)
+def _joining(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
+    """One item at a time: branching on all of them at once would double the trace for each."""
+    if args and type(args[0]) in SEQUENCES and any(isinstance(each, Choice) for each in args[0]):
+        args = (list(map(as_joinable, args[0])), *args[1:])
+    return call_library(original, *args, **kwargs)

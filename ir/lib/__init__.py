@@ -1,0 +1,1 @@
+"""Algorithms from values to values, which the fronts share."""
