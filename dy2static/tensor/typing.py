@@ -1,0 +1,24 @@
+"""The types of the arguments of tensor functions. A `Number` is a Python number that is being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2static.executor.places import Place
+from dy2static.ir.types import DType
+
+from ..core.box import Box
+from ..core.number import Number
+
+NumPyArray: TypeAlias = NDArray[np.generic]
+Integer: TypeAlias = int | np.integer[Any] | Number | Box  # A box of one element.
+Real: TypeAlias = float | np.generic | Number | Box  # Likewise.
+Operand: TypeAlias = Real | NumPyArray  # Of an elementwise function.
+ShapeLike: TypeAlias = Integer | Sequence[Integer] | NumPyArray
+Axes: TypeAlias = int | Sequence[int] | None  # None means all of them.
+DTypeLike: TypeAlias = str | type | DType
+DeviceLike: TypeAlias = str | Place
