@@ -8,7 +8,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -114,6 +114,9 @@ class Number:
 
     def __rdivmod__(self, other: Any) -> Any:
         return _arithmetic(operator.floordiv, other, self), _arithmetic(operator.mod, other, self)
+
+
+Condition: TypeAlias = bool | Number
 
 
 def as_number(scalar: Value) -> Number:

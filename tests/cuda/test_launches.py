@@ -57,7 +57,7 @@ def test_a_loop_whose_trip_count_is_known_never_waits_even_in_backward():
     with counted() as since:
         for steps in (200, 201, 202, 203):  # From the third on, the count is an input.
             function(x, rows, steps)[0].sum().backward()
-    assert since.synchronisations == 0 and "while" in str(function.main_program)
+    assert since.synchronisations == 0 and "for(" in str(function.main_program)
 
 
 def test_each_tensor_condition_waits_once_and_backward_not_at_all():

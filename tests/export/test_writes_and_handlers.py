@@ -520,7 +520,7 @@ def test_a_loop_is_unrolled_only_if_its_integers_would_overflow(as_input):
     for terms in (15, 30):
         loaded = reloaded(series, x, terms)
         np.testing.assert_allclose(loaded(x).numpy(), np.asarray(series(x, terms)))
-        assert ("while(" in str(loaded.program())) == (terms == 15)
+        assert ("for(" in str(loaded.program())) == (terms == 15)
 
 
 def test_a_hash_in_uint64_needs_no_python():

@@ -93,7 +93,7 @@ def test_looped_and_unrolled_language_models_agree():
     assert loops.UNROLL_LIMIT > 6
     unrolled, looped = ds.to_static(perplexity), ds.to_static(perplexity)
     a, b = unrolled(6), looped(ds.to_tensor(6))
-    loop_counts = [[each.type for each in f.main_program.body.walk()].count("while") for f in (unrolled, looped)]
+    loop_counts = [[each.type for each in f.main_program.body.walk()].count("for") for f in (unrolled, looped)]
     assert (unrolled.main_program.num_blocks, loop_counts) == (1, [0, 1])
     for first, second in zip([a, *ds.grad(a, [table, cell, out])], [b, *ds.grad(b, [table, cell, out])], strict=True):
         assert_close(first, second)

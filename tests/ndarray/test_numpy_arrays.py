@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.ir.program import WHILE
+from dy2static.ir.program import FOR
 from support import numpy_programs
 from support.plain import agrees, assert_same, like_numpy
 
@@ -286,7 +286,7 @@ def test_scalar_loops_stay_rolled():
     def op_count(n):
         converted = agrees(eliminate, (normal((n, n)), np.array([0])), backend="numpy")
         operations = list(converted.main_program.body.walk())
-        assert any(each.op is WHILE and any(inner.op is WHILE for inner in each.blocks[0].ops) for each in operations)
+        assert any(each.op is FOR and any(inner.op is FOR for inner in each.blocks[0].ops) for each in operations)
         return len(operations)
 
     assert op_count(12) == op_count(24)

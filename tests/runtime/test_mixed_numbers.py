@@ -127,7 +127,7 @@ def test_a_sum_that_starts_at_zero_carries_nothing_more():
         converted = strict(lambda x: mean(x, start))
         converted(np.ones(30))
         passes.optimize(program := converted.main_program.clone())
-        (loop,) = (each for each in program.body.ops if each.type == "while")
+        (loop,) = (each for each in program.body.ops if each.op.loops)
         return len(loop.results), [each.type for each in loop.blocks[0].walk()]
 
     assert ops_of(0) == ops_of(0.0) == ops_of(np.float64(0))

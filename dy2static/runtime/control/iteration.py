@@ -11,7 +11,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import INT64
 
 from ...core.box import Box
-from ...core.number import Number, bit_bound, number_value, unknown_value_error
+from ...core.number import Condition, Number, bit_bound, number_value, unknown_value_error
 from ...core.stand_ins import Opaque
 from ...core.structures import SEQUENCES
 from ..evaluation import prelude, special_method, usable
@@ -28,11 +28,25 @@ class Cursor(LazyIterator):
     def __init__(self) -> None:
         current().journal.note_birth(self)
 
-    def has_more(self) -> Any:
+    def has_more(self) -> Condition:
         raise NotImplementedError
 
     def take(self) -> Any:
         raise NotImplementedError
+
+    def finish(self) -> None:
+        """It has been asked for an item, and has none."""
+
+    def take_or(self, otherwise: Callable[[], Any]) -> Any:
+        def ended() -> Any:
+            self.finish()
+            return otherwise()
+
+        return branches.if_expression(self.has_more(), self.take, ended)
+
+    def counters(self) -> list[Indexed]:
+        """The cursors within it that have positions."""
+        return [each for each in sources(self) if isinstance(each, Indexed)]
 
     def remaining(self) -> int | None:
         """None if only the program knows, or there is no end."""
@@ -43,6 +57,7 @@ class Cursor(LazyIterator):
         if isinstance(more, Number):
             raise unknown_value_error("This needs to know how many items there are")
         if not more:
+            self.finish()
             raise StopIteration
         return self.take()
 
@@ -54,16 +69,20 @@ class Indexed(Cursor):
         super().__init__()
         self.length, self.item, self.rolls_well = length, item, rolls_well
         self.position: Any = 0
+        self.taken = 0  # On any path. The journal does not undo this.
 
     def has_more(self) -> Any:
         return self.length is None or self.position < self.length()
 
     def take(self) -> Any:
-        position = self.position
+        return self.item(self.skip())
+
+    def skip(self) -> Any:
+        position, self.taken = self.position, self.taken + 1
         # Counting cannot overflow, so it skips the check that `+` would make.
         following = Number(position.value + 1) if isinstance(position, Number) else position + 1
         current().write(Attribute(self, "position"), following)
-        return self.item(position)
+        return position
 
     def remaining(self) -> int | None:
         length = self.length and self.length()
@@ -87,14 +106,25 @@ class Zipped(Cursor):
     def take(self) -> Any:
         return tuple(part.take() for part in self.parts)
 
+    def finish(self, first: int = 0) -> None:
+        """`zip` drops an item of each iterator before the one that has ended, which shows if another name holds it."""
+        part = self.parts[first]
+
+        def drop() -> None:
+            for counter in part.counters():
+                counter.skip()
+            self.finish(first + 1)
+
+        branches.if_expression(first + 1 < len(self.parts) and part.has_more(), drop, part.finish)
+
     def remaining(self) -> int | None:
         counts = [part.remaining() for part in self.parts if not (isinstance(part, Indexed) and part.length is None)]
         return None if None in counts or not counts else min(count or 0 for count in counts)
 
 
-def counting(start: Any, step: Any, count: Any = None) -> Indexed:
+def counting(start: Any, step: Any) -> Indexed:
     plain = type(start) is type(step) is int and (start, step) == (0, 1)
-    return Indexed(None if count is None else lambda: count, lambda i: i if plain else start + i * step)
+    return Indexed(None, lambda i: i if plain else start + i * step)
 
 
 def unraveled(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
@@ -160,7 +190,7 @@ def advance(items: Iterator[Any], default: Any) -> Any:
     trace = current()
     trace.aliases.check(items)
     if isinstance(items, Cursor):
-        return branches.if_expression(items.has_more(), items.take, lambda: default)
+        return items.take_or(lambda: default)
     return resume(items, next, items, default)
 
 

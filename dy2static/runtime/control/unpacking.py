@@ -6,8 +6,9 @@ import itertools
 from typing import Any
 
 from dy2static.ir import ops
+from dy2static.ir.dispatch import Value
 
-from ...core.number import Number
+from ...core.number import Condition, Number
 from ...core.structures import SEQUENCES
 from ..evaluation import call, usable
 from ..objects.values import Choice
@@ -43,16 +44,12 @@ def unpack(value: Any, pattern: Any) -> Any:
     items = iterate(value)
     if isinstance(items, Cursor) and items.remaining() is None and "*" not in pattern:
         parts = []
+        expected = f"values to unpack (expected {len(pattern)})"
         for _ in pattern:
-            ops.require(
-                _as_flag(items.has_more()), ValueError, f"not enough values to unpack (expected {len(pattern)})"
-            )
+            ops.require(_as_flag(items.has_more()), ValueError, f"not enough {expected}")
             parts.append(items.take())
-        ops.require(
-            _as_flag(not_(items.has_more())),
-            ValueError,
-            f"too many values to unpack (expected {len(pattern)})",
-        )
+        ops.require(_as_flag(not_(items.has_more())), ValueError, f"too many {expected}")
+        items.finish()
     else:
         parts = list(drain(items) if "*" in pattern else itertools.islice(drain(items), len(pattern) + 1))
     if len(parts) != len(pattern) or "*" in pattern:
@@ -60,7 +57,7 @@ def unpack(value: Any, pattern: Any) -> Any:
     return tuple(unpack(part, inner) if inner else part for part, inner in zip(parts, pattern, strict=True))
 
 
-def _as_flag(condition: Any) -> Any:
+def _as_flag(condition: Condition) -> Value | bool:
     return condition.value if isinstance(condition, Number) else condition
 
 

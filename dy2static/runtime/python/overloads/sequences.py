@@ -15,7 +15,7 @@ from ....core.box import Box
 from ....core.indexing import as_size
 from ....core.number import Number
 from ....core.structures import SEQUENCES
-from ...control import branches, iteration, lists
+from ...control import iteration, lists
 from ...control.unpacking import collect
 from ...evaluation import call, new, prelude, special_method, usable
 from ...merging import widening
@@ -92,7 +92,7 @@ def _next(items: Any, default: Any = MISSING) -> Any:
     if (method := special_method(items, "__next__")) is not None and default is MISSING:
         return method()
     if isinstance(usable(items), iteration.Cursor):
-        return branches.if_expression(items.has_more(), items.take, exhausted)
+        return items.take_or(exhausted)
     item = iteration.advance(items if method is None else iteration.iterate(items), MISSING)
     return exhausted() if item is MISSING else item
 
