@@ -82,7 +82,7 @@ class ConcreteProgram:
             trace.handles_errors
             or bool(trace.writes)
             or (may_overflow and not trace.calls_host)
-            or (self._library_raises and not trace.has_lasting_effects)
+            or (self._library_raises and not trace.has_observable_effects)
         )
 
     @property

@@ -272,13 +272,8 @@ class Guards:
             )
         else:
             self.require(f"len({name}) == {len(values)}")
-        listed = (
-            f"dict.values({name})"
-            if is_dict and not hasattr(type(container), "move_to_end")
-            else f"{name}.values()"
-            if is_dict
-            else name
-        )
+        is_ordered_dict = hasattr(type(container), "move_to_end")
+        listed = name if not is_dict else f"{name}.values()" if is_ordered_dict else f"dict.values({name})"
         if len(values) > _LONG and all(map(is_constant, values)):
             self.require(f"{self.constant(_same_items)}(list({listed}), {self.constant(values)})")
             return

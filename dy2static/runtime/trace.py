@@ -93,10 +93,10 @@ class Trace(Tracer):
         self.stdout = sys.stdout
 
         # Effects
-        self.generators: list[GeneratorType[Any, Any, Any]] = []
+        self.generators: list[GeneratorType[Any, None, None]] = []
         self.protected: list[Protected] = []
         self.op_count = self.step_count = self.effect_count = 0
-        self.handles_errors = self.calls_host = self.has_lasting_effects = False
+        self.handles_errors = self.calls_host = self.has_observable_effects = False
 
         # Blocks and loops
         self.block_starts: dict[Block, int] = {}
@@ -200,16 +200,12 @@ class Trace(Tracer):
             self.maybe_outside.update([id(merged), merged._value] if isinstance(merged, Box) else [id(merged)])
 
     def outside_candidates(self, box: object) -> list[Box]:
-        """The tensors from outside that this one, or an item of this run, may be on some path."""
-        found = self.aliases.origins(box).values()
-        return [
-            each
-            for each in found
-            if isinstance(each, Box) and self.is_outside(each) and id(each) not in self.aliases.stale
-        ]
+        """The tensors from outside that this one, or an item of this segment, may be on some path."""
+        boxes = [each for each in self.aliases.origins(box).values() if isinstance(each, Box)]
+        return [each for each in boxes if self.is_outside(each) and id(each) not in self.aliases.stale]
 
     def observe(self, location: Location, shallow: bool = False) -> None:
-        """Guard what an outside place holds, unless the trace has seen or replaced that already."""
+        """Guard what an outside location holds, unless the trace has seen or replaced that already."""
         guards = self.guards
         if self.locations_read is not None:
             self.locations_read.append(location)
@@ -229,19 +225,17 @@ class Trace(Tracer):
             if not shallow:
                 self._refuse_to_miss_appends(value)
             path = location.key if isinstance(location, Entry) else f"{slot.path}.{location.key}"
-            if isinstance(location, Attribute) and location.key in getattr(
-                type(location.owner), "_varying_numbers", ()
-            ):
+            if isinstance(location, Attribute) and location.key in getattr(type(slot.value), "_varying_numbers", ()):
                 self.history.varying_numbers.add(path)
             if value is MISSING and isinstance(location, Attribute):
                 self._guard_absence(location, shallow)
-            elif (
-                used := guards.watch(value, self._reading(location), path, promotable=True, shallow=shallow)
-            ) is not value:
+                return
+            used = guards.watch(value, self._reading(location), path, promotable=True, shallow=shallow)
+            if used is not value:
                 guards.substitute(location, used)
 
     def _reading(self, location: Location) -> str:
-        """The guard's expression for what the place holds."""
+        """The guard's expression for what the location holds."""
         guards, slot = self.guards, self.guards.pin(location.owner)
         if isinstance(location, Variable):
             is_bound = location.get() is not MISSING
@@ -297,7 +291,7 @@ class Trace(Tracer):
             raise Retrace
 
     def touch(self, location: Location) -> None:
-        """The place is about to be written. Under a condition its old value may last, so that is read."""
+        """The location is about to be written. Under a condition its old value may last, so that is read."""
         if self.is_conditional or isinstance(location, Contents):
             self.observe(location)
         elif isinstance(location, Entry):

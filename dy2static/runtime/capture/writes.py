@@ -44,7 +44,7 @@ def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Tra
 
 
 def is_unchanged(trace: Trace, location: Location, old: Any) -> bool:
-    """Whether the place was read, and holds again what it held then."""
+    """Whether the location was read, and holds again what it held then."""
     new = location.get()
     if not isinstance(location, Contents):
         return new is old and (isinstance(location, Elements) or location in trace.guarded)

@@ -14,7 +14,7 @@ from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Block
 
 from ...core.box import clock
-from ...core.number import Number
+from ...core.number import Condition, Number
 from ..evaluation import usable
 from ..merging import flattening, schemas, snapshots
 from ..merging.schemas import Invariant, Poisoned, Schema, Union
@@ -27,7 +27,7 @@ from . import effects
 _DEEPEST_RECURSION = 32
 
 
-def if_expression(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+def if_expression(condition: Condition, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     if isinstance(condition, Number):
         return branch(condition.value, then, otherwise)
     return then() if condition else otherwise()
@@ -37,7 +37,9 @@ def nothing() -> None:
     return None
 
 
-def if_statement(condition: Any, then: Any, otherwise: Any, cells: FunctionType) -> None:
+def if_statement(
+    condition: Condition, then: Callable[[], None], otherwise: Callable[[], None] | None, cells: FunctionType
+) -> None:
     if isinstance(condition, Number):
         branch(condition.value, then, otherwise or nothing, variables(cells))
     elif arm := then if condition else otherwise:
@@ -104,7 +106,7 @@ class Arm:
             yield
 
     def snapshots(self, trace: Trace, locations: Iterable[Location]) -> list[Schema]:
-        """What the places, and then the result, hold at the end of the block."""
+        """What the locations, and then the result, hold at the end of the block."""
         with self.resumed(trace):
             return [
                 *(snapshot(trace, location, self.transaction.start) for location in locations),
@@ -126,23 +128,19 @@ def joined(location: Location, a: Schema, b: Schema) -> Schema:
     if isinstance(location, Contents) and (
         isinstance(schema, Union) or (isinstance(schema, schemas.DynamicList) and not isinstance(location.owner, list))
     ):
-        return snapshots.broken(
+        return snapshots.poisoned(
             location.label, "has different keys or members", "Create every entry before the branch or loop."
         )
     return schema
 
 
-def restore(trace: Trace, location: Location, schema: Schema, leaves: Any) -> None:
-    """Write to the place what the program's values say that it holds."""
+def restore(trace: Trace, location: Location, schema: Schema, leaves: Iterator[Value]) -> None:
+    """Write to the location what the program's values say that it holds."""
     if isinstance(location, Contents) and isinstance(schema, Poisoned):
-        trace.aliases.spoil(location.owner, schema.reason)
+        trace.aliases.poison(location.owner, schema.reason)
         return
-    if isinstance(location, Contents):
-        schema = (
-            dataclasses.replace(schema, origins=())
-            if isinstance(schema, (schemas.Struct, schemas.DynamicList))
-            else schema
-        )
+    if isinstance(location, Contents) and isinstance(schema, (schemas.Struct, schemas.DynamicList)):
+        schema = dataclasses.replace(schema, origins=())
     value = schemas.rebuild(schema, leaves, location.label)
     if isinstance(location, Staleness) and not isinstance(value, Poison):
         return
@@ -213,11 +211,8 @@ def without(value: Any, unwanted: Any, error: type[Exception], message: str) -> 
     """`value` on the paths where it is not `unwanted`. On the others the program raises."""
     if not isinstance(value, Choice) or not any(each is unwanted for each in value.alternatives):
         return value
-    location = next(i for i, each in enumerate(value.alternatives) if each is unwanted)
-    ops.require(value.tag.differs(location), error, message)
+    position = next(i for i, each in enumerate(value.alternatives) if each is unwanted)
+    ops.require(value.tag.differs(position), error, message)
     rest = [each for each in value.alternatives if each is not unwanted]
-    return (
-        rest[0]
-        if len(rest) == 1
-        else Choice(ops.where(value.tag > location, value.tag - 1, value.tag), rest, value.label)
-    )
+    tag = ops.where(value.tag > position, value.tag - 1, value.tag) if len(rest) > 1 else None
+    return rest[0] if tag is None else Choice(tag, rest, value.label)

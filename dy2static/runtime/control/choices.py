@@ -31,9 +31,9 @@ def _is_mixed_vector(value: Any) -> bool:
     """Such as the argument of `np.array([a, b, c])`. A branch for each item would double the trace each time."""
     if type(value) not in SEQUENCES:
         return False
-    runs = [each for each in value if isinstance(each, Segment)]
+    segments = [each for each in value if isinstance(each, Segment)]
     is_mixed = sum(isinstance(each, Choice) for each in value) > 2 or any(
-        isinstance(each.element, Union) for each in runs
+        isinstance(each.element, Union) for each in segments
     )
     return is_mixed and all(map(widening.is_int_or_float, value))
 

@@ -11,7 +11,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import BOOL
 
 from ...core.box import Box
-from ...core.number import Number
+from ...core.number import Condition, Number
 from ...transformers.chains import LONGEST_CHAIN
 from ..evaluation import special_method
 from ..merging import widening
@@ -55,7 +55,7 @@ def decided(value: Any) -> bool:
     return bool(condition)
 
 
-def not_(condition: Any) -> Any:
+def not_(condition: Condition) -> Condition:
     return Number(~condition.value) if isinstance(condition, Number) else not condition
 
 

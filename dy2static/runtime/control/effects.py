@@ -85,7 +85,7 @@ def on_host(
     builder = recipes.RecipeBuilder(trace, snapshot=True)
     recipe = builder.recipe(value)
     trace.calls_host = True
-    trace.has_lasting_effects |= not can_repeat
+    trace.has_observable_effects |= not can_repeat
     trace.effect_count += 1
 
     site = object()

@@ -22,7 +22,7 @@ from . import branches, lists
 
 
 class Cursor(LazyIterator):
-    rolls_well = True  # False if an item at a traced position is costly, or may be impossible, to get.
+    is_rollable = True  # False if an item at a traced position is costly, or may be impossible, to get.
     parts: Sequence[Cursor] = ()
 
     def __init__(self) -> None:
@@ -65,9 +65,9 @@ class Cursor(LazyIterator):
 class Indexed(Cursor):
     """`item(0)`, `item(1)` and so on, while the position is below `length()`. Without a length, for ever."""
 
-    def __init__(self, length: Callable[[], Any] | None, item: Callable[[Any], Any], rolls_well: bool = True) -> None:
+    def __init__(self, length: Callable[[], Any] | None, item: Callable[[Any], Any], is_rollable: bool = True) -> None:
         super().__init__()
-        self.length, self.item, self.rolls_well = length, item, rolls_well
+        self.length, self.item, self.is_rollable = length, item, is_rollable
         self.position: Any = 0
         self.taken = 0  # On any path. The journal does not undo this.
 
@@ -94,7 +94,7 @@ class Zipped(Cursor):
 
     def __init__(self, parts: Sequence[Cursor]) -> None:
         super().__init__()
-        self.parts, self.rolls_well = parts, all(part.rolls_well for part in parts)
+        self.parts, self.is_rollable = parts, all(part.is_rollable for part in parts)
 
     def has_more(self) -> Any:
         more: Any = True

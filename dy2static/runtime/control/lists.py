@@ -1,6 +1,6 @@
 """Python lists and tuples under traced indices, and lists whose length depends on a tensor.
 
-Such a list is still the user's own object, so aliases keep working: it holds a `Run` in place of
+Such a list is still the user's own object, so aliases keep working: it holds a `Segment` in place of
 the items that only the program can count.
 """
 
@@ -50,7 +50,7 @@ def _new_segment(element: Schema, lists: Sequence[Value], count: Value, origins:
 
 
 def as_segment(items: Sequence[Any], *more: Any) -> Segment:
-    """All the items as one run, whose layout could also hold `more`."""
+    """All the items as one segment, whose schema could also hold `more`."""
     if len(items) == 1 and isinstance(items[0], Segment) and not more:
         segment: Segment = usable(items[0])
         return segment
@@ -72,7 +72,7 @@ def _position(index: Any, count: Size, message: str) -> Value:
 
 
 def _is_known(items: Sequence[Any], index: Any) -> bool:
-    """Whether the item can be found without knowing how long the runs are."""
+    """Whether the item can be found without knowing how long the segments are."""
     if isinstance(index, (Number, Box)):
         return False
     return not isinstance(index, int) or not has_segment(items[: index + 1] if index >= 0 else items[index:])
@@ -136,10 +136,8 @@ def setitem(items: list[Any], index: Any, value: Any) -> None:
         branches.select(_position(index, len(items), message), range(len(items)), lambda i: setitem(items, i, value))
         return
     segment = as_segment(items, value)
-    position, leaves = (
-        _position(index, segment.length, message),
-        flattening.flatten(snapshots.describe(value, next(clock)), segment.element),
-    )
+    position = _position(index, segment.length, message)
+    leaves = flattening.flatten(snapshots.describe(value, next(clock)), segment.element)
     with setting(grad_enabled, True):
         lists = [ops.list_set(each, position, leaf) for each, leaf in zip(segment.lists, leaves, strict=True)]
     items[:] = [_new_segment(segment.element, lists, segment.length, [segment])]

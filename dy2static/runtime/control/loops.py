@@ -75,7 +75,7 @@ def _unroll(
         else:
             body(item)
     for each in iteration.sources(items) if overran else ():
-        trace.aliases.spoil(each, Poison(_overrun_error()))
+        trace.aliases.poison(each, Poison(_overrun_error()))
 
 
 def _overrun_error() -> ConversionError:
@@ -98,7 +98,7 @@ class _Loop:
     ) -> None:
         self.test, self.body, self.assigned, self.stop, self.site = test, body, assigned, stop, site
         self.cursor, self.trace, self.noted = cursor, current(), current().decisions.loop_run(site)
-        self.may_roll = self.trace.policy.allows(ROLL_LOOPS) and (cursor is None or cursor.rolls_well)
+        self.may_roll = self.trace.policy.allows(ROLL_LOOPS) and (cursor is None or cursor.is_rollable)
 
     def _goes_on(self) -> Any:
         return branches.if_expression(truth(self.stop()), lambda: False, self.test)
@@ -184,7 +184,7 @@ class _Loop:
 
     def _roll_counted(self) -> bool:
         """As a `for`, if nothing but the cursor's length ends the loop, and the body leaves the cursor alone."""
-        counters = self.cursor.counters() if self.cursor and self.cursor.rolls_well else []
+        counters = self.cursor.counters() if self.cursor and self.cursor.is_rollable else []
         starts = [each.position for each in counters]
         counts = [_size(each.length()) - _size(each.position) for each in counters if each.length]
         if not counts or truth(self.stop()) is not False:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import inspect
 from collections.abc import Callable
 from types import FunctionType
 
@@ -32,7 +33,7 @@ def _looks_at_the_error(method: object) -> bool:
     if not isinstance(method, FunctionType):
         return True
     code = method.__code__
-    has_star = bool(code.co_flags & 0x04)  # CO_VARARGS
+    has_star = bool(code.co_flags & inspect.CO_VARARGS)
     names = set(code.co_varnames[min(code.co_argcount, 1) : code.co_argcount + code.co_kwonlyargcount + has_star])
     used = [each.argval for each in dis.get_instructions(code) if each.opcode in (*dis.haslocal, *dis.hasfree)]
     return any(not names.isdisjoint(each if isinstance(each, tuple) else [each]) for each in used)

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
@@ -86,7 +86,7 @@ class RecipeBuilder(Outputs):
     def has_made(self, value: Any) -> bool:
         return id(value) in self._recipes
 
-    def _all(self, values: Any) -> Recipe:
+    def _all(self, values: Iterable[Any]) -> Recipe:
         recipes = [self.recipe(value) for value in values]
         return lambda *given: [recipe(*given) for recipe in recipes]
 
@@ -143,10 +143,10 @@ class RecipeBuilder(Outputs):
     def _function(self, function: FunctionType, written: CodeType) -> Recipe:
         """For the host to call: the code as it was written, with what its closure holds now."""
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        places = [Variable(cells[name], name) for name in written.co_freevars]
-        for place in places:
-            self.trace.observe(place)
-        parts = self._all([function.__defaults__, function.__kwdefaults__, *(place.get() for place in places)])
+        locations = [Variable(cells[name], name) for name in written.co_freevars]
+        for location in locations:
+            self.trace.observe(location)
+        parts = self._all([function.__defaults__, function.__kwdefaults__, *(location.get() for location in locations)])
         names = function.__globals__
 
         def make(*given: Any) -> FunctionType:
@@ -169,11 +169,9 @@ class RecipeBuilder(Outputs):
 
     def _instance(self, value: Any) -> Recipe:
         kind, names = type(value), attribute_names(value)
+        held = [Attribute(value, name).get() for name in names]
         attributes = self._all(
-            [
-                getattr(value, name) if Attribute(value, name).get() is MISSING else Attribute(value, name).get()
-                for name in names
-            ]
+            getattr(value, name) if own is MISSING else own for name, own in zip(names, held, strict=True)
         )
         base: Any = next(each for each in kind.__mro__ if not is_python_class(each))
         is_error = isinstance(value, BaseException)
@@ -195,7 +193,7 @@ class RecipeBuilder(Outputs):
         return make
 
     def _candidates(self, merged: Box | Segment) -> dict[int, Value]:
-        """The values of the outside tensors that it may be or hold, by their places among the call's objects."""
+        """The values of the outside tensors that it may be or hold, by their positions among the call's objects."""
         trace = self.trace
         found = () if self.snapshot or id(merged) not in trace.maybe_outside else trace.outside_candidates(merged)
         return {trace.expose(each): each._read() for each in found}
@@ -206,7 +204,7 @@ class RecipeBuilder(Outputs):
             return new
         position = self.output(_tag_of(box._read(), tags))
 
-        def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+        def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
             tag = outputs[position].array.item()
             return objects[tag] if tag in tags else new(outputs, objects, memo)
 
@@ -255,7 +253,7 @@ class RecipeBuilder(Outputs):
         made = [value for value, _ in template._recipes.values() if isinstance(value, Box)]
         boxes = [(id(box), leaves.index(box._value)) for box in made if box._value in leaves] if tags else []
 
-        def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
+        def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
             tables = [to_host(outputs[table].array).tolist() for _, table in packed]
             columns = [
                 _unpacked(outputs[flat], table, each if mark else None)
@@ -275,7 +273,7 @@ _REBUILT = (object, SimpleNamespace, collections.OrderedDict, collections.defaul
 
 
 def _once(key: int, recipe: Recipe) -> Recipe:
-    def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+    def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
         if key not in memo:
             memo[key] = recipe(outputs, objects, memo)
         return memo[key]

@@ -1,10 +1,9 @@
-"""From a snapshot to the IR values that hold it in a wider layout."""
+"""From a snapshot to the IR values that hold it in a wider schema."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.builder import cond, for_loop
@@ -19,6 +18,7 @@ from .schemas import (
     NOTHING,
     DynamicList,
     Invariant,
+    Leaf,
     NumberLeaf,
     Poisoned,
     Schema,
@@ -37,7 +37,7 @@ def _placeholders(schema: Schema) -> list[Value]:
 
 
 def flatten(snapshot: Schema, schema: Schema) -> list[Value]:
-    """The IR values that hold `snapshot` in `layout`, which covers it."""
+    """The IR values that hold `snapshot` in `schema`, which covers it."""
     if isinstance(schema, (Invariant, Poisoned)):
         return []
     if snapshot == NOTHING:
@@ -64,7 +64,7 @@ def flatten(snapshot: Schema, schema: Schema) -> list[Value]:
     if isinstance(source, NumberLeaf):
         return [number_value(source.value, source.dtype)]
     if isinstance(source, TensorLeaf):
-        return [_as_its_own(source)]
+        return [_unshared_var(source)]
     if isinstance(schema, Struct) and isinstance(source, Struct):
         return [
             leaf
@@ -85,7 +85,7 @@ def picked(tag: Value, values: Sequence[Value]) -> Value:
 
 def converted(tag: Value, numbers: Sequence[Schema], wide: Schema) -> Value:
     """The number that `tag` picks, in the dtype of `wide`."""
-    assert isinstance(wide, (NumberLeaf, TensorLeaf))
+    assert isinstance(wide, Leaf)
     dtype = wide.dtype if isinstance(wide, NumberLeaf) else wide.type.dtype
     with setting(grad_enabled, True):
         return picked(tag, [ops.cast(flatten(each, each)[0], dtype) for each in map(opened, numbers)])
@@ -116,14 +116,10 @@ def _flatten_number(snapshot: Schema, schema: Union) -> list[Value] | None:
 
 def _untracked(snapshot: Schema) -> Schema:
     """An item that has been copied between lists claims a gradient that it may lack."""
-    return (
-        dataclasses.replace(snapshot, requires_grad=False)
-        if isinstance(snapshot, (TensorLeaf, NumberLeaf))
-        else snapshot
-    )
+    return dataclasses.replace(snapshot, requires_grad=False) if isinstance(snapshot, Leaf) else snapshot
 
 
-def _as_its_own(source: TensorLeaf) -> Value:
+def _unshared_var(source: TensorLeaf) -> Value:
     """A copy may share its variable with an argument, and `provenance` must tell the two apart."""
     trace, var = current(), source.value
     is_shared = var in trace.maybe_outside or var in trace.guards.box_values.values()
@@ -148,7 +144,7 @@ def _flatten_choice(tag: Value, alternatives: list[tuple[int, Schema]], schema: 
     return list(cond(tag.equals(number), lambda: flatten(first, schema), lambda: _flatten_choice(tag, rest, schema)))
 
 
-def _flatten_list(parts: Sequence[Any], element: Schema) -> list[Value]:
+def _flatten_list(parts: Sequence[Schema | Segment], element: Schema) -> list[Value]:
     wanted = [type_ for type_, _ in leaf_types(element)]
 
     def appended(state: Sequence[Value], item: Schema) -> list[Value]:

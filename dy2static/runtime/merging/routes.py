@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Size, Value
 
 from ...core.box import Box
 from ...core.indexing import as_size
 from ...core.number import Number
 from ...core.views import Step
 
-_GAP: Any = "gap"
+_GAP = 2**64  # No size or position.
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Route:
     root: Box = field(compare=False)
 
     @classmethod
-    def to(cls, view: Box) -> tuple[Route, list[Any]]:
-        steps, numbers = [], list[Any]()
+    def to(cls, view: Box) -> tuple[Route, list[int | Number]]:
+        steps, numbers = [], list[int | Number]()
 
-        def emptied(name: str, entry: Any) -> Any:
+        def emptied(name: str, entry: Size) -> Size:
             if name != "starts" and not isinstance(entry, Value):
                 return entry
             numbers.append(Number(entry) if isinstance(entry, Value) else entry)
@@ -40,7 +40,7 @@ class Route:
             view = view._parent
         return cls(id(view), tuple(steps), view), numbers
 
-    def followed(self, numbers: Sequence[Any]) -> Box:
+    def followed(self, numbers: Sequence[int | Number]) -> Box:
         remaining, view = iter(numbers), self.root
         filled = [
             _changed(step, lambda _, entry: as_size(next(remaining)) if entry is _GAP else entry)
@@ -51,6 +51,6 @@ class Route:
         return view
 
 
-def _changed(step: Any, change: Any) -> Any:
+def _changed(step: Any, change: Callable[[str, Size], Size]) -> Any:
     names = [each.name for each in dataclasses.fields(step)]
     return type(step)(*[tuple(change(name, entry) for entry in getattr(step, name)) for name in names])

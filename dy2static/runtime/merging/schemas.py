@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
@@ -29,6 +29,7 @@ from ..trace import current
 from .routes import Route
 
 _UNSET: Any = None
+Origins: TypeAlias = tuple[Any, ...]  # The objects that a merged one may be, on some path.
 
 
 class Schema:
@@ -54,8 +55,12 @@ class Poisoned(Schema):
 @dataclass
 class NumberLeaf(Schema):
     dtype: DType
-    value: Any = field(default=_UNSET, compare=False)
+    value: float | Number = field(default=_UNSET, compare=False)
     requires_grad: bool = False  # As `float(array[i])` may.
+
+    @property
+    def scalar_dtype(self) -> DType:
+        return self.dtype
 
 
 @dataclass
@@ -64,11 +69,15 @@ class TensorLeaf(Schema):
     requires_grad: bool
     box_type: BoxType | None  # None for the bare value that a box holds.
     value: Value = field(default=_UNSET, compare=False)
-    origins: tuple[Any, ...] = field(default=(), compare=False)
+    origins: Origins = field(default=(), compare=False)
 
     @property
-    def is_scalar(self) -> bool:
-        return self.box_type is not None and self.box_type.kind._is_scalar
+    def scalar_dtype(self) -> DType | None:
+        """None unless it is a library's immutable scalar."""
+        return self.box_type.dtype if self.box_type and self.box_type.kind._is_scalar else None
+
+
+Leaf = NumberLeaf | TensorLeaf
 
 
 @dataclass
@@ -78,17 +87,17 @@ class Struct(Schema):
     kind: type
     keys: tuple[Any, ...]
     children: list[Schema]
-    origins: tuple[Any, ...] = field(default=(), compare=False)
+    origins: Origins = field(default=(), compare=False)
 
 
 @dataclass
 class DynamicList(Schema):
-    """A list whose length only the program knows. A snapshot's `parts` are runs, and layouts of single items."""
+    """A list whose length only the program knows. A snapshot's `parts` are segments, and schemas of single items."""
 
     element: Schema
-    parts: list[Any] = field(default=_UNSET, compare=False)
-    origins: tuple[Any, ...] = field(default=(), compare=False)
-    item_origins: tuple[Any, ...] = field(default=(), compare=False)
+    parts: Sequence[Schema | Segment] = field(default=_UNSET, compare=False)
+    origins: Origins = field(default=(), compare=False)
+    item_origins: Origins = field(default=(), compare=False)
 
 
 @dataclass
@@ -105,7 +114,7 @@ class Union(Schema):
 
 
 class Segment(Opaque):
-    """Stands, inside a Python list, for any number of items: one IR list per leaf of their layout."""
+    """Stands, inside a Python list, for any number of items: one IR list per leaf of their schema."""
 
     def __init__(self, element: Schema, lists: Sequence[Value], length: Value) -> None:
         self.element, self.lists, self.length = element, lists, length
@@ -155,18 +164,18 @@ def keeps_identity(value: object) -> bool:
     return isinstance(value, Box) and value._is_routable and not current().guards.speculates(MERGE_BY_VALUE)
 
 
-def distinct(*groups: Sequence[Any]) -> tuple[Any, ...]:
+def distinct(*groups: Sequence[Any]) -> Origins:
     return tuple({id(each): each for group in groups for each in group}.values())
 
 
-def all_origins(schema: Schema) -> tuple[Any, ...]:
+def all_origins(schema: Schema) -> Origins:
     schema = opened(schema)
     nested = schema.children if isinstance(schema, Struct) else schema.alternatives if isinstance(schema, Union) else ()
     return distinct(getattr(schema, "origins", ()), getattr(schema, "item_origins", ()), *map(all_origins, nested))
 
 
 def leaf_types(schema: Schema) -> list[tuple[Type, bool]]:
-    """The type of each IR value that the layout needs, and whether a gradient may pass through it."""
+    """The type of each IR value that the schema needs, and whether a gradient may pass through it."""
     if isinstance(schema, NumberLeaf):
         return [(TensorType((), schema.dtype), schema.requires_grad)]
     if isinstance(schema, TensorLeaf):
@@ -180,8 +189,8 @@ def leaf_types(schema: Schema) -> list[tuple[Type, bool]]:
     return []
 
 
-def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: tuple[Any, ...] | None = None) -> Any:
-    """A Python value from IR values. What is new in it may alias `origins`: by default, what the layout has seen."""
+def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: Origins | None = None) -> Any:
+    """A Python value from IR values. What is new in it may alias `origins`: by default, what the schema has seen."""
     if isinstance(schema, (Invariant, Poisoned)):
         return schema.value if isinstance(schema, Invariant) else schema.reason
     if isinstance(schema, NumberLeaf):
@@ -195,7 +204,7 @@ def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: tuple[
         if schema.box_type is None:
             return next(leaves)
         made = schema.box_type.box(next(leaves))
-        if schema.is_scalar:
+        if schema.scalar_dtype is not None:
             return made
     elif isinstance(schema, DynamicList):
         length = next(leaves)

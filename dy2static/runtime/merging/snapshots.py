@@ -1,9 +1,10 @@
-"""The layout of a value as it is now, and the layout that covers what two paths left in one place."""
+"""The schema of a value as it is now, and the schema that covers what two paths left in one location."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +24,9 @@ from .schemas import (
     NOTHING,
     DynamicList,
     Invariant,
+    Leaf,
     NumberLeaf,
+    Origins,
     Poisoned,
     Schema,
     Segment,
@@ -97,11 +100,14 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
         parts = [item if isinstance(item, Segment) else each([item])[0] for item in value]
         return as_dynamic_list(parts, (value,), "A list", start)
     if _is_record(trace, value):
-        places = [Attribute(value, name) for name in attribute_names(value)]
-        for place in places:
-            trace.observe(place)
+        locations = [Attribute(value, name) for name in attribute_names(value)]
+        for location in locations:
+            trace.observe(location)
         return Struct(
-            type(value), tuple(place.key for place in places), each(place.get() for place in places), (value,)
+            type(value),
+            tuple(location.key for location in locations),
+            each(location.get() for location in locations),
+            (value,),
         )
     return None
 
@@ -115,7 +121,7 @@ def _is_record(trace: Trace, value: Any) -> bool:
 
 
 def _seen_from(schema: Schema, start: int) -> Schema:
-    """What all the items of a run have in common may be younger than `start`, and must then be carried too."""
+    """What all the items of a segment have in common may be younger than `start`, and must then be carried too."""
     if isinstance(schema, Invariant):
         return describe(schema.value, start)
     if isinstance(schema, Struct):
@@ -129,7 +135,7 @@ def _seen_from(schema: Schema, start: int) -> Schema:
     return schema
 
 
-def as_dynamic_list(parts: list[Any], origins: tuple[Any, ...], label: str, start: int = 0) -> Schema:
+def as_dynamic_list(parts: Sequence[Schema | Segment], origins: Origins, label: str, start: int = 0) -> Schema:
     element: Schema = NOTHING
     for part in parts:
         if id(part) in (stale := current().aliases.stale):
@@ -139,7 +145,7 @@ def as_dynamic_list(parts: list[Any], origins: tuple[Any, ...], label: str, star
     return element if isinstance(element, Poisoned) else DynamicList(element, parts, origins, items)
 
 
-def broken(label: str, problem: str, fix: str = "Give it the same kind of value on every path.") -> Poisoned:
+def poisoned(label: str, problem: str, fix: str = "Give it the same kind of value on every path.") -> Poisoned:
     at = user_location()
     error = ConversionError(f"{label} {problem}, depending on the tensor condition at line {at and at.line}.", fix=fix)
     return Poisoned(Poison(error))
@@ -162,18 +168,18 @@ def join(a: Schema, b: Schema, label: str) -> Schema:
             else:
                 alternatives.append(more)
     if len(alternatives) > _MOST_ALTERNATIVES:
-        return broken(label, f"takes more than {_MOST_ALTERNATIVES} kinds of value")
+        return poisoned(label, f"takes more than {_MOST_ALTERNATIVES} kinds of value")
     if len(alternatives) == 1:
         return alternatives[0]
     if (position := widest_position(alternatives)) is not None:
-        numbers = [each for each in map(opened, alternatives) if isinstance(each, (NumberLeaf, TensorLeaf))]
+        numbers = [each for each in map(opened, alternatives) if isinstance(each, Leaf)]
         is_tracked = any(each.requires_grad for each in numbers)
         alternatives[position] = dataclasses.replace(numbers[position], requires_grad=is_tracked)
     return Union(alternatives)
 
 
 def merge(a: Schema, b: Schema, label: str) -> Schema | None:
-    """The one layout that covers both, or None if they must stay alternatives."""
+    """The one schema that covers both, or None if they must stay alternatives."""
     if isinstance(a, Invariant) and isinstance(b, Invariant):
         if a == b:
             return Invariant(a.value, a.opened and b.opened and join(a.opened, b.opened, label))

@@ -28,7 +28,7 @@ from . import flattening, schemas, snapshots
 
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _SAME_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
-_DEFAULTS = (INT64, FLOAT64)
+_DEFAULTS = ("int64", "float64")  # By name, since NumPy takes None for float64.
 _WIDE: Any = object()  # The result for the widest alternatives, kind and all.
 
 
@@ -227,17 +227,9 @@ def is_mutable(value: Any) -> bool:
 
 
 def is_int_or_float(value: Any) -> bool:
-    """Whether it, or each item of a run, is so on every path: Python's, or NumPy's of the same dtype."""
-    schema = (
-        value.element if isinstance(value, schemas.Segment) else schemas.opened(snapshots.describe(value, next(clock)))
-    )
+    """Whether it, or each item of a segment, is so on every path: Python's, or NumPy's of the same dtype."""
+    schema = value.element if isinstance(value, schemas.Segment) else snapshots.describe(value, next(clock))
+    options = inside.alternatives if isinstance(inside := schemas.opened(schema), schemas.Union) else [inside]
     return all(
-        (isinstance(each, schemas.NumberLeaf) and each.dtype != BOOL)
-        or (
-            isinstance(each, schemas.TensorLeaf)
-            and each.is_scalar
-            and each.box_type
-            and each.box_type.dtype in _DEFAULTS
-        )
-        for each in map(schemas.opened, schema.alternatives if isinstance(schema, schemas.Union) else [schema])
+        isinstance(each, schemas.Leaf) and str(each.scalar_dtype) in _DEFAULTS for each in map(schemas.opened, options)
     )

@@ -13,22 +13,14 @@ from dy2static.ir.errors import user_location
 
 from ...core.box import Box
 from ...core.speculation import StaleAlias
-from .journal import Entry, Journal
+from .journal import Journal, SideEntry
 from .values import MISSING, Poison
 
 
-class Staleness(Entry):
-    """Holds an `Unusable` once its owner is stale. `key` is the table."""
+class Staleness(SideEntry):
+    """Holds a `Poison` once its owner is stale."""
 
-    def __hash__(self) -> int:
-        return id(self.owner)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Staleness) and self.owner is other.owner
-
-    @property
-    def label(self) -> str:
-        return "An object"
+    label = "An object"
 
     def get(self) -> Any:
         return self.key.get(id(self.owner), (None, MISSING))[1]
@@ -78,10 +70,10 @@ class Aliases:
         if id(value) in self.stale:
             raise self.stale[id(value)][1].refusal()
 
-    def spoil(self, value: Any, reason: Poison) -> None:
-        place = Staleness(value, self.stale)
-        self.journal.log(place)
-        place.set(reason)
+    def poison(self, value: Any, reason: Poison) -> None:
+        location = Staleness(value, self.stale)
+        self.journal.log(location)
+        location.set(reason)
 
     def note_write(self, written: Any) -> None:
         partners = self.partners(written)
@@ -98,7 +90,7 @@ class Aliases:
         )
         for partner in partners:
             if id(partner) not in self.stale:
-                self.spoil(partner, Poison(error))
+                self.poison(partner, Poison(error))
 
 
 def _closure(found: dict[int, Any], edges: dict[int, list[Any]]) -> dict[int, Any]:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
+from dy2static.ir.dispatch import Value
+
 from ...core.box import Box, clock
 from .values import MISSING
 
@@ -15,7 +17,7 @@ CONTAINERS = (list, dict, set, collections.deque)
 
 
 class Location:
-    """Somewhere that a value can be written. Two places are equal if they are the same spot of the same object."""
+    """Somewhere that a value can be written. Two locations are equal if they are the same spot of the same object."""
 
     __slots__ = ("key", "owner")
 
@@ -39,7 +41,7 @@ class Location:
         raise NotImplementedError
 
     def visible(self) -> Any:
-        """What reading the place gives."""
+        """What reading the location gives."""
         return self.get()
 
 
@@ -79,7 +81,7 @@ class Entry(Location):
 
 
 def class_member(kind: type, name: str) -> Any:
-    """What the class or its bases define under `name`, before any descriptor has had its say."""
+    """What the class or its bases define under `name`, without calling any descriptor."""
     for base in kind.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]
@@ -126,9 +128,8 @@ class Attribute(Location):
 def plain_copy(container: Any) -> Any:
     """The contents, in the built-in type that the container is or derives from."""
     if isinstance(container, dict):
-        return dict(
-            (collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict).items(container)
-        )
+        base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
+        return dict(base.items(container))
     return set(container) if isinstance(container, set) else list(container)
 
 
@@ -148,25 +149,26 @@ class Contents(Location):
         (base.update if isinstance(self.owner, (dict, set)) else base.extend)(self.owner, value)
 
 
-class Elements(Location):
-    """The value in a tensor's box. For a tensor from outside, that is kept in `key`, and the box is left alone."""
-
-    owner: Box
+class SideEntry(Location):
+    """Something about an object that a table on the side holds, by its identity. `key` is that table."""
 
     def __hash__(self) -> int:
         return id(self.owner)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Elements) and self.owner is other.owner
+        return isinstance(other, type(self)) and self.owner is other.owner
 
-    @property
-    def label(self) -> str:
-        return "A tensor"
+
+class Elements(SideEntry):
+    """The value in a box. That of a box from outside is kept in the table, and the box is left alone."""
+
+    owner: Box
+    label = "A tensor"
 
     def get(self) -> Any:
         return self.key.get(id(self.owner), self.owner._value)
 
-    def set(self, value: Any) -> None:
+    def set(self, value: Value) -> None:
         if id(self.owner) in self.key:
             self.key[id(self.owner)] = value
         else:
@@ -198,7 +200,7 @@ class Journal:
         return self._births.get(id(owner), (None, -1))[1]
 
     def is_new(self, owner: Any) -> bool:
-        """Whether it was made in the innermost region."""
+        """Whether it was made in the innermost transaction."""
         return self.birth(owner) > self.transactions[-1].start
 
     def log(self, location: Location) -> None:
@@ -208,7 +210,7 @@ class Journal:
 
     @contextlib.contextmanager
     def tentatively(self, start: int | None = None) -> Iterator[Transaction]:
-        """Run a block and then undo its writes, which the region remembers."""
+        """Run a block and then undo its writes, which the transaction remembers."""
         transaction = Transaction(next(clock) if start is None else start)
         self.transactions.append(transaction)
         try:
@@ -226,7 +228,5 @@ class Journal:
 
 
 def variables(cells: FunctionType) -> list[Variable]:
-    """The variables in the closure of a lambda that the transformers made to name them."""
-    return [
-        Variable(cell, name) for name, cell in zip(cells.__code__.co_freevars, cells.__closure__ or (), strict=True)
-    ]
+    """Those in a function's closure. The transformers make lambdas only to name some."""
+    return list(map(Variable, cells.__closure__ or (), cells.__code__.co_freevars))

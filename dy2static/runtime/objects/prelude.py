@@ -13,7 +13,7 @@ def sum_(items: Any, /, start: Any = 0) -> Any:
     return start
 
 
-def prod(items: Any, /, *, start: Any = 1) -> Any:
+def prod_(items: Any, /, *, start: Any = 1) -> Any:
     for item in items:
         start = start * item
     return start
@@ -73,7 +73,7 @@ def filter_(function: Any, items: Any, /) -> Any:
     return (item for item in items if (item if function is None else function(item)))
 
 
-def reduce(function: Any, items: Any, /, *initial: Any) -> Any:
+def reduce_(function: Any, items: Any, /, *initial: Any) -> Any:
     total, started = initial[0] if initial else None, bool(initial)
     for item in items:
         total, started = function(total, item) if started else item, True

@@ -6,6 +6,7 @@ import builtins
 import collections
 import enum
 import functools
+import inspect
 import operator
 import sys
 import threading
@@ -64,19 +65,19 @@ class _Target:
     __getitem__, __setitem__, __delitem__ = __getattribute__, __setattr__, __delattr__
 
 
-def on(owner: Any, mode: str | None = None) -> Any:
+def on(owner: Any, mode: str | None = None) -> _Target:
     return _Target(get_attribute, set_attribute, owner, mode)
 
 
-def items(owner: Any, mode: str | None = None) -> Any:
+def items(owner: Any, mode: str | None = None) -> _Target:
     return _Target(get_item, set_item, owner, mode)
 
 
-def globals_(mode: str | None = None) -> Any:
+def globals_(mode: str | None = None) -> _Target:
     return _Target(_read_name, _write_name, functools.partial(Entry, sys._getframe(1).f_globals), mode)
 
 
-def closure(cells: FunctionType, mode: str | None = None) -> Any:
+def closure(cells: FunctionType, mode: str | None = None) -> _Target:
     (variable,) = variables(cells)
     return _Target(_read_name, _write_name, lambda name: variable, mode)
 
@@ -352,12 +353,8 @@ def matches(subject: Any, pattern: tuple[Any, ...], found: dict[str, Any]) -> An
 def enter(cells: FunctionType) -> None:
     """A converted function starts: its variables, and its `**kwargs`, are new."""
     journal, code = current().journal, sys._getframe(1).f_code
-    has_keywords = code.co_flags & 0x08  # CO_VARKEYWORDS
-    keywords = (
-        code.co_varnames[code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 0x04)]
-        if has_keywords
-        else None
-    )
+    position = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
+    keywords = code.co_varnames[position] if code.co_flags & inspect.CO_VARKEYWORDS else None
     for variable in variables(cells):
         journal.note_birth(variable.owner)
         if variable.key == keywords:

@@ -47,9 +47,9 @@ def _rebuilt(value: Any, part: Callable[[Any], Any]) -> Any:
     if trace.is_outside(value) and hasattr(value, "__dict__"):
         trace.guard_attribute_names(value)
     for name in attribute_names(value):
-        trace.observe(place := Attribute(value, name))
-        if place.get() is not MISSING:
-            Attribute(made, name).set(part(place.get()))
+        trace.observe(location := Attribute(value, name))
+        if location.get() is not MISSING:
+            Attribute(made, name).set(part(location.get()))
     return made
 
 

@@ -63,22 +63,18 @@ def call_native(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if any(isinstance(argument, Choice) for argument in args):
         return branches.decide(lambda *chosen: _call_prepared(callee, chosen, kwargs), *args)
-    prepared, named = (
-        [_prepared(argument) for argument in args],
-        {key: _prepared(value) for key, value in kwargs.items()},
-    )
+    prepared, named = list(map(_prepared, args)), {key: _prepared(value) for key, value in kwargs.items()}
     stand_ins = any(isinstance(argument, (Number, Opaque)) for argument in (*args, *kwargs.values()))
     is_numpy = package_of(callee) in ("numpy", "scipy")
+    problem = f"{description(callee)} needs the value of its argument"
     if stand_ins and is_numpy:  # It might ask what kind of object it has been given.
-        raise unknown_value_error(f"{description(callee)} needs the value of its argument")
+        raise unknown_value_error(problem)
     try:
         with untransformed.keeping_arrays([*args, *kwargs.values()]):
             return noting_birth(callee, *prepared, **named)
-    except UnknownNumber as error:
-        raise unknown_value_error(f"{description(callee)} needs the value of its argument") from error
-    except TypeError as error:
-        if stand_ins or (is_numpy and is_traced(args)):
-            raise unknown_value_error(f"{description(callee)} needs the value of its argument") from error
+    except (UnknownNumber, TypeError) as error:
+        if isinstance(error, UnknownNumber) or stand_ins or (is_numpy and is_traced(args)):
+            raise unknown_value_error(problem) from error
         raise
 
 

@@ -26,15 +26,10 @@ _ARITHMETIC = {
     "+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow",
     "<<": "lshift", ">>": "rshift", "|": "or", "^": "xor", "&": "and",
 }  # fmt: skip
-_COMPARISONS = {
-    "==": ("eq", "eq"),
-    "!=": ("ne", "ne"),
-    "<": ("lt", "gt"),
-    "<=": ("le", "ge"),
-    ">": ("gt", "lt"),
-    ">=": ("ge", "le"),
-}
-_METHODS = _COMPARISONS | {symbol: (name, f"r{name}") for symbol, name in _ARITHMETIC.items()}
+_COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+# Each operator's method, and the one that it tries on the right operand.
+_METHODS = {symbol: (name, _MIRRORED.get(name, f"r{name}")) for symbol, name in (_COMPARISONS | _ARITHMETIC).items()}
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 
 # The functions of the `operator` module, as the symbols that they stand for.
@@ -184,7 +179,7 @@ def unary(symbol: str, operand: Any) -> Any:
     return getattr(operator, name)(operand) if method is None else method()
 
 
-def as_text(function: Callable[..., str], *arguments: Any) -> Any:
+def as_text(function: Callable[..., str], *arguments: Any) -> str | Deferred:
     """`function(*arguments)`, now or, if an argument is traced, when the program runs."""
     untransformed.expose(arguments)
     if not is_traced(arguments):
@@ -210,9 +205,9 @@ def _pieces(text: Any) -> list[Any]:
     return [text] if type(text) is str or (isinstance(text, Deferred) and text.kind is str) else []
 
 
-def formatted(value: Any, conversion: str, specification: Any) -> Any:
+def formatted(value: Any, conversion: str, specification: str | Deferred) -> str | Deferred:
     return as_text(_format, value, conversion, specification)
 
 
-def text(*parts: Any) -> Any:
+def text(*parts: str | Deferred) -> str | Deferred:
     return as_text(_concatenate, *parts)

@@ -20,8 +20,8 @@ def _caller() -> Callable[..., Any]:
     while is_library_module(frame.f_globals.get("__name__")) and frame.f_back:
         frame = frame.f_back
     code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-    place = frame.f_code
-    code = code.replace(co_filename=place.co_filename, co_name=place.co_name, co_firstlineno=frame.f_lineno)
+    users = frame.f_code
+    code = code.replace(co_filename=users.co_filename, co_name=users.co_name, co_firstlineno=frame.f_lineno)
     return FunctionType(code, frame.f_globals)
 
 

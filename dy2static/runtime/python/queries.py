@@ -35,7 +35,7 @@ def ask(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return _guarded(callee(*args, **kwargs), callee, args, kwargs)
 
 
-def _is_lasting(value: Any) -> bool:
+def _outlives_the_call(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
     return is_constant(value) or isinstance(value, type) or current().is_outside(value)
@@ -47,7 +47,7 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(each, Box) and not trace.is_outside(each) for each in given):
         return call(callee.__wrapped__)(*args, **kwargs)  # No earlier call can have had this tensor.
     refusal = untraceable(f"{description(callee)}, which is cached,", "Call it outside, and pass its result in.")
-    if not all(map(_is_lasting, given)):
+    if not all(map(_outlives_the_call, given)):
         raise refusal
     untransformed.refuse_stale_reads(callee.__wrapped__)
     answers = trace.history.answers
@@ -58,7 +58,7 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     with trace.inside(block), trace.journal.tentatively() as transaction:
         call(callee.__wrapped__)(*args, **kwargs)
         appends = sum(len(items) for _, items in trace.appended.values()) != gained
-    writes = any(trace.is_outside(place.owner) for place in transaction.before)
+    writes = any(trace.is_outside(location.owner) for location in transaction.before)
     if appends or writes or any(operation.op is ops.host for operation in block.walk_executed()):
         raise refusal
     question = functools.partial(callee, *args, **kwargs)

@@ -23,7 +23,7 @@ from ...core.stand_ins import Opaque
 from ..evaluation import require_private, special_method
 from ..objects import purity
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_standard
-from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, Variable, class_member
+from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, class_member, variables
 from ..objects.kinds import attribute_names, is_constant, is_python_class, same_array
 from ..objects.purity import untraceable
 from ..objects.values import MISSING
@@ -76,7 +76,7 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
         locations.append(Contents(value))
     if isinstance(value, FunctionType) and names is not None and not is_native(value):
         trace.guards.pin(value)
-        locations += map(Variable, value.__closure__ or (), value.__code__.co_freevars)
+        locations += variables(value)
     elif isinstance(value, ModuleType):
         is_ours = value.__name__.partition(".")[0] in ("dy2static", "numpy", "math")
         locations += [Entry(vars(value), name) for name in names or () if name in vars(value) and not is_ours]
@@ -100,7 +100,7 @@ def _read_by_special_methods(trace: Trace, kind: type) -> Iterator[Location]:
         method = class_member(kind, f"__{name}__")
         if isinstance(method, FunctionType) and name != "call" and _is_users_function(method):
             trace.member(kind.__mro__, f"__{name}__")
-            yield from map(Variable, method.__closure__ or (), method.__code__.co_freevars)
+            yield from variables(method)
             yield from (
                 Entry(method.__globals__, each) for each in names_in(method.__code__) & method.__globals__.keys()
             )
@@ -115,18 +115,8 @@ def refuse_stale_reads(function: Any) -> None:
     """Writes to outside objects are made after the run, so a function that runs outside the trace misses them."""
     trace, code = current(), getattr(function, "__code__", None)
     names = {*names_in(code), *code.co_freevars} if isinstance(code, CodeType) else set()
-    written = (
-        location
-        for transaction in trace.journal.transactions
-        for location in transaction.before
-        if trace.is_outside(location.owner)
-    )
-    for location in written:
-        if (
-            isinstance(location, (Attribute, Entry, Variable))
-            and isinstance(location.key, str)
-            and location.key in names
-        ):
+    for location in (each for transaction in trace.journal.transactions for each in transaction.before):
+        if isinstance(location.key, str) and location.key in names and trace.is_outside(location.owner):
             raise ConversionError(
                 f"A host call or a cached function uses {location.label}, which the converted function has written.",
                 fix="Pass the value to it as an argument.",

@@ -24,11 +24,7 @@ from .operator_module import accessor
 from .table import COERCIONS, TABLE
 
 _ROUTINES = (FunctionType, MethodType, BuiltinFunctionType)
-
-
 _LOGGING = ("debug", "info", "warning", "error", "critical", "log")
-
-
 _DISPATCHER = getattr(functools.singledispatch(len), "__code__", None)
 
 

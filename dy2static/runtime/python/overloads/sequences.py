@@ -24,7 +24,6 @@ from ...objects.values import MISSING, TracedRange, is_traced
 from ...trace import current
 from .. import native_calls, untransformed
 from .objects import kind_of
-from .operator_module import getter
 from .table import overload
 
 
@@ -123,9 +122,9 @@ def _reversed(value: Any) -> Any:
     sequence = ((lambda: _len(value)), get_item, False) if get_item else iteration.indexable(value)
     if sequence is None:
         return new(reversed(value))
-    length, item, rolls_well = sequence
+    length, item, is_rollable = sequence
     count = length()
-    return iteration.Indexed(lambda: count, lambda i: item(count - 1 - i), rolls_well)
+    return iteration.Indexed(lambda: count, lambda i: item(count - 1 - i), is_rollable)
 
 
 @overload(list, set)
@@ -143,25 +142,12 @@ def _dict(*source: Any, **entries: Any) -> Any:
     return new({**(native_calls.call_native(dict, *source) if source else {}), **entries})
 
 
-_IN_PYTHON = {
-    sum: "sum_",
-    min: "min_",
-    max: "max_",
-    any: "any_",
-    all: "all_",
-    map: "map_",
-    filter: "filter_",
-    math.prod: "prod",
-    functools.reduce: "reduce",
-}
-
-
-@overload(*_IN_PYTHON)
+@overload(sum, min, max, any, all, map, filter, math.prod, functools.reduce)
 def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
     flat = [item for each in args for item in (each if type(each) in SEQUENCES else [each])]
     if original not in (map, filter) and all(map(is_constant, [*flat, *kwargs.values()])):
         return original(*args, **kwargs)
-    return prelude(_IN_PYTHON[original])(*args, **kwargs)
+    return prelude(f"{original.__name__}_")(*args, **kwargs)
 
 
 @overload(sorted)
@@ -172,8 +158,6 @@ def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
         if not is_traced(keys) and not any(special_method(each, "__lt__") for each in keys[:1]):
             untransformed.expose(keys)
             return new([items[i] for i in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)])
-        pairs = prelude("sorted_")(
-            list(zip(keys, items, strict=True)), key=getter(operator.itemgetter, 0), reverse=reverse
-        )
-        return collect("list", prelude("map_")(getter(operator.itemgetter, 1), pairs))
+        pairs = prelude("sorted_")(list(zip(keys, items, strict=True)), key=operator.itemgetter(0), reverse=reverse)
+        return collect("list", prelude("map_")(operator.itemgetter(1), pairs))
     return prelude("sorted_")(items, key=key, reverse=reverse)
