@@ -66,16 +66,16 @@ def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     prepared, named = list(map(_prepared, args)), {key: _prepared(value) for key, value in kwargs.items()}
     stand_ins = any(isinstance(argument, (Number, Opaque)) for argument in (*args, *kwargs.values()))
     is_numpy = package_of(callee) in ("numpy", "scipy")
-    problem = f"{description(callee)} needs the value of its argument"
-    if stand_ins and is_numpy:  # It might ask what kind of object it has been given.
-        raise unknown_value_error(problem)
-    try:
-        with untransformed.keeping_arrays([*args, *kwargs.values()]):
-            return noting_birth(callee, *prepared, **named)
-    except (UnknownNumber, TypeError) as error:
-        if isinstance(error, UnknownNumber) or stand_ins or (is_numpy and is_traced(args)):
-            raise unknown_value_error(problem) from error
-        raise
+    cause = None
+    if not (stand_ins and is_numpy):  # NumPy might ask what kind of object it has been given.
+        try:
+            with untransformed.keeping_arrays([*args, *kwargs.values()]):
+                return noting_birth(callee, *prepared, **named)
+        except (UnknownNumber, TypeError) as error:
+            if not (isinstance(error, UnknownNumber) or stand_ins or (is_numpy and is_traced(args))):
+                raise
+            cause = error
+    raise unknown_value_error(f"{description(callee)} needs the value of its argument") from cause
 
 
 def _prepared(argument: Any) -> Any:
