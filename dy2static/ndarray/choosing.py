@@ -10,8 +10,9 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import elementwise
+from dy2static.ir.lib.arranging import flat, overlap
 from dy2static.ir.lib.positions import unraveled
-from dy2static.ir.prim.elementary import is_nan
 from dy2static.ir.types import BOOL
 
 from ..core.number import Number
@@ -20,7 +21,7 @@ from .box import NDArray, made, result
 from .creation import astype
 from .dtypes import inexact
 from .formulas import maximum, minimum
-from .operands import array_of, flat, known_value, operand, promoted, result_type, value_of
+from .operands import array_of, known_value, operand, promoted, result_type, value_of
 from .registry import implements
 from .ufuncs import ABSENT, UFUNCS
 
@@ -85,16 +86,9 @@ implements("isneginf")(lambda x: array_of(x) == -math.inf)
 @implements("nan_to_num")
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     source = array_of(x)
-    value = new = source._read()
+    new = source._read()
     if source.dtype.kind == "f":
-        largest = float(np.finfo(source.dtype).max)
-        cases = (
-            (is_nan(value), nan),
-            (value.equals(math.inf), largest if posinf is None else posinf),
-            (value.equals(-math.inf), -largest if neginf is None else neginf),
-        )
-        for mask, replacement in cases:
-            new = ops.select(mask, value_of(operand(replacement), source.dtype), new)
+        new = elementwise.nan_to_num(new, nan, posinf, neginf, lambda number: value_of(operand(number), source.dtype))
     return result(new, source.dtype, [source], keeps_order=True)
 
 
@@ -128,7 +122,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
         fits = fits & (same if isinstance(same, bool) else Number(same))
     if fits is False:
         return False
-    shared = list(map(ops.smaller, x._sizes, y._sizes))
-    x, y = (made(ops.window(each._read(), [0] * each.ndim, shared), each.dtype) for each in (x, y))
+    left, right = overlap(x._read(), y._read())
+    x, y = made(left, x.dtype), made(right, y.dtype)
     equal = (x == y) | formulas.isnan(x) & formulas.isnan(y) if equal_nan else x == y
     return fits & formulas.logical_and.reduce(equal, None).item()

@@ -14,6 +14,7 @@ import numpy as np
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.lib.arranging import common_sizes
 from dy2static.ir.program import Var
 from dy2static.ir.types import FLOAT64, INDEX, INT64, DType, TensorType
 
@@ -25,7 +26,7 @@ from ..runtime.evaluation import call, new
 from ..runtime.objects.kinds import is_constant
 from ..runtime.python import accesses
 from ..runtime.trace import current
-from . import dtypes, shapes
+from . import dtypes
 from .box import NDArray, Scalar
 from .operands import array_of, shape_of, unsupported, weak_kind
 from .registry import FUNCTIONS, destination
@@ -240,7 +241,7 @@ def _sizes(name: str, size: Any, parameters: Sequence[Any], kwargs: dict[str, An
     values: list[Value] = [
         array_of(each)._read() for each in (*parameters, *named) if each is not None and not weak_kind(each)
     ]
-    return list(shapes.common_sizes(values)) if values else []
+    return list(common_sizes(values)) if values else []
 
 
 def _among(generator: Any, kind: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

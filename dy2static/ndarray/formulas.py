@@ -11,7 +11,7 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value
-from dy2static.ir.lib.elementwise import atanh, fmod, logistic_tail
+from dy2static.ir.lib.elementwise import atanh, ceil, fmod, logical, logistic_tail, on_floats, trunc
 from dy2static.ir.prim.elementary import is_finite, is_infinite, is_nan
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
@@ -22,19 +22,6 @@ Formula = Callable[..., Any]
 with np.errstate(invalid="ignore"):
     _POWER_TAKES_ROOTS = bool(np.isnan(np.power(np.full(2, -np.inf), 0.5)).all())  # It depends on the release.
 _EUCLID_STEPS = 92  # What two consecutive Fibonacci numbers below 2**63 take.
-
-
-def _on_floats(formula: Formula) -> Formula:
-    """Integers and bools stay as they are."""
-    return lambda x: formula(x) if x.dtype.kind == "f" else x
-
-
-def _as_flag(x: Value) -> Value:
-    return ops.cast(x, BOOL)
-
-
-def _ceil(x: Value) -> Value:
-    return -ops.floor(-x)
 
 
 def _power(x: Value, y: Value) -> Value:
@@ -90,13 +77,9 @@ def _reciprocal(x: Value) -> Value:
     return 1 / x if x.dtype.kind == "f" else ops.cast(1 / ops.cast(x, FLOAT64), x.dtype)
 
 
-def _trunc(x: Value) -> Value:
-    return ops.where(x < 0, _ceil(x), ops.floor(x))
-
-
 def _modf(x: Value) -> tuple[Value, Value]:
-    fraction = x - _trunc(x)
-    return ops.valued(fraction, ops.copysign(ops.where(is_infinite(x), 0, fraction), x)), _trunc(x)
+    fraction = x - trunc(x)
+    return ops.valued(fraction, ops.copysign(ops.where(is_infinite(x), 0, fraction), x)), trunc(x)
 
 
 def _ldexp(x: Value, exponent: Value) -> Value:
@@ -123,10 +106,10 @@ _MODULAR: dict[str, Formula] = {
     "bitwise_or": ops.bitwise_or,
     "bitwise_xor": ops.bitwise_xor,
     "invert": ops.bitwise_not,
-    "logical_and": lambda x, y: _as_flag(x) & _as_flag(y),
-    "logical_or": lambda x, y: _as_flag(x) | _as_flag(y),
-    "logical_xor": lambda x, y: _as_flag(x) ^ _as_flag(y),
-    "logical_not": lambda x: ~_as_flag(x),
+    "logical_and": logical(ops.bitwise_and),
+    "logical_or": logical(ops.bitwise_or),
+    "logical_xor": logical(ops.bitwise_xor),
+    "logical_not": lambda x: ~ops.cast(x, BOOL),
     "isnan": is_nan,
     "isinf": is_infinite,
     "isfinite": is_finite,
@@ -154,9 +137,9 @@ _OTHERS: dict[str, Formula] = {
     "less_equal": _compared(Value.__le__),
     "greater": _compared(Value.__gt__),
     "greater_equal": _compared(Value.__ge__),
-    "floor": _on_floats(ops.floor),
-    "ceil": _on_floats(_ceil),
-    "trunc": _on_floats(_trunc),
+    "floor": on_floats(ops.floor),
+    "ceil": on_floats(ceil),
+    "trunc": on_floats(trunc),
     "rint": ops.rint,
     "modf": _modf,
     "ldexp": _ldexp,

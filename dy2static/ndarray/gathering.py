@@ -8,7 +8,8 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.lib.positions import fitted, unraveled
+from dy2static.ir.lib.arranging import flat
+from dy2static.ir.lib.positions import bin_count, clamped, fitted, tallied, unraveled
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT64
 
@@ -21,7 +22,6 @@ from .operands import (
     array_of,
     assigned,
     axis_of,
-    flat,
     flat_or_along,
     listed,
     operand,
@@ -40,7 +40,7 @@ def _within(positions: Value, size: Size, mode: str) -> Value:
     if mode == "wrap":
         positions = positions % size
     elif mode == "clip":
-        positions = ops.minimum(ops.maximum(positions, positions.like(0)), ops.as_index(size - 1))
+        positions = clamped(positions, size)
     elif mode != "raise":
         raise user_error(ValueError, f"mode must be 'raise', 'wrap' or 'clip', but got {mode!r}")
     return ops.checked_index(positions, size)
@@ -190,14 +190,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> NDArray:
     positions = positions_of(x)
     if positions.rank != 1:
         raise user_error(ValueError, "`x` must have one dimension")
-    ops.require(ops.reduce_min.over(positions) >= 0, ValueError, "`x` must have no negative elements")
-    length = with_symbol(ops.larger(ops.reduce_max.over(positions) + 1, as_length(minlength)))
+    length = bin_count(positions, as_length(minlength), "`x` must have no negative elements")
     return made(tallied(positions, None if weights is None else array_of(weights)._as(FLOAT64), length))
-
-
-def tallied(positions: Value, weights: Value | None, length: Size) -> Value:
-    weights = ops.full(positions.sizes, 1, positions.dtype) if weights is None else weights
-    return ops.put(ops.full([length], 0, weights.dtype), positions, weights, axis=0, accumulate=True)
 
 
 @implements("lib.stride_tricks.sliding_window_view")

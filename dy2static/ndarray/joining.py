@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops, prim
+from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import arranging
+from dy2static.ir.lib.arranging import flat
+from dy2static.ir.lib.positions import clamped
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.prim.structure import interleaved
 
 from ..core.indexing import as_length, as_size
 from ..runtime.control.lists import has_segment
@@ -24,7 +26,6 @@ from .operands import (
     array_of,
     assigned,
     axis_of,
-    flat,
     flat_or_along,
     joined_segments,
     listed,
@@ -109,26 +110,17 @@ def argwhere(a: Any) -> Any:
 
 @implements("tile")
 def tile(A: Any, reps: Any) -> NDArray:
-    x, times = array_of(A), shape_of(reps)
-    sizes, times = [*[1] * (len(times) - x.ndim), *x._sizes], [*[1] * (x.ndim - len(times)), *times]
-    spread = ops.broadcast_to(ops.reshape(x._read(), interleaved([1] * len(sizes), sizes)), interleaved(times, sizes))
-    return made(ops.reshape(spread, [size * count for size, count in zip(sizes, times, strict=True)]), x.dtype, [x])
+    x = array_of(A)
+    return made(arranging.tile(x._read(), shape_of(reps)), x.dtype, [x])
 
 
 @implements("repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> NDArray:
     x, counts = array_of(a), positions_of(repeats)
     value, along = flat_or_along(x._read(), axis)
-    before, size, after = value.sizes[:along], value.size(along), value.sizes[along + 1 :]
     if not counts.shape:
-        count = as_length(array_of(repeats))
-        spread = ops.broadcast_to(ops.unsqueeze(value, [along + 1]), [*before, size, count, *after])
-        return made(ops.reshape(spread, [*before, size * count, *after]), x.dtype)
-    counts = ops.broadcast_to(counts, [size])
-    ops.require(ops.reduce_min.over(counts) >= 0, ValueError, "repeats may not contain negative values.")
-    places = ops.arange(with_symbol(ops.reduce_sum.over(counts)))
-    sources = prim.count_below(ops.cumsum(counts, axis=0), places, inclusive=True)
-    return made(ops.take(value, sources, axis=along), x.dtype)
+        return made(arranging.repeat(value, as_length(array_of(repeats)), along), x.dtype)
+    return made(arranging.repeat_each(value, counts, along, "repeats may not contain negative values."), x.dtype)
 
 
 @implements("roll")
@@ -139,10 +131,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> NDArray:
     count = max(len(shifts), len(axes))
     for distance, each in zip(*(part * count if len(part) == 1 else part for part in (shifts, axes)), strict=True):
         along = axis_of(each, value.rank)
-        size = value.size(along)
-        moved = with_symbol(as_size(distance) % ops.larger(size, 1))
-        parts = [ops.narrow(value, along, size - moved, moved), ops.narrow(value, along, 0, size - moved)]
-        value = ops.reshape(ops.concat(parts, along), value.sizes)
+        value = arranging.roll(value, as_size(distance), along)
     return made(ops.reshape(value, x._sizes), x.dtype, [x], keeps_order=axis is not None)
 
 
@@ -158,7 +147,7 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
 
 def _source_of_padding(mode: str, places: Value, size: Size) -> Value:
     if mode == "edge":
-        return ops.minimum(ops.maximum(places, places.like(0)), ops.as_index(size - 1))
+        return clamped(places, size)
     if mode == "wrap":
         return places % size
     period = ops.larger(2 * size - 2, 1) if mode == "reflect" else 2 * size

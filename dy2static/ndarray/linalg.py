@@ -11,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.linalg import batched_system, inverse
 from dy2static.ir.types import FLOAT16, FLOAT64, DType
 
 from . import reductions, shapes
@@ -46,15 +47,13 @@ def solve(a: Any, b: Any) -> NDArray:
     ops.require(
         ops.same_size(matrix.size(-1), right.size(-2)), ValueError, "`a` and `b` differ in their numbers of rows"
     )
-    batch = shapes.common_sizes([ops.full(each.sizes[:-2], 0, FLOAT64) for each in (matrix, right)])
-    found = prim.solve(*(ops.broadcast_to(each, [*batch, *each.sizes[-2:]]) for each in (matrix, right)))
+    found = prim.solve(*batched_system(matrix, right))
     return made(ops.cast(ops.squeeze(found, [found.rank - 1]) if y.ndim == 1 else found, _dtype_for(x, y)))
 
 
 @implements("linalg.inv")
 def inv(a: Any) -> NDArray:
-    matrix = _square(x := array_of(a))
-    return made(ops.cast(prim.solve(matrix, prim.identity_like(matrix)), _dtype_for(x)))
+    return made(ops.cast(inverse(_square(x := array_of(a))), _dtype_for(x)))
 
 
 @implements("linalg.cholesky")

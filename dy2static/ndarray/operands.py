@@ -12,6 +12,7 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.lib.arranging import flat
 from dy2static.ir.types import INT64, Array, DType
 
 from ..core.box import Box
@@ -191,10 +192,6 @@ def axes_of(axis: Any, rank: int) -> list[int]:
     if len(set(axes)) < len(axes):
         raise user_error(ValueError, "duplicate value in 'axis'")
     return axes
-
-
-def flat(value: Value) -> Value:
-    return ops.reshape(value, [ops.size_product(value.sizes)])
 
 
 def flat_or_along(value: Value, axis: Any) -> tuple[Value, int]:

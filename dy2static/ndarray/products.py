@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.lib import contraction
+from dy2static.ir.lib import contraction, linalg
+from dy2static.ir.lib.arranging import require_same_sizes
 from dy2static.ir.prim.structure import interleaved
 from dy2static.ir.types import BOOL, INT64
 
@@ -29,23 +30,17 @@ def _summed(formula: Callable[..., Value], *given: Any) -> NDArray:
     return result(dtypes.wrapped(total, dtype), dtype)
 
 
-def _require_aligned(x: Value, y: Value, pairs: Any) -> None:
-    for first, second in pairs:
-        sizes = x.size(first), y.size(second)
-        ops.require(ops.same_size(*sizes), ValueError, "the operands are not aligned: sizes {} and {}", *sizes)
+def _require_aligned(x: Value, left: Sequence[int], y: Value, right: Sequence[int]) -> None:
+    require_same_sizes([*map(x.size, left)], [*map(y.size, right)], "the operands are not aligned: sizes {} and {}")
 
 
 def _matmul(x: Value, y: Value) -> Value:
     if not (x.rank and y.rank):
         raise user_error(ValueError, "matmul: an operand does not have enough dimensions")
     if x.rank == y.rank == 1:  # As a sum, it reads slices in place and fuses with what computes them.
-        _require_aligned(x, y, [(0, 0)])
+        _require_aligned(x, [0], y, [0])
         return ops.reduce_sum.over(x * ops.reshape(y, x.sizes) if isinstance(y.shape[0], int) else x * y)
-    left, right = ops.unsqueeze(x, [0] if x.rank == 1 else []), ops.unsqueeze(y, [1] if y.rank == 1 else [])
-    product = ops.matmul(*ops.broadcast_together(left, right, spare=2))
-    return ops.squeeze(
-        product, [axis for axis, rank in ((product.rank - 2, x.rank), (product.rank - 1, y.rank)) if rank == 1]
-    )
+    return linalg.matmul(x, y)
 
 
 @implements("matmul", "linalg.matmul")
@@ -60,7 +55,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> NDArray:
         given = known_value(axes)
         pair = given if isinstance(given, (list, tuple)) else (range(-given, 0), range(given))
         left, right = axes_of(pair[0], x.rank), axes_of(pair[1], y.rank)
-        _require_aligned(x, y, zip(left, right, strict=True))
+        _require_aligned(x, left, y, right)
         rows, columns = ([axis for axis in range(v.rank) if axis not in used] for v, used in ((x, left), (y, right)))
         depth = ops.size_product([x.size(axis) for axis in left])
         heights, widths = [x.size(axis) for axis in rows], [y.size(axis) for axis in columns]
@@ -96,7 +91,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 @implements("vecdot", "linalg.vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> NDArray:
     def contract(x: Value, y: Value) -> Value:
-        _require_aligned(x, y, [(-1, -1)])
+        _require_aligned(x, [-1], y, [-1])
         terms = ops.multiply(*ops.broadcast_together(x, y, spare=1))
         return ops.reduce_sum.over(terms, [terms.rank - 1])
 

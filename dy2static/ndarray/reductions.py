@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import flat
 from dy2static.ir.types import INT64, WIDENED, compute_dtype
 
 from . import formulas, views
@@ -18,7 +19,7 @@ from .choosing import where as choose
 from .creation import astype
 from .dtypes import inexact
 from .formulas import add, isnan, maximum, minimum, multiply, sqrt
-from .operands import array_of, axes_of, flat, flat_or_along, ordered_value, result_type
+from .operands import array_of, axes_of, flat_or_along, ordered_value, result_type
 from .registry import FUNCTIONS, implements
 from .ufuncs import ABSENT, UFUNCS, Ufunc, count_along, mask_of
 

@@ -10,6 +10,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
+from dy2static.ir.lib.arranging import require_same_sizes
 
 from .box import NDArray
 from .operands import unsupported
@@ -51,8 +52,7 @@ def call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         raise user_error(ValueError, f"`out` has {out.ndim} dimensions, but the result has {found.ndim}")
     if found.dtype != out.dtype:  # Each function has its own idea of the dtype to compute in, then.
         raise unsupported(f"An `out` of {out.dtype} for a result of {found.dtype} from `{name}`")
-    for pair in zip(out._sizes, found._sizes, strict=True):
-        ops.require(ops.same_size(*pair), ValueError, "`out` has size {} where the result has {}", *pair)
+    require_same_sizes(out._sizes, found._sizes, "`out` has size {} where the result has {}")
     out._write(ops.reshape(found._read(), out._sizes))
     return out
 

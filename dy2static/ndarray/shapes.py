@@ -9,6 +9,7 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import common_sizes, flat, moving_order, swapping_order
 from dy2static.ir.ops.layout import with_symbol
 
 from ..core.indexing import as_size
@@ -16,7 +17,7 @@ from ..core.number import Number, python_size
 from . import memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing
 from .creation import asarray, copy
-from .operands import array_of, axes_of, axis_of, flat, known_value, listed, shape_of, unsupported
+from .operands import array_of, axes_of, axis_of, known_value, listed, shape_of, unsupported
 from .registry import implements
 from .views import rearranged
 
@@ -98,8 +99,7 @@ def transpose(a: Any, axes: Any = None) -> NDArray:
 @implements("swapaxes")
 def swapaxes(a: Any, axis1: Any, axis2: Any) -> NDArray:
     x = array_of(a)
-    first, second = axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
-    return rearranged(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
+    return rearranged(x, swapping_order(x.ndim, axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)))
 
 
 @implements("matrix_transpose", "linalg.matrix_transpose")
@@ -110,9 +110,8 @@ def matrix_transpose(x: Any, /) -> NDArray:
 @implements("moveaxis")
 def moveaxis(a: Any, source: Any, destination: Any) -> NDArray:
     x = array_of(a)
-    moved = dict(zip(axes_of(destination, x.ndim), axes_of(source, x.ndim), strict=True))
-    others = iter([axis for axis in range(x.ndim) if axis not in moved.values()])
-    return rearranged(x, [moved[place] if place in moved else next(others) for place in range(x.ndim)])
+    destinations = axes_of(destination, x.ndim)
+    return rearranged(x, moving_order(x.ndim, axes_of(source, x.ndim), destinations))
 
 
 @implements("expand_dims")
@@ -150,11 +149,6 @@ atleast_3d = implements("atleast_3d")(_at_least([None] * 3, [None, 0, None], [0,
 @implements("broadcast_to")
 def broadcast_to(array: Any, shape: Any) -> NDArray:
     return asarray(array)._view(views.Broadcast(tuple(shape_of(shape))), is_read_only=True)
-
-
-def common_sizes(values: Sequence[Value]) -> tuple[Size, ...]:
-    total, *rest = ops.broadcast_together(*[ops.full(value.sizes, 0, ops.as_index(0).dtype) for value in values])
-    return sum(rest, total).sizes
 
 
 @implements("broadcast_arrays")

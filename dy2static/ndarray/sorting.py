@@ -9,6 +9,8 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import flat, merged_in_front
+from dy2static.ir.lib.positions import tallied
 from dy2static.ir.types import BOOL, FLOAT64, INT64
 
 from ..core.indexing import as_length
@@ -17,9 +19,9 @@ from .box import NDArray, made, result
 from .choosing import flatnonzero, where
 from .creation import astype, full, linspace, ones, zeros
 from .dtypes import inexact
-from .gathering import take_along_axis, tallied
+from .gathering import take_along_axis
 from .joining import concatenate
-from .operands import array_of, axes_of, flat, flat_or_along, listed, ordered_value, promoted, unsupported, weak_kind
+from .operands import array_of, axes_of, flat_or_along, listed, ordered_value, promoted, unsupported, weak_kind
 from .registry import implements
 from .ufuncs import UFUNCS
 
@@ -97,9 +99,7 @@ def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: 
 def _sorted_rows(x: NDArray, axis: Any) -> tuple[NDArray, list[int]]:
     """Sorted along a first axis that stands for all of `axis`."""
     axes = axes_of(axis, x.ndim)
-    moved = ops.transpose(x._read(), [*axes, *(other for other in range(x.ndim) if other not in axes)])
-    rows = ops.reshape(moved, [ops.size_product(moved.sizes[: len(axes)]), *moved.sizes[len(axes) :]])
-    return sort(made(rows, x.dtype), 0), axes
+    return sort(made(merged_in_front(x._read(), axes), x.dtype), 0), axes
 
 
 def _unless_nan(found: NDArray, rows: NDArray, axes: list[int], keepdims: bool) -> NDArray:

@@ -12,6 +12,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value, as_tuple
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import merged_in_front
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT64, DType, compute_dtype
 
@@ -19,15 +20,7 @@ from ..core.indexing import Selection
 from . import dtypes, indexing, unsigned
 from .box import NDArray, made, result
 from .dtypes import UINT64, as_dtype, sum_dtype
-from .operands import (
-    array_of,
-    axes_of,
-    axis_of,
-    operand,
-    unsupported,
-    value_of,
-    weak_kind,
-)
+from .operands import array_of, axes_of, axis_of, operand, unsupported, value_of, weak_kind
 from .registry import FUNCTIONS, destination, public_name
 from .state import arrays
 
@@ -167,9 +160,7 @@ class Ufunc:
         return result(ops.unsqueeze(total, axes) if keepdims else total, dtype, [x])
 
     def _last_of_running(self, value: Value, axes: list[int], first: Value | None, dtype: DType) -> Value:
-        moved = ops.transpose(value, [*axes, *(other for other in range(value.rank) if other not in axes)])
-        count, kept = ops.size_product(moved.sizes[: len(axes)]), moved.sizes[len(axes) :]
-        rows = ops.reshape(moved, [count, *kept])
+        count, *kept = (rows := merged_in_front(value, axes)).sizes
         if first is not None:
             rows, count = ops.concat([ops.broadcast_to(first, [1, *kept]), rows], 0), count + 1
         return ops.reshape(ops.narrow(self._running(rows, 0, dtype), 0, count - 1, 1), kept)
@@ -188,15 +179,8 @@ class Ufunc:
 
         # A row of zeros after the end gives an empty array a first row too.
         spare = ops.full([1 if each == axis else size for each, size in enumerate(value.sizes)], 0, value.dtype)
-        first = ops.squeeze(
-            ops.narrow(
-                ops.concat([ops.narrow(value, axis, 0, with_symbol(ops.smaller(value.size(axis), 1))), spare], axis),
-                axis,
-                0,
-                1,
-            ),
-            [axis],
-        )
+        head = ops.narrow(value, axis, 0, with_symbol(ops.smaller(value.size(axis), 1)))
+        first = ops.squeeze(ops.narrow(ops.concat([head, spare], axis), axis, 0, 1), [axis])
         return for_loop(value.size(axis) - 1, [value, first], step)[0]
 
     def accumulate(self, array: Any, axis: Any = 0, dtype: Any = None) -> NDArray:

@@ -11,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import flat
 from dy2static.ir.types import BOOL, INT32, INT64, DType
 
 from ..core.box import Box
@@ -131,7 +132,7 @@ def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
 def flat_or_along(value: Value, axis: Any) -> tuple[Value, int]:
     """The value and the axis to work along. Without an axis, or without dimensions, the value counts as flat."""
     if axis is None or not value.rank:
-        return ops.reshape(value, [ops.size_product(value.sizes)]), as_axis(axis or 0, 1)
+        return flat(value), as_axis(axis or 0, 1)
     return value, as_axis(axis, value.rank)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.prim.elementary import is_finite, is_infinite
+from dy2static.ir.lib import elementwise as lib
+from dy2static.ir.prim.elementary import is_finite, is_infinite, is_nan
 from dy2static.ir.types import BOOL, FLOAT64
 
 from ..core.box import Box
@@ -42,18 +43,6 @@ def _nonzero_divisor(y: Value) -> Value:
     if y.dtype.kind != "f":
         ops.require(~ops.reduce_max.over(y.equals(0)), ZeroDivisionError, "integer division by zero")
     return y
-
-
-def _whole(rounding: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    return lambda x: rounding(x) if x.dtype.kind == "f" else ops.identity(x)
-
-
-def _logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    return lambda x, y: combine(ops.cast(x, BOOL), ops.cast(y, BOOL))
-
-
-def _toward_zero(x: Value) -> Value:
-    return ops.where(x < 0, -ops.floor(-x), ops.floor(x))
 
 
 def _bitwise(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Any:
@@ -88,7 +77,7 @@ def divide(x: Any, y: Any, name: str | None = None, *, rounding_mode: str | None
     if rounding_mode is None:
         return wrap(a / b)
     if rounding_mode == "trunc" and a.dtype.kind == "f":
-        return wrap(_toward_zero(a / b))
+        return wrap(lib.trunc(a / b))
     floored = a // _nonzero_divisor(b)
     if rounding_mode == "floor":
         return wrap(floored)
@@ -106,7 +95,7 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Rounded to that many decimals, halves to the even neighbour. Integers stay as they are."""
     value, unit = read(x), 10.0 ** builtins.abs(decimals)
     if value.dtype.kind != "f" or not decimals:
-        return wrap(_whole(ops.rint)(value))
+        return wrap(lib.on_floats(ops.rint)(value))
     scaled = value * unit if decimals > 0 else value / unit
     rounded = ops.rint(scaled) / unit if decimals > 0 else ops.rint(scaled) * unit
     return wrap(ops.where(is_infinite(scaled), value, rounded))
@@ -114,7 +103,7 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
 
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
     """Rounded toward zero."""
-    return wrap(_whole(_toward_zero)(read(input, "input")))
+    return wrap(lib.on_floats(lib.trunc)(read(input, "input")))
 
 
 @flexible()
@@ -140,9 +129,9 @@ less_than = _binary("less_than", "x < y.", ops.less_than)
 less_equal = _binary("less_equal", "x <= y.", ops.less_equal)
 greater_than = _binary("greater_than", "x > y.", lambda x, y: x > y)
 greater_equal = _binary("greater_equal", "x >= y.", lambda x, y: x >= y)
-logical_and = _binary("logical_and", "Whether both are nonzero.", _logical(ops.bitwise_and))
-logical_or = _binary("logical_or", "Whether either is nonzero.", _logical(ops.bitwise_or))
-logical_xor = _binary("logical_xor", "Whether exactly one is nonzero.", _logical(ops.bitwise_xor))
+logical_and = _binary("logical_and", "Whether both are nonzero.", lib.logical(ops.bitwise_and))
+logical_or = _binary("logical_or", "Whether either is nonzero.", lib.logical(ops.bitwise_or))
+logical_xor = _binary("logical_xor", "Whether exactly one is nonzero.", lib.logical(ops.bitwise_xor))
 bitwise_and = _bitwise("bitwise_and", "x & y.", ops.bitwise_and)
 bitwise_or = _bitwise("bitwise_or", "x | y.", ops.bitwise_or)
 bitwise_xor = _bitwise("bitwise_xor", "x ^ y.", ops.bitwise_xor)
@@ -152,8 +141,8 @@ neg = unary("neg", "-x.", ops.neg)
 abs = unary("abs", "The absolute value.", ops.absolute)
 sign = unary("sign", "-1, 0 or 1.", ops.sign)
 square = unary("square", "x * x.", lambda x: x * x)
-floor = unary("floor", "Rounded down.", _whole(ops.floor))
-ceil = unary("ceil", "Rounded up.", _whole(lambda x: -ops.floor(-x)))
+floor = unary("floor", "Rounded down.", lib.on_floats(ops.floor))
+ceil = unary("ceil", "Rounded up.", lib.on_floats(lib.ceil))
 exp = unary("exp", "e to the power x.", ops.exp, floating=True)
 log = unary("log", "The natural logarithm.", ops.log, floating=True)
 expm1 = unary("expm1", "exp(x) - 1, accurate near zero.", ops.expm1, floating=True)
@@ -167,7 +156,7 @@ sin = unary("sin", "The sine.", ops.sin, floating=True)
 cos = unary("cos", "The cosine.", ops.cos, floating=True)
 tanh = unary("tanh", "The hyperbolic tangent.", ops.tanh, floating=True)
 erf = unary("erf", "The error function.", ops.erf, floating=True)
-isnan = unary("isnan", "Whether x is NaN.", lambda x: x.differs(x))
+isnan = unary("isnan", "Whether x is NaN.", is_nan)
 isinf = unary("isinf", "Whether x is infinite.", is_infinite, floating=True)
 isfinite = unary("isfinite", "Whether x is neither infinite nor NaN.", is_finite, floating=True)
 

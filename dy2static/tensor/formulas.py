@@ -7,11 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import elementwise as lib
+from dy2static.ir.lib.arranging import overlap
 from dy2static.ir.types import BOOL
 
 from ..core.eager.cuts import off_tape
@@ -69,17 +69,10 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
 
 def nan_to_num(x: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, name: str | None = None) -> Tensor:
     """`x` with numbers in place of NaN and the infinities, which by default become the largest finite ones."""
-    value = result = read(x)
+    value = read(x)
     if value.dtype.kind != "f":
         return wrap(ops.identity(value))
-    largest = float(np.finfo(value.dtype).max)
-    for found, number in (
-        (value.differs(value), nan),
-        (value.equals(math.inf), largest if posinf is None else posinf),
-        (value.equals(-math.inf), -largest if neginf is None else neginf),
-    ):
-        result = ops.where(found, fill_value(number, value.dtype), result)
-    return wrap(result)
+    return wrap(lib.nan_to_num(value, nan, posinf, neginf, lambda number: fill_value(number, value.dtype)))
 
 
 @flexible()
@@ -110,6 +103,4 @@ def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
         return wrap(verdict)
     for pair in zip(a.sizes, b.sizes, strict=True):
         verdict = verdict & ops.same_size(*pair)
-    common = list(map(ops.smaller, a.sizes, b.sizes))
-    corners = (wrap(ops.window(each, [0] * a.rank, common)) for each in (a, b))
-    return wrap(verdict & ops.reduce_min.over(ops.equal(*operands(*corners))))
+    return wrap(verdict & ops.reduce_min.over(ops.equal(*operands(*map(wrap, overlap(a, b))))))

@@ -8,6 +8,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import flat, require_same_sizes
 from dy2static.ir.types import BOOL, INT64
 
 from .arguments import as_axis, fill_value
@@ -78,11 +79,11 @@ def rows_at(value: Value, index: Tensor) -> tuple[Value, Value]:
             ValueError, f"an index of shape {list(coordinates.shape)} holds no coordinates in {list(value.shape)}"
         )
     leading, last = coordinates.sizes[:-1], coordinates.rank - 1
-    flat = ops.full(leading, 0, INT64)
+    rows = ops.full(leading, 0, INT64)
     for axis in range(depth):
         column = ops.reshape(ops.narrow(coordinates, last, axis, 1), leading)
-        flat = flat * value.size(axis) + ops.checked_index(column, value.size(axis))
-    return ops.reshape(value, [ops.size_product(value.sizes[:depth]), *value.sizes[depth:]]), flat
+        rows = rows * value.size(axis) + ops.checked_index(column, value.size(axis))
+    return ops.reshape(value, [ops.size_product(value.sizes[:depth]), *value.sizes[depth:]]), rows
 
 
 def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
@@ -129,8 +130,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     value, positions = read(x), read(index, "index")
     if (value.rank, positions.rank) != (2, 2):
         raise user_error(ValueError, f"expected two matrices, but got {value.rank} and {positions.rank} dimensions")
-    rows = value.size(0), positions.size(0)
-    ops.require(ops.same_size(*rows), ValueError, "x has {} rows, but index has {}", *rows)
+    require_same_sizes([value.size(0)], [positions.size(0)], "x has {} rows, but index has {}")
     return take_along_axis(x, index, 1)
 
 
@@ -143,8 +143,7 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """The elements where the mask holds, as a vector. The two broadcast."""
     value, chosen = _with_mask(x, mask)
     chosen = chosen | ops.full(value.sizes, False, BOOL)
-    flat = ops.reshape(ops.broadcast_to(value, chosen.sizes), [ops.size_product(chosen.sizes)])
-    return wrap(ops.take(flat, ops.nonzero(chosen), axis=0))
+    return wrap(ops.take(flat(ops.broadcast_to(value, chosen.sizes)), ops.nonzero(chosen), axis=0))
 
 
 @flexible()

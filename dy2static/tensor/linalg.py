@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import linalg
+from dy2static.ir.lib.arranging import flat, require_same_sizes
 from dy2static.ir.lib.contraction import contract
 
 from .arguments import operands
@@ -31,8 +33,7 @@ def matmul(
             ops.reshape(a, [ops.size_product(rows), depth]), b if b.rank == 2 else ops.unsqueeze(b, [1])
         )
         return wrap(ops.reshape(product, [*rows, *b.sizes[1:]]))
-    product = ops.matmul(*ops.broadcast_together(a if a.rank > 1 else ops.unsqueeze(a, [0]), b, spare=2))
-    return wrap(product if a.rank > 1 else ops.squeeze(product, [product.rank - 2]))
+    return wrap(linalg.matmul(a, b))
 
 
 @flexible(out=True)
@@ -43,8 +44,7 @@ def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
         raise user_error(
             ValueError, f"expected two vectors or two matrices, but got {list(a.shape)} and {list(b.shape)}"
         )
-    for pair in zip(a.sizes, b.sizes, strict=True):
-        ops.require(ops.same_size(*pair), ValueError, "the operands differ in size: {} and {}", *pair)
+    require_same_sizes(a.sizes, b.sizes, "the operands differ in size: {} and {}")
     return wrap(ops.reduce_sum.over(a * b, [a.rank - 1]))
 
 
@@ -54,8 +54,7 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     a, b = read(x), read(y, "y")
     if a.rank != 3 or b.rank != 3:
         raise user_error(ValueError, f"expected two batches of matrices, but got {list(a.shape)} and {list(b.shape)}")
-    pair = a.size(0), b.size(0)
-    ops.require(ops.same_size(*pair), ValueError, "the batches differ in size: {} and {}", *pair)
+    require_same_sizes([a.size(0)], [b.size(0)], "the batches differ in size: {} and {}")
     return wrap(ops.matmul(a, b))
 
 
@@ -68,7 +67,7 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
 def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The product of each element of `x` with each of `y`, as a matrix."""
     a, b = read(x), read(y, "y")
-    column, row = ops.reshape(a, [ops.size_product(a.sizes), 1]), ops.reshape(b, [ops.size_product(b.sizes)])
+    column, row = ops.reshape(a, [ops.size_product(a.sizes), 1]), flat(b)
     return wrap(ops.multiply(*operands(wrap(column), wrap(row))))
 
 

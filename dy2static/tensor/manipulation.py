@@ -8,6 +8,7 @@ from typing import Any
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.dispatch import Size, Value, apply
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import arranging
 from dy2static.ir.lib.positions import unraveled
 from dy2static.ir.ops.sizes import known_dim
 from dy2static.ir.types import BOOL
@@ -126,8 +127,7 @@ def _two_axes_or_order(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if len(axes) < 2 or not is_integer(axes[0]):
         return (x, *axes), kwargs
     if len(axes) == 2:
-        first, second = (as_axis(axis, read(x).rank) for axis in axes)
-        axes = [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)]
+        axes = arranging.swapping_order(read(x).rank, *(as_axis(axis, x.ndim) for axis in axes))
     return (x, axes), kwargs
 
 
@@ -173,10 +173,7 @@ def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     value, times = read(x), [as_size(count) for count in as_list(repeat_times)]
     for count in times:
         ops.require(count >= 0, ValueError, "a count cannot be negative, but got {}", count)
-    value = ops.unsqueeze(value, range(len(times) - value.rank))
-    tiled = prim.tile if all(isinstance(count, int) for count in times) else prim.tile.rule  # Attributes are constants.
-    assert tiled is not None
-    return _copy(tiled(value, times=(*[1] * (value.rank - len(times)), *times)), x)
+    return _copy(arranging.tile(value, times), x)
 
 
 def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:

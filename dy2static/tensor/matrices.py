@@ -7,6 +7,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import flat
 from dy2static.ir.ops.layout import with_symbol
 
 from ..core.indexing import as_size
@@ -63,10 +64,9 @@ def diag(x: Tensor, offset: Any = 0, padding_value: Any = 0, name: str | None = 
         return wrap(step.read(value))
     if value.rank > 2:
         raise user_error(ValueError, f"expected a vector or a matrix, but got shape {list(value.shape)}")
-    length = ops.size_product(value.sizes)
-    side = with_symbol(length + ops.larger(*step.corner))
+    side = with_symbol(ops.size_product(value.sizes) + ops.larger(*step.corner))
     background = ops.broadcast_to(fill_value(padding_value, value.dtype), [side, side])
-    return wrap(step.write(background, ops.reshape(value, [length])))
+    return wrap(step.write(background, flat(value)))
 
 
 def t(input: Tensor, name: str | None = None) -> Tensor:

@@ -6,8 +6,9 @@ import builtins
 import operator
 from typing import Any
 
-from dy2static.ir import ops, prim
+from dy2static.ir import ops
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib import arranging
 from dy2static.ir.types import INT64
 
 from ..core.box import Box
@@ -40,10 +41,7 @@ def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) 
     sources, destinations = ([as_axis(axis, rank) for axis in as_list(each)] for each in (source, destination))
     if not len(set(sources)) == len(sources) == len(destinations) == len(set(destinations)):
         raise user_error(ValueError, f"cannot move the axes {sources} to {destinations}: they must pair off")
-    order = [axis for axis in range(rank) if axis not in sources]
-    for position, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(position, axis)
-    return transpose(x, order[:rank])
+    return transpose(x, arranging.moving_order(rank, sources, destinations))
 
 
 @flexible()
@@ -58,22 +56,16 @@ def repeat_interleave(
 ) -> Tensor:
     """Each slice repeated where it stands, a number of times or as often as a vector says. No axis means flat."""
     value, along = flat_or_along(read(x), axis)
-    sizes = list(value.sizes)
     if isinstance(repeats, Box) and repeats.ndim:
         counts = read(repeats)
         if counts.rank != 1 or counts.dtype.kind not in "iu":
             raise user_error(TypeError, f"repeats must be a vector of integers, but got {counts.type}")
-        counts = ops.broadcast_to(ops.cast(counts, INT64), [sizes[along]])
-        ops.require(ops.reduce_min.over(counts) >= 0, ValueError, "repeats cannot be negative")
-        slots = ops.arange(as_size(wrap(ops.reduce_sum.over(counts))))
-        result = ops.take(value, prim.count_below(ops.cumsum(counts, axis=0), slots, inclusive=True), axis=along)
+        result = arranging.repeat_each(value, ops.cast(counts, INT64), along, "repeats cannot be negative")
     else:
-        count = as_length(repeats)
-        spread = ops.broadcast_to(ops.unsqueeze(value, [along + 1]), [*sizes[: along + 1], count, *sizes[along + 1 :]])
-        result = ops.reshape(spread, [*sizes[:along], sizes[along] * count, *sizes[along + 1 :]])
+        result = arranging.repeat(value, as_length(repeats), along)
     if output_size is not None:
-        pair = as_size(output_size), result.size(along)
-        ops.require(ops.same_size(*pair), ValueError, "output_size is {}, but the repeats add up to {}", *pair)
+        message = "output_size is {}, but the repeats add up to {}"
+        arranging.require_same_sizes([as_size(output_size)], [result.size(along)], message)
     return wrap(result)
 
 
@@ -87,11 +79,7 @@ def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> T
     result = ops.identity(value)
     for distance, each in zip(distances, axes or [None], strict=True):
         whole, along = flat_or_along(result, each)
-        size = whole.size(along)
-        shift, period = as_size(distance, "a shift"), ops.larger(size, 1)
-        tail = shift - shift // period * period
-        pieces = [ops.narrow(whole, along, size - tail, tail), ops.narrow(whole, along, 0, size - tail)]
-        result = ops.reshape(ops.concat(pieces, along), value.sizes)
+        result = ops.reshape(arranging.roll(whole, as_size(distance, "a shift"), along), value.sizes)
     return wrap(result)
 
 
@@ -110,8 +98,7 @@ def _slices(x: Tensor, axis: int, count: Any) -> tuple[int, int]:
     known = value.shape[along] if count is None else operator.index(count)
     if not isinstance(known, int):
         raise unknown_value_error("The number of results is the size of the axis")
-    pair = known, value.size(along)
-    ops.require(ops.same_size(*pair), ValueError, "num is {}, but the axis has size {}", *pair)
+    arranging.require_same_sizes([known], [value.size(along)], "num is {}, but the axis has size {}")
     return along, known
 
 

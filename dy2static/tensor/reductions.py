@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import merged_in_front
 from dy2static.ir.prim.statistics import element_count
 from dy2static.ir.types import BOOL, FLOAT64, INT64, compute_dtype
 
@@ -188,9 +189,8 @@ def prod(
     """The product. Its gradient is exact at zeros too."""
     value = _converted(x, dtype)
     axes = as_axes(axis, value.rank)
-    moved = ops.transpose(value, [*axes, *(other for other in range(value.rank) if other not in axes)])
-    count, kept = ops.size_product(moved.sizes[: len(axes)]), moved.sizes[len(axes) :]
-    factors = ops.concat([ops.full([1, *kept], 1, value.dtype), ops.reshape(moved, [count, *kept])], 0)
+    count, *kept = (rows := merged_in_front(value, axes)).sizes
+    factors = ops.concat([ops.full([1, *kept], 1, value.dtype), rows], 0)
     product = ops.reshape(ops.narrow(_running_products(factors, 0), 0, count, 1), kept)
     return delivered(wrap(ops.unsqueeze(product, axes) if keepdim else product), out)
 

@@ -7,6 +7,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import flat
 from dy2static.ir.types import INT64
 
 from .arguments import fill_value
@@ -83,8 +84,9 @@ def put_along_axis(
     if not broadcast and update.rank == index.rank and any(dim != 1 for dim in update.shape):
         require_inside(index.sizes, update.sizes)
         update = ops.window(update, [0] * index.rank, index.sizes)
-    columns = value, prim.flat_positions(value, index, along), ops.broadcast_to(update, index.sizes)
-    x, positions, update = (ops.reshape(each, [ops.size_product(each.sizes)]) for each in columns)
+    x, positions, update = map(
+        flat, (value, prim.flat_positions(value, index, along), ops.broadcast_to(update, index.sizes))
+    )
     return wrap(ops.reshape(_reduced_into(x, positions, update, reduce, include_self), value.sizes))
 
 

@@ -7,9 +7,11 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import require_same_sizes
+from dy2static.ir.lib.positions import bin_count, tallied
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
 
-from ..core.indexing import as_length, as_size
+from ..core.indexing import as_length
 from .arguments import as_index_dtype, flat_or_along
 from .box import Tensor, read, wrap
 from .gathering import take_along_axis
@@ -34,8 +36,7 @@ def searchsorted(
     rows, wanted = read(ordered, "sorted_sequence"), read(values, "values")
     if not rows.rank or rows.rank not in (1, wanted.rank):
         raise user_error(ValueError, f"cannot search shape {list(rows.shape)} for values of shape {list(wanted.shape)}")
-    for pair in zip(rows.sizes[:-1], wanted.sizes, strict=False):
-        ops.require(ops.same_size(*pair), ValueError, "the leading sizes differ: {} and {}", *pair)
+    require_same_sizes(rows.sizes[:-1], wanted.sizes[: rows.rank - 1], "the leading sizes differ: {} and {}")
     if rows.dtype != wanted.dtype:
         common = FLOAT64 if "f" in (rows.dtype.kind, wanted.dtype.kind) else INT64
         rows, wanted = ops.cast(rows, common), ops.cast(wanted, common)
@@ -77,7 +78,7 @@ def unique(
     if return_inverse:
         extras.append(ops.put(positions, order, groups, axis=0, accumulate=False))
     if return_counts:
-        extras.append(ops.put(ops.zeros_like(firsts), groups, ops.full([count], 1, INT64), axis=0, accumulate=True))
+        extras.append(tallied(groups, None, firsts.size(0)))
     distinct = wrap(ops.take(value, firsts, axis=along))
     return (distinct, *(wrap(ops.cast(extra, index_dtype)) for extra in extras)) if extras else distinct
 
@@ -88,8 +89,6 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0, name:
     if value.rank != 1 or value.dtype.kind not in "iu":
         raise user_error(TypeError, f"expected a vector of integers, but got {value.type}")
     value = ops.cast(value, INT64)
-    ops.require(ops.reduce_min.over(value) >= 0, ValueError, "cannot count negative numbers")
-    bins = as_size(wrap(ops.as_index(ops.larger(ops.reduce_max.over(value) + 1, as_length(minlength)))))
-    added = ops.full(value.sizes, 1, INT64) if weights is None else read(weights, "weights")
-    added = added if weights is None or added.dtype == FLOAT32 else ops.cast(added, FLOAT64)
-    return wrap(ops.put(ops.full([bins], 0, added.dtype), value, added, axis=0, accumulate=True))
+    bins = bin_count(value, as_length(minlength), "cannot count negative numbers")
+    added = None if weights is None else read(weights, "weights")
+    return wrap(tallied(value, added if added is None or added.dtype == FLOAT32 else ops.cast(added, FLOAT64), bins))

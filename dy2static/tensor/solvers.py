@@ -5,6 +5,8 @@ from __future__ import annotations
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.lib.arranging import require_same_sizes
+from dy2static.ir.lib.linalg import batched_system, inverse
 from dy2static.ir.types import FLOAT32, FLOAT64
 
 from .box import Tensor, read, wrap
@@ -25,12 +27,8 @@ def _system(a: Value, b: Value) -> tuple[Value, Value]:
     """Both with the same batch."""
     if a.dtype != b.dtype:
         raise user_error(TypeError, f"the operands must have one dtype, but got {a.dtype} and {b.dtype}")
-    pair = a.size(-1), b.size(-2)
-    ops.require(ops.same_size(*pair), ValueError, "the matrix has {} rows, but the right-hand side has {}", *pair)
-    a, b = ops.broadcast_together(a, b, spare=2)
-    batch = (ops.full(a.sizes[:-2], 0, a.dtype) + ops.full(b.sizes[:-2], 0, a.dtype)).sizes
-    b = ops.reshape(ops.broadcast_to(b, [*batch, *b.sizes[-2:]]), [*batch, pair[0], b.size(-1)])
-    return ops.broadcast_to(a, [*batch, *a.sizes[-2:]]), b
+    require_same_sizes([a.size(-1)], [b.size(-2)], "the matrix has {} rows, but the right-hand side has {}")
+    return batched_system(a, b)
 
 
 def _holds_vectors(a: Value, b: Value) -> bool:
@@ -63,8 +61,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
 
 def inv(x: Tensor, name: str | None = None) -> Tensor:
     """The inverse. A singular matrix raises ValueError."""
-    a = _square(x)
-    return wrap(prim.solve(a, prim.identity_like(a)))
+    return wrap(inverse(_square(x)))
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:

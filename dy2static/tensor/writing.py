@@ -6,6 +6,7 @@ from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.lib.arranging import require_same_sizes
 
 from ..core.tracer import is_tracing
 from ..runtime.trace import current
@@ -24,8 +25,7 @@ def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
         raise user_error(
             ValueError, f"shape {list(new.shape)} cannot be written into a tensor of shape {list(old.shape)}"
         )
-    for pair in zip(new.sizes, old.sizes, strict=True):
-        ops.require(ops.same_size(*pair), ValueError, "the new value has size {} where the tensor has {}", *pair)
+    require_same_sizes(new.sizes, old.sizes, "the new value has size {} where the tensor has {}")
     tensor._write(beside(ops.cast(ops.reshape(new, old.sizes), old.dtype), old))
     return tensor
 

@@ -11,6 +11,7 @@ from .. import dims, ops
 from ..dispatch import Size, Value
 from ..errors import user_error
 from ..ops.elementwise import common_dtype
+from .arranging import require_same_sizes
 from .positions import diagonal_positions
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -52,8 +53,9 @@ def _without_repeats(term: _Term) -> _Term:
     value, labels = term
     for first, second in itertools.combinations(range(len(labels)), 2):
         if labels[first] == labels[second]:
-            pair = value.size(first), value.size(second)
-            ops.require(ops.same_size(*pair), ValueError, "a repeated subscript has the sizes {} and {}", *pair)
+            require_same_sizes(
+                [value.size(first)], [value.size(second)], "a repeated subscript has the sizes {} and {}"
+            )
             others = [axis for axis in range(len(labels)) if axis not in (first, second)]
             diagonal = ops.take(*diagonal_positions(ops.transpose(value, [*others, first, second])), axis=len(others))
             return _without_repeats(_Term(diagonal, [labels[axis] for axis in (*others, first)]))

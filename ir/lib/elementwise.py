@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
 from .. import ops, prim
 from ..dispatch import Value
+from ..types import BOOL
+
+T = TypeVar("T")
 
 
 def fmod(x: Value, y: Value) -> Value:
@@ -22,3 +31,29 @@ def logistic_tail(x: Value) -> Value:
 
 def atanh(x: Value) -> Value:
     return 0.5 * (ops.log1p(x) - ops.log1p(-x))
+
+
+def on_floats(rounding: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """Integers and bools stay as they are."""
+    return lambda x: rounding(x) if x.dtype.kind == "f" else ops.identity(x)
+
+
+def ceil(x: Value) -> Value:
+    return -ops.floor(-x)
+
+
+def trunc(x: Value) -> Value:
+    return ops.where(x < 0, ceil(x), ops.floor(x))
+
+
+def logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """`combine`, of whether each operand is nonzero."""
+    return lambda x, y: combine(ops.cast(x, BOOL), ops.cast(y, BOOL))
+
+
+def nan_to_num(x: Value, nan: T, posinf: T | None, neginf: T | None, fill: Callable[[T | float], Value]) -> Value:
+    """`fill` gives a replacement in the dtype of `x`. By default the infinities become the largest finite numbers."""
+    largest = float(np.finfo(x.dtype).max)
+    result = ops.select(x.differs(x), fill(nan), x)
+    result = ops.select(x.equals(math.inf), fill(largest if posinf is None else posinf), result)
+    return ops.select(x.equals(-math.inf), fill(-largest if neginf is None else neginf), result)
