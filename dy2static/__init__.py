@@ -18,7 +18,6 @@ from .jit import to_static
 from .jit.differentiation import value_and_grad
 from .nn.parameter import ParamAttr, create_parameter
 from .tensor import api as _api
-from .tensor import devices as _devices
 from .tensor import front as _front  # noqa: F401 (It registers itself.)
 from .tensor import methods as _methods
 from .tensor.api import *  # noqa: F403
@@ -27,7 +26,6 @@ from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_com
 
 bool, uint8, int8, int32, int64, float16, float32, float64 = _DTYPES
 _methods.install()
-_devices.install()
 
 __all__ = [
     "CPUPlace",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from ..runtime.trace import current
 from . import dtypes, memory
 from .memory import Strides
 from .state import NAME, arrays
+
+if TYPE_CHECKING:
+    from .typing import ArrayLike, DTypeLike, Index
 
 
 class NDArray(Box):
@@ -107,7 +110,7 @@ class NDArray(Box):
             return known.astype(self._dtype).item()
         return as_number(dtypes.ordered(ops.reshape(value, []), self._dtype))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         array = np.array(self._array("NumPy"), dtype)
         array.flags.writeable = False  # A write to it would not reach the box.
         return array
@@ -120,32 +123,20 @@ class NDArray(Box):
 
     __hash__ = Box.__hash__
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> NoReturn:
         raise unknown_value_error("Pickling needs the elements of an array")
 
     if TYPE_CHECKING:  # methods.py adds the operators.
 
-        def __getitem__(self, index: Any) -> Any: ...
-        def __add__(self, other: Any) -> Any: ...
-        def __sub__(self, other: Any) -> Any: ...
-        def __mul__(self, other: Any) -> Any: ...
-        def __rmul__(self, other: Any) -> Any: ...
-        def __truediv__(self, other: Any) -> Any: ...
-        def __floordiv__(self, other: Any) -> Any: ...
-        def __mod__(self, other: Any) -> Any: ...
-        def __pow__(self, other: Any) -> Any: ...
-        def __matmul__(self, other: Any) -> Any: ...
-        def __and__(self, other: Any) -> Any: ...
-        def __or__(self, other: Any) -> Any: ...
-        def __lt__(self, other: Any) -> Any: ...
-        def __le__(self, other: Any) -> Any: ...
-        def __gt__(self, other: Any) -> Any: ...
-        def __ge__(self, other: Any) -> Any: ...
+        def __getitem__(self, index: Index) -> NDArray: ...
         def __eq__(self, other: Any) -> Any: ...
-        def __ne__(self, other: Any) -> Any: ...
-        def __abs__(self) -> Any: ...
-        def __invert__(self) -> Any: ...
-        def __neg__(self) -> Any: ...
+        def __add__(self, other: ArrayLike) -> NDArray: ...
+        def __neg__(self) -> NDArray: ...
+
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __pow__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __add__
+        __and__ = __or__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __ne__, __abs__, __invert__ = __eq__, __neg__, __neg__
 
 
 class Scalar(NDArray):
@@ -187,7 +178,7 @@ class ArrayType(BoxType):
         return box
 
 
-def made(value: Value, dtype: DType | None = None, like: Iterable[Any] = (), keeps_order: bool = False) -> NDArray:
+def made(value: Value, dtype: DType | None = None, like: Iterable[Index] = (), keeps_order: bool = False) -> NDArray:
     """A new array, laid out as NumPy lays out one that is computed from the arrays among `like`."""
     box = NDArray._of(value, dtype)
     if value.rank > 1:
@@ -196,7 +187,7 @@ def made(value: Value, dtype: DType | None = None, like: Iterable[Any] = (), kee
     return box
 
 
-def result(value: Value, dtype: DType | None = None, like: Iterable[Any] = (), keeps_order: bool = False) -> NDArray:
+def result(value: Value, dtype: DType | None = None, like: Iterable[Index] = (), keeps_order: bool = False) -> NDArray:
     """As `made`; but where there are no dimensions NumPy, unlike CuPy, gives a scalar."""
     if value.shape or arrays().library == "cupy":
         return made(value, dtype, like, keeps_order)

@@ -7,7 +7,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from .dtypes import STORAGE
 from .operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
 from .registry import CHEAP_TO_MAKE, FUNCTIONS
 from .state import arrays
+from .typing import ArrayLike, Index
 from .ufuncs import UFUNCS
 
 # Where each library keeps the functions whose names have no prefix, or one of these.
@@ -44,7 +45,7 @@ _UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
 
 
 @functools.lru_cache(maxsize=1)
-def _names(loaded: tuple[tuple[str, Any, int], ...]) -> dict[int, tuple[str, str, Any]]:
+def _names(loaded: tuple[tuple[str, ModuleType, int], ...]) -> dict[int, tuple[str, str, Any]]:
     """By the identity of a real function: our name for it, its library, and itself."""
     table: dict[int, tuple[str, str, Any]] = {}
     for module_name, module, _ in loaded:
@@ -93,11 +94,11 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
 
 
 def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = _widened(args, _leaves([args, list(kwargs.values())]))
+    given = _widened(args, _leaves(args, *kwargs.values()))
     return call_library(lambda *args, **kwargs: call_traced(callee, args, kwargs), *given, **kwargs)
 
 
-def call_traced(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Traced if we have the function. If not, and if its arguments are constants, NumPy computes it now."""
     arrays().calls_library = True
     args = [_prepared(argument) for argument in args]
@@ -105,7 +106,7 @@ def call_traced(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if found is None:
         return _in_numpy(callee, args, kwargs, unsupported(f"`{_public_name(callee)}`"))
     name, library, function = found
-    has_array = any(type(each) is NDArray for each in _leaves([args, list(kwargs.values())]))
+    has_array = any(type(each) is NDArray for each in _leaves(args, *kwargs.values()))
     if not is_traced and name not in CHEAP_TO_MAKE:
         if library == "numpy":
             return _in_numpy(callee, args, kwargs, None)
@@ -133,8 +134,8 @@ def _prepared(argument: Any) -> Any:
     return argument
 
 
-def _leaves(value: Any) -> list[Any]:
-    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, (list, tuple)) else [value]
+def _leaves(*values: Any) -> list[Any]:
+    return [leaf for each in values for leaf in (_leaves(*each) if isinstance(each, (list, tuple)) else [each])]
 
 
 def _public_name(callee: Any) -> str:
@@ -145,9 +146,10 @@ def _public_name(callee: Any) -> str:
     return f"{module.partition('._')[0]}.{name}"
 
 
-def _in_numpy(callee: Any, args: Any, kwargs: dict[str, Any], refusal: ConversionError | None) -> Any:
+def _in_numpy(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], refusal: ConversionError | None) -> Any:
     """`refusal` is raised if an argument is known only to the running program."""
-    boxes = [leaf for leaf in _leaves([args, list(kwargs.values())]) if isinstance(leaf, (NDArray, Opaque))]
+    leaves = _leaves(args, *kwargs.values())
+    boxes = [leaf for leaf in leaves if isinstance(leaf, (NDArray, Opaque))]
     for box in boxes:
         if isinstance(box, Opaque):
             raise box.refusal()
@@ -157,12 +159,8 @@ def _in_numpy(callee: Any, args: Any, kwargs: dict[str, Any], refusal: Conversio
         raise refusal or unsupported(f"`{_public_name(callee)}`") from None
     if refusal and (package_of(callee).startswith("cupy") or (boxes and ("out" in kwargs or not is_pure(callee)))):
         raise refusal
-    given = [
-        leaf for leaf in _leaves([real_args, list(real_kwargs.values())]) if isinstance(leaf, (np.ndarray, np.generic))
-    ]
-    originals = [
-        leaf for leaf in _leaves([args, list(kwargs.values())]) if isinstance(leaf, (NDArray, np.ndarray, np.generic))
-    ]
+    given = [leaf for leaf in _leaves(real_args, *real_kwargs.values()) if isinstance(leaf, (np.ndarray, np.generic))]
+    originals = [leaf for leaf in leaves if isinstance(leaf, (NDArray, np.ndarray, np.generic))]
     made = native_calls.call_native(callee, *real_args, **real_kwargs)
     return lifted(made, [*zip(given, originals, strict=True), (owner_of(callee), owner_of(callee))])
 
@@ -193,7 +191,7 @@ def adopted(array: Any) -> Any:
     return box
 
 
-def index_trick(trick: Any, key: Any) -> Any:
+def index_trick(trick: Any, key: Index) -> Any:
     """`np.r_[key]` and its kin."""
     arrays().calls_library = True
     if not holds_traced(key) or trick is np.s_ or trick is np.index_exp:
@@ -208,7 +206,7 @@ def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: call(function)(*args, **kwargs)
 
 
-def _vectorized(vectorize: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _vectorized(vectorize: np.vectorize, /, *args: ArrayLike, **kwargs: Any) -> Any:
     arrays().use()
     function, types, excluded, signature = (
         accesses.get_attribute(vectorize, name) for name in ("pyfunc", "otypes", "excluded", "signature")
@@ -224,7 +222,7 @@ def _positions(*shape: Any) -> iteration.Cursor:
     return iteration.Indexed(lambda: math.prod(sizes), lambda number: iteration.unraveled(number, sizes))
 
 
-def _positions_and_elements(arr: Any) -> iteration.Cursor:
+def _positions_and_elements(arr: ArrayLike) -> iteration.Cursor:
     array = array_of(arr)
     count, sizes = array.size, array.shape
     return iteration.Indexed(lambda: count, lambda number: (at := iteration.unraveled(number, sizes), array[at]))
@@ -233,7 +231,7 @@ def _positions_and_elements(arr: Any) -> iteration.Cursor:
 class _ErrorState(StandIn):
     """A program never warns, so all that is left of `np.errstate` is to refuse to raise."""
 
-    def __init__(self, **handling: Any) -> None:
+    def __init__(self, **handling: str | None) -> None:
         if not {"ignore", "warn", "print", None}.issuperset(handling.values()):
             raise unsupported("An `np.errstate` that raises or calls")
 

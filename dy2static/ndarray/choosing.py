@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -23,11 +25,12 @@ from .dtypes import inexact
 from .formulas import maximum, minimum
 from .operands import array_of, known_value, operand, promoted, result_type, value_of
 from .registry import implements
+from .typing import ArrayLike
 from .ufuncs import ABSENT, UFUNCS
 
 
 @implements("nonzero")
-def nonzero(a: Any) -> tuple[NDArray, ...]:
+def nonzero(a: ArrayLike) -> tuple[NDArray, ...]:
     x = array_of(a)
     if not x.ndim:
         raise user_error(ValueError, "Calling nonzero on 0d arrays is not allowed.")
@@ -35,20 +38,22 @@ def nonzero(a: Any) -> tuple[NDArray, ...]:
 
 
 @implements("flatnonzero")
-def flatnonzero(a: Any) -> NDArray:
+def flatnonzero(a: ArrayLike) -> NDArray:
     return made(ops.nonzero(flat(array_of(a)._as(BOOL))))
 
 
-@implements("where")
-def where(condition: Any, x: Any = ABSENT, y: Any = ABSENT, /) -> Any:
-    if x is ABSENT and y is ABSENT:
-        return nonzero(condition)
+implements("where")(
+    lambda condition, x=ABSENT, y=ABSENT, /: nonzero(condition) if x is y is ABSENT else where(condition, x, y)
+)
+
+
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> NDArray:
     mask, (values, dtype) = array_of(condition), promoted(x, y)
     return made(ops.select(*ops.broadcast_together(mask._as(BOOL), *values)), dtype, [mask, x, y], keeps_order=True)
 
 
 @implements("select")
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> NDArray:
     dtype = result_type(*map(operand, [*choicelist, default]))
     pairs = list(zip(condlist, choicelist, strict=True))[::-1]
     return functools.reduce(
@@ -57,34 +62,43 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 @implements("clip")
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> NDArray:
     x = array_of(a)
     low, high = (first if first is not None else second for first, second in ((a_min, min), (a_max, max)))
     if x.dtype.kind in "iu":  # A Python integer beyond the dtype's range is no bound.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     x = astype(x, result_type(x, *(operand(each) for each in (low, high) if each is not None)))
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+    x = x if low is None else maximum.apply(x, low)
+    return x if high is None else minimum.apply(x, high)
 
 
 @implements("round", "around")
-def round_(a: Any, decimals: Any = 0) -> Any:
+def round_(a: ArrayLike, decimals: int = 0) -> NDArray:
     x, places = array_of(a), known_value(decimals)
     if x.dtype.kind in "iu" and places >= 0:
         return astype(x, x.dtype)
-    scale, rint = 10.0 ** abs(places), UFUNCS["rint"]
+    scale, rint = 10.0 ** abs(places), UFUNCS["rint"].apply
     rounded = rint(x) if not places else rint(x * scale) / scale if places > 0 else rint(x / scale) * scale
     return astype(rounded, x.dtype) if x.dtype.kind in "iu" else rounded
 
 
-implements("fix")(lambda x: UFUNCS["trunc"](x))
+implements("fix")(lambda x: UFUNCS["trunc"].apply(x))
 implements("isposinf")(lambda x: array_of(x) == math.inf)
 implements("isneginf")(lambda x: array_of(x) == -math.inf)
 
 
 @implements("nan_to_num")
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(
+    x: ArrayLike, *, nan: ArrayLike = 0.0, posinf: ArrayLike | None = None, neginf: ArrayLike | None = None
+) -> NDArray:
     source = array_of(x)
     new = source._read()
     if source.dtype.kind == "f":
@@ -93,26 +107,28 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 
 
 @implements("sinc")
-def sinc(x: Any) -> Any:
-    angle: Any = math.pi * array_of(x)
+def sinc(x: ArrayLike) -> NDArray:
+    angle = math.pi * array_of(x)
     return result(prim.sinc(angle._read(), order=0), like=[angle], keeps_order=True)
 
 
 @implements("isclose")
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
-    x, y = operand(a), operand(b)
-    y = astype(y, inexact(y.dtype), copy=False) if isinstance(y, NDArray) else y * 1.0
-    is_near = (abs(UFUNCS["subtract"](x, y)) <= atol + rtol * abs(y)) & UFUNCS["isfinite"](y) | UFUNCS["equal"](x, y)
+def isclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> NDArray:
+    x, given = operand(a), operand(b)
+    y: Any = astype(given, inexact(given.dtype), copy=False) if isinstance(given, NDArray) else mul(given, 1.0)
+    is_near: NDArray = (abs(UFUNCS["subtract"].apply(x, y)) <= atol + rtol * abs(y)) & UFUNCS["isfinite"].apply(
+        y
+    ) | UFUNCS["equal"].apply(x, y)
     return is_near | formulas.isnan(x) & formulas.isnan(y) if equal_nan else is_near
 
 
 @implements("allclose")
-def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def allclose(a: ArrayLike, b: ArrayLike, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
     return formulas.logical_and.reduce(isclose(a, b, rtol, atol, equal_nan), None).item()
 
 
 @implements("array_equal")
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Any:
     x, y = array_of(a1), array_of(a2)
     if x.ndim != y.ndim:
         return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dims import Shape
-from dy2static.ir.dispatch import Size
+from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.positions import fitted
 from dy2static.ir.ops.layout import with_symbol
@@ -32,10 +32,11 @@ from .operands import (
     weak_kind,
 )
 from .registry import implements
+from .typing import ArrayLike, Casting, DTypeLike, Integer, Order, Real, ShapeLike
 from .ufuncs import UFUNCS
 
 
-def _strides(shape: Shape, order: Any, source: NDArray | None = None) -> memory.Strides:
+def _strides(shape: Shape, order: Order, source: NDArray | None = None) -> memory.Strides:
     backwards = range(len(shape))[::-1]
     order = "K" if order is None else order.upper()
     if order not in ("C", "F", "A", "K"):
@@ -48,7 +49,9 @@ def _strides(shape: Shape, order: Any, source: NDArray | None = None) -> memory.
     return None if axes is None or 0 in (source._strides or ()) else memory.dense(shape, axes)
 
 
-def _filled(sizes: list[Size], fill: Any, dtype: Any, order: Any, source: NDArray | None = None) -> NDArray:
+def _filled(
+    sizes: list[Size], fill: ArrayLike, dtype: DTypeLike, order: Order, source: NDArray | None = None
+) -> NDArray:
     dtype = as_dtype(dtype)
     if type(fill) is int and fill in (0, 1):
         value = ops.full(sizes, STORAGE[dtype].type(fill).item(), STORAGE[dtype])
@@ -61,10 +64,12 @@ def _filled(sizes: list[Size], fill: Any, dtype: Any, order: Any, source: NDArra
 
 
 def _constant_maker(fill: int) -> tuple[Callable[..., NDArray], Callable[..., NDArray]]:
-    def make(shape: Any, dtype: Any = None, order: Any = "C") -> NDArray:
+    def make(shape: ShapeLike, dtype: DTypeLike = None, order: Order = "C") -> NDArray:
         return _filled(shape_of(shape), fill, dtype, order)
 
-    def make_like(a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None) -> NDArray:
+    def make_like(
+        a: ArrayLike, dtype: DTypeLike = None, order: Order = "K", subok: bool = True, shape: ShapeLike | None = None
+    ) -> NDArray:
         return full_like(a, fill, dtype, order, subok, shape)
 
     return make, make_like
@@ -80,13 +85,18 @@ implements("ones_like")(ones_like)
 
 
 @implements("full", cheap_to_make=True)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> NDArray:
+def full(shape: ShapeLike, fill_value: ArrayLike, dtype: DTypeLike = None, order: Order = "C") -> NDArray:
     return _filled(shape_of(shape), fill_value, array_of(fill_value).dtype if dtype is None else dtype, order)
 
 
 @implements("full_like")
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: DTypeLike = None,
+    order: Order = "K",
+    subok: bool = True,
+    shape: ShapeLike | None = None,
 ) -> NDArray:
     x = array_of(a)
     sizes = list(x._sizes) if shape is None else shape_of(shape)
@@ -95,7 +105,13 @@ def full_like(
 
 @implements("array")
 def array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0
+    object: ArrayLike,
+    dtype: DTypeLike = None,
+    *,
+    copy: bool | None = True,
+    order: Order = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> NDArray:
     is_array = isinstance(object, (NDArray, np.ndarray, np.generic))
     x = (
@@ -120,27 +136,34 @@ def array(
 
 
 @implements("asarray", "asanyarray")
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> NDArray:
+def asarray(a: ArrayLike, dtype: DTypeLike = None, order: Order = None, *, copy: bool | None = None) -> NDArray:
     return array(a, dtype, copy=copy, order=order)
 
 
 @implements("ascontiguousarray")
-def ascontiguousarray(a: Any, dtype: Any = None) -> NDArray:
+def ascontiguousarray(a: ArrayLike, dtype: DTypeLike = None) -> NDArray:
     return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 @implements("asfortranarray")
-def asfortranarray(a: Any, dtype: Any = None) -> NDArray:
+def asfortranarray(a: ArrayLike, dtype: DTypeLike = None) -> NDArray:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements("copy")
-def copy(a: Any, order: Any = "K", subok: bool = False) -> NDArray:
+def copy(a: ArrayLike, order: Order = "K", subok: bool = False) -> NDArray:
     return array(a, order=order)
 
 
 @implements("astype")
-def astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True) -> Any:
+def astype(
+    x: ArrayLike,
+    dtype: DTypeLike,
+    order: Order = "K",
+    casting: Casting = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> NDArray:
     source = array_of(x)
     if not np.can_cast(source.dtype, as_dtype(dtype), casting):
         raise user_error(TypeError, f"Cannot cast from {source.dtype} to {np.dtype(dtype)} by the rule '{casting}'")
@@ -149,8 +172,8 @@ def astype(x: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok:
     return array(source, dtype, copy=copy or None, order=order)
 
 
-def _scalar_class(name: str) -> Callable[[Any], NDArray]:
-    def convert(value: Any, /) -> NDArray:
+def _scalar_class(name: str) -> Callable[[ArrayLike], NDArray]:
+    def convert(value: ArrayLike, /) -> NDArray:
         new = array(value, name, copy=None)
         return new if new.ndim else Scalar._of(new._read(), new.dtype)
 
@@ -162,7 +185,9 @@ for _name in (*(dtype.name for dtype in STORAGE), "longlong", "ulonglong"):
 
 
 @implements("arange")
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> NDArray:
+def arange(
+    start: Real | None = None, stop: Real | None = None, step: Real | None = None, dtype: DTypeLike = None
+) -> NDArray:
     if stop is None or start is None:
         start, stop = 0, start if stop is None else stop
     step = 1 if step is None else step
@@ -174,9 +199,11 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         count = end - first if isinstance(stride, int) and stride == 1 else -((first - end) // stride)
         value = ops.arange(with_symbol(ops.larger(count, 0))) * stride + first
     else:
-        steps = UFUNCS["ceil"](UFUNCS["divide"](UFUNCS["subtract"](stop, start), step))
+        steps = UFUNCS["ceil"].apply(UFUNCS["divide"].apply(UFUNCS["subtract"].apply(stop, start), step))
         count = as_size(Scalar._of(ops.detach(steps._as(FLOAT64))).item().__trunc__())
-        origin, following = (array_of(each)._as(as_dtype(dtype or own)) for each in (start, UFUNCS["add"](start, step)))
+        origin, following = (
+            array_of(each)._as(as_dtype(dtype or own)) for each in (start, UFUNCS["add"].apply(start, step))
+        )
         value = ops.arange(with_symbol(ops.larger(count, 0)), origin.dtype) * (following - origin) + origin
     dtype = as_dtype(dtype or own)
     return NDArray._of(dtypes.wrapped(value, dtype), dtype)
@@ -184,7 +211,13 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 
 @implements("linspace")
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: Any = 0
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Integer = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike = None,
+    axis: int = 0,
 ) -> Any:
     own = inexact(result_type(operand(start), operand(stop), 0.0))
     (first, last, _), _ = promoted(start, stop, own.type(0))
@@ -204,35 +237,42 @@ def linspace(
 
 
 @implements("logspace")
-def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None) -> Any:
+def logspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: Integer = 50,
+    endpoint: bool = True,
+    base: ArrayLike = 10.0,
+    dtype: DTypeLike = None,
+) -> NDArray:
     if array_of(base).ndim:
         raise unsupported("A `base` with dimensions")
-    points = UFUNCS["power"](base, linspace(start, stop, num, endpoint))
+    points = UFUNCS["power"].apply(base, linspace(start, stop, num, endpoint))
     return points if dtype is None else astype(points, dtype)
 
 
-def _diagonal_numbers(rows: Any, columns: Any) -> Any:
+def _diagonal_numbers(rows: Integer, columns: Integer | None) -> Value:
     sizes = shape_of([rows, rows if columns is None else columns])
     return prim.diagonal_numbers(ops.full(sizes, 0, INT64))
 
 
 @implements("eye", cheap_to_make=True)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def eye(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike = float) -> NDArray:
     return astype(made(_diagonal_numbers(N, M).equals(as_size(k))), dtype)
 
 
 @implements("identity", cheap_to_make=True)
-def identity(n: Any, dtype: Any = None) -> Any:
+def identity(n: Integer, dtype: DTypeLike = None) -> NDArray:
     return eye(n, dtype=np.dtype(dtype))
 
 
 @implements("tri")
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def tri(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike = float) -> NDArray:
     return astype(made(_diagonal_numbers(N, M) <= as_size(k)), dtype)
 
 
 @implements("indices")
-def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+def indices(dimensions: ShapeLike, dtype: DTypeLike = int, sparse: bool = False) -> NDArray | tuple[NDArray, ...]:
     sizes, dtype = shape_of(dimensions), as_dtype(dtype)
     lines = [
         ops.unsqueeze(dtypes.wrapped(ops.arange(size), dtype), [other for other in range(len(sizes)) if other != axis])
@@ -244,7 +284,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
 
 
 @implements("fromfunction", cheap_to_make=True)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
+def fromfunction(function: Callable[..., ArrayLike], shape: ShapeLike, *, dtype: DTypeLike = float) -> ArrayLike:
     return function(*indices(shape, dtype))
 
 

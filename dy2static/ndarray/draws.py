@@ -8,7 +8,7 @@ import random
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
@@ -31,8 +31,10 @@ from .box import NDArray, Scalar
 from .operands import array_of, shape_of, unsupported, weak_kind
 from .registry import FUNCTIONS, destination
 from .state import arrays
+from .typing import ArrayLike, RealArray, ShapeLike
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+Generator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
+GENERATORS = get_args(Generator)
 # If not, a draw through Python could not follow one that holds the lock.
 _LOCKS_NEST = isinstance(np.random.PCG64(0).lock, type(threading.RLock()))
 MAKERS: dict[Callable[..., Any], type] = {np.random.default_rng: np.random.Generator} | {
@@ -52,17 +54,7 @@ _PARAMETER_COUNTS = {
     ])
     for name in names.split()
 }  # fmt: skip
-_WHOLE = (
-    "poisson",
-    "geometric",
-    "zipf",
-    "logseries",
-    "binomial",
-    "negative_binomial",
-    "hypergeometric",
-    "randint",
-    "integers",
-)
+_INTEGERS = "poisson geometric zipf logseries binomial negative_binomial hypergeometric randint integers".split()  # noqa: SIM905
 # Those that draw vectors, by the place and the name of the parameter that gives their length.
 _VECTORS = {"multivariate_normal": (0, "mean", 2), "dirichlet": (0, "alpha", 1), "multinomial": (1, "pvals", 2)}
 _PYTHON_FLOATS = """random uniform triangular gauss normalvariate lognormvariate expovariate vonmisesvariate
@@ -78,13 +70,13 @@ class Stream(StandIn):
     number: Number  # Its place among those of the call.
 
 
-def method_of(stream: Stream, name: str) -> Any:
+def method_of(stream: Stream, name: str) -> Callable[..., NDArray | Number | None]:
     if not callable(getattr(stream.kind, name)):
         raise unsupported(f"`{stream.kind.__name__}.{name}`")
     return functools.partial(draw, stream, name)
 
 
-def make_generator(maker: Any, /, *args: Any, **kwargs: Any) -> Any:
+def make_generator(maker: Any, /, *args: Any, **kwargs: Any) -> Stream | np.random.Generator:
     if args and isinstance(args[0], (Stream, np.random.Generator)) and maker is np.random.default_rng:
         return args[0]
     if any(
@@ -92,7 +84,7 @@ def make_generator(maker: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         raise unsupported("Making a generator from anything but a seed")
 
-    def make(given: Any) -> tuple[Any]:
+    def make(given: Any) -> tuple[RealArray]:
         streams = effects.running.get().streams
         streams.append(maker(*given[0], **given[1]))
         return (np.array(len(streams) - 1),)
@@ -102,7 +94,7 @@ def make_generator(maker: Any, /, *args: Any, **kwargs: Any) -> Any:
     return new(Stream(MAKERS[maker], Number(number)))
 
 
-def _remember_state(generator: Any) -> None:
+def _remember_state(generator: Generator) -> None:
     """Should the program fail, the call is made again in Python, and must then draw the same numbers."""
     undo = effects.running.get().undo
     if id(generator) in undo:
@@ -116,7 +108,7 @@ def _remember_state(generator: Any) -> None:
         undo[id(generator)] = functools.partial(generator.setstate, generator.getstate())
 
 
-def _lend_bits(generator: Any) -> tuple[Any, Any]:
+def _lend_bits(generator: Any) -> tuple[RealArray, RealArray]:
     """The addresses of the C function that draws a float, and of its state. The call holds their lock to its end."""
     call = effects.running.get()
     generator = call.streams[generator] if isinstance(generator, int) else generator
@@ -127,14 +119,14 @@ def _lend_bits(generator: Any) -> tuple[Any, Any]:
     return np.array(ctypes.cast(bits.ctypes.next_double, ctypes.c_void_p).value), np.array(bits.ctypes.state_address)
 
 
-def _next_double(function: Any, state: Any) -> tuple[Any]:
+def _next_double(function: RealArray, state: RealArray) -> tuple[np.float64]:
     return (np.float64(ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(int(function))(int(state))),)
 
 
 _next_double.c_expr = "((f64 (*)(void *)){0})((void *){1})"  # type: ignore[attr-defined]
 
 
-def _uniform_without_python(generator: Any) -> Number:
+def _uniform_without_python(generator: Generator | Stream) -> Number:
     """The commonest draw in a loop. The addresses are fetched once, where the generator is first known."""
     trace, known = current(), generator.number if isinstance(generator, Stream) else generator
     arrays().use()
@@ -146,14 +138,16 @@ def _uniform_without_python(generator: Any) -> Number:
     return Number(ops.host(*arrays().lent_bits[key], callback=_next_double, results=(TensorType((), FLOAT64),)))
 
 
-def _drawn_quickly(generator: Any, action: Callable[..., Any], args: Any, kwargs: Any, dtype: DType) -> Value:
+def _drawn_quickly(
+    generator: Generator | Stream, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], dtype: DType
+) -> Value:
     """One number, from constants. In a loop, the general way to Python would cost many times what the draw does."""
     trace = current()
     if isinstance(trace, effects.DetachedTrace):
         effects.on_host(action, None)  # Which refuses it.
     index, running, convert = trace.expose(generator), effects.running.get, dtype.type
 
-    def callback() -> tuple[Any]:
+    def callback() -> tuple[np.generic]:
         call = running()
         if id(real := call.objects[index]) not in call.undo:
             _remember_state(real)
@@ -167,20 +161,20 @@ def _drawn_quickly(generator: Any, action: Callable[..., Any], args: Any, kwargs
 
 
 def _drawn(
-    generator: Any, action: Callable[..., Any], args: Any, kwargs: Any, sizes: Sequence[Size], dtype: DType | None
+    generator: Generator | Stream,
+    action: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    sizes: Sequence[Size],
+    dtype: DType | None,
 ) -> Any:
     """The value of `action(generator, *args, **kwargs)`."""
     is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
-    if (
-        storage is not None
-        and storage == dtype
-        and not sizes
-        and not is_own
-        and all(map(is_constant, (*args, *kwargs.values())))
-    ):
+    is_one_number = not sizes and storage == dtype
+    if storage is not None and is_one_number and not is_own and all(map(is_constant, (*args, *kwargs.values()))):
         return _drawn_quickly(generator, action, args, kwargs, storage)
 
-    def act(given: Any) -> tuple[Any, ...]:
+    def act(given: Any) -> tuple[RealArray, ...]:
         real = effects.running.get().streams[given[0]] if is_own else given[0]
         _remember_state(real)
         found = action(real, *given[1], **given[2])
@@ -189,12 +183,12 @@ def _drawn(
     arrays().use()
     shape = tuple(size if isinstance(size, int) else dims.ANY for size in sizes)
     types = [] if storage is None else [TensorType(shape, storage)]
-    given = (generator.number if is_own else generator, args, kwargs)
+    given = (generator.number if isinstance(generator, Stream) else generator, args, kwargs)
     found = effects.on_host(act, given, types, can_repeat=True, what=_DRAW, fix=_REPARAMETRIZE)
     return ops.reshape(found[0], sizes) if found else None
 
 
-def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def draw(generator: Generator | Stream, name: str, /, *args: Any, **kwargs: Any) -> Any:
     kind = generator.kind if isinstance(generator, Stream) else type(generator)
     method = getattr(kind, name)
     if name == "seed":
@@ -206,7 +200,7 @@ def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return _uniform_without_python(generator)
     if name in ("choice", "permutation", "shuffle"):
         return _among(generator, kind, name, *args, **kwargs)
-    dtype = dtypes.as_dtype(kwargs.get("dtype", INT64 if name in (*_WHOLE, "multinomial") else FLOAT64))
+    dtype = dtypes.as_dtype(kwargs.get("dtype", INT64 if name in (*_INTEGERS, "multinomial") else FLOAT64))
     if name in ("rand", "randn"):
         sizes, is_number = shape_of(args), not args
     elif name in _PARAMETER_COUNTS or name in _VECTORS:
@@ -227,10 +221,10 @@ def draw(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return NDArray._of(value, dtype)
     if name == "integers" or (name == "randint" and kwargs.get("dtype", int) is not int):
         return Scalar._of(value, dtype)
-    return Number(ops.cast(value, INT64 if name in _WHOLE else FLOAT64))
+    return Number(ops.cast(value, INT64 if name in _INTEGERS else FLOAT64))
 
 
-def _sizes(name: str, size: Any, parameters: Sequence[Any], kwargs: dict[str, Any]) -> list[Size]:
+def _sizes(name: str, size: ShapeLike | None, parameters: Sequence[ArrayLike], kwargs: dict[str, Any]) -> list[Size]:
     if name in _VECTORS:
         place, keyword, _ = _VECTORS[name]
         vector = array_of(parameters[place] if len(parameters) > place else kwargs[keyword])
@@ -244,7 +238,9 @@ def _sizes(name: str, size: Any, parameters: Sequence[Any], kwargs: dict[str, An
     return list(common_sizes(values)) if values else []
 
 
-def _among(generator: Any, kind: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _among(
+    generator: Generator | Stream, kind: Any, name: str, /, *args: Any, **kwargs: Any
+) -> NDArray | Number | None:
     """The generator chooses positions, as it would have, and the program gathers the elements."""
     if not args or kwargs.get("axis") or len(args) > (4 if name == "choice" else 1):
         raise unsupported(f"This call of `{name}`")
@@ -258,10 +254,13 @@ def _among(generator: Any, kind: Any, name: str, /, *args: Any, **kwargs: Any) -
     value = _drawn(generator, method, (count, *args[1:]), kwargs, [] if size is None else shape_of(size), INT64)
     positions = Number(value) if size is None else NDArray._of(value)
     chosen = FUNCTIONS["take"](pool, positions, 0) if pool.ndim else positions
-    return pool.__setitem__(..., chosen) if name == "shuffle" else chosen
+    if name != "shuffle":
+        return chosen
+    pool[...] = chosen
+    return None
 
 
-def _from_python(generator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _from_python(generator: Generator | Stream, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name == "choice" and len(args) == 1:
         count = call(len)(args[0])
         return accesses.get_item(args[0], _from_python(generator, "randrange", (count,), {}))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import ALL_DTYPES, INT32, INT64, DType
+
+from .typing import DTypeLike
 
 INT16, UINT16, UINT32, UINT64 = map(np.dtype, ("int16", "uint16", "uint32", "uint64"))
 # A uint64 is its bit pattern, which is right for wrapping arithmetic. Anything else needs `unsigned.py` or `ordered`.
@@ -25,7 +25,7 @@ def unsupported_dtype(dtype: object) -> ConversionError:
     )
 
 
-def as_dtype(given: Any) -> DType:
+def as_dtype(given: DTypeLike) -> DType:
     dtype: DType = np.dtype(given)
     if dtype not in STORAGE:
         raise unsupported_dtype(dtype.name if dtype.kind in "OUSc" and dtype.isnative else dtype)

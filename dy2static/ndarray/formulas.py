@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 from .dtypes import UINT64
 from .ufuncs import UFUNCS, Ufunc
 
-Formula = Callable[..., Any]
+Formula = Callable[..., Value | tuple[Value, Value]]
 with np.errstate(invalid="ignore"):
     _POWER_TAKES_ROOTS = bool(np.isnan(np.power(np.full(2, -np.inf), 0.5)).all())  # It depends on the release.
 _EUCLID_STEPS = 92  # What two consecutive Fibonacci numbers below 2**63 take.
@@ -180,4 +179,5 @@ Ufunc("left_shift", _left_shift, modular=True, sized=True)
 Ufunc("right_shift", _right_shift, modular=True, sized=True)
 
 add, multiply, maximum, minimum = (UFUNCS[name] for name in ("add", "multiply", "maximum", "minimum"))
-logical_and, logical_or, sqrt, isnan = (UFUNCS[name] for name in ("logical_and", "logical_or", "sqrt", "isnan"))
+logical_and, logical_or = UFUNCS["logical_and"], UFUNCS["logical_or"]
+sqrt, isnan = UFUNCS["sqrt"].apply, UFUNCS["isnan"].apply

@@ -76,7 +76,7 @@ class NumPyFront(Arrays, name=NAME):
             return None
         return np.result_type(*[each.dtype for each in operands], *[KINDS[dtype]() for dtype in numbers])
 
-    def copy(self, box: NDArray) -> Any:
+    def copy(self, box: NDArray) -> NDArray:
         return creation.astype(box, box.dtype)
 
     def recipe(self, box: NDArray, outputs: Outputs) -> Recipe:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from dy2static.ir import ops
@@ -33,6 +34,7 @@ from .operands import (
     weak_kind,
 )
 from .registry import destination, implements
+from .typing import ArrayLike, Axes, Casting, Integer, ShapeLike
 from .ufuncs import mask_of
 
 
@@ -53,14 +55,14 @@ def _cycled(values: Value, count: Size) -> Value:
 
 
 @implements("take")
-def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> NDArray:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str = "raise") -> NDArray:
     x = array_of(a)
     value, along = flat_or_along(x._read(), axis)
     return result(ops.take(value, _within(positions_of(indices), value.size(along), mode), axis=along), x.dtype)
 
 
 @implements("put")
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: NDArray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     target = destination(a)
     value = flat(target._read())
     positions = _within(flat(positions_of(ind)), value.size(0), mode)
@@ -68,7 +70,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     target._write(ops.reshape(ops.put(value, positions, new, axis=0, accumulate=False), target._sizes))
 
 
-def _index_along(x: NDArray, indices: Any, axis: Any) -> tuple[Any, ...]:
+def _index_along(x: NDArray, indices: ArrayLike, axis: int) -> tuple[NDArray, ...]:
     positions = array_of(indices)
     if positions.ndim != x.ndim or positions.dtype.kind not in "iu":
         raise user_error(ValueError, "`indices` must hold integers, and have as many dimensions as `arr`")
@@ -78,20 +80,20 @@ def _index_along(x: NDArray, indices: Any, axis: Any) -> tuple[Any, ...]:
 
 
 @implements("take_along_axis")
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> NDArray:
     x = shapes.flatten(array_of(arr)) if axis is None else array_of(arr)
     return x[_index_along(x, indices, axis or 0)]
 
 
 @implements("put_along_axis")
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+def put_along_axis(arr: NDArray, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     if axis is None:
         raise unsupported("`put_along_axis` without an axis")
     destination(arr)[_index_along(arr, indices, axis)] = values
 
 
 @implements("choose")
-def choose(a: Any, choices: Any, *, mode: str = "raise") -> NDArray:
+def choose(a: ArrayLike, choices: Sequence[ArrayLike], *, mode: str = "raise") -> NDArray:
     options = list(map(operand, listed(choices)))
     dtype, number = result_type(*options), positions_of(a)
     number = (
@@ -105,7 +107,7 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> NDArray:
 
 
 @implements("compress")
-def compress(condition: Any, a: Any, axis: Any = None) -> NDArray:
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> NDArray:
     return take(a, made(ops.nonzero(flat(array_of(condition)._as(BOOL)))), axis)
 
 
@@ -113,7 +115,7 @@ implements("extract")(lambda condition, arr: compress(condition, arr))
 
 
 @implements("delete")
-def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> NDArray:
     x = array_of(arr)
     value, along = flat_or_along(x._read(), axis)
     keep = made(ops.full([value.size(along)], True, BOOL))
@@ -125,7 +127,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 @implements("copyto")
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: NDArray, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True) -> None:
     target, source = destination(dst), operand(src)
     if kind := weak_kind(source):
         source = made(value_of(source, dtype := result_type(target, kind())), dtype)
@@ -136,14 +138,14 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @implements("putmask")
-def putmask(a: Any, /, mask: Any, values: Any) -> None:
+def putmask(a: NDArray, /, mask: ArrayLike, values: ArrayLike) -> None:
     target = destination(a)
     new = ops.reshape(_cycled(flat(assigned(values, target.dtype)), ops.size_product(target._sizes)), target._sizes)
     target._write(ops.select(ops.reshape(array_of(mask)._as(BOOL), target._sizes), new, target._read()))
 
 
 @implements("fill_diagonal")
-def fill_diagonal(a: Any, val: Any) -> None:
+def fill_diagonal(a: NDArray, val: ArrayLike) -> None:
     target, diagonal = destination(a), views.Diagonal.at(0)
     if target.ndim != 2:
         raise unsupported("`fill_diagonal` of an array that is not a matrix")
@@ -152,12 +154,12 @@ def fill_diagonal(a: Any, val: Any) -> None:
 
 
 @implements("diag_indices")
-def diag_indices(n: Any, ndim: int = 2) -> tuple[NDArray, ...]:
+def diag_indices(n: Integer, ndim: int = 2) -> tuple[NDArray, ...]:
     return (arange(n),) * ndim
 
 
 @implements("diag_indices_from")
-def diag_indices_from(arr: Any) -> Any:
+def diag_indices_from(arr: ArrayLike) -> tuple[NDArray, ...]:
     x = array_of(arr)
     ops.require(x.ndim >= 2, ValueError, "input array must be at least 2-d")
     for size in x._sizes[1:]:
@@ -166,7 +168,7 @@ def diag_indices_from(arr: Any) -> Any:
 
 
 @implements("unravel_index")
-def unravel_index(indices: Any, shape: Any) -> tuple[NDArray, ...]:
+def unravel_index(indices: ArrayLike, shape: ShapeLike) -> tuple[NDArray, ...]:
     sizes, positions = shape_of(shape), positions_of(indices)
     is_inside = ops.reduce_min.over((positions >= 0) & (positions < ops.size_product(sizes)))
     ops.require(is_inside, ValueError, "an index is out of bounds for the shape")
@@ -174,7 +176,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[NDArray, ...]:
 
 
 @implements("ravel_multi_index")
-def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+def ravel_multi_index(multi_index: Sequence[ArrayLike], dims: ShapeLike) -> NDArray:
     total: Any = 0
     for row, size in zip(stack(shapes.broadcast_arrays(*multi_index)), shape_of(dims), strict=True):
         positions = positions_of(row)
@@ -186,7 +188,7 @@ def ravel_multi_index(multi_index: Any, dims: Any) -> Any:
 
 
 @implements("bincount")
-def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> NDArray:
+def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: Integer = 0) -> NDArray:
     positions = positions_of(x)
     if positions.rank != 1:
         raise user_error(ValueError, "`x` must have one dimension")
@@ -195,7 +197,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> NDArray:
 
 
 @implements("lib.stride_tricks.sliding_window_view")
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> NDArray:
+def sliding_window_view(x: ArrayLike, window_shape: ShapeLike, axis: Axes = None) -> NDArray:
     source, widths = array_of(x), shape_of(window_shape)
     axes, value = (
         [axis_of(each, source.ndim) for each in listed(range(source.ndim) if axis is None else axis)],
@@ -213,7 +215,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> NDArray:
 
 
 @implements("insert")
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None) -> NDArray:
     x = shapes.flatten(array_of(arr)) if axis is None else array_of(arr)
     if isinstance(obj, slice) or array_of(obj).ndim or array_of(values).ndim > min(x.ndim, 1) or x.ndim > 2:
         raise unsupported("`insert` of anything but a number or a vector, at one position,")
@@ -228,6 +230,6 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 
 @implements("resize")
-def resize(a: Any, new_shape: Any) -> NDArray:
+def resize(a: ArrayLike, new_shape: ShapeLike) -> NDArray:
     x, sizes = array_of(a), shape_of(new_shape)
     return made(ops.reshape(_cycled(flat(x._read()), ops.size_product(sizes)), sizes), x.dtype)

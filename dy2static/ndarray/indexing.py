@@ -18,8 +18,9 @@ from ..core.indexing import Selection, as_size, slice_bounds
 from ..core.number import Number
 from . import views
 from .box import NDArray, Scalar, made, result, with_unknown_layout
-from .operands import array_of, assigned, operand, ordered_value, weak_kind
+from .operands import array_of, assigned, ordered_value, weak_kind
 from .state import arrays
+from .typing import ArrayLike, Index, IndexEntry
 from .views import Lens
 
 
@@ -42,7 +43,7 @@ def _entry(given: Any) -> Any:
     return array.item() if isinstance(array, Scalar) else NDArray._of(ops.cast(ordered_value(array), INT64))
 
 
-def prepared(x: NDArray, index: Any) -> tuple[NDArray, list[Any]]:
+def prepared(x: NDArray, index: Index) -> tuple[NDArray, list[IndexEntry]]:
     """A slice whose step only the program knows becomes a view of its own first."""
     entries = list(map(_entry, index if isinstance(index, tuple) else (index,)))
     if not any(isinstance(entry, slice) and type(entry.step) is Number for entry in entries):
@@ -56,19 +57,19 @@ def prepared(x: NDArray, index: Any) -> tuple[NDArray, list[Any]]:
     return x, [NDArray._of(entry) if isinstance(entry, Value) else entry for entry in entries]
 
 
-def _is_basic(entries: list[Any], rank: int) -> bool:
+def _is_basic(entries: list[IndexEntry], rank: int) -> bool:
     """An array without dimensions makes a copy of a row, but counts as an integer in the index of one element."""
     if _is_element(entries, rank):
         return True
     return not any(isinstance(entry, NDArray) or not _is_plain(entry) for entry in entries)
 
 
-def _is_plain(entry: Any) -> bool:
+def _is_plain(entry: IndexEntry) -> bool:
     return entry is None or entry is Ellipsis or isinstance(entry, (slice, int, Number))
 
 
-def _is_element(entries: list[Any], rank: int) -> bool:
-    def is_integer(entry: Any) -> bool:
+def _is_element(entries: list[IndexEntry], rank: int) -> bool:
+    def is_integer(entry: IndexEntry) -> bool:
         return isinstance(entry, (int, Number)) or (
             isinstance(entry, NDArray) and (entry.ndim, entry.dtype) == (0, INT64)
         )
@@ -76,7 +77,7 @@ def _is_element(entries: list[Any], rank: int) -> bool:
     return len(entries) == rank and all(map(is_integer, entries))
 
 
-def _focused(x: NDArray, entries: list[Any]) -> tuple[NDArray, Lens]:
+def _focused(x: NDArray, entries: list[IndexEntry]) -> tuple[NDArray, Lens]:
     parent, lens = views.lens_of(x)
     remaining, axes = iter(lens.axes), list[int | None]()
     for entry in indexing.normalized(tuple(entries), len(lens.axes)):
@@ -94,7 +95,7 @@ def _focused(x: NDArray, entries: list[Any]) -> tuple[NDArray, Lens]:
     return parent, replace(lens, axes=tuple(axes))
 
 
-def getitem(x: NDArray, index: Any) -> NDArray:
+def getitem(x: NDArray, index: Index) -> NDArray:
     x, entries = prepared(x, index)
     if _is_basic(entries, x.ndim):
         parent, lens = _focused(x, entries)
@@ -109,7 +110,7 @@ def getitem(x: NDArray, index: Any) -> NDArray:
     return taken if 0 in selection.positions else with_unknown_layout(taken)
 
 
-def setitem(x: NDArray, index: Any, source: Any) -> None:
+def setitem(x: NDArray, index: Index, source: ArrayLike) -> None:
     if isinstance(x, Scalar) or x._is_read_only:
         x._write(x._read())
     x, entries = prepared(x, index)
@@ -122,6 +123,5 @@ def setitem(x: NDArray, index: Any, source: Any) -> None:
             raise user_error(ValueError, "setting an array element with a sequence")
         parent._write(lens.write(parent._read(), fitted(new, lens.sizes)))
         return
-    is_array = isinstance(source, (NDArray, np.generic))
-    new = operand(source)._as(x.dtype) if is_array else assigned(source, x.dtype)
+    new = array_of(source)._as(x.dtype) if isinstance(source, (NDArray, np.generic)) else assigned(source, x.dtype)
     x._write(indexing.written(x._read(), entries[0] if len(entries) == 1 else tuple(entries), new))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,16 @@ from .operands import (
     value_of,
 )
 from .registry import implements
+from .typing import ArrayLike, Axes, DTypeLike, Integer, ShapeLike
 
 
-def _joined(arrays: Any, axis: Any, dtype: Any, prepare: Callable[[Any], NDArray], stacked: bool = False) -> Any:
+def _joined(
+    arrays: Sequence[ArrayLike],
+    axis: int | Callable[[int], int],
+    dtype: DTypeLike,
+    prepare: Callable[[ArrayLike], NDArray],
+    stacked: bool = False,
+) -> NDArray:
     if has_segment(listed(arrays)):
         found = joined_segments(arrays, axis, stacked, prepare)
         return found if dtype is None else astype(found, dtype, casting="same_kind")
@@ -59,16 +66,16 @@ def _joined(arrays: Any, axis: Any, dtype: Any, prepare: Callable[[Any], NDArray
 
 
 @implements("concatenate", "concat")
-def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Any:
+def concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dtype: DTypeLike = None) -> NDArray:
     return _joined(arrays, axis or 0, dtype, array_of if axis is not None else lambda x: shapes.flatten(array_of(x)))
 
 
 @implements("stack")
-def stack(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+def stack(arrays: Sequence[ArrayLike], axis: int = 0, *, dtype: DTypeLike = None) -> NDArray:
     return _joined(arrays, axis, dtype, array_of, stacked=True)
 
 
-def _as_columns(given: Any) -> Any:
+def _as_columns(given: ArrayLike) -> NDArray:
     return shapes.transpose(shapes.atleast_2d(given)) if array_of(given).ndim < 2 else array_of(given)
 
 
@@ -79,7 +86,7 @@ implements("column_stack")(lambda tup: _joined(tup, 1, None, _as_columns))
 implements("append")(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
 
-def side_by_side(parts: Any, as_columns: bool) -> Any:
+def side_by_side(parts: Sequence[ArrayLike], as_columns: bool) -> NDArray:
     """`np.r_[parts]`, or `np.c_[parts]`, in which Python's numbers are weak."""
     dtype = result_type(*map(operand, parts))
     arrays = [made(value_of(operand(part), dtype), dtype) for part in parts]
@@ -87,11 +94,11 @@ def side_by_side(parts: Any, as_columns: bool) -> Any:
 
 
 @implements("block")
-def block(arrays: Any) -> Any:
-    def depth(part: Any) -> int:
+def block(arrays: ArrayLike) -> NDArray:
+    def depth(part: ArrayLike) -> int:
         return 1 + depth(part[0]) if isinstance(part, list) else 0
 
-    def assembled(part: Any) -> Any:
+    def assembled(part: ArrayLike) -> NDArray:
         if not isinstance(part, list):
             return array_of(part)
         if len({*map(depth, part)}) != 1:
@@ -104,18 +111,18 @@ def block(arrays: Any) -> Any:
 
 
 @implements("argwhere")
-def argwhere(a: Any) -> Any:
+def argwhere(a: ArrayLike) -> NDArray:
     return with_unknown_layout(stack(nonzero(a), 1))
 
 
 @implements("tile")
-def tile(A: Any, reps: Any) -> NDArray:
+def tile(A: ArrayLike, reps: ShapeLike) -> NDArray:
     x = array_of(A)
     return made(arranging.tile(x._read(), shape_of(reps)), x.dtype, [x])
 
 
 @implements("repeat")
-def repeat(a: Any, repeats: Any, axis: Any = None) -> NDArray:
+def repeat(a: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> NDArray:
     x, counts = array_of(a), positions_of(repeats)
     value, along = flat_or_along(x._read(), axis)
     if not counts.shape:
@@ -124,7 +131,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> NDArray:
 
 
 @implements("roll")
-def roll(a: Any, shift: Any, axis: Any = None) -> NDArray:
+def roll(a: ArrayLike, shift: ShapeLike, axis: Axes = None) -> NDArray:
     x = array_of(a)
     value = flat(x._read()) if axis is None else x._read()
     shifts, axes = listed(shift), listed(axis or 0)
@@ -135,7 +142,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> NDArray:
     return made(ops.reshape(value, x._sizes), x.dtype, [x], keeps_order=axis is not None)
 
 
-def _pairs(given: Any, rank: int) -> list[list[Any]]:
+def _pairs(given: ArrayLike, rank: int) -> list[list[Any]]:
     """What to use before and after each axis."""
     rows = listed(given)
     rows = [listed(row) for row in rows] if rows and array_of(given).ndim == 2 else [rows]
@@ -156,7 +163,7 @@ def _source_of_padding(mode: str, places: Value, size: Size) -> Value:
 
 
 @implements("pad")
-def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> NDArray:
+def pad(array: ArrayLike, pad_width: ArrayLike, mode: str = "constant", *, constant_values: ArrayLike = 0) -> NDArray:
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         raise unsupported(f"The mode {mode!r} of `numpy.pad`")
     x = array_of(array)
@@ -177,7 +184,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
 
 
 @implements("diag")
-def diag(v: Any, k: Any = 0) -> NDArray:
+def diag(v: ArrayLike, k: Integer = 0) -> NDArray:
     x, offset = array_of(v), as_size(k)
     if x.ndim == 2:
         return shapes.diagonal(x, k)
@@ -191,13 +198,13 @@ implements("diagflat")(lambda v, k=0: diag(shapes.flatten(array_of(v)), k))
 
 
 @implements("tril")
-def tril(m: Any, k: Any = 0) -> Any:
+def tril(m: ArrayLike, k: Integer = 0) -> NDArray:
     x = array_of(m)
     return where(tri(x.shape[-2:][0], x.shape[-1], k, bool), x, x.dtype.type(0))
 
 
 @implements("triu")
-def triu(m: Any, k: Any = 0) -> Any:
+def triu(m: ArrayLike, k: Any = 0) -> NDArray:
     x = array_of(m)
     return where(tri(x.shape[-2:][0], x.shape[-1], k - 1, bool), x.dtype.type(0), x)
 

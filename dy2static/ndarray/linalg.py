@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .formulas import sqrt
 from .operands import array_of, axes_of, known_value, unsupported
 from .products import matmul
 from .registry import implements
+from .typing import ArrayLike, Axes
 
 
 def _dtype_for(*arrays: NDArray) -> DType:
@@ -39,7 +41,7 @@ def _square(x: NDArray) -> Value:
 
 
 @implements("linalg.solve")
-def solve(a: Any, b: Any) -> NDArray:
+def solve(a: ArrayLike, b: ArrayLike) -> NDArray:
     x, y = array_of(a), array_of(b)
     matrix, right = _square(x), ops.unsqueeze(y._as(FLOAT64), [1] if y.ndim == 1 else [])
     if y.ndim == 0:
@@ -52,12 +54,12 @@ def solve(a: Any, b: Any) -> NDArray:
 
 
 @implements("linalg.inv")
-def inv(a: Any) -> NDArray:
+def inv(a: ArrayLike) -> NDArray:
     return made(ops.cast(inverse(_square(x := array_of(a))), _dtype_for(x)))
 
 
 @implements("linalg.cholesky")
-def cholesky(a: Any, /, *, upper: bool = False) -> NDArray:
+def cholesky(a: ArrayLike, /, *, upper: bool = False) -> NDArray:
     matrix = _square(x := array_of(a))
     matrix = ops.swap_last(matrix) if upper else matrix
     # NumPy reads one triangle, so that is where the gradient belongs.
@@ -66,19 +68,19 @@ def cholesky(a: Any, /, *, upper: bool = False) -> NDArray:
 
 
 @implements("linalg.det")
-def det(a: Any) -> Any:
+def det(a: ArrayLike) -> NDArray:
     return result(ops.cast(prim.det(_square(x := array_of(a))), _dtype_for(x)))
 
 
 @implements("linalg.slogdet")
-def slogdet(a: Any) -> Any:
+def slogdet(a: ArrayLike) -> tuple[NDArray, NDArray]:
     sign, size = apply(prim.slogdet, _square(x := array_of(a)))
     parts = (result(ops.cast(each, _dtype_for(x))) for each in (sign, size))
     return type(np.linalg.slogdet(np.eye(1)))(*parts)
 
 
 @implements("linalg.svdvals")
-def svdvals(x: Any, /) -> Any:
+def svdvals(x: ArrayLike, /) -> NDArray:
     matrix = array_of(x)
     if matrix.ndim < 2:
         raise user_error(np.linalg.LinAlgError, "Array must be at least two-dimensional")
@@ -87,7 +89,7 @@ def svdvals(x: Any, /) -> Any:
     return made(ops.cast(prim.singular_values(value), _dtype_for(matrix)))
 
 
-def _vector_norm(x: NDArray, order: Any, axis: Any) -> Any:
+def _vector_norm(x: NDArray, order: float | str | None, axis: Axes) -> NDArray:
     if order is None or order == 2:
         return sqrt(reductions.sum_(x * x, axis))
     if order in (math.inf, -math.inf):
@@ -99,7 +101,7 @@ def _vector_norm(x: NDArray, order: Any, axis: Any) -> Any:
     return reductions.sum_(abs(x) ** float(order), axis) ** (1 / float(order))
 
 
-def _matrix_norm(x: NDArray, order: Any, axes: list[int]) -> Any:
+def _matrix_norm(x: NDArray, order: Any, axes: list[int]) -> NDArray:
     x = shapes.moveaxis(x, axes, [-2, -1])
     if order in (None, "fro", "f"):
         return _vector_norm(x, 2, (-2, -1))
@@ -110,7 +112,7 @@ def _matrix_norm(x: NDArray, order: Any, axes: list[int]) -> Any:
 
 
 @implements("linalg.norm")
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> NDArray:
+def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> NDArray:
     source, order = array_of(x), known_value(ord)
     source, axes = astype(source, inexact(source.dtype), copy=False), axes_of(axis, source.ndim)
     if len(axes) == 1 or (axis is None and order is None):
@@ -123,7 +125,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> N
 
 
 @implements("linalg.matrix_power")
-def matrix_power(a: Any, n: Any) -> Any:
+def matrix_power(a: ArrayLike, n: int) -> NDArray:
     x, exponent = array_of(a), int(known_value(n))
     matrix = _square(x)
     if exponent == 0:
@@ -135,7 +137,7 @@ def matrix_power(a: Any, n: Any) -> Any:
 
 
 @implements("linalg.multi_dot")
-def multi_dot(arrays: Any) -> Any:
+def multi_dot(arrays: Sequence[ArrayLike]) -> NDArray:
     if len(arrays) < 2 or any(array_of(each).ndim != 2 for each in arrays[1:-1]):
         raise unsupported("`multi_dot` of anything but a chain of matrices")
-    return functools.reduce(matmul, arrays)
+    return functools.reduce(matmul, arrays[2:], matmul(arrays[0], arrays[1]))

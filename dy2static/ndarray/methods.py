@@ -16,6 +16,7 @@ from . import choosing, creation, gathering, indexing, products, reductions, reg
 from .box import NDArray, Scalar
 from .operands import array_of, unsupported
 from .registry import FUNCTIONS
+from .typing import ArrayLike, Index, Order
 from .ufuncs import UFUNCS
 
 _ARITHMETIC = {
@@ -53,18 +54,18 @@ class Flat(NDArray):
     def _kind(self) -> type:
         return np.flatiter
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Index) -> NDArray:
         found = indexing.getitem(self, index)
         return found._frozen() if found._root is not None else found
 
-    def __setitem__(self, index: Any, values: Any) -> None:
+    def __setitem__(self, index: Index, values: ArrayLike) -> None:
         if array_of(values).ndim:  # They are repeated as often as it takes.
             FUNCTIONS["put"](self._parent, creation.arange(self.size)[index], values)
         else:
             indexing.setitem(self, index, values)
 
 
-def _shortcut_for_power(base: NDArray, exponent: Any) -> str | None:
+def _shortcut_for_power(base: NDArray, exponent: ArrayLike | complex) -> str | None:
     """NumPy's own, which differ from `power` in a bool's dtype and at minus infinity."""
     if type(exponent) is int and exponent == 2:
         return "square"
@@ -110,21 +111,21 @@ def _item(self: NDArray, *index: Any) -> Any:
     ].item()
 
 
-def _tolist(self: Any) -> Any:
+def _tolist(self: NDArray) -> Any:
     return [_tolist(row) for row in self] if self.ndim else self.item()
 
 
-def _sort(self: NDArray, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+def _sort(self: NDArray, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
     self._write(sorting.sort(self, axis)._read())
 
 
-def _fill(self: NDArray, value: Any) -> None:
+def _fill(self: NDArray, value: ArrayLike) -> None:
     if array_of(value).ndim:
         raise user_error(ValueError, "setting an array element with a sequence.")
     self[...] = value
 
 
-def _reshape(self: NDArray, *shape: Any, order: Any = "C") -> NDArray:
+def _reshape(self: NDArray, *shape: Any, order: Order = "C") -> NDArray:
     return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
 
@@ -132,11 +133,11 @@ def _transpose(self: NDArray, *axes: Any) -> NDArray:
     return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _contains(self: NDArray, item: Any) -> Any:
+def _contains(self: NDArray, item: ArrayLike) -> Any:
     return FUNCTIONS["any"](self == item).item()
 
 
-def _round(self: NDArray, digits: Any = None) -> Any:
+def _round(self: NDArray, digits: int | None = None) -> Any:
     if not isinstance(self, Scalar):
         raise user_error(TypeError, "type numpy.ndarray doesn't define __round__ method")
     return round(self.item()) if digits is None else choosing.round_(self, digits)

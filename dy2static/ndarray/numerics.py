@@ -28,17 +28,18 @@ from .products import matmul
 from .registry import implements
 from .shapes import along
 from .sorting import searchsorted
+from .typing import ArrayLike, Axes, Integer, Operand
 from .ufuncs import ABSENT
 
 _MOST_TAPS = 64  # A filter up to this long is a fused sum of slices.
 
 
-def _neighbours(x: NDArray, axis: int) -> tuple[Any, Any]:
+def _neighbours(x: NDArray, axis: int) -> tuple[NDArray, NDArray]:
     return along(x, axis, slice(None, -1)), along(x, axis, slice(1, None))
 
 
 @implements("diff")
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ABSENT, append: Any = ABSENT) -> Any:
+def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = ABSENT, append: ArrayLike = ABSENT) -> NDArray:
     x, count = array_of(a), known_value(n)
     ops.require(count >= 0, ValueError, "order must be non-negative")
     axis = axis_of(axis, x.ndim)
@@ -77,7 +78,7 @@ def _slopes(f: NDArray, spacing: Any) -> NDArray:
 
 
 @implements("gradient")
-def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None) -> NDArray | tuple[NDArray, ...]:
     x = array_of(f)
     x, axes = astype(x, inexact(x.dtype), copy=False), axes_of(axis, x.ndim)
     is_shared = len(varargs) == 1 and not array_of(varargs[0]).ndim
@@ -92,7 +93,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None) -> Any:
 
 
 @implements("trapezoid")
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> NDArray:
     heights = array_of(y)
     along_y = axis_of(axis, heights.ndim)
     if x is not None:
@@ -103,7 +104,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 @implements("interp")
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> NDArray:
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
+) -> NDArray:
     at, points, heights = (astype(each, FLOAT64) for each in (x, xp, fp))
     if points.ndim != 1 or heights.ndim != 1:
         raise user_error(ValueError, "`xp` and `fp` must have one dimension")
@@ -123,7 +126,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> NDA
 
 
 @implements("polyval")
-def polyval(p: Any, x: Any) -> Any:
+def polyval(p: ArrayLike, x: ArrayLike) -> NDArray:
     coefficients, at = array_of(p), array_of(x)
     if not isinstance(coefficients._dims[0], int):
         raise unsupported("A polynomial whose degree only the running program knows")
@@ -131,14 +134,14 @@ def polyval(p: Any, x: Any) -> Any:
 
 
 @implements("vander")
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+def vander(x: ArrayLike, N: Integer | None = None, increasing: bool = False) -> NDArray:
     column = array_of(x)[:, None]
     powers = arange(column.shape[0] if N is None else N)
     return column ** (powers if increasing else powers[::-1])
 
 
 @implements("convolve")
-def convolve(a: Any, v: Any, mode: str = "full", *, leans_right: bool = False) -> Any:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full", *, leans_right: bool = False) -> NDArray:
     values, dtype = promoted(*map(shapes.atleast_1d, (a, v)))
     if any(value.rank != 1 for value in values) or mode not in ("full", "same", "valid"):
         raise user_error(ValueError, "expected two vectors, and the mode 'full', 'same' or 'valid'")
@@ -179,24 +182,26 @@ def convolve(a: Any, v: Any, mode: str = "full", *, leans_right: bool = False) -
 
 
 @implements("correlate")
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> NDArray:
     return convolve(a, array_of(v)[::-1], mode, leans_right=True)
 
 
 @implements("cov")
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+def cov(
+    m: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, bias: bool = False, ddof: Operand | None = None
+) -> NDArray:
     parts = [array_of(each) for each in (m, y) if each is not None]
     if any(part.ndim > 2 for part in parts):
         raise user_error(ValueError, "the data has more than 2 dimensions")
     rows = [shapes.atleast_2d(part) if rowvar or part.ndim < 2 else shapes.transpose(part) for part in parts]
     data = concatenate(rows, dtype=np.result_type(FLOAT64, *(part.dtype for part in parts)))
     data = data - reductions.mean(data, 1, keepdims=True)
-    freedom = maximum(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    freedom = maximum.apply(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     return shapes.squeeze(matmul(data, shapes.transpose(data)) / freedom)
 
 
 @implements("corrcoef")
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True) -> NDArray:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from . import dtypes, memory
 from .box import ArrayType, NDArray, Scalar, made, with_unknown_layout
 from .dtypes import STORAGE, UINT64, as_dtype
 from .state import arrays
+from .typing import ArrayLike, Axes, Index, Operand, ShapeLike
 
 _PYTHON_NUMBERS = (bool, int, float)
 
@@ -64,12 +65,16 @@ def weak_kind(x: Any) -> type | None:
     return x.kind if type(x) is Number else type(x) if type(x) in _PYTHON_NUMBERS else None
 
 
-def operand(x: Any) -> Any:
+def is_weak(x: Index) -> TypeGuard[Number | float]:
+    return weak_kind(x) is not None
+
+
+def operand(x: ArrayLike) -> Operand:
     """An array, or a Python number."""
-    return x if weak_kind(x) or isinstance(x, NDArray) else array_of(x)
+    return x if isinstance(x, NDArray) or is_weak(x) else array_of(x)
 
 
-def array_of(x: Any) -> NDArray:
+def array_of(x: ArrayLike) -> NDArray:
     """To be read from: it may be a `Scalar`, or a copy of a real array."""
     if isinstance(x, NDArray):
         return x
@@ -86,7 +91,7 @@ def array_of(x: Any) -> NDArray:
     raise unsupported(f"Making an array of a `{type(x).__name__}`")
 
 
-def from_items(items: Sequence[Any], dtype: DType | None = None) -> NDArray:
+def from_items(items: Sequence[ArrayLike], dtype: DType | None = None) -> NDArray:
     """`np.array` of a list or a tuple."""
     if lists.has_segment(items):
         joined = joined_segments(items, 0, stacked=True)
@@ -100,7 +105,10 @@ def from_items(items: Sequence[Any], dtype: DType | None = None) -> NDArray:
 
 
 def joined_segments(
-    items: Sequence[Any], axis: Any, stacked: bool, prepare: Callable[[Any], NDArray] | None = None
+    items: Sequence[ArrayLike],
+    axis: int | Callable[[int], int],
+    stacked: bool,
+    prepare: Callable[[ArrayLike], NDArray] | None = None,
 ) -> NDArray:
     """`np.stack` or `np.concatenate` of a list of unknown length; or, without `prepare`, `np.array` of it."""
     segment = lists.as_segment(items)
@@ -115,7 +123,7 @@ def joined_segments(
     return joined if schema.box_type.is_dense else with_unknown_layout(joined)
 
 
-def _as_array(prepare: Any, item: Any) -> NDArray:
+def _as_array(prepare: Callable[[ArrayLike], NDArray], item: ArrayLike) -> NDArray:
     array = prepare(item)
     return made(array._read(), array.dtype, [array])
 
@@ -124,7 +132,7 @@ def result_type(*operands: Any) -> DType:
     return np.result_type(*[kind() if (kind := weak_kind(each)) else each.dtype for each in operands])
 
 
-def value_of(x: Any, dtype: DType) -> Value:
+def value_of(x: Operand, dtype: DType) -> Value:
     """An `operand` in the storage of `dtype`. A Python integer has to fit."""
     if isinstance(x, NDArray):
         return x._as(dtype)
@@ -140,7 +148,7 @@ def value_of(x: Any, dtype: DType) -> Value:
     return ops.cast(x.value, STORAGE[dtype])
 
 
-def assigned(x: Any, dtype: DType) -> Value:
+def assigned(x: ArrayLike, dtype: DType) -> Value:
     """What `array[...] = x` stores. A NumPy scalar goes into a signed integer as a Python number would."""
     if isinstance(x, (list, tuple)):
         return (from_items(x, dtype) if holds_traced(x) else constant(np.array(x, dtype)))._read()
@@ -150,7 +158,7 @@ def assigned(x: Any, dtype: DType) -> Value:
     return value_of(x, dtype)
 
 
-def promoted(*given: Any) -> tuple[list[Value], DType]:
+def promoted(*given: ArrayLike) -> tuple[list[Value], DType]:
     operands = list(map(operand, given))
     dtype = result_type(*operands)
     return [value_of(each, dtype) for each in operands], dtype
@@ -160,7 +168,7 @@ def ordered_value(x: NDArray) -> Value:
     return dtypes.ordered(x._read(), x.dtype)
 
 
-def positions_of(x: Any) -> Value:
+def positions_of(x: ArrayLike) -> Value:
     """An argument that must hold integers."""
     array = constant(np.zeros(0, INT64)) if isinstance(x, (list, tuple)) and not x else array_of(x)
     if array.dtype.kind == "f":
@@ -175,18 +183,18 @@ def listed(given: Any) -> list[Any]:
     return [given]
 
 
-def shape_of(shape: Any) -> list[Size]:
+def shape_of(shape: ShapeLike) -> list[Size]:
     return [as_length(size) for size in listed(shape)]
 
 
-def axis_of(axis: Any, rank: int) -> int:
+def axis_of(axis: int, rank: int) -> int:
     number = operator.index(axis)
     if not -rank <= number < rank:
         raise np.exceptions.AxisError(number, rank)
     return number % rank
 
 
-def axes_of(axis: Any, rank: int) -> list[int]:
+def axes_of(axis: Axes, rank: int) -> list[int]:
     """In the order given. None means all."""
     axes = list(range(rank)) if axis is None else [axis_of(each, rank) for each in listed(axis)]
     if len(set(axes)) < len(axes):
@@ -194,12 +202,12 @@ def axes_of(axis: Any, rank: int) -> list[int]:
     return axes
 
 
-def flat_or_along(value: Value, axis: Any) -> tuple[Value, int]:
+def flat_or_along(value: Value, axis: int | None) -> tuple[Value, int]:
     return (flat(value), 0) if axis is None else (value, axis_of(axis, value.rank))
 
 
 def known_value(x: Any) -> Any:
-    """`x` with real arrays for its boxes, or a refusal if an input has a say in one."""
+    """`x` with real arrays for its boxes, or a refusal if one depends on an input."""
     if isinstance(x, NDArray):
         return x._array("This argument")[()] if isinstance(x, Scalar) else x._array("This argument")
     if type(x) in (list, tuple):

@@ -16,6 +16,7 @@ from dy2static.ir.program import Operation
 from dy2static.ir.types import Array, DType
 
 from ..core.eager.placement import may_overlap
+from ..core.eager.values import EagerValue
 from ..core.front import IN_USE, Outputs, Recipe
 from ..core.number import python_size
 from ..runtime.trace import current
@@ -24,6 +25,7 @@ from .box import NDArray, Scalar
 from .methods import Flat
 from .operands import unsupported
 from .state import arrays
+from .typing import Index
 
 _MOST_WINDOWS = 8
 
@@ -54,7 +56,7 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
     position, back = builder.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
     xp = sys.modules[arrays().library or "numpy"]
 
-    def make(outputs: Sequence[Any], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
+    def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
         array = _exclusive(xp.asarray(outputs[position].array), dtype, memo)
         return array if back == order == tuple(sorted(order)) else array.transpose(back)
 
@@ -111,6 +113,6 @@ def _window(builder: Outputs, write: Operation, dtype: DType) -> Recipe:
     return make
 
 
-def store(array: Array, windows: Sequence[tuple[Any, Array]]) -> None:
+def store(array: Array, windows: Sequence[tuple[Index, Array]]) -> None:
     for index, new in windows:
         array[index] = new

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from .operands import unsupported
+from .typing import ArrayLike, DTypeLike, RealArray
 
 
-def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+def fromiter(iter: Iterable[ArrayLike], dtype: DTypeLike, count: int = -1) -> RealArray:
     items = [np.array([item], dtype)[0] for item in iter]  # As an item of a list, a NaN is no integer.
     if len(items) < count:
         raise ValueError("iterator too short")
@@ -17,7 +20,9 @@ def fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
     return made if count < 0 else made[:count].copy()
 
 
-def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(
+    func1d: Callable[..., ArrayLike], axis: int, arr: npt.ArrayLike, *args: Any, **kwargs: Any
+) -> RealArray:
     lines = np.moveaxis(np.asarray(arr), axis, -1)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
@@ -29,7 +34,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
     return np.moveaxis(results, range(lines.ndim - 1, results.ndim), range(axis, axis + first.ndim))
 
 
-def vectorized(function: Any, dtype: Any, args: Any) -> Any:
+def vectorized(function: Callable[..., ArrayLike], dtype: DTypeLike, args: Sequence[npt.ArrayLike]) -> RealArray:
     """As in NumPy, a first call on the first elements decides the dtype, and the others are on Python's numbers."""
     if dtype is None:
         first = function(*[np.ravel(each)[0] for each in args])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
@@ -21,9 +20,10 @@ from .formulas import multiply
 from .joining import stack
 from .operands import array_of, axes_of, known_value, promoted, unsupported
 from .registry import implements
+from .typing import ArrayLike, Axes, DTypeLike, Integer
 
 
-def _summed(formula: Callable[..., Value], *given: Any) -> NDArray:
+def _summed(formula: Callable[..., Value], *given: ArrayLike) -> NDArray:
     """A sum of products, which for bools says whether there is any."""
     values, dtype = promoted(*map(array_of, given))
     total = formula(*[ops.cast(value, INT64) if dtype == BOOL else value for value in values])
@@ -44,13 +44,13 @@ def _matmul(x: Value, y: Value) -> Value:
 
 
 @implements("matmul", "linalg.matmul")
-def matmul(x1: Any, x2: Any, /) -> NDArray:
+def matmul(x1: ArrayLike, x2: ArrayLike, /) -> NDArray:
     product = _summed(_matmul, x1, x2)
     return made(product._read(), product.dtype, [x1, x2]) if product.ndim > 2 else product
 
 
 @implements("tensordot")
-def tensordot(a: Any, b: Any, axes: Any = 2) -> NDArray:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[Axes] = 2) -> NDArray:
     def contract(x: Value, y: Value) -> Value:
         given = known_value(axes)
         pair = given if isinstance(given, (list, tuple)) else (range(-given, 0), range(given))
@@ -70,26 +70,26 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> NDArray:
 
 
 @implements("dot")
-def dot(a: Any, b: Any) -> Any:
+def dot(a: ArrayLike, b: ArrayLike) -> NDArray:
     x, y = array_of(a), array_of(b)
     if not (x.ndim and y.ndim):
-        return multiply(x, y)
+        return multiply.apply(x, y)
     return _summed(_matmul, x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
 
 
 @implements("inner")
-def inner(a: Any, b: Any, /) -> Any:
+def inner(a: ArrayLike, b: ArrayLike, /) -> NDArray:
     x, y = array_of(a), array_of(b)
     return tensordot(x, y, (-1, -1)) if x.ndim and y.ndim > 1 else dot(x, y)
 
 
 @implements("vdot")
-def vdot(a: Any, b: Any, /) -> Any:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> NDArray:
     return dot(shapes.flatten(array_of(a)), shapes.flatten(array_of(b)))
 
 
 @implements("vecdot", "linalg.vecdot")
-def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> NDArray:
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> NDArray:
     def contract(x: Value, y: Value) -> Value:
         _require_aligned(x, [-1], y, [-1])
         terms = ops.multiply(*ops.broadcast_together(x, y, spare=1))
@@ -99,12 +99,12 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> NDArray:
 
 
 @implements("outer")
-def outer(a: Any, b: Any) -> Any:
+def outer(a: ArrayLike, b: ArrayLike) -> NDArray:
     return multiply.outer(shapes.flatten(array_of(a)), shapes.flatten(array_of(b)))
 
 
 @implements("kron")
-def kron(a: Any, b: Any) -> NDArray:
+def kron(a: ArrayLike, b: ArrayLike) -> NDArray:
     x, y = array_of(a), array_of(b)
     ones = [1] * max(x.ndim, y.ndim)
     outside, inside = ([*ones[each.ndim :], *each._sizes] for each in (x, y))
@@ -115,7 +115,7 @@ def kron(a: Any, b: Any) -> NDArray:
 
 
 @implements("cross", "linalg.cross")
-def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
+def cross(a: ArrayLike, b: ArrayLike, *, axis: int = -1) -> NDArray:
     x, y = (shapes.moveaxis(each, axis, -1) for each in (a, b))
     if 2 in (x._dims[-1], y._dims[-1]):
         raise unsupported("`cross` of vectors of two elements")
@@ -126,12 +126,12 @@ def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
 
 
 @implements("trace")
-def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Any:
+def trace(a: ArrayLike, offset: Integer = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike = None) -> NDArray:
     return reductions.sum_(shapes.diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
 @implements("einsum")
-def einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> NDArray:
+def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = False) -> NDArray:
     if not isinstance(subscripts, str):
         raise unsupported("`einsum` with lists for subscripts")
     output = subscripts.partition("->")[2].replace("...", "").replace(" ", "")
@@ -140,4 +140,4 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: Any = False) -> NDArray
     found = with_unknown_layout(_summed(functools.partial(contraction.contract, subscripts), *operands))
     is_lone = len(operands) == 1 and type(operands[0]) is type(found) is NDArray
     inputs = {label for label in subscripts.partition("->")[0] if label.isalpha()}
-    return perhaps_sharing(found, operands[0]) if is_lone and found.ndim >= len(inputs) else found
+    return perhaps_sharing(found, array_of(operands[0])) if is_lone and found.ndim >= len(inputs) else found

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -21,35 +20,46 @@ from .dtypes import inexact
 from .formulas import add, isnan, maximum, minimum, multiply, sqrt
 from .operands import array_of, axes_of, flat_or_along, ordered_value, result_type
 from .registry import FUNCTIONS, implements
+from .typing import ArrayLike, Axes, DTypeLike, Operand
 from .ufuncs import ABSENT, UFUNCS, Ufunc, count_along, mask_of
 
+Reduction = Callable[..., NDArray]
 
-def _folding(ufunc: Ufunc) -> Callable[..., Any]:
+
+def _folding(ufunc: Ufunc) -> Reduction:
     def fold(
-        a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True
-    ) -> Any:
+        a: ArrayLike,
+        axis: Axes = None,
+        dtype: DTypeLike = None,
+        *,
+        keepdims: bool = False,
+        initial: ArrayLike = ABSENT,
+        where: ArrayLike = True,
+    ) -> NDArray:
         return ufunc.reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
     return fold
 
 
-def _extreme(ufunc: Ufunc) -> Callable[..., Any]:
-    def extreme(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = ABSENT, where: Any = True) -> Any:
+def _extreme(ufunc: Ufunc) -> Reduction:
+    def extreme(
+        a: ArrayLike, axis: Axes = None, *, keepdims: bool = False, initial: ArrayLike = ABSENT, where: ArrayLike = True
+    ) -> NDArray:
         return ufunc.reduce(a, axis, keepdims=keepdims, initial=initial, where=where)
 
     return extreme
 
 
-def _running(ufunc: Ufunc) -> Callable[..., Any]:
-    def running(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def _running(ufunc: Ufunc) -> Reduction:
+    def running(a: ArrayLike, axis: int | None = None, dtype: DTypeLike = None) -> NDArray:
         x = array_of(a)
         return ufunc.accumulate(made(flat(x._read()), x.dtype) if axis is None or not x.ndim else x, axis or 0, dtype)
 
     return running
 
 
-def _position(largest: bool) -> Callable[..., Any]:
-    def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _position(largest: bool) -> Reduction:
+    def position(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> NDArray:
         x = array_of(a)
         value, along = flat_or_along(ordered_value(x), axis)
         ops.require(value.size(along) > 0, ValueError, "attempt to get the position of an extreme of an empty sequence")
@@ -72,29 +82,31 @@ argmin = implements("argmin")(_position(largest=False))
 
 
 @implements("ptp")
-def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
 @implements("count_nonzero")
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def count_nonzero(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     return sum_(astype(a, bool), axis, keepdims=keepdims)
 
 
-def _count(x: NDArray, axis: Any, keepdims: Any, where: Any) -> Any:
+def _count(x: NDArray, axis: Axes, keepdims: bool, where: ArrayLike) -> NDArray:
     if where is True:
         return Scalar._of(count_along(x._read(), axes_of(axis, x.ndim)))
     return sum_(made(ops.broadcast_to(mask_of(where), x._sizes)), axis, keepdims=keepdims)
 
 
-def _quotient(total: NDArray, count: Any) -> Any:
+def _quotient(total: NDArray, count: Operand) -> NDArray:
     """In the dtype of `total`."""
     wide = compute_dtype(inexact(total.dtype))
     return astype(astype(total, wide, copy=False) / astype(count, wide), total.dtype, copy=False)
 
 
 @implements("mean")
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Any:
+def mean(
+    a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False, where: ArrayLike = True
+) -> NDArray:
     x = array_of(a)
     total = sum_(x, axis, dtype or compute_dtype(inexact(x.dtype)), keepdims=keepdims, where=where)
     found = _quotient(total, _count(x, axis, keepdims, where))
@@ -102,20 +114,38 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, 
 
 
 @implements("var")
-def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True) -> Any:
+def var(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: Operand = 0,
+    keepdims: bool = False,
+    where: ArrayLike = True,
+) -> NDArray:
     x = array_of(a)
     deviation = x - mean(x, axis, dtype, keepdims=True, where=where)
     total = sum_(deviation * deviation, axis, dtype, keepdims=keepdims, where=where)
-    return _quotient(total, maximum(_count(x, axis, keepdims, where) - ddof, 0))
+    return _quotient(total, maximum.apply(_count(x, axis, keepdims, where) - ddof, 0))
 
 
 @implements("std")
-def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True) -> Any:
+def std(
+    a: ArrayLike,
+    axis: Axes = None,
+    dtype: DTypeLike = None,
+    *,
+    ddof: Operand = 0,
+    keepdims: bool = False,
+    where: ArrayLike = True,
+) -> NDArray:
     return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
 @implements("average")
-def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False) -> Any:
+def average(
+    a: ArrayLike, axis: Axes = None, weights: ArrayLike | None = None, returned: bool = False, *, keepdims: bool = False
+) -> NDArray | tuple[NDArray, NDArray]:
     x = array_of(a)
     if weights is None:
         found = mean(x, axis, keepdims=keepdims)
@@ -134,25 +164,25 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         dtype = result_type(x, given) if x.dtype.kind == "f" else np.result_type(x.dtype, given.dtype, "f8")
         scale = sum_(given, axis, dtype, keepdims=keepdims)
         ops.require(all_(scale != 0)._read(), ZeroDivisionError, "Weights sum to zero, can't be normalized")
-        found = sum_(multiply(x, given, dtype=dtype), axis, keepdims=keepdims) / scale
+        found = sum_(multiply.apply(x, given, dtype=dtype), axis, keepdims=keepdims) / scale
     return (found, result(ops.broadcast_to(scale._read(), found._sizes))) if returned else found
 
 
-def _replacing_nan(name: str, neutral: float) -> Callable[..., Any]:
-    def skipping(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = ABSENT) -> Any:
+def _replacing_nan(reduction: Reduction, neutral: float) -> Reduction:
+    def skipping(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = ABSENT) -> NDArray:
         x = array_of(a)
         options = {} if keepdims is ABSENT else {"keepdims": keepdims}
-        return FUNCTIONS[name](choose(isnan(x), neutral, x) if x.dtype.kind == "f" else x, axis, dtype, **options)
+        return reduction(choose(isnan(x), neutral, x) if x.dtype.kind == "f" else x, axis, dtype, **options)
 
     return skipping
 
 
-def _nan_extreme(name: str, neutral: float) -> Callable[..., Any]:
-    def extreme(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _nan_extreme(reduction: Reduction, neutral: float) -> Reduction:
+    def extreme(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
         x = array_of(a)
         if x.dtype.kind != "f":
-            return FUNCTIONS[name](x, axis, keepdims=keepdims)
-        found = FUNCTIONS[name](choose(isnan(x), neutral, x), axis, keepdims=keepdims)
+            return reduction(x, axis, keepdims=keepdims)
+        found = reduction(choose(isnan(x), neutral, x), axis, keepdims=keepdims)
         is_void = all_(isnan(x), axis, keepdims=keepdims)
         if found.dtype == INT64:
             ops.require(~any_(is_void)._read(), ValueError, "All-NaN slice encountered")
@@ -162,12 +192,14 @@ def _nan_extreme(name: str, neutral: float) -> Callable[..., Any]:
     return extreme
 
 
-def _nan_moment(name: str) -> Callable[..., Any]:
-    def moment(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = ABSENT, keepdims: Any = False) -> Any:
+def _nan_moment(reduction: Reduction) -> Reduction:
+    def moment(
+        a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, ddof: Operand = ABSENT, keepdims: bool = False
+    ) -> NDArray:
         x, options = array_of(a), {} if ddof is ABSENT else {"ddof": ddof}
-        is_number = UFUNCS["logical_not"](isnan(x))
+        is_number = UFUNCS["logical_not"].apply(isnan(x))
         cleaned = choose(is_number, x, 0) if x.dtype.kind == "f" else x
-        found = FUNCTIONS[name](cleaned, axis, dtype, keepdims=keepdims, where=is_number, **options)
+        found = reduction(cleaned, axis, dtype, keepdims=keepdims, where=is_number, **options)
         if ddof is ABSENT or x.dtype.kind != "f":
             return found
         return result(
@@ -178,8 +210,8 @@ def _nan_moment(name: str) -> Callable[..., Any]:
 
 
 for _name, _neutral in (("sum", 0), ("cumsum", 0), ("prod", 1), ("cumprod", 1)):
-    implements(f"nan{_name}")(_replacing_nan(_name, _neutral))
+    implements(f"nan{_name}")(_replacing_nan(FUNCTIONS[_name], _neutral))
 for _name in ("max", "argmax", "min", "argmin"):
-    implements(f"nan{_name}")(_nan_extreme(_name, -math.inf if "max" in _name else math.inf))
+    implements(f"nan{_name}")(_nan_extreme(FUNCTIONS[_name], -math.inf if "max" in _name else math.inf))
 for _name in ("mean", "var", "std"):
-    implements(f"nan{_name}")(_nan_moment(_name))
+    implements(f"nan{_name}")(_nan_moment(FUNCTIONS[_name]))

@@ -19,6 +19,7 @@ from .box import NDArray, Scalar, made, perhaps_sharing
 from .creation import asarray, copy
 from .operands import array_of, axes_of, axis_of, known_value, listed, shape_of, unsupported
 from .registry import implements
+from .typing import ArrayLike, Axes, Index, Integer, Order, ShapeLike
 from .views import rearranged
 
 implements("shape")(lambda a: array_of(a).shape)
@@ -26,11 +27,11 @@ implements("ndim")(lambda a: array_of(a).ndim)
 implements("size")(lambda a, axis=None: array_of(a).size if axis is None else array_of(a).shape[axis])
 
 
-def along(x: NDArray, axis: int, index: Any) -> Any:
+def along(x: NDArray, axis: int, index: Index) -> NDArray:
     return x[(*[slice(None)] * axis, index)]
 
 
-def _target_sizes(x: NDArray, shape: Any) -> list[Size]:
+def _target_sizes(x: NDArray, shape: ShapeLike) -> list[Size]:
     given = listed(shape)
     sizes, total = [as_size(size) for size in given], ops.size_product(x._sizes)
     for size, original in zip(sizes, given, strict=True):
@@ -46,7 +47,7 @@ def _target_sizes(x: NDArray, shape: Any) -> list[Size]:
     return sizes
 
 
-def _is_fortran(x: NDArray, order: Any) -> bool:
+def _is_fortran(x: NDArray, order: Order) -> bool:
     """Whether the order that is asked for comes to the first axis being the fastest."""
     order, axes = (order or "C").upper(), tuple(range(x.ndim))
     if order in ("C", "F") or memory.is_dense(x._dims, x._strides):
@@ -57,7 +58,7 @@ def _is_fortran(x: NDArray, order: Any) -> bool:
 
 
 @implements("reshape")
-def reshape(a: Any, /, shape: Any, order: Any = "C") -> NDArray:
+def reshape(a: ArrayLike, /, shape: ShapeLike, order: Order = "C") -> NDArray:
     x = array_of(a)
     sizes = _target_sizes(x, shape)
     if _is_fortran(x, order):
@@ -72,7 +73,7 @@ def reshape(a: Any, /, shape: Any, order: Any = "C") -> NDArray:
 
 
 @implements("ravel")
-def ravel(a: Any, order: Any = "C") -> NDArray:
+def ravel(a: ArrayLike, order: Order = "C") -> NDArray:
     """Unlike `reshape`, it copies whatever is not contiguous."""
     x = asarray(a)
     x = transpose(x) if _is_fortran(x, order) else x
@@ -83,12 +84,12 @@ def ravel(a: Any, order: Any = "C") -> NDArray:
     return new if is_certain else perhaps_sharing(new, x)
 
 
-def flatten(a: NDArray, order: Any = "C") -> NDArray:
+def flatten(a: NDArray, order: Order = "C") -> NDArray:
     return made(flat((transpose(a) if _is_fortran(a, order) else a)._read()), a.dtype)
 
 
 @implements("transpose", "permute_dims")
-def transpose(a: Any, axes: Any = None) -> NDArray:
+def transpose(a: ArrayLike, axes: Axes = None) -> NDArray:
     x = array_of(a)
     order = list(range(x.ndim))[::-1] if axes is None else axes_of(axes, x.ndim)
     if len(order) != x.ndim:
@@ -97,25 +98,25 @@ def transpose(a: Any, axes: Any = None) -> NDArray:
 
 
 @implements("swapaxes")
-def swapaxes(a: Any, axis1: Any, axis2: Any) -> NDArray:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> NDArray:
     x = array_of(a)
     return rearranged(x, swapping_order(x.ndim, axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)))
 
 
 @implements("matrix_transpose", "linalg.matrix_transpose")
-def matrix_transpose(x: Any, /) -> NDArray:
+def matrix_transpose(x: ArrayLike, /) -> NDArray:
     return swapaxes(x, -1, -2)
 
 
 @implements("moveaxis")
-def moveaxis(a: Any, source: Any, destination: Any) -> NDArray:
+def moveaxis(a: ArrayLike, source: Axes, destination: Axes) -> NDArray:
     x = array_of(a)
     destinations = axes_of(destination, x.ndim)
     return rearranged(x, moving_order(x.ndim, axes_of(source, x.ndim), destinations))
 
 
 @implements("expand_dims")
-def expand_dims(a: Any, axis: Any) -> NDArray:
+def expand_dims(a: ArrayLike, axis: Axes) -> NDArray:
     x = asarray(a)
     rank = x.ndim + len(listed(axis))
     new, own = axes_of(axis, rank), iter(range(x.ndim))
@@ -123,7 +124,7 @@ def expand_dims(a: Any, axis: Any) -> NDArray:
 
 
 @implements("squeeze")
-def squeeze(a: Any, axis: Any = None) -> NDArray:
+def squeeze(a: ArrayLike, axis: Axes = None) -> NDArray:
     x = array_of(a)
     if axis is None and not all(isinstance(size, int) for size in x._dims):
         raise unsupported("`squeeze` without `axis`, of an array whose sizes only the running program knows,")
@@ -134,7 +135,7 @@ def squeeze(a: Any, axis: Any = None) -> NDArray:
 
 
 def _at_least(*arrangements: Sequence[int | None]) -> Callable[..., Any]:
-    def widened(*arys: Any) -> Any:
+    def widened(*arys: ArrayLike) -> NDArray | tuple[NDArray, ...]:
         found = [rearranged(x, arrangements[x.ndim]) if x.ndim < len(arrangements) else x for x in map(asarray, arys)]
         return found[0] if len(found) == 1 else tuple(found)
 
@@ -147,12 +148,12 @@ atleast_3d = implements("atleast_3d")(_at_least([None] * 3, [None, 0, None], [0,
 
 
 @implements("broadcast_to")
-def broadcast_to(array: Any, shape: Any) -> NDArray:
+def broadcast_to(array: ArrayLike, shape: ShapeLike) -> NDArray:
     return asarray(array)._view(views.Broadcast(tuple(shape_of(shape))), is_read_only=True)
 
 
 @implements("broadcast_arrays")
-def broadcast_arrays(*args: Any) -> tuple[NDArray, ...]:
+def broadcast_arrays(*args: ArrayLike) -> tuple[NDArray, ...]:
     boxes = list(map(asarray, args))
     shape = list(map(python_size, common_sizes([box._read() for box in boxes])))
     spread = [broadcast_to(box, shape) for box in boxes]
@@ -160,7 +161,7 @@ def broadcast_arrays(*args: Any) -> tuple[NDArray, ...]:
 
 
 @implements("meshgrid")
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[NDArray, ...]:
+def meshgrid(*xi: ArrayLike, sparse: bool = False, indexing: str = "xy") -> tuple[NDArray, ...]:
     if indexing not in ("xy", "ij"):
         raise user_error(ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
     places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
@@ -172,7 +173,7 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[NDAr
 
 
 @implements("ix_")
-def ix_(*args: Any) -> tuple[NDArray, ...]:
+def ix_(*args: ArrayLike) -> tuple[NDArray, ...]:
     lines = list(map(asarray, args))
     if any(line.ndim != 1 for line in lines):
         raise user_error(ValueError, "Cross index must be 1 dimensional")
@@ -183,7 +184,7 @@ def ix_(*args: Any) -> tuple[NDArray, ...]:
 
 
 @implements("flip")
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: ArrayLike, axis: Axes = None) -> NDArray:
     x = array_of(m)
     axes = axes_of(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim))]
@@ -194,7 +195,7 @@ implements("fliplr")(lambda m: flip(m, 1))
 
 
 @implements("rot90")
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: ArrayLike, k: int = 1, axes: Axes = (0, 1)) -> NDArray:
     x = array_of(m)
     first, second = axes_of(axes, x.ndim)
     for _ in range(known_value(k) % 4):
@@ -203,7 +204,7 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 
 
 @implements("diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> NDArray:
+def diagonal(a: ArrayLike, offset: Integer = 0, axis1: int = 0, axis2: int = 1) -> NDArray:
     x = array_of(a)
     pair = axes_of([axis1, axis2], x.ndim)
     matrices = rearranged(x, [*(axis for axis in range(x.ndim) if axis not in pair), *pair])
@@ -211,7 +212,9 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> NDArray
 
 
 @implements("array_split")
-def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, *, is_even: bool = False) -> list[Any]:
+def array_split(
+    ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0, *, is_even: bool = False
+) -> list[NDArray]:
     x = array_of(ary)
     axis = axis_of(axis, x.ndim)
     if array_of(indices_or_sections).ndim:
@@ -227,7 +230,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, *, is_even: b
 
 
 @implements("split")
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+def split(ary: ArrayLike, indices_or_sections: ArrayLike, axis: int = 0) -> list[NDArray]:
     return array_split(ary, indices_or_sections, axis, is_even=True)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,24 +24,25 @@ from .gathering import take_along_axis
 from .joining import concatenate
 from .operands import array_of, axes_of, flat_or_along, listed, ordered_value, promoted, unsupported, weak_kind
 from .registry import implements
+from .typing import ArrayLike, Axes, Operand
 from .ufuncs import UFUNCS
 
 
 @implements("argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> NDArray:
+def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> NDArray:
     value, along = flat_or_along(ordered_value(array_of(a)), axis)
     return made(ops.argsort(value, axis=along, descending=False))
 
 
 @implements("sort")
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> NDArray:
+def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> NDArray:
     x = array_of(a)
     value, along = flat_or_along(ordered_value(x), axis)
     return made(prim.sort(value, axis=along), x.dtype, [x], keeps_order=True)
 
 
 @implements("lexsort")
-def lexsort(keys: Any) -> Any:
+def lexsort(keys: ArrayLike) -> NDArray:
     first, *others = map(array_of, listed(keys))
     if first.ndim != 1:
         raise unsupported("`lexsort` of keys that are not vectors")
@@ -51,7 +53,7 @@ def lexsort(keys: Any) -> Any:
 
 
 @implements("searchsorted")
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> NDArray:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None) -> NDArray:
     rows = array_of(a) if sorter is None else array_of(a)[sorter]
     if rows.ndim != 1 or side not in ("left", "right"):
         raise user_error(ValueError, "`a` must have one dimension, and `side` be 'left' or 'right'")
@@ -61,7 +63,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> NDAr
 
 
 @implements("digitize")
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> NDArray:
     edges, side = array_of(bins), "left" if right else "right"
     rises, falls = (reductions.all_(each)._read() for each in (edges[1:] >= edges[:-1], edges[1:] <= edges[:-1]))
     ops.require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
@@ -70,7 +72,9 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @implements("unique")
-def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+def unique(
+    ar: ArrayLike, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> NDArray | tuple[NDArray, ...]:
     source = array_of(ar)
     x = shapes.flatten(source)
     order = argsort(x) if return_index or return_inverse else x
@@ -89,14 +93,14 @@ def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, re
 
 
 @implements("isin")
-def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> NDArray:
     x, known = array_of(element), sort(test_elements, None)
     place = searchsorted(known, x)
     is_found = (place < known.size) & (concatenate([known, zeros(1, known.dtype)])[place] == x)
     return made((~is_found if invert else is_found)._read())
 
 
-def _sorted_rows(x: NDArray, axis: Any) -> tuple[NDArray, list[int]]:
+def _sorted_rows(x: NDArray, axis: Axes) -> tuple[NDArray, list[int]]:
     """Sorted along a first axis that stands for all of `axis`."""
     axes = axes_of(axis, x.ndim)
     return sort(made(merged_in_front(x._read(), axes), x.dtype), 0), axes
@@ -108,30 +112,32 @@ def _unless_nan(found: NDArray, rows: NDArray, axes: list[int], keepdims: bool) 
     return result(ops.unsqueeze(value, [leading + axis for axis in axes]) if keepdims else value)
 
 
-def _middle(rows: NDArray, count: Any) -> NDArray:
+def _middle(rows: NDArray, count: int | NDArray) -> NDArray:
     """The median of the first `count` of each column. A row of NaN after them serves where there are none."""
     dtype = inexact(rows.dtype)
     padded = concatenate([astype(rows, dtype), full((1, *rows.shape[1:]), math.nan, dtype)])
     places = [shapes.broadcast_to((count - less) // 2, (1, *rows.shape[1:])) for less in (1, 0)]
     low, high = (take_along_axis(padded, each, 0)[0] for each in places)
-    return where(low == high, low * 0.5 + high * 0.5, (low + high) / 2)  # type: ignore[no-any-return]
+    return where(low == high, low * 0.5 + high * 0.5, (low + high) / 2)
 
 
 @implements("median")
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> NDArray:
+def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     rows, axes = _sorted_rows(array_of(a), axis)
     return _unless_nan(_middle(rows, rows.shape[0]), rows, axes, keepdims)
 
 
 @implements("nanmedian")
-def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> NDArray:
+def nanmedian(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     rows, axes = _sorted_rows(array_of(a), axis)
     value = _middle(rows, reductions.sum_(~formulas.isnan(rows), 0))._read()
     return result(ops.unsqueeze(value, axes) if keepdims else value)
 
 
 @implements("quantile")
-def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> NDArray:
+def quantile(
+    a: ArrayLike, q: ArrayLike, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> NDArray:
     if method != "linear":
         raise unsupported(f"The method {method!r} for quantiles")
     rows, axes = _sorted_rows(array_of(a), axis)
@@ -139,9 +145,10 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdi
     dtype = inexact(rows.dtype) if weak_kind(q) else np.result_type(inexact(rows.dtype), inexact(shares.dtype))
     ops.require(reductions.all_((shares >= 0) & (shares <= 1))._read(), ValueError, "a quantile must lie in its range")
     place = astype(shares, FLOAT64) * (rows.shape[0] - 1)
-    below = astype(UFUNCS["floor"](place), INT64)
+    below = astype(UFUNCS["floor"].apply(place), INT64)
     low, high = (
-        astype(rows[each], inexact(rows.dtype)) for each in (below, formulas.minimum(below + 1, rows.shape[0] - 1))
+        astype(rows[each], inexact(rows.dtype))
+        for each in (below, formulas.minimum.apply(below + 1, rows.shape[0] - 1))
     )
     share = astype(place - below, dtype)[(..., *[None] * (rows.ndim - 1))]
     between = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
@@ -149,34 +156,41 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdi
 
 
 @implements("percentile")
-def percentile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> NDArray:
+def percentile(a: ArrayLike, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False) -> NDArray:
     return quantile(a, (q if weak_kind(q) else array_of(q)) / 100, axis, method=method, keepdims=keepdims)
 
 
-def _even_edges(x: NDArray, count: Any, limits: Any) -> Any:
+def _even_edges(x: NDArray, count: Any, limits: Any) -> NDArray:
     ops.require(as_length(count) > 0, ValueError, "`bins` must be positive, when an integer")
     if limits is None:
         ops.require(ops.size_product(x._sizes) > 0, ValueError, "an empty array needs a `range`")
     low, high = (reductions.min_(x), reductions.max_(x)) if limits is None else limits
-    is_sound = UFUNCS["isfinite"](low) & UFUNCS["isfinite"](high) & UFUNCS["less_equal"](low, high)
+    is_sound = UFUNCS["isfinite"].apply(low) & UFUNCS["isfinite"].apply(high) & UFUNCS["less_equal"].apply(low, high)
     ops.require(is_sound._read(), ValueError, "the range of a histogram must be finite, and ascend")
     half = (low == high) * 0.5
     half = half.item() if isinstance(half, NDArray) else half
     dtype = inexact(promoted(x, low, high)[1])
-    return linspace(low - half, high + half, count + 1, dtype=dtype)
+    edges: NDArray = linspace(low - half, high + half, count + 1, dtype=dtype)
+    return edges
 
 
-def _places_among_even(edges: NDArray, x: NDArray) -> Any:
+def _places_among_even(edges: NDArray, x: NDArray) -> NDArray:
     """What `searchsorted` would give. Rounding may put a first guess one bin out."""
     low, high, count = astype(edges[0], FLOAT64), astype(edges[-1], FLOAT64), edges.size - 1
     scaled = (astype(x, FLOAT64) - low) * (count / (high - low))
-    guess = astype(formulas.minimum(where(scaled > 0, scaled, 0), count - 1), INT64)
+    guess = astype(formulas.minimum.apply(where(scaled > 0, scaled, 0), count - 1), INT64)
     left, right = (made(ops.take(edges._read(), (guess + step)._read(), axis=0)) for step in (0, 1))
     return guess + (x >= left) + (x >= right)
 
 
 @implements("histogram")
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+def histogram(
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[Operand] | None = None,
+    density: bool | None = None,
+    weights: ArrayLike | None = None,
+) -> tuple[NDArray, NDArray]:
     if isinstance(bins, str):
         raise unsupported(f"`bins={bins!r}`")
     x = shapes.flatten(array_of(a))

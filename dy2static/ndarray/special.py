@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from .box import NDArray, made, result
 from .dtypes import inexact
 from .operands import array_of, axes_of, promoted
 from .registry import implements
+from .typing import ArrayLike, Axes
 from .ufuncs import UFUNCS, Ufunc
 
 
@@ -81,20 +81,20 @@ for _op in _IN_FLOAT64:
     Ufunc(f"special.{_op.routine.function}", _in_float64(_op))
 
 
-def _shifted_by_peak(x: Any, axis: Any) -> NDArray:
+def _shifted_by_peak(x: ArrayLike, axis: Axes) -> NDArray:
     array = array_of(x)
     peak = formulas.maximum.reduce(array, axis, keepdims=True)
-    return array - NDArray._of(ops.detach(peak._read()), peak.dtype)  # type: ignore[no-any-return]
+    return array - NDArray._of(ops.detach(peak._read()), peak.dtype)
 
 
 @implements("special.softmax")
-def softmax(x: Any, axis: Any = None) -> Any:
-    weights = UFUNCS["exp"](_shifted_by_peak(x, axis))
+def softmax(x: ArrayLike, axis: Axes = None) -> NDArray:
+    weights = UFUNCS["exp"].apply(_shifted_by_peak(x, axis))
     return weights / formulas.add.reduce(weights, axis, keepdims=True)
 
 
 @implements("special.log_softmax")
-def log_softmax(x: Any, axis: Any = None) -> Any:
+def log_softmax(x: ArrayLike, axis: Axes = None) -> NDArray:
     array = array_of(x)
     value = array._as(inexact(array.dtype))
     shifted, _ = shifted_by_peak(value, axes := tuple(sorted(axes_of(axis, array.ndim))))
@@ -112,7 +112,7 @@ def _log_of_total(terms: Value, is_peak: Value, axes: tuple[int, ...]) -> Value:
 
 
 @implements("special.logsumexp")
-def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+def logsumexp(a: ArrayLike, axis: Axes = None, b: ArrayLike | None = None, keepdims: bool = False) -> NDArray:
     (value, _, *weights), _ = promoted(
         array_of(a), np.float16(0) if array_of(a).dtype.kind == "f" else np.float64(0), *([] if b is None else [b])
     )

@@ -23,6 +23,7 @@ from .dtypes import UINT64, as_dtype, sum_dtype
 from .operands import array_of, axes_of, axis_of, operand, unsupported, value_of, weak_kind
 from .registry import FUNCTIONS, destination, public_name
 from .state import arrays
+from .typing import ArrayLike, Axes, Casting, DTypeLike, Index
 
 UFUNCS: dict[str, Ufunc] = {}
 _REDUCTIONS = {
@@ -49,7 +50,7 @@ class Ufunc:
         module, _, name = public_name(self.name).rpartition(".")
         return getattr(importlib.import_module(module), name)
 
-    def _resolved(self, operands: Sequence[Any], dtype: Any, casting: str) -> list[DType]:
+    def _resolved(self, operands: Sequence[Any], dtype: DTypeLike, casting: Casting) -> list[DType]:
         real = self.real
         given = [np.dtype(bool) if (kind := weak_kind(each)) is bool else kind or each.dtype for each in operands]
         if all(isinstance(each, type) for each in given) or (
@@ -74,8 +75,13 @@ class Ufunc:
         return [dtypes.wrapped(value, dtype) for value, dtype in zip(results, found[len(values) :], strict=True)]
 
     def __call__(
-        self, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: str = "same_kind"
-    ) -> Any:
+        self,
+        *args: ArrayLike,
+        out: NDArray | tuple[NDArray | None, ...] | None = None,
+        where: ArrayLike = True,
+        dtype: DTypeLike = None,
+        casting: Casting = "same_kind",
+    ) -> NDArray | tuple[NDArray, ...]:
         count = self.real.nin
         if len(args) < count:
             raise user_error(TypeError, f"{self.name}() takes {count} operands")
@@ -92,25 +98,28 @@ class Ufunc:
                 results.append(result(value, own, operands, keeps_order=True))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _stored(self, value: Value, dtype: DType, out: NDArray, where: Any, casting: Any) -> NDArray:
+    def apply(self, *operands: ArrayLike, dtype: DTypeLike = None) -> NDArray:
+        """A call of a ufunc that has one result."""
+        found = self(*operands, dtype=dtype)
+        assert isinstance(found, NDArray)
+        return found
+
+    def _stored(self, value: Value, dtype: DType, out: NDArray, where: ArrayLike, casting: Casting) -> NDArray:
         if not np.can_cast(dtype, out.dtype, casting):
-            problem = (
-                f"Cannot cast ufunc '{self.name}' output from {dtype} to {out.dtype} with casting rule '{casting}'"
-            )
-            raise user_error(TypeError, problem)
+            problem = f"Cannot cast ufunc '{self.name}' output from {dtype} to {out.dtype}"
+            raise user_error(TypeError, f"{problem} with casting rule '{casting}'")
         new = ops.broadcast_to(dtypes.converted(value, dtype, out.dtype), out._sizes)
         if where is not True:
             new = ops.select(ops.broadcast_to(mask_of(where), out._sizes), new, out._read())
         out._write(new)
         return out
 
-    def outer(self, A: Any, B: Any, /, *, dtype: Any = None) -> Any:
+    def outer(self, A: ArrayLike, B: ArrayLike, /, *, dtype: DTypeLike = None) -> NDArray:
         left, right = array_of(A), array_of(B)
-        return self(
-            made(ops.reshape(left._read(), [*left._sizes, *[1] * right.ndim]), left.dtype, [left]), right, dtype=dtype
-        )
+        column = made(ops.reshape(left._read(), [*left._sizes, *[1] * right.ndim]), left.dtype, [left])
+        return self.apply(column, right, dtype=dtype)
 
-    def _folding(self, x: NDArray, dtype: Any) -> DType:
+    def _folding(self, x: NDArray, dtype: DTypeLike) -> DType:
         """The dtype that the running result has."""
         if dtype is not None:
             return as_dtype(dtype)
@@ -123,18 +132,18 @@ class Ufunc:
 
     def reduce(
         self,
-        array: Any,
-        axis: Any = 0,
-        dtype: Any = None,
+        array: ArrayLike,
+        axis: Axes = 0,
+        dtype: DTypeLike = None,
         *,
-        keepdims: Any = False,
-        initial: Any = ABSENT,
-        where: Any = True,
+        keepdims: bool = False,
+        initial: ArrayLike = ABSENT,
+        where: ArrayLike = True,
     ) -> NDArray:
         x = array_of(array)
         axes, dtype = sorted(axes_of(axis, x.ndim)) if x.ndim else [], self._folding(x, dtype)
         value, neutral = x._as(dtype), self.real.identity
-        start: Any = None if initial is ABSENT or initial is None else value_of(operand(initial), dtype)
+        start = None if initial is ABSENT or initial is None else value_of(operand(initial), dtype)
         if neutral is not None:
             neutral = array_of(np.array(neutral).astype(dtype))._read()
         elif start is None:
@@ -144,9 +153,8 @@ class Ufunc:
                 count > 0, ValueError, f"zero-size array to reduction operation {self.name} which has no identity"
             )
         if where is not True:
-            value = ops.select(
-                ops.broadcast_to(mask_of(where), value.sizes), value, start if neutral is None else neutral
-            )
+            skipped: Any = start if neutral is None else neutral
+            value = ops.select(ops.broadcast_to(mask_of(where), value.sizes), value, skipped)
         if self.name in _REDUCTIONS:
             reduction = ops.reduce_max if dtype == BOOL and self.name == "add" else _REDUCTIONS[self.name]
             if dtype == UINT64 and not self.modular:
@@ -183,12 +191,12 @@ class Ufunc:
         first = ops.squeeze(ops.narrow(ops.concat([head, spare], axis), axis, 0, 1), [axis])
         return for_loop(value.size(axis) - 1, [value, first], step)[0]
 
-    def accumulate(self, array: Any, axis: Any = 0, dtype: Any = None) -> NDArray:
+    def accumulate(self, array: ArrayLike, axis: int = 0, dtype: DTypeLike = None) -> NDArray:
         x = array_of(array)
         dtype = self._folding(x, dtype)
         return made(self._running(x._as(dtype), axis_of(axis, x.ndim), dtype), dtype, [x])
 
-    def at(self, a: Any, indices: Any, b: Any = None, /) -> None:
+    def at(self, a: NDArray, indices: Index, b: ArrayLike | None = None, /) -> None:
         """Unlike `a[indices] += b`, a position that is repeated is updated each time."""
         target, entries = indexing.prepared(destination(a), indices)
         selection, value = Selection(target._read(), tuple(entries)), target._read()
@@ -213,14 +221,14 @@ class Ufunc:
         target._write(window.write(value, dtypes.wrapped(new, target.dtype)))
 
 
-def _exact(own: Any, given: Sequence[Any]) -> Any:
+def _exact(own: DType | type, given: Sequence[DType | type]) -> DType | type:
     if isinstance(own, type):
         is_among_floats = any(not isinstance(each, type) and each.kind == "f" for each in given)
         return own if is_among_floats else np.dtype(own)
     return own
 
 
-def mask_of(x: Any) -> Value:
+def mask_of(x: ArrayLike) -> Value:
     array = array_of(x)
     if array.dtype != BOOL:
         raise user_error(TypeError, f"a mask must be bool, but got {array.dtype}")

@@ -22,6 +22,7 @@ from ..core.number import Number, number_dtype, number_value
 from ..core.tracer import is_tracing
 from .box import Tensor, read
 from .dtypes import as_dtype, get_default
+from .typing import Axes, DTypeLike, NumPyArray, Operand, ShapeLike
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
 
@@ -30,7 +31,7 @@ def is_operand(x: Any) -> bool:
     return isinstance(x, (Box, Number, bool, int, float, np.ndarray, np.generic))
 
 
-def from_array(array: Any) -> Value:
+def from_array(array: NumPyArray) -> Value:
     """A value that keeps `array`, which nothing else may hold."""
     dtype = as_dtype(array.dtype)
     if is_tracing():
@@ -38,7 +39,7 @@ def from_array(array: Any) -> Value:
     return kind_of_new_value()(array)
 
 
-def _plain(x: Any) -> Any:
+def _plain(x: Operand) -> Any:
     if isinstance(x, np.generic):
         return x.item()
     if isinstance(x, np.ndarray):
@@ -54,7 +55,7 @@ def _promote(a: DType, b: DType) -> DType:
     return a if a == b else max(a, b, key=lambda dtype: dtype.itemsize) if a.itemsize != b.itemsize else INT64
 
 
-def _eager_floats(x: Any, y: Any) -> tuple[Value, Value] | None:
+def _eager_floats(x: Operand, y: Operand) -> tuple[Value, Value] | None:
     """What `operands` comes to in the commonest case, which sets the pace of eager mode on small tensors."""
     if isinstance(x, Tensor):
         a = x._read()
@@ -66,7 +67,7 @@ def _eager_floats(x: Any, y: Any) -> tuple[Value, Value] | None:
     return None
 
 
-def operands(*given: Any, floating: bool = False) -> Sequence[Value]:
+def operands(*given: Operand, floating: bool = False) -> Sequence[Value]:
     """Values of one dtype, by Paddle's rules, ready for an elementwise op.
 
     Tensors with dimensions decide the dtype, and may mix only floating-point ones. A scalar
@@ -94,7 +95,7 @@ def operands(*given: Any, floating: bool = False) -> Sequence[Value]:
     )
 
 
-def fill_value(x: Any, dtype: DType) -> Value:
+def fill_value(x: Operand, dtype: DType) -> Value:
     """A number or a tensor, converted to `dtype`."""
     item = _plain(x)
     if isinstance(item, Value):
@@ -109,18 +110,18 @@ def as_list(given: Any) -> list[Any]:
     return list(given) if is_sequence else [given]
 
 
-def as_shape(shape: Any) -> list[Size]:
+def as_shape(shape: ShapeLike) -> list[Size]:
     return [as_length(size) for size in as_list(shape)]
 
 
-def as_axis(axis: Any, rank: int) -> int:
+def as_axis(axis: int, rank: int) -> int:
     number = operator.index(axis)
     if not -max(rank, 1) <= number < max(rank, 1):
         raise user_error(ValueError, f"axis {number} is out of range for a tensor of {rank} dimensions")
     return number % max(rank, 1)
 
 
-def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+def as_axes(axis: Axes, rank: int) -> tuple[int, ...]:
     """Ascending. None and an empty list mean every axis."""
     listed = [] if axis is None else as_list(axis)
     axes = sorted(as_axis(each, rank) for each in listed)
@@ -129,14 +130,14 @@ def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(axes if axes and rank else range(rank))
 
 
-def flat_or_along(value: Value, axis: Any) -> tuple[Value, int]:
+def flat_or_along(value: Value, axis: int | None) -> tuple[Value, int]:
     """The value and the axis to work along. Without an axis, or without dimensions, the value counts as flat."""
     if axis is None or not value.rank:
         return flat(value), as_axis(axis or 0, 1)
     return value, as_axis(axis, value.rank)
 
 
-def as_index_dtype(dtype: Any) -> DType:
+def as_index_dtype(dtype: DTypeLike) -> DType:
     if dtype is None or as_dtype(dtype) not in (INT32, INT64):
         raise user_error(TypeError, f"the dtype of positions must be int32 or int64, but got {dtype}")
     return as_dtype(dtype)

@@ -26,6 +26,7 @@ from .box import Tensor, read, wrap
 from .devices import beside, from_gpu_array, is_gpu_array, placed, set_device
 from .dtypes import as_dtype, get_default
 from .signatures import F, flexible, resolved, separate_sizes, standing_for
+from .typing import DeviceLike, DTypeLike, Integer, Operand, Real, ShapeLike, TensorLike
 from .writing import delivered, replace
 
 _OPTIONS = {"out": None, "device": None, "requires_grad": False, "pin_memory": False}
@@ -68,11 +69,11 @@ def is_tensor(x: Any) -> bool:
     return isinstance(x, Tensor)
 
 
-def _leaves(data: Any) -> list[Any]:
+def _leaves(data: TensorLike) -> list[TensorLike]:
     return [leaf for item in data for leaf in _leaves(item)] if isinstance(data, (list, tuple)) else [data]
 
 
-def _is_plain(data: Any) -> bool:
+def _is_plain(data: TensorLike) -> bool:
     if not isinstance(data, (list, tuple)):
         return not isinstance(data, (Box, Number, Opaque))
     return set(map(type, data)) <= {bool, int, float} or all(map(_is_plain, data))
@@ -85,7 +86,7 @@ def _gathered(data: Any, dtype: DType) -> Value:
     return off_tape(fill_value(data, dtype))
 
 
-def _natural_dtype(leaf: Any) -> DType:
+def _natural_dtype(leaf: TensorLike) -> DType:
     if hasattr(leaf, "dtype"):
         return as_dtype(leaf.dtype)
     kind = leaf.kind if type(leaf) is Number else type(leaf)
@@ -93,7 +94,9 @@ def _natural_dtype(leaf: Any) -> DType:
 
 
 @maker(*_OPTIONS, device="place")
-def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+def to_tensor(
+    data: TensorLike, dtype: DTypeLike = None, place: DeviceLike | None = None, stop_gradient: bool = True
+) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested lists, a NumPy array or a tensor.
 
     An array that is on a GPU already, such as CuPy's, is shared and not copied.
@@ -124,12 +127,12 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
 
 
 @maker(size="shape")
-def full(shape: Any, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor of one repeated value."""
     return _filled(shape, fill_value, BOOL if dtype is None and _natural_dtype(fill_value) == BOOL else as_dtype(dtype))
 
 
-def _filled(shape: Any, number: Any, dtype: DType) -> Tensor:
+def _filled(shape: ShapeLike, number: Operand, dtype: DType) -> Tensor:
     sizes, number = as_shape(shape), float(number) if isinstance(number, str) else number
     if type(number) is int or (type(number) is float and dtype.kind == "f"):
         return wrap(ops.full(sizes, number, dtype))
@@ -137,71 +140,72 @@ def _filled(shape: Any, number: Any, dtype: DType) -> Tensor:
 
 
 @maker(size="shape")
-def zeros(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
     return _filled(shape, 0, as_dtype(dtype))
 
 
 @maker(size="shape")
-def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor of ones."""
     return _filled(shape, 1, as_dtype(dtype))
 
 
 @maker(size="shape")
-def empty(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def empty(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor to be written into. It starts as zeros."""
     return _filled(shape, 0, as_dtype(dtype))
 
 
 @maker("out", input="x")
-def full_like(x: Tensor, fill_value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def full_like(x: Tensor, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor of one repeated value, with the shape and, by default, the dtype of `x`."""
     filled = _filled(wrap(read(x)).shape, fill_value, x.dtype if dtype is None else as_dtype(dtype))
     return wrap(beside(read(filled), read(x)))
 
 
 @maker("out", input="x")
-def zeros_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+def zeros_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Zeros in the shape of `x`."""
     return full_like(x, 0, dtype)
 
 
 @maker("out", input="x")
-def ones_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+def ones_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Ones in the shape of `x`."""
     return full_like(x, 1, dtype)
 
 
 @maker("out", input="x")
-def empty_like(x: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+def empty_like(x: Tensor, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor to be written into, in the shape of `x`. It starts as zeros."""
     return full_like(x, 0, dtype)
 
 
 @maker()
-def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, *, name: str | None = None) -> Tensor:
+def arange(
+    start: Real = 0, end: Real | None = None, step: Real = 1, dtype: DTypeLike = None, *, name: str | None = None
+) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `end`."""
-    start, end, step = (
-        x.item() if isinstance(x, (Box, np.generic)) else x
-        for x in ((0, start, step) if end is None else (start, end, step))
-    )
-    floating = any(_natural_dtype(x).kind == "f" for x in (start, end, step))
-    nonzero = step != 0
+    given = (0, start, step) if end is None else (start, end, step)
+    numbers: list[Any] = [x.item() if isinstance(x, (Box, np.generic)) else x for x in given]
+    first, last, stride = numbers
+    floating = any(_natural_dtype(x).kind == "f" for x in (first, last, stride))
+    nonzero = stride != 0
     ops.require(nonzero.value if type(nonzero) is Number else nonzero, ValueError, "the step cannot be zero")
-    counts_up = type(start) is type(step) is int and (start, step) == (0, 1) and not floating
-    count = end if counts_up else math.ceil((end - start) / step) if floating else -((start - end) // step)
+    counts_up = type(first) is type(stride) is int and (first, stride) == (0, 1) and not floating
+    count = last if counts_up else math.ceil((last - first) / stride) if floating else -((first - last) // stride)
     size = as_size(count)
     is_dimension = type(count) is Number and count.is_dimension
     exact = FLOAT64 if floating else INT64
     values = ops.cast(ops.arange(size if is_dimension else ops.larger(size, 0)), exact)
     if not counts_up:
-        values = fill_value(start, exact) + values * fill_value(step, exact)
+        values = fill_value(first, exact) + values * fill_value(stride, exact)
     return wrap(ops.cast(values, as_dtype(dtype) if dtype is not None or floating else INT64))
 
 
 @maker("pin_memory", end="stop", steps="num")
-def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def linspace(start: Real, stop: Real, num: Integer, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included."""
     wanted, count = as_dtype(dtype), as_length(num)
     first, last = (ops.reshape(off_tape(fill_value(end, FLOAT64)), []) for end in (start, stop))
@@ -214,7 +218,9 @@ def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | Non
 
 
 @maker(n="num_rows", m="num_columns")
-def eye(num_rows: Any, num_columns: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def eye(
+    num_rows: Integer, num_columns: Integer | None = None, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
     """Ones on the diagonal, zeros elsewhere."""
     rows, columns = as_shape([num_rows, num_rows if num_columns is None else num_columns])
     return wrap(ops.cast(ops.unsqueeze(ops.arange(rows), [1]).equals(ops.arange(columns)), as_dtype(dtype)))
@@ -225,7 +231,7 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
     return wrap(ops.identity(read(x)))
 
 
-def assign(x: Any, output: Tensor | None = None) -> Tensor:
+def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array, list or number; in `output` if that is given. Python floats give float64."""
     if isinstance(x, Box):
         copy = wrap(ops.identity(x._read()))
@@ -240,7 +246,7 @@ def in_dynamic_mode() -> bool:
     return not is_building_by_hand()
 
 
-def disable_static(place: Any = None) -> None:
+def disable_static(place: DeviceLike | None = None) -> None:
     """Eager mode is always on outside `static.program_guard`, so this only makes `place` the device, if given."""
     if is_building_by_hand():
         raise user_error(RuntimeError, "eager mode cannot be turned on inside program_guard; leave the block instead")

@@ -23,11 +23,12 @@ from ..core.eager.values import Borrowed, EagerValue, Unplaced
 from ..core.tracer import is_tracing
 from .box import Tensor, traced, wrap
 from .dtypes import as_dtype
+from .typing import DeviceLike, DTypeLike
 
 _DLPACK_HOST = (1, 3)  # Plain and pinned memory.
 
 
-def set_device(device: Any) -> Place:
+def set_device(device: DeviceLike) -> Place:
     """Make "cpu", "gpu" or "gpu:N" the device on which new tensors are made."""
     place = places.as_place(device)
     if is_tracing():
@@ -51,7 +52,7 @@ def device_count() -> int:
     return cuda.gpu_count()
 
 
-def synchronize(device: Any = None) -> None:
+def synchronize(device: DeviceLike | None = None) -> None:
     """Wait until the device has done its work, and raise any `IndexError` that it met."""
     place = places.default() if device is None else places.as_place(device)
     if place.gpu is not None:
@@ -93,7 +94,7 @@ def moved(value: Value, place: Place) -> Value:
     return EagerValue(array, (_MoveNode(value), 0) if value.origin and grad_enabled.get() else None)
 
 
-def placed(value: Value, place: Any) -> Value:
+def placed(value: Value, place: DeviceLike | None) -> Value:
     """A new value, on `place`. None is the default device, or under tracing the program's."""
     if place is None:
         return value if is_tracing() else moved(value, places.default())
@@ -167,7 +168,7 @@ def _lent(tensor: Tensor) -> Array:
     return array
 
 
-def _converted(value: Value, device: Any, dtype: Any) -> Value:
+def _converted(value: Value, device: DeviceLike | None, dtype: DTypeLike) -> Value:
     value = value if device is None else moved(value, places.as_place(device))
     return value if dtype is None else ops.cast(value, as_dtype(dtype))
 
@@ -176,24 +177,26 @@ def _names_dtype(given: Any) -> bool:
     return isinstance(given, (np.dtype, type)) or (isinstance(given, str) and given in DTYPES)
 
 
-class _Methods:
-    """What `install` adds to `Tensor`."""
+class DeviceMembers(Tensor):
+    """Never instantiated: its members are copied into `Tensor`."""
+
+    __slots__ = ()
 
     @property
-    def place(self: Any) -> Place:
+    def place(self) -> Place:
         """The device that holds this tensor."""
         return _traced_place() if is_tracing() else places.place_of(self._eager("`.place`").array)
 
     @property
-    def is_cuda(self: Any) -> bool:
+    def is_cuda(self) -> bool:
         """Whether this tensor is on a GPU."""
-        return bool(self.place.is_gpu_place())
+        return self.place.is_gpu_place()
 
     def to(
-        self: Any,
+        self,
         *args: Any,
-        device: Any = None,
-        dtype: Any = None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike = None,
         blocking: bool | None = None,
         non_blocking: bool | None = None,
     ) -> Tensor:
@@ -207,25 +210,21 @@ class _Methods:
                 device = given
         value = self._read()
         converted = _converted(value, device, dtype)
-        result: Tensor = self if converted is value else wrap(converted)
-        return result
+        return self if converted is value else wrap(converted)
 
-    def cuda(self: Any, device_id: int | None = None, blocking: bool = True) -> Tensor:
+    def cuda(self, device_id: int | None = None, blocking: bool = True) -> Tensor:
         """This tensor on a GPU."""
-        result: Tensor = self.to(device="gpu" if device_id is None else Place(device_id))
-        return result
+        return self.to(device="gpu" if device_id is None else Place(device_id))
 
-    def cpu(self: Any) -> Tensor:
+    def cpu(self) -> Tensor:
         """This tensor on the CPU."""
-        result: Tensor = self.to(device=CPU)
-        return result
+        return self.to(device=CPU)
 
-    def pin_memory(self: Any, blocking: bool = True) -> Tensor:
+    def pin_memory(self, blocking: bool = True) -> Tensor:
         """This tensor on the CPU. Every copy to a GPU goes through pinned memory anyway."""
-        result: Tensor = self.cpu()
-        return result
+        return self.cpu()
 
-    def _move(self: Any, device: Any = None, dtype: Any = None) -> None:
+    def _move(self, device: DeviceLike | None = None, dtype: DTypeLike = None) -> None:
         """`to`, in place and with the gradient, so that whoever holds a parameter still does."""
         value = self._eager("Moving a tensor in place")
         converted = _converted(EagerValue(value.array), device, dtype)
@@ -235,20 +234,14 @@ class _Methods:
         if self._grad is not None:
             self._grad._move(device, dtype)
 
-    def __dlpack__(self: Any, **options: Any) -> Any:
+    def __dlpack__(self, **options: Any) -> Any:
         return _lent(self).__dlpack__(**options)
 
-    def __dlpack_device__(self: Any) -> Any:
+    def __dlpack_device__(self) -> Any:
         return _lent(self).__dlpack_device__()
 
     @property
-    def __cuda_array_interface__(self: Any) -> Any:
+    def __cuda_array_interface__(self) -> Any:
         if is_tracing() or self.place == CPU:
             raise AttributeError("only a tensor on a GPU has `__cuda_array_interface__`")
         return _lent(self).__cuda_array_interface__
-
-
-def install() -> None:
-    for name, member in vars(_Methods).items():
-        if callable(member) or isinstance(member, property):
-            setattr(Tensor, name, member)

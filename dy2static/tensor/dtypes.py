@@ -12,10 +12,12 @@ import numpy as np
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import ALL_DTYPES, DTYPES, FLOAT32, DType
 
+from .typing import DTypeLike
+
 defaults = SimpleNamespace(dtype=FLOAT32)
 
 
-def as_dtype(dtype: Any) -> DType:
+def as_dtype(dtype: DTypeLike) -> DType:
     """None stands for the default floating-point dtype."""
     if dtype is None:
         return get_default()
@@ -28,7 +30,7 @@ def as_dtype(dtype: Any) -> DType:
 class dtype(abc.ABC):  # noqa: B024
     """The class of `float32` and the other dtypes, for `isinstance` and annotations."""
 
-    def __new__(cls, name: Any) -> Any:
+    def __new__(cls, name: DTypeLike) -> Any:
         return as_dtype(name)
 
 
@@ -45,7 +47,7 @@ def get_default_dtype() -> str:
     return get_default().name
 
 
-def set_default_dtype(d: Any) -> None:
+def set_default_dtype(d: DTypeLike) -> None:
     """Make float16, float32 or float64 the dtype that Python floats and new parameters take."""
     if as_dtype(d).kind != "f":
         raise user_error(TypeError, f"the default dtype must be float16, float32 or float64, but got {d}")
@@ -61,7 +63,7 @@ class iinfo:
     bits: int
     dtype: str
 
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: DTypeLike) -> None:
         _describe(self, np.iinfo(_of_kind(dtype, "iu", "an integer")), int)
 
 
@@ -78,16 +80,16 @@ class finfo:
     bits: int
     dtype: str
 
-    def __init__(self, dtype: Any = None, *, type: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike = None, *, type: DTypeLike = None) -> None:
         _describe(self, np.finfo(_of_kind(type if dtype is None else dtype, "f", "a floating-point")), float)
 
 
-def _of_kind(dtype: Any, kinds: str, description: str) -> DType:
+def _of_kind(dtype: DTypeLike, kinds: str, description: str) -> DType:
     if as_dtype(dtype).kind not in kinds:
         raise user_error(ValueError, f"expected {description} dtype, but got {as_dtype(dtype)}")
     return as_dtype(dtype)
 
 
-def _describe(info: Any, facts: Any, number: type) -> None:
+def _describe(info: iinfo | finfo, facts: Any, number: type) -> None:
     for field in fields(info):
         vars(info)[field.name] = {"bits": int, "dtype": str}.get(field.name, number)(getattr(facts, field.name))

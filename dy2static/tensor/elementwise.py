@@ -21,10 +21,11 @@ from .box import Tensor, read, wrap
 from .dtypes import as_dtype
 from .manipulation import nonzero
 from .signatures import flexible, named
+from .typing import DTypeLike, Operand
 from .writing import delivered
 
 
-def unary(label: str, doc: str, compute: Callable[[Value], Value], floating: bool = False) -> Any:
+def unary(label: str, doc: str, compute: Callable[[Value], Value], floating: bool = False) -> Callable[..., Tensor]:
     def function(x: Tensor, name: str | None = None) -> Tensor:
         value = read(x)
         return wrap(compute(operands(x, floating=True)[0] if floating and value.dtype.kind != "f" else value))
@@ -32,8 +33,8 @@ def unary(label: str, doc: str, compute: Callable[[Value], Value], floating: boo
     return flexible(out=True)(named(function, label, doc))
 
 
-def _binary(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Any:
-    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+def _binary(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Callable[..., Tensor]:
+    def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
         return wrap(compute(*operands(x, y)))
 
     return flexible(out=True)(named(function, label, doc))
@@ -45,31 +46,31 @@ def _nonzero_divisor(y: Value) -> Value:
     return y
 
 
-def _bitwise(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Any:
-    def function(x: Any, y: Any, out: Tensor | None = None, name: str | None = None) -> Any:
+def _bitwise(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> Callable[..., Tensor]:
+    def function(x: Operand, y: Operand, out: Tensor | None = None, name: str | None = None) -> Tensor:
         return delivered(wrap(compute(*operands(x, y))), out)
 
     return flexible()(named(function, label, doc))
 
 
-def _times(y: Any, alpha: Any) -> Any:
-    return y if type(alpha) in (int, float) and alpha == 1 else y * alpha
+def _times(y: Operand, alpha: Operand) -> Operand:
+    return y if type(alpha) in (int, float) and alpha == 1 else operator.mul(y, alpha)
 
 
 @flexible(out=True)
-def add(x: Any, y: Any, name: str | None = None, *, alpha: Any = 1) -> Tensor:
+def add(x: Operand, y: Operand, name: str | None = None, *, alpha: Operand = 1) -> Tensor:
     """x + alpha * y."""
     return wrap(ops.add(*operands(x, _times(y, alpha))))
 
 
 @flexible(out=True)
-def subtract(x: Any, y: Any, name: str | None = None, *, alpha: Any = 1) -> Tensor:
+def subtract(x: Operand, y: Operand, name: str | None = None, *, alpha: Operand = 1) -> Tensor:
     """x - alpha * y."""
     return wrap(ops.subtract(*operands(x, _times(y, alpha))))
 
 
 @flexible(out=True)
-def divide(x: Any, y: Any, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
+def divide(x: Operand, y: Operand, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
     """x / y, in floating point; or in their own dtype, rounded by "floor" or "trunc"."""
     if rounding_mode not in (None, "floor", "trunc"):
         raise user_error(ValueError, f"rounding_mode must be None, 'floor' or 'trunc', but got {rounding_mode!r}")
@@ -85,7 +86,7 @@ def divide(x: Any, y: Any, name: str | None = None, *, rounding_mode: str | None
 
 
 @flexible(out=True, exponent="y")
-def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
+def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """x ** y."""
     return wrap(ops.power(*operands(x, y)))
 
@@ -107,13 +108,13 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
 
 
 @flexible()
-def atan2(x: Any, y: Any, name: str | None = None) -> Tensor:
+def atan2(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """The angle whose tangent is x / y, in (-pi, pi]. Integers give float64."""
     return wrap(ops.atan2(*(each if each.dtype.kind == "f" else ops.cast(each, FLOAT64) for each in operands(x, y))))
 
 
 @flexible()
-def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Any:
+def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
     """~x."""
     return delivered(wrap(~read(x)), out)
 
@@ -161,7 +162,7 @@ isinf = unary("isinf", "Whether x is infinite.", is_infinite, floating=True)
 isfinite = unary("isfinite", "Whether x is neither infinite nor NaN.", is_finite, floating=True)
 
 
-def cast(x: Tensor, dtype: Any) -> Tensor:
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """A copy of `x` in the given dtype."""
     value, wanted = read(x), as_dtype(dtype)
     return wrap(ops.identity(value) if value.dtype == wanted else ops.cast(value, wanted))
@@ -176,9 +177,9 @@ def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = No
 
 
 @flexible(out=True)
-def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
+def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None) -> Tensor:
     """`x` limited to [min, max]. At a bound the gradient still passes; the bounds get none."""
-    if type(min) in (int, float) and type(max) in (int, float) and min > max:
+    if (type(min) is int or type(min) is float) and (type(max) is int or type(max) is float) and min > max:
         raise user_error(ValueError, f"min must not exceed max, but got {min} and {max}")
     result = ops.identity(read(x))
     for bound, is_beyond in ((min, operator.lt), (max, operator.gt)):

@@ -21,6 +21,7 @@ from .box import Tensor, read, wrap
 from .elementwise import add, unary
 from .manipulation import joined_segments
 from .signatures import flexible
+from .typing import Operand, Real
 
 tan = unary("tan", "The tangent.", prim.tan, floating=True)
 asin = unary("asin", "The inverse sine.", prim.asin, floating=True)
@@ -32,7 +33,7 @@ cosh = unary("cosh", "The hyperbolic cosine.", prim.cosh, floating=True)
 _ACTIVATIONS = {"relu": prim.relu, "sigmoid": prim.sigmoid, "tanh": ops.tanh}
 
 
-def lerp(x: Tensor, y: Tensor, weight: Any, name: str | None = None) -> Tensor:
+def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
     """x + weight * (y - x), exact at both ends."""
     start, end, share = operands(x, y, weight, floating=True)
     distance = end - start
@@ -41,8 +42,8 @@ def lerp(x: Tensor, y: Tensor, weight: Any, name: str | None = None) -> Tensor:
 
 def scale(
     x: Tensor,
-    scale: Any = 1.0,
-    bias: Any = 0.0,
+    scale: Real = 1.0,
+    bias: Real = 0.0,
     bias_after_scale: bool = True,
     act: str | None = None,
     name: str | None = None,
@@ -63,11 +64,12 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
         return wrap(ops.reduce_sum.over(joined_segments(parts, 0, True), [0]))
     if not parts:
         raise user_error(ValueError, "expected at least one tensor")
-    total: Tensor = functools.reduce(add, parts[1:], wrap(ops.identity(read(parts[0], "inputs"))))
-    return total
+    return functools.reduce(add, parts[1:], wrap(ops.identity(read(parts[0], "inputs"))))
 
 
-def nan_to_num(x: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, name: str | None = None) -> Tensor:
+def nan_to_num(
+    x: Tensor, nan: Real = 0.0, posinf: Real | None = None, neginf: Real | None = None, name: str | None = None
+) -> Tensor:
     """`x` with numbers in place of NaN and the infinities, which by default become the largest finite ones."""
     value = read(x)
     if value.dtype.kind != "f":
@@ -77,7 +79,7 @@ def nan_to_num(x: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 
 @flexible()
 def isclose(
-    x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
+    x: Tensor, y: Tensor, rtol: Real = 1e-05, atol: Real = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
     """Whether |x - y| <= atol + rtol * |y|. An infinity is close only to itself."""
     a, b = operands(x, y, floating=True)
@@ -89,7 +91,7 @@ def isclose(
 
 @flexible()
 def allclose(
-    x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
+    x: Tensor, y: Tensor, rtol: Real = 1e-05, atol: Real = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
     """Whether `isclose` holds everywhere."""
     return wrap(ops.reduce_min.over(read(isclose(x, y, rtol, atol, equal_nan))))

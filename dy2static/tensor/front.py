@@ -37,6 +37,7 @@ from . import dtypes
 from .box import Tensor
 from .creation import to_tensor
 from .manipulation import as_joinable, concat, stack
+from .typing import DTypeLike
 
 _STATEFUL = """nn.layer nn.containers nn.clip nn.parameter nn.initializer nn.utils utils.structures regularizer
     optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers"""
@@ -194,7 +195,7 @@ def _to_tensor(*args: Any, **kwargs: Any) -> Any:
 
 
 @overload(dtypes.set_default_dtype)
-def _set_default_dtype(d: Any) -> None:
+def _set_default_dtype(d: DTypeLike) -> None:
     raise untraceable("The call to `set_default_dtype`", "Call it outside the converted function.")
 
 

@@ -14,10 +14,11 @@ from dy2static.ir.types import BOOL, INT64
 from .arguments import as_axis, fill_value
 from .box import Tensor, read, wrap
 from .signatures import F, axis_before_index, flexible, is_integer, standing_for
+from .typing import Operand
 from .writing import delivered
 
 
-def positions_along(value: Value, index: Tensor, axis: Any) -> tuple[Value, int]:
+def positions_along(value: Value, index: Tensor, axis: int | None) -> tuple[Value, int]:
     """The checked positions of an index that is a scalar, a vector or a column, and the axis."""
     positions = read(index, "index")
     if positions.rank == 2:
@@ -32,11 +33,11 @@ def positions_along(value: Value, index: Tensor, axis: Any) -> tuple[Value, int]
     return ops.checked_index(positions, value.size(along)), along
 
 
-def or_with_dim(other_form: Callable[..., Any]) -> Callable[[F], F]:
+def or_with_dim(other_form: Callable[..., Tensor]) -> Callable[[F], F]:
     """Send a call that has an axis before the index, or a `dim=`, to `other_form`."""
 
     def decorate(function: Any) -> Any:
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Tensor:
             has_dim = is_integer(args[1]) if len(args) > 1 else "dim" in kwargs
             return (other_form if has_dim else function)(*args, **kwargs)
 
@@ -45,12 +46,14 @@ def or_with_dim(other_form: Callable[..., Any]) -> Callable[[F], F]:
     return decorate
 
 
-def _gather_elements(input: Tensor, dim: int, index: Tensor, out: Tensor | None = None) -> Any:
+def _gather_elements(input: Tensor, dim: int, index: Tensor, out: Tensor | None = None) -> Tensor:
     return delivered(take_along_axis(input, index, dim, broadcast=False), out)
 
 
 @or_with_dim(_gather_elements)
-def gather(x: Tensor, index: Tensor, axis: Any = None, name: str | None = None, out: Tensor | None = None) -> Any:
+def gather(
+    x: Tensor, index: Tensor, axis: int | None = None, name: str | None = None, out: Tensor | None = None
+) -> Tensor:
     """The slices of `x` at the positions `index`, a scalar or a vector, along an axis.
 
     `gather(input, dim, index)` is `take_along_axis` without broadcasting.
@@ -147,7 +150,7 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
 
 
 @flexible()
-def masked_fill(x: Tensor, mask: Tensor, value: Any, name: str | None = None) -> Tensor:
+def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
     """`value` where the mask holds, else `x`, in the dtype of `x`."""
     kept, chosen = _with_mask(x, mask)
     return wrap(ops.select(*ops.broadcast_together(chosen, fill_value(value, kept.dtype), kept)))

@@ -17,6 +17,7 @@ from .arguments import fill_value
 from .box import Tensor, read, wrap
 from .devices import beside
 from .signatures import named
+from .typing import Operand, Real, TensorLike
 from .writing import become, overwrite, replace
 
 # By how the result gets there: with the same shape and dtype, perhaps with others, or as a view of the former tensor.
@@ -31,7 +32,9 @@ _FORMS = {
 }
 
 
-def in_place(function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], Tensor] = overwrite) -> Any:
+def in_place(
+    function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], Tensor] = overwrite
+) -> Callable[..., Tensor]:
     def changing(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return write(x, function(x, *args, **kwargs))
 
@@ -41,28 +44,28 @@ def in_place(function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], 
     return named(changing, f"{function.__name__}_", f"`{function.__name__}`, in place.")
 
 
-def where_(condition: Tensor, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+def where_(condition: Tensor, x: Any = None, y: Operand | None = None, name: str | None = None) -> Tensor:
     """`where`, written into `x`."""
     read(x)
     return overwrite(x, elementwise.where(condition, x, y))
 
 
-def normal_(x: Tensor, mean: Any = 0.0, std: Any = 1.0, name: str | None = None) -> Tensor:
+def normal_(x: Tensor, mean: Operand = 0.0, std: Operand = 1.0, name: str | None = None) -> Tensor:
     """Fill `x` with normal numbers."""
     return overwrite(x, random.randn(wrap(read(x)).shape, x.dtype) * std + mean)
 
 
-def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
+def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:
     """Fill `x` with 1 at the probability `p`, else 0."""
     return overwrite(x, random.bernoulli(x, p))
 
 
-def uniform_(x: Tensor, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
+def uniform_(x: Tensor, min: Real = 0, max: Real = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
     """Fill `x` with numbers that are uniform on [min, max)."""
     return overwrite(x, random.uniform(x.shape, x.dtype, min, max, seed))
 
 
-def fill_(x: Tensor, value: Any) -> Tensor:
+def fill_(x: Tensor, value: Operand) -> Tensor:
     """Set every element to `value`."""
     x._write(beside(ops.broadcast_to(fill_value(value, x.dtype), read(x).sizes), read(x)))
     return x
@@ -78,7 +81,7 @@ def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
     return fill_(x, wrap(read(other, "other")).to(device=x.place))
 
 
-def set_value(self: Tensor, value: Any) -> None:
+def set_value(self: Tensor, value: TensorLike) -> None:
     """Replace the elements by those of a tensor or array of the same shape and dtype. No gradient follows."""
     new = value if isinstance(value, Tensor) else creation.to_tensor(value)
     if new.dtype != self.dtype:
@@ -91,7 +94,7 @@ def set_value(self: Tensor, value: Any) -> None:
         tracer().write_box(root, cuts.copied_from(root._read(), source))
 
 
-def in_place_functions(functions: Mapping[str, Any]) -> dict[str, Any]:
+def in_place_functions(functions: Mapping[str, Callable[..., Tensor]]) -> dict[str, Callable[..., Tensor]]:
     """The in-place forms of the top-level `functions`, by name."""
     forms = {f"{name}_": in_place(functions[name], write) for write, names in _FORMS.items() for name in names.split()}
     return forms | {each.__name__: each for each in (where_, normal_, bernoulli_)}

@@ -13,16 +13,17 @@ from ..core.tracer import is_tracing
 from .arguments import fill_value
 from .box import Tensor, read, wrap
 from .creation import to_tensor
+from .typing import Index
 
 
-def _holds_positions(entry: Any) -> bool:
+def _holds_positions(entry: Index) -> bool:
     """Whether it should be int64, although it may be empty or of a dtype that tensors lack."""
     if isinstance(entry, np.ndarray):
         return entry.dtype.kind in "iu"
     return isinstance(entry, range) or (isinstance(entry, (list, tuple)) and all(map(_holds_positions, entry)))
 
 
-def _boxed(entry: Any) -> Any:
+def _boxed(entry: Index) -> Any:
     if isinstance(entry, np.ndarray) and not entry.ndim:
         return entry[()]
     if isinstance(entry, (list, tuple, range, np.ndarray)):
@@ -30,11 +31,11 @@ def _boxed(entry: Any) -> Any:
     return entry
 
 
-def _has_unknown_step(entry: Any) -> bool:
+def _has_unknown_step(entry: Index) -> bool:
     return isinstance(entry, slice) and isinstance(entry.step, (Number, Box))
 
 
-def _with_known_steps(x: Tensor, index: Any) -> tuple[Tensor, Any]:
+def _with_known_steps(x: Tensor, index: Index) -> tuple[Tensor, Any]:
     """A window's steps are constants, so each slice whose step is not becomes a view of its own first."""
     index = tuple(map(_boxed, index)) if isinstance(index, tuple) else _boxed(index)
     if not (is_tracing() and any(map(_has_unknown_step, index if isinstance(index, tuple) else (index,)))):
@@ -47,14 +48,14 @@ def _with_known_steps(x: Tensor, index: Any) -> tuple[Tensor, Any]:
     return x, tuple(entries)
 
 
-def getitem(x: Tensor, index: Any) -> Tensor:
+def getitem(x: Tensor, index: Index) -> Tensor:
     x, index = _with_known_steps(x, index)
     value = read(x)
     selection = Selection(value, index)
     return wrap(selection.take(selection.window.read(value))) if selection.positions else x._view(selection.window)
 
 
-def setitem(x: Tensor, index: Any, source: Any) -> None:
+def setitem(x: Tensor, index: Index, source: Any) -> None:
     x, index = _with_known_steps(x, index)
     value = read(x)
     new = fill_value(to_tensor(source) if isinstance(source, (list, tuple)) else source, value.dtype)

@@ -25,7 +25,8 @@ from ..runtime.merging.schemas import Segment
 from ..runtime.objects.values import Choice
 from .arguments import as_axes, as_axis, as_list
 from .box import Tensor, read, wrap
-from .signatures import flexible, is_integer, separate_sizes
+from .signatures import Call, Keywords, Positional, flexible, is_integer, separate_sizes
+from .typing import Axes, Integer, ShapeLike
 
 _AMBIGUOUS = "the size -1 is ambiguous beside a size of 0"
 
@@ -35,13 +36,13 @@ def _copy(value: Value, source: Tensor) -> Tensor:
     return wrap(ops.identity(value) if value is source._read() else value)
 
 
-def _is_literal(entry: Any, number: int) -> bool:
+def _is_literal(entry: Integer, number: int) -> bool:
     size = None if type(entry) is Number or (is_tracing() and isinstance(entry, Box)) else as_size(entry)
     return size == number
 
 
 @flexible(respell=separate_sizes(1))
-def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def reshape(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """A view of another shape. One size may be -1, for whatever is left; 0 keeps the size of that axis."""
     value, entries = read(x), as_list(shape)
     inferred = [axis for axis, entry in enumerate(entries) if _is_literal(entry, -1)]
@@ -102,7 +103,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
 
 
 @flexible()
-def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+def unsqueeze(x: Tensor, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """A view with new axes of size 1."""
     sizes = list(read(x).sizes)
     for each in as_list(axis):
@@ -111,7 +112,7 @@ def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
 
 
 @flexible()
-def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
+def squeeze(x: Tensor, axis: Axes = None, name: str | None = None) -> Tensor:
     """A view without those of the given axes (by default, of all) whose size is 1."""
     value = read(x)
     axes = as_axes(axis, value.rank)
@@ -120,7 +121,7 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     return x._view(Reshape(tuple(size for i, size in enumerate(value.sizes) if i not in axes or value.shape[i] != 1)))
 
 
-def _two_axes_or_order(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _two_axes_or_order(args: Positional, kwargs: Keywords) -> Call:
     """Two separate axes are swapped; more are the whole order."""
     x, *axes = args or [kwargs.pop("x" if "x" in kwargs else "input", None)]
     axes += [kwargs.pop(key) for key in ("dim0", "axis0", "dim1", "axis1") if key in kwargs]
@@ -141,7 +142,7 @@ def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> Tensor
     return x._view(Transpose(order))
 
 
-def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+def flip(x: Tensor, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """A copy with the given axes reversed."""
     value = read(x)
     axes, sizes = as_axes(axis, value.rank) if as_list(axis) else (), value.sizes
@@ -150,7 +151,7 @@ def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
 
 
 @flexible(respell=separate_sizes(1), size="shape")
-def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def expand(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """`x` repeated along its axes of size 1, and new leading ones. A size of -1 keeps that of `x`."""
     value, entries = read(x), as_list(shape)
     own = range(-value.rank, 0)
@@ -162,13 +163,13 @@ def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
 
 
 @flexible(size="shape")
-def broadcast_to(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def broadcast_to(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """`x` in a shape that it broadcasts to, as by `expand`."""
     return expand(x, shape)
 
 
 @flexible(respell=separate_sizes(1), dims="repeat_times")
-def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
+def tile(x: Tensor, repeat_times: ShapeLike, name: str | None = None) -> Tensor:
     """`x` repeated whole, so many times along each axis. The shorter of its shape and the counts is padded in front."""
     value, times = read(x), [as_size(count) for count in as_list(repeat_times)]
     for count in times:
@@ -176,7 +177,7 @@ def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     return _copy(arranging.tile(value, times), x)
 
 
-def _joined(parts: Any, axis: Any, stacked: bool) -> Tensor:
+def _joined(parts: Sequence[Tensor], axis: int, stacked: bool) -> Tensor:
     if not isinstance(parts, (list, tuple)):
         raise user_error(TypeError, f"expected a list of tensors, but got {type(parts).__name__}")
     if lists.has_segment(parts):
@@ -208,7 +209,7 @@ def _of_numbers(segment: Segment) -> bool:
     )
 
 
-def joined_segments(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
+def joined_segments(items: Sequence[Any], axis: int, stacked: bool) -> Value:
     """`ds.stack` or `ds.concat` of a list whose length only the program knows."""
     segment = lists.as_segment(items)
     if _of_numbers(segment):
@@ -228,14 +229,14 @@ def joined_segments(items: Sequence[Any], axis: Any, stacked: bool) -> Value:
     )
 
 
-def joining_axis(rank: int, axis: Any, stacked: bool) -> int:
+def joining_axis(rank: int, axis: int, stacked: bool) -> int:
     if not rank and not stacked:
         raise user_error(ValueError, "tensors without dimensions cannot be concatenated; use stack")
     return as_axis(axis, rank + stacked)
 
 
 @flexible(out=True, tensors="x")
-def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
+def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     return _joined(x, axis, stacked=False)
 
@@ -249,7 +250,7 @@ def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor
     return _joined(x, axis, stacked=True)
 
 
-def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = None) -> list[Tensor]:
+def split(x: Tensor, num_or_sections: Any, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """That many equal pieces, or pieces of those sizes, of which one may be -1."""
     value = read(x)
     if not value.rank:

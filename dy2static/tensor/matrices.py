@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
@@ -16,6 +16,7 @@ from .arguments import as_axis, fill_value
 from .box import Tensor, read, wrap
 from .manipulation import transpose
 from .signatures import flexible
+from .typing import Integer, Operand
 
 
 def read_matrices(x: Tensor, name: str = "x") -> Value:
@@ -26,21 +27,21 @@ def read_matrices(x: Tensor, name: str = "x") -> Value:
 
 
 @flexible(out=True)
-def tril(x: Tensor, diagonal: Any = 0, name: str | None = None) -> Tensor:
+def tril(x: Tensor, diagonal: Integer = 0, name: str | None = None) -> Tensor:
     """`x` with zeros above the given diagonal of its last two axes. Positive diagonals lie above the main one."""
     value = read_matrices(x)
     return wrap(ops.where(prim.diagonal_numbers(value) <= as_size(diagonal, "the diagonal"), value, 0))
 
 
 @flexible(out=True)
-def triu(x: Tensor, diagonal: Any = 0, name: str | None = None) -> Tensor:
+def triu(x: Tensor, diagonal: Integer = 0, name: str | None = None) -> Tensor:
     """`x` with zeros below the given diagonal of its last two axes. Positive diagonals lie above the main one."""
     value = read_matrices(x)
     return wrap(ops.where(prim.diagonal_numbers(value) >= as_size(diagonal, "the diagonal"), value, 0))
 
 
 @flexible(dim1="axis1", dim2="axis2")
-def diagonal(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
+def diagonal(x: Tensor, offset: Integer = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
     """A view of a diagonal of two axes, which becomes the last axis."""
     rank = read_matrices(x).rank
     pair = [as_axis(axis1, rank), as_axis(axis2, rank)]
@@ -51,13 +52,13 @@ def diagonal(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1, name: s
 
 
 @flexible()
-def trace(x: Tensor, offset: Any = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
+def trace(x: Tensor, offset: Integer = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
     """The sum of a diagonal of two axes."""
     elements = read(diagonal(x, offset, axis1, axis2))
     return wrap(ops.reduce_sum.over(elements, [elements.rank - 1]))
 
 
-def diag(x: Tensor, offset: Any = 0, padding_value: Any = 0, name: str | None = None) -> Tensor:
+def diag(x: Tensor, offset: Integer = 0, padding_value: Operand = 0, name: str | None = None) -> Tensor:
     """From a vector, the square matrix with that diagonal and `padding_value` elsewhere; from a matrix, a diagonal."""
     value, step = read(x), Diagonal.at(as_size(offset, "the offset"))
     if value.rank == 2:
@@ -77,7 +78,7 @@ def t(input: Tensor, name: str | None = None) -> Tensor:
     return transpose(input, range(rank)[::-1])
 
 
-def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -> list[Tensor]:
+def meshgrid(*args: Tensor | Sequence[Tensor], indexing: str | None = None, name: str | None = None) -> list[Tensor]:
     """Each vector, spread over the grid that all of them span. `indexing="xy"` swaps the first two axes."""
     if indexing not in (None, "ij", "xy"):
         raise user_error(ValueError, f"indexing must be 'ij' or 'xy', but got {indexing!r}")

@@ -16,6 +16,7 @@ from . import api, conveniences, creation, elementwise, in_place, indexing, lina
 from .arguments import is_operand, operands
 from .box import Tensor, wrap
 from .signatures import named
+from .typing import Operand, TensorLike
 
 # Every other top-level function is a method, with the tensor as its first argument.
 _NOT_METHODS = """add_n arange assign bernoulli cat concat disable_static dtype einsum empty empty_like eye finfo
@@ -34,10 +35,12 @@ _OPERATORS = {
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
-def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+def _operator(
+    function: Callable[[Operand, Operand], Tensor], reflected: bool = False
+) -> Callable[[Tensor, Operand], Any]:
     function = inspect.unwrap(function)  # An operator has no keywords to sort out.
 
-    def _method(self: Tensor, other: Any) -> Any:
+    def _method(self: Tensor, other: Operand) -> Any:
         if not is_operand(other):
             return NotImplemented
         return function(other, self) if reflected else function(self, other)
@@ -50,8 +53,8 @@ def _matmul(x: Any, y: Any) -> Tensor:
     return linalg.matmul(left, right)
 
 
-def _shift(left: bool) -> Callable[[Any, Any], Tensor]:
-    def shifted(x: Any, y: Any) -> Tensor:
+def _shift(left: bool) -> Callable[[Operand, Operand], Tensor]:
+    def shifted(x: Operand, y: Operand) -> Tensor:
         value, places = operands(x, y)
         if value.dtype.kind not in "iu":
             raise user_error(TypeError, f"only integers can be shifted, but got {value.dtype}")
@@ -63,7 +66,7 @@ def _shift(left: bool) -> Callable[[Any, Any], Tensor]:
     return shifted
 
 
-def _initialize(self: Tensor, data: Any) -> None:
+def _initialize(self: Tensor, data: TensorLike) -> None:
     self._value, self._root, self._grad, self._born = creation.to_tensor(data)._read(), None, None, next(clock)
 
 

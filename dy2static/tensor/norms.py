@@ -15,6 +15,7 @@ from .arguments import as_axes, as_axis, as_list
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
 from .signatures import flexible
+from .typing import Axes, DTypeLike
 from .writing import delivered
 
 
@@ -53,13 +54,13 @@ def _matrix_norm(x: Value, p: Any, rows: int, columns: int) -> Value:
 @flexible(A="x", ord="p")
 def norm(
     x: Tensor,
-    p: Any = None,
-    axis: Any = None,
+    p: float | str | None = None,
+    axis: Axes = None,
     keepdim: bool = False,
     out: Tensor | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The p-norm of vectors along one axis, or of all the elements; over two axes, a matrix norm.
 
     `p` is 2 by default, which for a matrix is its largest singular value; "fro" is the Frobenius

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 import secrets
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from .box import Tensor, read, wrap
 from .creation import maker
 from .dtypes import as_dtype
 from .signatures import flexible
+from .typing import DeviceLike, DTypeLike, Integer, Operand, Real, ShapeLike
 
 _key, _counter = (wrap(EagerValue(np.array(start, INT64))) for start in (secrets.randbits(63), 0))
 
@@ -38,19 +39,19 @@ def _restart(key: int) -> None:
     _counter._write(ops.as_index(0))
 
 
-def _check_device(device: Any) -> None:
+def _check_device(device: DeviceLike | None) -> None:
     """One generator serves every device."""
     if device is not None:
         places.as_place(device)
 
 
-def get_rng_state(device: Any = None) -> list[Tensor]:
+def get_rng_state(device: DeviceLike | None = None) -> list[Tensor]:
     """The state of the random numbers, as a list of one tensor."""
     _check_device(device)
     return [wrap(ops.concat([ops.reshape(part._read(), [1]) for part in (_key, _counter)], 0))]
 
 
-def set_rng_state(state_list: Sequence[Tensor], device: Any = None) -> None:
+def set_rng_state(state_list: Sequence[Tensor], device: DeviceLike | None = None) -> None:
     """Go back to a state that `get_rng_state` gave."""
     _check_device(device)
     states = [read(state, "a state") for state in state_list]
@@ -80,14 +81,19 @@ def unit_uniform(sizes: Sequence[Size], dtype: DType) -> Value:
 
 
 @maker(size="shape")
-def rand(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def rand(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Uniform on [0, 1)."""
     return wrap(unit_uniform(as_shape(shape), as_dtype(dtype)))
 
 
 @maker("pin_memory")
 def uniform(
-    shape: Any, dtype: Any = None, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None
+    shape: ShapeLike,
+    dtype: DTypeLike = None,
+    min: Real = 0,
+    max: Real = 1.0,
+    seed: int = 0,
+    name: str | None = None,
 ) -> Tensor:
     """Uniform on [min, max). A `seed` other than 0 fixes the numbers, and leaves the generator as it was."""
     if not seed:
@@ -102,7 +108,7 @@ def uniform(
 
 
 @maker(size="shape")
-def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def randn(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
     sizes = as_shape(shape)
     radius, turn = (unit_uniform(sizes, as_dtype(dtype)) for _ in range(2))
@@ -110,22 +116,28 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 
 @maker("pin_memory")
-def standard_normal(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def standard_normal(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """The same as `randn`."""
     return randn(shape, dtype)
 
 
 @maker("device", "requires_grad", "pin_memory", size="shape")
-def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
+def normal(mean: Operand = 0.0, std: Operand = 1.0, shape: ShapeLike | None = None, name: str | None = None) -> Tensor:
     """Normal. `mean` and `std` may be tensors, which then give the shape."""
-    spread = mean + std
-    if shape is None and not isinstance(spread, Tensor):
+    if isinstance(spread := operator.add(mean, std), Tensor):
+        return randn(spread.shape, spread.dtype) * std + mean
+    if shape is None:
         raise user_error(TypeError, "`shape` is needed unless `mean` or `std` is a tensor")
-    values: Tensor = (randn(spread.shape, spread.dtype) if isinstance(spread, Tensor) else randn(shape)) * std + mean
-    return values
+    return randn(shape) * std + mean
 
 
-def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None) -> Tensor:
+def randint(
+    low: Integer = 0,
+    high: Integer | None = None,
+    shape: ShapeLike = (1,),
+    dtype: DTypeLike = None,
+    name: str | None = None,
+) -> Tensor:
     """Uniform integers in [low, high), or in [0, low) without `high`."""
     first, end = (as_size(bound, "a bound") for bound in ((0, low) if high is None else (low, high)))
     ops.require(first < end, ValueError, "low must be less than high, but got {} and {}", first, end)
@@ -134,7 +146,7 @@ def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None
 
 
 @maker()
-def randperm(n: Any, dtype: Any = "int64", name: str | None = None) -> Tensor:
+def randperm(n: Integer, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """0 to n - 1 in a random order."""
     order = ops.argsort(unit_uniform([as_length(n)], FLOAT64), axis=0, descending=False)
     return wrap(ops.cast(order, INT64 if dtype is None else as_dtype(dtype)))
@@ -145,7 +157,7 @@ def _require_all(holds: Value, message: str) -> None:
 
 
 @flexible()
-def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
+def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> Tensor:
     """1 with the probabilities `x`, or `p` if it is given, else 0."""
     value = read(x)
     draws = unit_uniform(value.sizes, value.dtype)
@@ -155,7 +167,7 @@ def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
 
 
 @flexible(out=True)
-def multinomial(x: Tensor, num_samples: Any = 1, replacement: bool = False, name: str | None = None) -> Tensor:
+def multinomial(x: Tensor, num_samples: Integer = 1, replacement: bool = False, name: str | None = None) -> Tensor:
     """Positions drawn in proportion to the weights in a vector, or in each row of a matrix."""
     value, count = read(x), as_length(num_samples)
     if value.rank not in (1, 2) or value.dtype.kind != "f":

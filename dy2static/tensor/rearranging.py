@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
@@ -20,6 +20,7 @@ from .devices import beside
 from .indexing import getitem
 from .manipulation import expand, split, transpose
 from .signatures import flexible
+from .typing import Axes, Integer, ShapeLike
 
 
 def shape(input: Tensor) -> Tensor:
@@ -35,7 +36,9 @@ def numel(x: Tensor, name: str | None = None) -> Tensor:
     return wrap(beside(ops.identity(ops.as_index(ops.size_product(value.sizes))), value))
 
 
-def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) -> Tensor:
+def moveaxis(
+    x: Tensor, source: int | Sequence[int], destination: int | Sequence[int], name: str | None = None
+) -> Tensor:
     """A view with the axes `source` at the positions `destination`, and the others in their order."""
     rank = read(x).rank
     sources, destinations = ([as_axis(axis, rank) for axis in as_list(each)] for each in (source, destination))
@@ -52,7 +55,12 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 @flexible()
 def repeat_interleave(
-    x: Tensor, repeats: Any, axis: int | None = None, name: str | None = None, *, output_size: Any = None
+    x: Tensor,
+    repeats: ShapeLike,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    output_size: Integer | None = None,
 ) -> Tensor:
     """Each slice repeated where it stands, a number of times or as often as a vector says. No axis means flat."""
     value, along = flat_or_along(read(x), axis)
@@ -70,7 +78,7 @@ def repeat_interleave(
 
 
 @flexible(dims="axis")
-def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> Tensor:
+def roll(x: Tensor, shifts: ShapeLike, axis: Axes = None, name: str | None = None) -> Tensor:
     """`x` shifted along the axes, with what falls off the end coming back at the start. No axis means flat."""
     value, distances = read(x), as_list(shifts)
     axes = [] if axis is None else as_list(axis)
@@ -84,12 +92,12 @@ def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> T
 
 
 @flexible()
-def chunk(x: Tensor, chunks: int, axis: Any = 0, name: str | None = None) -> list[Tensor]:
+def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """That many equal pieces."""
     return split(x, chunks, axis)
 
 
-def _slices(x: Tensor, axis: int, count: Any) -> tuple[int, int]:
+def _slices(x: Tensor, axis: int, count: int | None) -> tuple[int, int]:
     """The axis to take apart, and its size, which decides the length of a list and so must be known."""
     value = read(x)
     if not value.rank:
@@ -115,7 +123,14 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     return [wrap(ops.squeeze(read(piece), [along])) for piece in split(x, [1] * count, along)] if count else []
 
 
-def strided_slice(x: Tensor, axes: Any, starts: Any, ends: Any, strides: Any, name: str | None = None) -> Tensor:
+def strided_slice(
+    x: Tensor,
+    axes: int | Sequence[int],
+    starts: ShapeLike,
+    ends: ShapeLike,
+    strides: ShapeLike,
+    name: str | None = None,
+) -> Tensor:
     """The view `start:end:stride` along each of the axes."""
     rank, columns = read(x).rank, [as_list(each) for each in (axes, starts, ends, strides)]
     if len({len(column) for column in columns}) > 1:
@@ -126,6 +141,6 @@ def strided_slice(x: Tensor, axes: Any, starts: Any, ends: Any, strides: Any, na
     return getitem(x, tuple(spans.get(axis, builtins.slice(None)) for axis in range(rank)))
 
 
-def slice(input: Tensor, axes: Any, starts: Any, ends: Any) -> Tensor:
+def slice(input: Tensor, axes: int | Sequence[int], starts: ShapeLike, ends: ShapeLike) -> Tensor:
     """The view `start:end` along each of the axes."""
     return strided_slice(input, axes, starts, ends, [1] * len(as_list(axes)))

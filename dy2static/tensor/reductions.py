@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
@@ -15,22 +15,23 @@ from ..core.indexing import as_length
 from .arguments import as_axes, as_index_dtype, fill_value, flat_or_along, operands
 from .box import Tensor, read, wrap
 from .dtypes import as_dtype
-from .signatures import flexible
+from .signatures import Call, Keywords, Positional, flexible
+from .typing import Axes, DTypeLike, Integer, Real
 from .writing import delivered
 
 
-def _reduced(reduction: ops.Reduction, value: Value, axis: Any, keepdim: bool) -> Tensor:
+def _reduced(reduction: ops.Reduction, value: Value, axis: Axes, keepdim: bool) -> Tensor:
     result = reduction.over(value, as_axes(axis, value.rank), keepdim)
     return wrap(ops.identity(result) if result is value else result)
 
 
-def _nonempty(value: Value, axis: Any) -> Value:
+def _nonempty(value: Value, axis: Axes) -> Value:
     for each in as_axes(axis, value.rank):
         ops.require(value.size(each) > 0, ValueError, "axis {} is empty, so it has no extreme element", each)
     return value
 
 
-def _summable(x: Tensor, dtype: Any) -> Value:
+def _summable(x: Tensor, dtype: DTypeLike) -> Value:
     value = read(x)
     return ops.cast(value, as_dtype(dtype) if dtype is not None else value.dtype if value.dtype.kind == "f" else INT64)
 
@@ -40,7 +41,7 @@ def _floating(x: Tensor) -> Value:
     return operands(x, floating=True)[0]
 
 
-def _converted(x: Tensor, dtype: Any) -> Value:
+def _converted(x: Tensor, dtype: DTypeLike) -> Value:
     return read(x) if dtype is None else ops.cast(read(x), as_dtype(dtype))
 
 
@@ -49,7 +50,7 @@ def _widened(value: Value) -> Value:
     return ops.cast(value, compute_dtype(value.dtype) if value.dtype.kind == "f" else FLOAT64)
 
 
-def _keepdim_for_dtype(args: Any, kwargs: dict[str, Any]) -> Any:
+def _keepdim_for_dtype(args: Positional, kwargs: Keywords) -> Call:
     """A bool in the third place is `keepdim`, and a dtype may then follow it."""
     if len(args) < 3 or not isinstance(args[2], bool):
         return args, kwargs
@@ -57,24 +58,28 @@ def _keepdim_for_dtype(args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 @flexible(out=True, respell=_keepdim_for_dtype)
-def sum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def sum(
+    x: Tensor, axis: Axes = None, dtype: DTypeLike = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
     """The sum. Bools and integers are added as int64."""
     return _reduced(ops.reduce_sum, _summable(x, dtype), axis, keepdim)
 
 
 @flexible(out=True)
-def mean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: Any = None) -> Tensor:
+def mean(
+    x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike = None
+) -> Tensor:
     """The average, by default in the dtype of `x`."""
     value = _converted(x, dtype)
     average = prim.reduce_mean(_widened(value), axes=as_axes(axis, value.rank), keepdim=bool(keepdim))
     return wrap(ops.cast(average, value.dtype))
 
 
-def _freedom(value: Value, axes: tuple[int, ...], correction: Any) -> Value:
+def _freedom(value: Value, axes: tuple[int, ...], correction: Real) -> Value:
     return ops.maximum(element_count(value, axes) - fill_value(correction, value.dtype), value.like(0))
 
 
-def _variance(value: Value, axis: Any, correction: Any, keepdim: bool) -> Value:
+def _variance(value: Value, axis: Axes, correction: Real, keepdim: bool) -> Value:
     wide, axes = _widened(value), as_axes(axis, value.rank)
     variance = prim.moments(wide, axes)[1] * (element_count(wide, axes) / _freedom(wide, axes, correction))
     return variance if keepdim else ops.squeeze(variance, axes)
@@ -83,12 +88,12 @@ def _variance(value: Value, axis: Any, correction: Any, keepdim: bool) -> Value:
 @flexible(out=True)
 def var(
     x: Tensor,
-    axis: Any = None,
+    axis: Axes = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
     name: str | None = None,
     *,
-    correction: Any = 1,
+    correction: Real = 1,
 ) -> Tensor:
     """The squared deviations over their count less `correction`, which `unbiased` sets to 1 or 0."""
     if unbiased is not None and correction != 1:
@@ -98,7 +103,7 @@ def var(
 
 
 @flexible()
-def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
+def std(x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The standard deviation."""
     value = _floating(x)
     wide, axes = _widened(value), as_axes(axis, value.rank)
@@ -108,47 +113,47 @@ def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = Fals
     return wrap(ops.cast(spread if keepdim else ops.squeeze(spread, axes), value.dtype))
 
 
-def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def max(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The largest element. Ties share its gradient."""
     return _reduced(ops.reduce_max, _nonempty(read(x), axis), axis, keepdim)
 
 
-def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def min(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The smallest element. Ties share its gradient."""
     return _reduced(ops.reduce_min, _nonempty(read(x), axis), axis, keepdim)
 
 
 @flexible(out=True)
-def amax(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def amax(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The largest element, as by `max`."""
     return max(x, axis, keepdim)
 
 
 @flexible(out=True)
-def amin(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def amin(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The smallest element, as by `min`."""
     return min(x, axis, keepdim)
 
 
-def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def count_nonzero(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """How many elements are not zero."""
     return _reduced(ops.reduce_sum, ops.cast(ops.cast(read(x), BOOL), INT64), axis, keepdim)
 
 
 @flexible(out=True)
-def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def all(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether every element is nonzero."""
     return _reduced(ops.reduce_min, ops.cast(read(x), BOOL), axis, keepdim)
 
 
 @flexible(out=True)
-def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def any(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether some element is nonzero."""
     return _reduced(ops.reduce_max, ops.cast(read(x), BOOL), axis, keepdim)
 
 
 @flexible(out=True)
-def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def logsumexp(x: Tensor, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """log(sum(exp(x))), without overflow."""
     value = _floating(x)
     axes = as_axes(axis, value.rank)
@@ -157,7 +162,7 @@ def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | No
 
 
 @flexible(out=True)
-def cumsum(x: Tensor, axis: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Running sums."""
     value, along = flat_or_along(_summable(x, dtype), axis)
     sums = ops.cumsum(value, axis=along)
@@ -171,7 +176,7 @@ def _running_products(value: Value, axis: int) -> Value:
 
 
 @flexible(out=True)
-def cumprod(x: Tensor, dim: int | None = None, *, dtype: Any = None, name: str | None = None) -> Tensor:
+def cumprod(x: Tensor, dim: int | None = None, *, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Running products."""
     products = _running_products(*flat_or_along(_converted(x, dtype), dim))
     return wrap(products) if dim is None else _like(x, products)
@@ -180,12 +185,12 @@ def cumprod(x: Tensor, dim: int | None = None, *, dtype: Any = None, name: str |
 @flexible()
 def prod(
     x: Tensor,
-    axis: Any = None,
+    axis: Axes = None,
     keepdim: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     out: Tensor | None = None,
     name: str | None = None,
-) -> Any:
+) -> Tensor:
     """The product. Its gradient is exact at zeros too."""
     value = _converted(x, dtype)
     axes = as_axes(axis, value.rank)
@@ -195,20 +200,24 @@ def prod(
     return delivered(wrap(ops.unsqueeze(product, axes) if keepdim else product), out)
 
 
-def _position(x: Tensor, axis: Any, keepdim: bool, dtype: Any, largest: bool) -> Tensor:
+def _position(x: Tensor, axis: int | None, keepdim: bool, dtype: DTypeLike, largest: bool) -> Tensor:
     value, along = flat_or_along(read(x), axis)
     position = ops.cast(ops.argmax(_nonempty(value, along), axis=along, largest=largest), as_index_dtype(dtype))
     return wrap(ops.unsqueeze(position, as_axes(axis, x.ndim)) if keepdim else position)
 
 
 @flexible()
-def argmax(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None) -> Tensor:
+def argmax(
+    x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
+) -> Tensor:
     """The position of the first largest element."""
     return _position(x, axis, keepdim, dtype, largest=True)
 
 
 @flexible()
-def argmin(x: Tensor, axis: Any = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None) -> Tensor:
+def argmin(
+    x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
+) -> Tensor:
     """The position of the first smallest element."""
     return _position(x, axis, keepdim, dtype, largest=False)
 
@@ -243,7 +252,7 @@ class TopK(NamedTuple):
 
 @flexible(out=True)
 def topk(
-    x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
+    x: Tensor, k: Integer, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
 ) -> TopK:
     """The `k` largest elements along an axis, in order, and their positions."""
     value, order, along = _order(x, -1 if axis is None else axis, largest)

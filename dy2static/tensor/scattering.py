@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
@@ -14,6 +12,7 @@ from .arguments import fill_value
 from .box import Tensor, read, wrap
 from .gathering import index_along, or_with_dim, positions_along, require_inside, rows_at
 from .signatures import axis_before_index, flexible
+from .typing import Operand
 from .writing import delivered
 
 _COMBINERS = {"mul": "multiply", "multiply": "multiply", "amax": "maximum", "amin": "minimum"}
@@ -66,7 +65,7 @@ def _reduced_into(x: Value, index: Value, update: Value, reduce: str, include_se
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,
-    values: Any,
+    values: Operand,
     axis: int,
     reduce: str = "assign",
     include_self: bool = True,
@@ -94,15 +93,15 @@ def _scatter_elements(
     input: Tensor,
     dim: int,
     index: Tensor,
-    src: Any = None,
+    src: Operand | None = None,
     reduce: str | None = None,
     out: Tensor | None = None,
-    value: Any = None,
-) -> Any:
-    if (src is None) == (value is None):
+    value: Operand | None = None,
+) -> Tensor:
+    new = value if src is None else src
+    if new is None or (src is not None and value is not None):
         raise user_error(TypeError, "give either `src` or `value`")
-    result = put_along_axis(input, index, value if src is None else src, dim, reduce or "assign", broadcast=False)
-    return delivered(result, out)
+    return delivered(put_along_axis(input, index, new, dim, reduce or "assign", broadcast=False), out)
 
 
 @or_with_dim(_scatter_elements)
@@ -113,7 +112,7 @@ def scatter(
     overwrite: bool = True,
     name: str | None = None,
     out: Tensor | None = None,
-) -> Any:
+) -> Tensor:
     """`x` with the rows `index` replaced by the last of their `updates`, or without `overwrite` by their sum.
 
     `scatter(input, dim, index, src)` is `put_along_axis` without broadcasting.
@@ -135,7 +134,9 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
 
 
 @flexible(out=True, respell=axis_before_index, source="value")
-def index_add(x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: Any = 1, name: str | None = None) -> Tensor:
+def index_add(
+    x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: Operand = 1, name: str | None = None
+) -> Tensor:
     """`x` with the slices of `alpha * value` added at the positions `index` along an axis."""
     old, added = read(x), read(value, "value")
     positions, along = positions_along(old, index, axis)

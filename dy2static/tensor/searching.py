@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import require_same_sizes
 from dy2static.ir.lib.positions import bin_count, tallied
@@ -16,6 +18,7 @@ from .arguments import as_index_dtype, flat_or_along
 from .box import Tensor, read, wrap
 from .gathering import take_along_axis
 from .signatures import flexible
+from .typing import DTypeLike, Integer
 
 
 @flexible(out=True, input="values")
@@ -50,7 +53,7 @@ def unique(
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
-    dtype: Any = "int64",
+    dtype: DTypeLike = "int64",
     sorted: bool = True,
     name: str | None = None,
 ) -> Any:
@@ -63,7 +66,9 @@ def unique(
     count, width = slices.size(0), ops.size_product(slices.sizes[1:])
     rows = ops.reshape(slices, [count, width])
 
-    def sort_by_column(step: Any, state: Any) -> list[Any]:  # The sort is stable, so the first column goes last.
+    def sort_by_column(
+        step: Value | int, state: Sequence[Value]
+    ) -> list[Value]:  # The sort is stable, so the first column goes last.
         keys = ops.take(ops.reshape(ops.narrow(rows, 1, width - 1 - step, 1), [count]), state[0], axis=0)
         return [ops.take(state[0], ops.argsort(keys, axis=0, descending=False), axis=0)]
 
@@ -83,7 +88,7 @@ def unique(
     return (distinct, *(wrap(ops.cast(extra, index_dtype)) for extra in extras)) if extras else distinct
 
 
-def bincount(x: Tensor, weights: Tensor | None = None, minlength: Any = 0, name: str | None = None) -> Tensor:
+def bincount(x: Tensor, weights: Tensor | None = None, minlength: Integer = 0, name: str | None = None) -> Tensor:
     """How often each of 0, 1, ... occurs in a vector, or the sum of its `weights`."""
     value = read(x)
     if value.rank != 1 or value.dtype.kind not in "iu":

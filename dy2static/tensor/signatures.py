@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,14 +14,18 @@ from dy2static.ir.introspection import signature_of
 
 from ..core.number import Number
 from .box import Tensor
-from .writing import delivered
+from .writing import replace
 
 F = TypeVar("F", bound=Callable[..., Any])
+Positional = tuple[Any, ...]
+Keywords = dict[str, Any]
+Call = tuple[Positional, Keywords]
+Respell = Callable[[Positional, Keywords], Call]
 
 _USUAL_ALIASES = {"input": "x", "other": "y", "dim": "axis"}
 
 
-def named(function: Any, name: str, doc: str | None) -> Any:
+def named(function: F, name: str, doc: str | None) -> F:
     """Errors are headed by the name of the public function on the stack."""
     function.__name__ = function.__qualname__ = name
     function.__code__, function.__doc__ = function.__code__.replace(co_name=name, co_qualname=name), doc
@@ -37,7 +41,7 @@ def standing_for(wrapper: Any, function: Callable[..., Any], **keywords: Any) ->
     return named(wrapper, function.__name__, function.__doc__)
 
 
-def resolved(kwargs: dict[str, Any], aliases: dict[str, str]) -> dict[str, Any]:
+def resolved(kwargs: Keywords, aliases: dict[str, str]) -> Keywords:
     for alias, name in aliases.items():
         if alias in kwargs:
             if name in kwargs:
@@ -46,7 +50,15 @@ def resolved(kwargs: dict[str, Any], aliases: dict[str, str]) -> dict[str, Any]:
     return kwargs
 
 
-def flexible(out: bool = False, respell: Callable[..., Any] | None = None, **own_aliases: str) -> Callable[[F], F]:
+def _stored(result: Any, out: Any) -> Any:
+    if not isinstance(result, tuple):
+        return replace(out, result)
+    if not isinstance(out, (list, tuple)) or len(out) != len(result):
+        raise user_error(TypeError, f"`out` must be a tuple of {len(result)} tensors")
+    return getattr(result, "_make", tuple)(map(replace, out, result))
+
+
+def flexible(out: bool = False, respell: Respell | None = None, **own_aliases: str) -> Callable[[F], F]:
     """Accept the usual aliases, these `alias="parameter"` ones, and perhaps `out=`.
 
     `respell(args, kwargs)` turns another form of the call into the declared one.
@@ -63,7 +75,8 @@ def flexible(out: bool = False, respell: Callable[..., Any] | None = None, **own
             if not kwargs:
                 return function(*args)
             target = kwargs.pop("out", None) if out else None
-            return delivered(function(*args, **resolved(kwargs, aliases)), target)
+            result = function(*args, **resolved(kwargs, aliases))
+            return result if target is None else _stored(result, target)
 
         wrapper: F = standing_for(call, function, **({"out": None} if out else {}))
         return wrapper
@@ -76,10 +89,10 @@ def is_integer(x: Any) -> bool:
     return isinstance(x, (int, np.integer, Number))
 
 
-def separate_sizes(start: int) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
+def separate_sizes(start: int) -> Respell:
     """A `respell` under which the list at position `start` may be given as separate arguments."""
 
-    def respell(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def respell(args: Positional, kwargs: Keywords) -> Call:
         stop = start
         while stop < len(args) and (is_integer(args[stop]) or isinstance(args[stop], Tensor)):
             stop += 1
@@ -88,7 +101,7 @@ def separate_sizes(start: int) -> Callable[[Sequence[Any], dict[str, Any]], Any]
     return respell
 
 
-def axis_before_index(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def axis_before_index(args: Positional, kwargs: Keywords) -> Call:
     """A `respell` from `f(x, axis, index, ...)` to `f(x, index, axis, ...)`."""
     if len(args) < 2 or not is_integer(args[1]):
         return args, kwargs

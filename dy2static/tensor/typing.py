@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ Integer: TypeAlias = int | np.integer[Any] | Number | Box  # A box of one elemen
 Real: TypeAlias = float | np.generic | Number | Box  # Likewise.
 Operand: TypeAlias = Real | NumPyArray  # Of an elementwise function.
 ShapeLike: TypeAlias = Integer | Sequence[Integer] | NumPyArray
+TensorLike: TypeAlias = Operand | Sequence["TensorLike"]  # What `to_tensor` takes.
+Index: TypeAlias = TensorLike | slice | EllipsisType | Sequence["Index"] | None
 Axes: TypeAlias = int | Sequence[int] | None  # None means all of them.
-DTypeLike: TypeAlias = str | type | DType
+DTypeLike: TypeAlias = str | type | DType | None  # None means the default.
 DeviceLike: TypeAlias = str | Place

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.lib.arranging import require_same_sizes
@@ -82,12 +80,6 @@ def replace(tensor: Tensor, result: Tensor) -> Tensor:
     return overwrite(tensor, result) if fits else become(tensor, result)
 
 
-def delivered(result: Any, out: Any) -> Any:
+def delivered(result: Tensor, out: Tensor | None) -> Tensor:
     """What a function returns that was given `out=`."""
-    if out is None:
-        return result
-    if not isinstance(result, tuple):
-        return replace(out, result)
-    if not isinstance(out, (list, tuple)) or len(out) != len(result):
-        raise user_error(TypeError, f"`out` must be a tuple of {len(result)} tensors")
-    return getattr(result, "_make", tuple)(map(replace, out, result))
+    return result if out is None else replace(out, result)
