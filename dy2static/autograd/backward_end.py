@@ -16,21 +16,21 @@ from ..core.eager.values import EagerValue
 from ..core.views import with_data
 from ..tensor.box import Tensor
 
-_turns = itertools.count(1)
+_numbers = itertools.count(1)
 
 
 class BackwardEnd(Tensor):
     """A leaf that keeps no gradient. A `backward` that reaches it calls `finish`, once every `.grad` is complete."""
 
     def __init__(self) -> None:
-        self._turn, reference = next(_turns), weakref.ref(self)
+        self._number, reference = next(_numbers), weakref.ref(self)
 
         def receive(grad: Value) -> None:
             if (owner := reference()) is not None:
                 owner.finish()
 
         leaf = Leaf(receive)
-        leaf.serial = 1 / (self._turn + 1) - 1  # type: ignore[assignment]  # The tape runs down to 0, and then this.
+        leaf.serial = 1 / (self._number + 1) - 1  # type: ignore[assignment]  # Negative, so after all other nodes.
         self._value, self._root, self._grad = EagerValue(np.zeros((), "float32"), (leaf, 0)), None, None
         self._born = next(clock)
 
@@ -43,6 +43,6 @@ class BackwardEnd(Tensor):
         return Tensor._of(with_data(value + ops.cast(self._read(), value.dtype), value))
 
 
-def turn(leaf: Tensor) -> int:
+def finish_order(leaf: Tensor) -> int:
     """Ordinary leaves come first, and then the ends in the order in which they were made."""
-    return leaf._turn if isinstance(leaf, BackwardEnd) else 0
+    return leaf._number if isinstance(leaf, BackwardEnd) else 0

@@ -3,42 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import DIFFERENTIABLE
+from dy2static.ir.types import DIFFERENTIABLE, DType
 
+from ..core.structures import as_sequence, flattened, map_items
 from ..tensor.box import Tensor, read
+
+Gradients: TypeAlias = "Tensor | Sequence[Gradients] | None"  # What a backward that the user wrote returns.
+InputType: TypeAlias = tuple[Sequence[Size], DType]
 
 
 class PyLayerContext:
     """Carries what `forward` wants `backward` to have: saved tensors, and any attributes."""
 
     def __init__(self) -> None:
-        self._saved: tuple[Any, ...] = ()
+        self._saved: tuple[Tensor | None, ...] = ()
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep the tensors as they are now, whatever is written to them later."""
         self._keep(tuple(None if each is None else Tensor._of(read(each, "a saved tensor")) for each in tensors))
 
-    def _keep(self, saved: tuple[Any, ...]) -> None:
+    def _keep(self, saved: tuple[Tensor | None, ...]) -> None:
         self._saved = saved
 
-    def saved_tensor(self) -> tuple[Any, ...]:
+    def saved_tensor(self) -> tuple[Tensor | None, ...]:
         return self._saved
-
-
-def spread(given: Any) -> list[Any]:
-    """The items of lists and tuples at any depth, in order; anything else is its own only item."""
-    return [item for each in given for item in spread(each)] if isinstance(given, (list, tuple)) else [given]
 
 
 def forward_outputs(layer: type, result: Any) -> list[Value]:
     """The tensors that `forward` returned. One that lies deeper would silently lose its gradient."""
     outputs = tensors_in(result)
-    parts = spread([[*each.values()] if isinstance(each, dict) else each for each in spread(result)])
+    parts = flattened([[*each.values()] if isinstance(each, dict) else each for each in flattened(result)])
     if sum(isinstance(part, Tensor) for part in parts) != len(outputs):
         raise user_error(TypeError, f"{layer.__name__}.forward must return a tensor, or a flat tuple or list")
     return outputs
@@ -46,23 +45,19 @@ def forward_outputs(layer: type, result: Any) -> list[Value]:
 
 def tensors_in(result: Any) -> list[Value]:
     """The values of a tensor, or of the tensors in a list or tuple."""
-    return [
-        each._read() for each in (result if isinstance(result, (list, tuple)) else [result]) if isinstance(each, Tensor)
-    ]
+    return [each._read() for each in as_sequence(result) if isinstance(each, Tensor)]
 
 
 def with_values(result: Any, values: Sequence[Value]) -> Any:
     """`result`, with new tensors of these values in place of those that `tensors_in` found."""
-    remaining = iter(values)
-    if not isinstance(result, (list, tuple)):
-        return Tensor._of(next(remaining)) if isinstance(result, Tensor) else result
-    replaced = [Tensor._of(next(remaining)) if isinstance(each, Tensor) else each for each in result]
-    return replaced if isinstance(result, list) else tuple.__new__(type(result), replaced)
+    remaining = map(Tensor._of, values)
+    replaced = map_items(lambda each: next(remaining) if isinstance(each, Tensor) else each, as_sequence(result))
+    return replaced if isinstance(result, (list, tuple)) else replaced[0]
 
 
-def input_gradients(layer: type, returned: Any, inputs: Sequence[Sequence[Any]]) -> list[Value | None]:
+def input_gradients(layer: type, returned: Gradients, inputs: Sequence[InputType]) -> list[Value | None]:
     """What `backward` returned, checked against the sizes and dtype of each input."""
-    listed = spread(returned)
+    listed = flattened(returned)
     name = f"{layer.__name__}.backward"
     if len(listed) != len(inputs):
         raise user_error(ValueError, f"{name} returned {len(listed)} gradients for {len(inputs)} tensor arguments")

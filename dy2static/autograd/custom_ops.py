@@ -17,8 +17,10 @@ from dy2static.ir.introspection import signature_of
 
 from ..core.box import Box
 from ..core.number import python_size
+from ..core.structures import as_sequence
 from ..core.tracer import Tracer, is_tracing
 from ..tensor.box import Tensor, read, traced
+from .custom_backward import Gradients
 
 
 class _RuleBuilder(Tracer):
@@ -36,26 +38,25 @@ class _RuleBuilder(Tracer):
         box._value = value
 
 
-def _on_values(function: Callable[..., Any]) -> Callable[..., Any]:
+def _on_values(function: Callable[..., Gradients]) -> Callable[..., Sequence[Value | None]]:
     def boxed(value: Any) -> Any:
         if type(value) is list:
             return [*map(boxed, value)]
         return Tensor._of(value) if isinstance(value, Value) else value
 
     @functools.wraps(function)
-    def rule(*args: Any, **kwargs: Any) -> Any:
+    def rule(*args: Value, **kwargs: Any) -> Sequence[Value | None]:
         outer = handler.get()
         inner = _RuleBuilder(outer.block, outer.role, outer.location) if isinstance(outer, Builder) else outer
         with setting(handler, inner):
             result = function(*map(boxed, args), **{name: boxed(value) for name, value in kwargs.items()})
-            parts: Sequence[Any] = result if isinstance(result, (list, tuple)) else [result]
-            return [None if part is None else read(part, "the result") for part in parts]
+            return [None if part is None else read(part, "the result") for part in as_sequence(result)]
 
     return rule
 
 
-def _checked_vjp(op: Op, rule: Callable[..., Any]) -> Callable[..., Any]:
-    """`rule` on values. It also asks for the sizes of every operand, to hold the gradients against them."""
+def _checked_vjp(op: Op, rule: Callable[..., Gradients]) -> Callable[..., Sequence[Value | None]]:
+    """`rule` on values. It also asks for the sizes of every operand, to check the gradients' shapes."""
     operands = [each for each in op.parameters() if each.kind is not each.KEYWORD_ONLY]
     shapes, name = [f"{each.name}_shape" for each in operands], f"the VJP of {op.name}"
     first, *asked = signature_of(rule).parameters
@@ -65,7 +66,7 @@ def _checked_vjp(op: Op, rule: Callable[..., Any]) -> Callable[..., Any]:
 
     def checked(grad: Value, **given: Any) -> Sequence[Value | None]:
         arguments = {key: _as_shape(given[key]) if key in (*shapes, "out_shape") else given[key] for key in asked}
-        grads: Sequence[Value | None] = _on_values(rule)(grad, **arguments)
+        grads = _on_values(rule)(grad, **arguments)
         wanted: list[Sequence[Size]] = []
         for operand, key in zip(operands, shapes, strict=True):
             wanted += given[key] if operand.kind is operand.VAR_POSITIONAL else [given[key]]
@@ -102,7 +103,7 @@ class CustomOp:
         names = itertools.chain([rule.__name__], (f"{rule.__name__}_{number}" for number in itertools.count(2)))
         self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
         self.__doc__, self._signature = rule.__doc__, signature_of(rule)
-        self.functions: list[Callable[..., Any]] = [rule]  # As the user wrote them.
+        self.functions: list[Callable[..., Gradients]] = [rule]  # As the user wrote them.
 
     def __call__(self, *tensors: Tensor, **attributes: Any) -> Tensor:
         if is_tracing() and (front := traced()):
@@ -114,7 +115,7 @@ class CustomOp:
             raise user_error(TypeError, f"the custom op {self.op.name} must return one tensor, not {len(results)}")
         return Tensor._of(results[0])
 
-    def vjp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+    def vjp(self, rule: Callable[..., Gradients]) -> Callable[..., Gradients]:
         """Register `rule(grad, ...)`, which returns a gradient per operand.
 
         Its other parameters name what it needs, and only that is kept: operands, attributes, or `out`.

@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2static.ir.errors import user_error
 
+from ..core.number import Number
 from ..runtime.control.branches import on_each_path
 from ..runtime.evaluation import prelude
 from ..tensor.box import Tensor, read
@@ -15,13 +16,10 @@ from ..tensor.manipulation import stack
 from .gradients import grad
 
 
-def _slope(y: Tensor, x: Tensor) -> Any:
+def _gradient(y: Tensor, x: Tensor) -> Tensor:
     (found,) = grad(y, x, create_graph=True, allow_unused=True)
-
-    def or_zeros(slope: Tensor | None) -> Tensor:
-        return zeros_like(x) if slope is None else slope
-
-    return on_each_path(or_zeros, found)
+    filled: Tensor = on_each_path(lambda each: zeros_like(x) if each is None else each, found)
+    return filled
 
 
 def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
@@ -40,8 +38,8 @@ def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch
     flat = ys.reshape([*leading, -1])
     count = flat.shape[-1]
 
-    def row(position: Any) -> Any:
-        return _slope(flat[..., position], xs).reshape([*leading, -1])
+    def row(position: int | Number) -> Any:
+        return _gradient(flat[..., position], xs).reshape([*leading, -1])
 
     rows = [*map(row, range(count))] if isinstance(count, int) else prelude("tabulate")(row, count)
     return stack(rows, axis=-2)
@@ -51,5 +49,5 @@ def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = 
     """The second derivatives of one number, or of one number per sample with `batch_axis=0`."""
     if any(size != 1 for size in read(ys, "ys").shape[batch_axis is not None :]):
         raise user_error(ValueError, f"a Hessian needs one number per sample, but got shape {list(read(ys).shape)}")
-    slopes = tuple(_slope(ys, x) for x in xs) if isinstance(xs, Sequence) else _slope(ys, xs)
-    return jacobian(slopes, xs, batch_axis)
+    gradients = tuple(_gradient(ys, x) for x in xs) if isinstance(xs, Sequence) else _gradient(ys, xs)
+    return jacobian(gradients, xs, batch_axis)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 from dy2static.ir.dispatch import grad_enabled
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def is_grad_enabled() -> bool:
@@ -29,18 +32,18 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         grad_enabled.set(self.outer.pop())
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         mode = self.mode
 
         @functools.wraps(function)
-        def in_mode(*args: Any, **kwargs: Any) -> Any:
+        def in_mode(*args: P.args, **kwargs: P.kwargs) -> T:
             with _GradMode(mode):
                 return function(*args, **kwargs)
 
         return in_mode
 
 
-def no_grad(function: Callable[..., Any] | None = None) -> Any:
+def no_grad(function: Callable[P, T] | None = None) -> Any:
     """Record nothing for backward, in a `with` block or a decorated function."""
     return _GradMode(False) if function is None else _GradMode(False)(function)
 
@@ -60,7 +63,7 @@ class _SwitchedMode(_GradMode):
     def __enter__(self) -> Self:
         return self if self.outer else super().__enter__()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         if self.outer:
             self.__exit__()
         return super().__call__(function)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..core.eager.cuts import without_derivative
 from ..core.eager.tape import backpropagate, gradients_at
 from ..core.eager.values import EagerValue
 from ..core.number import Number
+from ..core.structures import as_sequence
 from ..core.tracer import is_building_by_hand, is_tracing, tracer
 from ..runtime.trace import current
 from ..tensor.box import Tensor, wrap
@@ -29,8 +30,8 @@ from .traced.gradients import unused_input_message
 _origin = operator.attrgetter("origin")
 
 
-def _tensors(given: Any, name: str) -> Sequence[Tensor]:
-    listed = given if isinstance(given, (list, tuple)) else [given]
+def _tensors(given: Tensor | Sequence[Tensor], name: str) -> Sequence[Tensor]:
+    listed: Sequence[Any] = given if isinstance(given, (list, tuple)) else [given]
     for each in listed:
         if not isinstance(each, Tensor):
             raise user_error(
@@ -39,7 +40,7 @@ def _tensors(given: Any, name: str) -> Sequence[Tensor]:
     return listed
 
 
-def checked_seed(seed: Any, value: Value) -> Value:
+def checked_seed(seed: Tensor, value: Value) -> Value:
     """A gradient that the user supplies for `value`."""
     start = _tensors(seed, "grad_outputs")[0]._read()
     if start.rank != value.rank:
@@ -56,21 +57,21 @@ def _one(dtype: DType) -> EagerValue:
     return EagerValue(np.ones((), dtype))
 
 
-def _seeds(outputs: Sequence[Tensor], given: Any) -> list[tuple[Any, Value]]:
-    """For each output that has a gradient: its origin, or under tracing its value, and where that starts."""
+def _seeds(outputs: Sequence[Tensor], given: Tensor | Sequence[Tensor | None] | None) -> list[tuple[Any, Value]]:
+    """For each output that has a gradient: its origin, or under tracing its value, and its seed."""
     if given is None and len(outputs) == 1 and places.state.is_simple:  # A loss, by far the commonest case.
         loss = outputs[0]._read()
         if type(loss) is EagerValue and loss.origin and not loss.array.ndim:
             return [(loss.origin, _one(loss.array.dtype))]
-    supplied = [None] * len(outputs) if given is None else given if isinstance(given, (list, tuple)) else [given]
+    supplied: Sequence[Tensor | None] = [None] * len(outputs) if given is None else as_sequence(given)
     if len(supplied) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} outputs but {len(supplied)} gradients for them")
     seeds = []
-    for position, output in enumerate(outputs):
+    for output, seed in zip(outputs, supplied, strict=True):
         value: Any = output._read()
         is_eager = isinstance(value, EagerValue)
-        if supplied[position] is not None:
-            start = checked_seed(supplied[position], value)
+        if seed is not None:
+            start = checked_seed(seed, value)
         elif is_eager:
             array = value.array
             start = beside(EagerValue(np.ones(array.shape, array.dtype)) if array.ndim else _one(array.dtype), value)
@@ -105,7 +106,7 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool = False,
-    no_grad_vars: Any = None,
+    no_grad_vars: Tensor | Collection[Tensor] | None = None,
     *,
     dump_backward_graph_path: str | None = None,
 ) -> list[Any]:

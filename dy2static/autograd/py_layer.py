@@ -11,10 +11,18 @@ from dy2static.ir.types import DIFFERENTIABLE
 
 from ..core.eager.tape import Node, released_error
 from ..core.eager.values import EagerValue
+from ..core.structures import flattened
 from ..core.tracer import is_tracing
 from ..runtime.trace import current
 from ..tensor.box import Tensor
-from .custom_backward import PyLayerContext, forward_outputs, input_gradients, spread, tensors_in, with_values
+from .custom_backward import (
+    Gradients,
+    PyLayerContext,
+    forward_outputs,
+    input_gradients,
+    tensors_in,
+    with_values,
+)
 from .traced import custom_gradients
 
 
@@ -30,12 +38,12 @@ class PyLayer:
         raise NotImplementedError("a PyLayer needs a static method `forward`")
 
     @staticmethod
-    def backward(ctx: PyLayerContext, *grads: Tensor) -> Any:
+    def backward(ctx: PyLayerContext, *grads: Tensor) -> Gradients:
         raise NotImplementedError("a PyLayer needs a static method `backward`")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        inputs = tensors_in(spread([*args, *kwargs.values()]))
+        inputs = tensors_in(flattened([*args, *kwargs.values()]))
         if is_tracing():
             return custom_gradients.apply_py_layer(current(), cls, inputs, args, kwargs)
         context = PyLayerContext()
@@ -44,13 +52,7 @@ class PyLayer:
         outputs = forward_outputs(cls, result)
         if not (grad_enabled.get() and any(value.requires_grad for value in inputs)):
             return with_values(result, [ops.detach(value) for value in outputs])
-        return with_values(result, attached(outputs, _PyLayerNode(cls, context, inputs, outputs)))
-
-
-def attached(outputs: Sequence[Any], node: Node) -> list[Value]:
-    return [
-        EagerValue(value.array, (node, i) if value.dtype in DIFFERENTIABLE else None) for i, value in enumerate(outputs)
-    ]
+        return with_values(result, _PyLayerNode(cls, context, inputs, outputs).results(outputs))
 
 
 class _PyLayerNode(Node):
@@ -63,6 +65,9 @@ class _PyLayerNode(Node):
         self.layer = layer
         self.context: PyLayerContext | None = context
         self.input_types, self.output_types = ([(v.sizes, v.dtype) for v in values] for values in (inputs, outputs))
+
+    def results(self, outputs: Sequence[Any]) -> list[Value]:
+        return [EagerValue(v.array, (self, i) if v.dtype in DIFFERENTIABLE else None) for i, v in enumerate(outputs)]
 
     def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | None]:
         context = self.context

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from types import CellType
 from typing import Any
 
 import numpy as np
@@ -17,8 +15,10 @@ from dy2static.ir.types import Array
 from ..core.box import overwritten
 from ..core.eager.tape import Node, Origin, backpropagate, released_error
 from ..core.eager.values import EagerValue
-from ..core.structures import SEQUENCES
+from ..core.structures import SEQUENCES, Invocation
 from ..core.tracer import is_tracing
+from ..runtime.objects.journal import Variable
+from ..runtime.objects.values import MISSING
 from ..runtime.trace import current
 from ..tensor.box import Tensor
 from .custom_backward import tensors_in, with_values
@@ -35,10 +35,10 @@ def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     Eager mode calls the function twice, so it should have no other side effects.
     """
     if is_tracing():
-        return custom_gradients.recompute(current(), function, args, kwargs)
+        return custom_gradients.recompute(current(), Invocation(function, args, kwargs))
     if not grad_enabled.get():
         return function(*args, **kwargs)
-    replay = _Replay(function, args, kwargs)
+    replay = _Replay(Invocation(function, args, kwargs))
     first_serial = Node(()).serial
     written: dict[Tensor, Value] = {}
     with setting(overwritten, written):
@@ -63,51 +63,47 @@ def _older_origins(outputs: Sequence[EagerValue], first_serial: int) -> list[Ori
     return [origin for origin in seen if origin[0].serial < first_serial]
 
 
-def _kept(argument: Any, copies: dict[int, Tensor]) -> Any:
+def _snapshot(argument: Any, copies: dict[int, Tensor]) -> Any:
     """A copy that later writes do not reach. A tensor that is given twice is still one tensor."""
     if isinstance(argument, Tensor):
         return copies.setdefault(id(argument), Tensor._of(argument._read()))
     if type(argument) in SEQUENCES:
-        return type(argument)(_kept(each, copies) for each in argument)
+        return type(argument)(_snapshot(each, copies) for each in argument)
     if type(argument) is dict:
-        return {key: _kept(each, copies) for key, each in argument.items()}
+        return {key: _snapshot(each, copies) for key, each in argument.items()}
     return argument
-
-
-def _bindings(cells: Iterable[CellType]) -> list[tuple[CellType, Any]]:
-    found = []
-    for cell in cells:
-        with contextlib.suppress(ValueError):  # The variable has no value.
-            found.append((cell, cell.cell_contents))
-    return found
 
 
 class _Replay:
     """Calls the function again, with its arguments, closure and the tensors that it writes as they were at first."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self.function, self.arguments = function, _kept((args, kwargs), {})
-        self.closure = _bindings(getattr(function, "__closure__", None) or ())
+    def __init__(self, call: Invocation) -> None:
+        self.function, self.arguments = call.function, _snapshot((call.args, call.kwargs), {})
+        self.closure = _bindings(map(Variable, getattr(call.function, "__closure__", None) or ()))
         self.start: dict[Tensor, Value] = {
-            each: each._value for _, each in self.closure if isinstance(each, Tensor) and each._storage() is each
+            each: each._value for each in self.closure.values() if isinstance(each, Tensor) and each._storage() is each
         }
 
     def __call__(self) -> list[Any]:
-        present, bound = {box: box._value for box in self.start}, _bindings(cell for cell, _ in self.closure)
+        present, bound = {box: box._value for box in self.start}, _bindings(self.closure)
         try:
             _restore(self.start, self.closure)
-            args, kwargs = _kept(self.arguments, {})
+            args, kwargs = _snapshot(self.arguments, {})
             with setting(grad_enabled, True), setting(overwritten, present):
                 return tensors_in(self.function(*args, **kwargs))
         finally:
             _restore(present, bound)
 
 
-def _restore(values: dict[Tensor, Value], bindings: Sequence[tuple[CellType, Any]]) -> None:
+def _bindings(variables: Iterable[Variable]) -> dict[Variable, Any]:
+    return {each: value for each in variables if (value := each.get()) is not MISSING}
+
+
+def _restore(values: dict[Tensor, Value], bindings: dict[Variable, Any]) -> None:
     for box, value in values.items():
         box._value = value
-    for cell, contents in bindings:
-        cell.cell_contents = contents
+    for variable, contents in bindings.items():
+        variable.set(contents)
 
 
 def _sample(value: EagerValue) -> Array:

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from dy2static.executor import EXECUTORS
 from dy2static.ir.errors import ConversionError
@@ -32,13 +32,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"dy2static {doctor.versions()}")
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def add(name: str, summary: str, among: Any = choices) -> argparse.ArgumentParser:
-        command: argparse.ArgumentParser = among.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
-        return command
+    def add(name: str, summary: str, among: argparse._SubParsersAction[_Parser] = choices) -> _Parser:
+        return among.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
-    def on_model(name: str, summary: str) -> argparse.ArgumentParser:
+    def on_model(name: str, summary: str) -> _Parser:
         command = add(name, summary)
         command.add_argument("model", metavar="MODEL.d2s", help="a file that ds.jit.save wrote")
         command.add_argument("--mode", choices=MODES, help="default: eval")

@@ -15,7 +15,8 @@ import numpy as np
 from dy2static.ir.types import Array
 
 from .. import files
-from ..export.tracing import distinct
+from ..core.structures import entries
+from ..export.model import distinct
 from ..static import InputSpec
 from ..tensor.box import Tensor
 
@@ -78,8 +79,7 @@ def _converted(array: Array, spec: InputSpec, cast: bool) -> Array:
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, Array]]:
     if isinstance(value, (tuple, list, dict, SimpleNamespace)):
         value = vars(value) if isinstance(value, SimpleNamespace) else value
-        keys = value if isinstance(value, dict) else getattr(value, "_fields", range(len(value)))
-        for key, item in zip(keys, value.values() if isinstance(value, dict) else value, strict=True):
+        for key, item in zip(value._fields, value, strict=True) if hasattr(value, "_fields") else entries(value):
             yield from _leaves(item, f"{name}.{key}")
     elif value is not None:
         yield name, value.numpy() if isinstance(value, Tensor) else np.asarray(value)

@@ -48,8 +48,7 @@ def show(options: Namespace) -> None:
     if options.mode is None and isinstance(contents.variants["eval"], str):
         layer.train()
     program = layer.program()
-    variant = contents.variants[mode := "train" if layer.training else "eval"]
-    assert isinstance(variant, archive.Variant)
+    variant, mode = contents.variant(layer.training), "train" if layer.training else "eval"
     params = program.body.params
     differs = contents.variants["train"] is not contents.variants["eval"]
     lines = [f"{contents.name}, format version {archive.VERSION}" + f", in {mode} mode" * differs, "Arguments:"]
@@ -79,8 +78,7 @@ def run(options: Namespace) -> None:
         random.seed(options.seed)
     with no_grad():
         result = layer(*(nesting.build(tree, lambda node: inputs[node[1]]) for _, tree in saved.archive.arguments))
-    outputs, variant = arrays.named_outputs(result), saved.archive.variants[options.mode or "eval"]
-    assert isinstance(variant, archive.Variant)
+    outputs, variant = arrays.named_outputs(result), saved.archive.variant(layer.training)
     for position in sorted(update.target for update in variant.updates if update.target < len(inputs)):
         outputs[f"updated.{saved.archive.inputs[position]}"] = inputs[position]
     if options.output:
@@ -96,9 +94,8 @@ def _stem(options: Namespace) -> str:
 
 def onnx(options: Namespace) -> None:
     version = {} if options.opset is None else {"opset_version": options.opset}
-    onnx_export.export(
-        _loaded(options), options.output or _stem(options), None, training=options.mode == "train", **version
-    )
+    layer = _loaded(options)
+    onnx_export.export(layer, options.output or _stem(options), None, training=layer.training, **version)
 
 
 def c(options: Namespace) -> None:

@@ -1,9 +1,13 @@
-"""The type of `Tensor.shape`."""
+"""Nested lists, tuples and dicts, the type of `Tensor.shape`, and the arguments of a call."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, SupportsIndex
+import operator
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
+
+T = TypeVar("T")
 
 
 class Size(list[Any]):
@@ -38,3 +42,47 @@ class Size(list[Any]):
 
 
 SEQUENCES = (list, tuple, Size)  # Those that hold nothing but their items.
+
+
+def as_sequence(value: Any) -> Sequence[Any]:
+    """A list or tuple as it is. Anything else is its own only item."""
+    return value if isinstance(value, (list, tuple)) else [value]
+
+
+def flattened(value: Any) -> list[Any]:
+    """The items of lists and tuples at any depth, in order."""
+    return [item for each in value for item in flattened(each)] if isinstance(value, (list, tuple)) else [value]
+
+
+def entries(container: Iterable[T]) -> Iterable[tuple[Any, T]]:
+    """Each item with its key or index."""
+    return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def members(container: Iterable[T]) -> list[T]:
+    """Every object that it holds, so of a dict both the keys and the values."""
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
+
+
+def same_members(first: Collection[T], second: Collection[T]) -> bool:
+    """Whether they hold the very same objects, in the same order."""
+    return len(first) == len(second) and all(map(operator.is_, members(first), members(second)))
+
+
+def map_items(change: Callable[[T], T], container: Iterable[T]) -> Any:
+    """A new list, tuple or dict, with `change` of each item. Only a tuple keeps its subclass."""
+    if isinstance(container, dict):
+        return {key: change(item) for key, item in container.items()}
+    items = [change(item) for item in container]
+    return tuple.__new__(type(container), items) if isinstance(container, tuple) else items
+
+
+class Invocation(NamedTuple):
+    """A function of the user's, with the arguments of one call."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def run(self) -> Any:
+        return self.function(*self.args, **self.kwargs)

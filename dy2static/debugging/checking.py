@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from dy2static.ir.errors import ConversionError, user_error
 
 from ..core.eager.values import EagerValue
+from ..core.structures import Invocation
 from ..jit import watching
 from ..jit.differentiation import differentiated_by
 from ..jit.tracebacks import hiding_our_frames
 from . import comparing, slopes
 from .comparing import Tolerance
+from .dry_run import DryRun, dry_running, seeds_for
 from .observer import Eager, Fallback, Observer
-from .rehearsal import Rehearsal, rehearsing, seeds_for
-from .state import Outline, State
+from .state import Outline, Recorded, State
 from .tables import counted
 
 _EXACTLY = Tolerance(0, 0, 8)
@@ -69,9 +70,7 @@ class Comparison:
             lines = [f"`{self.function}` is the same eagerly and converted: {counts}."]
         else:
             lines = [f"`{self.function}` differs when converted. {self.first}"]
-            if others := [
-                "the gradient of " * (each.kind == "gradient") + f"`{each.name}`" for each in self.differences[1:]
-            ]:
+            if others := ["the gradient of " * (d.kind == "gradient") + f"`{d.name}`" for d in self.differences[1:]]:
                 more = f" and {len(others) - 5} more" * (len(others) > 5)
                 lines.append(f"Also different: {', '.join(others[:5])}{more}.")
         if not self.is_repeatable:
@@ -88,7 +87,7 @@ class Comparison:
 class _Side:
     """All that one call did. Each kind of value is by name."""
 
-    values: dict[str, dict[str, Any]]
+    values: dict[str, dict[str, Recorded]]
     aliases: set[str]
     printed: str
     error: Exception | None
@@ -108,72 +107,67 @@ def check(
         if given is not None and not (isinstance(given, numbers.Real) and given >= 0):
             raise user_error(ValueError, f"`{name}` must be a number that is not negative, but is {given!r}")
     observer = Observer()
-    with rehearsing("check", function, args, kwargs, rtol=rtol, atol=atol) as rehearsal:
-        before = rehearsal.before.values
+    with dry_running("check", Invocation(function, args, kwargs), rtol=rtol, atol=atol) as dry_run:
+        before = dry_run.before.values
         tolerance = Tolerance(rtol, atol, comparing.float_bytes(before.values()))
-        differentiated = differentiated_by(rehearsal.converted)
-        reference = (
-            rehearsal.call if differentiated is None else lambda: (differentiated.function(*args, **kwargs), None)
-        )
-        call = rehearsal.call if differentiated is None else lambda: (rehearsal.call()[0], None)
-        eager, converted = _side(rehearsal, Eager(), reference), _side(rehearsal, observer, call)
+        differentiated = differentiated_by(dry_run.converted)
+        run = dry_run.call.run
+        reference = run if differentiated is None else lambda: (differentiated.function(*args, **kwargs), None)
+        call = run if differentiated is None else lambda: (run()[0], None)
+        eager, converted = _side(dry_run, Eager(), reference), _side(dry_run, observer, call)
         if isinstance(converted.error, ConversionError):
             raise converted.error
-        differences, compared = list(_differences(eager, converted, tolerance)), _worth_naming(eager, before)
+        differences, compared = list(_differences(eager, converted, tolerance)), _compared_names(eager, before)
         if eager.error and not differences:  # They agree, but more likely than not the arguments are wrong.
             raise eager.error
         found: dict[str, slopes.Slopes | None] = {}
         if differentiated and not (eager.error or converted.error):
-            found = dict(slopes.of_call(rehearsal, differentiated, tolerance.float_bytes))
+            found = dict(slopes.of_call(dry_run, differentiated, tolerance.float_bytes))
         compared["gradient"] += [name for name, each in found.items() if each]
         differences += [_wrong_slope(name, each) for name, each in found.items() if each and not each.is_close]
-        is_repeatable = not differences or not any(_differences(eager, _side(rehearsal, Eager(), reference), tolerance))
+        is_repeatable = not differences or not any(_differences(eager, _side(dry_run, Eager(), reference), tolerance))
     unchecked = [name for name, each in found.items() if not each]
-    return Comparison(
-        rehearsal.name, differences, compared, list(observer.fallbacks.values()), is_repeatable, unchecked
-    )
+    return Comparison(dry_run.name, differences, compared, list(observer.fallbacks.values()), is_repeatable, unchecked)
 
 
 def _wrong_slope(name: str, found: slopes.Slopes) -> Difference:
-    text = (
-        f"gives a slope of {found.claimed:.6g} in a random direction, but finite differences give {found.measured:.6g}"
-    )
-    return Difference("gradient", name, text, found.measured, found.claimed)
+    measured, claimed, _ = found
+    text = f"gives a slope of {claimed:.6g} in a random direction, but finite differences give {measured:.6g}"
+    return Difference("gradient", name, text, measured, claimed)
 
 
-def _worth_naming(side: _Side, before: dict[str, Any]) -> dict[str, list[str]]:
-    def is_worth_it(kind: str, name: str, value: Any) -> bool:
+def _compared_names(side: _Side, before: Mapping[str, Recorded]) -> dict[str, list[str]]:
+    def is_listed(kind: str, name: str, value: Recorded) -> bool:
         if value is None or name in side.aliases or (kind == "output" and isinstance(value, Outline)):
             return False
         return kind != "state" or name not in before or any(comparing.mismatches(name, before[name], value, _EXACTLY))
 
     return {
-        kind: [name for name in values if is_worth_it(kind, name, values[name])] for kind, values in side.values.items()
+        kind: [name for name in values if is_listed(kind, name, values[name])] for kind, values in side.values.items()
     }
 
 
-def _side(rehearsal: Rehearsal, watcher: watching.Watcher, call: Callable[[], Any]) -> _Side:
+def _side(dry_run: DryRun, watcher: watching.Watcher, call: Callable[[], Any]) -> _Side:
     results, gradients, raised = State({}), None, None
-    with rehearsal.from_the_start(watcher):
+    with dry_run.from_the_start(watcher):
         try:
             results = State({"result": call()})
-            gradients = rehearsal.gradients(seeds_for(results))
+            gradients = dry_run.gradients(seeds_for(results))
         except Exception as error:
             raised = error
-        after = rehearsal.state()
+        after = dry_run.state()
     values = {"output": results.values, "gradient": gradients or {}, "state": after.values}
-    return _Side(values, results.aliases | after.aliases, rehearsal.printed(), raised)
+    return _Side(values, results.aliases | after.aliases, dry_run.printed(), raised)
 
 
 def _differences(eager: _Side, converted: _Side, tolerance: Tolerance) -> Iterator[Difference]:
     if type(eager.error) is not type(converted.error):
-        first, second = (_ending(side.error) for side in (eager, converted))
-        yield Difference(
-            "error", "call", f"{first} in eager mode, but {second} when converted", eager.error, converted.error
-        )
+        first, second = (_outcome(side.error) for side in (eager, converted))
+        text = f"{first} in eager mode, but {second} when converted"
+        yield Difference("error", "call", text, eager.error, converted.error)
     for kind, values in eager.values.items():
         others, within = converted.values[kind], tolerance
-        if kind == "gradient":  # One that is zero in exact arithmetic is rounding beside the others.
+        if kind == "gradient":  # One that should be zero holds rounding error on the scale of the others.
             arrays = [each for each in map(comparing.elements, values.values()) if each is not None]
             within = dataclasses.replace(tolerance, scale=max(map(comparing.largest, arrays), default=0))
         reported = set()
@@ -187,11 +181,11 @@ def _differences(eager: _Side, converted: _Side, tolerance: Tolerance) -> Iterat
         yield Difference("printed", "stdout", words, eager.printed, converted.printed)
 
 
-def _ending(error: Exception | None) -> str:
+def _outcome(error: Exception | None) -> str:
     return "succeeds" if error is None else f"raises {type(error).__name__} ({str(error).partition(chr(10))[0]})"
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Recorded) -> Recorded:
     if isinstance(value, Outline):
         return value.text
     return comparing.elements(value) if isinstance(value, EagerValue) else value

@@ -15,9 +15,10 @@ from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
 from ..core.eager.values import EagerValue
+from ..core.structures import entries
 from ..runtime.objects.kinds import same_constant
 from .snapshot import is_array
-from .state import Outline, shown
+from .state import Outline, Recorded, shown
 
 _RELATIVE = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # By the bytes of a float.
 _MOST_IN_DATA = 10  # Differences that are listed of one large container.
@@ -39,7 +40,7 @@ class Tolerance:
         return atol + rtol * np.abs(_widened(eager))
 
 
-def elements(value: Any) -> Array | None:
+def elements(value: Recorded) -> Array | None:
     """Of a tensor, an array or a number among `State.values`."""
     if isinstance(value, EagerValue) or is_array(value):
         return np.asarray(to_host(value.array if isinstance(value, EagerValue) else value))
@@ -72,29 +73,26 @@ def mismatches(name: str, eager: Any, converted: Any, tolerance: Tolerance) -> I
     elif len(eager) != len(converted) or (kind is dict and list(eager) != list(converted)):
         yield name, "has other items when converted", eager, converted
     else:
-        pairs = (
-            zip(eager.values(), converted.values(), strict=True) if kind is dict else zip(eager, converted, strict=True)
-        )
-        for key, (a, b) in zip(eager if kind is dict else itertools.count(), pairs, strict=False):
+        for (key, a), (_, b) in zip(entries(eager), entries(converted), strict=True):
             if a is not b:
                 yield from mismatches(f"{name}[{key!r}]", a, b, tolerance)
 
 
-def _mismatch(eager: Any, converted: Any, tolerance: Tolerance) -> str | None:
+def _mismatch(eager: Recorded, converted: Recorded, tolerance: Tolerance) -> str | None:
     a, b = elements(eager), elements(converted)
     if a is not None and b is not None:
         kinds = [EagerValue if isinstance(each, EagerValue) else type(each) for each in (eager, converted)]
         if kinds[0] is not kinds[1] or (a.shape, a.dtype) != (b.shape, b.dtype):
-            return _plainly(eager, converted)
+            return _both_shown(eager, converted)
         return _element_mismatch(a, b, tolerance)
     if isinstance(eager, Outline) and isinstance(converted, Outline) and eager.text == converted.text:
-        if isinstance(eager.detail, list) and eager.detail != converted.detail:
+        if isinstance(eager.detail, list) and isinstance(converted.detail, list) and eager.detail != converted.detail:
             return f"has these attributes in only one mode: {', '.join(sorted({*eager.detail} ^ {*converted.detail}))}"
         return None if eager.detail == converted.detail else "is left in another state when converted"
-    return None if same_constant(eager, converted) else _plainly(eager, converted)
+    return None if same_constant(eager, converted) else _both_shown(eager, converted)
 
 
-def _plainly(eager: Any, converted: Any) -> str:
+def _both_shown(eager: Recorded, converted: Recorded) -> str:
     return f"is {shown(eager)} in eager mode, but {shown(converted)} when converted"
 
 

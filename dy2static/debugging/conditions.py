@@ -29,7 +29,7 @@ class Condition:
     outcome: str
 
 
-class _Span(NamedTuple):
+class _SourceRange(NamedTuple):
     at: Span
     start: tuple[int, int]
     end: tuple[int, int]
@@ -70,7 +70,7 @@ def _loop(at: Span, runs: Sequence[LoopRun], op_name: str) -> Condition:
 
 
 def _tests(decisions: Decisions) -> Iterator[Condition]:
-    spans: dict[_Span, set[bool | None]] = {}
+    spans: dict[_SourceRange, set[bool | None]] = {}
     for (code, _, offset), answers in decisions.conditions.items():
         spans.setdefault(_span(code, offset), set()).update(answers)
     negations = [span for span in spans if span.text().startswith(("not ", "not("))]
@@ -94,12 +94,12 @@ def _condition(at: Span, code: str, answers: set[bool | None]) -> Condition:
     return Condition(at, code, "graph", "an `if` op" + f", or at times {decided} in Python" * bool(decided))
 
 
-def _span(code: CodeType, offset: int) -> _Span:
+def _span(code: CodeType, offset: int) -> _SourceRange:
     line, end_line, column, end_column = next(itertools.islice(code.co_positions(), offset // 2, None))
     first = line or code.co_firstlineno
     end = (end_line or first, 2**16 if end_column is None else end_column)  # Python may be run without columns.
-    return _Span(Span(code.co_filename, first, code.co_name), (first, column or 0), end)
+    return _SourceRange(Span(code.co_filename, first, code.co_name), (first, column or 0), end)
 
 
-def _is_inside(span: _Span, outer: _Span) -> bool:
+def _is_inside(span: _SourceRange, outer: _SourceRange) -> bool:
     return span != outer and span.at.file == outer.at.file and outer.start <= span.start and span.end <= outer.end

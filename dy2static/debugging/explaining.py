@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,12 +13,13 @@ from dy2static.ir import labels, ops
 from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Operation, Program, Var
 
+from ..core.structures import Invocation
 from ..jit.recompiles import Recompilation
 from ..jit.tracebacks import hiding_our_frames
 from .conditions import Condition, conditions_of
+from .dry_run import dry_running, seeds_for
 from .kernels import Kernel, described, located_readers
 from .observer import Fallback, MeteringObserver
-from .rehearsal import rehearsing, seeds_for
 from .state import State
 from .tables import counted, size, source, table
 
@@ -98,29 +98,24 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     The result lists the conditions, fallbacks, recompilations, kernels and values saved for backward.
     The call is made once, with its backward, and its effects are then undone.
     """
-    observer = MeteringObserver(weighs=True)
-    with (
-        rehearsing("explain", function, args, kwargs) as rehearsal,
-        rehearsal.from_the_start(observer),
-        _reporting_refusals(observer),
-    ):
-        results = State({"result": rehearsal.call()})
-        if not rehearsal.has_trained():
-            rehearsal.gradients(seeds_for(results))
-    conditions = [
-        condition
-        for program, (_, entry) in observer.programs.items()
-        if entry is not None
-        for condition in conditions_of(entry.decisions, program.main_program)
-    ]
+    observer = MeteringObserver(measures_memory=True)
+    with dry_running("explain", Invocation(function, args, kwargs)) as dry_run, dry_run.from_the_start(observer):
+        try:
+            results = State({"result": dry_run.call.run()})
+            if not dry_run.has_trained():
+                dry_run.gradients(seeds_for(results))
+        except ConversionError as error:  # The refusal that `full_graph` raises is part of the explanation.
+            if all(str(each.error) != str(error) for each in observer.fallbacks.values()):
+                raise
+    programs, conditions = [], []
+    for program, (name, entry) in observer.programs.items():
+        programs.append(CompiledProgram(name, program.main_program, *observer.what_ran(program)))
+        conditions += conditions_of(entry.decisions, program.main_program) if entry else []
     firsts = {run.program: run for _, run in observer.runs}
     return Explanation(
-        rehearsal.name,
-        " and ".join(observer.executors()),
-        [
-            CompiledProgram(name, program.main_program, *observer.what_ran(program))
-            for program, (name, _) in observer.programs.items()
-        ],
+        dry_run.name,
+        observer.executors(),
+        programs,
         sorted(dict.fromkeys(conditions), key=lambda each: each.at[:2]),
         list(observer.fallbacks.values()),
         [each for cache in observer.caches for each in cache.recompilations],
@@ -129,30 +124,20 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     )
 
 
-@contextlib.contextmanager
-def _reporting_refusals(observer: MeteringObserver) -> Iterator[None]:
-    """The refusal that `full_graph` raises is part of the explanation."""
-    try:
-        yield
-    except ConversionError as error:
-        if all(str(each.error) != str(error) for each in observer.fallbacks.values()):
-            raise
-
-
 def _saved_by(run: Run) -> Iterator[Saved]:
     producers = {var: operation for operation in run.program.program.body.walk() for var in operation.results}
     readers = located_readers(run.program.program)
     for var, count in zip(run.program.saved, run.saved_bytes, strict=True):
         if count:
-            made = _maker(var, producers)
+            made = _producer(var, producers)
             located = made if made and made.location else readers.get(var)
             yield Saved(count, str(var.type), made.type if made else "", located.location if located else None)
 
 
-def _maker(var: Var, producers: dict[Var, Operation]) -> Operation | None:
+def _producer(var: Var, producers: dict[Var, Operation]) -> Operation | None:
     """The innermost op that computes the value, or each item of it."""
     made = producers.get(var)
     if made is None or not made.blocks:
         return made
-    inner = (_maker(edge.source, producers) for edge in made.edges() if edge.target is var and edge.taken)
+    inner = (_producer(edge.source, producers) for edge in made.edges() if edge.target is var and edge.taken)
     return next((each for each in inner if each and each.location and each.op is not ops.undefined), made)

@@ -34,9 +34,8 @@ class Kernel:
         if not self.lines:
             return ""
         first, *rest = self.lines
-        return ",".join(
-            [labels.place(first), *(str(at.line) if at.file == first.file else labels.place(at) for at in rest)]
-        )
+        others = (str(at.line) if at.file == first.file else labels.place(at) for at in rest)
+        return ",".join([labels.place(first), *others])
 
 
 Shares = dict[tuple[str, Span | None], float]

@@ -10,7 +10,7 @@ from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Program
 
 from ..jit import names, watching
-from ..jit.concrete_program import ConcreteProgram
+from ..jit.concrete_program import Compiled, ConcreteProgram
 from ..jit.differentiation import differentiated_by
 from ..jit.program_cache import Entry, ProgramCache
 from ..jit.static_function import StaticFunction
@@ -44,7 +44,7 @@ class Observer(watching.Watcher):
         self.runs: list[tuple[str, meter.Run]] = []  # Of metered programs, each with its function's name.
         self.busy = 0  # Nanoseconds in those, and in reading their meters.
 
-    def program_for(self, function: StaticFunction, program: ConcreteProgram | Exception) -> object:
+    def program_for(self, function: StaticFunction, program: Compiled) -> Compiled:
         self.caches[function._cache] = None
         if isinstance(program, ConcreteProgram) and program not in self.programs:
             entry = next((each for each in function._cache.entries if each.program is program), None)
@@ -62,19 +62,19 @@ class Observer(watching.Watcher):
 
 
 class MeteringObserver(Observer):
-    """Runs a metered twin of each program, so the program itself stays as it was."""
+    """Runs an instrumented clone of each program, so the program itself stays as it was."""
 
-    def __init__(self, weighs: bool) -> None:
+    def __init__(self, measures_memory: bool) -> None:
         super().__init__()
-        self._weighs = weighs
+        self._measures_memory = measures_memory
         self._fused: dict[tuple[ConcreteProgram, bool], Program] = {}
-        self._twins: dict[ConcreteProgram, ConcreteProgram] = {}
+        self._clones: dict[ConcreteProgram, ConcreteProgram] = {}
 
-    def program_for(self, function: StaticFunction, program: ConcreteProgram | Exception) -> object:
+    def program_for(self, function: StaticFunction, program: Compiled) -> Compiled:
         super().program_for(function, program)
         if not isinstance(program, ConcreteProgram):
             return program
-        if program not in self._twins:
+        if program not in self._clones:
             name = self.programs[program][0]
 
             def report(run: meter.Run) -> None:
@@ -82,13 +82,14 @@ class MeteringObserver(Observer):
                 self._fused[program, run.is_backward] = run.program.program
                 self.busy += meter.now() - run.start
 
-            twin = self._twins[program] = copy.copy(program)
-            twin._backend, twin._compiled = meter.Metered(program._backend or "", report, self._weighs), {}
-        return self._twins[program]
+            clone = self._clones[program] = copy.copy(program)
+            clone._backend, clone._compiled = meter.Metered(program._backend or "", report, self._measures_memory), {}
+        return self._clones[program]
 
     def what_ran(self, program: ConcreteProgram) -> tuple[Program | None, Program | None]:
         """Its forward and its backward, after fusion."""
         return self._fused.get((program, False)), self._fused.get((program, True))
 
-    def executors(self) -> list[str]:
-        return sorted({str(each.executor_name) for twin in self._twins.values() for each in twin._compiled.values()})
+    def executors(self) -> str:
+        used = {str(each.executor_name) for clone in self._clones.values() for each in clone._compiled.values()}
+        return " and ".join(sorted(used))

@@ -17,10 +17,11 @@ from dy2static.ir import labels
 from dy2static.ir.errors import Span, user_error
 
 from .. import device, files
+from ..core.structures import Invocation
 from ..jit.tracebacks import hiding_our_frames
+from .dry_run import DryRun, dry_running, seeds_for
 from .kernels import Kernel, Shares, described
 from .observer import Fallback, MeteringObserver, Observer
-from .rehearsal import Rehearsal, rehearsing, seeds_for
 from .state import State
 from .tables import counted, duration, source, table
 
@@ -98,11 +99,9 @@ class Profile:
         text = [
             f"`{self.function}` takes {duration(self.seconds)} {where} (median of {counted(self.repeat, 'call')}).",
             f"Timed step by step: {', '.join(f'{name} {duration(each)}' for name, each in parts.items() if each)}.",
-            *(
-                f"`{each.function}` runs eagerly, which counts as Python: {each.error.problem}"
-                for each in self.fallbacks
-            ),
         ]
+        for fallback in self.fallbacks:
+            text.append(f"`{fallback.function}` runs eagerly, which counts as Python: {fallback.error.problem}")
         if whole - self.python_seconds > 2 * self.seconds:
             text.append("The steps are so short that timing them slows them, so the shares are rough.")
         by_kernel = [
@@ -142,48 +141,48 @@ def profile(function: Any, /, *args: Any, repeat: int | None = None, **kwargs: A
     are up to 50, or as many as a second allows. `save_trace(path)` on the result writes a Chrome trace.
     """
     _require_count("repeat", repeat)
-    observer = MeteringObserver(weighs=False)
-    with rehearsing("profile", function, args, kwargs, repeat=repeat) as rehearsal:
-        ordinary = list(_timings(rehearsal, Observer(), repeat))
-        metered = list(_timings(rehearsal, observer, repeat))
+    observer = MeteringObserver(measures_memory=False)
+    with dry_running("profile", Invocation(function, args, kwargs), repeat=repeat) as dry_run:
+        ordinary = list(_timings(dry_run, Observer(), repeat))
+        metered = list(_timings(dry_run, observer, repeat))
     steps = {run.program: described(run.program, run.is_backward) for _, run in metered[-1].runs}
     kernels, lines = _tallied(metered, steps)
     return Profile(
-        rehearsal.name,
-        " and ".join(observer.executors()),
+        dry_run.name,
+        observer.executors(),
         len(ordinary),
         statistics.median(each.total for each in ordinary) / 1e9,
         max(0, statistics.median(each.total - each.busy for each in metered)) / 1e9,
         kernels,
         lines,
         list(observer.fallbacks.values()),
-        list(_events(rehearsal.name, metered[-1], steps)),
+        list(_events(dry_run.name, metered[-1], steps)),
     )
 
 
-def _timings(rehearsal: Rehearsal, observer: Observer, repeat: int | None) -> Iterator[_Timing]:
-    _timed(rehearsal, observer)  # This one compiles.
+def _timings(dry_run: DryRun, observer: Observer, repeat: int | None) -> Iterator[_Timing]:
+    _timed(dry_run, observer)  # This one compiles.
     start = now()
     for count in range(repeat or _MOST_REPEATS):
         if repeat is None and count >= _LEAST_REPEATS and now() - start > _BUDGET:
             break
-        yield _timed(rehearsal, observer)
+        yield _timed(dry_run, observer)
 
 
-def _timed(rehearsal: Rehearsal, observer: Observer) -> _Timing:
+def _timed(dry_run: DryRun, observer: Observer) -> _Timing:
     observer.runs, observer.busy = [], 0
-    with rehearsal.from_the_start(observer):
-        start = _when_idle()
-        result = rehearsal.call()
-        spans = {"call": (start, _when_idle())}
-        if not rehearsal.has_trained() and (seeds := seeds_for(State({"result": result}))):
-            start = _when_idle()
-            rehearsal.gradients(seeds)
-            spans["backward"] = start, _when_idle()
+    with dry_run.from_the_start(observer):
+        start = _synchronized_now()
+        result = dry_run.call.run()
+        spans = {"call": (start, _synchronized_now())}
+        if not dry_run.has_trained() and (seeds := seeds_for(State({"result": result}))):
+            start = _synchronized_now()
+            dry_run.gradients(seeds)
+            spans["backward"] = start, _synchronized_now()
     return _Timing(spans, observer.runs, observer.busy)
 
 
-def _when_idle() -> int:
+def _synchronized_now() -> int:
     device.synchronize()
     return now()
 
@@ -223,14 +222,8 @@ def _events(function: str, timing: _Timing, steps: Steps) -> Iterator[dict[str, 
         phase, laps = "backward" if run.is_backward else "forward", run.laps.tolist()
         cut = {"note": f"Only the first {MOST_LAPS:,} steps are shown."} if len(laps) <= run.counts.sum() else {}
         yield event(f"{name}: {phase} program", "program", run.start, run.end, **cut)
-        shown = [
-            (
-                kernel.name,
-                kernel.phase,
-                {"line": kernel.where, "code": list(map(source, kernel.lines)), "shape": kernel.shape},
-            )
-            for kernel, _ in steps[run.program]
-        ]
+        kernels = [kernel for kernel, _ in steps[run.program]]
+        details = [{"line": k.where, "code": list(map(source, k.lines)), "shape": k.shape} for k in kernels]
+        names = [kernel.name for kernel in kernels]
         for (step, start), (_, end) in itertools.pairwise(laps):
-            label, category, details = shown[step]
-            yield event(label, category, start, end, **details)
+            yield event(names[step], kernels[step].phase, start, end, **details[step])

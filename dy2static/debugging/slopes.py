@@ -1,4 +1,4 @@
-"""The gradients that `value_and_grad` gives, against finite differences. Plain NumPy has no others to offer."""
+"""The gradients that `value_and_grad` gives, against finite differences. NumPy has no eager gradient."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import operator
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from dy2static.executor import places
 from dy2static.ir.types import Array
 
 from ..core.eager.values import EagerValue
+from ..core.structures import Invocation, entries
 from ..jit import names
 from ..jit.differentiation import Differentiated
 from ..tensor.box import Tensor
+from .dry_run import DryRun
 from .observer import Eager, Observer
-from .rehearsal import Rehearsal
 from .snapshot import is_array
 
 _ROUNDINGS = 8  # By which each value of the function may be off.
@@ -32,39 +33,40 @@ class Slopes(NamedTuple):
     is_close: bool
 
 
-Path = tuple[Any, ...]  # Keys that lead from the tuple of arguments to one array, tensor or float.
+Leaf: TypeAlias = Tensor | Array | float
+Path: TypeAlias = tuple[Any, ...]  # Keys that lead from the tuple of arguments to one leaf.
 
 
-def of_call(rehearsal: Rehearsal, made: Differentiated, float_bytes: int) -> Iterator[tuple[str, Slopes | None]]:
+def of_call(dry_run: DryRun, made: Differentiated, float_bytes: int) -> Iterator[tuple[str, Slopes | None]]:
     """For each leaf of the arguments that have a gradient, by name."""
-    args = rehearsal.args
+    _, args, kwargs = dry_run.call
 
-    def value_at(path: Path, other: Any) -> float:
-        with rehearsal.from_the_start(Eager()), np.errstate(all="ignore"):
-            result = made.function(*_replaced(args, path, other), **rehearsal.kwargs)
+    def value_at(path: Path, other: Leaf) -> float:
+        with dry_run.from_the_start(Eager()), np.errstate(all="ignore"):
+            result = made.function(*_replaced(args, path, other), **kwargs)
             return float(result[0] if made.has_aux else result)
 
-    with rehearsal.from_the_start(Observer()):
-        gradients = rehearsal.call()[1]
-    value, argument_names = value_at((), args), names.argument_names(made.function, len(args))
+    with dry_run.from_the_start(Observer()):
+        gradients = dry_run.call.run()[1]
+    value, argument_names = value_at((), args), names.argument_names(Invocation(made.function, args, {}))
     pairs = [(made.argnums, gradients)] if isinstance(made.argnums, int) else zip(made.argnums, gradients, strict=True)
     for position, tree in pairs:
         for path, gradient in _leaves((position % len(args),), tree):
-            rehearsal.restore()
+            dry_run.restore()
             name = argument_names[path[0]] + "".join(f"[{key!r}]" for key in path[1:])
             point = functools.reduce(operator.getitem, path, args)
             yield name, _slopes(name, point, gradient, functools.partial(value_at, path), value, float_bytes)
 
 
-def _leaves(path: Path, tree: Any) -> Iterator[tuple[Path, Any]]:
+def _leaves(path: Path, tree: Any) -> Iterator[tuple[Path, Leaf]]:
     if isinstance(tree, (list, tuple, dict)):
-        for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        for key, item in entries(tree):
             yield from _leaves((*path, key), item)
     else:
         yield path, tree
 
 
-def _replaced(tree: Any, path: Path, leaf: Any) -> Any:
+def _replaced(tree: Any, path: Path, leaf: Leaf) -> Any:
     if not path:
         return leaf
     items = dict(tree) if isinstance(tree, dict) else list(tree)
@@ -73,13 +75,13 @@ def _replaced(tree: Any, path: Path, leaf: Any) -> Any:
 
 
 def _slopes(
-    name: str, point: Any, gradient: Any, function: Callable[[Any], float], value: float, float_bytes: int
+    name: str, point: Leaf, gradient: Leaf, function: Callable[[Leaf], float], value: float, float_bytes: int
 ) -> Slopes | None:
     """`value` is `function(point)`. None if the function jumps nearby, or is not finite there.
 
     A slope between the two one-sided ones is accepted, which allows for curvature and for a kink.
     """
-    start, gradient = _on_host(point), _on_host(gradient).astype(np.float64)
+    start = _on_host(point)
     epsilon = float(np.finfo(f"f{min(float_bytes, start.itemsize)}").eps)
     random = np.random.default_rng(zlib.crc32(ascii(name).encode()))
     direction = random.uniform(0.5, 1.5, start.shape) * random.choice([-1, 1], start.shape)
@@ -88,11 +90,9 @@ def _slopes(
     rises = value - function(_like(point, before.copy())), function(_like(point, after.copy())) - value
     if not np.isfinite(rises).all():
         return None
-    parts = gradient * (after.astype(np.float64) - before) / 2
-    claimed, slack = (
-        float(parts.sum()),
-        _ROUNDINGS * epsilon * abs(value) + epsilon ** (1 / 3) * float(np.linalg.norm(parts)),
-    )
+    parts = _on_host(gradient).astype(np.float64) * (after.astype(np.float64) - before) / 2
+    claimed = float(parts.sum())
+    slack = _ROUNDINGS * epsilon * abs(value) + epsilon ** (1 / 3) * float(np.linalg.norm(parts))
     length = float(np.linalg.norm(step)) or 1.0
     measured, is_close = sum(rises) / 2, min(rises) - slack <= claimed <= max(rises) + slack
     if not is_close and abs(measured) > abs(claimed):
@@ -102,13 +102,13 @@ def _slopes(
     return Slopes(measured / length, claimed / length, is_close)
 
 
-def _on_host(value: Any) -> Array:
+def _on_host(value: Leaf) -> Array:
     if isinstance(value, Tensor):
         return value.numpy()
     return np.asarray(places.to_host(value) if is_array(value) else value)
 
 
-def _like(original: Any, elements: Array) -> Any:
+def _like(original: Leaf, elements: Array) -> Leaf:
     if isinstance(original, Tensor):
         return Tensor._of(EagerValue(places.moved(elements, original.place)))
     return places.moved(elements, places.place_of(original)) if is_array(original) else type(original)(elements)

@@ -1,11 +1,10 @@
-"""What places, containers and arrays hold at one moment, so that it can be put back."""
+"""What locations, containers and arrays hold at one moment, so that it can be put back."""
 
 from __future__ import annotations
 
 import array
 import functools
 import io
-import operator
 import pickle
 import random
 import sys
@@ -17,7 +16,8 @@ import numpy as np
 from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
-from ..runtime.objects.journal import Contents, Location
+from ..core.structures import same_members
+from ..runtime.objects.journal import Contents, Location, plain_copy
 from ..runtime.objects.kinds import is_constant
 
 _ATOMS = {int, float, str, bool, bytes, type(None)}
@@ -35,22 +35,22 @@ class Snapshot:
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._arrays: dict[int, tuple[Array, Array]] = {}
         self._earlier_arrays = earlier._arrays if earlier else {}
-        self._hidden: list[tuple[Callable[[Any], Any], Any]] = []
+        self._setters: list[Callable[[], None]] = []  # Each restores the state of an opaque object.
 
     def restore(self) -> None:
         for location, value in self.locations.items():
             if location.get() is not value:
                 location.set(value)
         for container, contents in self._containers.values():
-            if not _has_same_items(container, contents):
+            if not same_members(container if type(container) in (list, dict) else plain_copy(container), contents):
                 Contents(container).set(contents)
         for target, kept in self._arrays.values():
             if target.shape != kept.shape and target.size == kept.size:
                 target.shape = kept.shape
             if target.shape == kept.shape and _is_writeable(target) and not _has_same_bits(target, kept):
                 target[...] = kept
-        for put, state in self._hidden:
-            put(state)
+        for setter in self._setters:
+            setter()
 
     def hold(self, location: Location) -> Any:
         return self.locations.setdefault(location, location.get())
@@ -58,11 +58,7 @@ class Snapshot:
     def contents(self, container: Any) -> Any:
         """A plain copy of a list, dict, set or deque."""
         if id(container) not in self._containers:
-            kind = type(container)
-            self._containers[id(container)] = (
-                container,
-                kind(container) if kind in (list, dict) else Contents(container).get(),
-            )
+            self._containers[id(container)] = container, plain_copy(container)
         return self._containers[id(container)][1]
 
     def elements(self, value: Array) -> Array:
@@ -76,9 +72,9 @@ class Snapshot:
         return self._arrays[id(value)][1]
 
     def hidden_state(self, value: Any) -> bytes | None:
-        """Of an object that keeps it out of sight, as a generator of random numbers does."""
+        """That of an opaque object, such as a generator of random numbers."""
         state: Any
-        put: Callable[[Any], Any]
+        put: Callable[..., None]
         if isinstance(value, np.random.RandomState):
             state, put = value.get_state(legacy=False), value.set_state
         elif isinstance(value, np.random.BitGenerator):
@@ -88,17 +84,17 @@ class Snapshot:
         elif isinstance(value, (bytearray, array.array)):
             state, put = value[:], functools.partial(value.__setitem__, slice(None))
         elif isinstance(value, (io.StringIO, io.BytesIO)) and not value.closed:
-            self._hidden.append((functools.partial(_refill, value), (value.getvalue(), value.tell())))
+            self._setters.append(functools.partial(_refill, value, value.getvalue(), value.tell()))
             return b""  # It may hold floats as text, so it is not compared.
         else:
             return None
-        self._hidden.append((put, state))
+        self._setters.append(functools.partial(put, state))
         return pickle.dumps(state)
 
-    def keeps_empty(self, cached: Any) -> bool:
+    def keeps_empty(self, cached: functools._lru_cache_wrapper[Any]) -> bool:
         """A `functools.cache` can be put back only if it has nothing yet."""
         if is_empty := not cached.cache_info().currsize:
-            self._hidden.append((lambda _: cached.cache_clear(), None))
+            self._setters.append(cached.cache_clear)
         return is_empty
 
     def data(self, value: Any) -> Any:
@@ -129,13 +125,13 @@ def is_array(value: Any) -> bool:
     return issubclass(type(value), (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)))
 
 
-def _refill(stream: Any, state: tuple[Any, int]) -> None:
+def _refill(stream: Any, contents: str | bytes, position: int) -> None:
     if not stream.closed:
-        if stream.getvalue() != state[0]:
+        if stream.getvalue() != contents:
             stream.seek(0)
             stream.truncate()
-            stream.write(state[0])
-        stream.seek(state[1])
+            stream.write(contents)
+        stream.seek(position)
 
 
 def _are_atoms(items: Iterable[Any]) -> bool:
@@ -153,10 +149,3 @@ def _has_same_bits(first: Array, second: Array) -> bool:
     if a.size < 4096 or a.dtype.hasobject or a.itemsize not in (1, 2, 4, 8):
         return a.tobytes() == b.tobytes()
     return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))
-
-
-def _has_same_items(container: Any, contents: Any) -> bool:
-    now = container if type(container) in (list, dict) else Contents(container).get()
-    if len(now) != len(contents) or not all(map(operator.is_, now, contents)):
-        return False
-    return not isinstance(now, dict) or all(map(operator.is_, now.values(), contents.values()))

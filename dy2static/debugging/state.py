@@ -1,6 +1,6 @@
 """Everything that a call can reach, by name, so that its effects can be compared and then undone.
 
-This follows references and the names in code. It asks nothing of the tracer, which is what it checks.
+This follows references and the names in code. It is independent of the tracer, which is what it checks.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import itertools
 import reprlib
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -27,12 +27,14 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dy2static.ir.errors import is_library_module
+from dy2static.ir.types import Array, DType
 
+from ..core.eager.values import EagerValue
 from ..jit.names import indexed
 from ..jit.static_function import StaticFunction
 from ..nn.layer import Layer
@@ -51,7 +53,7 @@ _MACHINERY = tuple(
 _TENSOR_SLOTS = ("_value", "_grad", "_root", "_root_value", "_parent", "_step")
 _MANY = 100  # Items. In a container of more, plain data is recorded whole, and not name by name.
 _DEEPEST = 20  # Levels that count towards the order of names.
-# The objects that only stand for others, and where they keep them.
+# Wrappers, and the attributes that hold what they wrap.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     StaticFunction: ("dygraph_function",),
     MethodType: ("__self__", "__func__"),
@@ -69,12 +71,16 @@ class Outline(NamedTuple):
     """What there is to compare of an object whose parts have names of their own."""
 
     text: str
-    detail: Any = None
+    detail: list[str] | str | bytes | None = None  # Its attributes' names, its keys, or its hidden state.
     data: Any = None  # A deep copy, if its parts have no names after all.
 
 
+Constant: TypeAlias = complex | str | bytes | range | frozenset[Hashable] | np.generic | DType | enum.Enum | None
+Recorded: TypeAlias = Constant | EagerValue | Array | Outline  # An array is a copy.
+
+
 class State:
-    """`values` has a constant, an `EagerValue`, a copy of an array or an `Outline` for each name."""
+    """A walk from `roots`, which gives a name to each value that it reaches."""
 
     def __init__(self, roots: Mapping[str, Any], earlier: State | None = None) -> None:
         self.values: dict[str, Any] = {}
@@ -83,8 +89,8 @@ class State:
         self.streams: list[str] = []  # The names of iterators, files and caches, which cannot be put back.
         self.snapshot: Snapshot = Snapshot(earlier.snapshot if earlier else None)
         self._seen: dict[int, tuple[str, Any]] = {}
-        self._words: set[str] = set()  # Those in the code met so far. Only they lead into a module or a class.
-        self._namespaces: list[tuple[str, Any]] = []
+        self._identifiers: set[str] = set()  # Those in the code met so far. Only they lead into a module or a class.
+        self._namespaces: list[tuple[str, ModuleType | type]] = []
         self._packages: set[str] = set()  # Installed ones that count as the user's: those of the roots and of layers.
         self._queue: list[tuple[int, int, tuple[int, ...], str, Any]] = []
         self._order = itertools.count()
@@ -98,7 +104,7 @@ class State:
                 self._visit(name, value)
             self._lineage = (next(self._order),)
             for name, namespace in self._namespaces:
-                self._follow_words(name, namespace)
+                self._follow_identifiers(name, namespace)
         # In the order in which they would be printed.
         self.values = {name: self.values[name] for name in sorted(self.values, key=self._lineages.__getitem__)}
 
@@ -135,7 +141,7 @@ class State:
             if not (isinstance(recorded, Outline) and recorded.data is not None):
                 self._open(name, value)
 
-    def _recorded(self, value: Any) -> Any:
+    def _recorded(self, value: Any) -> Recorded:
         if is_constant(value):
             return value
         if isinstance(value, Tensor):
@@ -156,7 +162,7 @@ class State:
             self._open_function(name, value)
         elif isinstance(value, (ModuleType, type)):
             for each in value.__mro__ if isinstance(value, type) else [value]:
-                if self._is_own_code(each.__module__ if isinstance(each, type) else vars(each).get("__name__")):
+                if self._is_own_code(each.__module__ if isinstance(each, type) else vars(each).get("__name__", "")):
                     self._namespaces.append((each.__name__, each))
         elif isinstance(value, Tensor):
             for slot in _TENSOR_SLOTS:
@@ -177,14 +183,14 @@ class State:
             elif isinstance(value, Iterator) and not isinstance(value, (io.StringIO, io.BytesIO)):
                 self.streams.append(name)
 
-    def _is_own_code(self, module: Any) -> bool:
-        """The globals of an installed library are its own affair, though its objects' attributes are followed."""
+    def _is_own_code(self, module: str) -> bool:
+        """The globals of an installed library are not followed, though its objects' attributes are."""
         file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
         is_installed = "site-packages" in file or "dist-packages" in file
         return _is_users(module) and (not is_installed or module.partition(".")[0] in self._packages)
 
     def _open_function(self, name: str, function: FunctionType) -> None:
-        code, is_own = function.__code__, self._is_own_code(function.__globals__.get("__name__"))
+        code, is_own = function.__code__, self._is_own_code(function.__globals__.get("__name__", ""))
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if is_own:
                 self._hold(variable, Variable(cell, variable))
@@ -192,7 +198,7 @@ class State:
                 self._reach(name, held)
         if is_own:
             words, global_names, modules = _names_in(code)
-            self._words.update(words)
+            self._identifiers.update(words)
             for word in words if "globals" in words else global_names:
                 self._hold(word, Entry(function.__globals__, word))
             for word in filter(sys.modules.__contains__, modules):
@@ -200,18 +206,18 @@ class State:
             self._reach(f"{name}.__defaults__", (function.__defaults__, function.__kwdefaults__))
             self._open_object(name, function)
 
-    def _follow_words(self, name: str, namespace: Any) -> None:
+    def _follow_identifiers(self, name: str, namespace: ModuleType | type) -> None:
         if isinstance(namespace, ModuleType):
-            for word in sorted(self._words.intersection(vars(namespace))):
+            for word in sorted(self._identifiers.intersection(vars(namespace))):
                 self._hold(f"{name}.{word}", Entry(vars(namespace), word))
             return
         ours = [base for base in namespace.__mro__ if is_library_module(base.__module__)]
         for word, member in list(vars(namespace).items()):
-            is_called_for_it = word.startswith("__") or any(word in vars(base) for base in ours)
-            if word in self._words or (is_called_for_it and type(member) in (FunctionType, *_WRAPPERS)):
+            is_implicit = word.startswith("__") or any(word in vars(base) for base in ours)
+            if word in self._identifiers or (is_implicit and type(member) in (FunctionType, *_WRAPPERS)):
                 self._hold(f"{name}.{word}", Attribute(namespace, word))
 
-    def _open_container(self, name: str, container: Any) -> None:
+    def _open_container(self, name: str, container: Iterable[Any]) -> None:
         contents = container if isinstance(container, tuple) else self.snapshot.contents(container)
         for position, key in enumerate(contents):
             if isinstance(contents, (dict, set)) and not is_constant(key) and id(key) not in self._seen:
@@ -236,7 +242,7 @@ class State:
         self._reach(type(value).__name__, type(value))
 
 
-def _is_users(module: Any) -> bool:
+def _is_users(module: str) -> bool:
     return not is_library_module(module) and str(module).partition(".")[0] not in _FOREIGN
 
 
@@ -253,7 +259,7 @@ def _own_attributes(value: Any) -> dict[str, Any] | None:
 
 
 def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
-    """Its every word, a string for `getattr` included; the globals that it uses; and the modules that it imports."""
+    """Its identifiers, including strings for `getattr`; the globals that it uses; and the modules that it imports."""
     steps = list(dis.get_instructions(code))
     words = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str) and each.isidentifier())]
     global_names = [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
@@ -279,7 +285,6 @@ def _outline(value: Any) -> Outline:
 
 
 def shown(value: Any) -> str:
-    """One of `State.values`."""
     if isinstance(value, Outline):
         return value.text
     if hasattr(value, "shape") and not isinstance(value, np.generic):

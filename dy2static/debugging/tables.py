@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import operator
 from collections.abc import Sequence
 
 from dy2static.ir.errors import Span
@@ -21,12 +22,7 @@ def table(
     cells = [[name.lstrip(">") for name in columns], *([_cell(each) for each in row] for row in rows[:most])]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligners = [str.rjust if name.startswith(">") else str.ljust for name in columns]
-    lines = [
-        "  ".join(
-            ["", *(align(cell, width) for cell, align, width in zip(row, aligners, widths, strict=True))]
-        ).rstrip()
-        for row in cells
-    ]
+    lines = ["  ".join(["", *map(operator.call, aligners, row, widths)]).rstrip() for row in cells]
     rest = [f"  ... and {len(rows) - most} more, in `.{field}`"] if most and len(rows) > most else []
     return ["", title, *lines, *rest]
 
@@ -46,10 +42,8 @@ def duration(seconds: float) -> str:
 
 
 def size(count: int) -> str:
-    scale, unit = next(
-        (each for each in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")) if count >= each[0]), (1, "B")
-    )
-    return f"{count} B" if scale == 1 else f"{count / scale:.1f} {unit}"
+    units = (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")
+    return next((f"{count / scale:.1f} {unit}" for scale, unit in units if count >= scale), f"{count} B")
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,4 +1,4 @@
-"""The `.d2s` file, whose format docs/export.md gives. Reading one believes nothing that it says."""
+"""The `.d2s` file, whose format docs/export.md gives. A file is untrusted input, and is verified in full."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
-import numpy as np
-
 from dy2static.ir import dims, text, types
 from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.errors import user_error
 from dy2static.ir.program import Block, Program
 from dy2static.ir.types import INDEX, Array, ListType, TensorType
 
@@ -67,11 +66,12 @@ class Archive:
     variants: dict[str, Variant | str]  # By mode. A string says why that mode could not be saved.
     settings: dict[str, Settings]  # Of the parameters that do not have the defaults.
 
-    @property
-    def saved_variant(self) -> Variant:
-        variant = self.variants["train" if self.training else "eval"]
-        assert isinstance(variant, Variant)
-        return variant
+    def variant(self, training: bool) -> Variant:
+        mode, other = ("train", "eval") if training else ("eval", "train")
+        if isinstance(found := self.variants[mode], str):
+            reason = f"this model runs only in {other} mode, as it could not be saved in {mode} mode: {found}"
+            raise user_error(RuntimeError, reason)
+        return found
 
 
 @functools.cache
@@ -191,9 +191,8 @@ def _decode(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Archive:
     constants: list[Array] = []
     while f"@{len(constants)}" in arrays:
         constants.append(arrays[f"@{len(constants)}"])
-    _require(
-        sorted(mode for each in fields["variants"] for mode in each["modes"]) == sorted(MODES), "a mode is missing"
-    )
+    modes = [mode for each in fields["variants"] for mode in each["modes"]]
+    _require(sorted(modes) == sorted(MODES), "a mode is missing")
     for each in fields["variants"]:
         _require(each["modes"], "a program has no mode")
         variant = _typed([each["refusal"]], str)[0] if "refusal" in each else _variant(each, archive, arrays, constants)
@@ -219,7 +218,7 @@ def _verify_entry(entry: Entry, state: Mapping[str, Entry], arrays: Mapping[str,
         _require(opset.is_within_limits(_type_of(arrays[name])), f"{name!r} is too large")
 
 
-def _type_of(array: np.ndarray[Any, Any]) -> TensorType:
+def _type_of(array: Array) -> TensorType:
     return TensorType(array.shape, array.dtype)
 
 
@@ -229,10 +228,9 @@ def _variant(fields: dict[str, Any], archive: Archive, arrays: Mapping[str, Arra
     variant = Variant(program, _names(fields["state"], "inputs"), fields["result"], updates)
     params, yields, count = program.body.params, program.body.yields, len(archive.inputs)
     _require(len(params) == count + len(variant.state), "the program has the wrong number of parameters")
-    _require(
-        all(isinstance(var.type, TensorType) and opset.is_within_limits(var.type) for var in params),
-        "an input is too large, or is a list",
-    )
+    for var in params:
+        fits = isinstance(var.type, TensorType) and opset.is_within_limits(var.type)
+        _require(fits, "an input is too large, or is a list")
     for param, name in zip(params[count:], variant.state, strict=True):
         _require(not archive.state[name].same_as, f"the program reads {name!r}, which has no tensor of its own")
         held = INDEX if archive.state[name].is_random else _type_of(arrays[name])
@@ -250,14 +248,14 @@ def _variant(fields: dict[str, Any], archive: Archive, arrays: Mapping[str, Arra
         _require(types.compatible(params[target].type, var.type, lambda _a, _b: True), "an update has the wrong type")
         is_attribute = target >= count and not archive.state[variant.state[target - count]].is_random
         _require(in_place or is_attribute, "an update replaces what is no attribute")
-    _prove(program)
+    _verify_program(program)
     return variant
 
 
-def _prove(program: Program) -> None:
+def _verify_program(program: Program) -> None:
     """Build the program once, with every open size unknown, so that a fault is found now and not at a call."""
     builder = CheckingBuilder(Block())
-    replay = Replay(builder, is_proven=False)
+    replay = Replay(builder, is_verified=False)
     with builder.active(), setting(grad_enabled, True):
         opened = [types.map_symbols(var.type, lambda _: dims.ANY) for var in program.body.params]
         inputs = [builder.block.add_param(types.instantiate(each), types.is_differentiable(each)) for each in opened]

@@ -48,16 +48,16 @@ def bind(
             problem = "is given twice" if name in given else f"is not one of the model's, which are {names}"
             raise user_error(TypeError, f"argument `{name}` {problem}")
         given[name] = value
-    found: list[Any] = [None] * len(specs)
+    found: dict[int, Bound] = {}
     for name, tree in arguments:
         if name in given:
             _match(tree, given[name], name, specs, found)
         elif any(node[0] == "tensor" for node in nesting.walk(tree)):
             raise user_error(TypeError, f"argument `{name}` is missing")
-    return found
+    return [found[position] for position in range(len(specs))]
 
 
-def _match(tree: Nesting, value: Any, label: str, specs: Sequence[InputSpec], found: list[Any]) -> None:
+def _match(tree: Nesting, value: Any, label: str, specs: Sequence[InputSpec], found: dict[int, Bound]) -> None:
     kind = tree[0]
     if kind == "tensor":
         found[tree[1]] = Bound(value, _tensor(value, label, specs[tree[1]]))

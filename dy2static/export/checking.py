@@ -178,24 +178,24 @@ class CheckingBuilder(Builder):
     # What is trusted
 
     def _check_rule(self, op: Op, operands: Sequence[Var], attributes: Attributes) -> None:
-        """A composite stays whole. Its rule is built aside, and only the checks that it needed are kept."""
+        """A composite stays whole. Its rule is built in a scratch block, and only its checks are kept."""
         assert op.rule is not None
         count, was_in_rule, self._is_in_rule = len(self._added), self._is_in_rule, True
         try:
-            with self.inside(Block()) as aside:
+            with self.inside(Block()) as scratch:
                 op.rule(*operands, **attributes)
         finally:
             self._is_in_rule = was_in_rule
         if len(self._added) == count:
             return
-        for operation in aside.walk():
+        for operation in scratch.walk():
             operation.role = Role.BACKWARD  # So that an op is not kept merely because it may fail.
-        passes.remove_dead_code(aside)
-        for operation in aside.walk():
+        passes.remove_dead_code(scratch)
+        for operation in scratch.walk():
             operation.role = Role.FORWARD
             for var in operation.results:
                 var.requires_grad = False
-        self.block.ops += aside.ops
+        self.block.ops += scratch.ops
 
     def _check_operands(self, op: Op, operands: Sequence[Var], attributes: Attributes) -> None:
         patterns = [attributes[name] for name in ("starts", "shape") if name in attributes]
@@ -205,9 +205,8 @@ class CheckingBuilder(Builder):
             self._check_shape([*operands[0].shape[:2], *filled[-1]] if op is ops.fold else filled[-1])
         if op in (ops.slice_op, ops.update_slice_op):
             lengths = filled[1] if op is ops.slice_op else operands[1].shape
-            for extent, start, length, step in zip(
-                operands[0].shape, filled[0], lengths, attributes["steps"], strict=True
-            ):
+            axes = zip(operands[0].shape, filled[0], lengths, attributes["steps"], strict=True)
+            for extent, start, length, step in axes:
                 if (start, length, step) != (0, extent, 1):
                     message = "a window from {} of length {} in steps of {} lies outside a dimension of size {}"
                     self.require(_is_inside, [start, length, step, extent], message)

@@ -17,15 +17,10 @@ from dy2static.ir.types import DType, ListType, TensorType
 from ..core.number import DTYPE_OF
 from . import nesting
 from .messages import print_op
-from .model import Model
+from .model import Model, distinct
 from .nesting import Nesting
-from .tracing import distinct
 
 Path: TypeAlias = tuple[object, ...]
-
-_UNFIT = {
-    "choice": ("a value whose kind depends on a tensor", "Return a tensor of one dtype and rank on every path."),
-}
 
 
 class Output(NamedTuple):
@@ -34,24 +29,24 @@ class Output(NamedTuple):
     length: Var | None = None  # Of a list, which may hold stale items beyond it.
 
 
-def flattened(model: Model, route: str) -> tuple[Program, list[Output]]:
+def flattened(model: Model, format_name: str) -> tuple[Program, list[Output]]:
     """A program that can compute the outputs; the caller chooses what it yields. `None` is left out.
 
     The new value of each input that it writes is an output too, as is that of state that it only writes.
-    `route` names the format in errors.
+    `format_name` names the format in errors.
     """
     body = model.program.body
     for operation in body.walk_executed():
         if operation.op is print_op:
             raise ConversionError(
-                f"`print`, logging and warnings cannot be exported to {route}.",
+                f"`print`, logging and warnings cannot be exported to {format_name}.",
                 why="They need Python to format and to write their text.",
                 fix="Remove the call, or put it behind a Python flag that is off while you export.",
                 at=operation.location,
             )
         if operation.op is ops.host:
             raise ConversionError(
-                f"This line needs a call back into Python (the op `host`), which cannot be exported to {route}.",
+                f"This line needs a call back into Python (the op `host`), which cannot be exported to {format_name}.",
                 fix="Remove it from the exported code.",
                 at=operation.location,
             )
@@ -59,7 +54,7 @@ def flattened(model: Model, route: str) -> tuple[Program, list[Output]]:
     outputs: list[Output] = []
     updated = [_Leaf(("updated", name), value) for name, value, feeds_back in model.changes if not feeds_back]
     with Builder(Block(body.params, body.ops), location=model.at).active() as builder:
-        for path, value, length in [*_Flattener(model, route, builder).walk(model.result, ("output",)), *updated]:
+        for path, value, length in [*_Flattener(model, format_name, builder).walk(model.result, ("output",)), *updated]:
             taken = [*model.inputs, *(each.name for each in outputs)]
             outputs.append(Output(distinct(_dotted(path), taken), value, length))
     return Program(builder.block), outputs
@@ -72,8 +67,8 @@ class _Leaf(NamedTuple):
 
 
 class _Flattener:
-    def __init__(self, model: Model, route: str, builder: Builder) -> None:
-        self.outputs, self.at, self.route, self.builder = model.output_vars, model.at, route, builder
+    def __init__(self, model: Model, format_name: str, builder: Builder) -> None:
+        self.outputs, self.at, self.format_name, self.builder = model.output_vars, model.at, format_name, builder
 
     def walk(self, node: Nesting, path: Path, is_item: bool = False) -> Iterator[_Leaf]:
         kind = node[0]
@@ -95,7 +90,10 @@ class _Flattener:
             for key, child in nesting.keyed(node):
                 yield from self.walk(child, (*path, key), is_item)
         else:
-            what, fix = _UNFIT.get(kind, ("text", "Return the numbers that the text is made from."))
+            what, fix = "text", "Return the numbers that the text is made from."
+            if kind == "choice":
+                what = "a value whose kind depends on a tensor"
+                fix = "Return a tensor of one dtype and rank on every path."
             raise self._refusal(f"{'An item of ' * is_item}`{_dotted(path)}` is {what}", fix)
 
     def _rank(self, node: Nesting) -> int | None:
@@ -109,12 +107,8 @@ class _Flattener:
         """An output has one dtype: the widest, which a Python number widens only if it is of a higher kind."""
         tag, nodes = self.outputs[choice[1]], choice[2]
         values = [next(self.walk(node, path)).value for node in nodes]
-        dtype = np.result_type(
-            *(
-                value.dtype.type().item() if _is_number(node) else value.dtype
-                for node, value in zip(nodes, values, strict=True)
-            )
-        )
+        pairs = zip(nodes, values, strict=True)
+        dtype = np.result_type(*(var.dtype.type().item() if _is_number(node) else var.dtype for node, var in pairs))
 
         def widened(value: Var) -> list[Value]:
             result = ops.cast(value, dtype)
@@ -131,7 +125,7 @@ class _Flattener:
         return self.builder.as_var(from_alternative(0)[0])
 
     def _refusal(self, problem: str, fix: str) -> ConversionError:
-        return ConversionError(f"{problem}, which cannot be exported to {self.route}.", fix=fix, at=self.at)
+        return ConversionError(f"{problem}, which cannot be exported to {self.format_name}.", fix=fix, at=self.at)
 
     def _sequences(self, parts: Sequence[Nesting], path: Path) -> Iterator[_Leaf]:
         """A list whose length depends on a tensor: one list for each tensor that its items hold."""

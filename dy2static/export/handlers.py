@@ -15,14 +15,14 @@ from ..runtime.trace import Protected
 from .messages import exception_class, raise_op
 
 
-def refuse_lost_handlers(stretches: Sequence[Protected], has_effects: bool) -> None:
+def refuse_lost_handlers(regions: Sequence[Protected], has_effects: bool) -> None:
     """Cleanup can be noticed only in a model that `has_effects`: one that prints, or changes its state or arguments."""
-    for stretch in stretches:
-        failing = [each for each in Block((), stretch.operations).walk_executed() if _errors(each)]
-        if stretch.caught is None:
+    for region in regions:
+        failing = [each for each in Block((), region.operations).walk_executed() if _errors(each)]
+        if region.caught is None:
             culprits, lost = failing * has_effects, "clean up"
         else:
-            classes = _caught(stretch) if failing else []
+            classes = _caught(region) if failing else []
             culprits, lost = [each for each in failing if _may_catch(classes, each)], "handle that"
         if culprits:
             at = culprits[0].location
@@ -31,7 +31,7 @@ def refuse_lost_handlers(stretches: Sequence[Protected], has_effects: bool) -> N
                 f"may raise when the model runs, and nothing would {lost}.",
                 why="An exported model stops at its first error: it has no `except`, `finally` or `__exit__`.",
                 fix="Test for the case with `if`, or handle the error where the model is called.",
-                at=stretch.at,
+                at=region.at,
             )
 
 
@@ -43,7 +43,7 @@ def _errors(operation: Operation) -> tuple[type[Exception], ...]:
     return (ValueError, IndexError) if operation.checked else ()
 
 
-def _caught(stretch: Protected) -> list[type]:
+def _caught(region: Protected) -> list[type]:
     def classes(named: object) -> Iterator[type]:
         if isinstance(named, tuple):
             for each in named:
@@ -51,9 +51,9 @@ def _caught(stretch: Protected) -> list[type]:
         else:
             yield named if isinstance(named, type) else BaseException
 
-    assert stretch.caught is not None
+    assert region.caught is not None
     try:
-        return list(classes(stretch.caught()))
+        return list(classes(region.caught()))
     except Exception:  # Python evaluates a clause only once there is an error.
         return [BaseException]
 

@@ -1,19 +1,19 @@
 """A model as plain data, with no reference to the Python objects that it was traced from.
 
-The parameters of `program` are the `inputs` and then the `state`. Its yields are the outputs, which
+The parameters of `program` are the `inputs` and then the `state`, by name. It yields the outputs, which
 `result` arranges, and then one value for each of `updates`. It is the forward program, unlowered, and
 holds no `host` op: a `raise`, an `assert` or a `print` is an op of `messages.py`, or a `check`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import Literal, NamedTuple, TypeAlias
 
 from dy2static.ir.errors import Span
 from dy2static.ir.program import Block, Program, Var
+from dy2static.ir.types import Array
 
 from ..nn.parameter import ParamAttr
 from .nesting import Nesting
@@ -39,7 +39,7 @@ class State(NamedTuple):
 
     name: str
     kind: StateKind
-    array: np.ndarray[Any, Any]  # Not a copy: do not write to it.
+    array: Array  # Not a copy: do not write to it.
     attr: ParamAttr | None = None  # Of a parameter.
 
 
@@ -101,12 +101,16 @@ class Model:
     def changes(self) -> list[Change]:
         """The updates, but for those of the random generator."""
         body, count = self.program.body, len(self.inputs)
-        read, names = (
-            set(Block((), body.ops, body.yields).free_vars()),
-            [*self.inputs, *(each.name for each in self.state)],
-        )
+        read = set(Block((), body.ops, body.yields).free_vars())
         return [
-            Change(names[target], value, target >= count and body.params[target] in read)
+            Change(body.params[target].name, value, target >= count and body.params[target] in read)
             for (target, _), value in zip(self.updates, self.update_vars, strict=True)
             if target < count or self.state[target - count].kind not in RANDOM_KINDS
         ]
+
+
+def distinct(name: str, taken: Iterable[str]) -> str:
+    names, unique, count = set(taken), name, 1
+    while unique in names:
+        unique = f"{name}_{(count := count + 1)}"
+    return unique

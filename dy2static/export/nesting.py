@@ -22,7 +22,7 @@ import dataclasses
 import functools
 import operator
 import string
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -59,7 +59,7 @@ def _format_method(template: str, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 
 class _PlainFormatter(string.Formatter):
-    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+    def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if "." in field_name or "[" in field_name:  # A file must not walk through Python's objects.
             raise ValueError(f"a saved model cannot format the field {field_name!r}")
         return super().get_field(field_name, args, kwargs)
@@ -85,20 +85,8 @@ def walk(nesting: Nesting) -> Iterator[Nesting]:
         yield from walk(child)
 
 
-def leaves(nesting: Nesting, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Nesting]]:
-    """For a format without nesting: the path and the node of each leaf, with dicts in the order of their keys.
-
-    A "choice", an "items" and a "call" count as leaves.
-    """
-    if nesting[0] not in CONTAINERS:
-        yield path, nesting
-        return
-    for key, child in keyed(nesting):
-        yield from leaves(child, (*path, key))
-
-
 def keyed(nesting: Nesting) -> list[tuple[Any, Nesting]]:
-    """A container's children, each with its index, key or field."""
+    """A container's children, each with its index, key or field. Those of a dict are sorted by key."""
     kind = nesting[0]
     keys = range(len(nesting[-1])) if kind in ("tuple", "list") else nesting[-2]
     pairs = list(zip(keys, nesting[-1], strict=True))
@@ -108,11 +96,11 @@ def keyed(nesting: Nesting) -> list[tuple[Any, Nesting]]:
 
 
 @functools.cache
-def _record_class(name: str, fields: tuple[str, ...]) -> Any:
+def _record_class(name: str, fields: tuple[str, ...]) -> type:
     """`namedtuple` compiles the names that it is given, so it gets none from a file."""
     base = collections.namedtuple("Record", [f"f{i}" for i in range(len(fields))])  # type: ignore[misc]
 
-    def shown(self: Any) -> str:
+    def shown(self: Iterable[Any]) -> str:
         return f"{name}({', '.join(f'{field}={item!r}' for field, item in zip(fields, self, strict=True))})"
 
     getters = {field: property(operator.itemgetter(i)) for i, field in enumerate(fields)}
@@ -148,7 +136,7 @@ def describe(
     if depth > DEEPEST:
         raise ConversionError(f"A value is nested more than {DEEPEST} deep, or contains itself, and cannot be saved.")
 
-    def each(items: Any) -> tuple[Nesting, ...]:
+    def each(items: Iterable[Any]) -> tuple[Nesting, ...]:
         return tuple(describe(item, special, depth + 1, check) for item in items)
 
     kind = type(value)
@@ -179,7 +167,7 @@ class Collector:
         return describe(value, self._special, depth, self._check)
 
     def _check(self, value: Any) -> None:
-        """Refuse a container that a branch has left in doubt, or that has more to it than a nesting holds."""
+        """Refuse a container that a branch could not merge, or that has attributes which a nesting cannot hold."""
         kind = type(usable(value))
         if issubclass(kind, (list, dict)):
             current().inspect(value)
@@ -199,7 +187,7 @@ class Collector:
         return self.values.setdefault(current().as_var(self._lists.get(value, value)), len(self.values))
 
     def _special(self, value: Any, depth: int) -> Nesting:
-        def each(items: Any) -> tuple[Nesting, ...]:
+        def each(items: Iterable[Any]) -> tuple[Nesting, ...]:
             return tuple(self.describe(item, depth + 1) for item in items)
 
         if isinstance(value, Choice) and value.tag in self._lists and getattr(current(), "standalone", False):

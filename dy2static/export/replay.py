@@ -27,13 +27,13 @@ DEEPEST_BLOCK = 100
 
 
 class Replay:
-    """With `is_proven`, the program has already been replayed once, with all its sizes unknown.
+    """With `is_verified`, the program has already been replayed once, with all its sizes unknown.
 
     An error then comes from the sizes of this call's arguments, so inside a block it becomes a run-time check.
     """
 
-    def __init__(self, builder: CheckingBuilder, is_proven: bool) -> None:
-        self.builder, self.is_proven = builder, is_proven
+    def __init__(self, builder: CheckingBuilder, is_verified: bool) -> None:
+        self.builder, self.is_verified = builder, is_verified
         self.current: Operation | None = None  # For errors.
         self._values: dict[Var, Var] = {}
         self._sizes: dict[Symbol, Dim] = {}  # What each declared symbol that is in scope has turned out to be.
@@ -44,16 +44,15 @@ class Replay:
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Var]:
         body, given = program.body, [self.builder.as_var(value) for value in arguments]
-        for operation in () if self.is_proven else body.walk():
+        for operation in () if self.is_verified else body.walk():
             self.current = operation
             opset.validate_blocks(operation)
         self.current = None
         sources = [param for param, var in zip(body.params, given, strict=True) if var.requires_grad]
         self._tracked = flow.reached_by_gradients(body, sources) if grad_enabled.get() else set()
         self._maybe_undefined = flow.maybe_undefined(body)
-        self._define(
-            body.params, [self.claimed(var, param.type) for param, var in zip(body.params, given, strict=True)]
-        )
+        checked = [self.claimed(var, param.type) for param, var in zip(body.params, given, strict=True)]
+        self._define(body.params, checked)
         return self._ops(body)
 
     def claimed(self, value: Value, declared: Type, holder: Var | None = None) -> Var:
@@ -62,9 +61,9 @@ class Replay:
         _require_alike(declared, var.type)
         if isinstance(declared, ListType):
             return var
-        shape = [dim if isinstance(dim, int) else self._sizes.get(dim) for dim in declared.shape]
         if var in self._placeholders:
             return self._placeholder(declared)
+        shape = [dim if isinstance(dim, int) else self._sizes.get(dim) for dim in declared.shape]
         if (var if holder is None else holder) in self._maybe_undefined:
             return self._conform_unless_empty(var, shape)
         return self.builder.conform(var, shape)
@@ -126,7 +125,7 @@ class Replay:
                 with setting(grad_enabled, not self._tracked.isdisjoint(operation.results)):
                     self._define(operation.results, self._operation(operation))
         except MISUSE as error:
-            if not self.is_proven:
+            if not self.is_verified:
                 raise
             if not self._depth:
                 raise locate(error, operation.type, operation.location) from None
@@ -141,7 +140,7 @@ class Replay:
             return self._branch(operation, *operands)
         if op.loops:
             return self._loop(Loop(operation), *operands)
-        if not self.is_proven:
+        if not self.is_verified:
             opset.validate(operation)
         if op is ops.undefined:  # Its elements would be whatever the memory held.
             return [self._placeholder(operation.attributes["type"])]
@@ -197,9 +196,8 @@ class Replay:
                 _require_alike(FLAG, body.yields[0].type)
             state = [self.claimed(*pair) for pair in zip(yields[: len(wanted)], wanted, strict=True)]
             body.yields += [*map(self._tracked_like, state, params), *yields[len(wanted) :]]
-        results = self.builder.append_loop(
-            saved.operation.op, control, list(map(self._tracked_like, start, params)), body
-        )
+        start = list(map(self._tracked_like, start, params))
+        results = self.builder.append_loop(saved.operation.op, control, start, body)
         for result, type_ in zip(results, held, strict=False):
             result.type = types.instantiate(type_)
         return results
@@ -221,7 +219,7 @@ class Replay:
         is_ragged = len(saved.yields) != 2 * len(inputs) or len(results) != count
         if is_ragged or any(isinstance(var.type, ListType) for var in (*results, *inputs)):
             raise ValueError("the block does not fit the operands")
-        if self.is_proven and not grad_enabled.get():
+        if self.is_verified and not grad_enabled.get():
             return results
         with self._inside() as block:
             grads = [

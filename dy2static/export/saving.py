@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,21 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array
 
 from ..files import PathLike, with_suffix
+from ..jit.specs import Spec
 from ..nn.parameter import Parameter
 from ..tensor.box import Tensor
 from . import archive, portable
 from .archive import Archive, Entry, Variant
-from .model import Model, State
+from .assembly import state_of
+from .carried import SharedState
+from .model import Model, State, StateKind, distinct
 from .settings import Settings
-from .tracing import SharedState, distinct, in_mode, named_tensors, owner_of, state_of, trace_model
+from .targets import in_mode, named_tensors, owner_of
+from .tracing import trace_model
 from .translated_layer import TranslatedLayer
 
 
-def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) -> None:
+def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Spec] | None = None) -> None:
     """Write a `Layer` or a function, with its weights, to the one file `path` + ".d2s".
 
     `input_spec` has an entry per argument: an `InputSpec`, an example tensor, a constant, or a
@@ -45,7 +49,7 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None) ->
                 other, conflict = state.variant(second), _conflict(model, second)
             except Exception as error:  # Training may need arguments that inference does not.
                 other = getattr(error, "problem", None) or vars(error).get("_reason") or repr(error)
-        if (len(shared.numbers), shared.sizes) == known:  # Otherwise the first mode has more to allow for.
+        if (len(shared.numbers), shared.sizes) == known:  # Otherwise the first mode's trace is out of date.
             break
     variants = {"train": own if training else other, "eval": other if training else own}
     if conflict is not None:  # Either mode is right as long as the other never runs.
@@ -92,7 +96,7 @@ def located(path: PathLike) -> str:
 class _SavedState:
     """All of a layer's `state_dict`, read or not, and whatever else its programs read."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Callable[..., Any]) -> None:
         self.entries: dict[str, Entry] = {}
         self.arrays: dict[str, Array] = {}
         self.settings: dict[str, Settings] = {}
@@ -102,15 +106,15 @@ class _SavedState:
         saved: dict[Tensor, str] = {}
         for key, tensor in ({} if owner is None else owner.state_dict()).items():
             if tensor not in saved:
-                kind: Any = "parameter" if isinstance(tensor, Parameter) else "buffer"
-                state = state_of(names[tensor], kind, tensor._read(), tensor)
+                kind: StateKind = "parameter" if isinstance(tensor, Parameter) else "buffer"
+                state = state_of(names[tensor], kind, tensor._eager("save"), tensor)
                 saved[tensor] = self._add(state, not tensor.stop_gradient, True)
             if key != names[tensor] and archive.is_free_name(key):  # A tied weight, or a layer that is used twice.
                 self.entries[key] = self.entries[saved[tensor]]._replace(name=key, same_as=saved[tensor])
 
     def _add(self, state: State, trainable: bool, persistable: bool) -> str:
         for name in self._names.setdefault(state.name, []):
-            held = self.arrays.get(name, state.array)
+            held: Array = self.arrays.get(name, state.array)
             if held is state.array or (held.dtype == state.array.dtype and np.array_equal(held, state.array, True)):
                 return name
         name = state.name if archive.is_free_name(state.name) else "saved_" + state.name.replace(".", "_")

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dy2static.ir import ops, types
+from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.program import Block, Program, Var
@@ -14,14 +14,15 @@ from dy2static.ir.types import Array, ListType
 
 from ..core.eager.values import EagerValue
 from ..core.number import Number
+from ..core.structures import Invocation
 from ..core.tracer import is_tracing
 from ..jit.concrete_program import ProgramFailed
 from ..jit.program_cache import ProgramCache
+from ..jit.specs import Spec
 from ..jit.tracebacks import without_our_frames
 from ..nn import names
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter, as_parameter
-from ..runtime.capture.driver import tracing_lock
 from ..runtime.evaluation import new, prelude
 from ..runtime.objects.values import Choice, Deferred
 from ..runtime.python import accesses
@@ -32,11 +33,11 @@ from ..tensor.box import Tensor, read
 from . import archive, messages, nesting
 from .archive import Archive, Entry, Variant
 from .arguments import bind, written_arrays
+from .carried import StateTrace
 from .checking import CheckingBuilder
 from .nesting import Nesting
 from .replay import Replay
 from .settings import Settings
-from .tracing import ExportTrace, is_shared
 
 
 class _Saved:
@@ -44,7 +45,7 @@ class _Saved:
 
     def __init__(self, contents: Archive) -> None:
         self.archive, self.cache = contents, ProgramCache(None)
-        inputs = zip(contents.inputs, contents.saved_variant.program.body.params, strict=False)
+        inputs = zip(contents.inputs, contents.variant(contents.training).program.body.params, strict=False)
         self.specs = [
             InputSpec([dim if isinstance(dim, int) else None for dim in var.shape], var.dtype, name)
             for name, var in inputs
@@ -77,24 +78,24 @@ class TranslatedLayer(Layer):
         self.eval()
 
     @property
-    def input_spec(self) -> list[Any]:
+    def input_spec(self) -> list[Spec]:
         """An entry per argument, as `save` takes them."""
         saved = self._saved
         return [nesting.build(each.nesting, lambda node: saved.specs[node[1]]) for each in saved.archive.arguments]
 
     def program(self) -> Program:
         """The forward program for the mode that the layer is in."""
-        return _variant(self._saved.archive, self.training).program.clone()
+        return self._saved.archive.variant(self.training).program.clone()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         saved = self._saved
         inputs = bind(saved.archive.arguments, saved.specs, args, kwargs)
-        tensors, updates = [each.tensor for each in inputs], _variant(saved.archive, self.training).updates
+        tensors, updates = [each.tensor for each in inputs], saved.archive.variant(self.training).updates
         arrays = written_arrays(inputs, saved.archive.inputs, {each.target for each in updates}) if updates else {}
         if is_tracing():
             return _call_in_trace(self, *tensors)
         try:
-            result = self._run((self, *tensors))
+            result = self._run(tensors)
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
@@ -102,17 +103,11 @@ class TranslatedLayer(Layer):
             array[...] = tensors[position].numpy()
         return result
 
-    def _run(self, arguments: tuple[Any, ...]) -> Any:
+    def _run(self, tensors: Sequence[Tensor]) -> Any:
         """There is no source to fall back on, so this always runs the program."""
-        cache = self._saved.cache
-        if (match := cache.find(_call_in_trace, arguments, {})) is None:
-            with tracing_lock:
-                sizes = {id(tensor): spec.shape for tensor, spec in zip(arguments[1:], self._saved.specs, strict=True)}
-                if error := cache.add(_call_in_trace, arguments, {}, sizes):
-                    raise error
-                match = cache.find(_call_in_trace, arguments, {})
-        assert match is not None
-        program, found = match
+        cache, arguments = self._saved.cache, (self, *tensors)
+        match = cache.find(_call_in_trace, arguments, {})
+        program, found = match or cache.compile(Invocation(_call_in_trace, arguments, {}), [None, *self._saved.specs])
         if isinstance(program, Exception):
             raise program
         try:
@@ -144,34 +139,26 @@ def _new_tensor(entry: Entry, array: Array, settings: Mapping[str, Settings]) ->
     return tensor
 
 
-def _variant(contents: Archive, training: bool) -> Variant:
-    mode, other = ("train", "eval") if training else ("eval", "train")
-    if isinstance(variant := contents.variants[mode], str):
-        raise user_error(
-            RuntimeError, f"this model runs only in {other} mode, as it could not be saved in {mode} mode: {variant}"
-        )
-    return variant
-
-
 def _call_in_trace(layer: TranslatedLayer, *tensors: Tensor) -> Any:
     trace = current()
     saved = accesses.get_attribute(layer, "_saved")
     trace.guards.require_identity(saved)
-    variant = _variant(saved.archive, training := accesses.get_attribute(layer, "training"))
+    variant = saved.archive.variant(training := accesses.get_attribute(layer, "training"))
     params = variant.program.body.params
-    homes = [_home(layer, name) for name in variant.state]
+    attributes = [_attribute_at(layer, name) for name in variant.state]
     if saved.archive.variants["train"] is not saved.archive.variants["eval"]:
-        for name, (owner, _) in zip(variant.state, homes, strict=True):
+        for name, (owner, _) in zip(variant.state, attributes, strict=True):
             if accesses.get_attribute(owner, "training") != training:
                 part = name.rpartition(".")[0]
                 raise user_error(RuntimeError, f"`{part}` cannot have a mode of its own in a loaded model")
     boxes = list(tensors)
-    for name, home, param in zip(variant.state, homes, params[len(tensors) :], strict=True):
+    for name, attribute, param in zip(variant.state, attributes, params[len(tensors) :], strict=True):
         kind = saved.archive.state[name].kind
         box = {"random_key": random._key, "random_counter": random._counter}.get(kind)
-        boxes.append(_checked_state(accesses.get_attribute(*home), name, param) if box is None else box)
+        boxes.append(_checked_state(accesses.get_attribute(*attribute), name, param) if box is None else box)
     for target, in_place in variant.updates:
-        if in_place and is_shared(boxes[target], boxes):
+        # A program assumes that its inputs do not alias.
+        if in_place and sum(box._storage() is boxes[target]._storage() for box in boxes) > 1:
             name = [*saved.archive.inputs, *variant.state][target]
             raise user_error(ValueError, f"the model writes to `{name}`, so no other tensor may share its elements")
     values = [trace.as_var(box._read()) for box in boxes]
@@ -189,11 +176,12 @@ def _call_in_trace(layer: TranslatedLayer, *tensors: Tensor) -> Any:
             with setting(grad_enabled, value.requires_grad and not boxes[target]._storage()._is_tracked_leaf()):
                 boxes[target]._write(value)
         else:
-            accesses.set_attribute(*homes[target - len(tensors)], Tensor._of(value))
+            owner, name = attributes[target - len(tensors)]
+            accesses.set_attribute(owner, name, Tensor._of(value))
     return call.value(variant.result)
 
 
-def _home(layer: Layer, name: str) -> tuple[Layer, str]:
+def _attribute_at(layer: Layer, name: str) -> tuple[Layer, str]:
     *path, last = name.split(".")
     for step in path:
         layer = accesses.get_attribute(layer, step)
@@ -202,9 +190,7 @@ def _home(layer: Layer, name: str) -> tuple[Layer, str]:
 
 def _checked_state(tensor: Tensor, name: str, param: Var) -> Tensor:
     value = read(tensor, name)
-    if not types.compatible(
-        param.type, value.type, lambda a, b: a == b or not isinstance(a, int) or not isinstance(b, int)
-    ):
+    if not types.compatible(param.type, value.type, lambda a, b: a == b or not dims.is_static([a, b])):
         raise user_error(ValueError, f"`{name}` is {value.type}, but the model was saved for {param.type}")
     if isinstance(tensor, Parameter) and value.requires_grad and not param.requires_grad and grad_enabled.get():
         raise user_error(ValueError, f"`{name}` was frozen when the model was saved, so it can have no gradient")
@@ -216,9 +202,9 @@ class _Call:
 
     def __init__(self, variant: Variant) -> None:
         self.trace, self.declared = current(), variant.program.body.yields
-        will_be_saved = isinstance(self.trace, ExportTrace) and not self.trace.standalone
+        will_be_saved = isinstance(self.trace, StateTrace) and not self.trace.standalone
         self.builder = CheckingBuilder(self.trace.block, checks=not will_be_saved)
-        self.replay = Replay(self.builder, is_proven=True)
+        self.replay = Replay(self.builder, is_verified=True)
         self.outputs: Sequence[Var] = ()
 
     @contextlib.contextmanager
@@ -233,15 +219,12 @@ class _Call:
             trace.calls_host = True
             trace.effect_count += 1
 
-    def value(self, tree: Nesting, index: Any = None) -> Any:
+    def value(self, tree: Nesting, index: Number | int = 0) -> Any:
         def special(node: Nesting) -> Any:
             if node[0] == "call":
                 parts = [self.value(child, index) for child in node[2]]
-                return Deferred(
-                    nesting.TEXT_FUNCTIONS[node[1]],
-                    parts,
-                    getattr(parts[0], "kind", str) if node[1] == "round" else str,
-                )
+                kind = getattr(parts[0], "kind", str) if node[1] == "round" else str
+                return Deferred(nesting.TEXT_FUNCTIONS[node[1]], parts, kind)
             found = self._output(node[1], index)
             if node[0] == "tensor":
                 return Tensor._of(found)
@@ -254,7 +237,7 @@ class _Call:
 
         return nesting.build(tree, special, new)
 
-    def _output(self, position: int, index: Any) -> Value:
+    def _output(self, position: int, index: Number | int) -> Value:
         var, declared = self.outputs[position], self.declared[position].type
         if not isinstance(declared, ListType):
             return var

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias, final
 
 from dy2static import executor
 from dy2static.executor import locks, places
@@ -29,6 +29,9 @@ from ..tensor.front import TensorFront
 from .partial_program import PartialProgram
 from .program_node import node_of
 
+Found: TypeAlias = tuple[Sequence[EagerValue], Sequence[Any]]  # By a guard: the inputs, and the outside objects.
+Guard: TypeAlias = Callable[..., Found | None]
+
 _compiling = locks.awaited_by_fork()  # One for all programs, since a compilation uses every core.
 
 
@@ -40,7 +43,7 @@ class ProgramFailed(Exception):
 
 
 class CallTrace(FunctionTrace):
-    """The trace of a call, whose outputs become the result and the writes to the user's objects again."""
+    """The trace of a call. Recipes turn its outputs back into the result, and the writes to the user's objects."""
 
     def conclude(self, returned: object, writes: Transaction) -> None:
         builder, tensors = RecipeBuilder(self), self.fronts[TensorFront.name]
@@ -51,8 +54,8 @@ class CallTrace(FunctionTrace):
         self.late_reads = late_reads.conclude(self, tensors.late_reads, writes, builder)
         self.finish(list(builder.outputs))
 
-    def guard(self, has_failed: bool) -> Callable[..., Any]:
-        """That of a trace that has failed says only for which calls it would."""
+    def guard(self, has_failed: bool) -> Guard:
+        """The guard of a failed trace gives no inputs. It only recognises the calls that would fail alike."""
         if has_failed:
             self.guards.inputs.clear()
         else:
@@ -60,6 +63,7 @@ class CallTrace(FunctionTrace):
         return self.guards.compile([] if has_failed else list(self.exposed))
 
 
+@final
 class ConcreteProgram:
     """`main_program` is the forward program as traced; `partial_program` runs it, and its backward."""
 
@@ -77,7 +81,7 @@ class ConcreteProgram:
         self._library_raises = any(front.reruns_on_error for front in used)
         # Python's arithmetic on a number that we chose to trace may pass the limits of a traced one.
         may_overflow = not trace.guards.relied_on.isdisjoint((PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS))
-        # If a run that fails has done nothing that eager mode would have done first, the call is made again eagerly.
+        # A failed run is repeated eagerly where eager mode would get further, or would have had effects by then.
         self._reruns_on_error = (
             trace.handles_errors
             or bool(trace.writes)
@@ -97,7 +101,7 @@ class ConcreteProgram:
                 self._compiled[place] = executor.with_fallback(build, self._backend, place)
         return self._compiled[place]
 
-    def __call__(self, inputs: Sequence[Any], objects: Sequence[Any]) -> Any:
+    def __call__(self, inputs: Sequence[EagerValue], objects: Sequence[Any]) -> Any:
         try:
             place = CPU if places.state.is_simple else self._place or program_place(inputs)
         except ValueError as mixed:  # Eager mode may move the tensors before they meet, or else names the line.
@@ -109,7 +113,7 @@ class ConcreteProgram:
             )
             raise failure from mixed
         program = self._compiled.get(place) or self._compiled_for(place)
-        postponed: list[Callable[[], Any]] = []
+        postponed: list[Callable[[], None]] = []
         call = Call(objects, postponed if self._reruns_on_error else None) if self._calls_host else None
         if call and program.targets:
             call.answers = {}
@@ -124,9 +128,8 @@ class ConcreteProgram:
                 for undo in call.undo.values() if call else ():
                     undo()
                 failure = ProgramFailed()
-                failure.reason = (
-                    "" if self._handles_errors or not self._library_raises else f"{type(error).__name__}: {error}"
-                )
+                if self._library_raises and not self._handles_errors:
+                    failure.reason = f"{type(error).__name__}: {error}"
                 raise failure from None
             if limit is not None:
                 raise ConversionError(
@@ -158,3 +161,6 @@ class ConcreteProgram:
         if self._late_reads is not None and (node := node_of(outputs)) is not None:
             node.watch(self._late_reads, objects, memo)
         return result
+
+
+Compiled: TypeAlias = ConcreteProgram | Exception  # What tracing a call gave.

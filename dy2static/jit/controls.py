@@ -1,20 +1,20 @@
-"""Switches that say what is converted, and the way out for code that cannot be."""
+"""Switches that say what is converted, and `host_call`, the escape hatch for code that cannot be."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dy2static.ir import dims
 from dy2static.ir.errors import ConversionError, Span, locate, user_error, user_location
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import Array, TensorType
 
 from ..core.eager.values import EagerValue
-from ..core.structures import SEQUENCES
+from ..core.structures import SEQUENCES, members, same_members
 from ..core.tracer import is_tracing
 from ..runtime.control import effects
 from ..runtime.objects import callees
@@ -25,6 +25,9 @@ from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.devices import placed
 from . import watching
+
+# Calls a function with its arguments, which come as a pair because a program makes both again on each run.
+HostAction: TypeAlias = Callable[[tuple[Callable[..., Any], Sequence[Any]]], tuple[Array, ...]]
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
@@ -56,7 +59,7 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
         raise user_error(TypeError, "`returns` must be an InputSpec, a list of them, or None")
     at = user_location()
 
-    def run(given: Any) -> tuple[Any, ...]:
+    def run(given: Any) -> tuple[Array, ...]:
         result = given[0](*map(_as_numpy, given[1]))
         return _checked([result] if isinstance(returns, InputSpec) else result if specs else [], specs, at)
 
@@ -71,23 +74,19 @@ def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Seq
     return None if returns is None else tensors[0] if isinstance(returns, InputSpec) else tuple(tensors)
 
 
-def _with_containers(run: Callable[[Any], Any], args: Sequence[Any], at: Span | None) -> Callable[[Any], Any]:
+def _with_containers(run: HostAction, args: Sequence[Any], at: Span | None) -> HostAction:
     """Eagerly the function gets the caller's own dicts and sets. A program has only copies, unless one is unchanged."""
     trace = current()
     mutable = [i for i, each in enumerate(args) if isinstance(each, CONTAINERS) and type(each) not in SEQUENCES]
-    own = {
-        i: trace.expose(args[i])
-        for i in mutable
-        if trace.is_outside(args[i])
-        and not any(Contents(args[i]) in each.before for each in trace.journal.transactions)
-    }
+    unchanged = [i for i in mutable if not any(Contents(args[i]) in each.before for each in trace.journal.transactions)]
+    own = {i: trace.expose(args[i]) for i in unchanged if trace.is_outside(args[i])}
 
-    def run_checked(given: Any) -> Any:
+    def run_checked(given: Any) -> tuple[Array, ...]:
         passed = [effects.running.get().objects[own[i]] if i in own else each for i, each in enumerate(given[1])]
-        before = {i: _members(passed[i]) for i in mutable if i not in own}
+        before = {i: members(passed[i]) for i in mutable if i not in own}
         result = run((given[0], passed))
         for i, old in before.items():
-            if len(new := _members(passed[i])) != len(old) or not all(map(operator.is_, new, old)):
+            if not same_members(members(passed[i]), old):
                 raise ConversionError(
                     f"A host call changes a {type(passed[i]).__name__} that this function has made or changed.",
                     why="It is given a copy, so the change would be lost.",
@@ -99,17 +98,13 @@ def _with_containers(run: Callable[[Any], Any], args: Sequence[Any], at: Span | 
     return run_checked if mutable else run
 
 
-def _members(container: Any) -> list[Any]:
-    return [*container, *(container.values() if isinstance(container, dict) else ())]
-
-
 def _as_numpy(value: Any) -> Any:
     if type(value) in SEQUENCES:
         return type(value)(map(_as_numpy, value))
     return value.numpy() if isinstance(value, Tensor) else value
 
 
-def _checked(results: Any, specs: Sequence[InputSpec], at: Span | None) -> tuple[Any, ...]:
+def _checked(results: Iterable[ArrayLike], specs: Sequence[InputSpec], at: Span | None) -> tuple[Array, ...]:
     arrays = [np.asarray(result) for result in results]
     fit = len(arrays) == len(specs) and all(
         np.can_cast(array.dtype, spec.dtype, "same_kind")

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 from dy2static.ir.errors import ConversionError
 
 from ..core.speculation import PROMOTE_NUMBERS
+from ..core.structures import Invocation
 from ..core.tracer import is_tracing
 from ..runtime.objects.policy import Policy
 from ..runtime.trace import current
 from . import traced_gradient
-from .static_function import StaticFunction, surprise
+from .static_function import StaticFunction, tracer_error
 
 
 class Differentiated(NamedTuple):
@@ -23,18 +24,18 @@ class Differentiated(NamedTuple):
 
 
 class _Gradient(StaticFunction):
-    """There is no eager gradient to fall back on. The function itself is only given the chance to raise its error."""
+    """There is no eager gradient to fall back on. The function is run eagerly only so that it raises its own error."""
 
     _differentiated: Differentiated
 
-    def _after_failure(self, refusal: ConversionError | None, reason: str, args: Any, kwargs: Any) -> Any:
+    def _after_failure(self, refusal: ConversionError | None, reason: str, call: Invocation) -> Any:
         if refusal is None and self._cache.stop_promoting_numbers():
             try:
-                return self(*args, **kwargs)
+                return self(*call.args, **call.kwargs)
             except Exception:
                 self._cache.policy = self._cache.policy.allowing(PROMOTE_NUMBERS)  # They were not the cause.
                 raise
-        self._differentiated.function(*args, **kwargs)
+        self._differentiated.function(*call.args, **call.kwargs)
         raise refusal or ConversionError(
             f"The program for this gradient stopped where the function itself does not. {reason}".strip(),
             why="A program cannot catch its own error, and its integers have 64 bits.",
@@ -44,11 +45,11 @@ class _Gradient(StaticFunction):
     def __reduce__(self) -> Any:
         return value_and_grad, tuple(self._differentiated)
 
-    def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _without_program(self, error: Exception, call: Invocation) -> Any:
         if isinstance(error, ConversionError):
-            return super()._without_program(error, args, kwargs)
-        self._differentiated.function(*args, **kwargs)
-        raise surprise(error)
+            return super()._without_program(error, call)
+        self._differentiated.function(*call.args, **call.kwargs)
+        raise tracer_error(error)
 
 
 def differentiated_by(converted: StaticFunction) -> Differentiated | None:
@@ -76,7 +77,7 @@ def value_and_grad(
             raise ConversionError("`value_and_grad` needs conversion, which is switched off.")
         if is_outside:
             current().guards.pin(function, "function")
-        value, gradients = traced_gradient.value_and_gradients(function, positions, has_aux, args, kwargs)
+        value, gradients = traced_gradient.value_and_gradients(Invocation(function, args, kwargs), positions, has_aux)
         return value, gradients[0] if isinstance(argnums, int) else tuple(gradients)
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())

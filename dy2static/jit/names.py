@@ -5,18 +5,20 @@ from __future__ import annotations
 import dis
 import inspect
 import re
+from collections.abc import Callable
 from types import CodeType, MethodType
 from typing import Any
 
 from dy2static.ir.errors import Span, is_library_module
 from dy2static.ir.introspection import signature_of
 
+from ..core.structures import Invocation
 from ..nn.layer import Layer
 from ..runtime.objects.reads import Reads
 from ..tensor import random
 
 
-def function_name(function: Any) -> str:
+def function_name(function: Callable[..., Any]) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, Layer):
         return f"{type(owner).__name__}.{function.__name__}"
@@ -24,11 +26,11 @@ def function_name(function: Any) -> str:
     return str(name or type(function).__name__).rpartition("<locals>.")[2]
 
 
-def argument_names(function: Any, count: int) -> list[str]:
-    """Of that many positional arguments."""
-    names: list[str] = []
+def argument_names(call: Invocation) -> list[str]:
+    """The name of each positional argument."""
+    names, count = list[str](), len(call.args)
     try:
-        parameters = list(signature_of(function).parameters.values())
+        parameters = list(signature_of(call.function).parameters.values())
     except (TypeError, ValueError):
         parameters = []
     for each in parameters:
@@ -39,12 +41,12 @@ def argument_names(function: Any, count: int) -> list[str]:
     return names[:count] + [f"args[{i}]" for i in range(len(names), count)]
 
 
-def receiver_name(function: Any) -> str:
+def receiver_name(function: Callable[..., Any]) -> str:
     code = _code(function)
     return code.co_varnames[0] if isinstance(function, MethodType) and code and code.co_argcount else "self"
 
 
-def first_use(function: Any, name: str) -> Span | None:
+def first_use(function: Callable[..., Any], name: str) -> Span | None:
     """The first line of the function that reads the variable at the start of `name`."""
     if (code := _code(function)) is None or is_library_module(getattr(function, "__module__", None)):
         return None
@@ -59,7 +61,7 @@ def first_use(function: Any, name: str) -> Span | None:
     return Span(code.co_filename, min(lines), code.co_name) if lines else None
 
 
-def _code(function: Any) -> CodeType | None:
+def _code(function: Callable[..., Any]) -> CodeType | None:
     return getattr(inspect.unwrap(function), "__code__", None)
 
 
@@ -69,13 +71,13 @@ def indexed(path: str) -> str:
 
 
 class Names:
-    def __init__(self, function: Any, argument_count: int, reads: Reads) -> None:
-        self._roots = {f"arg{i}": name for i, name in enumerate(argument_names(function, argument_count))}
-        self._roots["function"] = function_name(function) if inspect.isroutine(function) else "self"
-        self._receiver = receiver_name(function)
+    def __init__(self, call: Invocation, reads: Reads) -> None:
+        self._roots = {f"arg{i}": name for i, name in enumerate(argument_names(call))}
+        self._roots["function"] = function_name(call.function) if inspect.isroutine(call.function) else "self"
+        self._receiver = receiver_name(call.function)
         self._functions = {read.path for read in reads.by_line.values() if "name" in read.facts}
         for read in reads.by_line.values():
-            if re.fullmatch(r"<\d+>", read.path):  # The trace reached it by no read that it saw.
+            if re.fullmatch(r"<\d+>", read.path):  # No recorded read leads to it, so it has no path.
                 self._roots[read.path] = read.facts.get("name") or f"<{read.facts.get('type', 'a value')}>"
         self._roots |= {f"<{id(random._key)}>": "<random key>", f"<{id(random._counter)}>": "<random counter>"}
 

@@ -26,7 +26,7 @@ from .packed_weights import panels_for
 from .program_node import ProgramNode
 
 
-def _settled(value: EagerValue) -> Array:
+def _made_contiguous(value: EagerValue) -> Array:
     """The executor would copy a transposed weight on every call, so the copy takes the original's place."""
     if 0 not in value.array.strides:  # Repeated elements are cheaper as they are.
         value.array = np.ascontiguousarray(value.array)
@@ -42,8 +42,8 @@ class PartialProgram:
         self._differentiable_backwards: dict[tuple[bool, ...], PartialProgram] = {}
         self._replaced: PartialProgram | None = None
         self._dependents: dict[Var, tuple[set[Var], set[Var]]] = {}
-        self._answered, self._conditional = provenance.answered(forward)
-        outputs = self._answered.body.yields
+        self._flagged, self._conditional = provenance.answered(forward)
+        outputs = self._flagged.body.yields
         self.targets = [i for i, var in enumerate(outputs) if var.requires_grad]
         self.sources = [i for i, var in enumerate(forward.body.params) if var.requires_grad]
         self._packed: Sequence[PackedWeight] = ()
@@ -51,12 +51,12 @@ class PartialProgram:
             program, self.backward = partial.split(self.joint)
             self._run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
         else:
-            program = partial.PrimHooks(forward).after_infer(self._answered.clone())
+            program = partial.PrimHooks(forward).after_infer(self._flagged.clone())
             self._run, self._packed = executor.prepare_with_weights(program, executor_name, steady, place)
 
     @functools.cached_property
     def joint(self) -> partial.JointProgram:
-        return partial.differentiate(self._answered)
+        return partial.differentiate(self._flagged)
 
     @property
     def train_program(self) -> Program:
@@ -67,9 +67,9 @@ class PartialProgram:
     def backward_start_idx(self) -> int:
         return self.joint.backward_start_idx
 
-    def __call__(self, inputs: Sequence[Any]) -> list[EagerValue]:
+    def __call__(self, inputs: Sequence[EagerValue]) -> list[EagerValue]:
         if is_simple := places.state.is_simple:
-            operands = [v.array if v.array.flags.c_contiguous else _settled(v) for v in inputs]
+            operands = [v.array if v.array.flags.c_contiguous else _made_contiguous(v) for v in inputs]
         else:
             inputs = placement.kept(inputs) if self.targets else inputs
             operands = placement.arrays_at(self.place, inputs)
@@ -107,14 +107,14 @@ class PartialProgram:
 
     def differentiable_backward_for(self, seeded: tuple[bool, ...]) -> PartialProgram:
         if seeded not in self._differentiable_backwards:
-            program = partial.gradient_program(self._answered, seeded)
+            program = partial.gradient_program(self._flagged, seeded)
             self._differentiable_backwards[seeded] = PartialProgram(program, self.executor_name, self.place)
         return self._differentiable_backwards[seeded]
 
     def with_other_backwards(self, replacements: Mapping[Block, Block]) -> PartialProgram:
-        """A program has only one set of replacements."""
+        """Cached, since `replacements` is the same on every call."""
         if self._replaced is None:
-            program = partial.with_other_backwards(self._answered, replacements)
+            program = partial.with_other_backwards(self._flagged, replacements)
             self._replaced = PartialProgram(program, self.executor_name, self.place)
         return self._replaced
 
@@ -130,19 +130,18 @@ class _Backward:
         passes.optimize(program)
         body, producers = program.body, program.body.producers()
         pairs, body.yields = zip(body.yields[::2], body.yields[1::2], strict=True), []
-        self.positions: list[tuple[int, int] | None] = []  # Of the gradient and of its flag, or -1 if it is sure.
+        self.positions: list[tuple[int, int] | None] = []  # Of the gradient and of its flag, or -1 if always present.
         for gradient, flag in pairs:
             made = producers.get(flag)
             known = made.attributes["value"] if made and made.op is ops.fill_constant else None
-            self.positions.append(
-                None if known is not None and not known else (len(body.yields), -1 if known else len(body.yields) + 1)
-            )
-            body.yields += [gradient, flag] if known is None else [gradient] if known else []
+            kept, first = [gradient, flag] if known is None else [gradient] if known else [], len(body.yields)
+            self.positions.append((first, -1 if known else first + 1) if kept else None)
+            body.yields += kept
         self.run = executor.prepare(program, executor_name, 0, place)
-        self.all_are_sure = all(at and at[1] < 0 for at in self.positions)
+        self.all_are_present = all(at and at[1] < 0 for at in self.positions)
 
-    def gradients(self, seeds: Sequence[Any], saved: Any, retain: bool) -> list[Value | None]:
+    def gradients(self, seeds: Sequence[Array], saved: Any, retain: bool) -> list[Value | None]:
         arrays = self.run(seeds, saved, retain)
-        if self.all_are_sure:
+        if self.all_are_present:
             return list(map(EagerValue, arrays[:-1]))
         return [EagerValue(arrays[at[0]]) if at and (at[1] < 0 or arrays[at[1]]) else None for at in self.positions]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,19 +11,22 @@ from dy2static.executor.notice import compiling
 from dy2static.ir.errors import ConversionError
 
 from ..core.speculation import PROMOTE_NUMBERS
-from ..runtime.capture.driver import capture
+from ..core.structures import Invocation
+from ..runtime.capture.driver import capture, tracing_lock
 from ..runtime.objects.decisions import Decisions
 from ..runtime.objects.policy import History, Policy
-from . import recompiles
-from .concrete_program import CallTrace, ConcreteProgram
+from . import recompiles, specs
+from .concrete_program import CallTrace, Compiled, ConcreteProgram, Found, Guard
 from .names import function_name
+from .specs import Spec
 
 MOST_PROGRAMS = 32
 _MOST_RECOMPILATIONS = 100  # That are remembered.
+UNSTABLE_READS = "Something that this function reads is different each time that it is read."
 
 
 class Entry(NamedTuple):
-    guard: Callable[..., Any]
+    guard: Guard
     program: ConcreteProgram | ConversionError
     assumptions: recompiles.Assumptions
     decisions: Decisions
@@ -36,10 +39,10 @@ class ProgramCache:
         self.traced_count = 0
         self.fronts: set[str] = set()  # Those that the latest trace used.
         self.recompilations = collections.deque[recompiles.Recompilation](maxlen=_MOST_RECOMPILATIONS)
-        self.latest_spec: list[Any] | None = None
+        self.latest_spec: list[Spec] | None = None
         self.latest: ConcreteProgram | None = None
 
-    def find(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any] | None:
+    def find(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Found] | None:
         """A program whose guard passes, and what the guard found."""
         entries = self.entries
         for entry in entries:
@@ -50,21 +53,29 @@ class ProgramCache:
                 return entry.program, found
         return None
 
-    def add(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Mapping[int, tuple[int, ...]]
-    ) -> Exception | None:
+    def compile(self, call: Invocation, input_spec: Sequence[Spec] | None) -> tuple[Compiled, Found]:
+        """For a call that `find` has missed. Another thread may have compiled it meanwhile."""
+        with tracing_lock:
+            if (meanwhile := self.find(*call)) is not None:
+                return meanwhile
+            if (error := self._add(call, specs.open_sizes(input_spec, call))) is not None:
+                return error, ((), ())
+            self.latest_spec = specs.of_call(call) if input_spec is None else None
+            return self.find(*call) or (ConversionError(UNSTABLE_READS), ((), ()))
+
+    def _add(self, call: Invocation, shapes: Mapping[int, tuple[int, ...]]) -> Exception | None:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""
-        cause = recompiles.cause([entry.assumptions for entry in self.entries], function, args, kwargs)
+        cause = recompiles.cause([entry.assumptions for entry in self.entries], call)
         if cause is not None:
             self.recompilations.append(cause)
             recompiles.log(cause)
-        with compiling(function_name(function)):
+        with compiling(function_name(call.function)):
             policy = replace(self.policy, shapes=shapes)
-            found = capture(function, args, kwargs, policy, lambda policy: CallTrace(policy, self.history))
+            found = capture(*call, policy, lambda policy: CallTrace(policy, self.history))
             trace, error, self.policy = found.trace, found.error, found.policy
             self.fronts = {name for name, front in trace.fronts.items() if front.is_used}
             guard = trace.guard(has_failed=error is not None)
-            assumptions = recompiles.Assumptions(guard, function, args, kwargs)
+            assumptions = recompiles.Assumptions(guard, call)
             program: ConcreteProgram | ConversionError
             if error is None:
                 for param in trace.root.params:

@@ -11,6 +11,7 @@ from dy2static.executor import places
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Operation, Var
+from dy2static.ir.types import Array
 
 from ..autograd.traced.late_reads import LateReads, Record
 from ..core.eager import placement
@@ -22,7 +23,7 @@ from ..runtime.control.effects import Call, running
 if TYPE_CHECKING:
     from .partial_program import PartialProgram
 
-# Not a result. Its "gradient" counts the nodes that repeat this one's forward work, and that the pass has run.
+# A pseudo-result. Its "gradient" counts the nodes in this backward pass that recomputed this one's forward.
 _REPEATS = -1
 
 
@@ -37,11 +38,13 @@ class ProgramNode(PackingNode):
 
     __slots__ = ("arguments", "call", "nonlinear", "output_types", "program", "saved", "watched")
 
-    def __init__(self, program: PartialProgram, arguments: Sequence[Any], outputs: Sequence[Any], saved: Any) -> None:
+    def __init__(
+        self, program: PartialProgram, arguments: Sequence[EagerValue], outputs: Sequence[Array], saved: Any
+    ) -> None:
         Node.__init__(self, [arguments[position].origin for position in program.sources])
         self.program, self.saved, self.packs = program, saved, ()
-        self.arguments: Sequence[Any] | None = arguments
-        # For the zeros that stand for a gradient that did not come. A lone output's always comes.
+        self.arguments: Sequence[EagerValue] | None = arguments
+        # To fill in zeros for an output that gets no gradient. A single output always gets one.
         several = len(program.targets) > 1
         self.output_types = [(outputs[i].shape, outputs[i].dtype) for i in program.targets] if several else None
         self.call = running.get(None)
@@ -56,7 +59,7 @@ class ProgramNode(PackingNode):
         return len(self.program.targets)
 
     def _variable(self, index: int) -> Var:
-        """That of a result, or of the list that it is an item of."""
+        """The variable of a result, or of the list that it is an item of."""
         lists = [pack.source for pack in self.packs if index in pack.items]
         return lists[0] if lists else self.program.target(index)
 
@@ -102,19 +105,21 @@ class ProgramNode(PackingNode):
             if token:
                 running.reset(token)
 
-    def _repeat(self, program: PartialProgram, inputs: Sequence[Any]) -> list[EagerValue]:
-        """Run a program that does the forward work again. Its host calls get the answers of the first time."""
+    def _repeat(self, program: PartialProgram, inputs: Sequence[EagerValue]) -> list[EagerValue]:
+        """Run a program that does the forward work again. Its host calls replay their recorded results."""
         call = self.call.repeated() if self.call else self.watched and Call(self.watched.objects, None)
         with setting(running, call):
             return program(inputs)
 
-    def _backward_in_python(self, arguments: Sequence[Any], grads: dict[int, Any]) -> Sequence[Value | None]:
+    def _backward_in_python(self, arguments: Sequence[EagerValue], grads: dict[int, Value]) -> Sequence[Value | None]:
         assert self.watched is not None
         node = node_of(self._repeat(self.program.with_other_backwards(self.watched.reads.in_python), arguments))
         assert node is not None
         return node.backward(grads, retain=False)
 
-    def _differentiable_backward(self, inputs: Sequence[Any], seeded: tuple[bool, ...]) -> Sequence[Value | None]:
+    def _differentiable_backward(
+        self, inputs: Sequence[EagerValue], seeded: tuple[bool, ...]
+    ) -> Sequence[Value | None]:
         program = self.program.differentiable_backward_for(seeded)
         outputs = self._repeat(program, inputs)
         if (node := node_of(outputs)) is not None:
@@ -141,6 +146,6 @@ class ProgramNode(PackingNode):
 
 
 def node_of(outputs: Sequence[EagerValue]) -> ProgramNode | None:
-    """That of the call that gave these outputs, if any of them is on the tape."""
+    """The node of the call that gave these outputs, if any of them is on the tape."""
     nodes = (each.origin[0] for each in outputs if each.origin)
     return next((node for node in nodes if isinstance(node, ProgramNode)), None)

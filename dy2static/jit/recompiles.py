@@ -6,16 +6,18 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from dy2static.ir.dispatch import grad_enabled
 from dy2static.ir.errors import Span, user_location
 
+from ..core.structures import Invocation
 from ..runtime.objects.reads import Change, Reads
 from ..tensor import dtypes
+from .concrete_program import Guard
 from .names import Names, first_use, function_name
+from .tracebacks import warn_at
 
 logger = logging.getLogger("dy2static.recompiles")
 
@@ -39,45 +41,42 @@ class Recompilation:
 
 
 class Assumptions:
-    """What one trace took for granted: its guard, and the circumstances of its call."""
+    """What one trace assumed: its guard, and the context of its call."""
 
-    def __init__(self, guard: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.guard, self.called_at, self.circumstances = guard, user_location(), _circumstances(args, kwargs)
+    def __init__(self, guard: Guard, call: Invocation) -> None:
+        self.guard, self.called_at, self.context = guard, user_location(), _context(call)
         self.reads: Reads = vars(guard)["reads"]
-        self.names = Names(function, len(args), self.reads)
+        self.names = Names(call, self.reads)
 
-    def broken_by(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[float, Recompilation]:
+    def broken_by(self, call: Invocation) -> tuple[float, Recompilation]:
         """How near this call comes to passing the guard, and what stops it."""
-        called, caller = function_name(function), user_location()
-        circumstances = _circumstances(args, kwargs)
-        for progress, (name, old) in enumerate(self.circumstances.items(), -len(circumstances)):
-            if old != (new := circumstances[name]):
+        called, caller, context = function_name(call.function), user_location(), _context(call)
+        for progress, (name, old) in enumerate(self.context.items(), -len(context)):
+            if old != (new := context[name]):
                 reason = f"{name} was {old} and is now {new}"
                 return progress, Recompilation(called, name, reason, old, new, None, caller)
-        change = self.reads.change(self.guard, function, args, kwargs) or Change(0, "function", "keeps changing")
+        change = self.reads.change(self.guard, *call) or Change(0, "function", "keeps changing")
         name, text, at = self.names(change.path), change.text, change.at
         if change.other is not None:
             text = text.format(f"`{self.names(change.other)}`")
         if at is None or (self.called_at and at[:3] == self.called_at[:3]):  # It was guarded before the function began.
-            at = first_use(function, name)
+            at = first_use(call.function, name)
         nearness = change.progress + 1 / (1 + change.aspects)
         return nearness, Recompilation(called, name, f"`{name}` {text}", change.old, change.new, at, caller)
 
 
-def _circumstances(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, str]:
+def _context(call: Invocation) -> dict[str, str]:
     return {
-        "the number of positional arguments": str(len(args)),
-        "the list of keyword arguments": str(list(kwargs)),
+        "the number of positional arguments": str(len(call.args)),
+        "the list of keyword arguments": str(list(call.kwargs)),
         "the gradient mode": "on" if grad_enabled.get() else "off",
         "the default dtype": str(dtypes.defaults.dtype),
     }
 
 
-def cause(
-    earlier: Iterable[Assumptions], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Recompilation | None:
-    """The guard that comes nearest to passing speaks for them all."""
-    broken = [each.broken_by(function, args, kwargs) for each in earlier]
+def cause(earlier: Iterable[Assumptions], call: Invocation) -> Recompilation | None:
+    """The reason given by the guard that comes nearest to passing."""
+    broken = [each.broken_by(call) for each in earlier]
     return max(broken, key=lambda pair: pair[0])[1] if broken else None
 
 
@@ -95,9 +94,8 @@ def log(recompilation: Recompilation) -> None:
 
 
 def warn_of_many(count: int, latest: Recompilation) -> None:
-    at = latest.called_at
     message = (
         f"`{latest.function}` has been compiled more than {count} times, this time because {latest.reason}. "
         "DY2STATIC_LOG=recompiles gives the reason for each."
     )
-    warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
+    warn_at(latest.called_at, message)

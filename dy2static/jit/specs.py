@@ -5,30 +5,36 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
+from ..core.structures import Invocation, map_items
 from ..ndarray.inputs import library_of
 from ..runtime.objects.kinds import attribute_names
 from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros
 
-LEAVES = (InputSpec, Tensor, np.ndarray)
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Leaf: TypeAlias = InputSpec | Tensor | np.ndarray  # What stands for a tensor.
+Nested: TypeAlias = "Sequence[Spec] | Mapping[Any, Spec] | SimpleNamespace | DataclassInstance"
+Spec: TypeAlias = "Leaf | Nested | float | str | None"  # The entry in `input_spec` for one argument.
 
 
-def check(input_spec: Any) -> None:
+def check(input_spec: Sequence[Spec] | None) -> None:
     if input_spec is not None and not isinstance(input_spec, (list, tuple)):
         raise TypeError(f"input_spec must be a list with one entry per argument, but got {type(input_spec).__name__}")
 
 
-def _pairs(spec: Any, value: Any, name: str) -> Iterator[tuple[InputSpec, Any, str]]:
+def _pairs(spec: Spec, value: Any, name: str) -> Iterator[tuple[InputSpec, Any, str]]:
     if isinstance(spec, (InputSpec, Tensor)):
         yield InputSpec.from_tensor(spec) if isinstance(spec, Tensor) else spec, value, name
     elif isinstance(spec, (list, tuple)) and isinstance(value, (list, tuple)):
@@ -39,16 +45,22 @@ def _pairs(spec: Any, value: Any, name: str) -> Iterator[tuple[InputSpec, Any, s
             yield from _pairs(spec[key], value[key], f"{name}[{key!r}]")
 
 
-def open_sizes(input_spec: Sequence[Any] | None, function: Any, args: Any, kwargs: Any) -> dict[int, tuple[int, ...]]:
+def spread_arguments(bound: inspect.BoundArguments, pattern: str) -> Iterator[tuple[str, Any]]:
+    """Each argument with its name. `pattern` names an item of `*args`, from that parameter's name and its index."""
+    for name, value in bound.arguments.items():
+        if bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            yield from ((pattern.format(name, i), item) for i, item in enumerate(value))
+        else:
+            yield name, value
+
+
+def open_sizes(input_spec: Sequence[Spec] | None, call: Invocation) -> dict[int, tuple[int, ...]]:
     """The declared shape of each tensor argument, by its identity. Raises if one does not fit."""
     if input_spec is None:
         return {}
-    bound = signature_of(function).bind(*args, **kwargs)
+    bound = signature_of(call.function).bind(*call.args, **call.kwargs)
     bound.apply_defaults()
-    named = []
-    for name, value in bound.arguments.items():
-        is_variadic = bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
-        named += [(f"{name}[{i}]", item) for i, item in enumerate(value)] if is_variadic else [(name, value)]
+    named = list(spread_arguments(bound, "{}[{}]"))
     if len(input_spec) > len(named):
         raise user_error(
             ValueError, f"input_spec has {len(input_spec)} entries, but the function takes {len(named)} arguments"
@@ -65,28 +77,25 @@ def open_sizes(input_spec: Sequence[Any] | None, function: Any, args: Any, kwarg
     return declared
 
 
-def map_leaves(entry: Any, change: Callable[[Any], Any]) -> Any:
+def map_leaves(entry: Spec, change: Callable[[Leaf], Spec]) -> Any:
     """A copy of an argument, or of its entry in `input_spec`, with `change` of whatever stands for a tensor."""
-    if isinstance(entry, LEAVES):
+    if isinstance(entry, Leaf):
         return change(entry)
-    if isinstance(entry, dict):
-        return {key: map_leaves(inner, change) for key, inner in entry.items()}
-    if isinstance(entry, (list, tuple)):
-        items = [map_leaves(inner, change) for inner in entry]
-        return items if isinstance(entry, list) else tuple.__new__(type(entry), items)
+    if isinstance(entry, (list, tuple, dict)):
+        return map_items(lambda inner: map_leaves(inner, change), entry)
     if isinstance(entry, SimpleNamespace) or dataclasses.is_dataclass(type(entry)):
-        twin = copy.copy(entry)
+        clone = copy.copy(entry)
         for name in attribute_names(entry):
             if not name.startswith("_"):
-                object.__setattr__(twin, name, map_leaves(getattr(entry, name), change))
-        return twin
+                object.__setattr__(clone, name, map_leaves(getattr(entry, name), change))
+        return clone
     return entry
 
 
-def examples(input_spec: Sequence[Any] | None) -> tuple[Any, ...]:
+def examples(input_spec: Sequence[Spec] | None) -> tuple[Spec, ...]:
     """Arguments to trace with, when there has been no call."""
 
-    def example(spec: Any) -> Any:
+    def example(spec: Leaf) -> Leaf:
         return zeros([abs(size) for size in spec.shape], spec.dtype) if isinstance(spec, InputSpec) else spec
 
     if input_spec is None:
@@ -94,13 +103,13 @@ def examples(input_spec: Sequence[Any] | None) -> tuple[Any, ...]:
     return tuple(map_leaves(entry, example) for entry in input_spec)
 
 
-def of_call(function: Any, args: Any, kwargs: Any) -> list[Any] | None:
+def of_call(call: Invocation) -> list[Spec] | None:
     """The `input_spec` that these arguments fit, if they can all be given by position."""
     try:
-        bound = signature_of(function).bind(*args, **kwargs)
+        bound = signature_of(call.function).bind(*call.args, **call.kwargs)
         if bound.kwargs:
             bound.apply_defaults()
-        if kwargs.keys() & bound.kwargs.keys():
+        if call.kwargs.keys() & bound.kwargs.keys():
             return None
         return [map_leaves(value, lambda leaf: InputSpec(leaf.shape, leaf.dtype)) for value in bound.args]
     except (TypeError, ValueError, RecursionError):  # No signature, a dtype that no tensor has, or a cycle.

@@ -12,21 +12,22 @@ from typing import Any
 
 from dy2static import executor
 from dy2static.ir.dispatch import default_handler, handler
-from dy2static.ir.errors import ConversionError
+from dy2static.ir.errors import ConversionError, user_location
 from dy2static.ir.program import Program
 
+from ..core.structures import Invocation
 from ..core.tracer import is_building_by_hand, is_tracing
 from ..ndarray.front import NumPyFront
 from ..ndarray.inputs import library_of
 from ..nn.layer import Layer
-from ..runtime.capture.driver import tracing_lock
 from ..runtime.evaluation import call
 from ..runtime.objects.callees import origin
 from ..runtime.objects.values import is_traced
 from ..runtime.python import calls
 from . import fallback, specs, watching
-from .concrete_program import ConcreteProgram, ProgramFailed
+from .concrete_program import Compiled, ConcreteProgram, Found, ProgramFailed
 from .program_cache import ProgramCache
+from .specs import Spec
 from .tracebacks import without_our_frames
 from .watching import switch
 
@@ -34,7 +35,7 @@ from .watching import switch
 class StaticFunction:
     """A function that runs as a compiled program, traced again whenever something that it read has changed."""
 
-    def __init__(self, function: Any, input_spec: Sequence[Any] | None, backend: str | None, full_graph: bool) -> None:
+    def __init__(self, function: Any, input_spec: Sequence[Spec] | None, backend: str | None, full_graph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
         self._cache, self._eager = ProgramCache(backend), fallback.EagerRunner(backend)
@@ -62,45 +63,34 @@ class StaticFunction:
                     return program(*found)
                 except ProgramFailed as failure:
                     refusal, reason = failure.refusal, failure.reason
-                return self._after_failure(refusal, reason, args, kwargs)
-            return self._without_program(program, args, kwargs)
+                return self._after_failure(refusal, reason, Invocation(function, args, kwargs))
+            return self._without_program(program, Invocation(function, args, kwargs))
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
 
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        function = self._function
-        with tracing_lock:
-            if (meanwhile := self._cache.find(function, args, kwargs)) is not None:
-                return meanwhile
-            shapes = specs.open_sizes(self._input_spec, function, args, kwargs)
-            if (error := self._cache.add(function, args, kwargs, shapes)) is not None:
-                return error, None
-            self._cache.latest_spec = specs.of_call(function, args, kwargs)
-            changing = ConversionError("Something that this function reads is different each time that it is read.")
-            return self._cache.find(function, args, kwargs) or (changing, None)
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Found]:
+        return self._cache.compile(Invocation(self._function, args, kwargs), self._input_spec)
 
-    def _after_failure(self, refusal: ConversionError | None, reason: str, args: Any, kwargs: Any) -> Any:
-        result = self._function(*args, **kwargs)
+    def _after_failure(self, refusal: ConversionError | None, reason: str, call: Invocation) -> Any:
+        result = call.run()
         if refusal is not None:
             self._refuse(refusal)
         elif reason and not self._cache.stop_promoting_numbers():
-            fallback.warn_of_rerun(reason)
+            heading = "This call ran in NumPy, because its program stopped where NumPy does not."
+            fallback.warn_once(user_location(), reason.partition(":")[0], heading, reason)
         return result
 
-    def _without_program(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _without_program(self, error: Exception, call: Invocation) -> Any:
         if isinstance(error, ConversionError):
             self._refuse(error if error.__traceback__ else copy.copy(error))
-            if (
-                any(map(library_of, (*args, *kwargs.values())))
-                and not is_traced([args, kwargs])
-                and self._cache.fronts == {NumPyFront.name}
-            ):
-                return self._function(*args, **kwargs)  # Looking for tensors at each call would slow its loops.
-            return self._eager.run(self._function, args, kwargs)
+            has_arrays = any(map(library_of, (*call.args, *call.kwargs.values())))
+            if has_arrays and not is_traced([call.args, call.kwargs]) and self._cache.fronts == {NumPyFront.name}:
+                return call.run()  # Looking for tensors at each call would slow its loops.
+            return self._eager.run(call)
         # The trace raised. So will eager mode, after the side effects that come before that point.
-        result = self._function(*args, **kwargs)
-        self._refuse(surprise(error))
+        result = call.run()
+        self._refuse(tracer_error(error))
         return result
 
     def _refuse(self, error: ConversionError) -> None:
@@ -109,7 +99,8 @@ class StaticFunction:
         if self._full_graph:
             raise error
         if not watcher:
-            fallback.warn_once(error)
+            heading = "A function runs eagerly, because it cannot be converted:"
+            fallback.warn_once(error.at, error.problem, heading, error)
 
     @property
     def dygraph_function(self) -> Any:
@@ -117,7 +108,7 @@ class StaticFunction:
         return self._function
 
     @property
-    def input_spec(self) -> Sequence[Any] | None:
+    def input_spec(self) -> Sequence[Spec] | None:
         """The one that `to_static` was given, or else one that fits the call that was traced last."""
         return self._cache.latest_spec if self._input_spec is None else self._input_spec
 
@@ -166,7 +157,7 @@ class StaticFunction:
         return _restore, (self._function, self._input_spec, self._cache.backend, self._full_graph)
 
 
-def surprise(error: Exception) -> ConversionError:
+def tracer_error(error: Exception) -> ConversionError:
     refusal = ConversionError(
         f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
         fix="Please report this; meanwhile, move the line out of the converted function.",
@@ -183,7 +174,7 @@ def _restore(function: Any, *options: Any) -> StaticFunction:
 
 def to_static(
     function: Any = None,
-    input_spec: Sequence[Any] | None = None,
+    input_spec: Sequence[Spec] | None = None,
     build_strategy: None = None,
     backend: str | None = None,
     *,

@@ -1,17 +1,22 @@
-"""Showing the user's frames in a traceback, and not ours, unless DY2STATIC_FULL_TRACEBACK is set."""
+"""Pointing warnings and tracebacks at the user's code. DY2STATIC_FULL_TRACEBACK keeps our frames too."""
 
 from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
-from dy2static.ir.errors import is_library_module
+from dy2static.ir.errors import Span, is_library_module
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def warn_at(at: Span | None, message: str) -> None:
+    warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
 
 
 def hiding_our_frames(function: Callable[P, T]) -> Callable[P, T]:
@@ -33,12 +38,9 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     while traceback is not None:
         code = traceback.tb_frame.f_code
         if not is_library_module(module := traceback.tb_frame.f_globals.get("__name__")) and module != "contextlib":
-            # A block that was moved into a function of its own stands for the frame that it was written in.
-            if (
-                kept
-                and any(each is code for each in kept[-1].tb_frame.f_code.co_consts)
-                and kept[-1].tb_frame.f_code.co_name == code.co_name
-            ):
+            # The frame of a block that was outlined into a function replaces that of the function around it.
+            outer = kept[-1].tb_frame.f_code if kept else None
+            if outer and outer.co_name == code.co_name and any(each is code for each in outer.co_consts):
                 kept.pop()
             kept.append(traceback)
         traceback = traceback.tb_next

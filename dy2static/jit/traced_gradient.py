@@ -19,6 +19,7 @@ from ..autograd.traced.tape import tape_of
 from ..core.box import Box
 from ..core.eager import cuts
 from ..core.number import Number
+from ..core.structures import Invocation, map_items
 from ..ndarray.box import NDArray, Scalar
 from ..ndarray.operands import array_of
 from ..ndarray.state import arrays
@@ -32,7 +33,7 @@ from ..tensor.box import Tensor
 
 
 class _Source:
-    """One argument. The function is given a twin, so that no other name for the argument shares its gradient."""
+    """One argument. The function is given a proxy, so that no other name for the argument shares its gradient."""
 
     def __init__(self, given: Any, is_recorded: bool) -> None:
         trace = current()
@@ -48,27 +49,24 @@ class _Source:
         value = self.original._read()
         self.start = trace.as_var(ops.identity(value) if value.requires_grad and is_recorded else ops.watch(value))
         self.origin = trace.block.ops[-1]
-        self.twin = self.like(self.start)
-        if not self.is_number and not isinstance(self.twin, Scalar):
-            trace.aliases.link(self.twin, [self.original._storage()])
-        if isinstance(self.twin, NDArray):
-            self.twin._strides, self.twin._is_read_only = self.original._strides, isinstance(given, np.ndarray)
+        self.proxy = self.like(self.start)
+        if not isinstance(self.proxy, (Number, Scalar)):
+            trace.aliases.link(self.proxy, [self.original._storage()])
+        if isinstance(self.proxy, NDArray):
+            self.proxy._strides, self.proxy._is_read_only = self.original._strides, isinstance(given, np.ndarray)
 
-    def like(self, value: Value) -> Any:
-        return (
-            Number(value)
-            if self.is_number
-            else (type(self.original) if isinstance(self.original, NDArray) else Tensor)._of(value)
-        )
+    def like(self, value: Value) -> Box | Number:
+        kind = type(self.original) if isinstance(self.original, NDArray) else Tensor
+        return Number(value) if self.is_number else kind._of(value)
 
     def write_back(self, is_nested: bool) -> None:
-        """What the function wrote to the twin, its caller must see."""
-        trace = current()
-        if self.is_number or id(self.twin) in trace.aliases.stale or (value := self.twin._read()) is self.start:
+        """Copy the function's in-index writes from the proxy to the caller's argument."""
+        trace, proxy = current(), self.proxy
+        if isinstance(proxy, Number) or id(proxy) in trace.aliases.stale or (value := proxy._read()) is self.start:
             return
-        trace.journal.log(place := Staleness(self.original._storage(), trace.aliases.stale))
-        place.set(MISSING)
-        trace.aliases.unlink(self.twin)
+        trace.journal.log(location := Staleness(self.original._storage(), trace.aliases.stale))
+        location.set(MISSING)
+        trace.aliases.unlink(proxy)
         with setting(grad_enabled, isinstance(self.original, NDArray)):
             self.original._write(value if is_nested else ops.detach(value))
 
@@ -76,12 +74,8 @@ class _Source:
 def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, (list, dict)):
         current().inspect(tree)
-    if isinstance(tree, dict):
-        return new({key: _mapped(change, item) for key, item in tree.items()})
-    if isinstance(tree, (list, tuple)):
-        items = [_mapped(change, item) for item in tree]
-        return new(items) if isinstance(tree, list) else tuple.__new__(type(tree), items)
-    return change(tree)
+        return new(map_items(lambda item: _mapped(change, item), tree))
+    return map_items(lambda item: _mapped(change, item), tree) if isinstance(tree, tuple) else change(tree)
 
 
 def _target(result: Any) -> Any:
@@ -109,9 +103,8 @@ def _refuse_drawn_counts(trace: Trace, target: Var, starts: Sequence[Var]) -> No
             raise refusal
 
 
-def value_and_gradients(
-    function: Any, positions: Sequence[int], has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[Any, list[Any]]:
+def value_and_gradients(invocation: Invocation, positions: Sequence[int], has_aux: bool) -> tuple[Any, list[Any]]:
+    function, args, kwargs = invocation
     trace, given, sources = current(), list(args), list[_Source]()
     is_nested, is_recorded = cuts.are_marked.get(), grad_enabled.get()
     if not all(-len(args) <= position < len(args) for position in positions):
@@ -124,9 +117,9 @@ def value_and_gradients(
         return sources[-1]
 
     with setting(grad_enabled, True), setting(cuts.are_marked, True):
-        trees = {place: _mapped(source_of, args[place]) for place in {each % len(args) for each in positions}}
-        for place, tree in trees.items():
-            given[place] = _mapped(lambda source: source.twin, tree)
+        trees = {index: _mapped(source_of, args[index]) for index in {each % len(args) for each in positions}}
+        for index, tree in trees.items():
+            given[index] = _mapped(lambda source: source.proxy, tree)
         returned = call(function)(*given, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
             raise ConversionError("With `has_aux`, the function must return a pair.")

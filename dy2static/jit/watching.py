@@ -7,10 +7,14 @@ import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dy2static.ir.dispatch import setting
 from dy2static.ir.errors import ConversionError
+
+if TYPE_CHECKING:
+    from .concrete_program import Compiled
+    from .static_function import StaticFunction
 
 # A call looks only at `is_diverted`, which holds if conversion is disabled or any thread has a watcher.
 switch = SimpleNamespace(enabled=True, watchers=0, is_diverted=False)
@@ -18,16 +22,16 @@ _switching = threading.Lock()
 
 
 class Watcher:
-    def converts(self, function: Any) -> bool:
-        """Otherwise the `StaticFunction` runs eagerly. Either way, `enable_to_static` has no say."""
+    def converts(self, function: StaticFunction) -> bool:
+        """If not, the function runs eagerly. This overrides `enable_to_static`."""
         return True
 
-    def program_for(self, function: Any, program: Any) -> Any:
-        """What the `StaticFunction` should use in place of what its cache has found."""
+    def program_for(self, function: StaticFunction, program: Compiled) -> Compiled:
+        """What the function should run in place of what its cache has found."""
         return program
 
-    def refused(self, function: Any, error: ConversionError) -> None:
-        """This takes the place of the warning."""
+    def refused(self, function: StaticFunction, error: ConversionError) -> None:
+        """Called instead of the warning."""
 
 
 current: ContextVar[Watcher | None] = ContextVar("watcher", default=None)

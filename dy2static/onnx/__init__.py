@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dy2static.ir.errors import user_error
 
-from ..files import with_suffix
+from ..export.targets import in_mode
+from ..export.tracing import trace_model
+from ..files import PathLike, with_suffix
+from ..jit.specs import Spec
 
 __all__ = ["export"]
 
 
 def export(
     layer: Any,
-    path: str | os.PathLike[str],
-    input_spec: Sequence[Any] | None = None,
+    path: PathLike,
+    input_spec: Sequence[Spec] | None = None,
     opset_version: int = 20,
     *,
     training: bool = False,
@@ -31,7 +33,6 @@ def export(
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("ONNX export needs the onnx package: pip install 'dy2static[onnx]'", name="onnx")
-    from ..export.tracing import in_mode, trace_model
     from .model import model_graph
     from .writing import OPSETS, write
 

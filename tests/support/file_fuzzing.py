@@ -159,7 +159,7 @@ def exercise(rng, folder: Path, executor: str) -> str:
     except files.FileFormatError:
         return "refused"
     layer._saved.cache.backend, reached = executor, "raised"
-    _end_every_loop(layer._saved.archive.saved_variant.program)
+    _end_every_loop(layer._saved.archive.variant(layer._saved.archive.training).program)
     for n in (1, rng.choice([0, 2, 3, 7, -1, -9, 2**62])):
         try:
             with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):

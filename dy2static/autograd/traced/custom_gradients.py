@@ -9,17 +9,18 @@ import numpy as np
 
 from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, types
-from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
+from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import append_deferred, custom_gradient, recomputed
 from dy2static.ir.program import Block, Var
-from dy2static.ir.types import Array, DType, TensorType
+from dy2static.ir.types import Array, TensorType
 
 from ...core.box import clock
 from ...core.eager import cuts
 from ...core.eager.values import EagerValue, Unplaced
 from ...core.number import python_size
 from ...core.stand_ins import Opaque
+from ...core.structures import Invocation, as_sequence, flattened
 from ...runtime.control import branches, effects
 from ...runtime.control.recipes import RecipeBuilder
 from ...runtime.evaluation import call, new
@@ -29,7 +30,14 @@ from ...runtime.objects.values import Choice
 from ...runtime.python import accesses
 from ...runtime.trace import Trace, current
 from ...tensor.box import Tensor
-from ..custom_backward import PyLayerContext, forward_outputs, input_gradients, spread, tensors_in, with_values
+from ..custom_backward import (
+    InputType,
+    PyLayerContext,
+    forward_outputs,
+    input_gradients,
+    tensors_in,
+    with_values,
+)
 from .late_reads import TracedBackward
 from .tape import tape_of
 
@@ -37,7 +45,7 @@ from .tape import tape_of
 class _TracedContext(PyLayerContext):
     """What it saves goes through the journal, so that each path through `forward` keeps its own."""
 
-    def _keep(self, saved: tuple[Any, ...]) -> None:
+    def _keep(self, saved: tuple[Tensor | None, ...]) -> None:
         current().write(Attribute(self, "_saved"), saved)
 
 
@@ -53,22 +61,21 @@ def _gradient_params(block: Block, outputs: Sequence[Value]) -> list[Tensor]:
     ]
 
 
-def _of_one_form(result: Any, owner: str) -> Any:
+def _with_fixed_structure(result: Any, owner: str) -> Any:
     result = widening.for_custom_gradient(result)
-    for part in result if isinstance(result, (list, tuple)) else [result]:
-        if isinstance(part, Opaque):
-            raise ConversionError(
-                f"What {owner} returns depends in kind or length on a tensor.",
-                fix="Return as many tensors on every path; join a list with ds.stack first.",
-            )
+    if any(isinstance(part, Opaque) for part in as_sequence(result)):
+        raise ConversionError(
+            f"What {owner} returns depends in kind or length on a tensor.",
+            fix="Return as many tensors on every path; join a list with ds.stack first.",
+        )
     return result
 
 
-def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
+def apply_py_layer(trace: Trace, layer: type, inputs: Sequence[Value], args: Any, kwargs: Any) -> Any:
     context, first = new(_TracedContext()), len(trace.block.ops)
     with setting(grad_enabled, False):
         result = call(accesses.get_attribute(layer, "forward"))(context, *args, **kwargs)
-    result = _of_one_form(result, "a PyLayer")
+    result = _with_fixed_structure(result, "a PyLayer")
     outputs = [ops.detach(value) for value in forward_outputs(layer, result)]
     read = Block((), trace.block.ops[first:]).free_vars() if cuts.is_marking() else []
     if outputs and grad_enabled.get() and any(value.requires_grad for value in inputs):
@@ -79,26 +86,23 @@ def apply_py_layer(trace: Trace, layer: Any, inputs: Sequence[Value], args: Any,
 
 
 def _with_backward(
-    trace: Trace, layer: Any, context: _TracedContext, inputs: Sequence[Value], outputs: Sequence[Value]
+    trace: Trace, layer: type, context: _TracedContext, inputs: Sequence[Value], outputs: Sequence[Value]
 ) -> list[Value]:
     """`backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
     block, input_types = trace.new_block(), [(value.sizes, value.dtype) for value in inputs]
     grads = _gradient_params(block, outputs)
 
-    def with_flag(grad: Any, position: int) -> Any:
+    def with_flag(grad: Tensor | Choice | None, position: int) -> Any:
         if isinstance(grad, Choice):
             return branches.decide(with_flag, grad, position)
-        (value,), (sizes, dtype) = (
-            input_gradients(layer, [grad], input_types[position : position + 1]),
-            input_types[position],
-        )
-        return Tensor._of(ops.full(sizes, 0, dtype) if value is None else value), Tensor._of(
-            ops.scalar(value is not None, types.BOOL)
-        )
+        sizes, dtype = input_types[position]
+        (value,) = input_gradients(layer, [grad], [(sizes, dtype)])
+        filled = ops.full(sizes, 0, dtype) if value is None else value
+        return Tensor._of(filled), Tensor._of(ops.scalar(value is not None, types.BOOL))
 
     def backward() -> None:
         returned = call(accesses.get_attribute(layer, "backward"))(context, *grads)
-        listed = spread(returned)
+        listed = flattened(returned)
         if len(listed) != len(inputs):
             input_gradients(layer, listed, input_types)
         trace.finish([part._read() for position, grad in enumerate(listed) for part in with_flag(grad, position)])
@@ -117,11 +121,7 @@ def _with_backward(
     with trace.inside(block):
         if arm.raised:
             trace.finish([part._read() for position in range(len(inputs)) for part in with_flag(None, position)])
-    older = [
-        location
-        for location in read
-        if trace.journal.birth(location.owner) < start and not isinstance(location, Contents)
-    ]
+    older = [each for each in read if trace.journal.birth(each.owner) < start and not isinstance(each, Contents)]
     traced = TracedBackward.of(trace, layer.__name__, older)
     in_python = _calling_python(trace, layer, context, input_types, outputs) if any(traced.outside(trace)) else None
     free = list(dict.fromkeys([*block.free_vars(), *(in_python.free_vars() if in_python else ())]))
@@ -131,11 +131,7 @@ def _with_backward(
 
 
 def _calling_python(
-    trace: Trace,
-    layer: type,
-    context: _TracedContext,
-    input_types: Sequence[tuple[tuple[Size, ...], DType]],
-    outputs: Sequence[Value],
+    trace: Trace, layer: type, context: _TracedContext, input_types: Sequence[InputType], outputs: Sequence[Value]
 ) -> Block | None:
     """A block that runs `backward` as eager mode does, if the context can be made again."""
     if isinstance(trace, effects.DetachedTrace):
@@ -153,15 +149,11 @@ def _calling_python(
             real, attributes, given, sizes = recipe([*map(Unplaced, arrays)], effects.running.get().objects, {})
             vars(remade := PyLayerContext()).update(attributes)
             wanted = list(zip(sizes, dtypes, strict=True))
-            found = input_gradients(real, real.backward(remade, *given), wanted)
-            return [
-                part
-                for grad, type_ in zip(found, wanted, strict=True)
-                for part in (
-                    to_host(grad.array) if isinstance(grad, EagerValue) else np.zeros(*type_),
-                    np.array(grad is not None),
-                )
-            ]
+            found = []
+            for grad, type_ in zip(input_gradients(real, real.backward(remade, *given), wanted), wanted, strict=True):
+                array = to_host(grad.array) if isinstance(grad, EagerValue) else np.zeros(*type_)
+                found += [array, np.array(grad is not None)]
+            return found
 
         results = [(TensorType((dims.ANY,) * len(sizes), dtype), types.FLAG) for sizes, dtype in input_types]
         parts = apply(ops.host, *builder.outputs, callback=callback, results=sum(results, ()))
@@ -170,18 +162,18 @@ def _calling_python(
     return block
 
 
-def recompute(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def recompute(trace: Trace, invocation: Invocation) -> Any:
     block = trace.new_block()
     with trace.inside(block):
-        result = call(function)(*args, **kwargs)
-        result = _of_one_form(result, "a recomputed function")
+        result = call(invocation.function)(*invocation.args, **invocation.kwargs)
+        result = _with_fixed_structure(result, "a recomputed function")
         trace.finish(tensors_in(result))
     for operation in block.ops:
         trace.append(operation)
     tracked = [value for value in block.yields if value.requires_grad]
-    # Python might answer otherwise the second time, as a draw from NumPy would.
-    asks_python = any(operation.op is ops.host and operation.results for operation in block.walk_executed())
-    if not tracked or not grad_enabled.get() or asks_python:
+    # A host call may give another result the second time, as a draw from NumPy would.
+    calls_host = any(operation.op is ops.host and operation.results for operation in block.walk_executed())
+    if not tracked or not grad_enabled.get() or calls_host:
         return result
     free = (again := Block((), block.ops, tracked)).free_vars()
     closed = _closed(again, free)

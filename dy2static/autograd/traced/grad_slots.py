@@ -6,7 +6,7 @@ serves both, and touches no zeros, because such a *blank* gradient becomes a ten
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,18 +29,20 @@ from ..cleared import cleared_gradient
 CLEARED_GRADIENTS = Speculation("a cleared gradient stays zero")
 _FLAGS = EagerValue(np.array(False)), EagerValue(np.array(True))
 
+Stored: TypeAlias = Tensor | Deferred | None  # What `_grad` holds on one path. A `Deferred` is a blank gradient.
+
 
 class _Blank(NamedTuple):
     """Zeros if `exists`, and otherwise None."""
 
     owner: Tensor
-    exists: Any
+    exists: bool | Number
 
     def after_run(self) -> Tensor | None:
         return cleared_gradient(self.owner) if self.exists else None
 
 
-def _blank(owner: Tensor, exists: Any) -> Deferred:
+def _blank(owner: Tensor, exists: bool | Number) -> Deferred:
     return Deferred(_Blank.after_run, [_Blank(owner, exists)], Tensor)
 
 
@@ -78,18 +80,18 @@ def guard_not_cleared(trace: Trace, written: Tensor) -> None:
 def prepare_for_branch(trace: Trace, box: Tensor) -> None:
     """The gradient may be kept on some path. If it is blank, act as if the function had started by writing that."""
     if _arrives_blank(trace, box):
-        trace.observed.add(place := Attribute(box, "_grad"))
-        trace.journal.transactions[0].before[place] = place.get()
-        place.set(_blank(box, _existed(trace, box)))
+        trace.observed.add(location := Attribute(box, "_grad"))
+        trace.journal.transactions[0].before[location] = location.get()
+        location.set(_blank(box, _existed(trace, box)))
 
 
 def _stored(trace: Trace, box: Tensor) -> Any:
-    trace.observe(place := Attribute(box, "_grad"))
-    return place.get()
+    trace.observe(location := Attribute(box, "_grad"))
+    return location.get()
 
 
 def read_grad(trace: Trace, box: Tensor) -> Any:
-    def made_real(grad: Any) -> Any:
+    def materialized(grad: Stored) -> Any:
         if not isinstance(grad, Deferred):
             return grad
         exists = grad.arguments[0].exists
@@ -97,7 +99,7 @@ def read_grad(trace: Trace, box: Tensor) -> Any:
 
     grad = _stored(trace, box)
     if any(isinstance(each, Deferred) for each in (grad.alternatives if isinstance(grad, Choice) else [grad])):
-        trace.write(Attribute(box, "_grad"), grad := branches.on_each_path(made_real, grad))
+        trace.write(Attribute(box, "_grad"), grad := branches.on_each_path(materialized, grad))
     return grad
 
 
@@ -107,7 +109,7 @@ def write_grad(trace: Trace, box: Tensor, grad: object) -> None:
 
 
 def add_to_grad(trace: Trace, box: Tensor, more: Value) -> None:
-    def added(total: Any) -> Tensor:
+    def added(total: Stored) -> Tensor:
         return Tensor._of(off_tape(more if total is None or isinstance(total, Deferred) else total._read() + more))
 
     if trace.is_conditional:
@@ -116,7 +118,7 @@ def add_to_grad(trace: Trace, box: Tensor, more: Value) -> None:
 
 
 def zero_grad(trace: Trace, box: Tensor) -> None:
-    def exists(grad: Any) -> Any:
+    def exists(grad: Stored) -> bool | Number:
         return grad.arguments[0].exists if isinstance(grad, Deferred) else grad is not None
 
     if trace.is_conditional:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static.backward import propagate
@@ -19,9 +19,10 @@ from ...core.box import eager_value, is_in_scope
 from ...core.eager import cuts
 from ...runtime.control import branches
 from ...runtime.evaluation import call
+from ...runtime.objects.values import Choice
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
-from ..backward_end import BackwardEnd, turn
+from ..backward_end import BackwardEnd, finish_order
 from . import grad_slots, late_reads
 from .tape import tape_of
 
@@ -79,19 +80,17 @@ def _refuse_partial(trace: Trace, seeds: Seeds, sources: Sequence[Var]) -> None:
         )
 
 
-def _if_present(gradient: Gradient, then: Any) -> Any:
+def _if_present(gradient: Gradient, then: Callable[[], Tensor | None]) -> Any:
     return then() if gradient.present is True else branches.branch(gradient.flag(), then, branches.nothing)
 
 
 def gradients(
     trace: Trace, seeds: Seeds, sources: Sequence[Value], create_graph: bool, allow_unused: bool
-) -> list[Any]:
-    owners = {trace.guards.box_values.get(id(box), box._value): box for box in tape_of(trace).versions.overwritten()}
-    groups = [
-        tape_of(trace).versions.sources(owners[var], var) if var in owners else [var]
-        for var in map(trace.as_var, sources)
-    ]
-    _refuse_partial(trace, seeds, [var for var in map(trace.as_var, sources) if var not in owners])
+) -> list[Tensor | Choice | None]:
+    versions, variables = tape_of(trace).versions, list(map(trace.as_var, sources))
+    owners = {trace.guards.box_values.get(id(box), box._value): box for box in versions.overwritten()}
+    groups = [versions.sources(owners[var], var) if var in owners else [var] for var in variables]
+    _refuse_partial(trace, seeds, [var for var in variables if var not in owners])
     is_cut = not create_graph and cuts.is_marking()
     found = _propagate(trace, seeds, groups, create_graph or is_cut)
 
@@ -107,7 +106,7 @@ def gradients(
 
 
 def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph: bool) -> list[Value]:
-    """Zeros stand for a gradient that never comes."""
+    """A source that no gradient reaches gets zeros."""
     apply(prim.track_discards)
     seeds = [(target, ops.full(target.sizes, 1, target.dtype))] if target.requires_grad else []
     prepare(trace.open_blocks())  # A custom op may have cuts of its own.
@@ -120,28 +119,21 @@ def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph:
         ]
 
 
-def _live_sources(trace: Trace, box: Tensor) -> list[Var]:
-    value = box._read()
-    return (
-        tape_of(trace).versions.sources(box, trace.as_var(value)) if is_in_scope(value) and value.requires_grad else []
-    )
-
-
 def accumulate_gradients(trace: Trace, seeds: Seeds) -> None:
+    tape, sources = tape_of(trace), dict[Tensor, list[Var]]()
     outside = [slot.value for slot in list(trace.guards.slots.values()) if isinstance(slot.value, Tensor)]
-    boxes = [
-        box
-        for box in {id(box): box for box in (*outside, *tape_of(trace).leaves.values())}.values()
-        if id(box) not in trace.aliases.stale
-    ]
-    sources = {box: [*tape_of(trace).versions.retired(box), *_live_sources(trace, box)] for box in boxes}
+    for box in {id(box): box for box in (*outside, *tape.leaves.values())}.values():
+        if id(box) not in trace.aliases.stale:
+            is_live = is_in_scope(value := box._read()) and value.requires_grad
+            live = tape.versions.sources(box, trace.as_var(value)) if is_live else []
+            sources[box] = [*tape.versions.retired(box), *live]
     found = _propagate(trace, seeds, list(sources.values()), create_graph=cuts.is_marking())
     reached = [(box, gradient) for box, gradient in zip(sources, found, strict=True) if gradient is not None]
-    for box, gradient in sorted(reached, key=lambda pair: turn(pair[0])):
+    for box, gradient in sorted(reached, key=lambda pair: finish_order(pair[0])):
         if isinstance(box, BackwardEnd):
             _if_present(gradient, call(box.finish))
             continue
-        if not (tape_of(trace).versions.retired(box) or tape_of(trace).is_tracked_leaf(box)):
+        if not (tape.versions.retired(box) or tape.is_tracked_leaf(box)):
             raise ConversionError(
                 "`backward` reaches a tensor that was computed outside the converted function.",
                 fix="Call `backward` outside too, or pass the tensor detached.",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from dy2static.ir.program import Block, Var
 
 from ...core.box import Box, eager_value
 from ...core.front import Outputs
+from ...core.structures import members
 from ...runtime.objects.journal import (
     CONTAINERS,
     Attribute,
@@ -41,11 +42,12 @@ from ...tensor.box import Tensor
 from ..custom_ops import CustomOp
 
 _LIBRARIES = ("dy2static", "numpy", "scipy", "math", "builtins")
+_METHODS = (FunctionType, staticmethod, classmethod, property)
 _AT_BACKWARD = "Eager mode would use the new value, but the compiled backward has the old one."
 
 
 def _parts(value: Any) -> list[Any]:
-    """The value, and all that it holds where a read would not be seen as one of a place."""
+    """The value, and all that it holds whose reads the trace does not log as locations."""
     found, seen = [value], set()
     for part in found:
         if not is_constant(part) and id(part) not in seen:
@@ -57,7 +59,7 @@ def _parts(value: Any) -> list[Any]:
 def _inside(value: Any) -> list[Any]:
     if isinstance(value, (tuple, *CONTAINERS)):
         contents = plain_copy(value)
-        return [len(contents), *contents, *(contents.values() if isinstance(contents, dict) else ())]
+        return [len(contents), *members(contents)]
     if isinstance(value, FunctionType):
         cells = value.__closure__ if transformers.is_converted(value.__code__) else None
         return [value.__defaults__, value.__kwdefaults__, *(Variable(cell).get() for cell in cells or ())]
@@ -68,32 +70,31 @@ def _inside(value: Any) -> list[Any]:
     return [value.__self__] if isinstance(value, BuiltinFunctionType) else []
 
 
-def _state(value: Any, trace: Trace | None = None) -> list[Any]:
-    """A record of `value` that no later write changes."""
-    state = _parts(value)
-    for part in list(state):
-        if isinstance(part, np.ndarray):
-            state.append(part.tobytes())
-        elif isinstance(part, Box) and trace is None:
-            state.append(eager_value(part))
-        elif isinstance(part, Box) and trace is not None:
-            root = part._storage()
-            state += [trace.guards.box_values.get(id(root), root._value), id(root) in trace.aliases.stale]
-    return state
+class _Snapshot:
+    """A record of a value that no later write changes."""
 
+    def __init__(self, value: Any, trace: Trace | None = None) -> None:
+        self.parts = _parts(value)
+        for part in list(self.parts):
+            if isinstance(part, np.ndarray):
+                self.parts.append(part.tobytes())
+            elif isinstance(part, Box) and trace is None:
+                self.parts.append(eager_value(part))
+            elif isinstance(part, Box) and trace is not None:
+                root = part._storage()
+                self.parts += [trace.guards.box_values.get(id(root), root._value), id(root) in trace.aliases.stale]
 
-def _mutable(state: Iterable[Any]) -> list[Any]:
-    """The objects in a state that can be written in place."""
-    found = (part for part in state if isinstance(part, (Box, np.ndarray, *CONTAINERS)))
-    return [part._storage() if isinstance(part, Box) else part for part in found]
+    def matches(self, earlier: _Snapshot) -> bool:
+        return len(self.parts) == len(earlier.parts) and all(map(same_constant, self.parts, earlier.parts))
 
-
-def _is_same(now: Sequence[Any], then: Sequence[Any]) -> bool:
-    return len(now) == len(then) and all(map(same_constant, now, then))
+    def mutable(self) -> list[Box | Iterable[Any]]:
+        """The objects in it that can be written in place."""
+        found = (part for part in self.parts if isinstance(part, (Box, np.ndarray, *CONTAINERS)))
+        return [part._storage() if isinstance(part, Box) else part for part in found]
 
 
 def _is_code(location: Location) -> bool:
-    """Libraries and methods are read by every backward, and nobody schedules them."""
+    """Every backward reads libraries and methods, which are assumed not to change between forward and backward."""
     value = location.get()
     if isinstance(location, Entry) and _is_library(location.owner.get("__name__")):
         return callable(value) or isinstance(value, ModuleType)
@@ -101,9 +102,7 @@ def _is_code(location: Location) -> bool:
         return True
     if isinstance(value, (ModuleType, type)):
         return _is_library(value.__module__ if isinstance(value, type) else value.__name__)
-    is_method = isinstance(location.owner, type) and isinstance(
-        value, (FunctionType, staticmethod, classmethod, property)
-    )
+    is_method = isinstance(location.owner, type) and isinstance(value, _METHODS)
     return is_method and all(is_constant(part) or callable(part) for part in _parts(value)[1:])
 
 
@@ -117,25 +116,25 @@ class TracedBackward:
 
     name: str
     at: Span | None
-    states: dict[Location, list[Any]]
+    states: dict[Location, _Snapshot]
     in_python: Block | None = None
 
     @classmethod
     def of(cls, trace: Trace, name: str, locations: Iterable[Location]) -> TracedBackward:
-        return cls(name, trace.here(), {each: _state(each.get(), trace) for each in locations if not _is_code(each)})
+        return cls(name, trace.here(), {each: _Snapshot(each.get(), trace) for each in locations if not _is_code(each)})
 
     def outside(self, trace: Trace) -> Iterator[tuple[Any, Location | None]]:
-        """What the caller can change: a place of an outside object, or the contents of one."""
+        """What the caller can change: a location in an outside object, or the contents of one."""
         for location, state in self.states.items():
             if trace.is_outside(location.owner):
                 yield location.owner, location
             else:
-                yield from ((part, None) for part in _mutable(state) if trace.is_outside(part))
+                yield from ((part, None) for part in state.mutable() if trace.is_outside(part))
 
     def change(self, trace: Trace) -> ConversionError | None:
         """The refusal, if the function itself has since changed what this read."""
         for location, state in self.states.items():
-            if not _is_same(_state(location.get(), trace), state):
+            if not _Snapshot(location.get(), trace).matches(state):
                 return ConversionError(
                     f"`{self.name}.backward` reads {location.label}, "
                     "which the converted function changes after `apply`.",
@@ -156,7 +155,7 @@ class ReadLog:
 
 
 def _applied(trace: Trace, log: ReadLog) -> Iterator[tuple[TracedBackward, list[Var]]]:
-    """Those in the program, each with the results whose gradients it takes. Loops leave others, from earlier passes."""
+    """The backwards in the program, with their ops' results. The log also has some from discarded passes of loops."""
     for block in trace.open_blocks() if log.backwards else ():
         for operation in block.walk_executed():
             if operation.op.deferred:
@@ -174,24 +173,23 @@ def change_before(trace: Trace, log: ReadLog, targets: Iterable[Var]) -> Convers
     return next((error for error, results in changed if not wanted.isdisjoint(flow.derived_from(results))), None)
 
 
-def _reachable_places(op: CustomOp) -> list[Location]:
+def _reachable_locations(op: CustomOp) -> list[Location]:
     """All that its functions, which are not converted, can read by the names in their code."""
     names: set[str] = set()
     while True:
         count, locations = len(names), dict[Location, None]()
-        pending: list[Any] = [op]
-        seen: dict[int, Any] = {}
+        pending, seen = [op], {}
         while pending:
             if not is_constant(value := pending.pop()) and id(value) not in seen:
                 seen[id(value)] = value
-                found = _places_in(value, names)
+                found = _locations_in(value, names)
                 locations.update(dict.fromkeys(found))
                 pending += [*_held_by(value), *(part for location in found for part in _parts(_held_in(location)))]
         if len(names) == count:
             return [location for location in locations if not _is_code(location)]
 
 
-def _places_in(value: Any, names: set[str]) -> list[Location]:
+def _locations_in(value: Any, names: set[str]) -> list[Location]:
     if isinstance(value, FunctionType):
         if _is_library(value.__globals__.get("__name__")):
             return []
@@ -204,11 +202,8 @@ def _places_in(value: Any, names: set[str]) -> list[Location]:
         return [Contents(value)]
     if isinstance(value, (Box, CustomOp)) or not (hasattr(value, "__dict__") or is_python_class(type(value))):
         return []
-    return [Attribute(value, name) for name in names if hasattr(type(value), name) or name in _own_names(value)]
-
-
-def _own_names(value: Any) -> Iterable[str]:
-    return vars(value) if hasattr(value, "__dict__") else ()
+    attributes = getattr(value, "__dict__", ())
+    return [Attribute(value, name) for name in names if hasattr(type(value), name) or name in attributes]
 
 
 def _held_by(value: Any) -> Sequence[Any]:
@@ -225,13 +220,10 @@ class _Constants(NamedTuple):
 
     name: str
     at: Span | None
-    states: dict[Location, list[Any]]
+    states: dict[Location, _Snapshot]
 
     def changed(self) -> Location | None:
-        return next(
-            (location for location, state in self.states.items() if not _is_same(_state(_held_in(location)), state)),
-            None,
-        )
+        return next((each for each, state in self.states.items() if not _Snapshot(_held_in(each)).matches(state)), None)
 
 
 def _held_in(location: Location) -> Any:
@@ -242,24 +234,24 @@ class _Watched(NamedTuple):
     backward: TracedBackward
     owner: int  # The index of the outside object, among those that the guard finds.
     location: type[Location] | None
-    key: Any
+    key: Hashable
 
-    def state(self, objects: Sequence[Any]) -> list[Any]:
+    def state(self, objects: Sequence[Any]) -> _Snapshot:
         owner = objects[self.owner]
-        return _state(owner if self.location is None else self.location(owner, self.key).get())
+        return _Snapshot(owner if self.location is None else self.location(owner, self.key).get())
 
 
 class Record(NamedTuple):
     """What the backwards would have read at the end of one call."""
 
-    states: list[list[Any]]
+    states: list[_Snapshot]
     # The call's own results, with their values. These refer to its node, so a strong reference would make a cycle.
     results: list[tuple[TracedBackward, weakref.ref[Tensor], weakref.ref[Value]]]
 
 
 @dataclass
 class LateReads:
-    """Those of one program."""
+    """What the backwards of one program read."""
 
     watched: list[_Watched] = field(default_factory=list)
     in_python: dict[Block, Block] = field(default_factory=dict)  # For each traced backward that has one.
@@ -291,7 +283,7 @@ class LateReads:
         changed = [
             each.backward
             for each, state in zip(self.watched, record.states, strict=True)
-            if not _is_same(each.state(objects), state)
+            if not each.state(objects).matches(state)
         ]
         refused = [each for each in changed if create_graph or not (each.in_python and self.in_python)]
         refused += [
@@ -309,7 +301,7 @@ def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) 
     if reads.refusal and not log.takes_gradients:  # If it does, eager mode has most likely released the graph.
         raise reads.refusal
     for op, at in log.custom_ops.items():
-        for location in _reachable_places(op):
+        for location in _reachable_locations(op):
             if location in writes.before:
                 problem = f"The custom op `{op.op.name}` reads {location.label}, which the converted function writes."
                 raise ConversionError(problem, fix="Pass it to the op.", at=at)
@@ -319,7 +311,7 @@ def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) 
             if not trace.is_outside(location.owner) and builder.has_made(location.owner):
                 problem = f"`{backward.name}.backward` reads {location.label}, whose owner is made inside and returned."
                 raise ConversionError(problem, fix="Make that object before the call.", at=backward.at)
-        tensors = (part for state in backward.states.values() for part in _mutable(state) if isinstance(part, Box))
+        tensors = (part for state in backward.states.values() for part in state.mutable() if isinstance(part, Box))
         reads.returned |= {id(each): backward for each in tensors if builder.has_made(each)}
         for owner, watched in backward.outside(trace):
             kind, key = (None, None) if watched is None else (type(watched), watched.key)
@@ -331,9 +323,9 @@ def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) 
 
 
 def guard_custom_ops(trace: Trace, log: ReadLog, reads: LateReads) -> None:
-    """For when the trace has been undone, and the user's own numbers are back in their places."""
+    """For when the trace has been undone, and the user's own numbers are restored."""
     for op, at in log.custom_ops.items():
-        if states := {location: _state(_held_in(location)) for location in _reachable_places(op)}:
+        if states := {location: _Snapshot(_held_in(location)) for location in _reachable_locations(op)}:
             reads.constants.append(constants := _Constants(op.op.name, at, states))
             with trace.guards.failing_because(f"uses the custom op `{op.op.name}`, which reads something that changed"):
                 trace.guards.require(f"{trace.guards.constant(constants.changed)}() is None")

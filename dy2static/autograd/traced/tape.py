@@ -1,4 +1,4 @@
-"""What the tape would know about each tensor, kept by a trace in its place."""
+"""What the tape would know about each tensor, kept by the trace instead."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from ...runtime.control import provenance
 from ...runtime.objects.journal import Elements
 from ...runtime.trace import Trace, current
 from ...tensor.box import Tensor
+from ..custom_ops import CustomOp
 from . import grad_slots
 from .late_reads import ReadLog
 from .versions import Versions
@@ -38,7 +39,7 @@ class TracedTape(Front[Tensor]):
         self._taken_as_tracked: set[Var] = set()
 
     def before_write(self, box: Tensor, old: Value) -> None:
-        """A write leaves a leaf in its place in the graph, and under `no_grad` any tensor."""
+        """A leaf keeps its node in the graph when it is written to, as does any tensor under `no_grad`."""
         trace = current()
         is_certain = not grad_enabled.get() and not trace.is_conditional
         if old.requires_grad and (is_certain or self.is_tracked_leaf(box)):
@@ -88,7 +89,7 @@ class TracedTape(Front[Tensor]):
         return ops.replace_data(guards.add_input(entering, data.tensor_type, not stop), data)
 
     def is_on_tape(self, value: Value) -> bool | Number:
-        """Of a value that may be. The first trace speculates that it is, which is checked once all paths are known."""
+        """For a value that wants a gradient on some path. Speculates that it does on all, which is checked later."""
         trace = current()
         if are_marked.get() or ((var := trace.as_var(value)).scope is trace.root and var in trace.root.params):
             return True
@@ -111,13 +112,13 @@ class TracedTape(Front[Tensor]):
     def zero_grad(self, box: Tensor) -> None:
         grad_slots.zero_grad(current(), box)
 
-    def note_custom_op(self, op: Any) -> None:
+    def note_custom_op(self, op: CustomOp) -> None:
         if (trace := current()).is_outside(op):
             trace.guards.require_identity(op)
             self.late_reads.custom_ops.setdefault(op, trace.here())
 
     def check_gradients(self, outputs: Outputs) -> None:
-        """A leaf that a call makes again is new to the tape, so no gradient from the program would reach it."""
+        """A leaf that a recipe rebuilds is new to the tape, so no gradient from the program would reach it."""
         trace = current()
         for leaf in self.leaves.values():
             if trace.is_outside(leaf) or not outputs.has_made(leaf) or not leaf._read().requires_grad:

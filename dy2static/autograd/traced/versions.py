@@ -1,4 +1,4 @@
-"""The values that a leaf had before it was updated or frozen. What was computed from them still owes it a gradient."""
+"""The values that a leaf had before it was updated or frozen. Gradients that reach them still go to the leaf."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Versions:
 
     def sources(self, box: Tensor, now: Var) -> list[Var]:
         earlier = [var for var in self._earlier.get(box, ()) if is_in_scope(var)]
-        # A write passes the gradient on to the value before it. A view is cut off anew, and so is a loop's state.
+        # A write passes the gradient on to the value before it. A view or a loop's state is a new source.
         is_source = not earlier or box._storage() is not box or (now.scope is not None and now in now.scope.params)
         return [*earlier, now] if is_source and now not in earlier else earlier
 

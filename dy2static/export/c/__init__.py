@@ -13,8 +13,10 @@ from dy2static.executor.cpu.source import NativeSource
 from dy2static.ir.errors import ConversionError, user_error
 
 from ...files import replacing
+from ...jit.specs import Spec
 from ..flat import flattened
-from ..tracing import in_mode, trace_model
+from ..targets import in_mode
+from ..tracing import trace_model
 from . import sources
 from .messages import failure_message
 from .weights import Weights
@@ -23,7 +25,7 @@ __all__ = ["export_c"]
 
 
 def export_c(
-    layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[Any] | None = None, *, training: bool = False
+    layer: Any, folder: str | os.PathLike[str], input_spec: Sequence[Spec] | None = None, *, training: bool = False
 ) -> None:
     """Write a `Layer` or a function to `folder` as C: `model.h`, the source, `model.weights` and a `Makefile`.
 

@@ -1,4 +1,4 @@
-"""The message of each place where a program can fail. model_run.c fills in the details."""
+"""The message of each point at which a program can fail. model_run.c fills in the details."""
 
 from __future__ import annotations
 

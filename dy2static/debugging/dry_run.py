@@ -8,7 +8,6 @@ import io
 import random
 import sys
 import threading
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from types import MethodType
@@ -22,9 +21,11 @@ from dy2static.ir.introspection import signature_of
 
 from ..core.eager.tape import Leaf, Node, Origin, backpropagate, released_error
 from ..core.eager.values import EagerValue
+from ..core.structures import Invocation
 from ..core.tracer import is_tracing
 from ..jit import names, watching
 from ..jit.static_function import StaticFunction
+from ..jit.tracebacks import warn_at
 from ..nn import names as layer_names
 from ..nn.layer import Layer
 from ..runtime.objects.journal import Attribute
@@ -55,15 +56,17 @@ class _Stdout:
         return getattr(self.stream, name)
 
 
-class Rehearsal:
-    def __init__(self, target: Any, converted: StaticFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.target, self.converted, self.args, self.kwargs = target, converted, args, kwargs
+class DryRun:
+    def __init__(self, call: Invocation, converted: StaticFunction) -> None:
+        self.call, self.converted = call, converted
         function = converted.dygraph_function
         self.name = names.function_name(function)
-        self._roots = {**dict(zip(names.argument_names(function, len(args)), args, strict=True)), **kwargs}
+        self._roots = (
+            dict(zip(names.argument_names(call._replace(function=function)), call.args, strict=True)) | call.kwargs
+        )
         if isinstance(function, MethodType):
             self._roots.setdefault(names.receiver_name(function), function.__self__)
-        self._roots.setdefault(self.name, target)
+        self._roots.setdefault(self.name, call.function)
         self._roots |= {
             "ds.get_rng_state()": (tensor_random._key, tensor_random._counter),
             "np.random": np.random.random,  # A method of the generator.
@@ -99,7 +102,7 @@ class Rehearsal:
             cleanup.callback(self.restore)
             for node in self._earlier_nodes:
                 if not isinstance(node, Leaf):
-                    kind: Any = type(node)
+                    kind: type = type(node)
                     cleanup.callback(setattr, node, "__class__", kind)
                     node.__class__ = _retaining(kind)
             yield
@@ -122,10 +125,7 @@ class Rehearsal:
         if self._has_run_python and self.before.streams and (at := user_location()):
             listed = ", ".join(f"`{name}`" for name in self.before.streams[:5])
             message = f"{tool} made {counted(self._calls, 'call')}, and cannot undo any reading or writing of {listed}"
-            warnings.warn_explicit(message, UserWarning, at.file, at.line)
-
-    def call(self) -> Any:
-        return self.target(*self.args, **self.kwargs)
+            warn_at(at, message)
 
     def has_trained(self) -> bool:
         """Whether the call has written to a tensor that wants a gradient, or to its gradient."""
@@ -166,7 +166,7 @@ def _graph_behind(origins: Iterable[Origin | None]) -> set[Node]:
 
 
 @functools.cache
-def _retaining(kind: Any) -> Any:
+def _retaining(kind: type[Node]) -> type:
     """A kind of node that keeps what it has saved, so that the user can still run backward through it."""
     members = {"__slots__": (), "backward": lambda node, grads, retain: kind.backward(node, grads, True)}
     return type(kind.__name__, (kind,), members)
@@ -183,11 +183,9 @@ def seeds_for(results: State) -> Seeds:
 
 
 @contextlib.contextmanager
-def rehearsing(
-    tool: str, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any
-) -> Iterator[Rehearsal]:
-    """A function or layer that is not converted is so only for the while. `options` are the tool's own."""
-    if not callable(target) or isinstance(target, type):
+def dry_running(tool: str, call: Invocation, **options: float | None) -> Iterator[DryRun]:
+    """A function or layer that is not yet converted is converted until the end. `options` are the tool's own."""
+    if not callable(target := call.function) or isinstance(target, type):
         given = f"the class `{target.__name__}`, not an instance" if isinstance(target, type) else kind_of(target)
         raise user_error(
             TypeError,
@@ -198,7 +196,7 @@ def rehearsing(
     with _one_at_a_time, contextlib.ExitStack() as cleanup:
         function = target.forward if isinstance(target, Layer) else target
         converted = function if isinstance(function, StaticFunction) else StaticFunction(function, None, None, False)
-        for name in _open_parameters(converted.dygraph_function, len(args)):
+        for name in _open_parameters(converted.dygraph_function, len(call.args)):
             if options.get(name) is not None:
                 raise user_error(
                     TypeError,
@@ -210,10 +208,10 @@ def rehearsing(
             else:
                 cleanup.callback(vars(target).pop, "forward")
             vars(target)["forward"] = converted
-        rehearsal = Rehearsal(target if isinstance(target, Layer) else converted, converted, args, kwargs)
-        with rehearsal.undone():
-            yield rehearsal
-        rehearsal.warn_of_streams(tool)
+        dry_run = DryRun(call if isinstance(target, Layer) else call._replace(function=converted), converted)
+        with dry_run.undone():
+            yield dry_run
+        dry_run.warn_of_streams(tool)
 
 
 def _open_parameters(function: Any, given: int) -> list[str]:
@@ -223,6 +221,5 @@ def _open_parameters(function: Any, given: int) -> list[str]:
         bound = signature.bind_partial(*[None] * given).arguments
     except (TypeError, ValueError):
         return []
-    return [
-        name for name in signature.parameters if name not in bound and name not in getattr(function, "keywords", ())
-    ]
+    taken = {*bound, *getattr(function, "keywords", ())}
+    return [name for name in signature.parameters if name not in taken]
