@@ -40,6 +40,7 @@ class Wire:
 
 
 Operand: TypeAlias = Wire | float
+Sizes: TypeAlias = Sequence[Wire | int]
 
 
 class Node(NamedTuple):
@@ -122,7 +123,7 @@ class Graph:
             self.scope.constants.append(self.scope.known[key])
         return self.scope.known[key]
 
-    def vector(self, sizes: Sequence[Wire | int]) -> Wire:
+    def vector(self, sizes: Sizes) -> Wire:
         """Numbers and int64 scalars, as the vector that ONNX takes for a shape."""
         parts = []
         for is_number, run in itertools.groupby(sizes, lambda size: isinstance(size, int)):

@@ -38,7 +38,7 @@ def translate(g: Graph, program: Program, inputs: Sequence[Wire]) -> list[Held]:
 class _Translator:
     def __init__(self, g: Graph, root: Block) -> None:
         self.g = g
-        self.made_by = {var: operation for operation in root.walk() for var in operation.results}
+        self.producers = {var: operation for operation in root.walk() for var in operation.results}
         self.values: dict[Var, Held] = {}
 
     def wires(self, variables: Iterable[Var]) -> list[Wire]:
@@ -78,7 +78,7 @@ class _Translator:
         elif operation.op.loops:
             self._loop(Loop(operation))
         elif operation.op in RULES:
-            operands = [self.values[var] for var in unexpanded_operands(operation, self.made_by)]
+            operands = [self.values[var] for var in unexpanded_operands(operation, self.producers)]
             results = RULES[operation.op].emit(self.g, operation, *operands, **operation.attributes)
             several = [results] if isinstance(results, (Wire, Listed)) else results
             for var, value in zip(operation.results, several, strict=True):

@@ -92,8 +92,8 @@ def _write_weights(path: Path, weights: Sequence[Wire]) -> tuple[Path, list[onnx
             tensor = onnx.TensorProto(name=wire.name, data_type=helper.np_dtype_to_tensor_dtype(wire.dtype))
             tensor.dims.extend(np.asarray(wire.array).shape)
             tensor.data_location = onnx.TensorProto.EXTERNAL
-            place = {"location": target.name, "offset": file.tell(), "length": file.write(_bytes(wire))}
-            for key, value in place.items():
+            extent = {"location": target.name, "offset": file.tell(), "length": file.write(_bytes(wire))}
+            for key, value in extent.items():
                 tensor.external_data.add(key=key, value=str(value))
             tensors.append(tensor)
     return target, tensors

@@ -31,9 +31,9 @@ def condition(test: Node) -> Node:
     return at(test, runtime_call("truth", test))
 
 
-def _block_function(place: Node, name: str, body: list[Node], assigned: set[str], *arguments: str) -> Node:
+def _block_function(origin: Node, name: str, body: list[Node], assigned: set[str], *arguments: str) -> Node:
     prologue = [gast.Nonlocal(sorted(assigned))] if assigned else []
-    return heading(place, function(name, parameters(*arguments), prologue + body))
+    return heading(origin, function(name, parameters(*arguments), prologue + body))
 
 
 class LowerControlFlow(Transformer):
@@ -41,15 +41,12 @@ class LowerControlFlow(Transformer):
         if suspends([node]):
             node.test = at(node.test, runtime_call("decided", node.test))
             return self.generic_visit(node)
-        arms = [
-            (name, body, bound_names(body))
-            for name, body in zip(self.fresh("then", "else"), (node.body, node.orelse), strict=True)
-        ]
-        functions = [
-            _block_function(node, name, self.visit_all(body), assigned) for name, body, assigned in arms if body
-        ]
-        names = [load(name) if body else constant(None) for name, body, _ in arms]
-        return self._lowered(node, functions, "if_statement", [condition(node.test), *names], arms[0][2] | arms[1][2])
+        functions, arms, assigned = [], [], set()
+        for name, body in zip(self.fresh("then", "else"), (node.body, node.orelse), strict=True):
+            assigned |= (own := bound_names(body))
+            functions += [_block_function(node, name, self.visit_all(body), own)] if body else []
+            arms.append(load(name) if body else constant(None))
+        return self._lowered(node, functions, "if_statement", [condition(node.test), *arms], assigned)
 
     def visit_While(self, node: Node) -> Node:
         if suspends([node]):

@@ -20,7 +20,7 @@ import gast
 
 from .chains import LONGEST_CHAIN
 from .control_flow import condition
-from .names import is_scope, suspends, target_names, walk_scope
+from .names import is_scope, mentioned_names, suspends, target_names, walk_scope
 from .syntax import Node, Transformer, at, constant, is_runtime, load, runtime_call, thunk, tuple_of
 
 
@@ -74,8 +74,7 @@ class LowerExpressions(Transformer):
     def _visit_comprehension(self, node: Node) -> Node:
         """Each `for` clause becomes `_d2s.Clause(items, lambda item: (lambda: keep, lambda: element))`."""
         targets = {name for clause in node.generators for name in target_names(clause.target)}
-        closures = [each for each in walk_scope([node]) if is_scope(each)]
-        shares_target = any(isinstance(n, gast.Name) and n.id in targets for each in closures for n in gast.walk(each))
+        shares_target = not targets.isdisjoint(mentioned_names(filter(is_scope, walk_scope([node]))))
         if shares_target or _needs_its_scope(node) or any(clause.is_async for clause in node.generators):
             for clause in node.generators:
                 clause.iter = at(clause.iter, runtime_call("iterate", clause.iter))

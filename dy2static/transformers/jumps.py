@@ -29,8 +29,8 @@ import gast
 
 from dy2static.ir.errors import ConversionError, Span
 
-from .names import bound_names, captured_names, declared, walk_scope
-from .syntax import PREFIX, Node, Transformer, assign, at, constant, heading, load, runtime
+from .names import bound_names, escaping_names, mentioned_names, walk_scope
+from .syntax import PREFIX, Node, Transformer, assign, at, constant, heading, load, negated, runtime
 
 _JUMPS = (gast.Break, gast.Continue, gast.Return)
 _LOOPS = (gast.For, gast.While)
@@ -93,14 +93,10 @@ class _FunctionJumps:
         self.returned, self.result = transformer.fresh("returned", "result")
         self.loops: list[_Loop] = []
         body = function.body
-        self.readable_after_return = (
-            captured_names(body) | declared(function, gast.Global) | declared(function, gast.Nonlocal)
-        )
+        self.readable_after_return = escaping_names(function)
         for node in walk_scope(body):
             if isinstance(node, _TRIES):
-                self.readable_after_return |= {
-                    n.id for s in node.finalbody for n in gast.walk(s) if isinstance(n, gast.Name)
-                }
+                self.readable_after_return |= mentioned_names(node.finalbody)
                 if node.handlers and any(map(_has_cleanup, walk_scope(node.body))):
                     self.readable_after_return |= bound_names(body)
 
@@ -129,17 +125,16 @@ class _FunctionJumps:
     def _unless_jumped(self, statements: list[Node]) -> Node:
         """Each arm restates the flag, so that the trace knows it there."""
         flag = self.loops[-1].skip if self.loops else self.returned
-        jumped = [assign(flag, constant(True)), *([] if self.loops else self._forgetting(statements))]
+        jumped = [assign(flag, constant(True)), *([] if self.loops else self._marking_dead(statements))]
         cleared = [flag, *(self.loops[-1][:1] if self.loops else ())]
-        first, test = statements[0], gast.UnaryOp(gast.Not(), load(flag))
+        first, test = statements[0], negated(load(flag))
         body = [heading(first, assign(cleared, constant(False))), *statements]
         return heading(first, gast.If(test, body, [heading(first, each) for each in jumped]))
 
-    def _forgetting(self, statements: Sequence[Node]) -> list[Node]:
+    def _marking_dead(self, statements: Sequence[Node]) -> list[Node]:
         """On a path that has returned the variables are dead, so they need not agree with the other paths'."""
-        names = sorted(
-            name for name in bound_names(statements) - self.readable_after_return if not name.startswith(PREFIX)
-        )
+        dead = bound_names(statements) - self.readable_after_return
+        names = sorted(name for name in dead if not name.startswith(PREFIX))
         return [heading(statements[0], assign(names, runtime("DEAD")))] if names else []
 
     def _statement(self, node: Node) -> list[Node]:
@@ -154,7 +149,7 @@ class _FunctionJumps:
         if isinstance(node, _LOOPS):
             return self._loop(node)
         if isinstance(node, gast.If):
-            dead = [self._forgetting([node]) if always_returns(arm) else [] for arm in (node.body, node.orelse)]
+            dead = [self._marking_dead([node]) if always_returns(arm) else [] for arm in (node.body, node.orelse)]
             node.body, node.orelse = self._block(node.body) + dead[0], self._block(node.orelse) + dead[1]
         elif isinstance(node, gast.With):
             node.body = self._block(node.body)
@@ -174,9 +169,7 @@ class _FunctionJumps:
         node.stop_flag = loop.stop
         lowered = [heading(node, assign(loop.stop, constant(False))), node]
         if orelse:
-            lowered.append(
-                heading(orelse[0], gast.If(gast.UnaryOp(gast.Not(), load(loop.stop)), self._block(orelse), []))
-            )
+            lowered.append(heading(orelse[0], gast.If(negated(load(loop.stop)), self._block(orelse), [])))
         return lowered
 
     def _try(self, node: Node) -> None:
@@ -194,6 +187,5 @@ class _FunctionJumps:
         pending = [*(self.loops[-1] if self.loops and kinds else ())]
         pending += [self.returned, *(flag for loop in self.loops[:-1] for flag in loop)] if gast.Return in kinds else []
         for handler in node.handlers:
-            handler.body = ([at(handler, assign(pending, constant(False)))] if pending else []) + self._block(
-                handler.body
-            )
+            reset = [at(handler, assign(pending, constant(False)))] if pending else []
+            handler.body = reset + self._block(handler.body)

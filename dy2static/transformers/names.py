@@ -55,10 +55,14 @@ def declared(function: Node, kind: Node) -> set[str]:
     return {name for node in walk_scope(function.body) if isinstance(node, kind) for name in node.names}
 
 
-def captured_names(statements: Iterable[Node]) -> set[str]:
-    """The names that nested functions and generators mention, and so may read at any time."""
-    nested = [node for node in walk_scope(statements) if is_scope(node) or isinstance(node, gast.GeneratorExp)]
-    return {inner.id for node in nested for inner in gast.walk(node) if isinstance(inner, gast.Name)}
+def mentioned_names(nodes: Iterable[Node]) -> set[str]:
+    return {each.id for node in nodes for each in gast.walk(node) if isinstance(each, gast.Name)}
+
+
+def escaping_names(function: Node) -> set[str]:
+    """Those that other code may read at any time: globals, nonlocals, and what nested scopes and generators mention."""
+    nested = [node for node in walk_scope(function.body) if is_scope(node) or isinstance(node, gast.GeneratorExp)]
+    return mentioned_names(nested) | declared(function, gast.Global) | declared(function, gast.Nonlocal)
 
 
 def suspends(nodes: Iterable[Node]) -> bool:

@@ -40,5 +40,5 @@ class MarkProtected(Transformer):
     visit_TryStar = visit_Try
 
 
-def _protected(place: Node, body: list[Node], *caught: Node) -> Node:
-    return heading(place, gast.With([gast.withitem(runtime_call("protected", *caught), None)], body, None))
+def _protected(origin: Node, body: list[Node], *caught: Node) -> Node:
+    return heading(origin, gast.With([gast.withitem(runtime_call("protected", *caught), None)], body, None))

@@ -122,14 +122,14 @@ def _nested(code: CodeType) -> list[CodeType]:
 
 
 def _instructions(code: CodeType) -> list[Any]:
-    """What the code does. A jump or a handler gives its place as a count of the instructions that matter."""
+    """What the code does. A jump or a handler gives its target as a count of the instructions that matter."""
     bytecode: Any = dis.Bytecode(code)
     kept = [step for step in bytecode if step.opname not in _INCIDENTAL]
-    place = functools.partial(bisect.bisect_left, [step.offset for step in kept])
+    position = functools.partial(bisect.bisect_left, [step.offset for step in kept])
     handlers = {
-        i: place(entry.target)
+        i: position(entry.target)
         for entry in bytecode.exception_entries
-        for i in range(place(entry.start), place(entry.end))
+        for i in range(position(entry.start), position(entry.end))
     }
     steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], handlers]
     for step in kept:
@@ -137,7 +137,7 @@ def _instructions(code: CodeType) -> list[Any]:
         if isinstance(step.argval, CodeType):
             argument = _instructions(step.argval)
         elif step.opcode in dis.hasjrel:
-            argument = place(step.argval)
+            argument = position(step.argval)
         elif isinstance(step.argval, str) and "<locals>" in step.argval:
             argument = None
         steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument))
@@ -145,12 +145,8 @@ def _instructions(code: CodeType) -> list[Any]:
 
 
 def _vocabulary(code: CodeType) -> set[str]:
-    own = {
-        *code.co_names,
-        *code.co_varnames,
-        *(repr(each) for each in code.co_consts if isinstance(each, (int, float))),
-    }
-    return own.union(*map(_vocabulary, _nested(code)))
+    numbers = {repr(each) for each in code.co_consts if isinstance(each, (int, float))}
+    return numbers.union(code.co_names, code.co_varnames, *map(_vocabulary, _nested(code)))
 
 
 def _is_same_code(compiled: CodeType, actual: CodeType) -> bool:

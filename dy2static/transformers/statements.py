@@ -5,7 +5,20 @@ from __future__ import annotations
 import gast
 
 from .names import bound_names
-from .syntax import Node, Transformer, assign, at, constant, heading, load, runtime, runtime_call, store, tuple_of
+from .syntax import (
+    Node,
+    Transformer,
+    assign,
+    at,
+    constant,
+    heading,
+    load,
+    negated,
+    runtime,
+    runtime_call,
+    store,
+    tuple_of,
+)
 
 
 class SimplifyStatements(Transformer):
@@ -14,7 +27,7 @@ class SimplifyStatements(Transformer):
         if not __debug__:
             return at(node, gast.Pass())
         failure = gast.Raise(gast.Call(load("AssertionError"), [node.msg] if node.msg else [], []), None)
-        return at(node, gast.If(gast.UnaryOp(gast.Not(), node.test), [failure], []))
+        return at(node, gast.If(negated(node.test), [failure], []))
 
     def visit_AnnAssign(self, node: Node) -> Node:
         """An annotated name cannot be declared nonlocal, and its annotation is never evaluated anyway."""
@@ -62,12 +75,11 @@ class SimplifyStatements(Transformer):
         return self.generic_visit(node)
 
     def visit_Try(self, node: Node) -> Node:
-        """The runtime's own signals pass the handlers by."""
+        """The user's handlers must not catch the runtime's own signals."""
         self.generic_visit(node)
         if node.handlers and isinstance(node, gast.Try):
-            node.handlers.insert(
-                0, heading(node, gast.ExceptHandler(runtime("SIGNALS"), None, [gast.Raise(None, None)]))
-            )
+            reraise = gast.ExceptHandler(runtime("SIGNALS"), None, [gast.Raise(None, None)])
+            node.handlers.insert(0, heading(node, reraise))
         return node
 
     def visit_Match(self, node: Node) -> list[Node]:

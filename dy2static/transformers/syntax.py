@@ -50,6 +50,10 @@ def tuple_of(elements: Iterable[Node]) -> Node:
     return gast.Tuple(list(elements), gast.Load())
 
 
+def negated(test: Node) -> Node:
+    return gast.UnaryOp(gast.Not(), test)
+
+
 def runtime(name: str) -> Node:
     return gast.Attribute(load(RUNTIME), name, gast.Load())
 
@@ -87,16 +91,16 @@ def assign(names: str | Sequence[str], value: Node) -> Node:
 
 
 def declaration(name: str) -> Node:
-    """`name: object` makes a local variable without binding it."""
+    """`name: None` makes a local variable without binding it."""
     return gast.AnnAssign(store(name), constant(None), None, 1)
 
 
-def at(place: Node, node: Node) -> Node:
-    return gast.copy_location(node, place)
+def at(origin: Node, node: Node) -> Node:
+    return gast.copy_location(node, origin)
 
 
-def heading(place: Node, node: Node) -> Node:
-    """Position `node` on the first line of the compound statement `place`."""
-    at(place, node)
+def heading(origin: Node, node: Node) -> Node:
+    """Position `node` on the first line of the compound statement `origin`."""
+    at(origin, node)
     node.end_lineno, node.end_col_offset = node.lineno, node.col_offset
     return node

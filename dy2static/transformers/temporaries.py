@@ -25,12 +25,8 @@ from collections.abc import Iterator, Sequence
 
 import gast
 
-from .names import captured_names, declared, is_scope, target_names, walk_scope
+from .names import escaping_names, is_scope, mentioned_names, target_names, walk_scope
 from .syntax import Node, Transformer, assign, heading, runtime
-
-
-def _mentions(nodes: Sequence[Node]) -> list[str]:
-    return [node.id for root in nodes for node in gast.walk(root) if isinstance(node, gast.Name)]
 
 
 def _assigned_first(statements: Sequence[Node], given: set[str]) -> set[str]:
@@ -40,7 +36,7 @@ def _assigned_first(statements: Sequence[Node], given: set[str]) -> set[str]:
             stores = {name for target in statement.targets for name in target_names(target)}
             reads = {n.id for n in gast.walk(statement) if isinstance(n, gast.Name) and isinstance(n.ctx, gast.Load)}
             first |= stores - reads - seen
-        seen.update(_mentions([statement]))
+        seen.update(mentioned_names([statement]))
     return first
 
 
@@ -62,8 +58,7 @@ def _blocks(statements: Sequence[Node], taken: set[str]) -> Iterator[tuple[list[
 class MarkTemporaries(Transformer):
     def visit_FunctionDef(self, node: Node) -> Node:
         self.generic_visit(node)
-        shared = captured_names(node.body) | declared(node, gast.Global) | declared(node, gast.Nonlocal)
-        blocks = list(_blocks(node.body, shared))
+        blocks = list(_blocks(node.body, escaping_names(node)))
         outside = collections.Counter(each.id for each in walk_scope(node.body) if isinstance(each, gast.Name))
         for block, own, target in blocks:
             if own:

@@ -13,7 +13,7 @@ import gast
 from dy2static.ir.errors import ConversionError, Span
 
 from .names import bound_names, declared, parameter_names, target_names, walk_scope
-from .syntax import PREFIX, RUNTIME, Node, Transformer, at, cells, constant, declaration, heading, runtime_call
+from .syntax import PREFIX, RUNTIME, Node, Transformer, at, cells, constant, declaration, heading, load, runtime_call
 
 _COMPOUND = (gast.If, gast.For, gast.While, gast.Try, gast.TryStar, gast.With)
 
@@ -23,7 +23,6 @@ class _Scope:
     local: set[str]
     unsure: set[str] = field(default_factory=set)  # Locals that may be unbound when read.
     globals: set[str] = field(default_factory=set)
-    nonlocals: set[str] = field(default_factory=set)
     is_comprehension: bool = False
     is_lambda: bool = False
 
@@ -54,12 +53,12 @@ class ExposeVariables(Transformer):
             self._visit_defaults(node)
         global_names, nonlocals = declared(node, gast.Global), declared(node, gast.Nonlocal)
         local = (bound_names(node.body) | set(parameter_names(node))) - global_names - nonlocals
-        self.scopes.append(_Scope(local, _maybe_unbound(node), global_names, nonlocals))
+        self.scopes.append(_Scope(local, _maybe_unbound(node), global_names))
         node.body = self.visit_all(node.body)
         self.scopes.pop()
-        if stranded := bound_names(node.body) & (global_names | nonlocals):
+        if rebound := bound_names(node.body) & (global_names | nonlocals):
             raise ConversionError(
-                f"`{min(stranded)}` is global or nonlocal, and is bound by something other than an assignment.",
+                f"`{min(rebound)}` is global or nonlocal, and is bound by something other than an assignment.",
                 fix="Bind a local name, then assign it.",
                 at=Span(self.filename, node.lineno, node.name),
             )
@@ -113,7 +112,7 @@ class ExposeVariables(Transformer):
         node.type, node.body = node.type and self.visit(node.type), self.visit_all(node.body)
         return node
 
-    def _home(self, name: str) -> _Scope | str:
+    def _owner(self, name: str) -> _Scope | str:
         """The scope that owns a name, or else "globals" or "closure"."""
         for scope in reversed(self.scopes):
             if name in scope.globals:
@@ -123,24 +122,24 @@ class ExposeVariables(Transformer):
         return "closure" if name in self.free_names else "globals"
 
     def _namespace(self, name: str) -> Node:
-        return runtime_call("globals") if self._home(name) == "globals" else runtime_call("closure", cells([name]))
+        return runtime_call("globals") if self._owner(name) == "globals" else runtime_call("closure", cells([name]))
 
     def visit_Name(self, node: Node) -> Node:
         if node.id == RUNTIME or node.id.startswith(PREFIX):
             return node
-        home = self._home(node.id)
-        if isinstance(home, _Scope) and isinstance(node.ctx, gast.Load):
-            return at(node, runtime_call("bound", node, constant(node.id))) if node.id in home.unsure else node
-        if home is self.scopes[-1]:
+        owner = self._owner(node.id)
+        if isinstance(owner, _Scope) and isinstance(node.ctx, gast.Load):
+            return at(node, runtime_call("bound", node, constant(node.id))) if node.id in owner.unsure else node
+        if owner is self.scopes[-1]:
             return node
         return at(node, gast.Attribute(self._namespace(node.id), node.id, node.ctx))
 
     def visit_AugAssign(self, node: Node) -> Node:
         """`x += y` on a local becomes a plain assignment, so that its read can be checked."""
         target = node.target
-        if not isinstance(target, gast.Name) or self._home(target.id) is not self.scopes[-1]:
+        if not isinstance(target, gast.Name) or self._owner(target.id) is not self.scopes[-1]:
             return self.generic_visit(node)
-        operation = at(node, gast.BinOp(at(target, gast.Name(target.id, gast.Load(), None, None)), node.op, node.value))
+        operation = at(node, gast.BinOp(at(target, load(target.id)), node.op, node.value))
         operation.in_place = True
         return at(node, gast.Assign([target], self.visit(operation), None))
 

@@ -15,7 +15,7 @@ from dy2static.ir.program import Operation
 
 from ..graph import Graph, Wire
 from .reduce import is_short_sum
-from .registry import rule
+from .registry import rule, same_as
 
 
 def has_kernel(operation: Operation, opset: int) -> bool:
@@ -29,14 +29,8 @@ def _has_elements(operation: Operation, opset: int) -> bool:
     return has_kernel(operation, opset) and bool(sizes) and dims.is_static(sizes) and 0 not in sizes
 
 
-@rule(prim.softmax, when=has_kernel)
-def _softmax(g: Graph, operation: Operation, x: Wire, *, axis: int) -> Wire:
-    return g.op("Softmax", x, axis=axis)
-
-
-@rule(prim.relu, when=has_kernel)
-def _relu(g: Graph, operation: Operation, x: Wire) -> Wire:
-    return g.op("Relu", x)
+rule(prim.softmax, when=has_kernel)(same_as("Softmax"))
+rule(prim.relu, when=has_kernel)(same_as("Relu"))
 
 
 @rule(prim.leaky_relu, when=has_kernel)
@@ -109,7 +103,7 @@ def _conv2d_transpose(
 
 @rule(max_pool2d, when=has_kernel)
 def _max_pool2d(g: Graph, operation: Operation, x: Wire, *, size: Pair, stride: Pair, padding: Sides) -> Wire:
-    """`MaxPool` may skip a NaN, and give the lowest float for -inf. The mends use ops that every runtime has."""
+    """`MaxPool` may skip a NaN, and give the lowest float for -inf. The corrections use ops that every runtime has."""
     geometry: dict[str, Any] = {"kernel_shape": list(size), "strides": list(stride), "pads": list(padding)}
     wide = g.widen(x)
     peaks = g.op("Mul", g.op("MaxPool", g.op("Mul", wide, 0.5), **geometry), 2)  # The lowest float overflows.

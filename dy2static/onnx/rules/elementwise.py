@@ -10,7 +10,7 @@ from dy2static.ir.program import Operation
 from dy2static.ir.types import BOOL, INT64, DType
 
 from ..graph import Graph, Wire
-from .registry import rule
+from .registry import rule, same_as
 
 _SAME: dict[Op, str] = {
     ops.add: "Add",
@@ -35,9 +35,8 @@ _SAME: dict[Op, str] = {
 _LOGICAL: dict[Op, str] = {ops.bitwise_and: "And", ops.bitwise_or: "Or", ops.bitwise_xor: "Xor", ops.bitwise_not: "Not"}
 
 
-@rule(*_SAME)
-def _same(g: Graph, operation: Operation, *operands: Wire) -> Wire:
-    return g.op(_SAME[operation.op], *operands)
+for _op, _kind in _SAME.items():
+    rule(_op)(same_as(_kind))
 
 
 @rule(ops.identity, ops.detach, ops.watch, ops.replace_data, ops.as_size, ops.elementwise.barrier)
@@ -95,7 +94,7 @@ def _rounds_up(g: Graph, rest: Wire, y: Wire) -> Wire:
     return g.op("And", g.op("Not", g.op("Equal", rest, 0)), g.op("Xor", g.op("Less", rest, 0), g.op("Less", y, 0)))
 
 
-def _harmless_divisor(g: Graph, y: Wire) -> tuple[Wire, Wire | None]:
+def _safe_divisor(g: Graph, y: Wire) -> tuple[Wire, Wire | None]:
     """Integer division by 0 or -1 can trap. Gives `y` with 1 in their place, and where that is."""
     if _is_positive_constant(y):
         return y, None
@@ -111,7 +110,7 @@ def _remainder(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
         result = g.op("Where", _rounds_up(g, rest, y), g.op("Add", rest, y), rest)
         result = g.op("Mul", g.op("Abs", result), g.op("Sign", y))  # A zero has the divisor's sign too.
     else:
-        result = g.op("Mod", x, _harmless_divisor(g, y)[0])
+        result = g.op("Mod", x, _safe_divisor(g, y)[0])
     return g.cast(result, operation.result.dtype)
 
 
@@ -124,7 +123,7 @@ def _floor_divide(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
 def _floor_divide_integers(g: Graph, x: Wire, y: Wire) -> Wire:
     if y.shape == () and y.array == 1:  # As in every `range`.
         return x
-    divisor, traps = _harmless_divisor(g, y)
+    divisor, traps = _safe_divisor(g, y)
     truncated = g.op("Div", x, divisor)
     rest = g.op("Sub", x, g.op("Mul", truncated, divisor))
     floored = g.op("Sub", truncated, g.cast(_rounds_up(g, rest, divisor), x.dtype))

@@ -9,7 +9,7 @@ from dy2static.ir.types import INT64
 from ...export.flat import at_line
 from ..graph import Graph, Wire
 from .elementwise import any_of
-from .registry import rule
+from .registry import rule, same_as
 
 
 @rule(ops.check)
@@ -29,9 +29,7 @@ def _check_index(g: Graph, operation: Operation, index: Wire, size: Wire, *, wra
     return position
 
 
-@rule(ops.take)
-def _take(g: Graph, operation: Operation, x: Wire, index: Wire, *, axis: int) -> Wire:
-    return g.op("Gather", x, index, axis=axis)
+rule(ops.take)(same_as("Gather"))
 
 
 def scatter(g: Graph, x: Wire, index: Wire, update: Wire, axis: int, rank: int, accumulate: bool = False) -> Wire:
@@ -52,8 +50,8 @@ def _put(g: Graph, operation: Operation, x: Wire, index: Wire, update: Wire, *, 
     if not accumulate and count != 1:
         # ONNX does not say which of several writes to one position stays, so each writes the last one's value.
         g.require_opset(18)
-        nobody, writers = g.full(g.vector([g.size(x, axis)]), 0, INT64), g.op("Range", 0, length, 1)
-        last = g.op("ScatterElements", nobody, index, writers, reduction="max")
+        zeros, writers = g.full(g.vector([g.size(x, axis)]), 0, INT64), g.op("Range", 0, length, 1)
+        last = g.op("ScatterElements", zeros, index, writers, reduction="max")
         update = g.op("Gather", update, g.op("Gather", last, index), axis=axis)
     return scatter(g, x, index, update, axis, rank, accumulate)
 

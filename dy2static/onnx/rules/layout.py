@@ -11,9 +11,9 @@ from dy2static.ir.ops.sizes import Pattern
 from dy2static.ir.program import Operation
 from dy2static.ir.types import INT64, Array, DType
 
-from ..graph import Graph, Wire
+from ..graph import Graph, Sizes, Wire
 from .indexing import scatter
-from .registry import filled, rule
+from .registry import filled, rule, same_as
 
 _END = int(np.iinfo(INT64).max)
 
@@ -60,9 +60,7 @@ def _broadcast(g: Graph, operation: Operation, x: Wire, *sizes: Wire, shape: Pat
     return g.reshape(expanded, target) if may_shrink else expanded
 
 
-@rule(ops.concat_op)
-def _concat(g: Graph, operation: Operation, *parts: Wire, axis: int) -> Wire:
-    return g.op("Concat", *parts, axis=axis)
+rule(ops.concat_op)(same_as("Concat"))
 
 
 def _partial_axes(whole: Operation, part: Sequence[object], steps: Sequence[int]) -> list[int]:
@@ -82,14 +80,7 @@ def _stop(g: Graph, start: Wire | int, length: Wire | int, step: int) -> Wire | 
     return stop if step > 0 else g.op("Where", g.op("Less", stop, g.op("Min", start, 0)), -_END, stop)
 
 
-def _cut(
-    g: Graph,
-    x: Wire,
-    axes: Sequence[int],
-    starts: Sequence[Wire | int],
-    lengths: Sequence[Wire | int],
-    steps: Sequence[int],
-) -> Wire:
+def _cut(g: Graph, x: Wire, axes: Sequence[int], starts: Sizes, lengths: Sizes, steps: Sequence[int]) -> Wire:
     stops = [_stop(g, starts[axis], lengths[axis], steps[axis]) for axis in axes]
     columns = [starts[axis] for axis in axes], stops, axes, [steps[axis] for axis in axes]
     return g.op("Slice", x, *map(g.vector, columns)) if axes else x

@@ -10,12 +10,9 @@ from dy2static.ir.program import Operation
 from ...export.flat import at_line
 from ..graph import Graph, Wire
 from .indexing import scatter
-from .registry import filled, rule
+from .registry import filled, rule, same_as
 
-
-@rule(ops.matmul)
-def _matmul(g: Graph, operation: Operation, x: Wire, y: Wire) -> Wire:
-    return g.op("MatMul", x, y)
+rule(ops.matmul)(same_as("MatMul"))
 
 
 def _taps(g: Graph, window: Wire | int, count: Wire | int, stride: int, dilation: int) -> Wire:

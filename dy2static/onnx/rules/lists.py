@@ -95,9 +95,8 @@ def _unpack_column(g: Graph, elements: Wire, shapes: Wire) -> Wire:
 
 
 def new_list(g: Graph, element: Type) -> Listed:
-    return Listed(
-        [_empty(g, dtype) for dtype, _ in _cells(g, element)], g.constant([], BOOL) if g.masks_lists else None
-    )
+    columns = [_empty(g, dtype) for dtype, _ in _cells(g, element)]
+    return Listed(columns, g.constant([], BOOL) if g.masks_lists else None)
 
 
 def appended(g: Graph, items: Listed, type_: Type, value: Held) -> Listed:

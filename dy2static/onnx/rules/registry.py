@@ -35,5 +35,10 @@ def rule(*kinds: Op, when: Callable[[Operation, int], bool] = lambda operation, 
     return register
 
 
+def same_as(kind: str) -> Callable[..., Wire]:
+    """The rule for an op that ONNX has under this name, with the same operands and attributes."""
+    return lambda g, operation, *operands, **attributes: g.op(kind, *operands, **attributes)
+
+
 def filled(pattern: Pattern, operands: Iterator[Wire]) -> list[Wire | int]:
     return [next(operands) if entry is None else entry for entry in pattern]

@@ -1,4 +1,4 @@
-"""Functions that ONNX lacks, or that runtimes have only in float32. These are computed in float64."""
+"""Functions that ONNX lacks, or that runtimes compute well only in float32. These are computed in float64."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from ..graph import Graph, Wire
 from .registry import rule
 
 _ERF_STEP, _ERF_SATURATION = 1 / 128, 6.0
+# Their sum is pi. The first two have 33 bits, so their products with a count of half turns below `_FAR` are exact.
+_PI_PARTS = tuple(map(float.fromhex, ("0x1.921fb544p1", "0x1.0b4611a6p-33", "0x1.3198a2e037073p-68")))
+_FAR = 2.0**20
 
 
 @rule(ops.log1p)
@@ -85,3 +88,21 @@ def _erf(g: Graph, operation: Operation, x: Wire) -> Wire:
         area = g.op("Mul", g.op("Exp", g.op("Neg", g.op("Mul", t, t))), width)
         total = g.op("Add", total, g.op("Mul", area, weight / math.sqrt(math.pi)))
     return total
+
+
+@rule(ops.sin, ops.cos)
+def _sine(g: Graph, operation: Operation, x: Wire) -> Wire:
+    """Cody and Waite's reduction. In float64, onnxruntime's kernels have no correct digit near their zeros."""
+    is_sine = operation.op is ops.sin
+    plain = g.op("Sin" if is_sine else "Cos", x)
+    if x.dtype != FLOAT64:
+        return plain
+    shift = 0.0 if is_sine else 0.5
+    count = g.op("Round", g.op("Add", g.op("Div", x, math.pi), shift))
+    rest, half_turns = x, g.op("Sub", count, shift)
+    for part in _PI_PARTS:
+        rest = g.op("Sub", rest, g.op("Mul", half_turns, part))
+    sign = g.op("Sub", 1, g.op("Mul", g.op("Abs", g.op("Mod", count, 2, fmod=1)), 2))
+    size = g.op("Abs", x)
+    is_reduced = g.op("And", g.op("Less", 1, size), g.op("Less", size, _FAR))
+    return g.op("Where", is_reduced, g.op("Mul", g.op("Sin", rest), sign), plain)
