@@ -1,157 +1,32 @@
 """Layers, and what they are built from."""
 
-from . import functional, initializer, utils
-from .clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
-from .containers import LayerDict, LayerList, ParameterList, Sequential
+# ruff: noqa: F403
+from . import clip, containers, functional, initializer, layers, utils
+from .clip import *
+from .containers import *
 from .layer import Layer
-from .layers.activations import (
-    ELU,
-    GELU,
-    SELU,
-    Hardsigmoid,
-    Hardswish,
-    Hardtanh,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    Mish,
-    PReLU,
-    ReLU,
-    ReLU6,
-    Sigmoid,
-    Silu,
-    Softmax,
-    Softplus,
-    Swish,
-    Tanh,
-)
+from .layers.activations import *
 from .layers.attention import MultiHeadAttention
-from .layers.basic import Dropout, Dropout2D, Embedding, Flatten, Identity, Linear
-from .layers.cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
-from .layers.convolution import Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose
-from .layers.losses import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CosineSimilarity,
-    CrossEntropyLoss,
-    KLDivLoss,
-    L1Loss,
-    MSELoss,
-    NLLLoss,
-    SmoothL1Loss,
-)
-from .layers.normalization import (
-    BatchNorm,
-    BatchNorm1D,
-    BatchNorm2D,
-    GroupNorm,
-    InstanceNorm2D,
-    LayerNorm,
-    SyncBatchNorm,
-)
-from .layers.pooling import (
-    AdaptiveAvgPool1D,
-    AdaptiveAvgPool2D,
-    AdaptiveMaxPool1D,
-    AdaptiveMaxPool2D,
-    AvgPool1D,
-    AvgPool2D,
-    MaxPool1D,
-    MaxPool2D,
-)
-from .layers.recurrent import GRU, LSTM, RNN, BiRNN, SimpleRNN
-from .layers.resizing import Pad1D, Pad2D, PixelShuffle, Upsample, ZeroPad2D
-from .layers.transformer import (
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
+from .layers.basic import *
+from .layers.cells import *
+from .layers.convolution import *
+from .layers.losses import *
+from .layers.normalization import *
+from .layers.pooling import *
+from .layers.recurrent import *
+from .layers.resizing import *
+from .layers.transformer import *
 
-__all__ = [
-    "ELU",
-    "GELU",
-    "GRU",
-    "LSTM",
-    "RNN",
-    "SELU",
-    "AdaptiveAvgPool1D",
-    "AdaptiveAvgPool2D",
-    "AdaptiveMaxPool1D",
-    "AdaptiveMaxPool2D",
-    "AvgPool1D",
-    "AvgPool2D",
-    "BCELoss",
-    "BCEWithLogitsLoss",
-    "BatchNorm",
-    "BatchNorm1D",
-    "BatchNorm2D",
-    "BiRNN",
-    "ClipGradByGlobalNorm",
-    "ClipGradByNorm",
-    "ClipGradByValue",
-    "Conv1D",
-    "Conv1DTranspose",
-    "Conv2D",
-    "Conv2DTranspose",
-    "CosineSimilarity",
-    "CrossEntropyLoss",
-    "Dropout",
-    "Dropout2D",
-    "Embedding",
-    "Flatten",
-    "GRUCell",
-    "GroupNorm",
-    "Hardsigmoid",
-    "Hardswish",
-    "Hardtanh",
-    "Identity",
-    "InstanceNorm2D",
-    "KLDivLoss",
-    "L1Loss",
-    "LSTMCell",
-    "Layer",
-    "LayerDict",
-    "LayerList",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "LogSigmoid",
-    "LogSoftmax",
-    "MSELoss",
-    "MaxPool1D",
-    "MaxPool2D",
-    "Mish",
-    "MultiHeadAttention",
-    "NLLLoss",
-    "PReLU",
-    "Pad1D",
-    "Pad2D",
-    "ParameterList",
-    "PixelShuffle",
-    "RNNCellBase",
-    "ReLU",
-    "ReLU6",
-    "Sequential",
-    "Sigmoid",
-    "Silu",
-    "SimpleRNN",
-    "SimpleRNNCell",
-    "SmoothL1Loss",
-    "Softmax",
-    "Softplus",
-    "Swish",
-    "SyncBatchNorm",
-    "Tanh",
-    "Transformer",
-    "TransformerDecoder",
-    "TransformerDecoderLayer",
-    "TransformerEncoder",
-    "TransformerEncoderLayer",
-    "Upsample",
-    "ZeroPad2D",
-    "functional",
-    "initializer",
-    "utils",
-]
+__all__ = ["Layer", "MultiHeadAttention", "functional", "initializer", "utils"]
+__all__ += clip.__all__
+__all__ += containers.__all__
+__all__ += layers.activations.__all__
+__all__ += layers.basic.__all__
+__all__ += layers.cells.__all__
+__all__ += layers.convolution.__all__
+__all__ += layers.losses.__all__
+__all__ += layers.normalization.__all__
+__all__ += layers.pooling.__all__
+__all__ += layers.recurrent.__all__
+__all__ += layers.resizing.__all__
+__all__ += layers.transformer.__all__

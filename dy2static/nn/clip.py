@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from dy2static.ir.types import WIDENED
@@ -10,11 +10,18 @@ from dy2static.ir.types import WIDENED
 from ..tensor import creation, elementwise, manipulation, norms, reductions
 from ..tensor.box import Tensor
 
-ParamsGrads: TypeAlias = Sequence[tuple[Tensor, Any]]
+__all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 
 
-def _needs_clip(parameter: Tensor, grad: Any) -> bool:
+ParamsGrads: TypeAlias = Sequence[tuple[Tensor, Any]]  # A gradient may be None.
+
+
+def _needs_clip(parameter: Tensor, grad: Tensor | None) -> bool:
     return grad is not None and getattr(parameter, "need_clip", True)
+
+
+def _clip_each(params_grads: ParamsGrads, clip: Callable[[Tensor], Tensor]) -> ParamsGrads:
+    return [(each, clip(grad) if _needs_clip(each, grad) else grad) for each, grad in params_grads]
 
 
 def _positive(clip_norm: float) -> float:
@@ -23,7 +30,7 @@ def _positive(clip_norm: float) -> float:
     return float(clip_norm)
 
 
-def _widened(grad: Tensor) -> Any:
+def _widened(grad: Tensor) -> Tensor:
     """Squares of float16 gradients overflow early."""
     return grad.astype(WIDENED[grad.dtype]) if grad.dtype in WIDENED else grad
 
@@ -33,11 +40,11 @@ def _squared_norm(grad: Tensor) -> Tensor:
     return reductions.sum(wide * wide)
 
 
-def _shrinkage(squared_norm: Any, limit: float) -> Any:
+def _clip_scale(squared_norm: Any, limit: float) -> Tensor:
     return limit / elementwise.maximum(squared_norm**0.5, limit)
 
 
-def _scaled(grad: Tensor, scale: Any) -> Any:
+def _scaled(grad: Tensor, scale: Tensor) -> Tensor:
     scaled = _widened(grad) * scale
     return scaled if scaled.dtype == grad.dtype else scaled.astype(grad.dtype)
 
@@ -50,12 +57,12 @@ class ClipGradByGlobalNorm:
         self.clip_norm, self.group_name, self.auto_skip_clip = _positive(clip_norm), group_name, auto_skip_clip
 
     def __call__(self, params_grads: ParamsGrads) -> ParamsGrads:
-        squares: Any = 0.0
+        squares: Tensor | float = 0.0
         for parameter, grad in params_grads:
             if _needs_clip(parameter, grad):
                 squares = squares + _squared_norm(grad)
-        scale = _shrinkage(squares, self.clip_norm)
-        return [(each, _scaled(grad, scale) if _needs_clip(each, grad) else grad) for each, grad in params_grads]
+        scale = _clip_scale(squares, self.clip_norm)
+        return _clip_each(params_grads, lambda grad: _scaled(grad, scale))
 
 
 class ClipGradByNorm:
@@ -65,10 +72,7 @@ class ClipGradByNorm:
         self.clip_norm = _positive(clip_norm)
 
     def __call__(self, params_grads: ParamsGrads) -> ParamsGrads:
-        return [(each, self._clipped(grad) if _needs_clip(each, grad) else grad) for each, grad in params_grads]
-
-    def _clipped(self, grad: Tensor) -> Any:
-        return _scaled(grad, _shrinkage(_squared_norm(grad), self.clip_norm))
+        return _clip_each(params_grads, lambda grad: _scaled(grad, _clip_scale(_squared_norm(grad), self.clip_norm)))
 
 
 class ClipGradByValue:
@@ -80,10 +84,7 @@ class ClipGradByValue:
             raise ValueError(f"min must not exceed max, but got {self.min} and {self.max}")
 
     def __call__(self, params_grads: ParamsGrads) -> ParamsGrads:
-        return [
-            (each, elementwise.clip(grad, self.min, self.max) if _needs_clip(each, grad) else grad)
-            for each, grad in params_grads
-        ]
+        return _clip_each(params_grads, lambda grad: elementwise.clip(grad, self.min, self.max))
 
 
 def _with_gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:

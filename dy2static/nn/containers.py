@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from dy2static.ir.errors import user_error
 
 from .layer import Layer
 from .parameter import Parameter
+
+__all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
+
+
+NamedLayers: TypeAlias = "Mapping[str, Layer] | LayerDict | Iterable[tuple[str, Layer]]"
 
 
 class _Ordered(Layer):
@@ -64,7 +69,7 @@ class _Ordered(Layer):
         self._renumber(layers)
         return self
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int | str | slice) -> Any:
         if isinstance(index, str):
             return getattr(self, self._name_at(index))
         if isinstance(index, slice):
@@ -126,7 +131,7 @@ class Sequential(_Ordered):
 class LayerDict(Layer):
     """An ordered dict whose layers count as sublayers. Any text can be a key, even `keys` or `train`."""
 
-    def __init__(self, sublayers: Any = None) -> None:
+    def __init__(self, sublayers: NamedLayers | None = None) -> None:
         super().__init__()
         self._entries: dict[str, Layer] = {}
         self.update({} if sublayers is None else sublayers)
@@ -147,7 +152,7 @@ class LayerDict(Layer):
         else:
             super().__setattr__(name, value)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Layer:
         if name == "_entries" or name not in self._entries:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return self._entries[name]
@@ -185,7 +190,7 @@ class LayerDict(Layer):
     def clear(self) -> None:
         self._entries.clear()
 
-    def update(self, sublayers: Any) -> None:
+    def update(self, sublayers: NamedLayers) -> None:
         """Add the layers of a dict, or of (name, layer) pairs."""
         for name, sublayer in sublayers.items() if isinstance(sublayers, (Mapping, LayerDict)) else sublayers:
             self.add_sublayer(name, sublayer)
@@ -208,7 +213,7 @@ class ParameterList(Layer):
     def _items(self) -> list[Parameter]:
         return [getattr(self, str(position)) for position in range(self._count)]
 
-    def __getitem__(self, idx: Any) -> Any:
+    def __getitem__(self, idx: int | slice) -> Any:
         return self._items()[idx]
 
     def __setitem__(self, idx: int, param: Parameter) -> None:

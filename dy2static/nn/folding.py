@@ -63,7 +63,7 @@ def fold_batch_norm(layer: L, pairs: Iterable[tuple[str, str]] = ()) -> L:
     return folded
 
 
-def _checked(pair: Any) -> Any:
+def _checked(pair: tuple[str, str]) -> tuple[str, str]:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2 or not all(isinstance(path, str) for path in pair):
         raise user_error(TypeError, f"each of the pairs must be two names of sublayers, but got {pair!r}")
     return pair
@@ -72,9 +72,9 @@ def _checked(pair: Any) -> Any:
 def _named_slot(root: Layer, path: str) -> _Slot:
     layer = root
     for name in path.split("."):
-        slot, layer = _Slot(layer, name), getattr(layer, name, None)  # type: ignore[assignment]
-        if not isinstance(layer, Layer):
+        if not isinstance(child := getattr(layer, name, None), Layer):
             raise user_error(ValueError, f"there is no sublayer named {path!r}")
+        slot, layer = _Slot(layer, name), child
     return slot
 
 
@@ -96,14 +96,13 @@ def _obstacle(conv: Any, norm: Any) -> str | None:
         return "one of them has a hook"
     if _uses_batch_statistics(norm):
         return "it uses the statistics of each batch"
-    if conv._data_format.startswith("NC") != norm._data_format.startswith("NC") or conv._out_channels != len(
-        norm._mean
-    ):
+    same_format = conv._data_format.startswith("NC") == norm._data_format.startswith("NC")
+    if not same_format or conv._out_channels != len(norm._mean):
         return "their channels differ"
     return None
 
 
-def _uses_batch_statistics(norm: Any) -> Any:
+def _uses_batch_statistics(norm: BatchNorm | BatchNorm1D | BatchNorm2D) -> bool:
     if isinstance(norm, BatchNorm):
         return not norm._use_global_stats and (norm._trainable_statistics or (norm.training and not norm._is_test))
     return norm.training if norm._use_global_stats is None else not norm._use_global_stats

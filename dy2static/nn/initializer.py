@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..tensor import creation, random
 from ..tensor.box import Tensor
+from ..tensor.typing import DTypeLike, Operand
 from .truncated_normal import truncated_standard_normal
 
 __all__ = [
@@ -39,7 +41,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 class Initializer:
     """The base of initializers. A subclass defines `values(shape, dtype)`, or `__call__` to fill a tensor itself."""
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} defines neither `values` nor `__call__`")
 
     def __call__(self, param: Tensor, block: None = None) -> None:
@@ -54,17 +56,17 @@ class Constant(Initializer):
     def __init__(self, value: float = 0.0) -> None:
         self.value = value
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         return creation.full(shape, self.value, dtype)
 
 
 class Assign(Initializer):
     """The given array, list or tensor."""
 
-    def __init__(self, value: Any, name: str | None = None) -> None:
+    def __init__(self, value: Operand | Sequence[Any], name: str | None = None) -> None:
         self.value = value
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         reshaped: Tensor = creation.to_tensor(self.value, dtype).reshape(shape)
         return reshaped
 
@@ -77,7 +79,7 @@ class Uniform(Initializer):
             raise ValueError(f"low must not exceed high, but got {low} and {high}")
         self.low, self.high = low, high
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         return random.uniform(shape, dtype, self.low, self.high)
 
 
@@ -87,7 +89,7 @@ class Normal(Initializer):
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
         self.mean, self.std = mean, std
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         return random.randn(shape, dtype) * self.std + self.mean
 
 
@@ -101,7 +103,7 @@ class TruncatedNormal(Initializer):
             raise ValueError(f"a must be less than b and std positive, but got {a}, {b} and {std}")
         self.mean, self.std, self.a, self.b = mean, std, a, b
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         standard = truncated_standard_normal(shape, (self.a - self.mean) / self.std, (self.b - self.mean) / self.std)
         values: Tensor = (standard * self.std + self.mean).clip(self.a, self.b).astype(dtype)
         return values
@@ -121,7 +123,7 @@ class _Scaled(Initializer):
     def _std(self, fan_in: float, fan_out: float) -> float:
         raise NotImplementedError
 
-    def values(self, shape: list[int], dtype: Any) -> Tensor:
+    def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:
         std = self._std(*_fans(shape))
         limit = math.sqrt(3) * std
         return random.uniform(shape, dtype, -limit, limit) if self._is_uniform else random.randn(shape, dtype) * std

@@ -8,30 +8,34 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Self, SupportsInt, TypeVar
 
 from dy2static.ir.errors import user_error
 
 from ..core.tracer import is_building_by_hand, tracer
 from ..tensor.box import Tensor
 from ..tensor.dtypes import as_dtype
+from ..tensor.typing import DeviceLike, DTypeLike, Operand
 from . import layer_state, names
-from .layer_hooks import HookHandle, Hooks, call_with_hooks
-from .parameter import Parameter, create_parameter
+from .initializer import Initializer
+from .layer_hooks import Hook, Hooked, HookHandle, Hooks, call_with_hooks
+from .layer_state import UnmatchedKeys
+from .parameter import ParamAttrLike, Parameter, create_parameter
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
-class _Members(collections.OrderedDict[str, Any]):
+class _Members(collections.OrderedDict[str, T]):
     """A layer's members of one kind. Assigning to an entry assigns to the layer."""
 
-    def __init__(self, members: Iterable[tuple[str, Any]], assign: Callable[[str, Any], Any]) -> None:
+    def __init__(self, members: Iterable[tuple[str, T]], assign: Callable[[str, Any], T | None]) -> None:
         super().__init__()
         for name, member in members:
             super().__setitem__(name, member)
         self._assign = assign
 
-    def __setitem__(self, name: str, member: Any) -> None:
+    def __setitem__(self, name: str, member: T) -> None:
         self._assign(name, member)
         super().__setitem__(name, member)
 
@@ -45,7 +49,7 @@ class Layer:
 
     _derived: tuple[str, ...] = ()  # The attributes that a hook of ours computes before each call.
 
-    def __init__(self, name_scope: str | None = None, dtype: Any = None) -> None:
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike = None) -> None:
         self.training = True
         self._dtype = as_dtype(dtype).name
         self._full_name = names.unique(name_scope or names.snake_case(type(self).__name__))
@@ -63,14 +67,12 @@ class Layer:
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward")
 
-    def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self: Hooked[P, T], /, *inputs: P.args, **kwargs: P.kwargs) -> T:
         if self._forward_pre_hooks or self._forward_post_hooks:
             return call_with_hooks(self, inputs, kwargs)
         return self.forward(*inputs, **kwargs)
 
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
+    def register_forward_pre_hook(self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False) -> HookHandle:
         """Call `hook(layer, inputs)` before `forward`; what it returns, unless None, replaces the inputs.
 
         With `with_kwargs` it is `hook(layer, inputs, kwargs)`, and returns both.
@@ -78,7 +80,7 @@ class Layer:
         return HookHandle(self._forward_pre_hooks, hook, prepend, with_kwargs)
 
     def register_forward_post_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> HookHandle:
         """Call `hook(layer, inputs, output)` after `forward`; what it returns, unless None, replaces the output.
 
@@ -106,12 +108,12 @@ class Layer:
 
     def create_parameter(
         self,
-        shape: Any,
-        attr: Any = None,
-        dtype: Any = None,
+        shape: Iterable[SupportsInt],
+        attr: ParamAttrLike = None,
+        dtype: DTypeLike = None,
         is_bias: bool = False,
-        default_initializer: Any = None,
-        device: Any = None,
+        default_initializer: Initializer | None = None,
+        device: DeviceLike | None = None,
     ) -> Any:
         """A new parameter, or None if `attr` is False. It belongs to the layer once it is an attribute."""
         if attr is False:
@@ -119,9 +121,8 @@ class Layer:
         kind = "b" if is_bias else "w"
         name = f"{self._full_name}.{kind}_{self._parameter_counts[kind]}"
         self._parameter_counts[kind] += 1
-        made = create_parameter(
-            shape, self._dtype if dtype is None else dtype, name, attr, is_bias, default_initializer
-        )
+        dtype = self._dtype if dtype is None else dtype
+        made = create_parameter(shape, dtype, name, attr, is_bias, default_initializer)
         if device is not None:
             made._move(device)
         return made
@@ -170,7 +171,7 @@ class Layer:
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
         """The layers directly below this one, once each, with their names."""
-        return iter(_once_each(self._own_layers()))
+        return iter(_unique(self._own_layers()))
 
     def children(self) -> Iterator[Layer]:
         """The layers directly below this one."""
@@ -208,7 +209,7 @@ class Layer:
     ) -> list[tuple[str, T]]:
         layers = self.named_sublayers(prefix, True, None, once) if deep else [(prefix, self)]
         found = [(_joined(path, name), member) for path, layer in layers for name, member in own(layer)]
-        return _once_each(found) if once else found
+        return _unique(found) if once else found
 
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
@@ -262,9 +263,7 @@ class Layer:
             state[structured_name_prefix + name] = tensor
         return state
 
-    def set_state_dict(
-        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
-    ) -> tuple[list[str], list[str]]:
+    def set_state_dict(self, state_dict: Mapping[str, Operand], use_structured_name: bool = True) -> UnmatchedKeys:
         """Load values by name; warn of missing ones, and return the missing and the surplus names.
 
         A value of the wrong shape or dtype, or two different ones for a tied tensor, raise `ValueError`, and
@@ -277,7 +276,7 @@ class Layer:
 
     set_dict = load_dict = set_state_dict
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
+    def load_state_dict(self, state_dict: Mapping[str, Operand], strict: bool = True) -> UnmatchedKeys:
         """`set_state_dict`, but with `strict` a missing or surplus name raises too."""
         return layer_state.load(list(self.state_dict().items()), state_dict, strict)
 
@@ -287,7 +286,11 @@ class Layer:
             parameter.clear_gradient(set_to_zero)
 
     def to(
-        self, device: Any = None, dtype: Any = None, blocking: bool | None = None, non_blocking: bool | None = None
+        self,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike = None,
+        blocking: bool | None = None,
+        non_blocking: bool | None = None,
     ) -> Self:
         """Move the parameters and buffers in place to a device, and cast the floating-point ones.
 
@@ -302,7 +305,7 @@ class Layer:
                 layer._dtype = as_dtype(dtype).name
         return self
 
-    def astype(self, dtype: Any = None) -> Self:
+    def astype(self, dtype: DTypeLike = None) -> Self:
         """Cast the floating-point parameters and buffers in place."""
         return self.to(dtype=dtype)
 
@@ -324,7 +327,7 @@ def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _once_each(named: list[tuple[str, T]]) -> list[tuple[str, T]]:
+def _unique(named: list[tuple[str, T]]) -> list[tuple[str, T]]:
     first_names: dict[T, str] = {}
     for name, member in named:
         first_names.setdefault(member, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dy2static.ir.errors import user_error, user_location
 
 from ..tensor.box import Tensor
 from ..tensor.creation import to_tensor
+from ..tensor.typing import Operand
 
 _MOST_LISTED = 8
 
@@ -30,7 +31,9 @@ def _are_equal(a: Tensor, b: Tensor) -> bool:
     return bool(np.array_equal(a.numpy(), b.numpy(), equal_nan=True))
 
 
-def _conflicts(pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor], state: Mapping[str, Any]) -> list[str]:
+def _conflicts(
+    pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor], state: Mapping[str, Operand]
+) -> list[str]:
     """The names that lead to one tensor, and were given different values."""
     first_names: dict[Tensor, str] = {}
     found = []
@@ -41,7 +44,7 @@ def _conflicts(pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor],
     return found
 
 
-def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, Any], strict: bool) -> UnmatchedKeys:
+def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, Operand], strict: bool) -> UnmatchedKeys:
     """Everything is checked before anything is written. In `own`, a name or a tensor may occur twice."""
     if not hasattr(state, "items"):
         raise user_error(TypeError, f"expected a dict of tensors by name, but got {type(state).__name__}")
@@ -51,16 +54,16 @@ def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, Any], strict: bo
     pairs = [(name, tensor) for name, tensor in own if name in given]
     loaded = {tensor: given[name] for name, tensor in pairs}
     unset = [name for name, tensor in own if tensor not in loaded]  # A shared tensor needs only one of its names.
-    misfits = [
+    mismatches = [
         f"{name} is {tensor.dtype}{tensor.shape} but got {given[name].dtype}{given[name].shape}"
         for name, tensor in pairs
         if (given[name].shape, given[name].dtype) != (tensor.shape, tensor.dtype)
     ]
     ambiguous = [name for name, tensor in pairs if names[name] is not tensor]
-    conflicts = [] if misfits else _conflicts(pairs, given, state)
-    if misfits or ambiguous or conflicts or (strict and (unset or surplus)):
+    conflicts = [] if mismatches else _conflicts(pairs, given, state)
+    if mismatches or ambiguous or conflicts or (strict and (unset or surplus)):
         faults = {
-            "do not fit": misfits,
+            "do not fit": mismatches,
             "one tied tensor, but different values": conflicts,
             "the name of several parameters": ambiguous,
             "missing": unset,

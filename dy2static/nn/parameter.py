@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, SupportsInt, TypeAlias
 
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import DType
 
 from ..core.eager.cuts import off_tape
 from ..core.tracer import is_building_by_hand
+from ..regularizer import WeightDecayRegularizer
 from ..tensor import creation
 from ..tensor.box import Tensor, made_eagerly
 from ..tensor.dtypes import as_dtype
+from ..tensor.typing import DTypeLike
 from . import names
 from .initializer import Constant, Initializer, XavierUniform
 
@@ -27,7 +30,7 @@ class Parameter(Tensor):
     name = ""
     _has_given_name = False  # Any other is numbered as parameters are made, and means nothing in another process.
     optimize_attr: Mapping[str, float] = MappingProxyType({"learning_rate": 1.0})
-    regularizer: Any = None
+    regularizer: WeightDecayRegularizer | float | None = None
     need_clip = True
 
     @property
@@ -72,7 +75,11 @@ class ParamAttr:
             raise user_error(TypeError, f"a parameter's name must be text, but got {type(self.name).__name__}")
 
 
-def as_settings(attr: Any) -> ParamAttr:
+# False asks for no parameter at all.
+ParamAttrLike: TypeAlias = ParamAttr | str | Initializer | WeightDecayRegularizer | bool | None
+
+
+def as_settings(attr: ParamAttrLike) -> ParamAttr:
     """A `ParamAttr`, from one or from its name, initializer or regularizer alone."""
     if isinstance(attr, ParamAttr):
         return attr
@@ -88,10 +95,10 @@ def as_settings(attr: Any) -> ParamAttr:
 
 
 def create_parameter(
-    shape: Any,
-    dtype: Any,
+    shape: Iterable[SupportsInt],
+    dtype: DTypeLike,
     name: str | None = None,
-    attr: Any = None,
+    attr: ParamAttrLike = None,
     is_bias: bool = False,
     default_initializer: Initializer | None = None,
 ) -> Parameter:
@@ -104,13 +111,12 @@ def create_parameter(
     return as_parameter(_starting_values(initializer, shape, dtype), settings, name, is_bias)
 
 
-def _starting_values(initializer: Any, shape: Any, dtype: Any) -> Tensor:
+def _starting_values(initializer: Initializer, shape: Iterable[SupportsInt], dtype: DType) -> Tensor:
     sizes = [int(size) for size in shape]
     if type(initializer).__call__ is Initializer.__call__:
-        values: Tensor = initializer.values(sizes, dtype)
-    else:  # The user's own, which fills a tensor in place.
-        values = creation.zeros(sizes, dtype)
-        initializer(values, None)
+        return initializer.values(sizes, dtype)
+    values = creation.zeros(sizes, dtype)
+    initializer(values, None)  # The user's own, which fills a tensor in place.
     return values
 
 

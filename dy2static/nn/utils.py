@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir.errors import user_error
 
 from ..tensor import elementwise, reductions
@@ -24,11 +22,11 @@ class _WeightNorm:
     def __init__(self, name: str, axes: list[int]) -> None:
         self.name, self.axes = name, axes
 
-    def lengths(self, direction: Tensor) -> Any:
+    def lengths(self, direction: Tensor) -> Tensor:
         squares = direction * direction
         return elementwise.sqrt((reductions.sum(squares, self.axes, keepdim=True) if self.axes else squares) + _EPSILON)
 
-    def __call__(self, layer: Layer, inputs: Any) -> None:
+    def __call__(self, layer: Layer, inputs: tuple[Tensor, ...]) -> None:
         length, direction = getattr(layer, f"{self.name}_g"), getattr(layer, f"{self.name}_v")
         norms = self.lengths(direction)
         setattr(layer, self.name, direction * (length.reshape(norms.shape) / norms))

@@ -1,115 +1,27 @@
 """The functions that layers are made of."""
 
+# ruff: noqa: F403
 from ...tensor.elementwise import tanh
-from .activations import (
-    elu,
-    gelu,
-    glu,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    swish,
-)
+from . import activations, classification, common, convolution, losses, normalization, pooling, resampling, similarity
+from .activations import *
 from .attention import scaled_dot_product_attention
-from .classification import cross_entropy, label_smooth, nll_loss, softmax_with_cross_entropy
-from .common import dropout, dropout2d, embedding, linear, one_hot, sequence_mask
-from .convolution import conv1d, conv1d_transpose, conv2d, conv2d_transpose
-from .losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    smooth_l1_loss,
-    square_error_cost,
-)
-from .normalization import batch_norm, group_norm, instance_norm, layer_norm
+from .classification import *
+from .common import *
+from .convolution import *
+from .losses import *
+from .normalization import *
 from .padding import pad
-from .pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    avg_pool1d,
-    avg_pool2d,
-    max_pool1d,
-    max_pool2d,
-)
-from .resampling import interpolate, pixel_shuffle, unfold, upsample
-from .similarity import cosine_similarity, normalize
+from .pooling import *
+from .resampling import *
+from .similarity import *
 
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "batch_norm",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "conv1d",
-    "conv1d_transpose",
-    "conv2d",
-    "conv2d_transpose",
-    "cosine_similarity",
-    "cross_entropy",
-    "dropout",
-    "dropout2d",
-    "elu",
-    "embedding",
-    "gelu",
-    "glu",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "instance_norm",
-    "interpolate",
-    "kl_div",
-    "l1_loss",
-    "label_smooth",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_sigmoid",
-    "log_softmax",
-    "max_pool1d",
-    "max_pool2d",
-    "mish",
-    "mse_loss",
-    "nll_loss",
-    "normalize",
-    "one_hot",
-    "pad",
-    "pixel_shuffle",
-    "prelu",
-    "relu",
-    "relu6",
-    "scaled_dot_product_attention",
-    "selu",
-    "sequence_mask",
-    "sigmoid",
-    "silu",
-    "smooth_l1_loss",
-    "softmax",
-    "softmax_with_cross_entropy",
-    "softplus",
-    "square_error_cost",
-    "swish",
-    "tanh",
-    "unfold",
-    "upsample",
-]
+__all__ = ["pad", "scaled_dot_product_attention", "tanh"]
+__all__ += activations.__all__
+__all__ += classification.__all__
+__all__ += common.__all__
+__all__ += convolution.__all__
+__all__ += losses.__all__
+__all__ += normalization.__all__
+__all__ += pooling.__all__
+__all__ += resampling.__all__
+__all__ += similarity.__all__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
@@ -12,7 +12,12 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.prim.padding import Margin
 from dy2static.ir.types import FLOAT32
 
+from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, read, wrap
+from ...tensor.typing import Operand, Real
+from .typing import Padding
+
+T = TypeVar("T")
 
 _FORMATS = {3: ("NCL", "NLC", "NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
@@ -24,7 +29,7 @@ def floating(x: Tensor, name: str = "x") -> Value:
     return value
 
 
-def choice(given: Any, name: str, options: Collection[Any]) -> Any:
+def choice(given: T, name: str, options: Collection[T]) -> T:
     if given not in options:
         raise user_error(ValueError, f"`{name}` must be one of {', '.join(map(str, options))}, but got {given!r}")
     return given
@@ -34,14 +39,19 @@ def unsupported(what: str) -> Exception:
     return user_error(NotImplementedError, f"{what} is not supported")
 
 
-def delivered(result: Tensor, out: Tensor | None) -> Tensor:
+def require_sizes(found: Sequence[Size], expected: Sequence[Size], message: str) -> None:
+    """Raise `ValueError` unless the sizes are equal in pairs. `message` has a `{}` for each of a pair."""
+    for both in zip(found, expected, strict=True):
+        ops.require(ops.same_size(*both), ValueError, message, *both)
+
+
+def written_to(result: Tensor, out: Tensor | None) -> Tensor:
     """`result`, written into `out` if there is one."""
     if out is None:
         return result
     if (out.ndim, out.dtype) != (result.ndim, result.dtype):
         raise user_error(ValueError, f"`out` must be {result.dtype} of rank {result.ndim}, like the result")
-    for both in zip(read(out).sizes, read(result).sizes, strict=True):
-        ops.require(ops.same_size(*both), ValueError, "`out` has size {} where the result has {}", *both)
+    require_sizes(read(out).sizes, read(result).sizes, "`out` has size {} where the result has {}")
     out[...] = result
     return out
 
@@ -55,10 +65,7 @@ def channel_axis(data_format: str, rank: int) -> int:
 def per_channel(vector: Tensor, name: str, x: Value, axis: int) -> Value:
     """One number for each channel of `x`, shaped to broadcast against it."""
     value, channels = read(vector, name), x.size(axis)
-    count = ops.size_product(value.sizes)
-    ops.require(
-        ops.same_size(count, channels), ValueError, f"`{name}` has {{}} elements for {{}} channels", count, channels
-    )
+    require_sizes([ops.size_product(value.sizes)], [channels], f"`{name}` has {{}} elements for {{}} channels")
     return ops.reshape(value, [channels, *[1] * (x.rank - axis - 1)])
 
 
@@ -87,12 +94,24 @@ class Layout:
         return wrap(ops.move_axis(value, 1, self.rank - 1) if self.channels_last else value)
 
 
-def per_axis(given: Any, count: int, name: str, least: int = 1) -> tuple[Any, ...]:
+def per_axis(given: Any, count: int, name: str, least: int = 1) -> tuple[int, ...]:
     """One integer for each of `count` axes, from one for all or one for each."""
     entries = list(given) if isinstance(given, (list, tuple)) else [given]
     if len(entries) not in (1, count) or not all(_is_at_least(entry, least) for entry in entries):
         raise user_error(ValueError, f"`{name}` must be 1 or {count} integers of at least {least}, but got {given!r}")
     return tuple(map(int, entries * (count // len(entries))))
+
+
+def for_each_axis(given: Operand | Sequence[Real | None] | None, count: int, name: str) -> list[Any]:
+    """Like `per_axis`, for entries that may be traced or not be integers."""
+    entries = as_list(given)
+    if len(entries) not in (1, count):
+        raise user_error(ValueError, f"`{name}` needs 1 or {count} entries, but has {len(entries)}")
+    return entries * (count // len(entries))
+
+
+def clamped(index: Value, extent: Size) -> Value:
+    return ops.minimum(ops.maximum(index, index.like(0)), ops.as_index(extent - 1))
 
 
 def _is_at_least(entry: Any, least: int) -> bool:
@@ -101,12 +120,12 @@ def _is_at_least(entry: Any, least: int) -> bool:
     return isinstance(entry, numbers.Integral) and int(entry) >= least
 
 
-def is_same(padding: Any) -> bool:
+def is_same(padding: Padding) -> bool:
     return isinstance(padding, str) and padding.upper() == "SAME"
 
 
 def margins_of(
-    padding: Any, layout: Layout, extents: Sequence[Size], window: Sequence[int], stride: Sequence[int]
+    padding: Padding, layout: Layout, extents: Sequence[Size], window: Sequence[int], stride: Sequence[int]
 ) -> list[Margin]:
     """What goes before and after each spatial axis, from any of the ways to write padding."""
     count = len(extents)
@@ -119,7 +138,7 @@ def margins_of(
     if isinstance(padding, str):
         choice(padding.upper(), "padding", ("SAME", "VALID"))
         return [(0, 0)] * count
-    entries = list(padding) if isinstance(padding, (list, tuple)) else [padding]
+    entries: list[Any] = list(padding) if isinstance(padding, (list, tuple)) else [padding]
     if len(entries) == count + 2 and all(isinstance(entry, (list, tuple)) for entry in entries):
         others = [*entries.pop(-1 if layout.channels_last else 1), *entries.pop(0)]
         if any(others):
@@ -140,7 +159,7 @@ def from_image(value: Value, layout: Layout) -> Tensor:
     return layout.wrap(value if layout.rank == 4 else ops.squeeze(value, [2]))
 
 
-def with_rows(entries: Sequence[Any], neutral: Any) -> tuple[Any, Any]:
+def with_rows(entries: Sequence[T], neutral: T) -> tuple[T, T]:
     """The settings of a sequence's axis, or an image's two, as those of an image."""
     *_, rows, columns = neutral, *entries
     return rows, columns

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
@@ -12,6 +11,7 @@ from dy2static.ir.errors import user_error
 from ...tensor.arguments import fill_value
 from ...tensor.box import Tensor, read, wrap
 from ...tensor.linalg import matmul
+from ...tensor.typing import Real
 from .activations import softmax
 from .arguments import floating, unsupported
 from .common import dropout
@@ -26,7 +26,7 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     training: bool = True,
     backend: str | None = None,
-    scale: Any = None,
+    scale: Real | None = None,
     enable_gqa: bool = True,
     name: str | None = None,
 ) -> Tensor:
@@ -56,15 +56,13 @@ def scaled_dot_product_attention(
     return wrap(ops.move_axis(read(matmul(weights, wrap(v))), last - 2, last - 1))
 
 
-def _scale(scale: Any, q: Value) -> Value:
+def _scale(scale: Real | None, q: Value) -> Value:
     if scale is not None:
         return fill_value(scale, q.dtype)
     features = q.size(-1)
-    return (
-        q.like(max(features, 1) ** -0.5)
-        if isinstance(features, int)
-        else 1 / ops.sqrt(ops.cast(ops.maximum(features, features.like(1)), q.dtype))
-    )
+    if isinstance(features, int):
+        return q.like(max(features, 1) ** -0.5)
+    return 1 / ops.sqrt(ops.cast(ops.maximum(features, features.like(1)), q.dtype))
 
 
 def _for_each_head(x: Value, heads: Size, may_share: bool) -> Value:

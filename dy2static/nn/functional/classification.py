@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from dy2static.ir import ops, prim
@@ -12,8 +13,10 @@ from dy2static.ir.types import INT64
 from ...tensor.arguments import as_axis
 from ...tensor.box import Tensor, read, wrap
 from .activations import softmax
-from .arguments import choice, floating
+from .arguments import choice, floating, require_sizes
 from .losses import REDUCTIONS, reduced
+
+__all__ = ["cross_entropy", "label_smooth", "nll_loss", "softmax_with_cross_entropy"]
 
 
 class _Rows:
@@ -35,16 +38,14 @@ class _Rows:
     def _class_weights(self, weights: Value) -> Value:
         if weights.rank != 1:
             raise user_error(ValueError, f"the weight must be a vector, but has shape {list(weights.shape)}")
-        counts = weights.size(0), self.classes
-        ops.require(ops.same_size(*counts), ValueError, "there are {} weights for {} classes", *counts)
+        require_sizes(weights.sizes, [self.classes], "there are {} weights for {} classes")
         return ops.reshape(weights, [self.classes])
 
     def _require_sizes(self, label: Value, sizes: list[Size]) -> None:
         if label.rank != len(sizes):
             shapes = f"shape {list(label.shape)} do not fit logits of shape {list(self.scores.shape)}"
             raise user_error(ValueError, f"labels of {shapes}")
-        for both in zip(label.sizes, sizes, strict=True):
-            ops.require(ops.same_size(*both), ValueError, "the labels have size {} where the logits have {}", *both)
+        require_sizes(label.sizes, sizes, "the labels have size {} where the logits have {}")
 
     def indices(self, label: Value, ignore_index: int) -> tuple[Value, Value]:
         """Columns of each row's class, 0 if it is ignored, and of whether it counts."""
@@ -54,31 +55,31 @@ class _Rows:
             label = ops.squeeze(label, [self.axis])
         self._require_sizes(label, self.outer)
         column = ops.reshape(ops.cast(label, INT64), [self.count, 1])
-        counted = column.differs(int(ignore_index))
-        return ops.checked_index(ops.where(counted, column, 0), self.classes, wrap=False), counted
+        mask = column.differs(int(ignore_index))
+        return ops.checked_index(ops.where(mask, column, 0), self.classes, wrap=False), mask
 
     def distributions(self, label: Value) -> Value:
         self._require_sizes(label, list(self.scores.sizes))
         return self._as_table(ops.cast(label, self.scores.dtype))
 
-    def shares(self, index: Value) -> Value | None:
+    def row_weights(self, index: Value) -> Value | None:
         return None if self.weights is None else ops.take(self.weights, index, axis=0)
 
     def kept_sizes(self) -> list[Size]:
         return [1 if axis == self.axis else size for axis, size in enumerate(self.scores.sizes)]
 
 
-def _summary(
-    losses: Value, shares: Value | None, counted: Value | None, sizes: Any, reduction: str, counts_ignored: bool
+def _reduce_rows(
+    losses: Value, weights: Value | None, mask: Value | None, sizes: Sequence[Size], reduction: str, counts_all: bool
 ) -> Tensor:
-    """Reduce a column of losses. The mean divides by the shares of the rows that count."""
+    """Reduce a column of losses. The mean divides by the weights of the rows that count."""
     choice(reduction, "reduction", REDUCTIONS)
-    losses = losses if shares is None else losses * shares
-    losses = losses if counted is None else ops.where(counted, losses, 0)
-    if reduction != "mean" or (shares is None and counts_ignored):
+    losses = losses if weights is None else losses * weights
+    losses = losses if mask is None else ops.where(mask, losses, 0)
+    if reduction != "mean" or (weights is None and counts_all):
         return reduced(wrap(ops.reshape(losses, sizes) if reduction == "none" else losses), reduction)
-    shares = losses.like(1) if shares is None else shares
-    total = ops.reduce_sum.over(shares if counted is None else ops.where(counted, shares, 0))
+    weights = losses.like(1) if weights is None else weights
+    total = ops.reduce_sum.over(weights if mask is None else ops.where(mask, weights, 0))
     return wrap(ops.reduce_sum.over(losses) / ops.where(total.equals(0), 1, total))
 
 
@@ -107,12 +108,12 @@ def cross_entropy(
     if soft_label or (label_smoothing and target.dtype.kind == "f"):
         if ignore_index >= 0:
             raise user_error(ValueError, "soft labels have no index to ignore")
-        wanted, counted = rows.distributions(target), None
+        wanted, mask = rows.distributions(target), None
     else:
-        index, counted = rows.indices(target, ignore_index)
+        index, mask = rows.indices(target, ignore_index)
         if not label_smoothing:
             losses = (prim.softmax_cross_entropy if use_softmax else prim.cross_entropy2)(rows.table, index)
-            return _summary(losses, rows.shares(index), counted, target.sizes, reduction, ignore_index < 0)
+            return _reduce_rows(losses, rows.row_weights(index), mask, target.sizes, reduction, ignore_index < 0)
         wanted = ops.cast(index.equals(ops.arange(rows.classes)), rows.table.dtype)
     if label_smoothing:
         wanted = read(label_smooth(wrap(wanted), epsilon=label_smoothing))
@@ -121,8 +122,8 @@ def cross_entropy(
     else:  # A class that both rule out adds nothing, where 0 * log(0) would be NaN.
         logs = ops.log(ops.where(rows.table.equals(0) & wanted.equals(0), 1, rows.table))
     losses = -ops.reduce_sum.over(wanted * logs, [1], keepdim=True)
-    shares = None if rows.weights is None else ops.reduce_sum.over(wanted * rows.weights, [1], keepdim=True)
-    return _summary(losses, shares, counted, rows.kept_sizes(), reduction, ignore_index < 0)
+    weights = None if rows.weights is None else ops.reduce_sum.over(wanted * rows.weights, [1], keepdim=True)
+    return _reduce_rows(losses, weights, mask, rows.kept_sizes(), reduction, ignore_index < 0)
 
 
 def softmax_with_cross_entropy(
@@ -153,9 +154,9 @@ def nll_loss(
     The mean is over the labels that are not `ignore_index`, weighted by their class's `weight`.
     """
     rows = _Rows(input, 1, weight)
-    index, counted = rows.indices(read(label, "label"), ignore_index)
+    index, mask = rows.indices(read(label, "label"), ignore_index)
     losses = -prim.take_along_axis(rows.table, index, 1)
-    return _summary(losses, rows.shares(index), counted, rows.outer, reduction, counts_ignored=False)
+    return _reduce_rows(losses, rows.row_weights(index), mask, rows.outer, reduction, counts_all=False)
 
 
 def label_smooth(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
@@ -16,7 +14,10 @@ from ...tensor.dtypes import as_dtype, get_default
 from ...tensor.linalg import matmul
 from ...tensor.norms import vector_norm
 from ...tensor.random import unit_uniform
-from .arguments import Layout, choice, delivered, floating, unsupported
+from ...tensor.typing import Axes, DTypeLike, Integer
+from .arguments import Layout, choice, floating, unsupported, written_to
+
+__all__ = ["dropout", "dropout2d", "embedding", "linear", "one_hot", "sequence_mask"]
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
@@ -68,7 +69,7 @@ def _read_counts(index: Value, table: Value) -> Value:
     return ops.put(ops.full([rows, 1], 0, INT64), places, ones, axis=0, accumulate=True)
 
 
-def one_hot(x: Tensor, num_classes: Any = -1, name: str | None = None) -> Tensor:
+def one_hot(x: Tensor, num_classes: Integer = -1, name: str | None = None) -> Tensor:
     """A new last axis that is 1 at each index and 0 elsewhere. By default it just holds the largest index."""
     is_default = isinstance(num_classes, int) and num_classes == -1
     index, classes = read(x), as_length(x.max() + 1 if is_default else num_classes)
@@ -76,7 +77,9 @@ def one_hot(x: Tensor, num_classes: Any = -1, name: str | None = None) -> Tensor
     return wrap(ops.cast(column.equals(ops.arange(classes)), get_default()))
 
 
-def sequence_mask(x: Tensor, maxlen: Any = None, dtype: Any = "int64", name: str | None = None) -> Tensor:
+def sequence_mask(
+    x: Tensor, maxlen: Integer | None = None, dtype: DTypeLike = "int64", name: str | None = None
+) -> Tensor:
     """A new last axis of size `maxlen`, by default the largest of the lengths `x`, that is 1 before each length."""
     lengths = ops.cast(read(x), INT64)
     places = ops.arange(as_length(wrap(lengths).max() if maxlen is None else maxlen))
@@ -86,7 +89,7 @@ def sequence_mask(x: Tensor, maxlen: Any = None, dtype: Any = "int64", name: str
 def dropout(
     x: Tensor,
     p: float = 0.5,
-    axis: Any = None,
+    axis: Axes = None,
     training: bool = True,
     inplace: bool = False,
     mode: str = "upscale_in_train",
@@ -103,7 +106,7 @@ def dropout(
         axes = as_axes(axis, value.rank)
         keep = unit_uniform([size if i in axes else 1 for i, size in enumerate(value.sizes)], FLOAT32) >= p
         result = prim.dropout(value, keep, scale=1 / (1 - p) if upscales and p < 1 else 1.0)
-    return delivered(wrap(result), x if inplace else None)
+    return written_to(wrap(result), x if inplace else None)
 
 
 def dropout2d(

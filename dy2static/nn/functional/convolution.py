@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import TypeAlias
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
@@ -14,24 +15,29 @@ from dy2static.ir.prim.padding import Margin, is_zero, padded
 from ...core.indexing import as_size
 from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, read
-from .arguments import Layout, as_image, floating, from_image, is_same, margins_of, per_axis, with_rows
+from ...tensor.typing import ShapeLike
+from .arguments import Layout, as_image, floating, from_image, is_same, margins_of, per_axis, require_sizes, with_rows
 from .padding import extended
+from .typing import Geometry, Padding, PerAxis
+
+__all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose"]
+
+
+Extra: TypeAlias = tuple[PerAxis, ShapeLike | None]  # `output_padding` and `output_size`.
 
 
 class _Convolution:
-    """The operands and the geometry, as those of images."""
+    """The operands and the geometry of a convolution, as those of images."""
 
-    def __init__(
-        self, x: Tensor, weight: Tensor, layout: Layout, stride: Any, padding: Any, dilation: Any, groups: int
-    ) -> None:
+    def __init__(self, x: Tensor, weight: Tensor, layout: Layout, geometry: Geometry) -> None:
+        stride, padding, dilation, groups = geometry
         value, filters, count = layout.read(x), floating(weight, "weight"), layout.rank - 2
         if filters.rank != value.rank or groups < 1:
             shapes = f"{list(read(x).shape)} and {list(filters.shape)}"
             raise user_error(ValueError, f"cannot convolve shapes {shapes} in {groups} groups")
-        ops.require(
-            ops.same_size(filters.size(0) % groups, 0), ValueError, "the filters do not divide into {} groups", groups
-        )
-        self.image, self.filters, self.layout = as_image(value), as_image(filters), layout
+        divides = ops.same_size(filters.size(0) % groups, 0)
+        ops.require(divides, ValueError, "the filters do not divide into {} groups", groups)
+        self.image, self.filters, self.layout, self.groups = as_image(value), as_image(filters), layout, groups
         self.window, self.stride = window_of(self.filters), with_rows(per_axis(stride, count, "stride"), 1)
         # As in Paddle, "SAME" padding turns dilation off.
         self.dilation = with_rows(per_axis(1 if is_same(padding) else dilation, count, "dilation"), 1)
@@ -39,8 +45,7 @@ class _Convolution:
         self.margins: tuple[Margin, Margin] = with_rows(margins, (0, 0))
 
     def require_channels(self, expected: Size) -> None:
-        both = self.image.size(1), expected
-        ops.require(ops.same_size(*both), ValueError, "the input has {} channels, but the weight expects {}", *both)
+        require_sizes([self.image.size(1)], [expected], "the input has {} channels, but the weight expects {}")
 
     def finish(self, result: Value, bias: Tensor | None) -> Tensor:
         if bias is not None:
@@ -49,63 +54,54 @@ class _Convolution:
 
 
 def convolve(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    data_format: str,
-    rank: int,
-    padding_mode: str = "zeros",
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, data_format: str, rank: int, mode: str = "zeros"
 ) -> Tensor:
-    plan = _Convolution(x, weight, Layout(data_format, rank), stride, padding, dilation, groups)
-    plan.require_channels(plan.filters.size(1) * groups)
+    plan = _Convolution(x, weight, Layout(data_format, rank), geometry)
+    plan.require_channels(plan.filters.size(1) * plan.groups)
     (top, bottom), (left, right) = plan.margins
-    if padding_mode != "zeros":
-        image, even = extended(plan.image, plan.margins, padding_mode), (0, 0)
+    if mode != "zeros":
+        image, even = extended(plan.image, plan.margins, mode), (0, 0)
     elif isinstance(top, int) and isinstance(left, int) and (top, left) == (bottom, right):
         image, even = plan.image, (top, left)
     else:
         image, even = padded(plan.image, plan.margins), (0, 0)
-    geometry = {"stride": plan.stride, "padding": even, "dilation": plan.dilation}
-    return plan.finish(prim.conv2d(image, plan.filters, groups=int(groups), **geometry), bias)
+    attributes = {"stride": plan.stride, "padding": even, "dilation": plan.dilation}
+    return plan.finish(prim.conv2d(image, plan.filters, groups=int(plan.groups), **attributes), bias)
 
 
 def conv1d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
     """Convolve sequences with filters [outputs, channels / groups, width]."""
-    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, 3)
+    return convolve(x, weight, bias, (stride, padding, dilation, groups), data_format, 3)
 
 
 def conv2d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
     """Convolve images with filters [outputs, channels / groups, height, width]."""
-    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, 4)
+    return convolve(x, weight, bias, (stride, padding, dilation, groups), data_format, 4)
 
 
-def _extra_sizes(plan: _Convolution, natural: list[Size], output_padding: Any, output_size: Any) -> list[Size]:
+def _extra_sizes(plan: _Convolution, natural: list[Size], asked: Extra) -> list[Size]:
     """Several sizes of input give a strided convolution one size of output; these say which is meant."""
-    count = plan.layout.rank - 2
+    (output_padding, output_size), count = asked, plan.layout.rank - 2
     extra: list[Size] = list(with_rows(per_axis(output_padding, count, "output_padding", 0), 0))
     if output_size is not None:
         wanted = [as_size(size) for size in as_list(output_size)]
@@ -120,27 +116,23 @@ def _extra_sizes(plan: _Convolution, natural: list[Size], output_padding: Any, o
     return extra
 
 
-def _convolve_transposed(
-    plan: _Convolution, bias: Tensor | None, groups: int, output_padding: Any, output_size: Any
+def convolve_transposed(
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, data_format: str, rank: int, asked: Extra
 ) -> Tensor:
+    plan = _Convolution(x, weight, Layout(data_format, rank), geometry)
     plan.require_channels(plan.filters.size(0))
     whole = list(map(transposed_convolution.spread_size, plan.image.sizes[2:], plan.window, plan.stride, plan.dilation))
     natural = [size - (before + after) for size, (before, after) in zip(whole, plan.margins, strict=True)]
     for size in natural:
         ops.require(size > 0, ValueError, "the padding leaves an output of size {}", size)
-    extra = _extra_sizes(plan, natural, output_padding, output_size)
+    extra = _extra_sizes(plan, natural, asked)
     (top, bottom), (left, right) = plan.margins
-    shared = {"stride": plan.stride, "dilation": plan.dilation, "groups": int(groups)}
-    is_known = all(isinstance(size, int) for size in (top, left, *extra))
-    if is_known and (top, left) == (bottom, right):
-        result = transposed_convolution.conv2d_transpose(
-            plan.image, plan.filters, padding=(top, left), output_padding=tuple(extra), **shared
-        )
-        return plan.finish(result, bias)
+    attributes = {"stride": plan.stride, "dilation": plan.dilation, "groups": int(plan.groups)}
+    transposed = functools.partial(transposed_convolution.conv2d_transpose, plan.image, plan.filters, **attributes)
+    if all(isinstance(size, int) for size in (top, left, *extra)) and (top, left) == (bottom, right):
+        return plan.finish(transposed(padding=(top, left), output_padding=tuple(extra)), bias)
     most = tuple(0 if is_zero(more) else stride - 1 for more, stride in zip(extra, plan.stride, strict=True))
-    result = transposed_convolution.conv2d_transpose(
-        plan.image, plan.filters, padding=(0, 0), output_padding=most, **shared
-    )
+    result = transposed(padding=(0, 0), output_padding=most)
     sizes = [size + more for size, more in zip(natural, extra, strict=True)]
     return plan.finish(ops.window(result, [0, 0, top, left], [*result.sizes[:2], *sizes]), bias)
 
@@ -149,33 +141,33 @@ def conv1d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
     groups: int = 1,
-    dilation: Any = 1,
-    output_size: Any = None,
+    dilation: PerAxis = 1,
+    output_size: ShapeLike | None = None,
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
     """The adjoint of `conv1d`, with filters [channels, outputs / groups, width]."""
-    plan = _Convolution(x, weight, Layout(data_format, 3), stride, padding, dilation, groups)
-    return _convolve_transposed(plan, bias, groups, output_padding, output_size)
+    geometry = stride, padding, dilation, groups
+    return convolve_transposed(x, weight, bias, geometry, data_format, 3, (output_padding, output_size))
 
 
 def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
     groups: int = 1,
-    output_size: Any = None,
+    output_size: ShapeLike | None = None,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
     """The adjoint of `conv2d`, with filters [channels, outputs / groups, height, width]."""
-    plan = _Convolution(x, weight, Layout(data_format, 4), stride, padding, dilation, groups)
-    return _convolve_transposed(plan, bias, groups, output_padding, output_size)
+    geometry = stride, padding, dilation, groups
+    return convolve_transposed(x, weight, bias, geometry, data_format, 4, (output_padding, output_size))

@@ -10,8 +10,19 @@ from dy2static.ir.types import INT32
 from ...tensor import reductions
 from ...tensor.arguments import operands
 from ...tensor.box import Tensor, read, wrap
-from .activations import soft_ramp
-from .arguments import choice, floating, widened
+from .activations import stable_softplus
+from .arguments import choice, floating, require_sizes, widened
+
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "smooth_l1_loss",
+    "square_error_cost",
+]
+
 
 REDUCTIONS = ("mean", "sum", "none")
 _IGNORED_LABEL = -100
@@ -29,8 +40,7 @@ def _matched(input: Tensor, label: Tensor) -> tuple[Value, Value]:
     value, target = floating(input, "input"), floating(label, "label")
     if value.rank != target.rank:
         raise user_error(ValueError, f"the input has shape {list(value.shape)}, but the label {list(target.shape)}")
-    for both in zip(value.sizes, target.sizes, strict=True):
-        ops.require(ops.same_size(*both), ValueError, "the input has size {} where the label has {}", *both)
+    require_sizes(value.sizes, target.sizes, "the input has size {} where the label has {}")
     return value, ops.reshape(target, value.sizes)
 
 
@@ -90,25 +100,23 @@ def kl_div(
     )
 
 
-def _surprise(chance: Value, share: Value) -> Value:
-    """-share * log(chance). Where the chance is about 0, the value and the slope stay finite, as Paddle's do."""
-    log = ops.log(ops.maximum(chance, chance.like(_LEAST_DIVISOR)))
-    is_tiny = chance <= _LEAST_DIVISOR
-    steepest = (
-        ops.detach(ops.maximum(ops.log(chance), chance.like(_LEAST_LOG)))
-        + (chance - ops.detach(chance)) / _LEAST_DIVISOR
-    )
-    return -share * ops.where(is_tiny, steepest, log)
+def _entropy_term(probability: Value, target: Value) -> Value:
+    """-target * log(probability). Near a probability of 0, the value and the slope stay finite, as Paddle's do."""
+    log = ops.log(ops.maximum(probability, probability.like(_LEAST_DIVISOR)))
+    is_tiny = probability <= _LEAST_DIVISOR
+    bounded = ops.detach(ops.maximum(ops.log(probability), probability.like(_LEAST_LOG)))
+    steepest = bounded + (probability - ops.detach(probability)) / _LEAST_DIVISOR
+    return -target * ops.where(is_tiny, steepest, log)
 
 
 def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """-label * log(input) - (1 - label) * log(1 - input), for probabilities `input`. No log falls below -100."""
-    chance, target = map(widened, _matched(input, label))
-    strays = ops.reduce_sum.over(ops.cast((chance < 0) | (chance > 1), INT32))
-    ops.require(strays.equals(0), ValueError, "the input must lie in [0, 1]; for logits use the loss `with_logits`")
-    losses = _surprise(chance, target) + _surprise(1 - chance, 1 - target)
+    probability, target = map(widened, _matched(input, label))
+    outside = ops.reduce_sum.over(ops.cast((probability < 0) | (probability > 1), INT32))
+    ops.require(outside.equals(0), ValueError, "the input must lie in [0, 1]; for logits use the loss `with_logits`")
+    losses = _entropy_term(probability, target) + _entropy_term(1 - probability, 1 - target)
     return _weighted(ops.cast(losses, input.dtype), weight, reduction)
 
 
@@ -122,8 +130,8 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of sigmoid(logit). `pos_weight` scales the term of `label`; a label of -100 adds 0."""
     value, target = _matched(logit, label)
-    missed = soft_ramp(-value)
+    positive_loss = stable_softplus(-value)
     if pos_weight is not None:
-        missed = read(wrap(missed) * (1 + (pos_weight - 1) * wrap(target)))
-    losses = read(wrap((1 - target) * value) + wrap(missed))
+        positive_loss = read(wrap(positive_loss) * (1 + (pos_weight - 1) * wrap(target)))
+    losses = read(wrap((1 - target) * value) + wrap(positive_loss))
     return _weighted(ops.where(target.equals(_IGNORED_LABEL), 0, losses), weight, reduction)

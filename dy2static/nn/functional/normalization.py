@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
@@ -11,7 +9,10 @@ from dy2static.ir.errors import user_error
 from ...core.eager.cuts import off_tape
 from ...tensor.arguments import as_shape
 from ...tensor.box import Tensor, read, wrap
-from .arguments import channel_axis, floating, per_channel, unsupported, widened
+from ...tensor.typing import ShapeLike
+from .arguments import channel_axis, floating, per_channel, require_sizes, unsupported, widened
+
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm"]
 
 
 def _with_channels(x: Tensor, data_format: str, least_rank: int) -> tuple[Value, int]:
@@ -34,7 +35,7 @@ def _like(result: Value, x: Tensor) -> Tensor:
 
 def layer_norm(
     x: Tensor,
-    normalized_shape: Any,
+    normalized_shape: ShapeLike,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     epsilon: float = 1e-5,
@@ -46,8 +47,7 @@ def layer_norm(
         raise user_error(ValueError, f"cannot normalise {len(sizes)} axes of shape {list(value.shape)}")
     axes = tuple(range(value.rank - len(sizes), value.rank))
     own = [value.size(axis) for axis in axes]
-    for both in zip(sizes, own, strict=True):
-        ops.require(ops.same_size(*both), ValueError, "normalized_shape has {} where the input has {}", *both)
+    require_sizes(sizes, own, "normalized_shape has {} where the input has {}")
     affine = [
         value.like(neutral) if each is None else widened(ops.reshape(read(each, role), own))
         for each, role, neutral in ((weight, "weight", 1), (bias, "bias", 0))

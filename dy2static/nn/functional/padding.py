@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
@@ -14,6 +13,7 @@ from dy2static.ir.prim.padding import Margin, is_zero, padded
 from ...core.indexing import as_size
 from ...tensor.arguments import as_list, fill_value
 from ...tensor.box import Tensor, read, wrap
+from ...tensor.typing import Real, ShapeLike
 from .arguments import Layout, choice
 
 MODES = ("constant", "reflect", "replicate", "circular")
@@ -21,9 +21,9 @@ MODES = ("constant", "reflect", "replicate", "circular")
 
 def pad(
     x: Tensor,
-    pad: Any,
+    pad: ShapeLike,
     mode: str = "constant",
-    value: Any = 0.0,
+    value: Real = 0.0,
     data_format: str | None = None,
     pad_from_left_axis: bool = True,
     name: str | None = None,

@@ -19,9 +19,21 @@ from dy2static.ir.prim.structure import take_along_axis
 from dy2static.ir.types import INT32
 
 from ...core.indexing import as_size
-from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, wrap
-from .arguments import Layout, as_image, from_image, margins_of, per_axis, with_rows
+from .arguments import Layout, as_image, clamped, for_each_axis, from_image, margins_of, per_axis, with_rows
+from .typing import OutputSize, Padding, PerAxis
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "max_pool1d",
+    "max_pool2d",
+]
+
 
 _NO_PADDING = (0, 0, 0, 0)
 
@@ -29,17 +41,17 @@ _NO_PADDING = (0, 0, 0, 0)
 class _Windows:
     """An image and the windows on it, with the margins grown to hold a last window that overhangs."""
 
-    def __init__(self, x: Tensor, layout: Layout, size: Any, stride: Any, padding: Any, ceil_mode: bool) -> None:
+    def __init__(
+        self, x: Tensor, layout: Layout, size: PerAxis, stride: PerAxis | None, padding: Padding, ceil_mode: bool
+    ) -> None:
         value, count = layout.read(x), layout.rank - 2
         size = per_axis(size, count, "kernel_size")
         stride = size if stride is None else per_axis(stride, count, "stride")
         asked = with_rows(margins_of(padding, layout, value.sizes[2:], size, stride), (0, 0))
         self.image, self.size, self.stride = as_image(value), with_rows(size, 1), with_rows(stride, 1)
-        rounds_up = ceil_mode and not isinstance(padding, str)
-        self.fills_up = rounds_up  # Then the margins hold a window whatever the size.
-        self.margins = [
-            _grown(*axis, rounds_up) for axis in zip(asked, self.image.sizes[2:], self.size, self.stride, strict=True)
-        ]
+        self.rounds_up = ceil_mode and not isinstance(padding, str)  # Then the margins hold a window at any size.
+        axes = zip(asked, self.image.sizes[2:], self.size, self.stride, strict=True)
+        self.layout, self.margins = layout, [_grown(*axis, self.rounds_up) for axis in axes]
 
     def pooled(self, pool: Callable[[_Windows], Sequence[Value]]) -> Sequence[Value]:
         """`pool(self)`. An image of unknown size may be too short for a window, and need wider margins."""
@@ -47,13 +59,13 @@ class _Windows:
         wider.margins = list(self.margins)
         for axis, (before, after) in enumerate(self.margins):
             room = self.image.size(2 + axis) + (before + after - self.size[axis])
-            if isinstance(room, Value) and self.stride[axis] > 1 and not self.fills_up:
+            if isinstance(room, Value) and self.stride[axis] > 1 and not self.rounds_up:
                 lacks = (room < 0) & (room > -self.stride[axis])
                 wider.margins[axis] = before, after + ops.where(lacks, -room, 0)
                 is_short = lacks if is_short is None else is_short | lacks
         return pool(self) if is_short is None else cond(is_short, lambda: pool(wider), lambda: pool(self))
 
-    def sides(self) -> Any:
+    def sides(self) -> tuple[Size, ...] | None:
         """The margins as the `padding` of a pooling op, or None if they cannot be that."""
         (top, bottom), (left, right) = self.margins
         sides = top, left, bottom, right
@@ -70,27 +82,26 @@ def _grown(margin: Margin, extent: Size, size: int, stride: int, rounds_up: bool
     return before, after + -room % stride
 
 
-def _max_pool(windows: _Windows, layout: Layout, return_mask: bool) -> Any:
-    peaks, *places = (from_image(each, layout) for each in windows.pooled(lambda own: _peaks(own, return_mask)))
-    return (peaks, *places) if return_mask else peaks
+def _max_pool(windows: _Windows, return_mask: bool) -> Tensor | tuple[Tensor, ...]:
+    return _with_mask(windows.pooled(lambda own: _maxima(own, return_mask)), windows.layout, return_mask)
 
 
-def _peaks(windows: _Windows, with_places: bool) -> list[Value]:
+def _with_mask(results: Sequence[Value], layout: Layout, return_mask: bool) -> Tensor | tuple[Tensor, ...]:
+    return tuple(from_image(each, layout) for each in results) if return_mask else from_image(results[0], layout)
+
+
+def _maxima(windows: _Windows, return_mask: bool) -> list[Value]:
     image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
     source = image if sides else padded(image, windows.margins, -math.inf)
     peaks = pooling.max_pool2d(source, size=size, stride=stride, padding=sides or _NO_PADDING)
-    if not with_places:
+    if not return_mask:
         return [peaks]
     places = pooling.peak_places(padded(image, windows.margins, -math.inf), peaks, size, stride)
     row, column = (
-        _clamped(place - before, extent)
+        clamped(place - before, extent)
         for place, (before, _), extent in zip(places, windows.margins, image.sizes[2:], strict=True)
     )
     return [peaks, ops.cast(row * image.size(3) + column, INT32)]
-
-
-def _clamped(index: Value, extent: Size) -> Value:
-    return ops.minimum(ops.maximum(index, index.like(0)), ops.as_index(extent - 1))
 
 
 def _avg_pool(windows: _Windows, exclusive: bool) -> Value:
@@ -115,38 +126,36 @@ def _means(windows: _Windows, exclusive: bool) -> Value:
 
 def max_pool1d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
     name: str | None = None,
 ) -> Any:
     """The largest element of each window on [N, C, L], and with `return_mask` its position."""
-    layout = Layout("NCL", 3)
-    return _max_pool(_Windows(x, layout, kernel_size, stride, padding, ceil_mode), layout, return_mask)
+    return _max_pool(_Windows(x, Layout("NCL", 3), kernel_size, stride, padding, ceil_mode), return_mask)
 
 
 def max_pool2d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Any:
     """The largest element of each window, and with `return_mask` its position in the flattened image."""
-    layout = Layout(data_format, 4)
-    return _max_pool(_Windows(x, layout, kernel_size, stride, padding, ceil_mode), layout, return_mask)
+    return _max_pool(_Windows(x, Layout(data_format, 4), kernel_size, stride, padding, ceil_mode), return_mask)
 
 
 def avg_pool1d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
     exclusive: bool = True,
     ceil_mode: bool = False,
     name: str | None = None,
@@ -158,9 +167,9 @@ def avg_pool1d(
 
 def avg_pool2d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
     ceil_mode: bool = False,
     exclusive: bool = True,
     divisor_override: float | None = None,
@@ -181,21 +190,19 @@ def avg_pool2d(
     return layout.wrap(mean * (math.prod(windows.size) / divisor_override))
 
 
-def _output_sizes(output_size: Any, value: Value) -> list[Size]:
-    entries, extents = as_list(output_size), value.sizes[2:]
+def _output_sizes(output_size: OutputSize, value: Value) -> list[Size]:
+    extents = value.sizes[2:]
     for extent in extents:
         ops.require(extent > 0, ValueError, "there is nothing to pool along an axis of size 0")
-    if len(entries) not in (1, len(extents)):
-        raise user_error(ValueError, f"`output_size` needs 1 or {len(extents)} entries, but has {len(entries)}")
-    entries *= len(extents) // len(entries)
+    entries = for_each_axis(output_size, len(extents), "output_size")
     sizes = [extent if entry is None else as_size(entry) for entry, extent in zip(entries, extents, strict=True)]
     for size in sizes:
         ops.require(size > 0, ValueError, "`output_size` must be positive, but got {}", size)
     return sizes
 
 
-def _stretches(extent: Size, count: Size) -> tuple[Value, Value]:
-    """The places [count, longest] of `count` stretches that cover an axis evenly, and where each stretch ends."""
+def _bins(extent: Size, count: Size) -> tuple[Value, Value]:
+    """The indices [count, longest] of `count` bins that cover an axis evenly, and where each bin ends."""
     number = ops.unsqueeze(ops.arange(count), [1])
     start, end = number * extent // count, ((number + 1) * extent + (count - 1)) // count
     longest = with_symbol(ops.smaller((extent + (count - 1)) // count + 1, extent))
@@ -211,50 +218,49 @@ def adaptive_mean(value: Value, sizes: list[Size]) -> Value:
         window = tuple(n // m for n, m in pairs)
         return pooling.avg_pool2d(value, size=window, stride=window, padding=_NO_PADDING, exclusive=False)
     for axis, (extent, count) in enumerate(pairs, 2):
-        places, end = _stretches(extent, count)
+        places, end = _bins(extent, count)
         inside = ops.unsqueeze(places < end, range(2, value.rank - axis + 1))
         taken = ops.where(inside, ops.take(value, ops.minimum(places, end - 1), axis=axis), 0)
         value = ops.reduce_sum.over(taken, [axis + 1]) / ops.reduce_sum.over(ops.cast(inside, value.dtype), [1])
     return value
 
 
-def adaptive_avg_pool1d(x: Tensor, output_size: Any, name: str | None = None) -> Tensor:
+def adaptive_avg_pool1d(x: Tensor, output_size: OutputSize, name: str | None = None) -> Tensor:
     """Average [N, C, L] down to the length `output_size`."""
     value = Layout("NCL", 3).read(x)
     return wrap(adaptive_mean(value, _output_sizes(output_size, value)))
 
 
-def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def adaptive_avg_pool2d(
+    x: Tensor, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
     """Average images down to `output_size`, in which None keeps a size."""
     layout = Layout(data_format, 4)
     value = layout.read(x)
     return layout.wrap(adaptive_mean(value, _output_sizes(output_size, value)))
 
 
-def adaptive_max_pool1d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+def adaptive_max_pool1d(x: Tensor, output_size: OutputSize, return_mask: bool = False, name: str | None = None) -> Any:
     """The largest element of each of `output_size` stretches of [N, C, L], and with `return_mask` its position."""
     layout = Layout("NCL", 3)
     value = layout.read(x)
-    peaks, mask = _adaptive_max(as_image(value), 1, *_output_sizes(output_size, value))
-    return (from_image(peaks, layout), from_image(mask, layout)) if return_mask else from_image(peaks, layout)
+    return _with_mask(_adaptive_max(as_image(value), 1, *_output_sizes(output_size, value)), layout, return_mask)
 
 
-def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+def adaptive_max_pool2d(x: Tensor, output_size: OutputSize, return_mask: bool = False, name: str | None = None) -> Any:
     """The largest element of each cell of a grid of `output_size`, and with `return_mask` its position."""
-    value = Layout("NCHW", 4).read(x)
-    peaks, mask = _adaptive_max(value, *_output_sizes(output_size, value))
-    return (wrap(peaks), wrap(mask)) if return_mask else wrap(peaks)
+    layout = Layout("NCHW", 4)
+    value = layout.read(x)
+    return _with_mask(_adaptive_max(value, *_output_sizes(output_size, value)), layout, return_mask)
 
 
 def _adaptive_max(value: Value, rows: Size, columns: Size) -> tuple[Value, Value]:
     batch, channels, height, width = value.sizes
-    down, across = (ops.minimum(places, end - 1) for places, end in map(_stretches, (height, width), (rows, columns)))
+    down, across = (ops.minimum(places, end - 1) for places, end in map(_bins, (height, width), (rows, columns)))
     cells, area = rows * columns, down.size(1) * across.size(1)
     places = ops.reshape(ops.unsqueeze(down * width, [1, 3]) + ops.unsqueeze(across, [1]), [cells, area])
     flat = ops.reshape(value, [batch, channels, height * width])
     best = ops.argmax(ops.take(ops.detach(flat), places, axis=2), axis=3, largest=True)
     mask = ops.take(ops.reshape(places, [cells * area]), ops.arange(cells) * area + best, axis=0)
-    peaks, mask = (
-        ops.reshape(each, [batch, channels, rows, columns]) for each in (take_along_axis(flat, mask, 2), mask)
-    )
-    return peaks, ops.cast(mask, INT32)
+    sizes = [batch, channels, rows, columns]
+    return ops.reshape(take_along_axis(flat, mask, 2), sizes), ops.cast(ops.reshape(mask, sizes), INT32)

@@ -12,10 +12,10 @@ from dy2static.ir.types import INT64
 
 from ...core.tracer import is_tracing
 from ...tensor.box import Tensor, read, wrap
-from .arguments import floating
+from .arguments import floating, require_sizes
 
 
-def _pieces(x: Value, count: int, axis: int) -> Sequence[Value]:
+def _chunks(x: Value, count: int, axis: int) -> Sequence[Value]:
     return apply(prim.split, x, lengths=(x.size(axis) // count,) * count, axis=axis)
 
 
@@ -32,8 +32,7 @@ class _Cell:
     def projected(self, x: Value) -> Value:
         """What the inputs add to the gates, for any number of steps in one product."""
         *outer, features = x.sizes
-        both = features, self.from_input.size(0)
-        ops.require(ops.same_size(*both), ValueError, "the input has {} features, but the cell takes {}", *both)
+        require_sizes([features], [self.from_input.size(0)], "the input has {} features, but the cell takes {}")
         product = ops.matmul(ops.reshape(x, [ops.size_product(outer), features]), self.from_input) + self.bias
         return ops.reshape(product, [*outer, product.size(1)])
 
@@ -44,19 +43,18 @@ class _Cell:
             found = [list(each.shape) for each in values]
             raise user_error(ValueError, f"the state must be {len(widths)} tensors [batch, size], but got {found}")
         for value, width in zip(values, widths, strict=True):
-            for both in zip(value.sizes, (batch, width), strict=True):
-                ops.require(ops.same_size(*both), ValueError, "the state has size {} where {} is needed", *both)
+            require_sizes(value.sizes, (batch, width), "the state has size {} where {} is needed")
         return [ops.reshape(value, [batch, width]) for value, width in zip(values, widths, strict=True)]
 
     def step(self, projected: Value, state: Sequence[Value]) -> list[Value]:
         recurrent = ops.matmul(state[0], self.from_hidden)
         if self.kind == "lstm":
-            entering, kept, candidate, leaving = _pieces(projected + recurrent, 4, 1)
-            memory = prim.sigmoid(kept) * state[1] + prim.sigmoid(entering) * ops.tanh(candidate)
-            hidden = prim.sigmoid(leaving) * ops.tanh(memory)
+            input_gate, forget_gate, candidate, output_gate = _chunks(projected + recurrent, 4, 1)
+            memory = prim.sigmoid(forget_gate) * state[1] + prim.sigmoid(input_gate) * ops.tanh(candidate)
+            hidden = prim.sigmoid(output_gate) * ops.tanh(memory)
             return [ops.matmul(hidden, self.projection[0]) if self.projection else hidden, memory]
         if self.kind == "gru":
-            new, old = _pieces(projected, 3, 1), _pieces(recurrent + self.bias_hh, 3, 1)
+            new, old = _chunks(projected, 3, 1), _chunks(recurrent + self.bias_hh, 3, 1)
             candidate = ops.tanh(new[2] + prim.sigmoid(new[0] + old[0]) * old[2])
             return [(state[0] - candidate) * prim.sigmoid(new[1] + old[1]) + candidate]
         return [(ops.tanh if self.kind == "tanh" else prim.relu)(projected + recurrent)]
@@ -107,8 +105,7 @@ def _ends(lengths: Tensor, batch: Size) -> Value:
     value = read(lengths, "sequence_length")
     if value.dtype.kind not in "iu" or value.rank != 1:
         raise user_error(ValueError, f"`sequence_length` must be a vector of integers, but got {value.type}")
-    both = value.size(0), batch
-    ops.require(ops.same_size(*both), ValueError, "there are {} lengths for {} sequences", *both)
+    require_sizes(value.sizes, [batch], "there are {} lengths for {} sequences")
     return ops.reshape(ops.cast(value, INT64), [batch, 1])
 
 
@@ -119,7 +116,7 @@ def _unrolled(advance: _Advance, projected: Value, state: list[Value], reverse: 
     """One split and one concatenation, whose gradients touch each step once."""
     steps, batch, gates = projected.sizes
     assert isinstance(steps, int)
-    rows = list(enumerate(_pieces(ops.reshape(projected, [steps * batch, gates]), steps, 0)))
+    rows = list(enumerate(_chunks(ops.reshape(projected, [steps * batch, gates]), steps, 0)))
     outputs = []
     for time, row in reversed(rows) if reverse else rows:
         output, state = advance(time, row, state)

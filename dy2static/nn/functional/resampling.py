@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,13 @@ from dy2static.ir.types import FLOAT32, FLOAT64, INT64, DType
 from ...core.indexing import as_size
 from ...tensor.arguments import as_list, fill_value
 from ...tensor.box import Tensor, wrap
-from .arguments import Layout, choice, floating, per_axis, widened
+from ...tensor.typing import Real, ShapeLike
+from .arguments import Layout, choice, clamped, floating, for_each_axis, per_axis, widened
 from .pooling import adaptive_mean
+from .typing import PerAxis, ScaleFactor
+
+__all__ = ["interpolate", "pixel_shuffle", "unfold", "upsample"]
+
 
 # The number of spatial axes that each mode is for; None is any.
 _MODES = {"nearest": None, "area": None, "linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -40,21 +46,18 @@ class _Axis:
         return (ops.arange(self.count, self.step.dtype) + offset) * self.step
 
     def take(self, x: Value, place: Value) -> Value:
-        index = ops.cast(place, INT64)
-        return ops.take(
-            x, ops.minimum(ops.maximum(index, index.like(0)), ops.as_index(self.extent - 1)), axis=self.number
-        )
+        return ops.take(x, clamped(ops.cast(place, INT64), self.extent), axis=self.number)
 
     def along(self, weights: Value, x: Value) -> Value:
         """`weights`, whose axes start at this one, shaped to broadcast against `x`."""
         return ops.unsqueeze(weights, range(weights.rank, x.rank - self.number))
 
 
-def _nearest(x: Value, axis: _Axis, factor: Any) -> Value:
+def _nearest(x: Value, axis: _Axis, factor: Real | None) -> Value:
     if factor is None and isinstance(axis.extent, int) and isinstance(axis.count, int):
         factor = axis.count / axis.extent
     # Repeating is faster than looking up, and the same for the factors whose step float32 holds exactly.
-    if type(factor) not in (int, float) or factor not in (1, 2, 4, 8):
+    if (type(factor) is not int and type(factor) is not float) or factor not in (1, 2, 4, 8):
         return axis.take(x, axis.places(0))
     sizes, at = list(x.sizes), axis.number
     repeated = ops.broadcast_to(ops.unsqueeze(x, [at + 1]), [*sizes[: at + 1], int(factor), *sizes[at + 1 :]])
@@ -98,14 +101,7 @@ def _antialiased(x: Value, axis: _Axis, cubic: bool) -> Value:
     return ops.reduce_sum.over(ops.where(weights.equals(0), 0, taken * weights), [axis.number + 1])
 
 
-def _for_each_axis(given: Any, count: int, name: str) -> list[Any]:
-    entries = as_list(given)
-    if len(entries) not in (1, count):
-        raise user_error(ValueError, f"`{name}` needs 1 or {count} entries, but has {len(entries)}")
-    return entries * (count // len(entries))
-
-
-def _scaled(extent: Size, factor: Any) -> Size:
+def _scaled(extent: Size, factor: Real) -> Size:
     if isinstance(factor, (int, float)) and (isinstance(extent, int) or factor == int(factor)):
         return int(extent * factor) if isinstance(extent, int) else extent * int(factor)
     return as_size(wrap(ops.cast(_real(extent, FLOAT64) * fill_value(factor, FLOAT64), INT64)))
@@ -113,8 +109,8 @@ def _scaled(extent: Size, factor: Any) -> Size:
 
 def interpolate(
     x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: ShapeLike | None = None,
+    scale_factor: ScaleFactor | None = None,
     mode: str = "nearest",
     align_corners: bool = False,
     align_mode: int = 0,
@@ -138,9 +134,9 @@ def interpolate(
         raise user_error(ValueError, "give either `size` or `scale_factor`")
     extents, factors = value.sizes[2:], [None] * count
     if size is not None:
-        sizes = [as_size(entry) for entry in _for_each_axis(size, count, "size")]
+        sizes = [as_size(entry) for entry in for_each_axis(size, count, "size")]
     else:
-        given = _for_each_axis(scale_factor, count, "scale_factor")
+        given = for_each_axis(scale_factor, count, "scale_factor")
         sizes, factors = list(map(_scaled, extents, given)), factors if recompute_scale_factor else given
     for each in (*extents, *sizes):
         ops.require(each > 0, ValueError, "the sizes before and after must be positive, but one is {}", each)
@@ -173,7 +169,9 @@ def _check_options(mode: str, count: int, align_corners: bool, align_mode: int, 
         raise user_error(ValueError, "`antialias` is for the modes bilinear and bicubic")
 
 
-def _steps(extents: Any, sizes: list[Size], factors: list[Any], dtype: DType, align_corners: bool) -> list[Value]:
+def _steps(
+    extents: Sequence[Size], sizes: list[Size], factors: list[Any], dtype: DType, align_corners: bool
+) -> list[Value]:
     pairs = list(zip(extents, sizes, strict=True))
     if align_corners:
         return [_real(old - 1, dtype) / _real(ops.larger(new - 1, 1), dtype) for old, new in pairs]
@@ -186,8 +184,8 @@ def _steps(extents: Any, sizes: list[Size], factors: list[Any], dtype: DType, al
 
 def upsample(
     x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: ShapeLike | None = None,
+    scale_factor: ScaleFactor | None = None,
     mode: str = "nearest",
     align_corners: bool = False,
     align_mode: int = 0,
@@ -211,7 +209,12 @@ def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW", nam
 
 
 def unfold(
-    x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1, name: str | None = None
+    x: Tensor,
+    kernel_sizes: PerAxis,
+    strides: PerAxis = 1,
+    paddings: PerAxis = 0,
+    dilations: PerAxis = 1,
+    name: str | None = None,
 ) -> Tensor:
     """The windows of images, as columns [N, C * area, windows]. Four `paddings` are top, left, bottom, right."""
     widths = per_axis(paddings, 4 if len(as_list(paddings)) == 4 else 2, "paddings", 0)

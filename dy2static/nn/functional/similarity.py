@@ -8,7 +8,9 @@ from dy2static.ir.errors import user_error
 from ...tensor.arguments import as_axis, operands
 from ...tensor.box import Tensor, wrap
 from ...tensor.norms import vector_norm
-from .arguments import delivered, floating, widened
+from .arguments import floating, widened, written_to
+
+__all__ = ["cosine_similarity", "normalize"]
 
 
 def normalize(
@@ -19,7 +21,7 @@ def normalize(
     if not p > 0:
         raise user_error(ValueError, f"the order of the norm must be positive, but got {p}")
     norm = vector_norm(value, float(p), [as_axis(axis, value.rank)])
-    return delivered(wrap(ops.cast(value / ops.maximum(norm, norm.like(epsilon)), x.dtype)), out)
+    return written_to(wrap(ops.cast(value / ops.maximum(norm, norm.like(epsilon)), x.dtype)), out)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:

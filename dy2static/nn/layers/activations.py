@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from dy2static.ir.errors import user_error
 
@@ -10,108 +10,98 @@ from ...tensor.box import Tensor
 from .. import functional
 from ..initializer import Constant
 from ..layer import Layer
-from .applying import Applying
+from ..parameter import ParamAttrLike
+from .applying import Stateless, Unary
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "SELU",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "LogSoftmax",
+    "Mish",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "Sigmoid",
+    "Silu",
+    "Softmax",
+    "Softplus",
+    "Swish",
+    "Tanh",
+]
 
 
-class _Plain(Layer):
+class _Plain(Stateless):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
 
+    def forward(self, x: Tensor) -> Tensor:
+        return type(self)._function(x)
 
-class ReLU(_Plain):
+
+class ReLU(_Plain, function=functional.relu):
     """max(x, 0)."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.relu(x)
 
-
-class ReLU6(_Plain):
+class ReLU6(_Plain, function=functional.relu6):
     """x, limited to [0, 6]."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.relu6(x)
 
-
-class Sigmoid(_Plain):
+class Sigmoid(_Plain, function=functional.sigmoid):
     """1 / (1 + exp(-x))."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.sigmoid(x)
 
-
-class LogSigmoid(_Plain):
+class LogSigmoid(_Plain, function=functional.log_sigmoid):
     """log(sigmoid(x))."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.log_sigmoid(x)
 
-
-class Tanh(_Plain):
+class Tanh(_Plain, function=functional.tanh):
     """The hyperbolic tangent."""
 
-    def forward(self, x: Tensor) -> Any:
-        return functional.tanh(x)
 
-
-class Swish(_Plain):
+class Swish(_Plain, function=functional.swish):
     """x * sigmoid(x)."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.swish(x)
 
-
-class Mish(_Plain):
+class Mish(_Plain, function=functional.mish):
     """x * tanh(softplus(x))."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.mish(x)
 
-
-class Hardswish(_Plain):
+class Hardswish(_Plain, function=functional.hardswish):
     """x * relu6(x + 3) / 6."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.hardswish(x)
 
-
-class Hardsigmoid(_Plain):
+class Hardsigmoid(_Plain, function=functional.hardsigmoid):
     """x / 6 + 1 / 2, limited to [0, 1]."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.hardsigmoid(x)
 
-
-class Hardtanh(Applying):
+class Hardtanh(Unary, function=functional.hardtanh):
     """x, limited to [min, max]."""
 
     def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
         super().__init__(min=min, max=max)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.hardtanh(x, **self._settings)
 
-
-class LeakyReLU(Applying):
+class LeakyReLU(Unary, function=functional.leaky_relu):
     """x where it is positive, else x times the slope."""
 
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__(negative_slope=negative_slope)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.leaky_relu(x, **self._settings)
 
-
-class ELU(Applying):
+class ELU(Unary, function=functional.elu):
     """x where it is positive, else alpha * (exp(x) - 1)."""
 
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(alpha=alpha)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.elu(x, **self._settings)
 
-
-class SELU(Applying):
+class SELU(Unary, function=functional.selu):
     """scale * elu(x, alpha)."""
 
     def __init__(
@@ -119,58 +109,40 @@ class SELU(Applying):
     ) -> None:
         super().__init__(scale=scale, alpha=alpha)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.selu(x, **self._settings)
 
-
-class GELU(Applying):
+class GELU(Unary, function=functional.gelu):
     """x times the normal distribution function of x."""
 
     def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
         super().__init__(approximate=approximate)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.gelu(x, **self._settings)
 
-
-class Silu(Applying):
+class Silu(Unary, function=functional.silu):
     """x * sigmoid(x)."""
 
     def __init__(self, inplace: bool = False, name: str | None = None) -> None:
         super().__init__(inplace=inplace)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.silu(x, **self._settings)
 
-
-class Softplus(Applying):
+class Softplus(Unary, function=functional.softplus):
     """log(1 + exp(beta * x)) / beta."""
 
     def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
         super().__init__(beta=beta, threshold=threshold)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.softplus(x, **self._settings)
 
-
-class Softmax(Applying):
+class Softmax(Unary, function=functional.softmax):
     """exp(x), scaled to sum to 1 along an axis."""
 
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(axis=axis)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.softmax(x, **self._settings)
 
-
-class LogSoftmax(Applying):
+class LogSoftmax(Unary, function=functional.log_softmax):
     """The logarithm of softmax."""
 
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(axis=axis)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.log_softmax(x, **self._settings)
 
 
 class PReLU(Layer):
@@ -180,7 +152,7 @@ class PReLU(Layer):
         self,
         num_parameters: int = 1,
         init: float = 0.25,
-        weight_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
@@ -195,9 +167,10 @@ class PReLU(Layer):
         return f"num_parameters={self._weight.shape[0]}"
 
 
-def activation_named(name: str) -> Any:
+def activation_named(name: str) -> Callable[[Tensor], Tensor]:
     """The function of `nn.functional` that a layer is told to use. Paddle also spells some with an underscore."""
     spelled = name.replace("hard_", "hard")
     if spelled not in functional.__all__:
         raise user_error(ValueError, f"there is no activation named {name!r}")
-    return getattr(functional, spelled)
+    function: Callable[[Tensor], Tensor] = getattr(functional, spelled)
+    return function

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dy2static.ir.errors import user_error
 
 from ...tensor import creation, manipulation
 from ...tensor.box import Tensor
 from ...tensor.linalg import matmul
+from ...tensor.typing import DTypeLike
 from .. import functional
 from ..layer import Layer
+from ..parameter import ParamAttrLike
 from .basic import Linear
 
 _BLOCKED = 1e9  # Finite, so that a query that may see no key still gets numbers.
@@ -30,7 +32,10 @@ class StaticCache(NamedTuple):
     v: Tensor
 
 
-def _convert_attention_mask(attn_mask: Any, dtype: Any) -> Any:
+AttentionCache: TypeAlias = Cache | StaticCache
+
+
+def _convert_attention_mask(attn_mask: Tensor | None, dtype: DTypeLike) -> Any:
     """What to add to the scores. A bool or integer mask is 1 where attention is allowed."""
     if attn_mask is None or attn_mask.dtype == dtype:
         return attn_mask
@@ -56,8 +61,8 @@ class MultiHeadAttention(Layer):
         kdim: int | None = None,
         vdim: int | None = None,
         need_weights: bool = False,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
     ) -> None:
         super().__init__()
         if num_heads < 1 or embed_dim < 1 or embed_dim % num_heads:
@@ -79,7 +84,7 @@ class MultiHeadAttention(Layer):
         """The projected keys and values, as [batch, heads, length, features]."""
         return self._heads(self.k_proj(key)), self._heads(self.v_proj(value))
 
-    def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
+    def gen_cache(self, key: Tensor, value: Tensor | None = None, type: type[AttentionCache] = Cache) -> AttentionCache:
         """A `StaticCache` of the projected key and value, or a `Cache`: empty without `value`, else of the two."""
         if type is StaticCache:
             return StaticCache(*self.compute_kv(key, key if value is None else value))
@@ -88,7 +93,7 @@ class MultiHeadAttention(Layer):
         shape = [key.shape[0], self.num_heads, 0, self.head_dim]
         return Cache(creation.zeros(shape, key.dtype), creation.zeros(shape, key.dtype))
 
-    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> Any:
+    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: AttentionCache | None = None) -> Any:
         q = self._heads(self.q_proj(query))
         k, v = cache if isinstance(cache, StaticCache) else self.compute_kv(key, value)
         if isinstance(cache, Cache):
@@ -103,11 +108,10 @@ class MultiHeadAttention(Layer):
         key: Tensor | None = None,
         value: Tensor | None = None,
         attn_mask: Tensor | None = None,
-        cache: Any = None,
+        cache: AttentionCache | None = None,
     ) -> Any:
-        q, k, v, *new_cache = self._prepare_qkv(
-            query, query if key is None else key, query if value is None else value, cache
-        )
+        key, value = query if key is None else key, query if value is None else value
+        q, k, v, *new_cache = self._prepare_qkv(query, key, value, cache)
         scores = matmul(q * self.head_dim**-0.5, k, transpose_y=True)
         if attn_mask is not None:
             scores = scores + _convert_attention_mask(attn_mask, scores.dtype)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2static.ir.errors import user_error
 
 from ...tensor import manipulation
 from ...tensor.box import Tensor
+from ...tensor.typing import Axes, DeviceLike, DTypeLike
 from .. import functional
 from ..functional.arguments import unsupported
 from ..layer import Layer
-from ..parameter import as_parameter, as_settings
+from ..parameter import ParamAttrLike, as_parameter, as_settings
+
+__all__ = ["Dropout", "Dropout2D", "Embedding", "Flatten", "Identity", "Linear"]
+
+
+T = TypeVar("T")
 
 
 class Identity(Layer):
@@ -20,7 +26,7 @@ class Identity(Layer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: T) -> T:
         return input
 
 
@@ -42,8 +48,8 @@ class Linear(Layer):
         self,
         in_features: int,
         out_features: int,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__()
@@ -72,9 +78,9 @@ class Embedding(Layer):
         sparse: bool = False,
         _weight: Tensor | None = None,
         _freeze: bool = False,
-        device: Any = None,
-        dtype: Any = None,
-        weight_attr: Any = None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike = None,
+        weight_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -113,7 +119,7 @@ class Dropout(Layer):
         self,
         p: float = 0.5,
         inplace: bool = False,
-        axis: Any = None,
+        axis: Axes = None,
         mode: str = "upscale_in_train",
         name: str | None = None,
     ) -> None:

@@ -10,6 +10,18 @@ from ..functional.arguments import choice
 from ..functional.losses import REDUCTIONS
 from .applying import Applying
 
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CosineSimilarity",
+    "CrossEntropyLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "NLLLoss",
+    "SmoothL1Loss",
+]
+
 
 class _Loss(Applying):
     _reductions: tuple[str, ...] = REDUCTIONS
@@ -18,8 +30,11 @@ class _Loss(Applying):
         choice(settings["reduction"], "reduction", self._reductions)
         super().__init__(**settings)
 
+    def forward(self, input: Tensor, label: Tensor) -> Tensor:
+        return type(self)._function(input, label, **self._settings)
 
-class CrossEntropyLoss(_Loss):
+
+class CrossEntropyLoss(_Loss, function=functional.cross_entropy):
     """Softmax cross-entropy; see `functional.cross_entropy`."""
 
     def __init__(
@@ -43,11 +58,8 @@ class CrossEntropyLoss(_Loss):
             label_smoothing=label_smoothing,
         )
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.cross_entropy(input, label, **self._settings)
 
-
-class NLLLoss(_Loss):
+class NLLLoss(_Loss, function=functional.nll_loss):
     """Minus the log-probability of each label."""
 
     def __init__(
@@ -55,31 +67,22 @@ class NLLLoss(_Loss):
     ) -> None:
         super().__init__(weight=weight, ignore_index=ignore_index, reduction=reduction)
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.nll_loss(input, label, **self._settings)
 
-
-class MSELoss(_Loss):
+class MSELoss(_Loss, function=functional.mse_loss):
     """The squared difference."""
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.mse_loss(input, label, **self._settings)
 
-
-class L1Loss(_Loss):
+class L1Loss(_Loss, function=functional.l1_loss):
     """The absolute difference."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(reduction=reduction)
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.l1_loss(input, label, **self._settings)
 
-
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(_Loss, function=functional.smooth_l1_loss):
     """Half the squared difference up to `delta`, and linear beyond."""
 
     def __init__(
@@ -87,11 +90,8 @@ class SmoothL1Loss(_Loss):
     ) -> None:
         super().__init__(reduction=reduction, delta=delta, is_huber=is_huber)
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.smooth_l1_loss(input, label, **self._settings)
 
-
-class KLDivLoss(_Loss):
+class KLDivLoss(_Loss, function=functional.kl_div):
     """The Kullback-Leibler divergence of the label from log-probabilities."""
 
     _reductions = (*REDUCTIONS, "batchmean")
@@ -99,18 +99,12 @@ class KLDivLoss(_Loss):
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction=reduction, log_target=log_target)
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.kl_div(input, label, **self._settings)
 
-
-class BCELoss(_Loss):
+class BCELoss(_Loss, function=functional.binary_cross_entropy):
     """Binary cross-entropy of probabilities."""
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(weight=weight, reduction=reduction)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return functional.binary_cross_entropy(input, label, **self._settings)
 
 
 class BCEWithLogitsLoss(_Loss):

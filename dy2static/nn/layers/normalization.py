@@ -8,16 +8,22 @@ from typing import Any
 from dy2static.ir.errors import user_error
 
 from ...tensor.box import Tensor
+from ...tensor.typing import DeviceLike, DTypeLike
 from .. import functional
 from ..functional.arguments import channel_axis
+from ..functional.typing import PerAxis
 from ..initializer import Constant
 from ..layer import Layer
-from ..parameter import ParamAttr
+from ..parameter import ParamAttr, ParamAttrLike, Parameter
 from .activations import activation_named
+
+__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "GroupNorm", "InstanceNorm2D", "LayerNorm", "SyncBatchNorm"]
 
 
 class _Normalization(Layer):
-    def _affine(self, features: int, weight_attr: Any, bias_attr: Any, device: Any = None) -> tuple[Any, Any]:
+    def _affine(
+        self, features: int, weight_attr: ParamAttrLike, bias_attr: ParamAttrLike, device: DeviceLike | None = None
+    ) -> tuple[Parameter | None, Parameter | None]:
         weight = self.create_parameter([features], weight_attr, default_initializer=Constant(1.0), device=device)
         return weight, self.create_parameter([features], bias_attr, is_bias=True, device=device)
 
@@ -31,15 +37,15 @@ class LayerNorm(_Normalization):
 
     def __init__(
         self,
-        normalized_shape: Any,
+        normalized_shape: PerAxis,
         epsilon: float = 1e-5,
         *,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -65,10 +71,10 @@ class GroupNorm(_Normalization):
         epsilon: float = 1e-5,
         *,
         affine: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
@@ -95,8 +101,8 @@ class InstanceNorm2D(_Normalization):
         num_features: int,
         epsilon: float = 1e-5,
         momentum: float = 0.9,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
@@ -124,11 +130,11 @@ class _BatchNorm(_Normalization):
         num_features: int,
         momentum: float,
         epsilon: float,
-        weight_attr: Any,
-        bias_attr: Any,
+        weight_attr: ParamAttrLike,
+        bias_attr: ParamAttrLike,
         data_format: str,
         use_global_stats: bool | None,
-        dtype: Any = None,
+        dtype: DTypeLike = None,
     ) -> None:
         super().__init__(dtype=dtype)
         channel_axis(data_format, 2)
@@ -162,8 +168,8 @@ class BatchNorm1D(_BatchNorm):
         num_features: int,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCL",
         use_global_stats: bool | None = None,
         name: str | None = None,
@@ -181,8 +187,8 @@ class BatchNorm2D(_BatchNorm):
         num_features: int,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         use_global_stats: bool | None = None,
         name: str | None = None,
@@ -211,9 +217,9 @@ class BatchNorm(_BatchNorm):
         is_test: bool = False,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        param_attr: Any = None,
-        bias_attr: Any = None,
-        dtype: Any = "float32",
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        dtype: DTypeLike = "float32",
         data_layout: str = "NCHW",
         in_place: bool = False,
         moving_mean_name: str | None = None,
@@ -228,7 +234,7 @@ class BatchNorm(_BatchNorm):
         self._mean.name = moving_mean_name or self._mean.name
         self._variance.name = moving_variance_name or self._variance.name
 
-    def forward(self, input: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Tensor:
         learns = (self.training and not self._is_test) or self._trainable_statistics
         result = self._normalized(input, learns, self._use_global_stats or None)
         return self._act(result) if self._act else result

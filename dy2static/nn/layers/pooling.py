@@ -6,11 +6,23 @@ from typing import Any
 
 from ...tensor.box import Tensor
 from .. import functional
+from ..functional.typing import OutputSize, Padding, PerAxis
 from ..layer import Layer
+
+__all__ = [
+    "AdaptiveAvgPool1D",
+    "AdaptiveAvgPool2D",
+    "AdaptiveMaxPool1D",
+    "AdaptiveMaxPool2D",
+    "AvgPool1D",
+    "AvgPool2D",
+    "MaxPool1D",
+    "MaxPool2D",
+]
 
 
 class _Pool(Layer):
-    def __init__(self, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool) -> None:
+    def __init__(self, kernel_size: PerAxis, stride: PerAxis | None, padding: Padding, ceil_mode: bool) -> None:
         super().__init__()
         self.ksize, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
 
@@ -23,9 +35,9 @@ class MaxPool1D(_Pool):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
         name: str | None = None,
@@ -42,9 +54,9 @@ class MaxPool2D(_Pool):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: Padding = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
         data_format: str = "NCHW",
@@ -64,9 +76,9 @@ class AvgPool1D(_Pool):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: Padding = 0,
         exclusive: bool = True,
         ceil_mode: bool = False,
         name: str | None = None,
@@ -83,9 +95,9 @@ class AvgPool2D(_Pool):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: Padding = 0,
         ceil_mode: bool = False,
         exclusive: bool = True,
         divisor_override: float | None = None,
@@ -102,7 +114,7 @@ class AvgPool2D(_Pool):
 
 
 class _AdaptivePool(Layer):
-    def __init__(self, output_size: Any, name: str | None = None) -> None:
+    def __init__(self, output_size: OutputSize, name: str | None = None) -> None:
         super().__init__()
         self._output_size = output_size
 
@@ -120,7 +132,7 @@ class AdaptiveAvgPool1D(_AdaptivePool):
 class AdaptiveAvgPool2D(_AdaptivePool):
     """Averages images down to a given size."""
 
-    def __init__(self, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> None:
+    def __init__(self, output_size: OutputSize, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(output_size)
         self._data_format = data_format
 
@@ -129,7 +141,7 @@ class AdaptiveAvgPool2D(_AdaptivePool):
 
 
 class _AdaptiveMax(_AdaptivePool):
-    def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
+    def __init__(self, output_size: OutputSize, return_mask: bool = False, name: str | None = None) -> None:
         super().__init__(output_size)
         self._return_mask = return_mask
 

@@ -15,18 +15,19 @@ from ..containers import LayerList
 from ..functional.arguments import choice
 from ..functional.recurrence import run_sequence
 from ..layer import Layer
-from .cells import BuiltInCell, GRUCell, LSTMCell, SimpleRNNCell
+from ..parameter import ParamAttrLike
+from .cells import BuiltInCell, GRUCell, LSTMCell, Nested, SimpleRNNCell
+
+__all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 
 
-def _where_rows(is_chosen: Any, chosen: Tensor, other: Any) -> Any:
-    """`is_chosen` covers the first axes."""
-    spread = (
-        is_chosen.unsqueeze(list(range(is_chosen.ndim, chosen.ndim))) if chosen.ndim > is_chosen.ndim else is_chosen
-    )
+def _where_rows(mask: Tensor, chosen: Tensor, other: Tensor | float) -> Any:
+    """`mask` covers the first axes."""
+    spread = mask.unsqueeze(list(range(mask.ndim, chosen.ndim))) if chosen.ndim > mask.ndim else mask
     return elementwise.where(spread, chosen, other)
 
 
-def _is_untouched(cell: Any) -> bool:
+def _is_built_in(cell: Layer) -> bool:
     """Whether calling the cell does just what a built-in one does."""
     has_hooks = bool(cell._forward_pre_hooks or cell._forward_post_hooks)
     return not has_hooks and getattr(cell.forward, "__func__", None) is BuiltInCell.forward
@@ -38,12 +39,12 @@ class RNN(Layer):
     Past its `sequence_length`, a sequence's states stay as they are; its outputs there mean nothing.
     """
 
-    def __init__(self, cell: Any, is_reverse: bool = False, time_major: bool = False) -> None:
+    def __init__(self, cell: Layer, is_reverse: bool = False, time_major: bool = False) -> None:
         super().__init__()
         self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
 
     def forward(
-        self, inputs: Any, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: Any
+        self, inputs: Nested, initial_states: Nested | None = None, sequence_length: Tensor | None = None, **kwargs: Any
     ) -> tuple[Any, Any]:
         return _run(self.cell, inputs, initial_states, sequence_length, self.is_reverse, self.time_major, kwargs)
 
@@ -51,28 +52,22 @@ class RNN(Layer):
 def _run(
     cell: Any,
     inputs: Any,
-    states: Any,
-    lengths: Tensor | None,
+    states: Nested | None,
+    lengths: Any,
     reverse: bool,
     time_major: bool,
     keywords: dict[str, Any],
-) -> tuple[Any, Any]:
+) -> tuple[Nested, Nested]:
     if states is None:
         states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1 if time_major else 0)
-    if keywords or not _is_untouched(cell):
-        return _step_by_step(cell, inputs, states, lengths, reverse, 0 if time_major else 1, keywords)
-    outputs, *last = run_sequence(
-        cell._kind, cell._weights(), inputs, cell._listed(states), lengths, reverse, time_major
-    )
-    return outputs, cell._packed(last)
-
-
-def _step_by_step(
-    cell: Any, inputs: Any, states: Any, lengths: Any, reverse: bool, axis: int, keywords: dict[str, Any]
-) -> tuple[Any, Any]:
+    if not keywords and _is_built_in(cell):
+        start = cell._listed(states)
+        outputs, *last = run_sequence(cell._kind, cell._weights(), inputs, start, lengths, reverse, time_major)
+        return outputs, cell._packed(last)
+    axis = 0 if time_major else 1
     steps = flatten(inputs)[0].shape[axis]
 
-    def step(index: int, states: Any) -> tuple[Any, Any]:
+    def step(index: int, states: Nested) -> tuple[Nested, Nested]:
         time = steps - 1 - index if reverse else index
         output, following = cell(map_structure(lambda x: x[:, time] if axis else x[time], inputs), states, **keywords)
         if lengths is not None:
@@ -93,12 +88,16 @@ def _step_by_step(
 class BiRNN(Layer):
     """Runs one cell forward and one backward. Their outputs are joined, and their states come as a pair."""
 
-    def __init__(self, cell_fw: Any, cell_bw: Any, time_major: bool = False) -> None:
+    def __init__(self, cell_fw: Layer, cell_bw: Layer, time_major: bool = False) -> None:
         super().__init__()
         self.cell_fw, self.cell_bw, self.time_major = cell_fw, cell_bw, time_major
 
     def forward(
-        self, inputs: Any, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: Any
+        self,
+        inputs: Nested,
+        initial_states: Sequence[Nested | None] | None = None,
+        sequence_length: Tensor | None = None,
+        **kwargs: Any,
     ) -> tuple[Any, Any]:
         first, second = (None, None) if initial_states is None else initial_states
         ahead, first = _run(self.cell_fw, inputs, first, sequence_length, False, self.time_major, kwargs)
@@ -118,19 +117,15 @@ class _Stacked(LayerList):
         direction: str,
         time_major: bool,
         dropout: float,
-        attrs: Sequence[Any],
+        attrs: Sequence[ParamAttrLike],
         proj_size: int = 0,
     ) -> None:
         super().__init__()
         choice(direction, "direction", ("forward", "bidirect", "bidirectional"))
         if num_layers < 1:
             raise user_error(ValueError, f"num_layers must be at least 1, but got {num_layers}")
-        self.input_size, self.hidden_size, self.num_layers, self.proj_size = (
-            input_size,
-            hidden_size,
-            num_layers,
-            proj_size,
-        )
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.num_layers, self.proj_size = num_layers, proj_size
         self.num_directions, self.time_major, self.dropout = 1 if direction == "forward" else 2, time_major, dropout
         for depth in range(num_layers):
             size = (proj_size or hidden_size) * self.num_directions if depth else input_size
@@ -138,7 +133,7 @@ class _Stacked(LayerList):
             self.append(RNN(cells[0], False, time_major) if len(cells) == 1 else BiRNN(cells[0], cells[1], time_major))
         self._add_flat_names(attrs)
 
-    def _add_flat_names(self, attrs: Sequence[Any]) -> None:
+    def _add_flat_names(self, attrs: Sequence[ParamAttrLike]) -> None:
         """Paddle's checkpoints hold each parameter under a second name too, dealt out in order."""
         biases = [kind for kind, attr in zip(("bias_ih", "bias_hh"), attrs[2:], strict=True) if attr is not False]
         names = [
@@ -153,28 +148,26 @@ class _Stacked(LayerList):
     def flatten_parameters(self) -> None:
         """Does nothing: the parameters need no particular place in memory."""
 
-    def _states_by_cell(self, states: Any) -> list[Any]:
+    def _states_by_cell(self, states: Any) -> list[Nested | None]:
         count = self.num_layers * self.num_directions
         if states is None:
             return [None] * count
         for each in flatten(states):
             if each.ndim != 3 or each.shape[0] != count:
                 raise ValueError("the initial states must be [layers * directions, batch, size]")
-        return [
-            tuple(each[i] for each in states) if isinstance(states, (list, tuple)) else states[i] for i in range(count)
-        ]
+        is_pair = isinstance(states, (list, tuple))
+        return [tuple(each[i] for each in states) if is_pair else states[i] for i in range(count)]
 
     def forward(
-        self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
+        self, inputs: Tensor, initial_states: Nested | None = None, sequence_length: Tensor | None = None
     ) -> tuple[Tensor, Any]:
         starts, is_paired = self._states_by_cell(initial_states), self.num_directions == 2
-        ends: list[Any] = []
+        ends: list[Nested] = []
         for depth, layer in enumerate(self):
             if depth and self.dropout:
                 inputs = functional.dropout(inputs, self.dropout, training=self.training)
-            inputs, end = layer(
-                inputs, starts[2 * depth : 2 * depth + 2] if is_paired else starts[depth], sequence_length
-            )
+            start = starts[2 * depth : 2 * depth + 2] if is_paired else starts[depth]
+            inputs, end = layer(inputs, start, sequence_length)
             ends.extend(end if is_paired else [end])
         if sequence_length is not None:
             is_inside = functional.sequence_mask(sequence_length, inputs.shape[0 if self.time_major else 1], "bool")
@@ -197,10 +190,10 @@ class SimpleRNN(_Stacked):
         time_major: bool = False,
         dropout: float = 0.0,
         activation: str = "tanh",
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
@@ -219,10 +212,10 @@ class LSTM(_Stacked):
         direction: str = "forward",
         time_major: bool = False,
         dropout: float = 0.0,
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         proj_size: int = 0,
         name: str | None = None,
     ) -> None:
@@ -242,10 +235,10 @@ class GRU(_Stacked):
         direction: str = "forward",
         time_major: bool = False,
         dropout: float = 0.0,
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ...tensor.box import Tensor
+from ...tensor.typing import ShapeLike
 from .. import functional
-from .applying import Applying
+from ..functional.typing import ScaleFactor
+from .applying import Unary
+
+__all__ = ["Pad1D", "Pad2D", "PixelShuffle", "Upsample", "ZeroPad2D"]
 
 
-class Upsample(Applying):
+class Upsample(Unary, function=functional.interpolate):
     """Resizes the spatial axes; see `functional.interpolate`."""
 
     def __init__(
         self,
-        size: Any = None,
-        scale_factor: Any = None,
+        size: ShapeLike | None = None,
+        scale_factor: ScaleFactor | None = None,
         mode: str = "nearest",
         align_corners: bool = False,
         align_mode: int = 0,
@@ -33,59 +34,51 @@ class Upsample(Applying):
             recompute_scale_factor=recompute_scale_factor,
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.interpolate(x, **self._settings)
 
-
-class PixelShuffle(Applying):
+class PixelShuffle(Unary, function=functional.pixel_shuffle):
     """Trades channels for size; see `functional.pixel_shuffle`."""
 
     def __init__(self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__(upscale_factor=upscale_factor, data_format=data_format)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.pixel_shuffle(x, **self._settings)
 
-
-class _Pad(Applying):
-    def __init__(self, axes: int, padding: Any, mode: str, value: float, data_format: str) -> None:
-        widths = [padding] * (2 * axes) if isinstance(padding, int) else padding
-        super().__init__(pad=widths, mode=mode, value=value, data_format=data_format)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.pad(x, **self._settings)
-
-
-class Pad1D(_Pad):
-    """Adds a border to sequences, of one width or of (left, right)."""
+class _Pad(Unary, function=functional.pad):
+    _axes = 2
 
     def __init__(
         self,
-        padding: Any,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCL",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(1, padding, mode, value, data_format)
-
-
-class Pad2D(_Pad):
-    """Adds a border to images, of one width or of (left, right, top, bottom)."""
-
-    def __init__(
-        self,
-        padding: Any,
+        padding: ShapeLike,
         mode: str = "constant",
         value: float = 0.0,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(2, padding, mode, value, data_format)
+        widths = [padding] * (2 * self._axes) if isinstance(padding, int) else padding
+        super().__init__(pad=widths, mode=mode, value=value, data_format=data_format)
+
+
+class Pad1D(_Pad):
+    """Adds a border to sequences, of one width or of (left, right)."""
+
+    _axes = 1
+
+    def __init__(
+        self,
+        padding: ShapeLike,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(padding, mode, value, data_format)
+
+
+class Pad2D(_Pad):
+    """Adds a border to images, of one width or of (left, right, top, bottom)."""
 
 
 class ZeroPad2D(_Pad):
     """Adds a border of zeros to images, of one width or of (left, right, top, bottom)."""
 
-    def __init__(self, padding: Any, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(2, padding, "constant", 0.0, data_format)
+    def __init__(self, padding: ShapeLike, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(padding, "constant", 0.0, data_format)

@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from dy2static.ir.errors import user_error
 
 from ...tensor import creation, elementwise
 from ...tensor.box import Tensor
+from ...tensor.typing import Integer
 from ..containers import LayerList
 from ..layer import Layer
+from ..parameter import ParamAttrLike
 from .activations import activation_named
-from .attention import MultiHeadAttention, StaticCache
+from .attention import AttentionCache, MultiHeadAttention, StaticCache
 from .basic import Dropout, Linear
 from .normalization import LayerNorm
 
+__all__ = [
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
 
-def _per_part(attr: Any, count: int) -> list[Any]:
+
+PartAttrs: TypeAlias = ParamAttrLike | list[ParamAttrLike] | tuple[ParamAttrLike, ...]  # For all parts, or for each.
+DecoderCache: TypeAlias = tuple[AttentionCache, AttentionCache]
+
+
+def _per_part(attr: PartAttrs, count: int) -> list[ParamAttrLike]:
     """One parameter attribute for each attention, and a last for the feed-forward part."""
     if isinstance(attr, (list, tuple)) and len(attr) != count:
         raise user_error(ValueError, f"expected one parameter attribute or {count}, but got {len(attr)}")
@@ -39,8 +54,8 @@ class _Block(Layer):
         attn_dropout: float | None = None,
         act_dropout: float | None = None,
         normalize_before: bool = False,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: PartAttrs = None,
+        bias_attr: PartAttrs = None,
         layer_norm_eps: float = 1e-5,
     ) -> None:
         super().__init__()
@@ -71,25 +86,26 @@ class _Block(Layer):
         for part in range(1, parts + 1):
             self.add_sublayer(f"dropout{part}", Dropout(dropout))
 
-    def _entering(self, part: int, x: Tensor) -> Any:
+    def _pre_norm(self, part: int, x: Tensor) -> Any:
         return getattr(self, f"norm{part}")(x) if self.normalize_before else x
 
-    def _leaving(self, part: int, x: Tensor, change: Tensor) -> Any:
-        total = x + getattr(self, f"dropout{part}")(change)
+    def _add_residual(self, part: int, x: Tensor, change: Tensor) -> Tensor:
+        total: Tensor = x + getattr(self, f"dropout{part}")(change)
         return total if self.normalize_before else getattr(self, f"norm{part}")(total)
 
-    def _attend(self, part: int, x: Tensor, memory: Tensor | None, mask: Tensor | None, cache: Any) -> tuple[Any, Any]:
-        attention, query = getattr(self, self._attentions[part - 1]), self._entering(part, x)
+    def _attend(
+        self, part: int, x: Tensor, memory: Tensor | None, mask: Tensor | None, cache: AttentionCache | None
+    ) -> tuple[Tensor, AttentionCache | None]:
+        attention, query = getattr(self, self._attentions[part - 1]), self._pre_norm(part, x)
         source = query if memory is None else memory
         if cache is None:
-            return self._leaving(part, x, attention(query, source, source, mask)), None
+            return self._add_residual(part, x, attention(query, source, source, mask)), None
         change, cache = attention(query, source, source, mask, cache)
-        return self._leaving(part, x, change), cache
+        return self._add_residual(part, x, change), cache
 
-    def _feed_forward(self, part: int, x: Tensor) -> Any:
-        return self._leaving(
-            part, x, self.linear2(self.dropout(self.activation(self.linear1(self._entering(part, x)))))
-        )
+    def _feed_forward(self, part: int, x: Tensor) -> Tensor:
+        hidden = self.activation(self.linear1(self._pre_norm(part, x)))
+        return self._add_residual(part, x, self.linear2(self.dropout(hidden)))
 
 
 class TransformerEncoderLayer(_Block):
@@ -98,12 +114,12 @@ class TransformerEncoderLayer(_Block):
     _attentions = ("self_attn",)
     self_attn: MultiHeadAttention
 
-    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Any:
+    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: AttentionCache | None = None) -> Any:
         src, cache = self._attend(1, src, None, src_mask, cache)
         src = self._feed_forward(2, src)
         return src if cache is None else (src, cache)
 
-    def gen_cache(self, src: Tensor) -> Any:
+    def gen_cache(self, src: Tensor) -> AttentionCache:
         """An empty cache for a batch as large as that of `src`."""
         return self.self_attn.gen_cache(src)
 
@@ -121,15 +137,15 @@ class TransformerDecoderLayer(_Block):
         memory: Tensor,
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
-        cache: Any = None,
+        cache: DecoderCache | None = None,
     ) -> Any:
-        growing, fixed = (None, None) if cache is None else cache
-        tgt, growing = self._attend(1, tgt, None, tgt_mask, growing)
-        tgt, fixed = self._attend(2, tgt, memory, memory_mask, fixed)
+        self_cache, cross_cache = (None, None) if cache is None else cache
+        tgt, self_cache = self._attend(1, tgt, None, tgt_mask, self_cache)
+        tgt, cross_cache = self._attend(2, tgt, memory, memory_mask, cross_cache)
         tgt = self._feed_forward(3, tgt)
-        return tgt if cache is None else (tgt, (growing, fixed))
+        return tgt if cache is None else (tgt, (self_cache, cross_cache))
 
-    def gen_cache(self, memory: Tensor) -> tuple[Any, Any]:
+    def gen_cache(self, memory: Tensor) -> DecoderCache:
         """An empty cache for the self-attention, and the keys and values of `memory`."""
         return self.self_attn.gen_cache(memory), self.cross_attn.gen_cache(memory, memory, StaticCache)
 
@@ -140,7 +156,7 @@ class _Stack(Layer):
         self.layers = LayerList([type(first)(**first._config) if depth else first for depth in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
-    def _run(self, x: Tensor, others: tuple[Any, ...], masks: dict[str, Any], cache: Any) -> Any:
+    def _run(self, x: Tensor, others: tuple[Tensor, ...], masks: dict[str, Tensor | None], cache: Any) -> Any:
         caches = []
         for depth, layer in enumerate(self.layers):
             if cache is None:
@@ -162,10 +178,12 @@ class TransformerEncoder(_Stack):
     def __init__(self, encoder_layer: Layer, num_layers: int, norm: Layer | None = None) -> None:
         super().__init__(encoder_layer, num_layers, norm)
 
-    def forward(self, src: Tensor, src_mask: Tensor | None = None, cache: Any = None) -> Any:
+    def forward(
+        self, src: Tensor, src_mask: Tensor | None = None, cache: Sequence[AttentionCache] | None = None
+    ) -> Any:
         return self._run(src, (), {"src_mask": src_mask}, cache)
 
-    def gen_cache(self, src: Tensor) -> list[Any]:
+    def gen_cache(self, src: Tensor) -> list[AttentionCache]:
         """An empty cache for each layer."""
         return self._caches(src)
 
@@ -182,7 +200,7 @@ class TransformerDecoder(_Stack):
         memory: Tensor,
         tgt_mask: Tensor | None = None,
         memory_mask: Tensor | None = None,
-        cache: Any = None,
+        cache: Sequence[DecoderCache] | None = None,
     ) -> Any:
         return self._run(tgt, (memory,), {"tgt_mask": tgt_mask, "memory_mask": memory_mask}, cache)
 
@@ -207,8 +225,8 @@ class Transformer(Layer):
         attn_dropout: float | None = None,
         act_dropout: float | None = None,
         normalize_before: bool = False,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: PartAttrs = None,
+        bias_attr: PartAttrs = None,
         custom_encoder: Layer | None = None,
         custom_decoder: Layer | None = None,
     ) -> None:
@@ -234,13 +252,13 @@ class Transformer(Layer):
     ) -> Any:
         return self.decoder(tgt, self.encoder(src, src_mask=src_mask), tgt_mask=tgt_mask, memory_mask=memory_mask)
 
-    def generate_square_subsequent_mask(self, length: Any) -> Any:
+    def generate_square_subsequent_mask(self, length: Integer) -> Any:
         """The mask that lets each position see only itself and earlier ones."""
         places = creation.arange(length)
         return elementwise.where(places > places.unsqueeze(1), creation.full([], -math.inf, self._dtype), 0.0)
 
 
-def _for_decoder(attr: Any) -> list[Any]:
+def _for_decoder(attr: PartAttrs) -> list[ParamAttrLike]:
     """Of two attributes, the first serves both attentions."""
     attrs = list(attr) if isinstance(attr, (list, tuple)) else [attr]
     return _per_part([attrs[0]] * (3 - len(attrs)) + attrs, 3)
