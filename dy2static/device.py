@@ -1,10 +1,9 @@
 """Choosing a device, and waiting for it."""
 
-from typing import Any
-
 from .executor import places
 from .executor.cuda.device import open_gpu
 from .tensor.devices import device_count, get_device, is_compiled_with_cuda, set_device, synchronize
+from .tensor.typing import DeviceLike
 
 __all__ = ["cuda", "device_count", "get_device", "is_compiled_with_cuda", "set_device", "synchronize"]
 
@@ -15,7 +14,7 @@ class cuda:
     device_count = staticmethod(device_count)
 
     @staticmethod
-    def synchronize(device: Any = None) -> None:
+    def synchronize(device: DeviceLike | None = None) -> None:
         """Wait for a GPU, even if the default device is the CPU."""
         synchronize("gpu" if device is None else device)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -74,7 +75,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             os.close(folder)
 
 
-def bytes_of(array: np.ndarray[Any, Any]) -> memoryview:
+def bytes_of(array: NDArray[np.generic]) -> memoryview:
     """The elements in row-major order, little-endian. No copy is made of an array that is already so."""
     if array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1:  # To NumPy, any other byte is true too.
         array = np.asarray(array.view(np.uint8) != 0)
@@ -82,7 +83,7 @@ def bytes_of(array: np.ndarray[Any, Any]) -> memoryview:
 
 
 def write_arrays(
-    path: PathLike, arrays: Mapping[str, np.ndarray[Any, Any]], metadata: Mapping[str, str] | None = None
+    path: PathLike, arrays: Mapping[str, NDArray[np.generic]], metadata: Mapping[str, str] | None = None
 ) -> None:
     """Write a safetensors file, by `replacing`. The arrays are streamed, so this needs no memory to speak of."""
     header: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
@@ -133,7 +134,7 @@ class ArrayFile:
     def names(self) -> list[str]:
         return list(self._entries)
 
-    def read(self, name: str) -> np.ndarray[Any, Any]:
+    def read(self, name: str) -> NDArray[np.generic]:
         entry = self._entries[name]
         if entry["dtype"] not in _DTYPES:
             raise FileFormatError(f"{self.path} holds {name!r} as {entry['dtype']}, which NumPy has no dtype for")
@@ -168,14 +169,6 @@ class ArrayFile:
         except (ValueError, LookupError, TypeError, RecursionError, safetensors.SafetensorError) as error:
             raise FileFormatError(f"{self.path} is corrupted: its header is not valid ({str(error)[:200]})") from None
         raise FileFormatError(f"{self.path} is truncated: it has {size:,} bytes of {wanted:,}")
-
-
-def read_arrays(
-    path: PathLike, what: str = "a safetensors file"
-) -> tuple[dict[str, np.ndarray[Any, Any]], dict[str, str]]:
-    """The arrays and the metadata of a safetensors file. Raises `FileFormatError`, naming the cause."""
-    with ArrayFile(path, what) as file:
-        return {name: file.read(name) for name in file.names}, file.metadata
 
 
 def _identify(path: str, head: bytes) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from .tensor.box import Tensor
 
 __all__ = ["L1Decay", "L2Decay"]
 
@@ -17,7 +17,7 @@ class WeightDecayRegularizer:
     def coeff(self) -> float:
         return self._coeff
 
-    def gradient(self, parameter: Any) -> Any:
+    def gradient(self, parameter: Tensor) -> Tensor:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -27,12 +27,13 @@ class WeightDecayRegularizer:
 class L1Decay(WeightDecayRegularizer):
     """The penalty coeff * sum(abs(parameter))."""
 
-    def gradient(self, parameter: Any) -> Any:
-        return parameter.sign() * self._coeff
+    def gradient(self, parameter: Tensor) -> Tensor:
+        signs: Tensor = parameter.sign()
+        return signs * self._coeff
 
 
 class L2Decay(WeightDecayRegularizer):
     """The penalty coeff * sum(parameter ** 2) / 2."""
 
-    def gradient(self, parameter: Any) -> Any:
+    def gradient(self, parameter: Tensor) -> Tensor:
         return parameter * self._coeff

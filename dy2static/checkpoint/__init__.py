@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from typing import Any
 
-from dy2static.ir.types import DTYPES, Array
+from dy2static.ir.types import DTYPES
 
 from ..core.eager.values import EagerValue
 from ..core.tracer import is_tracing
@@ -13,12 +14,13 @@ from ..files import FileFormatError, PathLike
 from ..runtime.objects.purity import untraceable
 from ..tensor.box import Tensor
 from ..tensor.devices import placed
+from ..tensor.typing import NumPyArray
 from . import format, pickles
 
 __all__ = ["load", "save"]
 
 
-def _check_call(name: str, path: Any, unsupported: dict[str, Any]) -> None:
+def _check_call(name: str, path: PathLike, unsupported: Collection[str]) -> None:
     if is_tracing():
         raise untraceable(f"`ds.{name}`", "Move it out of the converted function.")
     if not isinstance(path, (str, os.PathLike)):
@@ -49,7 +51,7 @@ def load(path: PathLike, *, return_numpy: bool = False, **configs: Any) -> Any:
     _check_call("load", path, configs)
     is_pickle = pickles.is_pickle(path)
 
-    def as_tensor(array: Array) -> Any:
+    def as_tensor(array: NumPyArray) -> Tensor | NumPyArray:
         if return_numpy:
             return array
         if is_pickle and array.dtype.name == "uint16":  # Paddle has no such tensors, and stores bfloat16 so.

@@ -6,8 +6,8 @@ import collections
 import json
 import math
 import zlib
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,11 +16,15 @@ from dy2static.ir.types import Array
 from ..core.structures import SEQUENCES
 from ..files import ArrayFile, FileFormatError, PathLike, bytes_of, write_arrays
 from ..tensor.box import Tensor
+from ..tensor.typing import NumPyArray
 
 VERSION = 1
 _VERSION_KEY, _TREE_KEY, _CHECKSUM_KEY = _KEYS = ("checkpoint_version", "checkpoint_tree", "checkpoint_crc32")
 _MAPPINGS = {"dict": dict, "ordered_dict": collections.OrderedDict}
 _DEEPEST = 100
+
+AsTensor: TypeAlias = Callable[[Array], Tensor | NumPyArray]
+_Path: TypeAlias = tuple[Hashable, ...]  # The keys and positions that lead to a value.
 
 
 class _Encoder:
@@ -28,10 +32,10 @@ class _Encoder:
         self.arrays: dict[str, Array] = {}
         self._names: dict[int, str] = {}  # A tensor that is reached twice, such as a tied weight, is stored once.
 
-    def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
+    def encode(self, value: Any, path: _Path) -> Any:
         kind = type(value)
         if len(path) > _DEEPEST:
-            raise ValueError(f"cannot save {_place(path[:4])}...: it contains itself, or is nested too deeply")
+            raise ValueError(f"cannot save {_describe(path[:4])}...: it contains itself, or is nested too deeply")
         if value is None or kind in (bool, int, str):
             return value
         if kind is float:
@@ -48,13 +52,11 @@ class _Encoder:
             return {"bytes": self._store(value, np.frombuffer(value, np.uint8), path)}
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "buif":
             return {"array" if kind is np.ndarray else "scalar": self._store(value, value, path)}
-        advice = (
-            "save its state_dict()" if hasattr(value, "state_dict") else "use tensors, numbers, text and containers"
-        )
+        fix = "save its state_dict()" if hasattr(value, "state_dict") else "use tensors, numbers, text and containers"
         what = f"an array of {value.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
-        raise TypeError(f"cannot save {_place(path)}, which is {what}; {advice}")
+        raise TypeError(f"cannot save {_describe(path)}, which is {what}; {fix}")
 
-    def _store(self, owner: Any, array: Array, path: tuple[Any, ...]) -> str:
+    def _store(self, owner: Tensor | NumPyArray | np.generic | bytes, array: Array, path: _Path) -> str:
         """Names follow the keys, so that other tools find a flat state_dict as they expect it."""
         if id(owner) not in self._names:
             name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
@@ -64,7 +66,7 @@ class _Encoder:
         return self._names[id(owner)]
 
 
-def _place(path: tuple[Any, ...]) -> str:
+def _describe(path: _Path) -> str:
     return "obj" + "".join(f"[{key!r}]" for key in path)
 
 
@@ -102,7 +104,7 @@ class _File(ArrayFile):
             entry["dtype"] = "BF16"
 
 
-def read(path: PathLike, as_tensor: Callable[[Array], Any]) -> Any:
+def read(path: PathLike, as_tensor: AsTensor) -> Any:
     with _File(path, "a checkpoint") as file:
         version, tree, checksum = map(file.metadata.get, _KEYS)
         if version is not None and version.isdecimal() and len(version) < 9 and int(version) > VERSION:
@@ -123,7 +125,7 @@ def read(path: PathLike, as_tensor: Callable[[Array], Any]) -> Any:
 
 
 class _Decoder:
-    def __init__(self, arrays: Mapping[str, Array], as_tensor: Callable[[Array], Any]) -> None:
+    def __init__(self, arrays: Mapping[str, Array], as_tensor: AsTensor) -> None:
         self._arrays, self._made = arrays, dict[tuple[str, str], Any]()
         self._leaves: dict[str, Callable[[Array], Any]] = {
             "tensor": as_tensor,

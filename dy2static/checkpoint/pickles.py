@@ -1,7 +1,7 @@
 """Reading the pickles that `paddle.save` writes, admitting only arrays of numbers and plain containers.
 
 A pickle names the functions that rebuild its objects. Even NumPy's are unsafe on crafted arguments,
-so each admitted name gets a stand-in that only takes notes, and the arrays are built from those.
+so each admitted name gets a stand-in that only records its arguments, and the arrays are built from those.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ import pickle
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from dy2static.ir.types import Array
+from dy2static.ir.types import Array, DType
 
 from ..files import FileFormatError, PathLike
+from .format import AsTensor
 
 _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _TORCH_MAGIC = b"\x8a\x0a\x6c\xfc"
@@ -36,7 +37,7 @@ class _Dtype:
     def __setstate__(self, state: Any) -> None:
         self.order = state[1]
 
-    def real(self) -> np.dtype[Any]:
+    def real(self) -> DType:
         if not re.fullmatch(r"[<>|=](b1|[iu][1248]|f[248])", name := self.order + self.code):
             raise _Refused(f"an array of dtype {name[:20]!r}")
         return np.dtype(name)
@@ -47,10 +48,10 @@ class _Array:
     data: Any = None
     dtype: Any = None
     shape: Any = None
-    order: Any = "C"
+    order: Literal["C", "F"] = "C"
     is_scalar: bool = False
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: tuple[int, tuple[int, ...], _Dtype, bool, bytes]) -> None:
         _, self.shape, self.dtype, is_fortran, self.data = state
         self.order = "F" if is_fortran else "C"
 
@@ -79,7 +80,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> Callable[..., Any]:
         known = f"{module}.{name}".replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
         if known not in _STAND_INS:
             raise _Refused(repr(f"{module}.{name}"[:100]))
@@ -95,7 +96,7 @@ def is_pickle(path: PathLike) -> bool:
     return head[:1] == b"\x80" and b"\2" <= head[1:2] <= b"\5" and not is_safetensors and head[2:6] != _TORCH_MAGIC
 
 
-def _rebuilt(value: Any, leaf: Callable[[Array], Any], done: dict[int, Any]) -> Any:
+def _rebuilt(value: Any, leaf: AsTensor, done: dict[int, Any]) -> Any:
     kind = type(value)
     if value is None or kind in (bool, int, float, str, bytes):
         return value
@@ -120,7 +121,7 @@ def _tidy(state: dict[Any, Any]) -> None:
         state[name] = _Array(b"".join(part.data for part in parts), parts[0].dtype, entry["OriginShape"])
 
 
-def read(path: PathLike, as_tensor: Callable[[Array], Any]) -> Any:
+def read(path: PathLike, as_tensor: AsTensor) -> Any:
     with open(path, "rb") as stream:
         try:
             state = _Unpickler(stream).load()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
@@ -18,6 +17,7 @@ from ..runtime.objects.journal import Contents
 from ..runtime.trace import current
 from ..tensor.box import Tensor, read
 from . import exchange
+from .exchange import Setting
 from .world import World, resolved
 
 
@@ -41,11 +41,11 @@ _DONE = Task()
 
 
 def _exchanged(
-    function: Callable[..., list[Array]], tensors: Sequence[Any], results: Sequence[Type], *settings: Any
+    function: Callable[..., list[Array]], tensors: Sequence[Tensor | None], results: Sequence[Type], *settings: Setting
 ) -> Sequence[Value]:
     """`function` on the tensors' arrays: now, or when the program gets here."""
 
-    def act(given: Any) -> list[Array]:
+    def act(given: tuple[Sequence[Tensor | None], Sequence[Setting]]) -> list[Array]:
         arrays = [None if tensor is None else tensor._eager("").array for tensor in given[0]]
         return exchange.once(function, arrays, *given[1])
 
@@ -53,7 +53,7 @@ def _exchanged(
     return effects.on_host(act, given, results) if is_tracing() else [EagerValue(array) for array in act(given)]
 
 
-def _replace(function: Callable[..., list[Array]], tensors: Sequence[Tensor], *settings: Any) -> None:
+def _replace(function: Callable[..., list[Array]], tensors: Sequence[Tensor], *settings: Setting) -> None:
     results = _exchanged(function, tensors, [_type_of(tensor) for tensor in tensors], *settings)
     with setting(grad_enabled, False):
         for tensor, result in zip(tensors, results, strict=True):
@@ -113,7 +113,7 @@ def copy_from_first_rank(tensors: Sequence[Tensor]) -> None:
     _replace(exchange.broadcast, tensors, 0)
 
 
-def mean_gradients(pairs: Sequence[tuple[Tensor, Any]], *limits: float) -> list[tuple[Tensor, Any]]:
+def mean_gradients(pairs: Sequence[tuple[Tensor, Tensor | None]], *limits: float) -> list[tuple[Tensor, bool | Number]]:
     """For each (parameter, gradient or None): the mean over the ranks, and whether any of them had a gradient."""
     parameters, grads = [each for each, _ in pairs], [grad for _, grad in pairs]
     results = [*map(_type_of, parameters), *[FLAG] * len(pairs)]

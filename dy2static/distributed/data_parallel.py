@@ -10,6 +10,8 @@ from typing import Any
 from ..autograd.backward_end import BackwardEnd
 from ..autograd.grad_mode import is_grad_enabled
 from ..nn.layer import Layer
+from ..nn.layer_state import UnmatchedKeys
+from ..nn.parameter import Parameter
 from ..tensor.box import Tensor
 from . import collectives
 from .world import World, resolved
@@ -20,7 +22,7 @@ _MEGABYTE = 2**20
 class _Reducer(BackwardEnd):
     """Reduces all gradients at once, so the ranks agree on the order whatever paths they took to compute them."""
 
-    def __init__(self, layers: Layer, parameters: list[Any], limits: tuple[float, float]) -> None:
+    def __init__(self, layers: Layer, parameters: list[Parameter], limits: tuple[float, float]) -> None:
         super().__init__()
         self.layers, self.shared, self.limits = layers, parameters, limits
 
@@ -38,7 +40,7 @@ class _Reducer(BackwardEnd):
                 parameter.grad = mean
 
 
-def _mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
+def _mapped(function: Callable[[Tensor], Tensor | None], value: Any) -> Any:
     """`value`, with `function` applied to each floating-point tensor in it."""
     if isinstance(value, Tensor):
         return function(value) if value.dtype.kind == "f" else value
@@ -117,11 +119,11 @@ class DataParallel(Layer):
         """A context. The gradients of calls made in it stay local until the next `backward` of a call outside it."""
         return _Unsynchronized(self)
 
-    def state_dict(self, *args: Any, **keywords: Any) -> Any:
+    def state_dict(self, *args: Any, **keywords: Any) -> dict[str, Tensor]:
         """That of the model inside, so a checkpoint fits with or without `DataParallel`."""
         return self._layers.state_dict(*args, **keywords)
 
-    def set_state_dict(self, *args: Any, **keywords: Any) -> Any:
+    def set_state_dict(self, *args: Any, **keywords: Any) -> UnmatchedKeys:
         """Load the model inside."""
         return self._layers.set_state_dict(*args, **keywords)
 

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from dy2static.ir.types import INT32, Array, DType, compute_dtype
 from ..runtime.control.effects import Call, running
 from .world import joined
 
+Setting: TypeAlias = str | float  # Of a collective: its op, its source, or the size of its buckets.
+
 
 class _Replay:
     """A program that fails is run again eagerly. The other ranks have moved on, so it gets the same answers again."""
@@ -26,7 +28,7 @@ class _Replay:
         self._answers: list[list[Array]] = []  # Those of `_call`, until it is known to have succeeded.
         self._due: collections.deque[list[Array]] = collections.deque()
 
-    def __call__(self, exchange: Callable[..., list[Array]], *args: Any) -> list[Array]:
+    def __call__(self, exchange: Callable[..., list[Array]], *args: Sequence[Array] | Setting) -> list[Array]:
         call = running.get(None)
         if self._call is not None and self._call is not call:
             self._due.extendleft(reversed(self._answers))

@@ -13,7 +13,9 @@ import sys
 import time
 import traceback
 import zlib
-from typing import Any
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,23 +24,25 @@ from dy2static.executor.cpu.threads import thread_count
 from dy2static.executor.cuda import device
 from dy2static.ir.errors import user_error
 
+_ExceptHook: TypeAlias = Callable[[type[BaseException], BaseException, TracebackType | None], None]
+
 _LAUNCHER_RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _LAUNCHER_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 _EXIT = "the end of the script"
 _LABEL_BYTES = 120
 _OUTPUT_GRACE = 0.2  # Seconds for the launcher to pass on what we wrote, before it kills the job.
-_SPIN_SECONDS, _LONGEST_NAP = 0.005, 0.01
+_SPIN_SECONDS, _LONGEST_SLEEP = 0.005, 0.01
 
 
 def _wait(request: Any) -> None:
-    """MPI would spin, on a core that a rank which is still compiling could use. Naps add a fiftieth to a long wait."""
+    """MPI would spin, on a core that a rank which is still compiling could use. Sleeping adds 2% to a long wait."""
     start = time.monotonic()
     try:
         while not request.Test():
             if (waited := time.monotonic() - start) < _SPIN_SECONDS:
                 os.sched_yield()
             else:
-                time.sleep(min(waited / 50, _LONGEST_NAP))
+                time.sleep(min(waited / 50, _LONGEST_SLEEP))
     finally:
         request.Wait()  # Even after Ctrl-C, its buffers must last until it is done.
 
@@ -93,11 +97,13 @@ class World:
             importlib.import_module("threadpoolctl").threadpool_limits(thread_count(), "blas")
 
 
-def _end_job(report: Any, kind: type[BaseException], error: BaseException, frames: Any) -> None:
+def _end_job(
+    report: _ExceptHook, kind: type[BaseException], error: BaseException, frames: TracebackType | None
+) -> None:
     """In place of `sys.excepthook`: a rank that merely exited would leave the others waiting for it."""
     try:
         sys.stdout.flush()
-        heading = f"Rank {_launcher_says(_LAUNCHER_RANKS)} failed:\n"
+        heading = f"Rank {_launcher_variable(_LAUNCHER_RANKS)} failed:\n"
         if report is sys.__excepthook__:  # In one piece, as several ranks may be writing.
             sys.stderr.write(heading + "".join(traceback.format_exception(kind, error, frames)))
         else:
@@ -118,26 +124,26 @@ def _catch_failures() -> None:
         sys.excepthook = functools.partial(_end_job, sys.excepthook)
 
 
-def _launcher_says(names: tuple[str, ...]) -> str | None:
+def _launcher_variable(names: tuple[str, ...]) -> str | None:
     return next((os.environ[name] for name in names if name in os.environ), None)
 
 
-_HAS_COMPANY = _launcher_says(_LAUNCHER_SIZES) not in (None, "1")
-if _HAS_COMPANY:
+_HAS_OTHER_RANKS = _launcher_variable(_LAUNCHER_SIZES) not in (None, "1")
+if _HAS_OTHER_RANKS:
     _catch_failures()
 
 
 @functools.cache
 def joined() -> World:
     """MPI is loaded only if a launcher started this process."""
-    if _launcher_says(_LAUNCHER_RANKS) is None:
+    if _launcher_variable(_LAUNCHER_RANKS) is None:
         return World()
     try:
         mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise ImportError(f"running under mpiexec needs mpi4py and an MPI: install the mpi extra ({error})") from None
     world = World(mpi)
-    if _HAS_COMPANY and world.nranks == 1:
+    if _HAS_OTHER_RANKS and world.nranks == 1:
         raise RuntimeError(
             "mpiexec started several ranks, but MPI sees one; use the mpiexec of the MPI that mpi4py loads"
         )
@@ -148,7 +154,7 @@ def joined() -> World:
     return world
 
 
-def resolved(group: Any) -> World:
+def resolved(group: World | None) -> World:
     if group is not None and group is not joined():
         raise user_error(NotImplementedError, "the only group is that of all ranks; leave `group` out")
     return joined()

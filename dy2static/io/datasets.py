@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
+
+
+class Indexable(Protocol):
+    """Samples by position: a `Dataset`, a list, an array or a tensor."""
+
+    def __getitem__(self, index: int, /) -> Any: ...
+    def __len__(self) -> int: ...
 
 
 class Dataset:
@@ -32,7 +39,7 @@ class IterableDataset(Dataset):
 class TensorDataset(Dataset):
     """Sample `i` is row `i` of each of the tensors."""
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
+    def __init__(self, tensors: Sequence[Indexable]) -> None:
         if not isinstance(tensors, (list, tuple)) or not tensors:
             raise TypeError("TensorDataset takes a list of tensors, such as [images, labels]")
         if len(set(lengths := [len(tensor) for tensor in tensors])) > 1:

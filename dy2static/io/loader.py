@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from dy2static.executor import places as devices
 
@@ -13,16 +13,23 @@ from ..core.tracer import is_tracing
 from ..runtime.objects.purity import untraceable
 from ..tensor.box import Tensor
 from ..tensor.random import get_rng_state, set_rng_state
+from ..tensor.typing import DeviceLike
 from . import workers
 from .batches import as_tensors, collate
-from .datasets import IterableDataset, TensorDataset
+from .datasets import Indexable, IterableDataset, TensorDataset
 from .samplers import BatchSampler, at_least, drawn_seed, in_batches
+
+T = TypeVar("T")
+Collate: TypeAlias = Callable[[Any], Any]
+WorkerInit: TypeAlias = Callable[[int], None]
 
 
 class _Reader:
     """Makes batches, here or in a worker. With `batch_size` None, a sample is a batch."""
 
-    def __init__(self, dataset: Any, batch_size: int | None, drop_last: bool, collate_fn: Any, init: Any) -> None:
+    def __init__(
+        self, dataset: Any, batch_size: int | None, drop_last: bool, collate_fn: Collate | None, init: WorkerInit | None
+    ) -> None:
         self.dataset, self.batch_size, self.drop_last = dataset, batch_size, drop_last
         self.collate_fn, self.init = collate_fn, init
 
@@ -41,7 +48,7 @@ class _Reader:
     def stream(self) -> Iterator[Any]:
         return map(self.joined, in_batches(self.dataset, self.batch_size or 1, self.drop_last))
 
-    def start_worker(self, seed: int, info: workers.WorkerInfo) -> Callable[[Any], list[Any]]:
+    def start_worker(self, seed: int, info: workers.WorkerInfo) -> Callable[..., list[Any]]:
         if self.init is not None:
             self.init(info.id)
         if isinstance(self.dataset, IterableDataset):
@@ -64,22 +71,22 @@ class DataLoader:
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Indexable,
         feed_list: None = None,
-        places: Any = None,
+        places: DeviceLike | list[DeviceLike] | tuple[DeviceLike, ...] | None = None,
         return_list: bool = True,
         batch_sampler: Any = None,
         batch_size: int | None = 1,
         shuffle: bool = False,
         drop_last: bool = False,
-        collate_fn: Callable[[Any], Any] | None = None,
+        collate_fn: Collate | None = None,
         num_workers: int = 0,
         use_buffer_reader: bool = True,
         reader_buffer_size: int = 2,
         prefetch_factor: int = 2,
         use_shared_memory: bool = True,
         timeout: float = 0,
-        worker_init_fn: Callable[[int], Any] | None = None,
+        worker_init_fn: WorkerInit | None = None,
         persistent_workers: bool = False,
     ) -> None:
         # `use_buffer_reader` and `use_shared_memory` only permit what we never do, so either value is honoured.
@@ -151,16 +158,11 @@ class DataLoader:
         seed = drawn_seed() if self.num_workers else 0
         start = functools.partial(self._reader.start_worker, seed)
         infos = [workers.WorkerInfo(i, self.num_workers, self.dataset, seed + i) for i in range(self.num_workers)]
+        in_workers = functools.partial(workers.in_workers, start, infos, ahead=self._ahead, timeout=self._timeout)
         if self.batch_sampler is None:
-            tasks: Iterator[Any] = itertools.repeat(None)
-            stream = (
-                workers.in_workers(start, infos, tasks, self._ahead, self._timeout) if infos else self._reader.stream()
-            )
-            return _after(stream, skipped)
+            return _after(in_workers(itertools.repeat(None)) if infos else self._reader.stream(), skipped)
         tasks = _after(enumerate(self.batch_sampler), skipped)
-        if infos:
-            return workers.in_workers(start, infos, tasks, self._ahead, self._timeout)
-        return (self._reader.fetch(indices) for _, indices in tasks)
+        return in_workers(tasks) if infos else (self._reader.fetch(indices) for _, indices in tasks)
 
     def _epoch(self) -> int | None:
         return getattr(self.batch_sampler, "epoch", None)
@@ -182,7 +184,7 @@ class DataLoader:
         self._set_epoch(state_dict["epoch"])
 
 
-def _after(items: Iterator[Any], count: int) -> Iterator[Any]:
+def _after(items: Iterator[T], count: int) -> Iterator[T]:
     for _ in itertools.islice(items, count):
         pass
     return items

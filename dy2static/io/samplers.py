@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..distributed.world import get_rank, get_world_size
 from ..tensor.random import randint
-from .datasets import IterableDataset
+from .datasets import Indexable, IterableDataset
+
+T = TypeVar("T")
 
 
-def at_least(least: int, name: str, value: Any) -> int:
+def at_least(least: int, name: str, value: int) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, but got {value!r}")
     if int(value) < least:
@@ -27,7 +29,7 @@ def drawn_seed() -> int:
     return int(randint(0, 2**32))
 
 
-def in_batches(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
+def in_batches(items: Iterable[T], size: int, drop_last: bool) -> Iterator[list[T]]:
     remaining = iter(items)
     while (batch := list(itertools.islice(remaining, size))) and (len(batch) == size or not drop_last):
         yield batch
@@ -81,7 +83,7 @@ class DistributedBatchSampler(BatchSampler):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Indexable,
         batch_size: int,
         num_replicas: int | None = None,
         rank: int | None = None,

@@ -13,13 +13,17 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from dy2static.executor import places
 
 from ..tensor.random import seed as seed_tensors
+
+if TYPE_CHECKING:
+    from multiprocessing import Queue
+    from multiprocessing.connection import Connection
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,10 @@ class WorkerInfo:
     seed: int
 
 
+Task = TypeVar("Task")
+Batch = TypeVar("Batch")
 # Called once in each worker. It gives the function that does a task.
-Start: TypeAlias = Callable[[WorkerInfo], Callable[[Any], list[Any]]]
+Start: TypeAlias = Callable[[WorkerInfo], Callable[[Task], list[Batch]]]
 
 _own: list[WorkerInfo] = []
 
@@ -49,7 +55,7 @@ def seed_everything(*numbers: int) -> None:
         restart(seed)
 
 
-def _serve(info: WorkerInfo, start: Start, tasks: Any, results: Any) -> None:
+def _serve(info: WorkerInfo, start: Start[Task, Batch], tasks: Queue[Task], results: Connection) -> None:
     """Runs in the worker, until it is killed or its parent is."""
     import multiprocessing
 
@@ -76,12 +82,12 @@ def _serve(info: WorkerInfo, start: Start, tasks: Any, results: Any) -> None:
         sender.submit(results.send_bytes, pickle.dumps((None, portable))).result()
 
 
-class _Worker:
-    def __init__(self, info: WorkerInfo, start: Start) -> None:
+class _Worker(Generic[Task, Batch]):
+    def __init__(self, info: WorkerInfo, start: Start[Task, Batch]) -> None:
         import multiprocessing
 
         self._id = info.id
-        self.tasks: Any = multiprocessing.Queue()
+        self.tasks: Queue[Task] = multiprocessing.Queue()
         self.tasks.cancel_join_thread()
         self._results, theirs = multiprocessing.Pipe(duplex=False)
         self._process = multiprocessing.Process(target=_serve, args=(info, start, self.tasks, theirs), daemon=True)
@@ -108,13 +114,13 @@ class _Worker:
 
 
 def in_workers(
-    start: Start, infos: list[WorkerInfo], tasks: Iterator[Any], ahead: int, timeout: float
-) -> Iterator[Any]:
+    start: Start[Task, Batch], infos: list[WorkerInfo], tasks: Iterator[Task], ahead: int, timeout: float
+) -> Iterator[Batch]:
     """The result of each task, in order. A result is a list; a worker that gives an empty one is asked no more."""
-    workers: list[_Worker] = []
-    turns: collections.deque[_Worker] = collections.deque()
+    workers: list[_Worker[Task, Batch]] = []
+    turns: collections.deque[_Worker[Task, Batch]] = collections.deque()
 
-    def assign(worker: _Worker) -> None:
+    def assign(worker: _Worker[Task, Batch]) -> None:
         for task in itertools.islice(tasks, 1):
             worker.tasks.put(task)
             turns.append(worker)

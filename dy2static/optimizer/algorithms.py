@@ -13,7 +13,7 @@ from typing import Any
 from ..tensor.box import Tensor
 from . import rules
 from .lr import LRScheduler
-from .optimizer import Clip, Optimizer, Parameters
+from .optimizer import Clip, Decay, Group, Optimizer, Parameters, Rate
 
 
 def _refuse(**options: bool) -> None:
@@ -29,14 +29,14 @@ class SGD(Optimizer):
         self,
         learning_rate: float | LRScheduler = 0.001,
         parameters: Parameters | None = None,
-        weight_decay: Any = None,
+        weight_decay: Decay = None,
         grad_clip: Clip | None = None,
         multi_precision: bool = False,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=multi_precision)
 
-    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
         grad = self._regularized(parameter, grad, group)
         rules.update(rules.sgd, parameter, grad, self._states[parameter], rate)
 
@@ -50,29 +50,22 @@ class Momentum(Optimizer):
         momentum: float = 0.9,
         parameters: Parameters | None = None,
         use_nesterov: bool = False,
-        weight_decay: Any = None,
+        weight_decay: Decay = None,
         grad_clip: Clip | None = None,
         multi_precision: bool = False,
         rescale_grad: float = 1.0,
         use_multi_tensor: bool = False,
         name: str | None = None,
     ) -> None:
+        settings = {"momentum": momentum, "use_nesterov": use_nesterov, "rescale_grad": rescale_grad}
         super().__init__(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            name,
-            multi_precision=multi_precision,
-            momentum=momentum,
-            use_nesterov=use_nesterov,
-            rescale_grad=rescale_grad,
+            learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=multi_precision, **settings
         )
 
-    def _state_names(self, group: Any) -> tuple[str, ...]:
+    def _state_names(self, group: Group) -> tuple[str, ...]:
         return ("velocity",)
 
-    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
         if group.rescale_grad != 1:
             grad = grad * group.rescale_grad
         grad = self._regularized(parameter, grad, group)
@@ -92,7 +85,7 @@ class Adam(Optimizer):
         beta2: float | Tensor = 0.999,
         epsilon: float | Tensor = 1e-8,
         parameters: Parameters | None = None,
-        weight_decay: Any = None,
+        weight_decay: Decay = None,
         grad_clip: Clip | None = None,
         lazy_mode: bool = False,
         multi_precision: bool = False,
@@ -102,22 +95,15 @@ class Adam(Optimizer):
     ) -> None:
         _refuse(lazy_mode=lazy_mode)
         self._amsgrad = bool(amsgrad)
+        settings = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
         super().__init__(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            name,
-            multi_precision=multi_precision,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
+            learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=multi_precision, **settings
         )
 
-    def _state_names(self, group: Any) -> tuple[str, ...]:
+    def _state_names(self, group: Group) -> tuple[str, ...]:
         return ("moment1", "moment2", "step", *(["moment2_max"] if self._amsgrad else []))
 
-    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
         grad, state = self._regularized(parameter, grad, group), self._states[parameter]
         rules.update(rules.adam, parameter, grad, state, rate, group.beta1, group.beta2, group.epsilon)
 
@@ -150,14 +136,13 @@ class AdamW(Adam):
             learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, lazy_mode, multi_precision,
             amsgrad=amsgrad, name=name,
         )  # fmt: skip
-        groups: list[Any] = self._groups
-        if not all(isinstance(group.weight_decay, (float, Tensor)) for group in groups):
+        if not all(isinstance(group.weight_decay, (float, Tensor)) for group in self._groups):
             raise TypeError("the weight_decay of AdamW must be a number")
         if not all(function is None or callable(function) for function in (lr_ratio, apply_decay_param_fun)):
             raise TypeError("lr_ratio and apply_decay_param_fun must be functions")
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
 
-    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Group) -> None:
         grad, state = self._regularized(parameter, grad, None), self._states[parameter]
         decay = group.weight_decay if self._decays is None or self._decays(parameter.name) else 0.0
         if self._lr_ratio is not None:
@@ -176,25 +161,16 @@ class RMSProp(Optimizer):
         momentum: float = 0.0,
         centered: bool = False,
         parameters: Parameters | None = None,
-        weight_decay: Any = None,
+        weight_decay: Decay = None,
         grad_clip: Clip | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            name,
-            rho=rho,
-            epsilon=epsilon,
-            momentum=momentum,
-            centered=centered,
-        )
+        settings = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=False, **settings)
 
-    def _state_names(self, group: Any) -> tuple[str, ...]:
+    def _state_names(self, group: Group) -> tuple[str, ...]:
         return ("momentum", "mean_square", *(["mean_grad"] if group.centered else []))
 
-    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
         grad, state = self._regularized(parameter, grad, group), self._states[parameter]
         rules.update(rules.rmsprop, parameter, grad, state, rate, group.rho, group.epsilon, group.momentum)

@@ -19,7 +19,7 @@ __all__ = [
 ]
 
 
-def _rate(value: Any) -> float:
+def _rate(value: float) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"the learning rate must be a number, but got {value!r}")
     if not float(value) >= 0:
@@ -27,7 +27,7 @@ def _rate(value: Any) -> float:
     return float(value)
 
 
-def _count(name: str, value: Any) -> int:
+def _count(name: str, value: int) -> int:
     if not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, but got {value!r}")
     if int(value) < 1:
@@ -192,10 +192,8 @@ class LinearWarmup(LRScheduler):
         return later()
 
     def state_dict(self) -> dict[str, Any]:
-        later = self.learning_rate
-        return super().state_dict() | (
-            {"LinearWarmup_LR": later.state_dict()} if isinstance(later, LRScheduler) else {}
-        )
+        state, later = super().state_dict(), self.learning_rate
+        return state | {"LinearWarmup_LR": later.state_dict()} if isinstance(later, LRScheduler) else state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._check_state(state_dict)

@@ -10,6 +10,8 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from dy2static.ir.program import Operation, Program
+
 from ..autograd.cleared import cleared_gradient
 from ..autograd.grad_mode import no_grad
 from ..autograd.gradients import mark_update
@@ -20,18 +22,32 @@ from ..regularizer import WeightDecayRegularizer
 from ..tensor.box import Tensor
 from . import state as states
 from .lr import LRScheduler
-from .state import program_builder
+from .state import Selection, program_builder
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 Pairs: TypeAlias = list[tuple[Tensor, Any]]
 Clip: TypeAlias = Callable[[Pairs], Pairs]
+Decay: TypeAlias = float | Tensor | WeightDecayRegularizer | None
+Rate: TypeAlias = float | Tensor | Number
 
 _FRACTIONS = ("beta1", "beta2", "rho")
 _SWITCHES = ("use_nesterov", "centered")
 
 
 class Group:
-    """Parameters, and as attributes the settings that they share."""
+    """Parameters, and as attributes the settings that they share. Each optimizer has some of these."""
+
+    learning_rate: float | Tensor
+    weight_decay: Decay
+    grad_clip: Clip | None
+    momentum: float | Tensor
+    rescale_grad: float | Tensor
+    beta1: float | Tensor
+    beta2: float | Tensor
+    rho: float | Tensor
+    epsilon: float | Tensor
+    use_nesterov: bool
+    centered: bool
 
     def __init__(self, parameters: list[Tensor], is_declared: bool, settings: Mapping[str, Any]) -> None:
         self.parameters = parameters
@@ -58,7 +74,7 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-def _tensors(given: Any) -> list[Tensor]:
+def _tensors(given: Tensor | Iterable[Tensor]) -> list[Tensor]:
     if isinstance(given, (set, frozenset)):
         raise TypeError("parameters must be in a list: a set has another order in every run")
     tensors = list(dict.fromkeys([given] if isinstance(given, Tensor) else given))
@@ -81,7 +97,7 @@ class Optimizer:
         self,
         learning_rate: float | LRScheduler,
         parameters: Parameters | None = None,
-        weight_decay: Any = None,
+        weight_decay: Decay = None,
         grad_clip: Clip | None = None,
         name: str | None = None,
         *,
@@ -108,7 +124,7 @@ class Optimizer:
         if parameters is not None and not self._states:
             raise ValueError(f"{type(self).__name__} was given no parameters")
 
-    def _add_declared_group(self, given: Any) -> None:
+    def _add_declared_group(self, given: Mapping[str, Any]) -> None:
         if not isinstance(given, Mapping) or "params" not in given:
             raise TypeError('each parameter group must be a dict with the key "params"')
         settings = {key: value for key, value in given.items() if key != "params"}
@@ -124,13 +140,13 @@ class Optimizer:
             group.parameters.append(parameter)
             self._states[parameter] = states.initial(parameter, self._state_names(group), self._multi_precision)
 
-    def _state_names(self, group: Any) -> tuple[str, ...]:
+    def _state_names(self, group: Group) -> tuple[str, ...]:
         return ()
 
-    def _update(self, parameter: Tensor, grad: Tensor, rate: Any, group: Any) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
         raise NotImplementedError
 
-    def _regularized(self, parameter: Tensor, grad: Tensor, group: Any) -> Tensor:
+    def _regularized(self, parameter: Tensor, grad: Tensor, group: Group | None) -> Tensor:
         """The gradient, with that of the parameter's own regularizer or else of the group's, if one is given."""
         decay = None if group is not None and group.is_declared else getattr(parameter, "regularizer", None)
         if decay is None and group is not None:
@@ -169,7 +185,7 @@ class Optimizer:
         for group in self._groups:
             self._apply(group, [(each, each.grad) for each in group.parameters if not each.stop_gradient], rate)
 
-    def _apply(self, group: Any, pairs: Pairs, rate: Any) -> None:
+    def _apply(self, group: Group, pairs: Pairs, rate: Any) -> None:
         with no_grad():
             for parameter, grad in group.grad_clip(pairs) if pairs and group.grad_clip is not None else pairs:
                 if grad is not None:
@@ -178,8 +194,12 @@ class Optimizer:
             mark_update(parameter, grad, rate)
 
     def minimize(
-        self, loss: Tensor, startup_program: Any = None, parameters: Any = None, no_grad_set: Any = None
-    ) -> tuple[list[Any], Pairs]:
+        self,
+        loss: Tensor,
+        startup_program: Program | None = None,
+        parameters: Selection | None = None,
+        no_grad_set: Selection | None = None,
+    ) -> tuple[list[Operation], Pairs]:
         """In a static program, append the backward pass and the update. Otherwise, step: `backward` comes first.
 
         Only `parameters` move, if given, and none of `no_grad_set`. Returns `[]` and the (parameter, gradient) pairs.
@@ -200,14 +220,14 @@ class Optimizer:
             self._apply(group, [pair for pair in pairs if pair[0] in members], rate)
         return [], [(each, grad) for each, grad in pairs if each in self._states and grad is not None]
 
-    def _named(self, given: Any) -> dict[Tensor, None]:
+    def _named(self, given: Iterable[Tensor | str] | None) -> dict[Tensor, None]:
         """Tensors, which may be given by name."""
         found: dict[Tensor, None] = {}
         for wanted in () if given is None else given:
             named = [each for each in self._states if isinstance(wanted, str) and getattr(each, "name", "") == wanted]
             if not named and not isinstance(wanted, Tensor):
                 raise ValueError(f"the optimizer has no parameter {wanted!r}")
-            found.update(dict.fromkeys(named or [wanted]))
+            found.update(dict.fromkeys([wanted] if isinstance(wanted, Tensor) else named))
         return found
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
@@ -257,6 +277,6 @@ class Optimizer:
     load_state_dict = set_state_dict
 
 
-def _rate_factor(parameter: Tensor, group: Any) -> Any:
+def _rate_factor(parameter: Tensor, group: Group) -> float | Tensor:
     own = None if group.is_declared else getattr(parameter, "optimize_attr", None)
     return group.learning_rate if own is None else own.get("learning_rate", 1.0)

@@ -8,9 +8,10 @@ mode on the CPU, bare arrays, which spares each operation the cost of dispatch.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dy2static.executor import places
 from dy2static.ir import ops
@@ -23,8 +24,9 @@ from ..core.number import Number
 from ..core.tracer import is_tracing
 from ..tensor.box import Tensor
 
-State: TypeAlias = dict[str, Any]
-Rule: TypeAlias = Callable[..., Any]
+X = TypeVar("X", Value, NDArray[np.floating[Any]])
+Setting: TypeAlias = X | float
+State: TypeAlias = dict[str, X]
 
 
 def _cast(x: Any, dtype: DType) -> Any:
@@ -38,11 +40,11 @@ def _sqrt(x: Any) -> Any:
     return ops.sqrt(x) if isinstance(x, Value) else np.sqrt(x)
 
 
-def _maximum(x: Any, y: Any) -> Any:
+def _maximum(x: X, y: X) -> Any:
     return ops.maximum(x, y) if isinstance(x, Value) else np.maximum(x, y)
 
 
-def _where(condition: Any, x: Any, y: Any) -> Any:
+def _where(condition: X, x: X, y: X) -> Any:
     return ops.where(condition, x, y) if isinstance(x, Value) else np.where(condition, x, y)
 
 
@@ -50,22 +52,25 @@ def _power(base: Any, exponent: Any) -> Any:
     return (exponent.like(base) if isinstance(exponent, Value) else base) ** exponent
 
 
-def sgd(weights: Any, grad: Any, state: State, rate: Any) -> Any:
-    return weights - _cast(rate, grad.dtype) * grad
+def sgd(weights: X, grad: X, state: State[X], rate: Setting[X]) -> X:
+    change: X = _cast(rate, grad.dtype) * grad
+    return weights - change
 
 
-def momentum(weights: Any, grad: Any, state: State, rate: Any, momentum: Any, use_nesterov: bool) -> Any:
-    kept = _cast(momentum, grad.dtype)
-    velocity = state["velocity"] = kept * state["velocity"] + grad
-    return sgd(weights, grad + kept * velocity if use_nesterov else velocity, state, rate)
+def momentum(weights: X, grad: X, state: State[X], rate: Setting[X], momentum: Setting[X], use_nesterov: bool) -> X:
+    decay = _cast(momentum, grad.dtype)
+    velocity = state["velocity"] = decay * state["velocity"] + grad
+    return sgd(weights, grad + decay * velocity if use_nesterov else velocity, state, rate)
 
 
-def _average(state: State, name: str, sample: Any, kept: Any) -> Any:
-    state[name] = _cast(kept, sample.dtype) * state[name] + _cast(1 - kept, sample.dtype) * sample
+def _average(state: State[X], name: str, sample: X, decay: Setting[X]) -> X:
+    state[name] = _cast(decay, sample.dtype) * state[name] + _cast(1 - decay, sample.dtype) * sample
     return state[name]
 
 
-def adam(weights: Any, grad: Any, state: State, rate: Any, beta1: Any, beta2: Any, epsilon: Any) -> Any:
+def adam(
+    weights: X, grad: X, state: State[X], rate: Setting[X], beta1: Setting[X], beta2: Setting[X], epsilon: Setting[X]
+) -> X:
     mean, square = _average(state, "moment1", grad, beta1), _average(state, "moment2", grad * grad, beta2)
     if "moment2_max" in state:
         square = state["moment2_max"] = _maximum(state["moment2_max"], square)
@@ -73,14 +78,26 @@ def adam(weights: Any, grad: Any, state: State, rate: Any, beta1: Any, beta2: An
     # The averages start at zero. Correcting two scalars for that saves two passes over the elements.
     root = _sqrt(1 - _power(beta2, count))
     size, floor = (_cast(x, grad.dtype) for x in (rate * root / (1 - _power(beta1, count)), epsilon * root))
-    return weights - size * mean / (_sqrt(square) + floor)
+    change: X = size * mean / (_sqrt(square) + floor)
+    return weights - change
 
 
-def adamw(weights: Any, grad: Any, state: State, rate: Any, beta1: Any, beta2: Any, epsilon: Any, decay: Any) -> Any:
+def adamw(
+    weights: X,
+    grad: X,
+    state: State[X],
+    rate: Setting[X],
+    beta1: Setting[X],
+    beta2: Setting[X],
+    epsilon: Setting[X],
+    decay: Setting[X],
+) -> X:
     return adam(weights * _cast(1 - rate * decay, grad.dtype), grad, state, rate, beta1, beta2, epsilon)
 
 
-def rmsprop(weights: Any, grad: Any, state: State, rate: Any, rho: Any, epsilon: Any, momentum: Any) -> Any:
+def rmsprop(
+    weights: X, grad: X, state: State[X], rate: Setting[X], rho: Setting[X], epsilon: Setting[X], momentum: Setting[X]
+) -> X:
     spread = _average(state, "mean_square", grad * grad, rho)
     if "mean_grad" in state:
         mean = _average(state, "mean_grad", grad, rho)
@@ -94,20 +111,22 @@ def working_dtype(parameter: Tensor) -> DType:
     return FLOAT64 if parameter.dtype == FLOAT64 else FLOAT32
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: Tensor) -> Any:
     value: Any = x._read()
     if is_tracing():
         return ops.detach(value)
     return value.array if places.state.is_simple else value
 
 
-def _scalar(x: Any) -> Any:
+def _scalar(x: Tensor | Number | float) -> Any:
     if isinstance(x, Tensor):
         return _cast(_operand(x.reshape([])), FLOAT64)
     return ops.cast(x.value, FLOAT64) if isinstance(x, Number) else x
 
 
-def update(rule: Rule, parameter: Tensor, grad: Tensor, boxes: dict[str, Tensor], /, *settings: Any) -> None:
+def update(
+    rule: Callable[..., Any], parameter: Tensor, grad: Tensor, boxes: dict[str, Tensor], /, *settings: Any
+) -> None:
     """Apply a rule to a parameter and to the tensors of its state. Gradients must be disabled."""
     stored, dtype = _operand(parameter), working_dtype(parameter)
     state = {name: _operand(box) for name, box in boxes.items()}
@@ -120,7 +139,7 @@ def update(rule: Rule, parameter: Tensor, grad: Tensor, boxes: dict[str, Tensor]
             )
     with np.errstate(all="ignore"):
         weights = _cast(stored, dtype)
-        if "master_weight" in state:  # It stands only where the parameter has not been changed by someone else.
+        if "master_weight" in state:  # It is valid only where nothing else has written the parameter.
             rounded = _cast(state["master_weight"], stored.dtype)
             weights = _where((rounded <= stored) & (rounded >= stored), state["master_weight"], weights)
         weights = rule(weights, _cast(_operand(grad), dtype), state, *map(_scalar, settings))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol, SupportsFloat, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from ..core.number import Number
 from ..core.tracer import is_building_by_hand, is_tracing
 from ..tensor.box import Tensor, made_eagerly
 from ..tensor.creation import to_tensor, zeros
+from ..tensor.typing import Operand
 from .rules import working_dtype
 
 States: TypeAlias = Mapping[Tensor, Mapping[str, Tensor]]
+Selection: TypeAlias = Collection[Tensor | str]  # Tensors, or their names.
 
 _KEY = re.compile(
     r"(.+?)(?:_fp32_master_0)?"
@@ -57,8 +59,8 @@ def flattened(states: States) -> dict[str, Tensor]:
     return {f"{name}_{part}_0": box for name, each in _names(states).items() for part, box in states[each].items()}
 
 
-def _by_owner(saved: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    owners: dict[str, dict[str, Any]] = {}
+def _by_owner(saved: Mapping[str, Any]) -> dict[str, dict[str, Operand]]:
+    owners: dict[str, dict[str, Operand]] = {}
     for key, value in saved.items():
         if key == "master_weights":
             continue
@@ -70,7 +72,9 @@ def _by_owner(saved: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return owners
 
 
-def _from_paddle(parts: dict[str, Any], own: Mapping[str, Tensor], beta2: Any) -> dict[str, Any]:
+def _from_paddle(
+    parts: dict[str, Operand], own: Mapping[str, Tensor], beta2: SupportsFloat | None
+) -> dict[str, Operand]:
     """Paddle keeps beta ** (steps + 1) in place of a count, and a mean gradient even where none is used."""
     parts = {name: value for name, value in parts.items() if name != "mean_grad" or name in own}
     if "beta2_pow_acc" in parts and beta2 is not None:
@@ -82,8 +86,10 @@ def _from_paddle(parts: dict[str, Any], own: Mapping[str, Tensor], beta2: Any) -
     return parts
 
 
-def matched(states: States, saved: Mapping[str, Any], beta2s: Mapping[Tensor, Any]) -> list[tuple[Tensor, Tensor]]:
-    """Each tensor of the state with its new value, or an error that lists every misfit."""
+def matched(
+    states: States, saved: Mapping[str, Any], beta2s: Mapping[Tensor, SupportsFloat | None]
+) -> list[tuple[Tensor, Tensor]]:
+    """Each tensor of the state with its new value, or an error that lists every mismatch."""
     own, owners = _names(states), _by_owner(saved)
     trainable = {name: parameter for name, parameter in own.items() if not parameter.stop_gradient}
     # Paddle saves nothing for a frozen parameter. Names are numbered as layers are made, so they differ between runs.
@@ -114,7 +120,9 @@ def matched(states: States, saved: Mapping[str, Any], beta2s: Mapping[Tensor, An
 class ProgramBuilder(Protocol):
     """The handler under `program_guard`."""
 
-    def append_backward(self, loss: Tensor, parameters: Any, no_grad_set: Any) -> list[tuple[Tensor, Tensor]]: ...
+    def append_backward(
+        self, loss: Tensor, parameters: Selection | None, no_grad_set: Selection | None
+    ) -> list[tuple[Tensor, Tensor]]: ...
     def live_number(self, ask: Callable[[], float]) -> Number: ...
 
 

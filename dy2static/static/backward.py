@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 from dy2static.backward import propagate
 from dy2static.backward.append import prepare
@@ -17,11 +17,14 @@ from dy2static.ir.program import Role, Var
 from ..autograd.gradients import checked_seed
 from ..autograd.traced.tape import tape_of
 from ..core.number import Number
+from ..optimizer.state import Selection
 from ..tensor.box import Tensor, read
 from .program import StaticTrace, building
 
+T = TypeVar("T")
 
-def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
+
+def variables(trace: StaticTrace, given: Collection[Tensor | Number | str], what: str) -> list[Var]:
     """Tensors, or the names of inputs."""
     if not isinstance(given, (set, frozenset, list, tuple)):
         raise user_error(TypeError, f"{what} must be a set, list or tuple, but got {type(given).__name__}")
@@ -38,7 +41,11 @@ def variables(trace: StaticTrace, given: Any, what: str) -> list[Var]:
     return found
 
 
-def _ends(trace: StaticTrace, given: Any, what: str) -> list[Var]:
+def _listed(given: Tensor | Collection[T]) -> Collection[Tensor | T]:
+    return [given] if isinstance(given, Tensor) else given
+
+
+def _sources(trace: StaticTrace, given: Selection, what: str) -> list[Var]:
     """Where the gradient for each ends up. For an updated parameter, that is the value before the update."""
     return [
         tape_of(trace).versions.sources(each, var)[0] if isinstance(each, Tensor) and each._storage() is each else var
@@ -61,22 +68,20 @@ def _differentiate(
     return found
 
 
-def append_backward(loss: Tensor, parameter_list: Any = None, no_grad_set: Any = None) -> list[tuple[Tensor, Tensor]]:
+def append_backward(
+    loss: Tensor, parameter_list: Selection | None = None, no_grad_set: Selection | None = None
+) -> list[tuple[Tensor, Tensor]]:
     """Append the gradient of `loss`; return (parameter, gradient) for each parameter that it reaches.
 
     No gradient passes through the tensors of `no_grad_set`. One that is absent on the path taken is zero.
     """
     trace = building()
-    target, blocked = (
-        trace.as_var(read(loss, "loss")),
-        _ends(trace, () if no_grad_set is None else no_grad_set, "no_grad_set"),
-    )
+    target = trace.as_var(read(loss, "loss"))
+    blocked = _sources(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
     if any(size != 1 for size in target.shape):
         raise user_error(ValueError, f"the loss must be one number, but has shape {list(target.shape)}")
-    parameters = (
-        [box for box, var in trace.state.items() if var.requires_grad] if parameter_list is None else parameter_list
-    )
-    sources = _ends(trace, parameters, "parameter_list")
+    parameters = trace.trainable() if parameter_list is None else parameter_list
+    sources = _sources(trace, parameters, "parameter_list")
     prepare([trace.root])
     with Builder(trace.root, Role.BACKWARD | Role.LOSS, user_location()).active():
         seed = ops.full(target.sizes, 1.0, target.dtype)
@@ -85,21 +90,20 @@ def append_backward(loss: Tensor, parameter_list: Any = None, no_grad_set: Any =
     return [(box, grad) for box, grad in zip(boxes, grads, strict=True) if grad is not None]
 
 
-def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None) -> list[Tensor | None]:
+def gradients(
+    targets: Tensor | Selection,
+    inputs: Tensor | Selection,
+    target_gradients: Tensor | Sequence[Tensor | None] | None = None,
+    no_grad_set: Selection | None = None,
+) -> list[Tensor | None]:
     """The gradient of the sum of `targets` for each of `inputs`, or None where there is none. It is differentiable."""
     trace = building()
-    outputs = variables(trace, [targets] if isinstance(targets, Tensor) else targets, "targets")
-    sources = _ends(trace, [inputs] if isinstance(inputs, Tensor) else inputs, "inputs")
-    given = (
-        [None] * len(outputs)
-        if target_gradients is None
-        else [target_gradients]
-        if isinstance(target_gradients, Tensor)
-        else target_gradients
-    )
+    outputs = variables(trace, _listed(targets), "targets")
+    sources = _sources(trace, _listed(inputs), "inputs")
+    given = [None] * len(outputs) if target_gradients is None else _listed(target_gradients)
     if len(given) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} targets but {len(given)} gradients for them")
-    blocked = _ends(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
+    blocked = _sources(trace, () if no_grad_set is None else no_grad_set, "no_grad_set")
     prepare([trace.root])
     seeds = []
     for target, seed in zip(outputs, given, strict=True):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dy2static import executor, ir
 from dy2static.executor import places
@@ -18,8 +19,10 @@ from dy2static.ir.program import Block, Var
 from dy2static.ir.types import Array
 
 from ..core.eager.values import EagerValue
+from ..core.number import Number
 from ..runtime.control.effects import Call, running
 from ..tensor.box import Tensor
+from ..tensor.typing import DeviceLike
 from .backward import variables
 from .input_spec import InputSpec
 from .program import Program, StaticTrace
@@ -32,9 +35,7 @@ class _Compiled:
         body = Block(trace.root.params, trace.root.ops, outputs).copy({})
         passes.remove_dead_code(body)
         read = set(Block((), body.ops, body.yields).free_vars())
-        self.inputs = [
-            original for original, param in zip(trace.root.params, body.params, strict=True) if param in read
-        ]
+        self.inputs = [var for var, copy in zip(trace.root.params, body.params, strict=True) if copy in read]
         body.params = [param for param in body.params if param in read]
         self.run = executor.prepare(ir.Program(body), name, 0, place)
 
@@ -42,16 +43,16 @@ class _Compiled:
 class Executor:
     """Runs programs, compiling each once per `fetch_list`. `backend` names an executor, as for `to_static`."""
 
-    def __init__(self, place: Any = None, *, backend: str | None = None) -> None:
+    def __init__(self, place: DeviceLike | None = None, *, backend: str | None = None) -> None:
         self.place = places.default() if place is None else places.as_place(place)
         self._backend = backend and executor.check_name(backend, "backend")
-        self._compiled: weakref.WeakKeyDictionary[Program, dict[Any, _Compiled]] = weakref.WeakKeyDictionary()
+        self._compiled = weakref.WeakKeyDictionary[Program, dict[tuple[int | Var, ...], _Compiled]]()
 
     def run(
         self,
         program: Program,
-        feed: Mapping[str, Any] | None = None,
-        fetch_list: Any = None,
+        feed: Mapping[str, ArrayLike] | None = None,
+        fetch_list: Tensor | str | Sequence[Tensor | Number | str] | None = None,
         *,
         return_numpy: bool = True,
     ) -> list[Any]:
@@ -61,16 +62,15 @@ class Executor:
         if not isinstance(feed := {} if feed is None else feed, Mapping):
             raise TypeError(f"the feed must be a dict from names to arrays, but got {type(feed).__name__}")
         trace = program._trace
-        if surplus := sorted(set(feed) - {spec.name for spec in trace.feeds.values()}):
-            raise ValueError(
-                f"the feed has {surplus}, but the program's inputs are {[s.name for s in trace.feeds.values()]}"
-            )
+        names = [spec.name for spec in trace.feeds.values()]
+        if surplus := sorted(set(feed) - set(names)):
+            raise ValueError(f"the feed has {surplus}, but the program's inputs are {names}")
         with trace.guarded_stretch():
             wanted = [] if fetch_list is None else [fetch_list] if isinstance(fetch_list, (Tensor, str)) else fetch_list
             fetched = variables(trace, wanted, "fetch_list")
         written = {box: now for box, var in trace.state.items() if (now := trace.guards.box_values[id(box)]) is not var}
         outputs, cache = [*fetched, *written.values()], self._compiled.setdefault(program, {})
-        key = (len(trace.root.ops), *outputs)
+        key: tuple[int | Var, ...] = (len(trace.root.ops), *outputs)
         if key not in cache:
             build = functools.partial(_Compiled, trace, outputs, self.place)
             cache[key] = executor.with_fallback(build, self._backend, self.place)
@@ -87,13 +87,13 @@ class Executor:
         ]
 
 
-def _input(trace: StaticTrace, var: Var, feed: Mapping[str, Any], boxes: Mapping[Var, Tensor]) -> Array:
+def _input(trace: StaticTrace, var: Var, feed: Mapping[str, ArrayLike], boxes: Mapping[Var, Tensor]) -> Array:
     if var in trace.live_numbers:
         return np.array(trace.live_numbers[var](), var.dtype)
     return _fed(trace.feeds[var], feed) if var in trace.feeds else boxes[var]._eager("").array
 
 
-def _fed(spec: InputSpec, feed: Mapping[str, Any]) -> Array:
+def _fed(spec: InputSpec, feed: Mapping[str, ArrayLike]) -> Array:
     expected = f"{spec.dtype}{list(spec.shape)}"
     if spec.name not in feed:
         raise ValueError(f"the feed has no {spec.name!r}, which the program needs as {expected}")

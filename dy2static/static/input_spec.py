@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from ..tensor.box import Tensor
 from ..tensor.dtypes import as_dtype
+from ..tensor.typing import DTypeLike, NumPyArray
 
 
 class InputSpec:
@@ -17,7 +17,11 @@ class InputSpec:
     """
 
     def __init__(
-        self, shape: Sequence[int | None], dtype: Any = "float32", name: str | None = None, stop_gradient: bool = False
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        name: str | None = None,
+        stop_gradient: bool = False,
     ) -> None:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"the name of an InputSpec must be a string, but got {type(name).__name__}")
@@ -34,7 +38,7 @@ class InputSpec:
         return cls(tensor.shape, tensor.dtype, name)
 
     @classmethod
-    def from_numpy(cls, ndarray: Any, name: str | None = None) -> InputSpec:
+    def from_numpy(cls, ndarray: NumPyArray, name: str | None = None) -> InputSpec:
         """The spec that this array fits exactly."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
@@ -56,10 +60,8 @@ class InputSpec:
     def accepts(self, tensor: Tensor) -> bool:
         """Whether the tensor has this dtype and shape."""
         shape = tensor.shape
-        fits = len(shape) == len(self.shape) and all(
-            want in (-1, have) for want, have in zip(self.shape, shape, strict=True)
-        )
-        return fits and tensor.dtype == self.dtype
+        fits = (want in (-1, have) for want, have in zip(self.shape, shape, strict=True))
+        return len(shape) == len(self.shape) and all(fits) and tensor.dtype == self.dtype
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, InputSpec) and vars(self) == vars(other)

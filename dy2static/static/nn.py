@@ -11,16 +11,17 @@ from ..core.tracer import is_building_by_hand, is_tracing
 from ..runtime.evaluation import call
 from ..runtime.merging import widening
 from ..runtime.objects import prelude
+from ..tensor.typing import Real
 
 __all__ = ["cond", "while_loop"]
 
 
-def cond(pred: Any, true_fn: Callable[[], Any] | None = None, false_fn: Callable[[], Any] | None = None) -> Any:
+def cond(pred: Real, true_fn: Callable[[], Any] | None = None, false_fn: Callable[[], Any] | None = None) -> Any:
     """`true_fn()` if `pred` holds, else `false_fn()`."""
     return _written_in_python("choose")(pred, true_fn, false_fn)
 
 
-def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Sequence[Any]) -> Any:
+def while_loop(cond: Callable[..., Real], body: Callable[..., Any], loop_vars: Sequence[Any]) -> Any:
     """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds; returns them as a list."""
     if not isinstance(loop_vars, (list, tuple)):
         raise user_error(TypeError, f"loop_vars must be a list or tuple, but got {type(loop_vars).__name__}")

@@ -19,11 +19,13 @@ from ..core.box import Box, clock
 from ..core.number import Number
 from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES
 from ..ndarray.state import TRACE_ARRAYS
+from ..optimizer.state import Selection
 from ..runtime.capture.tracing import FunctionTrace
 from ..runtime.objects.journal import Transaction
 from ..runtime.objects.policy import History, Policy
 from ..tensor.box import Tensor
 from ..tensor.front import TensorFront
+from ..tensor.typing import DTypeLike
 from .input_spec import InputSpec
 
 
@@ -84,12 +86,17 @@ class StaticTrace(FunctionTrace):
             self.state.setdefault(box, self.as_var(value))
         return value
 
+    def trainable(self) -> list[Tensor]:
+        return [box for box, var in self.state.items() if var.requires_grad]
+
     def live_number(self, ask: Callable[[], float]) -> Number:
         """A float that `ask` gives anew whenever the program runs."""
         self.live_numbers[var := self.root.add_param(TensorType((), FLOAT64))] = ask
         return Number(var)
 
-    def append_backward(self, loss: Tensor, parameters: Any, no_grad_set: Any) -> list[tuple[Tensor, Tensor]]:
+    def append_backward(
+        self, loss: Tensor, parameters: Selection | None, no_grad_set: Selection | None
+    ) -> list[tuple[Tensor, Tensor]]:
         from .backward import append_backward
 
         return append_backward(loss, parameters, no_grad_set)
@@ -107,7 +114,7 @@ class Program(ir.Program):
 
     def all_parameters(self) -> list[Tensor]:
         """The trainable tensors that the program reads."""
-        return [box for box, var in self._trace.state.items() if var.requires_grad]
+        return self._trace.trainable()
 
 
 @contextlib.contextmanager
@@ -126,7 +133,7 @@ def building() -> StaticTrace:
     return trace
 
 
-def data(name: str, shape: Sequence[int | None], dtype: Any = None) -> Tensor:
+def data(name: str, shape: Sequence[int | None], dtype: DTypeLike = None) -> Tensor:
     """An input, to be fed under `name`. A dimension of None or -1 may differ from run to run."""
     trace, spec = building(), InputSpec(shape, dtype, name)
     if any(other.name == name for other in trace.feeds.values()):

@@ -12,7 +12,8 @@ import pytest
 import safetensors.numpy
 
 import dy2static as ds
-from dy2static.files import read_arrays, write_arrays
+from dy2static.files import write_arrays
+from support.saved_files import read_arrays
 
 
 def described(value):

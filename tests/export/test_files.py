@@ -11,6 +11,7 @@ import safetensors.numpy
 
 import dy2static as ds
 from dy2static import files
+from support.saved_files import read_arrays
 
 ARRAYS = {
     "turned": np.arange(6.0).reshape(2, 3).T,
@@ -34,17 +35,17 @@ def test_files_agree_with_the_safetensors_package(tmp_path):
     dense = {name: np.array(array, array.dtype.name, order="C") for name, array in ARRAYS.items()}
     safetensors.numpy.save_file(dense, tmp_path / "theirs", {"note": "é"})
     for name in ("ours", "theirs"):
-        found, metadata = files.read_arrays(tmp_path / name)
+        found, metadata = read_arrays(tmp_path / name)
         assert_same(found)
         assert metadata == {"note": "é"}
 
 
 def test_a_bool_is_zero_or_one(tmp_path):
     files.write_arrays(tmp_path / "file", {"mask": np.array([2], "uint8").view(bool)})
-    assert files.read_arrays(tmp_path / "file")[0]["mask"].view("uint8").tolist() == [1]
+    assert read_arrays(tmp_path / "file")[0]["mask"].view("uint8").tolist() == [1]
     (tmp_path / "file").write_bytes((tmp_path / "file").read_bytes()[:-1] + b"\2")
     with pytest.raises(files.FileFormatError, match="neither 0 nor 1"):
-        files.read_arrays(tmp_path / "file")
+        read_arrays(tmp_path / "file")
 
 
 def test_a_save_that_fails_leaves_the_old_file_alone(tmp_path, monkeypatch):
@@ -65,6 +66,7 @@ def test_a_writer_that_is_killed_leaves_the_old_file_alone(tmp_path):
     (tmp_path / "file").write_bytes(b"old")
     script = f"""
 import os, runpy
+from support.saved_files import read_arrays
 with runpy.run_path({files.__file__!r})["replacing"]("file") as stream:
     stream.write(b"new" * 10000)
     os.kill(os.getpid(), 9)

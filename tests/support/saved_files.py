@@ -39,8 +39,13 @@ def load_program(folder, program):
     return load_description(folder, description_of(program, lines[0].count("%"), lines[-2].count("%")))
 
 
+def read_arrays(path):
+    with files.ArrayFile(path) as file:
+        return {name: file.read(name) for name in file.names}, file.metadata
+
+
 def contents_of(path):
-    arrays, metadata = files.read_arrays(path)
+    arrays, metadata = read_arrays(path)
     return json.loads(metadata["dy2static.model"]), arrays
 
 
