@@ -1,7 +1,6 @@
 """Linear algebra."""
 
-from .tensor.linalg import matmul
+from .tensor.linalg import cholesky, inv, matmul, solve, triangular_solve
 from .tensor.norms import norm
-from .tensor.solvers import cholesky, inv, solve, triangular_solve
 
 __all__ = ["cholesky", "inv", "matmul", "norm", "solve", "triangular_solve"]

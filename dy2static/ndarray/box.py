@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class NDArray(Box):
-    """A box with NumPy's manners. Users' code sees only the attributes that methods.py lists."""
+    """A box that follows NumPy's API. Users' code sees only the attributes that methods.py lists."""
 
     __slots__ = ("_dtype", "_is_read_only", "_strides")
     _front, _is_routable, _noun, _copier = NAME, True, "array", "copy"
@@ -179,7 +179,7 @@ class ArrayType(BoxType):
 
 
 def made(value: Value, dtype: DType | None = None, like: Iterable[Index] = (), keeps_order: bool = False) -> NDArray:
-    """A new array, laid out as NumPy lays out one that is computed from the arrays among `like`."""
+    """A new array, with the strides that NumPy gives one that is computed from the arrays among `like`."""
     box = NDArray._of(value, dtype)
     if value.rank > 1:
         operands = [(each._dims, each._strides) for each in like if isinstance(each, NDArray)]
@@ -194,7 +194,7 @@ def result(value: Value, dtype: DType | None = None, like: Iterable[Index] = (),
     return Scalar._of(value, dtype)
 
 
-def with_unknown_layout(box: NDArray) -> NDArray:
+def with_unknown_strides(box: NDArray) -> NDArray:
     if box.ndim > 1:
         box._strides = None
     return box

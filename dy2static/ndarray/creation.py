@@ -75,7 +75,7 @@ def _constant_maker(fill: int) -> tuple[Callable[..., NDArray], Callable[..., ND
     return make, make_like
 
 
-# What `empty` holds is anyone's guess, so zeros will do.
+# The contents of `empty` are unspecified, so it gives zeros.
 zeros, zeros_like = _constant_maker(0)
 ones, ones_like = _constant_maker(1)
 implements("zeros", "empty", "ndarray", cheap_to_make=True)(zeros)

@@ -55,7 +55,7 @@ _PARAMETER_COUNTS = {
     for name in names.split()
 }  # fmt: skip
 _INTEGERS = "poisson geometric zipf logseries binomial negative_binomial hypergeometric randint integers".split()  # noqa: SIM905
-# Those that draw vectors, by the place and the name of the parameter that gives their length.
+# Those that draw vectors, by the position and the name of the parameter that gives their length.
 _VECTORS = {"multivariate_normal": (0, "mean", 2), "dirichlet": (0, "alpha", 1), "multinomial": (1, "pvals", 2)}
 _PYTHON_FLOATS = """random uniform triangular gauss normalvariate lognormvariate expovariate vonmisesvariate
     gammavariate betavariate paretovariate weibullvariate"""
@@ -67,7 +67,7 @@ class Stream(StandIn):
     """Stands for a generator that is made inside the function, and so anew in each call."""
 
     kind: type = field()
-    number: Number  # Its place among those of the call.
+    number: Number  # Its index in the `streams` of the running call.
 
 
 def method_of(stream: Stream, name: str) -> Callable[..., NDArray | Number | None]:
@@ -138,7 +138,7 @@ def _uniform_without_python(generator: Generator | Stream) -> Number:
     return Number(ops.host(*arrays().lent_bits[key], callback=_next_double, results=(TensorType((), FLOAT64),)))
 
 
-def _drawn_quickly(
+def _drawn_scalar(
     generator: Generator | Stream, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], dtype: DType
 ) -> Value:
     """One number, from constants. In a loop, the general way to Python would cost many times what the draw does."""
@@ -172,7 +172,7 @@ def _drawn(
     is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
     is_one_number = not sizes and storage == dtype
     if storage is not None and is_one_number and not is_own and all(map(is_constant, (*args, *kwargs.values()))):
-        return _drawn_quickly(generator, action, args, kwargs, storage)
+        return _drawn_scalar(generator, action, args, kwargs, storage)
 
     def act(given: Any) -> tuple[RealArray, ...]:
         real = effects.running.get().streams[given[0]] if is_own else given[0]

@@ -17,7 +17,7 @@ from ..core import indexing
 from ..core.indexing import Selection, as_size, slice_bounds
 from ..core.number import Number
 from . import views
-from .box import NDArray, Scalar, made, result, with_unknown_layout
+from .box import NDArray, Scalar, made, result, with_unknown_strides
 from .operands import array_of, assigned, ordered_value, weak_kind
 from .state import arrays
 from .typing import ArrayLike, Index, IndexEntry
@@ -77,7 +77,7 @@ def _is_element(entries: list[IndexEntry], rank: int) -> bool:
     return len(entries) == rank and all(map(is_integer, entries))
 
 
-def _focused(x: NDArray, entries: list[IndexEntry]) -> tuple[NDArray, Lens]:
+def _indexed_lens(x: NDArray, entries: list[IndexEntry]) -> tuple[NDArray, Lens]:
     parent, lens = views.lens_of(x)
     remaining, axes = iter(lens.axes), list[int | None]()
     for entry in indexing.normalized(tuple(entries), len(lens.axes)):
@@ -98,7 +98,7 @@ def _focused(x: NDArray, entries: list[IndexEntry]) -> tuple[NDArray, Lens]:
 def getitem(x: NDArray, index: Index) -> NDArray:
     x, entries = prepared(x, index)
     if _is_basic(entries, x.ndim):
-        parent, lens = _focused(x, entries)
+        parent, lens = _indexed_lens(x, entries)
         if _is_element(entries, x.ndim) and arrays().library != "cupy":
             return Scalar._of(lens.read(parent._read()), x.dtype)
         return views.through(parent, lens)
@@ -107,7 +107,7 @@ def getitem(x: NDArray, index: Index) -> NDArray:
     if not selection.positions:
         return made(value, x.dtype, [x])
     taken = result(selection.take(value), x.dtype, [x, *entries])
-    return taken if 0 in selection.positions else with_unknown_layout(taken)
+    return taken if 0 in selection.positions else with_unknown_strides(taken)
 
 
 def setitem(x: NDArray, index: Index, source: ArrayLike) -> None:
@@ -115,7 +115,7 @@ def setitem(x: NDArray, index: Index, source: ArrayLike) -> None:
         x._write(x._read())
     x, entries = prepared(x, index)
     if _is_basic(entries, x.ndim):
-        parent, lens = _focused(x, entries)
+        parent, lens = _indexed_lens(x, entries)
         if type(source) is NDArray and source._root is not None and source._parent is parent and source._step == lens:
             return  # As at the end of `a[i] += b`.
         new = assigned(source, x.dtype)

@@ -143,6 +143,7 @@ def _overlap(a: Array, b: Array) -> bool:
 
 
 def obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
+    """Why one of `written` cannot be written back in place, if there is a reason."""
     for place, array in enumerate(written):
         flags = array.flags
         if not getattr(flags, "writeable", True):

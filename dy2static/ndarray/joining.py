@@ -18,7 +18,7 @@ from dy2static.ir.ops.layout import with_symbol
 from ..core.indexing import as_length, as_size
 from ..runtime.control.lists import has_segment
 from . import shapes, views
-from .box import NDArray, made, with_unknown_layout
+from .box import NDArray, made, with_unknown_strides
 from .choosing import nonzero, where
 from .creation import astype, tri
 from .dtypes import as_dtype
@@ -112,7 +112,7 @@ def block(arrays: ArrayLike) -> NDArray:
 
 @implements("argwhere")
 def argwhere(a: ArrayLike) -> NDArray:
-    return with_unknown_layout(stack(nonzero(a), 1))
+    return with_unknown_strides(stack(nonzero(a), 1))
 
 
 @implements("tile")
@@ -152,13 +152,13 @@ def _pairs(given: ArrayLike, rank: int) -> list[list[Any]]:
     return rows
 
 
-def _source_of_padding(mode: str, places: Value, size: Size) -> Value:
+def _source_of_padding(mode: str, positions: Value, size: Size) -> Value:
     if mode == "edge":
-        return clamped(places, size)
+        return clamped(positions, size)
     if mode == "wrap":
-        return places % size
+        return positions % size
     period = ops.larger(2 * size - 2, 1) if mode == "reflect" else 2 * size
-    phase = places % period
+    phase = positions % period
     return ops.where(phase < size, phase, ops.as_index(period - (mode == "symmetric")) - phase)
 
 

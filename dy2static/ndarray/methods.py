@@ -39,7 +39,7 @@ _OPERANDS = (NDArray, Number, int, float, complex, np.ndarray, np.generic, list,
 
 
 class Flat(NDArray):
-    """`array.flat`: a vector that writes through whatever the layout, and whose slices are copies."""
+    """`array.flat`: a vector that writes through whatever the strides, and whose slices are copies."""
 
     __slots__ = ()
     _is_routable = False

@@ -23,7 +23,7 @@ from ..runtime.control import lists
 from ..runtime.evaluation import prelude
 from ..runtime.merging import schemas
 from . import dtypes, memory
-from .box import ArrayType, NDArray, Scalar, made, with_unknown_layout
+from .box import ArrayType, NDArray, Scalar, made, with_unknown_strides
 from .dtypes import STORAGE, UINT64, as_dtype
 from .state import arrays
 from .typing import ArrayLike, Axes, Index, Operand, ShapeLike
@@ -120,7 +120,7 @@ def joined_segments(
     axis = axis_of(axis(rank) if callable(axis) else axis, rank + stacked)
     ops.require(element.length > 0, ValueError, "need at least one array to join")
     joined = NDArray._of(prim.concat_list(element.lists[0], element.length, axis, stacked), dtype)
-    return joined if schema.box_type.is_dense else with_unknown_layout(joined)
+    return joined if schema.box_type.is_dense else with_unknown_strides(joined)
 
 
 def _as_array(prepare: Callable[[ArrayLike], NDArray], item: ArrayLike) -> NDArray:

@@ -14,7 +14,7 @@ from dy2static.ir.prim.structure import interleaved
 from dy2static.ir.types import BOOL, INT64
 
 from . import dtypes, reductions, shapes
-from .box import NDArray, made, perhaps_sharing, result, with_unknown_layout
+from .box import NDArray, made, perhaps_sharing, result, with_unknown_strides
 from .creation import astype
 from .formulas import multiply
 from .joining import stack
@@ -95,7 +95,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> NDArray:
         terms = ops.multiply(*ops.broadcast_together(x, y, spare=1))
         return ops.reduce_sum.over(terms, [terms.rank - 1])
 
-    return with_unknown_layout(_summed(contract, shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)))
+    return with_unknown_strides(_summed(contract, shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)))
 
 
 @implements("outer")
@@ -137,7 +137,7 @@ def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = Fals
     output = subscripts.partition("->")[2].replace("...", "").replace(" ", "")
     if len(set(output)) < len(output):
         raise user_error(ValueError, "the result's subscripts repeat one")
-    found = with_unknown_layout(_summed(functools.partial(contraction.contract, subscripts), *operands))
+    found = with_unknown_strides(_summed(functools.partial(contraction.contract, subscripts), *operands))
     is_lone = len(operands) == 1 and type(operands[0]) is type(found) is NDArray
     inputs = {label for label in subscripts.partition("->")[0] if label.isalpha()}
     return perhaps_sharing(found, array_of(operands[0])) if is_lone and found.ndim >= len(inputs) else found

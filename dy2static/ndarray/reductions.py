@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -129,17 +130,7 @@ def var(
     return _quotient(total, maximum.apply(_count(x, axis, keepdims, where) - ddof, 0))
 
 
-@implements("std")
-def std(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: DTypeLike = None,
-    *,
-    ddof: Operand = 0,
-    keepdims: bool = False,
-    where: ArrayLike = True,
-) -> NDArray:
-    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+implements("std")(functools.wraps(var)(lambda *args, **kwargs: sqrt(var(*args, **kwargs))))
 
 
 @implements("average")

@@ -106,13 +106,13 @@ def _sorted_rows(x: NDArray, axis: Axes) -> tuple[NDArray, list[int]]:
     return sort(made(merged_in_front(x._read(), axes), x.dtype), 0), axes
 
 
-def _unless_nan(found: NDArray, rows: NDArray, axes: list[int], keepdims: bool) -> NDArray:
+def _propagating_nan(found: NDArray, rows: NDArray, axes: list[int], keepdims: bool) -> NDArray:
     value = ops.where(reductions.any_(formulas.isnan(rows[-1:]), 0)._read(), math.nan, found._read())
     leading = value.rank - (rows.ndim - 1)
     return result(ops.unsqueeze(value, [leading + axis for axis in axes]) if keepdims else value)
 
 
-def _middle(rows: NDArray, count: int | NDArray) -> NDArray:
+def _median_of_sorted(rows: NDArray, count: int | NDArray) -> NDArray:
     """The median of the first `count` of each column. A row of NaN after them serves where there are none."""
     dtype = inexact(rows.dtype)
     padded = concatenate([astype(rows, dtype), full((1, *rows.shape[1:]), math.nan, dtype)])
@@ -124,13 +124,13 @@ def _middle(rows: NDArray, count: int | NDArray) -> NDArray:
 @implements("median")
 def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     rows, axes = _sorted_rows(array_of(a), axis)
-    return _unless_nan(_middle(rows, rows.shape[0]), rows, axes, keepdims)
+    return _propagating_nan(_median_of_sorted(rows, rows.shape[0]), rows, axes, keepdims)
 
 
 @implements("nanmedian")
 def nanmedian(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
     rows, axes = _sorted_rows(array_of(a), axis)
-    value = _middle(rows, reductions.sum_(~formulas.isnan(rows), 0))._read()
+    value = _median_of_sorted(rows, reductions.sum_(~formulas.isnan(rows), 0))._read()
     return result(ops.unsqueeze(value, axes) if keepdims else value)
 
 
@@ -152,7 +152,7 @@ def quantile(
     )
     share = astype(place - below, dtype)[(..., *[None] * (rows.ndim - 1))]
     between = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-    return _unless_nan(between, rows, axes, keepdims)
+    return _propagating_nan(between, rows, axes, keepdims)
 
 
 @implements("percentile")
@@ -174,7 +174,7 @@ def _even_edges(x: NDArray, count: Any, limits: Any) -> NDArray:
     return edges
 
 
-def _places_among_even(edges: NDArray, x: NDArray) -> NDArray:
+def _bins_among_even(edges: NDArray, x: NDArray) -> NDArray:
     """What `searchsorted` would give. Rounding may put a first guess one bin out."""
     low, high, count = astype(edges[0], FLOAT64), astype(edges[-1], FLOAT64), edges.size - 1
     scaled = (astype(x, FLOAT64) - low) * (count / (high - low))
@@ -198,7 +198,7 @@ def histogram(
     ops.require(reductions.all_(edges[1:] >= edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
     count = edges._sizes[0] - 1
     # The first and the last tally are of what lies outside.
-    places = searchsorted(edges, x, "right") if array_of(bins).ndim else _places_among_even(edges, x)
+    places = searchsorted(edges, x, "right") if array_of(bins).ndim else _bins_among_even(edges, x)
     places = where(x == edges[-1], edges.size - 1, places)
     given = None if weights is None else array_of(weights)
     if given is not None and given.dtype == BOOL:

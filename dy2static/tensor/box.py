@@ -1,4 +1,4 @@
-"""`Tensor`: a box with Paddle's manners, and a place on the tape."""
+"""`Tensor`: a box that follows Paddle's API and takes part in automatic differentiation."""
 
 from __future__ import annotations
 

@@ -68,10 +68,7 @@ class _Members(Tensor):
         return self
 
     def backward(
-        self,
-        grad_tensor: Tensor | None = None,
-        retain_graph: bool = False,
-        dump_backward_graph_path: str | None = None,
+        self, grad_tensor: Tensor | None = None, retain_graph: bool = False, dump_backward_graph_path: str | None = None
     ) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
         backward([self], [grad_tensor], retain_graph, dump_backward_graph_path=dump_backward_graph_path)

@@ -12,7 +12,7 @@ from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
 from ..core.box import clock
-from . import api, conveniences, creation, elementwise, in_place, indexing, linalg, solvers
+from . import api, conveniences, creation, elementwise, in_place, indexing, linalg
 from .arguments import is_operand, operands
 from .box import Tensor, wrap
 from .signatures import named
@@ -94,9 +94,9 @@ def install() -> None:
         "__invert__": elementwise.bitwise_not,
         "__getitem__": indexing.getitem,
         "__setitem__": indexing.setitem,
-        "cholesky": solvers.cholesky,
-        "inverse": solvers.inv,
-        "solve": solvers.solve,
+        "cholesky": linalg.cholesky,
+        "inverse": linalg.inv,
+        "solve": linalg.solve,
     }
     for name, member in members.items():
         setattr(Tensor, name, member)

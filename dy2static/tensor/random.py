@@ -88,12 +88,7 @@ def rand(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> 
 
 @maker("pin_memory")
 def uniform(
-    shape: ShapeLike,
-    dtype: DTypeLike = None,
-    min: Real = 0,
-    max: Real = 1.0,
-    seed: int = 0,
-    name: str | None = None,
+    shape: ShapeLike, dtype: DTypeLike = None, min: Real = 0, max: Real = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Uniform on [min, max). A `seed` other than 0 fixes the numbers, and leaves the generator as it was."""
     if not seed:
