@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 from ..tensor import creation, random
 from ..tensor.box import Tensor
-from ..tensor.typing import DTypeLike, Operand
+from ..tensor.typing import DTypeLike, TensorLike
 from .truncated_normal import truncated_standard_normal
 
 __all__ = [
@@ -63,7 +61,7 @@ class Constant(Initializer):
 class Assign(Initializer):
     """The given array, list or tensor."""
 
-    def __init__(self, value: Operand | Sequence[Any], name: str | None = None) -> None:
+    def __init__(self, value: TensorLike, name: str | None = None) -> None:
         self.value = value
 
     def values(self, shape: list[int], dtype: DTypeLike) -> Tensor:

@@ -15,7 +15,7 @@ from dy2static.ir.errors import user_error
 from ..core.tracer import is_building_by_hand, tracer
 from ..tensor.box import Tensor
 from ..tensor.dtypes import as_dtype
-from ..tensor.typing import DeviceLike, DTypeLike, Operand
+from ..tensor.typing import DeviceLike, DTypeLike, TensorLike
 from . import layer_state, names
 from .initializer import Initializer
 from .layer_hooks import Hook, Hooked, HookHandle, Hooks, call_with_hooks
@@ -263,7 +263,7 @@ class Layer:
             state[structured_name_prefix + name] = tensor
         return state
 
-    def set_state_dict(self, state_dict: Mapping[str, Operand], use_structured_name: bool = True) -> UnmatchedKeys:
+    def set_state_dict(self, state_dict: Mapping[str, TensorLike], use_structured_name: bool = True) -> UnmatchedKeys:
         """Load values by name; warn of missing ones, and return the missing and the surplus names.
 
         A value of the wrong shape or dtype, or two different ones for a tied tensor, raise `ValueError`, and
@@ -276,7 +276,7 @@ class Layer:
 
     set_dict = load_dict = set_state_dict
 
-    def load_state_dict(self, state_dict: Mapping[str, Operand], strict: bool = True) -> UnmatchedKeys:
+    def load_state_dict(self, state_dict: Mapping[str, TensorLike], strict: bool = True) -> UnmatchedKeys:
         """`set_state_dict`, but with `strict` a missing or surplus name raises too."""
         return layer_state.load(list(self.state_dict().items()), state_dict, strict)
 

@@ -12,7 +12,7 @@ from dy2static.ir.errors import user_error, user_location
 
 from ..tensor.box import Tensor
 from ..tensor.creation import to_tensor
-from ..tensor.typing import Operand
+from ..tensor.typing import TensorLike
 
 _MOST_LISTED = 8
 
@@ -32,7 +32,7 @@ def _are_equal(a: Tensor, b: Tensor) -> bool:
 
 
 def _conflicts(
-    pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor], state: Mapping[str, Operand]
+    pairs: Sequence[tuple[str, Tensor]], given: Mapping[str, Tensor], state: Mapping[str, TensorLike]
 ) -> list[str]:
     """The names that lead to one tensor, and were given different values."""
     first_names: dict[Tensor, str] = {}
@@ -44,7 +44,7 @@ def _conflicts(
     return found
 
 
-def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, Operand], strict: bool) -> UnmatchedKeys:
+def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, TensorLike], strict: bool) -> UnmatchedKeys:
     """Everything is checked before anything is written. In `own`, a name or a tensor may occur twice."""
     if not hasattr(state, "items"):
         raise user_error(TypeError, f"expected a dict of tensors by name, but got {type(state).__name__}")

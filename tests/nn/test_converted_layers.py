@@ -83,3 +83,13 @@ def test_changes_to_containers_and_hooks_reach_a_converted_model():
         assert converted(x).item() == pytest.approx(model(x).item())
         seen.add(model(x).item())
     assert len(seen) == len(changes)
+
+
+def test_a_subclass_of_an_activation_keeps_its_function():
+    class Doubled(ds.nn.LeakyReLU):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    layer, x = Doubled(0.25), ds.to_tensor([-4.0, 3.0])
+    assert layer(x).tolist() == [-2.0, 6.0]
+    assert ds.to_static(layer, backend="numpy", full_graph=True)(x).tolist() == [-2.0, 6.0]

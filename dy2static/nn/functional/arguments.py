@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Collection, Sequence
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
@@ -114,7 +114,7 @@ def clamped(index: Value, extent: Size) -> Value:
     return ops.minimum(ops.maximum(index, index.like(0)), ops.as_index(extent - 1))
 
 
-def _is_at_least(entry: Any, least: int) -> bool:
+def _is_at_least(entry: SupportsIndex, least: int) -> bool:
     if hasattr(type(entry), "__index__") and not isinstance(entry, numbers.Integral):
         entry = entry.__index__()  # A traced size raises here, and says why.
     return isinstance(entry, numbers.Integral) and int(entry) >= least

@@ -19,6 +19,7 @@ from ..parameter import ParamAttr, ParamAttrLike
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
 
 
+CellState: TypeAlias = Tensor | list[Tensor] | tuple[Tensor, ...]  # Of a built-in cell: h, or (h, c).
 # A cell of the user's own may nest its inputs, outputs and states, and the shapes of its states alike.
 Nested: TypeAlias = "Tensor | Sequence[Nested] | Mapping[str, Nested]"
 StateShape: TypeAlias = "Sequence[int] | Sequence[StateShape]"
@@ -80,19 +81,19 @@ class BuiltInCell(RNNCellBase):
         projection = [self.weight_ho] if self.proj_size else []
         return [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh, *projection]
 
-    def _listed(self, states: Any) -> list[Tensor]:
+    def _listed(self, states: CellState) -> list[Tensor]:
         return list(states) if isinstance(states, (list, tuple)) else [states]
 
-    def _packed(self, states: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
+    def _packed(self, states: list[Tensor]) -> CellState:
         return tuple(states) if self._kind == "lstm" else states[0]
 
     @property
     def state_shape(self) -> StateShape:
         return (self.hidden_size,)
 
-    def forward(self, inputs: Tensor, states: Nested | None = None) -> tuple[Tensor, Any]:
-        states = self.get_initial_states(inputs) if states is None else states
-        following = run_step(self._kind, self._weights(), inputs, self._listed(states))
+    def forward(self, inputs: Tensor, states: CellState | None = None) -> tuple[Tensor, Any]:
+        start = self.get_initial_states(inputs) if states is None else states
+        following = run_step(self._kind, self._weights(), inputs, self._listed(start))
         return following[0], self._packed(following)
 
     def extra_repr(self) -> str:

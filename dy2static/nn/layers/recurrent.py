@@ -16,7 +16,7 @@ from ..functional.arguments import choice
 from ..functional.recurrence import run_sequence
 from ..layer import Layer
 from ..parameter import ParamAttrLike
-from .cells import BuiltInCell, GRUCell, LSTMCell, Nested, SimpleRNNCell
+from .cells import BuiltInCell, CellState, GRUCell, LSTMCell, Nested, SimpleRNNCell
 
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 
@@ -148,18 +148,19 @@ class _Stacked(LayerList):
     def flatten_parameters(self) -> None:
         """Does nothing: the parameters need no particular place in memory."""
 
-    def _states_by_cell(self, states: Any) -> list[Nested | None]:
+    def _states_by_cell(self, states: CellState | None) -> list[Nested | None]:
         count = self.num_layers * self.num_directions
         if states is None:
             return [None] * count
         for each in flatten(states):
             if each.ndim != 3 or each.shape[0] != count:
                 raise ValueError("the initial states must be [layers * directions, batch, size]")
-        is_pair = isinstance(states, (list, tuple))
-        return [tuple(each[i] for each in states) if is_pair else states[i] for i in range(count)]
+        if isinstance(states, (list, tuple)):
+            return [tuple(each[i] for each in states) for i in range(count)]
+        return [states[i] for i in range(count)]
 
     def forward(
-        self, inputs: Tensor, initial_states: Nested | None = None, sequence_length: Tensor | None = None
+        self, inputs: Tensor, initial_states: CellState | None = None, sequence_length: Tensor | None = None
     ) -> tuple[Tensor, Any]:
         starts, is_paired = self._states_by_cell(initial_states), self.num_directions == 2
         ends: list[Nested] = []
