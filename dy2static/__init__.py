@@ -74,4 +74,4 @@ __all__ = [
     "uint8",
     "value_and_grad",
 ]
-__all__ += _api.__all__
+__all__ += _api._NAMES

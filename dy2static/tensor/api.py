@@ -154,4 +154,5 @@ from .scattering import index_add, put_along_axis, scatter, scatter_nd_add
 from .searching import bincount, searchsorted, unique
 
 globals().update(_in_place_functions(globals()))
-__all__ = [name for name in globals() if not name.startswith("_")]
+# Not `__all__`: if that is computed, a type checker takes it to be empty.
+_NAMES = [name for name in globals() if not name.startswith("_")]

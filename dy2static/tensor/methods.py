@@ -71,7 +71,7 @@ def _initialize(self: Tensor, data: TensorLike) -> None:
 
 
 def install() -> None:
-    members: dict[str, Any] = {name: getattr(api, name) for name in api.__all__ if name not in _NOT_METHODS.split()}
+    members: dict[str, Any] = {name: getattr(api, name) for name in api._NAMES if name not in _NOT_METHODS.split()}
     members |= {
         short + ending: members[name + ending]
         for short, name in _SYNONYMS.items()

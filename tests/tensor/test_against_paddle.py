@@ -14,7 +14,7 @@ from support import op_table, tables
 paddle = pytest.importorskip("paddle")
 
 FUNCTIONS = [
-    *(name for name in api.__all__ if name != "linalg" and not name.endswith("_")),
+    *(name for name in api._NAMES if name != "linalg" and not name.endswith("_")),
     *(f"linalg.{name}" for name in ds.linalg.__all__ if name != "matmul"),
     *("grad", "autograd.backward", "autograd.jacobian", "autograd.hessian"),
 ]
@@ -39,7 +39,7 @@ def test_signature(name):
 
 
 def test_methods_and_in_place_forms_are_where_paddles_are():
-    names = [name + ending for name in api.__all__ for ending in ("", "_")]
+    names = [name + ending for name in api._NAMES for ending in ("", "_")]
     # Paddle has these as methods, but they take no single tensor first, or are hidden by a property.
     unusable = {"add_n", "concat", "stack", "shape"}
     assert {name for name in names if hasattr(paddle.Tensor, name) and not hasattr(ds.Tensor, name)} <= unusable

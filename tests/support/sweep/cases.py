@@ -75,7 +75,7 @@ def numpy_texts():
 def _tensor_functions():
     """Those that take a tensor. The others make one or change a setting, and are swept if a table calls them."""
     for prefix, module, names in (
-        ("ds", ds, api.__all__),
+        ("ds", ds, api._NAMES),
         ("ds.linalg", ds.linalg, ds.linalg.__all__),
         ("F", ds.nn.functional, ds.nn.functional.__all__),
     ):
