@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from dy2static.backward import vjp
 from dy2static.ir import ops
@@ -16,11 +16,14 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
 from ..core.box import Box
-from ..core.number import python_size
+from ..core.number import Number, python_size
 from ..core.structures import as_sequence
 from ..core.tracer import Tracer, is_tracing
 from ..tensor.box import Tensor, read, traced
 from .custom_backward import Gradients
+
+Sizes: TypeAlias = "Size | tuple[Sizes, ...] | list[Sizes]"  # A shape, or one for each operand of `*operands`.
+PythonSizes: TypeAlias = "int | Number | list[PythonSizes]"
 
 
 class _RuleBuilder(Tracer):
@@ -83,7 +86,7 @@ def _checked_vjp(op: Op, rule: Callable[..., Gradients]) -> Callable[..., Sequen
     return checked
 
 
-def _as_shape(sizes: Any) -> Any:
+def _as_shape(sizes: Sizes) -> PythonSizes:
     return [*map(_as_shape, sizes)] if isinstance(sizes, (list, tuple)) else python_size(sizes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from dy2static.ir.errors import user_error
 
@@ -15,6 +15,8 @@ from ..tensor.creation import zeros_like
 from ..tensor.manipulation import stack
 from .gradients import grad
 
+Matrices: TypeAlias = "Tensor | tuple[Matrices, ...]"
+
 
 def _gradient(y: Tensor, x: Tensor) -> Tensor:
     (found,) = grad(y, x, create_graph=True, allow_unused=True)
@@ -22,7 +24,7 @@ def _gradient(y: Tensor, x: Tensor) -> Tensor:
     return filled
 
 
-def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
+def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Matrices:
     """d ys[i] / d xs[j] of the flattened tensors, as a differentiable matrix; tuples of them for sequences.
 
     With `batch_axis=0`, samples are taken to be independent, and there is one matrix per sample.
@@ -45,7 +47,7 @@ def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch
     return stack(rows, axis=-2)
 
 
-def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
+def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Matrices:
     """The second derivatives of one number, or of one number per sample with `batch_axis=0`."""
     if any(size != 1 for size in read(ys, "ys").shape[batch_axis is not None :]):
         raise user_error(ValueError, f"a Hessian needs one number per sample, but got shape {list(read(ys).shape)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import ParamSpec, Self, TypeVar, overload
 
 from dy2static.ir.dispatch import grad_enabled
 
@@ -43,7 +43,11 @@ class _GradMode:
         return in_mode
 
 
-def no_grad(function: Callable[P, T] | None = None) -> Any:
+@overload
+def no_grad(function: None = None) -> _GradMode: ...
+@overload
+def no_grad(function: Callable[P, T]) -> Callable[P, T]: ...
+def no_grad(function: Callable[P, T] | None = None) -> _GradMode | Callable[P, T]:
     """Record nothing for backward, in a `with` block or a decorated function."""
     return _GradMode(False) if function is None else _GradMode(False)(function)
 

@@ -28,6 +28,7 @@ from .traced import gradients as traced
 from .traced.gradients import unused_input_message
 
 _origin = operator.attrgetter("origin")
+_NO_DUMP = "dump_backward_graph_path is not supported"
 
 
 def _tensors(given: Tensor | Sequence[Tensor], name: str) -> Sequence[Tensor]:
@@ -93,11 +94,6 @@ def mark_update(parameter: Tensor, *sources: Tensor | Number | float | None) -> 
     tracer().write_box(root, *without_derivative([root._read()], values, "an optimizer's step", fix))
 
 
-def _refuse_dump(path: str | None) -> None:
-    if path is not None:
-        raise user_error(NotImplementedError, "dump_backward_graph_path is not supported")
-
-
 def grad(
     outputs: Tensor | Sequence[Tensor],
     inputs: Tensor | Sequence[Tensor],
@@ -116,13 +112,13 @@ def grad(
     if no_grad_vars is not None and (isinstance(no_grad_vars, Tensor) or len(no_grad_vars)):
         raise user_error(NotImplementedError, "no_grad_vars is not supported; detach those tensors where they are used")
     if dump_backward_graph_path is not None:
-        _refuse_dump(dump_backward_graph_path)
+        raise user_error(NotImplementedError, _NO_DUMP)
     seeds = _seeds(_tensors(outputs, "outputs"), grad_outputs)
-    sources: list[Any] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
+    sources: list[Value] = [tensor._read() for tensor in _tensors(inputs, "inputs")]
     if is_tracing():
         return traced.gradients(current(), seeds, sources, create_graph, allow_unused)
     retain = create_graph if retain_graph is None else retain_graph
-    totals: list[Any] = gradients_at(seeds, [*map(_origin, sources)], retain, create_graph)
+    totals: list[Value | None] = gradients_at(seeds, [*map(_origin, sources)], retain, create_graph)
     if None in totals and not allow_unused:
         raise user_error(ValueError, unused_input_message(totals.index(None)))
     if not places.state.is_simple:
@@ -138,7 +134,8 @@ def backward(
     dump_backward_graph_path: str | None = None,
 ) -> None:
     """Add the gradient of the sum of `tensors` to the `.grad` of every leaf that it reaches."""
-    _refuse_dump(dump_backward_graph_path)
+    if dump_backward_graph_path is not None:
+        raise user_error(NotImplementedError, _NO_DUMP)
     seeds = _seeds(_tensors(tensors, "tensors"), grad_tensors)
     if not is_tracing():
         backpropagate(seeds, None, retain_graph, False)

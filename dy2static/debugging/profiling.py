@@ -6,7 +6,7 @@ import collections
 import itertools
 import json
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ from .tables import counted, duration, source, table
 
 _MOST_REPEATS, _LEAST_REPEATS, _BUDGET = 50, 3, 10**9  # Nanoseconds, for each of the two kinds of call.
 _MOST_ROWS = 15
+
+Event = Mapping[str, str | float | Mapping[str, str | list[str]]]  # Of a Chrome trace.
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Profile:
     kernels: list[KernelTime]
     lines: list[LineTime]
     fallbacks: list[Fallback]
-    _events: list[dict[str, Any]] = field(compare=False)
+    _events: list[Event] = field(compare=False)
 
     @property
     def forward_seconds(self) -> float:
@@ -209,10 +211,10 @@ def _tallied(timings: Sequence[_Timing], steps: Steps) -> tuple[list[KernelTime]
     )
 
 
-def _events(function: str, timing: _Timing, steps: Steps) -> Iterator[dict[str, Any]]:
+def _events(function: str, timing: _Timing, steps: Steps) -> Iterator[Event]:
     origin = timing.spans["call"][0]
 
-    def event(name: str, category: str, start: int, end: int, **details: Any) -> dict[str, Any]:
+    def event(name: str, category: str, start: int, end: int, **details: str | list[str]) -> Event:
         when = {"ts": (start - origin) / 1000, "dur": (end - start) / 1000}
         return {"name": name, "cat": category, "ph": "X", **when, "pid": 1, "tid": 1, "args": details}
 
@@ -222,8 +224,7 @@ def _events(function: str, timing: _Timing, steps: Steps) -> Iterator[dict[str, 
         phase, laps = "backward" if run.is_backward else "forward", run.laps.tolist()
         cut = {"note": f"Only the first {MOST_LAPS:,} steps are shown."} if len(laps) <= run.counts.sum() else {}
         yield event(f"{name}: {phase} program", "program", run.start, run.end, **cut)
-        kernels = [kernel for kernel, _ in steps[run.program]]
-        details = [{"line": k.where, "code": list(map(source, k.lines)), "shape": k.shape} for k in kernels]
-        names = [kernel.name for kernel in kernels]
+        shown = [(each, each.name, each.where, list(map(source, each.lines))) for each, _ in steps[run.program]]
         for (step, start), (_, end) in itertools.pairwise(laps):
-            yield event(names[step], kernels[step].phase, start, end, **details[step])
+            kernel, label, line, code = shown[step]
+            yield event(label, kernel.phase, start, end, line=line, code=code, shape=kernel.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import numbers
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,23 +13,25 @@ from typing import Any, NamedTuple, get_args
 
 from dy2static.ir import dims, text, types
 from dy2static.ir.dispatch import grad_enabled, setting
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.program import Block, Program
 from dy2static.ir.types import INDEX, Array, ListType, TensorType
 
 from .. import files
 from ..files import FileFormatError, PathLike
 from ..nn.layer import Layer
+from ..nn.parameter import ParamAttr
+from ..regularizer import L1Decay, L2Decay
 from . import nesting, opset
 from .checking import CheckingBuilder
 from .model import RANDOM_KINDS, Argument, StateKind, Update
 from .nesting import Nesting
 from .replay import Replay
-from .settings import REGULARIZERS, Settings
 
 VERSION = 1
 SUFFIX = ".d2s"
 MODES = ("train", "eval")
+REGULARIZERS = {"l1": L1Decay, "l2": L2Decay}
 LONGEST_DESCRIPTION = 64 * 2**20
 _VERSION_KEY, _MODEL_KEY, _CHECKSUM_KEY = (f"dy2static.{key}" for key in ("version", "model", "checksum"))
 
@@ -45,6 +48,33 @@ class Entry(NamedTuple):
     @property
     def is_random(self) -> bool:
         return self.kind in RANDOM_KINDS
+
+
+class Settings(NamedTuple):
+    """A parameter's `ParamAttr` as plain data."""
+
+    name: str = ""
+    learning_rate: float = 1.0
+    regularizer: str = ""  # A key of `REGULARIZERS`, if there is one.
+    coefficient: float = 0.0
+    need_clip: bool = True
+
+    @classmethod
+    def of(cls, attr: ParamAttr, parameter: str) -> Settings:
+        decay = L2Decay(float(attr.regularizer)) if isinstance(attr.regularizer, numbers.Real) else attr.regularizer
+        kind = next((key for key, known in REGULARIZERS.items() if type(decay) is known), "")
+        if decay is not None and not kind:
+            raise ConversionError(
+                f"The regularizer of `{parameter}` is a {type(decay).__name__}, which cannot be saved.",
+                why="A file holds no Python code, so only L1Decay and L2Decay can be made again.",
+                fix="Set the parameter's `regularizer` to None while you save, and set it again after loading.",
+            )
+        coefficient = decay.coeff if kind else 0.0
+        return cls(attr.name or "", float(attr.learning_rate), kind, coefficient, bool(attr.need_clip))
+
+    def as_attr(self, trainable: bool) -> ParamAttr:
+        decay = REGULARIZERS[self.regularizer](self.coefficient) if self.regularizer else None
+        return ParamAttr(self.name or None, None, self.learning_rate, decay, trainable, need_clip=self.need_clip)
 
 
 class Variant(NamedTuple):

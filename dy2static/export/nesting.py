@@ -54,10 +54,6 @@ MESSAGE_NODES = (*ARGUMENT_NODES, "number", "choice", "call")
 RESULT_NODES = (*MESSAGE_NODES, "items")
 
 
-def _format_method(template: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
-    return _PlainFormatter().vformat(template, args, kwargs)
-
-
 class _PlainFormatter(string.Formatter):
     def get_field(self, field_name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if "." in field_name or "[" in field_name:  # A file must not walk through Python's objects.
@@ -70,7 +66,7 @@ TEXT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (operator.add, operator.mul, operator.mod)},
     "field": operators._format,
     "concatenate": operators._concatenate,
-    "str.format": _format_method,
+    "str.format": lambda template, args, kwargs: _PlainFormatter().vformat(template, args, kwargs),
     "str.join": lambda separator, args, kwargs: str.join(separator, *args),
 }
 

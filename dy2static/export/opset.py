@@ -7,7 +7,7 @@ name here, and a composite that is not listed is saved as the ops of its rule.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -111,16 +111,19 @@ def _signature(text: str) -> Signature:
 SIGNATURES = {name: _signature(text) for text, names in _VERSION_1.items() for name in names.split()}
 
 
-def _integer(low: int, high: int) -> Callable[[Any], bool]:
+Validator: TypeAlias = Callable[[Any], bool]  # Of an attribute, which a file may have set to anything.
+
+
+def _integer(low: int, high: int) -> Validator:
     return lambda value: type(value) is int and low <= value <= high
 
 
-def _tuple_of(fits: Callable[[Any], bool], length: int | None = None) -> Callable[[Any], bool]:
+def _tuple_of(fits: Validator, length: int | None = None) -> Validator:
     return lambda value: type(value) is tuple and length in (None, len(value)) and all(map(fits, value))
 
 
 _size, _offset = _integer(0, LARGEST_SIZE), _integer(-LARGEST_SIZE, LARGEST_SIZE)
-_KINDS: dict[str, Callable[[Any], bool]] = {
+_KINDS: dict[str, Validator] = {
     "bool": lambda value: type(value) is bool,
     "number": lambda value: type(value) in (bool, float) or _integer(-(2**127), 2**127)(value),
     "text": lambda value: type(value) is str,
@@ -175,7 +178,7 @@ def validate(operation: Operation) -> None:
     operands = [var.type for var in operation.inputs]
     rank = len(types.innermost(operands[0]).shape) if operands else 0
     is_axis = _integer(0, rank - 1)
-    fits: dict[str, Callable[[Any], bool]] = _KINDS | {
+    fits: dict[str, Validator] = _KINDS | {
         "axis": is_axis,
         "axes": lambda value: _tuple_of(is_axis)(value) and len(set(value)) == len(value),
         "content": lambda value: bool(nesting.validate(value, operands, nesting.MESSAGE_NODES)),

@@ -16,11 +16,10 @@ from ..jit.specs import Spec
 from ..nn.parameter import Parameter
 from ..tensor.box import Tensor
 from . import archive, portable
-from .archive import Archive, Entry, Variant
+from .archive import Archive, Entry, Settings, Variant
 from .assembly import state_of
 from .carried import SharedState
 from .model import Model, State, StateKind, distinct
-from .settings import Settings
 from .targets import in_mode, named_tensors, owner_of
 from .tracing import trace_model
 from .translated_layer import TranslatedLayer

@@ -31,13 +31,12 @@ from ..static import InputSpec
 from ..tensor import devices, random
 from ..tensor.box import Tensor, read
 from . import archive, messages, nesting
-from .archive import Archive, Entry, Variant
+from .archive import Archive, Entry, Settings, Variant
 from .arguments import bind, written_arrays
 from .carried import StateTrace
 from .checking import CheckingBuilder
 from .nesting import Nesting
 from .replay import Replay
-from .settings import Settings
 
 
 class _Saved:

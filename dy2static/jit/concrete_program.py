@@ -147,10 +147,8 @@ class ConcreteProgram:
         memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
         if self._writes:
             if self._place:  # An executor may give a view of an input, which is about to be written to.
-                arrays = apart_from([each.array for each in outputs], inputs)
-                outputs = [
-                    each if each.array is new else EagerValue(new) for each, new in zip(outputs, arrays, strict=True)
-                ]
+                pairs = zip(outputs, apart_from([each.array for each in outputs], inputs), strict=True)
+                outputs = [each if each.array is new else EagerValue(new) for each, new in pairs]
             # Every value is made before any is stored, since making a view reads its base.
             pending = [(write, write.value(outputs, objects, memo)) for write in self._writes]
             for write, value in pending:
@@ -159,7 +157,7 @@ class ConcreteProgram:
             action()
         result = self._result(outputs, objects, memo)
         if self._late_reads is not None and (node := node_of(outputs)) is not None:
-            node.watch(self._late_reads, objects, memo)
+            node.watched = self._late_reads.record(objects, memo)
         return result
 
 

@@ -6,14 +6,34 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dy2static.ir.errors import ConversionError
+import numpy as np
 
+from dy2static.backward.data_flow import DataFlow
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Var
+from dy2static.ir.types import FLOAT64, innermost
+
+from ..autograd.traced import gradients
+from ..autograd.traced.tape import tape_of
+from ..core.box import Box
+from ..core.eager import cuts
+from ..core.number import Number
 from ..core.speculation import PROMOTE_NUMBERS
-from ..core.structures import Invocation
+from ..core.structures import Invocation, map_items
 from ..core.tracer import is_tracing
+from ..ndarray.box import NDArray, Scalar
+from ..ndarray.operands import array_of
+from ..ndarray.state import arrays
+from ..runtime.control import branches
+from ..runtime.evaluation import call, new, usable
+from ..runtime.merging import widening
+from ..runtime.objects.aliases import Staleness
 from ..runtime.objects.policy import Policy
-from ..runtime.trace import current
-from . import traced_gradient
+from ..runtime.objects.values import MISSING, Choice
+from ..runtime.trace import Trace, current
+from ..tensor.box import Tensor
 from .static_function import StaticFunction, tracer_error
 
 
@@ -28,14 +48,14 @@ class _Gradient(StaticFunction):
 
     _differentiated: Differentiated
 
-    def _after_failure(self, refusal: ConversionError | None, reason: str, call: Invocation) -> Any:
+    def _after_failure(self, refusal: ConversionError | None, reason: str, invocation: Invocation) -> Any:
         if refusal is None and self._cache.stop_promoting_numbers():
             try:
-                return self(*call.args, **call.kwargs)
+                return self(*invocation.args, **invocation.kwargs)
             except Exception:
                 self._cache.policy = self._cache.policy.allowing(PROMOTE_NUMBERS)  # They were not the cause.
                 raise
-        self._differentiated.function(*call.args, **call.kwargs)
+        self._differentiated.function(*invocation.args, **invocation.kwargs)
         raise refusal or ConversionError(
             f"The program for this gradient stopped where the function itself does not. {reason}".strip(),
             why="A program cannot catch its own error, and its integers have 64 bits.",
@@ -45,10 +65,10 @@ class _Gradient(StaticFunction):
     def __reduce__(self) -> Any:
         return value_and_grad, tuple(self._differentiated)
 
-    def _without_program(self, error: Exception, call: Invocation) -> Any:
+    def _without_program(self, error: Exception, invocation: Invocation) -> Any:
         if isinstance(error, ConversionError):
-            return super()._without_program(error, call)
-        self._differentiated.function(*call.args, **call.kwargs)
+            return super()._without_program(error, invocation)
+        self._differentiated.function(*invocation.args, **invocation.kwargs)
         raise tracer_error(error)
 
 
@@ -77,11 +97,118 @@ def value_and_grad(
             raise ConversionError("`value_and_grad` needs conversion, which is switched off.")
         if is_outside:
             current().guards.pin(function, "function")
-        value, gradients = traced_gradient.value_and_gradients(Invocation(function, args, kwargs), positions, has_aux)
-        return value, gradients[0] if isinstance(argnums, int) else tuple(gradients)
+        value, found = _value_and_gradients(Invocation(function, args, kwargs), positions, has_aux)
+        return value, found[0] if isinstance(argnums, int) else tuple(found)
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
     converted = _Gradient(traced, None, None, full_graph=True)
     converted._cache.policy = Policy(differentiated=frozenset(f"arg{position}" for position in positions))
     vars(converted)["_differentiated"] = Differentiated(function, argnums, has_aux)
     return converted
+
+
+class _Source:
+    """One argument. The function is given a proxy, so that no other name for the argument shares its gradient."""
+
+    def __init__(self, given: Any, is_recorded: bool) -> None:
+        trace = current()
+        is_numeric = isinstance(usable(given), (Box, Number, float, np.generic, np.ndarray, int))
+        self.is_number = type(given) in (Number, float)
+        self.original = given if isinstance(given, Box) or not is_numeric else array_of(given)
+        if not is_numeric or self.original.dtype.kind != "f":
+            kind = self.original.dtype if is_numeric else type(given).__name__
+            raise ConversionError(
+                f"There is no gradient for an argument of the type `{kind}`.",
+                fix="Pass floats, or arrays of floats; several can go in a list, a tuple or a dict.",
+            )
+        value = self.original._read()
+        self.start = trace.as_var(ops.identity(value) if value.requires_grad and is_recorded else ops.watch(value))
+        self.origin = trace.block.ops[-1]
+        self.proxy = self.like(self.start)
+        if not isinstance(self.proxy, (Number, Scalar)):
+            trace.aliases.link(self.proxy, [self.original._storage()])
+        if isinstance(self.proxy, NDArray):
+            self.proxy._strides, self.proxy._is_read_only = self.original._strides, isinstance(given, np.ndarray)
+
+    def like(self, value: Value) -> Box | Number:
+        kind = type(self.original) if isinstance(self.original, NDArray) else Tensor
+        return Number(value) if self.is_number else kind._of(value)
+
+    def write_back(self, is_nested: bool) -> None:
+        """Copy the function's in-index writes from the proxy to the caller's argument."""
+        trace, proxy = current(), self.proxy
+        if isinstance(proxy, Number) or id(proxy) in trace.aliases.stale or (value := proxy._read()) is self.start:
+            return
+        trace.journal.log(location := Staleness(self.original._storage(), trace.aliases.stale))
+        location.set(MISSING)
+        trace.aliases.unlink(proxy)
+        with setting(grad_enabled, isinstance(self.original, NDArray)):
+            self.original._write(value if is_nested else ops.detach(value))
+
+
+def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, (list, dict)):
+        current().inspect(tree)
+        return new(map_items(lambda item: _mapped(change, item), tree))
+    return map_items(lambda item: _mapped(change, item), tree) if isinstance(tree, tuple) else change(tree)
+
+
+def _target(result: Any) -> Any:
+    if isinstance(result := widening.widened(usable(result)), Choice):
+        return branches.decide(
+            lambda each: Scalar._of(ops.cast(ops.reshape(_target(each * 1.0)._read(), []), FLOAT64)), result
+        )
+    if not isinstance(result, (Box, Number, float, np.generic)):
+        raise ConversionError(f"To have a gradient, the function must return a float, not `{type(result).__name__}`.")
+    box = result if isinstance(result, Box) else array_of(result)
+    if any(size != 1 for size in box._read().shape) or box.dtype.kind != "f":
+        found = f"{box.dtype}{list(box._read().shape)}"
+        raise ConversionError(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
+    return box
+
+
+def _refuse_drawn_counts(trace: Trace, target: Var, starts: Sequence[Var]) -> None:
+    """A count that is drawn at a rate depends on that rate, although no gradient reaches an integer."""
+    if not any(parameters for parameters, _ in arrays().drawn_counts.values()):
+        return
+    flow = DataFlow(trace.open_blocks(), carries=lambda var: innermost(var.type).dtype.kind != "b")
+    active = flow.derived_from(starts)
+    for count, (parameters, refusal) in arrays().drawn_counts.items():
+        if not active.isdisjoint(parameters) and target in flow.derived_from([count]):
+            raise refusal
+
+
+def _value_and_gradients(invocation: Invocation, positions: Sequence[int], has_aux: bool) -> tuple[Any, list[Any]]:
+    function, args, kwargs = invocation
+    trace, given, sources = current(), list(args), list[_Source]()
+    is_nested, is_recorded = cuts.are_marked.get(), grad_enabled.get()
+    if not all(-len(args) <= position < len(args) for position in positions):
+        raise ConversionError(
+            f"`argnums` is {list(positions)}, but the call's positional arguments number {len(args)}."
+        )
+
+    def source_of(leaf: Any) -> _Source:
+        sources.append(_Source(widening.widened(leaf), is_recorded))
+        return sources[-1]
+
+    with setting(grad_enabled, True), setting(cuts.are_marked, True):
+        trees = {index: _mapped(source_of, args[index]) for index in {each % len(args) for each in positions}}
+        for index, tree in trees.items():
+            given[index] = _mapped(lambda source: source.proxy, tree)
+        returned = call(function)(*given, **kwargs)
+        if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
+            raise ConversionError("With `has_aux`, the function must return a pair.")
+        target = _target(returned[0] if has_aux else returned)._read()
+        starts = [source.start for source in sources]
+        _refuse_drawn_counts(trace, trace.as_var(target), starts)
+        # The gradient may be differentiated in its turn, also for a parameter that is no argument.
+        is_on_tape = bool(tape_of(trace).leaves) or any(param.requires_grad for param in trace.root.params)
+        keeps_graph = is_recorded and (is_nested or is_on_tape)
+        found = dict(zip(sources, gradients.of_scalar(trace, target, starts, keeps_graph), strict=True))
+        for source in sources:
+            source.write_back(is_nested)
+            if source.origin.op is ops.watch:  # The tape has no such leaf.
+                source.origin.op = ops.detach
+    if not is_nested:
+        cuts.erase(trace.open_blocks())
+    return returned, [_mapped(lambda source: source.like(found[source]), trees[each % len(args)]) for each in positions]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import Array
 
-from ..autograd.traced.late_reads import LateReads, Record
+from ..autograd.traced.late_reads import Record
 from ..core.eager import placement
 from ..core.eager.packing import PackingNode
 from ..core.eager.tape import Node, released_error
@@ -25,12 +25,6 @@ if TYPE_CHECKING:
 
 # A pseudo-result. Its "gradient" counts the nodes in this backward pass that recomputed this one's forward.
 _REPEATS = -1
-
-
-class _Watch(NamedTuple):
-    reads: LateReads
-    objects: Sequence[Any]
-    record: Record
 
 
 class ProgramNode(PackingNode):
@@ -48,12 +42,8 @@ class ProgramNode(PackingNode):
         several = len(program.targets) > 1
         self.output_types = [(outputs[i].shape, outputs[i].dtype) for i in program.targets] if several else None
         self.call = running.get(None)
-        self.watched: _Watch | None = None
+        self.watched: Record | None = None  # What the backwards that the user wrote would have read at forward time.
         self.nonlinear: Operation | None = None  # An op with a nonlinear VJP, which another node has too.
-
-    def watch(self, reads: LateReads, objects: Sequence[Any], memo: dict[int, Any]) -> None:
-        """Note what the backwards that the user wrote would read now."""
-        self.watched = _Watch(reads, objects, reads.record(objects, memo))
 
     def result_count(self) -> int:
         return len(self.program.targets)
@@ -80,7 +70,7 @@ class ProgramNode(PackingNode):
         arguments, saved = self.arguments, self.saved
         if arguments is None:
             raise released_error()
-        in_python = self.watched and self.watched.reads.needs_python(*self.watched[1:], grad_enabled.get())
+        in_python = self.watched and self.watched.needs_python(grad_enabled.get())
         if not retain:
             self.arguments = self.saved = None
         if self.packs:
@@ -91,9 +81,7 @@ class ProgramNode(PackingNode):
         seeds: list[Any] = [grads.get(0)]
         if self.output_types:
             seeded = tuple([index in grads for index in range(len(self.output_types))])
-            seeds = [
-                grads[i] if i in grads else Unplaced(np.zeros(*type_)) for i, type_ in enumerate(self.output_types)
-            ]
+            seeds = [grads[i] if i in grads else Unplaced(np.zeros(*each)) for i, each in enumerate(self.output_types)]
         if grad_enabled.get():
             return self._differentiable_backward([*arguments, *seeds], seeded)
         token = running.set(Call(self.call.objects, None)) if self.call else None
@@ -123,7 +111,7 @@ class ProgramNode(PackingNode):
         program = self.program.differentiable_backward_for(seeded)
         outputs = self._repeat(program, inputs)
         if (node := node_of(outputs)) is not None:
-            node.watched = self.watched and self.watched._replace(reads=self.watched.reads.without_python())
+            node.watched = self.watched and self.watched.without_python()
             if program.nonlinear_vjp is not None:
                 node.nonlinear = self.nonlinear = program.nonlinear_vjp
                 node.inputs = [*node.inputs, (self, _REPEATS)]

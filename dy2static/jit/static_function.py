@@ -72,8 +72,8 @@ class StaticFunction:
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Found]:
         return self._cache.compile(Invocation(self._function, args, kwargs), self._input_spec)
 
-    def _after_failure(self, refusal: ConversionError | None, reason: str, call: Invocation) -> Any:
-        result = call.run()
+    def _after_failure(self, refusal: ConversionError | None, reason: str, invocation: Invocation) -> Any:
+        result = invocation.run()
         if refusal is not None:
             self._refuse(refusal)
         elif reason and not self._cache.stop_promoting_numbers():
@@ -81,15 +81,16 @@ class StaticFunction:
             fallback.warn_once(user_location(), reason.partition(":")[0], heading, reason)
         return result
 
-    def _without_program(self, error: Exception, call: Invocation) -> Any:
+    def _without_program(self, error: Exception, invocation: Invocation) -> Any:
         if isinstance(error, ConversionError):
             self._refuse(error if error.__traceback__ else copy.copy(error))
-            has_arrays = any(map(library_of, (*call.args, *call.kwargs.values())))
-            if has_arrays and not is_traced([call.args, call.kwargs]) and self._cache.fronts == {NumPyFront.name}:
-                return call.run()  # Looking for tensors at each call would slow its loops.
-            return self._eager.run(call)
+            _, args, kwargs = invocation
+            has_arrays = any(map(library_of, (*args, *kwargs.values())))
+            if has_arrays and not is_traced([args, kwargs]) and self._cache.fronts == {NumPyFront.name}:
+                return invocation.run()  # Looking for tensors at each call would slow its loops.
+            return self._eager.run(invocation)
         # The trace raised. So will eager mode, after the side effects that come before that point.
-        result = call.run()
+        result = invocation.run()
         self._refuse(tracer_error(error))
         return result
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError, Span, is_library_module
 from dy2static.ir.prim.custom import custom_gradient
 from dy2static.ir.program import Block, Var
+from dy2static.ir.types import Array
 
 from ...core.box import Box, eager_value
 from ...core.front import Outputs
@@ -87,7 +88,7 @@ class _Snapshot:
     def matches(self, earlier: _Snapshot) -> bool:
         return len(self.parts) == len(earlier.parts) and all(map(same_constant, self.parts, earlier.parts))
 
-    def mutable(self) -> list[Box | Iterable[Any]]:
+    def mutable(self) -> list[Box | Array | Sized]:
         """The objects in it that can be written in place."""
         found = (part for part in self.parts if isinstance(part, (Box, np.ndarray, *CONTAINERS)))
         return [part._storage() if isinstance(part, Box) else part for part in found]
@@ -244,9 +245,35 @@ class _Watched(NamedTuple):
 class Record(NamedTuple):
     """What the backwards would have read at the end of one call."""
 
+    reads: LateReads
+    objects: Sequence[Any]  # Those that the call's guard found.
     states: list[_Snapshot]
     # The call's own results, with their values. These refer to its node, so a strong reference would make a cycle.
     results: list[tuple[TracedBackward, weakref.ref[Tensor], weakref.ref[Value]]]
+
+    def without_python(self) -> Record:
+        """For a program that has been made from this one's gradient, and so holds the traced backwards."""
+        return self._replace(reads=replace(self.reads, in_python={}))
+
+    def needs_python(self, create_graph: bool) -> bool:
+        """For the start of the call's backward: whether a PyLayer would now read something else."""
+        reads = self.reads
+        if (error := reads.refusal) is not None:
+            raise error._restated(error.at)
+        for op in reads.constants:
+            if (location := op.changed()) is not None:
+                problem = f"The custom op `{op.name}` reads {location.label}, which has changed since forward."
+                raise ConversionError(problem, _AT_BACKWARD, "Pass it to the op, or use a PyLayer.", op.at)
+        pairs = zip(reads.watched, self.states, strict=True)
+        changed = [each.backward for each, state in pairs if not each.state(self.objects).matches(state)]
+        refused = [each for each in changed if create_graph or not (each.in_python and reads.in_python)]
+        for backward, tensor, value in self.results:
+            if (now := tensor()) is not None and now._read() is not value():
+                refused.append(backward)
+        for backward in refused:
+            problem = f"`{backward.name}.backward` reads something that has changed since forward."
+            raise ConversionError(problem, _AT_BACKWARD, "Change it after backward.", backward.at)
+        return bool(changed)
 
 
 @dataclass
@@ -262,37 +289,11 @@ class LateReads:
     def __bool__(self) -> bool:
         return bool(self.watched or self.returned or self.constants or self.refusal)
 
-    def without_python(self) -> LateReads:
-        """For a program that has been made from this one's gradient, and so holds the traced backwards."""
-        return replace(self, in_python={})
-
     def record(self, objects: Sequence[Any], memo: dict[int, Any]) -> Record:
         """For the end of a call."""
         made = [(backward, memo[key]) for key, backward in self.returned.items() if key in memo]
         results = [(backward, weakref.ref(tensor), weakref.ref(tensor._read())) for backward, tensor in made]
-        return Record([each.state(objects) for each in self.watched], results)
-
-    def needs_python(self, objects: Sequence[Any], record: Record, create_graph: bool) -> bool:
-        """For the start of its backward: whether a PyLayer would now read something else."""
-        if (error := self.refusal) is not None:
-            raise error._restated(error.at)
-        for each in self.constants:
-            if (location := each.changed()) is not None:
-                problem = f"The custom op `{each.name}` reads {location.label}, which has changed since forward."
-                raise ConversionError(problem, _AT_BACKWARD, "Pass it to the op, or use a PyLayer.", each.at)
-        changed = [
-            each.backward
-            for each, state in zip(self.watched, record.states, strict=True)
-            if not each.state(objects).matches(state)
-        ]
-        refused = [each for each in changed if create_graph or not (each.in_python and self.in_python)]
-        refused += [
-            each for each, box, value in record.results if (now := box()) is not None and now._read() is not value()
-        ]
-        for backward in refused:
-            problem = f"`{backward.name}.backward` reads something that has changed since forward."
-            raise ConversionError(problem, _AT_BACKWARD, "Change it after backward.", backward.at)
-        return bool(changed)
+        return Record(self, objects, [each.state(objects) for each in self.watched], results)
 
 
 def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) -> LateReads:

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dy2static.executor import ExecutorError
 from dy2static.executor.cpu.source import NativeSource
+from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.program import Operation
 
 from ...files import replacing
 from ...jit.specs import Spec
-from ..flat import flattened
+from ..flat import at_line, flattened
 from ..targets import in_mode
 from ..tracing import trace_model
 from . import sources
-from .messages import failure_message
 from .weights import Weights
 
 __all__ = ["export_c"]
+
+_SHOWN, _SKIPPED = "\x01", "\x02"  # In a message, model_run.c prints a detail for the one, and drops one for the other.
 
 
 def export_c(
@@ -47,7 +51,7 @@ def export_c(
         raise ConversionError(f"This cannot be exported to C: {error}.", at=model.at) from None
 
     names = [*model.inputs, *(output.name for output in outputs)]
-    messages = [failure_message(*failure) for failure in source.driver.failures]
+    messages = [_failure_message(*failure) for failure in source.driver.failures]
     weights = Weights([*(state.array for state in model.state), *source.constants], [*names, *messages])
     files, fingerprint = sources.folder_text(model, source, len(outputs), list(updates), weights)
     _refuse_foreign_files(root, [*files, sources.WEIGHTS])
@@ -64,3 +68,16 @@ def _refuse_foreign_files(root: Path, names: Sequence[str]) -> None:
     is_ours = makefile.is_file() and makefile.read_bytes().startswith(sources.MAKEFILE_HEADING.encode())
     if not is_ours and (taken := [name for name in names if (root / name).exists()]):
         raise user_error(FileExistsError, f"{root / taken[0]} is not from an earlier export; choose another folder")
+
+
+def _failure_message(operation: Operation, checks_sizes: bool) -> str:
+    if checks_sizes:  # The details are each operand's sizes, and then its value.
+        shapes = [f"[{', '.join(_SHOWN * var.rank)}]{_SKIPPED}" for var in operation.inputs]
+        name = (operation.location and operation.location.api) or operation.type
+        text = f"ValueError: {name}: the sizes do not agree: {', '.join(shapes)}"
+    elif operation.op is ops.check:
+        plain = re.sub(f"[{_SHOWN}{_SKIPPED}]", "?", operation.attributes["message"])
+        text = f"{operation.attributes['error']}: {plain.replace('{}', _SHOWN, len(operation.inputs) - 1)}"
+    else:
+        text = f"IndexError: index {_SHOWN} is out of range for a dimension of size {_SHOWN}"
+    return at_line(text, operation)
