@@ -94,7 +94,7 @@ def gradients(
     is_cut = not create_graph and cuts.is_marking()
     found = _propagate(trace, seeds, groups, create_graph or is_cut)
 
-    def result(position: int, gradient: Gradient | None) -> Any:
+    def result(position: int, gradient: Gradient | None) -> Tensor | Choice | None:
         if not allow_unused:
             ops.require(gradient is not None and gradient.present, ValueError, unused_input_message(position))
         if gradient is None:
