@@ -60,7 +60,7 @@ class Box:
         return self._read().dtype
 
     @property
-    def _kind(self) -> type:
+    def _stands_for(self) -> type:
         """The class that `type` gives in converted code."""
         return type(self)
 
@@ -73,12 +73,12 @@ class Box:
     def __setitem__(self, index: Any, value: Any) -> None:
         raise NotImplementedError
 
-    def _type(self) -> BoxType:
+    def _box_type(self) -> BoxType:
         return BoxType(type(self), self.dtype)
 
     def _frozen(self) -> Box:
         """As it is now, whatever is written to it later."""
-        return self._type().box(self._read())
+        return self._box_type().box(self._read())
 
     def _view(self, step: Step, *options: Any) -> Box:
         raise NotImplementedError

@@ -48,7 +48,7 @@ class NDArray(Box):
     def _frozen(self) -> Self:
         return self._of(self._read(), self._dtype)
 
-    def _type(self) -> ArrayType:
+    def _box_type(self) -> ArrayType:
         kind, is_dense = Scalar if self._is_scalar else NDArray, memory.is_dense(self._dims, self._strides)
         return ArrayType(kind, self._dtype, is_dense, self._is_read_only)
 
@@ -85,7 +85,7 @@ class NDArray(Box):
         return self._read().sizes
 
     @property
-    def _kind(self) -> type:
+    def _stands_for(self) -> type:
         """The class that it stands for."""
         return np.ndarray if arrays().library != "cupy" else sys.modules["cupy"].ndarray
 
@@ -146,7 +146,7 @@ class Scalar(NDArray):
     _is_scalar, _is_routable = True, False
 
     @property
-    def _kind(self) -> type:
+    def _stands_for(self) -> type:
         return self._dtype.type
 
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:

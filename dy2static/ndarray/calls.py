@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.core.structures import flattened
 from dy2static.ir.errors import ConversionError
 
 from ..core.number import KINDS, python_size
@@ -94,7 +95,7 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
 
 
 def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    given = _widened(args, _leaves(args, *kwargs.values()))
+    given = _widened(args, flattened([args, *kwargs.values()]))
     return call_library(lambda *args, **kwargs: call_traced(callee, args, kwargs), *given, **kwargs)
 
 
@@ -106,7 +107,7 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     if found is None:
         return _in_numpy(callee, args, kwargs, unsupported(f"`{_public_name(callee)}`"))
     name, library, function = found
-    has_array = any(type(each) is NDArray for each in _leaves(args, *kwargs.values()))
+    has_array = any(type(each) is NDArray for each in flattened([args, *kwargs.values()]))
     if not is_traced and name not in CHEAP_TO_MAKE:
         if library == "numpy":
             return _in_numpy(callee, args, kwargs, None)
@@ -119,7 +120,7 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         if library != "numpy":
             raise
         return _in_numpy(callee, args, kwargs, error)
-    if not has_array and any(type(each) is NDArray and each.ndim for each in _leaves(made)):
+    if not has_array and any(type(each) is NDArray and each.ndim for each in flattened(made)):
         arrays().use_library(library)
     return made
 
@@ -134,10 +135,6 @@ def _prepared(argument: Any) -> Any:
     return argument
 
 
-def _leaves(*values: Any) -> list[Any]:
-    return [leaf for each in values for leaf in (_leaves(*each) if isinstance(each, (list, tuple)) else [each])]
-
-
 def _public_name(callee: Any) -> str:
     owner, name = owner_of(callee), getattr(callee, "__name__", type(callee).__name__)
     if owner is not None and not inspect.ismodule(owner):
@@ -148,7 +145,7 @@ def _public_name(callee: Any) -> str:
 
 def _in_numpy(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], refusal: ConversionError | None) -> Any:
     """`refusal` is raised if an argument is known only to the running program."""
-    leaves = _leaves(args, *kwargs.values())
+    leaves = flattened([args, *kwargs.values()])
     boxes = [leaf for leaf in leaves if isinstance(leaf, (NDArray, Opaque))]
     for box in boxes:
         if isinstance(box, Opaque):
@@ -159,7 +156,9 @@ def _in_numpy(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], refusal:
         raise refusal or unsupported(f"`{_public_name(callee)}`") from None
     if refusal and (package_of(callee).startswith("cupy") or (boxes and ("out" in kwargs or not is_pure(callee)))):
         raise refusal
-    given = [leaf for leaf in _leaves(real_args, *real_kwargs.values()) if isinstance(leaf, (np.ndarray, np.generic))]
+    given = [
+        leaf for leaf in flattened([real_args, *real_kwargs.values()]) if isinstance(leaf, (np.ndarray, np.generic))
+    ]
     originals = [leaf for leaf in leaves if isinstance(leaf, (NDArray, np.ndarray, np.generic))]
     made = native_calls.call_native(callee, *real_args, **real_kwargs)
     return lifted(made, [*zip(given, originals, strict=True), (owner_of(callee), owner_of(callee))])
@@ -167,7 +166,7 @@ def _in_numpy(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], refusal:
 
 def lifted(made: Any, sources: Any = ()) -> Any:
     """What NumPy has made, with a box for each array. `sources` pairs real arrays with what they stood for."""
-    if isinstance(made, (list, tuple)) and any(isinstance(leaf, np.ndarray) for leaf in _leaves(made)):
+    if isinstance(made, (list, tuple)) and any(isinstance(leaf, np.ndarray) for leaf in flattened(made)):
         items = [lifted(item, sources) for item in made]
         return noting_birth(list, items) if isinstance(made, list) else tuple.__new__(type(made), items)
     if type(made) is not np.ndarray or made.dtype not in STORAGE:

@@ -51,7 +51,7 @@ class Flat(NDArray):
         return view
 
     @property
-    def _kind(self) -> type:
+    def _stands_for(self) -> type:
         return np.flatiter
 
     def __getitem__(self, index: Index) -> NDArray:
@@ -167,7 +167,7 @@ _PROPERTIES: dict[str, Callable[[NDArray], Any]] = {
     "flat": lambda self: Flat.over(self),
     "itemsize": lambda self: self.dtype.itemsize,
     "nbytes": lambda self: self.dtype.itemsize * self.size,
-    "__class__": lambda self: self._kind,
+    "__class__": lambda self: self._stands_for,
 }
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"__{short}__": _operator(name) for short, name in (_ARITHMETIC | _COMPARISONS).items()},
@@ -185,10 +185,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 def attribute(array: NDArray, name: str) -> Any:
     """What converted code gets for `array.name`."""
     is_known = name in _PROPERTIES or name in _METHODS or name in _OPERATORS
-    if not hasattr(np.ndarray if is_known and type(array) is NDArray else array._kind, name):
-        raise AttributeError(f"'numpy.{array._kind.__name__}' object has no attribute '{name}'")
+    if not hasattr(np.ndarray if is_known and type(array) is NDArray else array._stands_for, name):
+        raise AttributeError(f"'numpy.{array._stands_for.__name__}' object has no attribute '{name}'")
     if not is_known:
-        raise unsupported(f"`{array._kind.__name__}.{name}`")
+        raise unsupported(f"`{array._stands_for.__name__}.{name}`")
     return _PROPERTIES[name](array) if name in _PROPERTIES else (_METHODS | _OPERATORS)[name].__get__(array)
 
 

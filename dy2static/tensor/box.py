@@ -74,7 +74,7 @@ class Tensor(Box):
         box._value, box._root, box._grad, box._born = value, None, None, next(clock)
         return box
 
-    def _type(self) -> BoxType:
+    def _box_type(self) -> BoxType:
         return BoxType(Tensor, self.dtype)
 
     def _facts(self) -> dict[str, Any]:

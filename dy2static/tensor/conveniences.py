@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import DTYPES, Array, DType
@@ -108,7 +110,7 @@ class _Members(Tensor):
     @flexible(respell=separate_sizes(1), size="shape_or_dtype")
     def view(self, shape_or_dtype: ShapeLike | str | DType, name: str | None = None) -> Tensor:
         """A view of another shape, as by `reshape`."""
-        if isinstance(shape_or_dtype, (str, type(self.dtype))):
+        if isinstance(shape_or_dtype, (str, np.dtype)):
             raise user_error(NotImplementedError, "a view in another dtype is not supported")
         return manipulation.reshape(self, shape_or_dtype)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.core.structures import flattened
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
@@ -69,10 +70,6 @@ def is_tensor(x: Any) -> bool:
     return isinstance(x, Tensor)
 
 
-def _leaves(data: TensorLike) -> list[TensorLike]:
-    return [leaf for item in data for leaf in _leaves(item)] if isinstance(data, (list, tuple)) else [data]
-
-
 def _is_plain(data: TensorLike) -> bool:
     if not isinstance(data, (list, tuple)):
         return not isinstance(data, (Box, Number, Opaque))
@@ -117,7 +114,7 @@ def to_tensor(
         )
         value = value if place is None and type(value) is Unplaced else placed(value, place)
     else:
-        natural = max(map(_natural_dtype, _leaves(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
+        natural = max(map(_natural_dtype, flattened(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
         value = _gathered(data, natural if dtype is None else as_dtype(dtype))
         value = value if place is None else placed(value, place)
     tensor = wrap(value)

@@ -35,7 +35,7 @@ class TracedSignal(Box):
     """1: its box."""
 
     __slots__ = ()
-    _front, _kind = "signals", Signal
+    _front, _stands_for = "signals", Signal
 
     def __mul__(self, gain):
         return self._of(self._read() * number_value(gain, FLOAT64))

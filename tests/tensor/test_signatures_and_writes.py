@@ -45,6 +45,7 @@ def test_other_spellings(call, expected):
         (lambda x: ds.grad(x, x, no_grad_vars=x), NotImplementedError, "no_grad_vars"),
         (lambda x: x.backward(dump_backward_graph_path="a"), NotImplementedError, "dump_backward"),
         (lambda x: x.view("int32"), NotImplementedError, "another dtype"),
+        (lambda x: x.view(ds.int64), NotImplementedError, "another dtype"),
         (lambda x: x.argmax(dtype="float32"), TypeError, "int32 or int64"),
         (lambda x: x.divide(x, rounding_mode="up"), ValueError, "rounding_mode"),
         (lambda x: x.put_along_axis(T([[0]]), 1, 0, "median"), ValueError, "reduce must be"),

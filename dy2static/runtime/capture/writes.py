@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...core.front import Recipe, Store
+from ...core.structures import same_members
 from ..control.recipes import RecipeBuilder
 from ..evaluation import usable
 from ..objects.aliases import Staleness
@@ -48,10 +48,7 @@ def is_unchanged(trace: Trace, location: Location, old: Any) -> bool:
     new = location.get()
     if not isinstance(location, Contents):
         return new is old and (isinstance(location, Elements) or location in trace.guarded)
-    if isinstance(new, set):
-        return bool(new == old)
-    pairs = ([*each, *each.values()] if isinstance(each, dict) else each for each in (new, old))
-    return len(new) == len(old) and all(map(operator.is_, *pairs))
+    return bool(new == old) if isinstance(new, set) else same_members(new, old)
 
 
 def _write(trace: Trace, location: Location, builder: RecipeBuilder) -> Write:

@@ -77,7 +77,7 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
             leaf = value._read() if isinstance(value, Box) else value
         except ConversionError as error:
             return Poisoned(Poison(error))
-        box_type = value._type() if isinstance(value, Box) else None
+        box_type = value._box_type() if isinstance(value, Box) else None
         origins = (value._storage(),) if isinstance(value, Box) and not value._is_scalar else ()
         return TensorLeaf(leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, box_type, leaf, origins)
     if id(value) in trace.aliases.stale:

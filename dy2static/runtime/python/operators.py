@@ -138,7 +138,7 @@ for _symbol, _name in _ARITHMETIC.items():
 def _scalar_type(value: Any) -> type | None:
     """Of a number, Python's or NumPy's."""
     if isinstance(value, Number) or is_scalar_box(value):
-        return value.kind if isinstance(value, Number) else value._kind
+        return value.kind if isinstance(value, Number) else value._stands_for
     return type(value) if isinstance(value, (int, float, np.generic)) else None
 
 

@@ -26,7 +26,7 @@ from .table import TABLE, overload
 def kind_of(value: Any) -> type:
     """The type that the value has in eager mode."""
     if isinstance(value, Box):
-        return value._kind
+        return value._stands_for
     return (value.kind if isinstance(value, (Number, StandIn)) else None) or type(value)
 
 
