@@ -74,7 +74,7 @@ def _place(gpu: int | None) -> Place:
 
 CPU = Place(None)
 
-# `is_simple` spares every op the question of where it runs: it holds while all arrays are our own, on the CPU.
+# `is_simple` spares every op the question of where it runs: it holds while all arrays are on the CPU.
 state = SimpleNamespace(default=None, is_simple=False, was_complicated=False)
 
 

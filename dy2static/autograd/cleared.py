@@ -20,7 +20,7 @@ def free_zeros(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def cleared_gradient(owner: Tensor) -> Tensor:
-    array = owner._eager("").array
+    array = owner._eager("").elements
     if device.is_on_host(array):
         return Tensor._of(Cleared(free_zeros(array.shape, array.dtype)))
     gpu = device.open_gpu(array.device.id)

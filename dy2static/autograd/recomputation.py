@@ -13,6 +13,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array
 
 from ..core.box import overwritten
+from ..core.eager.sharing import kept
 from ..core.eager.tape import Node, Origin, backpropagate, released_error
 from ..core.eager.values import EagerValue
 from ..core.structures import SEQUENCES, Invocation
@@ -81,7 +82,9 @@ class _Replay:
         self.function, self.arguments = call.function, _snapshot((call.args, call.kwargs), {})
         self.closure = _bindings(map(Variable, getattr(call.function, "__closure__", None) or ()))
         self.start: dict[Tensor, Value] = {
-            each: each._value for each in self.closure.values() if isinstance(each, Tensor) and each._storage() is each
+            each: kept(each._value)
+            for each in self.closure.values()
+            if isinstance(each, Tensor) and each._storage() is each
         }
 
     def __call__(self) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeGuard
@@ -13,7 +13,8 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import DType
 
 from .eager import handler as _eager  # noqa: F401 (It installs the eager handler.)
-from .eager.values import Cleared
+from .eager.sharing import Borrowed, Revision, kept
+from .eager.values import Cleared, EagerValue
 from .tracer import is_tracing, tracer
 from .views import Step, with_data
 
@@ -118,7 +119,7 @@ class Box:
         if stale:
             with setting(grad_enabled, True):
                 for box in reversed(stale):
-                    value = box._value = box._step.read(value)
+                    value = box._value = stepped(box._step, value)
                     box._root_value = root_value
         return value
 
@@ -129,6 +130,10 @@ class Box:
             raise user_error(
                 ValueError, "a leaf tensor that wants a gradient can be written in place only under no_grad"
             )
+        if type(root._value) is Borrowed and not is_tracing():
+            return self._write_shared(root, root._value, value)
+        if type(value) is Borrowed:
+            value = value.kept()
         value = value if root is self else self._in_storage(value)
         if not grad_enabled.get():
             with setting(grad_enabled, True):
@@ -139,6 +144,29 @@ class Box:
             if (log := overwritten.get()) is not None:
                 log.setdefault(root, root._value)
             root._value = value
+
+    def _write_shared(self, root: Box, whole: Borrowed, value: Value) -> None:
+        own, origin = self._read(), whole.origin
+        if value is own:
+            return
+        value = kept(value)
+        assert isinstance(own, Borrowed) and isinstance(value, EagerValue)
+        if grad_enabled.get() and (origin or value.origin):
+            on_tape = self._in_storage(value)
+            assert isinstance(on_tape, EagerValue)
+            origin = on_tape.origin
+        if (log := overwritten.get()) is not None and root not in log:
+            log[root] = whole.kept()
+        own.store(value)
+        root._value = Borrowed(whole.memory, origin)
+
+    def _edit(self, change: Callable[[Self], object]) -> None:
+        """`change(self)`, which names only some elements, but writes the others again as it found them."""
+        if type(value := self._read()) is not Borrowed:
+            change(self)
+        else:
+            change(twin := self._of(before := value.kept()))
+            self._write(Revision(twin._read(), before))
 
     def _in_storage(self, value: Value) -> Value:
         """What the storage would hold if its elements were `value`."""
@@ -192,6 +220,10 @@ class BoxType:
 
     def box(self, value: Value) -> Box:
         return self.kind._of(value)
+
+
+def stepped(step: Step, parent: Value) -> Value:
+    return parent.through(step) if type(parent) is Borrowed else step.read(parent)
 
 
 def is_in_scope(value: Value) -> bool:

@@ -1,6 +1,6 @@
 """The panels of weights, each kept for as long as the value that it was made from.
 
-An update replaces a tensor's value and never writes to it, so panels cannot go stale.
+An update replaces a tensor's value, so panels cannot go stale. Shared memory comes as a new value on each call.
 """
 
 from __future__ import annotations

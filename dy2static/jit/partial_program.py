@@ -20,6 +20,7 @@ from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import Array
 
 from ..core.eager import placement
+from ..core.eager.sharing import Borrowed, run_on_borrowed
 from ..core.eager.values import EagerValue
 from ..runtime.control import provenance
 from .packed_weights import panels_for
@@ -68,16 +69,15 @@ class PartialProgram:
         return self.joint.backward_start_idx
 
     def __call__(self, inputs: Sequence[EagerValue]) -> list[EagerValue]:
-        if is_simple := places.state.is_simple:
+        if Borrowed in map(type, inputs):
+            return run_on_borrowed(self, inputs, may_save=bool(self.targets))
+        if places.state.is_simple:
             operands = [v.array if v.array.flags.c_contiguous else _made_contiguous(v) for v in inputs]
         else:
-            inputs = placement.kept(inputs) if self.targets else inputs
             operands = placement.arrays_at(self.place, inputs)
         if self._packed:
             operands += panels_for(self._packed, inputs)
         *arrays, saved = self._run(operands, None, False)
-        if not is_simple:
-            arrays = list(placement.unshared(arrays, inputs))
         outputs = list(map(EagerValue, arrays))
         if self.targets:
             node = ProgramNode(self, inputs, arrays, saved)

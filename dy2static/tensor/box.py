@@ -14,8 +14,9 @@ from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler,
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import DIFFERENTIABLE, Array, DType
 
-from ..core.box import Box, BoxType, clock, is_cleared
+from ..core.box import Box, BoxType, clock, is_cleared, stepped
 from ..core.eager.cuts import is_marking, off_tape
+from ..core.eager.sharing import Borrowed
 from ..core.eager.tape import GradientHookHandle, Leaf
 from ..core.eager.values import EagerValue
 from ..core.number import Number, as_number, python_size, unknown_value_error
@@ -71,6 +72,8 @@ class Tensor(Box):
     @classmethod
     def _of(cls, value: Value) -> Self:
         box = object.__new__(cls)
+        if type(value) is Borrowed:
+            value = value.kept()
         box._value, box._root, box._grad, box._born = value, None, None, next(clock)
         return box
 
@@ -80,7 +83,7 @@ class Tensor(Box):
     def _facts(self) -> dict[str, Any]:
         if not isinstance(held := self._value, EagerValue):
             return {}
-        device = "the CPU" if isinstance(held.array, (np.ndarray, np.generic)) else f"gpu:{held.array.device.id}"
+        device = "the CPU" if isinstance(array := held.elements, (np.ndarray, np.generic)) else f"gpu:{array.device.id}"
         is_empty = self._grad is None or (type(self._grad) is Tensor and is_cleared(self._grad))
         facts = {"shape": list(held.shape), "dtype": held.dtype, "stop_gradient": not held.requires_grad}
         return facts | {"device": device, "gradient": "empty" if is_empty else "accumulated"}
@@ -89,8 +92,11 @@ class Tensor(Box):
         parent = self._read()
         if parent.requires_grad and not grad_enabled.get():
             step = Detach(step)
-        value = step.read(parent)
-        view = Tensor._of(ops.identity(value) if value is parent and value.requires_grad else value)
+        if type(parent) is Borrowed:
+            view = on_memory(parent.through(step))
+        else:
+            value = step.read(parent)
+            view = Tensor._of(ops.identity(value) if value is parent and value.requires_grad else value)
         view._parent, view._step, view._root = self, step, self._storage()
         view._root_value = view._root._read()
         self._note_view(view)
@@ -102,6 +108,10 @@ class Tensor(Box):
         views.append(weakref.ref(view))
         if len(views) >= 16 and len(views).bit_count() == 1:
             views[:] = [each for each in views if each() is not None]
+
+    def _live_views(self) -> list[Tensor]:
+        views = (each() for each in getattr(self, "_views", ()))
+        return [view for view in views if view is not None and view._parent is self]
 
     def _is_tracked_leaf(self) -> bool:
         if is_tracing():
@@ -160,7 +170,7 @@ class Tensor(Box):
             self._cut(Detach(None, not stop, None if stop else Leaf(_receiver(self))))
 
     def _cut(self, cut: Detach) -> None:
-        self._value = cut.read(self._read())
+        self._value = stepped(cut, self._read())
         if self._root is not None:
             step = self._step.before if isinstance(self._step, Detach) else self._step
             self._step = Detach(step, cut.is_leaf, cut.leaf)
@@ -270,6 +280,13 @@ class Tensor(Box):
         def __add__(self, other: Operand) -> Tensor: ...
 
         __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __add__
+
+
+def on_memory(value: Borrowed) -> Tensor:
+    """A tensor that shares the memory, where `wrap` would copy it."""
+    tensor = Tensor._of(EagerValue(value.memory))
+    tensor._value = value
+    return tensor
 
 
 def _receiver(tensor: Tensor) -> Callable[[Value], None]:

@@ -99,9 +99,10 @@ def to_tensor(
     An array that is on a GPU already, such as CuPy's, is shared and not copied.
     """
     if is_gpu_array(data):
-        shared = from_gpu_array(data).to(device=place, dtype=dtype)
-        value = read(shared)
-    elif _is_plain(data):
+        shared: Tensor = from_gpu_array(data).to(device=place, dtype=dtype)
+        shared.stop_gradient = stop_gradient
+        return shared
+    if _is_plain(data):
         try:
             array = np.array(data, order="C")
         except ValueError as error:

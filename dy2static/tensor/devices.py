@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,10 +19,12 @@ from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import DTYPES, Array
 
+from ..core.box import stepped
+from ..core.eager.sharing import Borrowed
 from ..core.eager.tape import Node
-from ..core.eager.values import Borrowed, EagerValue, Unplaced
+from ..core.eager.values import EagerValue, Unplaced
 from ..core.tracer import is_tracing
-from .box import Tensor, traced, wrap
+from .box import Tensor, on_memory, traced, wrap
 from .dtypes import as_dtype
 from .typing import DeviceLike, DTypeLike
 
@@ -77,7 +80,7 @@ class _MoveNode(Node):
 
     def __init__(self, value: EagerValue) -> None:
         super().__init__([value.origin])
-        self.source = places.place_of(value.array)
+        self.source = places.place_of(value.elements)
 
     def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value]:
         return [moved(grads[0], self.source)]
@@ -88,9 +91,9 @@ def moved(value: Value, place: Place) -> Value:
     if not isinstance(value, EagerValue) or is_tracing():
         _require_traced_place(place, "This line")
         return value
-    array = places.moved(value.array, place)
-    if array is value.array and type(value) in (EagerValue, Borrowed):
+    if type(value) in (EagerValue, Borrowed) and places.place_of(value.elements) == place:
         return value
+    array = places.moved(value.array, place)
     return EagerValue(array, (_MoveNode(value), 0) if value.origin and grad_enabled.get() else None)
 
 
@@ -105,7 +108,7 @@ def beside(value: Value, other: Value) -> Value:
     """A new value, on the device of `other`."""
     if places.state.is_simple or not (isinstance(value, EagerValue) and isinstance(other, EagerValue)):
         return value
-    return value if type(other) is Unplaced else moved(value, places.place_of(other.array))
+    return value if type(other) is Unplaced else moved(value, places.place_of(other.elements))
 
 
 def is_gpu_array(data: Any) -> bool:
@@ -122,8 +125,7 @@ def _borrowed(array: Array) -> Tensor:
         )
     as_dtype(array.dtype)
     places.as_place(places.place_of(array))
-    places.complicate()
-    return wrap(Borrowed(array))
+    return on_memory(Borrowed(array))
 
 
 def from_gpu_array(array: Any) -> Tensor:
@@ -133,11 +135,13 @@ def from_gpu_array(array: Any) -> Tensor:
 
 
 def from_dlpack(dlpack: Any) -> Tensor:
-    """A tensor on the memory of any array that has `__dlpack__`, without a copy."""
+    """A tensor on the memory of any array that has `__dlpack__`. Each sees what the other writes."""
     if not hasattr(dlpack, "__dlpack__"):
         raise user_error(TypeError, f"expected an array with a `__dlpack__` method, but got {type(dlpack).__name__}")
     xp = np if dlpack.__dlpack_device__()[0] in _DLPACK_HOST else cuda.open_gpu(0).cupy
-    return _borrowed(xp.from_dlpack(dlpack))
+    array = xp.from_dlpack(dlpack)
+    # An early NumPy makes read-only all that it takes in, even from itself.
+    return _borrowed(dlpack.view(np.ndarray) if isinstance(dlpack, np.ndarray) else array)
 
 
 def _has_memory_to_itself(tensor: Tensor) -> bool:
@@ -151,21 +155,52 @@ def _has_memory_to_itself(tensor: Tensor) -> bool:
     return True
 
 
-def _lent(tensor: Tensor) -> Array:
-    """The tensor's own array, which from now on others may write to."""
-    is_shared = tensor._root is None and type(tensor._value) is not Borrowed and not _has_memory_to_itself(tensor)
-    value = tensor._eager("Sharing memory")
-    array = value.array
-    # A repeated element has no memory of its own either.
-    if is_shared or isinstance(array, np.generic) or 0 in array.strides:
-        array = np.array(array) if cuda.is_on_host(array) else array.copy()
-    if (root := tensor._root) is None or array is value.array:
-        places.complicate()
-        tensor._value = Borrowed(array, value.origin)
-        if root is not None:  # A view may lie in the memory of its base.
-            base = root._eager("Sharing memory")
-            root._value = tensor._root_value = Borrowed(base.array, base.origin)
-    return array
+def _copied(array: Array) -> Array:
+    return np.array(array, order="C") if cuda.is_on_host(array) else array.copy()
+
+
+def _borrowed_root(root: Tensor) -> Borrowed:
+    """The value that a tensor which is no view has once it is shared."""
+    if type(root._value) is Borrowed:
+        return root._value
+    is_own = _has_memory_to_itself(root)
+    value = root._eager("Sharing memory")
+    flags = value.array.flags
+    is_fit = is_own and flags.c_contiguous and getattr(flags, "writeable", True)
+    return Borrowed(value.array if is_fit else _copied(value.array), value.origin)
+
+
+def _lent(tensor: Tensor, takes_read_only: bool = True) -> Array | None:
+    """The tensor's own array, which from now on others may write to. None if they could take only a copy."""
+    tensor._eager("Sharing memory")
+    root, steps, view = tensor._storage(), [], tensor
+    while view is not root:
+        steps.append(view._step)
+        view = view._parent
+    whole = _borrowed_root(root)
+    own = Borrowed(whole.memory)
+    for step in reversed(steps):
+        own = own.through(step)
+    if 0 in own.shape:
+        return _copied(own.elements)
+    # Negative strides abort PyTorch.
+    if own.steps or min(own.memory.strides, default=0) < 0 or not (own.is_writeable or takes_read_only):
+        return None
+    _share(root, whole)
+    return own.memory
+
+
+def _share(root: Tensor, whole: Borrowed) -> None:
+    """Its views keep their places on the tape, which hooks and `grad` may refer to."""
+    former, root._value = root._value, whole
+    family = [root] if former is not whole else []
+    for parent in family:
+        for view in parent._live_views():
+            if view._root_value is former and isinstance(old := view._value, EagerValue):
+                new = stepped(view._step, parent._value)
+                assert isinstance(new, Borrowed)
+                view._value, view._root_value = Borrowed(new.memory, old.origin, new.steps), whole
+                family.append(view)
 
 
 def _converted(value: Value, device: DeviceLike | None, dtype: DTypeLike) -> Value:
@@ -185,7 +220,7 @@ class DeviceMembers(Tensor):
     @property
     def place(self) -> Place:
         """The device that holds this tensor."""
-        return _traced_place() if is_tracing() else places.place_of(self._eager("`.place`").array)
+        return _traced_place() if is_tracing() else places.place_of(self._eager("`.place`").elements)
 
     @property
     def is_cuda(self) -> bool:
@@ -227,21 +262,32 @@ class DeviceMembers(Tensor):
     def _move(self, device: DeviceLike | None = None, dtype: DTypeLike = None) -> None:
         """`to`, in place and with the gradient, so that whoever holds a parameter still does."""
         value = self._eager("Moving a tensor in place")
-        converted = _converted(EagerValue(value.array), device, dtype)
+        converted = _converted(EagerValue(array := value.elements), device, dtype)
         assert isinstance(converted, EagerValue)
-        if converted.array is not value.array:
+        if converted.array is not array:
             self._value, self._root = EagerValue(converted.array, value.origin), None
         if self._grad is not None:
             self._grad._move(device, dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return _lent(self).__dlpack__(**options)
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        if options.get("dl_device") not in (None, self.__dlpack_device__()):
+            return self._eager("Sharing memory").elements.__dlpack__(copy=copy, **options)
+        array = None if copy else _lent(self, takes_read_only=(options.get("max_version") or (0, 0)) >= (1, 0))
+        if array is None and copy is False:
+            raise user_error(
+                BufferError, "this tensor can be lent only as a copy: it is reversed, scattered or read-only"
+            )
+        return (_copied(self._eager("Sharing memory").elements) if array is None else array).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return _lent(self).__dlpack_device__()
+        array = self._eager("Sharing memory").elements
+        return (np.asarray(array) if cuda.is_on_host(array) else array).__dlpack_device__()
 
     @property
     def __cuda_array_interface__(self) -> Any:
         if is_tracing() or self.place == CPU:
             raise AttributeError("only a tensor on a GPU has `__cuda_array_interface__`")
-        return _lent(self).__cuda_array_interface__
+        if (array := _lent(self)) is None:
+            array = _copied(self._eager("Sharing memory").elements)
+            weakref.finalize(self, id, array)  # The other library keeps the tensor alive, and has only an address.
+        return array.__cuda_array_interface__

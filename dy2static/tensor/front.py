@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 from dy2static.executor.places import Place
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import grad_enabled, setting
-from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import DType, TensorType
 
@@ -18,6 +16,7 @@ from ..autograd.traced.tape import TracedTape
 from ..core.box import eager_value, overwritten
 from ..core.eager.cuts import off_tape
 from ..core.eager.placement import program_place
+from ..core.eager.sharing import Borrowed
 from ..core.eager.values import EagerValue
 from ..core.front import Outputs, Recipe, Store
 from ..core.number import Number
@@ -33,7 +32,7 @@ from ..runtime.python import accesses
 from ..runtime.python.native_calls import call_library
 from ..runtime.python.overloads.table import overload
 from ..runtime.trace import Trace, current
-from . import dtypes
+from . import dtypes, shared_writes
 from .box import Tensor
 from .creation import to_tensor
 from .manipulation import as_joinable, concat, stack
@@ -66,8 +65,8 @@ class TensorFront(TracedTape, name=Tensor._front):
         guards.lines.append(
             f"{name}_ = {name}._value if {name}._root is None else {guards.constant(eager_value)}({name})"
         )
-        guards.lines.append(f"x = {name}_.array")
-        shape = tuple(guards.dimensions(slot, held.shape, f"{name}_.array"))
+        guards.lines.append(f"x = {name}_.elements")
+        shape = tuple(guards.dimensions(slot, held.shape, f"{name}_.elements"))
         if dims.is_static(shape):
             guards.require(f"x.shape == {shape}")
         tracked = "is not" if held.requires_grad else "is"
@@ -126,11 +125,14 @@ class TensorFront(TracedTape, name=Tensor._front):
     def write_back(self, box: Tensor, outputs: Outputs) -> tuple[Recipe, Store]:
         value, is_leaf = box._read(), self.is_tracked_leaf(box)
         position = outputs.output(ops.detach(value) if is_leaf else value)
-        return lambda found, *_: found[position], _store_data if is_leaf else _store_value
+        store = _store_data if is_leaf else _store_value
+        if type(eager_value(box)) is Borrowed:
+            return shared_writes.write_back(box, position, store)
+        return lambda found, *_: found[position], store
 
     def conclude(self, written: Sequence[Tensor], outputs: Outputs) -> None:
         if written:
-            _guard_shared_storage(written)
+            shared_writes.guard(written, _outside_tensors())
         self.check_gradients(outputs)
 
 
@@ -149,8 +151,9 @@ def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:
 
 
 def _store_data(tensor: Tensor, value: EagerValue) -> None:
-    if tensor._root is None and overwritten.get() is None:  # What `_write` comes to, for each parameter of each step.
-        tensor._value = EagerValue(value.array, eager_value(tensor).origin)
+    # What `_write` comes to, for each parameter of each step.
+    if tensor._root is None and type(old := eager_value(tensor)) is not Borrowed and overwritten.get() is None:
+        tensor._value = EagerValue(value.array, old.origin)
         return
     with setting(grad_enabled, False):
         tensor._write(value)
@@ -163,26 +166,6 @@ def _store_value(tensor: Tensor, value: EagerValue) -> None:
         grad_enabled, value.requires_grad or (grad_enabled.get() and not tensor._storage()._is_tracked_leaf())
     ):
         tensor._write(value)
-
-
-def _guard_shared_storage(written: Sequence[Tensor]) -> None:
-    """Each tensor from outside is a separate input, so one that is written must share its elements with no other."""
-    guards, slots = current().guards, _outside_tensors()
-    changed, everything = ", ".join(guards.pin(box).name for box in written), ", ".join(slot.name for slot in slots)
-    shared = _is_shared(written, [slot.value for slot in slots])
-    guards.require(f"{guards.constant(_is_shared)}([{changed}], [{everything}]) is {shared}")
-    if shared:
-        raise ConversionError(
-            "A tensor from outside is written in place, and shares its elements with another that is used.",
-            fix="Pass the base tensor alone, and take the view inside the function.",
-        )
-
-
-def _is_shared(written: Sequence[Tensor], tensors: list[Tensor]) -> bool:
-    if all(tensor._root is None for tensor in tensors):
-        return False
-    users = collections.Counter(id(tensor if tensor._root is None else tensor._root) for tensor in tensors)
-    return any(users[id(tensor if tensor._root is None else tensor._root)] > 1 for tensor in written)
 
 
 @overload(to_tensor)

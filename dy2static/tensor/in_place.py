@@ -30,15 +30,19 @@ _FORMS = {
         logical_xor cumsum cumprod cast""",
     become: "reshape flatten squeeze unsqueeze transpose t",
 }
+_PARTIAL = ("tril", "triu", "index_add", "put_along_axis", "scatter", "masked_fill")  # They name only some elements.
 
 
 def in_place(
     function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], Tensor] = overwrite
 ) -> Callable[..., Tensor]:
     def changing(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if is_partial and isinstance(x, Tensor):
+            x._edit(lambda own: write(own, function(own, *args, **kwargs)))
+            return x
         return write(x, function(x, *args, **kwargs))
 
-    signature = signature_of(function)
+    signature, is_partial = signature_of(function), function.__name__ in _PARTIAL
     kept = [each for each in signature.parameters.values() if each.name != "out"]
     changing.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
     return named(changing, f"{function.__name__}_", f"`{function.__name__}`, in place.")
@@ -47,7 +51,9 @@ def in_place(
 def where_(condition: Tensor, x: Any = None, y: Operand | None = None, name: str | None = None) -> Tensor:
     """`where`, written into `x`."""
     read(x)
-    return overwrite(x, elementwise.where(condition, x, y))
+    target: Tensor = x
+    target._edit(lambda own: overwrite(own, elementwise.where(condition, own, y)))
+    return target
 
 
 def normal_(x: Tensor, mean: Operand = 0.0, std: Operand = 1.0, name: str | None = None) -> Tensor:

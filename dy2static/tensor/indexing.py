@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.ir.lib.positions import fitted
+
 from ..core.box import Box
+from ..core.eager.sharing import Borrowed
 from ..core.indexing import Selection, axes_taken, normalized, strided, written
 from ..core.number import Number
 from ..core.tracer import is_tracing
@@ -59,4 +62,9 @@ def setitem(x: Tensor, index: Index, source: Any) -> None:
     x, index = _with_known_steps(x, index)
     value = read(x)
     new = fill_value(to_tensor(source) if isinstance(source, (list, tuple)) else source, value.dtype)
-    x._write(written(value, index, new))
+    if type(value) is not Borrowed:
+        x._write(written(value, index, new))
+    elif (selection := Selection(value, index)).positions:
+        x._edit(lambda twin: twin._write(written(read(twin), index, new)))
+    else:
+        x._view(selection.window)._write(fitted(new, selection.window.sizes))

@@ -39,9 +39,7 @@ def _views_of(tensor: Tensor) -> list[Tensor]:
     """Its views, their views, and so on."""
     family = [tensor]
     for parent in family:
-        family += [
-            view for each in getattr(parent, "_views", ()) if (view := each()) is not None and view._parent is parent
-        ]
+        family += parent._live_views()
     return family[1:]
 
 

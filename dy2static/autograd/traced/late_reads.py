@@ -17,6 +17,7 @@ import numpy as np
 
 from dy2static import transformers
 from dy2static.backward.data_flow import DataFlow
+from dy2static.executor.places import to_host
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError, Span, is_library_module
 from dy2static.ir.prim.custom import custom_gradient
@@ -24,6 +25,7 @@ from dy2static.ir.program import Block, Var
 from dy2static.ir.types import Array
 
 from ...core.box import Box, eager_value
+from ...core.eager.sharing import Borrowed
 from ...core.front import Outputs
 from ...core.structures import members
 from ...runtime.objects.journal import (
@@ -80,7 +82,8 @@ class _Snapshot:
             if isinstance(part, np.ndarray):
                 self.parts.append(part.tobytes())
             elif isinstance(part, Box) and trace is None:
-                self.parts.append(eager_value(part))
+                self.parts.append(held := eager_value(part))
+                self.parts += [to_host(held.elements).tobytes()] if type(held) is Borrowed else []
             elif isinstance(part, Box) and trace is not None:
                 root = part._storage()
                 self.parts += [trace.guards.box_values.get(id(root), root._value), id(root) in trace.aliases.stale]

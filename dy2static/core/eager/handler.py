@@ -22,6 +22,7 @@ from dy2static.ir.ops.library import LibraryCall, Routine
 from dy2static.ir.types import DIFFERENTIABLE, WIDENED, Array, TensorType
 
 from . import large_ops, placement, shortcuts
+from .sharing import Borrowed, run_on_borrowed
 from .tape import Node, released_error
 from .values import EagerValue, silent
 
@@ -166,6 +167,8 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         arrays = []
         facts: list[Any] = [op, *attributes.items()] if attributes else [op]
         for value in inputs:
+            if type(value) is Borrowed:
+                return _apply_to_borrowed(op, inputs, attributes)
             arrays.append(array := value.array)
             facts += array.shape, array.dtype
             is_tracked = is_tracked or value.origin is not None
@@ -183,14 +186,12 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         elif op.rule is not None and is_tracked and grad_enabled.get() and not (recorded and op in VJPS):
             return as_tuple(op.rule(*inputs, **attributes))
         elif op.routine and op.rule and _may_call(op.routine, arrays):
-            inputs = placement.kept(inputs) if recorded and not is_simple else inputs
             results = tuple(map(np.asarray, LibraryCall(op.routine, (*attributes.items(),), user_location())(*arrays)))
         elif op.rule is not None and (results := _rule_by_shortcut(op, arrays, attributes, signature)) is not None:
             pass
         elif op.rule is not None and not recorded:
             return as_tuple(op.rule(*inputs, **attributes))
         else:
-            inputs = placement.kept(inputs) if recorded and not is_simple else inputs
             if op.rule is None:
                 results, kind = placement.run(op, inputs, attributes)
             else:
@@ -211,6 +212,11 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         return [kind(array) for array in results]
     node = _OpNode(op, inputs, results, attributes, signature)
     return [EagerValue(array, (node, i)) for i, array in enumerate(results)]
+
+
+def _apply_to_borrowed(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> Sequence[Value]:
+    may_save = grad_enabled.get() and any(value.requires_grad for value in inputs)
+    return run_on_borrowed(lambda plain: _apply(op, plain, attributes), inputs, may_save)
 
 
 def _without_recording(op: Op, inputs: Sequence[Value], attributes: Attributes) -> Any:

@@ -1,10 +1,11 @@
-"""Running an eager op where its operands are, once there is more to it than our own arrays on the CPU."""
+"""Running an eager op where its operands are, once a GPU is in use."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from dy2static.ir.dispatch import Attributes, Op, as_tuple
 from dy2static.ir.errors import is_library_module, user_location
 from dy2static.ir.types import Array
 
-from .values import Borrowed, EagerValue, Unplaced, quietly
+from .values import EagerValue, Unplaced, quietly
 
+_MOST_WORK: Any = 10_000  # NumPy's stubs allow only 0 and -1.
 _MAKERS = ("dy2static.tensor.creation", "dy2static.tensor.random")
 
 
@@ -34,7 +36,7 @@ def kind_of_new_value() -> type[EagerValue]:
 
 def meeting_place(values: Sequence[EagerValue]) -> places.Place | None:
     """The place of those values that have a say, if any has."""
-    return places.common_place(value.array for value in values if type(value) is not Unplaced)
+    return places.common_place(value.elements for value in values if type(value) is not Unplaced)
 
 
 def program_place(inputs: Sequence[EagerValue]) -> places.Place:
@@ -62,23 +64,13 @@ def run(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> tuple[t
         gpu = device.open_gpu(place.gpu)
         with gpu.active():
             results = primitives.run(gpu, op, arrays, attributes, user_location() if op is ops.check_index else None)
-    return tuple(unshared(results, inputs)), kind
-
-
-def kept(values: Sequence[EagerValue]) -> list[EagerValue]:
-    """Backward must see the elements of forward time, so what others can write to is copied."""
-    return [EagerValue(value.array.copy(), value.origin) if type(value) is Borrowed else value for value in values]
-
-
-def unshared(results: Sequence[Array], inputs: Sequence[EagerValue]) -> Sequence[Array]:
-    """`results`, none of which changes when another library writes to the memory that it has lent."""
-    return apart_from(results, [value for value in inputs if type(value) is Borrowed])
+    return results, kind
 
 
 def apart_from(results: Sequence[Array], inputs: Sequence[EagerValue]) -> Sequence[Array]:
     """`results`, with a copy of each that may be a view of one of the inputs."""
     for value in inputs:
-        results = [array.copy() if may_overlap(array, value.array) else array for array in results]
+        results = [array.copy() if may_overlap(array, value.elements) else array for array in results]
     return results
 
 
@@ -86,3 +78,20 @@ def may_overlap(a: Array, b: Array) -> bool:
     place = places.place_of(a)
     xp = np if place.gpu is None else device.open_gpu(place.gpu).cupy
     return place == places.place_of(b) and bool(xp.may_share_memory(a, b))
+
+
+def overlap(a: Array, b: Array) -> bool:
+    """Exact on the CPU, unless that would take long."""
+    try:
+        return may_overlap(a, b) and (not device.is_on_host(a) or np.shares_memory(a, b, _MOST_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlaps_itself(array: Array) -> bool:
+    reach = array.dtype.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return bool(array.size)
+        reach += stride * (size - 1)
+    return False

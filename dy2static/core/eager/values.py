@@ -33,13 +33,14 @@ class EagerValue(Value):
     """Its array is never written to, so saving one for backward needs no copy."""
 
     __slots__ = ("__weakref__", "array", "origin")
+    elements: Array  # The array, for a reader that does not keep it. That spares a `Borrowed` value a copy.
 
     def __init__(self, array: Array, origin: Origin | None = None) -> None:
         self.array, self.origin = array, origin
 
     @property
     def type(self) -> TensorType:  # type: ignore[override]
-        return TensorType(self.array.shape, self.array.dtype)
+        return TensorType(self.elements.shape, self.elements.dtype)
 
     @property
     def requires_grad(self) -> bool:  # type: ignore[override]
@@ -47,28 +48,31 @@ class EagerValue(Value):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.array.shape  # type: ignore[no-any-return]
+        return self.elements.shape  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.array.dtype  # type: ignore[no-any-return]
+        return self.elements.dtype  # type: ignore[no-any-return]
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return self.array.shape  # type: ignore[no-any-return]
+        return self.elements.shape  # type: ignore[no-any-return]
 
     @property
     def rank(self) -> int:
-        return self.array.ndim  # type: ignore[no-any-return]
+        return self.elements.ndim  # type: ignore[no-any-return]
 
     def like(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand
-        if type(operand) in (int, float) and self.array.dtype.kind == "f" and handler.get() is default_handler:
-            return EagerValue(silent.copy().run(np.array, operand, self.array.dtype))
-        if type(operand) is int and self.array.dtype == INT64 and abs(operand) < 2**63 and _is_plain():
+        if type(operand) in (int, float) and self.elements.dtype.kind == "f" and handler.get() is default_handler:
+            return EagerValue(silent.copy().run(np.array, operand, self.elements.dtype))
+        if type(operand) is int and self.elements.dtype == INT64 and abs(operand) < 2**63 and _is_plain():
             return EagerValue(np.array(operand, INT64))
         return super().like(operand)
+
+
+EagerValue.elements = vars(EagerValue)["array"]
 
 
 def _is_plain() -> bool:
@@ -77,12 +81,6 @@ def _is_plain() -> bool:
 
 class Unplaced(EagerValue):
     """Made by the library for its own use, from no tensor. It goes to the device of whatever it meets."""
-
-    __slots__ = ()
-
-
-class Borrowed(EagerValue):
-    """Its memory is shared with another library, which may write to it."""
 
     __slots__ = ()
 

@@ -197,6 +197,14 @@ class ndarray:
     def transpose(self, *axes):
         return self._view(self._array.transpose(*axes))
 
+    def view(self, dtype):
+        return self._view(self._array.view(dtype))
+
+    def diagonal(self, offset, axis1, axis2):
+        view = self._array.diagonal(offset, axis1, axis2)
+        view.flags.writeable = True
+        return self._view(view)
+
     def _window(self, index):
         """CuPy would wrap an array index that is out of range, and pick any winner among duplicate writes."""
         index = index if isinstance(index, tuple) else (index,)

@@ -78,6 +78,12 @@ def from_dlpack(array):
 
 
 @offered
+def copyto(dst, src, where):
+    counts.launches += 1
+    np.copyto(inside(dst), inside(src), where=inside(where))
+
+
+@offered
 def may_share_memory(a, b):
     return np.may_share_memory(a._array, b._array)
 
