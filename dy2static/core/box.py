@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeGuard
 
+from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import DType
@@ -73,6 +74,10 @@ class Box:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         raise NotImplementedError
+
+    def _as(self, dtype: DType) -> Value:
+        """Its elements, converted by its library's rules. Unlike `_read`, this suits any front."""
+        return ops.cast(self._read(), dtype)
 
     def _box_type(self) -> BoxType:
         return BoxType(type(self), self.dtype)
@@ -243,3 +248,13 @@ def is_cleared(box: Box) -> bool:
 
 def is_scalar_box(value: object) -> TypeGuard[Box]:
     return isinstance(value, Box) and value._is_scalar
+
+
+def class_of(x: object) -> type:
+    """The class that it has in eager mode. While a function is traced, a box may stand for an array."""
+    return x._stands_for if isinstance(x, Box) else type(x)
+
+
+def is_stand_in(x: object) -> TypeGuard[Box]:
+    """Whether it is a box for what is no box in eager mode, such as an array or a NumPy scalar."""
+    return isinstance(x, Box) and not issubclass(x._stands_for, Box)

@@ -52,7 +52,6 @@ class Front(Generic[B]):
     types: ClassVar[tuple[type, ...]]  # Its boxes, and its other stand-ins.
     converted_modules: ClassVar[tuple[str, ...]] = ()  # Ours, but with state to guard, so treated as the user's.
     heuristics: ClassVar[Heuristics | None] = None  # In force once it is used.
-    claim: ClassVar[Speculation | None] = None  # That the function is its code. A refusal may mean it is another's.
     reruns_on_error: ClassVar[bool] = False  # Whether a failed run is repeated in Python, for the library's error.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -73,6 +72,10 @@ class Front(Generic[B]):
 
     def meet(self, used: Front[Any]) -> None:
         """That front, which may be this one, has just come into use."""
+
+    def claim(self) -> Speculation | None:
+        """What it has assumed about whose code the function is. If the trace fails, that is given up."""
+        return None
 
     def note(self, operation: Operation) -> None:
         """Sees each op as it is appended."""
@@ -98,6 +101,10 @@ class Front(Generic[B]):
     def lift(self, value: object) -> Any:
         """A box for one of the library's scalars, which has met a traced value."""
         return value
+
+    def receive(self, kind: type, value: Value) -> B | None:
+        """A box for a new object of one of the library's classes, with elements that another front gives."""
+        return None
 
     # Operations
 

@@ -18,7 +18,7 @@ from ..jit.specs import Spec
 from ..jit.tracebacks import without_our_frames
 from ..ndarray.box import NDArray
 from ..ndarray.front import NumPyFront
-from ..ndarray.state import TRACE_ARRAYS
+from ..ndarray.state import MIX_FRONTS, TRACE_ARRAYS
 from ..runtime.capture.driver import capture, tracing_lock
 from ..runtime.capture.writes import result_and_writes
 from ..runtime.control.recipes import RecipeBuilder
@@ -93,7 +93,7 @@ def _is_on_arrays(target: Target, input_spec: Sequence[Spec] | None) -> bool:
     """Whether its examples, or else its latest call, suggest NumPy code."""
     if input_spec is None:
         latest = getattr(getattr(target.function, "_cache", None), "latest", None)
-        return latest is not None and NumPyFront.name in latest.fronts
+        return latest is not None and latest.fronts == {NumPyFront.name}
     leaves: list[specs.Leaf] = []
     specs.map_leaves(list(input_spec), leaves.append)
     return any(isinstance(leaf, np.ndarray) for leaf in leaves)
@@ -103,7 +103,7 @@ def _traced(
     target: Target, examples: Examples, standalone: bool, shared: SharedState
 ) -> tuple[ExportTrace, Exception | None]:
     # A model has no guards, so each size is as declared, and a number that changes has to be part of its state.
-    ruled_out = frozenset([PROMOTE_SIZES] if examples.as_arrays else [PROMOTE_SIZES, TRACE_ARRAYS])
+    ruled_out = frozenset([PROMOTE_SIZES, MIX_FRONTS, *([] if examples.as_arrays else [TRACE_ARRAYS])])
     required = frozenset([PROMOTE_NUMBERS, TRACE_ARRAYS])
     policy = Policy(ruled_out, required, examples.open_sizes, tracks_inputs=not standalone)
     history = History(varying_numbers=shared.numbers, paths=shared.paths)

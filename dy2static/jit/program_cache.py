@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ from dy2static.ir.errors import ConversionError
 
 from ..core.speculation import PROMOTE_NUMBERS
 from ..core.structures import Invocation
-from ..runtime.capture.driver import capture, tracing_lock
+from ..runtime.capture.driver import Capture, capture, tracing_lock
 from ..runtime.objects.decisions import Decisions
 from ..runtime.objects.policy import History, Policy
-from . import recompiles, specs
+from . import batches, recompiles, specs
 from .concrete_program import CallTrace, Compiled, ConcreteProgram, Found, Guard
 from .names import function_name
 from .specs import Spec
@@ -27,7 +27,7 @@ UNSTABLE_READS = "Something that this function reads is different each time that
 
 class Entry(NamedTuple):
     guard: Guard
-    program: ConcreteProgram | ConversionError
+    program: Compiled
     assumptions: recompiles.Assumptions
     decisions: Decisions
 
@@ -58,13 +58,14 @@ class ProgramCache:
         with tracing_lock:
             if (meanwhile := self.find(*call)) is not None:
                 return meanwhile
-            if (error := self._add(call, specs.open_sizes(input_spec, call))) is not None:
+            if (error := self._add(call, input_spec)) is not None:
                 return error, ((), ())
             self.latest_spec = specs.of_call(call) if input_spec is None else None
             return self.find(*call) or (ConversionError(UNSTABLE_READS), ((), ()))
 
-    def _add(self, call: Invocation, shapes: Mapping[int, tuple[int, ...]]) -> Exception | None:
+    def _add(self, call: Invocation, input_spec: Sequence[Spec] | None) -> Exception | None:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""
+        shapes = specs.open_sizes(input_spec, call)
         cause = recompiles.cause([entry.assumptions for entry in self.entries], call)
         if cause is not None:
             self.recompilations.append(cause)
@@ -76,12 +77,14 @@ class ProgramCache:
             self.fronts = {name for name, front in trace.fronts.items() if front.is_used}
             guard = trace.guard(has_failed=error is not None)
             assumptions = recompiles.Assumptions(guard, call)
-            program: ConcreteProgram | ConversionError
+            program: Compiled
             if error is None:
                 for param in trace.root.params:
                     param.name = assumptions.names(param.name)
                 program = self.latest = ConcreteProgram(trace, self.backend)
                 self.traced_count += 1
+            elif self._wants_tensors(call, input_spec, found):
+                program = error = batches.TensorsWanted()
             elif isinstance(error, ConversionError):
                 program = error._restated(error.at)  # Without the trace's frames.
             else:
@@ -90,6 +93,14 @@ class ProgramCache:
         if cause is not None and error is None and self.traced_count == MOST_PROGRAMS + 1:
             recompiles.warn_of_many(MOST_PROGRAMS, cause)
         return error
+
+    def _wants_tensors(self, call: Invocation, input_spec: Sequence[Spec] | None, found: Capture[CallTrace]) -> bool:
+        """Whether a trace has failed because a layer was given arrays."""
+        is_refused = isinstance(found.error, ConversionError)
+        is_about_types = isinstance(found.later_error if is_refused else found.error, batches.ABOUT_TYPES)
+        if (is_refused and not is_about_types) or not batches.is_on_batches(call):
+            return False
+        return is_about_types or isinstance(self.compile(batches.with_tensors(call), input_spec)[0], ConcreteProgram)
 
     def stop_promoting_numbers(self) -> bool:
         """Python can do more with a number than a program can, such as `10 ** -n`. False if none was promoted."""

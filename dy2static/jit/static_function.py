@@ -24,7 +24,7 @@ from ..runtime.evaluation import call
 from ..runtime.objects.callees import origin
 from ..runtime.objects.values import is_traced
 from ..runtime.python import calls
-from . import fallback, specs, watching
+from . import batches, fallback, specs, watching
 from .concrete_program import Compiled, ConcreteProgram, Found, ProgramFailed
 from .program_cache import ProgramCache
 from .specs import Spec
@@ -69,6 +69,10 @@ class StaticFunction:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
 
+    def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What converted code calls in its place."""
+        return batches.inlined(self._function, *args, **kwargs)
+
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Found]:
         return self._cache.compile(Invocation(self._function, args, kwargs), self._input_spec)
 
@@ -82,6 +86,9 @@ class StaticFunction:
         return result
 
     def _without_program(self, error: Exception, invocation: Invocation) -> Any:
+        if isinstance(error, batches.TensorsWanted):
+            _, args, kwargs = batches.with_tensors(invocation)
+            return self(*args, **kwargs)
         if isinstance(error, ConversionError):
             self._refuse(error if error.__traceback__ else copy.copy(error))
             _, args, kwargs = invocation

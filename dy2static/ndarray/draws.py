@@ -24,6 +24,7 @@ from ..core.stand_ins import StandIn
 from ..runtime.control import effects, recipes
 from ..runtime.evaluation import call, new
 from ..runtime.objects.kinds import is_constant
+from ..runtime.objects.purity import owner_of
 from ..runtime.python import accesses
 from ..runtime.trace import current
 from . import dtypes
@@ -68,6 +69,11 @@ class Stream(StandIn):
 
     kind: type = field()
     number: Number  # Its index in the `streams` of the running call.
+
+
+def is_random(callee: object) -> bool:
+    """Whether it draws from a generator, seeds one or makes one."""
+    return type(owner_of(callee)) in GENERATORS or any(callee is each for each in (*MAKERS, np.random.seed))
 
 
 def method_of(stream: Stream, name: str) -> Callable[..., NDArray | Number | None]:
@@ -170,7 +176,8 @@ def _drawn(
 ) -> Any:
     """The value of `action(generator, *args, **kwargs)`."""
     is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
-    is_one_number = not sizes and storage == dtype
+    # Among tensors, backward may repeat the run, and only `on_host` replays what was drawn.
+    is_one_number = not sizes and storage == dtype and not arrays().is_mixed
     if storage is not None and is_one_number and not is_own and all(map(is_constant, (*args, *kwargs.values()))):
         return _drawn_scalar(generator, action, args, kwargs, storage)
 
@@ -181,6 +188,8 @@ def _drawn(
         return () if dtype is None else (np.asarray(found, dtype).astype(storage, copy=False),)
 
     arrays().use()
+    if not is_own:
+        current().guards.pin(generator)
     shape = tuple(size if isinstance(size, int) else dims.ANY for size in sizes)
     types = [] if storage is None else [TensorType(shape, storage)]
     given = (generator.number if isinstance(generator, Stream) else generator, args, kwargs)
@@ -196,7 +205,7 @@ def draw(generator: Generator | Stream, name: str, /, *args: Any, **kwargs: Any)
     if kind is random.Random:
         return _from_python(generator, name, args, kwargs)
     is_uniform = name in ("random", "random_sample", "rand") and not args and not kwargs
-    if is_uniform and _LOCKS_NEST and current().is_conditional:
+    if is_uniform and _LOCKS_NEST and current().is_conditional and not arrays().is_mixed:
         return _uniform_without_python(generator)
     if name in ("choice", "permutation", "shuffle"):
         return _among(generator, kind, name, *args, **kwargs)

@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from dy2static.ir.dispatch import Value
 from dy2static.ir.types import DType
 
 from ..core.front import Outputs, Recipe, Store
@@ -36,14 +37,19 @@ class NumPyFront(Arrays, name=NAME):
 
     def watch(self, value: Any, expression: str, path: str, is_replaceable: bool) -> Any:
         guards = current().guards
-        if is_replaceable and self._is_traced_scalar(value) and guards.promotes(value, path):
-            return inputs.promoted_scalar(guards, value, expression)
+        is_scalar = isinstance(value, np.generic) and value.dtype in STORAGE
+        if is_replaceable and (isinstance(value, np.ndarray) or (is_scalar and guards.promotes(value, path))):
+            self.meet_variable()
+            if is_scalar and self.is_traced:
+                return inputs.promoted_scalar(guards, value, expression)
         if not inputs.library_of(value):
             return NotImplemented
         is_input = self.is_traced or path.partition("[")[0] in guards.policy.differentiated
         return inputs.watch_array(guards, value, expression, path, is_replaceable and is_input)
 
     def is_replaced(self, value: object) -> bool:
+        if isinstance(value, np.ndarray):
+            self.meet_variable()
         return self.is_traced and (bool(inputs.library_of(value)) or (self.is_used and isinstance(value, float)))
 
     def adopt(self, value: object) -> Any:
@@ -52,7 +58,16 @@ class NumPyFront(Arrays, name=NAME):
     def lift(self, value: object) -> Any:
         return constant(value) if self._is_traced_scalar(value) else value
 
+    def receive(self, kind: type, value: Value) -> NDArray | None:
+        if kind is not np.ndarray:
+            return None
+        self.meet_variable()
+        self.use_library("numpy")
+        return NDArray._of(value) if self.is_traced else None
+
     def overload(self, callee: object) -> Callable[..., Any] | None:
+        if draws.is_random(callee):
+            self.meet_variable()
         return calls.overload_of(callee) if self.is_traced and callable(callee) else None
 
     def subscript(self, owner: object) -> Callable[[Any], Any] | None:

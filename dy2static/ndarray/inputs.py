@@ -13,7 +13,8 @@ from dy2static.ir import dims
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array, DType, TensorType
 
-from ..core.eager.values import EagerValue
+from ..core.eager.sharing import Borrowed
+from ..core.eager.values import EagerValue, Unplaced
 from ..core.speculation import Retrace, Speculation
 from ..runtime.guards import Guards, Slot
 from ..runtime.objects.kinds import same_array
@@ -37,7 +38,12 @@ def library_of(value: Any) -> str | None:
 
 
 def _entering(array: Array, storage: DType) -> EagerValue:
-    return EagerValue(array.astype(storage, order="C"))
+    return Unplaced(array.astype(storage, order="C"))
+
+
+def _beside_tensors(array: Array) -> EagerValue:
+    """No tensor or backward pass may keep the caller's memory, and the tensors decide the device."""
+    return Borrowed(array) if places.state.is_simple else Unplaced(array.copy())
 
 
 def watch_array(guards: Guards, array: Any, expression: str, path: str, is_input: bool) -> Any:
@@ -93,8 +99,9 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
         guards.require(f"x.device.id == {array.device.id}")
     elif is_plain:
         guards.require("flags.aligned")
+    is_alone = library == "cupy" or (arrays().is_traced and not arrays().is_mixed)
     entering = (
-        f"{guards.constant(EagerValue)}({name})"
+        f"{guards.constant(EagerValue if is_alone else _beside_tensors)}({name})"
         if is_plain
         else f"{guards.constant(_entering)}({name}, {guards.constant(storage)})"
     )

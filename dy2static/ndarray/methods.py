@@ -11,6 +11,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
+from ..core.box import Box
 from ..core.number import Number
 from . import choosing, creation, gathering, indexing, products, reductions, registry, shapes, sorting, views  # noqa: F401
 from .box import NDArray, Scalar
@@ -89,6 +90,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], An
 
 def _in_place(name: str) -> Callable[[NDArray, Any], Any]:
     def method(self: NDArray, other: Any) -> Any:
+        if not isinstance(self, Scalar) and isinstance(other, Box) and other.__array_ufunc__ is None:
+            raise user_error(TypeError, f"operand '{type(other).__name__}' does not support ufuncs")
         if isinstance(self, Scalar) or not isinstance(other, _OPERANDS):
             return _operator(name)(self, other)
         return registry.call(name, FUNCTIONS[name], self, other, out=self)

@@ -83,7 +83,7 @@ def array_of(x: ArrayLike) -> NDArray:
     if isinstance(x, Opaque):
         raise x.refusal()
     if isinstance(x, Box):
-        x._read()  # Which tells the trace that this is another front's code.
+        x._read()  # Which tells the trace that another front is in use.
     if holds_traced(x) and isinstance(x, (list, tuple)):
         return from_items(x)
     if isinstance(x, (np.ndarray, np.generic, list, tuple, range, complex, str, *_PYTHON_NUMBERS)) or x is None:

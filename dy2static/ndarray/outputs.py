@@ -54,10 +54,10 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
     is_outside = current().is_outside(box)
     order = (not is_outside and memory.order_of(box._dims, box._strides)) or tuple(range(box.ndim))
     position, back = builder.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
-    xp = sys.modules[arrays().library or "numpy"]
+    fetch = sys.modules["cupy"].asarray if arrays().library == "cupy" else to_host
 
     def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
-        array = _exclusive(xp.asarray(outputs[position].array), dtype, memo)
+        array = _exclusive(fetch(outputs[position].array), dtype, memo)
         return array if back == order == tuple(sorted(order)) else array.transpose(back)
 
     return make

@@ -19,7 +19,7 @@ from dy2static.ir.types import Array
 from ..core.eager.values import EagerValue, quietly
 from ..core.front import Front
 from ..core.speculation import Retrace, Speculation
-from ..core.tracer import Tracer
+from ..core.tracer import Heuristics, Tracer
 from ..runtime.trace import Trace
 
 _CHEAP = 20_000  # Elements that may be computed while tracing, merely to keep a condition or a size in Python.
@@ -27,18 +27,24 @@ _COST_OF_AN_OP = 100
 
 
 NAME = "numpy"
-# To code on tensors they are constants. A function is taken to be NumPy's until another front turns up in it.
+# A function is taken to be NumPy's until another front turns up in it. Then NumPy runs as it is, on constants.
 TRACE_ARRAYS = Speculation("the function is NumPy code", is_remembered=False)
+# Once this fails, both fronts are live.
+CONSTANT_ARRAYS = Speculation("code on tensors uses no array that may differ between calls, and draws nothing")
+# The last resort is to guard the elements of every array.
+MIX_FRONTS = Speculation("arrays can be traced beside tensors", is_remembered=False)
 
 
 class Arrays(Front[Any]):
     """The half of NumPy's front that its functions consult."""
 
-    claim = TRACE_ARRAYS
-
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        self.is_traced = trace.policy.allows(TRACE_ARRAYS)
+        self._trace, allows = trace, trace.policy.allows
+        self.is_mixed = allows(MIX_FRONTS) and not allows(CONSTANT_ARRAYS)  # Whether it stays live beside tensors.
+        self._has_variables = False
+        self.is_traced = self.is_mixed or allows(TRACE_ARRAYS)
+        self._has_company = False  # Whether another front is in use.
         self.calls_library = False  # Operators and methods alone could be those of tensors.
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
         self.device: Place | None = None  # That of CuPy's arrays.
@@ -50,10 +56,31 @@ class Arrays(Front[Any]):
         self._computed: dict[Value, Array] = {}
 
     def meet(self, used: Front[Any]) -> None:
-        if used is not self and self.is_traced:
+        self._has_company |= used is not self
+        self._settle()
+
+    def meet_variable(self) -> None:
+        """The function uses something of NumPy's that may differ between calls, such as an array from outside."""
+        self._has_variables = True
+        self._settle()
+
+    def _settle(self) -> None:
+        """Beside another front, stay live, give way, or start again."""
+        if not self._has_company:
+            return
+        if self.is_mixed:
+            self._trace.heuristics = Heuristics()
+            if self.library == "cupy":
+                raise ConversionError("This function has both CuPy arrays and tensors.", fix="Pass tensors only.")
+        elif self._has_variables and self._trace.policy.allows(MIX_FRONTS):
+            raise Retrace(CONSTANT_ARRAYS)
+        elif self.is_traced:
             if self.is_used:
                 raise Retrace(TRACE_ARRAYS)
             self.is_traced = False
+
+    def claim(self) -> Speculation | None:
+        return MIX_FRONTS if self.is_mixed else TRACE_ARRAYS if self.is_used else None
 
     def use_library(self, library: str) -> None:
         if self.library not in (None, library):
@@ -63,10 +90,11 @@ class Arrays(Front[Any]):
                 fix="Move them to one device before the call.",
             )
         self.library = library
+        self._settle()
 
     def place(self) -> Place | None:
         if self.library != "cupy":
-            return places.CPU if self.is_used else None
+            return places.CPU if self.is_used and not self._has_company else None
         return self.device or places.as_place(sys.modules["cupy"].cuda.Device().id)
 
     def note(self, operation: Operation) -> None:

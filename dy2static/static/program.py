@@ -18,7 +18,7 @@ from ..autograd.traced.grad_slots import CLEARED_GRADIENTS
 from ..core.box import Box, clock
 from ..core.number import Number
 from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES
-from ..ndarray.state import TRACE_ARRAYS
+from ..ndarray.state import MIX_FRONTS, TRACE_ARRAYS
 from ..optimizer.state import Selection
 from ..runtime.capture.tracing import FunctionTrace
 from ..runtime.objects.journal import Transaction
@@ -53,7 +53,7 @@ class StaticTrace(FunctionTrace):
     is_static = True
 
     def __init__(self) -> None:
-        policy = Policy().without(PROMOTE_NUMBERS, PROMOTE_SIZES, TRACE_ARRAYS, CLEARED_GRADIENTS)
+        policy = Policy().without(PROMOTE_NUMBERS, PROMOTE_SIZES, TRACE_ARRAYS, MIX_FRONTS, CLEARED_GRADIENTS)
         super().__init__(policy, History(), [_StaticTensors])
         self.journal.transactions.append(Transaction(self.start))
         self.feeds: dict[Var, InputSpec] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.types import BOOL, INT32, INT64, DType
 
-from ..core.box import Box
+from ..core.box import Box, class_of, is_stand_in
 from ..core.eager.placement import kind_of_new_value
 from ..core.eager.values import EagerValue
 from ..core.indexing import as_length
@@ -29,6 +29,11 @@ _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
 
 def is_operand(x: Any) -> bool:
     return isinstance(x, (Box, Number, bool, int, float, np.ndarray, np.generic))
+
+
+def is_array(x: object) -> TypeGuard[NumPyArray]:
+    """Whether it is a NumPy array, or stands for one."""
+    return issubclass(class_of(x), np.ndarray)
 
 
 def from_array(array: NumPyArray) -> Value:
@@ -46,6 +51,8 @@ def _plain(x: Operand) -> Any:
         return from_array(np.array(x, order="C"))
     if isinstance(x, (int, float)):
         return x if type(x) in (bool, int, float) else operator.pos(x)
+    if not isinstance(x, Tensor) and is_stand_in(x):
+        return x.item() if x._is_scalar else x._as(as_dtype(x.dtype))
     return x if type(x) is Number else read(x, "operand")
 
 

@@ -14,8 +14,8 @@ from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler,
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import DIFFERENTIABLE, Array, DType
 
-from ..core.box import Box, BoxType, clock, is_cleared, stepped
-from ..core.eager.cuts import is_marking, off_tape
+from ..core.box import Box, BoxType, class_of, clock, is_cleared, is_stand_in, stepped
+from ..core.eager.cuts import is_marking, off_tape, without_derivative
 from ..core.eager.sharing import Borrowed
 from ..core.eager.tape import GradientHookHandle, Leaf
 from ..core.eager.values import EagerValue
@@ -235,6 +235,12 @@ class Tensor(Box):
 
     def numpy(self) -> Array:
         """A copy of the elements."""
+        if is_tracing():
+            value, fix = self._read(), "Compute it with tensor functions, or detach the tensor first."
+            (elements,) = without_derivative([ops.detach(value)], [value], "`.numpy()`", fix)
+            for front in tracer().fronts.values():
+                if (array := front.receive(np.ndarray, elements)) is not None:
+                    return array
         return np.array(self._array("`.numpy()`"))
 
     def tolist(self) -> Any:
@@ -318,11 +324,11 @@ def made_eagerly(make: Callable[..., T], *args: Any) -> T:
 
 def read(x: Any, name: str = "x") -> Value:
     """The value of an argument that must be a tensor."""
-    if isinstance(x, Box):
+    if isinstance(x, Tensor) or (isinstance(x, Box) and not is_stand_in(x)):
         return x._read()
     if isinstance(x, Opaque):
         raise x.refusal()
-    raise user_error(TypeError, f"`{name}` must be a tensor, but got {type(x).__name__}")
+    raise user_error(TypeError, f"`{name}` must be a tensor, but got {class_of(x).__name__}")
 
 
 wrap = Tensor._of

@@ -15,14 +15,14 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 
-from ..core.box import Box
+from ..core.box import Box, class_of, is_stand_in
 from ..core.eager.cuts import off_tape
 from ..core.eager.values import Unplaced
 from ..core.indexing import as_length, as_size
 from ..core.number import Number
 from ..core.stand_ins import Opaque
 from ..core.tracer import is_building_by_hand
-from .arguments import as_shape, fill_value, from_array
+from .arguments import as_shape, fill_value, from_array, is_array
 from .box import Tensor, read, wrap
 from .devices import beside, from_gpu_array, is_gpu_array, placed, set_device
 from .dtypes import as_dtype, get_default
@@ -80,7 +80,7 @@ def _gathered(data: Any, dtype: DType) -> Value:
     """Nested lists that hold tensors or traced numbers, as one value."""
     if isinstance(data, (list, tuple)):
         return ops.concat([ops.unsqueeze(_gathered(item, dtype), [0]) for item in data], 0)
-    return off_tape(fill_value(data, dtype))
+    return off_tape(data._as(dtype) if isinstance(data, Box) else fill_value(data, dtype))
 
 
 def _natural_dtype(leaf: TensorLike) -> DType:
@@ -88,6 +88,24 @@ def _natural_dtype(leaf: TensorLike) -> DType:
         return as_dtype(leaf.dtype)
     kind = leaf.kind if type(leaf) is Number else type(leaf)
     return BOOL if kind is bool else INT64 if issubclass(kind, int) else get_default()
+
+
+def _numpy_dtype(data: TensorLike) -> DType | None:
+    """That of `np.array(data)`, for data with traced parts. None if it holds a tensor."""
+    leaves = flattened(data)
+    if any(isinstance(leaf, Box) and not is_stand_in(leaf) for leaf in leaves):
+        return None
+    return np.result_type(*[leaf.dtype if hasattr(leaf, "dtype") else _python_dtype(leaf) for leaf in leaves])
+
+
+def _python_dtype(number: TensorLike) -> DType:
+    return FLOAT64 if (dtype := _natural_dtype(number)).kind == "f" else dtype
+
+
+def _dtype_for(data: TensorLike, found: DType, wanted: DTypeLike) -> DType:
+    """The dtype of a tensor of data that NumPy takes as `found`. Only NumPy's own floats keep their precision."""
+    follows_default = found.kind == "f" and not issubclass(class_of(data), (np.ndarray, np.generic))
+    return as_dtype(wanted if wanted is not None or follows_default else found)
 
 
 @maker(*_OPTIONS, device="place")
@@ -109,14 +127,14 @@ def to_tensor(
             raise user_error(ValueError, f"the data is not rectangular: {error}") from None
         if array.dtype.kind not in "biuf":
             raise user_error(TypeError, f"a tensor holds numbers, but the data is of type {array.dtype}")
-        follows_default = array.dtype.kind == "f" and not isinstance(data, (np.ndarray, np.generic))
-        value = from_array(
-            array.astype(as_dtype(dtype if dtype is not None or follows_default else array.dtype), copy=False)
-        )
+        value = from_array(array.astype(_dtype_for(data, array.dtype, dtype), copy=False))
         value = value if place is None and type(value) is Unplaced else placed(value, place)
     else:
-        natural = max(map(_natural_dtype, flattened(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
-        value = _gathered(data, natural if dtype is None else as_dtype(dtype))
+        if (found := _numpy_dtype(data)) is not None:
+            dtype = _dtype_for(data, found, dtype)
+        elif dtype is None:
+            dtype = max(map(_natural_dtype, flattened(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
+        value = _gathered(data, as_dtype(dtype))
         value = value if place is None else placed(value, place)
     tensor = wrap(value)
     if not stop_gradient:
@@ -231,11 +249,11 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
 
 def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array, list or number; in `output` if that is given. Python floats give float64."""
-    if isinstance(x, Box):
+    if isinstance(x, Box) and not is_stand_in(x):
         copy = wrap(ops.identity(x._read()))
     else:
-        data = x if isinstance(x, (list, tuple, np.ndarray)) else [x]
-        copy = to_tensor(np.array(data) if _is_plain(data) else data)
+        data = x if isinstance(x, (list, tuple)) or is_array(x) else [x]
+        copy = to_tensor(np.array(data)) if _is_plain(data) else to_tensor(data, _numpy_dtype(data))
     return copy if output is None else replace(output, copy)
 
 

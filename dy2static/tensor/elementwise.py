@@ -14,7 +14,6 @@ from dy2static.ir.lib import elementwise as lib
 from dy2static.ir.prim.elementary import is_finite, is_infinite, is_nan
 from dy2static.ir.types import BOOL, FLOAT64
 
-from ..core.box import Box
 from ..core.eager.cuts import off_tape
 from .arguments import operands
 from .box import Tensor, read, wrap
@@ -184,6 +183,6 @@ def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None, name
     result = ops.identity(read(x))
     for bound, is_beyond in ((min, operator.lt), (max, operator.gt)):
         if bound is not None:
-            value, limit = operands(wrap(result), wrap(off_tape(read(bound))) if isinstance(bound, Box) else bound)
+            value, limit = operands(wrap(result), wrap(off_tape(read(bound))) if isinstance(bound, Tensor) else bound)
             result = ops.select(is_beyond(value, limit), limit, value)
     return wrap(result)

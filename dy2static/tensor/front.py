@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from dy2static.executor.places import Place
@@ -26,20 +27,22 @@ from ..runtime.control import branches
 from ..runtime.evaluation import noting_birth, prelude
 from ..runtime.guards import Slot
 from ..runtime.merging import schemas
+from ..runtime.objects.callees import is_native
 from ..runtime.objects.purity import untraceable
 from ..runtime.objects.values import Choice
 from ..runtime.python import accesses
-from ..runtime.python.native_calls import call_library
 from ..runtime.python.overloads.table import overload
 from ..runtime.trace import Trace, current
 from . import dtypes, shared_writes
 from .box import Tensor
 from .creation import to_tensor
 from .manipulation import as_joinable, concat, stack
+from .stand_ins import taking_stand_ins
 from .typing import DTypeLike
 
 _STATEFUL = """nn.layer nn.containers nn.clip nn.parameter nn.initializer nn.utils utils.structures regularizer
     optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers"""
+_FUNCTIONS = ("dy2static.tensor", "dy2static.nn")
 
 
 class TensorFront(TracedTape, name=Tensor._front):
@@ -83,6 +86,11 @@ class TensorFront(TracedTape, name=Tensor._front):
         place = program_place([eager_value(each.value) for each in _outside_tensors()])
         guards.require(f"{guards.constant(program_place)}([{', '.join(guards.inputs)}]) == {guards.constant(place)}")
         return place
+
+    def overload(self, callee: object) -> Callable[..., Any] | None:
+        if isinstance(callee, FunctionType) and is_native(callee) and callee.__module__.startswith(_FUNCTIONS):
+            return taking_stand_ins(callee)
+        return None
 
     def get_attribute(self, owner: Tensor, name: str) -> Any:
         if not hasattr(Tensor, name):
@@ -171,7 +179,7 @@ def _store_value(tensor: Tensor, value: EagerValue) -> None:
 @overload(to_tensor)
 def _to_tensor(*args: Any, **kwargs: Any) -> Any:
     """`value_and_grad` follows the data, unless the call itself says to stop the gradient."""
-    tensor = call_library(to_tensor, *args, **kwargs)
+    tensor = taking_stand_ins(to_tensor)(*args, **kwargs)
     if args[3] if len(args) > 3 else kwargs.get("stop_gradient"):
         accesses.set_attribute(tensor, "stop_gradient", True)
     return tensor
@@ -187,4 +195,4 @@ def _joining(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
     """One item at a time: branching on all of them at once would double the trace for each."""
     if args and type(args[0]) in SEQUENCES and any(isinstance(each, Choice) for each in args[0]):
         args = (list(map(as_joinable, args[0])), *args[1:])
-    return call_library(original, *args, **kwargs)
+    return taking_stand_ins(original)(*args, **kwargs)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from dy2static.ir.lib.positions import fitted
 
 from ..core.box import Box
@@ -13,7 +11,7 @@ from ..core.eager.sharing import Borrowed
 from ..core.indexing import Selection, axes_taken, normalized, strided, written
 from ..core.number import Number
 from ..core.tracer import is_tracing
-from .arguments import fill_value
+from .arguments import fill_value, is_array
 from .box import Tensor, read, wrap
 from .creation import to_tensor
 from .typing import Index
@@ -21,15 +19,17 @@ from .typing import Index
 
 def _holds_positions(entry: Index) -> bool:
     """Whether it should be int64, although it may be empty or of a dtype that tensors lack."""
-    if isinstance(entry, np.ndarray):
+    if is_array(entry):
         return entry.dtype.kind in "iu"
     return isinstance(entry, range) or (isinstance(entry, (list, tuple)) and all(map(_holds_positions, entry)))
 
 
 def _boxed(entry: Index) -> Any:
-    if isinstance(entry, np.ndarray) and not entry.ndim:
+    if type(entry) in (int, slice):
+        return entry
+    if is_array(entry) and not entry.ndim:
         return entry[()]
-    if isinstance(entry, (list, tuple, range, np.ndarray)):
+    if isinstance(entry, (list, tuple, range)) or is_array(entry):
         return to_tensor(entry, "int64" if _holds_positions(entry) else None)
     return entry
 

@@ -257,7 +257,7 @@ def split(x: Tensor, num_or_sections: Any, axis: int = 0, name: str | None = Non
         raise user_error(ValueError, "a tensor without dimensions cannot be split")
     along = as_axis(axis, value.rank)
     total = value.size(along)
-    if isinstance(num_or_sections, (list, tuple)) or (isinstance(num_or_sections, Box) and num_or_sections.ndim):
+    if isinstance(num_or_sections, (list, tuple)) or (isinstance(num_or_sections, Tensor) and num_or_sections.ndim):
         given = [None if _is_literal(entry, -1) else as_length(entry) for entry in num_or_sections]
         rest = total - sum((size for size in given if size is not None), start=0)
         lengths = [ops.larger(rest, 0) if size is None else size for size in given]

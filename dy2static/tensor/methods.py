@@ -6,14 +6,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
 from ..core.box import clock
 from . import api, conveniences, creation, elementwise, in_place, indexing, linalg
-from .arguments import is_operand, operands
+from .arguments import is_array, is_operand, operands
 from .box import Tensor, wrap
 from .signatures import named
 from .typing import Operand, TensorLike
@@ -49,7 +47,9 @@ def _operator(
 
 
 def _matmul(x: Any, y: Any) -> Tensor:
-    left, right = (creation.to_tensor(each) if isinstance(each, np.ndarray) else each for each in (x, y))
+    left, right = (
+        creation.to_tensor(each) if not isinstance(each, Tensor) and is_array(each) else each for each in (x, y)
+    )
     return linalg.matmul(left, right)
 
 

@@ -11,7 +11,6 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.lib import arranging
 from dy2static.ir.types import INT64
 
-from ..core.box import Box
 from ..core.indexing import as_length, as_size
 from ..core.number import unknown_value_error
 from .arguments import as_axis, as_list, flat_or_along
@@ -64,7 +63,7 @@ def repeat_interleave(
 ) -> Tensor:
     """Each slice repeated where it stands, a number of times or as often as a vector says. No axis means flat."""
     value, along = flat_or_along(read(x), axis)
-    if isinstance(repeats, Box) and repeats.ndim:
+    if isinstance(repeats, Tensor) and repeats.ndim:
         counts = read(repeats)
         if counts.rank != 1 or counts.dtype.kind not in "iu":
             raise user_error(TypeError, f"repeats must be a vector of integers, but got {counts.type}")

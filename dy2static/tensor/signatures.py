@@ -12,6 +12,7 @@ import numpy as np
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
+from ..core.box import class_of
 from ..core.number import Number
 from .box import Tensor
 from .writing import replace
@@ -86,7 +87,7 @@ def flexible(out: bool = False, respell: Respell | None = None, **own_aliases: s
 
 def is_integer(x: Any) -> bool:
     """Whether it is a Python or NumPy integer, traced or not."""
-    return isinstance(x, (int, np.integer, Number))
+    return issubclass(class_of(x), (int, np.integer, Number))
 
 
 def separate_sizes(start: int) -> Respell:

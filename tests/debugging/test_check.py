@@ -163,8 +163,8 @@ def test_errors():
     with pytest.raises(IndexError) as caught:
         ds.jit.check(pick, tensor(), ds.to_tensor(7))
     assert not [entry for entry in caught.traceback if "dy2static" in entry.path.parts[-3:-1]]
-    with pytest.raises(ds.ConversionError, match="numpy"):
-        ds.jit.check(strict(lambda x: x.numpy()), tensor())
+    with pytest.raises(ds.ConversionError, match="NumPy"):
+        ds.jit.check(strict(lambda x: np.asarray(x)), tensor())
     with pytest.raises(TypeError, match=r"as in `check\(f, x\)`, but got a Tensor\n"):
         ds.jit.check(tensor())
     with pytest.raises(TypeError, match="but got the class `Linear`, not an instance"):

@@ -4,6 +4,7 @@ import linecache
 import logging
 import types
 
+import numpy as np
 import pytest
 
 import dy2static as ds
@@ -64,13 +65,13 @@ def test_a_fallback_has_its_line_and_leaves_callees_compiled(executor):
         return x.exp() * 2  # compiled
 
     def outer(x):
-        return inner(x) * sorted(x.numpy())[0].item()  # refused
+        return inner(x) * sorted(np.asarray(x))[0].item()  # refused
 
     found = ds.jit.explain(outer, tensor())
     assert [(each.function, mark(each.at)) for each in found.fallbacks] == [("outer", "refused")]
     assert [each.function for each in found.programs] == ["inner"]
     assert {mark(at) for each in found.kernels for at in each.lines} == {"compiled"}
-    assert all(words in str(found) for words in ("runs partly eagerly", "`.numpy()` needs", "Fix:"))
+    assert all(words in str(found) for words in ("runs partly eagerly", "NumPy needs", "Fix:"))
 
     refused = ds.jit.explain(strict(outer), tensor())
     assert [mark(each.at) for each in refused.fallbacks] == ["refused"] and not refused.programs

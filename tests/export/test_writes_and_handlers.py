@@ -298,8 +298,7 @@ def test_a_write_to_an_array_reaches_it_or_is_an_output():
     def caller(u, shift):
         return loaded((u, source)) + shift
 
-    with pytest.warns(UserWarning, match="NumPy array"):
-        ds.to_static(caller)(u := X.copy(), ds.ones([]))
+    ds.to_static(caller, full_graph=True)(u := X.copy(), ds.ones([]))
     assert u.tolist() == expected.tolist()
 
     np.savez("inputs.npz", X, source)

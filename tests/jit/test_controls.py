@@ -7,6 +7,7 @@ import sys
 import traceback
 import weakref
 
+import numpy as np
 import pytest
 
 import dy2static as ds
@@ -135,7 +136,7 @@ def outer(x):
 
 
 def inner(x):
-    return x.numpy()
+    return np.asarray(x)
 
 
 def test_a_refusal_shows_the_users_frames(monkeypatch):
@@ -145,10 +146,10 @@ def test_a_refusal_shows_the_users_frames(monkeypatch):
     frames = traceback.extract_tb(caught.tb)
     assert [(each.name, each.line) for each in frames if each.filename == __file__][1:] == [
         ("outer", "x = inner(x)"),
-        ("inner", "return x.numpy()"),
+        ("inner", "return np.asarray(x)"),
     ]
     assert [each.name for each in frames if each.filename != __file__] in ([], ["__call__"])
-    assert f"{__file__}:{frames[-1].lineno}" in str(caught.value) and "return x.numpy()" in str(caught.value)
+    assert f"{__file__}:{frames[-1].lineno}" in str(caught.value) and "return np.asarray(x)" in str(caught.value)
     monkeypatch.setenv("DY2STATIC_FULL_TRACEBACK", "1")
     with pytest.raises(ds.ConversionError) as caught:
         strict(outer)(tensor())

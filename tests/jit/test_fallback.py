@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import numpy as np
 import pytest
 
 import dy2static as ds
@@ -23,7 +24,7 @@ class Model(ds.nn.Layer):
         print("forward")
         self.seen.append(len(self.seen))
         hidden = self.first(x) + ds.rand([3])
-        return squash(self.second(hidden * float(hidden.numpy()[0])))
+        return squash(self.second(hidden * float(np.asarray(hidden)[0])))
 
 
 def squash(x):
@@ -42,7 +43,7 @@ def test_one_warning_compiled_callees_and_no_repeated_effect(monkeypatch):
     with warnings.catch_warnings(record=True, action="always") as caught:
         compare(scenario, lenient)
     (warning,) = caught
-    assert warning.filename == __file__ and "hidden.numpy()" in str(warning.message)
+    assert warning.filename == __file__ and "np.asarray(hidden)" in str(warning.message)
     assert len(runs) == 3 * len(inputs())
 
 

@@ -71,7 +71,7 @@ def test_a_required_speculation_is_never_given_up():
 
 
 def test_the_claim_of_a_front_is_made_again_at_each_capture():
-    found, tried = captured(lambda a, x: x * float(a.sum()), np.ones(2), ds.ones([2]))
+    found, tried = captured(lambda: float(np.ones(2).sum()) * ds.ones([2]))
     assert found.error is None and tried == [set(), {TRACE_ARRAYS}] and not found.policy.ruled_out
 
 

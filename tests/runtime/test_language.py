@@ -351,9 +351,9 @@ def test_recursion_on_a_tensor(x):
     return halve(x)
 
 
-@refused(r"\.numpy\(\)")
+@refused("NumPy needs the elements")
 def test_numpy_is_refused_by_name(x):
-    return x.numpy()
+    return np.asarray(x)
 
 
 @refused("register_hook")

@@ -24,6 +24,7 @@ class Capture(Generic[T]):
     trace: T  # The last one. Its guards hold even if it was refused: they then say which calls would be.
     error: Exception | None
     policy: Policy  # For the function's next capture.
+    later_error: Exception | None = None  # That of the last attempt, which may have got further, if it was not kept.
 
 
 def capture(
@@ -35,15 +36,26 @@ def capture(
 ) -> Capture[T]:
     """Trace a call until no speculation is left to blame. `begin` makes each trace."""
     with tracing_lock:
-        found = _retried(function, args, kwargs, policy, begin)
-        for front in found.trace.fronts.values():
-            if found.error and front.is_used and front.claim and _is_optional(front.claim, found.policy):
-                # The refusal may have come before the line which shows the function to be another front's.
-                second = _retried(function, args, kwargs, found.policy.without(front.claim), begin)
-                if any(other.is_used and other.name != front.name for other in second.trace.fronts.values()):
-                    found = second
+        found = attempt = _retried(function, args, kwargs, policy, begin)
+        while attempt.error and (claims := _claims(attempt)):
+            name, claim = claims[0]
+            attempt = _retried(function, args, kwargs, attempt.policy.without(claim), begin)
+            # The failure may have come before the line which shows the function to be another front's.
+            if _uses_another(attempt, name) and not (attempt.error and _uses_another(found, name)):
+                found = attempt
     forgotten = [each for each in found.policy.ruled_out - policy.ruled_out if not each.is_remembered]
-    return Capture(found.trace, _public(found.error), found.policy.allowing(*forgotten))
+    later_error = None if attempt is found else attempt.error
+    return Capture(found.trace, _public(found.error), found.policy.allowing(*forgotten), later_error)
+
+
+def _claims(found: Capture[T]) -> list[tuple[str, Speculation]]:
+    """Those that can be given up, each with the name of the front that made it."""
+    claims = [(name, front.claim()) for name, front in found.trace.fronts.items()]
+    return [(name, claim) for name, claim in claims if claim and _is_optional(claim, found.policy)]
+
+
+def _uses_another(found: Capture[T], name: str) -> bool:
+    return any(front.is_used and front.name != name for front in found.trace.fronts.values())
 
 
 def _retried(

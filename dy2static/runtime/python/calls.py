@@ -69,7 +69,7 @@ def call(callee: Any) -> Callable[..., Any]:
     if is_static_function(callee):
         if trace.is_outside(callee):
             trace.observe(Attribute(callee, "_function"))
-        return call(callee.dygraph_function)  # It becomes part of this program.
+        return functools.partial(callee._inline)  # It becomes part of this program.
     if isinstance(callee, functools.partial):
         return functools.partial(call(callee.func), *callee.args, **callee.keywords)
     if isinstance(callee, type) and _is_made_in_python(callee):

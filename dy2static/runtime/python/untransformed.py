@@ -17,7 +17,7 @@ import numpy as np
 
 from dy2static.ir.errors import ConversionError, is_library_module
 
-from ...core.box import Box
+from ...core.box import Box, is_stand_in
 from ...core.number import Number
 from ...core.stand_ins import Opaque
 from ..evaluation import require_private, special_method
@@ -187,7 +187,8 @@ class _Watch:
             raise untraceable(f"The call to `{argument.__name__}`, {_UNCONVERTED},")
         asks_for_types = not names.isdisjoint(("isinstance", "type"))
         if asks_for_types and any(
-            isinstance(each, (Number, Opaque)) for each in (*reached.values(), *frame.f_locals.values())
+            isinstance(each, (Number, Opaque)) or is_stand_in(each)
+            for each in (*reached.values(), *frame.f_locals.values())
         ):
             raise untraceable(f"Asking for the type of a traced value, {_UNCONVERTED},")
 
