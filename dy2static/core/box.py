@@ -66,6 +66,10 @@ class Box:
         """The class that `type` gives in converted code."""
         return type(self)
 
+    def _classes(self) -> tuple[type, ...]:
+        """Those that it may have in eager mode, for `isinstance` and `type`."""
+        return (self._stands_for,)
+
     def item(self) -> Any:
         raise NotImplementedError
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import gc
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -58,7 +59,10 @@ class ProgramCache:
         with tracing_lock:
             if (meanwhile := self.find(*call)) is not None:
                 return meanwhile
-            if (error := self._add(call, input_spec)) is not None:
+            error = self._add(call, input_spec)
+            if self.history.takes_views:
+                gc.collect()  # A buffer cannot be closed or resized while a finished trace holds an array over it.
+            if error is not None:
                 return error, ((), ())
             self.latest_spec = specs.of_call(call) if input_spec is None else None
             return self.find(*call) or (ConversionError(UNSTABLE_READS), ((), ()))

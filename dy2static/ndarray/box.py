@@ -30,9 +30,10 @@ if TYPE_CHECKING:
 class NDArray(Box):
     """A box that follows NumPy's API. Users' code sees only the attributes that methods.py lists."""
 
-    __slots__ = ("_dtype", "_is_read_only", "_strides")
+    __slots__ = ("_class", "_dtype", "_is_read_only", "_strides")
     _front, _is_routable, _noun, _copier = NAME, True, "array", "copy"
 
+    _class: tuple[type, ...]  # If it does not follow from the parent's: see `_classes`.
     _dtype: DType
     _strides: Strides
     _is_read_only: bool
@@ -41,7 +42,7 @@ class NDArray(Box):
     def _of(cls, value: Value, dtype: DType | None = None) -> Self:
         arrays().use()
         box = super()._of(value)
-        box._dtype = value.dtype if dtype is None else dtype
+        box._class, box._dtype = (), value.dtype if dtype is None else dtype
         box._strides, box._is_read_only = memory.dense(value.shape), False
         return box
 
@@ -88,6 +89,23 @@ class NDArray(Box):
     def _stands_for(self) -> type:
         """The class that it stands for."""
         return np.ndarray if arrays().library != "cupy" else sys.modules["cupy"].ndarray
+
+    def _classes(self) -> tuple[type, ...]:
+        """A view of a memory map is one too, unless it is empty. Of what is computed from one, only some are."""
+        guards, plain = current().guards, self._stands_for
+        names = {key: guards.slots[key].name for key in guards.stand_ins if type(guards.slots[key].value) is np.memmap}
+        if self._class or not names or plain is not np.ndarray:
+            return self._class or (plain,)
+        if id(self) in guards.slots:
+            return (np.memmap if guards.slots[id(self)].name in names.values() else plain,)
+        if self._root is None:
+            return plain, np.memmap
+        if (inherited := self._parent._classes()) != (np.memmap,):
+            return inherited
+        name = guards.slots[id(self._root)].name
+        has_file = next(guards.slots[key].value._mmap is not None for key in names if names[key] == name)
+        guards.require(f"({name}._mmap is not None) is {has_file}")
+        return inherited if has_file and all(type(size) is int and size for size in self._dims) else (plain, np.memmap)
 
     @property
     def shape(self) -> tuple[Any, ...]:

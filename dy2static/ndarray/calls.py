@@ -21,13 +21,14 @@ from ..runtime.control import iteration
 from ..runtime.evaluation import call, noting_birth
 from ..runtime.merging import widening
 from ..runtime.objects.kinds import is_python_class
+from ..runtime.objects.opacity import is_array_like
 from ..runtime.objects.purity import is_pure, owner_of, package_of
 from ..runtime.objects.values import TracedRange
-from ..runtime.python import accesses, native_calls
+from ..runtime.python import accesses, folding, native_calls, opaque_objects
 from ..runtime.python.calls import converted_function
 from ..runtime.python.native_calls import call_library
 from ..runtime.trace import current
-from . import draws, joining, methods, prelude, registry
+from . import draws, joining, methods, prelude, registry, views
 from .box import NDArray, perhaps_sharing
 from .dtypes import STORAGE
 from .operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
@@ -42,6 +43,10 @@ _MODULES = {
     "numpy.lib.stride_tricks": ("numpy", "lib.stride_tricks."),
     "cupy": ("cupy", ""), "cupy.linalg": ("cupy", "linalg."), "cupyx.scipy.special": ("cupy", "special."),
 }  # fmt: skip
+_PLAIN_RESULTS = (
+    "array", "asarray", "ascontiguousarray", "asfortranarray", "copy", "broadcast_to", "zeros", "ones",
+    "empty", "lib.stride_tricks.sliding_window_view", "lib.stride_tricks.as_strided",
+)  # fmt: skip
 _UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
 
 
@@ -95,6 +100,9 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
 
 
 def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    is_operator = getattr(callee, "__name__", "").startswith("__")
+    if not is_operator and opaque_objects.holds_array_like([*args, *kwargs.values()]):
+        return opaque_objects.call_numpy(callee, args, kwargs)
     given = _widened(args, flattened([args, *kwargs.values()]))
     return call_library(lambda *args, **kwargs: call_traced(callee, args, kwargs), *given, **kwargs)
 
@@ -115,19 +123,30 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     elif library == "cupy":
         arrays().use_library(library)
     try:
-        made = registry.call(registry.public_name(name), function, *args, **kwargs)
+        given, named = folding.with_callbacks((args, kwargs))
+        made = registry.call(registry.public_name(name), function, *given, **named)
     except ConversionError as error:
         if library != "numpy":
             raise
         return _in_numpy(callee, args, kwargs, error)
     if not has_array and any(type(each) is NDArray and each.ndim for each in flattened(made)):
         arrays().use_library(library)
+    return _with_class(made, name, args, kwargs) if type(made) is NDArray and args else made
+
+
+def _with_class(made: NDArray, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> NDArray:
+    """Some functions give a plain array even for a memory map."""
+    if name not in _PLAIN_RESULTS or kwargs.get("subok") or len(args) > 2:
+        return made
+    if made is args[0] or made._root is not None:
+        if made._storage()._classes() != (np.memmap,):
+            return made
+        made = made._view(views.Reshape(made._sizes), made._strides)  # No slice of it is merged into this step.
+    made._class = (np.ndarray,)
     return made
 
 
 def _prepared(argument: Any) -> Any:
-    if inspect.isfunction(argument) or inspect.ismethod(argument):
-        return call(argument)
     if isinstance(argument, TracedRange):
         return FUNCTIONS["arange"](argument.start, argument.stop, argument.step)
     if isinstance(argument, list):
@@ -161,6 +180,13 @@ def _in_numpy(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], refusal:
     ]
     originals = [leaf for leaf in leaves if isinstance(leaf, (NDArray, np.ndarray, np.generic))]
     made = native_calls.call_native(callee, *real_args, **real_kwargs)
+    if (
+        isinstance(made, np.ndarray)
+        and made.flags.writeable
+        and any(map(is_array_like, leaves))
+        and made.base is not None
+    ):
+        raise unsupported("An array over a buffer that the function has made")
     return lifted(made, [*zip(given, originals, strict=True), (owner_of(callee), owner_of(callee))])
 
 

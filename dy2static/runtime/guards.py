@@ -7,7 +7,6 @@ changing, become inputs of the program.
 
 from __future__ import annotations
 
-import array
 import contextlib
 import functools
 import gc
@@ -15,7 +14,14 @@ import keyword
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -32,12 +38,12 @@ from ..core.number import DTYPE_OF, Number
 from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, Speculation
 from ..core.stand_ins import Opaque
 from .objects.journal import CONTAINERS, Contents, Location, plain_copy
-from .objects.kinds import FROZEN_DICTS, PLAIN, SINGLETONS, is_constant, is_python_class, same_constant
+from .objects.kinds import DICT_VIEWS, FROZEN_DICTS, SINGLETONS, is_constant, is_python_class, same_constant
+from .objects.opacity import is_array_like, is_opaque
 from .objects.policy import History, Policy
 from .objects.reads import Reads, Subject
 from .objects.values import MISSING
 
-_DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _FAIL = "return failed and failed()"  # See reads.py.
 _LONG = 16  # A container of more constants than this is compared whole.
 
@@ -61,6 +67,8 @@ class Guards:
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
         self.substituted: dict[Location, Any] = {}  # Where a promoted number stands in for the user's.
         self.stand_ins: dict[int, Any] = {}  # By the identity of the real array, or of a tuple that holds one.
+        self.views: dict[str, Any] = {}  # What the trace uses for an expression that shows an opaque object's memory.
+        self._constant_names: dict[int, str] = {}
         self._reads = Reads()
         self._subject: Subject | None = None  # What was last watched, pinned or opened: the next check is about that.
         self._mutable: list[str] = []
@@ -73,7 +81,7 @@ class Guards:
         return is_allowed
 
     def constant(self, value: Any) -> str:
-        name = f"c{len(self.constants)}"
+        name = self._constant_names.setdefault(id(value), f"c{len(self.constants)}")
         self.constants[name] = value
         return name
 
@@ -125,7 +133,7 @@ class Guards:
                 return used
         if promotable and type(value) in (int, float) and self.promotes(value, path):
             return self._promote(value, expression, path)
-        if isinstance(value, PLAIN):
+        if is_constant(value):
             self._watch_constant(value, expression)
         elif id(value) in self.stand_ins or (promotable and self._needs_stand_in(value)):
             return self._watch_tuple(value, expression, path, promotable)
@@ -218,13 +226,14 @@ class Guards:
         is_fixed = isinstance(value, (type, ModuleType, *FROZEN_DICTS)) or (
             kind is FunctionType and _is_library_function(value)
         )
-        if is_fixed or not (is_python_class(kind) or isinstance(value, (*CONTAINERS, *_STRUCTURED))):
+        if is_fixed or not (
+            is_python_class(kind) or isinstance(value, (*CONTAINERS, *_STRUCTURED)) or is_array_like(value)
+        ):
             self.require(f"{name} {'==' if kind is BuiltinFunctionType else 'is'} {self.constant(value)}")
-            if kind is BuiltinFunctionType and isinstance(value.__self__, (*CONTAINERS, np.ndarray)):
-                self.watch(value.__self__, f"{name}.__self__", f"{path}.__self__")
-            elif isinstance(value, (bytearray, array.array, memoryview)):
-                self.require(f"bytes({name}) == {self.constant(bytes(value))}")
-            elif isinstance(value, _DICT_VIEWS):
+            owner = value.__self__ if kind in (BuiltinFunctionType, MethodWrapperType) else None
+            if isinstance(owner, (*CONTAINERS, np.ndarray)) or is_opaque(owner):
+                self.watch(owner, f"{name}.__self__", f"{path}.__self__")
+            elif isinstance(value, DICT_VIEWS):
                 (viewed,) = gc.get_referents(value)  # A view has no attribute that leads to its dict.
                 self.watch(viewed, self.constant(viewed), f"{path}.mapping")
             elif isinstance(value, FROZEN_DICTS):
@@ -318,7 +327,7 @@ class Guards:
             )
         lines.append(f"return [{', '.join(self.inputs)}], [{', '.join(exposed)}]")
         body = "\n".join(f"        {line}" for line in lines)
-        handler = f"    except (AttributeError, LookupError, ValueError):\n        {_FAIL}\n"
+        handler = f"    except Exception:\n        {_FAIL}\n"
         source = f"def guard(function, args, kwargs, failed=None):\n    try:\n{body}\n{handler}"
         namespace: dict[str, Any] = dict(self.constants)
         exec(compile(source, "<dy2static guard>", "exec"), namespace)

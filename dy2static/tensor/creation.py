@@ -102,7 +102,7 @@ def _python_dtype(number: TensorLike) -> DType:
     return FLOAT64 if (dtype := _natural_dtype(number)).kind == "f" else dtype
 
 
-def _dtype_for(data: TensorLike, found: DType, wanted: DTypeLike) -> DType:
+def dtype_for(data: TensorLike, found: DType, wanted: DTypeLike) -> DType:
     """The dtype of a tensor of data that NumPy takes as `found`. Only NumPy's own floats keep their precision."""
     follows_default = found.kind == "f" and not issubclass(class_of(data), (np.ndarray, np.generic))
     return as_dtype(wanted if wanted is not None or follows_default else found)
@@ -127,11 +127,11 @@ def to_tensor(
             raise user_error(ValueError, f"the data is not rectangular: {error}") from None
         if array.dtype.kind not in "biuf":
             raise user_error(TypeError, f"a tensor holds numbers, but the data is of type {array.dtype}")
-        value = from_array(array.astype(_dtype_for(data, array.dtype, dtype), copy=False))
+        value = from_array(array.astype(dtype_for(data, array.dtype, dtype), copy=False))
         value = value if place is None and type(value) is Unplaced else placed(value, place)
     else:
         if (found := _numpy_dtype(data)) is not None:
-            dtype = _dtype_for(data, found, dtype)
+            dtype = dtype_for(data, found, dtype)
         elif dtype is None:
             dtype = max(map(_natural_dtype, flattened(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
         value = _gathered(data, as_dtype(dtype))

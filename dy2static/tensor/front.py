@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from dy2static.executor.places import Place
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import grad_enabled, setting
@@ -24,18 +26,18 @@ from ..core.number import Number
 from ..core.structures import SEQUENCES
 from ..core.views import Step
 from ..runtime.control import branches
-from ..runtime.evaluation import noting_birth, prelude
+from ..runtime.evaluation import call, noting_birth, prelude
 from ..runtime.guards import Slot
 from ..runtime.merging import schemas
 from ..runtime.objects.callees import is_native
 from ..runtime.objects.purity import untraceable
 from ..runtime.objects.values import Choice
-from ..runtime.python import accesses
+from ..runtime.python import accesses, opaque_objects
 from ..runtime.python.overloads.table import overload
 from ..runtime.trace import Trace, current
 from . import dtypes, shared_writes
 from .box import Tensor
-from .creation import to_tensor
+from .creation import dtype_for, to_tensor
 from .manipulation import as_joinable, concat, stack
 from .stand_ins import taking_stand_ins
 from .typing import DTypeLike
@@ -179,6 +181,10 @@ def _store_value(tensor: Tensor, value: EagerValue) -> None:
 @overload(to_tensor)
 def _to_tensor(*args: Any, **kwargs: Any) -> Any:
     """`value_and_grad` follows the data, unless the call itself says to stop the gradient."""
+    if args and opaque_objects.holds_array_like(data := args[0]):
+        array = call(np.array)(data)
+        dtype = dtype_for(data, array.dtype, args[1] if len(args) > 1 else kwargs.pop("dtype", None))
+        args = (array, dtype, *args[2:])
     tensor = taking_stand_ins(to_tensor)(*args, **kwargs)
     if args[3] if len(args) > 3 else kwargs.get("stop_gradient"):
         accesses.set_attribute(tensor, "stop_gradient", True)

@@ -39,6 +39,8 @@ from ...runtime.objects.journal import (
     plain_copy,
 )
 from ...runtime.objects.kinds import is_constant, is_python_class, same_constant
+from ...runtime.objects.opacity import hidden_base
+from ...runtime.objects.purity import is_pure
 from ...runtime.python import untransformed
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
@@ -157,6 +159,11 @@ class ReadLog:
     custom_ops: dict[CustomOp, Span | None] = field(default_factory=dict)
     takes_gradients: bool = False
 
+    def note_custom_op(self, op: CustomOp, at: Span | None) -> None:
+        if op not in self.custom_ops:
+            _reachable_locations(op, at)  # Which may refuse it, before its rule has run.
+            self.custom_ops[op] = at
+
 
 def _applied(trace: Trace, log: ReadLog) -> Iterator[tuple[TracedBackward, list[Var]]]:
     """The backwards in the program, with their ops' results. The log also has some from discarded passes of loops."""
@@ -177,7 +184,7 @@ def change_before(trace: Trace, log: ReadLog, targets: Iterable[Var]) -> Convers
     return next((error for error, results in changed if not wanted.isdisjoint(flow.derived_from(results))), None)
 
 
-def _reachable_locations(op: CustomOp) -> list[Location]:
+def _reachable_locations(op: CustomOp, at: Span | None) -> list[Location]:
     """All that its functions, which are not converted, can read by the names in their code."""
     names: set[str] = set()
     while True:
@@ -190,7 +197,19 @@ def _reachable_locations(op: CustomOp) -> list[Location]:
                 locations.update(dict.fromkeys(found))
                 pending += [*_held_by(value), *(part for location in found for part in _parts(_held_in(location)))]
         if len(names) == count:
+            if (name := next(filter(None, (_unguardable(each, names) for each in seen.values())), None)) is not None:
+                problem = f"The custom op `{op.op.name}` uses `{name}`, which may give something else each time."
+                raise ConversionError(problem, fix="Read it outside the op, and pass it in as a tensor.", at=at)
             return [location for location in locations if not _is_code(location)]
+
+
+def _unguardable(value: Any, names: set[str]) -> str | None:
+    """The name of what has state that no location shows, as a C object, a clock or a random generator has."""
+    if value is np or value is np.random:
+        return "numpy.random" if value is np.random or "random" in names else None
+    if isinstance(value, BuiltinFunctionType):
+        return None if is_pure(value) else value.__name__
+    return type(value).__name__ if hidden_base(value) is not None and not (callable(value) and is_pure(value)) else None
 
 
 def _locations_in(value: Any, names: set[str]) -> list[Location]:
@@ -305,7 +324,7 @@ def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) 
     if reads.refusal and not log.takes_gradients:  # If it does, eager mode has most likely released the graph.
         raise reads.refusal
     for op, at in log.custom_ops.items():
-        for location in _reachable_locations(op):
+        for location in _reachable_locations(op, at):
             if location in writes.before:
                 problem = f"The custom op `{op.op.name}` reads {location.label}, which the converted function writes."
                 raise ConversionError(problem, fix="Pass it to the op.", at=at)
@@ -329,7 +348,7 @@ def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) 
 def guard_custom_ops(trace: Trace, log: ReadLog, reads: LateReads) -> None:
     """For when the trace has been undone, and the user's own numbers are restored."""
     for op, at in log.custom_ops.items():
-        if states := {location: _Snapshot(_held_in(location)) for location in _reachable_locations(op)}:
+        if states := {location: _Snapshot(_held_in(location)) for location in _reachable_locations(op, at)}:
             reads.constants.append(constants := _Constants(op.op.name, at, states))
             with trace.guards.failing_because(f"uses the custom op `{op.op.name}`, which reads something that changed"):
                 trace.guards.require(f"{trace.guards.constant(constants.changed)}() is None")

@@ -149,7 +149,7 @@ class TracedTape(Front[Tensor]):
     def note_custom_op(self, op: CustomOp) -> None:
         if (trace := current()).is_outside(op):
             trace.guards.require_identity(op)
-            self.late_reads.custom_ops.setdefault(op, trace.here())
+            self.late_reads.note_custom_op(op, trace.here())
 
     def check_gradients(self, outputs: Outputs) -> None:
         """A leaf that a recipe rebuilds is new to the tape, so no gradient from the program would reach it."""

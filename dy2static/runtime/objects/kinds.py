@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from .values import MISSING
 PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
 SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSING), enum.Enum)
 FROZEN_DICTS: tuple[type, ...] = (vars(builtins)["frozendict"],) if "frozendict" in vars(builtins) else ()
+DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_constant(value: Any) -> bool:
-    return isinstance(value, PLAIN + SINGLETONS)
+    return isinstance(value, PLAIN + SINGLETONS) and not isinstance(value, np.void)  # A record is a view.
 
 
 def same_constant(a: Any, b: Any) -> bool:

@@ -34,6 +34,7 @@ class History:
     sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
     varying_numbers: set[str] = field(default_factory=set)  # Inputs from the first trace on.
     inspected_lists: set[str] = field(default_factory=set)  # Those that are read as well as appended to.
+    takes_views: bool = False  # Whether a trace has made an array over the memory of an opaque object.
     answers: dict[tuple[object, ...], object] = field(
         default_factory=dict
     )  # Of cached functions, for the capture under way.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import builtins
 import enum
 import re
+import types
 from collections.abc import ItemsView, KeysView
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -29,10 +31,26 @@ _IMPURE_NAMES = {
     "open", "input", "eval", "exec", "compile", "globals", "locals", "breakpoint", "__import__", "print", "setattr",
     "delattr", "exit", "quit", "help", "getcontext", "setcontext", "localcontext", "insort_left", "insort_right",
 }  # fmt: skip
-_IMPURE_NUMPY = re.compile(
-    r"save|load|from(file|regex)|genfromtxt|memmap|set(?!diff|xor)|get(?!_window)|copyto|put|place|fill_diagonal|datetime"
+NUMERIC_PACKAGES = ("numpy", "scipy")
+# Their modules that compute. A function of these that draws is stopped as it runs: see folding.py.
+_COMPUTING = re.compile(
+    r"numpy\.(linalg|fft|polynomial|ma|rec|char|strings|dtypes|testing|matrixlib)\b"
+    r"|numpy\.lib\.(stride_tricks|scimath|array_utils|_(index_tricks|polynomial|function_base)_impl)\b"
+    r"|scipy\.(special|linalg|fft|fftpack|signal|ndimage|interpolate|integrate|differentiate|optimize|sparse|spatial"
+    r"|cluster|constants|_lib\._(util|bunch|sparse))\b"
 )
-_IMPURE_NUMPY_MODULES = re.compile(r"random|stats|(?<![a-z])(np)?y?io(?![a-z])")
+# What `numpy` itself has besides ufuncs, scalar types and the functions that dispatch on arrays.
+_MAKERS = """arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray asmatrix bartlett
+    base_repr binary_repr blackman bmat broadcast broadcast_shapes diag_indices dtype empty errstate eye finfo
+    format_float_positional format_float_scientific from_dlpack frombuffer fromfunction fromiter frompyfunc fromstring
+    full hamming hanning identity iinfo indices isdtype isfortran isscalar issubdtype iterable kaiser mask_indices
+    matrix mintypecode ndarray ndenumerate ndindex nditer ones poly1d promote_types recarray require row_stack tri
+    tril_indices triu_indices typename vectorize zeros""".split()  # noqa: SIM905
+# Among those, the ones that write to an argument, or use files, settings or the clock.
+_STATEFUL = re.compile(
+    r"save|load|fromfile|[gs]eterr|[gs]et_(?!window)|register|show|copyto|put|place|fill_diagonal|datetime64"
+    r"|array2string|array_str|array_repr"
+)
 _VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView, *FROZEN_DICTS)
 _CLASS_ROUTINES = ("__new__", "mro", "fromkeys", "__class_getitem__", "__subclasscheck__", "__instancecheck__")
 
@@ -44,6 +62,11 @@ def package_of(callee: Any) -> str:
 def owner_of(callee: Any) -> Any:
     """The object that a method is bound to."""
     return None if isinstance(callee, type) else getattr(callee, "__self__", None)
+
+
+def is_numeric(callee: Any) -> bool:
+    """Whether it is NumPy's or SciPy's."""
+    return package_of(callee) in NUMERIC_PACKAGES or isinstance(owner_of(callee), (np.ufunc, np.ndarray))
 
 
 def is_pure(callee: Any) -> bool:
@@ -63,12 +86,20 @@ def is_pure(callee: Any) -> bool:
         return True
     if hasattr(callee, "__objclass__"):  # An unbound method.
         return callee.__objclass__ in (str, int, float, bytes, tuple, object)
-    if (package := package_of(callee)) in ("numpy", "scipy"):
-        module = str(getattr(callee, "__module__", ""))
-        return not _IMPURE_NUMPY_MODULES.search(module) and not _IMPURE_NUMPY.match(name)
+    if (package := package_of(callee)) in NUMERIC_PACKAGES:
+        return _computes(callee, name) and not _STATEFUL.match(name)
+    if package == "builtins" and isinstance(callee, type):  # Also the module of an extension's class that names none.
+        return any(callee is each for module in (builtins, types) for each in vars(module).values())
     if package == "sys":
         return name in ("exc_info", "exception", "intern", "exit")
     return package in _PURE_PACKAGES and (name not in _IMPURE_NAMES or package == "re")
+
+
+def _computes(callee: Any, name: str) -> bool:
+    if isinstance(callee, (np.ufunc, type(np.sum))) or (isinstance(callee, type) and issubclass(callee, np.generic)):
+        return True
+    module = str(getattr(callee, "__module__", ""))
+    return name in _MAKERS if callee is vars(np).get(name) else bool(_COMPUTING.match(module))
 
 
 def description(callee: Any) -> str:

@@ -87,7 +87,7 @@ class Reads:
             return self._new_alias(line, variables)
         try:
             now = facts_about(eval(read.expression, constants, variables))
-        except (AttributeError, LookupError, ValueError, NameError):
+        except Exception:
             now = facts_about(MISSING)
         if (difference := _difference(read.facts, now)) is not None:
             text, old, new = difference
@@ -108,7 +108,7 @@ class Reads:
 def facts_about(value: Any) -> Facts:
     """Runs none of the user's code."""
     kind = type(value)
-    if value is MISSING or issubclass(kind, _SHOWN_WHOLE):
+    if value is MISSING or (issubclass(kind, _SHOWN_WHOLE) and kind is not np.void):
         return {"value": value}
     if issubclass(kind, (type, FunctionType, BuiltinFunctionType, ModuleType)):
         name = getattr(value, "__name__", kind.__name__)

@@ -19,6 +19,7 @@ import numpy as np
 
 from dy2static import transformers
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
+from dy2static.ir.errors import is_library_module
 
 from ...core.box import Box, is_scalar_box
 from ...core.number import Number
@@ -31,10 +32,11 @@ from ..objects import patterns
 from ..objects.callees import is_static_function
 from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, class_member, variables
 from ..objects.kinds import is_constant, is_python_class
+from ..objects.opacity import is_opaque
 from ..objects.purity import untraceable
 from ..objects.values import MISSING, Choice, Deferred, is_traced
 from ..trace import current
-from . import operators, untransformed
+from . import opaque_objects, operators, untransformed
 
 _TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower", "ljust", "rjust", "center", "replace")
 
@@ -110,8 +112,10 @@ def _read_name(location_of: Callable[[str], Location], name: str, shallow: bool 
     location = location_of(name)
     current().observe(location, shallow)
     if location.get() is MISSING:
-        if isinstance(location, Entry) and hasattr(builtins, name):
-            return getattr(builtins, name)
+        if isinstance(location, Entry) and location.owner is not vars(builtins):
+            if is_library_module(location.owner.get("__name__")) and hasattr(builtins, name):
+                return getattr(builtins, name)  # Guards for our own code would only slow each call.
+            return _read_name(functools.partial(Entry, vars(builtins)), name, shallow)
         raise NameError(f"name '{name}' is not defined")
     return branches.bound(location.get(), name)
 
@@ -128,6 +132,8 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         return branches.decide(get_attribute, owner, name)
     if isinstance(owner, (Number, Deferred)):
         return _of_traced_value(owner, name)
+    if isinstance(owner, Box) and name == "__class__":
+        return call(type)(owner)
     front = trace.front_of(owner := trace.adopt(owner))
     if front is not None and (found := front.get_attribute(owner, name)) is not NotImplemented:
         return found
@@ -140,6 +146,8 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         if name not in vars(owner):
             return value
         return _read_name(functools.partial(Entry, vars(owner)), name, shallow)
+    if opaque_objects.hides(owner, name) and not callable(class_member(type(owner), name)):
+        return opaque_objects.attribute(owner, name)
     if isinstance(owner, super):
         return _inherited(owner, name)
     if not is_python_class(owner if isinstance(owner, type) else type(owner)) and not hasattr(owner, "__dict__"):
@@ -227,6 +235,13 @@ def _through_descriptor(member: Any, instance: Any, kind: type, name: str) -> An
         return value
     if not is_static_function(member) and (getter := special_method(member, "__get__")) is not None:
         return getter(instance, kind)
+    if (
+        current().is_outside(instance)
+        and not isinstance(instance, tuple)
+        and not callable(member)
+        and is_opaque(member)
+    ):
+        raise opaque_objects.refusal(instance)
     return member.__get__(instance, kind)
 
 
@@ -253,6 +268,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     _reach(owner)
     if isinstance(usable(owner), Choice):
         branches.decide(lambda chosen: set_attribute(chosen, name, value), owner)
+    elif opaque_objects.hides(owner, name):
+        opaque_objects.set_attribute(owner, name, value)
     elif (hook := special_method(owner, "__delattr__" if value is MISSING else "__setattr__")) is not None:
         hook(name) if value is MISSING else hook(name, value)
     elif not (isinstance(owner, Box) and current().fronts[owner._front].set_attribute(owner, name, value)):
@@ -288,6 +305,12 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 def _position(owner: Any, key: Any) -> Any:
+    if isinstance(owner, (Box, np.ndarray)):
+        key = opaque_objects.beside(owner, key)
+    if isinstance(owner, (Box, np.ndarray, list, tuple, str, bytes, range)) and not special_method(
+        owner, "__getitem__"
+    ):
+        untransformed.expose_operands(key)
     if isinstance(owner, Box):
         return widening.for_index(current().fronts[owner._front].index(key))
     return widening.for_index(key) if type(owner) in SEQUENCES else key
@@ -332,7 +355,9 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     if isinstance(usable(owner), Choice) or isinstance(key, Choice):
         branches.decide(lambda chosen, at: set_item(chosen, at, value), owner, key)
     elif isinstance(owner, Box):
-        with_choices_decided(owner.__setitem__, key, widening.for_store(value, owner.dtype))
+        with_choices_decided(
+            owner.__setitem__, key, widening.for_store(opaque_objects.beside(owner, value), owner.dtype)
+        )
     elif (method := special_method(owner, "__delitem__" if deletes else "__setitem__")) is not None:
         method(key) if deletes else method(key, value)
     elif isinstance(owner, list) and not (deletes and isinstance(key, slice) and not lists.has_segment(owner)):
@@ -343,6 +368,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
             trace.mutate(Contents(owner))
         elif hasattr(owner, "__setitem__"):
             require_private(owner)
+            untransformed.expose_operands((key, value))
         operator.delitem(owner, key) if deletes else operator.setitem(owner, key, value)
 
 

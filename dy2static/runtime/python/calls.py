@@ -27,7 +27,7 @@ from ..objects.journal import CONTAINERS, Attribute, class_member
 from ..objects.kinds import is_python_class
 from ..objects.values import SIGNALS, Choice
 from ..trace import Protected, current
-from . import accesses, native_calls, untransformed
+from . import accesses, native_calls, opaque_objects, untransformed
 from .native_calls import call_library
 from .overloads.lookup import overload_of
 
@@ -45,6 +45,8 @@ def conversion_of(function: FunctionType) -> transformers.Converted | None:
 
 def special_method(value: object, name: str) -> Callable[..., Any] | None:
     kind = type(value)
+    if (method := opaque_objects.special_method_of(value, name)) is not None:
+        return method
     if not is_python_class(kind) or isinstance(value, (Number, Opaque, enum.Enum, type)):
         return None
     member = class_member(kind, name)

@@ -6,6 +6,7 @@ import collections
 import functools
 import inspect
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from types import GeneratorType, MethodType, SimpleNamespace
 from typing import Any
@@ -15,20 +16,31 @@ import numpy as np
 from ...core.number import Number, unknown_value_error
 from ...core.speculation import UnknownNumber
 from ...core.stand_ins import Opaque
+from ...core.structures import flattened
 from ..control import branches, iteration, lists
 from ..control.choices import with_choices_decided
 from ..control.unpacking import collect
 from ..evaluation import call, noting_birth, require_private, special_method, usable
 from ..merging import widening
 from ..objects.journal import CONTAINERS, Contents
-from ..objects.purity import CONTAINER_READERS, NUMPY_MUTATORS, description, is_pure, owner_of, package_of, untraceable
+from ..objects.opacity import is_opaque
+from ..objects.purity import (
+    CONTAINER_READERS,
+    NUMPY_MUTATORS,
+    description,
+    is_numeric,
+    is_pure,
+    owner_of,
+    untraceable,
+)
 from ..objects.values import Choice, is_traced
 from ..trace import current
-from . import accesses, operators, untransformed
+from . import accesses, folding, opaque_objects, operators, untransformed
 
 # These only store their arguments, so any value may pass.
 _HOLDING_METHODS = {"append", "appendleft", "insert", "__setitem__", "setdefault", "get", "pop", "add", "copy", "clear"}
 _HOLDING_CLASSES = (tuple, BaseException, functools.partial, SimpleNamespace, slice, MethodType)
+_WRITING_METHODS = re.compile(r"__((set|del)item|i(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor))__")
 ACCESSORS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 
 
@@ -46,10 +58,18 @@ def call_native(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _call_container_method(callee, owner, name, args, kwargs)
     if isinstance(owner, GeneratorType):
         return iteration.resume(owner, callee, *args)
+    if opaque_objects.is_hidden(owner) and hasattr(type(owner), name):
+        return opaque_objects.call_method(getattr(type(owner), name), owner, *args, **kwargs)
+    if is_numeric(callee) and not name.startswith("__") and opaque_objects.holds_array_like([*args, *kwargs.values()]):
+        return opaque_objects.call_numpy(callee, args, kwargs)
     if isinstance(owner, str) and name in ("format", "join"):
         parts = [collect("list", args[0])] if name == "join" else args
         return operators.as_text(lambda given, named: callee(*given, **named), tuple(parts), kwargs)
-    if name == "__init__" or (isinstance(owner, np.ndarray) and name in NUMPY_MUTATORS):
+    if (
+        name == "__init__"
+        or (is_numeric(callee) and _WRITING_METHODS.fullmatch(name))
+        or (isinstance(owner, np.ndarray) and name in NUMPY_MUTATORS)
+    ):
         require_private(owner if owner is not None else args[0])
     elif not is_pure(callee):
         raise untraceable(description(callee))
@@ -57,20 +77,23 @@ def call_native(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         require_private(kwargs["out"])
     if isinstance(owner, BaseException) or (isinstance(callee, type) and issubclass(callee, _HOLDING_CLASSES)):
         return noting_birth(callee, *args, **kwargs)
+    if args and opaque_objects.is_hidden(args[0]) and (callee in (bytes, bytearray, memoryview) or owner is int):
+        return opaque_objects.read(callee, *args, **kwargs)
     return _call_prepared(callee, args, kwargs)
 
 
 def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if any(isinstance(argument, Choice) for argument in args):
         return branches.decide(lambda *chosen: _call_prepared(callee, chosen, kwargs), *args)
-    prepared, named = list(map(_prepared, args)), {key: _prepared(value) for key, value in kwargs.items()}
+    is_numpy = is_numeric(callee)
+    prepare = _prepared_for_numpy if is_numpy else _prepared
+    prepared, named = list(map(prepare, args)), {key: prepare(value) for key, value in kwargs.items()}
     stand_ins = any(isinstance(argument, (Number, Opaque)) for argument in (*args, *kwargs.values()))
-    is_numpy = package_of(callee) in ("numpy", "scipy")
     cause = None
     if not (stand_ins and is_numpy):  # NumPy might ask what kind of object it has been given.
         try:
             with untransformed.keeping_arrays([*args, *kwargs.values()]):
-                return noting_birth(callee, *prepared, **named)
+                return folding.fold(callee, prepared, named) if is_numpy else noting_birth(callee, *prepared, **named)
         except (UnknownNumber, TypeError) as error:
             if not (isinstance(error, UnknownNumber) or stand_ins or (is_numpy and is_traced(args))):
                 raise
@@ -78,14 +101,22 @@ def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     raise unknown_value_error(f"{description(callee)} needs the value of its argument") from cause
 
 
-def _prepared(argument: Any) -> Any:
+def _prepared_for_numpy(argument: Any) -> Any:
+    """To NumPy a generator is one object, so none takes the place of an iterable."""
+    return folding.prepared(argument if inspect.isroutine(argument) else _prepared(argument, only_iterates=False))
+
+
+def _prepared(argument: Any, only_iterates: bool = True) -> Any:
     """Native code must not reach the user's code, or an iterator, except through the runtime."""
     if lists.has_segment(usable(argument)):
         raise lists.as_segment(argument).refusal()
     if isinstance(argument, Mapping):
         argument = accesses.mapping(argument)
     if isinstance(argument, Iterator) or (
-        special_method(argument, "__iter__") and not isinstance(argument, (*CONTAINERS, np.ndarray))
+        only_iterates
+        and not isinstance(argument, CONTAINERS)
+        and not is_opaque(argument)
+        and special_method(argument, "__iter__")
     ):
         return iteration.drain(argument)
     if inspect.isroutine(argument) or isinstance(argument, (functools.partial, *ACCESSORS)):
@@ -132,8 +163,12 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
 
 
 def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not (args and callable(args[0])):  # Or else the other arguments are only passed on to that one.
+        for argument in flattened([*args, *kwargs.values()]):
+            if opaque_objects.holds_array_like(argument):
+                raise opaque_objects.refusal(argument)
     for argument in args:
-        if special_method(argument, "__getitem__") or special_method(argument, "__array__"):
+        if not opaque_objects.is_hidden(argument) and special_method(argument, "__getitem__"):
             untransformed.expose(argument)
     if not kwargs:
         return with_choices_decided(function, *args)

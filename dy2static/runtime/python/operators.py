@@ -17,10 +17,10 @@ from ..control import branches
 from ..control.conditions import not_, truth
 from ..evaluation import call, noting_birth, prelude, require_private, special_method, usable
 from ..merging import widening
-from ..objects.journal import CONTAINERS, Contents
+from ..objects.journal import CONTAINERS, Contents, class_member
 from ..objects.values import Choice, Deferred, is_traced
 from ..trace import current
-from . import copies, untransformed
+from . import copies, opaque_objects, untransformed
 
 _ARITHMETIC = {
     "+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow",
@@ -48,6 +48,7 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
         return _identical(left, right)
     if symbol == "in":
         return _contains(right, left)
+    left, right = _operand(left, symbol, right), _operand(right, symbol, left)
     if symbol not in _METHODS:
         return _in_place(left, symbol[:-1], right)
     makes_text = any(isinstance(each, Deferred) and each.kind is str for each in (left, right))
@@ -70,6 +71,23 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if is_traced([left, right], 1) or any(front.is_used for front in current().fronts.values()):
         left, right = current().adopt(left), current().adopt(right)
     return noting_birth(getattr(operator, f"__{name}__"), left, right)
+
+
+def _operand(value: Any, symbol: str, other: Any) -> Any:
+    """An array-like that meets an array is converted, as NumPy would. No operator of an opaque object runs now."""
+    if isinstance(other, (Box, np.ndarray, np.generic)) and not _has_own_operator(value, symbol):
+        return opaque_objects.beside(other, value)
+    is_identity = symbol in ("==", "!=") and class_member(type(value), "__eq__") is object.__eq__
+    if opaque_objects.is_hidden(value) and not is_identity and not _has_own_operator(value, symbol):
+        raise opaque_objects.refusal(value)
+    return value
+
+
+def _has_own_operator(value: Any, symbol: str) -> bool:
+    names = [f"__{name}__" for name in _METHODS.get(symbol) or _METHODS[symbol[:-1]]]
+    return not isinstance(value, Box) and any(
+        not opaque_objects.hides(value, name) and special_method(value, name) for name in names
+    )
 
 
 def _without_branching(left: Any, symbol: str, right: Any) -> Any:
@@ -175,6 +193,8 @@ def unary(symbol: str, operand: Any) -> Any:
     if isinstance(usable(operand), Choice):
         found = widening.applied(getattr(operator, name), [operand])
         return branches.decide(unary, symbol, operand) if found is None else found
+    if opaque_objects.hides(operand, name):
+        raise opaque_objects.refusal(operand)
     method = special_method(operand, name)
     return getattr(operator, name)(operand) if method is None else method()
 

@@ -6,10 +6,11 @@ beforehand, and a profile hook watches what it calls.
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import inspect
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -25,12 +26,15 @@ from ..objects import purity
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_standard
 from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, class_member, variables
 from ..objects.kinds import attribute_names, is_constant, is_python_class, same_array
+from ..objects.opacity import hidden_base, is_array_like
 from ..objects.purity import untraceable
 from ..objects.values import MISSING
 from ..trace import Trace, current
 
 _UNCONVERTED = "in code that is not converted"
 _PROTOCOLS = ("eq", "lt", "hash", "iter", "len", "getitem", "bool", "float", "index", "add", "array", "call")
+# The special methods whose reads `expose` guards.
+GUARDED_METHODS = tuple(f"__{name}__" for name in (*_PROTOCOLS, "repr", "str", "format") if name != "call")
 
 
 def expose(value: Any, names: Collection[str] | None = None) -> None:
@@ -40,11 +44,13 @@ def expose(value: Any, names: Collection[str] | None = None) -> None:
 
 def expose_operands(value: Any, depth: int = 3) -> None:
     """Guard what built-in code could read from `value` through its special methods, or those of its items."""
-    if isinstance(value, (tuple, *CONTAINERS)):
-        for part in value if depth else ():
-            if not is_constant(part):
-                expose_operands(part, depth - 1)
-    elif any(special_method(value, f"__{name}__") for name in _PROTOCOLS):
+    if is_constant(value) or isinstance(value, (Box, Number, Opaque)):
+        return
+    if isinstance(value, (tuple, slice, *CONTAINERS)):
+        parts = (value.start, value.stop, value.step) if isinstance(value, slice) else value
+        for part in parts if depth else ():
+            expose_operands(part, depth - 1)
+    elif is_array_like(value) or any(special_method(value, f"__{name}__") for name in _PROTOCOLS):
         expose(value)
 
 
@@ -70,6 +76,8 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
         return
     if names is not None and _has_hidden_state(trace, value, names):
         raise untraceable(f"Using `{getattr(value, '__name__', type(value).__name__)}` {_UNCONVERTED}")
+    if names is None and _is_volatile(trace, value):
+        raise untraceable(f"This use of a `{type(value).__name__}`")
     trace.aliases.check(value)
     locations: list[Location] = []
     if isinstance(value, CONTAINERS):
@@ -89,17 +97,38 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
         locations += _read_by_special_methods(trace, type(value)) if names is None else []
     for location in locations:
         _prepare(trace, location, writes=names is not None)
-    inner = [location.visible() for location in locations if not isinstance(location, Contents)]
+    inner = [
+        location.visible()
+        for location in locations
+        if not isinstance(location, Contents) and (names is not None or not _is_only_held(trace, location))
+    ]
     inner += value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
     for part in [*inner, *((value.__self__, value.__func__) if isinstance(value, MethodType) else ())]:
         _expose(trace, part, names, seen)
 
 
+def _is_volatile(trace: Trace, value: object) -> bool:
+    """Whether code that is given it can see what no guard does."""
+    return trace.is_outside(value) and not callable(value) and hidden_base(value) is not None
+
+
+def _is_only_held(trace: Trace, location: Location) -> bool:
+    """Whether an attribute has a volatile value, such as a lock, that its owner's special methods never reach."""
+    if not isinstance(location, Attribute) or not _is_volatile(trace, location.visible()):
+        return False
+    reached = list(GUARDED_METHODS)
+    for name in reached:
+        member = class_member(type(location.owner), name)
+        function = inspect.unwrap(member.fget if isinstance(member, property) and member.fget else member)
+        reached += names_in(function.__code__).difference(reached) if isinstance(function, FunctionType) else ()
+    return location.key not in reached
+
+
 def _read_by_special_methods(trace: Trace, kind: type) -> Iterator[Location]:
-    for name in (*_PROTOCOLS, "repr", "str", "format"):
-        method = class_member(kind, f"__{name}__")
-        if isinstance(method, FunctionType) and name != "call" and _is_users_function(method):
-            trace.member(kind.__mro__, f"__{name}__")
+    for name in GUARDED_METHODS:
+        method = class_member(kind, name)
+        if isinstance(method, FunctionType) and _is_users_function(method):
+            trace.member(kind.__mro__, name)
             yield from variables(method)
             yield from (
                 Entry(method.__globals__, each) for each in names_in(method.__code__) & method.__globals__.keys()
@@ -124,10 +153,10 @@ def refuse_stale_reads(function: Any) -> None:
 
 
 def _has_hidden_state(trace: Trace, value: Any, names: Collection[str]) -> bool:
-    """The profile hook sees neither an iterator advance nor NumPy draw a random number."""
+    """The profile hook sees no iterator advance, no field of a C object read, and no draw of NumPy's."""
     if value is np:
         return "random" in names
-    if isinstance(value, Iterator):
+    if isinstance(value, Iterator) or _is_volatile(trace, value):
         return trace.is_outside(value)
     drawer = purity.owner_of(value) if inspect.isroutine(value) else value
     return value is np.random or isinstance(drawer, (np.random.Generator, np.random.RandomState))
@@ -181,6 +210,9 @@ class _Watch:
             locations = [Entry(frame.f_globals, name) for name in names if name in frame.f_globals]
             for location in locations:
                 _prepare(self.trace, location, writes=True)
+            for name in (names & vars(builtins).keys()) - frame.f_globals.keys():
+                self.trace.observe(Entry(frame.f_globals, name))
+                self.trace.observe(Entry(vars(builtins), name))
             _expose(self.trace, (*(location.get() for location in locations), *frame.f_locals.values()), names, reached)
             self.arrays.enter_context(keeping_arrays(reached.values()))
         elif event == "c_call" and not (purity.is_pure(argument) or isinstance(argument.__self__, CONTAINERS)):
@@ -193,20 +225,35 @@ class _Watch:
             raise untraceable(f"Asking for the type of a traced value, {_UNCONVERTED},")
 
 
+class profiled:
+    """Sets a profile hook. The hook sees this class's methods, as frames of ours, and no frame of `contextlib`."""
+
+    def __init__(self, hook: Callable[[FrameType, str, Any], None]) -> None:
+        self.hook = hook
+        self.outer: Any = sys.getprofile()
+
+    def __enter__(self) -> None:
+        sys.setprofile(self.hook)
+
+    def __exit__(self, *_: object) -> None:
+        if self.outer is None or callable(self.outer):
+            sys.setprofile(self.outer)
+        else:
+            self.outer.enable()  # `cProfile` is no function that Python could set again.
+
+
 def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     expose(function, names_in(function.__code__))
     with contextlib.ExitStack() as arrays:
-        watch, outer = _Watch(current(), arrays), sys.getprofile()
-        sys.setprofile(watch)
+        watch = _Watch(current(), arrays)
         try:
-            result = function(*args, **kwargs)
+            with profiled(watch):
+                result = function(*args, **kwargs)
         except ConversionError as error:
             reason = "is marked not to be converted" if is_left_alone(function) else "has no source to convert"
             why = f"`{function.__name__}` {reason}, so it cannot branch on a tensor."
             fix = "Define it in a file, or use ds.where."
             watch.error = watch.error or error._restated(error.at, why, fix)
-        finally:
-            sys.setprofile(outer)
     if watch.error:
         raise watch.error
     return result

@@ -13,10 +13,11 @@ from typing import Any
 from ...control import branches, iteration
 from ...evaluation import usable
 from ...merging import widening
+from ...objects.opacity import CLOSED_PACKAGES, home_of
 from ...objects.purity import package_of
 from ...objects.values import Choice
 from ...trace import current
-from .. import queries
+from .. import opaque_objects, queries
 from ..native_calls import ACCESSORS, call_native
 from ..printing import when_reached
 from .objects import dispatch
@@ -25,6 +26,7 @@ from .table import COERCIONS, TABLE
 
 _ROUTINES = (FunctionType, MethodType, BuiltinFunctionType)
 _LOGGING = ("debug", "info", "warning", "error", "critical", "log")
+_PRINT = print  # The real one, whatever is patched later.
 _DISPATCHER = getattr(functools.singledispatch(len), "__code__", None)
 
 
@@ -34,7 +36,7 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     )
     is_logger = isinstance(owner, (logging.Logger, logging.LoggerAdapter)) or (name and package_of(callee) == "logging")
     is_stream = name in ("write", "flush") and (owner is sys.stdout or owner is sys.stderr)
-    if (is_logger and name in _LOGGING) or is_stream or callee is warnings.warn or callee is print:
+    if (is_logger and name in _LOGGING) or is_stream or callee is warnings.warn or callee is _PRINT:
         return functools.partial(when_reached, callee)
     if is_logger and name in ("getLogger", "isEnabledFor", "getEffectiveLevel"):
         return functools.partial(queries.ask, callee)
@@ -53,6 +55,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     for front in current().fronts.values():
         if (overload := front.overload(callee)) is not None:
             return overload
+    if isinstance(callee, FunctionType) and home_of(callee) in CLOSED_PACKAGES:
+        return functools.partial(opaque_objects.call_method, callee)
     if name is not None and package_of(callee) in ("numpy", "re", "scipy"):
         return functools.partial(call_native, callee)
     return None

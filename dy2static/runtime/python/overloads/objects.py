@@ -5,10 +5,13 @@ from __future__ import annotations
 import collections
 import copy
 import inspect
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
 import numpy as np
+
+from dy2static.ir.errors import ConversionError
 
 from ....core.box import Box, is_scalar_box
 from ....core.number import Number
@@ -26,8 +29,15 @@ from .table import TABLE, overload
 def kind_of(value: Any) -> type:
     """The type that the value has in eager mode."""
     if isinstance(value, Box):
-        return value._stands_for
+        if len(kinds := value._classes()) > 1:
+            raise _unknown_class(kinds)
+        return kinds[0]
     return (value.kind if isinstance(value, (Number, StandIn)) else None) or type(value)
+
+
+def _unknown_class(kinds: Sequence[type]) -> ConversionError:
+    names = " or ".join(f"`{kind.__name__}`" for kind in kinds)
+    return ConversionError(f"The class of this value may be {names}.", fix="Ask for the class of the argument itself.")
 
 
 @overload(callable, np.isscalar)
@@ -55,6 +65,10 @@ def _identity(original: Any, value: Any) -> Any:
 
 @overload(isinstance)
 def _isinstance(value: Any, kinds: Any) -> bool:
+    if isinstance(value, Box) and len(possible := value._classes()) > 1:
+        if len(answers := {issubclass(each, kinds) for each in possible}) > 1:
+            raise _unknown_class(possible)
+        return answers.pop()
     return isinstance(value, kinds) if kind_of(value) is type(value) else issubclass(kind_of(value), kinds)
 
 

@@ -16,7 +16,7 @@ from ...control.conditions import truth
 from ...evaluation import special_method
 from ...merging import widening
 from ...objects.values import Deferred
-from .. import operators
+from .. import operators, untransformed
 from .table import overload
 
 
@@ -52,6 +52,7 @@ def _numeric(original: Any, *args: Any, **kwargs: Any) -> Any:
     is_own = original is abs or (original is round and args and isinstance(args[0], Box))
     value = args and (args[0] if is_own else _number(args[0]))
     if not isinstance(value, Number):
+        untransformed.expose_operands(args)
         return original(*args)
     if original is round and len(args) > 1 and args[1] is not None:
         return Deferred(round, [value, args[1]], value.kind)

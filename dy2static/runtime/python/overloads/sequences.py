@@ -55,6 +55,7 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
 
 @overload(range, coercion=widening.for_index)
 def _range(*bounds: Any) -> Any:
+    untransformed.expose_operands(bounds)
     if not is_traced(bounds):
         return range(*bounds)
     numbers = [
