@@ -17,7 +17,7 @@ from dy2static.ir.lib.positions import fitted, position_in, unraveled
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT64
 
-from .box import Box
+from .box import Box, class_of
 from .number import Number
 from .stand_ins import Opaque
 from .views import Strided, Window
@@ -25,13 +25,20 @@ from .views import Strided, Window
 
 def as_size(x: Any, name: str = "a size") -> Size:
     """An integer argument, which under tracing may be known only at run time."""
-    if isinstance(x, Box) and x.dtype.kind != "f":
+    if type(x) is int:
+        return x
+    if (
+        isinstance(x, (Box, np.ndarray))
+        and x.dtype.kind != "f"
+        and not (issubclass(class_of(x), np.ndarray) and x.ndim)
+    ):
         x = x.item()
     if type(x) is Number and x.kind is not float:
         return with_symbol(ops.cast(x.value, INT64))
     if isinstance(x, (int, np.integer)):
         return int(x)
-    found = f"a {x.dtype} tensor" if isinstance(x, Box) else (x.kind if type(x) is Number else type(x)).__name__
+    kind = x.kind if type(x) is Number else class_of(x)
+    found = f"a {x.dtype} tensor" if issubclass(kind, Box) else kind.__name__
     if isinstance(x, Opaque):
         raise x.refusal()
     raise user_error(TypeError, f"{name} must be an integer, but got {found}")

@@ -139,6 +139,9 @@ def widest(*dtypes: DType) -> DType:
 
 def number_value(x: Any, dtype: DType) -> Value:
     if type(x) is Number:
+        if x.kind is int and dtype.kind in "iu" and dtype != INT64:
+            fits = (x.value >= int(np.iinfo(dtype).min)) & (x.value <= int(np.iinfo(dtype).max))
+            ops.require(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", x.value)
         return ops.cast(x.value, dtype)
     if dtype == INT64 and not -(2**63) <= x < 2**63:
         raise ConversionError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -31,6 +32,10 @@ def _holds_arrays(given: object) -> bool:
 def _as_tensors(given: Any) -> Any:
     if not _holds_arrays(given):
         return given
+    if isinstance(given, dict):
+        changed = copy.copy(given)  # Of the same class.
+        changed.update(map_items(_as_tensors, given))
+        return changed
     return to_tensor(given) if is_array(given) else map_items(_as_tensors, given)
 
 

@@ -38,6 +38,8 @@ class NumPyFront(Arrays, name=NAME):
     def watch(self, value: Any, expression: str, path: str, is_replaceable: bool) -> Any:
         guards = current().guards
         is_scalar = isinstance(value, np.generic) and value.dtype in STORAGE
+        if self.is_mixed and isinstance(value, np.ndarray) and value.dtype not in STORAGE:
+            is_replaceable = False  # Such as one of strings, which must not cost the others their place as inputs.
         if is_replaceable and (isinstance(value, np.ndarray) or (is_scalar and guards.promotes(value, path))):
             self.meet_variable()
             if is_scalar and self.is_traced:

@@ -178,7 +178,7 @@ def positions_of(x: ArrayLike) -> Value:
 
 def listed(given: Any) -> list[Any]:
     """The items of a sequence; anything else is a sequence of one."""
-    if isinstance(given, (list, tuple, range)) or (isinstance(given, (np.ndarray, NDArray)) and given.ndim):
+    if isinstance(given, (list, tuple, range)) or (isinstance(given, (np.ndarray, Box)) and given.ndim):
         return list(given)
     return [given]
 

@@ -80,6 +80,10 @@ def _gathered(data: Any, dtype: DType) -> Value:
     """Nested lists that hold tensors or traced numbers, as one value."""
     if isinstance(data, (list, tuple)):
         return ops.concat([ops.unsqueeze(_gathered(item, dtype), [0]) for item in data], 0)
+    if type(data) is Number:  # As in NumPy, one that does not fit wraps round.
+        return off_tape(ops.cast(data.value, dtype))
+    if isinstance(data, np.ndarray):
+        return read(to_tensor(data, dtype))
     return off_tape(data._as(dtype) if isinstance(data, Box) else fill_value(data, dtype))
 
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.dispatch import Size, Value, apply
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib import arranging
 from dy2static.ir.lib.positions import unraveled
+from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.ops.sizes import known_dim
 from dy2static.ir.types import BOOL
 
 from ..core.box import Box
 from ..core.indexing import as_length, as_size
 from ..core.number import Number, number_dtype, unknown_value_error
-from ..core.tracer import is_tracing
 from ..core.views import Reshape, Transpose
 from ..runtime.control import branches, lists
 from ..runtime.evaluation import prelude
@@ -36,24 +36,51 @@ def _copy(value: Value, source: Tensor) -> Tensor:
     return wrap(ops.identity(value) if value is source._read() else value)
 
 
-def _is_literal(entry: Integer, number: int) -> bool:
-    size = None if type(entry) is Number or (is_tracing() and isinstance(entry, Box)) else as_size(entry)
-    return size == number
+def _entries(given: ShapeLike) -> list[Any]:
+    """Sizes of which one may be -1, with a number for each box."""
+    return [each.item() if isinstance(each, Box) and each.dtype.kind != "f" else each for each in as_list(given)]
+
+
+def _is_minus_one(entry: Integer) -> bool:
+    return type(entry) is not Number and as_size(entry) == -1
+
+
+def _may_be_minus_one(entry: Integer) -> TypeGuard[Number]:
+    """Whether only the running program can tell."""
+    return type(entry) is Number and entry.kind is int and not entry.is_dimension and known_dim(entry.value) is None
+
+
+def _unless_minus_one(entry: Integer, other: Size) -> Size:
+    """The size `entry`, or `other` if it turns out to be -1."""
+    if _may_be_minus_one(entry):
+        entry = Number(ops.where(entry.value.equals(-1), ops.as_index(other), entry.value))
+    return as_length(entry)
 
 
 @flexible(respell=separate_sizes(1))
 def reshape(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """A view of another shape. One size may be -1, for whatever is left; 0 keeps the size of that axis."""
-    value, entries = read(x), as_list(shape)
-    inferred = [axis for axis, entry in enumerate(entries) if _is_literal(entry, -1)]
+    value, entries = read(x), _entries(shape)
+    inferred = [axis for axis, entry in enumerate(entries) if _is_minus_one(entry)]
     if len(inferred) > 1:
         raise user_error(ValueError, "only one size can be -1")
-    sizes: list[Size] = [1 if axis in inferred else as_length(entry) for axis, entry in enumerate(entries)]
+    unsure = [] if inferred else [axis for axis, entry in enumerate(entries) if _may_be_minus_one(entry)]
+    sizes: list[Size] = [
+        1 if axis in inferred else _unless_minus_one(entry, 1) if unsure else as_length(entry)
+        for axis, entry in enumerate(entries)
+    ]
     for axis, size in enumerate(sizes[: value.rank]):
         if known_dim(size) != value.shape[axis] and (isinstance(size, Value) or size == 0):
             sizes[axis] = _kept_if_zero(value, axis, size, beside_inferred=bool(inferred))
     for axis in inferred:
         sizes[axis] = _remaining_size(value, sizes)
+    if unsure:
+        count, others = sum(entries[axis] == -1 for axis in unsure), ops.as_index(ops.size_product(sizes))
+        ops.require((count <= 1).value, ValueError, "only one size can be -1")
+        ops.require((count == 0).value | (others > 0), ValueError, _AMBIGUOUS)
+        rest = ops.as_index(ops.size_product(value.sizes)) // ops.larger(others, 1)
+        for axis in unsure:
+            sizes[axis] = with_symbol(ops.where(entries[axis].value.equals(-1), rest, ops.as_index(sizes[axis])))
     return x._view(Reshape(tuple(sizes)))
 
 
@@ -153,10 +180,11 @@ def flip(x: Tensor, axis: int | Sequence[int], name: str | None = None) -> Tenso
 @flexible(respell=separate_sizes(1), size="shape")
 def expand(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """`x` repeated along its axes of size 1, and new leading ones. A size of -1 keeps that of `x`."""
-    value, entries = read(x), as_list(shape)
+    value, entries = read(x), _entries(shape)
     own = range(-value.rank, 0)
     sizes = [
-        value.size(i) if i in own and _is_literal(e, -1) else as_length(e) for i, e in enumerate(entries, -len(entries))
+        as_length(e) if i not in own else value.size(i) if _is_minus_one(e) else _unless_minus_one(e, value.size(i))
+        for i, e in enumerate(entries, -len(entries))
     ]
     pattern, unknown = ops.split_sizes(sizes)
     return wrap(prim.expand(value, *unknown, shape=pattern))
@@ -215,7 +243,7 @@ def joined_segments(items: Sequence[Any], axis: int, stacked: bool) -> Value:
     if _of_numbers(segment):
         segment = lists.as_segment(items := prelude("map_to_list")(as_joinable, [segment]))
     element = schemas.opened(segment.element)
-    if not isinstance(element, schemas.TensorLeaf):
+    if not isinstance(element, schemas.TensorLeaf) or (element.box_type and element.box_type.kind is not Tensor):
         raise (
             segment.refusal()
             if isinstance(element, schemas.Union)
@@ -258,9 +286,10 @@ def split(x: Tensor, num_or_sections: Any, axis: int = 0, name: str | None = Non
     along = as_axis(axis, value.rank)
     total = value.size(along)
     if isinstance(num_or_sections, (list, tuple)) or (isinstance(num_or_sections, Tensor) and num_or_sections.ndim):
-        given = [None if _is_literal(entry, -1) else as_length(entry) for entry in num_or_sections]
-        rest = total - sum((size for size in given if size is not None), start=0)
-        lengths = [ops.larger(rest, 0) if size is None else size for size in given]
+        entries = _entries(num_or_sections)
+        given = [0 if _is_minus_one(entry) else _unless_minus_one(entry, 0) for entry in entries]
+        rest = ops.larger(total - sum(given, start=0), 0)
+        lengths = [rest if _is_minus_one(entry) else _unless_minus_one(entry, rest) for entry in entries]
     else:
         if int(num_or_sections) < 1:
             raise user_error(ValueError, f"cannot split into {num_or_sections} pieces")

@@ -41,7 +41,7 @@ def observed(function):
         a, t, i = arguments(seed)
         try:
             result = function(a, t, i)
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
             result = type(error)
         tracked = isinstance(result, ds.Tensor) and not result.stop_gradient
         if tracked:
@@ -117,6 +117,7 @@ def layer_drop(a, t, i):
     return t
 
 
+NAMES = np.array(["one", "two"])
 COMPILED = {
     "to_tensor": lambda a, t, i: ds.to_tensor(a) * t,
     "to_tensor keeps float64": lambda a, t, i: ds.to_tensor(a.astype("float64")),
@@ -125,6 +126,7 @@ COMPILED = {
     "to_tensor of scalars": lambda a, t, i: ds.to_tensor([i[0], 2, i.astype("int32")[1]]),
     "to_tensor with tensors": lambda a, t, i: ds.to_tensor([a[0].astype("float64"), t[0]]),
     "to_tensor of int16": lambda a, t, i: ds.to_tensor(i.astype("int16") - 2, "float32"),
+    "to_tensor wraps": lambda a, t, i: ds.to_tensor([int(i[0]) + 255, i[1]], "uint8"),
     "to_tensor of uint64": lambda a, t, i: ds.to_tensor(i.astype("uint64") - np.uint64(1), "float64"),
     "a new leaf": lambda a, t, i: ds.grad((x := ds.to_tensor(a, stop_gradient=False)).sin().sum(), x)[0],
     "the class": lambda a, t, i: ds.Tensor(a.T),
@@ -144,9 +146,15 @@ COMPILED = {
     "assignment of a list": lambda a, t, i: written(t, 0, [a[0, 0], 1, i[0]]),
     "set_value": lambda a, t, i: with_value(t, a),
     "shapes": lambda a, t, i: (ds.zeros(i + 1), ds.ones([i[0], 2]), ds.zeros(i[0], i[1]), t.tile([1, i.max()])),
+    "minus one": lambda a, t, i: (t.reshape(np.where(i[:2] < i[1::-1], -1, 3)), t.reshape([int(i.min()) - 1])),
+    "minus one, to keep": lambda a, t, i: t[:1].expand([i[0] + 1, i.min() - 1]),
+    "minus one, for the rest": lambda a, t, i: tuple(t.split([i[0], i.min() - 1])),
+    "a size without dimensions": lambda a, t, i: ds.eye(np.asarray(i[0])),
+    "a shape in a tensor": lambda a, t, i: np.zeros(ds.to_tensor(i)) + 1,
+    "an array of strings": lambda a, t, i: t * len(NAMES[0]) + a,
     "fill values": lambda a, t, i: (ds.full([2], a[0, 0]), ds.full([2], a[0, 0] > 0), ds.arange(i[0], 4)),
     "bounds": lambda a, t, i: ds.clip(t, a.min(), a.max()) + ds.where(t > 0, a, t),
-    "both results": lambda a, t, i: (np.sort(a)[1:], t * 2, a.sum(), i * 2),
+    "both results": lambda a, t, i: (np.sort(a)[1:], t * 2, a.max(), i * 2),
     "numpy": lambda a, t, i: t * np.median(t.numpy()) if t.sum().numpy() > 0 else t + t.numpy().T,
     "numpy copies": lambda a, t, i: (t.numpy().fill(0), t * 1),
     "kinds": lambda a, t, i: (ds.is_tensor(a), isinstance(a, np.ndarray), isinstance(t.numpy(), np.ndarray)),
@@ -178,7 +186,10 @@ ERRORS = {
     "mixed dtypes": lambda a, t, i: t + i,
     "a dtype that tensors lack": lambda a, t, i: ds.to_tensor(i.astype("uint16")),
     "another dtype": lambda a, t, i: with_value(t, a.astype("float64")),
-    "a bad position": lambda a, t, i: t[i + 1],
+    "a bad position": lambda a, t, i: t[i + 1].sum().item(),
+    "two sizes of minus one": lambda a, t, i: t[0, :1].reshape([i.min() - 1, i.min() - 1]),
+    "a scalar that does not fit": lambda a, t, i: ds.ones([1], "uint8") + (i[0] + 255),
+    "a list of arrays": lambda a, t, i: ds.stack([a[k] for k in range(i[0] + 1)]),
     "in place": added_to_an_array,
 }
 
