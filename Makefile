@@ -39,7 +39,7 @@ $(NEWEST_HOME)/bin/pip:
 # The CuPy executor without a GPU: each kernel is compiled by NVRTC, and run through a shim on a strict double.
 CONFORMANCE := $(wildcard ../shared/conformance)
 ON_THE_DOUBLE := tests/cuda tests/executor/test_compiled_primitives.py tests/executor/test_fusion.py \
-	tests/autograd/test_converted_op_table.py tests/ndarray/test_numpy_elsewhere.py
+	tests/autograd/test_converted_op_table.py tests/ndarray/test_numpy_elsewhere.py tests/runtime/test_arrays_with_tensors.py
 
 test-cuda: export DY2STATIC_TEST_DEVICE := double
 test-cuda: export DY2STATIC_TEST_NVRTC := 1
