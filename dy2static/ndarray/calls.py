@@ -24,7 +24,7 @@ from ..runtime.objects.kinds import is_python_class
 from ..runtime.objects.opacity import is_array_like
 from ..runtime.objects.purity import is_pure, owner_of, package_of
 from ..runtime.objects.values import TracedRange
-from ..runtime.python import accesses, folding, native_calls, opaque_objects
+from ..runtime.python import accesses, native_calls, opaque_objects, untransformed
 from ..runtime.python.calls import converted_function
 from ..runtime.python.native_calls import call_library
 from ..runtime.trace import current
@@ -123,8 +123,7 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     elif library == "cupy":
         arrays().use_library(library)
     try:
-        given, named = folding.with_callbacks((args, kwargs))
-        made = registry.call(registry.public_name(name), function, *given, **named)
+        made = registry.call(registry.public_name(name), function, *args, **kwargs)
     except ConversionError as error:
         if library != "numpy":
             raise
@@ -219,6 +218,7 @@ def adopted(array: Any) -> Any:
 def index_trick(trick: Any, key: Index) -> Any:
     """`np.r_[key]` and its kin."""
     arrays().calls_library = True
+    untransformed.expose_operands(key := opaque_objects.operand(key))
     if not holds_traced(key) or trick is np.s_ or trick is np.index_exp:
         return lifted(trick[key])
     parts = key if isinstance(key, tuple) else (key,)

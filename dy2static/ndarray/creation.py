@@ -16,6 +16,7 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import FLOAT64, INT64
 
 from ..core.indexing import as_length, as_size
+from ..runtime.evaluation import call
 from . import dtypes, memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
 from .dtypes import STORAGE, as_dtype, inexact
@@ -285,7 +286,8 @@ def indices(dimensions: ShapeLike, dtype: DTypeLike = int, sparse: bool = False)
 
 @implements("fromfunction", cheap_to_make=True)
 def fromfunction(function: Callable[..., ArrayLike], shape: ShapeLike, *, dtype: DTypeLike = float) -> ArrayLike:
-    return function(*indices(shape, dtype))
+    values: ArrayLike = call(function)(*indices(shape, dtype))
+    return values
 
 
 # Questions about types, which need no elements.

@@ -39,7 +39,7 @@ from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, Speculation
 from ..core.stand_ins import Opaque
 from .objects.journal import CONTAINERS, Contents, Location, plain_copy
 from .objects.kinds import DICT_VIEWS, FROZEN_DICTS, SINGLETONS, is_constant, is_python_class, same_constant
-from .objects.opacity import is_array_like, is_opaque
+from .objects.opacity import is_array_like, is_opaque, is_shared
 from .objects.policy import History, Policy
 from .objects.reads import Reads, Subject
 from .objects.values import MISSING
@@ -227,7 +227,10 @@ class Guards:
             kind is FunctionType and _is_library_function(value)
         )
         if is_fixed or not (
-            is_python_class(kind) or isinstance(value, (*CONTAINERS, *_STRUCTURED)) or is_array_like(value)
+            is_python_class(kind)
+            or isinstance(value, (*CONTAINERS, *_STRUCTURED))
+            or is_array_like(value)
+            or is_shared(value)
         ):
             self.require(f"{name} {'==' if kind is BuiltinFunctionType else 'is'} {self.constant(value)}")
             owner = value.__self__ if kind in (BuiltinFunctionType, MethodWrapperType) else None

@@ -45,6 +45,25 @@ def test_callbacks_in_containers_and_keywords(jit):
         yield [function(X) for function in functions]
 
 
+@like_eager
+def test_a_callback_keeps_its_attributes_and_its_identity(jit):
+    class Level:
+        terminal, height = True, 0.5
+
+        def __call__(self, t, y):
+            return y[0] - self.height
+
+    def halved(t, y):
+        return y[0] - 0.5
+
+    level, integrate = Level(), scipy.integrate
+    end = jit(lambda x, event: x * integrate.solve_ivp(lambda t, y: -y, (0, 2), [1.0], events=[event]).t[-1])
+    area = jit(lambda x: x * integrate.quad(lambda t, given: t * given.height, 0, 1, args=(level,))[0])
+    yield end(X, halved), end(X, level), area(X)
+    halved.terminal, level.height = True, 0.25
+    yield end(X, halved), end(X, level), area(X)
+
+
 @like_eager_or_refused
 def test_callbacks_by_other_routes(jit):
     settings = types.SimpleNamespace(gain=1.0)
@@ -57,7 +76,7 @@ def test_callbacks_by_other_routes(jit):
     functions = [
         jit(lambda x: x * scipy.sparse.linalg.cg(operator, np.ones(3))[0]),
         jit(lambda x: x * ufunc(2.0)),
-        jit(lambda x: x * ufunc.outer.__self__(2.0)),
+        jit(lambda x: x * ufunc.__call__(2.0)),
     ]
     for settings.gain in (1.0, 2.0):
         yield [function(X) for function in functions]

@@ -141,6 +141,14 @@ def test_a_record_is_a_view(jit):
 
 
 @like_eager
+def test_a_number_that_the_trace_needs(jit):
+    axis = ctypes.c_int()
+    run = jit(lambda x: x.sum(axis.value))
+    for axis.value in (0, 1, 0):
+        yield run(np.outer(X, [1, 2]))
+
+
+@like_eager
 def test_text_in_a_buffer(jit):
     name = ctypes.create_string_buffer(b"up", 8)
     run = jit(lambda x: x if name.value == b"up" else -x)
@@ -348,7 +356,15 @@ def test_array_likes_are_converted_as_numpy_does(kind):
             np.array(given)[0] = 0
             y = x.copy()
             y[:] = given
-            return x * given, y, np.asarray(given, float), np.size(given), np.shape(given), np.stack([given, given])
+            return (
+                x * given,
+                y,
+                np.asarray(given, float),
+                np.size(given),
+                np.shape(given),
+                np.r_[given, given],
+                np.stack([given]),
+            )
 
         for k in (1, 2, 3):
             yield run(X, kind(k, 0, 2))

@@ -6,11 +6,12 @@ compared. If they differ, a `PyLayer` has its backward called in Python instead,
 
 from __future__ import annotations
 
+import dis
 import functools
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -216,7 +217,8 @@ def _locations_in(value: Any, names: set[str]) -> list[Location]:
     if isinstance(value, FunctionType):
         if _is_library(value.__globals__.get("__name__")):
             return []
-        names.update(own := untransformed.names_in(value.__code__))
+        names.update(untransformed.names_in(value.__code__))
+        own = _globals_in(value.__code__)
         cells = map(Variable, value.__closure__ or (), value.__code__.co_freevars)
         return [*cells, *(Entry(value.__globals__, name) for name in own if name in value.__globals__)]
     if isinstance(value, ModuleType):
@@ -227,6 +229,11 @@ def _locations_in(value: Any, names: set[str]) -> list[Location]:
         return []
     attributes = getattr(value, "__dict__", ())
     return [Attribute(value, name) for name in names if hasattr(type(value), name) or name in attributes]
+
+
+def _globals_in(code: CodeType) -> set[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return own.union(*(_globals_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
 def _held_by(value: Any) -> Sequence[Any]:

@@ -23,7 +23,7 @@ from ..control.unpacking import collect
 from ..evaluation import call, noting_birth, require_private, special_method, usable
 from ..merging import widening
 from ..objects.journal import CONTAINERS, Contents
-from ..objects.opacity import is_opaque
+from ..objects.opacity import hidden_base
 from ..objects.purity import (
     CONTAINER_READERS,
     NUMPY_MUTATORS,
@@ -103,7 +103,9 @@ def _call_prepared(callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _prepared_for_numpy(argument: Any) -> Any:
     """To NumPy a generator is one object, so none takes the place of an iterable."""
-    return folding.prepared(argument if inspect.isroutine(argument) else _prepared(argument, only_iterates=False))
+    if not callable(argument) or isinstance(argument, ACCESSORS):
+        argument = _prepared(argument, only_iterates=False)
+    return folding.prepared(argument)
 
 
 def _prepared(argument: Any, only_iterates: bool = True) -> Any:
@@ -112,12 +114,8 @@ def _prepared(argument: Any, only_iterates: bool = True) -> Any:
         raise lists.as_segment(argument).refusal()
     if isinstance(argument, Mapping):
         argument = accesses.mapping(argument)
-    if isinstance(argument, Iterator) or (
-        only_iterates
-        and not isinstance(argument, CONTAINERS)
-        and not is_opaque(argument)
-        and special_method(argument, "__iter__")
-    ):
+    may_drain = only_iterates and not isinstance(argument, CONTAINERS) and hidden_base(argument) is None
+    if isinstance(argument, Iterator) or (may_drain and special_method(argument, "__iter__")):
         return iteration.drain(argument)
     if inspect.isroutine(argument) or isinstance(argument, (functools.partial, *ACCESSORS)):
         return call(argument)

@@ -22,10 +22,11 @@ from dy2static.ir.types import Array, TensorType
 
 from ...core.box import Box, is_scalar_box
 from ...core.number import DTYPE_OF, LIMITS, Number, unknown_value_error
+from ...core.speculation import PROMOTE_NUMBERS
 from ...core.structures import SEQUENCES, flattened
 from ..control import branches, effects, iteration
 from ..evaluation import call, special_method
-from ..objects.journal import Elements, class_member
+from ..objects.journal import Elements, Location, class_member
 from ..objects.kinds import is_constant
 from ..objects.opacity import MEMORY_PROTOCOLS, has_any, hidden_base, home_of, is_array_like, is_opaque, is_shared
 from ..objects.purity import NUMERIC_PACKAGES, untraceable
@@ -95,7 +96,9 @@ def _read(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
     probe = _source(_class_of_result, (function, *example), kwargs)
     kind = _class_of_result(function, *example, **kwargs)
     trace.guards.require(f"{probe} is {trace.guards.constant(kind)}")
-    if (number := _on_host(function, args, kwargs, kind)) is not None:
+    # If the trace needs the number itself, as for an axis, it is tried again with one program for each.
+    is_constant_now = example is args and not _has_begun() and not trace.guards.speculates(PROMOTE_NUMBERS)
+    if not is_constant_now and (number := _on_host(function, args, kwargs, kind)) is not None:
         return number
     if example is not args:
         raise unknown_value_error(f"This read of a `{type(args[0]).__name__}` needs its index")
@@ -138,12 +141,11 @@ def _on_host(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
 def _by_guard(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], is_fixed: bool = False) -> Any:
     trace, expression = current(), _source(function, args, kwargs)
     guards, owner = trace.guards, next(filter(is_opaque, flattened([*args, *kwargs.values()])))
-    written = [each for part in trace.journal.transactions for each in part.before if trace.is_outside(each.owner)]
-    if hidden_base(owner) is None and not all(isinstance(each, Elements) for each in written):
+    if hidden_base(owner) is None and not all(isinstance(each, Elements) for each in _written()):
         raise refusal(owner)  # Its methods may read what has been written.
     if expression in guards.views:
         return guards.views[expression]
-    has_begun = not is_fixed and bool(written or trace.calls_host or trace.is_conditional)
+    has_begun = not is_fixed and _has_begun()
     try:
         answer = function(*args, **kwargs)
     except Exception as error:
@@ -159,6 +161,16 @@ def _by_guard(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[st
     if is_view:
         guards.views[expression], trace.history.takes_views = used, True
     return used
+
+
+def _written() -> list[Location]:
+    trace = current()
+    return [each for part in trace.journal.transactions for each in part.before if trace.is_outside(each.owner)]
+
+
+def _has_begun() -> bool:
+    """Whether anyone could tell that a read was made by the guard, and not here."""
+    return current().calls_host or current().is_conditional or bool(_written())
 
 
 def _is_same_memory(first: Any, second: Any) -> bool:

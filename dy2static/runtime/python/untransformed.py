@@ -34,7 +34,7 @@ from ..trace import Trace, current
 _UNCONVERTED = "in code that is not converted"
 _PROTOCOLS = ("eq", "lt", "hash", "iter", "len", "getitem", "bool", "float", "index", "add", "array", "call")
 # The special methods whose reads `expose` guards.
-GUARDED_METHODS = tuple(f"__{name}__" for name in (*_PROTOCOLS, "repr", "str", "format") if name != "call")
+_GUARDED_METHODS = tuple(f"__{name}__" for name in (*_PROTOCOLS, "repr", "str", "format") if name != "call")
 
 
 def expose(value: Any, names: Collection[str] | None = None) -> None:
@@ -116,7 +116,7 @@ def _is_only_held(trace: Trace, location: Location) -> bool:
     """Whether an attribute has a volatile value, such as a lock, that its owner's special methods never reach."""
     if not isinstance(location, Attribute) or not _is_volatile(trace, location.visible()):
         return False
-    reached = list(GUARDED_METHODS)
+    reached = list(_GUARDED_METHODS)
     for name in reached:
         member = class_member(type(location.owner), name)
         function = inspect.unwrap(member.fget if isinstance(member, property) and member.fget else member)
@@ -125,7 +125,7 @@ def _is_only_held(trace: Trace, location: Location) -> bool:
 
 
 def _read_by_special_methods(trace: Trace, kind: type) -> Iterator[Location]:
-    for name in GUARDED_METHODS:
+    for name in _GUARDED_METHODS:
         method = class_member(kind, name)
         if isinstance(method, FunctionType) and _is_users_function(method):
             trace.member(kind.__mro__, name)
@@ -178,12 +178,12 @@ def names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     home = frame.f_globals.get("__name__", "")
     return not is_library_module(home) or is_converted_module(home)
 
 
-class _Watch:
+class Watch:
     """The profile hook. It looks at the user's frames, and at nothing that our own code calls."""
 
     def __init__(self, trace: Trace, arrays: contextlib.ExitStack) -> None:
@@ -194,14 +194,19 @@ class _Watch:
     def __call__(self, frame: Any, event: str, argument: Any) -> None:
         if self.library_frame is not None:
             self.library_frame = None if event == "return" and frame is self.library_frame else self.library_frame
-        elif not _is_users(frame):
+        elif not is_users(frame):
             self.library_frame = frame if event == "call" else None
         else:
-            try:
+            with self.keeping_error():
                 self._check(frame, event, argument)
-            except ConversionError as error:
-                self.error = error
-                raise
+
+    @contextlib.contextmanager
+    def keeping_error(self) -> Iterator[None]:
+        try:
+            yield
+        except ConversionError as error:
+            self.error = error
+            raise
 
     def _check(self, frame: FrameType, event: str, argument: Any) -> None:
         names = names_in(frame.f_code)
@@ -245,7 +250,7 @@ class profiled:
 def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     expose(function, names_in(function.__code__))
     with contextlib.ExitStack() as arrays:
-        watch = _Watch(current(), arrays)
+        watch = Watch(current(), arrays)
         try:
             with profiled(watch):
                 result = function(*args, **kwargs)
