@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
@@ -12,7 +14,7 @@ from dy2static.ir.lib import arranging
 from dy2static.ir.lib.positions import unraveled
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.ops.sizes import known_dim
-from dy2static.ir.types import BOOL
+from dy2static.ir.types import BOOL, INT64
 
 from ..core.box import Box
 from ..core.indexing import as_length, as_size
@@ -75,13 +77,21 @@ def reshape(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     for axis in inferred:
         sizes[axis] = _remaining_size(value, sizes)
     if unsure:
-        count, others = sum(entries[axis] == -1 for axis in unsure), ops.as_index(ops.size_product(sizes))
-        ops.require((count <= 1).value, ValueError, "only one size can be -1")
-        ops.require((count == 0).value | (others > 0), ValueError, _AMBIGUOUS)
-        rest = ops.as_index(ops.size_product(value.sizes)) // ops.larger(others, 1)
-        for axis in unsure:
-            sizes[axis] = with_symbol(ops.where(entries[axis].value.equals(-1), rest, ops.as_index(sizes[axis])))
+        sizes = _inferred_when_run(value, sizes, {axis: entries[axis].value.equals(-1) for axis in unsure})
     return x._view(Reshape(tuple(sizes)))
+
+
+def _inferred_when_run(value: Value, sizes: Sequence[Size], flags: dict[int, Value]) -> list[Size]:
+    """`sizes`, with whatever is left on the axis whose flag is set, if any is."""
+    count = functools.reduce(operator.add, (ops.cast(flag, INT64) for flag in flags.values()))
+    others = ops.as_index(ops.size_product(sizes))
+    ops.require(count <= 1, ValueError, "only one size can be -1")
+    ops.require(count.equals(0) | (others > 0), ValueError, _AMBIGUOUS)
+    rest = ops.as_index(ops.size_product(value.sizes)) // ops.larger(others, 1)
+    return [
+        with_symbol(ops.where(flags[axis], rest, ops.as_index(size))) if axis in flags else size
+        for axis, size in enumerate(sizes)
+    ]
 
 
 def _kept_if_zero(value: Value, axis: int, size: Size, beside_inferred: bool) -> Size:
