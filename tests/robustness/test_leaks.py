@@ -146,7 +146,7 @@ def refused_closure():
     layer = Plain()
 
     def function(x):
-        return layer(x) * x.numpy().tolist()[0]
+        return layer(x) * np.asarray(x).tolist()[0]
 
     return layer, function
 

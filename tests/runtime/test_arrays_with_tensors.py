@@ -216,6 +216,7 @@ NEEDS_THE_ELEMENTS = {
     "a window": lambda a, t, i: F.max_pool1d(t[None], i[0] + 1),
     "a scale": lambda a, t, i: F.interpolate(t[None, None], scale_factor=i[0] + np.float64(1.5)),
     "a function that is not compiled": lambda a, t, i: t * np.fft.fft(a).real.astype("float32"),
+    "membership": lambda a, t, i: (t[0, 0] in a, ds.to_tensor(a)[1, 2] in a),
     "a question about its class": lambda a, t, i: t * doubled_if_an_array(a),
 }
 

@@ -177,6 +177,8 @@ def _contains(container: Any, item: Any) -> Any:
         return truth(method(item))
     if isinstance(container, Box) and hasattr(container, "__contains__"):
         return container.__contains__(item)
+    if isinstance(container, np.ndarray) and container.ndim > 1 and is_traced(item):  # NumPy does not go by rows.
+        return truth(binary(container, "==", item).any())
     item = item.item() if is_scalar_box(item) else item
     searched = container if isinstance(container, (list, tuple)) else ()
     is_lookup = isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number)
