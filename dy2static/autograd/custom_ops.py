@@ -132,6 +132,6 @@ class CustomOp:
 def custom_op(rule: Callable[..., Tensor]) -> CustomOp:
     """Make one op of a function that returns one tensor. Keyword-only parameters are its attributes.
 
-    The function is not converted: it cannot branch on tensors, and all else that it reads is a constant.
+    The function is not converted, so it cannot branch on tensors. A program is traced again if what it reads changes.
     """
     return CustomOp(rule)
