@@ -73,6 +73,10 @@ class Box:
     def item(self) -> Any:
         raise NotImplementedError
 
+    def _item_for(self, dtype: DType) -> Any:
+        """`item`, for `bool`, `int` or `float` to make a number of this dtype from."""
+        return self.item()
+
     def __getitem__(self, index: Any) -> Any:
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array, DType
 
 from ..core.box import Box, BoxType
-from ..core.number import as_number, python_size, unknown_value_error
+from ..core.number import LIMITS, as_number, python_size, unknown_value_error
 from ..core.views import Step
 from ..runtime.trace import current
 from . import dtypes, memory
@@ -126,7 +126,20 @@ class NDArray(Box):
         ops.require(ops.same_size(count, 1), ValueError, "only an array of one element is a number, not of {}", count)
         if (known := arrays().known(value)) is not None:
             return known.astype(self._dtype).item()
-        return as_number(dtypes.ordered(ops.reshape(value, []), self._dtype))
+        value = ops.reshape(value, [])
+        if self._dtype == dtypes.UINT64:
+            ops.require(value >= 0, OverflowError, LIMITS.integer)
+        return as_number(value)
+
+    def _item_for(self, dtype: DType) -> Any:
+        if dtype.kind != "b":
+            count = ops.size_product(self._sizes)
+            ops.require(
+                ops.same_size(count, 1), TypeError, "only an array of one element is a number, not of {}", count
+            )
+        return (
+            NDArray._of(self._as(dtype), dtype) if self._dtype == dtypes.UINT64 and dtype.kind != "i" else self
+        ).item()
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
         array = np.array(self._array("NumPy"), dtype)

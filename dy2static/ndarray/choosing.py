@@ -75,6 +75,10 @@ def clip(
     if x.dtype.kind in "iu":  # A Python integer beyond the dtype's range is no bound.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+        if type(low) is Number and low.kind is int:
+            low = Number(ops.as_index(ops.larger(low.value, np.iinfo(x.dtype).min)))
+        if type(high) is Number and high.kind is int and x.dtype.itemsize < 8:
+            high = Number(ops.as_index(ops.smaller(high.value, np.iinfo(x.dtype).max)))
     x = astype(x, result_type(x, *(operand(each) for each in (low, high) if each is not None)))
     x = x if low is None else maximum.apply(x, low)
     return x if high is None else minimum.apply(x, high)

@@ -16,6 +16,7 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import FLOAT64, INT64
 
 from ..core.indexing import as_length, as_size
+from ..core.number import python_size
 from ..runtime.evaluation import call
 from . import dtypes, memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
@@ -58,7 +59,7 @@ def _filled(
         value = ops.full(sizes, STORAGE[dtype].type(fill).item(), STORAGE[dtype])
     else:
         fill = operand(fill)
-        value = fitted(value_of(fill, dtype) if type(fill) is int else array_of(fill)._as(dtype), sizes)
+        value = fitted(value_of(fill, dtype) if weak_kind(fill) is int else array_of(fill)._as(dtype), sizes)
     box = NDArray._of(value, dtype)
     box._strides = _strides(value.shape, order, source)
     return box
@@ -200,8 +201,11 @@ def arange(
         count = end - first if isinstance(stride, int) and stride == 1 else -((first - end) // stride)
         value = ops.arange(with_symbol(ops.larger(count, 0))) * stride + first
     else:
+        ops.require((bounds[2] != 0)._read(), ZeroDivisionError, "division by zero")
         steps = UFUNCS["ceil"].apply(UFUNCS["divide"].apply(UFUNCS["subtract"].apply(stop, start), step))
-        count = as_size(Scalar._of(ops.detach(steps._as(FLOAT64))).item().__trunc__())
+        length = ops.detach(steps._as(FLOAT64))
+        ops.require(ops.absolute(length) < 2.0**63, ValueError, "Maximum allowed size exceeded")
+        count = as_size(Scalar._of(length).item().__trunc__())
         origin, following = (
             array_of(each)._as(as_dtype(dtype or own)) for each in (start, UFUNCS["add"].apply(start, step))
         )
@@ -269,7 +273,8 @@ def identity(n: Integer, dtype: DTypeLike = None) -> NDArray:
 
 @implements("tri")
 def tri(N: Integer, M: Integer | None = None, k: Integer = 0, dtype: DTypeLike = float) -> NDArray:
-    return astype(made(_diagonal_numbers(N, M) <= as_size(k)), dtype)
+    sizes = [python_size(with_symbol(ops.larger(as_size(each), 0))) for each in (N, N if M is None else M)]
+    return astype(made(_diagonal_numbers(*sizes) <= as_size(k)), dtype)
 
 
 @implements("indices")

@@ -52,11 +52,8 @@ def converted(value: Value, source: DType, target: DType) -> Value:
 
 
 def ordered(value: Value, dtype: DType) -> Value:
-    """`value`, for an op that takes it to be signed."""
-    if dtype == UINT64:
-        message = "a program cannot do this with a uint64 of 2**63 or more"
-        ops.require(ops.reduce_min.over(value) >= 0, OverflowError, message)
-    return value
+    """`value`, or for a uint64 the int64 that has the same place in the order. It is its own inverse."""
+    return value + -(2**63) if dtype == UINT64 else value
 
 
 def sum_dtype(dtype: DType) -> DType:

@@ -25,7 +25,8 @@ _EUCLID_STEPS = 92  # What two consecutive Fibonacci numbers below 2**63 take.
 
 def _power(x: Value, y: Value) -> Value:
     if x.dtype.kind == "i":
-        ops.require(ops.reduce_min.over(y) >= 0, ValueError, "Integers to negative integer powers are not allowed.")
+        is_allowed = (ops.reduce_min.over(y) >= 0) | ops.same_size(ops.size_product(x.sizes), 0)
+        ops.require(is_allowed, ValueError, "Integers to negative integer powers are not allowed.")
     return x**y
 
 
@@ -91,7 +92,7 @@ def _compared(comparison: Formula) -> Formula:
     return lambda x, y: comparison(x, ops.cast(y, x.dtype))
 
 
-_MODULAR: dict[str, Formula] = {
+_FORMULAS: dict[str, Formula] = {
     "add": lambda x, y: x | y if x.dtype == BOOL else x + y,
     "subtract": ops.subtract,
     "multiply": lambda x, y: x & y if x.dtype == BOOL else x * y,
@@ -112,8 +113,6 @@ _MODULAR: dict[str, Formula] = {
     "isnan": is_nan,
     "isinf": is_infinite,
     "isfinite": is_finite,
-}
-_OTHERS: dict[str, Formula] = {
     "divide": ops.divide,
     "floor_divide": ops.floor_divide,
     "remainder": ops.remainder,
@@ -173,10 +172,10 @@ _OTHERS: dict[str, Formula] = {
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / np.pi)),
 }
 
-for _name, _formula in (_MODULAR | _OTHERS).items():
-    Ufunc(_name, _formula, modular=_name in _MODULAR)
-Ufunc("left_shift", _left_shift, modular=True, sized=True)
-Ufunc("right_shift", _right_shift, modular=True, sized=True)
+for _name, _formula in _FORMULAS.items():
+    Ufunc(_name, _formula)
+Ufunc("left_shift", _left_shift, sized=True)
+Ufunc("right_shift", _right_shift, sized=True)
 
 add, multiply, maximum, minimum = (UFUNCS[name] for name in ("add", "multiply", "maximum", "minimum"))
 logical_and, logical_or = UFUNCS["logical_and"], UFUNCS["logical_or"]

@@ -28,6 +28,7 @@ from .operands import (
     operand,
     positions_of,
     result_type,
+    saturated_item,
     shape_of,
     unsupported,
     value_of,
@@ -49,9 +50,15 @@ def _within(positions: Value, size: Size, mode: str) -> Value:
 
 
 def _cycled(values: Value, count: Size) -> Value:
-    """`count` of the values, starting again where they run out."""
-    ops.require(values.size(0) >= ops.smaller(count, 1), ValueError, "there are no values to store")
-    return ops.take(values, ops.arange(count) % values.size(0), axis=0)
+    """`count` of the values, starting again where they run out; or zeros, if there are none."""
+    padded = ops.concat([values, ops.full([1], 0, values.dtype)], 0)
+    return ops.take(padded, ops.arange(count) % ops.larger(values.size(0), 1), axis=0)
+
+
+def _refilled(old: Value, values: Value) -> Value:
+    """The vector `old`, with the values over and over in its place, if there are any."""
+    new, has_any = _cycled(values, old.size(0)), values.size(0) > 0
+    return ops.where(has_any, new, old) if isinstance(has_any, Value) else new if has_any else old
 
 
 @implements("take")
@@ -65,8 +72,10 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None, *, mode: str
 def put(a: NDArray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     target = destination(a)
     value = flat(target._read())
-    positions = _within(flat(positions_of(ind)), value.size(0), mode)
-    new = _cycled(flat(assigned(v, target.dtype)), positions.size(0))
+    positions, values = flat(positions_of(ind)), flat(assigned(v, target.dtype))
+    count = with_symbol(positions.size(0) * ops.smaller(values.size(0), 1))  # Without values, nothing is put.
+    positions = _within(ops.narrow(positions, 0, 0, count), value.size(0), mode)
+    new = _cycled(values, positions.size(0))
     target._write(ops.reshape(ops.put(value, positions, new, axis=0, accumulate=False), target._sizes))
 
 
@@ -140,7 +149,7 @@ def copyto(dst: NDArray, src: ArrayLike, casting: Casting = "same_kind", where: 
 @implements("putmask")
 def putmask(a: NDArray, /, mask: ArrayLike, values: ArrayLike) -> None:
     target = destination(a)
-    new = ops.reshape(_cycled(flat(assigned(values, target.dtype)), ops.size_product(target._sizes)), target._sizes)
+    new = ops.reshape(_refilled(flat(target._read()), flat(assigned(values, target.dtype))), target._sizes)
     target._write(ops.select(ops.reshape(array_of(mask)._as(BOOL), target._sizes), new, target._read()))
 
 
@@ -149,8 +158,8 @@ def fill_diagonal(a: NDArray, val: ArrayLike) -> None:
     target, diagonal = destination(a), views.Diagonal.at(0)
     if target.ndim != 2:
         raise unsupported("`fill_diagonal` of an array that is not a matrix")
-    count = diagonal.read(target._read()).size(0)
-    target._write(diagonal.write(target._read(), _cycled(flat(assigned(val, target.dtype)), count)))
+    new = _refilled(diagonal.read(target._read()), flat(assigned(val, target.dtype)))
+    target._write(diagonal.write(target._read(), new))
 
 
 @implements("diag_indices")
@@ -220,7 +229,7 @@ def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int 
     if isinstance(obj, slice) or array_of(obj).ndim or array_of(values).ndim > min(x.ndim, 1) or x.ndim > 2:
         raise unsupported("`insert` of anything but a number or a vector, at one position,")
     along = axis_of(axis or 0, x.ndim)
-    position, size = positions_of(obj), x._sizes[along]
+    position, size = positions_of(saturated_item(array_of(obj))), x._sizes[along]
     ops.require((position >= -size) & (position <= size), IndexError, "the position to insert at is out of bounds")
     new = flat(assigned(values, x.dtype))
     if x.ndim == 2:

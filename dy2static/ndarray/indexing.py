@@ -18,7 +18,7 @@ from ..core.indexing import Selection, as_size, slice_bounds
 from ..core.number import Number
 from . import views
 from .box import NDArray, Scalar, made, result, with_unknown_strides
-from .operands import array_of, assigned, ordered_value, weak_kind
+from .operands import array_of, assigned, saturated_item, signed_item, weak_kind
 from .state import arrays
 from .typing import ArrayLike, Index, IndexEntry
 from .views import Lens
@@ -30,7 +30,10 @@ def _entry(given: Any) -> Any:
         return given
     if isinstance(given, slice):
         return slice(
-            *(each.item() if isinstance(each, NDArray) else each for each in (given.start, given.stop, given.step))
+            *(
+                saturated_item(each) if isinstance(each, NDArray) else each
+                for each in (given.start, given.stop, given.step)
+            )
         )
     if isinstance(given, (int, np.integer)) and not isinstance(given, bool):
         return int(given)
@@ -40,7 +43,7 @@ def _entry(given: Any) -> Any:
         raise user_error(IndexError, "only integers, slices, `...`, None, and integer or bool arrays are valid indices")
     if array.dtype == BOOL:
         return array
-    return array.item() if isinstance(array, Scalar) else NDArray._of(ops.cast(ordered_value(array), INT64))
+    return signed_item(array) if isinstance(array, Scalar) else NDArray._of(ops.cast(array._read(), INT64))
 
 
 def prepared(x: NDArray, index: Index) -> tuple[NDArray, list[IndexEntry]]:

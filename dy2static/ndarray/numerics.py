@@ -16,6 +16,8 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.prim.elementary import is_finite
 from dy2static.ir.types import BOOL, FLOAT64
 
+from ..core.indexing import as_length
+from ..core.number import python_size
 from . import reductions, shapes
 from .box import NDArray, made, result
 from .choosing import clip, where
@@ -136,7 +138,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> NDArray:
 @implements("vander")
 def vander(x: ArrayLike, N: Integer | None = None, increasing: bool = False) -> NDArray:
     column = array_of(x)[:, None]
-    powers = arange(column.shape[0] if N is None else N)
+    powers = arange(column.shape[0] if N is None else python_size(as_length(N)))
     return column ** (powers if increasing else powers[::-1])
 
 

@@ -13,6 +13,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.lib.arranging import flat
+from dy2static.ir.lib.elementwise import trunc
 from dy2static.ir.types import INT64, Array, DType
 
 from ..core.box import Box
@@ -139,12 +140,15 @@ def value_of(x: Operand, dtype: DType) -> Value:
     if type(x) is not Number:
         with np.errstate(over="ignore"):
             return constant(np.asarray(x, dtype))._read()
-    if dtype.kind in "iu" and x.kind is not bool:
-        x = x.__trunc__()
-        if dtype != INT64:
-            lowest, highest = np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)
-            fits = (x.value >= lowest) & (x.value <= highest)
-            ops.require(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", x.value)
+    if dtype.kind in "iu" and x.kind is float:
+        ops.require(x.value.equals(x.value), ValueError, "cannot convert float NaN to integer")
+        whole, limits = trunc(x.value), np.iinfo(dtype)
+        fits = (whole >= float(limits.min)) & (whole < float(limits.max + 1))
+        ops.require(fits, OverflowError, f"Python float out of bounds for {dtype}")
+        return dtypes.converted(x.value, x.value.dtype, dtype)
+    if dtype.kind in "iu" and x.kind is int and dtype != INT64:
+        fits = (x.value >= np.iinfo(dtype).min) & (x.value <= min(np.iinfo(dtype).max, 2**63 - 1))
+        ops.require(fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", x.value)
     return ops.cast(x.value, STORAGE[dtype])
 
 
@@ -154,8 +158,15 @@ def assigned(x: ArrayLike, dtype: DType) -> Value:
         return (from_items(x, dtype) if holds_traced(x) else constant(np.array(x, dtype)))._read()
     x = operand(x)
     if isinstance(x, Scalar) and dtype.kind == "i" and not np.can_cast(x.dtype, dtype):
-        x = x.item()
+        x = signed_item(x)
     return value_of(x, dtype)
+
+
+def signed_item(x: NDArray) -> Any:
+    """`item`, where NumPy itself needs an integer to fit in an int64."""
+    if x.dtype == UINT64:
+        ops.require(x._read() >= 0, OverflowError, "Python int too large to convert to C long")
+    return x.item()
 
 
 def promoted(*given: ArrayLike) -> tuple[list[Value], DType]:
@@ -165,7 +176,13 @@ def promoted(*given: ArrayLike) -> tuple[list[Value], DType]:
 
 
 def ordered_value(x: NDArray) -> Value:
+    """For an op that only compares the elements."""
     return dtypes.ordered(x._read(), x.dtype)
+
+
+def saturated_item(x: NDArray) -> Any:
+    """`item`, for a position: any beyond the largest int64 is as far out as that."""
+    return (Scalar._of(ops.where(x._read() < 0, 2**63 - 1, x._read())) if x.dtype == UINT64 else x).item()
 
 
 def positions_of(x: ArrayLike) -> Value:
@@ -173,7 +190,7 @@ def positions_of(x: ArrayLike) -> Value:
     array = constant(np.zeros(0, INT64)) if isinstance(x, (list, tuple)) and not x else array_of(x)
     if array.dtype.kind == "f":
         raise user_error(TypeError, f"positions must be integers, but got {array.dtype}")
-    return ops.cast(ordered_value(array), INT64)
+    return ops.cast(array._read(), INT64)
 
 
 def listed(given: Any) -> list[Any]:

@@ -151,7 +151,8 @@ def average(
                 )
             given = views.rearranged(given, [axes.index(each) if each in axes else None for each in range(x.ndim)])
         for each in axes_of(axis, x.ndim):
-            ops.require(ops.same_size(x._sizes[each], given._sizes[each]), ValueError, "`weights` must fit `a`")
+            error = TypeError if axis is None else ValueError
+            ops.require(ops.same_size(x._sizes[each], given._sizes[each]), error, "`weights` must fit `a`")
         dtype = result_type(x, given) if x.dtype.kind == "f" else np.result_type(x.dtype, given.dtype, "f8")
         scale = sum_(given, axis, dtype, keepdims=keepdims)
         ops.require(all_(scale != 0)._read(), ZeroDivisionError, "Weights sum to zero, can't be normalized")

@@ -11,6 +11,7 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import common_sizes, flat, moving_order, swapping_order
 from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.types import INT64
 
 from ..core.indexing import as_size
 from ..core.number import Number, python_size
@@ -34,12 +35,24 @@ def along(x: NDArray, axis: int, index: Index) -> NDArray:
 def _target_sizes(x: NDArray, shape: ShapeLike) -> list[Size]:
     given = listed(shape)
     sizes, total = [as_size(size) for size in given], ops.size_product(x._sizes)
-    for size, original in zip(sizes, given, strict=True):
-        if isinstance(size, Value) and not (type(original) is Number and original.is_dimension):
-            ops.require(size >= 0, ValueError, "a size that the program computes cannot be negative, but got {}", size)
     free = [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size < 0]
     if len(free) > 1:
         raise user_error(ValueError, "can only specify one unknown dimension")
+    # Where a size that the program computes is negative, that is the one to infer.
+    negative = {
+        axis: size < 0
+        for axis, (size, original) in enumerate(zip(sizes, given, strict=True))
+        if isinstance(size, Value) and not (type(original) is Number and original.is_dimension)
+    }
+    if negative:
+        count = sum((ops.cast(each, INT64) for each in negative.values()), ops.as_index(len(free)))
+        ops.require(count <= 1, ValueError, "can only specify one unknown dimension")
+    if negative and not free:
+        own = [ops.as_index(size) for size in sizes]
+        others = ops.size_product([ops.where(size < 0, 1, size) for size in own])
+        ops.require(count.equals(0) | (others > 0), ValueError, "cannot infer a size beside one of 0")
+        for axis, is_negative in negative.items():
+            sizes[axis] = with_symbol(ops.where(is_negative, ops.as_index(total // ops.larger(others, 1)), own[axis]))
     if free:
         rest = ops.size_product(sizes[: free[0]] + sizes[free[0] + 1 :])
         ops.require(rest > 0, ValueError, "cannot infer a size beside one of 0")

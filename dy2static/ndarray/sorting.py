@@ -38,7 +38,7 @@ def argsort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, sta
 def sort(a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> NDArray:
     x = array_of(a)
     value, along = flat_or_along(ordered_value(x), axis)
-    return made(prim.sort(value, axis=along), x.dtype, [x], keeps_order=True)
+    return made(dtypes.ordered(prim.sort(value, axis=along), x.dtype), x.dtype, [x], keeps_order=True)
 
 
 @implements("lexsort")
@@ -48,6 +48,7 @@ def lexsort(keys: ArrayLike) -> NDArray:
         raise unsupported("`lexsort` of keys that are not vectors")
     order = argsort(first)
     for key in others:
+        ops.require(ops.same_size(key._sizes[0], first._sizes[0]), ValueError, "all keys need to be the same shape")
         order = order[argsort(key[order])]
     return order
 
@@ -65,7 +66,7 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
 @implements("digitize")
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> NDArray:
     edges, side = array_of(bins), "left" if right else "right"
-    rises, falls = (reductions.all_(each)._read() for each in (edges[1:] >= edges[:-1], edges[1:] <= edges[:-1]))
+    rises, falls = (~reductions.any_(each)._read() for each in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
     ops.require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
     found = searchsorted(where(made(rises), edges, edges[::-1]), x, side)._read()
     return result(ops.where(rises, found, edges._sizes[0] - found))
@@ -160,11 +161,16 @@ def percentile(a: ArrayLike, q: Any, axis: Axes = None, *, method: str = "linear
     return quantile(a, (q if weak_kind(q) else array_of(q)) / 100, axis, method=method, keepdims=keepdims)
 
 
+def _extremes(x: NDArray) -> tuple[NDArray, NDArray]:
+    """Of a vector; or 0 and 1, if it is empty."""
+    if not (isinstance(x._dims[0], int) and x._dims[0]):
+        x = concatenate([x, astype(np.arange(2), x.dtype)[: (x.size == 0) * 2]])
+    return reductions.min_(x), reductions.max_(x)
+
+
 def _even_edges(x: NDArray, count: Any, limits: Any) -> NDArray:
     ops.require(as_length(count) > 0, ValueError, "`bins` must be positive, when an integer")
-    if limits is None:
-        ops.require(ops.size_product(x._sizes) > 0, ValueError, "an empty array needs a `range`")
-    low, high = (reductions.min_(x), reductions.max_(x)) if limits is None else limits
+    low, high = _extremes(x) if limits is None else limits
     is_sound = UFUNCS["isfinite"].apply(low) & UFUNCS["isfinite"].apply(high) & UFUNCS["less_equal"].apply(low, high)
     ops.require(is_sound._read(), ValueError, "the range of a histogram must be finite, and ascend")
     half = (low == high) * 0.5
@@ -195,7 +201,7 @@ def histogram(
         raise unsupported(f"`bins={bins!r}`")
     x = shapes.flatten(array_of(a))
     edges = array_of(bins) if array_of(bins).ndim else _even_edges(x, bins, range)
-    ops.require(reductions.all_(edges[1:] >= edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
+    ops.require(~reductions.any_(edges[1:] < edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
     count = edges._sizes[0] - 1
     # The first and the last tally are of what lies outside.
     places = searchsorted(edges, x, "right") if array_of(bins).ndim else _bins_among_even(edges, x)

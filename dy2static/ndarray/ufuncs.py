@@ -38,11 +38,12 @@ ABSENT: Any = vars(np)["_NoValue"]
 class Ufunc:
     """`formula` takes and gives values. The real ufunc of the same name is asked for their dtypes.
 
-    A `modular` one is right on the bits of a uint64. With `sized`, the formula is also told the operands' dtype.
+    A uint64 comes as its bits, unless `unsigned.py` has a formula.
+    With `sized`, the formula is also told the operands' dtype.
     """
 
-    def __init__(self, name: str, formula: Callable[..., Any], modular: bool = False, sized: bool = False) -> None:
-        self.name, self.formula, self.modular, self.sized = name, formula, modular, sized
+    def __init__(self, name: str, formula: Callable[..., Any], sized: bool = False) -> None:
+        self.name, self.formula, self.sized = name, formula, sized
         UFUNCS[name] = FUNCTIONS[name] = self
 
     @property
@@ -68,8 +69,6 @@ class Ufunc:
             return [unsigned.compared(self.formula, ops.broadcast_together(*values), found)]
         if found[0] == UINT64 and self.name in unsigned.FORMULAS:
             return list(as_tuple(unsigned.FORMULAS[self.name](*ops.broadcast_together(*values))))
-        if not self.modular or len(set(found[: len(values)])) > 1:
-            values = [dtypes.ordered(value, dtype) for value, dtype in zip(values, found, strict=False)]
         values = ops.broadcast_together(*[ops.cast(each, compute_dtype(each.dtype)) for each in values])
         results = as_tuple(self.formula(*values, found[0]) if self.sized else self.formula(*values))
         return [dtypes.wrapped(value, dtype) for value, dtype in zip(results, found[len(values) :], strict=True)]
@@ -157,7 +156,7 @@ class Ufunc:
             value = ops.select(ops.broadcast_to(mask_of(where), value.sizes), value, skipped)
         if self.name in _REDUCTIONS:
             reduction = ops.reduce_max if dtype == BOOL and self.name == "add" else _REDUCTIONS[self.name]
-            if dtype == UINT64 and not self.modular:
+            if dtype == UINT64 and self.name in ("maximum", "minimum"):
                 total = unsigned.flipped(reduction.over(unsigned.flipped(value), axes))
             else:
                 total = dtypes.wrapped(reduction.over(value, axes), dtype)
@@ -177,8 +176,9 @@ class Ufunc:
         if self.name == "add" and dtype != BOOL:
             return dtypes.wrapped(ops.cumsum(value, axis=axis), dtype)
         if self.name in ("maximum", "minimum", "multiply") and arrays().library == "cupy":  # A step is a launch there.
-            earlier = ops.arange(value.size(axis))
-            return dtypes.wrapped(prim.scan(dtypes.ordered(value, dtype), earlier, combine=self.name, axis=axis), dtype)
+            earlier, order = ops.arange(value.size(axis)), INT64 if self.name == "multiply" else dtype
+            running = prim.scan(dtypes.ordered(value, order), earlier, combine=self.name, axis=axis)
+            return dtypes.wrapped(dtypes.ordered(running, order), dtype)
 
         def step(i: Value, state: Sequence[Value]) -> list[Value]:
             following = self._combined(state[1], ops.squeeze(ops.narrow(value, axis, i + 1, 1), [axis]), dtype)

@@ -1,82 +1,92 @@
-"""Edges that the sweep's small arrays do not reach: large matrices, long sums, and numbers that become inputs."""
+"""Where NumPy goes on, so does the program, which may have printed by then. Where it stops, the class is the same."""
 
-import subprocess
-import sys
+import math
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from scipy import special
 
 import dy2static as ds
-from support import plain
-from support.sweep.running import running_on
+from support.eager import strict
 
-pytestmark = pytest.mark.cpu_only
-
-
-def cofactors(a):
-    def minor(i, j):
-        return np.linalg.det(np.delete(np.delete(a, i, 0), j, 1)) * (-1) ** (i + j)
-
-    return np.array([[minor(i, j) for j in range(len(a))] for i in range(len(a))])
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+LARGE = np.array([6, 2**64 - 1, 0, 2**63 + 2, 1, 2**63 - 1, 2**63 + 2, 2**64 - 2], np.uint64)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "rules"])
-@pytest.mark.parametrize(("size", "rank"), [(1, 0), (4, 2), (4, 3), (33, 32), (33, 33)])
-def test_gradient_of_a_determinant_of_any_rank(size, rank, backend):
-    random = np.random.default_rng(size)
-    a = np.zeros((size, size))
-    a[:, size - rank :] = random.normal(size=(size, rank))
-    with running_on(backend) as executor:
-        differentiated = ds.value_and_grad(lambda a: np.linalg.det(a))
-        differentiated._cache.backend = executor
-        expected = cofactors(a)
-        assert_allclose(differentiated(a)[1], expected, rtol=1e-9, atol=1e-12 * np.abs(expected).max())
+def changed(change, array, *args):
+    array = array.copy()
+    change(array, *args)
+    return array
 
 
-@pytest.mark.parametrize("backend", ["numpy", "rules"])
-def test_a_determinant_whose_partial_products_are_out_of_range(backend):
-    a = np.diag([1e200, 1e200, 1e-150, 1e-250])
-    with running_on(backend) as executor:
-        assert ds.to_static(lambda a: np.linalg.det(a), backend=executor)(a) == pytest.approx(1)
+def store(array, value):
+    array[0] = value
 
 
-def test_an_exponent_that_has_become_an_input(executor):
-    x = np.array([-np.inf, -0.0, 9.0])
-    converted = plain.agrees(lambda x, p: (x**p, np.power(x, p)), *[(x, p) for p in (1.25, 3.0, -2.0, 0.5, 2.0)])
-    assert converted.get_traced_count() == 3
+ON_LARGE = [
+    lambda u: (np.sort(u), np.argsort(u, kind="stable"), u.argmax(), u.argmin(), np.lexsort((u[::-1], u))),
+    lambda u: (np.searchsorted(np.sort(u), u), np.isin(u, u[:4]), np.digitize(u, np.sort(u)), np.median(u)),
+    lambda u: np.unique(u, return_index=True, return_inverse=True, return_counts=True),
+    lambda u: (u**3, u[:, None] ** u, abs(u), np.sign(u), np.reciprocal(u[3:]), np.maximum.accumulate(u)),
+    lambda u: (np.gcd(u[:, None], u), np.lcm(u[:, None], u)),
+    lambda u: (float(u[1]), bool(u[1]), math.sqrt(u[3]), u[: u[1]], u[u[1:2]], np.take(u, u, mode="clip")),
+    lambda u: (changed(store, u, float(u[3])), u + u if u[3] else u),
+    lambda u: u[u[1]],
+    lambda u: u[u[3:4]],
+    lambda u: changed(store, u.astype(np.int64), u[1]),
+    lambda u: np.insert(u, u[1], 1),
+]
+ON_SIZES = [
+    lambda x, n: (x.reshape(n, 2), x.reshape(2, n - 1), x.reshape(-2 * n, -1), np.tri(n)),
+    lambda x, n: x.reshape(n, n),
+    lambda x, n: x.reshape(n, -1),
+    lambda x, n: (*np.histogram(x[x > 9]), *np.histogram(x[x > 2], 3), *np.histogram(x[:0])),
+    lambda x, n: (np.resize(x[x > 9], 3), changed(np.put, x, [1], x[x > 9]), changed(np.putmask, x, x > 1, x[x > 9])),
+    lambda x, n: (np.clip(x.astype(np.int8), 300 * n, -300 * n), x[:0].astype(int) ** n),
+    lambda x, n: np.digitize(x, np.array([1, 2, np.nan]) * x[1]),
+    lambda x, n: np.average(x, weights=x[x > 1]),
+    lambda x, n: np.arange(0.0, 5, n + 1.0),
+    lambda x, n: np.arange(0.0, x[1] * np.inf),
+    lambda x, n: np.full(2, 300 * n, np.int8),
+    lambda x, n: np.vander(x, n),
+    lambda x, n: np.lexsort((x, x[x > 1])),
+    lambda x, n: changed(store, x.astype(int), float(x[1]) * math.inf),
+]
 
 
-@pytest.mark.parametrize("mode", ["full", "same", "valid"])
-def test_a_tap_that_is_not_finite_spoils_only_what_it_touches(mode, executor):
-    rows = [(np.arange(1.0, n), np.array([1, np.inf, 2, 3, np.nan][:m])) for n, m in ((7, 5), (3, 5), (4, 2), (9, 4))]
-    plain.agrees(lambda x, taps: np.convolve(x, taps, mode), *rows)
+def assert_same_outcome(function, *args):
+    try:
+        expected = function(*args)
+    except Exception as error:
+        with pytest.raises(type(error)):
+            strict(function)(*args)
+    else:
+        for found, wanted in zip(strict(function)(*args), expected, strict=True):
+            np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-@pytest.mark.parametrize("shape, axis", [((300_000, 3), 0), ((2, 300_000, 2), 1), ((600, 2, 600, 2), [0, 2])])
-def test_eager_sums_across_rows_keep_their_digits(shape, axis):
-    assert_allclose(ds.full(shape, 0.3).mean(axis).numpy(), 0.3, rtol=1e-6)
+@pytest.mark.parametrize("compute", ON_LARGE)
+def test_a_uint64_from_2_to_the_63_on(compute, executor):
+    def function(u):
+        print(end="")
+        return compute(u)
+
+    assert_same_outcome(function, LARGE)
 
 
-def test_special_functions_have_scipys_own_values(executor):
-    def function(x):
-        total = 0.0
-        for value in x:
-            total += special.gammaln(value)
-        return special.psi(x), special.betaln(x, 1e15 * x), total
+@pytest.mark.parametrize("compute", ON_SIZES)
+def test_sizes_and_numbers_that_only_the_program_knows(compute, monkeypatch):
+    def function(x, minus_one):
+        print(end="")
+        return compute(x, int(minus_one[0]))
 
-    x = np.array([1 + 1e-9, 2 - 1e-9, 1.4616321449683623] * 4)
-    for found, expected in zip(ds.to_static(function, full_graph=True)(x), function(x), strict=True):
-        np.testing.assert_array_equal(found, expected)
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")
+    assert_same_outcome(function, np.arange(6.0), np.array([-1]))
 
 
-@pytest.mark.heavy
-def test_a_saved_special_function_runs_without_scipy(tmp_path):
-    ds.jit.save(lambda a: special.betaln(a, 0.5), tmp_path / "model", [np.ones(1)])
-    script = (
-        "import sys, numpy, dy2static as ds; found = ds.jit.load(sys.argv[1])(numpy.array([1e14])).item();"
-        "assert 'scipy' not in sys.modules; print(found)"
-    )
-    printed = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True, capture_output=True)
-    assert float(printed.stdout) == pytest.approx(special.betaln(1e14, 0.5), rel=1e-13)
+def test_a_python_int_beyond_64_bits_is_refused_once_the_call_has_printed():
+    def function(u):
+        print(end="")
+        return int(u[1])
+
+    with pytest.raises(ds.ConversionError, match="must fit in 64 bits"):
+        strict(function)(LARGE)

@@ -31,7 +31,7 @@ def truth(value: Any) -> Any:
     if isinstance(value := widening.for_float(value), Choice):
         return decide(truth, value)
     if isinstance(value, Box):
-        value = value.item()
+        value = value._item_for(BOOL)
     if isinstance(value, Number):
         return Number(ops.cast(value.value, BOOL))
     if isinstance(value, list):

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from dy2static.ir import ops
-from dy2static.ir.types import FLOAT64
+from dy2static.ir.types import FLOAT64, INT64, DType
 
 from ....core.box import Box
 from ....core.indexing import as_size
@@ -20,8 +20,8 @@ from .. import operators, untransformed
 from .table import overload
 
 
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, Box) else value
+def _number(value: Any, dtype: DType) -> Any:
+    return value._item_for(dtype) if isinstance(value, Box) else value
 
 
 @overload(bool)
@@ -33,7 +33,7 @@ def _bool(value: Any = False) -> Any:
 def _float(*args: Any) -> Any:
     if len(args) == 1 and (method := special_method(args[0], "__float__")) is not None:
         return method()
-    value = _number(args[0]) if len(args) == 1 else None
+    value = _number(args[0], FLOAT64) if len(args) == 1 else None
     return Number(number_value(value, FLOAT64)) if isinstance(value, Number) else float(*args)
 
 
@@ -50,7 +50,7 @@ def _numeric(original: Any, *args: Any, **kwargs: Any) -> Any:
     if args and (method := special_method(args[0], f"__{original.__name__}__")) is not None:
         return method(*args[1:])
     is_own = original is abs or (original is round and args and isinstance(args[0], Box))
-    value = args and (args[0] if is_own else _number(args[0]))
+    value = args and (args[0] if is_own else _number(args[0], INT64))
     if not isinstance(value, Number):
         untransformed.expose_operands(args)
         return original(*args)
