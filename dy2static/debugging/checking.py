@@ -111,8 +111,8 @@ def check(
         before = dry_run.before.values
         tolerance = Tolerance(rtol, atol, comparing.float_bytes(before.values()))
         differentiated = differentiated_by(dry_run.converted)
-        run = dry_run.call.run
-        reference = run if differentiated is None else lambda: (differentiated.function(*args, **kwargs), None)
+        run, (_, own_args, own_kwargs) = dry_run.call.run, dry_run.call
+        reference = run if differentiated is None else lambda: (differentiated.function(*own_args, **own_kwargs), None)
         call = run if differentiated is None else lambda: (run()[0], None)
         eager, converted = _side(dry_run, Eager(), reference), _side(dry_run, observer, call)
         if isinstance(converted.error, ConversionError):

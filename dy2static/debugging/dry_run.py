@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
-import random
 import sys
 import threading
 import zlib
@@ -24,6 +23,7 @@ from ..core.eager.values import EagerValue
 from ..core.structures import Invocation
 from ..core.tracer import is_tracing
 from ..jit import names, watching
+from ..jit.differentiation import differentiated_by
 from ..jit.static_function import StaticFunction
 from ..jit.tracebacks import warn_at
 from ..nn import names as layer_names
@@ -31,15 +31,16 @@ from ..nn.layer import Layer
 from ..runtime.objects.journal import Attribute
 from ..runtime.objects.reads import kind_of
 from ..tensor import dtypes
-from ..tensor import random as tensor_random
 from ..tensor.devices import beside
 from .observer import Observer
+from .private_copy import GENERATORS, PrivateCopy
+from .reach import package_of
 from .state import State
 from .tables import counted
 
 Seeds = list[tuple[Origin, Value]]
 
-_one_at_a_time = threading.RLock()  # Each puts back the generators of random numbers, which all threads share.
+_one_at_a_time = threading.RLock()  # Each replaces `sys.stdout`, which all threads share.
 
 
 class _Stdout:
@@ -57,7 +58,7 @@ class _Stdout:
 
 
 class DryRun:
-    def __init__(self, call: Invocation, converted: StaticFunction) -> None:
+    def __init__(self, call: Invocation, converted: StaticFunction, private: PrivateCopy | None) -> None:
         self.call, self.converted = call, converted
         function = converted.dygraph_function
         self.name = names.function_name(function)
@@ -67,17 +68,14 @@ class DryRun:
         if isinstance(function, MethodType):
             self._roots.setdefault(names.receiver_name(function), function.__self__)
         self._roots.setdefault(self.name, call.function)
-        self._roots |= {
-            "ds.get_rng_state()": (tensor_random._key, tensor_random._counter),
-            "np.random": np.random.random,  # A method of the generator.
-            "random": random.random,
-            "ds._defaults": dtypes.defaults,
-        }
-        self.before = State(self._roots)
+        self._roots |= private.generators if private else GENERATORS | {"ds._defaults": dtypes.defaults}
+        self.before = State(self._roots, None, private, _packages_of(converted))
         self._earlier_nodes = _graph_behind(self.before.values[name].origin for name in self.before.tensors)
         # A `backward` in the call may reach the leaves and hooks of that graph, to which no name leads.
-        ends = [(node.hooks, getattr(node, "receive", None)) for node in self._earlier_nodes]
-        self._behind = State({"graph": ends, "names": layer_names.used}, self.before)
+        ends = tuple((node.hooks, getattr(node, "receive", None)) for node in self._earlier_nodes)
+        self._behind = State({"graph": ends}, self.before, private)
+        if private and private.sets_default_dtype:
+            self._behind.snapshot.hold(Attribute(dtypes.defaults, "dtype"))
         for node in self._earlier_nodes:
             self._behind.snapshot.hold(Attribute(node, "hooks"))
         self._earlier_hooks = {key for node in self._earlier_nodes for key in node.hooks or ()}
@@ -116,6 +114,7 @@ class DryRun:
         with (
             contextlib.redirect_stdout(self._stdout),
             setting(grad_enabled, grad_enabled.get()),
+            setting(layer_names.used, layer_names.used.get().copy()),
             watching.watched_by(watcher),
         ):
             yield
@@ -129,7 +128,7 @@ class DryRun:
 
     def has_trained(self) -> bool:
         """Whether the call has written to a tensor that wants a gradient, or to its gradient."""
-        values = self.before.values
+        values = self.before.versions
         for name, tensor in self.before.tensors.items():
             gradient = None if tensor._grad is None else tensor._grad._read()
             is_same = tensor._read() is values[name] and gradient is values.get(f"{name}.grad", gradient)
@@ -154,6 +153,25 @@ class DryRun:
                     totals[node][index] = hook(totals[node][index])
         origins = {name: origin for name in self.before.tensors if (origin := self.before.values[name].origin)}
         return {name: totals.get(node, {}).get(index) for name, (node, index) in origins.items()}
+
+
+def _compile_original(call: Invocation, copied: Invocation) -> None:
+    """The copy has no earlier programs to differ from, so it is the original that says why it is traced again."""
+    real, twin = (each.forward if isinstance(each, Layer) else each for each in (call.function, copied.function))
+    if isinstance(real, StaticFunction) and isinstance(twin, StaticFunction):
+        with setting(layer_names.used, layer_names.used.get().copy()):
+            real._compile(call.args, call.kwargs)
+        twin._cache.recompilations = real._cache.recompilations.copy()
+
+
+def _packages_of(target: Any) -> set[str]:
+    """The code of the function that a tool is given counts as the user's, even if it is installed."""
+    if isinstance(target, StaticFunction):
+        made = differentiated_by(target)
+        return _packages_of(made.function if made else target.dygraph_function)
+    if isinstance(target, functools.partial):
+        return _packages_of(target.func)
+    return {package_of(getattr(target, "__module__", None))}
 
 
 def _graph_behind(origins: Iterable[Origin | None]) -> set[Node]:
@@ -194,6 +212,12 @@ def dry_running(tool: str, call: Invocation, **options: float | None) -> Iterato
     if is_tracing():
         raise user_error(RuntimeError, f"{tool} cannot be called while a function is being traced")
     with _one_at_a_time, contextlib.ExitStack() as cleanup:
+        private = None
+        if len(sys._current_frames()) > 1:  # Nothing tells the writes of another thread from those of the call.
+            private = PrivateCopy(call, _packages_of(target))
+            _compile_original(call, private.call)
+            cleanup.enter_context(private.drawing())
+            call, target = private.call, private.call.function
         function = target.forward if isinstance(target, Layer) else target
         converted = function if isinstance(function, StaticFunction) else StaticFunction(function, None, None, False)
         for name in _open_parameters(converted.dygraph_function, len(call.args)):
@@ -208,7 +232,7 @@ def dry_running(tool: str, call: Invocation, **options: float | None) -> Iterato
             else:
                 cleanup.callback(vars(target).pop, "forward")
             vars(target)["forward"] = converted
-        dry_run = DryRun(call if isinstance(target, Layer) else call._replace(function=converted), converted)
+        dry_run = DryRun(call if isinstance(target, Layer) else call._replace(function=converted), converted, private)
         with dry_run.undone():
             yield dry_run
         dry_run.warn_of_streams(tool)

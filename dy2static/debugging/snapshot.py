@@ -63,7 +63,7 @@ class Snapshot:
 
     def elements(self, value: Array) -> Array:
         """On the host or a GPU, as `value` is. Only what nothing can write to, such as a mapped file, is not a copy."""
-        if not _is_writeable(value) and not (isinstance(value.base, np.ndarray) and value.base.flags.writeable):
+        if is_frozen(value):
             return value
         if id(value) not in self._arrays:
             earlier = self._earlier_arrays.get(id(value))
@@ -123,6 +123,11 @@ class Snapshot:
 def is_array(value: Any) -> bool:
     """NumPy's or CuPy's."""
     return issubclass(type(value), (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)))
+
+
+def is_frozen(value: Array) -> bool:
+    """Whether nothing can write to it."""
+    return not _is_writeable(value) and not (isinstance(value.base, np.ndarray) and value.base.flags.writeable)
 
 
 def _refill(stream: Any, contents: str | bytes, position: int) -> None:

@@ -5,35 +5,30 @@ This follows references and the names in code. It is independent of the tracer, 
 
 from __future__ import annotations
 
-import argparse
-import collections
-import dis
 import enum
 import functools
 import heapq
-import inspect
-import io
 import itertools
 import reprlib
 import sys
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import is_library_module
 from dy2static.ir.types import Array, DType
 
+from ..core.eager.sharing import Borrowed, kept
 from ..core.eager.values import EagerValue
 from ..jit.names import indexed
 from ..jit.static_function import StaticFunction
@@ -43,13 +38,10 @@ from ..runtime.objects.kinds import is_constant, is_python_class
 from ..runtime.objects.reads import kind_of
 from ..runtime.objects.values import MISSING
 from ..tensor.box import Tensor
+from .private_copy import PrivateCopy
+from .reach import cannot_be_undone, has_open_attributes, is_own_code, names_in, own_attributes, package_of
 from .snapshot import Snapshot, is_array
 
-_FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "cupyx"} - {"__main__"}
-_FOREIGN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
-_MACHINERY = tuple(
-    f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache", "jit.fallback")
-)
 _TENSOR_SLOTS = ("_value", "_grad", "_root", "_root_value", "_parent", "_step")
 _MANY = 100  # Items. In a container of more, plain data is recorded whole, and not name by name.
 _DEEPEST = 20  # Levels that count towards the order of names.
@@ -80,18 +72,36 @@ Recorded: TypeAlias = Constant | EagerValue | Array | Outline  # An array is a c
 
 
 class State:
-    """A walk from `roots`, which gives a name to each value that it reaches."""
+    """A walk from `roots`, which gives a name to each value that it reaches.
 
-    def __init__(self, roots: Mapping[str, Any], earlier: State | None = None) -> None:
+    With a `private` copy it stops at all that is not part of that. A later walk stops at the same objects.
+    """
+
+    def __init__(
+        self,
+        roots: Mapping[str, Any],
+        earlier: State | None = None,
+        private: PrivateCopy | None = None,
+        packages: Iterable[str] = (),
+    ) -> None:
         self.values: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
+        self.versions: dict[str, Value] = {}  # Of the tensors. A write makes a new one.
         self.aliases: set[str] = set()  # The names of objects that have an earlier one.
-        self.streams: list[str] = []  # The names of iterators, files and caches, which cannot be put back.
+        self.streams: list[
+            str
+        ] = []  # The names of iterators, files, caches and opaque objects, which cannot be put back.
         self.snapshot: Snapshot = Snapshot(earlier.snapshot if earlier else None)
         self._seen: dict[int, tuple[str, Any]] = {}
         self._identifiers: set[str] = set()  # Those in the code met so far. Only they lead into a module or a class.
         self._namespaces: list[tuple[str, ModuleType | type]] = []
-        self._packages: set[str] = set()  # Installed ones that count as the user's: those of the roots and of layers.
+        # Installed ones that count as the user's: that of the function, and those of layers.
+        self._packages: set[str] = {*packages, *(earlier._packages if earlier else ())}
+        self._private = private
+        self._outside: dict[int, Any] = dict(earlier._outside) if earlier else {}  # What is not part of that.
+        self._modules: Mapping[str, ModuleType] = (
+            private.modules if private else earlier._modules if earlier else sys.modules
+        )
         self._queue: list[tuple[int, int, tuple[int, ...], str, Any]] = []
         self._order = itertools.count()
         self._lineage: tuple[int, ...] = ()  # The order in which the value at hand was reached, and its owners.
@@ -126,26 +136,34 @@ class State:
             return
         if type(value) is weakref.ref:
             return self._visit(name, value())
+        if self._private and not (self._private.has(value) or is_constant(value) or isinstance(value, tuple)):
+            self._outside[id(value)] = value
         known = self._seen.get(id(value))
         if not issubclass(type(value), (FunctionType, ModuleType, type)):
             while name in self.values:  # Two modules or closures may use one name.
                 name += "'"
         recorded = self.values.setdefault(name, self.values[known[0]] if known else self._recorded(value))
         self._lineages.setdefault(name, self._lineage)
-        if isinstance(value, Tensor):
-            self.tensors[name] = value
+        is_outside = id(value) in self._outside
+        if isinstance(value, Tensor) and not is_outside:
+            self.tensors[name], self.versions[name] = value, value._read()
         if known:
             self.aliases.add(name)
         elif not is_constant(value) or isinstance(value, enum.Enum):
             self._seen[id(value)] = name, value
-            if not (isinstance(recorded, Outline) and recorded.data is not None):
+            if is_outside:
+                is_cache = isinstance(value, functools._lru_cache_wrapper)
+                self.streams += [name] * (is_cache or cannot_be_undone(value))
+            elif not isinstance(recorded, Outline) or (recorded.data is None and type(recorded.detail) is not bytes):
                 self._open(name, value)
 
     def _recorded(self, value: Any) -> Recorded:
         if is_constant(value):
             return value
+        if id(value) in self._outside:
+            return Outline(kind_of(value))
         if isinstance(value, Tensor):
-            return value._read()
+            return kept(value._read())
         if is_array(value):
             return self.snapshot.elements(value)
         if (state := self.snapshot.hidden_state(value)) is not None:
@@ -155,20 +173,25 @@ class State:
         return _outline(value)
 
     def _open(self, name: str, value: Any) -> None:
-        if len(self._lineage) == 1 or isinstance(value, Layer):
-            home = value.__module__ if isinstance(value, FunctionType) else type(value).__module__
-            self._packages.add(str(home).partition(".")[0])
+        if isinstance(value, Layer):
+            self._packages.add(package_of(type(value).__module__))
         if isinstance(value, FunctionType):
             self._open_function(name, value)
         elif isinstance(value, (ModuleType, type)):
             for each in value.__mro__ if isinstance(value, type) else [value]:
-                if self._is_own_code(each.__module__ if isinstance(each, type) else vars(each).get("__name__", "")):
+                home = each.__module__ if isinstance(each, type) else vars(each).get("__name__", "")
+                if self._private and not self._private.has(each):
+                    self._outside[id(each)] = each
+                is_copied = self._modules is not sys.modules and self._modules.get(home) is each
+                if id(each) not in self._outside and (is_copied or is_own_code(home, self._packages)):
                     self._namespaces.append((each.__name__, each))
         elif isinstance(value, Tensor):
             for slot in _TENSOR_SLOTS:
                 self._hold(f"{name}.grad" if slot == "_grad" else None, Attribute(value, slot))
             if value._root is not None:  # That is where a write to it goes.
                 self._hold(None, Attribute(value._root, "_value"))
+            if type(whole := value._storage()._value) is Borrowed:
+                self.snapshot.elements(whole.memory)
         elif isinstance(value, functools._lru_cache_wrapper):
             self._reach(name, value.__wrapped__)
             self.streams += [] if self.snapshot.keeps_empty(value) else [name]
@@ -178,31 +201,25 @@ class State:
         else:
             if isinstance(value, (tuple, *CONTAINERS)):
                 self._open_container(name, value)
-            if _has_open_attributes(value):
+            if has_open_attributes(value):
                 self._open_object(name, value)
-            elif isinstance(value, Iterator) and not isinstance(value, (io.StringIO, io.BytesIO)):
+            elif cannot_be_undone(value):
                 self.streams.append(name)
 
-    def _is_own_code(self, module: str) -> bool:
-        """The globals of an installed library are not followed, though its objects' attributes are."""
-        file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
-        is_installed = "site-packages" in file or "dist-packages" in file
-        return _is_users(module) and (not is_installed or module.partition(".")[0] in self._packages)
-
     def _open_function(self, name: str, function: FunctionType) -> None:
-        code, is_own = function.__code__, self._is_own_code(function.__globals__.get("__name__", ""))
+        code, is_own = function.__code__, is_own_code(function.__globals__.get("__name__", ""), self._packages)
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if is_own:
                 self._hold(variable, Variable(cell, variable))
             elif callable(held := Variable(cell, variable).get()):  # A decorator's.
                 self._reach(name, held)
         if is_own:
-            words, global_names, modules = _names_in(code)
+            words, global_names, modules = names_in(code)
             self._identifiers.update(words)
             for word in words if "globals" in words else global_names:
                 self._hold(word, Entry(function.__globals__, word))
-            for word in filter(sys.modules.__contains__, modules):
-                self._reach(word, sys.modules[word])
+            for word in filter(self._modules.__contains__, modules):
+                self._reach(word, self._modules[word])
             self._reach(f"{name}.__defaults__", (function.__defaults__, function.__kwdefaults__))
             self._open_object(name, function)
 
@@ -231,7 +248,7 @@ class State:
                 self._reach(f"{name}[{position}]", key)
 
     def _open_object(self, name: str, value: Any) -> None:
-        if (own := _own_attributes(value)) is not None and own is not value:
+        if (own := own_attributes(value)) is not None and own is not value:
             for key, attribute in self.snapshot.contents(own).items():
                 if key != "_full_name":  # A layer's is numbered, and a trace uses up numbers too.
                     self._reach(name + indexed(f".{key}"), attribute)
@@ -242,36 +259,6 @@ class State:
         self._reach(type(value).__name__, type(value))
 
 
-def _is_users(module: str) -> bool:
-    return not is_library_module(module) and str(module).partition(".")[0] not in _FOREIGN
-
-
-def _has_open_attributes(value: Any) -> bool:
-    home = type(value).__module__
-    if is_library_module(home):
-        return not home.startswith(_MACHINERY)
-    return _is_users(home) or isinstance(value, _FOREIGN_RECORDS)
-
-
-def _own_attributes(value: Any) -> dict[str, Any] | None:
-    own = inspect.getattr_static(value, "__dict__", None) and object.__getattribute__(value, "__dict__")
-    return own if isinstance(own, dict) else None
-
-
-def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
-    """Its identifiers, including strings for `getattr`; the globals that it uses; and the modules that it imports."""
-    steps = list(dis.get_instructions(code))
-    words = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str) and each.isidentifier())]
-    global_names = [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
-    imported = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
-    found = words, global_names, [*imported, *(name.partition(".")[0] for name in imported)]
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            for names, more in zip(found, _names_in(inner), strict=True):
-                names += more
-    return found
-
-
 def _outline(value: Any) -> Outline:
     kind = kind_of(value)
     if isinstance(value, (dict, set)):
@@ -280,7 +267,7 @@ def _outline(value: Any) -> Outline:
         return Outline(f"{kind} of {{{listed if len(listed) < 80 else f'{len(keys)} keys'}}}", listed)
     if isinstance(value, (tuple, *CONTAINERS)):
         return Outline(f"{kind} of length {len(value)}")
-    own = _own_attributes(value) if _has_open_attributes(value) else None
+    own = own_attributes(value) if has_open_attributes(value) else None
     return Outline(kind, None if own is None else sorted(map(str, own)))
 
 

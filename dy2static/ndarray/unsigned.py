@@ -56,6 +56,6 @@ FORMULAS: dict[str, Callable[..., Value | tuple[Value, Value]]] = {
     "floor_divide": lambda x, y: _divmod(x, y)[0],
     "divmod": _divmod,
 }
-FORMULAS |= {name: ops.identity for name in ("absolute", "floor", "ceil", "trunc")}
+FORMULAS |= dict.fromkeys(("absolute", "floor", "ceil", "trunc"), ops.identity)
 FORMULAS["sign"] = lambda x: ops.cast(x.differs(0), INT64)
 FORMULAS["reciprocal"] = lambda x: ops.cast(x.equals(1), INT64)

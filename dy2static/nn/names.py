@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import collections
 import re
+from contextvars import ContextVar
 
 from dy2static.executor import locks
 
-used = collections.defaultdict[str, int](int)
+_everywhere = collections.defaultdict[str, int](int)
+used = ContextVar("used", default=_everywhere)  # A dry run counts in a copy.
 _counting = locks.awaited_by_fork()
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
@@ -25,5 +27,6 @@ def snake_case(name: str) -> str:
 
 def serial(stem: str = "") -> int:
     with _counting:
-        used[stem] += 1
-        return used[stem] - 1
+        counts = used.get()
+        counts[stem] += 1
+        return counts[stem] - 1

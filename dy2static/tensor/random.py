@@ -26,7 +26,14 @@ from .dtypes import as_dtype
 from .signatures import flexible
 from .typing import DeviceLike, DTypeLike, Integer, Operand, Real, ShapeLike
 
-_key, _counter = (wrap(EagerValue(np.array(start, INT64))) for start in (secrets.randbits(63), 0))
+
+class _GeneratorPart(Tensor):
+    """A class of their own lets the debugging tools give one thread other values for these."""
+
+    __slots__ = ()
+
+
+_key, _counter = (_GeneratorPart._of(EagerValue(np.array(start, INT64))) for start in (secrets.randbits(63), 0))
 
 
 def seed(seed: int) -> None:

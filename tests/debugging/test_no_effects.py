@@ -153,7 +153,7 @@ def test_other_threads_still_print_and_convert(tool, capsys):
     other = ds.to_static(lambda x: x + 1)
 
     def elsewhere():
-        print(other(ds.to_tensor(1)).item())
+        print(other(ds.to_tensor(1)).item(), other.get_traced_count())
 
     def f(x):
         x.numpy()
@@ -162,8 +162,7 @@ def test_other_threads_still_print_and_convert(tool, capsys):
         thread.join()
 
     tool(f, tensor())
-    assert set(capsys.readouterr().out.split()) == {"2"}
-    assert other.get_traced_count() == 1
+    assert set(capsys.readouterr().out.split()) == {"2", "1"}
 
 
 def test_the_warning_of_a_fallback_is_still_to_come(tool, monkeypatch):

@@ -1,0 +1,71 @@
+"""Which objects and which code the debugging tools look into."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import dis
+import inspect
+import sys
+from collections.abc import Collection, Iterator
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+from dy2static.ir.errors import is_library_module
+
+from ..nn.layer import Layer
+from ..runtime.objects.opacity import hidden_base
+
+_FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "cupyx"} - {"__main__"}
+_FOREIGN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+_MACHINERY = tuple(
+    f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache", "jit.fallback")
+)
+
+
+def is_own_code(module: str, packages: Collection[str]) -> bool:
+    """The globals of an installed library are not followed, unless it is one of `packages`."""
+    file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return _is_users(module) and (not is_installed or package_of(module) in packages)
+
+
+def package_of(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def cannot_be_undone(value: object) -> bool:
+    """Whether a call may change it in a way that no attribute shows."""
+    if isinstance(value, Iterator):
+        return True
+    return not (callable(value) or is_library_module(type(value).__module__) or hidden_base(value) is None)
+
+
+def _is_users(module: str) -> bool:
+    return not is_library_module(module) and package_of(module) not in _FOREIGN
+
+
+def has_open_attributes(value: Any) -> bool:
+    home = type(value).__module__
+    if is_library_module(home):
+        return isinstance(value, Layer) or not home.startswith(_MACHINERY)
+    return (_is_users(home) or isinstance(value, _FOREIGN_RECORDS)) and hidden_base(value) is None
+
+
+def own_attributes(value: Any) -> dict[str, Any] | None:
+    own = inspect.getattr_static(value, "__dict__", None) and object.__getattribute__(value, "__dict__")
+    return own if isinstance(own, dict) else None
+
+
+def names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
+    """Its identifiers, including strings for `getattr`; the globals that it uses; and the modules that it imports."""
+    steps = list(dis.get_instructions(code))
+    words = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str) and each.isidentifier())]
+    global_names = [step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
+    imported = [step.argval for step in steps if step.opname == "IMPORT_NAME"]
+    found = words, global_names, [*imported, *(name.partition(".")[0] for name in imported)]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            for names, more in zip(found, names_in(inner), strict=True):
+                names += more
+    return found
