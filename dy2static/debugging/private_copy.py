@@ -9,6 +9,7 @@ import collections
 import contextlib
 import copy
 import functools
+import inspect
 import io
 import random
 import sys
@@ -24,6 +25,7 @@ from types import (
     MethodType,
     ModuleType,
     SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import Any, Generic
 
@@ -59,7 +61,16 @@ GENERATORS: dict[str, Any] = {
 _DRAWING = ("numpy.random", "random")  # The modules that lead to those.
 _SELF_COPYING = (np.random.RandomState, np.random.BitGenerator, random.Random, bytearray, array.array)
 _BOUND = (StaticFunction, Layer, MethodType, functools.partial, weakref.ref)
-_PLAIN_BASES = (object, tuple, SimpleNamespace, Generic, collections.OrderedDict, collections.defaultdict, *CONTAINERS)
+_PLAIN_BASES = (
+    object,
+    type,
+    tuple,
+    SimpleNamespace,
+    Generic,
+    collections.OrderedDict,
+    collections.defaultdict,
+    *CONTAINERS,
+)
 _CLOSED = (*CLOSED_PACKAGES, "enum")
 _NODE_PARTS = ("inputs", "hooks", "receive", "arguments", "context", "replay")  # The rest never change.
 _NOT_INHERITED = ("__dict__", "__weakref__", "_abc_impl", "__init_subclass__", "__del__")
@@ -371,8 +382,14 @@ def _is_container_method(value: object) -> bool:
 
 def _is_all_python(kind: type) -> bool:
     """Whether its objects can be made again from their attributes and items."""
-    return all(
-        base in _PLAIN_BASES or (is_python_class(base) and home_of(base) not in _CLOSED) for base in kind.__mro__
+    return all(base in _PLAIN_BASES or _is_open_class(base) for base in (*kind.__mro__, *inspect.getmro(type(kind))))
+
+
+def _is_open_class(kind: type) -> bool:
+    """pybind11 makes classes whose flags say that they are written in Python."""
+    slots = (member for member in vars(kind).copy().values() if type(member) is WrapperDescriptorType)
+    return (
+        is_python_class(kind) and home_of(kind) not in _CLOSED and all(each.__objclass__ is not kind for each in slots)
     )
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import collections
 import dis
+import functools
 import inspect
 import sys
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from types import CodeType, SimpleNamespace
 from typing import Any
 
@@ -25,9 +27,19 @@ _MACHINERY = tuple(
 
 def is_own_code(module: str, packages: Collection[str]) -> bool:
     """The globals of an installed library are not followed, unless it is one of `packages`."""
+    return _is_users(module) and (package_of(module) in packages or not _is_installed(module))
+
+
+def _is_installed(module: str) -> bool:
     file = str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return _is_users(module) and (not is_installed or package_of(module) in packages)
+    return "site-packages" in file or "dist-packages" in file or _has_install_record(package_of(module), file)
+
+
+@functools.cache
+def _has_install_record(package: str, file: str) -> bool:
+    """As it has after `pip install --target`."""
+    homes = (folder.parent for folder in Path(file).parents if folder.name == package)
+    return any(any(home.glob(f"{package}-*.dist-info")) for home in homes)
 
 
 def package_of(module: object) -> str:

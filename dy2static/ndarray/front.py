@@ -18,6 +18,7 @@ from ..runtime.control import branches
 from ..runtime.trace import current
 from . import calls, creation, draws, inputs, methods, prelude
 from . import outputs as results
+from .beside_tensors import guard_against_tensors
 from .box import NDArray
 from .dtypes import STORAGE
 from .operands import constant, unsupported
@@ -107,5 +108,6 @@ class NumPyFront(Arrays, name=NAME):
         if written:
             with guards.failing_because("writes to an array that differs in being read-only or in overlapping another"):
                 inputs.guard_writes(guards, written)
+                guard_against_tensors(guards, written)
         with guards.failing_because("is called under another `np.errstate`"):
             inputs.guard_error_state(guards)

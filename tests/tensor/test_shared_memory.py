@@ -219,6 +219,18 @@ def test_overlapping_tensors_are_right_or_refused():
         strict(lambda a, b: shift(a, ds.to_tensor(1.0)) + b.sum())(ds.from_dlpack(array), array)
 
 
+def test_a_write_to_the_array_under_a_tensor_is_right_or_refused():
+    @strict
+    def f(array, x):
+        array[0] = 4
+        return x * 1
+
+    array = np.zeros(2, "float32")
+    assert f(array, ds.zeros([2])).tolist() == f(array, ds.from_dlpack(array * 0)).tolist() == [0, 0]
+    with pytest.raises(ds.ConversionError, match="shares memory with a tensor"):
+        f(array, ds.from_dlpack(array))
+
+
 @pytest.mark.parametrize("part", [lambda x: x[::-1], lambda x: x.T.reshape([-1])], ids=["reversed", "scattered"])
 def test_what_cannot_be_shared_is_lent_as_a_copy(part):
     x, array = lent(part)
