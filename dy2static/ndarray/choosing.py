@@ -42,9 +42,23 @@ def flatnonzero(a: ArrayLike) -> NDArray:
     return made(ops.nonzero(flat(array_of(a)._as(BOOL))))
 
 
-implements("where")(
-    lambda condition, x=ABSENT, y=ABSENT, /: nonzero(condition) if x is y is ABSENT else where(condition, x, y)
-)
+@implements("where")
+def _where(condition: ArrayLike, x: ArrayLike = ABSENT, y: ArrayLike = ABSENT, /) -> NDArray | tuple[NDArray, ...]:
+    if x is y is ABSENT:
+        return nonzero(condition)
+    sides = [operand(x), operand(y)]
+    if (dtype := result_type(*sides)).kind in "iu" and _where_wraps():
+        sides = [astype(each, dtype) if type(each) is Number else each for each in sides]
+    return where(condition, *sides)
+
+
+def _where_wraps() -> bool:
+    """Whether this release of NumPy wraps round a Python integer that does not fit."""
+    try:
+        np.where(True, 300, np.int8(0))
+    except OverflowError:
+        return False
+    return True
 
 
 def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> NDArray:

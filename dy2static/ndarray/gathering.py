@@ -105,9 +105,11 @@ def put_along_axis(arr: NDArray, indices: ArrayLike, values: ArrayLike, axis: in
 def choose(a: ArrayLike, choices: Sequence[ArrayLike], *, mode: str = "raise") -> NDArray:
     options = list(map(operand, listed(choices)))
     dtype, number = result_type(*options), positions_of(a)
-    number = (
-        ops.checked_index(number, len(options), wrap=False) if mode == "raise" else _within(number, len(options), mode)
-    )
+    if mode == "raise":
+        is_valid = ops.reduce_min.over((number >= 0) & (number < len(options)))
+        ops.require(is_valid, ValueError, "invalid entry in choice array")
+    else:
+        number = _within(number, len(options), mode)
     number, *values = ops.broadcast_together(number, *(value_of(each, dtype) for each in options))
     return result(
         functools.reduce(lambda rest, i: ops.select(number.equals(i), values[i], rest), range(len(values)), values[0]),

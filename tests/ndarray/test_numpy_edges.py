@@ -47,6 +47,8 @@ ON_SIZES = [
     lambda x, n: np.arange(0.0, 5, n + 1.0),
     lambda x, n: np.arange(0.0, x[1] * np.inf),
     lambda x, n: np.full(2, 300 * n, np.int8),
+    lambda x, n: np.where(x > 2, x.astype(np.int8), 300 * n),
+    lambda x, n: np.choose(x.astype(int), [1, 2]),
     lambda x, n: np.vander(x, n),
     lambda x, n: np.lexsort((x, x[x > 1])),
     lambda x, n: changed(store, x.astype(int), float(x[1]) * math.inf),
