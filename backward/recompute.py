@@ -20,7 +20,7 @@ def _size(var: Var) -> int:
 def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[Var], bool]) -> bool:
     """Whether backward should repeat the op that made `var`. `is_free` values cost nothing to read."""
     operation = producers.get(var)
-    if operation is None:
+    if operation is None or operation.op.volatile:
         return False
     if operation.op.fills:
         return True
@@ -43,7 +43,7 @@ def _is_cheap(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[V
         step = producers.get(pending.pop())
         if step is not None and isinstance(step.op, ops.Elementwise):
             cost += step.op.cost
-        elif step is None or not (step.op.view or step.op.fills):
+        elif step is None or step.op.volatile or not (step.op.view or step.op.fills):
             return False
         if cost > _COST_OF_SAVING or (cost and size < _FITS_IN_CACHE):
             return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -20,8 +21,10 @@ from dy2static.ir.types import INDEX, Array, TensorType
 from .base import ExecutorError
 from .library import call_libraries, has_routine
 from .plan.buffers import Lifetimes
+from .plan.loads import isolate_loads, lent_arrays
 from .plan.lowering import lowered
 
+_SECONDS_BETWEEN_TURNS = 0.05  # As in python.c.
 Frame: TypeAlias = dict[Var | Symbol, Datum]  # The live values. A subclass may add the sizes of symbols.
 
 
@@ -31,16 +34,19 @@ class Interpreter:
     def __init__(self, program: Program, kept: int = 0, optimize: bool = True) -> None:
         program = lowered(program, optimize=optimize, runs_whole=has_routine)
         call_libraries(program)
+        isolate_loads(program)
         self._adopt(program, kept, Lifetimes(program.body))
 
     def _adopt(self, program: Program, kept: int, lifetimes: Lifetimes) -> None:
         self.program, self.kept, self.lifetimes = program, kept, lifetimes
+        self._lent, self._next_turn = lent_arrays(program.body), 0.0
 
     def __call__(
         self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /
     ) -> Sequence[Any]:
         body, values = self.program.body, Frame()
-        self._define(body.params, [*(bundle or ()), *map(self._as_operand, arrays)], values)
+        operands = [array if i in self._lent else self._as_operand(array) for i, array in enumerate(arrays)]
+        self._define(body.params, [*(bundle or ()), *operands], values)
         if bundle and not keep_bundle:
             bundle.clear()
         with np.errstate(all="ignore"):
@@ -68,6 +74,8 @@ class Interpreter:
             return self._run_group(operation, values)
         if operation.op.loops:
             return self._run_loop(Loop(operation), values)
+        if operation.op is ops.is_due:
+            return [np.bool_(self._is_due())]
         if operation.op.calls_python:  # Its exceptions are the user's own, or already located.
             return self._run_host(operation, values)
         try:
@@ -76,6 +84,11 @@ class Interpreter:
             raise
         except Exception as error:  # A `check` may raise any built-in type.
             raise locate(error, "" if operation.op is ops.check else operation.type, operation.location) from None
+
+    def _is_due(self) -> bool:
+        if is_due := (now := time.monotonic()) >= self._next_turn:
+            self._next_turn = now + _SECONDS_BETWEEN_TURNS
+        return is_due
 
     def _run_loop(self, loop: Loop, values: Frame) -> list[Datum]:
         body, size, state = loop.body, len(loop.params), [values[var] for var in loop.initial]

@@ -41,6 +41,8 @@ class Op:
     differentiable: bool = True
     keeps_vjp: bool = False  # Its VJP is not the derivative of its rule, so `to_prim` leaves it whole.
     effect: bool = False  # It runs, in order, even if no one reads its results.
+    volatile: bool = False  # When it runs matters, so it is not shared, hoisted or computed again.
+    stores: bool = False  # It writes to its first operand, which is the caller's array.
     calls_python: bool = False  # Through its attribute `callback`.
     pointwise: bool = False  # Each element of the result depends only on the same element of the operands.
     computes: bool = False  # It does arithmetic on elements, so float16 is widened for it.

@@ -53,6 +53,7 @@ class Front(Generic[B]):
     converted_modules: ClassVar[tuple[str, ...]] = ()  # Ours, but with state to guard, so treated as the user's.
     heuristics: ClassVar[Heuristics | None] = None  # In force once it is used.
     reruns_on_error: ClassVar[bool] = False  # Whether a failed run is repeated in Python, for the library's error.
+    stores_at_once: ClassVar[bool] = False  # Whether the program itself writes to its outside values.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
@@ -136,6 +137,18 @@ class Front(Generic[B]):
         """`copy.copy(box)`."""
         return box._frozen()
 
+    def read(self, box: B, value: Value) -> Value:
+        """What a box that is no view, and holds `value`, reads as."""
+        return value
+
+    def call_out(self) -> Callable[[Sequence[Any]], Callable[[], None]] | None:
+        """Python is about to run, and may change the library's values from outside.
+
+        If the program could not follow some change, this gives a function of the call's objects. That runs before
+        Python does, and gives one that raises afterwards if there was such a change.
+        """
+        return None
+
     def before_write(self, box: B, old: Value) -> None:
         """The box, which is no view, is about to be written in place."""
 
@@ -145,9 +158,12 @@ class Front(Generic[B]):
         """Makes the real value."""
         raise NotImplementedError
 
-    def write_back(self, box: B, outputs: Outputs) -> tuple[Recipe, Store]:
-        """Repeats, after a run, the writes to a box from outside."""
-        raise NotImplementedError
+    def write_back(self, box: B, outputs: Outputs) -> tuple[Recipe, Store] | None:
+        """Repeats the writes to a box from outside, unless it `stores_at_once`."""
+        return None
 
     def conclude(self, written: Sequence[B], outputs: Outputs) -> None:
         """The last guards and refusals, once the function has returned. `written` are its boxes from outside."""
+
+    def finish(self) -> None:
+        """The program of a call is complete, and has its outputs."""

@@ -28,6 +28,7 @@ _SIZE_BITS = 48  # No tensor that fits in memory has a longer side.
 
 class _Limits(NamedTuple):
     integer: str = "an integer that depends on a tensor must fit in 64 bits"
+    counter: str = "a sum of integers that depends on a tensor must fit in 64 bits"
     negative_power: str = "a negative power of an integer that depends on a tensor must start from a float"
     complex_power: str = "a negative number to a fractional power is complex"
     custom_result: str = "what has a custom or recomputed gradient must be a tensor on every path"
@@ -250,7 +251,9 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         type(b) is Number or b == -1 if function is operator.floordiv else not bitwise and function is not operator.mod
     )
     if may_grow and bits > 63:
-        ops.require(_is_exact(function, x, y, result), OverflowError, LIMITS.integer)
+        # No program has the time to count that far, but one can double a number often enough.
+        counts = function in (operator.add, operator.sub) and min(bit_bound(a), bit_bound(b)) <= _SIZE_BITS
+        ops.require(_is_exact(function, x, y, result), OverflowError, LIMITS.counter if counts else LIMITS.integer)
     return Number(result, bits=min(bits, 64))
 
 

@@ -47,7 +47,7 @@ def _exchanged(
 
     def act(given: tuple[Sequence[Tensor | None], Sequence[Setting]]) -> list[Array]:
         arrays = [None if tensor is None else tensor._eager("").array for tensor in given[0]]
-        return exchange.once(function, arrays, *given[1])
+        return function(arrays, *given[1])
 
     given = tuple(tensors), settings
     return effects.on_host(act, given, results) if is_tracing() else [EagerValue(array) for array in act(given)]

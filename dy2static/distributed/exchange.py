@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,38 +13,9 @@ from dy2static.executor import places
 from dy2static.executor.cuda import device
 from dy2static.ir.types import INT32, Array, DType, compute_dtype
 
-from ..runtime.control.effects import Call, running
 from .world import joined
 
 Setting: TypeAlias = str | float  # Of a collective: its op, its source, or the size of its buckets.
-
-
-class _Replay:
-    """A program that fails is run again eagerly. The other ranks have moved on, so it gets the same answers again."""
-
-    def __init__(self) -> None:
-        self._call: Call | None = None
-        self._answers: list[list[Array]] = []  # Those of `_call`, until it is known to have succeeded.
-        self._due: collections.deque[list[Array]] = collections.deque()
-
-    def __call__(self, exchange: Callable[..., list[Array]], *args: Sequence[Array] | Setting) -> list[Array]:
-        call = running.get(None)
-        if self._call is not None and self._call is not call:
-            self._due.extendleft(reversed(self._answers))
-            self._forget()
-        answer = self._due.popleft() if self._due else exchange(*args)
-        if call is not None and call.postponed is not None:
-            if self._call is None:
-                self._call = call
-                call.postponed.insert(0, self._forget)
-            self._answers.append(answer)
-        return answer
-
-    def _forget(self) -> None:
-        self._call, self._answers = None, []
-
-
-once = _Replay()
 
 
 def _described(arrays: Sequence[Array]) -> str:

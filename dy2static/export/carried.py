@@ -21,8 +21,8 @@ from ..core.speculation import Retrace
 from ..ndarray.box import NDArray
 from ..nn.layer import Layer
 from ..runtime.capture.tracing import FunctionTrace
-from ..runtime.capture.writes import is_unchanged
 from ..runtime.control import effects
+from ..runtime.control.writes import is_unchanged
 from ..runtime.evaluation import usable
 from ..runtime.merging import widening
 from ..runtime.objects.aliases import Staleness
@@ -196,10 +196,9 @@ def _assigned(trace: StateTrace, location: Location, old: Any) -> Iterator[Carri
     new, at = widening.for_export(usable(location.get())), trace.written_at.get(location)
     if same_constant(old, new):
         return
-    if id(location.owner) in trace.examples.containers:
+    if argument := trace.examples.containers.get(id(trace.guards.real.get(id(location.owner), location.owner))):
         raise ConversionError(
-            f"The {type(location.owner).__name__} `{trace.examples.containers[id(location.owner)]}` is an argument, "
-            "and an exported model cannot change it.",
+            f"The {type(location.owner).__name__} `{argument}` is an argument, and an exported model cannot change it.",
             why="The model is given the tensors in its arguments, not the objects that hold them.",
             fix="Return the new value, or write into the tensor with `[...] =`.",
             at=at,
@@ -296,6 +295,7 @@ def _holders(trace: StateTrace, tensor: Box) -> int:
     held = [before[location] if location in before else location.get() for location in trace.guarded]
     for slot in trace.guards.slots.values():
         is_read = id(slot.value) not in trace.guards.unopened and slot.path != "globals"
+        is_read &= id(slot.value) not in trace.guards.stand_ins  # Its stand-in has a slot too.
         if is_read and isinstance(slot.value, (tuple, list, dict)):
             contents = before.get(Contents(slot.value)) or plain_copy(slot.value)
             held += contents.values() if isinstance(contents, dict) else contents

@@ -6,17 +6,19 @@ that the text shows, and `content` is a nesting around those.
 
 from __future__ import annotations
 
-import builtins
 import logging
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir import ops
 from dy2static.ir.builder import Builder, current_builder
 from dy2static.ir.dispatch import Op, Value, apply
 from dy2static.ir.errors import ConversionError, Span
+from dy2static.ir.ops.effects import error_class, filled_in
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import BOOL, INDEX, Array
 
@@ -32,8 +34,7 @@ CHANNELS = ("stdout", "stderr", "warning", "log")
 
 
 def exception_class(name: str) -> type[Exception]:
-    kind = getattr(builtins, name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception) and _takes_a_message(kind)):
+    if not _takes_a_message(kind := error_class(name)):
         raise TypeError(f"{name!r} is not a built-in exception that takes a message")
     return kind
 
@@ -44,7 +45,8 @@ def _takes_a_message(kind: type) -> bool:
 
 def _builtin_base(kind: type) -> str:
     """The nearest class that exists without the user's source."""
-    bases = (base for base in kind.__mro__ if base.__module__ == "builtins" and issubclass(base, Exception))
+    known = (base for base in kind.__mro__ if base.__module__ == "builtins" or base is np.linalg.LinAlgError)
+    bases = (base for base in known if issubclass(base, Exception))
     return next((base.__name__ for base in bases if _takes_a_message(base)), "RuntimeError")
 
 
@@ -73,8 +75,8 @@ def _print(*values: Value, content: Nesting, channel: str) -> Sequence[Value]:
             print(*first, sep=rest[0], end=rest[1], file=sys.stderr if channel == "stderr" else sys.stdout)
 
     def callback(*arrays: Array) -> None:
-        given = _shown(content, arrays)
-        effects.now_or_on_success(lambda: write(*given))
+        effects.note_action()
+        write(*_shown(content, arrays))
 
     return apply(ops.host, *values, callback=callback, results=())
 
@@ -168,6 +170,8 @@ def _outline(node: Nesting, values: Sequence[Var], details: list[Var]) -> str:
         details.append(values[node[1]])
         return "{}"
     parts = nesting.children(node)
+    if node[0] == "call" and node[1] == "filled_in":
+        return filled_in(*(_outline(part, values, details) for part in parts))
     if node[0] == "call" and node[1] in ("concatenate", "add"):
         return "".join(_outline(part, values, details) for part in parts)
     return _outline(parts[0], values, details) if node[0] == "call" and parts else "?"

@@ -31,6 +31,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.ops.effects import filled_in
 from dy2static.ir.program import Var
 from dy2static.ir.types import ALL_DTYPES, INT64, DType, ListType, TensorType, Type
 
@@ -64,6 +65,7 @@ class _PlainFormatter(string.Formatter):
 TEXT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (str, repr, ascii, format, round)},
     **{function.__name__: function for function in (operator.add, operator.mul, operator.mod)},
+    "filled_in": filled_in,
     "field": operators._format,
     "concatenate": operators._concatenate,
     "str.format": lambda template, args, kwargs: _PlainFormatter().vformat(template, args, kwargs),

@@ -20,17 +20,15 @@ from ..ndarray.box import NDArray
 from ..ndarray.front import NumPyFront
 from ..ndarray.state import MIX_FRONTS, TRACE_ARRAYS
 from ..runtime.capture.driver import capture, tracing_lock
-from ..runtime.capture.writes import result_and_writes
 from ..runtime.control.recipes import RecipeBuilder
+from ..runtime.control.writes import result_and_writes
 from ..runtime.objects.journal import Transaction
 from ..runtime.objects.policy import History, Policy
-from ..tensor import random
 from ..tensor.front import TensorFront
 from . import messages
 from .assembly import assemble
 from .carried import SharedState, StateTrace, carried_values
 from .examples import Examples
-from .handlers import refuse_lost_handlers
 from .model import Model
 from .nesting import Collector
 from .overflow import always_overflows
@@ -124,10 +122,6 @@ class ExportTrace(StateTrace):
         self.finish([*collector.values, *(each.value for each in carried)])
         with self.inside(self.new_block()):  # For its refusals; its ops are not needed.
             result_and_writes(RecipeBuilder(self), returned, transaction)
-        generator = [self.guards.box_values.get(id(each)) for each in (random._key, random._counter)]
-        changes = any(each.value not in generator for each in carried)
-        prints = any(operation.op is messages.print_op for operation in self.root.walk_executed())
-        refuse_lost_handlers(self.protected, changes or prints)
         # Python's integers have no limit, so a loop in which ours are sure to overflow is unrolled.
         rolled = [each for each in (ROLL_EARLY, ROLL_LOOPS) if each in self.guards.relied_on]
         if rolled and always_overflows(self.root):

@@ -9,7 +9,7 @@ from typing import Any
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Value, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
-from dy2static.ir.program import Block, Program, Var
+from dy2static.ir.program import Program, Var
 from dy2static.ir.types import Array, ListType
 
 from ..core.eager.values import EagerValue
@@ -23,6 +23,7 @@ from ..jit.tracebacks import without_our_frames
 from ..nn import names
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter, as_parameter
+from ..runtime.control import failures
 from ..runtime.evaluation import new, prelude
 from ..runtime.objects.values import Choice, Deferred
 from ..runtime.python import accesses
@@ -30,7 +31,7 @@ from ..runtime.trace import current
 from ..static import InputSpec
 from ..tensor import devices, random
 from ..tensor.box import Tensor, read
-from . import archive, messages, nesting
+from . import archive, nesting
 from .archive import Archive, Entry, Settings, Variant
 from .arguments import bind, written_arrays
 from .carried import StateTrace
@@ -212,11 +213,8 @@ class _Call:
         self.builder.block, count = trace.block, len(trace.block.ops)
         with setting(handler, self.builder):
             yield
-        added = trace.block.ops[count:]
-        trace.op_count += len(added)
-        if any(each.op in (messages.print_op, messages.raise_op) for each in Block((), added).walk_executed()):
-            trace.calls_host = True
-            trace.effect_count += 1
+        trace.op_count += len(trace.block.ops) - count
+        failures.anticipate_all(trace, trace.block, count)
 
     def value(self, tree: Nesting, index: Number | int = 0) -> Any:
         def special(node: Nesting) -> Any:

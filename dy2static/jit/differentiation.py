@@ -58,7 +58,7 @@ class _Gradient(StaticFunction):
         self._differentiated.function(*invocation.args, **invocation.kwargs)
         raise refusal or ConversionError(
             f"The program for this gradient stopped where the function itself does not. {reason}".strip(),
-            why="A program cannot catch its own error, and its integers have 64 bits.",
+            why="A handler could not be converted, or an integer needs more than 64 bits.",
             fix="Test for the case with `if`.",
         )
 
@@ -129,6 +129,9 @@ class _Source:
             trace.aliases.link(self.proxy, [self.original._storage()])
         if isinstance(self.proxy, NDArray):
             self.proxy._strides, self.proxy._is_read_only = self.original._strides, isinstance(given, np.ndarray)
+        self.memory = arrays().memories.get(id(self.original))
+        if self.memory is not None:  # Its writes reach the caller's array at once.
+            arrays().memories[id(self.proxy)], self.memory.holds_gradient = self.memory, True
 
     def like(self, value: Value) -> Box | Number:
         kind = type(self.original) if isinstance(self.original, NDArray) else Tensor
@@ -137,13 +140,14 @@ class _Source:
     def write_back(self, is_nested: bool) -> None:
         """Copy the function's in-index writes from the proxy to the caller's argument."""
         trace, proxy = current(), self.proxy
-        if isinstance(proxy, Number) or id(proxy) in trace.aliases.stale or (value := proxy._read()) is self.start:
+        if isinstance(proxy, Number) or id(proxy) in trace.aliases.stale or (value := proxy._value) is self.start:
             return
         trace.journal.log(location := Staleness(self.original._storage(), trace.aliases.stale))
         location.set(MISSING)
         trace.aliases.unlink(proxy)
         with setting(grad_enabled, isinstance(self.original, NDArray)):
-            self.original._write(value if is_nested else ops.detach(value))
+            write = self.original._write if self.memory is None else functools.partial(Box._write, self.original)
+            write(value if is_nested else ops.detach(value))
 
 
 def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:

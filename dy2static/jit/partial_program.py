@@ -14,6 +14,7 @@ from dy2static.backward.data_flow import DataFlow
 from dy2static.executor import places
 from dy2static.executor.cpu.weights import PackedWeight
 from dy2static.executor.places import CPU, Place
+from dy2static.executor.plan.loads import lent_arrays
 from dy2static.ir import ops, passes
 from dy2static.ir.dispatch import Value
 from dy2static.ir.program import Block, Operation, Program, Var
@@ -47,6 +48,7 @@ class PartialProgram:
         outputs = self._flagged.body.yields
         self.targets = [i for i, var in enumerate(outputs) if var.requires_grad]
         self.sources = [i for i, var in enumerate(forward.body.params) if var.requires_grad]
+        self.lent = lent_arrays(forward.body)
         self._packed: Sequence[PackedWeight] = ()
         if self.targets:  # Where gradients are taken, the weights are about to change.
             program, self.backward = partial.split(self.joint)
@@ -71,7 +73,9 @@ class PartialProgram:
     def __call__(self, inputs: Sequence[EagerValue]) -> list[EagerValue]:
         if Borrowed in map(type, inputs):
             return run_on_borrowed(self, inputs, may_save=bool(self.targets))
-        if places.state.is_simple:
+        if self.lent and places.state.is_simple:
+            operands = [v.array if i in self.lent else np.asarray(v.array, order="C") for i, v in enumerate(inputs)]
+        elif places.state.is_simple:
             operands = [v.array if v.array.flags.c_contiguous else _made_contiguous(v) for v in inputs]
         else:
             operands = placement.arrays_at(self.place, inputs)

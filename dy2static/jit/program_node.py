@@ -84,7 +84,7 @@ class ProgramNode(PackingNode):
             seeds = [grads[i] if i in grads else Unplaced(np.zeros(*each)) for i, each in enumerate(self.output_types)]
         if grad_enabled.get():
             return self._differentiable_backward([*arguments, *seeds], seeded)
-        token = running.set(Call(self.call.objects, None)) if self.call else None
+        token = running.set(Call(self.call.objects)) if self.call else None
         try:
             is_plain = places.state.is_simple and not self.output_types
             arrays = [seeds[0].array] if is_plain else placement.arrays_at(self.program.place, seeds)
@@ -95,7 +95,13 @@ class ProgramNode(PackingNode):
 
     def _repeat(self, program: PartialProgram, inputs: Sequence[EagerValue]) -> list[EagerValue]:
         """Run a program that does the forward work again. Its host calls replay their recorded results."""
-        call = self.call.repeated() if self.call else self.watched and Call(self.watched.objects, None)
+        if self.program.lent:
+            raise ConversionError(
+                "This gradient needs the call's work again, but the call shares an array with its caller.",
+                why="It writes to an array from outside, or has a host call that might.",
+                fix="Take the gradient inside the converted function, or use tensors for that data.",
+            )
+        call = self.call.repeated() if self.call else self.watched and Call(self.watched.objects)
         with setting(running, call):
             return program(inputs)
 

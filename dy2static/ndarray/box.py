@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -20,6 +20,7 @@ from ..core.number import LIMITS, as_number, python_size, unknown_value_error
 from ..core.views import Step
 from ..runtime.trace import current
 from . import dtypes, memory
+from .changes import Change, Masked, Whole
 from .memory import Strides
 from .state import NAME, arrays
 
@@ -63,10 +64,18 @@ class NDArray(Box):
         view._strides, view._is_read_only = strides, is_read_only or self._is_read_only
         return view
 
-    def _write(self, value: Value) -> None:
+    def _write(self, value: Value, change: Callable[[], Change] | None = None) -> None:
+        """`change` says which elements the write names, if not all."""
         if self._is_read_only:
             raise user_error(ValueError, "assignment destination is read-only")
         super()._write(value)
+        arrays().store(self, change or (lambda: Whole(value)))
+
+    def _write_where(self, new: Value, mask: Value | None) -> None:
+        if mask is None:
+            return self._write(new)
+        spread = ops.broadcast_to(mask, self._sizes)
+        self._write(ops.select(spread, new, self._read()), lambda: Masked(new, spread))
 
     def _array(self, reader: str) -> Array:
         known = arrays().known(self._read(), at_any_cost=True)
@@ -183,7 +192,7 @@ class Scalar(NDArray):
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
         return NDArray._of(self._read(), self._dtype)._view(step, strides, is_read_only)
 
-    def _write(self, value: Value) -> None:
+    def _write(self, value: Value, change: Callable[[], Change] | None = None) -> None:
         raise user_error(TypeError, f"a {self._dtype} scalar cannot be written to")
 
     def __hash__(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -267,6 +268,23 @@ class _ErrorState(StandIn):
         return None
 
 
+class _PrintOptions(StandIn):
+    """Text is made under them, whenever that happens."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if current().is_detached or holds_traced([args, kwargs]) or kwargs.get("formatter"):
+            raise unsupported("This use of `np.printoptions`")
+        self.setting, self.stack = functools.partial(np.printoptions, *args, **kwargs), contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        self.stack.enter_context(self.setting())
+        current().text_settings.append(self.setting)
+        self.stack.callback(current().text_settings.pop)
+
+    def __exit__(self, *_: object) -> None:
+        self.stack.close()
+
+
 def _widened(arguments: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
     """Among arrays of the default dtypes, NumPy takes a Python number for the scalar of its default dtype."""
     given = [each for leaf in leaves for each in widening.alternatives(leaf)]
@@ -285,6 +303,7 @@ _OVERLOADS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.fromiter: _converted(prelude.fromiter),
     np.apply_along_axis: _converted(prelude.apply_along_axis),
     np.errstate: _ErrorState,
+    np.printoptions: _PrintOptions,
     np.vectorize: functools.partial(noting_birth, np.vectorize),
 }
 _SPECIAL = {id(original): ours for original, ours in _OVERLOADS.items()}  # Not every callee can be hashed.

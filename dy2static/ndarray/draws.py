@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import functools
 import random
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, get_args
@@ -36,8 +36,6 @@ from .typing import ArrayLike, RealArray, ShapeLike
 
 Generator: TypeAlias = np.random.Generator | np.random.RandomState | random.Random
 GENERATORS = get_args(Generator)
-# If not, a draw through Python could not follow one that holds the lock.
-_LOCKS_NEST = isinstance(np.random.PCG64(0).lock, type(threading.RLock()))
 MAKERS: dict[Callable[..., Any], type] = {np.random.default_rng: np.random.Generator} | {
     kind: kind for kind in GENERATORS[1:]
 }
@@ -100,12 +98,13 @@ def make_generator(maker: Any, /, *args: Any, **kwargs: Any) -> Stream | np.rand
     return new(Stream(MAKERS[maker], Number(number)))
 
 
-def _remember_state(generator: Generator) -> None:
-    """Should the program fail, the call is made again in Python, and must then draw the same numbers."""
-    undo = effects.running.get().undo
-    if id(generator) in undo:
+def _note_draw(call: effects.Call, generator: Generator) -> None:
+    """A draw is for good, unless the call may have to be taken back."""
+    if (undo := call.undo) is None:
+        call.has_acted = True
+    elif id(generator) in undo:
         return
-    if isinstance(generator, np.random.Generator):
+    elif isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         undo[id(generator)] = functools.partial(setattr, bits, "state", bits.state)
     elif isinstance(generator, np.random.RandomState):
@@ -115,13 +114,14 @@ def _remember_state(generator: Generator) -> None:
 
 
 def _lend_bits(generator: Any) -> tuple[RealArray, RealArray]:
-    """The addresses of the C function that draws a float, and of its state. The call holds their lock to its end."""
+    """The addresses of the C function that draws a float, and of its state. Compiled code runs with their lock."""
     call = effects.running.get()
-    generator = call.streams[generator] if isinstance(generator, int) else generator
-    _remember_state(generator)
+    if is_own := isinstance(generator, int):
+        generator = call.streams[generator]
     bits = generator._bit_generator
-    bits.lock.acquire()
-    call.locks.append(bits.lock)
+    if not is_own:
+        _note_draw(call, generator)
+        call.locks = sorted({*call.locks, bits.lock}, key=id)
     return np.array(ctypes.cast(bits.ctypes.next_double, ctypes.c_void_p).value), np.array(bits.ctypes.state_address)
 
 
@@ -138,8 +138,11 @@ def _uniform_without_python(generator: Generator | Stream) -> Number:
     arrays().use()
     key = known.value if isinstance(known, Number) else id(known)
     if key not in arrays().lent_bits:
-        with trace.inside((isinstance(key, Var) and key.scope) or trace.root):
+        with trace.inside((isinstance(key, Var) and key.scope) or trace.root), trace.unchecked():
             arrays().lent_bits[key] = effects.on_host(_lend_bits, known, [INDEX, INDEX], can_repeat=True)
+    if not isinstance(generator, Stream):
+        trace.holds_locks = True
+        trace.act(is_silent=True)
     trace.effect_count += 1
     return Number(ops.host(*arrays().lent_bits[key], callback=_next_double, results=(TensorType((), FLOAT64),)))
 
@@ -148,21 +151,21 @@ def _drawn_scalar(
     generator: Generator | Stream, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], dtype: DType
 ) -> Value:
     """One number, from constants. In a loop, the general way to Python would cost many times what the draw does."""
-    trace = current()
-    if isinstance(trace, effects.DetachedTrace):
-        effects.on_host(action, None)  # Which refuses it.
+    trace = effects.require_python()
+    action(copy.deepcopy(generator), *args, **kwargs)  # It raises now, if it ever would.
     index, running, convert = trace.expose(generator), effects.running.get, dtype.type
 
     def callback() -> tuple[np.generic]:
         call = running()
-        if id(real := call.objects[index]) not in call.undo:
-            _remember_state(real)
-        return (convert(action(real, *args, **kwargs)),)
+        _note_draw(call, real := call.objects[index])
+        if not call.locks:
+            return (convert(action(real, *args, **kwargs)),)
+        with call.unlocked():
+            return (convert(action(real, *args, **kwargs)),)
 
     callback.is_trusted = True  # type: ignore[attr-defined]
     arrays().use()
-    trace.calls_host = True
-    trace.effect_count += 1
+    trace.act()
     return ops.host(callback=callback, results=(TensorType((), dtype),))
 
 
@@ -182,14 +185,17 @@ def _drawn(
         return _drawn_scalar(generator, action, args, kwargs, storage)
 
     def act(given: Any) -> tuple[RealArray, ...]:
-        real = effects.running.get().streams[given[0]] if is_own else given[0]
-        _remember_state(real)
+        call = effects.running.get()
+        real = call.streams[given[0]] if is_own else given[0]
+        if not is_own:
+            _note_draw(call, real)
         found = action(real, *given[1], **given[2])
         return () if dtype is None else (np.asarray(found, dtype).astype(storage, copy=False),)
 
     arrays().use()
     if not is_own:
         current().guards.pin(generator)
+        current().act()
     shape = tuple(size if isinstance(size, int) else dims.ANY for size in sizes)
     types = [] if storage is None else [TensorType(shape, storage)]
     given = (generator.number if isinstance(generator, Stream) else generator, args, kwargs)
@@ -205,7 +211,7 @@ def draw(generator: Generator | Stream, name: str, /, *args: Any, **kwargs: Any)
     if kind is random.Random:
         return _from_python(generator, name, args, kwargs)
     is_uniform = name in ("random", "random_sample", "rand") and not args and not kwargs
-    if is_uniform and _LOCKS_NEST and current().is_conditional and not arrays().is_mixed:
+    if is_uniform and current().loop_depth and not arrays().is_mixed:
         return _uniform_without_python(generator)
     if name in ("choice", "permutation", "shuffle"):
         return _among(generator, kind, name, *args, **kwargs)

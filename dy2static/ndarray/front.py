@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 
-from dy2static.ir.dispatch import Value
+from dy2static.ir import dims, ops
+from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.types import DType
 
-from ..core.front import Outputs, Recipe, Store
+from ..core.front import Outputs, Recipe
 from ..core.number import KINDS
 from ..core.tracer import Heuristics
 from ..runtime.control import branches
-from ..runtime.trace import current
-from . import calls, creation, draws, inputs, methods, prelude
+from ..runtime.trace import Trace, current
+from . import calls, creation, draws, inputs, methods, prelude, stores
 from . import outputs as results
 from .beside_tensors import guard_against_tensors
 from .box import NDArray
+from .changes import Change
 from .dtypes import STORAGE
 from .operands import constant, unsupported
 from .state import NAME, Arrays
@@ -31,7 +33,11 @@ class NumPyFront(Arrays, name=NAME):
     types = (NDArray, draws.Stream)
     converted_modules = (prelude.__name__,)
     heuristics = Heuristics(early_roll_limit=8, op_limit=60_000, is_elementwise=True)
-    reruns_on_error = True
+    reruns_on_error = stores_at_once = True
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self.overlaps = not trace.policy.allows(inputs.DISJOINT_ARRAYS)
 
     def _is_traced_scalar(self, value: object) -> TypeGuard[np.generic]:
         return self.is_traced and isinstance(value, np.generic) and value.dtype in STORAGE
@@ -69,7 +75,7 @@ class NumPyFront(Arrays, name=NAME):
         return NDArray._of(value) if self.is_traced else None
 
     def overload(self, callee: object) -> Callable[..., Any] | None:
-        if draws.is_random(callee):
+        if draws.is_random(callee) or callee is np.printoptions:
             self.meet_variable()
         return calls.overload_of(callee) if self.is_traced and callable(callee) else None
 
@@ -100,14 +106,53 @@ class NumPyFront(Arrays, name=NAME):
     def recipe(self, box: NDArray, outputs: Outputs) -> Recipe:
         return results.recipe(outputs, box)
 
-    def write_back(self, box: NDArray, outputs: Outputs) -> tuple[Recipe, Store]:
-        return results.changes(outputs, box), results.store
+    def read(self, box: NDArray, value: Value) -> Value:
+        trace = self._trace
+        memory: stores.Memory | None = self.memories.get(id(box))
+        if memory is None:
+            return value
+        is_flag = trace.locations_polled is not None and trace.loop_depth > 0 and dims.static_size(value.shape) == 1
+        return memory.read(value, is_flag or trace.calls_out.has_begun or (self.overlaps and trace.store_count > 0))
+
+    def store(self, box: NDArray, change: Callable[[], Change]) -> None:
+        trace, storage = self._trace, box._storage()
+        if (memory := self.memories.get(id(storage))) is None:
+            return
+        elements = trace.guards.box_values.get(id(storage), storage._value)
+        trace.act(is_silent=True)
+        if self.overlaps:
+            stores.refuse_lost_gradient(elements, "shares memory with another")
+            apply(ops.fence)
+            self._note_change_of_all()
+        with trace.unchecked():
+            memory.write(box, change(), elements)
+        trace.store_count += 1
+
+    def _note_change_of_all(self) -> None:
+        for box in self._trace.guards.stand_ins.values():
+            if id(box) in self.memories:
+                self._trace.aliases.note_write(box)
+
+    def call_out(self) -> Callable[[Sequence[Any]], Callable[[], None]] | None:
+        self._note_change_of_all()
+        tracked = [memory for memory in self.memories.values() if memory.holds_gradient]
+        return stores.watching([self._trace.expose(memory.slot.value) for memory in tracked]) if tracked else None
 
     def conclude(self, written: Sequence[NDArray], outputs: Outputs) -> None:
-        guards = current().guards
+        guards, memories = self._trace.guards, self._outside_arrays()
+        written = [*written, *(guards.stand_ins[id(each.slot.value)] for each in memories if each.is_written)]
         if written:
             with guards.failing_because("writes to an array that differs in being read-only or in overlapping another"):
                 inputs.guard_writes(guards, written)
                 guard_against_tensors(guards, written)
         with guards.failing_because("is called under another `np.errstate`"):
             inputs.guard_error_state(guards)
+
+    def finish(self) -> None:
+        may_all_change = self._trace.calls_out.has_begun or self.overlaps
+        for memory in self._outside_arrays():
+            if may_all_change or memory.is_written or memory.is_loaded:
+                memory.lend(self._trace)
+
+    def _outside_arrays(self) -> Iterable[stores.Memory]:
+        return {id(each): each for each in self.memories.values()}.values()

@@ -17,6 +17,7 @@ from dy2static.ir.types import BOOL, FLOAT64
 from ..core.indexing import as_length
 from . import shapes, views
 from .box import NDArray, made, perhaps_sharing, result
+from .changes import Scattered
 from .creation import arange, astype
 from .joining import concatenate, stack
 from .operands import (
@@ -76,7 +77,8 @@ def put(a: NDArray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     count = with_symbol(positions.size(0) * ops.smaller(values.size(0), 1))  # Without values, nothing is put.
     positions = _within(ops.narrow(positions, 0, 0, count), value.size(0), mode)
     new = _cycled(values, positions.size(0))
-    target._write(ops.reshape(ops.put(value, positions, new, axis=0, accumulate=False), target._sizes))
+    whole = ops.reshape(ops.put(value, positions, new, axis=0, accumulate=False), target._sizes)
+    target._write(whole, lambda: Scattered(new, unraveled(positions, target._sizes)))
 
 
 def _index_along(x: NDArray, indices: ArrayLike, axis: int) -> tuple[NDArray, ...]:
@@ -143,16 +145,14 @@ def copyto(dst: NDArray, src: ArrayLike, casting: Casting = "same_kind", where: 
     if kind := weak_kind(source):
         source = made(value_of(source, dtype := result_type(target, kind())), dtype)
     new = fitted(astype(source, target.dtype, casting=casting)._read(), target._sizes)
-    if where is not True:
-        new = ops.select(ops.broadcast_to(mask_of(where), target._sizes), new, target._read())
-    target._write(new)
+    target._write_where(new, None if where is True else mask_of(where))
 
 
 @implements("putmask")
 def putmask(a: NDArray, /, mask: ArrayLike, values: ArrayLike) -> None:
     target = destination(a)
     new = ops.reshape(_refilled(flat(target._read()), flat(assigned(values, target.dtype))), target._sizes)
-    target._write(ops.select(ops.reshape(array_of(mask)._as(BOOL), target._sizes), new, target._read()))
+    target._write_where(new, ops.reshape(array_of(mask)._as(BOOL), target._sizes))
 
 
 @implements("fill_diagonal")
@@ -160,8 +160,8 @@ def fill_diagonal(a: NDArray, val: ArrayLike) -> None:
     target, diagonal = destination(a), views.Diagonal.at(0)
     if target.ndim != 2:
         raise unsupported("`fill_diagonal` of an array that is not a matrix")
-    new = _refilled(diagonal.read(target._read()), flat(assigned(val, target.dtype)))
-    target._write(diagonal.write(target._read(), new))
+    view = target._view(diagonal)
+    view._write(_refilled(view._read(), flat(assigned(val, target.dtype))))
 
 
 @implements("diag_indices")

@@ -18,6 +18,7 @@ from ..core.indexing import Selection, as_size, slice_bounds
 from ..core.number import Number
 from . import views
 from .box import NDArray, Scalar, made, result, with_unknown_strides
+from .changes import Masked, Window, selected
 from .operands import array_of, assigned, saturated_item, signed_item, weak_kind
 from .state import arrays
 from .typing import ArrayLike, Index, IndexEntry
@@ -124,7 +125,16 @@ def setitem(x: NDArray, index: Index, source: ArrayLike) -> None:
         new = assigned(source, x.dtype)
         if new.rank and _is_element(entries, x.ndim):
             raise user_error(ValueError, "setting an array element with a sequence")
-        parent._write(lens.write(parent._read(), fitted(new, lens.sizes)))
+        new = fitted(new, lens.sizes)
+        parent._write(lens.write(parent._read(), new), lambda: Window(lens.arranged(new), lens.starts, lens.steps))
         return
     new = array_of(source)._as(x.dtype) if isinstance(source, (NDArray, np.generic)) else assigned(source, x.dtype)
-    x._write(indexing.written(x._read(), entries[0] if len(entries) == 1 else tuple(entries), new))
+    mask = entries[0] if len(entries) == 1 and isinstance(entries[0], NDArray) and entries[0].dtype == BOOL else None
+    if mask is not None and not new.shape and mask.ndim <= x.ndim:
+        value = indexing.written(x._read(), mask, new)
+        spread = ops.reshape(mask._read(), [*value.sizes[: mask.ndim], *[1] * (x.ndim - mask.ndim)])
+        return x._write(value, lambda: Masked(new, ops.broadcast_to(spread, value.sizes)))
+    selection, value = Selection(x._read(), tuple(entries)), x._read()
+    window = selection.window
+    part = selection.put(window.read(value), new) if selection.positions else fitted(new, window.sizes)
+    x._write(window.write(value, part), lambda: selected(selection, new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from dy2static.ir import dims
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array, DType, TensorType
 
+from ..core.eager.placement import may_overlap, overlap, overlaps_itself
 from ..core.eager.sharing import Borrowed
 from ..core.eager.values import EagerValue, Unplaced
 from ..core.speculation import Retrace, Speculation
@@ -20,12 +22,14 @@ from ..runtime.guards import Guards, Slot
 from ..runtime.objects.kinds import same_array
 from ..runtime.objects.values import Poison
 from ..runtime.trace import current
-from . import dtypes, memory, shared_memory
+from . import dtypes, memory, shared_memory, stores
 from .box import NDArray, Scalar
 from .operands import unsupported
 from .state import arrays
 
+# Once this fails, the views of one base are followed. Once the next does, each store may change every array.
 SEPARATE_ARRAYS = Speculation("an array that is written shares its memory with no other")
+DISJOINT_ARRAYS = Speculation("arrays that overlap are views of one base")
 _SHARES = "shares memory with another that is used"
 
 
@@ -109,6 +113,8 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
     param = guards.add_input(entering, TensorType(shape, storage), is_tracked, path)
     box = NDArray._of(param, array.dtype)
     box._born, box._strides, guards.box_values[id(box)] = -1, strides, param
+    if not current().is_detached:
+        arrays().memories[id(box)] = stores.Memory(slot, param, stores.stored_dtype(array, is_plain))
     return box
 
 
@@ -131,40 +137,37 @@ def promoted_scalar(guards: Guards, scalar: np.generic, expression: str) -> Scal
     return Scalar._of(guards.add_input(entering, TensorType((), storage)), scalar.dtype)
 
 
-def _overlaps_itself(array: Array) -> bool:
-    reach = array.itemsize
-    for stride, size in sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape, strict=True)):
-        if size > 1 and stride < reach:
-            return bool(array.size)
-        reach += stride * (size - 1)
-    return False
+def _is_mapped(array: Array) -> bool:
+    """Whether its memory may also lie at another address, as that of a file does."""
+    while (base := array.obj if isinstance(array, memoryview) else getattr(array, "base", None)) is not None:
+        array = base
+    return isinstance(array, mmap.mmap)
 
 
 def _overlap(a: Array, b: Array) -> bool:
     if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
-        return type(a) is type(b) and bool(sys.modules["cupy"].may_share_memory(a, b))
-    try:
-        return np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
+        return type(a) is type(b) and may_overlap(a, b)
+    if a.base is None or b.base is None:
+        return (a.base is not None or b.base is not None or a is b) and overlap(a, b)
+    return overlap(a, b) or (_is_mapped(a) and _is_mapped(b))
 
 
 def obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
-    """Why one of `written` cannot be written back in place, if there is a reason."""
+    """Why one of `written` cannot be written as if it were alone, if there is a reason."""
+    found = None
     for place, array in enumerate(written):
         flags = array.flags
         if not getattr(flags, "writeable", True):
             return "is read-only"
-        if not flags.c_contiguous and _overlaps_itself(array):
-            return "has elements that overlap"
+        if not flags.c_contiguous and overlaps_itself(array):
+            found = _SHARES
         for other in (*written[:place], *others):
             if _overlap(array, other):
-                return _SHARES
-    return None
+                found = _SHARES
+    return found
 
 
 def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
-    """Each array is a separate input, so one that is written must share its memory with no other."""
     targets = {guards.slots[id(box)].name for box in written}
     real = {
         slot.name: slot.value
@@ -172,16 +175,27 @@ def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
         if library_of(slot.value) and slot.name not in arrays().followed_views
     }
     changed = [name for name in real if name in targets]
-    others = [name for name in real if name not in targets or id(real[name]) in arrays().constant_arrays]
-    found = obstacle([real[name] for name in changed], [real[name] for name in others])
-    guards.require(f"{guards.constant(obstacle)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
-    if found is _SHARES and guards.policy.allows(SEPARATE_ARRAYS):
-        raise Retrace(SEPARATE_ARRAYS)
+    constants = [name for name in real if id(real[name]) in arrays().constant_arrays]
+    is_followed = not (guards.policy.allows(DISJOINT_ARRAYS) or current().is_detached)
+    others = constants if is_followed else [name for name in real if name not in targets or name in constants]
+    check = _constant_obstacle if is_followed else obstacle
+    found = check([real[name] for name in changed], [real[name] for name in others])
+    guards.require(f"{guards.constant(check)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
+    for speculation in (SEPARATE_ARRAYS, DISJOINT_ARRAYS) if found is _SHARES else ():
+        if guards.policy.allows(speculation):
+            raise Retrace(speculation)
     if found:
         raise ConversionError(
             f"An array from outside is written in place, and {found}.",
             fix="Pass a copy; or pass the base array alone, and take any view of it inside the function.",
         )
+
+
+def _constant_obstacle(written: Sequence[Array], constants: Sequence[Array]) -> str | None:
+    """The program follows any overlap but that with an array that it holds as a constant."""
+    if not all(getattr(array.flags, "writeable", True) for array in written):
+        return "is read-only"
+    return _SHARES if any(_overlap(array, other) for array in written for other in constants) else None
 
 
 def raises_on_float_errors() -> bool:

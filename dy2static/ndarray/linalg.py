@@ -36,7 +36,7 @@ def _square(x: NDArray) -> Value:
     """In float64, as NumPy computes whatever the dtype."""
     if x.ndim < 2 or ops.same_size(*x._sizes[-2:]) is False:
         raise user_error(np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
-    ops.require(ops.same_size(*x._sizes[-2:]), ValueError, "Last 2 dimensions of the array must be square")
+    ops.require(ops.same_size(*x._sizes[-2:]), np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
     return ops.reshape(x._as(FLOAT64), [*x._sizes[:-1], x._sizes[-2]])
 
 
@@ -85,7 +85,7 @@ def svdvals(x: ArrayLike, /) -> NDArray:
     if matrix.ndim < 2:
         raise user_error(np.linalg.LinAlgError, "Array must be at least two-dimensional")
     value = matrix._as(FLOAT64)
-    ops.require(ops.reduce_min.over(value.equals(value)), ValueError, "SVD did not converge")
+    ops.require(ops.reduce_min.over(value.equals(value)), np.linalg.LinAlgError, "SVD did not converge")
     return made(ops.cast(prim.singular_values(value), _dtype_for(matrix)))
 
 

@@ -10,24 +10,17 @@ import numpy as np
 
 from dy2static.executor.places import to_host
 from dy2static.ir import ops
-from dy2static.ir.ops.layout import slices_of
-from dy2static.ir.ops.sizes import fill_sizes
-from dy2static.ir.program import Operation
 from dy2static.ir.types import Array, DType
 
 from ..core.eager.placement import may_overlap
 from ..core.eager.values import EagerValue
 from ..core.front import IN_USE, Outputs, Recipe
-from ..core.number import python_size
 from ..runtime.trace import current
 from . import memory
 from .box import NDArray, Scalar
 from .methods import Flat
 from .operands import unsupported
 from .state import arrays
-from .typing import Index
-
-_MOST_WINDOWS = 8
 
 
 def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
@@ -84,35 +77,3 @@ def recipe(builder: Outputs, box: NDArray) -> Recipe:
         return view
 
     return make
-
-
-def changes(builder: Outputs, box: NDArray) -> Recipe:
-    """For an outside array: the windows that were written, oldest first, each with its new elements.
-
-    Where a branch or a loop wrote to it, the one window is all of it.
-    """
-    producers, value, writes = current().root.producers(), box._read(), list[Operation]()
-    while (write := producers.get(value)) and write.op is ops.update_slice_op and len(writes) < _MOST_WINDOWS:  # type: ignore[call-overload]
-        writes.insert(0, write)
-        value = write.inputs[0]
-    if value is not box._value or any(write.attributes["accumulate"] for write in writes):
-        whole = elements(builder, box)
-        return lambda *given: [(..., whole(*given))]
-    windows = [_window(builder, write, box.dtype) for write in writes]
-    return lambda *given: [window(*given) for window in windows]
-
-
-def _window(builder: Outputs, write: Operation, dtype: DType) -> Recipe:
-    (_, update, *unknown), steps = write.inputs, write.attributes["steps"]
-    corner = builder.recipe(tuple(map(python_size, fill_sizes(write.attributes["starts"], unknown))))
-    new = elements(builder, NDArray._of(update, dtype))
-
-    def make(*given: Any) -> tuple[Any, Array]:
-        return slices_of(corner(*given), (array := new(*given)).shape, steps), array
-
-    return make
-
-
-def store(array: Array, windows: Sequence[tuple[Index, Array]]) -> None:
-    for index, new in windows:
-        array[index] = new

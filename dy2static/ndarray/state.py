@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..core.front import Front
 from ..core.speculation import Retrace, Speculation
 from ..core.tracer import Heuristics, Tracer
 from ..runtime.trace import Trace
+from .changes import Change
 
 _CHEAP = 20_000  # Elements that may be computed while tracing, merely to keep a condition or a size in Python.
 _COST_OF_AN_OP = 100
@@ -48,6 +49,7 @@ class Arrays(Front[Any]):
         self.calls_library = False  # Operators and methods alone could be those of tensors.
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
         self.device: Place | None = None  # That of CuPy's arrays.
+        self.memories: dict[int, Any] = {}  # By the identity of its box, the `stores.Memory` of an outside array.
         self.followed_views: set[str] = set()  # The slots of arrays that are no inputs, since their bases are.
         self.constant_arrays: set[int] = set()  # Those reached by a route that has no room for a stand-in.
         self.lent_bits: dict[Value | int, Sequence[Value]] = {}  # See draws.py.
@@ -82,6 +84,10 @@ class Arrays(Front[Any]):
     def claim(self) -> Speculation | None:
         return MIX_FRONTS if self.is_mixed else TRACE_ARRAYS if self.is_used else None
 
+    def store(self, box: Any, change: Callable[[], Change]) -> None:
+        """The box has been written to. If its elements are the caller's, so must those be."""
+        raise NotImplementedError
+
     def use_library(self, library: str) -> None:
         if self.library not in (None, library):
             raise ConversionError(
@@ -98,7 +104,12 @@ class Arrays(Front[Any]):
         return self.device or places.as_place(sys.modules["cupy"].cuda.Device().id)
 
     def note(self, operation: Operation) -> None:
-        if not self.is_traced or operation.executed_blocks or operation.op in (ops.host, ops.watch, ops.undefined):
+        if (
+            not self.is_traced
+            or operation.executed_blocks
+            or operation.op.volatile
+            or operation.op in (ops.watch, ops.undefined)
+        ):
             return
         if all(var in self._constants for var in operation.inputs):
             cost = _COST_OF_AN_OP + max((self._constants[var][1] for var in operation.inputs), default=0)

@@ -19,6 +19,7 @@ from dy2static.ir.types import BOOL, INT64, DType, compute_dtype
 from ..core.indexing import Selection
 from . import dtypes, indexing, unsigned
 from .box import NDArray, made, result
+from .changes import selected
 from .dtypes import UINT64, as_dtype, sum_dtype
 from .operands import array_of, axes_of, axis_of, operand, unsupported, value_of, weak_kind
 from .registry import FUNCTIONS, destination, public_name
@@ -108,9 +109,7 @@ class Ufunc:
             problem = f"Cannot cast ufunc '{self.name}' output from {dtype} to {out.dtype}"
             raise user_error(TypeError, f"{problem} with casting rule '{casting}'")
         new = ops.broadcast_to(dtypes.converted(value, dtype, out.dtype), out._sizes)
-        if where is not True:
-            new = ops.select(ops.broadcast_to(mask_of(where), out._sizes), new, out._read())
-        out._write(new)
+        out._write_where(new, None if where is True else mask_of(where))
         return out
 
     def outer(self, A: ArrayLike, B: ArrayLike, /, *, dtype: DTypeLike = None) -> NDArray:
@@ -208,7 +207,7 @@ class Ufunc:
             raise unsupported(f"`{self.name}.at` with an array of positions")
         found = self._resolved([target, other := array_of(b)], None, "unsafe")
         window, update = selection.window, other._as(found[1])
-        if self.name in ("add", "subtract") and found[2].kind == target.dtype.kind != "b":
+        if adds := self.name in ("add", "subtract") and found[2].kind == target.dtype.kind != "b":
             update = ops.cast(update if self.name == "add" else -update, value.dtype)
             new = selection.put(window.read(value), update, accumulate=True)
         else:
@@ -218,7 +217,8 @@ class Ufunc:
                 return dtypes.converted(total, found[2], target.dtype)
 
             new = selection.fold(window.read(value), update, merged)
-        target._write(window.write(value, dtypes.wrapped(new, target.dtype)))
+        whole = window.write(value, dtypes.wrapped(new, target.dtype))
+        target._write(whole, lambda: selected(selection, update, adds or None))
 
 
 def _exact(own: DType | type, given: Sequence[DType | type]) -> DType | type:

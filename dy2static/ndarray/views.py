@@ -1,4 +1,6 @@
-"""The steps to NumPy's views. Besides reading and writing a value, each can take the view of a real array."""
+"""The steps to NumPy's views. Besides reading and writing a value, each can take the view of a real array,
+and say where the view's elements are in its parent.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +14,7 @@ from dy2static.ir.types import Array
 
 from ..core import views as core_views
 from .box import NDArray
+from .changes import Coordinates, reshaped, shifted
 from .memory import Strides
 
 
@@ -55,14 +58,24 @@ class Lens:
             window = ops.transpose(ops.reshape(window, [self.lengths[axis] for axis in kept]), order)
         return ops.reshape(window, self.sizes)
 
-    def write(self, parent: Value, new: Value) -> Value:
+    def arranged(self, new: Value) -> Value:
+        """The view's elements, in the shape of the window."""
         kept, order = self._arrangement()
         if order != sorted(order):
             squeezed = ops.reshape(new, [self.lengths[kept[axis]] for axis in order])
             new = ops.transpose(squeezed, [order.index(axis) for axis in range(len(order))])
-        new = ops.reshape(new, self.lengths)
+        return ops.reshape(new, self.lengths)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        new = self.arranged(new)
         is_whole = new.shape == parent.shape and all(step == 1 for step in self.steps)
         return new if is_whole else ops.update_slice(parent, new, self.starts, self.steps)
+
+    def located(self, coordinates: Coordinates, parent: Sequence[Size]) -> Coordinates:
+        own = dict(zip(self.axes, coordinates, strict=True))
+        return shifted(
+            [own[axis] if axis in own else ops.as_index(0) for axis in range(len(parent))], self.starts, self.steps
+        )
 
     def strides(self, parent: Strides) -> Strides:
         if parent is None:
@@ -105,15 +118,25 @@ class Reshape(core_views.Reshape):
     def taken(self, parent: Array) -> Array:
         return parent.reshape(self.sizes)
 
+    def located(self, coordinates: Coordinates, parent: Sequence[Size]) -> Coordinates:
+        return reshaped(coordinates, self.sizes, parent)
+
 
 class Strided(core_views.Strided):
     def taken(self, parent: Array) -> Array:
         return parent[(*[slice(None)] * self.axes[0], _slice(*self.span))]
 
+    def located(self, coordinates: Coordinates, parent: Sequence[Size]) -> Coordinates:
+        start, _, step = self.span
+        return [each * step + start if axis in self.axes else each for axis, each in enumerate(coordinates)]
+
 
 class Diagonal(core_views.Diagonal):
     def taken(self, parent: Array) -> Array:
         return parent[..., self.corner[0] :, self.corner[1] :].diagonal(0, -2, -1)
+
+    def located(self, coordinates: Coordinates, parent: Sequence[Size]) -> Coordinates:
+        return [*coordinates[:-1], *(coordinates[-1] + start for start in self.corner)]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ changing, become inputs of the program.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import gc
@@ -35,16 +36,20 @@ from ..core.box import Box
 from ..core.eager.values import EagerValue
 from ..core.front import Front
 from ..core.number import DTYPE_OF, Number
-from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, Speculation
+from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, Retrace, Speculation
 from ..core.stand_ins import Opaque
 from .objects.journal import CONTAINERS, Contents, Location, plain_copy
 from .objects.kinds import DICT_VIEWS, FROZEN_DICTS, SINGLETONS, is_constant, is_python_class, same_constant
 from .objects.opacity import is_array_like, is_opaque, is_shared
+from .objects.overlay import Overlay, is_alone, seen_by_threads
 from .objects.policy import History, Policy
 from .objects.reads import Reads, Subject
-from .objects.values import MISSING
+from .objects.values import MISSING, SharedContainer
 
 _FAIL = "return failed and failed()"  # See reads.py.
+_COPIED = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter)
+# What a trace may find out about a container or a location, for the next to know.
+KEPT_REAL, SHARED_WITH_HOST, READ_AGAIN = "no stand-in fits", "a host call changes it", "it may change meanwhile"
 _LONG = 16  # A container of more constants than this is compared whole.
 
 
@@ -65,8 +70,9 @@ class Guards:
         self.inputs: list[str] = []  # An expression for each parameter of the program.
         self.box_values: dict[int, Var] = {}
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
-        self.substituted: dict[Location, Any] = {}  # Where a promoted number stands in for the user's.
-        self.stand_ins: dict[int, Any] = {}  # By the identity of the real array, or of a tuple that holds one.
+        self.overlay: Overlay | None = None  # Unless the user's code runs as it is, building a program by hand.
+        self.stand_ins: dict[int, Any] = {}  # By the identity of the real array, container or tuple.
+        self.real: dict[int, Any] = {}  # The reverse.
         self.views: dict[str, Any] = {}  # What the trace uses for an expression that shows an opaque object's memory.
         self._constant_names: dict[int, str] = {}
         self._reads = Reads()
@@ -135,6 +141,8 @@ class Guards:
             return self._promote(value, expression, path)
         if is_constant(value):
             self._watch_constant(value, expression)
+        elif type(value) in _COPIED and (id(value) in self.stand_ins or (promotable and self._is_copied(value))):
+            return self._watch_container(value, expression, path, promotable, shallow)
         elif id(value) in self.stand_ins or (promotable and self._needs_stand_in(value)):
             return self._watch_tuple(value, expression, path, promotable)
         elif id(value) in self.slots:
@@ -155,6 +163,7 @@ class Guards:
     def replace(self, slot: Slot, stand_in: Any) -> Any:
         """Have the trace use `stand_in` for the slot's object. It has the same slot."""
         self.stand_ins[id(slot.value)], self.slots[id(stand_in)] = stand_in, slot._replace(value=stand_in)
+        self.real[id(stand_in)] = slot.value
         return stand_in
 
     def add_input(self, expression: str, type_: TensorType, requires_grad: bool = False, name: str = "") -> Var:
@@ -167,7 +176,37 @@ class Guards:
         if not (type(value) is tuple or hasattr(type(value), "_fields")) or id(value) in self.slots:
             return False
         fronts = self.fronts.values()
-        return any(self._needs_stand_in(item) or any(each.is_replaced(item) for each in fronts) for item in value)
+        return any(
+            self._needs_stand_in(item) or self._is_copied(item) or any(each.is_replaced(item) for each in fronts)
+            for item in value
+        )
+
+    def _is_copied(self, value: Any) -> bool:
+        is_new = id(value) in self.stand_ins or id(value) not in self.slots
+        return type(value) in _COPIED and self.overlay is not None and is_new and not self.is_noted(KEPT_REAL, value)
+
+    def is_noted(self, fact: str, subject: object) -> bool:
+        return (fact, subject if isinstance(subject, Location) else id(subject)) in self.history.answers
+
+    def note(self, fact: str, subject: object) -> Retrace:
+        """Something that the next trace of this capture must know from the start."""
+        self.history.answers[fact, subject if isinstance(subject, Location) else id(subject)] = subject
+        return Retrace()
+
+    def _watch_container(self, real: Any, expression: str, path: str, is_replaceable: bool, shallow: bool) -> Any:
+        """The trace works on a copy."""
+        if not is_replaceable:
+            raise self.note(KEPT_REAL, real)
+        slot = self.slot_for(real, expression, path)
+        if id(real) not in self.stand_ins:
+            self.require(f"type({slot.name}) is {self.constant(type(real))}")
+            is_shared = self.is_noted(SHARED_WITH_HOST, real)
+            copy = self.replace(slot, SharedContainer(type(real)) if is_shared else real.copy())
+            self.unopened.update([] if is_shared else [id(copy)])
+            shallow &= type(real) in (list, dict) and path not in self.history.inspected_lists
+        if not shallow:
+            self.open(self.stand_ins[id(real)])
+        return self.stand_ins[id(real)]
 
     def _watch_tuple(self, items: tuple[object, ...], expression: str, path: str, promotable: bool) -> Any:
         slot = self.slot_for(items, expression, path)
@@ -197,7 +236,7 @@ class Guards:
                 self.watch(key, self.constant(key), f"<{id(key)}>")
 
     def require_identity(self, value: Any) -> None:
-        self.require(f"{self.pin(value).name} is {self.constant(value)}")
+        self.require(f"{self.pin(value).name} is {self.constant(self.real.get(id(value), value))}")
 
     def promotes(self, value: Any, path: str) -> bool:
         """Whether a number has changed often enough to become an input."""
@@ -216,9 +255,15 @@ class Guards:
         entering = f"{self.constant(EagerValue)}({self.constant(dtype.type)}({name}))"
         return Number(self.add_input(entering, TensorType((), dtype), False, path))
 
-    def substitute(self, location: Location, value: Any) -> None:
-        self.substituted.setdefault(location, location.get())
-        location.set(value)
+    def lend(self, location: Location, what: str) -> None:
+        """Let the real object hold what the trace has there, until the trace ends."""
+        if self.overlay is None or location in self.overlay.lent or id(location.owner) in self.real:
+            return
+        if not is_alone():
+            raise seen_by_threads(what)
+        self.overlay.lent[location] = location.load()
+        if location in self.overlay.values:
+            location.store(self.overlay.values.pop(location))
 
     def _watch_object(self, slot: Slot, shallow: bool) -> None:
         name, path, value = slot
@@ -292,7 +337,7 @@ class Guards:
         if values:
             self.lines.append(f"{''.join(f'{name}_{i}, ' for i in range(len(values)))}= {listed}")
         keys = list(contents) if is_dict else range(len(values))
-        promotable = not isinstance(container, tuple)
+        promotable = not isinstance(container, tuple) and (id(container) in self.real or is_alone())
         used = [
             self.watch(
                 value, f"{name}_{i}", f"{path}[{key!r}]" if is_constant(key) else f"{path}[#{i}]", promotable=promotable
@@ -300,7 +345,8 @@ class Guards:
             for i, (key, value) in enumerate(zip(keys, values, strict=True))
         ]
         if any(new is not old for new, old in zip(used, values, strict=True)):
-            self.substitute(Contents(container), dict(zip(keys, used, strict=True)) if is_dict else used)
+            self.lend(Contents(container), f"This {type(container).__name__}")
+            Contents(container).set(dict(zip(keys, used, strict=True)) if is_dict else used)
 
     def dimensions(self, slot: Slot, shape: tuple[int, ...], array: str) -> Iterator[dims.Dim]:
         """Sizes that have always changed together share a symbol, and the guard checks that they still do."""

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from types import CodeType, GeneratorType, MemberDescriptorType
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2static.executor import places
 from dy2static.ir import ops
@@ -18,11 +17,13 @@ from dy2static.ir.program import Block, Operation, Var
 from ..core.box import Box, clock, is_in_scope
 from ..core.eager.values import EagerValue
 from ..core.front import FRONTS, Front
-from ..core.speculation import Retrace, TooLong
+from ..core.speculation import Retrace, Speculation, TooLong
 from ..core.tracer import Tracer
-from .guards import Guards
+from .guards import KEPT_REAL, Guards
 from .objects.aliases import Aliases
+from .objects.calls_out import CallsOut
 from .objects.decisions import Decisions
+from .objects.handlers import Handler
 from .objects.journal import (
     Attribute,
     Contents,
@@ -35,35 +36,16 @@ from .objects.journal import (
     own_attribute,
 )
 from .objects.kinds import is_python_class
+from .objects.overlay import Overlay
 from .objects.policy import History, Policy
 from .objects.values import MISSING, Poison
+
+T = TypeVar("T")
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
 
 
-@dataclass
-class Protected:
-    """The ops that a `try` or a `with` covers. A program has no handlers, so its caller must know.
-
-    `caught()` gives what the `except` clauses name. Without it, an error only runs some cleanup on its way out.
-    """
-
-    caught: Callable[[], object] | None
-    at: Span | None
-    block: Block
-    start: int
-    end: int | None = None
-
-    @property
-    def operations(self) -> list[Operation]:
-        return self.block.ops[self.start : self.end]
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, *_: object) -> None:
-        if self.block is current().block:  # A generator may be finished in a branch that has yet to be appended.
-            self.end = len(self.block.ops)
+RESTART = Speculation("a call that fails before it has had an effect can be made again in Python")
 
 
 class Trace(Tracer):
@@ -71,6 +53,9 @@ class Trace(Tracer):
 
     `own_fronts` take the place of the registered fronts that they derive from.
     """
+
+    overlay: Overlay | None = None
+    is_detached = False  # Whether its program will run without Python, or the user's objects.
 
     def __init__(self, policy: Policy, history: History, own_fronts: Iterable[type[Front[Any]]] = ()) -> None:
         super().__init__(Block())
@@ -86,6 +71,7 @@ class Trace(Tracer):
         self.observed: set[Location] = set()  # Outside locations that have been read or written.
         self.guarded: set[Location] = set()  # Those that were read first.
         self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
+        self.stored_items: list[tuple[Any, Any, Any]] = []  # Into containers that are not looked into.
         self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
         self.attribute_dicts: dict[int, dict[str, Any]] = {}  # The copies that stand for `vars` of outside objects.
         self.maybe_outside: set[int | Value] = set()  # Merged objects that may be from outside, and their variables.
@@ -94,21 +80,35 @@ class Trace(Tracer):
 
         # Effects
         self.generators: list[GeneratorType[Any, None, None]] = []
-        self.protected: list[Protected] = []
         self.op_count = self.step_count = self.effect_count = 0
-        self.handles_errors = self.calls_host = self.has_observable_effects = False
+        self.handlers: list[Handler] = []  # Outermost first.
+        self.store_count = 0  # Of the ops after which an outside array may differ.
+        self.flushed: set[Location] = set()  # Those that the program may have stored, or read again, on its way.
+        self.flushed_items: dict[int, Any] = {}  # How many of what each list has gained are stored by now.
+        self.flags: dict[Location, None] = {}  # See control/safepoints.py.
+        self.locations_polled: list[Location] | None = None
+        self.poll_count = 0
+        self.calls_out = CallsOut()
+        self.text_settings: list[
+            Callable[[], contextlib.AbstractContextManager[Any]]
+        ] = []  # Such as `np.printoptions`.
+        # Each of these is set for good, so it also holds on the other paths that are traced later.
+        self.handles_errors = self.calls_host = self.has_deferred_writes = self.holds_locks = self.holds_signals = False
+        self.has_observable_effects = not policy.allows(RESTART)
+        self.relies_on_restart = self.is_unchecked = False
 
         # Blocks and loops
         self.block_starts: dict[Block, int] = {}
+        self.block_stack: list[Block] = []
         self.open_branches: list[CodeType | None] = []
         self.rolled_loops: set[CodeType | None] = set()
-        self.unrolled_steps, self.skipped_loops, self.sketching = 1, 0, False
+        self.unrolled_steps, self.skipped_loops, self.loop_depth, self.sketching = 1, 0, 0, False
         self._index_ops: dict[Hashable, Operation] = {}
 
     @property
     def is_conditional(self) -> bool:
         """Whether what is being traced may run on only some paths, or many times."""
-        return len(self.journal.transactions) > 1
+        return not all(each.is_certain for each in self.journal.transactions[1:])
 
     def front_of(self, value: object) -> Front[Any] | None:
         return next((front for front in self.fronts.values() if isinstance(value, front.types)), None)
@@ -164,6 +164,15 @@ class Trace(Tracer):
                     fix="Use it in a `with` statement.",
                 )
 
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[Block]:
+        self.block_stack.append(block)
+        try:
+            with super().inside(block):
+                yield block
+        finally:
+            self.block_stack.pop()
+
     def open_blocks(self) -> list[Block]:
         """The one that is being traced and those around it, outermost first."""
         return [self.root, *(block for block in self.block_starts if block.is_open)]
@@ -184,6 +193,83 @@ class Trace(Tracer):
                 why="A Python loop that cannot be compiled as a loop is unrolled, and this one is too long.",
                 fix="Keep its data in tensors or arrays, or move the loop out of the converted function.",
             )
+
+    # Effects and errors
+
+    @property
+    def knowledge(self) -> tuple[object, ...]:
+        """What a loop's body must know from its start. If tracing the body changes this, it is traced again."""
+        flags = self.has_observable_effects, self.has_deferred_writes, self.holds_locks, self.calls_out.has_begun
+        return *flags, len(self.flags)
+
+    @property
+    def can_restart(self) -> bool:
+        """Whether a call that fails here has done nothing that anyone could tell."""
+        return not (self.has_observable_effects or self.is_detached)
+
+    def act(self, is_silent: bool = False) -> None:
+        """The program does something observable here. `is_silent`: without Python, so its call cannot tell."""
+        if is_silent and self.relies_on_restart:
+            raise Retrace(RESTART)
+        self.has_observable_effects = True
+
+    def let_python_write(self) -> list[Callable[[Sequence[Any]], Callable[[], None]]]:
+        """From here on, other code may have changed the outside world. Returns what `Front.call_out` does."""
+        watches = [watch for front in self.fronts.values() if (watch := front.call_out())]
+        self.apply(ops.fence, (), {})
+        self.calls_out.has_begun, self.store_count = True, self.store_count + 1
+        return watches
+
+    def with_text_settings(self, function: Callable[..., T]) -> Callable[..., T]:
+        """`function`, to run later under the settings that are in force now."""
+        settings = list(self.text_settings)
+
+        def run(*args: Any) -> T:
+            with contextlib.ExitStack() as stack:
+                for each in settings:
+                    stack.enter_context(each())
+                return function(*args)
+
+        return run if settings else function
+
+    def rely_on_restart(self) -> None:
+        self.relies_on_restart = True
+
+    def must_see_errors(self, is_restartable: bool = True) -> bool:
+        """Whether the program must look for an error here, rather than just stop."""
+        if self.is_unchecked or not (self.handlers or (self.has_deferred_writes and not self.is_detached)):
+            return False
+        if is_restartable and self.can_restart and not any(each.catches for each in self.handlers):
+            self.rely_on_restart()
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def unchecked(self) -> Iterator[None]:
+        """For ops that cannot fail, or that run in a reverse pass: no handler is around them, and no write is due."""
+        before = self.is_unchecked, self.handlers
+        self.is_unchecked, self.handlers = True, []
+        try:
+            yield
+        finally:
+            self.is_unchecked, self.handlers = before
+
+    @contextlib.contextmanager
+    def handling(self, handler: Handler) -> Iterator[None]:
+        handler.text_settings = len(self.text_settings)
+        self.handles_errors, self.handlers = True, [*self.handlers, handler]
+        try:
+            yield
+        finally:
+            self.handlers = [each for each in self.handlers if each is not handler]
+
+    def raise_if(self, condition: Value, error: Callable[[], BaseException]) -> None:
+        """A path on which the error is raised. It comes from above, since handlers have branches of their own."""
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """Have the program store what has been written so far."""
+        raise NotImplementedError
 
     # Locations
 
@@ -209,10 +295,14 @@ class Trace(Tracer):
         guards = self.guards
         if self.locations_read is not None:
             self.locations_read.append(location)
+        if self.locations_polled is not None:
+            self.locations_polled.append(location)
         if isinstance(location, Entry):
             guards.pin_namespace(location.owner)
         elif not self.is_outside(location.owner):
             return
+        if self.calls_out.has_begun:
+            self.calls_out.read_after[location] = None
         if isinstance(location, Contents):
             self.inspect(location.owner)
         elif location in self.observed:
@@ -230,9 +320,10 @@ class Trace(Tracer):
             if value is MISSING and isinstance(location, Attribute):
                 self._guard_absence(location, shallow)
                 return
-            used = guards.watch(value, self._reading(location), path, promotable=True, shallow=shallow)
-            if used is not value:
-                guards.substitute(location, used)
+            is_replaceable = not guards.is_noted(KEPT_REAL, location)
+            used = guards.watch(value, self._reading(location), path, promotable=is_replaceable, shallow=shallow)
+            if used is not value or (self.overlay and location not in self.overlay.lent):
+                location.set(used)  # Whatever another thread does, the trace goes on seeing what it has guarded.
 
     def _reading(self, location: Location) -> str:
         """The guard's expression for what the location holds."""
@@ -264,20 +355,15 @@ class Trace(Tracer):
             if is_python_class(base):
                 self.guards.pin(base)
                 self.observe(Attribute(base, name), shallow)
-            if name in vars(base):
-                return vars(base)[name]
+            if (found := Attribute(base, name).get()) is not MISSING:
+                return found
         return MISSING
 
     def guard_attribute_names(self, owner: Any) -> None:
         if (location := Attribute(owner, "__dict__")) not in self.observed:
             self.observed.add(location)
-            added = {
-                each.key
-                for transaction in self.journal.transactions
-                for each, old in transaction.before.items()
-                if each.owner is owner and old is MISSING
-            }
-            names = [name for name in vars(owner) if name not in added]
+            lent = self.overlay.lent if self.overlay else {}
+            names = [name for name in vars(owner) if lent.get(Attribute(owner, name)) is not MISSING]
             self.guards.require(f"list({self.guards.pin(owner).name}.__dict__) == {self.guards.constant(names)}")
 
     def inspect(self, container: Any) -> None:
@@ -286,7 +372,7 @@ class Trace(Tracer):
         self.guards.open(container)
 
     def _refuse_to_miss_appends(self, container: Any) -> None:
-        if id(container) in self.appended:
+        if id(container) in self.appended or any(container is each[0] for each in self.stored_items):
             self.history.inspected_lists.add(self.guards.slots[id(container)].path)
             raise Retrace
 
@@ -298,7 +384,18 @@ class Trace(Tracer):
             self.guards.pin_namespace(location.owner)
         if self.is_outside(location.owner):
             self.observed.add(location)
+            if isinstance(location, Contents):
+                self._prepare_change(location)
+            if not (isinstance(location, Elements) and self.fronts[location.owner._front].stores_at_once):
+                self.has_deferred_writes = True
+        elif any(location.owner is gained for _, gained in self.appended.values()):
+            self.has_deferred_writes = True
         self.journal.log(location)
+
+    def _prepare_change(self, location: Contents) -> None:
+        if id(location.owner) in self.guards.stand_ins:  # The trace has been using its copy too.
+            raise self.guards.note(KEPT_REAL, location.owner)
+        self.guards.lend(location, f"Changing this {type(location.owner).__name__}")
 
     def write(self, location: Location, value: Any) -> None:
         self.touch(location)
@@ -324,10 +421,12 @@ class Trace(Tracer):
         self.fronts[box._front].use()
         if self.is_outside(box):
             self.guards.pin(box)
+            if self.calls_out.has_begun:
+                self.calls_out.read_after[Elements(box, self.guards.box_values)] = None
         value = self.guards.box_values.get(id(box), box._value)
         if isinstance(value, Poison):
             raise value.refusal()
-        return value
+        return self.fronts[box._front].read(box, value)
 
     def write_box(self, box: Box, value: Value) -> None:
         self.fronts[box._front].before_write(box, self.read_box(box))

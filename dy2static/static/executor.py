@@ -76,7 +76,7 @@ class Executor:
             cache[key] = executor.with_fallback(build, self._backend, self.place)
         boxes = {var: box for box, var in trace.state.items()}
         objects = {slot.name: slot.value for slot in trace.guards.slots.values()}
-        with setting(handler, default_handler), setting(running, Call([objects[name] for name in trace.exposed], None)):
+        with setting(handler, default_handler), setting(running, Call([objects[name] for name in trace.exposed])):
             arrays = [_input(trace, var, feed, boxes) for var in cache[key].inputs]
             results = cache[key].run([places.moved(x, self.place) if x.shape else x for x in arrays], None, False)
             for box, array in zip(written, results[len(fetched) :], strict=False):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
@@ -20,15 +21,25 @@ from .depth import room_for
 from .expressions import LowerExpressions
 from .jumps import LowerJumps
 from .names import parameter_names
-from .protection import MarkProtected
+from .protection import InlineYields, SplitProtected
 from .source import compile_function, find_tree
 from .statements import SimplifyStatements
 from .syntax import PREFIX, RUNTIME, Node, Transformer, at, function
 from .temporaries import MarkTemporaries
 from .variables import ExposeVariables
 
-__all__ = ["RUNTIME", "Converted", "as_written", "convert", "convert_calls_only", "is_converted"]
+__all__ = [
+    "RUNTIME",
+    "YIELD",
+    "Converted",
+    "as_written",
+    "convert",
+    "convert_calls_only",
+    "convert_inlining",
+    "is_converted",
+]
 
+YIELD = f"{PREFIX}yield"
 _MARK = "converted by dy2static"
 
 
@@ -69,7 +80,7 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
         SimplifyStatements(),
         SplitChains(),
         LowerJumps(code.co_filename),
-        MarkProtected(),
+        SplitProtected(),
         MarkTemporaries(),
         ExposeVariables(set(code.co_freevars), code.co_filename),
         LowerControlFlow(),
@@ -82,6 +93,14 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
 def convert(original: FunctionType) -> Converted | None:
     """None if the function's source cannot be found."""
     return _transformed(original, _passes, _MARK)
+
+
+def convert_inlining(original: FunctionType) -> Converted | None:
+    """A generator as a plain function, which calls its keyword argument `YIELD` wherever it would yield."""
+    if is_converted(original.__code__):
+        return None
+    found = _transformed(original, lambda code, tree: [InlineYields(YIELD), *_passes(code, tree)], _MARK)
+    return found if found and not found.code.co_flags & inspect.CO_GENERATOR else None
 
 
 def convert_calls_only(original: FunctionType) -> Converted | None:

@@ -41,7 +41,9 @@ class WrapAccesses(Transformer):
         return node
 
     def visit_Subscript(self, node: Node, mode: str | None = None) -> Node:
-        self.generic_visit(node)
+        is_stored_into = isinstance(node.ctx, gast.Store) and not mode and isinstance(node.value, gast.Attribute)
+        node.value = self.visit_Attribute(node.value, "append") if is_stored_into else self.visit(node.value)
+        node.slice = self.visit(node.slice)
         node.value = at(node.value, runtime_call("items", node.value, *([constant(mode)] if mode else [])))
         return node
 

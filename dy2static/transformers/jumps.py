@@ -149,6 +149,8 @@ class _FunctionJumps:
         if isinstance(node, _LOOPS):
             return self._loop(node)
         if isinstance(node, gast.If):
+            if self.loops and _escapes([node]) - {gast.Continue}:
+                node.ends_loop = True
             dead = [self._marking_dead([node]) if always_returns(arm) else [] for arm in (node.body, node.orelse)]
             node.body, node.orelse = self._block(node.body) + dead[0], self._block(node.orelse) + dead[1]
         elif isinstance(node, gast.With):

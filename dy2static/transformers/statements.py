@@ -1,4 +1,4 @@
-"""Reducing `assert`, `import`, `match`, `with`, `try` and other shorthands to what the later passes know."""
+"""Reducing `assert`, `import`, `match` and other shorthands to what the later passes know."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from .syntax import (
     assign,
     at,
     constant,
-    heading,
     load,
     negated,
     runtime,
@@ -68,19 +67,6 @@ class SimplifyStatements(Transformer):
             member = runtime_call("member_of", module, constant(alias.name))
             assignments.append(at(node, assign(alias.asname or alias.name, member)))
         return assignments
-
-    def visit_With(self, node: Node) -> Node:
-        for item in node.items:
-            item.context_expr = at(item.context_expr, runtime_call("context", item.context_expr))
-        return self.generic_visit(node)
-
-    def visit_Try(self, node: Node) -> Node:
-        """The user's handlers must not catch the runtime's own signals."""
-        self.generic_visit(node)
-        if node.handlers and isinstance(node, gast.Try):
-            reraise = gast.ExceptHandler(runtime("SIGNALS"), None, [gast.Raise(None, None)])
-            node.handlers.insert(0, heading(node, reraise))
-        return node
 
     def visit_Match(self, node: Node) -> list[Node]:
         """Each case becomes an `if`, so that its guard and its body may depend on tensors.

@@ -109,6 +109,8 @@ class ExposeVariables(Transformer):
     visit_Nonlocal = visit_Global
 
     def visit_ExceptHandler(self, node: Node) -> Node:
+        if node.name and self._owner(node.name.id) is self.scopes[-1]:
+            self.scopes[-1].unsure.add(node.name.id)
         node.type, node.body = node.type and self.visit(node.type), self.visit_all(node.body)
         return node
 

@@ -15,6 +15,7 @@ from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import Array, DType, innermost
 
 from ..base import Executable
+from ..plan.loads import lent_arrays
 from ..plan.sizes import size_error
 from . import toolchain
 from .driver import Driver
@@ -29,9 +30,10 @@ class NativeProgram(NativeSource):
         self.run = load(self.units, self.driver, self.program.body, kept, self.constants)
 
 
-def _signature(variables: Sequence[Var]) -> tuple[tuple[DType, int, int, bool], ...]:
-    tensors = [innermost(var.type) for var in variables]
-    return tuple((type_.dtype, type_.dtype.itemsize, len(type_.shape), type_.dtype.kind == "b") for type_ in tensors)
+def _signature(variables: Sequence[Var], strided: Collection[int] = ()) -> tuple[tuple[DType | int, ...], ...]:
+    """A `Spec` for each."""
+    tensors = enumerate(innermost(var.type) for var in variables)
+    return tuple((x.dtype, x.dtype.itemsize, len(x.shape), x.dtype.kind == "b", i in strided) for i, x in tensors)
 
 
 def load(
@@ -39,7 +41,8 @@ def load(
 ) -> Executable:
     hosts = tuple((_callable(each), _signature(each.inputs), _signature(each.results)) for each in driver.hosts)
     numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    interface = _signature(body.params), _signature(body.yields), kept, driver.buffers.slot_count, constants
+    inputs = _signature(body.params, lent_arrays(body, only_strided=True))
+    interface = inputs, _signature(body.yields), kept, driver.buffers.slot_count, constants
     return toolchain.load_program(units, (*interface, hosts, _raiser(driver.failures), _contiguous, numpy_api))
 
 

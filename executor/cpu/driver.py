@@ -30,7 +30,7 @@ _POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
 
 class Driver:
     def __init__(self, root: Block, strides: StridePlan) -> None:
-        self.strides, self.code = strides, Lines(1)
+        self.params, self.strides, self.code = root.params, strides, Lines(1)
         self.schedules = {each: scheduled(each, strides) for each in root.walk() if each.op is FUSION_GROUP}
         self.buffers = BufferPlan(root, self._reusable)
         self.numbers: dict[Var, int] = {}
@@ -242,7 +242,7 @@ class Driver:
             exits.insert(0, control)
         else:
             heading = "for ({0} = 0; {0} < {1}; {0}++)".format(self.name(loop.index), self.name(loop.control))
-        is_scalar_loop = all(map(_is_light, body.walk()))
+        is_scalar_loop = _is_light_block(body)
         self.has_scalar_loop |= is_scalar_loop and any(each.op.view or each.op.writes for each in body.walk())
         with self._scope(heading):
             self._receive(loop.params, loop.params)
@@ -291,6 +291,15 @@ class Driver:
 
 def _unknown_axes(var: Var) -> list[int]:
     return [axis for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol)]
+
+
+def _is_light_block(block: Block) -> bool:
+    """What a loop does only now and then, when it gives Python a turn or fails, does not count."""
+    return all(
+        _is_light(each) and all(map(_is_light_block, each.blocks))
+        for each in block.ops
+        if each.op is not IF or each.results or not any(inner.op is ops.host for inner in Block((), [each]).walk())
+    )
 
 
 def _is_light(operation: Operation) -> bool:

@@ -64,4 +64,6 @@ def keep_elements_in_registers(root: Block) -> bool:
 def _touches_one(operation: Operation) -> bool:
     if operation.op is ops.slice_op:
         return _is_single(operation.result)
+    if operation.op is ops.store:
+        return not operation.inputs[1].shape
     return operation.op is ops.update_slice_op and _is_single(operation.inputs[1])

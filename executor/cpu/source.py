@@ -11,6 +11,7 @@ from dy2static.ir.types import Array, innermost
 from ..base import ExecutorError
 from ..library import call_libraries, has_routine
 from ..plan.fusion import fuse
+from ..plan.loads import isolate_loads
 from ..plan.lowering import lowered
 from ..plan.rearrangements import rearrange
 from ..plan.strides import StridePlan
@@ -53,6 +54,7 @@ class NativeSource:
         add_in_products(program)
         finish_in_convolutions(program)
         keep_writes_in_place(program)
+        isolate_loads(program)
         self.constants = _constants_as_inputs(program)
         strides = StridePlan(body, merges_sizes=True)
         fuse(body, strides)

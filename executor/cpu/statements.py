@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Statement: TypeAlias = Callable[["Driver", Operation], None]
 STATEMENTS: dict[Op, Statement] = {}
-HEADERS = '#include "convolution.h"\n'  # What they call beyond dy2static.h.
+HEADERS = '#include "convolution.h"\n#include "outside.h"\n'  # What they call beyond dy2static.h.
 
 
 def _statement(*kinds: Op) -> Callable[[Statement], Statement]:
@@ -85,12 +85,12 @@ def _iota(c: Driver, operation: Operation) -> None:
     _call(c, f"d2s_iota_{c_name(result.dtype)}", c.name(result), c.count(result.shape))
 
 
+def _starts(c: Driver, operation: Operation, operands: Sequence[Var]) -> Sequence[Dim]:
+    return fill_dims(operation.attributes["starts"], (TensorType((), INT64, c.symbol_of(var)) for var in operands))
+
+
 def _offset(c: Driver, operation: Operation, operands: Sequence[Var], strides: Strides) -> Dim:
-    starts = fill_dims(operation.attributes["starts"], (TensorType((), INT64, c.symbol_of(var)) for var in operands))
-    offset: Dim = 0
-    for start, stride in zip(starts, strides, strict=True):
-        offset = dims.add(offset, dims.multiply(start, stride))
-    return offset
+    return dims.total([0, *map(dims.multiply, _starts(c, operation, operands), strides)])
 
 
 @_statement(*(op for op in OPS.values() if op.view))
@@ -119,17 +119,21 @@ def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) 
 
 @_statement(ops.update_slice_op)
 def _update_slice(c: Driver, operation: Operation) -> None:
-    (x, update, *starts), result = operation.inputs, operation.result
     _writable_copy(c, operation)
+    _write_window(c, operation, operation.result)
+
+
+def _write_window(c: Driver, operation: Operation, destination: Var) -> None:
+    (x, update, *starts), accumulates = operation.inputs, operation.attributes.get("accumulate")
     strides = dense_strides(x.shape)
-    target = f"{c.name(result)} + {c.size(_offset(c, operation, starts, strides))}"
+    target = f"{c.name(destination)} + {c.size(_offset(c, operation, starts, strides))}"
     if not update.shape:
         element, new = f"*({target})", c.name(update)
         total = op_expression(ops.add, [element, new], x.dtype, x.dtype)
-        c.code.add(f"{element} = {total if operation.attributes['accumulate'] else new};")
+        c.code.add(f"{element} = {total if accumulates else new};")
         return
     stepped = tuple(map(dims.multiply, strides, operation.attributes["steps"]))
-    _transfer(c, "add" if operation.attributes["accumulate"] else "copy", target, stepped, update)
+    _transfer(c, "add" if accumulates else "copy", target, stepped, update)
 
 
 @_statement(ops.concat_op)
@@ -259,6 +263,62 @@ def _put(c: Driver, operation: Operation) -> None:
     positions = c.address(index), c.count(index.shape), *_around_axis(c, x, attributes["axis"])
     arguments = c.name(operation.result), c.address(update), *positions, int(attributes["accumulate"])
     _call(c, f"d2s_put_{c_name(x.dtype)}", "call", c.failure(operation), *arguments)
+
+
+def _outside(c: Driver, operation: Operation) -> str:
+    array, stored = operation.inputs[0], operation.attributes["stored"]
+    widths = f"{stored.itemsize}, {array.dtype.itemsize}"
+    return f"(Outside){{&in[{c.params.index(array)}], {array.rank}, '{stored.kind}', {widths}}}"
+
+
+def _move_window(c: Driver, operation: Operation, dense: Var, starts: Sequence[Var]) -> None:
+    rank, attributes = operation.inputs[0].rank, operation.attributes
+    corner = _starts(c, operation, starts) if "starts" in attributes else [0] * rank
+    window = map(c.sizes, (corner, dense.shape or [1] * rank, attributes.get("steps", [1] * rank)))
+    _call(c, "outside_window", _outside(c, operation), int(operation.op.stores), c.address(dense), *window)
+
+
+@_statement(ops.load_copy)
+def _load_copy(c: Driver, operation: Operation) -> None:
+    c.allocate(operation.result)
+    _move_window(c, operation, operation.result, operation.inputs[1:])
+
+
+@_statement(ops.store)
+def _store(c: Driver, operation: Operation) -> None:
+    array, update, *starts = operation.inputs
+    if operation.attributes["stored"] is None:
+        _write_window(c, operation, array)
+    else:
+        _move_window(c, operation, update, starts)
+
+
+@_statement(ops.store_at)
+def _store_at(c: Driver, operation: Operation) -> None:
+    (array, update, positions), attributes = operation.inputs, operation.attributes
+    given = c.address(update), c.address(positions), c.count(positions.shape)
+    if attributes["stored"] is not None:
+        return _call(c, "outside_store_at", _outside(c, operation), *given)
+    arguments = c.name(array), *given, 1, c.count(array.shape), 1, int(attributes["accumulate"])
+    _call(c, f"d2s_put_{c_name(array.dtype)}", "call", c.failure(operation), *arguments)
+
+
+@_statement(ops.store_where)
+def _store_where(c: Driver, operation: Operation) -> None:
+    array, update, mask = operation.inputs
+    arguments = c.name(array), c.address(update), int(bool(update.shape)), c.name(mask), c.count(array.shape)
+    _call(c, f"d2s_store_where_{c_name(array.dtype)}", *arguments)
+
+
+@_statement(ops.fence, ops.lend)
+def _fence(c: Driver, operation: Operation) -> None:
+    """What follows may store through a pointer of another type."""
+    c.code.add('__asm__ volatile("" ::: "memory");')
+
+
+@_statement(ops.is_due)
+def _is_due(c: Driver, operation: Operation) -> None:
+    c.code.add(f"{c.name(operation.result)} = d2s_is_due(call);")
 
 
 @_statement(ops.nonzero)

@@ -32,7 +32,7 @@ _OWN: dict[Op, Primitive] = {}
 # These never look at a tensor's elements, wherever they are.
 BOOKKEEPING = {
     *(op for op in OPS.values() if op.marker or op.moves_items),
-    *(ops.dim, ops.replace_data, ops.as_size, ops.check, ops.elementwise.barrier),
+    *(ops.dim, ops.replace_data, ops.as_size, ops.check, ops.fence, ops.lend, ops.elementwise.barrier),
     *(ops.list_new, ops.list_has, ops.list_extent),
 }
 # CuPy's ufuncs for these take a NumPy scalar beside an array.
@@ -119,6 +119,21 @@ def _put(gpu: Gpu, x: Array, index: Array, update: Array, *, axis: int, accumula
     kernel = from_file(gpu, "put", f"{_typed(x.dtype)}#define PLUS(x, y) ({plus})\n")
     kernel(update.size, x, dense(update), flat, order, flat.size, *around, bool(accumulate))
     return x
+
+
+@_own(ops.store_at)
+def _store_at(gpu: Gpu, array: Array, update: Array, positions: Array, *, accumulate: bool, stored: DType) -> tuple[()]:
+    elements = array if stored is None else array.astype(update.dtype, order="C")
+    _put(gpu, elements.reshape(array.size), positions, update, axis=0, accumulate=accumulate)
+    if elements is not array:
+        array[...] = elements.astype(stored)
+    return ()
+
+
+@_own(ops.store_where)
+def _store_where(gpu: Gpu, array: Array, update: Array, mask: Array) -> tuple[()]:
+    array[...] = gpu.cupy.where(mask, update, array)
+    return ()
 
 
 @_own(ops.argmax)

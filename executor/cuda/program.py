@@ -20,6 +20,7 @@ from .. import places
 from ..interpreter import Frame, Interpreter, concrete_type
 from ..plan.buffers import BufferPlan
 from ..plan.fusion import fuse
+from ..plan.loads import isolate_loads
 from ..plan.lowering import lowered
 from ..plan.rearrangements import rearrange
 from ..plan.strides import StridePlan
@@ -38,6 +39,7 @@ class CudaProgram(Interpreter):
     def __init__(self, program: Program, kept: int, index: int, fuses: bool = True) -> None:
         self.gpu, program = open_gpu(index), lowered(program, on_half=[ops.matmul])
         rearrange(program)
+        isolate_loads(program)
         strides = StridePlan(program.body)
         fuse(program.body, strides, scalars=True)
         passes.verify_if_asked(program)
@@ -100,6 +102,9 @@ class CudaProgram(Interpreter):
         return primitives.dense(value) if isinstance(value, self.gpu.cupy.ndarray) else value
 
     def _run_host(self, operation: Operation, values: Frame) -> Sequence[Datum]:
+        if hasattr(operation.attributes["callback"], "takes_any_arrays"):
+            operation.attributes["callback"](*(self._as_output(values[var]) for var in operation.inputs))
+            return []
         arrays = [places.to_host(values[var]) for var in operation.inputs]
         return [self._as_operand(array) for array in call_host(np, *arrays, **operation.attributes)]
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dims import Shape
-from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
+from dy2static.ir.program import FUSION_GROUP, IF, Block, Operation, Program, Role, Var
 
 from .lowering import lowered
 from .strides import StridePlan, Strides, only_moves_units, splat, without_units
@@ -33,7 +33,7 @@ def data_operands(operation: Operation) -> list[Var]:
 
 
 def writes_one_element(operation: Operation) -> bool:
-    return operation.op is ops.update_slice_op and not operation.inputs[1].shape
+    return operation.op in (ops.update_slice_op, ops.store) and not operation.inputs[1].shape
 
 
 def iteration_shape(operation: Operation) -> Shape:
@@ -100,6 +100,13 @@ def fused(program: Program) -> Program:
     return program
 
 
+def _is_barrier(operation: Operation) -> bool:
+    """Whether no kernel may wait until after it. One may wait for a branch that only prints or raises."""
+    if operation.op is IF and not operation.results:
+        return any(each.op.stores or each.op is ops.fence for each in Block((), [operation]).walk())
+    return bool(operation.blocks) or operation.op.volatile
+
+
 class _Scheduler:
     """A group is open until something outside it reads one of its values, so fusing never makes a cycle."""
 
@@ -122,7 +129,7 @@ class _Scheduler:
         for operation in operations:
             if operation.blocks or operation.op.effect:
                 self._drain(0)
-                if operation.blocks or operation.op is ops.host:
+                if _is_barrier(operation):
                     self._close(list(self.open))
                 self._place(operation, force=True)
             else:

@@ -109,7 +109,7 @@ def _takes_strided(operation: Operation, position: int) -> bool:
     op = operation.op
     if op is ops.reshape_op:
         return only_moves_units(operation)
-    if op is ops.update_slice_op:
+    if op is ops.update_slice_op or (op is ops.store and operation.attributes["stored"] is None):
         return position > 0
     fuses = isinstance(op, (ops.Elementwise, ops.Reduction))
     return fuses or op.view or op in (ops.concat_op, ops.dim) or ("matmul" in op.name and position < 2)

@@ -1,7 +1,7 @@
 """The primitives, by family, and the helpers that apply them to sizes that may be unknown."""
 
 from .creation import arange, constant, dim, fill_constant, full, iota, placeholder, scalar, undefined, zeros_like
-from .effects import check, host, require, same_size
+from .effects import check, host, is_due, require, same_size
 from .elementwise import (
     Elementwise,
     absolute,
@@ -78,6 +78,7 @@ from .layout import (
 from .library import library_call
 from .linalg import fold, matmul, unfold
 from .lists import list_clear, list_extent, list_get, list_has, list_new, list_retype, list_set
+from .memory import fence, lend, load, load_copy, store, store_at, store_where
 from .random import random_bits
 from .reduce import Reduction, argmax, argsort, cumsum, reduce_max, reduce_min, reduce_sum
 from .sizes import as_index, larger, size_product, smaller, split_sizes
@@ -119,6 +120,7 @@ __all__ = [
     "erf",
     "exp",
     "expm1",
+    "fence",
     "fill_constant",
     "floor",
     "floor_divide",
@@ -128,7 +130,9 @@ __all__ = [
     "host",
     "identity",
     "iota",
+    "is_due",
     "larger",
+    "lend",
     "less_equal",
     "less_than",
     "library_call",
@@ -139,6 +143,8 @@ __all__ = [
     "list_new",
     "list_retype",
     "list_set",
+    "load",
+    "load_copy",
     "log",
     "log1p",
     "log2",
@@ -178,6 +184,9 @@ __all__ = [
     "split_sizes",
     "sqrt",
     "squeeze",
+    "store",
+    "store_at",
+    "store_where",
     "subtract",
     "swap_last",
     "take",

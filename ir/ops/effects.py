@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from .. import types
 from ..dispatch import Op, Size, Value, apply
 from ..errors import user_error
@@ -12,18 +14,26 @@ from ..types import FLAG, INDEX, Array, ArrayModule, TensorType, Type
 from .sizes import as_index
 
 
+def error_class(name: str) -> type[Exception]:
+    kind = np.linalg.LinAlgError if name == "LinAlgError" else getattr(builtins, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        raise TypeError(f"{name!r} is neither a built-in exception nor LinAlgError")
+    return kind
+
+
+def filled_in(message: str, *details: int | str) -> str:
+    """Each `{}` of the message stands for one detail."""
+    first, *rest = message.split("{}", len(details))
+    return first + "".join(f"{detail}{part}" for detail, part in zip(details, rest, strict=False))
+
+
 def failed_check(error: str, message: str, details: Sequence[int]) -> Exception:
-    """The exception of a `check`. Each `{}` of the message stands for one detail."""
-    for detail in details:
-        message = message.replace("{}", str(detail), 1)
-    exception: Exception = getattr(builtins, error)(message)
-    return exception
+    return error_class(error)(filled_in(message, *details))
 
 
 def _check_type(ok: TensorType, *details: TensorType, error: str, message: str) -> tuple[()]:
-    kind = getattr(builtins, error, None)
-    if ok != FLAG or any(x != INDEX for x in details) or not (isinstance(kind, type) and issubclass(kind, Exception)):
-        raise TypeError("a check takes a bool scalar, int64 scalars and the name of a built-in exception")
+    if ok != FLAG or any(x != INDEX for x in details) or not error_class(error):
+        raise TypeError("a check takes a bool scalar, int64 scalars and the name of an exception")
     return ()
 
 
@@ -57,7 +67,9 @@ def call_host(
 check = Op("check", _check_type, _check_kernel, effect=True, differentiable=False, host_operands=slice(None))
 # Calls `callback(*arrays)`, which must return a tuple of arrays of the declared types. One of ours may have
 # the attribute `is_trusted`, to spare it that check, or `c_expr`, which does the same work in C.
-host = Op("host", _host_type, call_host, effect=True, differentiable=False, calls_python=True)
+host = Op("host", _host_type, call_host, effect=True, volatile=True, differentiable=False, calls_python=True)
+# True now and then, when a loop has run for long enough that Python should get a turn. An executor computes it.
+is_due = Op("is_due", lambda: FLAG, volatile=True, differentiable=False)
 
 
 def require(ok: Value | bool, error: type[Exception], message: str, *details: Size) -> None:

@@ -8,9 +8,11 @@ from ..types import BOOL, INDEX, INT64, Array, ArrayModule, TensorType
 from .elementwise import cast, common_dtype
 from .sizes import as_index
 
+OUT_OF_RANGE = "index {} is out of range for a dimension of size {}"
+
 
 def index_error(index: int, size: int) -> IndexError:
-    return IndexError(f"index {index} is out of range for a dimension of size {size}")
+    return IndexError(OUT_OF_RANGE.format(index, size))
 
 
 def _check_index_type(index: TensorType, size: TensorType, *, wrap: bool) -> TensorType:

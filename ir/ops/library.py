@@ -54,7 +54,7 @@ class LibraryCall:
             with np.errstate(all="ignore"):
                 return as_tuple(function(*arrays, **dict(self.attributes)))
         except np.linalg.LinAlgError:
-            raise locate(ValueError(self.routine.problem), "", self.location) from None
+            raise locate(np.linalg.LinAlgError(self.routine.problem), "", self.location) from None
 
 
 def _library_call_type(*operands: Type, callback: LibraryCall, results: tuple[Type, ...]) -> tuple[Type, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import dims, ops
+from ..dispatch import Op
 from ..program import Block, Operation, Var
 from ..types import TensorType
 
@@ -17,9 +18,10 @@ def hoist_loop_invariants(block: Block) -> None:
         if operation.op.loops:
             body = operation.blocks[0]
             varying: set[Var] = set(body.params)
+            changed = {each.inputs[0] if each.op.stores else each.op for each in body.walk() if each.op.effect}
             staying = []
             for inner in body.ops:
-                if _safe_to_run_early(inner) and varying.isdisjoint(inner.inputs):
+                if _is_steady_load(inner, changed) or (_safe_to_run_early(inner) and varying.isdisjoint(inner.inputs)):
                     reordered.append(inner)
                 else:
                     staying.append(inner)
@@ -29,11 +31,18 @@ def hoist_loop_invariants(block: Block) -> None:
     block.ops = reordered
 
 
+def _is_steady_load(operation: Operation, changed: set[Var | Op]) -> bool:
+    """A single element may be a flag that another thread sets."""
+    if operation.op is not ops.load or not changed.isdisjoint((ops.fence, *operation.inputs)):
+        return False
+    return dims.static_size(operation.result.shape) > 1
+
+
 def _safe_to_run_early(operation: Operation) -> bool:
     """The loop may run no iteration at all, so the op must be unable to fail."""
     if operation.blocks or operation.checked or operation.op.effect or operation.op.trusts_operands:
         return False
-    if _may_be_huge(operation):
+    if operation.op.volatile or _may_be_huge(operation):
         return False
     if operation.op in (ops.slice_op, ops.update_slice_op):
         # A check in the loop may be what keeps an unknown window inside its tensor.

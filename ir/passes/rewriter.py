@@ -159,7 +159,7 @@ def _fold_constants(rewriter: Rewriter, operation: Operation) -> Value | None:
 
 def _key(operation: Operation) -> Hashable | None:
     """What two ops share if they compute the same thing."""
-    if operation.op in (ops.host, ops.list_new, ops.undefined):
+    if operation.op.volatile or operation.op in (ops.list_new, ops.undefined):
         return None
     return operation.op, tuple(operation.inputs), _attribute_key(operation.attributes)
 

@@ -8,7 +8,7 @@ from .determinants import det, slogdet
 from .doubling import count_below, scan
 from .elementary import acosh, asinh, cbrt, hypot, rel_entr, sinc, xlog1py, xlogy
 from .error_functions import erfc, erfcinv, erfcx, erfinv, log_ndtr, ndtr, ndtri
-from .factorizations import cholesky, diagonal_numbers, identity_like, solve, triangular_solve
+from .factorizations import FAILS, cholesky, diagonal_numbers, identity_like, solve, triangular_solve
 from .gamma_functions import beta, betaln, digamma, gamma, gammaln
 from .losses import cross_entropy2, softmax_cross_entropy
 from .lowering import lower, switches, to_prim
@@ -29,6 +29,7 @@ from .structure import (
 from .trigonometry import acos, asin, atan, cosh, sinh, tan
 
 __all__ = [
+    "FAILS",
     "absorbing_multiply",
     "acos",
     "acosh",

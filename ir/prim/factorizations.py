@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from .. import ops
-from ..builder import for_loop
-from ..dispatch import Op, Size, Value
+from ..builder import current_builder, for_loop
+from ..dispatch import Op, Size, Value, grad_enabled, setting
 from ..ops.library import Routine
-from ..types import Array
+from ..types import BOOL, Array
+from .lowering import lower
 from .structure import take_along_axis
 
 _SINGULAR, _INDEFINITE = "the matrix is singular", "the matrix is not positive definite"
@@ -40,7 +43,7 @@ def _column(x: Value, index: Size) -> Value:
 
 
 def _require_on_diagonal(x: Value, holds: Value, message: str) -> None:
-    ops.require(ops.reduce_min.over(holds | diagonal_numbers(x).differs(0)), ValueError, message)
+    ops.require(ops.reduce_min.over(holds | diagonal_numbers(x).differs(0)), np.linalg.LinAlgError, message)
 
 
 def _triangular_solve(a: Value, b: Value, *, upper: bool, unit: bool) -> Value:
@@ -107,3 +110,32 @@ triangular_solve = Op(
 solve = Op("solve", rule=_solve, routine=Routine(np.linalg.solve, _SINGULAR, LEAST_SIDE))
 # The rule reads one triangle, but the gradient is that of a symmetric matrix.
 cholesky = Op("cholesky", rule=_cholesky, keeps_vjp=True, routine=Routine(np.linalg.cholesky, _INDEFINITE, LEAST_SIDE))
+
+
+def _failing(op: Op) -> Op:
+    """The op that says whether this one would raise."""
+    routine = op.routine and op.routine.function
+    assert callable(routine) and op.rule
+
+    @functools.wraps(op.rule)  # It has the same operands and attributes.
+    def rule(*operands: Value, **attributes: bool) -> Value:
+        block, start = current_builder().block, len(current_builder().block.ops)
+        with setting(grad_enabled, False):
+            op(*operands, **attributes)
+        expanded = lower(block.ops[start:])
+        checks = [each for each in expanded if each.op is ops.check]
+        block.ops[start:] = [each for each in expanded if each not in checks]
+        return ~functools.reduce(operator.and_, [each.inputs[0] for each in checks], ops.scalar(True, BOOL))
+
+    def by_lapack(*arrays: Array, **attributes: bool) -> Array:
+        try:
+            routine(*arrays, **attributes)
+        except np.linalg.LinAlgError:
+            return np.True_
+        return np.False_
+
+    library = Routine(by_lapack, least_side=LEAST_SIDE)
+    return Op(f"{op.name}_fails", rule=rule, routine=library, differentiable=False)
+
+
+FAILS = {op: _failing(op) for op in (triangular_solve, solve, cholesky)}

@@ -13,7 +13,8 @@ from dy2static.ir.dispatch import OPS
 from support.saved_files import load_program
 
 # They need Python, or exist only after a program has been differentiated or prepared for an executor.
-NOT_IN_FILES = {"host", "is_seeded", "library_call"}
+NOT_IN_FILES = {"host", "is_seeded", "library_call", "is_due"}
+NOT_IN_FILES |= {"lend", "load", "load_copy", "store", "store_at", "store_where", "fence"}  # On the caller's arrays.
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

@@ -132,14 +132,14 @@ def assigns(box):
 
 
 def catches_an_index(x):
-    try:  # refused
+    try:
         return x[x.argmax() + 1]
     except LookupError:
         return x[0]
 
 
 def catches_a_size(x):
-    try:  # refused
+    try:
         return x.reshape([2, 2]).sum()
     except:  # noqa: E722
         return x.sum()
@@ -150,14 +150,14 @@ class TooLarge(Exception):
 
 
 def checked(x):
-    if x.max() > 5:
+    if x.max() > 5:  # refused, where its caller cleans up
         raise TooLarge
     return x
 
 
 def catches_from_a_callee(x):
     for _ in range(2):
-        try:  # refused
+        try:
             x = checked(x) * 3
         except (KeyError, TooLarge):
             break
@@ -165,21 +165,21 @@ def catches_from_a_callee(x):
 
 
 def catches_numpys(x):
-    try:  # refused
+    try:
         return np.linalg.cholesky(np.diag(x))
     except np.linalg.LinAlgError:
         return np.diag(x)
 
 
 def suppresses(x):
-    with contextlib.suppress(TooLarge):  # refused
+    with contextlib.suppress(TooLarge):
         x = checked(x) + 1
     return x
 
 
 @contextlib.contextmanager
 def forgiving():
-    try:  # noqa: SIM105  # refused
+    try:  # noqa: SIM105
         yield
     except TooLarge:
         pass
@@ -192,7 +192,7 @@ def forgives(x):
 
 
 def cleans_up(x):
-    try:  # refused
+    try:
         return checked(x) + 1
     finally:
         x[0] = 0
@@ -214,12 +214,6 @@ REFUSED = {
     "nested_argument": (replaces, {"deep": [VECTOR]}, r"`batch\.deep` is an argument"),
     "number_in_argument": (counts, {"x": VECTOR, "count": 0}, "`batch` is an argument"),
     "object_argument": (assigns, Box(VECTOR), "`box` is an argument"),
-    "index": (catches_an_index, VECTOR, "may raise"),
-    "size": (catches_a_size, VECTOR, "may raise"),
-    "callee": (catches_from_a_callee, VECTOR, "may raise"),
-    "numpy": (catches_numpys, X, "may raise"),
-    "suppress": (suppresses, VECTOR, "may raise"),
-    "generator": (forgives, VECTOR, "may raise"),
     "finally": (cleans_up, VECTOR, "clean up"),
 }
 
@@ -234,17 +228,31 @@ def test_what_would_be_lost_is_refused_at_its_line(case, tmp_path):
     assert not (LOG or LAST or TABLE or list(tmp_path.iterdir()))
 
 
-def test_a_handler_around_a_loaded_model_is_refused_too():
+HANDLED = [catches_an_index, catches_a_size, catches_from_a_callee, catches_numpys, suppresses, forgives]
+
+
+@pytest.mark.parametrize("function", HANDLED)
+def test_handlers_are_exported(function, executor):
+    is_numpy = function is catches_numpys
+    loaded, onnx = reloaded(function, X if is_numpy else VECTOR), exported(function, [X if is_numpy else VECTOR])
+    for values in ([1, 2, 3], [3, 2, 1], [7, -1, 2], [1, 1.5, 0.5, 1])[: 4 - is_numpy]:
+        x = np.array(values, "float32")
+        expected = function(x) if is_numpy else function(ds.to_tensor(x)).numpy()
+        np.testing.assert_allclose(loaded(x).numpy(), expected, rtol=1e-6)
+        np.testing.assert_allclose(onnx(x)[0], expected, rtol=1e-6)
+
+
+def test_a_handler_around_a_loaded_model():
     inner = reloaded(checked, VECTOR)
 
     def outer(x):
         try:
-            return inner(x)
+            return inner(x) + 1
         except Exception:
             return x
 
-    with pytest.raises(ds.ConversionError, match="may raise"):
-        reloaded(outer, VECTOR)
+    loaded = reloaded(outer, VECTOR)
+    assert [loaded(ds.to_tensor([each])).item() for each in (1.0, 9.0)] == [2, 9]
 
 
 def test_an_error_state_that_raises_is_refused():

@@ -172,4 +172,4 @@ def test_a_host_call_writes_to_the_callers_dict_or_is_refused():
         converted(ds.ones([2]), totals)
     assert totals == {"sum": 8}
     with pytest.raises(ds.ConversionError, match="A host call changes a dict"):
-        ds.to_static(inside, backend="numpy")(ds.ones([2]))
+        ds.to_static(inside, backend="numpy", full_graph=True)(ds.ones([2]))

@@ -241,16 +241,6 @@ def test_an_object_that_keeps_a_view_of_its_array(executor):
     assert_same(ours.whole, theirs.whole)
 
 
-def test_overlaps_that_cannot_be_followed_are_refused_and_left_alone():
-    base, converted = np.arange(6.0), strict(double_into)
-    converted(np.ones(4), np.ones(4))
-    with pytest.raises(ds.ConversionError, match="shares memory"):
-        converted(base.view(np.int64)[:4], base[2:])
-    with pytest.raises(ds.ConversionError, match="elements that overlap"):
-        converted(np.ones(4), np.lib.stride_tricks.as_strided(base, (4,), (0,)))
-    assert base.tolist() == list(range(6))
-
-
 def test_the_state_of_numpys_objects_is_followed():
     line, weights = np.poly1d([1.0, 2.0]), np.ones(2)
     product = weights.dot
@@ -295,7 +285,7 @@ def test_scalar_loops_stay_rolled():
 def test_a_bad_index_raises_after_the_writes_before_it(executor):
     ours, theirs = np.full((12, 12), 0.5), np.full((12, 12), 0.5)
     for function, a in ((strict(eliminate), ours), (eliminate, theirs)):
-        with pytest.raises(IndexError, match="index 12 is out of bounds"):
+        with pytest.raises(IndexError, match="index 12 is out of"):
             function(a, np.array([3]))
     assert_same(ours, theirs)
 

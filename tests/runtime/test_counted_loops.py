@@ -2,8 +2,10 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
+import dy2static as ds
 from support.eager import compare, on_every_input, strict, tensor
 
 
@@ -122,3 +124,40 @@ def test_zip_drops_an_item_of_each_iterator_before_the_shortest(consume, length)
         return next(counter), next(first), next(last)
 
     compare(on_every_input(function))
+
+
+def strictly(x):
+    return sum(a * b for a, b in zip([each for each in x if each > 0], x, strict=True))
+
+
+def shrinking(x):
+    items, seen = [each for each in x if each > -5], 0
+    for _ in reversed(items):
+        seen += 1
+        del items[-2:]
+    return seen
+
+
+def numbered(x):
+    for number, _ in enumerate(x, np.int64(5)):  # noqa: B007
+        pass
+    return number
+
+
+def sharing(x):
+    items = iter(range(int(x[0]) + 4))
+    return sum(1 for _ in zip(enumerate(items), items, strict=False))
+
+
+@pytest.mark.filterwarnings("ignore:A function runs eagerly")
+@pytest.mark.parametrize("function", [strictly, shrinking, numbered, sharing])
+def test_iterators_end_as_pythons_do(function):
+    def outcome(function, x):
+        try:
+            return type(result := function(np.array(x))), result
+        except ValueError:
+            return ValueError
+
+    converted = ds.to_static(function, backend="numpy")
+    for x in ([1.0, 2.0, 3.0], [1.0, -2.0, 3.0]):
+        assert outcome(converted, x) == outcome(function, x)

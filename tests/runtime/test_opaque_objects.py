@@ -324,6 +324,24 @@ def test_arrays_over_a_map_and_through_dlpack(jit):
     yield run(X)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_buffer_and_an_array_over_it_see_each_other(backend):
+    def run(x, held):
+        view = np.frombuffer(held)
+        before, total = view * 1, 0.0
+        for _ in range(int(x[2])):
+            held[0] += 1
+            view[1] += view[0]
+            total += held[1]
+        return before, total, view * 2
+
+    def scenario(jit):
+        held = array.array("d", [1, 2])
+        yield jit(run, backend=backend)(X, held), list(held)
+
+    compare(scenario)
+
+
 def test_a_buffer_can_be_closed_after_a_call():
     def run(x, memory):
         np.frombuffer(memory)[:] = x

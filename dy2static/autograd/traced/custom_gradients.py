@@ -110,7 +110,8 @@ def _with_backward(
     start, read, outer = next(clock), list[Location](), trace.locations_read
     trace.locations_read = read
     try:
-        arm = branches.Arm(trace, start, (), backward, block)
+        with trace.unchecked():
+            arm = branches.Arm(trace, start, (), backward, block)
     finally:
         trace.locations_read = outer if outer is None else outer + read
     if any(trace.is_outside(location.owner) for location in arm.transaction.before):
@@ -171,9 +172,9 @@ def recompute(trace: Trace, invocation: Invocation) -> Any:
     for operation in block.ops:
         trace.append(operation)
     tracked = [value for value in block.yields if value.requires_grad]
-    # A host call may give another result the second time, as a draw from NumPy would.
-    calls_host = any(operation.op is ops.host and operation.results for operation in block.walk_executed())
-    if not tracked or not grad_enabled.get() or calls_host:
+    # A host call may give another result the second time, as a draw from NumPy would, and a store must not repeat.
+    volatile = [each for each in block.walk_executed() if each.op.volatile and each.op is not ops.is_due]
+    if not tracked or not grad_enabled.get() or any(each.op is not ops.host or each.results for each in volatile):
         return result
     free = (again := Block((), block.ops, tracked)).free_vars()
     closed = _closed(again, free)

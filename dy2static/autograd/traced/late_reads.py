@@ -42,7 +42,7 @@ from ...runtime.objects.journal import (
 from ...runtime.objects.kinds import is_constant, is_python_class, same_constant
 from ...runtime.objects.opacity import hidden_base
 from ...runtime.objects.purity import is_pure
-from ...runtime.python import untransformed
+from ...runtime.objects.reach import names_in
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
 from ..custom_ops import CustomOp
@@ -217,7 +217,7 @@ def _locations_in(value: Any, names: set[str]) -> list[Location]:
     if isinstance(value, FunctionType):
         if _is_library(value.__globals__.get("__name__")):
             return []
-        names.update(untransformed.names_in(value.__code__))
+        names.update(names_in(value.__code__))
         own = _globals_in(value.__code__)
         cells = map(Variable, value.__closure__ or (), value.__code__.co_freevars)
         return [*cells, *(Entry(value.__globals__, name) for name in own if name in value.__globals__)]

@@ -5,15 +5,19 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
-from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.dispatch import Attributes, Op, Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
+from dy2static.ir.program import Var
 
-from ..control import branches
+from ..control import branches, failures, writes
 from ..objects.callees import is_standard, origin
 from ..objects.journal import Transaction
-from ..objects.values import SIGNALS, Unreachable
+from ..objects.overlay import Overlay
+from ..objects.signals import Signals
+from ..objects.values import SIGNALS, Interrupted, Unreachable
 from ..python import calls
 from ..trace import Trace
 
@@ -27,7 +31,21 @@ class FunctionTrace(Trace):
     def special_method(self, value: object, name: str) -> Callable[..., Any] | None:
         return calls.special_method(value, name)
 
-    def conclude(self, returned: object, writes: Transaction) -> None:
+    def raise_if(self, condition: Value, error: Callable[[], BaseException]) -> None:
+        failures.raise_if(self, condition, error)
+
+    def flush(self) -> None:
+        writes.flush(self)
+
+    def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Var]:
+        count, results = self.op_count, super().apply(op, inputs, attributes)
+        if self.op_count != count and failures.may_fail(self.block.ops[-1]) and self.must_see_errors():
+            operation = self.block.ops.pop()
+            failures.anticipate(self, operation)
+            self.block.ops.append(operation)
+        return results
+
+    def conclude(self, returned: object, transaction: Transaction) -> None:
         """The function has returned, and its writes are still in force."""
         raise NotImplementedError
 
@@ -36,11 +54,12 @@ class FunctionTrace(Trace):
     ) -> Exception | None:
         """Returns what went wrong, if anything. Either way the user's objects are left as they were."""
         guards = self.guards
+        overlay = self.overlay = guards.overlay = Overlay(guards.slots)
         keywords = f"list(kwargs) == {guards.constant(list(kwargs))}" if kwargs else "not kwargs"
         guards.require(f"len(args) == {len(args)} and {keywords}")
         guards.require(f"{guards.constant(grad_enabled.get)}() is {grad_enabled.get()}")
         try:
-            with self.active(), self.keeping_grad_mode(), self.journal.tentatively(self.start) as writes:
+            with _Interrupts(), self.active(), self.keeping_grad_mode(), self.journal.tentatively(self.start) as whole:
                 guards.watch(function, "function", "function")
                 given = [guards.watch(value, f"args[{i}]", f"arg{i}", promotable=True) for i, value in enumerate(args)]
                 named = {
@@ -55,7 +74,7 @@ class FunctionTrace(Trace):
                     _discard_generators(self)
                     raise
                 with setting(grad_enabled, True):
-                    self.conclude(returned, writes)
+                    self.conclude(returned, whole)
                     _close_generators(self)
         except RecursionError as cause:
             return _pointing_into(function, branches.recursion_error(origin(cause.__traceback__)))
@@ -63,12 +82,24 @@ class FunctionTrace(Trace):
             return _pointing_into(function, cause)
         except Exception as cause:
             return cause
-        except SystemExit as cause:  # Like any error, it is left to eager mode to raise.
+        except (SystemExit, KeyboardInterrupt) as cause:  # Like any error, it is left to eager mode to raise.
             return RuntimeError(cause)
+        except Interrupted as signal:
+            raise signal.args[0] from None
         finally:
-            for location, value in guards.substituted.items():
-                location.set(value)
+            overlay.restore()
         return None
+
+
+class _Interrupts(Signals):
+    """A signal handler is no part of the function, and what it raises comes before the call."""
+
+    def run(self, number: int, frame: FrameType | None) -> None:
+        try:
+            with setting(handler, default_handler):
+                self.handlers[number](number, frame)
+        except BaseException as error:
+            raise Interrupted(error) from None
 
 
 def _pointing_into(function: Callable[..., Any], error: ConversionError) -> ConversionError:

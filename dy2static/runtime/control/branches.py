@@ -17,12 +17,12 @@ from ...core.box import clock
 from ...core.number import Condition, Number
 from ..evaluation import usable
 from ..merging import flattening, schemas, snapshots
-from ..merging.schemas import Invariant, Poisoned, Schema, Union
+from ..merging.schemas import Poisoned, Schema, Union
 from ..objects.aliases import Staleness
 from ..objects.journal import Contents, Location, Transaction, variables
 from ..objects.values import MISSING, SIGNALS, Choice, Poison, Unreachable
 from ..trace import Trace, current
-from . import effects
+from .unwinding import unwind
 
 _DEEPEST_RECURSION = 32
 
@@ -94,8 +94,8 @@ class Arm:
                 self.raised = True
             except SIGNALS:
                 raise
-            except (Exception, SystemExit) as error:  # Eager mode would raise it only if it came this way.
-                effects.raise_when_reached(error)
+            except BaseException as error:  # Eager mode would raise it only if it came this way.
+                unwind(trace, error)
                 self.raised = True
 
     @contextlib.contextmanager
@@ -109,18 +109,9 @@ class Arm:
         """What the locations, and then the result, hold at the end of the block."""
         with self.resumed(trace):
             return [
-                *(snapshot(trace, location, self.transaction.start) for location in locations),
+                *(snapshots.of_location(location, self.transaction.start) for location in locations),
                 snapshots.describe(self.result, self.transaction.start),
             ]
-
-
-def snapshot(trace: Trace, location: Location, start: int) -> Schema:
-    value = location.visible()
-    if isinstance(location, Contents):
-        if isinstance(value, set):
-            return Invariant(frozenset(value))
-        trace.journal.note_birth(value)
-    return snapshots.describe(value, start)
 
 
 def joined(location: Location, a: Schema, b: Schema) -> Schema:

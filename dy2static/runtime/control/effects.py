@@ -1,42 +1,77 @@
-"""What has to happen when the program runs, not while it is traced: output, exceptions, and host calls."""
+"""Calling Python when the program gets there: for output, exceptions, draws and host calls."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import ConversionError, Span
-from dy2static.ir.types import Array, Type
+from dy2static.ir.types import INDEX, Array, Type, innermost
 
 from ...core.eager import cuts
 from ...core.eager.values import EagerValue
+from ...core.number import Number
 from ..objects.callees import origin
+from ..objects.signals import HeldSignals
+from ..objects.values import Caught, Deferred
 from ..trace import Trace, current
 from . import recipes
 
 
+class Lock(Protocol):
+    def acquire(self) -> object: ...
+    def release(self) -> None: ...
+
+
 @dataclass
 class Call:
-    """The call of a program that is under way. If `postponed` is a list, output waits there until it has succeeded."""
+    """The call of a program that is under way."""
 
     objects: Sequence[Any]
-    postponed: list[Callable[[], Any]] | None
     has_acted: bool = False  # Whether it has done anything that must not happen twice.
+    raised: BaseException | None = None  # By a `raise` of the function's.
+    errors: list[BaseException] = field(default_factory=list)  # From Python, for the program's handlers.
+    stored: dict[object, Any] = field(default_factory=dict)  # What each outside location was last known to hold.
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
-    locks: list[Any] = field(default_factory=list)  # To be released when it ends.
-    undo: dict[int, Callable[[], Any]] = field(default_factory=dict)  # What puts back those that it has drawn from.
+    locks: list[Lock] = field(default_factory=list)  # Those that compiled code relies on, in the order of their ids.
+    _held: list[Lock] = field(default_factory=list)
+    signals: HeldSignals | None = None
+    undo: dict[int, Callable[[], object]] | None = None  # If its draws and stores may have to be taken back.
     # If a gradient may follow, what each host call returned. A run that repeats this one takes them as its `earlier`.
     answers: dict[object, list[Any]] | None = None
-    earlier: dict[object, Iterator[Any]] = field(default_factory=dict)
+    earlier: dict[object, Iterator[Any]] | None = None
 
     def repeated(self) -> Call:
-        return Call(
-            self.objects, None, answers={}, earlier={key: iter(each) for key, each in (self.answers or {}).items()}
-        )
+        earlier = {key: iter(each) for key, each in (self.answers or {}).items()}
+        return Call(self.objects, errors=self.errors, answers={}, earlier=earlier)
+
+    def release_locks(self) -> None:
+        while self._held:
+            self._held.pop().release()
+
+    @contextlib.contextmanager
+    def unlocked(self, takes_signals: bool = False) -> Iterator[None]:
+        """For Python that may wait for another thread. With `takes_signals`, their handlers run meanwhile."""
+        self.release_locks()
+        was_held = self.signals is not None and self.signals.is_active
+        try:
+            if takes_signals and self.signals:
+                self.signals.is_active = False
+                self.signals.deliver()
+            yield
+        finally:
+            if self.signals:
+                self.signals.is_active = was_held
+            for lock in self.locks:
+                lock.acquire()
+                self._held.append(lock)
 
 
 running: ContextVar[Call] = ContextVar("running")
@@ -45,6 +80,8 @@ running: ContextVar[Call] = ContextVar("running")
 class DetachedTrace(Trace):
     """A trace whose program will run without the user's objects, so that its effects must be data."""
 
+    is_detached = True
+
     def record_output(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         raise NotImplementedError
 
@@ -52,15 +89,20 @@ class DetachedTrace(Trace):
         raise NotImplementedError
 
 
-def now_or_on_success(action: Callable[[], Any]) -> None:
-    """Write output from a running program, unless the call may yet be made again eagerly."""
-    call = running.get(None)
-    if call is None or call.postponed is None:
-        action()
-        if call is not None:
-            call.has_acted = True
-    else:
-        call.postponed.append(action)
+def note_action() -> None:
+    if (call := running.get(None)) is not None:
+        call.has_acted = True
+
+
+def require_python() -> Trace:
+    if (trace := current()).is_detached:
+        raise ConversionError(
+            "This line calls Python while the program runs, which an exported model cannot do.",
+            fix="Compute it with tensor functions, or move it out of the model.",
+        )
+    trace.calls_host = True
+    trace.effect_count += 1
+    return trace
 
 
 def on_host(
@@ -70,51 +112,79 @@ def on_host(
     can_repeat: bool = False,
     what: str = "a call to Python",
     fix: str = "Compute it with array or tensor functions, or detach what it is given.",
+    builder: recipes.RecipeBuilder | None = None,
+    may_raise: bool = True,
+    is_signal: bool = False,
+    is_output: bool = False,
 ) -> Sequence[Value]:
     """Emit an op that makes `value` again, as it is at this point, and passes it to `action`.
 
     With `can_repeat`, no one could tell if the whole call were made a second time.
     `what` and `fix` are for the error if `value_and_grad` needs the derivative of the results.
+    With `is_signal`, only a signal handler can make it raise. With `is_output`, it needs no earlier write stored.
     """
-    trace = current()
-    if isinstance(trace, DetachedTrace):
-        raise ConversionError(
-            "This line calls Python while the program runs, which an exported model cannot do.",
-            fix="Compute it with tensor functions, or move it out of the model.",
-        )
-    builder = recipes.RecipeBuilder(trace, snapshot=True)
-    recipe = builder.recipe(value)
-    trace.calls_host = True
-    trace.has_observable_effects |= not can_repeat
-    trace.effect_count += 1
+    trace = require_python()
+    builder = builder or recipes.RecipeBuilder(trace, snapshot=True)
+    recipe, site, action = builder.recipe(value), object(), trace.with_text_settings(action)
+    if not can_repeat:
+        trace.act()
+        if not is_output:
+            trace.flush()
+    catches = may_raise and trace.must_see_errors(is_restartable=can_repeat and not is_signal)
+    idle = [np.zeros([dim if isinstance(dim, int) else 0 for dim in x.shape], x.dtype) for x in map(innermost, results)]
 
-    site = object()
-
-    def callback(*arrays: Array) -> Any:
-        call = running.get()
+    def run(call: Call, arrays: Sequence[Array]) -> Sequence[Array]:
         call.has_acted |= not can_repeat
-        found = next(call.earlier[site], None) if site in call.earlier else None
+        given = recipe([EagerValue(array) for array in arrays], call.objects, {})
+        with call.unlocked():
+            return action(given) or ()
+
+    def run_catching(call: Call, arrays: Sequence[Array]) -> Sequence[Array]:
+        try:
+            return [*run(call, arrays), np.int64(-1)]
+        except ConversionError:
+            raise
+        except BaseException as error:
+            call.errors.append(error)
+            return [*idle, np.int64(len(call.errors) - 1)]
+
+    def callback(*arrays: Array) -> Sequence[Array]:
+        call = running.get()
+        found = next(call.earlier[site], None) if call.earlier and site in call.earlier else None
         if found is None:
-            found = action(recipe([EagerValue(array) for array in arrays], call.objects, {})) or ()
-        if results and call.answers is not None:
+            found = (run_catching if catches else run)(call, arrays)
+        if (results or catches) and call.answers is not None:
             call.answers.setdefault(site, []).append([array.copy() for array in found])
         return found
 
-    found = apply(ops.host, *builder.outputs, callback=callback, results=tuple(results))
+    found = apply(ops.host, *builder.outputs, callback=callback, results=(*results, *[INDEX] * catches))
+    if catches:
+        *found, number = found
+        error = Deferred(_error_at, [Number(number)], BaseException)
+        trace.raise_if(number >= 0, lambda: Caught(error, is_signal))
     return cuts.without_derivative(found, builder.tracked, what, fix)
 
 
+def _error_at(number: int) -> BaseException:
+    return running.get().errors[number]
+
+
 def raise_when_reached(error: BaseException) -> None:
+    """The error leaves the program."""
     at = origin(error.__traceback__) or current().here()
     if isinstance(trace := current(), DetachedTrace):
         trace.effect_count += 1
         return trace.record_error(error, at)
-    note = f"Raised in a converted function, at\n{at.describe()}" if at and "_reason" not in vars(error) else None
+    is_located = isinstance(error, Caught) or "_reason" in vars(error)
+    note = f"Raised in a converted function, at\n{at.describe()}" if at and not is_located else None
+    is_ours, cause = not isinstance(error, Caught), error.__cause__
 
-    def act(given: Any) -> None:
-        again, again.__cause__ = given
+    def act(given: tuple[BaseException, BaseException | None]) -> None:
+        again = given[0]
+        if is_ours:
+            running.get().raised, again.__cause__ = given
         if note:
             again.add_note(note)
         raise again
 
-    on_host(act, (error, error.__cause__), can_repeat=True)
+    on_host(act, (error, cause), can_repeat=True, may_raise=False)

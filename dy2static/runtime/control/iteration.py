@@ -89,19 +89,32 @@ class Indexed(Cursor):
         return max(length - self.position, 0) if type(length) is type(self.position) is int else None
 
 
+class Reversed(Indexed):
+    """As in Python, it ends early if a list shrinks past its position."""
+
+    def __init__(self, length: Callable[[], Any], item: Callable[[Any], Any], is_rollable: bool) -> None:
+        self.count, self.present_length = length(), length
+        super().__init__(lambda: self.count, lambda i: item(self.count - 1 - i), is_rollable)
+
+    def has_more(self) -> Any:
+        more = super().has_more()
+        return more if self.is_rollable else _both(more, self.count - self.position <= self.present_length())
+
+
+def _both(a: Any, b: Any) -> Any:
+    return b if a is True or b is False else a if b is True or a is False else a & b
+
+
 class Zipped(Cursor):
     kind = zip
 
-    def __init__(self, parts: Sequence[Cursor]) -> None:
+    def __init__(self, parts: Sequence[Cursor], is_strict: bool = False) -> None:
         super().__init__()
+        self.is_strict = is_strict
         self.parts, self.is_rollable = parts, all(part.is_rollable for part in parts)
 
     def has_more(self) -> Any:
-        more: Any = True
-        for part in self.parts:
-            own = part.has_more()
-            more = own if more is True or own is False else more if own is True or more is False else more & own
-        return more
+        return functools.reduce(_both, [part.has_more() for part in self.parts])
 
     def take(self) -> Any:
         return tuple(part.take() for part in self.parts)
@@ -109,6 +122,8 @@ class Zipped(Cursor):
     def finish(self, first: int = 0) -> None:
         """`zip` drops an item of each iterator before the one that has ended, which shows if another name holds it."""
         part = self.parts[first]
+        for each in self.parts if self.is_strict else ():
+            branches.if_expression(each.has_more(), _unequal_lengths, branches.nothing)
 
         def drop() -> None:
             for counter in part.counters():
@@ -120,6 +135,10 @@ class Zipped(Cursor):
     def remaining(self) -> int | None:
         counts = [part.remaining() for part in self.parts if not (isinstance(part, Indexed) and part.length is None)]
         return None if None in counts or not counts else min(count or 0 for count in counts)
+
+
+def _unequal_lengths() -> None:
+    raise ValueError("the arguments of zip() differ in length")
 
 
 def counting(start: Any, step: Any) -> Indexed:

@@ -65,7 +65,7 @@ def as_segment(items: Sequence[Any], *more: Any) -> Segment:
     return _new_segment(schema.element, lists, count, schema.item_origins)
 
 
-def _position(index: Any, count: Size, message: str) -> Value:
+def checked_position(index: Any, count: Size, message: str) -> Value:
     position = ops.as_index(as_size(index, "a list index"))
     ops.require((position < count) & (position >= -count), IndexError, message)
     return ops.where(position < 0, position + count, position)
@@ -101,11 +101,11 @@ def getitem(items: Sequence[Any], index: Any) -> Any:
         and max(map(abs, items)) < 2**63
     ):
         table = ops.constant(array=np.array(items, DTYPE_OF[kinds.pop()]))
-        return Number(ops.reshape(ops.narrow(table, 0, _position(index, len(items), message), 1), []))
+        return Number(ops.reshape(ops.narrow(table, 0, checked_position(index, len(items), message), 1), []))
     if has_segment(items):
         segment = as_segment(items)
-        return segment.item(_position(index, segment.length, message))
-    return branches.select(_position(index, len(items), message), items, lambda item: item)
+        return segment.item(checked_position(index, segment.length, message))
+    return branches.select(checked_position(index, len(items), message), items, lambda item: item)
 
 
 def _slice(segment: Segment, part: slice) -> list[Any]:
@@ -133,10 +133,12 @@ def setitem(items: list[Any], index: Any, value: Any) -> None:
         return
     message = "list assignment index out of range"
     if not has_segment(items) and items and not _is_long(items):
-        branches.select(_position(index, len(items), message), range(len(items)), lambda i: setitem(items, i, value))
+        branches.select(
+            checked_position(index, len(items), message), range(len(items)), lambda i: setitem(items, i, value)
+        )
         return
     segment = as_segment(items, value)
-    position = _position(index, segment.length, message)
+    position = checked_position(index, segment.length, message)
     leaves = flattening.flatten(snapshots.describe(value, next(clock)), segment.element)
     with setting(grad_enabled, True):
         lists = [ops.list_set(each, position, leaf) for each, leaf in zip(segment.lists, leaves, strict=True)]
@@ -149,7 +151,7 @@ def pop(items: list[Any], index: Any = -1) -> Any:
         return items.pop(index)
     segment = as_segment(items)
     ops.require(segment.length > 0, IndexError, "pop from empty list")
-    position = Number(_position(index, segment.length, "pop index out of range"))
+    position = Number(checked_position(index, segment.length, "pop index out of range"))
     is_last = type(index) is int and index == -1
     items[:] = _slice(segment, slice(position)) + (
         [] if is_last else _slice(segment, slice(Number(position.value + 1), None))

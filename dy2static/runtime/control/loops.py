@@ -22,6 +22,7 @@ from . import branches, iteration
 from .conditions import truth
 from .iteration import drain, iterate
 from .rolling import Rolling
+from .safepoints import after_waiting, safepoint
 
 UNROLL_LIMIT = 100  # Copies of a loop's body, counting those that enclosing loops make.
 
@@ -166,12 +167,13 @@ class _Loop:
         return True
 
     def _iteration(self) -> Any:
+        safepoint(self.trace)
         self.body()
         return self._goes_on()
 
     def _roll(self, condition: Value, by_choice: bool = False) -> None:
         trace, outer_steps = self.trace, self.trace.unrolled_steps
-        trace.unrolled_steps = 1
+        trace.unrolled_steps, polls = 1, trace.poll_count
         try:
             if trace.sketching:
                 trace.skipped_loops += 1
@@ -181,6 +183,8 @@ class _Loop:
         finally:
             trace.unrolled_steps = outer_steps
         trace.rolled_loops.add(self.site)
+        if trace.poll_count != polls and not trace.loop_depth:
+            after_waiting(trace, next(each for each in reversed(trace.block.ops) if each.op.loops))
 
     def _roll_counted(self) -> bool:
         """As a `for`, if nothing but the cursor's length ends the loop, and the body leaves the cursor alone."""
@@ -202,6 +206,7 @@ class _Loop:
             seek(rolling.index)
             taken = sum(each.taken for each in counters)
             try:
+                safepoint(self.trace)
                 self.body()
             finally:  # The positions follow from the index, so the loop does not carry them.
                 for counter, start in zip(counters, starts, strict=True):

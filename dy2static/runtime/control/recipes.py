@@ -29,6 +29,7 @@ from ...core.eager import packing
 from ...core.eager.values import EagerValue
 from ...core.front import Outputs, Recipe
 from ...core.number import Number
+from ...core.speculation import MERGE_BY_VALUE, Retrace
 from ...core.stand_ins import StandIn
 from ...core.views import Detach
 from ..evaluation import usable
@@ -36,7 +37,7 @@ from ..merging import schemas
 from ..merging.schemas import Segment
 from ..objects.journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from ..objects.kinds import attribute_names, is_constant, is_python_class
-from ..objects.values import MISSING, Choice, Deferred, LazyIterator, TracedRange
+from ..objects.values import MISSING, Caught, Choice, Deferred, LazyIterator, TracedRange
 from ..trace import Trace
 from . import provenance
 
@@ -47,7 +48,7 @@ class RecipeBuilder(Outputs):
     """`outputs` collects what the recipes need. With `snapshot`, tensors and containers are taken as they are now."""
 
     def __init__(self, trace: Trace, snapshot: bool = False) -> None:
-        self.trace, self.snapshot = trace, snapshot
+        self.trace, self.snapshot, self.makes_functions = trace, snapshot, snapshot
         self.outputs: dict[Var, int] = {}
         self.tracked: list[Value] = []  # What a gradient may pass through, as it was before any `detach` of ours.
         self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
@@ -86,6 +87,10 @@ class RecipeBuilder(Outputs):
     def has_made(self, value: Any) -> bool:
         return id(value) in self._recipes
 
+    def made(self) -> list[Any]:
+        """The objects that the recipes make anew."""
+        return [value for value, _ in self._recipes.values()]
+
     def _all(self, values: Iterable[Any]) -> Recipe:
         recipes = [self.recipe(value) for value in values]
         return lambda *given: [recipe(*given) for recipe in recipes]
@@ -97,13 +102,15 @@ class RecipeBuilder(Outputs):
         if isinstance(value, Choice):
             tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
             return lambda outputs, *rest: options[to_host(outputs[tag].array).item()](outputs, *rest)
+        if isinstance(value, Caught):
+            return self.recipe(value.error)
         if isinstance(value, Deferred):
             return _calling(value.function, self._all(value.arguments))
         if isinstance(value, (slice, TracedRange)):
             return _calling(slice if kind is slice else range, self._all([value.start, value.stop, value.step]))
         if isinstance(value, MethodType):
             return _calling(MethodType, self._all([value.__func__, value.__self__]))
-        if self.snapshot and kind is FunctionType and (written := transformers.as_written(value)) is not None:
+        if self.makes_functions and kind is FunctionType and (written := transformers.as_written(value)) is not None:
             return self._function(value, written)
         if isinstance(value, tuple):
             items = self._all(value)
@@ -200,6 +207,7 @@ class RecipeBuilder(Outputs):
 
     def _unless_outside(self, box: Box, new: Recipe) -> Recipe:
         """After a branch or a loop, a name may hold an argument on some paths. There the result is that object."""
+        self._refuse_lost_identity(box)
         if box._root is not None or not (tags := self._candidates(box)):
             return new
         position = self.output(_tag_of(box._read(), tags))
@@ -209,6 +217,19 @@ class RecipeBuilder(Outputs):
             return objects[tag] if tag in tags else new(outputs, objects, memo)
 
         return make
+
+    def _refuse_lost_identity(self, box: Box) -> None:
+        """A view that was merged by value is a copy, and so is an array that has been loaded again."""
+        trace = self.trace
+        if self.snapshot or box._root is not None or not box._is_routable:
+            return
+        origins = trace.aliases.origins(box)
+        reached = [each for each in origins.values() if each is not box and isinstance(each, Box)]
+        is_view = not trace.aliases.were_views.isdisjoint(origins)
+        is_outside = any(map(trace.is_outside, reached))
+        is_seen = is_outside or any(map(self.has_made, reached))
+        if ((is_view and is_seen) or (is_outside and trace.store_count)) and MERGE_BY_VALUE in trace.guards.relied_on:
+            raise Retrace(MERGE_BY_VALUE)
 
     def chain_of_views(self, view: T) -> tuple[Recipe, list[T]]:
         """The recipe of the nearest ancestor that needs one of its own, and the views from there down to `view`."""
@@ -250,7 +271,7 @@ class RecipeBuilder(Outputs):
         )
         # What every item has in common, the list did not have to store.
         shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
-        made = [value for value, _ in template._recipes.values() if isinstance(value, Box)]
+        made = [value for value in template.made() if isinstance(value, Box)]
         boxes = [(id(box), leaves.index(box._value)) for box in made if box._value in leaves] if tags else []
 
         def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:

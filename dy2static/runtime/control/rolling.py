@@ -12,7 +12,7 @@ from dy2static.ir.types import BOOL
 
 from ...core.box import clock
 from ...core.number import Condition, number_value
-from ..merging import flattening, schemas
+from ..merging import flattening, schemas, snapshots
 from ..merging.schemas import Schema
 from ..objects.journal import Elements, Location
 from ..trace import current
@@ -59,13 +59,13 @@ class Rolling:
         """The last pass, and the snapshots at its end."""
         trace, sketch, aliasing = self.trace, True, None
         for _ in range(_MOST_PASSES):
-            skipped, writes = trace.skipped_loops, trace.aliases.write_count
+            skipped, writes, knowledge = trace.skipped_loops, trace.aliases.write_count, trace.knowledge
             arm = self._pass(sketch, is_counted)
             if is_counted and not (arm.raised or arm.result is True):
                 return arm, []
             locations = list(dict.fromkeys([*self.schemas, *arm.transaction.before]))
             ends: list[Schema] = [schemas.NOTHING] * len(locations) if arm.raised else arm.snapshots(trace, locations)
-            changed = self._widen(locations, ends)
+            changed = self._widen(locations, ends) or trace.knowledge != knowledge
             if trace.aliases.write_count != writes:  # Which objects a write may reach has to settle too.
                 aliasing, previous = self._aliasing(), aliasing
                 changed = changed or aliasing != previous
@@ -87,11 +87,11 @@ class Rolling:
             self._restore(params)
             return self.iteration()
 
-        trace.sketching = sketch
+        trace.sketching, trace.loop_depth = sketch, trace.loop_depth + 1
         try:
             return branches.Arm(trace, self.start, self.assigned, run, block)
         finally:
-            trace.sketching = False
+            trace.sketching, trace.loop_depth = False, trace.loop_depth - 1
 
     def _restore(self, values: Iterable[Value]) -> None:
         leaves = iter(values)
@@ -105,14 +105,14 @@ class Rolling:
         changed = False
         for location, end in zip(locations, ends, strict=False):
             if location not in self.schemas:
-                self.schemas[location] = self.initial[location] = branches.snapshot(self.trace, location, self.start)
+                self.schemas[location] = self.initial[location] = snapshots.of_location(location, self.start)
                 changed = changed or bool(schemas.leaf_types(self.schemas[location]))
             before = self.schemas[location]
             self.schemas[location] = branches.joined(location, before, end)
             changed = changed or self.schemas[location] != before
         count = len(self.overlapping)
-        for snapshots in ([self.initial[location] for location in locations], ends):
-            held = dict(zip(locations, map(schemas.opened, snapshots), strict=False))
+        for side in ([self.initial[location] for location in locations], ends):
+            held = dict(zip(locations, map(schemas.opened, side), strict=False))
             self.overlapping.update(
                 each for each in self._tensor_pairs() if not self._are_distinct(*map(held.get, each))
             )
@@ -144,6 +144,6 @@ class Rolling:
             for schema in self.schemas.values()
         ]
 
-    def _flattened(self, snapshots: Iterable[Schema]) -> list[Value]:
-        pairs = zip(snapshots, self.schemas.values(), strict=False)
+    def _flattened(self, held: Iterable[Schema]) -> list[Value]:
+        pairs = zip(held, self.schemas.values(), strict=False)
         return [leaf for snapshot, schema in pairs for leaf in flattening.flatten(snapshot, schema)]

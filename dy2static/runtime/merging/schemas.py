@@ -70,6 +70,7 @@ class TensorLeaf(Schema):
     box_type: BoxType | None  # None for the bare value that a box holds.
     value: Value = field(default=_UNSET, compare=False)
     origins: Origins = field(default=(), compare=False)
+    is_view: bool = field(default=False, compare=False)  # Of its origin, on some path.
 
     @property
     def scalar_dtype(self) -> DType | None:
@@ -206,6 +207,8 @@ def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: Origin
         made = schema.box_type.box(next(leaves))
         if schema.scalar_dtype is not None:
             return made
+        if schema.is_view:
+            trace.aliases.were_views.add(id(made))
     elif isinstance(schema, DynamicList):
         length = next(leaves)
         segment = Segment(schema.element, [next(leaves) for _ in leaf_types(schema.element)], length)

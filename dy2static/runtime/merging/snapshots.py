@@ -15,7 +15,7 @@ from dy2static.ir.errors import ConversionError, user_location
 from ...core.box import Box
 from ...core.number import Number, number_dtype
 from ...core.structures import Size
-from ..objects.journal import Attribute
+from ..objects.journal import Attribute, Contents, Location
 from ..objects.kinds import attribute_names, is_python_class
 from ..objects.values import Choice, Deferred, Poison
 from ..trace import Trace, current
@@ -60,6 +60,15 @@ def describe(value: Any, start: int, depth: int = 0) -> Schema:
     return Invariant(value, inside) if is_old or inside is None else inside
 
 
+def of_location(location: Location, start: int) -> Schema:
+    value = location.visible()
+    if isinstance(location, Contents):
+        if isinstance(value, set):
+            return Invariant(frozenset(value))
+        current().journal.note_birth(value)
+    return describe(value, start)
+
+
 def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
     def each(items: Any) -> list[Schema]:
         return [describe(item, start, depth + 1) for item in items]
@@ -79,7 +88,8 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
             return Poisoned(Poison(error))
         box_type = value._box_type() if isinstance(value, Box) else None
         origins = (value._storage(),) if isinstance(value, Box) and not value._is_scalar else ()
-        return TensorLeaf(leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, box_type, leaf, origins)
+        is_view = any(each is not value for each in origins)
+        return TensorLeaf(leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, box_type, leaf, origins, is_view)
     if id(value) in trace.aliases.stale:
         return Poisoned(trace.aliases.stale[id(value)][1])
     if isinstance(value, Choice):
@@ -202,7 +212,9 @@ def merge(a: Schema, b: Schema, label: str) -> Schema | None:
         if box_type is None and (a.box_type or b.box_type):
             return None
         joined, origins = types.innermost(types.join(a.type, b.type)), distinct(a.origins, b.origins)
-        return TensorLeaf(joined, a.requires_grad or b.requires_grad, box_type, origins=origins)
+        return TensorLeaf(
+            joined, a.requires_grad or b.requires_grad, box_type, origins=origins, is_view=a.is_view or b.is_view
+        )
     if (
         isinstance(a, Struct)
         and isinstance(b, Struct)

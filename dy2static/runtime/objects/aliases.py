@@ -39,6 +39,7 @@ class Aliases:
         self.merges: dict[int, list[Any]] = {}
         self.stale: dict[int, tuple[Any, Poison]] = {}
         self.apart: dict[int, set[int]] = {}  # Merged boxes that are different objects on every path.
+        self.were_views: set[int] = set()  # Merged boxes that on some path are views of their candidates.
         self.write_count = 0
 
     def link(self, merged: Any, candidates: Iterable[Any]) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 from dy2static.ir.dispatch import Value
 
 from ...core.box import Box, clock
+from ...core.structures import same_members
+from .overlay import overlay
 from .values import MISSING
 
 CONTAINERS = (list, dict, set, collections.deque)
@@ -40,12 +42,33 @@ class Location:
     def set(self, value: Any) -> None:
         raise NotImplementedError
 
+    def load(self) -> Any:
+        """As `get`, from the real object."""
+        return self.get()
+
+    def store(self, value: Any) -> None:
+        self.set(value)
+
     def visible(self) -> Any:
         """What reading the location gives."""
         return self.get()
 
 
-class Variable(Location):
+class Binding(Location):
+    """A name. While a function is traced, that of an outside object is read and written in the overlay."""
+
+    def get(self) -> Any:
+        found = overlay()
+        return found.values[self] if found and self in found.values else self.load()
+
+    def set(self, value: Any) -> None:
+        if (found := overlay()) and id(self.owner) in found.owners and self not in found.lent:
+            found.values[self] = value
+        else:
+            self.store(value)
+
+
+class Variable(Binding):
     """A closure cell."""
 
     owner: CellType
@@ -54,26 +77,26 @@ class Variable(Location):
     def label(self) -> str:
         return "The return value" if self.key.startswith("_d2s_result") else f"`{self.key}`"
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         try:
             return self.owner.cell_contents
         except ValueError:
             return MISSING
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         if value is MISSING:
             del self.owner.cell_contents
         else:
             self.owner.cell_contents = value
 
 
-class Entry(Location):
+class Entry(Binding):
     """One key of a dict, such as a module's globals."""
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         return self.owner.get(self.key, MISSING)
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         if value is MISSING:
             self.owner.pop(self.key, None)
         else:
@@ -82,15 +105,18 @@ class Entry(Location):
 
 def class_member(kind: type, name: str) -> Any:
     """What the class or its bases define under `name`, without calling any descriptor."""
+    found = overlay()
     for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
+        value = Attribute(base, name).get() if found and id(base) in found.owners else base.__dict__.get(name, MISSING)
+        if value is not MISSING:
+            return value
     return MISSING
 
 
 def own_attribute(owner: Any, name: str) -> Any:
-    member = class_member(type(owner), name)
-    if isinstance(member, MemberDescriptorType):
+    if isinstance(owner, type):
+        return vars(owner).get(name, MISSING)
+    if isinstance(class_member(type(owner), name), MemberDescriptorType):
         return getattr(owner, name, MISSING)
     try:
         return object.__getattribute__(owner, "__dict__").get(name, MISSING)
@@ -98,14 +124,14 @@ def own_attribute(owner: Any, name: str) -> Any:
         return MISSING
 
 
-class Attribute(Location):
+class Attribute(Binding):
     """An object's own attribute, past any `__setattr__`."""
 
     @property
     def label(self) -> str:
         return f"`{type(self.owner).__name__}.{self.key}`"
 
-    def get(self) -> Any:
+    def load(self) -> Any:
         return own_attribute(self.owner, self.key)
 
     def visible(self) -> Any:
@@ -115,14 +141,25 @@ class Attribute(Location):
         inherited = class_member(self.owner if isinstance(self.owner, type) else type(self.owner), self.key)
         return MISSING if hasattr(type(inherited), "__get__") else inherited
 
-    def set(self, value: Any) -> None:
+    def store(self, value: Any) -> None:
         base: Any = type if isinstance(self.owner, type) else object
         if base is object and isinstance(class_member(type(self.owner), self.key), property):
-            Entry(vars(self.owner), self.key).set(value)  # A property may keep its value under its own name.
+            Entry(vars(self.owner), self.key).store(value)  # A property may keep its value under its own name.
         elif value is not MISSING:
             base.__setattr__(self.owner, self.key, value)
-        elif self.get() is not MISSING:
+        elif self.load() is not MISSING:
             base.__delattr__(self.owner, self.key)
+
+
+def own_names(owner: Any) -> list[str]:
+    """The keys of its `__dict__`, as the trace has it."""
+    names, found = dict.fromkeys(getattr(owner, "__dict__", ())), overlay()
+    if found and id(owner) in found.owners and hasattr(owner, "__dict__"):
+        own = [each for each in found.values if isinstance(each, Attribute) and each.owner is owner]
+        slots = {each.key for each in own if isinstance(class_member(type(owner), each.key), MemberDescriptorType)}
+        names |= dict.fromkeys(each.key for each in own if each.key not in slots)
+        return [name for name in names if Attribute(owner, name).get() is not MISSING]
+    return list(names)
 
 
 def plain_copy(container: Any) -> Any:
@@ -147,6 +184,18 @@ class Contents(Location):
         base: Any = next(kind for kind in (collections.OrderedDict, *CONTAINERS) if isinstance(self.owner, kind))
         base.clear(self.owner)
         (base.update if isinstance(self.owner, (dict, set)) else base.extend)(self.owner, value)
+
+
+class Item(Location):
+    """One item of a list or dict. Only a flag has a location of its own: see control/safepoints.py."""
+
+    label = "An item"
+
+    def get(self) -> Any:
+        return self.owner[self.key]
+
+    def set(self, value: Any) -> None:
+        self.owner[self.key] = value
 
 
 class SideEntry(Location):
@@ -180,6 +229,7 @@ class Transaction:
 
     def __init__(self, start: int) -> None:
         self.start = start
+        self.is_certain = False  # Whether it only marks where a `try` began, which every path goes on from.
         self.before: dict[Location, Any] = {}
         self.after: dict[Location, Any] = {}
 
@@ -200,8 +250,8 @@ class Journal:
         return self._births.get(id(owner), (None, -1))[1]
 
     def is_new(self, owner: Any) -> bool:
-        """Whether it was made in the innermost transaction."""
-        return self.birth(owner) > self.transactions[-1].start
+        """Whether it was made in the innermost branch or loop."""
+        return self.birth(owner) > next(each for each in self.transactions[::-1] if not each.is_certain).start
 
     def log(self, location: Location) -> None:
         transaction = self.transactions[-1]
@@ -230,3 +280,11 @@ class Journal:
 def variables(cells: FunctionType) -> list[Variable]:
     """Those in a function's closure. The transformers make lambdas only to name some."""
     return list(map(Variable, cells.__closure__ or (), cells.__code__.co_freevars))
+
+
+def holds(location: Location, old: Any) -> bool:
+    """Whether it still has what `get` gave."""
+    new = location.get()
+    if not isinstance(location, Contents):
+        return new is old
+    return bool(new == old) if isinstance(new, set) else same_members(new, old)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .journal import Attribute, own_names
 from .values import MISSING
 
 PLAIN = (int, float, str, bytes, complex, range, frozenset, np.generic, np.dtype)
@@ -42,9 +43,8 @@ def attribute_names(value: Any) -> list[str]:
         for name, member in vars(base).items()
         if type(member).__name__ == "member_descriptor"
     ]
-    return [
-        name for name in (*getattr(value, "__dict__", ()), *slots) if not name.startswith("__") and hasattr(value, name)
-    ]
+    names = (name for name in (*own_names(value), *slots) if not name.startswith("__"))
+    return [name for name in names if Attribute(value, name).get() is not MISSING or name not in slots]
 
 
 def same_array(now: Any, then: Any) -> bool:

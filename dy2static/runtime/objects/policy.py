@@ -37,6 +37,6 @@ class History:
     takes_views: bool = False  # Whether a trace has made an array over the memory of an opaque object.
     answers: dict[tuple[object, ...], object] = field(
         default_factory=dict
-    )  # Of cached functions, for the capture under way.
+    )  # Of cached functions, and what `Guards.note` has noted. They last for one capture.
     # If given, an object keeps the path by which any trace first reached it. It is held, so that its identity lasts.
     paths: dict[int, tuple[object, str]] | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
@@ -34,7 +34,11 @@ class Unreachable(BaseException):
     """Every path to this point has raised."""
 
 
-SIGNALS = (ConversionError, Unreachable, Retrace, RecursionError)
+class Interrupted(BaseException):
+    """Carries a signal handler's exception past the function's own handlers, which are only being traced."""
+
+
+SIGNALS = (ConversionError, Unreachable, Retrace, RecursionError, Interrupted)
 
 
 class Poison(Opaque):
@@ -65,7 +69,7 @@ class Choice(Opaque):
 
 
 class Deferred(Opaque):
-    """A string, or a rounded number, made from traced values. Python computes it when the program needs it."""
+    """A string, a rounded number or an exception, which Python makes from traced values when it is needed."""
 
     kind: type
 
@@ -74,6 +78,34 @@ class Deferred(Opaque):
 
     def refusal(self) -> ConversionError:
         return unknown_value_error(f"This needs the value of a {self.kind.__name__} made from tensors")
+
+
+class SharedContainer(Opaque):
+    """Stands for an outside container that a host call changes."""
+
+    kind: type
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+    def refusal(self) -> ConversionError:
+        return ConversionError(
+            f"A host call changes this {self.kind.__name__}, so this use of it cannot be traced.",
+            why="The program can add numbers to it, and read its length and the numbers in it.",
+            fix="Return the new values from the host call.",
+        )
+
+
+def is_unknown(value: object) -> TypeGuard[Deferred]:
+    """Whether it is an exception that Python will raise, the class of one, or a part of either."""
+    return isinstance(value, Deferred) and value.kind in (BaseException, type, object)
+
+
+class Caught(BaseException):
+    """Stands for an exception that Python will raise while the program runs."""
+
+    def __init__(self, error: Deferred, is_signal: bool) -> None:
+        self.error, self.is_signal = error, is_signal
 
 
 def _frozen(value: Any) -> Any:
@@ -105,7 +137,8 @@ class TracedRange(StandIn):
 
     def count(self) -> Any:
         is_unit = type(self.step) is int and self.step == 1
-        steps = self.stop - self.start if is_unit else -((self.start - self.stop) // self.step)
+        span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
+        steps = span if is_unit else -(-span // self.step)
         return Number(ops.maximum(number_value(steps, INT64), ops.as_index(0)))
 
     def _refuse(self, *_: object) -> Any:

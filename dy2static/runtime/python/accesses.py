@@ -20,21 +20,23 @@ import numpy as np
 from dy2static import transformers
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import is_library_module
+from dy2static.ir.types import INDEX
 
 from ...core.box import Box, is_scalar_box
-from ...core.number import Number
+from ...core.eager.values import EagerValue
+from ...core.number import DTYPE_OF, Number
 from ...core.structures import SEQUENCES
-from ..control import branches, lists
+from ..control import branches, lists, safepoints
 from ..control.choices import with_choices_decided
 from ..evaluation import call, new, noting_birth, prelude, require_private, special_method, usable
 from ..merging import widening
 from ..objects import patterns
 from ..objects.callees import is_static_function
-from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, class_member, variables
+from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, class_member, own_names, variables
 from ..objects.kinds import is_constant, is_python_class
 from ..objects.opacity import is_opaque
 from ..objects.purity import untraceable
-from ..objects.values import MISSING, Choice, Deferred, is_traced
+from ..objects.values import MISSING, Choice, Deferred, is_traced, is_unknown
 from ..trace import current
 from . import opaque_objects, operators, untransformed
 
@@ -44,7 +46,7 @@ _TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower"
 class _Target:
     """Stands for an object in `target.name` or `target[key]`, whether that is read, assigned or deleted.
 
-    `mode` is "update" for the target of `+=`, and "append" for a list that is only appended to.
+    `mode` is "update" for the target of `+=`, and "append" for a container that is only appended to, or stored into.
     """
 
     __slots__ = ("_parts",)
@@ -142,9 +144,8 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         trace.observe(location := _entry(owner, name), shallow)
         return _missing(owner, name) if location.get() is MISSING else location.get()
     if isinstance(owner, ModuleType):
-        value = getattr(owner, name)
-        if name not in vars(owner):
-            return value
+        if name not in vars(owner) and Entry(vars(owner), name).get() is MISSING:
+            return getattr(owner, name)
         return _read_name(functools.partial(Entry, vars(owner)), name, shallow)
     if opaque_objects.hides(owner, name) and not callable(class_member(type(owner), name)):
         return opaque_objects.attribute(owner, name)
@@ -176,6 +177,9 @@ def _entry(owner: Any, name: str) -> Entry:
 
 def _of_traced_value(owner: Any, name: str) -> Any:
     """What a Python number or string has, and nothing of the object that stands for it."""
+    if is_unknown(owner):
+        is_name = owner.kind is type and name == "__name__"
+        return Deferred(getattr, [owner, name], type if name == "__class__" else str if is_name else object)
     if name == "__class__":
         return owner.kind
     if not hasattr(owner.kind, name):
@@ -250,16 +254,17 @@ def _inherited(parent: Any, name: str) -> Any:
     member = current().member(order[order.index(parent.__thisclass__) + 1 :], name)
     if isinstance(member, property):
         return _through_descriptor(member, parent.__self__, parent.__self_class__, name)
-    return getattr(parent, name)
+    return getattr(parent, name) if member is MISSING or hasattr(type(member), "__get__") else member
 
 
 def _attributes_of(owner: Any) -> Any:
     """`vars(owner)`, as a copy that may not be written to."""
     trace = current()
     trace.guard_attribute_names(owner)
-    for name in list(vars(owner)):
-        trace.observe(Attribute(owner, name))
-    attributes = new(dict(vars(owner)))
+    locations = [Attribute(owner, name) for name in own_names(owner)]
+    for location in locations:
+        trace.observe(location)
+    attributes = new({location.key: location.get() for location in locations})
     return trace.attribute_dicts.setdefault(id(attributes), attributes)
 
 
@@ -296,12 +301,22 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, type):
         trace.guards.pin(owner)
     location = _entry(owner, name) if isinstance(owner, (ModuleType, threading.local)) else Attribute(owner, name)
+    if isinstance(location, Attribute) and trace.is_outside(owner):
+        trace.guards.pin(owner)
+        _require_settable(owner, name)
     if value is MISSING:
         trace.observe(location)
         if location.get() is MISSING:
             raise AttributeError(name)
     trace.mutate(location)
     location.set(value)
+
+
+def _require_settable(owner: Any, name: str) -> None:
+    """The overlay would take any name."""
+    is_fixed = not is_python_class(owner) if isinstance(owner, type) else not hasattr(owner, "__dict__")
+    if is_fixed and not isinstance(class_member(type(owner), name), MemberDescriptorType):
+        raise AttributeError(f"'{type(owner).__name__}' object has no attribute '{name}'")
 
 
 def _position(owner: Any, key: Any) -> Any:
@@ -320,6 +335,8 @@ def get_item(owner: Any, key: Any) -> Any:
     key = _position(owner, key)
     if isinstance(usable(owner), Choice) or isinstance(usable(key), Choice):
         return branches.decide(get_item, owner, key)
+    if is_unknown(owner):
+        return Deferred(operator.getitem, [owner, key], object)
     if isinstance(owner := current().adopt(owner), Box):
         return with_choices_decided(owner.__getitem__, key)
     for front in current().fronts.values():
@@ -327,6 +344,8 @@ def get_item(owner: Any, key: Any) -> Any:
             return with_choices_decided(subscript, key)
     if (method := special_method(owner, "__getitem__")) is not None:
         return method(key)
+    if type(owner) in (list, dict):
+        safepoints.note_item(owner, key)
     if isinstance(owner, (list, tuple)):
         return noting_birth(lists.getitem, owner, key)
     if isinstance(owner, dict):
@@ -352,6 +371,10 @@ def _dict_item(owner: dict[Any, Any], key: Any) -> Any:
 def set_item(owner: Any, key: Any, value: Any) -> None:
     """With `MISSING`, delete it."""
     trace, deletes, key = current(), value is MISSING, _position(owner, key)
+    if id(owner) in trace.guards.unopened:
+        if not deletes and _store_unseen(owner, key, value):
+            return
+        trace.inspect(owner)
     if isinstance(usable(owner), Choice) or isinstance(key, Choice):
         branches.decide(lambda chosen, at: set_item(chosen, at, value), owner, key)
     elif isinstance(owner, Box):
@@ -370,6 +393,22 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
             require_private(owner)
             untransformed.expose_operands((key, value))
         operator.delitem(owner, key) if deletes else operator.setitem(owner, key, value)
+
+
+def _store_unseen(owner: Any, key: Any, value: Any) -> bool:
+    """Into a container that is not guarded, so that threads can fill one without each tracing it again."""
+    trace, key = current(), key.item() if is_scalar_box(key) else key
+    is_index = (key.kind if isinstance(key, Number) else type(key)) is int
+    is_plain = type(owner) is dict and (is_index or is_constant(key)) if type(owner) is not list else is_index
+    if trace.is_conditional or trace.is_detached or id(owner) in trace.appended or not is_plain:
+        return False
+    if type(owner) is list:
+        guards, dtype = trace.guards, DTYPE_OF[int]
+        length = f"{guards.constant(EagerValue)}({guards.constant(dtype.type)}(len({guards.pin(owner).name})))"
+        lists.checked_position(key, guards.add_input(length, INDEX), "list assignment index out of range")
+    trace.stored_items.append((owner, key, value))
+    trace.has_deferred_writes, trace.effect_count = True, trace.effect_count + 1
+    return True
 
 
 def matches(subject: Any, pattern: tuple[Any, ...], found: dict[str, Any]) -> Any:

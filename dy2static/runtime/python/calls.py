@@ -18,16 +18,15 @@ from dy2static.ir.introspection import signature_of
 
 from ...core.number import Number
 from ...core.stand_ins import Opaque
-from ..control import branches, protection
-from ..control.conditions import decided
+from ..control import branches
 from ..evaluation import new, usable
 from ..merging import widening
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_static_function
 from ..objects.journal import CONTAINERS, Attribute, class_member
 from ..objects.kinds import is_python_class
-from ..objects.values import SIGNALS, Choice
-from ..trace import Protected, current
-from . import accesses, native_calls, opaque_objects, untransformed
+from ..objects.values import Choice, SharedContainer
+from ..trace import current
+from . import accesses, native_calls, opaque_objects, shared_containers, untransformed
 from .native_calls import call_library
 from .overloads.lookup import overload_of
 
@@ -45,6 +44,8 @@ def conversion_of(function: FunctionType) -> transformers.Converted | None:
 
 def special_method(value: object, name: str) -> Callable[..., Any] | None:
     kind = type(value)
+    if isinstance(value, SharedContainer):
+        return shared_containers.special_method_of(value, name)
     if (method := opaque_objects.special_method_of(value, name)) is not None:
         return method
     if not is_python_class(kind) or isinstance(value, (Number, Opaque, enum.Enum, type)):
@@ -160,33 +161,3 @@ def _initialize_dataclass(initializer: FunctionType, made: Any, /, *args: Any, *
         store(made, name, new(value) if name in factories and name not in parameters else value)
     for values in post_init:
         call(accesses.get_attribute(made, "__post_init__"))(*values)
-
-
-class context:
-    """A context manager whose `__enter__` and `__exit__` are converted."""
-
-    def __init__(self, manager: Any) -> None:
-        if not hasattr(type(usable(manager)), "__enter__"):
-            raise (
-                manager.refusal()
-                if isinstance(manager, Opaque)
-                else TypeError(f"'{type(manager).__name__}' object does not support the context manager protocol")
-            )
-        self.manager = manager
-        self.protected: Protected | None = None
-
-    def __enter__(self) -> Any:
-        entered = call(accesses.get_attribute(self.manager, "__enter__"))()
-        if not is_library_module(type(self.manager).__module__):
-            current().handles_errors, self.protected = True, protection.by_manager(self.manager)
-        return entered
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
-        if self.protected:
-            self.protected.__exit__()
-        if isinstance(error, SIGNALS) and not is_library_module(type(self.manager).__module__):
-            return False
-        suppresses = call(accesses.get_attribute(self.manager, "__exit__"))(kind, error, traceback)
-        if self.protected and suppresses is not None and suppresses is not False:
-            self.protected.caught = protection.anything
-        return decided(suppresses)

@@ -113,7 +113,7 @@ def _guard_method(frame: FrameType) -> bool:
         return False
     if trace.journal.birth(owner) < 0:
         trace.guards.pin(owner)
-    untransformed.expose(method, untransformed.names_in(code))
+    untransformed.expose(method, code)
     return True
 
 

@@ -17,7 +17,7 @@ from ...core.number import Number, unknown_value_error
 from ...core.speculation import UnknownNumber
 from ...core.stand_ins import Opaque
 from ...core.structures import flattened
-from ..control import branches, iteration, lists
+from ..control import branches, iteration, lists, safepoints
 from ..control.choices import with_choices_decided
 from ..control.unpacking import collect
 from ..evaluation import call, noting_birth, require_private, special_method, usable
@@ -130,10 +130,14 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
         return branches.decide(lambda key: call_native(method, key, *args[1:], **kwargs), args[0])
     trace = current()
     trace.aliases.check(owner)
-    if id(owner) in trace.guards.unopened and name in ("append", "extend"):
+    if id(owner) in trace.guards.unopened and name in ("append", "extend") and type(owner) is list:
+        if any(owner is each[0] for each in trace.stored_items):
+            trace.inspect(owner)
         owner = trace.appended.setdefault(id(owner), (owner, []))[1]
         method = getattr(owner, name)
     trace.inspect(owner)
+    if name == "get" and args and type(owner) is dict:
+        safepoints.note_item(owner, args[0])
     if isinstance(owner, list):
         if name == "pop":
             return lists.pop(owner, *map(widening.for_index, args))

@@ -264,6 +264,9 @@ def _store(function: Callable[..., Any], owner: object, key: object, value: obje
     is_field = is_shared(owner) or isinstance(owner, (ctypes._SimpleCData, ctypes.Structure, ctypes.Union, np.void))
     if value is MISSING or not (is_field or (function is operator.setitem and _is_vector(owner))):
         raise refusal(owner)
+    may_lie_under_an_array = not is_shared(owner) or _has_elements(owner)
+    if may_lie_under_an_array and current().let_python_write():
+        raise refusal(owner)
     act(function, owner, key, value)
 
 

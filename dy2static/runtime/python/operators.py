@@ -13,12 +13,12 @@ from dy2static.ir.errors import ConversionError
 from ...core.box import Box, is_scalar_box
 from ...core.number import Number
 from ...core.structures import Size
-from ..control import branches
+from ..control import branches, exceptions
 from ..control.conditions import not_, truth
 from ..evaluation import call, noting_birth, prelude, require_private, special_method, usable
 from ..merging import widening
 from ..objects.journal import CONTAINERS, Contents, class_member
-from ..objects.values import Choice, Deferred, is_traced
+from ..objects.values import Choice, Deferred, is_traced, is_unknown
 from ..trace import current
 from . import copies, opaque_objects, untransformed
 
@@ -55,7 +55,9 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if makes_text and symbol == "+" and all(map(_pieces, (left, right))):
         return Deferred(_concatenate, [*_pieces(left), *_pieces(right)])  # Flat, however many are added.
     if (makes_text and symbol in ("+", "*", "%")) or (isinstance(left, str) and symbol == "%" and is_traced(right)):
-        return Deferred(getattr(operator, _METHODS[symbol][0]), copies.as_shown([left, right]))
+        return Deferred(
+            current().with_text_settings(getattr(operator, _METHODS[symbol][0])), copies.as_shown([left, right])
+        )
     if symbol == "!=" and _inherits_inequality(left):
         return not_(truth(binary(left, "==", right)))
     name, reflected = _METHODS[symbol]
@@ -161,6 +163,9 @@ def _scalar_type(value: Any) -> type | None:
 
 
 def _identical(left: Any, right: Any) -> Any:
+    if unknown := [each for each in (left, right) if is_unknown(each)]:
+        is_object = unknown[0].kind is not object and (left is None or right is None)
+        return False if is_object else exceptions.is_instance(left, right, operator.is_)
     kind = _scalar_type(left)
     undecidable = kind is not None and kind is _scalar_type(right) and is_traced([left, right])
     if undecidable and kind in (bool, np.bool_):  # Each of these has two objects.
@@ -209,7 +214,7 @@ def as_text(function: Callable[..., str], *arguments: Any) -> str | Deferred:
             return function(*arguments)
         except ConversionError:  # An object that holds something traced.
             pass
-    return Deferred(function, copies.as_shown(arguments))
+    return Deferred(current().with_text_settings(function), copies.as_shown(arguments))
 
 
 def _format(value: Any, conversion: str, specification: str) -> str:

@@ -9,7 +9,9 @@ from typing import Any
 
 from dy2static.ir.errors import ConversionError, is_library_module
 
-from ..control.effects import DetachedTrace, now_or_on_success, on_host
+from ..control.effects import DetachedTrace, on_host
+from ..control.writes import changed_locations
+from ..objects.journal import Entry
 from ..trace import current
 from . import copies
 
@@ -32,11 +34,12 @@ def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     trace, call = current(), _caller()
     if isinstance(trace, DetachedTrace):
         trace.effect_count += 1
+        if function is print:
+            kwargs = {"file": Entry(vars(sys), "stdout").get(), **kwargs}
         return trace.record_output(function, args, kwargs)
 
     def act(given: Any) -> None:
-        now_or_on_success(lambda: call(*given))
+        call(*given)
 
-    if function is print and sys.stdout is not trace.stdout:
-        kwargs = {"file": sys.stdout, **kwargs}
-    on_host(act, (function, copies.as_shown(args), kwargs))
+    is_redirected = any(isinstance(each, Entry) and each.owner is vars(sys) for each in changed_locations(trace))
+    on_host(act, (function, copies.as_shown(args), kwargs), is_output=not is_redirected)

@@ -6,8 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from dy2static.ir import ops
-
 from ...core.box import Box
 from ...core.speculation import Retrace
 from ..evaluation import call
@@ -59,7 +57,7 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         call(callee.__wrapped__)(*args, **kwargs)
         appends = sum(len(items) for _, items in trace.appended.values()) != gained
     writes = any(trace.is_outside(location.owner) for location in transaction.before)
-    if appends or writes or any(operation.op is ops.host for operation in block.walk_executed()):
+    if appends or writes or any(operation.op.volatile and operation.op.effect for operation in block.walk_executed()):
         raise refusal
     question = functools.partial(callee, *args, **kwargs)
     raise Retrace(correction=lambda: answers.setdefault(key, question()))

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import dis
 import inspect
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
@@ -21,13 +23,18 @@ from dy2static.ir.errors import ConversionError, is_library_module
 from ...core.box import Box, is_stand_in
 from ...core.number import Number
 from ...core.stand_ins import Opaque
+from ...core.structures import members
+from ...transformers.mutations import is_mutating
 from ..evaluation import require_private, special_method
+from ..guards import KEPT_REAL
 from ..objects import purity
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_standard
-from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, class_member, variables
+from ..objects.journal import CONTAINERS, Attribute, Binding, Contents, Entry, Location, class_member, variables
 from ..objects.kinds import attribute_names, is_constant, is_python_class, same_array
 from ..objects.opacity import hidden_base, is_array_like
+from ..objects.overlay import is_alone
 from ..objects.purity import untraceable
+from ..objects.reach import names_in
 from ..objects.values import MISSING
 from ..trace import Trace, current
 
@@ -37,9 +44,9 @@ _PROTOCOLS = ("eq", "lt", "hash", "iter", "len", "getitem", "bool", "float", "in
 _GUARDED_METHODS = tuple(f"__{name}__" for name in (*_PROTOCOLS, "repr", "str", "format") if name != "call")
 
 
-def expose(value: Any, names: Collection[str] | None = None) -> None:
-    """Guard what code could read from `value`. With `names`: only those attributes, but it may write them too."""
-    _expose(current(), value, names, {})
+def expose(value: Any, code: CodeType | None = None) -> None:
+    """Guard what native code could read from `value`; or what this `code` could read, or write, by its names."""
+    _expose(current(), value, code and names_in(code), {}, bool(code and _may_write(code)))
 
 
 def expose_operands(value: Any, depth: int = 3) -> None:
@@ -68,7 +75,7 @@ def keeping_arrays(values: Iterable[Any]) -> Iterator[None]:
                 raise
 
 
-def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[int, Any]) -> None:
+def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[int, Any], writes: bool) -> None:
     if is_constant(value) or id(value) in seen:
         return
     seen[id(value)] = value
@@ -96,7 +103,7 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
         ]
         locations += _read_by_special_methods(trace, type(value)) if names is None else []
     for location in locations:
-        _prepare(trace, location, writes=names is not None)
+        _prepare(trace, location, writes)
     inner = [
         location.visible()
         for location in locations
@@ -104,7 +111,7 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
     ]
     inner += value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, *CONTAINERS)) else ()
     for part in [*inner, *((value.__self__, value.__func__) if isinstance(value, MethodType) else ())]:
-        _expose(trace, part, names, seen)
+        _expose(trace, part, names, seen, writes)
 
 
 def _is_volatile(trace: Trace, value: object) -> bool:
@@ -147,7 +154,7 @@ def refuse_stale_reads(function: Any) -> None:
     for location in (each for transaction in trace.journal.transactions for each in transaction.before):
         if isinstance(location.key, str) and location.key in names and trace.is_outside(location.owner):
             raise ConversionError(
-                f"A host call or a cached function uses {location.label}, which the converted function has written.",
+                f"A cached function uses {location.label}, which the converted function has written.",
                 fix="Pass the value to it as an argument.",
             )
 
@@ -172,10 +179,38 @@ def _prepare(trace: Trace, location: Location, writes: bool) -> None:
     trace.observe(location)
     if writes:
         trace.touch(location)
+    if isinstance(location, Binding) and trace.is_outside(location.owner):
+        _show(trace, location, writes)
 
 
-def names_in(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
+def _show(trace: Trace, location: Binding, writes: bool) -> None:
+    """The code reads the real object, and not the overlay."""
+    guards = trace.guards
+    if not writes and _is_alike(trace, location.get(), location.load()):
+        return
+    if not (writes or is_alone() or guards.is_noted(KEPT_REAL, location)):
+        raise guards.note(KEPT_REAL, location)  # Without a stand-in, there may be no difference.
+    guards.lend(location, f"Using {location.label} {_UNCONVERTED}")
+
+
+def _is_alike(trace: Trace, traced: Any, real: Any) -> bool:
+    if not isinstance(real, (tuple, *CONTAINERS)) or trace.guards.stand_ins.get(id(real)) is not traced:
+        return traced is real
+    return len(traced) == len(real) and all(
+        _is_alike(trace, *pair) for pair in zip(members(traced), members(real), strict=True)
+    )
+
+
+def _may_write(code: CodeType) -> bool:
+    steps = (step for step in dis.get_instructions(code))
+    stores = any(
+        re.fullmatch("(STORE|DELETE)_(ATTR|GLOBAL|DEREF|SUBSCR|SLICE)", step.opname) or step.argrepr[-1:] == "="
+        for step in steps
+    )
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return (
+        stores or any(is_mutating(name) or "setattr" in name for name in code.co_names) or any(map(_may_write, inner))
+    )
 
 
 def is_users(frame: FrameType) -> bool:
@@ -209,16 +244,22 @@ class Watch:
             raise
 
     def _check(self, frame: FrameType, event: str, argument: Any) -> None:
-        names = names_in(frame.f_code)
+        names, writes = names_in(frame.f_code), event == "call" and _may_write(frame.f_code)
         reached: dict[int, Any] = {}
         if event == "call":
             locations = [Entry(frame.f_globals, name) for name in names if name in frame.f_globals]
             for location in locations:
-                _prepare(self.trace, location, writes=True)
+                _prepare(self.trace, location, writes)
             for name in (names & vars(builtins).keys()) - frame.f_globals.keys():
                 self.trace.observe(Entry(frame.f_globals, name))
                 self.trace.observe(Entry(vars(builtins), name))
-            _expose(self.trace, (*(location.get() for location in locations), *frame.f_locals.values()), names, reached)
+            _expose(
+                self.trace,
+                (*(location.get() for location in locations), *frame.f_locals.values()),
+                names,
+                reached,
+                writes,
+            )
             self.arrays.enter_context(keeping_arrays(reached.values()))
         elif event == "c_call" and not (purity.is_pure(argument) or isinstance(argument.__self__, CONTAINERS)):
             raise untraceable(f"The call to `{argument.__name__}`, {_UNCONVERTED},")
@@ -248,7 +289,7 @@ class profiled:
 
 
 def run(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    expose(function, names_in(function.__code__))
+    expose(function, function.__code__)
     with contextlib.ExitStack() as arrays:
         watch = Watch(current(), arrays)
         try:

@@ -43,6 +43,7 @@ struct Call {
     Object *scratch;
     struct Failure *failure;
     void *context;
+    b8 is_due; /* Set by each look for an interrupt. */
 };
 
 typedef void Program(Call *, Object **refs, Slot *in, Slot *out);
@@ -65,6 +66,8 @@ static inline void d2s_poll(Call *call) { d2s_count_work(call, 1000); }
 INLINE void d2s_tick(Call *call, i64 *ticks) {
     if (__builtin_expect(--*ticks < 0, 0)) d2s_count_work(call, (*ticks = 4096) * 64);
 }
+
+INLINE b8 d2s_is_due(Call *call) { return __builtin_expect(call->is_due, 0) ? (call->is_due = 0, 1) : 0; }
 
 /* A checked index, counted from the front. */
 INLINE i64 d2s_position(Call *call, int failure, i64 index, i64 size, int wrap) {
@@ -222,6 +225,7 @@ void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
                       i64 along, i64 after);                                                               \
     void d2s_put_##T(Call *, int failure, T *x, const T *update, const i64 *index, i64 count, i64 before,  \
                      i64 along, i64 after, int accumulate);                                                \
+    void d2s_store_where_##T(T *x, const T *update, int stride, const b8 *mask, i64 count);                \
     void d2s_argmax_##T(Call *, i64 *result, const T *x, i64 before, i64 along, i64 after, int largest);   \
     void d2s_argsort_##T(Call *, i64 *result, const T *x, i64 before, i64 along, i64 after, int descending); \
     void d2s_cumsum_##T(Call *, T *result, const T *x, i64 before, i64 along, i64 after);                  \

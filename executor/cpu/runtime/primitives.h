@@ -87,6 +87,15 @@ void TYPED(d2s_put)(Call *call, int failure, T *x, const T *update, const i64 *i
             TYPED(transfer_run)(x + (outer * along + index[i]) * after, update, after, accumulate);
 }
 
+void TYPED(d2s_store_where)(T *x, const T *update, int stride, const b8 *mask, i64 count) {
+    const T first = count ? *update : 0;
+    if (stride) {
+        SIMD for (i64 i = 0; i < count; i++) if (mask[i]) x[i] = update[i];
+    } else {
+        SIMD for (i64 i = 0; i < count; i++) if (mask[i]) x[i] = first;
+    }
+}
+
 #ifndef ONLY_MOVES
 /* The first extreme wins, and NaN beats every number. */
 static i64 TYPED(position_of_extreme)(const T *values, i64 count, i64 stride, int largest) {

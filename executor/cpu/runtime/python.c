@@ -15,7 +15,7 @@ enum { INPUTS, OUTPUTS, KEPT, REF_COUNT, CONSTANTS, HOSTS, RAISE_FAILURE, MAKE_C
 
 typedef struct {
     PyObject *dtype;
-    i64 item_size, rank, is_bool;
+    i64 item_size, rank, is_bool, is_strided;
 } Spec;
 
 typedef struct {
@@ -45,7 +45,8 @@ static PyObject *field(const Entry *entry, int number) { return PyTuple_GetItem(
 static Spec spec_at(PyObject *signature, i64 index) {
     PyObject *spec = PyTuple_GetItem(signature, index);
     return (Spec){PyTuple_GetItem(spec, 0), PyLong_AsLongLong(PyTuple_GetItem(spec, 1)),
-                  PyLong_AsLongLong(PyTuple_GetItem(spec, 2)), PyLong_AsLongLong(PyTuple_GetItem(spec, 3))};
+                  PyLong_AsLongLong(PyTuple_GetItem(spec, 2)), PyLong_AsLongLong(PyTuple_GetItem(spec, 3)),
+                  PyLong_AsLongLong(PyTuple_GetItem(spec, 4))};
 }
 
 /* Returns the data, or NULL with an exception set. */
@@ -54,9 +55,21 @@ static void *own(Slot *slot, Spec spec) {
     return data ? data : PyErr_NoMemory();
 }
 
+/* For outside.h. */
+static PyObject *borrow_strided(PyObject *array, Slot *slot) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES)) return Py_DecRef(array), NULL;
+    slot->owner = NULL, slot->data.pointer = view.buf;
+    for (int axis = 0; axis < view.ndim; axis++)
+        slot->sizes[axis] = view.shape[axis], slot->sizes[view.ndim + axis] = view.strides[axis];
+    PyBuffer_Release(&view);
+    return array;
+}
+
 /* Point `slot` at the elements of `array`, whose reference this takes. Returns the object that holds them. */
 static PyObject *borrow(const Entry *entry, PyObject *array, Spec spec, Slot *slot) {
     Py_buffer view;
+    if (array && spec.is_strided) return borrow_strided(array, slot);
     if (array && PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)) {
         PyErr_Clear();
         PyObject *dense = PyObject_CallFunctionObjArgs(field(entry, MAKE_CONTIGUOUS), array, NULL);
@@ -151,6 +164,7 @@ static int is_interrupted(Call *call) {
     const int interrupted = PyErr_CheckSignals();
     context->thread_state = PyEval_SaveThread();
     context->next_look = nanoseconds() + NANOSECONDS_BETWEEN_LOOKS;
+    call->is_due = 1;
     return interrupted;
 }
 

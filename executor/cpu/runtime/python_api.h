@@ -21,7 +21,7 @@ typedef struct {
     const char *doc;
 } PyMethodDef;
 
-enum { METH_FASTCALL = 0x80, PyBUF_C_CONTIGUOUS = 0x38 };
+enum { METH_FASTCALL = 0x80, PyBUF_STRIDES = 0x18, PyBUF_C_CONTIGUOUS = 0x38 };
 
 extern PyObject *PyExc_TypeError, *PyExc_OSError, *PyExc_MemoryError;
 void Py_IncRef(PyObject *), Py_DecRef(PyObject *);

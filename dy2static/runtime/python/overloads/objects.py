@@ -16,11 +16,11 @@ from dy2static.ir.errors import ConversionError
 from ....core.box import Box, is_scalar_box
 from ....core.number import Number
 from ....core.stand_ins import StandIn
-from ...control import branches
+from ...control import branches, exceptions
 from ...evaluation import call, prelude, special_method
 from ...objects.journal import Attribute
 from ...objects.purity import untraceable
-from ...objects.values import MISSING, Choice, Deferred
+from ...objects.values import MISSING, Choice, Deferred, is_unknown
 from ...trace import current
 from .. import accesses, copies, operators, queries
 from .table import TABLE, overload
@@ -28,6 +28,8 @@ from .table import TABLE, overload
 
 def kind_of(value: Any) -> type:
     """The type that the value has in eager mode."""
+    if is_unknown(value):
+        raise value.refusal()
     if isinstance(value, Box):
         if len(kinds := value._classes()) > 1:
             raise _unknown_class(kinds)
@@ -60,11 +62,13 @@ def _identity(original: Any, value: Any) -> Any:
     for part in value if original is hash and isinstance(value, tuple) else [value]:
         if current().is_outside(part):
             current().guards.require_identity(part)
-    return original(value)
+    return original(current().guards.real.get(id(value), value) if original is id else value)
 
 
 @overload(isinstance)
-def _isinstance(value: Any, kinds: Any) -> bool:
+def _isinstance(value: Any, kinds: Any) -> bool | Number:
+    if is_unknown(value):
+        return exceptions.is_instance(value, kinds)
     if isinstance(value, Box) and len(possible := value._classes()) > 1:
         if len(answers := {issubclass(each, kinds) for each in possible}) > 1:
             raise _unknown_class(possible)
@@ -72,13 +76,22 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     return isinstance(value, kinds) if kind_of(value) is type(value) else issubclass(kind_of(value), kinds)
 
 
+@overload(issubclass)
+def _issubclass(kind: Any, kinds: Any) -> bool | Number:
+    return exceptions.is_instance(kind, kinds, issubclass) if is_unknown(kind) else issubclass(kind, kinds)
+
+
 @overload(type)
 def _type(*args: Any) -> Any:
+    if len(args) == 1 and is_unknown(args[0]):
+        return Deferred(type, args, type)
     return kind_of(*args) if len(args) == 1 else type(*args)
 
 
 @overload(getattr)
 def _getattr(owner: Any, name: str, default: Any = MISSING) -> Any:
+    if is_unknown(owner) and default is not MISSING:
+        raise owner.refusal()
     own = Attribute(owner, name).get() if hasattr(owner, "__dict__") and not isinstance(owner, Number) else None
     if default is not MISSING and isinstance(own, Choice):
         return branches.select(own.tag, own.alternatives, lambda each: default if each is MISSING else each)

@@ -11,7 +11,7 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 
-from ....core.box import Box
+from ....core.box import Box, is_stand_in
 from ....core.indexing import as_size
 from ....core.number import Number
 from ....core.structures import SEQUENCES
@@ -58,6 +58,8 @@ def _range(*bounds: Any) -> Any:
     untransformed.expose_operands(bounds)
     if not is_traced(bounds):
         return range(*bounds)
+    if any(is_stand_in(each) and each.dtype.kind == "b" for each in bounds):
+        raise TypeError("'numpy.bool' object cannot be interpreted as an integer")
     numbers = [
         Number(size, bits=bound.bits if type(bound) is Number else 64)
         if isinstance(size := as_size(bound, "a bound of range"), Value)
@@ -101,18 +103,16 @@ def _next(items: Any, default: Any = MISSING) -> Any:
 def _zip(*iterables: Any, strict: bool = False) -> Any:
     parts = [iteration.iterate(each) for each in iterables]
     cursors = [part for part in parts if isinstance(part, iteration.Cursor)]
-    if (
-        not parts
-        or len(set(map(id, cursors))) < len(parts)
-        or (strict and len({part.remaining() for part in cursors} | {None}) != 2)
-    ):
+    counters = [each for part in cursors for each in part.counters()]
+    if not parts or len(cursors) < len(parts) or len(set(map(id, counters))) < len(counters):
         return new(zip(*map(iteration.drain, parts), strict=strict))
-    return iteration.Zipped(cursors)
+    return iteration.Zipped(cursors, strict)
 
 
 @overload(enumerate, coercion=widening.for_index)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    return _zip(iteration.counting(start.item() if isinstance(start, Box) else start, 1), iterable)
+    first = start.item() if isinstance(start, Box) else start
+    return _zip(iteration.counting(+first if isinstance(first, Number) else operator.index(first), 1), iterable)
 
 
 @overload(reversed)
@@ -124,8 +124,7 @@ def _reversed(value: Any) -> Any:
     if sequence is None:
         return new(reversed(value))
     length, item, is_rollable = sequence
-    count = length()
-    return iteration.Indexed(lambda: count, lambda i: item(count - 1 - i), is_rollable)
+    return iteration.Reversed(length, item, is_rollable)
 
 
 @overload(list, set)

@@ -1,0 +1,181 @@
+"""What a trace wrote to the attributes, variables, containers and tensors of the outside world.
+
+The program carries these values itself. They are stored when it ends, and before any Python that might look at them.
+Each is stored only if it has changed, so a path that leaves it alone also leaves another thread's write alone.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import apply, grad_enabled, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import Array
+
+from ...core.eager.values import EagerValue
+from ...core.front import Recipe
+from ..evaluation import usable
+from ..objects.aliases import Staleness
+from ..objects.changes import store_changes
+from ..objects.journal import Attribute, Contents, Elements, Entry, Item, Location, Transaction, Variable, holds
+from ..objects.kinds import same_constant
+from ..trace import Trace
+from . import effects, lists
+from .recipes import RecipeBuilder
+
+_UNKNOWN = object()
+
+
+@dataclass
+class Write:
+    """`store(owner, new, old)` is given what the location was last known to hold: at first `old`, if that was read.
+
+    It may return what is to be known next, if that is not `new`.
+    """
+
+    index: int  # Of the owner, among the call's objects.
+    key: object
+    value: Recipe
+    store: Callable[[Any, Any, Any], object]
+    old: Recipe | None = None
+
+
+def commit(
+    writes: Sequence[Write],
+    outputs: Sequence[EagerValue],
+    objects: Sequence[Any],
+    memo: dict[int, Any],
+    stored: dict[object, Any] | None,
+) -> None:
+    """`stored` is the call's, if it may commit more than once."""
+    # Every value is made before any is stored, since making a view reads its base.
+    for write, new in [(write, write.value(outputs, objects, memo)) for write in writes]:
+        old = _UNKNOWN if stored is None else stored.get((write.index, write.key), _UNKNOWN)
+        if old is _UNKNOWN and write.old:
+            old = write.old(outputs, objects, memo)
+        known = write.store(objects[write.index], new, old)
+        if stored is not None:
+            stored[write.index, write.key] = new if known is None else known
+
+
+def changed_locations(trace: Trace) -> dict[Location, Any]:
+    """Those of the outside world that may have been written by this point, with what they held before the call."""
+    before: dict[Location, Any] = {}
+    for transaction in trace.journal.transactions:
+        before |= {each: old for each, old in transaction.before.items() if each not in before}
+    return {
+        location: old
+        for location, old in before.items()
+        if trace.is_outside(location.owner)
+        and not isinstance(location, (Staleness, Item))
+        and not (is_unchanged(trace, location, old) and location not in trace.flushed)
+    }
+
+
+def _pending_writes(builder: RecipeBuilder, is_final: bool) -> list[Write]:
+    trace = builder.trace
+    changed = changed_locations(trace)
+    writes = [_write(trace, location, old, builder) for location, old in changed.items()]
+    for key, (target, gained) in trace.appended.items():
+        if not is_final:
+            count = Entry(trace.flushed_items, key)
+            trace.flushed_items.setdefault(key, 0)
+            gained, total = lists.getitem(gained, slice(count.get(), None)), lists.length(gained)
+            trace.journal.log(count)
+            count.set(total)
+        writes.append(Write(trace.expose(target), list, builder.contents(gained), _finish if is_final else _extend))
+    for number, (target, key, value) in enumerate(trace.stored_items):
+        writes.append(Write(trace.expose(target), number, builder.recipe((key, value)), _store_item))
+    if any(isinstance(each, Item) and Contents(each.owner) in changed for each in trace.flags):
+        raise ConversionError(
+            "A loop looks at a flag in a container that the function also changes.",
+            fix="Keep the flag in an attribute, or in a `threading.Event`.",
+        )
+    return [write for write in writes if write is not None]
+
+
+def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Transaction) -> tuple[Recipe, list[Write]]:
+    """How a call is finished. Whatever this refuses, an export must refuse too."""
+    trace, result = builder.trace, builder.recipe(returned)
+    outside = [each for each in transaction.before if trace.is_outside(each.owner)]
+    for location in outside:
+        if isinstance(location, Staleness):
+            usable(location.owner)
+    writes = _pending_writes(builder, is_final=True)
+    written = [each.owner for each in outside if isinstance(each, Elements)]
+    for front in trace.fronts.values():
+        if front.is_used:
+            front.conclude([box for box in written if box._front == front.name], builder)
+    return result, writes
+
+
+def flush(trace: Trace, is_wanted: Callable[[effects.Call], object] | None = None) -> None:
+    """Have the program store what has been written so far: always, or if its call `is_wanted` to."""
+    if trace.is_detached or trace.is_unchecked or not trace.has_deferred_writes:
+        return
+    with setting(grad_enabled, True), trace.unchecked():
+        writes = _pending_writes(builder := RecipeBuilder(trace), is_final=False)
+    if not writes:
+        return
+    trace.flushed.update(changed_locations(trace))
+
+    def callback(*arrays: Array) -> None:
+        call = effects.running.get()
+        if call.earlier is None and (is_wanted is None or is_wanted(call)):
+            call.has_acted = True
+            commit(writes, [EagerValue(array) for array in arrays], call.objects, {}, call.stored)
+
+    callback.takes_any_arrays = True  # type: ignore[attr-defined]
+    effects.require_python()
+    apply(ops.host, *builder.outputs, callback=callback, results=())
+
+
+def is_unchanged(trace: Trace, location: Location, old: Any) -> bool:
+    """Whether the location was read, and holds again what it held then."""
+    return (isinstance(location, (Elements, Contents)) or location in trace.guarded) and holds(location, old)
+
+
+def _write(trace: Trace, location: Location, old: Any, builder: RecipeBuilder) -> Write | None:
+    owner, key = location.owner, location.key
+    if isinstance(location, Contents):
+        return Write(trace.expose(owner), Contents, builder.contents(owner), store_changes, builder.contents(old))
+    if isinstance(location, Elements):
+        if (found := trace.fronts[owner._front].write_back(owner, builder)) is None:
+            return None
+        recipe, store = found
+        return Write(trace.expose(owner), Elements, recipe, lambda box, new, _: store(box, new))
+    assert isinstance(location, (Attribute, Entry, Variable))
+    kind = type(location)
+
+    def assign(target: Any, new: Any, known: Any) -> None:
+        if not same_constant(new, known):
+            kind(target, key).set(new)
+
+    before = builder.recipe(old) if location in trace.guarded else None
+    return Write(trace.expose(owner), key, builder.recipe(location.get()), assign, before)
+
+
+def _store_item(target: Any, item: tuple[Any, Any], earlier: object) -> None:
+    if not (isinstance(earlier, tuple) and same_constant(earlier[1], item[1])):
+        operator.setitem(target, *item)
+
+
+def _extend(target: list[Any], more: list[Any], earlier: list[Any] | object) -> list[Any]:
+    target.extend(more)
+    flushed = earlier if isinstance(earlier, list) else []
+    flushed += more
+    return flushed
+
+
+def _finish(target: list[Any], gained: list[Any], earlier: list[Any] | object) -> None:
+    """What a flush has added gives way to its final self, which may have been changed since, or be on the tape."""
+    flushed = earlier if isinstance(earlier, list) else []
+    if final := {id(old): new for old, new in zip(flushed, gained, strict=False) if not same_constant(old, new)}:
+        for position, item in enumerate(target):
+            if id(item) in final:
+                target[position] = final[id(item)]
+    target.extend(gained[len(flushed) :])
