@@ -46,7 +46,8 @@ class Memory:
     def read(self, value: Value, may_be_changed: bool) -> Value:
         """What a box that holds `value` reads as. `may_be_changed`: by anything but a write through that box."""
         trace = current()
-        if not (may_be_changed or (self.is_written and (self.stored is None or not trace.is_conditional))):
+        is_cheap = self.stored is None or not trace.is_conditional
+        if not (may_be_changed or (self.is_written and is_cheap and not value.requires_grad)):
             return value
         self.is_loaded, key = True, (trace.block, trace.store_count, value)
         if self._latest is None or self._latest[0] != key:

@@ -47,7 +47,8 @@ class Driver:
     def _reusable(self, operation: Operation, dying: Collection[Var]) -> Mapping[Var, Var]:
         if operation.op is matmul_add:
             return reusable_addend(operation, dying)
-        return self.schedules[operation].overwritable(dying) if operation.op is FUSION_GROUP else {}
+        is_free = operation.op is FUSION_GROUP and "destination" not in operation.attributes
+        return self.schedules[operation].overwritable(dying) if is_free else {}
 
     def source(self) -> str:
         variables = Lines(1)
@@ -274,8 +275,12 @@ class Driver:
             self._compute_sizes(member)
         kernel = KernelText(self.schedules[operation])
         name = self.kernels.setdefault(kernel.definition("@"), f"kernel{len(self.kernels)}")
-        for result in operation.results:
-            self.allocate(result)
+        stored, array = operation.attributes.get("destination", (None, 0))
+        for position, result in enumerate(operation.results):
+            if position == stored:
+                self.code.add(f"{self.name(result)} = {self.name(self.params[array])};")
+            else:
+                self.allocate(result)
 
         def word(argument: Var | Dim) -> str:
             if not isinstance(argument, Var):
@@ -286,7 +291,8 @@ class Driver:
 
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
-        self.code.add(f"{{ d2s_launch(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
+        launch = "d2s_launch" if stored is None else "d2s_launch_whole"
+        self.code.add(f"{{ {launch}(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
 
 
 def _unknown_axes(var: Var) -> list[int]:

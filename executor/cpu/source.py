@@ -17,6 +17,7 @@ from ..plan.rearrangements import rearrange
 from ..plan.strides import StridePlan
 from . import toolchain
 from .addends import add_in_products
+from .destinations import store_from_kernels
 from .driver import Driver
 from .finishing import finish_in_convolutions
 from .in_place import keep_writes_in_place
@@ -58,6 +59,7 @@ class NativeSource:
         self.constants = _constants_as_inputs(program)
         strides = StridePlan(body, merges_sizes=True)
         fuse(body, strides)
+        store_from_kernels(body, strides)
         passes.verify_if_asked(program)
         self.driver = Driver(body, strides)
         self.units = _units(self.driver)

@@ -198,3 +198,26 @@ def test_a_training_step_writes_to_an_array_too(executor):
         loss.backward()
         results.append((weight.grad.numpy(), written, seen))
     np.testing.assert_equal(*results)
+
+
+def whole_updates(a, b):
+    a += b
+    a *= a
+    a[:] = np.minimum(a, a[:, 1:2] + a[2])
+    a -= a.mean(axis=1, keepdims=True)
+    a[:] = a.T + 1
+    a[:] = a[::-1] * 2
+    old = a * 1
+    a += old.sum()
+    a[...] = b
+    for k in range(len(a)):
+        a += np.sin(a[k]) * a[:, k, None]
+    return old
+
+
+@pytest.mark.parametrize("size", [4, 400])
+def test_a_kernel_that_stores_its_own_result_reads_the_old_elements(size):
+    a, b = np.random.default_rng(0).random((2, size, size)) / size
+    expected = a.copy()
+    assert_allclose(ds.to_static(whole_updates, full_graph=True)(a, b), whole_updates(expected, b))
+    assert_allclose(a, expected)

@@ -146,6 +146,7 @@ typedef struct {
 } Kernel;
 
 void d2s_launch(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
+void d2s_launch_whole(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 
 /* An odd number of cache lines, so that scratch rows do not all fall into the same cache sets. */
 static inline i64 scratch_row_bytes(i64 length) { return ((length * 8 + 63) / 64 | 1) * 64; }

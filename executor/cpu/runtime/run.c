@@ -68,11 +68,11 @@ static void run_chunk(void *job, i64 chunk, int thread) {
                  launch->scratch + thread * launch->scratch_bytes);
 }
 
-void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
+static void launch_kernel(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length, i64 least_tasks) {
     const i64 work = rows * (length + LANES) * kernel->cost;
     d2s_count_work(call, work);
     const i64 scratch_bytes = kernel->scratch_rows * scratch_row_bytes(length);
-    if (work < 2 * WORK_PER_TASK) {
+    if (work < least_tasks * WORK_PER_TASK) {
         for (int total = 0; total < kernel->total_count; total++)
             kernel->folds[total](args[2 * total].pointer, NULL, args[2 * total + 1].i64);
         return kernel->rows(args, 0, rows, scratch_bytes ? d2s_scratch(call, scratch_bytes) : NULL);
@@ -94,4 +94,17 @@ void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i6
             for (i64 chunk = 0; chunk + distance < launch.chunks; chunk += 2 * distance)
                 kernel->folds[total](partial(&launch, chunk, total), partial(&launch, chunk + distance, total),
                                      args[2 * total + 1].i64);
+}
+
+void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
+    launch_kernel(call, kernel, args, rows, length, 2);
+}
+
+/* For a kernel that writes to an array of the caller's. No signal stops it halfway. A small array stays in this
+ * core's cache, where its next reader will look. */
+void d2s_launch_whole(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
+    Call *const watched = d2s_running;
+    d2s_running = NULL;
+    launch_kernel(call, kernel, args, rows, length, 8);
+    d2s_running = watched;
 }
