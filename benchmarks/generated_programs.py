@@ -1,8 +1,8 @@
 """Compare many generated programs, converted, with eager mode.
 
-    python benchmarks/generated_programs.py [--count 20000] [--seed 0] [--executor numpy|native] [--numpy]
+    python benchmarks/generated_programs.py [--count 20000] [--seed 0] [--executor numpy|native] [--numpy | --effects]
 
-Each distinct program runs on three inputs. One that differs is printed, and the exit status is then 1.
+Each distinct program runs on several inputs. One that differs is printed, and the exit status is then 1.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "tests"))
 
-from support import numpy_programs, program_check, program_strategy
+from support import effect_programs, numpy_programs, program_check, program_strategy
 
 
 def distinct_programs(program_from, first_seed):
@@ -30,10 +30,13 @@ def main():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the first program; the next ones count up from it")
     parser.add_argument("--executor", choices=["numpy", "native"], default="numpy")
-    parser.add_argument("--numpy", action="store_true", help="programs on NumPy's arrays and views, not on tensors")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--numpy", action="store_true", help="programs on NumPy's arrays and views, not on tensors")
+    kinds.add_argument("--effects", action="store_true", help="programs that write, print, call Python and raise")
     options = parser.parse_args()
-    check = (numpy_programs if options.numpy else program_check).check
-    programs = distinct_programs((numpy_programs if options.numpy else program_strategy).program_from, options.seed)
+    kind = effect_programs if options.effects else numpy_programs if options.numpy else None
+    check = (kind or program_check).check
+    programs = distinct_programs((kind or program_strategy).program_from, options.seed)
     verdicts, refusals = collections.Counter(), collections.Counter()
     reruns, started = 0, time.perf_counter()
     for done, (seed, source) in enumerate(itertools.islice(programs, options.count), 1):

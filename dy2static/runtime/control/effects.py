@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -154,7 +155,7 @@ def on_host(
         if found is None:
             found = (run_catching if catches else run)(call, arrays)
         if (results or catches) and call.answers is not None:
-            call.answers.setdefault(site, []).append([array.copy() for array in found])
+            call.answers.setdefault(site, []).append(list(map(copy.copy, found)))
         return found
 
     found = apply(ops.host, *builder.outputs, callback=callback, results=(*results, *[INDEX] * catches))
