@@ -18,7 +18,7 @@ from ..objects.journal import Transaction
 from ..objects.overlay import Overlay
 from ..objects.signals import Signals
 from ..objects.values import SIGNALS, Interrupted, Unreachable
-from ..python import calls
+from ..python import calling_out, calls
 from ..trace import Trace
 
 
@@ -70,8 +70,10 @@ class FunctionTrace(Trace):
                     returned = calls.call(function)(*given, **named)
                 except Unreachable:
                     returned = None
-                except BaseException:
+                except BaseException as error:
                     _discard_generators(self)
+                    if not isinstance(error, SIGNALS):  # It may come of a value that a host call would have changed.
+                        calling_out.conclude(self)
                     raise
                 with setting(grad_enabled, True):
                     self.conclude(returned, whole)

@@ -40,6 +40,7 @@ class Call:
     raised: BaseException | None = None  # By a `raise` of the function's.
     errors: list[BaseException] = field(default_factory=list)  # From Python, for the program's handlers.
     stored: dict[object, Any] = field(default_factory=dict)  # What each outside location was last known to hold.
+    published: dict[int, Any] = field(default_factory=dict)  # The memo of the recipes of the latest flush.
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
     locks: list[Lock] = field(default_factory=list)  # Those that compiled code relies on, in the order of their ids.
     _held: list[Lock] = field(default_factory=list)
@@ -117,26 +118,29 @@ def on_host(
     may_raise: bool = True,
     is_signal: bool = False,
     is_output: bool = False,
+    published: Sequence[Any] | None = None,
 ) -> Sequence[Value]:
     """Emit an op that makes `value` again, as it is at this point, and passes it to `action`.
 
     With `can_repeat`, no one could tell if the whole call were made a second time.
     `what` and `fix` are for the error if `value_and_grad` needs the derivative of the results.
     With `is_signal`, only a signal handler can make it raise. With `is_output`, it needs no earlier write stored.
+    `published` is what a flush has just returned: `value` then shares those objects with the outside world.
     """
     trace = require_python()
     builder = builder or recipes.RecipeBuilder(trace, snapshot=True)
     recipe, site, action = builder.recipe(value), object(), trace.with_text_settings(action)
+    shares = bool(published)
     if not can_repeat:
         trace.act()
-        if not is_output:
+        if not is_output and published is None:
             trace.flush()
     catches = may_raise and trace.must_see_errors(is_restartable=can_repeat and not is_signal)
     idle = [np.zeros([dim if isinstance(dim, int) else 0 for dim in x.shape], x.dtype) for x in map(innermost, results)]
 
     def run(call: Call, arrays: Sequence[Array]) -> Sequence[Array]:
         call.has_acted |= not can_repeat
-        given = recipe([EagerValue(array) for array in arrays], call.objects, {})
+        given = recipe([EagerValue(array) for array in arrays], call.objects, call.published if shares else {})
         with call.unlocked():
             return action(given) or ()
 

@@ -113,25 +113,29 @@ def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Tra
     return result, writes
 
 
-def flush(trace: Trace, is_wanted: Callable[[effects.Call], object] | None = None) -> None:
-    """Have the program store what has been written so far: always, or if its call `is_wanted` to."""
+def flush(trace: Trace, is_wanted: Callable[[effects.Call], object] | None = None) -> list[Any]:
+    """Have the program store what has been written so far: always, or if its call `is_wanted` to.
+
+    Returns the objects of the function's own making that the outside world can then reach.
+    """
     if trace.is_detached or trace.is_unchecked or not trace.has_deferred_writes:
-        return
+        return []
     with setting(grad_enabled, True), trace.unchecked():
         writes = _pending_writes(builder := RecipeBuilder(trace), is_final=False)
     if not writes:
-        return
+        return []
     trace.flushed.update(changed_locations(trace))
 
     def callback(*arrays: Array) -> None:
         call = effects.running.get()
         if call.earlier is None and (is_wanted is None or is_wanted(call)):
-            call.has_acted = True
-            commit(writes, [EagerValue(array) for array in arrays], call.objects, {}, call.stored)
+            call.has_acted, call.published = True, {}
+            commit(writes, [EagerValue(array) for array in arrays], call.objects, call.published, call.stored)
 
     callback.takes_any_arrays = True  # type: ignore[attr-defined]
     effects.require_python()
     apply(ops.host, *builder.outputs, callback=callback, results=())
+    return builder.made()
 
 
 def is_unchanged(trace: Trace, location: Location, old: Any) -> bool:

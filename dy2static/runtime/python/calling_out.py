@@ -45,12 +45,15 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     reach = Reach(function, args)
     boxes = _changed_boxes(trace, reach, args)
     made = [each for each in builder.made() if _is_mutable(each) and not _is_among(each, boxes)]
+    watches, published = trace.let_python_write(), writes.flush(trace)
+    reachable = [id(each) for each in published if _is_mutable(each) and not _is_among(each, boxes)]
 
     def act(given: tuple[Callable[..., Any], Sequence[Any], Sequence[Any], Sequence[Any]]) -> Sequence[Array]:
         call, (real, arguments, changing, copies) = effects.running.get(), given
         checks = [watch(call.objects) for watch in watches]
         locations = [kind(call.objects[index], key) for kind, index, key in calls_out.relied_on]
         copies = [*copies, *(each.memory for location in locations if type(each := location.get()) is Borrowed)]
+        copies += [call.published[key] for key in reachable if key in call.published]
         before, states = [each.get() for each in locations], list(map(_state, copies))
         with call.unlocked(takes_signals=True):
             found = run(real, arguments)
@@ -70,8 +73,7 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
         [types.map_symbols(each.type, lambda _: dims.ANY) for each in values],
     )
     builder.recipe(given := (function, args, tuple(boxes), tuple(made)))
-    watches = trace.let_python_write()
-    found = effects.on_host(act, given, [*results, *kinds], what="`host_call`", builder=builder)
+    found = effects.on_host(act, given, [*results, *kinds], what="`host_call`", builder=builder, published=published)
     for box, old, new in zip(boxes, values, found[len(results) :], strict=True):
         with setting(grad_enabled, False):
             box._write(ops.reshape(ops.detach(new), old.sizes))
