@@ -7,6 +7,8 @@ Their code is run, so read it first. Needs SciPy and Pillow, and a system with `
 """
 
 import argparse
+import contextlib
+import io
 import multiprocessing
 import os
 import resource
@@ -32,7 +34,8 @@ def build_runtime():
 def work(case, options, pipe):
     os.setpgrp()  # So that its compiler ends with it.
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-    run_trials(case, load(options.folder, case), options.quick, pipe.send)
+    with contextlib.redirect_stdout(io.StringIO()):
+        run_trials(case, load(options.folder, case), options.quick, pipe.send)
     pipe.send({"running": None})
 
 

@@ -148,8 +148,7 @@ class Trials:
                 values[moved] = values[moved] + step
             arguments = self.arguments(0)
             seed_draws(0)
-            with contextlib.redirect_stdout(io.StringIO()):
-                return values, objective(values, arguments)
+            return values, objective(values, arguments)
 
         try:
             _, (value, gradients) = evaluate(ds.value_and_grad(loss))
