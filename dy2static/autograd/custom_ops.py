@@ -1,137 +1,107 @@
-"""Ops that the user defines: a composite rule, and optionally a VJP, both written on tensors."""
+"""Ops that the user defines: a forward, and optionally a VJP, on tensors or on arrays."""
 
 from __future__ import annotations
 
 import functools
-import inspect
-import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, overload
 
-from dy2static.backward import vjp
 from dy2static.ir import ops
-from dy2static.ir.builder import Builder
-from dy2static.ir.dispatch import OPS, Op, Size, Value, apply, handler, setting
+from dy2static.ir.dispatch import Value, grad_enabled, handler
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
+from dy2static.ir.types import DIFFERENTIABLE
 
-from ..core.box import Box
-from ..core.number import Number, python_size
-from ..core.structures import as_sequence
-from ..core.tracer import Tracer, is_tracing
-from ..tensor.box import Tensor, read, traced
-from .custom_backward import Gradients
-
-Sizes: TypeAlias = "Size | tuple[Sizes, ...] | list[Sizes]"  # A shape, or one for each operand of `*operands`.
-PythonSizes: TypeAlias = "int | Number | list[PythonSizes]"
-
-
-class _RuleBuilder(Tracer):
-    """Lets tensor functions build a program where there is no trace, as when an op is lowered."""
-
-    def is_outside(self, value: object) -> bool:
-        return False
-
-    def read_box(self, box: Box) -> Value:
-        if not hasattr(box._value, "scope"):
-            raise user_error(TypeError, "a custom op may use only the tensors that it is given")
-        return box._value
-
-    def write_box(self, box: Box, value: Value) -> None:
-        box._value = value
+from ..core.box import eager_value
+from ..core.eager.tape import Node, released_error
+from ..core.eager.values import EagerValue
+from ..core.structures import flattened
+from ..core.tracer import is_tracing
+from ..runtime.trace import Trace
+from ..tensor.box import Tensor
+from .custom_forward import Definition, finished, own_copy, run_alone
+from .result_types import earlier_answer, signature_for
+from .traced import custom_calls
+from .value_types import Spec, ValueType
 
 
-def _on_values(function: Callable[..., Gradients]) -> Callable[..., Sequence[Value | None]]:
-    def boxed(value: Any) -> Any:
-        if type(value) is list:
-            return [*map(boxed, value)]
-        return Tensor._of(value) if isinstance(value, Value) else value
+class CustomOp(Definition):
+    """Call it with its operands by position and its attributes by keyword."""
 
-    @functools.wraps(function)
-    def rule(*args: Value, **kwargs: Any) -> Sequence[Value | None]:
-        outer = handler.get()
-        inner = _RuleBuilder(outer.block, outer.role, outer.location) if isinstance(outer, Builder) else outer
-        with setting(handler, inner):
-            result = function(*map(boxed, args), **{name: boxed(value) for name, value in kwargs.items()})
-            return [None if part is None else read(part, "the result") for part in as_sequence(result)]
-
-    return rule
-
-
-def _checked_vjp(op: Op, rule: Callable[..., Gradients]) -> Callable[..., Sequence[Value | None]]:
-    """`rule` on values. It also asks for the sizes of every operand, to check the gradients' shapes."""
-    operands = [each for each in op.parameters() if each.kind is not each.KEYWORD_ONLY]
-    shapes, name = [f"{each.name}_shape" for each in operands], f"the VJP of {op.name}"
-    first, *asked = signature_of(rule).parameters
-    known = {*(each.name for each in op.parameters()), *shapes, "out", "out_shape", "needs"}
-    if unknown := [each for each in asked if each not in known]:
-        raise user_error(TypeError, f"{name} asks for {unknown}, but may ask only for {sorted(known)}")
-
-    def checked(grad: Value, **given: Any) -> Sequence[Value | None]:
-        arguments = {key: _as_shape(given[key]) if key in (*shapes, "out_shape") else given[key] for key in asked}
-        grads = _on_values(rule)(grad, **arguments)
-        wanted: list[Sequence[Size]] = []
-        for operand, key in zip(operands, shapes, strict=True):
-            wanted += given[key] if operand.kind is operand.VAR_POSITIONAL else [given[key]]
-        if len(grads) > len(wanted):
-            raise user_error(ValueError, f"{name} returned {len(grads)} gradients for {len(wanted)} operands")
-        for found, sizes in zip(grads, wanted, strict=False):
-            if found is not None:
-                _require_covering(found, sizes, name)
-        return grads
-
-    names = dict.fromkeys([first, *asked, *shapes])
-    parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]
-    vars(checked)["__signature__"] = inspect.Signature(parameters)
-    return checked
-
-
-def _as_shape(sizes: Sizes) -> PythonSizes:
-    return [*map(_as_shape, sizes)] if isinstance(sizes, (list, tuple)) else python_size(sizes)
-
-
-def _require_covering(grad: Value, sizes: Sequence[Size], name: str) -> None:
-    """A gradient has its operand's shape, or one that the operand was broadcast to."""
-    ops.require(grad.rank >= len(sizes), ValueError, f"{name} returned a gradient of the wrong rank")
-    for found, size in zip(reversed(grad.sizes), reversed(sizes), strict=False):
-        if isinstance(size, Value) or size != 1:
-            message = name + " returned size {} for an operand of size {}"
-            ops.require(ops.same_size(found, size), ValueError, message, found, size)
-
-
-class CustomOp:
-    """Call it with its tensors by position and its attributes by keyword."""
-
-    def __init__(self, rule: Callable[..., Tensor]) -> None:
-        names = itertools.chain([rule.__name__], (f"{rule.__name__}_{number}" for number in itertools.count(2)))
-        self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
+    def __init__(self, rule: Callable[..., Any], returns: Spec | type | None) -> None:
+        super().__init__(rule, returns)
         self.__doc__, self._signature = rule.__doc__, signature_of(rule)
-        self.functions: list[Callable[..., Gradients]] = [rule]  # As the user wrote them.
 
-    def __call__(self, *tensors: Tensor, **attributes: Any) -> Tensor:
-        if is_tracing() and (front := traced()):
-            front.note_custom_op(self)
-        bound = self._signature.bind(*tensors, **attributes)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        results = apply(self.op, *(read(tensor, "an operand") for tensor in bound.args), **bound.kwargs)
-        if len(results) != 1:
-            raise user_error(TypeError, f"the custom op {self.op.name} must return one tensor, not {len(results)}")
-        return Tensor._of(results[0])
+        operands, attributes = bound.args, bound.kwargs
+        if not is_tracing():
+            return self._eagerly(operands, attributes)
+        if isinstance(trace := handler.get(), Trace) and not trace.is_static:
+            return custom_calls.call_op(trace, self, operands, attributes)
+        return self.as_composite(operands, attributes)
 
-    def vjp(self, rule: Callable[..., Gradients]) -> Callable[..., Gradients]:
-        """Register `rule(grad, ...)`, which returns a gradient per operand.
+    def _eagerly(self, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        forward, has_vjp = self.functions[0], len(self.functions) > 1
+        if answer := earlier_answer(self.types):
+            result = answer.result
+        elif has_vjp:
+            result = finished(self.name, run_alone(self.name, forward, operands, attributes), operands, self.returns)
+        else:
+            result = finished(self.name, forward(*map(own_copy, operands), **attributes), operands, self.returns)
+        if found := ValueType.of(result):
+            self.types.note(signature_for(operands, attributes), found)
+        if not (has_vjp and isinstance(result, Tensor)):
+            return result
+        out = Tensor._of(ops.detach(result._read()))
+        is_tracked = any(isinstance(each, Tensor) and not each.stop_gradient for each in operands)
+        if not (is_tracked and grad_enabled.get() and out.dtype in DIFFERENTIABLE):
+            return out
+        node = _CustomNode(self, list(map(own_copy, operands)), attributes, out)
+        return Tensor._of(EagerValue(eager_value(out).array, (node, 0)))
 
-        Its other parameters name what it needs, and only that is kept: operands, attributes, or `out`.
-        """
-        vjp(self.op)(_checked_vjp(self.op, rule))
-        self.op.keeps_vjp = True
-        self.functions[1:] = [rule]
-        return rule
+
+class _CustomNode(Node):
+    """It keeps its result off the tape, which would otherwise be a reference cycle."""
+
+    __slots__ = ("arguments", "op", "rule", "types")
+
+    def __init__(self, op: CustomOp, operands: Sequence[Any], attributes: dict[str, Any], out: Tensor) -> None:
+        values = [eager_value(each) if isinstance(each, Tensor) else None for each in operands]
+        super().__init__([None if each is None else each.origin for each in values])
+        self.op, self.rule = op, op.functions[1]
+        self.types = [None if each is None or each.origin is None else (each.shape, each.dtype) for each in values]
+        needs = [each is not None for each in self.types]
+        self.arguments: dict[str, Any] | None = op.vjp_arguments(operands, attributes, out, needs)
+
+    def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | None]:
+        if self.arguments is None:
+            raise released_error()
+        arguments = {name: own_copy(each) for name, each in self.arguments.items()}
+        if not retain and any(isinstance(each, Tensor) for each in flattened([*arguments.values()])):
+            self.arguments = None
+        if "out" in arguments:
+            arguments["out"] = Tensor._of(EagerValue(eager_value(arguments["out"]).array, (self, 0)))
+        found = self.op.per_operand(self.rule(Tensor._of(grads[0]), **arguments), len(self.types))
+        return [
+            None if grad is None or type_ is None else self.op.gradient(grad, *type_)
+            for grad, type_ in zip(found, self.types, strict=True)
+        ]
 
 
-def custom_op(rule: Callable[..., Tensor]) -> CustomOp:
-    """Make one op of a function that returns one tensor. Keyword-only parameters are its attributes.
+@overload
+def custom_op(rule: Callable[..., Any], *, returns: Spec | type | None = None) -> CustomOp: ...
+@overload
+def custom_op(*, returns: Spec | type | None = None) -> Callable[[Callable[..., Any]], CustomOp]: ...
+def custom_op(
+    rule: Callable[..., Any] | None = None, *, returns: Spec | type | None = None
+) -> CustomOp | Callable[[Callable[..., Any]], CustomOp]:
+    """Make one op of a function that returns one tensor, array or number. Keyword-only parameters are its attributes.
 
-    The function is not converted, so it cannot branch on tensors. A program is traced again if what it reads changes.
+    It may be any Python. What cannot be compiled is called from the program, as is an op that declares its result
+    with `returns`, in the way of `host_call`.
     """
-    return CustomOp(rule)
+    if returns is not None and not ValueType.can_declare(returns):
+        raise user_error(TypeError, "`returns` must be an InputSpec, an example array, a class of numbers, or None")
+    return functools.partial(CustomOp, returns=returns) if rule is None else CustomOp(rule, returns)

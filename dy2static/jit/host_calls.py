@@ -8,41 +8,47 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dy2static.ir import dims
 from dy2static.ir.errors import Span, locate, user_error, user_location
-from dy2static.ir.types import Array, TensorType
+from dy2static.ir.types import Array
 
-from ..core.eager.values import EagerValue
-from ..core.structures import SEQUENCES, same_members
+from ..autograd.traced.foreign_calls import GIVE_A_VJP, tracked_reads
+from ..autograd.value_types import Spec, ValueType
+from ..core.eager import cuts
+from ..core.structures import SEQUENCES, as_sequence, same_members
 from ..core.tracer import is_tracing
 from ..runtime.python.calling_out import call_out
-from ..static import InputSpec
+from ..runtime.trace import current
 from ..tensor.box import Tensor
-from ..tensor.devices import placed
 
 
-def host_call(function: Callable[..., Any], *args: Any, returns: InputSpec | Sequence[InputSpec] | None = None) -> Any:
+def host_call(
+    function: Callable[..., Any], *args: Any, returns: Spec | type | Sequence[Spec | type] | None = None
+) -> Any:
     """Call Python from a program, each time that it gets here. It has no derivative.
 
     Tensors among `args` arrive as NumPy arrays, in copies of their lists. `returns` declares the result, or each
-    of several; a dimension may be None.
+    of several. An `InputSpec`, whose dimensions may be None, gives an array if some argument is an array and none
+    is a tensor, and otherwise a tensor. An example array, or a class such as `float`, gives its like.
     """
-    specs = [] if returns is None else [returns] if isinstance(returns, InputSpec) else list(returns)
-    if not all(isinstance(spec, InputSpec) for spec in specs):
-        raise user_error(TypeError, "`returns` must be an InputSpec, a list of them, or None")
-    at = user_location()
+    specs = [] if returns is None else as_sequence(returns)
+    if not all(map(ValueType.can_declare, specs)):
+        problem = "`returns` must be an InputSpec, an example array, a class of numbers, a list of them, or None"
+        raise user_error(TypeError, problem)
+    at, is_single = user_location(), not isinstance(returns, (list, tuple))
+    declared = [ValueType.declared(spec, args) for spec in specs]
 
-    def run(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Array, ...]:
+    def run(function: Callable[..., Any], args: Sequence[Any]) -> list[Array]:
         result = function(*map(_as_numpy, args))
-        return _checked([result] if isinstance(returns, InputSpec) else result if specs else [], specs, at)
+        return _checked([] if not declared else [result] if is_single else result, declared, at)
 
     if is_tracing():
-        types = [TensorType(tuple(dims.ANY if size < 0 else size for size in spec.shape), spec.dtype) for spec in specs]
-        tensors = [Tensor._of(value) for value in call_out(run, function, args, types)]
+        values = call_out(run, function, args, [each.in_program for each in declared])
+        read = tracked_reads(current(), function, args) if declared else []
+        values = cuts.without_derivative(values, read, "`host_call`", GIVE_A_VJP)
+        results = [each.traced(value) for each, value in zip(declared, values, strict=True)]
     else:
-        place = next((each.place for each in args if isinstance(each, Tensor) and each.ndim), None)
-        tensors = [Tensor._of(placed(EagerValue(array), place)) for array in run(function, args)]
-    return None if returns is None else tensors[0] if isinstance(returns, InputSpec) else tuple(tensors)
+        results = [each.real(array, args) for each, array in zip(declared, run(function, args), strict=True)]
+    return None if returns is None else results[0] if is_single else tuple(results)
 
 
 def _as_numpy(value: Any) -> Any:
@@ -52,14 +58,10 @@ def _as_numpy(value: Any) -> Any:
     return value if same_members(items, value) else items
 
 
-def _checked(results: Iterable[ArrayLike], specs: Sequence[InputSpec], at: Span | None) -> tuple[Array, ...]:
+def _checked(results: Iterable[ArrayLike], declared: Sequence[ValueType], at: Span | None) -> list[Array]:
     arrays = [np.asarray(result) for result in results]
-    fit = len(arrays) == len(specs) and all(
-        np.can_cast(array.dtype, spec.dtype, "same_kind")
-        and spec.accepts(Tensor._of(EagerValue(array.astype(spec.dtype))))
-        for array, spec in zip(arrays, specs, strict=True)
-    )
-    if not fit:
+    if len(arrays) != len(declared) or not all(map(ValueType.takes, declared, arrays)):
         found = ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
-        raise locate(TypeError(f"the function returned {found}, but `returns` says {list(specs)}"), "host_call", at)
-    return tuple(np.array(array, spec.dtype, order="C") for array, spec in zip(arrays, specs, strict=True))
+        wanted = ", ".join(map(str, declared))
+        raise locate(TypeError(f"the function returned {found}, but `returns` says {wanted}"), "host_call", at)
+    return list(map(ValueType.stored, declared, arrays))

@@ -15,6 +15,7 @@ from dy2static.ir.dispatch import default_handler, handler
 from dy2static.ir.errors import ConversionError, user_location
 from dy2static.ir.program import Program
 
+from ..autograd.result_types import NewResultType, run_again
 from ..core.structures import Invocation
 from ..core.tracer import is_building_by_hand, is_tracing
 from ..ndarray.front import NumPyFront
@@ -65,9 +66,12 @@ class StaticFunction:
                     refusal, reason = failure.refusal, failure.reason
                 return self._after_failure(refusal, reason, Invocation(function, args, kwargs))
             return self._without_program(program, Invocation(function, args, kwargs))
+        except NewResultType as stop:
+            answers = stop.answers
         except Exception as error:
             error.__traceback__ = without_our_frames(error.__traceback__)
             raise
+        return run_again(Invocation(self, args, kwargs), answers)
 
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         """What converted code calls in its place."""

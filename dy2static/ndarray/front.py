@@ -128,13 +128,14 @@ class NumPyFront(Arrays, name=NAME):
             memory.write(box, change(), elements)
         trace.store_count += 1
 
-    def _note_change_of_all(self) -> None:
+    def _note_change_of_all(self, is_watching: bool = False) -> None:
+        """With `is_watching`, a change to an array that holds a gradient raises as it happens."""
         for box in self._trace.guards.stand_ins.values():
-            if id(box) in self.memories:
+            if id(box) in self.memories and not (is_watching and self.memories[id(box)].holds_gradient):
                 self._trace.aliases.note_write(box)
 
     def call_out(self) -> Callable[[Sequence[Any]], Callable[[], None]] | None:
-        self._note_change_of_all()
+        self._note_change_of_all(is_watching=True)
         tracked = [memory for memory in self.memories.values() if memory.holds_gradient]
         return stores.watching([self._trace.expose(memory.slot.value) for memory in tracked]) if tracked else None
 

@@ -200,7 +200,7 @@ class Trace(Tracer):
     def knowledge(self) -> tuple[object, ...]:
         """What a loop's body must know from its start. If tracing the body changes this, it is traced again."""
         flags = self.has_observable_effects, self.has_deferred_writes, self.holds_locks, self.calls_out.has_begun
-        return *flags, len(self.flags)
+        return *flags, self.calls_out.is_replayable, len(self.flags)
 
     @property
     def can_restart(self) -> bool:
@@ -211,7 +211,7 @@ class Trace(Tracer):
         """The program does something observable here. `is_silent`: without Python, so its call cannot tell."""
         if is_silent and self.relies_on_restart:
             raise Retrace(RESTART)
-        self.has_observable_effects = True
+        self.has_observable_effects, self.calls_out.is_replayable = True, False
 
     def let_python_write(self) -> list[Callable[[Sequence[Any]], Callable[[], None]]]:
         """From here on, other code may have changed the outside world. Returns what `Front.call_out` does."""

@@ -167,11 +167,16 @@ UNGUARDABLE = {
 
 
 @pytest.mark.parametrize("name", UNGUARDABLE)
-def test_a_custom_op_that_reads_hidden_state_is_refused(name):
-    op, before = ds.autograd.custom_op(UNGUARDABLE[name]), (random.getstate(), np.random.get_state()[2])
-    with pytest.raises(ds.ConversionError, match=f"(?i)uses `{name}`"):
-        strict(lambda t: op(t))(T)
-    assert before == (random.getstate(), np.random.get_state()[2])
+def test_a_custom_op_that_reads_hidden_state_reads_it_on_each_call(name):
+    op = ds.autograd.custom_op(UNGUARDABLE[name])
+
+    def results(function):
+        random.seed(0), np.random.seed(0)
+        return [function(T.astype("float64")).tolist() for RATE.value in (2, 3)]
+
+    first, second = results(strict(lambda t: op(t)))
+    assert first != second
+    assert name == "time" or [first, second] == results(UNGUARDABLE[name])
 
 
 @like_eager

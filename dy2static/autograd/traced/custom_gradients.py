@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, types
-from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
+from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import append_deferred, custom_gradient, recomputed
 from dy2static.ir.program import Block, Var
-from dy2static.ir.types import Array, TensorType
+from dy2static.ir.types import Array, DType, TensorType
 
 from ...core.box import clock
 from ...core.eager import cuts
@@ -54,11 +54,8 @@ def _closed(block: Block, free: Sequence[Var]) -> Block:
     return Block([*block.params, *free], block.ops, block.yields).copy({})
 
 
-def _gradient_params(block: Block, outputs: Sequence[Value]) -> list[Tensor]:
-    return [
-        Tensor._of(block.add_param(types.map_symbols(v.type, lambda s: s), types.is_differentiable(v.type)))
-        for v in outputs
-    ]
+def gradient_params(block: Block, outputs: Sequence[Value]) -> list[Var]:
+    return [block.add_param(types.map_symbols(v.type, lambda s: s), types.is_differentiable(v.type)) for v in outputs]
 
 
 def _with_fixed_structure(result: Any, owner: str) -> Any:
@@ -90,15 +87,14 @@ def _with_backward(
 ) -> list[Value]:
     """`backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
     block, input_types = trace.new_block(), [(value.sizes, value.dtype) for value in inputs]
-    grads = _gradient_params(block, outputs)
+    grads = [*map(Tensor._of, gradient_params(block, outputs))]
 
     def with_flag(grad: Tensor | Choice | None, position: int) -> Any:
         if isinstance(grad, Choice):
             return branches.decide(with_flag, grad, position)
         sizes, dtype = input_types[position]
         (value,) = input_gradients(layer, [grad], [(sizes, dtype)])
-        filled = ops.full(sizes, 0, dtype) if value is None else value
-        return Tensor._of(filled), Tensor._of(ops.scalar(value is not None, types.BOOL))
+        return tuple(map(Tensor._of, flagged(value, sizes, dtype)))
 
     def backward() -> None:
         returned = call(accesses.get_attribute(layer, "backward"))(context, *grads)
@@ -107,6 +103,26 @@ def _with_backward(
             input_gradients(layer, listed, input_types)
         trace.finish([part._read() for position, grad in enumerate(listed) for part in with_flag(grad, position)])
 
+    traced, written = trace_backward(trace, f"{layer.__name__}.backward", block, backward, input_types)
+    if any(trace.is_outside(location.owner) for location in written):
+        raise ConversionError(
+            f"`{layer.__name__}.backward` writes to an object from outside, or draws random numbers.",
+            fix="Do that in `forward`, and keep what `backward` needs on `ctx`.",
+        )
+    if any(traced.outside(trace)):
+        traced.in_python = _calling_python(trace, layer, context, input_types, outputs)
+    return attach(trace, block, inputs, outputs, traced)
+
+
+def flagged(grad: Value | None, sizes: Sequence[Size], dtype: DType) -> list[Value]:
+    """What the block of a `custom_gradient` yields for one input."""
+    return [ops.full(sizes, 0, dtype) if grad is None else grad, ops.scalar(grad is not None, types.BOOL)]
+
+
+def trace_backward(
+    trace: Trace, name: str, block: Block, backward: Callable[[], None], input_types: Sequence[InputType]
+) -> tuple[TracedBackward, list[Location]]:
+    """Have `backward` fill and finish the block. Returns what it has read, and what it would write to."""
     start, read, outer = next(clock), list[Location](), trace.locations_read
     trace.locations_read = read
     try:
@@ -114,21 +130,35 @@ def _with_backward(
             arm = branches.Arm(trace, start, (), backward, block)
     finally:
         trace.locations_read = outer if outer is None else outer + read
-    if any(trace.is_outside(location.owner) for location in arm.transaction.before):
-        raise ConversionError(
-            f"`{layer.__name__}.backward` writes to an object from outside, or draws random numbers.",
-            fix="Do that in `forward`, and keep what `backward` needs on `ctx`.",
-        )
     with trace.inside(block):
         if arm.raised:
-            trace.finish([part._read() for position in range(len(inputs)) for part in with_flag(None, position)])
+            trace.finish([part for each in input_types for part in flagged(None, *each)])
     older = [each for each in read if trace.journal.birth(each.owner) < start and not isinstance(each, Contents)]
-    traced = TracedBackward.of(trace, layer.__name__, older)
-    in_python = _calling_python(trace, layer, context, input_types, outputs) if any(traced.outside(trace)) else None
+    return TracedBackward.of(trace, name, older), list(arm.transaction.before)
+
+
+def attach(
+    trace: Trace, block: Block, inputs: Sequence[Value], outputs: Sequence[Value], traced: TracedBackward | None = None
+) -> list[Value]:
+    """`outputs`, whose gradients the block turns into those of `inputs`."""
+    in_python = traced.in_python if traced else None
     free = list(dict.fromkeys([*block.free_vars(), *(in_python.free_vars() if in_python else ())]))
-    closed, traced.in_python = _closed(block, free), in_python and _closed(in_python, free)
-    tape_of(trace).late_reads.backwards[closed] = traced
+    closed = _closed(block, free)
+    if traced:
+        traced.in_python = in_python and _closed(in_python, free)
+        tape_of(trace).late_reads.backwards[closed] = traced
     return list(append_deferred(custom_gradient, outputs, [*inputs, *free], closed))
+
+
+def raising_gradient(trace: Trace, output: Value, sources: Sequence[Value], message: str) -> Value:
+    """`output`, which depends on `sources` in a way that has no derivative. A backward that reaches it raises."""
+    if not (tracked := [each for each in sources if each.requires_grad]):
+        return output
+    gradient_params(block := trace.new_block(), [output])
+    with trace.inside(block), trace.unchecked():
+        ops.require(ops.scalar(False, types.BOOL), NotImplementedError, message)
+        trace.finish([part for each in tracked for part in flagged(None, each.sizes, each.dtype)])
+    return attach(trace, block, tracked, [ops.detach(output)])[0]
 
 
 def _calling_python(
@@ -138,7 +168,7 @@ def _calling_python(
     if isinstance(trace, effects.DetachedTrace):
         return None
     block, builder = trace.new_block(), RecipeBuilder(trace)
-    grads, dtypes = _gradient_params(block, outputs), [dtype for _, dtype in input_types]
+    grads, dtypes = [*map(Tensor._of, gradient_params(block, outputs))], [dtype for _, dtype in input_types]
     with trace.inside(block):
         shapes = tuple(tuple(map(python_size, sizes)) for sizes, _ in input_types)
         try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dy2static.backward import propagate
@@ -19,7 +20,9 @@ from ...core.box import eager_value, is_in_scope
 from ...core.eager import cuts
 from ...runtime.control import branches
 from ...runtime.evaluation import call
+from ...runtime.objects.reach import Reach
 from ...runtime.objects.values import Choice
+from ...runtime.python.calling_out import call_out
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
 from ..backward_end import BackwardEnd, finish_order
@@ -39,7 +42,8 @@ def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_g
     prepare(blocks)
     with setting(grad_enabled, create_graph):
         starts = [(trace.as_var(value), Gradient(ops.identity(seed))) for value, seed in seeds]
-    found = propagate(blocks, starts, sources, create_graph)
+    with _around_python(trace, log.foreign):
+        found = propagate(blocks, starts, sources, create_graph)
     for depth, block in enumerate(blocks[1:], 1):
         older = any(source.scope in blocks[:depth] for source in sources)
         if older and any(param in found and param not in sources for param in block.params):
@@ -51,6 +55,18 @@ def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_g
     parts = [[found[var] for var in group if var in found] for group in groups]
     with setting(grad_enabled, create_graph):
         return [functools.reduce(add, each) if each else None for each in parts]
+
+
+@contextlib.contextmanager
+def _around_python(trace: Trace, functions: Sequence[Callable[..., Any]]) -> Iterator[None]:
+    """For a sweep that calls these in Python. They see every earlier write, and the program sees their writes."""
+    if functions:
+        trace.act()
+        trace.flush()
+    yield
+    for function in dict.fromkeys(functions):
+        if (reach := Reach(function, ())).assigned or reach.mutated:
+            call_out(lambda *_: (), function, (), ())
 
 
 def _refuse_hooks(trace: Trace, reached: Sequence[Var]) -> None:

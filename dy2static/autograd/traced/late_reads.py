@@ -9,7 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ from ...runtime.objects.purity import is_pure
 from ...runtime.objects.reach import names_in
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
-from ..custom_ops import CustomOp
+from ..custom_rules import CustomRules
 
 _LIBRARIES = ("dy2static", "numpy", "scipy", "math", "builtins")
 _METHODS = (FunctionType, staticmethod, classmethod, property)
@@ -119,7 +119,7 @@ def _is_library(module: object) -> bool:
 
 @dataclass
 class TracedBackward:
-    """A PyLayer's backward. `in_python` is a block that can replace the traced one, and calls the real method."""
+    """A PyLayer's backward, a VJP or a hook. `in_python` is a block that can replace it, and calls the real method."""
 
     name: str
     at: Span | None
@@ -143,10 +143,9 @@ class TracedBackward:
         for location, state in self.states.items():
             if not _Snapshot(location.get(), trace).matches(state):
                 return ConversionError(
-                    f"`{self.name}.backward` reads {location.label}, "
-                    "which the converted function changes after `apply`.",
+                    f"`{self.name}` reads {location.label}, which the converted function changes before backward.",
                     _AT_BACKWARD,
-                    "Keep a tensor with `save_for_backward`, and a number as an attribute of `ctx`.",
+                    "Give it a copy that nothing changes, such as an operand or what `save_for_backward` keeps.",
                     self.at,
                 )
         return None
@@ -157,10 +156,12 @@ class ReadLog:
     """The backwards that the user wrote, which one trace has met."""
 
     backwards: dict[Block, TracedBackward] = field(default_factory=dict)  # By the region of a `custom_gradient`.
-    custom_ops: dict[CustomOp, Span | None] = field(default_factory=dict)
+    custom_ops: dict[CustomRules, Span | None] = field(default_factory=dict)
     takes_gradients: bool = False
+    foreign: list[Callable[..., Any]] = field(default_factory=list)  # The functions that those call in Python.
+    open_vjps: list[CustomRules] = field(default_factory=list)  # Those being traced, each inside the one before.
 
-    def note_custom_op(self, op: CustomOp, at: Span | None) -> None:
+    def note_custom_op(self, op: CustomRules, at: Span | None) -> None:
         if op not in self.custom_ops:
             _reachable_locations(op, at)  # Which may refuse it, before its rule has run.
             self.custom_ops[op] = at
@@ -185,7 +186,7 @@ def change_before(trace: Trace, log: ReadLog, targets: Iterable[Var]) -> Convers
     return next((error for error, results in changed if not wanted.isdisjoint(flow.derived_from(results))), None)
 
 
-def _reachable_locations(op: CustomOp, at: Span | None) -> list[Location]:
+def _reachable_locations(op: CustomRules, at: Span | None) -> list[Location]:
     """All that its functions, which are not converted, can read by the names in their code."""
     names: set[str] = set()
     while True:
@@ -225,7 +226,7 @@ def _locations_in(value: Any, names: set[str]) -> list[Location]:
         return [] if _is_library(value.__name__) else [Entry(vars(value), name) for name in names & vars(value).keys()]
     if isinstance(value, CONTAINERS):
         return [Contents(value)]
-    if isinstance(value, (Box, CustomOp)) or not (hasattr(value, "__dict__") or is_python_class(type(value))):
+    if isinstance(value, (Box, CustomRules)) or not (hasattr(value, "__dict__") or is_python_class(type(value))):
         return []
     attributes = getattr(value, "__dict__", ())
     return [Attribute(value, name) for name in names if hasattr(type(value), name) or name in attributes]
@@ -237,7 +238,7 @@ def _globals_in(code: CodeType) -> set[str]:
 
 
 def _held_by(value: Any) -> Sequence[Any]:
-    if isinstance(value, CustomOp):
+    if isinstance(value, CustomRules):
         return _parts(value.functions)[1:]
     if isinstance(value, property):
         return [value.fget]
@@ -300,7 +301,7 @@ class Record(NamedTuple):
             if (now := tensor()) is not None and now._read() is not value():
                 refused.append(backward)
         for backward in refused:
-            problem = f"`{backward.name}.backward` reads something that has changed since forward."
+            problem = f"`{backward.name}` reads something that has changed since forward."
             raise ConversionError(problem, _AT_BACKWARD, "Change it after backward.", backward.at)
         return bool(changed)
 
@@ -339,7 +340,7 @@ def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) 
     for backward, _ in _applied(trace, log):
         for location in backward.states:
             if not trace.is_outside(location.owner) and builder.has_made(location.owner):
-                problem = f"`{backward.name}.backward` reads {location.label}, whose owner is made inside and returned."
+                problem = f"`{backward.name}` reads {location.label}, whose owner is made inside and returned."
                 raise ConversionError(problem, fix="Make that object before the call.", at=backward.at)
         tensors = (part for state in backward.states.values() for part in state.mutable() if isinstance(part, Box))
         reads.returned |= {id(each): backward for each in tensors if builder.has_made(each)}

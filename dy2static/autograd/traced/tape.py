@@ -21,7 +21,6 @@ from ...runtime.control import provenance
 from ...runtime.objects.journal import Elements
 from ...runtime.trace import Trace, current
 from ...tensor.box import Tensor
-from ..custom_ops import CustomOp
 from . import grad_slots
 from .late_reads import ReadLog
 
@@ -145,11 +144,6 @@ class TracedTape(Front[Tensor]):
 
     def zero_grad(self, box: Tensor) -> None:
         grad_slots.zero_grad(current(), box)
-
-    def note_custom_op(self, op: CustomOp) -> None:
-        if (trace := current()).is_outside(op):
-            trace.guards.require_identity(op)
-            self.late_reads.note_custom_op(op, trace.here())
 
     def check_gradients(self, outputs: Outputs) -> None:
         """A leaf that a recipe rebuilds is new to the tape, so no gradient from the program would reach it."""

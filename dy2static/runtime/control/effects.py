@@ -49,6 +49,7 @@ class Call:
     # If a gradient may follow, what each host call returned. A run that repeats this one takes them as its `earlier`.
     answers: dict[object, list[Any]] | None = None
     earlier: dict[object, Iterator[Any]] | None = None
+    foreign_results: list[Any] = field(default_factory=list)  # See autograd/result_types.py.
 
     def repeated(self) -> Call:
         earlier = {key: iter(each) for key, each in (self.answers or {}).items()}

@@ -12,6 +12,7 @@ from .journal import Location
 @dataclass
 class CallsOut:
     has_begun: bool = False
+    is_replayable: bool = True  # Whether the only effects so far are calls whose results a second run can be given.
     read_after: dict[Location, None] = field(default_factory=dict)  # The outside locations that are read from then on.
     assigned: dict[Location, Span | None] = field(default_factory=dict)  # Those that its source shows it to assign to.
     mutated: dict[int, object] = field(default_factory=dict)  # The containers and tensors that it changes, likewise.

@@ -51,6 +51,10 @@ class Reach:
         self._changed += [each.visible() for each in self._locations if each.key in self._mutated]
         self.mutated = list({id(each): each for each in _with_items(self._changed)}.values())  # Containers and boxes.
 
+    def objects(self) -> list[Any]:
+        """All that it may read."""
+        return list(self._objects.values())
+
     def _parts(self, value: Any) -> list[Any]:
         if isinstance(value, MethodType):
             self._objects[id(value.__func__)] = value.__func__
