@@ -7,6 +7,7 @@ Each distinct program runs on several inputs. One that differs is printed, and t
 
 import argparse
 import collections
+import gc
 import itertools
 import pathlib
 import sys
@@ -37,6 +38,8 @@ def main():
     kind = effect_programs if options.effects else numpy_programs if options.numpy else None
     check = (kind or program_check).check
     programs = distinct_programs((kind or program_strategy).program_from, options.seed)
+    gc.freeze()  # Collecting garbage would otherwise take much of the time.
+    gc.set_threshold(20_000)
     verdicts, refusals = collections.Counter(), collections.Counter()
     reruns, started = 0, time.perf_counter()
     for done, (seed, source) in enumerate(itertools.islice(programs, options.count), 1):

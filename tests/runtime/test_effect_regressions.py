@@ -18,8 +18,12 @@ BODIES = {
         host_call(flip, state)
         return own.sum()
     """,
+    "a host call changes a view of an argument": """
+        host_call(bump, a[::-1])
+        return a.sum()
+    """,
     "a number would raise but for a host call": """
-        host_call(count, state)
+        host_call(tick, state)
         return 6 // (state.count - 1)
     """,
 }

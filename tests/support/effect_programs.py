@@ -60,8 +60,8 @@ def bump(array):
     watch("bump", array)
     array[1] = (array[1] + 1) % 7
 
-def count(state):
-    watch("count")
+def tick(state):
+    watch("tick")
     state.count = (state.count + 1) % 7
 
 def spend():
@@ -132,7 +132,7 @@ _TEMPLATES = {
     "output": ["print('at', {s})", "print({m}, {w})", 'print(f"{{{s}:.1f}}", t)', "print({x}.tolist())"],
     "host": [
         "host_call(look)", "host_call(look, {s}, {w})", "host_call(look, {x})", "host_call(bump, {outside})",
-        "host_call(count, state)", "host_call(spend)", "host_call(shift, state)", "host_call(note, state)",
+        "host_call(tick, state)", "host_call(spend)", "host_call(shift, state)", "host_call(note, state)",
         "host_call(flip, state)",
         "t = float(host_call(fussy, {s}, returns=SCALAR))",
     ],
@@ -216,7 +216,7 @@ class _Writer:
         return [f"with {self['manager']}:", *self.risky_block(exits)]
 
 
-def program_from(seed, size=5):
+def program_from(seed, size=4):
     writer = _Writer(seed, size)
     body = []
     while writer.left > 0:
@@ -335,7 +335,7 @@ def check(source, executor):
             found = (world := _World(function.__globals__, seed, n)).history_of(converted)
         reruns += len(failures)
         if isinstance(world.error, ds.ConversionError) and not world.error.problem.startswith("Tracing raised"):
-            return Verdict("refused", re.sub(r"`.*?`", "_", world.error.problem), reruns)
+            return Verdict("refused", re.sub(r"`.*?`|\d+", "_", world.error.problem), reruns)
         if failures and eager.error is None:
             return Verdict("different", f"n = {n}: only the program raised {failures[0]!r}", reruns)
         if difference := _difference(expected, found):

@@ -30,7 +30,7 @@ from ..objects.journal import CONTAINERS, Attribute, Contents, Elements, Locatio
 from ..objects.kinds import is_python_class, same_array
 from ..objects.reach import Reach
 from ..objects.values import MISSING
-from ..trace import Trace
+from ..trace import Trace, current
 
 Run: TypeAlias = Callable[[Callable[..., Any], Sequence[Any]], Sequence[Array]]
 
@@ -110,7 +110,8 @@ def _changed_boxes(trace: Trace, reach: Reach, args: Sequence[Any]) -> list[Box]
 
 def _is_mutable(value: object) -> bool:
     if isinstance(value, Box):
-        return not value._is_scalar
+        is_loaded_again = current().fronts[value._front].stores_at_once and current().is_outside(value._storage())
+        return not (value._is_scalar or is_loaded_again)
     return isinstance(value, CONTAINERS) or (is_python_class(type(value)) and type(value).__module__[:9] != "dy2static")
 
 
