@@ -336,7 +336,7 @@ def check(source, executor):
         reruns += len(failures)
         if isinstance(world.error, ds.ConversionError) and not world.error.problem.startswith("Tracing raised"):
             return Verdict("refused", re.sub(r"`.*?`|\d+", "_", world.error.problem), reruns)
-        if failures and eager.error is None:
+        if failures and eager.error is None and "as error" not in source:  # Only a rerun has an error's own words.
             return Verdict("different", f"n = {n}: only the program raised {failures[0]!r}", reruns)
         if difference := _difference(expected, found):
             return Verdict("different", f"n = {n}, {difference} ({world.error!r})", reruns)
