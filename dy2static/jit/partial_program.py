@@ -24,6 +24,7 @@ from ..core.eager import placement
 from ..core.eager.sharing import Borrowed, run_on_borrowed
 from ..core.eager.values import EagerValue
 from ..runtime.control import provenance
+from ..runtime.objects.signals import isolated
 from .packed_weights import panels_for
 from .program_node import ProgramNode
 
@@ -38,6 +39,7 @@ def _made_contiguous(value: EagerValue) -> Array:
 class PartialProgram:
     """`steady` are the positions of the inputs that seldom change between calls."""
 
+    @isolated
     def __init__(self, forward: Program, executor_name: str, place: Place = CPU, steady: Collection[int] = ()) -> None:
         self.forward, self.executor_name, self.place = forward, executor_name, place
         self._backwards: dict[tuple[bool, ...], _Backward] = {}
@@ -105,20 +107,19 @@ class PartialProgram:
 
     def backward_for(self, seeded: tuple[bool, ...]) -> _Backward:
         if (found := self._backwards.get(seeded)) is None:
-            program = partial.specialized(self.backward, seeded)
-            found = self._backwards[seeded] = _Backward(program, self.executor_name, self.place)
+            found = self._backwards[seeded] = _Backward(self.backward, seeded, self.executor_name, self.place)
         return found
 
     def differentiable_backward_for(self, seeded: tuple[bool, ...]) -> PartialProgram:
         if seeded not in self._differentiable_backwards:
-            program = partial.gradient_program(self._flagged, seeded)
+            program = isolated(partial.gradient_program)(self._flagged, seeded)
             self._differentiable_backwards[seeded] = PartialProgram(program, self.executor_name, self.place)
         return self._differentiable_backwards[seeded]
 
     def with_other_backwards(self, replacements: Mapping[Block, Block]) -> PartialProgram:
         """Cached, since `replacements` is the same on every call."""
         if self._replaced is None:
-            program = partial.with_other_backwards(self._flagged, replacements)
+            program = isolated(partial.with_other_backwards)(self._flagged, replacements)
             self._replaced = PartialProgram(program, self.executor_name, self.place)
         return self._replaced
 
@@ -130,8 +131,9 @@ class PartialProgram:
 class _Backward:
     """Gives each source's gradient, or None. Only the flags that are not known beforehand are computed."""
 
-    def __init__(self, program: Program, executor_name: str, place: Place) -> None:
-        passes.optimize(program)
+    @isolated
+    def __init__(self, whole: Program, seeded: tuple[bool, ...], executor_name: str, place: Place) -> None:
+        passes.optimize(program := partial.specialized(whole, seeded))
         body, producers = program.body, program.body.producers()
         pairs, body.yields = zip(body.yields[::2], body.yields[1::2], strict=True), []
         self.positions: list[tuple[int, int] | None] = []  # Of the gradient and of its flag, or -1 if always present.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
-from dy2static.ir.dispatch import Attributes, Op, Value, default_handler, grad_enabled, handler, setting
+from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Var
 
@@ -16,7 +16,7 @@ from ..control import branches, failures, writes
 from ..objects.callees import is_standard, origin
 from ..objects.journal import Transaction
 from ..objects.overlay import Overlay
-from ..objects.signals import Signals
+from ..objects.signals import HeldSignals, isolated
 from ..objects.values import SIGNALS, Interrupted, Unreachable
 from ..python import calling_out, calls
 from ..trace import Trace
@@ -49,6 +49,7 @@ class FunctionTrace(Trace):
         """The function has returned, and its writes are still in force."""
         raise NotImplementedError
 
+    @isolated
     def run(
         self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> Exception | None:
@@ -93,13 +94,12 @@ class FunctionTrace(Trace):
         return None
 
 
-class _Interrupts(Signals):
+class _Interrupts(HeldSignals):
     """A signal handler is no part of the function, and what it raises comes before the call."""
 
     def run(self, number: int, frame: FrameType | None) -> None:
         try:
-            with setting(handler, default_handler):
-                self.handlers[number](number, frame)
+            self.handlers[number](number, frame)
         except BaseException as error:
             raise Interrupted(error) from None
 
