@@ -15,7 +15,7 @@ import numpy as np
 from dy2static.ir.errors import ConversionError
 
 from .journal import CONTAINERS
-from .kinds import FROZEN_DICTS, is_constant
+from .kinds import FROZEN_DICTS, is_constant, is_python_class
 
 NUMPY_MUTATORS = {"fill", "sort", "put", "resize", "partition", "itemset", "setfield", "__setitem__"}
 CONTAINER_READERS = {
@@ -37,7 +37,7 @@ _COMPUTING = re.compile(
     r"numpy\.(linalg|fft|polynomial|ma|rec|char|strings|dtypes|testing|matrixlib)\b"
     r"|numpy\.lib\.(stride_tricks|scimath|array_utils|_(index_tricks|polynomial|function_base)_impl)\b"
     r"|scipy\.(special|linalg|fft|fftpack|signal|ndimage|interpolate|integrate|differentiate|optimize|sparse|spatial"
-    r"|cluster|constants|_lib\._(util|bunch|sparse))\b"
+    r"|cluster|constants|stats|_lib\._(util|bunch|sparse))\b"
 )
 # What `numpy` itself has besides ufuncs, scalar types and the functions that dispatch on arrays.
 _MAKERS = """arange array asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray asmatrix bartlett
@@ -50,6 +50,12 @@ _MAKERS = """arange array asanyarray asarray asarray_chkfinite ascontiguousarray
 _STATEFUL = re.compile(
     r"save|load|fromfile|[gs]eterr|[gs]et_(?!window)|register|show|copyto|put|place|fill_diagonal|datetime64"
     r"|array2string|array_str|array_repr"
+)
+# The methods that only compute, of SciPy's distributions, interpolants, rotations and sparse matrices.
+_QUERIES = re.compile(
+    r"(i?log|i)?(pdf|pmf|c?cdf|sf|ppf|entropy)|mean|median|mode|var|variance|std|standard_deviation|cov|skewness|kurtosis"
+    r"|moment|stats|expect|interval|support|fit|nnlf|freeze|evaluate|confidence_interval|__call__"
+    r"|(anti)?derivatives?|integra(l|te\w*)|roots|as_\w+|apply|inv|magnitude|to(array|dense|csr|csc|coo)|diagonal"
 )
 _VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView, *FROZEN_DICTS)
 _CLASS_ROUTINES = ("__new__", "mro", "fromkeys", "__class_getitem__", "__subclasscheck__", "__instancecheck__")
@@ -69,6 +75,15 @@ def is_numeric(callee: Any) -> bool:
     return package_of(callee) in NUMERIC_PACKAGES or isinstance(owner_of(callee), (np.ufunc, np.ndarray))
 
 
+def is_scipy_object(value: object) -> bool:
+    """Whether it is such as a distribution or a spline, of a class that is SciPy's own and is written in Python."""
+    kind = type(value)
+    is_theirs = (
+        is_python_class(kind) and kind.__module__.startswith("scipy.") and not issubclass(kind, (type, *CONTAINERS))
+    )
+    return is_theirs and bool(_COMPUTING.match(kind.__module__))
+
+
 def is_pure(callee: Any) -> bool:
     """Whether calling it changes nothing but arrays that it is given, and its result depends only on its arguments."""
     owner, name = owner_of(callee), getattr(callee, "__name__", "")
@@ -80,6 +95,8 @@ def is_pure(callee: Any) -> bool:
         return name == "__get__"
     if isinstance(owner, type):
         return name in _CLASS_ROUTINES or package_of(owner) in _PURE_PACKAGES
+    if is_scipy_object(owner):
+        return bool(_QUERIES.fullmatch(name))
     if owner is not None and not isinstance(owner, ModuleType):
         return is_constant(owner) or isinstance(owner, _VALUES) or (isinstance(owner, np.ufunc) and name != "at")
     if isinstance(callee, type) and issubclass(callee, (tuple, BaseException, enum.Enum)):

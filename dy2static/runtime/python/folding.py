@@ -18,15 +18,20 @@ from dy2static import transformers
 from dy2static.ir.errors import ConversionError
 
 from ...core.box import Box
-from ...core.structures import map_items, members, same_members
+from ...core.structures import flattened, map_items, members, same_members
 from ..control.unpacking import collect
 from ..evaluation import call, noting_birth, special_method
-from ..objects.kinds import is_constant
-from ..objects.purity import NUMERIC_PACKAGES, description, package_of, untraceable
+from ..guards import KEPT_REAL
+from ..objects.journal import Attribute
+from ..objects.kinds import attribute_names, is_constant
+from ..objects.opacity import hidden_base
+from ..objects.purity import NUMERIC_PACKAGES, description, is_scipy_object, owner_of, package_of, untraceable
 from ..trace import current
 from . import opaque_objects, untransformed
 
 _SEEDS = ("rng", "seed", "random_state")
+_GENERATORS = frozenset(["random", "_random_state"])
+_DISTRIBUTIONS = ("scipy.stats._distn_infrastructure", "scipy.stats._multivariate")
 _EFFECTS, _ENTROPY = ("print", "open"), ("urandom", "getrandbits")
 
 
@@ -48,6 +53,8 @@ def _prepared(value: Any) -> Any:
         return _converted(value)
     if opaque_objects.is_hidden(value):
         raise opaque_objects.refusal(value)
+    if is_scipy_object(value):
+        return value  # `fold` guards it.
     untransformed.expose_operands(value)
     if isinstance(value, (Box, Mapping)) or any(package_of(base) in NUMERIC_PACKAGES for base in type(value).__mro__):
         return value
@@ -92,7 +99,7 @@ class _Watch:
         if not untransformed.is_users(frame) or transformers.is_converted(code) or package == "importlib":
             self.skipped = None if code is noting_birth.__code__ else frame
         elif package in NUMERIC_PACKAGES:
-            if "random" in code.co_names and not self.is_seeded:
+            if not (_GENERATORS.isdisjoint(code.co_names) or self.is_seeded or _makes_distribution(frame)):
                 self._refuse("may draw random numbers")
         elif package not in sys.stdlib_module_names and code.co_filename != "<string>":
             if not _guard_method(frame):
@@ -102,6 +109,12 @@ class _Watch:
     def _refuse(self, deed: str) -> None:
         self.deed = deed
         raise ConversionError(deed)
+
+
+def _makes_distribution(frame: FrameType) -> bool:
+    """A new one is given a generator, but draws nothing."""
+    maker = (frame.f_back or frame) if frame.f_code.co_name == "check_random_state" else frame
+    return maker.f_code.co_name == "__init__" and maker.f_globals.get("__name__") in _DISTRIBUTIONS
 
 
 def _guard_method(frame: FrameType) -> bool:
@@ -117,14 +130,43 @@ def _guard_method(frame: FrameType) -> bool:
     return True
 
 
+def _state_of(values: Sequence[object]) -> list[Attribute]:
+    """The data in those that are SciPy's objects from outside, and in the ones that these hold."""
+    owners = [each for each in values if is_scipy_object(each) and current().journal.birth(each) < 0]
+    state = []
+    for owner in owners:
+        for location in (Attribute(owner, name) for name in attribute_names(owner)):
+            held = location.load()
+            inner = [each for each in flattened(held) if is_scipy_object(each)]
+            owners += [each for each in inner if not any(each is known for known in owners)]
+            if inner or not (callable(held) or hidden_base(held)):
+                state.append(location)
+    return state
+
+
+def _keep_real(state: Sequence[Attribute]) -> None:
+    """The library reads the real objects, so nothing in them may be an input, or have been written by the trace."""
+    guards = current().guards
+    for location in state:
+        was_kept, retrace = guards.is_noted(KEPT_REAL, location), guards.note(KEPT_REAL, location)
+        if location.get() is not location.load():
+            raise untraceable(f"Using {location.label} after a change to it") if was_kept else retrace
+
+
 def fold(callee: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    trace, given = current(), [owner_of(callee), *flattened([*args, *kwargs.values()])]
+    _keep_real(_state_of(given))
     with contextlib.ExitStack() as arrays:
         is_seeded = any(type(kwargs.get(name)) is int for name in _SEEDS)
-        watch = _Watch(is_seeded, untransformed.Watch(current(), arrays))
+        watch = _Watch(is_seeded, untransformed.Watch(trace, arrays))
         try:
             with untransformed.profiled(watch):
                 return noting_birth(callee, *args, **kwargs)
         finally:
+            _keep_real(state := _state_of(given))  # Guarded only now, since the call may have filled a cache.
+            for location in state:
+                trace.guards.pin(location.owner)
+                trace.observe(location)
             if watch.deed:
                 raise untraceable(f"{description(callee)}, which {watch.deed},") from None
             if watch.methods.error:
