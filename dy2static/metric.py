@@ -29,6 +29,7 @@ def accuracy(input: Tensor, label: Tensor, k: int = 1, *, name: str | None = Non
 class Accuracy:
     """`accuracy` over many batches, for each `k` of `topk`: call `update(compute(scores, label))` on each."""
 
+    _varying_numbers = ("_samples", "_rights")
     _rights: list[float]  # For each of `topk`.
 
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
@@ -43,7 +44,7 @@ class Accuracy:
 
     def update(self, correct: Tensor | NumPyArray) -> float | list[float]:
         """Count a result of `compute`, and return that batch's own accuracy."""
-        hits = np.asarray(correct)
+        hits = correct.detach().astype("float64") if isinstance(correct, Tensor) else np.asarray(correct)
         samples, counts = hits[..., 0].size, [float(hits[..., :k].sum()) for k in self.topk]
         self._samples += samples
         self._rights = [before + more for before, more in zip(self._rights, counts, strict=True)]

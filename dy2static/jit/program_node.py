@@ -54,6 +54,13 @@ class ProgramNode(PackingNode):
         return lists[0] if lists else self.program.target(index)
 
     def require_whole(self, index: int, grads: dict[int, Value]) -> None:
+        hooked = self.watched.reads.hooked if self.watched and index in grads else None
+        if hooked and not hooked.isdisjoint(self.program.dependents(self._variable(index))[0]):
+            raise ConversionError(
+                "This needs the gradient of a result of a converted function, which registers a hook on it.",
+                why="The compiled backward program does not give out what the hook makes of that gradient.",
+                fix="Register the hook outside the function.",
+            )
         if not (others := {self._variable(other) for other in grads if other not in (index, _REPEATS)}):
             return
         same, computed = self.program.dependents(var := self._variable(index))

@@ -243,7 +243,7 @@ class Guards:
         seen = self.history.numbers.setdefault(path, set())
         if len(seen) < 3:
             seen.add(value)
-        varies = len(seen) >= 3 or path in self.history.varying_numbers
+        varies = len(seen) >= 3 or not self.history.varying_numbers.isdisjoint((path, path.rpartition("[")[0]))
         return varies and (type(value) is float or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
 
     def _promote(self, value: float, expression: str, path: str) -> Number:

@@ -27,6 +27,7 @@ from ..core.views import Detach, Step
 from .typing import Index, Operand, TensorLike
 
 T = TypeVar("T", bound="Tensor")
+NOT_ON_TAPE = "cannot register a hook on a tensor whose stop_gradient is True"
 
 
 class TracedTensors(Protocol):
@@ -208,21 +209,15 @@ class Tensor(Box):
         value = self._read()
         if not isinstance(value, EagerValue) or is_tracing():
             raise ConversionError(
-                "`Tensor.register_hook` cannot be traced.",
-                why="A compiled backward program cannot stop to run the hook.",
+                "`Tensor.register_hook` cannot be traced in code that is not converted.",
                 fix="Register it outside, on an argument, a parameter or a result of the converted function.",
             )
         if value.origin is None:
-            raise user_error(RuntimeError, "cannot register a hook on a tensor whose stop_gradient is True")
+            raise user_error(RuntimeError, NOT_ON_TAPE)
 
         def replace(grad: Value) -> Value:
             given = Tensor._of(grad)
-            result = hook(given)
-            new = read(given if result is None else result, "the result of a hook")
-            if (new.shape, new.dtype) != (grad.shape, grad.dtype):
-                found, wanted = (f"{each.dtype}{list(each.shape)}" for each in (new, grad))
-                raise user_error(ValueError, f"a hook returned {found} for a gradient that is {wanted}")
-            return new
+            return hook_result(hook(given), given, grad)
 
         return GradientHookHandle(value.origin, replace)
 
@@ -285,6 +280,17 @@ class Tensor(Box):
         def __add__(self, other: Operand) -> Tensor: ...
 
         __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __add__
+
+
+def hook_result(result: object, given: Tensor, grad: Value) -> Value:
+    """The gradient that a hook leaves. It was `given` a tensor of `grad`, and may have written to that."""
+    new = read(given if result is None else result, "the result of a hook")
+    found, wanted = (f"{each.dtype}{list(each.shape)}" for each in (new, grad))
+    message = f"a hook returned {found} for a gradient that is {wanted}"
+    ops.require((new.rank, new.dtype) == (grad.rank, grad.dtype), ValueError, message)
+    for pair in zip(new.sizes, grad.sizes, strict=True):
+        ops.require(ops.same_size(*pair), ValueError, message)
+    return new
 
 
 def on_memory(value: Borrowed) -> Tensor:

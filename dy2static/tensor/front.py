@@ -15,6 +15,7 @@ from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.program import Var
 from dy2static.ir.types import DType, TensorType
 
+from ..autograd.traced import hooks
 from ..autograd.traced.tape import TracedTape
 from ..core.box import eager_value, overwritten
 from ..core.eager.cuts import off_tape
@@ -43,7 +44,8 @@ from .stand_ins import taking_stand_ins
 from .typing import DTypeLike
 
 _STATEFUL = """nn.layer nn.containers nn.clip nn.parameter nn.initializer nn.utils utils.structures regularizer
-    optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers"""
+    optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers
+    metric"""
 _FUNCTIONS = ("dy2static.tensor", "dy2static.nn")
 
 
@@ -143,6 +145,7 @@ class TensorFront(TracedTape, name=Tensor._front):
     def conclude(self, written: Sequence[Tensor], outputs: Outputs) -> None:
         if written:
             shared_writes.guard(written, _outside_tensors())
+        hooks.install(current(), outputs.outputs)
         self.check_gradients(outputs)
 
 
@@ -189,6 +192,17 @@ def _to_tensor(*args: Any, **kwargs: Any) -> Any:
     if args[3] if len(args) > 3 else kwargs.get("stop_gradient"):
         accesses.set_attribute(tensor, "stop_gradient", True)
     return tensor
+
+
+@overload(Tensor.register_hook)
+def _register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> hooks.Handle:
+    return hooks.register(current(), self, hook)
+
+
+@overload(Tensor.tolist)
+def _tolist(self: Tensor) -> Any:
+    """A length that only the program knows needs a loop of the program."""
+    return self.tolist() if dims.is_static(self._read().shape) else prelude("map_to_list")(Tensor.tolist, self)
 
 
 @overload(dtypes.set_default_dtype)

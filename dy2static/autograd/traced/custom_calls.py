@@ -180,7 +180,9 @@ class _Call:
         open_vjps.append(op)
         try:
             input_types = [(each.sizes, each.dtype) for each in self.inputs]
-            traced, written = trace_backward(trace, op.functions[1].__name__, block, backward, input_types)
+            traced, written = trace_backward(
+                trace, op.functions[1].__name__, block, backward, input_types, op.functions[1]
+            )
         finally:
             open_vjps.pop()
         if not is_foreign and not all(isinstance(each, Staleness) for each in written):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
+from dy2static import transformers
 from dy2static.executor.places import to_host
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dispatch import Size, Value, apply, grad_enabled, setting
@@ -25,7 +27,7 @@ from ...runtime.control import branches, effects
 from ...runtime.control.recipes import RecipeBuilder
 from ...runtime.evaluation import call, new
 from ...runtime.merging import widening
-from ...runtime.objects.journal import Attribute, Contents, Location
+from ...runtime.objects.journal import Attribute, Contents, Entry, Location, variables
 from ...runtime.objects.values import Choice
 from ...runtime.python import accesses
 from ...runtime.trace import Trace, current
@@ -120,9 +122,17 @@ def flagged(grad: Value | None, sizes: Sequence[Size], dtype: DType) -> list[Val
 
 
 def trace_backward(
-    trace: Trace, name: str, block: Block, backward: Callable[[], None], input_types: Sequence[InputType]
+    trace: Trace,
+    name: str,
+    block: Block,
+    backward: Callable[[], None],
+    input_types: Sequence[InputType],
+    function: object = None,
 ) -> tuple[TracedBackward, list[Location]]:
-    """Have `backward` fill and finish the block. Returns what it has read, and what it would write to."""
+    """Have `backward` fill and finish the block. Returns what it has read, and what it would write to.
+
+    It calls `function`, whose closure may hold local variables. No read of those is logged.
+    """
     start, read, outer = next(clock), list[Location](), trace.locations_read
     trace.locations_read = read
     try:
@@ -134,6 +144,9 @@ def trace_backward(
         if arm.raised:
             trace.finish([part for each in input_types for part in flagged(None, *each)])
     older = [each for each in read if trace.journal.birth(each.owner) < start and not isinstance(each, Contents)]
+    if isinstance(function, FunctionType) and transformers.is_converted(function.__code__):
+        older += variables(function)
+    older.append(Entry({"its closure": function}, "its closure"))
     return TracedBackward.of(trace, name, older), list(arm.transaction.before)
 
 
@@ -206,6 +219,8 @@ def recompute(trace: Trace, invocation: Invocation) -> Any:
     volatile = [each for each in block.walk_executed() if each.op.volatile and each.op is not ops.is_due]
     if not tracked or not grad_enabled.get() or any(each.op is not ops.host or each.results for each in volatile):
         return result
+    if any(not tape_of(trace).late_reads.hooks.isdisjoint(each.blocks) for each in block.walk_executed()):
+        return result  # A hook is installed later, and would miss the copy.
     free = (again := Block((), block.ops, tracked)).free_vars()
     closed = _closed(again, free)
     passed = iter(append_deferred(recomputed, list(map(ops.detach, tracked)), free, closed))

@@ -26,7 +26,7 @@ from ...runtime.python.calling_out import call_out
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
 from ..backward_end import BackwardEnd, finish_order
-from . import grad_slots, late_reads
+from . import grad_slots, hooks, late_reads
 from .tape import tape_of
 
 Seeds = Sequence[tuple[Value, Value]]
@@ -34,9 +34,11 @@ Seeds = Sequence[tuple[Value, Value]]
 
 def _propagate(trace: Trace, seeds: Seeds, groups: Sequence[list[Var]], create_graph: bool) -> list[Gradient | None]:
     """For each group of variables, the sum of their gradients."""
-    sources = list(dict.fromkeys(var for group in groups for var in group))
     blocks = trace.open_blocks()
     (log := tape_of(trace).late_reads).takes_gradients = True
+    hooks.install(trace, [trace.as_var(value) for value, _ in seeds])
+    groups = [[log.hooked.get(var, var) for var in group] for group in groups]
+    sources = list(dict.fromkeys(var for group in groups for var in group))
     if refusal := late_reads.change_before(trace, log, [trace.as_var(value) for value, _ in seeds]):
         raise refusal
     prepare(blocks)

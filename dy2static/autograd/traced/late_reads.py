@@ -158,6 +158,8 @@ class ReadLog:
     backwards: dict[Block, TracedBackward] = field(default_factory=dict)  # By the region of a `custom_gradient`.
     custom_ops: dict[CustomRules, Span | None] = field(default_factory=dict)
     takes_gradients: bool = False
+    hooks: set[Block] = field(default_factory=set)  # The backwards that are hooks, and have yet to be installed.
+    hooked: dict[Var, Var] = field(default_factory=dict)  # For a tensor with hooks, where its gradient ends up.
     foreign: list[Callable[..., Any]] = field(default_factory=list)  # The functions that those call in Python.
     open_vjps: list[CustomRules] = field(default_factory=list)  # Those being traced, each inside the one before.
 
@@ -315,9 +317,10 @@ class LateReads:
     returned: dict[int, TracedBackward] = field(default_factory=dict)  # By the memo's keys for tensors that they read.
     constants: list[_Constants] = field(default_factory=list)
     refusal: ConversionError | None = None  # For any backward.
+    hooked: set[Var] = field(default_factory=set)  # The tensors that have hooks inside the program.
 
     def __bool__(self) -> bool:
-        return bool(self.watched or self.returned or self.constants or self.refusal)
+        return bool(self.watched or self.returned or self.constants or self.refusal or self.hooked)
 
     def record(self, objects: Sequence[Any], memo: dict[int, Any]) -> Record:
         """For the end of a call."""
@@ -328,7 +331,7 @@ class LateReads:
 
 def conclude(trace: Trace, log: ReadLog, writes: Transaction, builder: Outputs) -> LateReads:
     """For the end of a trace, while its writes are in force."""
-    reads = LateReads(refusal=change_before(trace, log, builder.outputs))
+    reads = LateReads(refusal=change_before(trace, log, builder.outputs), hooked=set(log.hooked))
     if reads.refusal and not log.takes_gradients:  # If it does, eager mode has most likely released the graph.
         raise reads.refusal
     for op, at in log.custom_ops.items():

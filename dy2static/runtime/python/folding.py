@@ -21,13 +21,10 @@ from ...core.box import Box
 from ...core.structures import flattened, map_items, members, same_members
 from ..control.unpacking import collect
 from ..evaluation import call, noting_birth, special_method
-from ..guards import KEPT_REAL
-from ..objects.journal import Attribute
-from ..objects.kinds import attribute_names, is_constant
-from ..objects.opacity import hidden_base
+from ..objects.kinds import is_constant
 from ..objects.purity import NUMERIC_PACKAGES, description, is_scipy_object, owner_of, package_of, untraceable
 from ..trace import current
-from . import opaque_objects, untransformed
+from . import opaque_objects, scipy_objects, untransformed
 
 _SEEDS = ("rng", "seed", "random_state")
 _GENERATORS = frozenset(["random", "_random_state"])
@@ -130,32 +127,8 @@ def _guard_method(frame: FrameType) -> bool:
     return True
 
 
-def _state_of(values: Sequence[object]) -> list[Attribute]:
-    """The data in those that are SciPy's objects from outside, and in the ones that these hold."""
-    owners = [each for each in values if is_scipy_object(each) and current().journal.birth(each) < 0]
-    state = []
-    for owner in owners:
-        for location in (Attribute(owner, name) for name in attribute_names(owner)):
-            held = location.load()
-            inner = [each for each in flattened(held) if is_scipy_object(each)]
-            owners += [each for each in inner if not any(each is known for known in owners)]
-            if inner or not (callable(held) or hidden_base(held)):
-                state.append(location)
-    return state
-
-
-def _keep_real(state: Sequence[Attribute]) -> None:
-    """The library reads the real objects, so nothing in them may be an input, or have been written by the trace."""
-    guards = current().guards
-    for location in state:
-        was_kept, retrace = guards.is_noted(KEPT_REAL, location), guards.note(KEPT_REAL, location)
-        if location.get() is not location.load():
-            raise untraceable(f"Using {location.label} after a change to it") if was_kept else retrace
-
-
 def fold(callee: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    trace, given = current(), [owner_of(callee), *flattened([*args, *kwargs.values()])]
-    _keep_real(_state_of(given))
+    trace = current()
     with contextlib.ExitStack() as arrays:
         is_seeded = any(type(kwargs.get(name)) is int for name in _SEEDS)
         watch = _Watch(is_seeded, untransformed.Watch(trace, arrays))
@@ -163,10 +136,8 @@ def fold(callee: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
             with untransformed.profiled(watch):
                 return noting_birth(callee, *args, **kwargs)
         finally:
-            _keep_real(state := _state_of(given))  # Guarded only now, since the call may have filled a cache.
-            for location in state:
-                trace.guards.pin(location.owner)
-                trace.observe(location)
+            # Only now, since the call may have filled a cache.
+            scipy_objects.guard_state(trace, [owner_of(callee), *flattened([*args, *kwargs.values()])])
             if watch.deed:
                 raise untraceable(f"{description(callee)}, which {watch.deed},") from None
             if watch.methods.error:
