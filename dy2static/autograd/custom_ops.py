@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, handler
 from dy2static.ir.errors import user_error
@@ -34,7 +36,8 @@ class CustomOp(Definition):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        if not isinstance(self.functions[0], np.ufunc):  # Some of its defaults cannot be passed.
+            bound.apply_defaults()
         operands, attributes = bound.args, bound.kwargs
         if not is_tracing():
             return self._eagerly(operands, attributes)

@@ -87,7 +87,7 @@ class CustomRules:
     """`functions` are the forward and, if there is one, the VJP, as the user wrote them."""
 
     def __init__(self, rule: Callable[..., Any]) -> None:
-        self.name: str = rule.__name__
+        self.name: str = getattr(rule, "__name__", "custom_op")
         names = itertools.chain([self.name], (f"{self.name}_{number}" for number in itertools.count(2)))
         self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
         self.functions: tuple[Callable[..., Any], ...] = (rule,)
@@ -139,6 +139,8 @@ class CustomRules:
         known = attributes | {"out": out, "out_shape": _shape_of(out), "needs": list(needs)}
         for position, operand in enumerate(self._operands):
             is_several = operand.kind is operand.VAR_POSITIONAL
+            if position >= len(operands) and not is_several:
+                break
             given = known[operand.name] = list(operands[position:]) if is_several else operands[position]
             if (key := f"{operand.name}_shape") in self.asked:
                 known[key] = [*map(_shape_of, operands[position:])] if is_several else _shape_of(given)

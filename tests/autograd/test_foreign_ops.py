@@ -1,6 +1,7 @@
 """Custom ops and host calls on arrays, and custom ops whose functions are any Python."""
 
 import ctypes
+import functools
 import types
 
 import numpy as np
@@ -130,6 +131,15 @@ def test_the_result_may_have_any_shape_and_kind():
 
     assert_gradient(loss, np.eye(3) * 2 + np.outer(X, X[::-1]) / 5)
     assert type(strict(lambda x: area(x[0]))(X)) is float
+
+
+def test_a_ufunc_a_partial_and_a_solver_with_a_callback(capfd):
+    cube_root = custom_op(np.cbrt)
+    cube_root.vjp(lambda grad, out: grad / (3 * out**2))
+    root = custom_op(functools.partial(lambda n, a: optimize.fsolve(lambda x: x**n - a, np.ones(3), xtol=1e-12), 3))
+    root.vjp(lambda grad, out: grad / (3 * out**2))
+    assert_gradient(lambda a: np.sum(cube_root(a) * root(a)), X)
+    assert capfd.readouterr().err == ""
 
 
 def test_a_size_that_depends_on_the_data():

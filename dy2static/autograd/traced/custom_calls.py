@@ -45,6 +45,8 @@ def call_op(trace: Trace, op: Definition, operands: Sequence[Any], attributes: d
     if is_outside:
         guards.require_identity(op)
         guards.require(f"{guards.constant(op)}.functions is {guards.constant(op.functions)}")
+        for function in op.functions:
+            guards.pin(function)
     on_tensors = operands and all(isinstance(each, Tensor) for each in operands)
     is_settled = guards.is_noted(_NO_COMPOSITE, op.types) or op in tape_of(trace).late_reads.open_vjps
     if on_tensors and is_outside and op.returns is None and not is_settled:
@@ -180,9 +182,7 @@ class _Call:
         open_vjps.append(op)
         try:
             input_types = [(each.sizes, each.dtype) for each in self.inputs]
-            traced, written = trace_backward(
-                trace, op.functions[1].__name__, block, backward, input_types, op.functions[1]
-            )
+            traced, written = trace_backward(trace, f"{op.name}.vjp", block, backward, input_types, op.functions[1])
         finally:
             open_vjps.pop()
         if not is_foreign and not all(isinstance(each, Staleness) for each in written):

@@ -14,7 +14,7 @@ from dy2static.backward.data_flow import DataFlow
 from dy2static.backward.inlining import inline
 from dy2static.ir import ops, types
 from dy2static.ir.builder import Builder, cond
-from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.prim.custom import custom_gradient
 from dy2static.ir.program import IF, Block, Operation, Var
@@ -173,7 +173,10 @@ def _make_conditional(trace: Trace, operation: Operation, condition: Var, when: 
     block = Block([*(each.twin() for each in old.params), condition.twin()])
     *arguments, flag = block.params
     with Builder(block, location=operation.location).active() as builder:
-        arms = [lambda: inline(old, arguments).yields, lambda: [arguments[0], ops.scalar(True, types.BOOL)]]
+        arms: list[Callable[[], Sequence[Value]]] = [
+            lambda: inline(old, arguments).yields,
+            lambda: [arguments[0], ops.scalar(True, types.BOOL)],
+        ]
         builder.finish(cond(flag, *(arms if when else arms[::-1])))
     operation.inputs, operation.blocks, log.backwards[block] = (
         [*operation.inputs, condition],

@@ -14,6 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from dy2static import transformers
 from dy2static.ir.errors import ConversionError
 
@@ -29,6 +31,8 @@ from . import opaque_objects, scipy_objects, untransformed
 _SEEDS = ("rng", "seed", "random_state")
 _GENERATORS = frozenset(["random", "_random_state"])
 _DISTRIBUTIONS = ("scipy.stats._distn_infrastructure", "scipy.stats._multivariate")
+# Their compiled code prints an error when it cannot read what a callback returns.
+_NOISY = ("scipy.optimize._minpack_py", "scipy.integrate._odepack_py")
 _EFFECTS, _ENTROPY = ("print", "open"), ("urandom", "getrandbits")
 
 
@@ -89,6 +93,8 @@ class _Watch:
             self.methods(frame, event, argument)
         if event == "return" and frame is self.skipped:
             self.skipped, self.is_in_method = None, False
+            if frame.f_back and frame.f_back.f_globals.get("__name__") in _NOISY and not _is_known(argument):
+                self._refuse("needs the value of a callback that depends on an input")
 
     def _enter(self, frame: FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
@@ -106,6 +112,14 @@ class _Watch:
     def _refuse(self, deed: str) -> None:
         self.deed = deed
         raise ConversionError(deed)
+
+
+def _is_known(result: object) -> bool:
+    try:
+        np.asarray(result)
+    except (ConversionError, ValueError) as error:
+        return isinstance(error, ValueError)
+    return True
 
 
 def _makes_distribution(frame: FrameType) -> bool:
