@@ -31,6 +31,7 @@ class Restart:
         # Python's arithmetic on a number that we chose to trace may pass the limits of a traced one.
         may_overflow = not trace.guards.relied_on.isdisjoint((PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS))
         self.is_wanted = self.handles_errors or self.library_raises or has_writes or may_overflow
+        self.is_wanted |= trace.relies_on_restart and trace.has_deferred_writes  # Even one that is later undone.
         front = trace.fronts[NumPyFront.name]
         assert isinstance(front, NumPyFront)
         written = [memory.slot.value for memory in front.memories.values() if memory.is_written]

@@ -103,6 +103,7 @@ def _as_method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: NDArray, /, *args: Any, **kwargs: Any) -> Any:
         return registry.call(f"ndarray.{name}", function, self, *args, **kwargs)
 
+    method.__name__ = name
     return method
 
 

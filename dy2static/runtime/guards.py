@@ -315,6 +315,9 @@ class Guards:
         contents = plain_copy(container)
         if isinstance(contents, (set, dict)):
             self._pin_keys(contents)
+        for kind, setting in ((collections.deque, "maxlen"), (collections.defaultdict, "default_factory")):
+            if isinstance(container, kind):
+                self.watch(getattr(container, setting), f"{name}.{setting}", f"{path}.{setting}")
         self._subject = self.slots[id(container)]
         if isinstance(contents, set):
             self.require(f"{self.constant(_same_items)}(list({name}), {self.constant(list(container))})")

@@ -86,6 +86,7 @@ class Trace(Tracer):
         self.flushed: set[Location] = set()  # Those that the program may have stored, or read again, on its way.
         self.flushed_items: dict[int, Any] = {}  # How many of what each list has gained are stored by now.
         self.flags: dict[Location, None] = {}  # See control/safepoints.py.
+        self.states: dict[Location, Any] = {}  # What else the conditions of loops look at, with its guarded value.
         self.locations_polled: list[Location] | None = None
         self.poll_count = 0
         self.calls_out = CallsOut()
@@ -200,7 +201,7 @@ class Trace(Tracer):
     def knowledge(self) -> tuple[object, ...]:
         """What a loop's body must know from its start. If tracing the body changes this, it is traced again."""
         flags = self.has_observable_effects, self.has_deferred_writes, self.holds_locks, self.calls_out.has_begun
-        return *flags, self.calls_out.is_replayable, len(self.flags)
+        return *flags, self.calls_out.is_replayable, len(self.flags), len(self.states)
 
     @property
     def can_restart(self) -> bool:

@@ -11,7 +11,7 @@ from .syntax import Node
 
 # Methods that change their object, and functions that change their first argument.
 _METHODS = """append(left)?|extend(left)?|insert|pop(left|item)?|remove|clear|update|add|discard|setdefault|sort|reverse
-    |rotate|move_to_end|fill|put|set_value|[a-z][a-z_]*_"""
+    |rotate|move_to_end|fill|put|set_value|__(set|del)item__|[a-z][a-z_]*_"""
 _FUNCTIONS = "copyto|shuffle|fill_diagonal|putmask|place|at|heap[a-z]+|insort[a-z_]*"
 
 
@@ -22,6 +22,10 @@ class Mutations(NamedTuple):
 
 def is_mutating(name: str) -> bool:
     return bool(re.fullmatch(f"{_METHODS}|{_FUNCTIONS}", name, re.VERBOSE))
+
+
+def changes_argument(name: str) -> bool:
+    return bool(re.fullmatch(_FUNCTIONS, name))
 
 
 def mutations(tree: Node) -> Mutations:
@@ -37,7 +41,7 @@ def mutations(tree: Node) -> Mutations:
             changed = [node.target]
         elif isinstance(node, gast.Call):
             changed = [each.value for each in node.keywords if each.arg == "out"]
-            if re.fullmatch(_FUNCTIONS, name := _name(node.func)):
+            if changes_argument(name := _name(node.func)):
                 changed += node.args[:1]
             elif isinstance(node.func, gast.Attribute) and is_mutating(name):
                 changed.append(node.func.value)

@@ -175,22 +175,28 @@ def _error_at(number: int) -> BaseException:
     return running.get().errors[number]
 
 
-def raise_when_reached(error: BaseException) -> None:
-    """The error leaves the program."""
+def raise_when_reached(error: BaseException, handled: BaseException | None = None) -> None:
+    """The error leaves the program. It may come from a handler of the error `handled`."""
     at = origin(error.__traceback__) or current().here()
     if isinstance(trace := current(), DetachedTrace):
         trace.effect_count += 1
         return trace.record_error(error, at)
     is_located = isinstance(error, Caught) or "_reason" in vars(error)
     note = f"Raised in a converted function, at\n{at.describe()}" if at and not is_located else None
-    is_ours, cause = not isinstance(error, Caught), error.__cause__
+    is_ours, hides_context = not isinstance(error, Caught), error.__suppress_context__
 
-    def act(given: tuple[BaseException, BaseException | None]) -> None:
+    def act(given: tuple[BaseException, BaseException | None, BaseException | None]) -> None:
         again = given[0]
         if is_ours:
-            running.get().raised, again.__cause__ = given
+            running.get().raised, again.__cause__, again.__context__ = given
+            again.__suppress_context__ = hides_context
         if note:
             again.add_note(note)
         raise again
 
-    on_host(act, (error, cause), can_repeat=True, may_raise=False)
+    on_host(
+        act,
+        (error, error.__cause__, handled if error.__context__ is handled else None),
+        can_repeat=True,
+        may_raise=False,
+    )

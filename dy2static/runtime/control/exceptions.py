@@ -184,6 +184,10 @@ def caught(error: BaseException) -> BaseException | Deferred:
         return error.error
     if "_is_reworded" in vars(error) and current().can_restart and not cuts.is_marking():
         raise ConversionError("Only the library has this error's own words.")  # So the call is made again.
+    has_own_words = any(front.reruns_on_error and front.is_used for front in current().fronts.values())
+    if "_is_reworded" in vars(error) or ("_reason" in vars(error) and has_own_words):
+        # Our wording may be shown, but nothing may be decided by it.
+        error.args = tuple(Deferred(str, [each]) if isinstance(each, str) else each for each in error.args)
     return error
 
 

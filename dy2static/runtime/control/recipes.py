@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import INT64, ListType, innermost
 
-from ...core.box import Box
+from ...core.box import Box, is_stand_in
 from ...core.eager import packing
 from ...core.eager.values import EagerValue
 from ...core.front import Outputs, Recipe
@@ -37,7 +37,7 @@ from ..merging import schemas
 from ..merging.schemas import Segment
 from ..objects.journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from ..objects.kinds import attribute_names, is_constant, is_python_class
-from ..objects.values import MISSING, Caught, Choice, Deferred, LazyIterator, TracedRange
+from ..objects.values import MISSING, Caught, Choice, Deferred, LazyIterator, SharedContainer, TracedRange
 from ..trace import Trace
 from . import provenance
 
@@ -108,6 +108,8 @@ class RecipeBuilder(Outputs):
             return _calling(value.function, self._all(value.arguments))
         if isinstance(value, (slice, TracedRange)):
             return _calling(slice if kind is slice else range, self._all([value.start, value.stop, value.step]))
+        if self._is_bound_to_traced(value):
+            return _calling(getattr, self._all([value.__self__, value.__name__]))
         if isinstance(value, MethodType):
             return _calling(MethodType, self._all([value.__func__, value.__self__]))
         if self.makes_functions and kind is FunctionType and (written := transformers.as_written(value)) is not None:
@@ -147,6 +149,14 @@ class RecipeBuilder(Outputs):
             fix="Return the values that it holds, and build it outside.",
         )
 
+    def _is_bound_to_traced(self, method: object) -> bool:
+        """Whether the method must be looked up again, on the object that the call has in place of the trace's."""
+        if isinstance(method, MethodType):
+            return isinstance(method.__self__, SharedContainer) or is_stand_in(method.__self__)
+        if not isinstance(method, (BuiltinMethodType, MethodWrapperType)):
+            return False
+        return isinstance(method.__self__, CONTAINERS) or self.trace.is_outside(method.__self__)
+
     def _function(self, function: FunctionType, written: CodeType) -> Recipe:
         """For the host to call: the code as it was written, with what its closure holds now."""
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -176,6 +186,7 @@ class RecipeBuilder(Outputs):
 
     def _instance(self, value: Any) -> Recipe:
         kind, names = type(value), attribute_names(value)
+        names += ["__notes__"] * (Attribute(value, "__notes__").get() is not MISSING)
         held = [Attribute(value, name).get() for name in names]
         attributes = self._all(
             getattr(value, name) if own is MISSING else own for name, own in zip(names, held, strict=True)

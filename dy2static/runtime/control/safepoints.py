@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import sys
 import time
 from collections.abc import Sequence
@@ -18,7 +19,8 @@ from dy2static.ir.program import Block, Operation
 
 from ...core.box import Box
 from ...core.number import Condition, Number
-from ..objects.journal import Binding, Item, Location, holds
+from ..objects.journal import CONTAINERS, Binding, Contents, Item, Location, holds
+from ..objects.kinds import is_constant, same_constant
 from ..trace import Trace, current
 from . import branches, effects, refreshing, writes
 
@@ -34,7 +36,7 @@ def safepoint(trace: Trace) -> None:
     """At the start of an iteration."""
     if trace.is_detached or trace.is_unchecked:
         return
-    if not (trace.handlers or trace.has_deferred_writes or trace.flags or trace.holds_locks):
+    if not (trace.handlers or trace.has_deferred_writes or trace.flags or trace.states or trace.holds_locks):
         return
     trace.holds_signals = True
     # Tensors, and their gradients, are stored only for a signal handler: a training step can then still start again.
@@ -48,6 +50,8 @@ def safepoint(trace: Trace) -> None:
         writes.flush(trace, None if is_seen else lambda call: call.signals and call.signals.waiting)
         effects.on_host(_take_turn, None, can_repeat=True, may_raise=bool(trace.handlers), is_signal=True)
         refreshing.read_again(trace, list(trace.flags))
+        if trace.states:
+            _compare_states(trace)
 
     branches.branch(ops.is_due(), turn, branches.nothing)
 
@@ -76,9 +80,45 @@ def polled(before: tuple[list[Location] | None, int], condition: Condition) -> C
     read, (trace.locations_polled, effect_count) = trace.locations_polled or [], before
     if trace.loop_depth and not trace.is_detached and not is_library_module(sys._getframe(1).f_globals.get("__name__")):
         trace.flags |= dict.fromkeys(each for each in read if _is_flag(trace, each))
+        _note_states(trace, read, condition)
         asks_python = trace.calls_host and trace.effect_count != effect_count
         trace.poll_count += asks_python or not trace.flags.keys().isdisjoint(read)
     return condition
+
+
+def _note_states(trace: Trace, read: Sequence[Location], condition: Condition) -> None:
+    """Text, None and the like may end a loop too. They are constants of the program, which can only see them change."""
+    written = writes.changed_locations(trace)
+    for location in read:
+        is_item = isinstance(location, Item) and Contents(location.owner) not in written
+        if location in written or not (is_item or location in trace.guarded):
+            continue
+        value = location.visible()
+        is_switch = type(value) is int and value in (0, 1) and not isinstance(condition, Number)
+        if isinstance(value, CONTAINERS) and trace.is_outside(value) and not value and Contents(value) not in written:
+            trace.states[Contents(value)] = None
+        elif is_switch or value is None or isinstance(value, (str, enum.Enum)):
+            trace.states[location] = value
+
+
+def _compare_states(trace: Trace) -> None:
+    at, states = trace.here(), [(type(x), trace.expose(x.owner), x.key, old) for x, old in trace.states.items()]
+
+    def compare(_: None) -> None:
+        call = effects.running.get()
+        for kind, index, key, old in states:
+            if call.earlier is not None or any((index, each) in call.stored for each in (key, Contents, list)):
+                continue  # The function has written it.
+            location = kind(call.objects[index], key)
+            if bool(location.owner) if kind is Contents else not same_constant(location.visible(), old):
+                raise ConversionError(
+                    f"{location.label} was changed by other code while this loop ran, and may end it.",
+                    why="A loop reads only bools again.",
+                    fix="Stop the loop with a bool, or with a `threading.Event`.",
+                    at=at,
+                )
+
+    effects.on_host(compare, None, can_repeat=True, may_raise=False)
 
 
 def note_item(owner: Any, key: object) -> None:
@@ -86,7 +126,7 @@ def note_item(owner: Any, key: object) -> None:
     trace = current()
     if trace.locations_polled is not None and id(owner) in trace.guards.real and type(key) in (int, str):
         with contextlib.suppress(LookupError):
-            trace.locations_polled += [Item(owner, key)] * isinstance(owner[key], (bool, Number))
+            trace.locations_polled += [Item(owner, key)] * (is_constant(owner[key]) or isinstance(owner[key], Number))
 
 
 def _is_flag(trace: Trace, location: Location) -> bool:

@@ -14,6 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.lib.jumps import jump
 from dy2static.ir.program import Block
 
+from ...core.structures import same_members
 from ..merging import snapshots
 from ..merging.schemas import Schema
 from ..objects.handlers import OPERATION_ERRORS, Handler
@@ -50,19 +51,21 @@ def unwind(trace: Trace, error: BaseException, raises_itself: bool = False) -> N
     may_restart, first = trace.can_restart and not is_signal, len(trace.block.ops)
     had_acted, outer = trace.has_observable_effects, (trace.handlers, trace.text_settings)
     logged = set(trace.journal.transactions[-1].before)
+    args, attributes = error.args, dict(vars(error))
     try:
         last = _through_handlers(trace, error)
     except ConversionError:
         if not may_restart:
             raise
-        last = error
+        last, error.args, error.__dict__ = error, args, attributes
     else:
         if last is None:
             return
         may_restart &= not any(each.op is jump for each in Block((), trace.block.ops[first:]).walk())
     finally:
         trace.handlers, trace.text_settings = outer
-    if may_restart:  # Python itself will then run the handlers, and make the writes.
+    is_changed = error.args is not args or not same_members(vars(error), attributes)
+    if may_restart and not is_changed:  # Python itself will then run the handlers, and make the writes.
         del trace.block.ops[first:]
         trace.has_observable_effects, last = had_acted, error
         trace.rely_on_restart()
@@ -70,8 +73,8 @@ def unwind(trace: Trace, error: BaseException, raises_itself: bool = False) -> N
         _refuse_lost_cleanup(trace, [each for each in trace.journal.transactions[-1].before if each not in logged])
     else:
         trace.flush()
-    if last is not error or not raises_itself:
-        effects.raise_when_reached(last)
+    if last is not error or is_changed or not raises_itself:
+        effects.raise_when_reached(last, error)
 
 
 def _through_handlers(trace: Trace, error: BaseException) -> BaseException | None:

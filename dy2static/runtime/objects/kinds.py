@@ -24,10 +24,12 @@ def is_constant(value: Any) -> bool:
 
 
 def same_constant(a: Any, b: Any) -> bool:
-    """1, 1.0 and True differ, as do the two zeros; NaN is itself."""
+    """1, 1.0 and True differ, as do the two zeros; NaN is itself. One with attributes is only itself."""
     if a is b:
         return True
     if type(a) is not type(b) or not isinstance(a, PLAIN):
+        return False
+    if is_python_class(type(a)) and (attribute_names(a) or attribute_names(b)):
         return False
     return repr(a) == repr(b) if isinstance(a, (float, complex, np.generic)) else bool(a == b)
 

@@ -34,7 +34,7 @@ _IMPURE_NAMES = {
 NUMERIC_PACKAGES = ("numpy", "scipy")
 # Their modules that compute. A function of these that draws is stopped as it runs: see folding.py.
 _COMPUTING = re.compile(
-    r"numpy\.(linalg|fft|polynomial|ma|rec|char|strings|dtypes|testing|matrixlib)\b"
+    r"numpy\.(linalg|fft|polynomial|ma|rec|char|strings|dtypes|testing|matrixlib|_core\.getlimits)\b"
     r"|numpy\.lib\.(stride_tricks|scimath|array_utils|_(index_tricks|polynomial|function_base)_impl)\b"
     r"|scipy\.(special|linalg|fft|fftpack|signal|ndimage|interpolate|integrate|differentiate|optimize|sparse|spatial"
     r"|cluster|constants|stats|_lib\._(util|bunch|sparse))\b"

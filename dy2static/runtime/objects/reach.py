@@ -9,7 +9,7 @@ from typing import Any
 
 from dy2static import transformers
 from dy2static.ir.errors import is_library_module
-from dy2static.transformers.mutations import is_mutating, mutations
+from dy2static.transformers.mutations import changes_argument, is_mutating, mutations
 from dy2static.transformers.source import find_tree
 
 from ...core.box import Box
@@ -76,7 +76,10 @@ class Reach:
         """Only the first function's arguments are known. Any other may be given any of those."""
         given, is_first, self._is_first = [*bound, *self._arguments], self._is_first, False
         if not isinstance(function, FunctionType) or _is_installed(function):
-            self._changed += given[:1] if is_first and is_mutating(getattr(function, "__name__", "")) else []
+            if changes_argument(name := getattr(function, "__name__", "")):
+                self._changed += self._arguments[:1] if is_first else []
+            elif (is_first or bound) and is_mutating(name):
+                self._changed += given[:1]
             return []
         code, names = transformers.as_written(function) or function.__code__, function.__globals__
         self._names |= names_in(code)

@@ -163,7 +163,8 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
 def _reach(owner: Any) -> None:
     if type(owner) in weakref.ProxyTypes:
         raise untraceable("Going through a `weakref.proxy`", "Pass the object itself.")
-    if isinstance(owner, enum.Enum):  # It is guarded as a constant, but may have attributes like any object.
+    is_subclass = is_constant(owner) and is_python_class(type(owner)) and current().journal.birth(owner) < 0
+    if is_subclass or isinstance(owner, enum.Enum):  # It is guarded as a constant, but may have attributes.
         current().guards.pin(owner)
 
 
@@ -246,6 +247,9 @@ def _through_descriptor(member: Any, instance: Any, kind: type, name: str) -> An
         and is_opaque(member)
     ):
         raise opaque_objects.refusal(instance)
+    if isinstance(instance, BaseException) and name == "args" and current().is_outside(instance):
+        slot = current().guards.pin(instance)
+        return current().guards.watch(instance.args, f"{slot.name}.args", f"{slot.path}.args")
     return member.__get__(instance, kind)
 
 
@@ -289,7 +293,9 @@ def plain_set_attribute(owner: Any, name: str, value: Any = MISSING) -> None:
         setter(owner, value)
     elif hasattr(type(member), "__set__") and not isinstance(member, MemberDescriptorType):
         is_defined_inside = isinstance(owner, FunctionType) and transformers.is_converted(owner.__code__)
-        if not isinstance(member, property) and not is_defined_inside and not current().journal.is_new(owner):
+        # As `contextlib` does while it passes an error on.
+        is_chaining = name in ("__context__", "__traceback__") and not current().is_outside(owner)
+        if not (isinstance(member, property) or is_defined_inside or is_chaining or current().journal.is_new(owner)):
             raise untraceable(f"Setting `{type(owner).__name__}.{name}`")
         setattr(owner, name, value)
     else:

@@ -44,16 +44,20 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     builder.recipe((function, args))
     reach = Reach(function, args)
     boxes = _changed_boxes(trace, reach, args)
-    made = [each for each in builder.made() if _is_mutable(each) and not _is_among(each, boxes)]
+
+    def must_stay(value: object) -> bool:
+        return _is_mutable(value) and not _is_among(value, boxes) and not _shows_outside_array(trace, value)
+
+    made = list(filter(must_stay, builder.made()))
     watches, published = trace.let_python_write(), writes.flush(trace)
-    reachable = [id(each) for each in published if _is_mutable(each) and not _is_among(each, boxes)]
+    reachable = [id(each) for each in published if must_stay(each)]
 
     def act(given: tuple[Callable[..., Any], Sequence[Any], Sequence[Any], Sequence[Any]]) -> Sequence[Array]:
         call, (real, arguments, changing, copies) = effects.running.get(), given
         checks = [watch(call.objects) for watch in watches]
         locations = [kind(call.objects[index], key) for kind, index, key in calls_out.relied_on]
-        copies = [*copies, *(each.memory for location in locations if type(each := location.get()) is Borrowed)]
-        copies += [call.published[key] for key in reachable if key in call.published]
+        lent = [each.memory for location in locations if type(each := location.get()) is Borrowed]
+        copies = [*copies, *lent, *(call.published[key] for key in reachable if key in call.published)]
         before, states = [each.get() for each in locations], list(map(_state, copies))
         with call.unlocked(takes_signals=True):
             found = run(real, arguments)
@@ -64,6 +68,8 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
                 raise _lost(location.label, "and the converted function relies on that", at)
         for copy, old in zip(copies, states, strict=True):
             if not (same_array(to_host(copy), old) if isinstance(old, np.ndarray) else same_members(_state(copy), old)):
+                if any(copy is each for each in lent):
+                    raise _lost("The memory of a tensor", "which the converted function uses", at)
                 raise _lost(f"A {type(copy).__name__}", "which the converted function has made", at)
         return [*found, *(_elements(each, dtype) for each, dtype in zip(changing, dtypes, strict=True))]
 
@@ -84,6 +90,10 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
 def _is_among(value: object, others: Sequence[object]) -> bool:
     storage = value._storage() if isinstance(value, Box) else value
     return any(storage is each for each in others)
+
+
+def _shows_outside_array(trace: Trace, value: object) -> bool:
+    return isinstance(value, Box) and trace.fronts[value._front].stores_at_once and trace.is_outside(value._storage())
 
 
 def _changed_boxes(trace: Trace, reach: Reach, args: Sequence[Any]) -> list[Box]:

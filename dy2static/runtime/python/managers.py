@@ -55,7 +55,7 @@ def with_statement(manager: Any, body: Callable[[Any], None], cells: FunctionTyp
         def reraise() -> None:
             raise error
 
-        branches.if_expression(truth(leave(kind, shown, None)), branches.nothing, reraise)
+        branches.if_expression(truth(leave(kind, shown, error.__traceback__)), branches.nothing, reraise)
 
     handler = Handler(exceptions.as_handling(handle), _may_suppress(type(manager).__exit__), assigned)
     exceptions.protected(functools.partial(body, entered), handler, lambda: leave(None, None, None))

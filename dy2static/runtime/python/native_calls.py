@@ -56,6 +56,9 @@ def call_native(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call_native(callee.__get__(args[0]), *args[1:], **kwargs)
     if isinstance(owner, CONTAINERS):
         return _call_container_method(callee, owner, name, args, kwargs)
+    if isinstance(owner, BaseException) and name == "add_note":
+        notes = call(getattr)(owner, "__notes__", [])
+        return accesses.store_attribute(owner, "__notes__", operators.binary(notes, "+", [*args]))
     if isinstance(owner, GeneratorType):
         return iteration.resume(owner, callee, *args)
     if opaque_objects.is_hidden(owner) and hasattr(type(owner), name):

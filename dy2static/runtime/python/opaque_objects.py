@@ -288,7 +288,7 @@ _SPECIAL_METHODS: dict[str, Callable[..., Any]] = {
 
 
 def special_method_of(value: object, name: str) -> Callable[..., Any] | None:
-    if not is_hidden(value) or has_any(value, "__next__"):  # An iterator is refused when it is advanced.
+    if not is_hidden(value) or (name == "__iter__" and has_any(value, "__next__")):  # Refused when it is advanced.
         return None
     is_indexed = name == "__iter__" and class_member(type(value), name) is MISSING  # As ctypes' arrays are.
     own = "__getitem__" if is_indexed else name

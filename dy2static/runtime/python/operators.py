@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if symbol in ("==", "!=") and are_sequences and is_traced([left, right]):
         equal = prelude("equal_sequences")(left, right)
         return equal if symbol == "==" else not_(truth(equal))
-    if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, (*CONTAINERS, tuple))):
+    if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, (*CONTAINERS, tuple, SimpleNamespace))):
         untransformed.expose([left, right])
     if is_traced([left, right], 1) or any(front.is_used for front in current().fronts.values()):
         left, right = current().adopt(left), current().adopt(right)
@@ -189,7 +190,7 @@ def _contains(container: Any, item: Any) -> Any:
     is_lookup = isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number)
     if not is_lookup and (is_traced([item, searched]) or not hasattr(type(container), "__contains__")):
         return prelude("contains")(container, item)
-    if special_method(item, "__eq__"):
+    if special_method(item, "__eq__") or isinstance(item, SimpleNamespace):
         untransformed.expose([item, searched])
     untransformed.expose_operands(item)
     return item in container

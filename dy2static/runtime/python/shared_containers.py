@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from dy2static.ir.types import INDEX
@@ -36,9 +37,17 @@ def _item(container: SharedContainer, key: Any) -> Any:
 
 
 def _method(container: SharedContainer, name: str) -> Callable[..., None]:
-    if name not in _ACTIONS or not hasattr(container.kind, name):
+    """Any method may be handed to a host call."""
+    if not callable(getattr(container.kind, name, None)):
         raise container.refusal()
-    return functools.partial(opaque_objects.act, getattr(container.kind, name), container)
+
+    def method(self: SharedContainer, /, *args: object, **kwargs: object) -> None:
+        if name not in _ACTIONS:
+            raise self.refusal()
+        opaque_objects.act(getattr(self.kind, name), self, *args, **kwargs)
+
+    method.__name__ = name
+    return MethodType(method, container)
 
 
 def special_method_of(container: SharedContainer, name: str) -> Callable[..., Any] | None:

@@ -13,7 +13,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,11 @@ def expose_operands(value: Any, depth: int = 3) -> None:
         parts = (value.start, value.stop, value.step) if isinstance(value, slice) else value
         for part in parts if depth else ():
             expose_operands(part, depth - 1)
-    elif is_array_like(value) or any(special_method(value, f"__{name}__") for name in _PROTOCOLS):
+    elif (
+        is_array_like(value)
+        or isinstance(value, SimpleNamespace)
+        or any(special_method(value, f"__{name}__") for name in _PROTOCOLS)
+    ):
         expose(value)
 
 
@@ -102,6 +106,8 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
             if not name.startswith("__")
         ]
         locations += _read_by_special_methods(trace, type(value)) if names is None else []
+        if names is None and trace.is_outside(value) and hasattr(value, "__dict__") and not isinstance(value, type):
+            trace.guard_attribute_names(value)
     for location in locations:
         _prepare(trace, location, writes)
     inner = [
@@ -194,7 +200,7 @@ def _show(trace: Trace, location: Binding, writes: bool) -> None:
 
 
 def _is_alike(trace: Trace, traced: Any, real: Any) -> bool:
-    if not isinstance(real, (tuple, *CONTAINERS)) or trace.guards.stand_ins.get(id(real)) is not traced:
+    if not isinstance(real, (tuple, *CONTAINERS)) or trace.guards.stand_ins.get(id(real), MISSING) is not traced:
         return traced is real
     return len(traced) == len(real) and all(
         _is_alike(trace, *pair) for pair in zip(members(traced), members(real), strict=True)
