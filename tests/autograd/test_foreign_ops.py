@@ -197,7 +197,7 @@ def test_after_an_effect_the_type_must_be_known():
 
 def test_a_result_that_changes_its_rank_in_one_call_is_named():
     op = custom_op(lambda x: np.zeros([1] * len(set(x.tolist()))))
-    with pytest.raises(TypeError, match="where it has returned"):
+    with pytest.raises(TypeError, match="but the program was made for"):
         strict(lambda x: op(x).sum() + op(x * 0).sum())(X)
 
 

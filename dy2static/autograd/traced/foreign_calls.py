@@ -99,7 +99,7 @@ def forward(trace: Trace, op: Definition, operands: Sequence[Any], attributes: d
             return [expected.stored(result)]
         known.note(signature, found)
         if not is_kept or (answer and expected and not expected.joined(found)):
-            raise _mistyped(name, f"a {found}, where it has returned a {expected} before. {DECLARE}", at)
+            raise _mistyped(name, f"a {found}, but the program was made for {expected or 'no result'}. {DECLARE}", at)
         stop = NewResultType(f"The custom op `{name}` has returned a new type.", fix=DECLARE, at=at)
         stop.answers = answers
         raise stop
