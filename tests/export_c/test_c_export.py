@@ -71,6 +71,22 @@ def picky(x, y, n):
     return ds.concat([x, y])[ds.minimum(n, ds.to_tensor(9))], ds.ones([n * 4]).cumsum(0)[-1]
 
 
+def recovers(x, i):
+    steps = ds.zeros([], "int64")
+    try:
+        while x[i] < 20:
+            x, i, steps = x * 2, i + 1, steps + 1
+            if steps > 2:
+                raise ValueError("too slow")
+    except IndexError:
+        x = -x
+    else:
+        x = x + 1
+    finally:
+        steps = steps * 10
+    return x, steps
+
+
 def passes_on(*tensors):
     return {"same": tensors, "none": None, "number": 2.5, "array": tensors[-1] + np.arange(2.0)}
 
@@ -114,6 +130,7 @@ MODELS = {
     "memory": (Memory, [InputSpec([3])]),
     "marker": (Marker, [InputSpec([3])]),
     "picky": (lambda: picky, [InputSpec([None, 2], name=AWKWARD), InputSpec([1, None]), InputSpec([], "int64")]),
+    "recovers": (lambda: recovers, [InputSpec([None]), InputSpec([], "int64")]),
     "passes_on": (lambda: passes_on, [InputSpec(shape, dtype) for dtype in DTYPES[1:] for shape in ([], [None])]),
 }
 
@@ -283,6 +300,15 @@ def test_a_loaded_convolution_stays_inside_its_tensors(driver):
         else:
             assert driver.failure(6, x, weight)[0] == MODEL
     assert 40 < sum(outcomes) < 110
+
+
+def test_a_handler_is_kept(driver):
+    driver.open("recovers")
+    for i in (1, 2, 3, -4):
+        for x in (X, X * 10):
+            assert_matches(driver.run(2, x, i), recovers(ds.to_tensor(x), ds.to_tensor(i)))
+    status, message = driver.failure(2, X, 0)
+    assert status == MODEL and "too slow" in message
 
 
 def test_what_the_model_raises_is_a_status_and_a_message(driver):
