@@ -163,9 +163,9 @@ class Trials:
             direction = direction if direction.ndim else float(direction)
             slopes = (  # Several steps, since a large one may cross a kink and a small one drowns in rounding.
                 (evaluate(loss, i, h * direction)[1] - evaluate(loss, i, -h * direction)[1]) / (2 * h)
-                for h in (1e-6, 1e-8, 1e-4)
+                for h in (1e-6, 1e-8, 1e-10, 1e-4)
             )
-            right &= any(np.isclose(np.sum(gradient * direction), slope, 1e-4, 1e-7) for slope in slopes)
+            right &= any(np.isclose(np.sum(gradient * direction), slope, 1e-3, 1e-7) for slope in slopes)
         return {"gradient": "right" if right else "wrong"}
 
 

@@ -29,7 +29,7 @@ from .operands import array_of, axes_of, axis_of, known_value, operand, promoted
 from .products import matmul
 from .registry import implements
 from .shapes import along
-from .sorting import searchsorted
+from .sorting import places_among
 from .typing import ArrayLike, Axes, Integer, Operand
 from .ufuncs import ABSENT
 
@@ -114,7 +114,7 @@ def interp(
         raise user_error(ValueError, "`xp` and `fp` must have one dimension")
     ops.require(ops.same_size(*points._sizes, *heights._sizes), ValueError, "fp and xp are not of the same length.")
     ops.require(points._sizes[0] > 0, ValueError, "array of sample points is empty")
-    following = searchsorted(points, at, "right")
+    following = places_among(points, at, "right")
     low, high = clip(following - 1, 0, points.size - 1), clip(following, 0, points.size - 1)
     slope = (heights[high] - heights[low]) / where(low == high, 1.0, points[high] - points[low])
     found = where(low == high, heights[low], slope * (at - points[low]) + heights[low])

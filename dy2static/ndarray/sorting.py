@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops, prim
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import flat, merged_in_front
 from dy2static.ir.lib.positions import tallied
@@ -58,9 +59,19 @@ def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLi
     rows = array_of(a) if sorter is None else array_of(a)[sorter]
     if rows.ndim != 1 or side not in ("left", "right"):
         raise user_error(ValueError, "`a` must have one dimension, and `side` be 'left' or 'right'")
-    values, dtype = promoted(rows, array_of(v))
-    ascending, wanted = (dtypes.ordered(value, dtype) for value in values)
-    return result(prim.count_below(ascending, wanted, inclusive=side == "right"))
+    ascending, wanted = _comparable(rows, v)
+    return result(prim.search_sorted(wanted, ascending, inclusive=side == "right"))
+
+
+def _comparable(rows: NDArray, wanted: ArrayLike) -> list[Value]:
+    values, dtype = promoted(rows, array_of(wanted))
+    return [ops.detach(dtypes.ordered(value, dtype)) for value in values]
+
+
+def places_among(ascending: NDArray, wanted: ArrayLike, side: str = "left") -> NDArray:
+    """`searchsorted` in a vector that is known to be sorted. It fuses, and needs no Python."""
+    rows, keys = _comparable(ascending, wanted)
+    return result(prim.count_below(rows, keys, inclusive=side == "right"))
 
 
 @implements("digitize")
@@ -68,7 +79,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> NDArray:
     edges, side = array_of(bins), "left" if right else "right"
     rises, falls = (~reductions.any_(each)._read() for each in (edges[1:] < edges[:-1], edges[1:] > edges[:-1]))
     ops.require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
-    found = searchsorted(where(made(rises), edges, edges[::-1]), x, side)._read()
+    found = places_among(where(made(rises), edges, edges[::-1]), x, side)._read()
     return result(ops.where(rises, found, edges._sizes[0] - found))
 
 
@@ -96,7 +107,7 @@ def unique(
 @implements("isin")
 def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> NDArray:
     x, known = array_of(element), sort(test_elements, None)
-    place = searchsorted(known, x)
+    place = places_among(known, x)
     is_found = (place < known.size) & (concatenate([known, zeros(1, known.dtype)])[place] == x)
     return made((~is_found if invert else is_found)._read())
 
@@ -204,7 +215,7 @@ def histogram(
     ops.require(~reductions.any_(edges[1:] < edges[:-1])._read(), ValueError, "`bins` must increase monotonically")
     count = edges._sizes[0] - 1
     # The first and the last tally are of what lies outside.
-    places = searchsorted(edges, x, "right") if array_of(bins).ndim else _bins_among_even(edges, x)
+    places = places_among(edges, x, "right") if array_of(bins).ndim else _bins_among_even(edges, x)
     places = where(x == edges[-1], edges.size - 1, places)
     given = None if weights is None else array_of(weights)
     if given is not None and given.dtype == BOOL:

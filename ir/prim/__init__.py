@@ -5,7 +5,7 @@ from .chain_rule import absorbing_multiply, track_discards
 from .composite import composite
 from .convolution import conv2d
 from .determinants import det, slogdet
-from .doubling import count_below, scan
+from .doubling import count_below, scan, search_sorted
 from .elementary import acosh, asinh, cbrt, hypot, rel_entr, sinc, xlog1py, xlogy
 from .error_functions import erfc, erfcinv, erfcx, erfinv, log_ndtr, ndtr, ndtri
 from .factorizations import FAILS, cholesky, diagonal_numbers, identity_like, solve, triangular_solve
@@ -79,6 +79,7 @@ __all__ = [
     "rel_entr",
     "relu",
     "scan",
+    "search_sorted",
     "sigmoid",
     "silu",
     "sinc",

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from .. import ops
 from ..builder import for_loop
-from ..dispatch import OPS, Size, Value
-from ..types import INT64
+from ..dispatch import OPS, Op, Size, Value
+from ..ops.library import Routine
+from ..types import INT64, Array
 from .composite import composite
 from .structure import take_along_axis
 
@@ -52,3 +55,16 @@ def count_below(rows: Value, wanted: Value, inclusive: bool) -> Value:
         return ops.where(is_below & (further <= length), further, count)
 
     return _for_powers_of_two(length, ops.full(wanted.sizes, 0, INT64), step, falling=True)
+
+
+def _search_by_numpy(wanted: Array, rows: Array, *, inclusive: bool) -> Array:
+    return np.searchsorted(rows, wanted, "right" if inclusive else "left")
+
+
+# In a vector that is not quite ascending, what NumPy finds depends on the key before, so only its routine is the same.
+search_sorted = Op(
+    "search_sorted",
+    rule=lambda wanted, rows, *, inclusive: count_below(rows, wanted, inclusive),
+    routine=Routine(_search_by_numpy, counts=(2, 2**62)),
+    differentiable=False,
+)
