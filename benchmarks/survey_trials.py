@@ -75,12 +75,12 @@ class Trials:
         self.converted = ds.to_static(self.function)
 
     def arguments(self, seed):
+        seed_draws(seed)
         return self.case.arguments(self.module, np.random.default_rng(seed))
 
     def run(self, function, seed):
         """The seconds that a call takes, and all that it leaves."""
         arguments = self.arguments(seed)
-        seed_draws(seed)
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             start = time.perf_counter()
             result = function(*arguments)
@@ -146,9 +146,7 @@ class Trials:
             values = [functools.reduce(getattr, names, self.arguments(0)[position]) for position, names in paths]
             if moved is not None:
                 values[moved] = values[moved] + step
-            arguments = self.arguments(0)
-            seed_draws(0)
-            return values, objective(values, arguments)
+            return values, objective(values, self.arguments(0))
 
         try:
             _, (value, gradients) = evaluate(ds.value_and_grad(loss))
