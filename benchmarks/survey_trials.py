@@ -18,7 +18,7 @@ import numpy as np
 import dy2static as ds
 
 SEEDS = range(3)  # A number becomes an input at its third value.
-LATER_LIBRARY = re.compile(r"complex|scipy|fft|linalg|polyfit|partition")
+LATER_LIBRARY = re.compile(r"complex|scipy|_gen\.|fft|linalg|polyfit|partition")
 
 
 def seed_draws(seed):

@@ -32,6 +32,7 @@ class _Limits(NamedTuple):
     negative_power: str = "a negative power of an integer that depends on a tensor must start from a float"
     complex_power: str = "a negative number to a fractional power is complex"
     custom_result: str = "what has a custom or recomputed gradient must be a tensor on every path"
+    empty_list: str = "an empty list makes a vector of floats, whatever its items would have been"
     widening: str = "an integer that is a float on another path must be exact as a float"
 
 

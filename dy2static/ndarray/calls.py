@@ -18,7 +18,7 @@ from dy2static.ir.errors import ConversionError
 
 from ..core.number import KINDS, python_size
 from ..core.stand_ins import Opaque, StandIn
-from ..runtime.control import iteration
+from ..runtime.control import effects, iteration
 from ..runtime.evaluation import call, noting_birth
 from ..runtime.merging import widening
 from ..runtime.objects.kinds import is_python_class
@@ -48,6 +48,10 @@ _PLAIN_RESULTS = (
     "array", "asarray", "ascontiguousarray", "asfortranarray", "copy", "broadcast_to", "zeros", "ones",
     "empty", "lib.stride_tricks.sliding_window_view", "lib.stride_tricks.as_strided",
 )  # fmt: skip
+_ASSERTIONS = [
+    f"assert_{name}"
+    for name in ("allclose", "almost_equal", "approx_equal", "array_almost_equal", "array_equal", "array_less", "equal")
+]
 _UFUNC_METHODS = ("outer", "reduce", "accumulate", "at")
 
 
@@ -86,6 +90,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return _SPECIAL[id(callee)]
     if type(owner) in draws.GENERATORS:
         return functools.partial(call_library, draws.draw, owner, callee.__name__)
+    if isinstance(callee, FunctionType) and callee.__name__ in _ASSERTIONS and package_of(callee) == "numpy":
+        return functools.partial(_asserted, callee)
     if isinstance(callee, np.vectorize):
         return functools.partial(_vectorized, callee)
     if isinstance(box := adopted(owner), NDArray) and box is not owner:
@@ -98,6 +104,13 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
         return functools.partial(_call_decided, callee)
     return None
+
+
+def _asserted(assertion: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """A check of `numpy.testing` is made when the program reaches it."""
+    if not holds_traced([args, kwargs]):
+        return _call_decided(assertion, *args, **kwargs)
+    effects.on_host(lambda given: assertion(*given[0], **given[1]), (args, kwargs), is_output=True)
 
 
 def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -87,6 +87,8 @@ class NumPyFront(Arrays, name=NAME):
         return methods.attribute(owner, name) if isinstance(owner, NDArray) else draws.method_of(owner, name)
 
     def set_attribute(self, box: NDArray, name: str, value: object) -> bool:
+        if not any(hasattr(kind, name) or kind is np.memmap for kind in box._classes()):  # It has no `__dict__`.
+            raise AttributeError(f"'numpy.{box._stands_for.__name__}' object has no attribute '{name}'")
         raise unsupported(f"Setting `ndarray.{name}`")
 
     def index(self, key: object) -> Any:

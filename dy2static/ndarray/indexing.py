@@ -19,7 +19,7 @@ from ..core.number import Number
 from . import views
 from .box import NDArray, Scalar, made, result, with_unknown_strides
 from .changes import Masked, Window, selected
-from .operands import array_of, assigned, saturated_item, signed_item, weak_kind
+from .operands import array_of, assigned, index_array, saturated_item, signed_item, weak_kind
 from .state import arrays
 from .typing import ArrayLike, Index, IndexEntry
 from .views import Lens
@@ -38,8 +38,7 @@ def _entry(given: Any) -> Any:
         )
     if isinstance(given, (int, np.integer)) and not isinstance(given, bool):
         return int(given)
-    is_empty = isinstance(given, (list, tuple)) and not given
-    array = array_of(np.zeros(0, INT64) if is_empty else given)
+    array = index_array(given)
     if array.dtype.kind == "f":
         raise user_error(IndexError, "only integers, slices, `...`, None, and integer or bool arrays are valid indices")
     if array.dtype == BOOL:

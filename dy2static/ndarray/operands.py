@@ -14,11 +14,11 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.lib.elementwise import trunc
-from dy2static.ir.types import INT64, Array, DType
+from dy2static.ir.types import FLOAT64, INT64, Array, DType
 
 from ..core.box import Box
 from ..core.indexing import as_length
-from ..core.number import Number
+from ..core.number import LIMITS, Number
 from ..core.stand_ins import Opaque
 from ..runtime.control import lists
 from ..runtime.evaluation import prelude
@@ -95,7 +95,7 @@ def array_of(x: ArrayLike) -> NDArray:
 def from_items(items: Sequence[ArrayLike], dtype: DType | None = None) -> NDArray:
     """`np.array` of a list or a tuple."""
     if lists.has_segment(items):
-        joined = joined_segments(items, 0, stacked=True)
+        joined = joined_segments(items, 0, stacked=True, keeps_dtype=dtype is not None)
         return joined if dtype is None else NDArray._of(joined._as(dtype), dtype)
     dtype = np.result_type(*[array_of(item).dtype for item in items]) if dtype is None else dtype
     values = [assigned(item, dtype) for item in items]
@@ -110,8 +110,12 @@ def joined_segments(
     axis: int | Callable[[int], int],
     stacked: bool,
     prepare: Callable[[ArrayLike], NDArray] | None = None,
+    keeps_dtype: bool = False,
 ) -> NDArray:
-    """`np.stack` or `np.concatenate` of a list of unknown length; or, without `prepare`, `np.array` of it."""
+    """`np.stack` or `np.concatenate` of a list of unknown length; or, without `prepare`, `np.array` of it.
+
+    With `keeps_dtype`, it does not matter that NumPy makes floats of an empty list.
+    """
     segment = lists.as_segment(items)
     element = lists.as_segment(prelude("map_to_list")(functools.partial(_as_array, prepare or array_of), [segment]))
     schema = schemas.opened(element.element)
@@ -119,7 +123,8 @@ def joined_segments(
         raise segment.refusal()
     rank, dtype = len(schema.type.shape), schema.box_type.dtype
     axis = axis_of(axis(rank) if callable(axis) else axis, rank + stacked)
-    ops.require(element.length > 0, ValueError, "need at least one array to join")
+    if prepare or rank or not (keeps_dtype or dtype == FLOAT64):
+        ops.require(element.length > 0, ValueError, "need at least one array to join" if prepare else LIMITS.empty_list)
     joined = NDArray._of(prim.concat_list(element.lists[0], element.length, axis, stacked), dtype)
     return joined if schema.box_type.is_dense else with_unknown_strides(joined)
 
@@ -185,9 +190,16 @@ def saturated_item(x: NDArray) -> Any:
     return (Scalar._of(ops.where(x._read() < 0, 2**63 - 1, x._read())) if x.dtype == UINT64 else x).item()
 
 
+def index_array(x: ArrayLike) -> NDArray:
+    """As `array_of`, where NumPy takes an empty list for one of integers."""
+    if lists.has_segment(x):
+        return joined_segments(listed(x), 0, stacked=True, keeps_dtype=True)
+    return constant(np.zeros(0, INT64)) if isinstance(x, (list, tuple)) and not x else array_of(x)
+
+
 def positions_of(x: ArrayLike) -> Value:
     """An argument that must hold integers."""
-    array = constant(np.zeros(0, INT64)) if isinstance(x, (list, tuple)) and not x else array_of(x)
+    array = index_array(x)
     if array.dtype.kind == "f":
         raise user_error(TypeError, f"positions must be integers, but got {array.dtype}")
     return ops.cast(array._read(), INT64)

@@ -11,6 +11,7 @@ from ..builder import for_loop
 from ..dispatch import Op, Size, Value
 from ..ops.reduce import sorting_routine
 from ..ops.sizes import Pattern, fill_sizes
+from ..types import ListType, TensorType
 from .composite import composite, pointwise
 
 
@@ -76,12 +77,16 @@ sort = Op("sort", rule=_sort, routine=sorting_routine(np.sort))
 
 
 def concat_list(items: Value, count: Value, axis: int, stack: bool) -> Value:
-    """Join the first `count` elements of a list, of which there is at least one."""
+    """Join the first `count` elements of a list, of which there is at least one unless they are scalars."""
 
     def element(index: Value) -> Value:
         item = ops.list_get(items, index)
         return ops.unsqueeze(item, [axis]) if stack else item
 
+    assert isinstance(items.type, ListType)
+    if stack and isinstance(scalar := items.type.element, TensorType) and not scalar.shape:
+        vector = ops.full([count], 0, scalar.dtype)
+        return for_loop(count, [vector], lambda i, state: [ops.update_slice(state[0], element(i), [i])])[0]
     first = element(ops.as_index(0))
     sizes: list[Size] = list(first.sizes)
     if isinstance(first.shape[axis], int):

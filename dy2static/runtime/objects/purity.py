@@ -7,6 +7,7 @@ import enum
 import re
 import types
 from collections.abc import ItemsView, KeysView
+from decimal import Decimal
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -57,7 +58,9 @@ _QUERIES = re.compile(
     r"|moment|stats|expect|interval|support|fit|nnlf|freeze|evaluate|confidence_interval|__call__"
     r"|(anti)?derivatives?|integra(l|te\w*)|roots|as_\w+|apply|inv|magnitude|to(array|dense|csr|csc|coo)|diagonal"
 )
-_VALUES = (tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView, *FROZEN_DICTS)
+_VALUES = (
+    tuple, slice, re.Pattern, re.Match, BaseException, MappingProxyType, KeysView, ItemsView, Decimal, *FROZEN_DICTS
+)  # fmt: skip
 _CLASS_ROUTINES = ("__new__", "mro", "fromkeys", "__class_getitem__", "__subclasscheck__", "__instancecheck__")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,26 @@ def _guarded(answer: Any, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any
 def ask(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """For a function that has no effects."""
     return _guarded(callee(*args, **kwargs), callee, args, kwargs)
+
+
+def _decimal_settings() -> tuple[object, ...]:
+    context = decimal.getcontext()
+    return (
+        context.prec,
+        context.rounding,
+        context.Emin,
+        context.Emax,
+        context.capitals,
+        context.clamp,
+        {**context.traps},
+    )
+
+
+def guard_decimal_context() -> None:
+    """With that, what is computed from constant decimals is a constant."""
+    guards = current().guards
+    with guards.failing_because("is called under another decimal context"):
+        guards.require(f"{guards.constant(_decimal_settings)}() == {guards.constant(_decimal_settings())}")
 
 
 def _outlives_the_call(value: Any) -> bool:

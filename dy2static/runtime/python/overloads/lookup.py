@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import functools
 import logging
 import sys
@@ -40,6 +41,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(when_reached, callee)
     if is_logger and name in ("getLogger", "isEnabledFor", "getEffectiveLevel"):
         return functools.partial(queries.ask, callee)
+    if callee is decimal.Decimal or isinstance(owner, decimal.Decimal):
+        queries.guard_decimal_context()
     if isinstance(callee, functools._lru_cache_wrapper):
         return functools.partial(queries.call_cached, callee)
     if isinstance(callee, FunctionType) and callee.__code__ is _DISPATCHER:
