@@ -15,6 +15,7 @@ from ..core.speculation import PROMOTE_NUMBERS
 from ..core.structures import Invocation
 from ..runtime.capture.driver import Capture, capture, tracing_lock
 from ..runtime.objects.decisions import Decisions
+from ..runtime.objects.overlay import is_alone
 from ..runtime.objects.policy import History, Policy
 from . import batches, recompiles, specs
 from .concrete_program import CallTrace, Compiled, ConcreteProgram, Found, Guard
@@ -54,7 +55,7 @@ class ProgramCache:
                 return entry.program, found
         return None
 
-    def compile(self, call: Invocation, input_spec: Sequence[Spec] | None) -> tuple[Compiled, Found]:
+    def compile(self, call: Invocation, input_spec: Sequence[Spec] | None, attempts: int = 8) -> tuple[Compiled, Found]:
         """For a call that `find` has missed. Another thread may have compiled it meanwhile."""
         with tracing_lock:
             if (meanwhile := self.find(*call)) is not None:
@@ -65,7 +66,9 @@ class ProgramCache:
             if error is not None:
                 return error, ((), ())
             self.latest_spec = specs.of_call(call) if input_spec is None else None
-            return self.find(*call) or (ConversionError(UNSTABLE_READS), ((), ()))
+            if (found := self.find(*call)) is None and attempts > 1 and not is_alone():
+                return self.compile(call, input_spec, attempts - 1)  # Another thread may have changed what it read.
+            return found or (ConversionError(UNSTABLE_READS), ((), ()))
 
     def _add(self, call: Invocation, input_spec: Sequence[Spec] | None) -> Exception | None:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""

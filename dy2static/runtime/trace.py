@@ -85,6 +85,7 @@ class Trace(Tracer):
         self.store_count = 0  # Of the ops after which an outside array may differ.
         self.flushed: set[Location] = set()  # Those that the program may have stored, or read again, on its way.
         self.flushed_items: dict[int, Any] = {}  # How many of what each list has gained are stored by now.
+        self.flushed_objects: dict[int, object] = {}  # Those in such items, by their ids.
         self.flags: dict[Location, None] = {}  # See control/safepoints.py.
         self.states: dict[Location, Any] = {}  # What else the conditions of loops look at, with its guarded value.
         self.locations_polled: list[Location] | None = None
@@ -391,6 +392,8 @@ class Trace(Tracer):
                 self.has_deferred_writes = True
         elif any(location.owner is gained for _, gained in self.appended.values()):
             self.has_deferred_writes = True
+        if id(location.owner) in self.flushed_objects:
+            self.flush_again()
         self.journal.log(location)
 
     def _prepare_change(self, location: Contents) -> None:
@@ -410,6 +413,12 @@ class Trace(Tracer):
         self.effect_count += 1
         self.touch(location)
         self.aliases.note_write(location.owner)
+
+    def flush_again(self) -> None:
+        """The next flush must store anew all that outside lists have gained, since an item may have changed."""
+        for key in self.flushed_items:
+            self.journal.log(count := Entry(self.flushed_items, key))
+            count.set(0)
 
     def expose(self, value: Any) -> int:
         """Where a call will find this outside object among those that its guard returns."""

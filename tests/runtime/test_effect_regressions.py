@@ -1,9 +1,12 @@
 """Programs of the kinds in which generated ones have differed. Each is the body of an `effect_programs` function."""
 
 import textwrap
+import threading
+import types
 
 import pytest
 
+import dy2static as ds
 from support.effect_programs import check
 
 BODIES = {
@@ -22,6 +25,28 @@ BODIES = {
         host_call(bump, a[::-1])
         return a.sum()
     """,
+    "an appended array changes after a host call has seen it": """
+        own = a * 1
+        history.append(own)
+        host_call(look)
+        own[0] = 9
+        if n[0] > 1:
+            raise Stop
+        host_call(look)
+    """,
+    "an appended list grows in a loop": """
+        row = []
+        history.append(row)
+        for i in range(n[0]):
+            row.append(i)
+            host_call(look)
+    """,
+    "a handler takes the error of a store into a list": """
+        try:
+            state.slots[int(n[0])] = 1
+        except IndexError:
+            print("too far")
+    """,
     "a number would raise but for a host call": """
         host_call(tick, state)
         return 6 // (state.count - 1)
@@ -34,3 +59,36 @@ def test_effects_are_the_undecorated_functions(case, executor):
     body = textwrap.indent(textwrap.dedent(BODIES[case]), "    ")
     verdict = check(f"def main(a, b, x, n, state):{body}", executor)
     assert verdict.kind == "equal", verdict.detail
+
+
+def test_a_host_call_that_changes_an_appended_item_is_not_lost(interpreter):
+    history = []
+
+    @ds.to_static(full_graph=True)
+    def record(x):
+        history.append({"total": x.sum()})
+        ds.jit.host_call(len, "")
+        ds.jit.host_call(lambda: history[-1].update(is_checked=True))
+
+    with pytest.raises(ds.ConversionError, match="A host call changes a dict"):
+        record(ds.ones([2]))
+
+
+def test_a_number_that_another_thread_changes_during_the_trace(interpreter):
+    state, done = types.SimpleNamespace(scale=0), threading.Event()
+
+    def meddle():
+        while not done.wait(1e-4):
+            state.scale += 1
+
+    def scaled(x):
+        for _ in range(50):
+            x = x + state.scale * 0
+        return x
+
+    (thread := threading.Thread(target=meddle)).start()
+    try:
+        assert ds.to_static(scaled, full_graph=True)(ds.ones([])).item() == 1
+    finally:
+        done.set()
+        thread.join()

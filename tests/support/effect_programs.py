@@ -124,6 +124,7 @@ _TEMPLATES = {
         "state.last = {s}", "state.log.append({s})", "history.append({m})", "state.log.append({w}.copy())",
         "state.slots[{slot}] = {m}", "{x}[{i}] = float({s})", "{x}[{risky}] = 1.0", "{x}.add_(ds.ones([4], 'float64'))",
         "state.tensor = ({x} + 1) % 7", "state.last = {w}", "state.array = {w}", "history.append({x} * 1)",
+        "history.append({w})", "state.log.append(row)", "row.append({m})",
     ],
     "local": [
         "p = {w}", "p = {e}", "t = {s}", "t = (t + {s}) % 7", "k = {m} % 4", "z = ({x} + z) % 7",
@@ -137,7 +138,7 @@ _TEMPLATES = {
         "t = float(host_call(fussy, {s}, returns=SCALAR))",
     ],
     "outside": ["a", "b", "grid[2]", "a[::-1]", "own"],
-    "slot": ["0", "1", "-1"],
+    "slot": ["0", "1", "-1", "int(n[0])"],
     "draw": [
         "t = float(state.rng.integers(7))", "k = state.python_rng.randrange(4)", "{w}[:] = state.rng.permutation(4)",
         "t = float(state.rng.random() > 0.5)", "state.rng.shuffle({w})", "k = int(state.rng.integers({k})) % 4",
@@ -222,7 +223,7 @@ def program_from(seed, size=4):
     while writer.left > 0:
         body += writer.block(["return {result}"])
     start = {"own": "a + 1", "p": writer.random.choice(["b", "a * 1"]), "z": "x * 1", "y": "state.weight * 1"}
-    start |= {"t": "1.0", "k": "2"}
+    start |= {"t": "1.0", "k": "2", "row": "[]"}
     used = [name for name in start if re.search(rf"\b{name}\b", "\n".join(body))]
     lines = ["global total", *(f"{name} = {start[name]}" for name in used)]
     ending = f"    return [{', '.join(used)}]"

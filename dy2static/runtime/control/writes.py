@@ -79,15 +79,10 @@ def changed_locations(trace: Trace) -> dict[Location, Any]:
 def _pending_writes(builder: RecipeBuilder, is_final: bool) -> list[Write]:
     trace = builder.trace
     changed = changed_locations(trace)
-    writes = [_write(trace, location, old, builder) for location, old in changed.items()]
-    for key, (target, gained) in trace.appended.items():
-        if not is_final:
-            count = Entry(trace.flushed_items, key)
-            trace.flushed_items.setdefault(key, 0)
-            gained, total = lists.getitem(gained, slice(count.get(), None)), lists.length(gained)
-            trace.journal.log(count)
-            count.set(total)
-        writes.append(Write(trace.expose(target), list, builder.contents(gained), _finish if is_final else _extend))
+    appends = [_append(builder, key, is_final) for key in trace.appended]
+    if not is_final:
+        trace.flushed_objects |= {id(each): each for each in builder.made()}
+    writes = [*(_write(trace, location, old, builder) for location, old in changed.items()), *appends]
     for number, (target, key, value) in enumerate(trace.stored_items):
         writes.append(Write(trace.expose(target), number, builder.recipe((key, value)), _store_item))
     if any(isinstance(each, Item) and Contents(each.owner) in changed for each in trace.flags):
@@ -96,6 +91,20 @@ def _pending_writes(builder: RecipeBuilder, is_final: bool) -> list[Write]:
             fix="Keep the flag in an attribute, or in a `threading.Event`.",
         )
     return [write for write in writes if write is not None]
+
+
+def _append(builder: RecipeBuilder, key: int, is_final: bool) -> Write:
+    """A flush stores only the items from `start` on, which no earlier one has."""
+    trace, start = builder.trace, 0
+    target, gained = trace.appended[key]
+    if not is_final:
+        trace.flushed_items.setdefault(key, 0)
+        trace.journal.log(count := Entry(trace.flushed_items, key))
+        start = count.get()
+        gained, total = lists.getitem(gained, slice(start, None)), lists.length(gained)
+        count.set(total)
+    first, items = builder.recipe(start), builder.contents(gained)
+    return Write(trace.expose(target), list, lambda *given: (first(*given), items(*given)), _extend)
 
 
 def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Transaction) -> tuple[Recipe, list[Write]]:
@@ -168,18 +177,15 @@ def _store_item(target: Any, item: tuple[Any, Any], earlier: object) -> None:
         operator.setitem(target, *item)
 
 
-def _extend(target: list[Any], more: list[Any], earlier: list[Any] | object) -> list[Any]:
-    target.extend(more)
-    flushed = earlier if isinstance(earlier, list) else []
-    flushed += more
-    return flushed
-
-
-def _finish(target: list[Any], gained: list[Any], earlier: list[Any] | object) -> None:
-    """What a flush has added gives way to its final self, which may have been changed since, or be on the tape."""
-    flushed = earlier if isinstance(earlier, list) else []
-    if final := {id(old): new for old, new in zip(flushed, gained, strict=False) if not same_constant(old, new)}:
+def _extend(target: list[Any], new: tuple[int, list[Any]], earlier: list[Any] | object) -> list[Any]:
+    """What a flush has added gives way to its later self, which may have been changed since, or be on the tape."""
+    (start, items), flushed = new, earlier if isinstance(earlier, list) else []
+    again = flushed[start:]
+    if later := {id(old): new for old, new in zip(again, items, strict=False) if not same_constant(old, new)}:
         for position, item in enumerate(target):
-            if id(item) in final:
-                target[position] = final[id(item)]
-    target.extend(gained[len(flushed) :])
+            if id(item) in later:
+                target[position] = later[id(item)]
+    target.extend(items[len(again) :])
+    flushed[start:] = [new if id(old) in later else old for old, new in zip(again, items, strict=False)]
+    flushed += items[len(again) :]
+    return flushed

@@ -412,6 +412,8 @@ def _store_unseen(owner: Any, key: Any, value: Any) -> bool:
         guards, dtype = trace.guards, DTYPE_OF[int]
         length = f"{guards.constant(EagerValue)}({guards.constant(dtype.type)}(len({guards.pin(owner).name})))"
         lists.checked_position(key, guards.add_input(length, INDEX), "list assignment index out of range")
+        if trace.is_conditional:  # A handler takes that error.
+            return False
     trace.stored_items.append((owner, key, value))
     trace.has_deferred_writes, trace.effect_count = True, trace.effect_count + 1
     return True

@@ -49,6 +49,8 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
         return _is_mutable(value) and not _is_among(value, boxes) and not _shows_outside_array(trace, value)
 
     made = list(filter(must_stay, builder.made()))
+    if not trace.loop_depth and any(id(each) in trace.appended for each in reach.mutated):
+        trace.flush_again()  # So that a change to an earlier item is noticed.
     watches, published = trace.let_python_write(), writes.flush(trace)
     reachable = [id(each) for each in published if must_stay(each)]
 
