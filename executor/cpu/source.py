@@ -31,6 +31,13 @@ from .weights import take_packed_weights
 _MAX_RANK = 12  # As in dy2static.h.
 _LONG_DRIVER = 1500  # Lines. Optimising more takes the compiler longer than it saves.
 _UNIT_TEXT = 5000  # Characters. Less takes no longer to compile than another compiler takes to start.
+# GCC's partial redundancy elimination turns a chain of selections into branches, and the loop is then not vectorised.
+# Before GCC 12, the pragma would discard the other flags.
+_KERNEL_HEADER = """#if __GNUC__ >= 12 && !defined(__clang__)
+#pragma GCC optimize("no-tree-pre")
+#endif
+#include "dy2static.h"
+"""
 
 
 class NativeSource:
@@ -83,7 +90,7 @@ def _constants_as_inputs(program: Program) -> tuple[Array, ...]:
 
 def _units(driver: Driver) -> list[toolchain.Unit]:
     kernels = sorted((text.replace("@", name) for text, name in driver.kernels.items()), key=len, reverse=True)
-    parts = ['#include "dy2static.h"\n'] * min(len(kernels), thread_count(), 1 + sum(map(len, kernels)) // _UNIT_TEXT)
+    parts = [_KERNEL_HEADER] * min(len(kernels), thread_count(), 1 + sum(map(len, kernels)) // _UNIT_TEXT)
     for kernel in kernels:
         parts[min(range(len(parts)), key=lambda i: len(parts[i]))] += kernel
     level = "-O1" if len(driver.code.lines) < _LONG_DRIVER else "-O0"
