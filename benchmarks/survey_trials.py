@@ -115,14 +115,23 @@ class Trials:
             return {"whole": False, "refusal": reason(error), "waits": bool(LATER_LIBRARY.search(error.problem))}
         return {"whole": True, "right": True}
 
+    def seconds_per_call(self, function, seeds):
+        batch = [self.arguments(seed) for seed in seeds]
+        start = time.perf_counter()
+        for arguments in batch:
+            function(*arguments)
+        return (time.perf_counter() - start) / len(batch)
+
     def speed(self):
-        """Every round has new data, so a function that is traced again for it pays for that."""
-        rounds, deadline = [], time.perf_counter() + 0.25
-        for seed in itertools.count(len(SEEDS)):
-            rounds.append(self.compare(self.converted, seed))
-            if len(rounds) >= 5 and time.perf_counter() > deadline:
-                seconds, plain_seconds = map(statistics.median, zip(*rounds, strict=True))
-                return {"speed": plain_seconds / seconds, "plain": plain_seconds}
+        """Every call has new data, so a function that is traced again for it pays for that."""
+        seeds, rounds, deadline = itertools.count(len(SEEDS)), [], time.perf_counter() + 0.2
+        count = min(30, 1 + int(0.003 / max(self.compare(self.converted, next(seeds)))))  # Short calls come in runs.
+        while len(rounds) < 3 or time.perf_counter() < deadline:
+            batch = list(itertools.islice(seeds, count))
+            rounds.append([self.seconds_per_call(each, batch) for each in (self.converted, self.function)])
+        self.compare(self.converted, next(seeds))
+        seconds, plain_seconds = map(statistics.median, zip(*rounds, strict=True))
+        return {"speed": plain_seconds / seconds, "plain": plain_seconds}
 
     def gradient(self):
         """Compares the derivative along a random direction of each input with central differences."""
