@@ -22,9 +22,16 @@ B = TypeVar("B", bound="Box")
 # Makes a Python value from a run's outputs, the outside objects that the guard found, and a memo by identity.
 Recipe: TypeAlias = Callable[[Sequence[EagerValue], Sequence[Any], dict[int, Any]], Any]
 Store: TypeAlias = Callable[[Any, Any], None]  # Puts what a recipe has made into an outside object.
-IN_USE = -1  # The memo's key for the arrays that a result must not overlap. Without it, each result is a copy.
+# The memo's key for the owners, by identity, of the memory that no result may share. Without it, each result is a copy.
+IN_USE = -1
 
 FRONTS: dict[str, type[Front[Any]]] = {}
+
+
+def spelled(recipe: Recipe, *form: object) -> Recipe:
+    """Say what a simple recipe does, so that jit/shortcuts.py can do the same in straight code."""
+    vars(recipe)["form"] = form
+    return recipe
 
 
 class Outputs(Protocol):

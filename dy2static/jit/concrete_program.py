@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias, final
 
 from dy2static import executor
 from dy2static.executor import locks, places
+from dy2static.executor.cpu.direct import is_native
 from dy2static.executor.places import CPU, Place
+from dy2static.executor.plan.loads import lent_arrays
 from dy2static.ir import passes
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Program
 
 from ..autograd.traced import late_reads
 from ..autograd.traced.tape import tape_of
-from ..core.eager.placement import program_place
+from ..core.eager.placement import owner_of_memory, program_place
 from ..core.eager.values import EagerValue
-from ..core.front import IN_USE
+from ..core.front import IN_USE, Recipe
 from ..runtime.capture.tracing import FunctionTrace
 from ..runtime.control import safepoints
 from ..runtime.control.effects import Call, running
 from ..runtime.control.recipes import RecipeBuilder
-from ..runtime.control.writes import commit, result_and_writes
+from ..runtime.control.writes import Write, commit, result_and_writes
 from ..runtime.objects.journal import Transaction
 from ..runtime.objects.signals import HeldSignals
 from ..runtime.python import calling_out
@@ -30,6 +33,7 @@ from ..tensor.front import TensorFront
 from .partial_program import PartialProgram
 from .program_node import node_of
 from .restarting import Restart
+from .shortcuts import Ending, Entrance, Shortcut, shortcut
 
 Found: TypeAlias = tuple[Sequence[EagerValue], Sequence[Any]]  # By a guard: the inputs, and the outside objects.
 Guard: TypeAlias = Callable[..., Found | None]
@@ -82,13 +86,27 @@ class ConcreteProgram:
         passes.verify_if_asked(self.main_program)
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
-        self._result, self._writes, self._steady = trace.result, trace.writes, trace.steady
+        self._steady = trace.steady
         self._calls_host, self._holds_signals, self._restart = trace.calls_host, trace.holds_signals, trace.restart
-        self._late_reads = trace.late_reads or None
         used = [front for front in trace.fronts.values() if front.is_used]
         self.fronts = {front.name for front in used}
         self._place = next(filter(None, (front.place() for front in used)), None)
         self._needs_call = trace.calls_host or trace.holds_signals or bool(self._restart.backed_up)
+        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, bool(self._place))
+        is_direct = self._place == CPU and not (self._needs_call or trace.late_reads)
+        self._entrance = Entrance.of(trace.guards, list(trace.exposed)) if is_direct else None
+
+    @functools.cached_property
+    def shortcut(self) -> Shortcut | None:
+        """For a native program on NumPy's arrays alone, which neither calls Python nor records gradients."""
+        if self._entrance is None:
+            return None
+        program, body = self._compiled_for(CPU), self.main_program.body
+        if program.targets or not is_native(program.run) or lent_arrays(body, only_strided=True):
+            return None
+        finish, fail = functools.partial(self._ending, ()), functools.partial(_fail, self._restart, None)
+        ending = Ending(self._ending.result, self._ending.writes, finish, fail)
+        return shortcut(self._entrance, program.run, body, ending)
 
     @property
     def partial_program(self) -> PartialProgram:
@@ -132,21 +150,46 @@ class ConcreteProgram:
         try:
             outputs = program(inputs)
         except BaseException as error:
-            if (reason := self._restart.after(error, call)) is None:
-                raise
-            failure = ProgramFailed()
-            failure.reason = reason
-            raise failure from None
+            _fail(self._restart, call, error)
         finally:
             if call:
                 call.release_locks()
-        memo: dict[int, Any] = {IN_USE: [value.array for value in inputs]} if self._place else {}
-        if self._writes:
-            commit(self._writes, outputs, objects, memo, call.stored if call else None)
-        result = self._result(outputs, objects, memo)
-        if self._late_reads is not None and (node := node_of(outputs)) is not None:
-            node.watched = self._late_reads.record(objects, memo)
+        return self._ending(inputs, outputs, objects, call)
+
+
+@dataclass(frozen=True)
+class _Ending:
+    """What a call does once its program has run."""
+
+    result: Recipe
+    writes: Sequence[Write]
+    late_reads: late_reads.LateReads | None
+    gives_arrays: bool
+
+    def __call__(
+        self,
+        inputs: Sequence[EagerValue],
+        outputs: Sequence[EagerValue],
+        objects: Sequence[Any],
+        call: Call | None = None,
+    ) -> Any:
+        memo: dict[int, Any] = (
+            {IN_USE: {owner_of_memory(each.elements) for each in inputs}} if self.gives_arrays else {}
+        )
+        if self.writes:
+            commit(self.writes, outputs, objects, memo, call.stored if call else None)
+        result = self.result(outputs, objects, memo)
+        if self.late_reads is not None and (node := node_of(outputs)) is not None:
+            node.watched = self.late_reads.record(objects, memo)
         return result
+
+
+def _fail(restart: Restart, call: Call | None, error: BaseException) -> NoReturn:
+    if (reason := restart.after(error, call)) is None:
+        raise error
+    failure = ProgramFailed()
+    failure.reason = reason
+    raise failure from None
 
 
 Compiled: TypeAlias = ConcreteProgram | Exception  # What tracing a call gave.

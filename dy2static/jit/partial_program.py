@@ -54,10 +54,10 @@ class PartialProgram:
         self._packed: Sequence[PackedWeight] = ()
         if self.targets:  # Where gradients are taken, the weights are about to change.
             program, self.backward = partial.split(self.joint)
-            self._run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
+            self.run = executor.prepare(program, executor_name, len(program.body.yields) - len(outputs), place)
         else:
             program = partial.PrimHooks(forward).after_infer(self._flagged.clone())
-            self._run, self._packed = executor.prepare_with_weights(program, executor_name, steady, place)
+            self.run, self._packed = executor.prepare_with_weights(program, executor_name, steady, place)
 
     @functools.cached_property
     def joint(self) -> partial.JointProgram:
@@ -83,7 +83,7 @@ class PartialProgram:
             operands = placement.arrays_at(self.place, inputs)
         if self._packed:
             operands += panels_for(self._packed, inputs)
-        *arrays, saved = self._run(operands, None, False)
+        *arrays, saved = self.run(operands, None, False)
         outputs = list(map(EagerValue, arrays))
         if self.targets:
             node = ProgramNode(self, inputs, arrays, saved)

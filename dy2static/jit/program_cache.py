@@ -20,9 +20,11 @@ from ..runtime.objects.policy import History, Policy
 from . import batches, recompiles, specs
 from .concrete_program import CallTrace, Compiled, ConcreteProgram, Found, Guard
 from .names import function_name
+from .shortcuts import MISS, Shortcut
 from .specs import Spec
 
 MOST_PROGRAMS = 32
+_MOST_SHORTCUTS = 3
 _MOST_RECOMPILATIONS = 100  # That are remembered.
 UNSTABLE_READS = "Something that this function reads is different each time that it is read."
 
@@ -38,6 +40,7 @@ class ProgramCache:
     def __init__(self, backend: str | None) -> None:
         self.backend, self.policy, self.history = backend, Policy(), History()
         self.entries: list[Entry] = []  # Most recently used first. Replaced, never changed, so threads can read it.
+        self.shortcuts: tuple[Shortcut, ...] = ()  # Those of a few of their programs.
         self.traced_count = 0
         self.fronts: set[str] = set()  # Those that the latest trace used.
         self.recompilations = collections.deque[recompiles.Recompilation](maxlen=_MOST_RECOMPILATIONS)
@@ -54,6 +57,14 @@ class ProgramCache:
                     self.entries = [entry, *(other for other in entries if other is not entry)]
                 return entry.program, found
         return None
+
+    def run(self, program: ConcreteProgram, found: Found, *call: Any) -> Any:
+        """For a call that none of `shortcuts` has taken."""
+        if (shortcut := program.shortcut) and shortcut not in self.shortcuts:
+            self.shortcuts = (shortcut, *self.shortcuts[: _MOST_SHORTCUTS - 1])
+            if (result := shortcut(*call)) is not MISS:
+                return result
+        return program(*found)
 
     def compile(self, call: Invocation, input_spec: Sequence[Spec] | None, attempts: int = 8) -> tuple[Compiled, Found]:
         """For a call that `find` has missed. Another thread may have compiled it meanwhile."""
@@ -113,5 +124,5 @@ class ProgramCache:
         """Python can do more with a number than a program can, such as `10 ** -n`. False if none was promoted."""
         if not self.policy.allows(PROMOTE_NUMBERS) or all(len(seen) < 3 for seen in self.history.numbers.values()):
             return False
-        self.policy, self.entries = self.policy.without(PROMOTE_NUMBERS), []
+        self.policy, self.entries, self.shortcuts = self.policy.without(PROMOTE_NUMBERS), [], ()
         return True

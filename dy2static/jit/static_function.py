@@ -28,9 +28,12 @@ from ..runtime.python import calls
 from . import batches, fallback, specs, watching
 from .concrete_program import Compiled, ConcreteProgram, Found, ProgramFailed
 from .program_cache import ProgramCache
+from .shortcuts import MISS
 from .specs import Spec
 from .tracebacks import without_our_frames
 from .watching import switch
+
+_handler = handler.get
 
 
 class StaticFunction:
@@ -46,25 +49,28 @@ class StaticFunction:
         if instance is None or isinstance(self._function, MethodType):
             return self
         bound = object.__new__(StaticFunction)
-        bound.__dict__.update(self.__dict__, _function=MethodType(self._function, instance))
+        bound.__dict__ = own = self.__dict__.copy()
+        own["_function"] = MethodType(self._function, instance)
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, watcher = self._function, None
-        if handler.get() is not default_handler or switch.is_diverted:
+        if _handler() is not default_handler or switch.is_diverted:
             watcher = watching.current.get()
             if is_tracing() or not (watcher.converts(self) if watcher else switch.enabled):
                 return (call(function) if is_building_by_hand() else function)(*args, **kwargs)
         try:
-            program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
-            if watcher:
-                program = watcher.program_for(self, program)
-            if type(program) is ConcreteProgram:
-                try:
-                    return program(*found)
-                except ProgramFailed as failure:
-                    refusal, reason = failure.refusal, failure.reason
-                return self._after_failure(refusal, reason, Invocation(function, args, kwargs))
+            try:
+                for shortcut in () if watcher else self._cache.shortcuts:
+                    if (result := shortcut(function, args, kwargs)) is not MISS:
+                        return result
+                program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
+                if type(program := watcher.program_for(self, program) if watcher else program) is ConcreteProgram:
+                    return program(*found) if watcher else self._cache.run(program, found, function, args, kwargs)
+            except ProgramFailed as failure:
+                program = failure.with_traceback(None)
+            if isinstance(program, ProgramFailed):
+                return self._after_failure(program.refusal, program.reason, Invocation(function, args, kwargs))
             return self._without_program(program, Invocation(function, args, kwargs))
         except NewResultType as stop:
             answers = stop.answers

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import mmap
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from .state import arrays
 # Once this fails, the views of one base are followed. Once the next does, each store may change every array.
 SEPARATE_ARRAYS = Speculation("an array that is written shares its memory with no other")
 DISJOINT_ARRAYS = Speculation("arrays that overlap are views of one base")
+_MANY = 16
 _SHARES = "shares memory with another that is used"
 
 
@@ -72,7 +74,13 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
     library = library_of(array)
     assert library is not None
     arrays().use()
-    guards.require(f"type({name}) is {guards.constant(type(array))} and {name}.dtype == {guards.constant(array.dtype)}")
+    flags, follows_views = array.flags, not guards.policy.allows(SEPARATE_ARRAYS)
+    is_dense = flags.c_contiguous and getattr(flags, "aligned", True)
+    is_plain = is_dense and array.dtype in dtypes.STORAGE and dtypes.STORAGE[array.dtype] == array.dtype
+    is_direct = is_plain and type(array) is np.ndarray and not follows_views
+    with guards.checked_directly(is_direct):
+        kind, dtype = guards.constant(type(array)), guards.constant(array.dtype)
+        guards.require(f"type({name}) is {kind} and {name}.dtype == {dtype}")
     if type(array) not in (sys.modules[library].ndarray, np.memmap):
         return Poison(unsupported(f"An array of the class `{type(array).__name__}`"))
     try:
@@ -80,29 +88,14 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
     except ConversionError as error:
         return Poison(error)
     arrays().use_library(library)
-    follows_views = not guards.policy.allows(SEPARATE_ARRAYS)
     if library == "numpy" and follows_views and shared_memory.can_follow(array):
         return _view_of_its_base(guards, slot)
-    guards.lines.append(f"x = {name}")
-    shape = array.shape if follows_views else tuple(guards.dimensions(slot, array.shape, name))
-    if dims.is_static(shape):
-        guards.require(f"x.shape == {shape}")
-    flags = array.flags
-    layout = "c_contiguous" if flags.c_contiguous else "f_contiguous" if flags.f_contiguous else None
-    is_plain = layout == "c_contiguous" and storage == array.dtype and getattr(flags, "aligned", True)
-    strides = memory.dense(shape, None if flags.c_contiguous else range(len(shape))[::-1]) if layout else None
-    if layout:
-        guards.require(f"(flags := x.flags).{layout}")
-    elif dims.is_static(shape) and not any(stride % array.itemsize for stride in array.strides):
-        guards.require(f"x.strides == {array.strides}")
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-    else:  # Strides that are not known are never relied on, so this program would suit any array; but it copies.
-        guards.require("not (x.flags.c_contiguous or x.flags.f_contiguous)")
-    if library == "cupy":
-        arrays().device = places.as_place(array.device.id)
-        guards.require(f"x.device.id == {array.device.id}")
-    elif is_plain:
-        guards.require("flags.aligned")
+    with guards.checked_directly(is_direct):
+        guards.lines.append(f"x = {name}")
+        shape = array.shape if follows_views else tuple(guards.dimensions(slot, array.shape, name))
+        strides = _guarded_layout(guards, array, shape, is_plain)
+    if is_direct:
+        guards.operands[len(guards.inputs)] = name, np.ndarray
     is_alone = library == "cupy" or (arrays().is_traced and not arrays().is_mixed)
     entering = (
         f"{guards.constant(EagerValue if is_alone else _beside_tensors)}({name})"
@@ -118,6 +111,27 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
     return box
 
 
+def _guarded_layout(guards: Guards, array: Array, shape: dims.Shape, is_plain: bool) -> memory.Strides:
+    if dims.is_static(shape):
+        guards.require(f"x.shape == {shape}")
+    flags = array.flags
+    layout = "c_contiguous" if flags.c_contiguous else "f_contiguous" if flags.f_contiguous else None
+    strides = memory.dense(shape, None if flags.c_contiguous else range(len(shape))[::-1]) if layout else None
+    if layout:
+        guards.require(f"(flags := x.flags).{layout}")
+    elif dims.is_static(shape) and not any(stride % array.itemsize for stride in array.strides):
+        guards.require(f"x.strides == {array.strides}")
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+    else:  # Strides that are not known are never relied on, so this program would suit any array; but it copies.
+        guards.require("not (x.flags.c_contiguous or x.flags.f_contiguous)")
+    if library_of(array) == "cupy":
+        arrays().device = places.as_place(array.device.id)
+        guards.require(f"x.device.id == {array.device.id}")
+    elif is_plain:
+        guards.require("flags.aligned")
+    return strides
+
+
 def _view_of_its_base(guards: Guards, slot: Slot) -> NDArray:
     name, path, view = slot
     base = watch_array(guards, view.base, f"{name}.base", f"{path}.base", True)
@@ -131,10 +145,11 @@ def _view_of_its_base(guards: Guards, slot: Slot) -> NDArray:
 
 
 def promoted_scalar(guards: Guards, scalar: np.generic, expression: str) -> Scalar:
-    name, storage = f"n{len(guards.inputs)}", dtypes.STORAGE[scalar.dtype]
-    guards.require(f"type({name} := {expression}) is {guards.constant(type(scalar))}")
-    entering = f"{guards.constant(_entering)}({name}, {guards.constant(storage)})"
-    return Scalar._of(guards.add_input(entering, TensorType((), storage)), scalar.dtype)
+    storage = dtypes.STORAGE[scalar.dtype]
+    entering = f"{guards.constant(_entering)}({{}}, {guards.constant(storage)})"
+    is_direct = storage == scalar.dtype
+    param = guards.number_input(expression, type(scalar), entering, TensorType((), storage), is_direct=is_direct)
+    return Scalar._of(param, scalar.dtype)
 
 
 def _is_mapped(array: Array) -> bool:
@@ -154,17 +169,26 @@ def _overlap(a: Array, b: Array) -> bool:
 
 def obstacle(written: Sequence[Array], others: Sequence[Array]) -> str | None:
     """Why one of `written` cannot be written as if it were alone, if there is a reason."""
-    found = None
-    for place, array in enumerate(written):
-        flags = array.flags
-        if not getattr(flags, "writeable", True):
-            return "is read-only"
-        if not flags.c_contiguous and overlaps_itself(array):
-            found = _SHARES
-        for other in (*written[:place], *others):
-            if _overlap(array, other):
-                found = _SHARES
-    return found
+    if not all(getattr(array.flags, "writeable", True) for array in written):
+        return "is read-only"
+    if any(not array.flags.c_contiguous and overlaps_itself(array) for array in written):
+        return _SHARES
+    every = [*written, *others]
+    pairs = (pair for pair in _near_pairs(every) if min(pair) < len(written))
+    return _SHARES if any(_overlap(every[i], every[j]) for i, j in pairs) else None
+
+
+def _near_pairs(every: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The positions of the arrays that may overlap. Among many, a sweep along their addresses finds them."""
+    if len(every) < _MANY or not all(isinstance(array, np.ndarray) for array in every):
+        yield from itertools.combinations(range(len(every)), 2)
+        return
+    yield from itertools.combinations([i for i, array in enumerate(every) if _is_mapped(array)], 2)
+    reaching: list[tuple[int, int]] = []
+    for (begin, end), i in sorted((np.lib.array_utils.byte_bounds(array), i) for i, array in enumerate(every)):
+        reaching = [each for each in reaching if each[0] > begin]
+        yield from ((j, i) for _, j in reaching)
+        reaching.append((end, i))
 
 
 def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
@@ -180,7 +204,10 @@ def guard_writes(guards: Guards, written: Sequence[NDArray]) -> None:
     others = constants if is_followed else [name for name in real if name not in targets or name in constants]
     check = _constant_obstacle if is_followed else obstacle
     found = check([real[name] for name in changed], [real[name] for name in others])
-    guards.require(f"{guards.constant(check)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
+    direct = {name for name, _ in guards.operands.values()}
+    with guards.checked_directly(not (found or is_followed) and direct.issuperset([*changed, *others])):
+        guards.require(f"{guards.constant(check)}([{', '.join(changed)}], [{', '.join(others)}]) == {found!r}")
+    guards.written_operands.update(changed)
     for speculation in (SEPARATE_ARRAYS, DISJOINT_ARRAYS) if found is _SHARES else ():
         if guards.policy.allows(speculation):
             raise Retrace(speculation)
@@ -204,6 +231,8 @@ def raises_on_float_errors() -> bool:
 
 def guard_error_state(guards: Guards) -> None:
     """A program computes infinities and NaNs in silence."""
-    guards.require(f"{guards.constant(raises_on_float_errors)}() is {raises_on_float_errors()}")
+    state = np._core._ufunc_config._extobj_contextvar.get  # type: ignore[attr-defined]
+    is_same = f"{guards.constant(state)}() is {guards.constant(state())}"  # Far quicker than `geterr`.
+    guards.require(f"{is_same} or {guards.constant(raises_on_float_errors)}() is {raises_on_float_errors()}")
     if raises_on_float_errors():
         raise unsupported("Running under an `np.errstate` that raises or calls")

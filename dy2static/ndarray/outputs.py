@@ -12,9 +12,9 @@ from dy2static.executor.places import to_host
 from dy2static.ir import ops
 from dy2static.ir.types import Array, DType
 
-from ..core.eager.placement import may_overlap
+from ..core.eager.placement import owner_of_memory
 from ..core.eager.values import EagerValue
-from ..core.front import IN_USE, Outputs, Recipe
+from ..core.front import IN_USE, Outputs, Recipe, spelled
 from ..runtime.trace import current
 from . import memory
 from .box import NDArray, Scalar
@@ -32,9 +32,9 @@ def _exclusive(array: Array, dtype: DType, memo: dict[int, Any]) -> Array:
         or not getattr(array.flags, "writeable", False)
     ):
         return array.astype(dtype, order="C")
-    if any(may_overlap(array, other) for other in taken):
+    if (owner := owner_of_memory(array)) in taken:
         return array.copy()
-    taken.append(array)
+    taken.add(owner)
     return array
 
 
@@ -43,7 +43,11 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
     value, dtype = builder.detached(box._read()), box.dtype
     if isinstance(box, Scalar):
         position = builder.output(value)
-        return lambda outputs, objects, memo: to_host(outputs[position].array).astype(dtype)[()]
+
+        def scalar(outputs: Sequence[EagerValue], *_: object) -> Array:
+            return to_host(outputs[position].array).astype(dtype)[()]
+
+        return spelled(scalar, "output", position, dtype.type) if value.dtype == dtype else scalar
     is_outside = current().is_outside(box)
     order = (not is_outside and memory.order_of(box._dims, box._strides)) or tuple(range(box.ndim))
     position, back = builder.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
@@ -53,7 +57,8 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
         array = _exclusive(fetch(outputs[position].array), dtype, memo)
         return array if back == order == tuple(sorted(order)) else array.transpose(back)
 
-    return make
+    is_plain = value.dtype == dtype and order == tuple(sorted(order))
+    return spelled(make, "output", position, np.ndarray) if is_plain else make
 
 
 def recipe(builder: Outputs, box: NDArray) -> Recipe:
@@ -62,7 +67,7 @@ def recipe(builder: Outputs, box: NDArray) -> Recipe:
         raise unsupported("Returning or printing `ndarray.flat`")
     if id(box) in current().guards.slots and not builder.snapshot:
         index = current().expose(box)
-        return lambda outputs, objects, memo: objects[index]
+        return spelled(lambda outputs, objects, memo: objects[index], "object", index)
     if box._root is None or builder.snapshot:
         return elements(builder, box)
     base, views = builder.chain_of_views(box)

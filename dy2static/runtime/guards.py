@@ -11,6 +11,7 @@ import collections
 import contextlib
 import functools
 import gc
+import itertools
 import keyword
 import math
 import operator
@@ -50,6 +51,7 @@ _FAIL = "return failed and failed()"  # See reads.py.
 _COPIED = (list, dict, set, collections.deque, collections.OrderedDict, collections.defaultdict, collections.Counter)
 # What a trace may find out about a container or a location, for the next to know.
 KEPT_REAL, SHARED_WITH_HOST, READ_AGAIN = "no stand-in fits", "a host call changes it", "it may change meanwhile"
+_FEW = 6  # Objects that are quicker to compare in pairs than to put in a set.
 _LONG = 16  # A container of more constants than this is compared whole.
 
 
@@ -68,6 +70,9 @@ class Guards:
         self.constants: dict[str, object] = {"MISSING": MISSING, "same": same_constant}
         self.slots: dict[int, Slot] = {}
         self.inputs: list[str] = []  # An expression for each parameter of the program.
+        self.operands: dict[int, tuple[str, type]] = {}  # The variable and class of those that a direct call can take.
+        self.written_operands: set[str] = set()
+        self.direct_lines: set[int] = set()  # The checks that such a call makes itself.
         self.box_values: dict[int, Var] = {}
         self.unopened: set[int] = set()  # Lists that so far have only been appended to.
         self.overlay: Overlay | None = None  # Unless the user's code runs as it is, building a program by hand.
@@ -103,6 +108,25 @@ class Guards:
             yield
         finally:
             self._reads.reasons.update(dict.fromkeys(range(first, len(self.lines)), reason))
+
+    @contextlib.contextmanager
+    def checked_directly(self, is_possible: bool = True) -> Iterator[None]:
+        """For checks of no more than a direct call makes of its operands: see executor/cpu/direct.py."""
+        first = len(self.lines)
+        yield
+        self.direct_lines.update(range(first, len(self.lines)) if is_possible else ())
+
+    def number_input(
+        self, expression: str, kind: type, make: str, type_: TensorType, path: str = "", is_direct: bool = True
+    ) -> Var:
+        """A parameter for a number of that class. `make` is an expression for its `EagerValue`, with `{}` for it."""
+        name = f"n{len(self.inputs)}"
+        self.lines.append(f"{name} = {expression}")
+        with self.checked_directly(is_direct):
+            self.require(f"type({name}) is {self.constant(kind)}" + f" and abs({name}) < 2**62" * (kind is int))
+        if is_direct:
+            self.operands[len(self.inputs)] = name, kind
+        return self.add_input(make.format(name), type_, False, path)
 
     def attribute(self, slot: Slot, name: str) -> str:
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
@@ -247,13 +271,9 @@ class Guards:
         return varies and (type(value) is float or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
 
     def _promote(self, value: float, expression: str, path: str) -> Number:
-        name, dtype = f"n{len(self.inputs)}", DTYPE_OF[type(value)]
-        self.require(
-            f"type({name} := {expression}) is {type(value).__name__}"
-            + f" and abs({name}) < 2**62" * (dtype.kind == "i")
-        )
-        entering = f"{self.constant(EagerValue)}({self.constant(dtype.type)}({name}))"
-        return Number(self.add_input(entering, TensorType((), dtype), False, path))
+        dtype = DTYPE_OF[type(value)]
+        entering = f"{self.constant(EagerValue)}({self.constant(dtype.type)}({{}}))"
+        return Number(self.number_input(expression, type(value), entering, TensorType((), dtype), path))
 
     def lend(self, location: Location, what: str) -> None:
         """Let the real object hold what the trace has there, until the trace ends."""
@@ -370,14 +390,21 @@ class Guards:
         if len(checks) <= len(shape) or any(check.count("shape") > 1 for check in checks):
             self.require(" and ".join(checks))
 
+    def _distinctness(self) -> list[str]:
+        """Objects that were different must not now be the same."""
+        names = self._mutable
+        if len(names) > _FEW:
+            return [f"if len({{{', '.join(f'id({name})' for name in names)}}}) != {len(names)}: {_FAIL}"]
+        pairs = [f"{a} is {b}" for a, b in itertools.combinations(names, 2)]
+        return [f"if {' or '.join(pairs)}: {_FAIL}"] if pairs else []
+
+    def lines_beside_direct_call(self, on_failure: str) -> list[str]:
+        lines = (line for number, line in enumerate(self.lines) if number not in self.direct_lines)
+        return [line.replace(_FAIL, on_failure) for line in (*lines, *self._distinctness())]
+
     def compile(self, exposed: list[str]) -> Callable[..., Any]:
         """`guard(function, args, kwargs)`: None, or the program's inputs and the objects of the `exposed` slots."""
-        lines = list(self.lines)
-        if len(self._mutable) > 1:  # Objects that were different must not now be the same.
-            lines.append(
-                f"if len({{{', '.join(f'id({name})' for name in self._mutable)}}}) != {len(self._mutable)}: {_FAIL}"
-            )
-        lines.append(f"return [{', '.join(self.inputs)}], [{', '.join(exposed)}]")
+        lines = [*self.lines, *self._distinctness(), f"return [{', '.join(self.inputs)}], [{', '.join(exposed)}]"]
         body = "\n".join(f"        {line}" for line in lines)
         handler = f"    except Exception:\n        {_FAIL}\n"
         source = f"def guard(function, args, kwargs, failed=None):\n    try:\n{body}\n{handler}"

@@ -80,6 +80,13 @@ def may_overlap(a: Array, b: Array) -> bool:
     return place == places.place_of(b) and bool(xp.may_share_memory(a, b))
 
 
+def owner_of_memory(array: Array) -> int:
+    """The same for an array and for the views that a program makes of it."""
+    while hasattr(base := getattr(array, "base", None), "strides"):
+        array = base
+    return id(array)
+
+
 def overlap(a: Array, b: Array) -> bool:
     """Exact on the CPU, unless that would take long."""
     try:

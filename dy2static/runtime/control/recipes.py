@@ -27,8 +27,8 @@ from dy2static.ir.types import INT64, ListType, innermost
 from ...core.box import Box, is_stand_in
 from ...core.eager import packing
 from ...core.eager.values import EagerValue
-from ...core.front import Outputs, Recipe
-from ...core.number import Number
+from ...core.front import Outputs, Recipe, spelled
+from ...core.number import KINDS, Number
 from ...core.speculation import MERGE_BY_VALUE, Retrace
 from ...core.stand_ins import StandIn
 from ...core.views import Detach
@@ -68,14 +68,15 @@ class RecipeBuilder(Outputs):
     def recipe(self, value: Any) -> Recipe:
         trace = self.trace
         if is_constant(usable(value)):
-            return lambda outputs, objects, memo: value
+            return spelled(lambda outputs, objects, memo: value, "constant", value)
         if isinstance(value, Number):
             position = self.output(self.detached(value.value))
-            return lambda outputs, objects, memo: to_host(outputs[position].array).item()
+            kind = KINDS[value.value.dtype]
+            return spelled(lambda outputs, *_: to_host(outputs[position].array).item(), "output", position, kind)
         is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Box, *CONTAINERS)))
         if trace.is_outside(value) and not is_copied:
             index = trace.expose(value)
-            return lambda outputs, objects, memo: objects[index]
+            return spelled(lambda outputs, objects, memo: objects[index], "object", index)
         if id(value) not in self._recipes:
             self._recipes[id(value)] = (value, None)
             self._recipes[id(value)] = (value, _once(id(value), self._new_object(value)))
@@ -93,7 +94,7 @@ class RecipeBuilder(Outputs):
 
     def _all(self, values: Iterable[Any]) -> Recipe:
         recipes = [self.recipe(value) for value in values]
-        return lambda *given: [recipe(*given) for recipe in recipes]
+        return spelled(lambda *given: [recipe(*given) for recipe in recipes], "list", recipes)
 
     def _new_object(self, value: Any) -> Recipe:
         kind = type(value)
@@ -101,7 +102,11 @@ class RecipeBuilder(Outputs):
             return self._unless_outside(value, self.trace.fronts[value._front].recipe(value, self))
         if isinstance(value, Choice):
             tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
-            return lambda outputs, *rest: options[to_host(outputs[tag].array).item()](outputs, *rest)
+
+            def chosen(outputs: Sequence[EagerValue], *rest: Any) -> Any:
+                return options[to_host(outputs[tag].array).item()](outputs, *rest)
+
+            return spelled(chosen, "choice", tag, options)
         if isinstance(value, Caught):
             return self.recipe(value.error)
         if isinstance(value, Deferred):
@@ -116,7 +121,7 @@ class RecipeBuilder(Outputs):
             return self._function(value, written)
         if isinstance(value, tuple):
             items = self._all(value)
-            return lambda *given: tuple.__new__(kind, items(*given))
+            return spelled(lambda *given: tuple.__new__(kind, items(*given)), "tuple", kind, items)
         if kind is np.ndarray and (self.snapshot or not self.trace.is_outside(value.base)):
             kept = value.copy()
             return lambda *_: kept.copy()
@@ -179,7 +184,9 @@ class RecipeBuilder(Outputs):
         copied = plain_copy(container)
         if isinstance(copied, dict):
             keys, values = self._all(copied), self._all(copied.values())
-            return lambda *given: dict(zip(keys(*given), values(*given), strict=True))
+            return spelled(lambda *given: dict(zip(keys(*given), values(*given), strict=True)), "dict", keys, values)
+        if isinstance(copied, list) and not any(isinstance(item, Segment) for item in copied):
+            return self._all(copied)
         parts = [self._segment(item) if isinstance(item, Segment) else self._all([item]) for item in copied]
         kind = type(copied)
         return lambda *given: kind(item for part in parts for item in part(*given))
@@ -310,6 +317,7 @@ def _once(key: int, recipe: Recipe) -> Recipe:
             memo[key] = recipe(outputs, objects, memo)
         return memo[key]
 
+    vars(make).update(vars(recipe))
     return make
 
 

@@ -27,7 +27,7 @@ from ..trace import Trace
 from . import effects, lists
 from .recipes import RecipeBuilder
 
-_UNKNOWN = object()
+UNKNOWN = object()
 
 
 @dataclass
@@ -54,8 +54,8 @@ def commit(
     """`stored` is the call's, if it may commit more than once."""
     # Every value is made before any is stored, since making a view reads its base.
     for write, new in [(write, write.value(outputs, objects, memo)) for write in writes]:
-        old = _UNKNOWN if stored is None else stored.get((write.index, write.key), _UNKNOWN)
-        if old is _UNKNOWN and write.old:
+        old = UNKNOWN if stored is None else stored.get((write.index, write.key), UNKNOWN)
+        if old is UNKNOWN and write.old:
             old = write.old(outputs, objects, memo)
         known = write.store(objects[write.index], new, old)
         if stored is not None:

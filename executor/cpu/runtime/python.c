@@ -1,31 +1,11 @@
 /* A compiled program as a Python function: arrays in and out without a copy, and no GIL in between. */
 #include <dlfcn.h>
 
-#include "internal.h"
-
-#include "python_api.h"
-#include "slots.h"
+#include "python_bridge.h"
 
 /* Work is only a guess at time, so it says when to read the clock. The clock says when to look for Ctrl-C,
  * which may mean waiting for the GIL. */
 enum { NANOSECONDS_BETWEEN_LOOKS = 50000000 };
-
-/* The fields of the description that bridge.py builds. */
-enum { INPUTS, OUTPUTS, KEPT, REF_COUNT, CONSTANTS, HOSTS, RAISE_FAILURE, MAKE_CONTIGUOUS, NUMPY_API };
-
-typedef struct {
-    PyObject *dtype;
-    i64 item_size, rank, is_bool, is_strided;
-} Spec;
-
-typedef struct {
-    void *library;
-    Program *program;
-    PyObject *description; /* Borrowed: the function holds it where the collector can see a cycle through it. */
-    void **numpy;
-    i64 input_count, output_count, kept, ref_count;
-    Spec specs[]; /* Of the inputs, then the outputs. */
-} Entry;
 
 /* Values kept for a later program. They may point into `arrays`, the inputs that they came from. */
 typedef struct {
@@ -39,8 +19,6 @@ typedef struct {
     void *thread_state;
     i64 next_look; /* Zero until the first poll. */
 } Context;
-
-static PyObject *field(const Entry *entry, int number) { return PyTuple_GetItem(entry->description, number); }
 
 static Spec spec_at(PyObject *signature, i64 index) {
     PyObject *spec = PyTuple_GetItem(signature, index);
@@ -93,8 +71,7 @@ static PyObject *borrow(const Entry *entry, PyObject *array, Spec spec, Slot *sl
 
 static void release_buffer(PyObject *capsule) { d2s_drop(&(Object *){PyCapsule_GetPointer(capsule, NULL)}); }
 
-/* An array that takes over the slot's buffer. */
-static PyObject *to_array(const Entry *entry, Slot *slot, Spec spec) {
+PyObject *d2s_to_array(const Entry *entry, Slot *slot, Spec spec) {
     void *data = own(slot, spec);
     PyObject *base = data ? PyCapsule_New(slot->owner, NULL, release_buffer) : NULL;
     if (!base) return NULL;
@@ -131,7 +108,7 @@ static int run_host(const Entry *entry, PyObject *host, Slot *given, Slot *retur
     PyObject *arguments = PyTuple_New(PyTuple_Size(takes));
     int ok = arguments != NULL;
     for (i64 i = 0; ok && i < PyTuple_Size(takes); i++) {
-        PyObject *array = to_array(entry, &given[i], spec_at(takes, i));
+        PyObject *array = d2s_to_array(entry, &given[i], spec_at(takes, i));
         ok = array && PyTuple_SetItem(arguments, i, array) == 0;
     }
     PyObject *results = ok ? PyObject_CallObject(PyTuple_GetItem(host, 0), arguments) : NULL;
@@ -149,14 +126,15 @@ static int run_host(const Entry *entry, PyObject *host, Slot *given, Slot *retur
 
 static void call_host(Call *call, int number, Slot *given, Slot *returned) {
     Context *context = call->context;
-    PyEval_RestoreThread(context->thread_state);
+    if (context->thread_state) PyEval_RestoreThread(context->thread_state);
     const int ok = run_host(context->entry, PyTuple_GetItem(field(context->entry, HOSTS), number), given, returned);
-    context->thread_state = PyEval_SaveThread();
+    if (context->thread_state) context->thread_state = PyEval_SaveThread();
     if (!ok) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
 }
 
 static int is_interrupted(Call *call) {
     Context *context = call->context;
+    if (!context->thread_state) return 0;
     const i64 time = nanoseconds();
     if (!context->next_look) context->next_look = time + NANOSECONDS_BETWEEN_LOOKS;
     if (time < context->next_look) return 0;
@@ -178,13 +156,13 @@ static void raise_memory_error(const Failure *failure) {
         PyErr_SetString(PyExc_MemoryError, "a compiled program needed a larger tensor or list than memory can hold");
 }
 
-static int run_without_gil(const Entry *entry, Slot *in, Slot *out) {
+int d2s_run_entry(const Entry *entry, Slot *in, Slot *out, int is_brief) {
     Failure failure;
     failure.detail_count = 0;
-    Context context = {entry, PyEval_SaveThread()};
+    Context context = {entry, is_brief ? NULL : PyEval_SaveThread()};
     Call call = {call_host, is_interrupted, WORK_BETWEEN_POLLS, NULL, &failure, &context};
     d2s_run(entry->program, &call, entry->ref_count, in, out);
-    PyEval_RestoreThread(context.thread_state);
+    if (!is_brief) PyEval_RestoreThread(context.thread_state);
     if (failure.number == FAILED_TO_ALLOCATE) raise_memory_error(&failure);
     PyObject *details = failure.number >= 0 ? PyTuple_New(failure.detail_count) : NULL;
     if (details) {
@@ -217,7 +195,7 @@ static PyObject *collect_outputs(const Entry *entry, Slot *out, PyObject *arrays
     const i64 visible = entry->output_count - entry->kept;
     PyObject *results = PyTuple_New(visible + 1);
     for (i64 i = 0; results && i <= visible; i++) {
-        PyObject *item = i < visible ? to_array(entry, &out[i], entry->specs[entry->input_count + i])
+        PyObject *item = i < visible ? d2s_to_array(entry, &out[i], entry->specs[entry->input_count + i])
                                      : to_bundle(out + visible, entry->kept, arrays);
         if (!item || PyTuple_SetItem(results, i, item)) Py_DecRef(results), results = NULL;
     }
@@ -241,7 +219,7 @@ static PyObject *call_program(PyObject *self, PyObject *const *args, ssize_t cou
             if (keep) d2s_retain(in[i].owner);
         }
         if (bundle && !keep) bundle->count = 0;
-        if (run_without_gil(entry, in, in + entry->input_count))
+        if (d2s_run_entry(entry, in, in + entry->input_count, 0))
             results = collect_outputs(entry, in + entry->input_count, arrays);
     }
     drop_slots(in, slot_count);

@@ -21,7 +21,7 @@ typedef struct {
     const char *doc;
 } PyMethodDef;
 
-enum { METH_FASTCALL = 0x80, PyBUF_STRIDES = 0x18, PyBUF_C_CONTIGUOUS = 0x38 };
+enum { Py_EQ = 2, METH_FASTCALL = 0x80, PyBUF_STRIDES = 0x18, PyBUF_C_CONTIGUOUS = 0x38 };
 
 extern PyObject *PyExc_TypeError, *PyExc_OSError, *PyExc_MemoryError;
 void Py_IncRef(PyObject *), Py_DecRef(PyObject *);
@@ -35,7 +35,11 @@ PyObject *PyTuple_Pack(ssize_t count, ...);
 int PyTuple_SetItem(PyObject *, ssize_t, PyObject *stolen);
 ssize_t PyTuple_Size(PyObject *), PySequence_Size(PyObject *);
 long long PyLong_AsLongLong(PyObject *);
-PyObject *PyLong_FromLongLong(long long);
+long long PyLong_AsLongLongAndOverflow(PyObject *, int *overflow);
+double PyFloat_AsDouble(PyObject *);
+PyObject *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double), *PyBool_FromLong(long);
+int PyObject_RichCompareBool(PyObject *, PyObject *, int comparison);
+extern PyObject _Py_NoneStruct, PyCapsule_Type;
 PyObject *PyCapsule_New(void *, const char *name, void (*destructor)(PyObject *));
 void *PyCapsule_GetPointer(PyObject *, const char *name);
 PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *self, PyObject *module);
@@ -46,7 +50,19 @@ void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *);
 
 /* Positions in NumPy's table of functions, which are fixed across its versions. */
-enum { NUMPY_ARRAY_TYPE = 2, NUMPY_NEW_FROM_DESCR = 94, NUMPY_SET_BASE_OBJECT = 282, NUMPY_C_ARRAY = 0x501 };
+enum { NUMPY_ARRAY_TYPE = 2, NUMPY_SCALAR = 60, NUMPY_NEW_FROM_DESCR = 94, NUMPY_SET_BASE_OBJECT = 282 };
+typedef PyObject *NewScalar(void *data, PyObject *dtype, PyObject *unused);
 typedef PyObject *NewFromDescr(PyObject *type, PyObject *stolen_dtype, int rank, const i64 *sizes, const i64 *strides,
                                void *data, int flags, PyObject *unused);
 typedef int SetBaseObject(PyObject *array, PyObject *stolen_base);
+
+/* What follows an array's object header, which ends with its type. This too is part of NumPy's ABI. */
+typedef struct {
+    char *data;
+    int rank;
+    i64 *sizes, *strides;
+    PyObject *base, *dtype;
+    int flags;
+} ArrayFields;
+
+enum { NUMPY_DENSE = 0x101, NUMPY_WRITEABLE = 0x400, NUMPY_C_ARRAY = NUMPY_DENSE | NUMPY_WRITEABLE };
