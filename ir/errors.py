@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
+from collections.abc import Sequence
 from types import FrameType
 from typing import NamedTuple, Self, TypeVar
 
@@ -68,6 +69,8 @@ class ConversionError(Exception):
     """The code is valid in eager mode, but a static program could not behave the same way."""
 
     origin: Span | None = None  # Where the trouble began, if that is before the line that it shows at.
+    # The calls that led to it, outermost first: each one's file, and the lines of the blocks that it was in.
+    trail: Sequence[tuple[str, Sequence[int]]] = ()
 
     def __init__(self, problem: str, why: str = "", fix: str = "", at: Span | None = None) -> None:
         self.problem, self.why, self.fix = problem, why, fix
@@ -76,7 +79,9 @@ class ConversionError(Exception):
 
     def _restated(self, at: Span | None = None, why: str | None = None, fix: str | None = None) -> Self:
         """A copy without the traceback. By default it points at the line that the user is running."""
-        return type(self)(self.problem, self.why if why is None else why, self.fix if fix is None else fix, at)
+        copy = type(self)(self.problem, self.why if why is None else why, self.fix if fix is None else fix, at)
+        copy.trail = self.trail
+        return copy
 
     def __str__(self) -> str:
         lines = [self.problem, self.at and self.at.describe(), self.why and f"  {self.why}"]

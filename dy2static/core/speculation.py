@@ -52,7 +52,15 @@ class StaleAlias(Refusal):
     blames = (MERGE_BY_VALUE, *Refusal.blames)
 
 
+class Untraceable(Refusal):
+    """No value can make this line traceable, though it may lie on a path that a known value would rule out."""
+
+
 class TooLong(Refusal):
     """Unrolling has made the program too long, and giving up a speculation would only unroll more."""
 
     blames = ()
+
+
+class OverBudget(TooLong):
+    """The capture has taken as long as it may."""

@@ -46,6 +46,16 @@ class CompiledProgram:
     backward: Program | None
 
 
+@dataclass(frozen=True)
+class Piece:
+    """Some statements, or a callee, of a function that has been cut."""
+
+    name: str
+    at: Span
+    is_compiled: bool  # If not, it has too little work to pay for a call.
+    runs: int
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     function: str
@@ -56,6 +66,7 @@ class Explanation:
     recompilations: list[Recompilation]
     kernels: list[Kernel]
     saved: list[Saved]
+    pieces: list[Piece]
 
     @property
     def saved_bytes(self) -> int:
@@ -64,6 +75,11 @@ class Explanation:
     def __repr__(self) -> str:
         conditions = [(labels.place(each.at), each.code, each.kind, each.outcome) for each in self.conditions]
         lines = [self._summary(), *table("Conditions and loops", "line|code|decided in|outcome", conditions)]
+        pieces = [
+            (each.name, f"compiled, {counted(each.runs, 'run')}" if each.is_compiled else "left to Python")
+            for each in self.pieces
+        ]
+        lines += table("Pieces", "piece|how it runs", pieces)
         latest = self.recompilations[-_MOST_RECOMPILATIONS:]
         some = f" (the last {len(latest)})" * (len(latest) < len(self.recompilations))
         for title, entries in (("Fallbacks", self.fallbacks), (f"Recompilations{some}", latest)):
@@ -121,6 +137,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         [each for cache in observer.caches for each in cache.recompilations],
         [kernel for run in firsts.values() for kernel, _ in described(run.program, run.is_backward) if kernel.ops],
         [each for _, run in observer.runs if not run.is_backward for each in _saved_by(run)],
+        [Piece(each.name, each.at, each.has_programs, each.runs) for each in observer.parts()],
     )
 
 

@@ -9,26 +9,33 @@ from dy2static.executor import meter
 from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Program
 
-from ..jit import names, watching
+from ..jit import watching
 from ..jit.concrete_program import Compiled, ConcreteProgram
 from ..jit.differentiation import differentiated_by
+from ..jit.parts import Cut, Part, State
 from ..jit.program_cache import Entry, ProgramCache
 from ..jit.static_function import StaticFunction
+from .tables import counted, duration
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """A function that ran eagerly, or that raised for its `full_graph`."""
+    """A refusal. `cut` is the statement that ran eagerly for it, with what that cost."""
 
     function: str
     error: ConversionError
+    cut: Cut | None = None
 
     @property
     def at(self) -> Span | None:
         return self.error.at
 
     def __str__(self) -> str:
-        return f"`{self.function}` is not converted: {self.error}"
+        if (cut := self.cut) is None:
+            return f"`{self.function}` is not converted: {self.error}"
+        cost = f"it ran {counted(cut.runs, 'time')}, and took {duration(cut.seconds)}"
+        loops = f", and keeps {counted(len(cut.loops), 'loop')} in Python" * bool(cut.loops)
+        return f"`{self.function}` is cut at line {cut.at.line}: {self.error}\n  Cost: {cost}{loops}."
 
 
 class Eager(watching.Watcher):
@@ -38,17 +45,18 @@ class Eager(watching.Watcher):
 
 class Observer(watching.Watcher):
     def __init__(self) -> None:
+        super().__init__()
         self.caches: dict[ProgramCache, None] = {}
         self.programs: dict[ConcreteProgram, tuple[str, Entry | None]] = {}
-        self.fallbacks: dict[tuple[str, str], Fallback] = {}
+        self.fallbacks: dict[tuple[str, str, Span | None], Fallback] = {}
         self.runs: list[tuple[str, meter.Run]] = []  # Of metered programs, each with its function's name.
         self.busy = 0  # Nanoseconds in those, and in reading their meters.
 
-    def program_for(self, function: StaticFunction, program: Compiled) -> Compiled:
-        self.caches[function._cache] = None
+    def program_for(self, cache: ProgramCache, name: str, program: Compiled) -> Compiled:
+        self.caches[cache] = None
         if isinstance(program, ConcreteProgram) and program not in self.programs:
-            entry = next((each for each in function._cache.entries if each.program is program), None)
-            self.programs[program] = names.function_name(function.dygraph_function), entry
+            entry = next((each for each in cache.entries if each.program is program), None)
+            self.programs[program] = name, entry
         return program
 
     @property
@@ -56,9 +64,15 @@ class Observer(watching.Watcher):
         """Whether any of the user's code has run outside a trace."""
         return bool(self.fallbacks) or any(program._calls_host for program in self.programs)
 
-    def refused(self, function: StaticFunction, error: ConversionError) -> None:
-        name = names.function_name(function.dygraph_function)
-        self.fallbacks.setdefault((name, str(error)), Fallback(name, error))
+    def refused(self, name: str, error: ConversionError, cut: Cut | None) -> None:
+        self.fallbacks.setdefault((name, str(error), cut and cut.at), Fallback(name, error, cut))
+
+    def parts(self) -> list[Part]:
+        """The pieces and callees that have been reached, but for those that were cut up."""
+        found = (part for each in self.fallbacks_by_cache.values() for part in each.parts())
+        return sorted(
+            (part for part in found if part.runs and part.state is not State.CUT), key=lambda part: part.at[:2]
+        )
 
 
 class MeteringObserver(Observer):
@@ -70,12 +84,11 @@ class MeteringObserver(Observer):
         self._fused: dict[tuple[ConcreteProgram, bool], Program] = {}
         self._clones: dict[ConcreteProgram, ConcreteProgram] = {}
 
-    def program_for(self, function: StaticFunction, program: Compiled) -> Compiled:
-        super().program_for(function, program)
+    def program_for(self, cache: ProgramCache, name: str, program: Compiled) -> Compiled:
+        super().program_for(cache, name, program)
         if not isinstance(program, ConcreteProgram):
             return program
         if program not in self._clones:
-            name = self.programs[program][0]
 
             def report(run: meter.Run) -> None:
                 self.runs.append((name, run))

@@ -37,8 +37,8 @@ from ..core.eager.sharing import Borrowed
 from ..core.eager.tape import Node
 from ..core.eager.values import EagerValue
 from ..core.structures import Invocation
-from ..jit.fallback import EagerRunner
 from ..jit.program_cache import ProgramCache
+from ..jit.skeletons import Fallback
 from ..jit.static_function import StaticFunction
 from ..nn.layer import Layer
 from ..runtime.capture.driver import tracing_lock
@@ -276,8 +276,8 @@ class _Copier:
             if (held := Variable(value).get()) is not MISSING:
                 self._pending.append(lambda: Variable(twin).set(self(held)))
             return twin
-        if kind is EagerRunner:
-            return EagerRunner(value.backend)
+        if kind is Fallback:
+            return Fallback(value.backend)
         return _without_programs(value) if kind is ProgramCache else MISSING
 
     def _function(self, function: FunctionType) -> FunctionType:

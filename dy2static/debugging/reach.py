@@ -21,7 +21,7 @@ from ..runtime.objects.opacity import hidden_base
 _FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "cupyx"} - {"__main__"}
 _FOREIGN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
 _MACHINERY = tuple(
-    f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache", "jit.fallback")
+    f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache", "jit.skeletons")
 )
 
 

@@ -30,6 +30,7 @@ from ..runtime.objects.journal import Transaction
 from ..runtime.objects.signals import HeldSignals
 from ..runtime.python import calling_out
 from ..tensor.front import TensorFront
+from . import worth
 from .partial_program import PartialProgram
 from .program_node import node_of
 from .restarting import Restart
@@ -38,6 +39,7 @@ from .shortcuts import Ending, Entrance, Shortcut, shortcut
 Found: TypeAlias = tuple[Sequence[EagerValue], Sequence[Any]]  # By a guard: the inputs, and the outside objects.
 Guard: TypeAlias = Callable[..., Found | None]
 
+_MOST_OPS_ON_A_BUDGET = 8_000  # The C compiler takes about a millisecond for each.
 _compiling = locks.awaited_by_fork()  # One for all programs, since a compilation uses every core.
 
 
@@ -61,6 +63,8 @@ class CallTrace(FunctionTrace):
             self.result, self.writes = result_and_writes(builder, returned, transaction)
             self.late_reads = late_reads.conclude(self, tensors.late_reads, transaction, builder)
         self.finish(list(builder.outputs))
+        if self.budget and sum(1 for _ in self.root.walk()) > _MOST_OPS_ON_A_BUDGET:
+            raise self.over_budget()
         for front in self.fronts.values():
             front.finish()
         self.restart = Restart(self, bool(self.writes))
@@ -95,6 +99,17 @@ class ConcreteProgram:
         self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, bool(self._place))
         is_direct = self._place == CPU and not (self._needs_call or trace.late_reads)
         self._entrance = Entrance.of(trace.guards, list(trace.exposed)) if is_direct else None
+        self.is_on_arrays, self._guard_lines = not used or self._place is not None, len(trace.guards.lines)
+
+    @property
+    def size(self) -> int:
+        return sum(1 for _ in self.main_program.body.walk())
+
+    @property
+    def pays(self) -> bool:
+        """Whether it is likely to beat Python."""
+        is_eager_slow = not self.is_on_arrays or self._place not in (None, CPU)
+        return worth.pays(self.main_program.body, self._guard_lines, self._entrance is not None, is_eager_slow)
 
     @functools.cached_property
     def shortcut(self) -> Shortcut | None:

@@ -34,7 +34,8 @@ from ..runtime.objects.policy import Policy
 from ..runtime.objects.values import MISSING, Choice
 from ..runtime.trace import Trace, current
 from ..tensor.box import Tensor
-from .static_function import StaticFunction, tracer_error
+from .program_cache import tracer_error
+from .static_function import StaticFunction
 
 
 class Differentiated(NamedTuple):

@@ -14,10 +14,11 @@ from dy2static.ir.errors import ConversionError
 from ..core.speculation import PROMOTE_NUMBERS
 from ..core.structures import Invocation
 from ..runtime.capture.driver import Capture, capture, tracing_lock
+from ..runtime.objects.callees import origin, trail_of
 from ..runtime.objects.decisions import Decisions
 from ..runtime.objects.overlay import is_alone
 from ..runtime.objects.policy import History, Policy
-from . import batches, recompiles, specs
+from . import batches, recompiles, specs, watching
 from .concrete_program import CallTrace, Compiled, ConcreteProgram, Found, Guard
 from .names import function_name
 from .shortcuts import MISS, Shortcut
@@ -25,6 +26,7 @@ from .specs import Spec
 
 MOST_PROGRAMS = 32
 _MOST_SHORTCUTS = 3
+_MOST_REFUSALS, _MOST_FALLBACKS, _MOST_WASTED_STEPS = 4, 16, 5_000  # Before a function with a fallback gives up.
 _MOST_RECOMPILATIONS = 100  # That are remembered.
 UNSTABLE_READS = "Something that this function reads is different each time that it is read."
 
@@ -37,11 +39,14 @@ class Entry(NamedTuple):
 
 
 class ProgramCache:
-    def __init__(self, backend: str | None) -> None:
-        self.backend, self.policy, self.history = backend, Policy(), History()
+    def __init__(self, backend: str | None, has_fallback: bool = False) -> None:
+        self.backend, self.policy, self.history = backend, Policy(has_fallback=has_fallback), History()
         self.entries: list[Entry] = []  # Most recently used first. Replaced, never changed, so threads can read it.
         self.shortcuts: tuple[Shortcut, ...] = ()  # Those of a few of their programs.
         self.traced_count = 0
+        self.refusals: list[ConversionError] = []
+        self.has_given_up = False  # On tracing the whole function.
+        self._fallbacks = self._wasted_steps = 0
         self.fronts: set[str] = set()  # Those that the latest trace used.
         self.recompilations = collections.deque[recompiles.Recompilation](maxlen=_MOST_RECOMPILATIONS)
         self.latest_spec: list[Spec] | None = None
@@ -66,6 +71,15 @@ class ProgramCache:
                 return result
         return program(*found)
 
+    def note_fallback(self, run: Shortcut) -> None:
+        """A call has been refused. After enough of those, any that has no program goes straight to `run`."""
+        self._fallbacks += 1
+        is_dear = self._fallbacks > _MOST_FALLBACKS or self._wasted_steps > _MOST_WASTED_STEPS
+        if self.refusals and (is_dear or len(self.refusals) >= _MOST_REFUSALS) and watching.current.get() is None:
+            self.has_given_up = True
+            self.entries = [each for each in self.entries if not isinstance(each.program, ConversionError)]
+            self.shortcuts = self.shortcuts if self.entries else (run,)
+
     def compile(self, call: Invocation, input_spec: Sequence[Spec] | None, attempts: int = 8) -> tuple[Compiled, Found]:
         """For a call that `find` has missed. Another thread may have compiled it meanwhile."""
         with tracing_lock:
@@ -81,16 +95,25 @@ class ProgramCache:
                 return self.compile(call, input_spec, attempts - 1)  # Another thread may have changed what it read.
             return found or (ConversionError(UNSTABLE_READS), ((), ()))
 
+    def cause_of_miss(self, call: Invocation) -> recompiles.Recompilation | None:
+        return recompiles.cause([entry.assumptions for entry in self.entries], call)
+
+    def forget(self) -> None:
+        self.entries, self.shortcuts = [], ()
+
+    def new_trace(self, policy: Policy) -> CallTrace:
+        return CallTrace(policy, self.history)
+
     def _add(self, call: Invocation, input_spec: Sequence[Spec] | None) -> Exception | None:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""
         shapes = specs.open_sizes(input_spec, call)
-        cause = recompiles.cause([entry.assumptions for entry in self.entries], call)
+        cause, self.history.steps = self.cause_of_miss(call), 0
         if cause is not None:
             self.recompilations.append(cause)
             recompiles.log(cause)
         with compiling(function_name(call.function)):
             policy = replace(self.policy, shapes=shapes)
-            found = capture(*call, policy, lambda policy: CallTrace(policy, self.history))
+            found = capture(*call, policy, self.new_trace)
             trace, error, self.policy = found.trace, found.error, found.policy
             self.fronts = {name for name, front in trace.fronts.items() if front.is_used}
             guard = trace.guard(has_failed=error is not None)
@@ -105,6 +128,10 @@ class ProgramCache:
                 program = error = batches.TensorsWanted()
             elif isinstance(error, ConversionError):
                 program = error._restated(error.at)  # Without the trace's frames.
+                self.refusals, self._wasted_steps = (
+                    [*self.refusals[-_MOST_REFUSALS:], program],
+                    self._wasted_steps + self.history.steps,
+                )
             else:
                 return error
         self.entries = [Entry(guard, program, assumptions, trace.decisions), *self.entries[: MOST_PROGRAMS - 1]]
@@ -124,5 +151,16 @@ class ProgramCache:
         """Python can do more with a number than a program can, such as `10 ** -n`. False if none was promoted."""
         if not self.policy.allows(PROMOTE_NUMBERS) or all(len(seen) < 3 for seen in self.history.numbers.values()):
             return False
-        self.policy, self.entries, self.shortcuts = self.policy.without(PROMOTE_NUMBERS), [], ()
+        self.policy = self.policy.without(PROMOTE_NUMBERS)
+        self.forget()
         return True
+
+
+def tracer_error(error: Exception) -> ConversionError:
+    refusal = ConversionError(
+        f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
+        fix="Please report this; meanwhile, move the line out of the converted function.",
+        at=origin(error.__traceback__),
+    )
+    refusal.__cause__, refusal.trail = error, trail_of(error.__traceback__)
+    return refusal

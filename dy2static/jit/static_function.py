@@ -18,19 +18,17 @@ from dy2static.ir.program import Program
 from ..autograd.result_types import NewResultType, run_again
 from ..core.structures import Invocation
 from ..core.tracer import is_building_by_hand, is_tracing
-from ..ndarray.front import NumPyFront
-from ..ndarray.inputs import library_of
 from ..nn.layer import Layer
 from ..runtime.evaluation import call
-from ..runtime.objects.callees import origin
-from ..runtime.objects.values import is_traced
 from ..runtime.python import calls
-from . import batches, fallback, specs, watching
+from . import batches, specs, watching
 from .concrete_program import Compiled, ConcreteProgram, Found, ProgramFailed
-from .program_cache import ProgramCache
+from .names import function_name
+from .program_cache import ProgramCache, tracer_error
 from .shortcuts import MISS
+from .skeletons import Fallback
 from .specs import Spec
-from .tracebacks import without_our_frames
+from .tracebacks import warn_once, without_our_frames
 from .watching import switch
 
 _handler = handler.get
@@ -42,7 +40,7 @@ class StaticFunction:
     def __init__(self, function: Any, input_spec: Sequence[Spec] | None, backend: str | None, full_graph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
-        self._cache, self._eager = ProgramCache(backend), fallback.EagerRunner(backend)
+        self._cache, self._fallback = ProgramCache(backend, has_fallback=not full_graph), Fallback(backend)
 
     def __get__(self, instance: Any, owner: type | None = None) -> StaticFunction:
         """As a method. The programs are shared, since a guard tells one object from another where it matters."""
@@ -65,7 +63,7 @@ class StaticFunction:
                     if (result := shortcut(function, args, kwargs)) is not MISS:
                         return result
                 program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
-                if type(program := watcher.program_for(self, program) if watcher else program) is ConcreteProgram:
+                if type(program := self._seen_by(watcher, program) if watcher else program) is ConcreteProgram:
                     return program(*found) if watcher else self._cache.run(program, found, function, args, kwargs)
             except ProgramFailed as failure:
                 program = failure.with_traceback(None)
@@ -79,11 +77,16 @@ class StaticFunction:
             raise
         return run_again(Invocation(self, args, kwargs), answers)
 
+    def _seen_by(self, watcher: watching.Watcher, program: Compiled) -> Compiled:
+        return watcher.program_for(self._cache, function_name(self._function), program)
+
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         """What converted code calls in its place."""
         return batches.inlined(self._function, *args, **kwargs)
 
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Compiled, Found]:
+        if self._cache.has_given_up:
+            return self._cache.refusals[-1], ((), ())
         return self._cache.compile(Invocation(self._function, args, kwargs), self._input_spec)
 
     def _after_failure(self, refusal: ConversionError | None, reason: str, invocation: Invocation) -> Any:
@@ -92,7 +95,7 @@ class StaticFunction:
             self._refuse(refusal)
         elif reason and not self._cache.stop_promoting_numbers():
             heading = "This call ran in NumPy, because its program stopped where NumPy does not."
-            fallback.warn_once(user_location(), reason.partition(":")[0], heading, reason)
+            warn_once(user_location(), reason.partition(":")[0], heading, reason)
         return result
 
     def _without_program(self, error: Exception, invocation: Invocation) -> Any:
@@ -100,25 +103,28 @@ class StaticFunction:
             _, args, kwargs = batches.with_tensors(invocation)
             return self(*args, **kwargs)
         if isinstance(error, ConversionError):
-            self._refuse(error if error.__traceback__ else copy.copy(error))
-            _, args, kwargs = invocation
-            has_arrays = any(map(library_of, (*args, *kwargs.values())))
-            if has_arrays and not is_traced([args, kwargs]) and self._cache.fronts == {NumPyFront.name}:
-                return invocation.run()  # Looking for tensors at each call would slow its loops.
-            return self._eager.run(invocation)
+            fallback = self._refuse(error if error.__traceback__ else copy.copy(error))
+            self._cache.note_fallback(fallback.run)
+            return fallback.run(*invocation)
         # The trace raised. So will eager mode, after the side effects that come before that point.
         result = invocation.run()
         self._refuse(tracer_error(error))
         return result
 
-    def _refuse(self, error: ConversionError) -> None:
-        if watcher := watching.current.get():
-            watcher.refused(self, error)
+    def _refuse(self, error: ConversionError) -> Fallback:
+        """Returns what is to run instead. A debugging tool has one of its own, in which it sees each cut being made."""
+        fallback, watcher = self._fallback, watching.current.get()
+        if watcher:
+            fallback = watcher.fallbacks_by_cache.setdefault(self._cache, Fallback(fallback.backend, is_timed=True))
+        cut = None if self._full_graph else fallback.cut_once(self._function, error)
+        if watcher:
+            watcher.refused(function_name(self._function), error, cut)
         if self._full_graph:
             raise error
         if not watcher:
-            heading = "A function runs eagerly, because it cannot be converted:"
-            fallback.warn_once(error.at, error.problem, heading, error)
+            heading = "A function runs eagerly where it cannot be converted, and the rest of it is compiled:"
+            warn_once(error.at, error.problem, heading, error)
+        return fallback
 
     @property
     def dygraph_function(self) -> Any:
@@ -175,16 +181,6 @@ class StaticFunction:
         return _restore, (self._function, self._input_spec, self._cache.backend, self._full_graph)
 
 
-def tracer_error(error: Exception) -> ConversionError:
-    refusal = ConversionError(
-        f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
-        fix="Please report this; meanwhile, move the line out of the converted function.",
-        at=origin(error.__traceback__),
-    )
-    refusal.__cause__ = error
-    return refusal
-
-
 def _restore(function: Any, *options: Any) -> StaticFunction:
     # A pickled method is looked up again by name, which may give a function that is already converted.
     return StaticFunction(getattr(function, "dygraph_function", function), *options)
@@ -202,7 +198,7 @@ def to_static(
 
     `input_spec` has an `InputSpec` per argument; its None dimensions may vary without recompiling.
     `backend` names the executor: "native", "numpy" or "cupy". With `full_graph`, code that cannot be
-    converted raises `ConversionError`; otherwise it runs eagerly, with a warning.
+    converted raises `ConversionError`; otherwise those lines run eagerly, with a warning.
     """
     if build_strategy is not None:
         raise TypeError("build_strategy is not supported: every optimisation is always on")

@@ -14,9 +14,17 @@ from dy2static.ir.errors import Span, is_library_module
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_warned: set[tuple[Span | None, str]] = set()
+
 
 def warn_at(at: Span | None, message: str) -> None:
     warnings.warn_explicit(message, UserWarning, at.file if at else "<unknown>", at.line if at else 0)
+
+
+def warn_once(at: Span | None, problem: str, heading: str, detail: Exception | str) -> None:
+    if (at, problem) not in _warned:
+        _warned.add((at, problem))
+        warn_at(at, f"{heading} {detail}")
 
 
 def hiding_our_frames(function: Callable[P, T]) -> Callable[P, T]:

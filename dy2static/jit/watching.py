@@ -7,14 +7,12 @@ import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from dy2static.ir.dispatch import setting
 from dy2static.ir.errors import ConversionError
 
-if TYPE_CHECKING:
-    from .concrete_program import Compiled
-    from .static_function import StaticFunction
+from .concrete_program import Compiled
 
 # A call looks only at `is_diverted`, which holds if conversion is disabled or any thread has a watcher.
 switch = SimpleNamespace(enabled=True, watchers=0, is_diverted=False)
@@ -22,16 +20,19 @@ _switching = threading.Lock()
 
 
 class Watcher:
-    def converts(self, function: StaticFunction) -> bool:
+    def __init__(self) -> None:
+        self.fallbacks_by_cache: dict[object, Any] = {}
+
+    def converts(self, function: Any) -> bool:
         """If not, the function runs eagerly. This overrides `enable_to_static`."""
         return True
 
-    def program_for(self, function: StaticFunction, program: Compiled) -> Compiled:
+    def program_for(self, cache: Any, name: str, program: Compiled) -> Compiled:
         """What the function should run in place of what its cache has found."""
         return program
 
-    def refused(self, function: StaticFunction, error: ConversionError) -> None:
-        """Called instead of the warning."""
+    def refused(self, name: str, error: ConversionError, cut: Any) -> None:
+        """Called instead of the warning, with the `Cut` if one was made."""
 
 
 current: ContextVar[Watcher | None] = ContextVar("watcher", default=None)

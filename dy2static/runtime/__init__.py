@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 
 from .control import conditions as _conditions
-from .control.branches import bound, if_expression, if_statement
+from .control.branches import bound, if_expression, if_statement, values_of
 from .control.conditions import and_, first_case, not_, or_
 from .control.exceptions import anything, catches, caught, finally_statement, suspended, throwable, try_statement
 from .control.iteration import iterate
@@ -19,3 +19,8 @@ from .python.managers import context, with_statement
 from .python.operators import binary, formatted, text, unary
 
 truth, decided = _conditions.noted(_conditions.truth), _conditions.noted(_conditions.decided)
+
+
+def range_of(*bounds: object) -> object:
+    """`range`, whatever that name means in the user's code."""
+    return call(range)(*bounds)

@@ -11,6 +11,7 @@ import collections
 import contextlib
 import functools
 import gc
+import io
 import itertools
 import keyword
 import math
@@ -267,7 +268,7 @@ class Guards:
         seen = self.history.numbers.setdefault(path, set())
         if len(seen) < 3:
             seen.add(value)
-        varies = len(seen) >= 3 or not self.history.varying_numbers.isdisjoint((path, path.rpartition("[")[0]))
+        varies = len(seen) >= self.history.patience or not self.history.varying_numbers.isdisjoint((path, path.rpartition("[")[0]))
         return varies and (type(value) is float or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
 
     def _promote(self, value: float, expression: str, path: str) -> Number:
@@ -424,7 +425,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
     SimpleNamespace: (),
 }
-_STRUCTURED = (tuple, np.random.Generator, np.random.RandomState, *_PARTS)
+_STRUCTURED = (tuple, np.random.Generator, np.random.RandomState, io.TextIOWrapper, io.BufferedWriter, *_PARTS)
 
 
 def _is_library_function(function: FunctionType) -> bool:

@@ -17,7 +17,7 @@ from dy2static.ir.program import Block, Operation, Var
 from ..core.box import Box, clock, is_in_scope
 from ..core.eager.values import EagerValue
 from ..core.front import FRONTS, Front
-from ..core.speculation import Retrace, Speculation, TooLong
+from ..core.speculation import ROLL_EARLY, ROLL_LOOPS, OverBudget, Retrace, Speculation, TooLong
 from ..core.tracer import Tracer
 from .guards import KEPT_REAL, Guards
 from .objects.aliases import Aliases
@@ -43,6 +43,8 @@ from .objects.values import MISSING, Poison
 T = TypeVar("T")
 
 STEP_LIMIT = 200_000  # Ops, and iterations of Python loops, in one trace.
+_SHORT_LOOP = 8
+_BUDGET = 25_000  # The same and calls, in all the traces of a capture that has a fallback. Each takes about 0.1 ms.
 
 
 RESTART = Speculation("a call that fails before it has had an effect can be made again in Python")
@@ -81,6 +83,7 @@ class Trace(Tracer):
         # Effects
         self.generators: list[GeneratorType[Any, None, None]] = []
         self.op_count = self.step_count = self.effect_count = 0
+        self._budget = _BUDGET if policy.allows(ROLL_EARLY) and policy.allows(ROLL_LOOPS) else _BUDGET // 3
         self.handlers: list[Handler] = []  # Outermost first.
         self.store_count = 0  # Of the ops after which an outside array may differ.
         self.flushed: set[Location] = set()  # Those that the program may have stored, or read again, on its way.
@@ -184,7 +187,34 @@ class Trace(Tracer):
         self.block_starts[block] = next(clock)
         return block
 
+    @property
+    def budget(self) -> int | None:
+        """A model of whole-array ops has none: it may be long, and gains from being one program."""
+        is_model = not self.heuristics.is_elementwise and any(front.is_used for front in self.fronts.values())
+        return self._budget if self.policy.has_fallback and not is_model else None
+
+    def spend(self) -> None:
+        steps = self.history.steps = self.history.steps + 1
+        if steps > self._budget and self.policy.has_fallback and steps > (self.budget or STEP_LIMIT):
+            raise self.over_budget()
+
+    def over_budget(self) -> OverBudget:
+        """It points at the loop that has been unrolled most, or at why that could not be rolled."""
+        error = OverBudget(
+            "Converting this would take too long.",
+            why="A loop that cannot be compiled as a loop is unrolled, and each path of a recursion is traced.",
+            fix="Keep its data in arrays.",
+        )
+        runs = [(run, body) for (body, _), each in self.decisions.loops.items() for run in each]
+        run, body = max(runs, key=lambda pair: pair[0].unrolled, default=(None, None))
+        if run and body and run.unrolled > _SHORT_LOOP:
+            error = error._restated(Span(body.co_filename, body.co_firstlineno, body.co_name))
+            error.trail = [*(run.obstacle.trail if run.obstacle else ()), (body.co_filename, [body.co_firstlineno])]
+            error.why = f"This loop is unrolled. {run.obstacle.problem}" if run.obstacle else error.why
+        return error
+
     def count_step(self) -> None:
+        self.spend()
         self.step_count += 1
         op_limit = self.heuristics.op_limit
         if self.step_count > STEP_LIMIT or (op_limit and self.op_count > op_limit):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import inspect
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import gast
 
 from .accesses import WrapAccesses
-from .calls import WrapCalls, WrapEagerCalls
+from .calls import WrapCalls
 from .chains import SplitChains
 from .class_context import ExpandSuper
 from .control_flow import LowerControlFlow
@@ -22,9 +22,9 @@ from .expressions import LowerExpressions
 from .jumps import LowerJumps
 from .names import parameter_names
 from .protection import InlineYields, SplitProtected
-from .source import compile_function, find_tree
+from .source import compile_function, find_definition
 from .statements import SimplifyStatements
-from .syntax import PREFIX, RUNTIME, Node, Transformer, at, function
+from .syntax import PREFIX, RUNTIME, Node, Transformer
 from .temporaries import MarkTemporaries
 from .variables import ExposeVariables
 
@@ -33,9 +33,10 @@ __all__ = [
     "YIELD",
     "Converted",
     "as_written",
+    "bound",
     "convert",
-    "convert_calls_only",
     "convert_inlining",
+    "convert_tree",
     "is_converted",
 ]
 
@@ -49,12 +50,7 @@ class Converted:
     code: CodeType
 
     def bind(self, original: FunctionType, runtime: object) -> FunctionType:
-        """A function with the new code, and the original's globals, defaults and closure cells."""
-        cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
-        closure = tuple(CellType(runtime) if name == RUNTIME else cells[name] for name in self.code.co_freevars)
-        bound = FunctionType(self.code, original.__globals__, original.__name__, original.__defaults__, closure)
-        bound.__kwdefaults__, bound.__qualname__ = original.__kwdefaults__, original.__qualname__
-        return bound
+        return bound(self.code, original, runtime)
 
     def source(self) -> str:
         """The tree as text, for people. astor wraps long lines but does not know the newer syntax."""
@@ -73,8 +69,17 @@ class Converted:
             return plain
 
 
-def _passes(code: CodeType, tree: Node) -> list[Transformer]:
-    receiver = parameter_names(tree)[:1] if "__class__" in code.co_freevars else []
+def bound(code: CodeType, original: FunctionType, runtime: object) -> FunctionType:
+    """A function with the new code, and the original's globals, defaults and closure cells."""
+    cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
+    closure = tuple(CellType(runtime) if name == RUNTIME else cells[name] for name in code.co_freevars)
+    made = FunctionType(code, original.__globals__, original.__name__, original.__defaults__, closure)
+    made.__kwdefaults__, made.__qualname__ = original.__kwdefaults__, original.__qualname__
+    return made
+
+
+def _passes(code: CodeType, tree: Node, free_names: Sequence[str]) -> list[Transformer]:
+    receiver = parameter_names(tree)[:1] if "__class__" in free_names else []
     return [
         *map(ExpandSuper, receiver),
         SimplifyStatements(),
@@ -82,7 +87,7 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
         LowerJumps(code.co_filename),
         SplitProtected(),
         MarkTemporaries(),
-        ExposeVariables(set(code.co_freevars), code.co_filename),
+        ExposeVariables(set(free_names), code.co_filename),
         LowerControlFlow(),
         LowerExpressions(),
         WrapCalls(),
@@ -92,35 +97,30 @@ def _passes(code: CodeType, tree: Node) -> list[Transformer]:
 
 def convert(original: FunctionType) -> Converted | None:
     """None if the function's source cannot be found."""
-    return _transformed(original, _passes, _MARK)
+    return _converted(original, [])
 
 
 def convert_inlining(original: FunctionType) -> Converted | None:
     """A generator as a plain function, which calls its keyword argument `YIELD` wherever it would yield."""
     if is_converted(original.__code__):
         return None
-    found = _transformed(original, lambda code, tree: [InlineYields(YIELD), *_passes(code, tree)], _MARK)
+    found = _converted(original, [InlineYields(YIELD)])
     return found if found and not found.code.co_flags & inspect.CO_GENERATOR else None
 
 
-def convert_calls_only(original: FunctionType) -> Converted | None:
-    return _transformed(original, lambda code, tree: [WrapEagerCalls()], None)
-
-
-def _transformed(
-    original: FunctionType, passes: Callable[[CodeType, Node], list[Transformer]], mark: str | None
-) -> Converted | None:
+def _converted(original: FunctionType, first: Sequence[Transformer]) -> Converted | None:
     code = original.__code__
-    tree = find_tree(code, original.__globals__)
-    if tree is None:
-        return None
-    if isinstance(tree, gast.Lambda):
-        tree = at(tree, function(f"{PREFIX}lambda", tree.args, [at(tree.body, gast.Return(tree.body))]))
+    tree = find_definition(original)
+    return None if tree is None else convert_tree(tree, code.co_freevars, code, first)
+
+
+def convert_tree(tree: Node, free_names: Sequence[str], code: CodeType, first: Sequence[Transformer] = ()) -> Converted:
+    """`tree` is the function that has this code, or is made of its statements."""
     with room_for(tree, code):
-        for each in passes(code, tree):
+        for each in (*first, *_passes(code, tree, free_names)):
             tree = each.visit(tree)
-        compiled = compile_function(tree, (RUNTIME, *code.co_freevars), code).replace(co_name=code.co_name)
-        return Converted(tree, _finished(compiled, code.co_name, mark, _inner_functions(code)))
+        compiled = compile_function(tree, (RUNTIME, *free_names), code).replace(co_name=code.co_name)
+        return Converted(tree, _finished(compiled, code.co_name, _inner_functions(code)))
 
 
 def _signature(code: CodeType) -> tuple[Any, ...]:
@@ -131,17 +131,17 @@ def _inner_functions(code: CodeType) -> list[CodeType]:
     return [inner for each in code.co_consts if isinstance(each, CodeType) for inner in (each, *_inner_functions(each))]
 
 
-def _finished(code: CodeType, owner: str, mark: str | None, originals: list[CodeType]) -> CodeType:
+def _finished(code: CodeType, owner: str, originals: list[CodeType]) -> CodeType:
     """Blocks that became functions take the name of the function that they were in, for tracebacks."""
     name = owner if code.co_name.startswith(PREFIX) or code.co_name == "<lambda>" else code.co_name
     is_class_body = not code.co_flags & 0x1  # CO_OPTIMIZED
     if is_class_body:
         return code
     constants: list[Any] = [
-        _finished(each, name, mark, originals) if isinstance(each, CodeType) else each for each in code.co_consts
+        _finished(each, name, originals) if isinstance(each, CodeType) else each for each in code.co_consts
     ]
     written = tuple(each for each in originals if _signature(each) == _signature(code))
-    return code.replace(co_name=name, co_consts=(*constants, written, mark))
+    return code.replace(co_name=name, co_consts=(*constants, written, _MARK))
 
 
 def as_written(function: FunctionType) -> CodeType | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gast
-
 from .syntax import Node, Transformer, at, is_runtime, runtime_call
 
 
@@ -18,11 +16,3 @@ class WrapCalls(Transformer):
         self.generic_visit(node)
         node.decorator_list = [at(each, runtime_call("call", each)) for each in node.decorator_list]
         return node
-
-
-class WrapEagerCalls(WrapCalls):
-    """For a function that runs eagerly but whose callees are compiled. `super()` must stay a direct call."""
-
-    def visit_Call(self, node: Node) -> Node:
-        is_super = isinstance(node.func, gast.Name) and node.func.id == "super"
-        return self.generic_visit(node) if is_super else super().visit_Call(node)

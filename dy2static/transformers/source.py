@@ -12,17 +12,25 @@ import linecache
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import gast
 
 from .class_context import ManglePrivateNames
 from .depth import DEEPEST, more_frames, room_for
-from .syntax import Node, function, parameters
+from .syntax import PREFIX, Node, at, function, parameters
 
 # These differ with how a module was compiled: a statement at a time, or with other imports in sight.
 _INCIDENTAL = {"EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "KW_NAMES"}
+
+
+def find_definition(original: FunctionType) -> Node | None:
+    """As a `def`, even for a lambda."""
+    tree = find_tree(original.__code__, original.__globals__)
+    if isinstance(tree, gast.Lambda):
+        return at(tree, function(f"{PREFIX}lambda", tree.args, [at(tree.body, gast.Return(tree.body))]))
+    return tree
 
 
 def find_tree(code: CodeType, module_globals: dict[str, Any]) -> Node | None:

@@ -166,7 +166,7 @@ def test_other_threads_still_print_and_convert(tool, capsys):
 
 
 def test_the_warning_of_a_fallback_is_still_to_come(tool, monkeypatch):
-    monkeypatch.setattr(ds.jit.fallback, "_warned", set())
+    monkeypatch.setattr(ds.jit.tracebacks, "_warned", set())
     f = ds.to_static(lambda x: np.asarray(x))
     assert tool(f, tensor()).fallbacks
     with pytest.warns(UserWarning, match="runs eagerly"):

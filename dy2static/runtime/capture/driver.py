@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from dy2static.executor import locks
 from dy2static.ir.errors import ConversionError
 
-from ...core.speculation import Refusal, Retrace, Speculation
+from ...core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, OverBudget, Refusal, Retrace, Speculation, Untraceable
 from ..objects.policy import Policy
 from .tracing import FunctionTrace
 
@@ -67,6 +67,7 @@ def _retried(
 ) -> Capture[T]:
     """On a refusal, retry with the speculation that it blames turned off."""
     suspects: list[Speculation] = []
+    previous: tuple[T, Exception | None] | None = None
     while True:
         trace = begin(policy)
         try:
@@ -78,7 +79,13 @@ def _retried(
                 continue
             error = ConversionError(f"This conversion assumes that {signal.failed.claim}, which does not hold.")
             break
+        if isinstance(error, OverBudget) and previous:  # The retry was in vain.
+            trace, error = previous
+            break
+        previous = trace, error
         blames = () if error is None else error.blames if isinstance(error, Refusal) else Refusal.blames
+        if isinstance(error, Untraceable) and policy.has_fallback:  # Unrolling would take longer than it could gain.
+            blames = (PROMOTE_NUMBERS, PROMOTE_SIZES)
         blamed = next((each for each in blames if each in trace.guards.relied_on and _is_optional(each, policy)), None)
         if blamed is None:
             break
@@ -97,5 +104,5 @@ def _public(error: Exception | None) -> Exception | None:
     if not isinstance(error, Refusal):
         return error
     plain = ConversionError(error.problem, error.why, error.fix, error.at)
-    plain.origin = error.origin
+    plain.origin, plain.trail = error.origin, error.trail
     return plain.with_traceback(error.__traceback__)

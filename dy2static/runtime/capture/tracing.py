@@ -13,7 +13,7 @@ from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Var
 
 from ..control import branches, failures, writes
-from ..objects.callees import is_standard, origin
+from ..objects.callees import is_standard, origin, trail_of
 from ..objects.journal import Transaction
 from ..objects.overlay import Overlay
 from ..objects.signals import HeldSignals, isolated
@@ -80,9 +80,9 @@ class FunctionTrace(Trace):
                     self.conclude(returned, whole)
                     _close_generators(self)
         except RecursionError as cause:
-            return _pointing_into(function, branches.recursion_error(origin(cause.__traceback__)))
+            return _pointing_into(function, branches.recursion_error(origin(cause.__traceback__)), cause)
         except ConversionError as cause:
-            return _pointing_into(function, cause)
+            return _pointing_into(function, cause, cause)
         except Exception as cause:
             return cause
         except (SystemExit, KeyboardInterrupt) as cause:  # Like any error, it is left to eager mode to raise.
@@ -104,8 +104,10 @@ class _Interrupts(HeldSignals):
             raise Interrupted(error) from None
 
 
-def _pointing_into(function: Callable[..., Any], error: ConversionError) -> ConversionError:
+def _pointing_into(function: Callable[..., Any], error: ConversionError, cause: Exception) -> ConversionError:
     """A refusal points neither into the standard library nor, once the function has returned, at its caller."""
+    began = [(error.origin.file, [error.origin.line])] if error.origin else []
+    error.trail = [*error.trail, *(trail_of(cause.__traceback__) or began)]
     if error.at and is_standard(error.at.file):
         return error._restated(origin(error.__traceback__) or error.at)
     caller, code = user_location(), getattr(inspect.unwrap(function), "__code__", None)

@@ -12,6 +12,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.program import Block
+from dy2static.transformers import RUNTIME
 
 from ...core.box import clock
 from ...core.number import Condition, Number
@@ -20,11 +21,11 @@ from ..merging import flattening, schemas, snapshots
 from ..merging.schemas import Poisoned, Schema, Union
 from ..objects.aliases import Staleness
 from ..objects.journal import Contents, Location, Transaction, variables
-from ..objects.values import MISSING, SIGNALS, Choice, Poison, Unreachable
+from ..objects.values import MISSING, SIGNALS, Choice, Poison, Unreachable, as_unbound
 from ..trace import Trace, current
 from .unwinding import unwind
 
-_DEEPEST_RECURSION = 32
+_DEEPEST_RECURSION, _DEEPEST_ON_A_BUDGET = 32, 6  # Each level may double the trace.
 
 
 def if_expression(condition: Condition, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -95,7 +96,7 @@ class Arm:
             except SIGNALS:
                 raise
             except BaseException as error:  # Eager mode would raise it only if it came this way.
-                unwind(trace, error)
+                unwind(trace, as_unbound(error))
                 self.raised = True
 
     @contextlib.contextmanager
@@ -145,7 +146,7 @@ def branch(
     """Trace both arms, and merge what they wrote and returned into the results of an `if`."""
     trace, start = current(), next(clock)
     site = getattr(then, "__code__", None)
-    if assigned and trace.open_branches.count(site) >= _DEEPEST_RECURSION:
+    if assigned and trace.open_branches.count(site) >= (_DEEPEST_ON_A_BUDGET if trace.budget else _DEEPEST_RECURSION):
         raise recursion_error()
     trace.open_branches.append(site)
     try:
@@ -196,6 +197,11 @@ def bound(value: Any, name: str) -> Any:
         return usable(value)
     message = f"cannot access local variable '{name}' where it is not associated with a value"
     return without(value, MISSING, UnboundLocalError, message)
+
+
+def values_of(cells: FunctionType) -> tuple[Any, ...]:
+    """What a piece leaves in these variables, which is `MISSING` where one is unbound."""
+    return tuple(variable.get() for variable in variables(cells) if variable.key != RUNTIME)
 
 
 def without(value: Any, unwanted: Any, error: type[Exception], message: str) -> Any:

@@ -14,6 +14,7 @@ from dy2static.ir.types import BOOL
 
 from ...core.number import Condition, Number, number_value
 from ...core.speculation import MERGE_BY_VALUE, ROLL_EARLY, ROLL_LOOPS, Retrace, StaleAlias
+from ..objects.callees import trail_of
 from ..objects.decisions import LoopRun
 from ..objects.journal import Attribute, Location, variables
 from ..objects.values import MISSING, Choice, LazyIterator, Poison
@@ -157,7 +158,8 @@ class _Loop:
         except ConversionError as error:
             if isinstance(error, StaleAlias) and MERGE_BY_VALUE in trace.guards.relied_on:
                 raise Retrace(MERGE_BY_VALUE) from None
-            self.may_roll = False
+            self.may_roll, self.noted.obstacle = False, error._restated(error.at)
+            self.noted.obstacle.trail = trail_of(error.__traceback__)
             return False
         for operation in block.ops:
             trace.append(operation)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from types import FunctionType, TracebackType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
 from dy2static.ir.errors import Span, is_library_module
@@ -48,3 +48,22 @@ def origin(traceback: TracebackType | None) -> Span | None:
 
 def is_standard(filename: str) -> bool:
     return filename.startswith(("<frozen ", os.path.dirname(os.__file__))) and "-packages" not in filename
+
+
+def trail_of(traceback: TracebackType | None) -> list[tuple[str, list[int]]]:
+    """See `ConversionError.trail`. A block of converted code is a function within the one that holds it."""
+    trail: list[tuple[str, list[int]]] = []
+    blocks: set[int] = set()
+    while traceback is not None:
+        code, home = traceback.tb_frame.f_code, traceback.tb_frame.f_globals.get("__name__", "")
+        if not is_library_module(home) or is_converted_module(home):
+            if id(code) not in blocks:
+                trail.append((code.co_filename, []))
+                blocks = set(map(id, _nested(code)))
+            trail[-1][1].append(traceback.tb_lineno)
+        traceback = traceback.tb_next
+    return trail
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    return [inner for each in code.co_consts if isinstance(each, CodeType) for inner in (each, *_nested(each))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 
-from dy2static.ir.errors import is_library_module
+from dy2static.ir.errors import ConversionError, is_library_module
 
 
 @dataclass
@@ -15,6 +15,7 @@ class LoopRun:
     unrolled: int = 0
     is_rolled: bool = False
     is_long: bool = False  # Whether it was rolled only to keep the program short.
+    obstacle: ConversionError | None = None  # Why it could not be rolled.
 
 
 @dataclass

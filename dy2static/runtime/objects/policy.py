@@ -15,6 +15,7 @@ class Policy:
     shapes: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # Declared, by identity. -1 is any size.
     differentiated: frozenset[str] = frozenset()  # The paths of the arguments whose gradients are wanted.
     tracks_inputs: bool = False  # Whether gradients may flow into all that have declared shapes.
+    has_fallback: bool = False  # Whether a refusal costs only speed, so that it had better come soon.
 
     def allows(self, speculation: Speculation) -> bool:
         return speculation not in self.ruled_out
@@ -32,6 +33,8 @@ class History:
 
     numbers: dict[str, set[float]] = field(default_factory=dict)
     sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
+    patience: int = 3  # The value of a number at which it becomes an input.
+    steps: int = 0  # Of all the traces of the latest capture.
     varying_numbers: set[str] = field(default_factory=set)  # Inputs from the first trace on.
     inspected_lists: set[str] = field(default_factory=set)  # Those that are read as well as appended to.
     takes_views: bool = False  # Whether a trace has made an array over the memory of an opaque object.

@@ -15,6 +15,7 @@ import numpy as np
 
 from dy2static.ir.errors import ConversionError
 
+from ...core.speculation import Untraceable
 from .journal import CONTAINERS
 from .kinds import FROZEN_DICTS, is_constant, is_python_class
 
@@ -131,7 +132,7 @@ def description(callee: Any) -> str:
 def untraceable(
     what: str, fix: str = "Move it out of the converted function, or wrap it in ds.jit.host_call."
 ) -> ConversionError:
-    return ConversionError(
+    return Untraceable(
         f"{what} cannot be traced.",
         why="It would happen once, while tracing, rather than on every call.",
         fix=fix,

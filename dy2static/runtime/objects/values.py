@@ -155,3 +155,11 @@ class LazyIterator(StandIn):
 
     def __next__(self) -> Any:
         raise NotImplementedError
+
+
+def as_unbound(error: BaseException) -> BaseException:
+    """A block that has become a function finds a local variable unbound as a free one."""
+    if type(error) is not NameError or "free variable" not in str(error):
+        return error
+    message = f"cannot access local variable '{error.name}' where it is not associated with a value"
+    return UnboundLocalError(message).with_traceback(error.__traceback__)

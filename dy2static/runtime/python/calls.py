@@ -27,6 +27,7 @@ from ..objects.kinds import is_python_class
 from ..objects.values import Choice, SharedContainer
 from ..trace import current
 from . import accesses, native_calls, opaque_objects, shared_containers, untransformed
+from .host_ops import host_op
 from .native_calls import call_library
 from .overloads.lookup import overload_of
 
@@ -60,10 +61,10 @@ def special_method(value: object, name: str) -> Callable[..., Any] | None:
 
 
 def call(callee: Any) -> Callable[..., Any]:
-    trace = current()
+    (trace := current()).spend()
     if isinstance(usable(callee), Choice):
         return lambda *args, **kwargs: branches.decide(lambda chosen: call(chosen)(*args, **kwargs), callee)
-    if (special := overload_of(callee)) is not None:
+    if (special := host_op(callee) or overload_of(callee)) is not None:
         return special
     if isinstance(callee, MethodType):
         return functools.partial(call(callee.__func__), callee.__self__)
