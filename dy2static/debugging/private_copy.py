@@ -276,8 +276,8 @@ class _Copier:
             if (held := Variable(value).get()) is not MISSING:
                 self._pending.append(lambda: Variable(twin).set(self(held)))
             return twin
-        if kind is Fallback:
-            return Fallback(value.backend)
+        if isinstance(value, Fallback):
+            return value.like(copied=self)
         return _without_programs(value) if kind is ProgramCache else MISSING
 
     def _function(self, function: FunctionType) -> FunctionType:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias, final
+from typing import Any, NoReturn, Protocol, TypeAlias, final
 
 from dy2static import executor
 from dy2static.executor import locks, places
@@ -53,8 +53,13 @@ class ProgramFailed(Exception):
 class CallTrace(FunctionTrace):
     """The trace of a call. Recipes turn its outputs back into the result, and the writes to the user's objects."""
 
+    recipes_kind = RecipeBuilder
+
+    def add_outputs(self, builder: RecipeBuilder) -> None:
+        """Beyond those of the result and the writes."""
+
     def conclude(self, returned: object, transaction: Transaction) -> None:
-        builder, tensors = RecipeBuilder(self), self.fronts[TensorFront.name]
+        builder, tensors = self.recipes_kind(self), self.fronts[TensorFront.name]
         assert isinstance(tensors, TensorFront)
         with self.unchecked():
             values = self.guards.box_values
@@ -62,6 +67,7 @@ class CallTrace(FunctionTrace):
             calling_out.conclude(self)
             self.result, self.writes = result_and_writes(builder, returned, transaction)
             self.late_reads = late_reads.conclude(self, tensors.late_reads, transaction, builder)
+            self.add_outputs(builder)
         self.finish(list(builder.outputs))
         if self.budget and sum(1 for _ in self.root.walk()) > _MOST_OPS_ON_A_BUDGET:
             raise self.over_budget()
@@ -81,12 +87,20 @@ class CallTrace(FunctionTrace):
         return self.guards.compile([] if has_failed else list(self.exposed))
 
 
+class Taping(Protocol):
+    """What a program does besides, as a piece of a function that is being differentiated."""
+
+    def inputs(self, given: Sequence[EagerValue], objects: Sequence[Any], lent: set[int]) -> list[EagerValue]: ...
+    def outputs(self, outputs: Sequence[EagerValue], objects: Sequence[Any]) -> None: ...
+    def failed(self, error: BaseException) -> None: ...
+
+
 @final
 class ConcreteProgram:
     """`main_program` is the forward program as traced; `partial_program` runs it, and its backward."""
 
-    def __init__(self, trace: CallTrace, backend: str | None) -> None:
-        self.main_program = Program(trace.root)
+    def __init__(self, trace: CallTrace, backend: str | None, taping: Taping | None = None) -> None:
+        self.main_program, self._taping = Program(trace.root), taping
         passes.verify_if_asked(self.main_program)
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
@@ -96,8 +110,8 @@ class ConcreteProgram:
         self.fronts = {front.name for front in used}
         self._place = next(filter(None, (front.place() for front in used)), None)
         self._needs_call = trace.calls_host or trace.holds_signals or bool(self._restart.backed_up)
-        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, bool(self._place))
-        is_direct = self._place == CPU and not (self._needs_call or trace.late_reads)
+        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, bool(self._place) and not taping)
+        is_direct = self._place == CPU and not (self._needs_call or trace.late_reads or taping)
         self._entrance = Entrance.of(trace.guards, list(trace.exposed)) if is_direct else None
         self.is_on_arrays, self._guard_lines = not used or self._place is not None, len(trace.guards.lines)
 
@@ -163,12 +177,14 @@ class ConcreteProgram:
         self, program: PartialProgram, inputs: Sequence[EagerValue], objects: Sequence[Any], call: Call | None
     ) -> Any:
         try:
-            outputs = program(inputs)
+            outputs = program(self._taping.inputs(inputs, objects, program.lent) if self._taping else inputs)
         except BaseException as error:
-            _fail(self._restart, call, error)
+            _fail(self._restart, call, error, self._taping)
         finally:
             if call:
                 call.release_locks()
+        if self._taping:
+            self._taping.outputs(outputs, objects)
         return self._ending(inputs, outputs, objects, call)
 
 
@@ -179,7 +195,7 @@ class _Ending:
     result: Recipe
     writes: Sequence[Write]
     late_reads: late_reads.LateReads | None
-    gives_arrays: bool
+    gives_arrays: bool  # If not, each array is a copy.
 
     def __call__(
         self,
@@ -199,8 +215,10 @@ class _Ending:
         return result
 
 
-def _fail(restart: Restart, call: Call | None, error: BaseException) -> NoReturn:
+def _fail(restart: Restart, call: Call | None, error: BaseException, taping: Taping | None = None) -> NoReturn:
     if (reason := restart.after(error, call)) is None:
+        if taping:
+            taping.failed(error)
         raise error
     failure = ProgramFailed()
     failure.reason = reason

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +21,10 @@ from ..autograd.traced.tape import tape_of
 from ..core.box import Box
 from ..core.eager import cuts
 from ..core.number import Number
-from ..core.speculation import PROMOTE_NUMBERS
-from ..core.structures import Invocation, map_items
+from ..core.structures import Invocation, flattened, map_items
 from ..core.tracer import is_tracing
 from ..ndarray.box import NDArray, Scalar
+from ..ndarray.inputs import library_of
 from ..ndarray.operands import array_of
 from ..ndarray.state import arrays
 from ..runtime.control import branches
@@ -34,8 +35,11 @@ from ..runtime.objects.policy import Policy
 from ..runtime.objects.values import MISSING, Choice
 from ..runtime.trace import Trace, current
 from ..tensor.box import Tensor
-from .program_cache import tracer_error
+from . import watching
+from .names import function_name
 from .static_function import StaticFunction
+from .taping.gradients import value_and_gradients
+from .taping.steps import TapedFallback
 
 
 class Differentiated(NamedTuple):
@@ -44,33 +48,58 @@ class Differentiated(NamedTuple):
     has_aux: bool
 
 
+class _NoGradient(ConversionError):
+    """Cutting the function would not help."""
+
+
+@contextlib.contextmanager
+def _final() -> Iterator[None]:
+    try:
+        yield
+    except ConversionError as error:
+        raise _NoGradient(error.problem, error.why, error.fix, error.at) from None
+
+
 class _Gradient(StaticFunction):
-    """There is no eager gradient to fall back on. The function is run eagerly only so that it raises its own error."""
+    """What is refused as a whole is differentiated piece by piece: see taping/."""
 
     _differentiated: Differentiated
+    _fallback: _InPieces
 
     def _after_failure(self, refusal: ConversionError | None, reason: str, invocation: Invocation) -> Any:
-        if refusal is None and self._cache.stop_promoting_numbers():
-            try:
-                return self(*invocation.args, **invocation.kwargs)
-            except Exception:
-                self._cache.policy = self._cache.policy.allowing(PROMOTE_NUMBERS)  # They were not the cause.
-                raise
-        self._differentiated.function(*invocation.args, **invocation.kwargs)
-        raise refusal or ConversionError(
-            f"The program for this gradient stopped where the function itself does not. {reason}".strip(),
-            why="A handler could not be converted, or an integer needs more than 64 bits.",
-            fix="Test for the case with `if`.",
-        )
+        if refusal is not None:
+            raise refusal
+        return self._fallback.run(*invocation)
 
     def __reduce__(self) -> Any:
         return value_and_grad, tuple(self._differentiated)
 
     def _without_program(self, error: Exception, invocation: Invocation) -> Any:
+        is_on_gpu = any(library_of(each) == "cupy" for each in flattened(invocation.args))
+        if isinstance(error, ConversionError) and (isinstance(error, _NoGradient) or is_on_gpu):
+            if watcher := watching.current.get():
+                watcher.refused(function_name(self._function), error, None)
+            raise ConversionError(error.problem, error.why, error.fix, error.at)
         if isinstance(error, ConversionError):
             return super()._without_program(error, invocation)
-        self._differentiated.function(*invocation.args, **invocation.kwargs)
-        raise tracer_error(error)
+        return self._fallback.run(*invocation)
+
+
+class _InPieces(TapedFallback):
+    differentiated: Differentiated
+
+    def like(self, is_timed: bool = False, copied: Callable[[Any], Any] = lambda each: each) -> _InPieces:
+        (twin := _InPieces(self.backend, is_timed)).differentiated = copied(self.differentiated)
+        return twin
+
+    def cut_once(self, target: object, error: ConversionError) -> None:
+        """The function is first tried as one piece, which finds the cut."""
+
+    def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, argnums, has_aux = self.differentiated
+        positions = [argnums] if isinstance(argnums, int) else list(argnums)
+        value, found = value_and_gradients(self, Invocation(function, args, kwargs), positions, has_aux)
+        return value, found[0] if isinstance(argnums, int) else tuple(found)
 
 
 def differentiated_by(converted: StaticFunction) -> Differentiated | None:
@@ -85,7 +114,8 @@ def value_and_grad(
 
     Such an argument is an array, a tensor or a float, or a list, tuple or dict of these; its gradient has
     the same form. With `has_aux`, `function` returns a pair, and the first of it is differentiated.
-    Code that cannot be converted raises `ConversionError`, since NumPy itself gives no gradients.
+    Lines that cannot be converted run in Python. If the result depends on a call that has no derivative, that is a
+    `ConversionError`.
     """
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
     if not callable(function) or not positions or not all(type(position) is int for position in positions):
@@ -102,9 +132,10 @@ def value_and_grad(
         return value, found[0] if isinstance(argnums, int) else tuple(found)
 
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
-    converted = _Gradient(traced, None, None, full_graph=True)
-    converted._cache.policy = Policy(differentiated=frozenset(f"arg{position}" for position in positions))
-    vars(converted)["_differentiated"] = Differentiated(function, argnums, has_aux)
+    converted = _Gradient(traced, None, None, full_graph=False)
+    converted._cache.policy = Policy(differentiated=frozenset(f"arg{each}" for each in positions), has_fallback=True)
+    converted._fallback = _InPieces(None)
+    converted._differentiated = converted._fallback.differentiated = Differentiated(function, argnums, has_aux)
     return converted
 
 
@@ -118,7 +149,7 @@ class _Source:
         self.original = given if isinstance(given, Box) or not is_numeric else array_of(given)
         if not is_numeric or self.original.dtype.kind != "f":
             kind = self.original.dtype if is_numeric else type(given).__name__
-            raise ConversionError(
+            raise _NoGradient(
                 f"There is no gradient for an argument of the type `{kind}`.",
                 fix="Pass floats, or arrays of floats; several can go in a list, a tuple or a dict.",
             )
@@ -164,11 +195,11 @@ def _target(result: Any) -> Any:
             lambda each: Scalar._of(ops.cast(ops.reshape(_target(each * 1.0)._read(), []), FLOAT64)), result
         )
     if not isinstance(result, (Box, Number, float, np.generic)):
-        raise ConversionError(f"To have a gradient, the function must return a float, not `{type(result).__name__}`.")
+        raise _NoGradient(f"To have a gradient, the function must return a float, not `{type(result).__name__}`.")
     box = result if isinstance(result, Box) else array_of(result)
     if any(size != 1 for size in box._read().shape) or box.dtype.kind != "f":
         found = f"{box.dtype}{list(box._read().shape)}"
-        raise ConversionError(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
+        raise _NoGradient(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
     return box
 
 
@@ -188,9 +219,7 @@ def _value_and_gradients(invocation: Invocation, positions: Sequence[int], has_a
     trace, given, sources = current(), list(args), list[_Source]()
     is_nested, is_recorded = cuts.are_marked.get(), grad_enabled.get()
     if not all(-len(args) <= position < len(args) for position in positions):
-        raise ConversionError(
-            f"`argnums` is {list(positions)}, but the call's positional arguments number {len(args)}."
-        )
+        raise _NoGradient(f"`argnums` is {list(positions)}, but the call's positional arguments number {len(args)}.")
 
     def source_of(leaf: Any) -> _Source:
         sources.append(_Source(widening.widened(leaf), is_recorded))
@@ -202,14 +231,15 @@ def _value_and_gradients(invocation: Invocation, positions: Sequence[int], has_a
             given[index] = _mapped(lambda source: source.proxy, tree)
         returned = call(function)(*given, **kwargs)
         if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
-            raise ConversionError("With `has_aux`, the function must return a pair.")
+            raise _NoGradient("With `has_aux`, the function must return a pair.")
         target = _target(returned[0] if has_aux else returned)._read()
         starts = [source.start for source in sources]
-        _refuse_drawn_counts(trace, trace.as_var(target), starts)
         # The gradient may be differentiated in its turn, also for a parameter that is no argument.
         is_on_tape = bool(tape_of(trace).leaves) or any(param.requires_grad for param in trace.root.params)
         keeps_graph = is_recorded and (is_nested or is_on_tape)
-        found = dict(zip(sources, gradients.of_scalar(trace, target, starts, keeps_graph), strict=True))
+        with _final():
+            _refuse_drawn_counts(trace, trace.as_var(target), starts)
+            found = dict(zip(sources, gradients.of_scalar(trace, target, starts, keeps_graph), strict=True))
         for source in sources:
             source.write_back(is_nested)
             if source.origin.op is ops.watch:  # The tape has no such leaf.

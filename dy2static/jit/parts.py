@@ -137,11 +137,14 @@ class Part:
         return error
 
     def _judge(self, program: ConcreteProgram) -> None:
-        if self.has_programs or program.pays:
+        if self.has_programs or self.pays(program):
             self.has_programs = True
             self.budget.spent += program.is_on_arrays * (_PER_PROGRAM + _PER_COMPILED_OP * program.size)
         else:
             self.state = State.ASLEEP
+
+    def pays(self, program: ConcreteProgram) -> bool:
+        return program.pays
 
     def refuse(self, error: ConversionError) -> None:
         self.state, self.refusal = State.CUT, error._restated(error.at)

@@ -39,6 +39,8 @@ class Entry(NamedTuple):
 
 
 class ProgramCache:
+    warns = True  # Of many recompilations.
+
     def __init__(self, backend: str | None, has_fallback: bool = False) -> None:
         self.backend, self.policy, self.history = backend, Policy(has_fallback=has_fallback), History()
         self.entries: list[Entry] = []  # Most recently used first. Replaced, never changed, so threads can read it.
@@ -104,6 +106,9 @@ class ProgramCache:
     def new_trace(self, policy: Policy) -> CallTrace:
         return CallTrace(policy, self.history)
 
+    def new_program(self, trace: CallTrace) -> ConcreteProgram:
+        return ConcreteProgram(trace, self.backend)
+
     def _add(self, call: Invocation, input_spec: Sequence[Spec] | None) -> Exception | None:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""
         shapes = specs.open_sizes(input_spec, call)
@@ -122,7 +127,7 @@ class ProgramCache:
             if error is None:
                 for param in trace.root.params:
                     param.name = assumptions.names(param.name)
-                program = self.latest = ConcreteProgram(trace, self.backend)
+                program = self.latest = self.new_program(trace)
                 self.traced_count += 1
             elif self._wants_tensors(call, input_spec, found):
                 program = error = batches.TensorsWanted()
@@ -135,7 +140,7 @@ class ProgramCache:
             else:
                 return error
         self.entries = [Entry(guard, program, assumptions, trace.decisions), *self.entries[: MOST_PROGRAMS - 1]]
-        if cause is not None and error is None and self.traced_count == MOST_PROGRAMS + 1:
+        if self.warns and cause and error is None and self.traced_count == MOST_PROGRAMS + 1:
             recompiles.warn_of_many(MOST_PROGRAMS, cause)
         return error
 

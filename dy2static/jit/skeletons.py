@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -32,8 +32,8 @@ from .program_cache import ProgramCache
 from .shortcuts import MISS
 
 _VISITS_BETWEEN_LOOKS = 64  # To a call, to see whether its callees have anything compiled.
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "pandas", "matplotlib", "torch", "jax", "tqdm"}
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "pandas", "matplotlib", "torch", "jax", "tqdm"}
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Fallback:
@@ -46,6 +46,10 @@ class Fallback:
         self._refusals: dict[tuple[Span | None, str], Cut | None] = {}
         self._calls = self._scale = 0
         self.latest: tuple[FunctionType | None, FunctionType | None] = None, None  # The outermost, and its skeleton.
+
+    def like(self, is_timed: bool = False, copied: Callable[[Any], Any] = lambda each: each) -> Fallback:
+        """One that has yet to find its cuts. It holds what `copied` gives for any object of the user's."""
+        return Fallback(self.backend, is_timed)
 
     def skeleton_of(self, function: FunctionType) -> Skeleton:
         code = function.__code__
@@ -148,7 +152,7 @@ def users_function(callee: Any) -> Any:
     home = str(function.__globals__.get("__name__", ""))
     if is_library_module(home):
         return target if is_converted_module(home) and function.__name__ in ("__call__", "forward") else None
-    is_theirs = home.partition(".")[0] in _LIBRARIES and home != "__main__"
+    is_theirs = home.partition(".")[0] in LIBRARIES and home != "__main__"
     return None if is_theirs or RUNTIME in function.__code__.co_freevars else target
 
 
@@ -304,7 +308,7 @@ class Skeleton:
         if not site.visits % _VISITS_BETWEEN_LOOKS and self.on[number] and not self._leads_to_programs(site, set()):
             self._switch_off(number)
         target = users_function(callee) if self.on[number] and not is_tracing() else None
-        if target is None or (code := function_of(target).__code__).co_flags & _SUSPENDS:
+        if target is None or (code := function_of(target).__code__).co_flags & SUSPENDS:
             return callee
         site.callees[part := family.part_for(target)] = code, code.co_filename
         # Once it is refused, no frame of ours comes between, so that a recursion can go as deep as it did.

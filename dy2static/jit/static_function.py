@@ -115,7 +115,7 @@ class StaticFunction:
         """Returns what is to run instead. A debugging tool has one of its own, in which it sees each cut being made."""
         fallback, watcher = self._fallback, watching.current.get()
         if watcher:
-            fallback = watcher.fallbacks_by_cache.setdefault(self._cache, Fallback(fallback.backend, is_timed=True))
+            fallback = watcher.fallbacks_by_cache.setdefault(self._cache, fallback.like(is_timed=True))
         cut = None if self._full_graph else fallback.cut_once(self._function, error)
         if watcher:
             watcher.refused(function_name(self._function), error, cut)

@@ -61,6 +61,7 @@ def watch_array(guards: Guards, array: Any, expression: str, path: str, is_input
         )
     if id(array) not in arrays().constant_arrays:
         arrays().constant_arrays.add(id(array))
+        guards.take_as_constant(slot.name, array)
         if isinstance(array, np.ndarray):
             guards.require(f"type({slot.name}) is {guards.constant(type(array))}")
             guards.require(f"{guards.constant(same_array)}({slot.name}, {guards.constant(array.copy())})")
@@ -102,8 +103,7 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
         if is_plain
         else f"{guards.constant(_entering)}({name}, {guards.constant(storage)})"
     )
-    is_tracked = guards.policy.tracks_inputs and storage.kind == "f" and id(array) in guards.shapes
-    param = guards.add_input(entering, TensorType(shape, storage), is_tracked, path)
+    param = guards.add_input(entering, TensorType(shape, storage), guards.wants_gradient(name, array), path)
     box = NDArray._of(param, array.dtype)
     box._born, box._strides, guards.box_values[id(box)] = -1, strides, param
     if not current().is_detached:
@@ -147,8 +147,7 @@ def _view_of_its_base(guards: Guards, slot: Slot) -> NDArray:
 def promoted_scalar(guards: Guards, scalar: np.generic, expression: str) -> Scalar:
     storage = dtypes.STORAGE[scalar.dtype]
     entering = f"{guards.constant(_entering)}({{}}, {guards.constant(storage)})"
-    is_direct = storage == scalar.dtype
-    param = guards.number_input(expression, type(scalar), entering, TensorType((), storage), is_direct=is_direct)
+    param = guards.number_input(scalar, expression, entering, TensorType((), storage))
     return Scalar._of(param, scalar.dtype)
 
 

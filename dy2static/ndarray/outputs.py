@@ -47,7 +47,9 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
         def scalar(outputs: Sequence[EagerValue], *_: object) -> Array:
             return to_host(outputs[position].array).astype(dtype)[()]
 
-        return spelled(scalar, "output", position, dtype.type) if value.dtype == dtype else scalar
+        return builder.leaving(
+            spelled(scalar, "output", position, dtype.type) if value.dtype == dtype else scalar, position
+        )
     is_outside = current().is_outside(box)
     order = (not is_outside and memory.order_of(box._dims, box._strides)) or tuple(range(box.ndim))
     position, back = builder.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
@@ -58,7 +60,7 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
         return array if back == order == tuple(sorted(order)) else array.transpose(back)
 
     is_plain = value.dtype == dtype and order == tuple(sorted(order))
-    return spelled(make, "output", position, np.ndarray) if is_plain else make
+    return builder.leaving(spelled(make, "output", position, np.ndarray) if is_plain else make, position, order)
 
 
 def recipe(builder: Outputs, box: NDArray) -> Recipe:

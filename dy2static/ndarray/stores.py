@@ -90,9 +90,10 @@ class Memory:
             raise unsupported(f"Sharing an array of more than {_HIGHEST_RANK} dimensions that is not dense")
         root, guards, param = trace.root, trace.guards, self.param
         guards.inputs[root.params.index(param)] = f"{guards.constant(EagerValue)}({self.slot.name})"
-        with Builder(start := Block()).active() as builder:
+        with Builder(start := Block()).active() as builder, setting(grad_enabled, True):
             apply(ops.lend, param, stored=self.stored)
-            renames = {param: builder.as_var(self._load())}
+            loaded = self._load()
+            renames = {param: builder.as_var(ops.replace_data(param, loaded) if param.requires_grad else loaded)}
         own = [each for each in root.walk_executed() if each.op.stores or each.op in (ops.load, ops.load_copy)]
         own = [each for each in own if each.inputs[0] is param]
         root.rename(renames)

@@ -117,17 +117,25 @@ class Guards:
         yield
         self.direct_lines.update(range(first, len(self.lines)) if is_possible else ())
 
-    def number_input(
-        self, expression: str, kind: type, make: str, type_: TensorType, path: str = "", is_direct: bool = True
-    ) -> Var:
-        """A parameter for a number of that class. `make` is an expression for its `EagerValue`, with `{}` for it."""
-        name = f"n{len(self.inputs)}"
+    def number_input(self, number: object, expression: str, make: str, type_: TensorType, path: str = "") -> Var:
+        """A parameter for a number. `make` is an expression for its `EagerValue`, with `{}` for the number."""
+        name, kind = f"n{len(self.inputs)}", type(number)
         self.lines.append(f"{name} = {expression}")
-        with self.checked_directly(is_direct):
+        with self.checked_directly(is_direct := getattr(number, "dtype", type_.dtype) == type_.dtype):
             self.require(f"type({name}) is {self.constant(kind)}" + f" and abs({name}) < 2**62" * (kind is int))
         if is_direct:
             self.operands[len(self.inputs)] = name, kind
-        return self.add_input(make.format(name), type_, False, path)
+        return self.add_input(make.format(name), type_, self.wants_gradient(name, number), path)
+
+    def wants_gradient(self, name: str, value: Any) -> bool:
+        """Whether the next input does. It is for this number or array, which the guard's variable `name` holds."""
+        return self.policy.tracks_inputs and id(value) in self.shapes and value.dtype.kind == "f"
+
+    def take_as_constant(self, name: str, value: object) -> None:
+        """The program will hold its elements."""
+
+    def is_fixed(self, value: object) -> bool:
+        return is_constant(value)
 
     def attribute(self, slot: Slot, name: str) -> str:
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
@@ -274,7 +282,7 @@ class Guards:
     def _promote(self, value: float, expression: str, path: str) -> Number:
         dtype = DTYPE_OF[type(value)]
         entering = f"{self.constant(EagerValue)}({self.constant(dtype.type)}({{}}))"
-        return Number(self.number_input(expression, type(value), entering, TensorType((), dtype), path))
+        return Number(self.number_input(value, expression, entering, TensorType((), dtype), path))
 
     def lend(self, location: Location, what: str) -> None:
         """Let the real object hold what the trace has there, until the trace ends."""
@@ -355,7 +363,7 @@ class Guards:
             self.require(f"len({name}) == {len(values)}")
         is_ordered_dict = hasattr(type(container), "move_to_end")
         listed = name if not is_dict else f"{name}.values()" if is_ordered_dict else f"dict.values({name})"
-        if len(values) > _LONG and all(map(is_constant, values)):
+        if len(values) > _LONG and all(map(self.is_fixed, values)):
             self.require(f"{self.constant(_same_items)}(list({listed}), {self.constant(values)})")
             return
         if values:

@@ -56,7 +56,9 @@ class Trace(Tracer):
     `own_fronts` take the place of the registered fronts that they derive from.
     """
 
+    guards_kind = Guards
     overlay: Overlay | None = None
+    is_taped = False  # Whether it is of one piece of a function that is being differentiated.
     is_detached = False  # Whether its program will run without Python, or the user's objects.
 
     def __init__(self, policy: Policy, history: History, own_fronts: Iterable[type[Front[Any]]] = ()) -> None:
@@ -66,7 +68,7 @@ class Trace(Tracer):
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
         self.fronts = fronts = dict[str, Front[Any]]()
-        self.guards = Guards(self.root, policy, history, fronts)
+        self.guards = self.guards_kind(self.root, policy, history, fronts)
         fronts |= {name: kind(self) for name, kind in (FRONTS | {each.name: each for each in own_fronts}).items()}
 
         # The outside world

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 
 from dy2static.backward import vjp
+from dy2static.backward.data_flow import DataFlow
 from dy2static.ir import ops, types
 from dy2static.ir.dispatch import Op, Value, grad_enabled
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import Block
+from dy2static.ir.program import Block, Var
 
 are_marked: ContextVar[bool] = ContextVar("are_marked", default=False)
 
@@ -80,6 +81,15 @@ def crossed(blocks: Sequence[Block]) -> Iterator[None]:
         yield
     finally:
         _replace(blocks, _crossed_cut, _cut)
+
+
+def cross(block: Block, results: Iterable[Var]) -> None:
+    """For a program whose every reverse sweep is `value_and_grad`'s. Raises if one might meet a refusal."""
+    _replace([block], _cut, _crossed_cut)
+    needed = DataFlow([block], lambda var: var.requires_grad).leading_to(results)
+    for operation in block.walk():
+        if operation.op is _crossed_cut and operation.attributes["refusal"] and operation.result in needed:
+            raise operation.attributes["refusal"]
 
 
 def _replace(blocks: Sequence[Block], old: Op, new: Op) -> None:

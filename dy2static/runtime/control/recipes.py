@@ -65,6 +65,10 @@ class RecipeBuilder(Outputs):
         self.tracked.append(value)
         return ops.detach(value)
 
+    def leaving(self, recipe: Recipe, position: int, order: Sequence[int] | None = None) -> Recipe:
+        """The recipe makes a number or an array, which with its axes in that order has that output's elements."""
+        return recipe
+
     def recipe(self, value: Any) -> Recipe:
         trace = self.trace
         if is_constant(usable(value)):
@@ -72,7 +76,8 @@ class RecipeBuilder(Outputs):
         if isinstance(value, Number):
             position = self.output(self.detached(value.value))
             kind = KINDS[value.value.dtype]
-            return spelled(lambda outputs, *_: to_host(outputs[position].array).item(), "output", position, kind)
+            number = spelled(lambda outputs, *_: to_host(outputs[position].array).item(), "output", position, kind)
+            return self.leaving(number, position)
         is_copied = isinstance(value, tuple) or (self.snapshot and isinstance(value, (Box, *CONTAINERS)))
         if trace.is_outside(value) and not is_copied:
             index = trace.expose(value)
@@ -271,7 +276,7 @@ class RecipeBuilder(Outputs):
     def _segment(self, segment: Segment) -> Recipe:
         """Lists do not leave a program. Each goes as its tensors end to end, with a table of their shapes."""
         usable(segment)
-        count, template = self.output(segment.length), RecipeBuilder(self.trace)
+        count, template = self.output(segment.length), type(self)(self.trace)
         lists = [self.trace.as_var(each) for each in segment.lists]
         marked = [each.requires_grad and not self.snapshot for each in lists]
         tags = self._candidates(segment)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import enum
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
@@ -17,6 +19,8 @@ SINGLETONS = (bool, type(None), type(Ellipsis), type(NotImplemented), type(MISSI
 FROZEN_DICTS: tuple[type, ...] = (vars(builtins)["frozendict"],) if "frozendict" in vars(builtins) else ()
 DICT_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+# Tells the numbers for which no equal one can stand, since a gradient follows them by their identity.
+distinguished: ContextVar[Callable[[object], bool] | None] = ContextVar("distinguished", default=None)
 
 
 def is_constant(value: Any) -> bool:
@@ -30,6 +34,8 @@ def same_constant(a: Any, b: Any) -> bool:
     if type(a) is not type(b) or not isinstance(a, PLAIN):
         return False
     if is_python_class(type(a)) and (attribute_names(a) or attribute_names(b)):
+        return False
+    if (is_special := distinguished.get()) and (is_special(a) or is_special(b)):
         return False
     return repr(a) == repr(b) if isinstance(a, (float, complex, np.generic)) else bool(a == b)
 

@@ -155,3 +155,7 @@ def repeat(test: Any, body: Any, initial: Any) -> Any:
         following = body(*state)
         state = list(following) if isinstance(following, (list, tuple)) else [following]
     return state
+
+
+def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(owner, name)(*args, **kwargs)

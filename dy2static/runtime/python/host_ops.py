@@ -41,7 +41,7 @@ _FILE_METHODS = {"write": INT64, "flush": None}
 
 def host_op(callee: Any) -> Callable[..., Any] | None:
     trace, owner = current(), owner_of(callee)
-    if not trace.policy.has_fallback:
+    if not trace.policy.has_fallback or trace.is_taped:
         return None
     if id(callee) in _BY_IDENTITY:
         return functools.partial(_when_reached, callee, _BY_IDENTITY[id(callee)])

@@ -1,0 +1,188 @@
+"""Tracing and running a piece whose tracked inputs want gradients, and whose results stay on the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.backward.append import prepare
+from dy2static.ir import prim
+from dy2static.ir.dispatch import Value, apply, setting
+from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import Array
+
+from ...autograd.custom_ops import CustomOp
+from ...core.eager import cuts
+from ...core.eager.values import EagerValue
+from ...core.front import Recipe
+from ...core.structures import members
+from ...ndarray.state import arrays
+from ...runtime.control.recipes import RecipeBuilder
+from ...runtime.guards import Guards, Slot
+from ...runtime.objects.journal import CONTAINERS, Transaction
+from ...runtime.objects.policy import Policy
+from ..concrete_program import CallTrace, ConcreteProgram
+from ..program_cache import ProgramCache
+from .shadow import INEXACT, active
+
+
+def _tracks(value: object) -> bool:
+    return active.get().tracks(value)
+
+
+def _tracked_members(container: Any) -> list[int]:
+    return [i for i, each in enumerate(members(container)) if isinstance(each, INEXACT) and _tracks(each)]
+
+
+def _no_room() -> ConversionError:
+    return ConversionError("A value that is being differentiated is held where it cannot be an input.")
+
+
+class TapedGuards(Guards):
+    """They also check which values are tracked. Each that is must become an input."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.tracked: dict[int, str] = {}  # The guard's variable for each such input, by its position.
+        self._taken: set[int] = set()
+
+    def _check(self, name: str, value: object) -> bool:
+        self.require(f"{self.constant(_tracks)}({name}) is {(answer := _tracks(value))}")
+        return answer
+
+    def wants_gradient(self, name: str, value: object) -> bool:
+        if is_tracked := self._check(name, value):
+            self.tracked[len(self.inputs)] = name
+            self._taken.add(id(value))
+        return is_tracked
+
+    def take_as_constant(self, name: str, value: object) -> None:
+        if self._check(name, value):
+            raise _no_room()
+
+    def promotes(self, value: Any, path: str) -> bool:
+        return _tracks(value) or super().promotes(value, path)
+
+    def is_fixed(self, value: object) -> bool:
+        return super().is_fixed(value) and not _tracks(value)
+
+    def _needs_stand_in(self, value: Any) -> bool:
+        is_new_tuple = (type(value) is tuple or hasattr(type(value), "_fields")) and id(value) not in self.slots
+        return (is_new_tuple and any(map(_tracks, value))) or super()._needs_stand_in(value)
+
+    def _watch_constant(self, value: Any, expression: str) -> None:
+        super()._watch_constant(value, expression)
+        if isinstance(value, INEXACT):
+            self.take_as_constant(expression, value)
+        elif isinstance(value, frozenset):
+            self._check_members(expression, value)
+
+    def _watch_object(self, slot: Slot, shallow: bool) -> None:
+        self.take_as_constant(slot.name, slot.value)
+        super()._watch_object(slot, shallow)
+
+    def open(self, container: Any) -> None:
+        was_closed = id(container) in self.unopened
+        super().open(container)
+        if was_closed:
+            self._check_members(self.slots[id(container)].name, self.real.get(id(container), container))
+
+    def _check_members(self, name: str, container: Any) -> None:
+        """However the container itself is guarded, as by its equality to a copy."""
+        self.require(f"{self.constant(_tracked_members)}({name}) == {(found := _tracked_members(container))}")
+        held = members(container)
+        are_keys = not isinstance(container, (*CONTAINERS, tuple)) or isinstance(container, set)
+        is_key = isinstance(container, dict) and found and found[0] < len(container)
+        if is_key or any(are_keys or id(held[i]) not in self._taken for i in found):
+            raise _no_room()
+
+
+class _TapedRecipes(RecipeBuilder):
+    def detached(self, value: Value) -> Value:
+        return value
+
+    def leaving(self, recipe: Recipe, position: int, order: Sequence[int] | None = None) -> Recipe:
+        def make(outputs: Sequence[EagerValue], *rest: Any) -> Any:
+            made = recipe(outputs, *rest)
+            active.get().assign(made if order is None else made.transpose(order), outputs[position].origin)
+            return made
+
+        return make
+
+
+class TapedTrace(CallTrace):
+    guards_kind, recipes_kind, is_taped = TapedGuards, _TapedRecipes, True
+    guards: TapedGuards
+
+    def run(
+        self, function: Callable[..., Any], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Exception | None:
+        self._is_custom_op = isinstance(function, CustomOp)
+        with setting(cuts.are_marked, True):
+            return super().run(function, args, kwargs)
+
+    def conclude(self, returned: object, transaction: Transaction) -> None:
+        if self.calls_out.has_begun and not self._is_custom_op:
+            raise ConversionError("A call to Python might read a value that is being differentiated.")
+        apply(prim.track_discards)
+        self.sources = {i: self.exposed.setdefault(name, len(self.exposed)) for i, name in self.guards.tracked.items()}
+        super().conclude(returned, transaction)
+
+    def add_outputs(self, builder: RecipeBuilder) -> None:
+        self.written: list[tuple[int, int | None]] = []  # Each outside array's place among the objects and outputs.
+        for memory in {id(each): each for each in arrays().memories.values() if each.is_written}.values():
+            value = self.guards.box_values[id(self.guards.stand_ins[id(memory.slot.value)])]
+            if value.dtype.kind == "f":
+                self.written.append(
+                    (self.expose(memory.slot.value), builder.output(value) if value.requires_grad else None)
+                )
+        prepare([self.root])  # A custom op may have cuts of its own.
+        cuts.cross(self.root, builder.outputs)
+
+
+class TapedProgram:
+    """Puts the real values' origins on a program's inputs, and its outputs' on the arrays that it has written."""
+
+    def __init__(self, trace: TapedTrace) -> None:
+        self._sources, self._written, self._has_effects = trace.sources, trace.written, bool(trace.writes)
+
+    def inputs(self, given: Sequence[EagerValue], objects: Sequence[Any], lent: set[int]) -> list[EagerValue]:
+        shadow, inputs = active.get(), list(given)
+        for position, value in enumerate(given):
+            origin = shadow.origin_of(objects[self._sources[position]]) if position in self._sources else value.origin
+            array: Array = value.elements
+            if isinstance(array, np.ndarray) and position not in lent:
+                array = shadow.copy_of(array)
+            inputs[position] = (
+                EagerValue(array, origin) if array is not value.elements or position in self._sources else value
+            )
+        return inputs
+
+    def outputs(self, outputs: Sequence[EagerValue], objects: Sequence[Any]) -> None:
+        for index, position in self._written:
+            active.get().assign(objects[index], None if position is None else outputs[position].origin)
+
+    def failed(self, error: BaseException) -> None:
+        if self._written or self._has_effects:
+            active.get().spoiled = ConversionError(
+                f"A `{type(error).__name__}` has ended compiled code after its writes, and Python has handled it.",
+                why="The gradient of those writes is lost.",
+                fix="Move what cannot be compiled out of the `try`.",
+                at=getattr(error, "_location", None),
+            )
+
+
+class TapedCache(ProgramCache):
+    """Only a loop is worth the C compiler's time, since each operation that Python makes has a program too."""
+
+    warns = False
+
+    def new_trace(self, policy: Policy) -> CallTrace:
+        return TapedTrace(policy, self.history)
+
+    def new_program(self, trace: CallTrace) -> ConcreteProgram:
+        assert isinstance(trace, TapedTrace)
+        has_loops = any(each.op.loops for each in trace.root.walk())
+        return ConcreteProgram(trace, self.backend if has_loops else "numpy", TapedProgram(trace))
