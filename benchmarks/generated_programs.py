@@ -1,6 +1,6 @@
 """Compare many generated programs, converted, with eager mode.
 
-    python benchmarks/generated_programs.py [--count 20000] [--seed 0] [--executor numpy|native] [--numpy | --effects]
+    python benchmarks/generated_programs.py [--count N] [--seed 0] [--executor numpy|native] [--numpy | --effects | --cut]
 
 Each distinct program runs on several inputs. One that differs is printed, and the exit status is then 1.
 """
@@ -15,7 +15,7 @@ import time
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "tests"))
 
-from support import effect_programs, numpy_programs, program_check, program_strategy
+from support import cut_programs, effect_programs, numpy_programs, program_check, program_strategy
 
 
 def distinct_programs(program_from, first_seed):
@@ -34,8 +34,17 @@ def main():
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--numpy", action="store_true", help="programs on NumPy's arrays and views, not on tensors")
     kinds.add_argument("--effects", action="store_true", help="programs that write, print, call Python and raise")
+    kinds.add_argument("--cut", action="store_true", help="NumPy programs with lines that cannot be compiled")
     options = parser.parse_args()
-    kind = effect_programs if options.effects else numpy_programs if options.numpy else None
+    kind = (
+        effect_programs
+        if options.effects
+        else numpy_programs
+        if options.numpy
+        else cut_programs
+        if options.cut
+        else None
+    )
     check = (kind or program_check).check
     programs = distinct_programs((kind or program_strategy).program_from, options.seed)
     gc.freeze()  # Collecting garbage would otherwise take much of the time.

@@ -65,7 +65,7 @@ class Observer(watching.Watcher):
         return bool(self.fallbacks) or any(program._calls_host for program in self.programs)
 
     def refused(self, name: str, error: ConversionError, cut: Cut | None) -> None:
-        self.fallbacks.setdefault((name, str(error), cut and cut.at), Fallback(name, error, cut))
+        self.fallbacks.setdefault((name, str(error), cut.at if cut else None), Fallback(name, error, cut))
 
     def parts(self) -> list[Part]:
         """The pieces and callees that have been reached, but for those that were cut up."""

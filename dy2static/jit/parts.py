@@ -11,6 +11,7 @@ from typing import Any
 
 from dy2static.ir.errors import ConversionError, Span
 
+from ..autograd.result_types import NewResultType, run_again
 from ..core.structures import Invocation
 from ..runtime.capture.driver import tracing_lock
 from ..transformers.depth import more_frames
@@ -92,6 +93,9 @@ class Part:
         except ProgramFailed as failure:
             self._fail(failure)
             return MISS
+        except NewResultType as stop:
+            answers = stop.answers
+        return run_again(Invocation(self.run, (function, args, kwargs), {}), answers)
 
     def _run(self, program: ConcreteProgram, found: Found, *call: Any) -> Any:
         return self.cache.run(program, found, *call) if call else program(*found)

@@ -45,7 +45,7 @@ class Fallback:
         self._callees: dict[tuple[CodeType, str, type | None], Part] = {}
         self._refusals: dict[tuple[Span | None, str], Cut | None] = {}
         self._calls = self._scale = 0
-        self.latest: tuple[FunctionType | None, FunctionType | None] = None, None  # The outermost, and its skeleton.
+        self.latest: tuple[Any, Any] = None, None  # The outermost, and its skeleton.
 
     def like(self, is_timed: bool = False, copied: Callable[[Any], Any] = lambda each: each) -> Fallback:
         """One that has yet to find its cuts. It holds what `copied` gives for any object of the user's."""
@@ -87,7 +87,7 @@ class Fallback:
         if type(target) is MethodType:
             target, args = target.__func__, (target.__self__, *args)
         original, made = self.latest
-        if original is not target or made is None or made.__defaults__ is not target.__defaults__:
+        if original is not target or made.__defaults__ is not target.__defaults__:
             made = self._remembered(target)
         result = made(*args, **kwargs)
         if self.budget.spent:  # So that the next call has nothing left to do.
@@ -269,6 +269,7 @@ class Skeleton:
 
     def piece(self, number: int, variables: FunctionType) -> tuple[int, Any] | None:
         """None leaves the statements to the code that asks."""
+        ending: tuple[int, Any] | None
         piece, cells, names = self.pieces[number], variables.__closure__ or (), variables.__globals__
         part = piece.part
         if part.state is State.AWAKE and not is_tracing() and (ending := piece(cells, names)):

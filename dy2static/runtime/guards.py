@@ -276,7 +276,9 @@ class Guards:
         seen = self.history.numbers.setdefault(path, set())
         if len(seen) < 3:
             seen.add(value)
-        varies = len(seen) >= self.history.patience or not self.history.varying_numbers.isdisjoint((path, path.rpartition("[")[0]))
+        varies = len(seen) >= self.history.patience or not self.history.varying_numbers.isdisjoint(
+            (path, path.rpartition("[")[0])
+        )
         return varies and (type(value) is float or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
 
     def _promote(self, value: float, expression: str, path: str) -> Number:

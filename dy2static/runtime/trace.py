@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import CodeType, GeneratorType, MemberDescriptorType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from dy2static.executor import places
 from dy2static.ir import ops
@@ -56,7 +56,7 @@ class Trace(Tracer):
     `own_fronts` take the place of the registered fronts that they derive from.
     """
 
-    guards_kind = Guards
+    guards_kind: ClassVar[type[Guards]] = Guards
     overlay: Overlay | None = None
     is_taped = False  # Whether it is of one piece of a function that is being differentiated.
     is_detached = False  # Whether its program will run without Python, or the user's objects.

@@ -39,7 +39,7 @@ def remainders(loop: Node, stays: Stays, cuts: Container[Node]) -> list[list[lis
 def _remainders(
     block: list[Node], outer: list[list[Node]], stays: Stays, cuts: Container[Node]
 ) -> list[list[list[Node]]]:
-    found = []
+    found: list[list[list[Node]]] = []
     for position, statement in enumerate(block):
         if not stays(statement):
             continue

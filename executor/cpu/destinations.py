@@ -45,7 +45,7 @@ def _stores_whole(store: Operation, group: Operation) -> bool:
         return False
     body = group.blocks[0]
     made = body.producers()[body.yields[group.results.index(update)]]
-    return group.attributes["kinds"][body.ops.index(made)] == "element"
+    return bool(group.attributes["kinds"][body.ops.index(made)] == "element")
 
 
 def _isolated(

@@ -3,6 +3,7 @@
 import collections
 import json
 import linecache
+import os
 import time
 
 import numpy as np
@@ -28,6 +29,7 @@ def iterate(x, w, count):
 
 def pause(x):
     time.sleep(PAUSE)
+    os.getpid()  # No program can make this call.
     return x
 
 

@@ -19,6 +19,7 @@ import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dy2static as ds
+from support import cut_programs
 
 pytestmark = pytest.mark.filterwarnings("ignore:A function runs eagerly")
 
@@ -297,3 +298,8 @@ def test_writes_before_an_error_that_python_handles_are_not_taken_for_constants(
 
     with contextlib.suppress(ds.ConversionError):
         assert_allclose(ds.value_and_grad(loss)(X)[1], 2 * X)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_generated_programs_with_cuts_agree_in_values_writes_and_gradients(seed):
+    assert cut_programs.check(cut_programs.program_from(seed), "numpy").kind == "equal"

@@ -90,9 +90,7 @@ def _arguments(seed, n):
     ]
 
 
-def _compare(source, seed, executor):
-    function = plain.function_from(source, "main")
-    converted = ds.to_static(function, backend=executor, full_graph=True)
+def compare(function, converted, seed, executor):
     for n in (0, 3, 1):
         ours, theirs = _arguments(seed, n), _arguments(seed, n)
         with plain.without_reruns():
@@ -101,7 +99,7 @@ def _compare(source, seed, executor):
     total = "def total(a, v, n):\n    return sum(np.sin(part + 0.3).sum() for part in (*main(a, v, n), a, v))\n"
     total = plain.function_from(total, "total", main=function)
     differentiated = ds.value_and_grad(total)
-    differentiated._cache.backend = executor
+    differentiated._cache.backend = differentiated._fallback.backend = executor
     direction, slopes = np.cos(np.arange(16.0)).reshape(4, 4), []
     for step in (1e-7, -1e-7):
         moved = _arguments(seed, 3)
@@ -113,7 +111,8 @@ def _compare(source, seed, executor):
 
 def check(source, executor):
     try:
-        _compare(source, len(source), executor)
+        function = plain.function_from(source, "main")
+        compare(function, ds.to_static(function, backend=executor, full_graph=True), len(source), executor)
     except ds.ConversionError as error:
         kind = next((kind for text, kind in REFUSALS.items() if text in error.problem), None)
         return Verdict("refused", kind) if kind else Verdict("different", str(error))

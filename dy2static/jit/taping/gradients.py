@@ -33,11 +33,11 @@ class _Source:
     """One argument. The function is given a copy, so that no other name for the argument shares its gradient."""
 
     def __init__(self, shadow: Shadow, given: Any) -> None:
-        self.given, self.origin = given, (Leaf(lambda _: None), 0)
+        self.given = given
+        self.origin: Origin = (Leaf(lambda _: None), 0)
         self.copy: Any
         if isinstance(given, Tensor):
-            self.start = EagerValue(eager_value(given).array, self.origin)
-            self.copy = Tensor._of(self.start)
+            self.copy = Tensor._of(EagerValue(eager_value(given).array, self.origin))
             with setting(grad_enabled, True):
                 self.copy = self.copy.clone()  # A leaf could not be written to.
             self.start = eager_value(self.copy)
@@ -124,7 +124,7 @@ def _off_our_tape(results: Any, outer: Sequence[Origin]) -> Any:
     def detached(each: Any) -> Any:
         if not isinstance(each, Tensor) or each.dtype.kind != "f":
             return each
-        return Tensor._of(EagerValue(eager_value(each).array, barrier and (barrier, id(each))))
+        return Tensor._of(EagerValue(eager_value(each).array, (barrier, id(each)) if barrier else None))
 
     return (
         _mapped(detached, results) if outer or any(isinstance(each, Tensor) for each in _leaves(results)) else results

@@ -14,6 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array
 
 from ...autograd.custom_ops import CustomOp
+from ...autograd.result_types import NewResultType
 from ...core.eager import cuts
 from ...core.eager.values import EagerValue
 from ...core.front import Recipe
@@ -113,7 +114,9 @@ class _TapedRecipes(RecipeBuilder):
 
 
 class TapedTrace(CallTrace):
-    guards_kind, recipes_kind, is_taped = TapedGuards, _TapedRecipes, True
+    guards_kind = TapedGuards
+    recipes_kind = _TapedRecipes
+    is_taped = True
     guards: TapedGuards
 
     def run(
@@ -165,7 +168,7 @@ class TapedProgram:
             active.get().assign(objects[index], None if position is None else outputs[position].origin)
 
     def failed(self, error: BaseException) -> None:
-        if self._written or self._has_effects:
+        if (self._written or self._has_effects) and not isinstance(error, NewResultType):
             active.get().spoiled = ConversionError(
                 f"A `{type(error).__name__}` has ended compiled code after its writes, and Python has handled it.",
                 why="The gradient of those writes is lost.",

@@ -82,7 +82,8 @@ class TapedFallback(Fallback):
         return _TapedPart(name, at, TapedCache(self.backend, has_fallback=True), self.budget)
 
     def call_taped(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        self.budget.spent, hooks = 0, self.skeleton_of(prelude.call_method)
+        holder: Any = prelude.call_method  # Its skeleton only lends its hooks.
+        self.budget.spent, hooks = 0, self.skeleton_of(holder)
         assert isinstance(hooks, TapedSkeleton)
         return hooks.call(0, function)(*args, **kwargs)
 
@@ -243,7 +244,7 @@ class TapedSkeleton(Skeleton):
             return self.call(site, method)(key)
         if isinstance(owner, dict) and key not in owner and (missing := _method_of(owner, "__missing__")):
             return self.call(site, missing)(key)
-        if isinstance(owner, (*_HOLDERS, str)):
+        if issubclass(type(owner), (*_HOLDERS, str)):
             return owner[key]
         if type(owner) is np.ndarray and owner.dtype != object and _is_basic(key):
             found, shadow = owner[key], active.get()
@@ -255,8 +256,8 @@ class TapedSkeleton(Skeleton):
     def set_item(self, site: int, owner: Any, key: Any, value: Any) -> None:
         if method := _method_of(owner, "__setitem__"):
             self.call(site, method)(key, value)
-        elif isinstance(owner, _HOLDERS):
-            owner[key] = self.iterate(site, value) if type(key) is slice else value  # type: ignore[index]
+        elif issubclass(type(owner), _HOLDERS):
+            owner[key] = self.iterate(site, value) if type(key) is slice else value
         elif type(owner) is np.ndarray and _is_basic(key) and not any(each is Ellipsis for each in _parts(key)):
             self.step(site, operator.setitem, (owner[(*_parts(key), ...)], ..., value), {}, "this `[]`")
         else:
@@ -407,7 +408,8 @@ class TapedSkeleton(Skeleton):
                 and initializer.__code__.co_filename != "<string>"
                 and _steppable(initializer)
             ):
-                self.call(site, initializer)(made := object.__new__(callee), *args, **kwargs)
+                made: object = object.__new__(callee)
+                self.call(site, initializer)(made, *args, **kwargs)
                 return made
         return self.step(site, callee, args, kwargs)
 
