@@ -1,6 +1,6 @@
 """Compare many generated programs, converted, with eager mode.
 
-    python benchmarks/generated_programs.py [--count N] [--seed 0] [--executor numpy|native] [--numpy | --effects | --cut]
+    python benchmarks/generated_programs.py [--count N] [--seed S] [--executor NAME] [--numpy | --effects | --cut]
 
 Each distinct program runs on several inputs. One that differs is printed, and the exit status is then 1.
 """

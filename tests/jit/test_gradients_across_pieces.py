@@ -259,14 +259,14 @@ def test_arguments_of_every_form_and_an_alias_that_is_not_differentiated():
 
 
 def test_tensors_and_what_leaves_them_as_numbers():
-    layer = ds.nn.Linear(4, 1)
+    layer = ds.nn.Linear(4, 1).to(dtype="float64")
 
     def loss(x):
-        y = ds.tanh(layer(x.astype("float32"))).sum() + foreign()
-        return y.astype("float64") * float(x[0] + foreign()) + ds.to_tensor(x[1].item() ** 2 + foreign(), "float64")
+        y = ds.tanh(layer(x)).sum() + foreign()
+        return y * float(x[0] + foreign()) + ds.to_tensor(x[1].item() ** 2 + foreign(), "float64")
 
     value, found = ds.value_and_grad(loss)(ds.to_tensor(X))
-    assert_allclose(found.numpy(), slopes(lambda x: float(loss(ds.to_tensor(x))), X, 1e-2), rtol=1e-3)
+    assert_allclose(found.numpy(), slopes(lambda x: float(loss(ds.to_tensor(x))), X), rtol=1e-5, atol=1e-8)
     assert layer.weight.grad is None
     with pytest.raises(ds.ConversionError, match="has been cut"):
         value.backward()
