@@ -29,7 +29,7 @@ from ..runtime.python import accesses, native_calls, opaque_objects, untransform
 from ..runtime.python.calls import converted_function
 from ..runtime.python.native_calls import call_library
 from ..runtime.trace import current
-from . import draws, joining, methods, prelude, registry, views
+from . import distributions, draws, joining, methods, prelude, registry, views
 from .box import NDArray, perhaps_sharing
 from .dtypes import STORAGE
 from .operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
@@ -92,6 +92,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(call_library, draws.draw, owner, callee.__name__)
     if isinstance(callee, FunctionType) and callee.__name__ in _ASSERTIONS and package_of(callee) == "numpy":
         return functools.partial(_asserted, callee)
+    if distributions.is_sampler(callee):
+        return functools.partial(call_library, functools.partial(distributions.sample, owner))
     if isinstance(callee, np.vectorize):
         return functools.partial(_vectorized, callee)
     if isinstance(box := adopted(owner), NDArray) and box is not owner:

@@ -203,6 +203,22 @@ def _drawn(
     return ops.reshape(found[0], sizes) if found else None
 
 
+def sampled(
+    generator: Generator | Stream,
+    action: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    sizes: Sequence[Size],
+    dtype: DType,
+) -> Value:
+    """A draw from a distribution, whose parameters have no gradient."""
+    value: Value = _drawn(generator, action, args, kwargs, sizes, dtype)
+    if dtype.kind != "f" and cuts.is_marking():  # An integer is not tracked, so no cut can mark it.
+        (builder := recipes.RecipeBuilder(current(), snapshot=True)).recipe((args, kwargs))
+        arrays().drawn_counts[current().as_var(value)] = builder.tracked, cuts.refusal(_DRAW, _REPARAMETRIZE)
+    return value
+
+
 def draw(generator: Generator | Stream, name: str, /, *args: Any, **kwargs: Any) -> Any:
     kind = generator.kind if isinstance(generator, Stream) else type(generator)
     method = getattr(kind, name)
@@ -227,10 +243,7 @@ def draw(generator: Generator | Stream, name: str, /, *args: Any, **kwargs: Any)
         is_number = size is None and not sizes
     else:
         raise unsupported(f"The random draw `{name}`")
-    value = _drawn(generator, method, args, kwargs, sizes, dtype)
-    if dtype.kind != "f" and cuts.is_marking():  # An integer is not tracked, so no cut can mark it.
-        (builder := recipes.RecipeBuilder(current(), snapshot=True)).recipe((args, kwargs))
-        arrays().drawn_counts[current().as_var(value)] = builder.tracked, cuts.refusal(_DRAW, _REPARAMETRIZE)
+    value = sampled(generator, method, args, kwargs, sizes, dtype)
     if not is_number:
         arrays().use_library("numpy")
         return NDArray._of(value, dtype)

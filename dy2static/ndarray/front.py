@@ -17,7 +17,7 @@ from ..core.number import KINDS
 from ..core.tracer import Heuristics
 from ..runtime.control import branches
 from ..runtime.trace import Trace, current
-from . import calls, creation, draws, inputs, methods, prelude, stores
+from . import calls, creation, distributions, draws, inputs, methods, prelude, stores
 from . import outputs as results
 from .beside_tensors import guard_against_tensors
 from .box import NDArray
@@ -75,7 +75,7 @@ class NumPyFront(Arrays, name=NAME):
         return NDArray._of(value) if self.is_traced else None
 
     def overload(self, callee: object) -> Callable[..., Any] | None:
-        if draws.is_random(callee) or callee is np.printoptions:
+        if draws.is_random(callee) or distributions.is_sampler(callee) or callee is np.printoptions:
             self.meet_variable()
         return calls.overload_of(callee) if self.is_traced and callable(callee) else None
 

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import dy2static as ds
 from support.plain import agrees, assert_same, like_numpy
@@ -79,3 +80,25 @@ def test_math_on_plain_numbers_needs_no_python():
         return sum(math.acos(x / n) + math.hypot(x, n) for n in range(1, 4))
 
     assert host_calls(agrees(arcs, (0.1,), (0.2,), (0.3,), (0.4,))) == 0
+
+
+def from_distributions(x, rng):
+    found = [stats.norm.rvs(x[0], 2.0, len(x)), stats.gamma.rvs(2.0, scale=abs(x), size=(2, len(x))), stats.t.rvs(3)]
+    found += [stats.poisson.rvs(3.0), stats.binom.rvs(9, 0.5, 1, 4), stats.norm.rvs(size=1, random_state=rng)]
+    found += [stats.uniform.rvs(size=2, random_state=7), stats.expon.rvs(random_state=rng), np.random.rand()]
+    return *found, stats.multivariate_normal.rvs(x[:2], np.eye(2), 3), stats.multivariate_normal.rvs(x[:2])
+
+
+@pytest.mark.cpu_only
+def test_scipys_distributions_draw_the_same_stream():
+    def stream(function):
+        np.random.seed(0)
+        rng = np.random.default_rng(0)
+        return [function(X + shift, rng) for shift in range(2)], np.random.rand(), rng.random()
+
+    assert_same(stream(ds.to_static(from_distributions, full_graph=True)), stream(from_distributions))
+
+
+def test_a_gradient_through_the_parameters_of_rvs_is_refused():
+    with pytest.raises(ds.ConversionError, match="random draw"):
+        ds.value_and_grad(lambda x: stats.norm.rvs(x[0], size=3).sum())(X)
