@@ -300,6 +300,6 @@ def test_writes_before_an_error_that_python_handles_are_not_taken_for_constants(
         assert_allclose(ds.value_and_grad(loss)(X)[1], 2 * X)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 20])
 def test_generated_programs_with_cuts_agree_in_values_writes_and_gradients(seed):
     assert cut_programs.check(cut_programs.program_from(seed), "numpy").kind == "equal"

@@ -11,9 +11,11 @@ from dy2static.executor.places import to_host
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import Array
 
 from ...core.box import eager_value
 from ...core.eager import cuts
+from ...core.eager.placement import overlaps_itself
 from ...core.eager.tape import Leaf, Node, Origin
 from ...core.eager.values import EagerValue, Unplaced
 from ...core.structures import Invocation, map_items
@@ -29,6 +31,17 @@ def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     )
 
 
+def _with_its_strides(array: Array) -> Array:
+    """A copy. Its strides decide where `reshape` gives a view."""
+    if array.flags.forc or overlaps_itself(array):
+        return array.copy("K")
+    begin, end = np.lib.array_utils.byte_bounds(array)
+    offset = array.__array_interface__["data"][0] - begin
+    copy = np.ndarray(array.shape, array.dtype, np.empty(end - begin, np.uint8), offset, array.strides)
+    copy[...] = array
+    return copy
+
+
 class _Source:
     """One argument. The function is given a copy, so that no other name for the argument shares its gradient."""
 
@@ -42,7 +55,7 @@ class _Source:
                 self.copy = self.copy.clone()  # A leaf could not be written to.
             self.start = eager_value(self.copy)
             return
-        self.copy = given.copy("K") if isinstance(given, np.ndarray) else given * 1
+        self.copy = _with_its_strides(given) if isinstance(given, np.ndarray) else given * 1
         shadow.assign(self.copy, self.origin)
         if isinstance(given, np.ndarray):
             self.before, self.copy.flags.writeable = given.copy(), given.flags.writeable
