@@ -87,7 +87,7 @@ DRAWS = {
     "rotation": lambda: scipy.spatial.transform.Rotation.random().as_rotvec(),
     "sparse": lambda: scipy.sparse.random(1, 3, 1.0).toarray()[0],
     "evolution": lambda: scipy.optimize.differential_evolution(np.sum, [(0, 1)] * 3, maxiter=1, polish=False).x,
-    "stats": lambda: scipy.stats.norm(0, 1).rvs(size=3),
+    "stats": lambda: scipy.stats.norm.rvs(size=3),
 }
 
 
