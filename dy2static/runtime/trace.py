@@ -75,6 +75,7 @@ class Trace(Tracer):
         self.observed: set[Location] = set()  # Outside locations that have been read or written.
         self.guarded: set[Location] = set()  # Those that were read first.
         self.appended: dict[int, tuple[list[Any], list[Any]]] = {}  # An outside list, and what it gains.
+        self.appended_items: list[Any] = []  # On any path, as they were given.
         self.stored_items: list[tuple[Any, Any, Any]] = []  # Into containers that are not looked into.
         self.exposed: dict[str, int] = {}  # The slots whose objects a call needs after its guard.
         self.attribute_dicts: dict[int, dict[str, Any]] = {}  # The copies that stand for `vars` of outside objects.

@@ -4,6 +4,7 @@ import textwrap
 import threading
 import types
 
+import numpy as np
 import pytest
 
 import dy2static as ds
@@ -46,6 +47,33 @@ BODIES = {
             state.slots[int(n[0])] = 1
         except IndexError:
             print("too far")
+    """,
+    "an array that was appended in a branch or a loop changes": """
+        own = a * 1
+        if n[0] > 1:
+            history.append(own)
+        host_call(look)
+        own[0] = 9
+        for i in range(n[0]):
+            row = a * i
+            state.log.append(row)
+            host_call(look)
+            row[0] = 9
+    """,
+    "an item is stored once": """
+        table["new"], table["gone"] = a * 1, a * 2
+        table["new"] = 2
+        host_call(lambda: table.pop("gone"))
+        host_call(look)
+    """,
+    "a list whose length is not known holds views": """
+        rows = []
+        for i in range(n[0]):
+            rows.append(grid[i % 4])
+        if n[0] > 2:
+            history.append(a[::-1])
+        print(rows)
+        return rows
     """,
     "a number would raise but for a host call": """
         host_call(tick, state)
@@ -92,3 +120,14 @@ def test_a_number_that_another_thread_changes_during_the_trace(interpreter):
     finally:
         done.set()
         thread.join()
+
+
+def test_the_items_of_a_list_are_views_of_another_result(interpreter):
+    @ds.to_static(full_graph=True)
+    def positive_rows(table):
+        doubled = table * 2
+        return doubled, [row for row in doubled if row[0] > 0]
+
+    doubled, rows = positive_rows(np.array([[1.0, 2.0], [-1.0, 0.0], [3.0, 4.0]]))
+    doubled += 1
+    assert [row.tolist() for row in rows] == [[3, 5], [7, 9]]

@@ -124,7 +124,7 @@ _TEMPLATES = {
         "state.last = {s}", "state.log.append({s})", "history.append({m})", "state.log.append({w}.copy())",
         "state.slots[{slot}] = {m}", "{x}[{i}] = float({s})", "{x}[{risky}] = 1.0", "{x}.add_(ds.ones([4], 'float64'))",
         "state.tensor = ({x} + 1) % 7", "state.last = {w}", "state.array = {w}", "history.append({x} * 1)",
-        "history.append({w})", "state.log.append(row)", "row.append({m})",
+        "history.append({w})", "state.log.append(row)", "row.append({m})", "table['last'] = {w}",
     ],
     "local": [
         "p = {w}", "p = {e}", "t = {s}", "t = (t + {s}) % 7", "k = {m} % 4", "z = ({x} + z) % 7",

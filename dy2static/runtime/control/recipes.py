@@ -24,7 +24,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 from dy2static.ir.types import INT64, ListType, innermost
 
-from ...core.box import Box, is_stand_in
+from ...core.box import Box, clock, is_stand_in
 from ...core.eager import packing
 from ...core.eager.values import EagerValue
 from ...core.front import Outputs, Recipe, spelled
@@ -230,7 +230,7 @@ class RecipeBuilder(Outputs):
 
     def _unless_outside(self, box: Box, new: Recipe) -> Recipe:
         """After a branch or a loop, a name may hold an argument on some paths. There the result is that object."""
-        self._refuse_lost_identity(box)
+        self._refuse_lost_identity(box, box)
         if box._root is not None or not (tags := self._candidates(box)):
             return new
         position = self.output(_tag_of(box._read(), tags))
@@ -241,14 +241,17 @@ class RecipeBuilder(Outputs):
 
         return make
 
-    def _refuse_lost_identity(self, box: Box) -> None:
-        """A view that was merged by value is a copy, and so is an array that has been loaded again."""
+    def _refuse_lost_identity(self, box: Box, merged: Box | Segment) -> None:
+        """A view that was merged by value is a copy, and so is an array that has been loaded again.
+
+        `merged` is the box, or the segment that it is an item of.
+        """
         trace = self.trace
         if self.snapshot or box._root is not None or not box._is_routable:
             return
-        origins = trace.aliases.origins(box)
+        origins = trace.aliases.origins(merged)
         reached = [each for each in origins.values() if each is not box and isinstance(each, Box)]
-        is_view = not trace.aliases.were_views.isdisjoint(origins)
+        is_view = not trace.aliases.were_views.isdisjoint([id(box), *origins])
         is_outside = any(map(trace.is_outside, reached))
         is_seen = is_outside or any(map(self.has_made, reached))
         if ((is_view and is_seen) or (is_outside and trace.store_count)) and MERGE_BY_VALUE in trace.guards.relied_on:
@@ -286,15 +289,19 @@ class RecipeBuilder(Outputs):
                 for each, mark in zip(lists, marked, strict=True)
             ]
         leaves = [Var(each.type.element) for each in segment.lists if isinstance(each.type, ListType)]
-        template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot
-        item = template.recipe(
-            schemas.rebuild(
-                segment.element, iter(leaves), "An item of a list", (Segment(segment.element, (), segment.length),)
-            )
-        )
+        start = next(clock)
+        example, sizes = _any_item(self.trace, segment, leaves)
+        repeated = [leaves.index(leaf) for leaf in sizes.values()]
+        leaves += sizes
+        template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot and not sizes
+        item = template.recipe(example)
         # What every item has in common, the list did not have to store.
         shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
         made = [value for value in template.made() if isinstance(value, Box)]
+        for box in made:
+            if box._value in leaves:
+                self._refuse_lost_identity(box, segment)
+        common = {id(box): self.recipe(box) for box in made if box._born < start}  # Each is made once, not per item.
         boxes = [(id(box), leaves.index(box._value)) for box in made if box._value in leaves] if tags else []
 
         def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> list[Any]:
@@ -303,17 +310,29 @@ class RecipeBuilder(Outputs):
                 _unpacked(outputs[flat], table, each if mark else None)
                 for (flat, _), table, each, mark in zip(packed, tables, lists, marked, strict=True)
             ]
+            columns += [columns[position] for position in repeated]
             extra = [outputs[position] for position in shared]
-            items = []
+            items, known = [], {key: recipe(outputs, objects, memo) for key, recipe in common.items()}
             for i in range(to_host(outputs[count].array).item()):
                 outside = {box: objects[tag] for box, leaf in boxes if (tag := tables[leaf][i][-1]) in tags}
-                items.append(item([*(column[i] for column in columns), *extra], objects, outside))
+                items.append(item([*(column[i] for column in columns), *extra], objects, known | outside))
             return items
 
         return make
 
 
 _REBUILT = (object, SimpleNamespace, collections.OrderedDict, collections.defaultdict)
+
+
+def _any_item(trace: Trace, segment: Segment, leaves: Sequence[Var]) -> tuple[Any, dict[Var, Var]]:
+    """An item made of `leaves`, which no op defines. If it has views, the sizes in their steps, each with its leaf."""
+    with trace.inside(unused := trace.new_block()), trace.unchecked():
+        origin = Segment(segment.element, (), segment.length)
+        item = schemas.rebuild(segment.element, iter(leaves), "An item of a list", (origin,))
+    sizes = {each.result: each.inputs[0] for each in unused.ops if each.op is ops.as_size and each.inputs[0] in leaves}
+    for size in sizes:
+        size.scope = None
+    return item, sizes
 
 
 def _once(key: int, recipe: Recipe) -> Recipe:

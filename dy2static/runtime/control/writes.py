@@ -11,18 +11,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir import ops
 from dy2static.ir.dispatch import apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array
 
+from ...core.box import Box
 from ...core.eager.values import EagerValue
 from ...core.front import Recipe
+from ...core.number import Number
+from ...core.structures import members
 from ..evaluation import usable
 from ..objects.aliases import Staleness
 from ..objects.changes import store_changes
-from ..objects.journal import Attribute, Contents, Elements, Entry, Item, Location, Transaction, Variable, holds
-from ..objects.kinds import same_constant
+from ..objects.journal import (
+    CONTAINERS,
+    Attribute,
+    Contents,
+    Elements,
+    Entry,
+    Item,
+    Location,
+    Transaction,
+    Variable,
+    holds,
+)
+from ..objects.kinds import attribute_names, is_constant, same_constant
+from ..objects.values import Choice
 from ..trace import Trace
 from . import effects, lists
 from .recipes import RecipeBuilder
@@ -79,10 +96,8 @@ def changed_locations(trace: Trace) -> dict[Location, Any]:
 def _pending_writes(builder: RecipeBuilder, is_final: bool) -> list[Write]:
     trace = builder.trace
     changed = changed_locations(trace)
-    appends = [_append(builder, key, is_final) for key in trace.appended]
-    if not is_final:
-        trace.flushed_objects |= {id(each): each for each in builder.made()}
-    writes = [*(_write(trace, location, old, builder) for location, old in changed.items()), *appends]
+    writes = [_write(trace, location, old, builder) for location, old in changed.items()]
+    writes += [_append(builder, key, is_final) for key in trace.appended]
     for number, (target, key, value) in enumerate(trace.stored_items):
         writes.append(Write(trace.expose(target), number, builder.recipe((key, value)), _store_item))
     if any(isinstance(each, Item) and Contents(each.owner) in changed for each in trace.flags):
@@ -129,11 +144,14 @@ def flush(trace: Trace, is_wanted: Callable[[effects.Call], object] | None = Non
     """
     if trace.is_detached or trace.is_unchecked or not trace.has_deferred_writes:
         return []
+    if any(type(each) is np.ndarray for each in trace.flushed_objects.values()):  # NumPy writes to it unseen.
+        trace.flush_again()
     with setting(grad_enabled, True), trace.unchecked():
         writes = _pending_writes(builder := RecipeBuilder(trace), is_final=False)
     if not writes:
         return []
     trace.flushed.update(changed_locations(trace))
+    trace.flushed_objects |= _own_objects(trace, trace.appended_items)
 
     def callback(*arrays: Array) -> None:
         call = effects.running.get()
@@ -145,6 +163,25 @@ def flush(trace: Trace, is_wanted: Callable[[effects.Call], object] | None = Non
     effects.require_python()
     apply(ops.host, *builder.outputs, callback=callback, results=())
     return builder.made()
+
+
+def _own_objects(trace: Trace, values: Sequence[Any]) -> dict[int, Any]:
+    """Those that the function has made, among the values and inside them."""
+    found: dict[int, Any] = {}
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        value = value._storage() if isinstance(value, Box) else value
+        if id(value) in found or is_constant(value) or isinstance(value, Number) or trace.is_outside(value):
+            continue
+        found[id(value)] = value
+        if isinstance(value, Choice):
+            pending += value.alternatives
+        elif isinstance(value, (tuple, *CONTAINERS)):
+            pending += members(value)
+        elif trace.journal.birth(value) > trace.start and not isinstance(value, Box):
+            pending += [Attribute(value, name).get() for name in attribute_names(value)]
+    return found
 
 
 def is_unchanged(trace: Trace, location: Location, old: Any) -> bool:
@@ -172,9 +209,16 @@ def _write(trace: Trace, location: Location, old: Any, builder: RecipeBuilder) -
     return Write(trace.expose(owner), key, builder.recipe(location.get()), assign, before)
 
 
-def _store_item(target: Any, item: tuple[Any, Any], earlier: object) -> None:
-    if not (isinstance(earlier, tuple) and same_constant(earlier[1], item[1])):
-        operator.setitem(target, *item)
+def _store_item(target: Any, item: tuple[Any, Any], earlier: object) -> object:
+    """Once stored, it only gives way to its later self: something else may have been stored there, or it removed."""
+    if isinstance(earlier, tuple):
+        try:
+            if target[item[0]] is not earlier[1] or same_constant(earlier[1], item[1]):
+                return earlier
+        except LookupError:
+            return earlier
+    operator.setitem(target, *item)
+    return item
 
 
 def _extend(target: list[Any], new: tuple[int, list[Any]], earlier: list[Any] | object) -> list[Any]:

@@ -409,6 +409,8 @@ def _store_unseen(owner: Any, key: Any, value: Any) -> bool:
     if trace.is_conditional or trace.is_detached or id(owner) in trace.appended or not is_plain:
         return False
     if type(owner) is list:
+        if trace.calls_out.has_begun:  # Its length may have changed.
+            return False
         guards, dtype = trace.guards, DTYPE_OF[int]
         length = f"{guards.constant(EagerValue)}({guards.constant(dtype.type)}(len({guards.pin(owner).name})))"
         lists.checked_position(key, guards.add_input(length, INDEX), "list assignment index out of range")

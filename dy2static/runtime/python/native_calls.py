@@ -156,6 +156,8 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
             and not (name == "insert" and args[0] == 0)
         ):
             raise lists.as_segment(owner).refusal()
+    if any(owner is gained for _, gained in trace.appended.values()):
+        trace.appended_items += args
     if name not in CONTAINER_READERS:
         trace.mutate(Contents(owner))
     if isinstance(owner, (dict, set)):
