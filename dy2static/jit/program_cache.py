@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from .specs import Spec
 MOST_PROGRAMS = 32
 _MOST_SHORTCUTS = 3
 _MOST_REFUSALS, _MOST_FALLBACKS, _MOST_WASTED_STEPS = 4, 16, 5_000  # Before a function with a fallback gives up.
+_MOST_FLOATS = 3  # That are compiled in as constants, one after another, since they could not be inputs.
+_FLOAT = re.compile(r"np\.float|-?\d+[.e]")  # As a `Recompilation` shows one.
 _MOST_RECOMPILATIONS = 100  # That are remembered.
 UNSTABLE_READS = "Something that this function reads is different each time that it is read."
 
@@ -73,6 +76,11 @@ class ProgramCache:
                 return result
         return program(*found)
 
+    def note_refusal(self, refusal: ConversionError) -> None:
+        """The latest capture has been in vain."""
+        self.refusals = [*self.refusals[-_MOST_REFUSALS:], refusal]
+        self._wasted_steps += self.history.steps
+
     def note_fallback(self, run: Shortcut) -> None:
         """A call has been refused. After enough of those, any that has no program goes straight to `run`."""
         self._fallbacks += 1
@@ -116,6 +124,7 @@ class ProgramCache:
         if cause is not None:
             self.recompilations.append(cause)
             recompiles.log(cause)
+            self._insist_on_changing_floats()
         with compiling(function_name(call.function)):
             policy = replace(self.policy, shapes=shapes)
             found = capture(*call, policy, self.new_trace)
@@ -133,16 +142,22 @@ class ProgramCache:
                 program = error = batches.TensorsWanted()
             elif isinstance(error, ConversionError):
                 program = error._restated(error.at)  # Without the trace's frames.
-                self.refusals, self._wasted_steps = (
-                    [*self.refusals[-_MOST_REFUSALS:], program],
-                    self._wasted_steps + self.history.steps,
-                )
+                self.note_refusal(program)
             else:
                 return error
         self.entries = [Entry(guard, program, assumptions, trace.decisions), *self.entries[: MOST_PROGRAMS - 1]]
         if self.warns and cause and error is None and self.traced_count == MOST_PROGRAMS + 1:
             recompiles.warn_of_many(MOST_PROGRAMS, cause)
         return error
+
+    def _insist_on_changing_floats(self) -> None:
+        """A float seldom has the same value twice, so cutting the line that needs it beats a trace for every call."""
+        policy = self.policy
+        if policy.allows(PROMOTE_NUMBERS) or PROMOTE_NUMBERS in policy.required or not policy.has_fallback:
+            return
+        latest = list(self.recompilations)[-2 - _MOST_FLOATS :]  # The first two would have happened anyway.
+        if sum(bool(_FLOAT.match(each.new or "")) for each in latest) == 2 + _MOST_FLOATS:
+            self.policy = replace(policy.allowing(PROMOTE_NUMBERS), required=policy.required | {PROMOTE_NUMBERS})
 
     def _wants_tensors(self, call: Invocation, input_spec: Sequence[Spec] | None, found: Capture[CallTrace]) -> bool:
         """Whether a trace has failed because a layer was given arrays."""

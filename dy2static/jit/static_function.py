@@ -108,7 +108,9 @@ class StaticFunction:
             return fallback.run(*invocation)
         # The trace raised. So will eager mode, after the side effects that come before that point.
         result = invocation.run()
-        self._refuse(tracer_error(error))
+        fallback = self._refuse(refusal := tracer_error(error))
+        self._cache.note_refusal(refusal._restated(refusal.at))  # No guard stands for it, so it is only counted.
+        self._cache.note_fallback(fallback.run)
         return result
 
     def _refuse(self, error: ConversionError) -> Fallback:

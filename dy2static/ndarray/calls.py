@@ -94,6 +94,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(_asserted, callee)
     if distributions.is_sampler(callee):
         return functools.partial(call_library, functools.partial(distributions.sample, owner))
+    if callee is np.ndarray.__new__:
+        return _new_array
     if isinstance(callee, np.vectorize):
         return functools.partial(_vectorized, callee)
     if isinstance(box := adopted(owner), NDArray) and box is not owner:
@@ -106,6 +108,12 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
         return functools.partial(_call_decided, callee)
     return None
+
+
+def _new_array(*args: Any, **kwargs: Any) -> Any:
+    if holds_traced([args, kwargs]):
+        raise unsupported("Making an array of a subclass of `ndarray`")
+    return native_calls.call_native(np.ndarray.__new__, *args, **kwargs)
 
 
 def _asserted(assertion: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
