@@ -18,6 +18,7 @@ import numpy as np
 import dy2static as ds
 
 SEEDS = range(3)  # A number becomes an input at its third value.
+SETTLING_CALLS = 10  # More, at most, in which a function may still be traced again or cut.
 LATER_LIBRARY = re.compile(r"complex|scipy|_gen\.|fft|linalg|polyfit|partition")
 
 
@@ -109,11 +110,13 @@ class Trials:
     def whole(self):
         converted = ds.to_static(self.function, full_graph=True)
         try:
-            for seed in SEEDS:
+            for seed in range(len(SEEDS) + 2):
                 self.compare(converted, seed)
+                if seed >= SEEDS[-1] and converted.get_traced_count() <= seed:
+                    return {"whole": True, "right": True}
         except ds.ConversionError as error:
             return {"whole": False, "refusal": reason(error), "waits": bool(LATER_LIBRARY.search(error.problem))}
-        return {"whole": True, "right": True}
+        return {"whole": False, "refusal": "It is traced again for every call."}
 
     def seconds_per_call(self, function, seeds):
         batch = [self.arguments(seed) for seed in seeds]
@@ -124,8 +127,13 @@ class Trials:
 
     def speed(self):
         """Every call has new data, so a function that is traced again for it pays for that."""
-        seeds, rounds, deadline = itertools.count(len(SEEDS)), [], time.perf_counter() + 0.2
-        count = min(30, 1 + int(0.003 / max(self.compare(self.converted, next(seeds)))))  # Short calls come in runs.
+        seeds = itertools.count(len(SEEDS))
+        for seed in itertools.islice(seeds, SETTLING_CALLS):
+            seconds, plain_seconds = self.compare(self.converted, seed)
+            if seconds < plain_seconds + 0.005:
+                break
+        count = min(30, 1 + int(0.003 / max(seconds, plain_seconds)))  # Short calls are timed in runs.
+        rounds, deadline = [], time.perf_counter() + 0.2
         while len(rounds) < 3 or time.perf_counter() < deadline:
             batch = list(itertools.islice(seeds, count))
             rounds.append([self.seconds_per_call(each, batch) for each in (self.converted, self.function)])
