@@ -30,6 +30,8 @@ class Case(NamedTuple):
 
 
 CASES = []
+# A refusal names one cause. With a stand-in for the library function that it names, these are still refused.
+ALSO_REFUSED = {"Simulation.diffuse_CN": "`numpy.matrix`"}
 
 
 def case(repository, path, name, wrt="", output=None):

@@ -14,6 +14,7 @@ import types
 import warnings
 
 import numpy as np
+from survey_cases import ALSO_REFUSED
 
 import dy2static as ds
 
@@ -115,6 +116,8 @@ class Trials:
                 if seed >= SEEDS[-1] and converted.get_traced_count() <= seed:
                     return {"whole": True, "right": True}
         except ds.ConversionError as error:
+            if also := ALSO_REFUSED.get(self.case.name):
+                return {"whole": False, "refusal": f"{reason(error)} Nor is {also}."}
             return {"whole": False, "refusal": reason(error), "waits": bool(LATER_LIBRARY.search(error.problem))}
         return {"whole": False, "refusal": "It is traced again for every call."}
 

@@ -118,9 +118,10 @@ def _new_array(*args: Any, **kwargs: Any) -> Any:
 
 def _asserted(assertion: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
     """A check of `numpy.testing` is made when the program reaches it."""
-    if not holds_traced([args, kwargs]):
-        return _call_decided(assertion, *args, **kwargs)
-    effects.on_host(lambda given: assertion(*given[0], **given[1]), (args, kwargs), is_output=True)
+    if holds_traced([args, kwargs]):
+        effects.on_host(lambda given: assertion(*given[0], **given[1]), (args, kwargs), is_output=True)
+    else:
+        _call_decided(assertion, *args, **kwargs)
 
 
 def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
