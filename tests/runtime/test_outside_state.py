@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import decimal
 import enum
 import threading
 from types import SimpleNamespace
@@ -311,3 +312,27 @@ def test_a_handler_may_show_an_error_and_raise_it_again(jit):
     for is_checked in (True, np.array(True), np.array(False)):
         found = outcome(f, np.ones(2), is_checked)
         yield type(found), "3" in str(found), [each[:7] for each in shown]
+
+
+def test_an_operator_on_decimals_follows_the_context():
+    one = decimal.Decimal(1)
+    third = ds.to_static(lambda x: x * float(one / 3), full_graph=True, backend="numpy")
+    for digits in (9, 1):
+        with decimal.localcontext(prec=digits):
+            assert third(np.ones(1))[0] == float(one / 3)
+
+
+def test_a_flag_that_is_set_around_a_failure_stays_as_the_failure_found_it():
+    weight = ds.to_tensor([1.0, 2.0], stop_gradient=False)
+
+    def frozen(index):
+        weight.stop_gradient = True
+        picked = weight[index]
+        weight.stop_gradient = False
+        return picked
+
+    converted = ds.to_static(frozen, full_graph=True, backend="numpy")
+    converted(ds.to_tensor(1))
+    with pytest.raises(IndexError):
+        converted(ds.to_tensor(5))
+    assert weight.stop_gradient

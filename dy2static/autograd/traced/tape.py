@@ -113,6 +113,7 @@ class TracedTape(Front[Tensor]):
         elif not trace.is_outside(box):
             trace.write(Elements(box, trace.guards.box_values), Detach(None, not stop).read(value))
         else:
+            trace.has_deferred_writes = True  # So that a call that fails is made again, and ends with the right flag.
             trace.guards.box_values[id(box)] = trace.as_var(self._with_flag_set(box, stop, ops.detach(value)))
 
     def _with_flag_set(self, box: Tensor, stop: bool, data: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..merging import widening
 from ..objects.journal import CONTAINERS, Contents, class_member
 from ..objects.values import Choice, Deferred, is_traced, is_unknown
 from ..trace import current
-from . import copies, opaque_objects, untransformed
+from . import copies, opaque_objects, queries, untransformed
 
 _ARITHMETIC = {
     "+": "add", "-": "sub", "*": "mul", "@": "matmul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow",
@@ -50,6 +51,8 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if symbol == "in":
         return _contains(right, left)
     left, right = _operand(left, symbol, right), _operand(right, symbol, left)
+    if isinstance(left, Decimal) or isinstance(right, Decimal):
+        queries.guard_decimal_context()
     if symbol not in _METHODS:
         return _in_place(left, symbol[:-1], right)
     makes_text = any(isinstance(each, Deferred) and each.kind is str for each in (left, right))
