@@ -35,7 +35,9 @@ class Restart:
         front = trace.fronts[NumPyFront.name]
         assert isinstance(front, NumPyFront)
         written = [memory.slot.value for memory in front.memories.values() if memory.is_written]
-        self.stores, self.stops_late = bool(written), any(map(_is_limit, _after_a_store(trace.root)))
+        # Not `bool(written)`: a handler that is left to Python has been traced, but is not in the program.
+        self.stores = any(each.op.stores for each in trace.root.walk_executed())
+        self.stops_late = any(map(_is_limit, _after_a_store(trace.root)))
         limits = {each.attributes["message"] for each in trace.root.walk_executed() if _is_limit(each)}
         self.takes_back = bool(limits - {LIMITS.counter})
         self.backed_up = list(map(trace.expose, written)) if self.takes_back and self.stops_late else []

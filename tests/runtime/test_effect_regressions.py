@@ -75,6 +75,13 @@ BODIES = {
         print(rows)
         return rows
     """,
+    "only a handler that raises again writes to an array": """
+        try:
+            return a[n[0]]
+        except IndexError:
+            b[0] = 9
+            raise
+    """,
     "a number would raise but for a host call": """
         host_call(tick, state)
         return 6 // (state.count - 1)

@@ -209,7 +209,7 @@ class _Writer:
             is_named = self.chance(0.2)
             lines += [f"except {self['caught']}{' as error' * is_named}:"]
             lines += ["    print(isinstance(error, LookupError))"] * is_named + self.block(exits, 1)
-            lines += [self.exit([*exits, "raise", "raise"])] if self.chance(0.25) else []
+            lines += [self.exit([*exits, "raise", "raise", "raise"])] if self.chance(0.4) else []
         lines += ["else:", *self.block(exits, 1)] if clauses and self.chance(0.25) else []
         return lines + (["finally:", *self.block([], 1)] if not clauses or self.chance(0.3) else [])
 
