@@ -34,6 +34,8 @@ class _Limits(NamedTuple):
     custom_result: str = "what has a custom or recomputed gradient must be a tensor on every path"
     empty_list: str = "an empty list makes a vector of floats, whatever its items would have been"
     widening: str = "an integer that is a float on another path must be exact as a float"
+    order: str = "a long list that is sorted must hold no NaN"
+    identity: str = "two NaNs in lists or tuples are equal only if they are the same object"
 
 
 LIMITS = _Limits()  # The messages with which a program stops where Python would go on.

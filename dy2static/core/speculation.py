@@ -20,6 +20,10 @@ class Speculation:
 MERGE_BY_VALUE = Speculation("nothing writes to an array that a branch or a loop has chosen")
 ROLL_EARLY = Speculation("a short loop can be rolled")
 ROLL_LOOPS = Speculation("a loop with a static trip count can be rolled")
+ROLL_PLAIN_LOOPS = Speculation("what a long loop on Python's numbers computes is not needed while tracing")
+TABULATE = Speculation("the items of a long list can be kept in the program")
+ROWS_BY_VALUE = Speculation("nothing writes to a list that the program has taken from another")
+PROMOTE_LISTS = Speculation("a long list of numbers can be an input")
 PROMOTE_NUMBERS = Speculation("a number that keeps changing can be an input")
 PROMOTE_SIZES = Speculation("a size that has changed can be unknown")
 
@@ -39,7 +43,15 @@ class Refusal(ConversionError):
     any later line may trip over.
     """
 
-    blames: ClassVar[tuple[Speculation, ...]] = (ROLL_EARLY, ROLL_LOOPS, PROMOTE_NUMBERS, PROMOTE_SIZES)
+    blames: ClassVar[tuple[Speculation, ...]] = (
+        PROMOTE_LISTS,
+        ROLL_EARLY,
+        TABULATE,
+        ROLL_PLAIN_LOOPS,
+        ROLL_LOOPS,
+        PROMOTE_NUMBERS,
+        PROMOTE_SIZES,
+    )
 
 
 class UnknownNumber(Refusal):
@@ -50,6 +62,10 @@ class StaleAlias(Refusal):
     """An object is used after a write to another that it may be."""
 
     blames = (MERGE_BY_VALUE, *Refusal.blames)
+
+
+class StaleList(StaleAlias):
+    blames = (ROWS_BY_VALUE, *Refusal.blames)
 
 
 class Untraceable(Refusal):

@@ -203,6 +203,7 @@ class Collector:
         if isinstance(value, Deferred) and (call := _text_call(value)):
             return ("call", call[0], each(call[1]))
         if isinstance(value, schemas.Segment) and not any(map(_is_list_of_lists, value.lists)):
+            value = value.aligned()
             elements = [Var(each.type.element) for each in value.lists if isinstance(each.type, ListType)]
             self._lists.update(zip(elements, value.lists, strict=True))
             origin = schemas.Segment(value.element, (), value.length)

@@ -18,7 +18,7 @@ from dy2static.ir.program import Block, Operation
 from dy2static.ir.types import Array
 
 from ..core.number import LIMITS, limit_behind
-from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS
+from ..core.speculation import PROMOTE_LISTS, PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS, TABULATE
 from ..ndarray.front import NumPyFront
 from ..runtime.control.effects import Call
 from ..runtime.trace import Trace
@@ -29,7 +29,9 @@ class Restart:
         self.handles_errors = trace.handles_errors
         self.library_raises = any(front.reruns_on_error for front in trace.fronts.values() if front.is_used)
         # Python's arithmetic on a number that we chose to trace may pass the limits of a traced one.
-        may_overflow = not trace.guards.relied_on.isdisjoint((PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS))
+        may_overflow = not trace.guards.relied_on.isdisjoint(
+            (PROMOTE_LISTS, PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS, TABULATE)
+        )
         self.is_wanted = self.handles_errors or self.library_raises or has_writes or may_overflow
         self.is_wanted |= trace.relies_on_restart and trace.has_deferred_writes  # Even one that is later undone.
         front = trace.fronts[NumPyFront.name]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
@@ -40,7 +41,7 @@ def unsupported(what: str) -> ConversionError:
 
 
 def holds_traced(x: Any) -> bool:
-    if isinstance(x, (list, tuple)):
+    if isinstance(x, (list, tuple, deque)):
         return any(map(holds_traced, x))
     if isinstance(x, (slice, dict)):
         return holds_traced([x.start, x.stop, x.step] if isinstance(x, slice) else list(x.values()))
@@ -85,6 +86,8 @@ def array_of(x: ArrayLike) -> NDArray:
         raise x.refusal()
     if isinstance(x, Box):
         x._read()  # Which tells the trace that another front is in use.
+    if isinstance(x, deque):
+        return array_of(list(x))
     if holds_traced(x) and isinstance(x, (list, tuple)):
         return from_items(x)
     if isinstance(x, (np.ndarray, np.generic, list, tuple, range, complex, str, *_PYTHON_NUMBERS)) or x is None:
@@ -125,7 +128,8 @@ def joined_segments(
     axis = axis_of(axis(rank) if callable(axis) else axis, rank + stacked)
     if prepare or rank or not (keeps_dtype or dtype == FLOAT64):
         ops.require(element.length > 0, ValueError, "need at least one array to join" if prepare else LIMITS.empty_list)
-    joined = NDArray._of(prim.concat_list(element.lists[0], element.length, axis, stacked), dtype)
+    count = element.length if segment.count is None else segment.count
+    joined = NDArray._of(prim.concat_list(element.lists[0], count, axis, stacked), dtype)
     return joined if schema.box_type.is_dense else with_unknown_strides(joined)
 
 

@@ -80,6 +80,7 @@ class Guards:
         self.stand_ins: dict[int, Any] = {}  # By the identity of the real array, container or tuple.
         self.real: dict[int, Any] = {}  # The reverse.
         self.views: dict[str, Any] = {}  # What the trace uses for an expression that shows an opaque object's memory.
+        self.take_list: Callable[[Slot], bool] = lambda slot: False  # Makes a list an input, if it should be one.
         self._constant_names: dict[int, str] = {}
         self._reads = Reads()
         self._subject: Subject | None = None  # What was last watched, pinned or opened: the next check is about that.
@@ -352,6 +353,8 @@ class Guards:
         self._subject = self.slots[id(container)]
         if isinstance(contents, set):
             self.require(f"{self.constant(_same_items)}(list({name}), {self.constant(list(container))})")
+            return
+        if type(container) is list and id(container) in self.real and self.take_list(self.slots[id(container)]):
             return
         is_dict = isinstance(contents, dict)
         values = list(contents.values() if is_dict else contents)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -19,7 +20,7 @@ from ..core.eager.values import EagerValue
 from ..core.front import FRONTS, Front
 from ..core.speculation import ROLL_EARLY, ROLL_LOOPS, OverBudget, Retrace, Speculation, TooLong
 from ..core.tracer import Tracer
-from .guards import KEPT_REAL, Guards
+from .guards import KEPT_REAL, Guards, Slot
 from .objects.aliases import Aliases
 from .objects.calls_out import CallsOut
 from .objects.decisions import Decisions
@@ -111,6 +112,9 @@ class Trace(Tracer):
         self.open_branches: list[CodeType | None] = []
         self.rolled_loops: set[CodeType | None] = set()
         self.unrolled_steps, self.skipped_loops, self.loop_depth, self.sketching = 1, 0, 0, False
+        self.resizes = collections.Counter[int]()  # Of each deque, by its identity, on any path.
+        self.input_lists: dict[int, tuple[Slot, object]] = {}  # See control/list_inputs.py.
+        self.tables: dict[int, Any] = {}  # See control/tabulating.py.
         self._index_ops: dict[Hashable, Operation] = {}
 
     @property
@@ -180,6 +184,20 @@ class Trace(Tracer):
                 yield block
         finally:
             self.block_stack.pop()
+
+    def hoisted(self, build: Callable[[], T]) -> T:
+        """Put the ops of `build`, which cannot fail, in the outermost block that has their operands."""
+        known, self._index_ops = self._index_ops, {}
+        try:
+            with self.unchecked(), self.inside(self.new_block()) as block:
+                made = build()
+        finally:
+            self._index_ops = known
+        scopes = {var.scope for var in block.free_vars()}
+        with self.inside(next((each for each in reversed(self.block_stack) if each in scopes), self.root)):
+            for operation in block.ops:
+                self.append(operation)
+        return made
 
     def open_blocks(self) -> list[Block]:
         """The one that is being traced and those around it, outermost first."""

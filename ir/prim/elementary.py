@@ -32,9 +32,20 @@ def is_finite(x: Value) -> Value:
 @pointwise_function
 def hypot(x: Value, y: Value) -> Value:
     large = ops.maximum(ops.absolute(x), ops.absolute(y))
-    scale = ops.where((large > 0) & (large < math.inf), large, 1)  # So that the squares cannot overflow.
-    a, b = x / scale, y / scale
-    return ops.where(is_infinite(x) | is_infinite(y), math.inf, scale * ops.sqrt(a * a + b * b))
+    limit, factor = (2.0**400, 2.0**600) if x.dtype.itemsize == 8 else (2.0**40, 2.0**90)
+    # It keeps the squares in range, and as a power of two it rounds nothing.
+    scale = ops.where(large > limit, large.like(1 / factor), ops.where(large < 1 / limit, large.like(factor), 1))
+    a, b = large * scale, ops.minimum(ops.absolute(x), ops.absolute(y)) * scale
+    root = ops.sqrt(a * a + b * b)
+    # A step of Newton's, as in C's library, with root**2 - a**2 - b**2 arranged not to cancel (Borges, 2019).
+    over_a, over_b = root - a, root - b
+    excess = ops.where(
+        root <= b * 2,
+        a * (over_b * 2 - a) + (over_b - (a - b) * 2) * over_b,
+        over_a * 2 * (a - b * 2) + ((over_a * 4 - b) * b + over_a * over_a),
+    )
+    root = ops.where(root > 0, root - excess / (root * 2), root)
+    return ops.where(is_infinite(x) | is_infinite(y), math.inf, root / scale)
 
 
 @pointwise_function

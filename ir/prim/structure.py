@@ -76,7 +76,7 @@ def _sort(x: Value, *, axis: int) -> Value:
 sort = Op("sort", rule=_sort, routine=sorting_routine(np.sort))
 
 
-def concat_list(items: Value, count: Value, axis: int, stack: bool) -> Value:
+def concat_list(items: Value, count: Size, axis: int, stack: bool) -> Value:
     """Join the first `count` elements of a list, of which there is at least one unless they are scalars."""
 
     def element(index: Value) -> Value:

@@ -12,7 +12,7 @@ from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Var
 
-from ..control import branches, failures, writes
+from ..control import branches, failures, list_inputs, writes
 from ..objects.callees import is_standard, origin, trail_of
 from ..objects.journal import Transaction
 from ..objects.overlay import Overlay
@@ -56,6 +56,7 @@ class FunctionTrace(Trace):
         """Returns what went wrong, if anything. Either way the user's objects are left as they were."""
         guards = self.guards
         overlay = self.overlay = guards.overlay = Overlay(guards.slots)
+        guards.take_list = list_inputs.take
         keywords = f"list(kwargs) == {guards.constant(list(kwargs))}" if kwargs else "not kwargs"
         guards.require(f"len(args) == {len(args)} and {keywords}")
         guards.require(f"{guards.constant(grad_enabled.get)}() is {grad_enabled.get()}")

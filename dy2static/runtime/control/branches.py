@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from dy2static.transformers import RUNTIME
 from ...core.box import clock
 from ...core.number import Condition, Number
 from ..evaluation import usable
-from ..merging import flattening, schemas, snapshots
+from ..merging import entries, flattening, schemas, snapshots
 from ..merging.schemas import Poisoned, Schema, Union
 from ..objects.aliases import Staleness
 from ..objects.journal import Contents, Location, Transaction, variables
@@ -117,13 +118,18 @@ class Arm:
 
 def joined(location: Location, a: Schema, b: Schema) -> Schema:
     schema = snapshots.join(a, b, location.label)
-    if isinstance(location, Contents) and (
-        isinstance(schema, Union) or (isinstance(schema, schemas.DynamicList) and not isinstance(location.owner, list))
-    ):
+    if isinstance(location, Contents) and isinstance(schema, Union) and _is_plain_dict(location.owner):
+        schema = snapshots.join(*entries.aligned(a, b), location.label)
+    if isinstance(location, Contents) and isinstance(schema, Union):
         return snapshots.poisoned(
             location.label, "has different keys or members", "Create every entry before the branch or loop."
         )
     return schema
+
+
+def _is_plain_dict(owner: object) -> bool:
+    """The methods of a subclass would find `OptionalEntry`s in it."""
+    return type(owner) in (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 
 
 def restore(trace: Trace, location: Location, schema: Schema, leaves: Iterator[Value]) -> None:

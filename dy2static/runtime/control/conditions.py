@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -34,7 +35,7 @@ def truth(value: Any) -> Any:
         value = value._item_for(BOOL)
     if isinstance(value, Number):
         return Number(ops.cast(value.value, BOOL))
-    if isinstance(value, list):
+    if isinstance(value, (list, deque)):
         return lists.length(value) > 0
     for name in ("__bool__", "__len__"):
         if (method := special_method(value, name)) is not None:

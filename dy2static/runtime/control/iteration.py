@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,9 +17,9 @@ from ...core.stand_ins import Opaque
 from ...core.structures import SEQUENCES
 from ..evaluation import prelude, special_method, usable
 from ..objects.journal import Attribute
-from ..objects.values import MISSING, Choice, LazyIterator, TracedRange
+from ..objects.values import MISSING, Choice, LazyIterator, Row, TracedRange
 from ..trace import current
-from . import branches, lists
+from . import branches, lists, rows, tabulating
 
 
 class Cursor(LazyIterator):
@@ -27,6 +28,10 @@ class Cursor(LazyIterator):
 
     def __init__(self) -> None:
         current().journal.note_birth(self)
+
+    def can_roll(self) -> bool:
+        """Whether a loop of the program can take its items, though perhaps not count them beforehand."""
+        return all(each.is_rollable or tabulating.suits_loop(each.source) for each in self.counters())
 
     def has_more(self) -> Condition:
         raise NotImplementedError
@@ -65,9 +70,15 @@ class Cursor(LazyIterator):
 class Indexed(Cursor):
     """`item(0)`, `item(1)` and so on, while the position is below `length()`. Without a length, for ever."""
 
-    def __init__(self, length: Callable[[], Any] | None, item: Callable[[Any], Any], is_rollable: bool = True) -> None:
+    def __init__(
+        self,
+        length: Callable[[], Any] | None,
+        item: Callable[[Any], Any],
+        is_rollable: bool = True,
+        source: object = None,
+    ) -> None:
         super().__init__()
-        self.length, self.item, self.is_rollable = length, item, is_rollable
+        self.length, self.item, self.is_rollable, self.source = length, item, is_rollable, source
         self.position: Any = 0
         self.taken = 0  # On any path. The journal does not undo this.
 
@@ -92,9 +103,11 @@ class Indexed(Cursor):
 class Reversed(Indexed):
     """As in Python, it ends early if a list shrinks past its position."""
 
-    def __init__(self, length: Callable[[], Any], item: Callable[[Any], Any], is_rollable: bool) -> None:
+    def __init__(
+        self, length: Callable[[], Any], item: Callable[[Any], Any], is_rollable: bool, source: object
+    ) -> None:
         self.count, self.present_length = length(), length
-        super().__init__(lambda: self.count, lambda i: item(self.count - 1 - i), is_rollable)
+        super().__init__(lambda: self.count, lambda i: item(self.count - 1 - i), is_rollable, source)
 
     def has_more(self) -> Any:
         more = super().has_more()
@@ -174,9 +187,25 @@ def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool
         return (lambda: count), value.__getitem__, True
     if isinstance(value, (list, tuple)) and special_method(value, "__iter__") is None:
         return (lambda: lists.length(value)), lambda position: lists.getitem(value, position), False
+    if isinstance(value, Row):
+        return (lambda: lists.length(rows.loaded(value))), functools.partial(rows.getitem, value), False
+    if isinstance(value, deque) and special_method(value, "__iter__") is None:
+        return _length_while_unchanged(value), lambda position: lists.getitem(value, position), False
     if isinstance(value, Choice) and all(type(each) in SEQUENCES for each in value.alternatives):
         return (lambda: branches.decide(lists.length, value)), lambda i: branches.decide(lists.getitem, value, i), False
     return None
+
+
+def _length_while_unchanged(queue: deque[Any]) -> Callable[[], Any]:
+    resizes = current().resizes
+    before = resizes[id(queue)]
+
+    def length() -> Any:
+        if resizes[id(queue)] != before:
+            raise ConversionError("This deque may be changed while a loop goes over it.", fix="Loop over `list` of it.")
+        return lists.length(queue)
+
+    return length
 
 
 def iterate(value: Any) -> Iterator[Any]:
@@ -186,7 +215,7 @@ def iterate(value: Any) -> Iterator[Any]:
     if isinstance(value, LazyIterator):
         return value
     if (sequence := indexable(value)) is not None:
-        return Indexed(*sequence)
+        return Indexed(*sequence, value)
     if isinstance(value, Opaque):
         raise value.refusal()
     if (method := special_method(value, "__iter__")) is not None:

@@ -13,7 +13,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import BOOL
 
 from ...core.number import Condition, Number, number_value
-from ...core.speculation import MERGE_BY_VALUE, ROLL_EARLY, ROLL_LOOPS, Retrace, StaleAlias
+from ...core.speculation import ROLL_EARLY, ROLL_LOOPS, ROLL_PLAIN_LOOPS, Retrace, StaleAlias
 from ..objects.callees import trail_of
 from ..objects.decisions import LoopRun
 from ..objects.journal import Attribute, Location, variables
@@ -26,6 +26,9 @@ from .rolling import Rolling
 from .safepoints import after_waiting, safepoint
 
 UNROLL_LIMIT = 100  # Copies of a loop's body, counting those that enclosing loops make.
+# The steps that a loop without ops may take in the tracer: as a rule, and once rolling has been blamed for a refusal.
+PLAIN_LIMIT, PLAIN_LIMIT_IF_NEEDED = 2_000, 50_000
+_PLAIN_TRIAL = 128  # After so many iterations, an integer that outgrows 64 bits has most likely done so.
 
 Thunk = Callable[[], Any]
 
@@ -100,7 +103,7 @@ class _Loop:
     ) -> None:
         self.test, self.body, self.assigned, self.stop, self.site = test, body, assigned, stop, site
         self.cursor, self.trace, self.noted = cursor, current(), current().decisions.loop_run(site)
-        self.may_roll = self.trace.policy.allows(ROLL_LOOPS) and (cursor is None or cursor.is_rollable)
+        self.may_roll = self.trace.policy.allows(ROLL_LOOPS)
 
     def _goes_on(self) -> Any:
         return branches.if_expression(truth(self.stop()), lambda: False, self.test)
@@ -108,7 +111,7 @@ class _Loop:
     def run(self) -> bool:
         """False if the rest of a cursor is left for `_unroll`."""
         trace, outer_steps, traced_steps = self.trace, self.trace.unrolled_steps, 0
-        is_first = True
+        first_step, iterations = trace.step_count, 0
         try:
             while (stopped := truth(self.stop())) is not True:
                 remaining = self.cursor.remaining() if self.cursor else None
@@ -125,7 +128,11 @@ class _Loop:
                 limit = (trace.policy.allows(ROLL_EARLY) and trace.heuristics.early_roll_limit) or UNROLL_LIMIT
                 copies = outer_steps * (traced_steps + (remaining or 0))
                 is_long = traced_steps and copies > limit
-                if (is_long or (known and is_first)) and remaining != 1:
+                if not traced_steps and self._is_slow(trace.step_count - first_step, iterations, remaining):
+                    if self._try_rolling(lambda: True, is_long=True):
+                        trace.guards.speculates(ROLL_PLAIN_LOOPS)
+                        break
+                elif (is_long or (known and not iterations)) and remaining != 1:
                     may_roll = self.may_roll
                     if self._try_rolling(lambda: True, is_long=True):
                         if limit < UNROLL_LIMIT:
@@ -133,7 +140,7 @@ class _Loop:
                         break
                     # After an iteration or two, its types may have settled.
                     self.may_roll = may_roll and (not is_long or (limit < UNROLL_LIMIT and traced_steps < 3))
-                is_first = False
+                iterations += 1
                 self.noted.unrolled += 1
                 trace.count_step()
                 trace.unrolled_steps = outer_steps * (
@@ -146,7 +153,15 @@ class _Loop:
             trace.unrolled_steps = outer_steps
         return True
 
+    def _is_slow(self, steps: int, iterations: int, remaining: int | None) -> bool:
+        """Whether running all of it in the tracer would take too long, to judge by the steps so far."""
+        if iterations < _PLAIN_TRIAL and steps * 2 < PLAIN_LIMIT:
+            return False
+        limit = PLAIN_LIMIT if self.trace.policy.allows(ROLL_PLAIN_LOOPS) else PLAIN_LIMIT_IF_NEEDED
+        return steps + steps // iterations * (remaining or 0) > limit
+
     def _try_rolling(self, condition: Thunk, is_long: bool = False) -> bool:
+        self.may_roll = self.may_roll and (self.cursor is None or self.cursor.can_roll())
         if not self.may_roll:
             return False
         trace = self.trace
@@ -156,8 +171,8 @@ class _Loop:
                     trace.journal.log(location)
                 self._roll(number_value(condition(), BOOL), by_choice=True)
         except ConversionError as error:
-            if isinstance(error, StaleAlias) and MERGE_BY_VALUE in trace.guards.relied_on:
-                raise Retrace(MERGE_BY_VALUE) from None
+            if isinstance(error, StaleAlias) and error.blames[0] in trace.guards.relied_on:
+                raise Retrace(error.blames[0]) from None
             self.may_roll, self.noted.obstacle = False, error._restated(error.at)
             self.noted.obstacle.trail = trail_of(error.__traceback__)
             return False

@@ -8,7 +8,9 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any, TypeVar
@@ -29,7 +31,7 @@ from ...core.eager import packing
 from ...core.eager.values import EagerValue
 from ...core.front import Outputs, Recipe, spelled
 from ...core.number import KINDS, Number
-from ...core.speculation import MERGE_BY_VALUE, Retrace
+from ...core.speculation import MERGE_BY_VALUE, PROMOTE_LISTS, ROWS_BY_VALUE, Retrace
 from ...core.stand_ins import StandIn
 from ...core.views import Detach
 from ..evaluation import usable
@@ -37,9 +39,20 @@ from ..merging import schemas
 from ..merging.schemas import Segment
 from ..objects.journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from ..objects.kinds import attribute_names, is_constant, is_python_class
-from ..objects.values import MISSING, Caught, Choice, Deferred, LazyIterator, SharedContainer, TracedRange
+from ..objects.values import (
+    DEAD,
+    MISSING,
+    Caught,
+    Choice,
+    Deferred,
+    LazyIterator,
+    Row,
+    SharedContainer,
+    TracedRange,
+    has_optional_keys,
+)
 from ..trace import Trace
-from . import provenance
+from . import plain_lists, provenance
 
 T = TypeVar("T", bound=Box)
 
@@ -130,7 +143,10 @@ class RecipeBuilder(Outputs):
         if kind is np.ndarray and (self.snapshot or not self.trace.is_outside(value.base)):
             kept = value.copy()
             return lambda *_: kept.copy()
+        if isinstance(value, Row):
+            return _calling(operator.getitem, self._all([value.parent, value.position]))
         if kind in (list, dict, set):
+            self._refuse_lost_row(value)
             return self.contents(value)
         is_plain = all(
             is_python_class(base) or base in (*CONTAINERS, *_REBUILT) or issubclass(base, BaseException)
@@ -187,6 +203,12 @@ class RecipeBuilder(Outputs):
     def contents(self, container: Any) -> Recipe:
         """A recipe for the `plain_copy` of a container."""
         copied = plain_copy(container)
+        if has_optional_keys(copied):
+            entries = self._all((each.is_present, each.rank, key) for key, each in copied.items())
+            held = {key: self.recipe(each.value) for key, each in copied.items() if each.value is not DEAD}
+            return lambda *given: {
+                key: held[key](*given) for _, _, key in sorted(each for each in entries(*given) if each[0])
+            }
         if isinstance(copied, dict):
             keys, values = self._all(copied), self._all(copied.values())
             return spelled(lambda *given: dict(zip(keys(*given), values(*given), strict=True)), "dict", keys, values)
@@ -194,7 +216,7 @@ class RecipeBuilder(Outputs):
             return self._all(copied)
         parts = [self._segment(item) if isinstance(item, Segment) else self._all([item]) for item in copied]
         kind = type(copied)
-        return lambda *given: kind(item for part in parts for item in part(*given))
+        return lambda *given: kind(itertools.chain.from_iterable([part(*given) for part in parts]))
 
     def _instance(self, value: Any) -> Recipe:
         kind, names = type(value), attribute_names(value)
@@ -257,6 +279,16 @@ class RecipeBuilder(Outputs):
         if ((is_view and is_seen) or (is_outside and trace.store_count)) and MERGE_BY_VALUE in trace.guards.relied_on:
             raise Retrace(MERGE_BY_VALUE)
 
+    def _refuse_lost_row(self, items: Iterable[object]) -> None:
+        """A list that was taken from a table by value is a copy, and so is each list in a segment."""
+        trace, holders = self.trace, [items, *(each for each in items if isinstance(each, Segment))]
+        blamed = [each for each in (ROWS_BY_VALUE, PROMOTE_LISTS) if each in trace.guards.relied_on]
+        if self.snapshot or not blamed:
+            return
+        origins = [each for holder in holders for each in trace.aliases.origins(holder).values() if each is not items]
+        if any(type(each) is list and trace.may_be_outside(each) for each in origins):
+            raise Retrace(blamed[0])
+
     def chain_of_views(self, view: T) -> tuple[Recipe, list[T]]:
         """The recipe of the nearest ancestor that needs one of its own, and the views from there down to `view`."""
         views: list[Any] = [view]
@@ -278,7 +310,9 @@ class RecipeBuilder(Outputs):
 
     def _segment(self, segment: Segment) -> Recipe:
         """Lists do not leave a program. Each goes as its tensors end to end, with a table of their shapes."""
-        usable(segment)
+        segment = usable(segment).aligned()
+        if (columnar := plain_lists.recipe(self, segment, self._segment)) is not None:
+            return columnar
         count, template = self.output(segment.length), type(self)(self.trace)
         lists = [self.trace.as_var(each) for each in segment.lists]
         marked = [each.requires_grad and not self.snapshot for each in lists]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from typing import Any
 
 from dy2static.ir import ops
@@ -11,9 +12,9 @@ from dy2static.ir.dispatch import Value
 from ...core.number import Condition, Number
 from ...core.structures import SEQUENCES
 from ..evaluation import call, usable
-from ..objects.values import Choice
+from ..objects.values import Choice, Row
 from ..trace import current
-from . import branches, loops
+from . import branches, loops, rows
 from .conditions import not_
 from .iteration import Cursor, drain, iterate
 
@@ -24,8 +25,8 @@ def collect(kind: str, iterable: Any) -> Any:
         return branches.decide(collect, kind, iterable)
     made: Any = {"list": list, "set": set, "dict": dict}[kind]()
     current().journal.note_birth(made)
-    if kind == "list" and type(iterable) in SEQUENCES:
-        made += usable(iterable)
+    if kind == "list" and type(iterable) in (*SEQUENCES, deque, Row):
+        made += usable(rows.loaded(iterable))
         return made
     add = call(made.append if kind == "list" else made.add if kind == "set" else made.__setitem__)
     loops.for_each(iterable, (lambda pair: add(*drain(pair))) if kind == "dict" else add, (), branches.nothing, None)

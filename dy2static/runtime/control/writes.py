@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ from ..objects.journal import (
 from ..objects.kinds import attribute_names, is_constant, same_constant
 from ..objects.values import Choice
 from ..trace import Trace
-from . import effects, lists
+from . import effects, list_inputs, lists
 from .recipes import RecipeBuilder
 
 UNKNOWN = object()
@@ -129,6 +129,7 @@ def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Tra
     for location in outside:
         if isinstance(location, Staleness):
             usable(location.owner)
+    list_inputs.check(trace, outside)
     writes = _pending_writes(builder, is_final=True)
     written = [each.owner for each in outside if isinstance(each, Elements)]
     for front in trace.fronts.values():
@@ -192,6 +193,9 @@ def is_unchanged(trace: Trace, location: Location, old: Any) -> bool:
 def _write(trace: Trace, location: Location, old: Any, builder: RecipeBuilder) -> Write | None:
     owner, key = location.owner, location.key
     if isinstance(location, Contents):
+        if list_inputs.is_table(trace, owner):
+            before = builder.contents([replace(old[0])])  # The segment itself has gone stale.
+            return Write(trace.expose(owner), Contents, builder.contents(owner), list_inputs.store_rows, before)
         return Write(trace.expose(owner), Contents, builder.contents(owner), store_changes, builder.contents(old))
     if isinstance(location, Elements):
         if (found := trace.fronts[owner._front].write_back(owner, builder)) is None:
@@ -205,8 +209,8 @@ def _write(trace: Trace, location: Location, old: Any, builder: RecipeBuilder) -
         if not same_constant(new, known):
             kind(target, key).set(new)
 
-    before = builder.recipe(old) if location in trace.guarded else None
-    return Write(trace.expose(owner), key, builder.recipe(location.get()), assign, before)
+    known = builder.recipe(old) if location in trace.guarded else None
+    return Write(trace.expose(owner), key, builder.recipe(location.get()), assign, known)
 
 
 def _store_item(target: Any, item: tuple[Any, Any], earlier: object) -> object:

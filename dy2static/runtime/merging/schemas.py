@@ -7,12 +7,14 @@ A *schema* says which IR values hold a Python value. `snapshots.describe` gives 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from dy2static.ir import ops
+from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
@@ -23,8 +25,8 @@ from ...core.speculation import MERGE_BY_VALUE
 from ...core.stand_ins import Opaque
 from ...core.structures import Size
 from ..objects.journal import Attribute
-from ..objects.kinds import same_constant
-from ..objects.values import DEAD, Choice, Deferred, Poison
+from ..objects.kinds import is_constant, same_constant
+from ..objects.values import DEAD, Choice, Deferred, OptionalEntry, Poison, Row
 from ..trace import current
 from .routes import Route
 
@@ -83,7 +85,10 @@ Leaf = NumberLeaf | TensorLeaf
 
 @dataclass
 class Struct(Schema):
-    """A tuple, list or dict, or the attributes of an object. For a `Deferred`, `keys` is its function and kind."""
+    """A tuple, list or dict, or the attributes of an object.
+
+    For a `Deferred`, `keys` is its function and kind, and for a deque its `maxlen`.
+    """
 
     kind: type
     keys: tuple[Any, ...]
@@ -99,6 +104,11 @@ class DynamicList(Schema):
     parts: Sequence[Schema | Segment] = field(default=_UNSET, compare=False)
     origins: Origins = field(default=(), compare=False)
     item_origins: Origins = field(default=(), compare=False)
+    kind: type = list
+    keys: tuple[Any, ...] = ()
+    count: int | None = None  # This and the rest are as in `Segment`.
+    is_shifted: bool = False
+    has_repeats: bool = False
 
 
 @dataclass
@@ -114,11 +124,27 @@ class Union(Schema):
         return None if position is None or isinstance(self.alternatives[position], Invariant) else position
 
 
+@dataclass(eq=False, repr=False)
 class Segment(Opaque):
-    """Stands, inside a Python list, for any number of items: one IR list per leaf of their schema."""
+    """Stands, inside a Python list or deque, for any number of items: one IR list per leaf of their schema."""
 
-    def __init__(self, element: Schema, lists: Sequence[Value], length: Value) -> None:
-        self.element, self.lists, self.length = element, lists, length
+    element: Schema
+    lists: Sequence[Value]
+    length: Value
+    start: Value | None = None  # The slot of its first item, if it is shifted, as a queue is.
+    count: int | None = None  # Its length, if that is known.
+    has_repeats: bool = False  # Whether one list may be among its items, or inside them, twice.
+
+    @property
+    def size(self) -> int | Value:
+        return self.length if self.count is None else self.count
+
+    def born_from(self, origins: Sequence[Any]) -> Segment:
+        """Tell the trace of it, and of what its items may be."""
+        trace = current()
+        trace.journal.note_birth(self)
+        trace.link_merged(self, () if is_immutable(self.element) else origins)
+        return self
 
     def refusal(self) -> ConversionError:
         return ConversionError(
@@ -126,11 +152,34 @@ class Segment(Opaque):
             fix="Index it, loop over it, or join it with ds.stack or ds.concat first.",
         )
 
+    def slot(self, position: Value) -> Value:
+        return position if self.start is None else self.start + position
+
+    def leaves(self, position: Value) -> list[Value]:
+        slot = self.slot(position)
+        with setting(grad_enabled, True):  # Taking a tensor from a list is not an op on it.
+            return [ops.list_get(each, slot) for each in self.lists]
+
     def item(self, position: Value) -> Any:
         current().aliases.check(self)
-        with setting(grad_enabled, True):  # Taking a tensor from a list is not an op on it.
-            leaves = iter([ops.list_get(each, position) for each in self.lists])
-        return rebuild(self.element, leaves, "An item of a list", (self,))
+        return rebuild(self.element, iter(self.leaves(position)), "An item of a list", (self,))
+
+    def gathered(self, count: int | Value, source: Callable[[Value], Value]) -> Sequence[Value]:
+        """New IR lists, with the items at `source(0)`, `source(1)` and so on."""
+        empty = [ops.list_new(element=each.type.element) for each in self.lists if isinstance(each.type, ListType)]
+        with setting(grad_enabled, any(each.requires_grad for each in self.lists)):
+            return for_loop(count, empty, lambda i, lists: stored(lists, i, self.leaves(source(i)))) if empty else []
+
+    def aligned(self) -> Segment:
+        """The same items, from the first slot on."""
+        if self.start is None:
+            return self
+        return replace(self, lists=self.gathered(self.size, lambda i: i), start=None).born_from([self])
+
+
+def stored(lists: Sequence[Value], slot: Value, leaves: Sequence[Value]) -> list[Value]:
+    with setting(grad_enabled, True):
+        return [ops.list_set(each, slot, leaf) for each, leaf in zip(lists, leaves, strict=True)]
 
 
 NOTHING = Invariant(DEAD)
@@ -175,6 +224,16 @@ def all_origins(schema: Schema) -> Origins:
     return distinct(getattr(schema, "origins", ()), getattr(schema, "item_origins", ()), *map(all_origins, nested))
 
 
+def is_immutable(schema: Schema) -> bool:
+    if isinstance(schema, Struct):
+        return issubclass(schema.kind, tuple) and all(map(is_immutable, schema.children))
+    if isinstance(schema, Union):
+        return all(map(is_immutable, schema.alternatives))
+    if isinstance(schema, Invariant):
+        return is_constant(schema.value) or (schema.opened is not None and is_immutable(schema.opened))
+    return isinstance(schema, Leaf) and schema.scalar_dtype is not None
+
+
 def leaf_types(schema: Schema) -> list[tuple[Type, bool]]:
     """The type of each IR value that the schema needs, and whether a gradient may pass through it."""
     if isinstance(schema, NumberLeaf):
@@ -184,7 +243,10 @@ def leaf_types(schema: Schema) -> list[tuple[Type, bool]]:
     if isinstance(schema, Struct):
         return [leaf for child in schema.children for leaf in leaf_types(child)]
     if isinstance(schema, DynamicList):
-        return [(INDEX, False), *((ListType(type_), tracked) for type_, tracked in leaf_types(schema.element))]
+        return [
+            *[(INDEX, False)] * (1 + schema.is_shifted),
+            *((ListType(type_), tracked) for type_, tracked in leaf_types(schema.element)),
+        ]
     if isinstance(schema, Union):
         return [(INDEX, False), *(leaf for each in schema.alternatives for leaf in leaf_types(each))]
     return []
@@ -210,18 +272,28 @@ def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: Origin
         if schema.is_view:
             trace.aliases.were_views.add(id(made))
     elif isinstance(schema, DynamicList):
-        length = next(leaves)
-        segment = Segment(schema.element, [next(leaves) for _ in leaf_types(schema.element)], length)
-        trace.journal.note_birth(segment)
-        trace.link_merged(segment, origins or schema.item_origins)
-        made = [segment]
+        length, start = next(leaves), next(leaves) if schema.is_shifted else None
+        lists = [next(leaves) for _ in leaf_types(schema.element)]
+        segment = Segment(schema.element, lists, length, start, schema.count, schema.has_repeats)
+        made = schema.kind([segment.born_from(origins or schema.item_origins)], *schema.keys)
     else:
         assert isinstance(schema, Struct)
         made = _assembled(schema, [rebuild(child, leaves, label, origins) for child in schema.children])
-    if not isinstance(made, (tuple, slice, Deferred)) and getattr(schema, "kind", None) is not Route:
+    if (
+        not isinstance(made, (tuple, slice, Deferred, Row, OptionalEntry))
+        and getattr(schema, "kind", None) is not Route
+    ):
         trace.journal.note_birth(made)
         trace.link_merged(made, origins or schema.origins)
     return made
+
+
+def new_row(parent: Sequence[Any] | Row, position: Number) -> Row:
+    """It goes stale once the items of its parent are moved or replaced."""
+    trace, row = current(), Row(parent, position)
+    trace.journal.note_birth(row)
+    trace.aliases.link(row, [parent])
+    return row
 
 
 def _assembled(schema: Struct, children: list[Any]) -> Any:
@@ -230,12 +302,14 @@ def _assembled(schema: Struct, children: list[Any]) -> Any:
         return Deferred(schema.keys[0], children, schema.keys[1])
     if kind is Route:
         return schema.keys[0].followed(children)
-    if kind is slice:
-        return slice(*children)
+    if kind in (slice, OptionalEntry):
+        return kind(*children)
     if issubclass(kind, tuple):
         return tuple.__new__(kind, children)
-    if kind in (list, Size):
-        return kind(children)
+    if kind in (list, Size, deque):
+        return kind(children, *schema.keys)
+    if kind is Row:
+        return new_row(*children)
     if kind is dict:
         return dict(zip(schema.keys, children, strict=True))
     made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)

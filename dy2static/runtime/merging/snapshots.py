@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,8 +18,9 @@ from ...core.number import Number, number_dtype
 from ...core.structures import Size
 from ..objects.journal import Attribute, Contents, Location
 from ..objects.kinds import attribute_names, is_python_class
-from ..objects.values import Choice, Deferred, Poison
+from ..objects.values import Choice, Deferred, OptionalEntry, Poison, Row
 from ..trace import Trace, current
+from . import entries
 from .routes import Route
 from .schemas import (
     NOTHING,
@@ -35,6 +37,7 @@ from .schemas import (
     Union,
     all_origins,
     distinct,
+    is_immutable,
     keeps_identity,
     opened,
     widest_position,
@@ -42,6 +45,7 @@ from .schemas import (
 
 _MOST_ALTERNATIVES = 8
 _DEEPEST = 12
+_WIDEST_RECORD = 8  # A longer list of numbers, inside another, is stored as a list rather than item by item.
 
 
 def describe(value: Any, start: int, depth: int = 0) -> Schema:
@@ -56,8 +60,20 @@ def describe(value: Any, start: int, depth: int = 0) -> Schema:
         leaf: Any = value if isinstance(value, Value) else value.value if isinstance(value, Number) else value.tag
         is_old = leaf.scope is None or trace.block_starts.get(leaf.scope, trace.start) < start
     else:
-        is_old = trace.journal.birth(value) < start and not isinstance(value, (tuple, slice, Deferred))
+        is_old = trace.journal.birth(value) < start and not isinstance(value, (tuple, slice, Deferred, OptionalEntry))
     return Invariant(value, inside) if is_old or inside is None else inside
+
+
+def describe_all(values: Iterable[Any], start: int, depth: int = 0) -> list[Schema]:
+    """An object that comes again, as in `[0] * n`, is looked at once."""
+    held = list(values)
+    found = {id(each): describe(each, start, depth) for each in distinct(held)}
+    return [found[id(each)] for each in held]
+
+
+def parts_of(items: Sequence[Any], start: int, depth: int = 0) -> list[Schema | Segment]:
+    singles = iter(describe_all((item for item in items if not isinstance(item, Segment)), start, depth))
+    return [item if isinstance(item, Segment) else next(singles) for item in items]
 
 
 def of_location(location: Location, start: int) -> Schema:
@@ -71,7 +87,7 @@ def of_location(location: Location, start: int) -> Schema:
 
 def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
     def each(items: Any) -> list[Schema]:
-        return [describe(item, start, depth + 1) for item in items]
+        return describe_all(items, start, depth + 1)
 
     if (dtype := number_dtype(value)) is not None:
         is_tracked = isinstance(value, Number) and value.value.requires_grad
@@ -100,15 +116,21 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
         return Struct(type(value), (), each(value))
     if type(value) is slice:
         return Struct(slice, (), each([value.start, value.stop, value.step]))
+    if isinstance(value, OptionalEntry):
+        return Struct(OptionalEntry, (), each([value.is_present, value.rank, value.value]))
     if id(value) in trace.guards.unopened:
         return None
     if type(value) is dict:
         return Struct(dict, tuple(value), each(value.values()), (value,))
-    if type(value) in (list, Size):
-        if not any(isinstance(item, Segment) for item in value):
-            return Struct(type(value), (), each(value), (value,))
-        parts = [item if isinstance(item, Segment) else each([item])[0] for item in value]
-        return as_dynamic_list(parts, (value,), "A list", start)
+    if type(value) in (list, Size, deque):
+        whole = Struct(type(value), (value.maxlen,) if type(value) is deque else (), [], (value,))
+        if Segment not in map(type, value):
+            return dataclasses.replace(whole, children=each(value))
+        return _like(whole, as_dynamic_list(parts_of(value, start, depth + 1), (value,), "A list", start))
+    if isinstance(value, Row):
+        if trace.journal.birth(_root(value)) > start:
+            return poisoned("A list", "is one of the items of a new list", "Copy it with `list`.")
+        return Struct(Row, (), each([value.parent, value.position]), (value,))
     if _is_record(trace, value):
         locations = [Attribute(value, name) for name in attribute_names(value)]
         for location in locations:
@@ -120,6 +142,16 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
             (value,),
         )
     return None
+
+
+def _root(row: Row) -> Sequence[Any]:
+    return _root(row.parent) if isinstance(row.parent, Row) else row.parent
+
+
+def _like(whole: Struct, schema: Schema) -> Schema:
+    if whole.kind is deque and isinstance(schema, DynamicList):
+        schema.kind, schema.keys = whole.kind, whole.keys
+    return schema
 
 
 def _is_record(trace: Trace, value: Any) -> bool:
@@ -145,14 +177,70 @@ def _seen_from(schema: Schema, start: int) -> Schema:
     return schema
 
 
-def as_dynamic_list(parts: Sequence[Schema | Segment], origins: Origins, label: str, start: int = 0) -> Schema:
-    element: Schema = NOTHING
-    for part in parts:
+def as_dynamic_list(
+    parts: Sequence[Schema | Segment], origins: Origins, label: str, start: int = 0, element: Schema = NOTHING
+) -> Schema:
+    """A snapshot of the list with those parts. The schema of its items also covers `element`."""
+    unique = distinct(parts)
+    for part in unique:
         if id(part) in (stale := current().aliases.stale):
             return Poisoned(stale[id(part)][1])
         element = join(element, _seen_from(part.element, start) if isinstance(part, Segment) else part, label)
-    items = distinct(*((part,) if isinstance(part, Segment) else all_origins(part) for part in parts))
-    return element if isinstance(element, Poisoned) else DynamicList(element, parts, origins, items)
+        if isinstance(element, Struct) and len(element.children) > _WIDEST_RECORD and not current().is_detached:
+            element = by_value(element)
+    if isinstance(element, Poisoned):
+        return element
+    items = distinct(*((part,) if isinstance(part, Segment) else all_origins(part) for part in unique))
+    counts = [part.count if isinstance(part, Segment) else 1 for part in parts]
+    return DynamicList(
+        element,
+        parts,
+        origins,
+        items,
+        count=None if None in counts else sum(count or 0 for count in counts),
+        is_shifted=bool(parts) and isinstance(parts[0], Segment) and parts[0].start is not None,
+        has_repeats=not is_immutable(element) and has_repeats(parts),
+    )
+
+
+def by_value(row: Schema) -> Schema:
+    """What makes the rows of a table join by value, where lists that outlive a merge would each be an alternative."""
+    if not (isinstance(row := opened(row), Struct) and row.kind is list and row.children):
+        return row
+    parts = [opened(child) for child in distinct(row.children)]
+    if all(isinstance(each, (Struct, DynamicList)) and each.kind is list for each in parts):
+        return as_dynamic_list(row.children, row.origins, "A list", element=by_value(parts[0]))
+    is_vector = len(row.children) > 3 and all(isinstance(each, (Leaf, Union)) and is_immutable(each) for each in parts)
+    return as_dynamic_list(row.children, row.origins, "A list") if is_vector else row
+
+
+def has_repeats(parts: Iterable[Schema | Segment]) -> bool:
+    """Whether one list may be in them twice."""
+    seen: set[int] = set()
+    for group in (group for part in parts for group in _lists_in(part)):
+        if group is None or not seen.isdisjoint(group):
+            return True
+        seen |= group
+    return False
+
+
+def _lists_in(part: Schema | Segment) -> Iterator[set[int] | None]:
+    """For each place in it, the identities of the lists that may be there. None stands for a repeat."""
+
+    def lists_among(origins: Sequence[Any]) -> set[int]:
+        found = (current().aliases.origins(each) for each in origins)
+        return {key for group in found for key, each in group.items() if isinstance(each, (list, deque))}
+
+    if isinstance(part, Segment):
+        yield None if part.has_repeats else lists_among([part])
+    elif isinstance(part := opened(part), Union):
+        yield lists_among(all_origins(part))
+    elif isinstance(part, DynamicList):
+        yield None if part.has_repeats else lists_among([*part.origins, *part.item_origins])
+    elif isinstance(part, Struct):
+        yield lists_among(part.origins)
+        for child in part.children if not all(map(is_immutable, distinct(part.children))) else ():
+            yield from _lists_in(child)
 
 
 def poisoned(label: str, problem: str, fix: str = "Give it the same kind of value on every path.") -> Poisoned:
@@ -177,7 +265,8 @@ def join(a: Schema, b: Schema, label: str) -> Schema:
                     break
             else:
                 alternatives.append(more)
-    if len(alternatives) > _MOST_ALTERNATIVES:
+    # There are only so many objects outside, so a loop that chooses among them settles.
+    if sum(not _is_outside_object(each) for each in alternatives) > _MOST_ALTERNATIVES:
         return poisoned(label, f"takes more than {_MOST_ALTERNATIVES} kinds of value")
     if len(alternatives) == 1:
         return alternatives[0]
@@ -186,6 +275,10 @@ def join(a: Schema, b: Schema, label: str) -> Schema:
         is_tracked = any(each.requires_grad for each in numbers)
         alternatives[position] = dataclasses.replace(numbers[position], requires_grad=is_tracked)
     return Union(alternatives)
+
+
+def _is_outside_object(schema: Schema) -> bool:
+    return isinstance(schema, Invariant) and callable(schema.value) and current().is_outside(schema.value)
 
 
 def merge(a: Schema, b: Schema, label: str) -> Schema | None:
@@ -215,18 +308,42 @@ def merge(a: Schema, b: Schema, label: str) -> Schema | None:
         return TensorLeaf(
             joined, a.requires_grad or b.requires_grad, box_type, origins=origins, is_view=a.is_view or b.is_view
         )
+    if isinstance(a, Struct) and isinstance(b, Struct) and (entries.is_optional(a) or entries.is_optional(b)):
+        a, b = entries.aligned(a, b)
     if (
         isinstance(a, Struct)
         and isinstance(b, Struct)
         and (a.kind, a.keys, len(a.children)) == (b.kind, b.keys, len(b.children))
     ):
-        children = [join(x, y, label) for x, y in zip(a.children, b.children, strict=True)]
+        pairs = {(id(x), id(y)): (x, y) for x, y in zip(a.children, b.children, strict=True)}
+        joins = {key: join(x, y, label) for key, (x, y) in pairs.items()}
+        children = [joins[id(x), id(y)] for x, y in zip(a.children, b.children, strict=True)]
         return Struct(a.kind, a.keys, children, distinct(a.origins, b.origins))
-    a, b = (
-        as_dynamic_list(x.children, x.origins, label) if isinstance(x, Struct) and x.kind is list else x for x in (a, b)
+    if not (isinstance(a, (Struct, DynamicList)) and isinstance(b, (Struct, DynamicList))):
+        return None
+    if a.kind not in (list, deque) or (a.kind, a.keys) != (b.kind, b.keys):
+        return None
+    a, b = _as_dynamic(a, b, label), _as_dynamic(b, a, label)
+    if not (isinstance(a, DynamicList) and isinstance(b, DynamicList)):
+        return None
+    if isinstance(element := join(a.element, b.element, label), Poisoned):
+        return element
+    return DynamicList(
+        element,
+        [],
+        distinct(a.origins, b.origins),
+        distinct(a.item_origins, b.item_origins),
+        a.kind,
+        a.keys,
+        a.count if a.count == b.count else None,
+        a.is_shifted or b.is_shifted,
+        a.has_repeats or b.has_repeats,
     )
-    if isinstance(a, DynamicList) and isinstance(b, DynamicList):
-        element = join(a.element, b.element, label)
-        origins = distinct(a.origins, b.origins), distinct(a.item_origins, b.item_origins)
-        return element if isinstance(element, Poisoned) else DynamicList(element, [], *origins)
-    return None
+
+
+def _as_dynamic(schema: Struct | DynamicList, other: Schema, label: str) -> Schema:
+    """If the other holds lists by value, so must this one."""
+    if isinstance(schema, DynamicList):
+        return schema
+    element = other.element if isinstance(other, DynamicList) else NOTHING
+    return _like(schema, as_dynamic_list(schema.children, schema.origins, label, element=element))

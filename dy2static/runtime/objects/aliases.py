@@ -12,7 +12,8 @@ from typing import Any
 from dy2static.ir.errors import user_location
 
 from ...core.box import Box
-from ...core.speculation import StaleAlias
+from ...core.speculation import StaleAlias, StaleList
+from ...core.stand_ins import Opaque
 from .journal import Journal, SideEntry
 from .values import MISSING, Poison
 
@@ -82,8 +83,10 @@ class Aliases:
             return
         self.write_count += 1
         at, is_box = user_location(), isinstance(written, Box)
-        noun, copier = (written._noun, written._copier) if is_box else ("", Box._copier)
-        error = StaleAlias(
+        noun, copier = (
+            (written._noun, written._copier) if is_box else ("list" * isinstance(written, Opaque), Box._copier)
+        )
+        error = (StaleAlias if is_box else StaleList)(
             f"This {noun or type(written).__name__} may be the same object as one written in place "
             f"at line {at and at.line}.",
             why="Which elements a name refers to is known only when the program runs, so the write cannot be followed.",

@@ -35,6 +35,7 @@ class History:
     sizes: dict[tuple[str, int], list[int]] = field(default_factory=dict)
     patience: int = 3  # The value of a number at which it becomes an input.
     steps: int = 0  # Of all the traces of the latest capture.
+    lists: dict[str, dict[int, tuple[int, ...]]] = field(default_factory=dict)  # Lengths, by a hash of the numbers.
     varying_numbers: set[str] = field(default_factory=set)  # Inputs from the first trace on.
     inspected_lists: set[str] = field(default_factory=set)  # Those that are read as well as appended to.
     takes_views: bool = False  # Whether a trace has made an array over the memory of an opaque object.

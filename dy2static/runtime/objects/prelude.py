@@ -65,6 +65,26 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     return [item for _, item in pairs]
 
 
+def merge_sorted(items: Any, keys: Any, reverse: Any) -> Any:
+    """Stable, for lists that the program holds. Runs of positions are merged, in widths that double."""
+    count, width = len(keys), 1
+    order = list(range(count))
+    while width < count:
+        merged = []
+        for first in range(0, count, 2 * width):
+            middle, end = min(first + width, count), min(first + 2 * width, count)
+            left, right = first, middle
+            for _ in range(end - first):
+                takes_right = left == middle
+                if left < middle and right < end:
+                    before, after = keys[order[left]], keys[order[right]]
+                    takes_right = bool(before < after if reverse else after < before)
+                merged.append(order[right if takes_right else left])
+                left, right = left + (not takes_right), right + takes_right
+        order, width = merged, width * 2
+    return [items[position] for position in order]
+
+
 def map_(function: Any, /, *iterables: Any) -> Any:
     return (function(*items) for items in zip(*iterables, strict=False))
 
@@ -82,12 +102,153 @@ def reduce_(function: Any, items: Any, /, *initial: Any) -> Any:
     return total
 
 
+def is_same_object(a: Any, b: Any) -> Any:
+    """A container asks this before `==`. It has an overload, since the program's numbers have no identity."""
+    return a is b
+
+
+def _is_equal(a: Any, b: Any) -> Any:
+    return is_same_object(a, b) or bool(a == b)
+
+
 def contains(container: Any, wanted: Any) -> Any:
-    return any((not isinstance(item, (int, float)) and item is wanted) or item == wanted for item in container)
+    return any(_is_equal(item, wanted) for item in container)
 
 
 def equal_sequences(left: Any, right: Any) -> Any:
-    return len(left) == len(right) and all(a == b for a, b in zip(left, right, strict=False))
+    return len(left) == len(right) and all(_is_equal(a, b) for a, b in zip(left, right, strict=False))
+
+
+def ordered_sequences(left: Any, right: Any, compare: Any) -> Any:
+    for a, b in zip(left, right, strict=False):
+        if not _is_equal(a, b):
+            return compare(a, b)
+    return compare(len(left), len(right))
+
+
+def _find(items: Any, wanted: Any, start: Any = 0, stop: Any = None) -> Any:
+    """The first position of an item, or -1."""
+    if start < 0:
+        start += len(items)
+    if stop is not None and stop < 0:
+        stop += len(items)
+    found = -1
+    for position, item in enumerate(items):
+        if position >= start and (stop is None or position < stop) and _is_equal(item, wanted):
+            found = position
+            break
+    return found
+
+
+def index_(items: Any, wanted: Any, /, *bounds: Any) -> Any:
+    position = _find(items, wanted, *bounds)
+    if position < 0:
+        name = type(items).__name__
+        raise ValueError("tuple.index(x): x not in tuple" if name == "tuple" else f"{wanted!r} is not in {name}")
+    return position
+
+
+def count_(items: Any, wanted: Any, /) -> Any:
+    return sum(_is_equal(item, wanted) for item in items)
+
+
+def remove_(items: Any, wanted: Any, /) -> None:
+    position = _find(items, wanted)
+    if position < 0:
+        raise ValueError("list.remove(x): x not in list" if isinstance(items, list) else f"{wanted!r} is not in deque")
+    del items[position]
+
+
+def extend_with(append: Any, items: Any) -> None:
+    for item in items:
+        append(item)
+
+
+def rotate(queue: Any, steps: Any = 1, /) -> None:
+    if queue:
+        steps %= len(queue)
+        if steps * 2 <= len(queue):
+            for _ in range(steps):
+                queue.appendleft(queue.pop())
+        else:
+            for _ in range(len(queue) - steps):
+                queue.append(queue.popleft())
+
+
+def first_of(items: Any, count: Any) -> Any:
+    return items[: max(count, 0)]
+
+
+# These make the comparisons that `heapq` makes, in its order, so ties leave the list as it would.
+
+
+def _rise(heap: Any, item: Any, position: Any, top: Any) -> None:
+    """Put the item at that position, or as far above it as it belongs, but no higher than `top`."""
+    while position > top and item < heap[(position - 1) // 2]:
+        heap[position] = heap[(position - 1) // 2]
+        position = (position - 1) // 2
+    heap[position] = item
+
+
+def _sink(heap: Any, item: Any, top: Any) -> None:
+    """The lesser children move up all the way from a leaf, and the item rises from there."""
+    position, count = top, len(heap)
+    while position < count // 2:
+        child = 2 * position + 1
+        if child + 1 < count and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[position] = heap[child]
+        position = child
+    _rise(heap, item, position, top)
+
+
+def heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+def heappop(heap: Any) -> Any:
+    if not heap:
+        raise IndexError("index out of range")
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+def heapreplace(heap: Any, item: Any) -> Any:
+    if not heap:
+        raise IndexError("index out of range")
+    least = heap[0]
+    _sink(heap, item, 0)
+    return least
+
+
+def heappushpop(heap: Any, item: Any) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+def heapify(heap: Any) -> None:
+    for top in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, heap[top], top)
+
+
+def bisect(items: Any, wanted: Any, low: Any, high: Any, key: Any, is_right: bool) -> Any:
+    if low < 0:
+        raise ValueError("lo must be non-negative")
+    if high is None or high == -1:
+        high = len(items)
+    low, high = int(low), int(high)
+    while low < high:
+        middle = low + (high - low) // 2
+        found = items[middle] if key is None else key(items[middle])
+        if not wanted < found if is_right else found < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def insort(items: Any, item: Any, low: Any, high: Any, key: Any, is_right: bool) -> None:
+    items.insert(bisect(items, item if key is None else key(item), low, high, key, is_right), item)
 
 
 def count_elements(counts: Any, items: Any) -> None:
@@ -97,6 +258,24 @@ def count_elements(counts: Any, items: Any) -> None:
 
 def entries(mapping: Any) -> Any:
     return {key: mapping[key] for key in mapping.keys()}  # noqa: SIM118
+
+
+def update_entries(target: Any, source: Any = (), /, **named: Any) -> None:
+    for key, value in source.items() if hasattr(source, "keys") else source:
+        target[key] = value
+    for key, value in named.items():
+        target[key] = value
+
+
+def present(entries: Any, item: Any) -> Any:
+    """`item(key)` for those of the triples (rank, is present, key) that are present."""
+    return (item(key) for _, is_present, key in entries if is_present)
+
+
+def present_by_rank(entries: Any, item: Any, reverse: bool) -> Any:
+    keys = [key for _, _, key in entries]
+    order = sorted([(rank, i) for i, (rank, is_present, _) in enumerate(entries) if is_present], reverse=reverse)
+    return (item(keys[i]) for _, i in order)
 
 
 def look_up(pairs: Any, wanted: Any) -> Any:

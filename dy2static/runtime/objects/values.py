@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeGuard
@@ -80,6 +81,38 @@ class Deferred(Opaque):
         return unknown_value_error(f"This needs the value of a {self.kind.__name__} made from tensors")
 
 
+class Row(Opaque):
+    """A list that is an item of a list in the program. Like a view, it is read and written through its parent."""
+
+    kind = list
+
+    def __init__(self, parent: Sequence[Any] | Row, position: Number) -> None:
+        self.parent, self.position = parent, position
+
+    def refusal(self) -> ConversionError:
+        return ConversionError(
+            "Which list this is depends on a tensor, and it reaches code that cannot be converted.",
+            fix="Copy it with `list`.",
+        )
+
+
+class OptionalEntry(Opaque):
+    """Each value of a dict whose keys depend on the path. Those that are present were inserted in order of `rank`."""
+
+    def __init__(self, is_present: bool | Number, rank: Any, value: Any) -> None:
+        self.is_present, self.rank, self.value = is_present, -1 if rank is DEAD else rank, value
+
+    def refusal(self) -> ConversionError:
+        return ConversionError(
+            "This dict has different keys, depending on a tensor, and this use of it needs to know them.",
+            fix="Create every entry before the branch or loop.",
+        )
+
+
+def has_optional_keys(value: object) -> TypeGuard[dict[Any, OptionalEntry]]:
+    return isinstance(value, dict) and isinstance(next(iter(dict.values(value)), None), OptionalEntry)
+
+
 class SharedContainer(Opaque):
     """Stands for an outside container that a host call changes."""
 
@@ -112,6 +145,8 @@ def _frozen(value: Any) -> Any:
     """`value` as it is now, whatever is written to it later."""
     if isinstance(value, Box):
         return value._frozen()
+    if type(value) is deque:
+        return deque(map(_frozen, value), value.maxlen)
     if type(value) in SEQUENCES:
         return type(value)(map(_frozen, value))
     return {key: _frozen(item) for key, item in value.items()} if type(value) is dict else value
@@ -121,7 +156,7 @@ def is_traced(value: Any, depth: int = 4) -> bool:
     """Whether `value` is, or holds in plain containers, something that only the running program knows."""
     if isinstance(value, (Box, Number, Opaque)):
         return True
-    if not depth or not isinstance(value, (list, tuple, dict)):
+    if not depth or not isinstance(value, (list, tuple, dict, deque)):
         return False
     return any(is_traced(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
 

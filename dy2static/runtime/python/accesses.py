@@ -26,7 +26,7 @@ from ...core.box import Box, is_scalar_box
 from ...core.eager.values import EagerValue
 from ...core.number import DTYPE_OF, Number
 from ...core.structures import SEQUENCES
-from ..control import branches, lists, safepoints
+from ..control import branches, lists, rows, safepoints
 from ..control.choices import with_choices_decided
 from ..evaluation import call, new, noting_birth, prelude, require_private, special_method, usable
 from ..merging import widening
@@ -36,7 +36,7 @@ from ..objects.journal import CONTAINERS, Attribute, Contents, Entry, Location, 
 from ..objects.kinds import is_constant, is_python_class
 from ..objects.opacity import is_opaque
 from ..objects.purity import untraceable
-from ..objects.values import MISSING, Choice, Deferred, is_traced, is_unknown
+from ..objects.values import MISSING, Choice, Deferred, Row, has_optional_keys, is_traced, is_unknown
 from ..trace import current
 from . import opaque_objects, operators, untransformed
 
@@ -107,6 +107,8 @@ def mapping(value: Any) -> Any:
     """The entries of `**value`."""
     if isinstance(usable(value), Choice):
         return branches.decide(mapping, value)
+    if has_optional_keys(value):
+        raise next(iter(value.values())).refusal()
     return value if special_method(value, "__getitem__") is None else prelude("entries")(value)
 
 
@@ -134,7 +136,9 @@ def get_attribute(owner: Any, name: str, shallow: bool = False) -> Any:
         return branches.decide(get_attribute, owner, name)
     if isinstance(owner, (Number, Deferred)):
         return _of_traced_value(owner, name)
-    if isinstance(owner, Box) and name == "__class__":
+    if isinstance(owner, Row) and (method := special_method(owner, name)) is not None:
+        return method
+    if isinstance(owner, (Box, Row)) and name == "__class__":
         return call(type)(owner)
     front = trace.front_of(owner := trace.adopt(owner))
     if front is not None and (found := front.get_attribute(owner, name)) is not NotImplemented:
@@ -334,7 +338,7 @@ def _position(owner: Any, key: Any) -> Any:
         untransformed.expose_operands(key)
     if isinstance(owner, Box):
         return widening.for_index(current().fronts[owner._front].index(key))
-    return widening.for_index(key) if type(owner) in SEQUENCES else key
+    return widening.for_index(key) if type(owner) in (*SEQUENCES, collections.deque, Row) else key
 
 
 def get_item(owner: Any, key: Any) -> Any:
@@ -352,7 +356,7 @@ def get_item(owner: Any, key: Any) -> Any:
         return method(key)
     if type(owner) in (list, dict):
         safepoints.note_item(owner, key)
-    if isinstance(owner, (list, tuple)):
+    if isinstance(owner, (list, tuple, collections.deque)):
         return noting_birth(lists.getitem, owner, key)
     if isinstance(owner, dict):
         return _dict_item(owner, key)
@@ -385,11 +389,13 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         branches.decide(lambda chosen, at: set_item(chosen, at, value), owner, key)
     elif isinstance(owner, Box):
         with_choices_decided(
-            owner.__setitem__, key, widening.for_store(opaque_objects.beside(owner, value), owner.dtype)
+            owner.__setitem__, key, widening.for_store(opaque_objects.beside(owner, rows.loaded(value)), owner.dtype)
         )
     elif (method := special_method(owner, "__delitem__" if deletes else "__setitem__")) is not None:
         method(key) if deletes else method(key, value)
-    elif isinstance(owner, list) and not (deletes and isinstance(key, slice) and not lists.has_segment(owner)):
+    elif isinstance(owner, (list, collections.deque)) and not (
+        deletes and isinstance(key, slice) and not lists.has_segment(owner)
+    ):
         lists.delitem(owner, key) if deletes else lists.setitem(owner, key, value)
     else:
         if isinstance(owner, CONTAINERS):

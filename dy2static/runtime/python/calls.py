@@ -24,9 +24,9 @@ from ..merging import widening
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_static_function
 from ..objects.journal import CONTAINERS, Attribute, class_member
 from ..objects.kinds import is_python_class
-from ..objects.values import Choice, SharedContainer
+from ..objects.values import Choice, Row, SharedContainer
 from ..trace import current
-from . import accesses, native_calls, opaque_objects, shared_containers, untransformed
+from . import accesses, native_calls, opaque_objects, optional_keys, sequence_methods, shared_containers, untransformed
 from .host_ops import host_op
 from .native_calls import call_library
 from .overloads.lookup import overload_of
@@ -47,6 +47,10 @@ def special_method(value: object, name: str) -> Callable[..., Any] | None:
     kind = type(value)
     if isinstance(value, SharedContainer):
         return shared_containers.special_method_of(value, name)
+    if isinstance(value, Row):
+        return sequence_methods.method_of_row(value, name)
+    if (method := optional_keys.method_of(value, name)) is not None:
+        return method
     if (method := opaque_objects.special_method_of(value, name)) is not None:
         return method
     if not is_python_class(kind) or isinstance(value, (Number, Opaque, enum.Enum, type)):

@@ -17,11 +17,10 @@ from ...core.number import Number, unknown_value_error
 from ...core.speculation import UnknownNumber
 from ...core.stand_ins import Opaque
 from ...core.structures import flattened
-from ..control import branches, iteration, lists, safepoints
+from ..control import branches, iteration, lists, rows, safepoints
 from ..control.choices import with_choices_decided
 from ..control.unpacking import collect
-from ..evaluation import call, noting_birth, require_private, special_method, usable
-from ..merging import widening
+from ..evaluation import call, noting_birth, prelude, require_private, special_method, usable
 from ..objects.journal import CONTAINERS, Contents
 from ..objects.opacity import hidden_base
 from ..objects.purity import (
@@ -33,9 +32,9 @@ from ..objects.purity import (
     owner_of,
     untraceable,
 )
-from ..objects.values import Choice, is_traced
+from ..objects.values import Choice, has_optional_keys, is_traced
 from ..trace import current
-from . import accesses, folding, opaque_objects, operators, untransformed
+from . import accesses, folding, opaque_objects, operators, optional_keys, sequence_methods, untransformed
 
 # These only store their arguments, so any value may pass.
 _HOLDING_METHODS = {"append", "appendleft", "insert", "__setitem__", "setdefault", "get", "pop", "add", "copy", "clear"}
@@ -59,6 +58,8 @@ def call_native(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(owner, BaseException) and name == "add_note":
         notes = call(getattr)(owner, "__notes__", [])
         return accesses.store_attribute(owner, "__notes__", operators.binary(notes, "+", [*args]))
+    if isinstance(owner, tuple) and name in ("index", "count") and is_traced([owner, args]):
+        return prelude(f"{name}_")(owner, *args)
     if isinstance(owner, GeneratorType):
         return iteration.resume(owner, callee, *args)
     if opaque_objects.is_hidden(owner) and hasattr(type(owner), name):
@@ -129,7 +130,7 @@ def _prepared(argument: Any, only_iterates: bool = True) -> Any:
 
 
 def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if isinstance(owner, (dict, set)) and args and widening.is_number(args[0]):
+    if isinstance(owner, (dict, set)) and args and isinstance(args[0], Choice):
         return branches.decide(lambda key: call_native(method, key, *args[1:], **kwargs), args[0])
     trace = current()
     trace.aliases.check(owner)
@@ -139,22 +140,22 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
         owner = trace.appended.setdefault(id(owner), (owner, []))[1]
         method = getattr(owner, name)
     trace.inspect(owner)
+    if (special := optional_keys.method_of(owner, name)) is not None:
+        return special(*args, **kwargs)
+    if name == "update" and isinstance(owner, dict) and any(map(has_optional_keys, args)):
+        return prelude("update_entries")(owner, *args, **kwargs)
     if name == "get" and args and type(owner) is dict:
         safepoints.note_item(owner, args[0])
-    if isinstance(owner, list):
-        if name == "pop":
-            return lists.pop(owner, *map(widening.for_index, args))
+    if isinstance(owner, (list, collections.deque)):
+        if (special := sequence_methods.method_of(owner, name, args)) is not None:
+            return special(*args, **kwargs)
         if name == "extend":
             args = [collect("list", *args)]
             name = "append"  # It too only stores what it is given.
-        elif name in ("sort", "reverse"):
+        elif name in ("sort", "reverse") and isinstance(owner, list):
             ordered = call(sorted)(owner, **kwargs) if name == "sort" else lists.getitem(owner, slice(None, None, -1))
             method, name, args, kwargs = owner.__setitem__, "__setitem__", (slice(None), ordered), {}
-        elif (
-            lists.has_segment(owner)
-            and name not in ("append", "copy", "clear")
-            and not (name == "insert" and args[0] == 0)
-        ):
+        elif lists.has_segment(owner) and name not in ("append", "copy", "clear"):
             raise lists.as_segment(owner).refusal()
     if any(owner is gained for _, gained in trace.appended.values()):
         trace.appended_items += args
@@ -170,6 +171,7 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
 
 
 def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    args = tuple(map(rows.loaded, args))
     if not (args and callable(args[0])):  # Or else the other arguments are only passed on to that one.
         for argument in flattened([*args, *kwargs.values()]):
             if opaque_objects.holds_array_like(argument):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable
 from decimal import Decimal
 from types import SimpleNamespace
@@ -15,12 +16,12 @@ from dy2static.ir.errors import ConversionError
 from ...core.box import Box, is_scalar_box
 from ...core.number import Number
 from ...core.structures import Size
-from ..control import branches, exceptions
+from ..control import branches, exceptions, lists, rows
 from ..control.conditions import not_, truth
-from ..evaluation import call, noting_birth, prelude, require_private, special_method, usable
+from ..evaluation import call, new, noting_birth, prelude, require_private, special_method, usable
 from ..merging import widening
 from ..objects.journal import CONTAINERS, Contents, class_member
-from ..objects.values import Choice, Deferred, is_traced, is_unknown
+from ..objects.values import Choice, Deferred, Row, is_traced, is_unknown
 from ..trace import current
 from . import copies, opaque_objects, queries, untransformed
 
@@ -50,6 +51,7 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
         return _identical(left, right)
     if symbol == "in":
         return _contains(right, left)
+    left, right = rows.loaded(left) if symbol in _METHODS else left, rows.loaded(right)
     left, right = _operand(left, symbol, right), _operand(right, symbol, left)
     if isinstance(left, Decimal) or isinstance(right, Decimal):
         queries.guard_decimal_context()
@@ -69,9 +71,17 @@ def binary(left: Any, symbol: str, right: Any) -> Any:
     if methods != [None, None]:
         return _by_user_methods(left, symbol, right, methods)
     are_sequences = _compare_by_items(left, right)
-    if symbol in ("==", "!=") and are_sequences and is_traced([left, right]):
+    if symbol in _COMPARISONS and are_sequences and is_traced([left, right]):
+        if symbol not in ("==", "!="):
+            return prelude("ordered_sequences")(left, right, getattr(operator, name))
         equal = prelude("equal_sequences")(left, right)
         return equal if symbol == "==" else not_(truth(equal))
+    if symbol == "*":
+        for items, times in ((left, right), (right, left)):
+            if (repeated := lists.repeated(items, times)) is not None:
+                return new(repeated)
+    if isinstance(left, deque) and lists.has_segment([*left, *(right if isinstance(right, deque) else ())]):
+        raise lists.as_segment(left if lists.has_segment(left) else right).refusal()
     if isinstance(left, str) or (symbol in _COMPARISONS and isinstance(left, (*CONTAINERS, tuple, SimpleNamespace))):
         untransformed.expose([left, right])
     if is_traced([left, right], 1) or any(front.is_used for front in current().fronts.values()):
@@ -105,6 +115,8 @@ def _without_branching(left: Any, symbol: str, right: Any) -> Any:
 
 
 def _compare_by_items(left: Any, right: Any) -> bool:
+    if isinstance(left, deque) and isinstance(right, deque):
+        return True
     are_tuples = [isinstance(each, tuple) for each in (left, right) if isinstance(each, (list, tuple))]
     return len(are_tuples) == 2 and (are_tuples[0] == are_tuples[1] or Size in (type(left), type(right)))
 
@@ -132,12 +144,15 @@ def _in_place(left: Any, symbol: str, right: Any) -> Any:
     name = f"__i{_ARITHMETIC[symbol]}__"
     if (method := special_method(left, name)) is not None and (result := method(right)) is not NotImplemented:
         return result
-    if method is not None or not hasattr(type(left), name):
+    if method is not None or not hasattr(list if isinstance(left, Row) else type(left), name):
         return binary(left, symbol, right)
-    if isinstance(left, list) and symbol == "+":
+    if isinstance(left, Row) or (isinstance(left, deque) and symbol != "+" and lists.has_segment(left)):
+        raise (left if isinstance(left, Row) else lists.as_segment(left)).refusal()
+    if isinstance(left, (list, deque)) and symbol == "+":
         call(left.extend)(right)
         return left
     if isinstance(left, CONTAINERS):
+        special_method(right, f"__r{_ARITHMETIC[symbol]}__")  # This refuses a dict whose keys depend on the path.
         current().mutate(Contents(left))
     elif not isinstance(left, Box):
         require_private(left)
@@ -172,6 +187,7 @@ def _identical(left: Any, right: Any) -> Any:
         return False if is_object else exceptions.is_instance(left, right, operator.is_)
     kind = _scalar_type(left)
     undecidable = kind is not None and kind is _scalar_type(right) and is_traced([left, right])
+    undecidable |= Row in (type(left), type(right)) and all(isinstance(each, (list, Row)) for each in (left, right))
     if undecidable and kind in (bool, np.bool_):  # Each of these has two objects.
         return truth(left) == truth(right)
     if left is not right and (undecidable or any(each is right for each in current().aliases.partners(left))):
@@ -189,7 +205,7 @@ def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, np.ndarray) and container.ndim > 1 and is_traced(item):  # NumPy does not go by rows.
         return truth(binary(container, "==", item).any())
     item = item.item() if is_scalar_box(item) else item
-    searched = container if isinstance(container, (list, tuple)) else ()
+    searched = container if isinstance(container, (list, tuple, deque)) else ()
     is_lookup = isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number)
     if not is_lookup and (is_traced([item, searched]) or not hasattr(type(container), "__contains__")):
         return prelude("contains")(container, item)
@@ -212,7 +228,7 @@ def unary(symbol: str, operand: Any) -> Any:
 
 def as_text(function: Callable[..., str], *arguments: Any) -> str | Deferred:
     """`function(*arguments)`, now or, if an argument is traced, when the program runs."""
-    untransformed.expose(arguments)
+    untransformed.expose(arguments := tuple(map(rows.loaded, arguments)))
     if not is_traced(arguments):
         try:
             return function(*arguments)

@@ -25,6 +25,7 @@ from ...core.number import Number
 from ...core.stand_ins import Opaque
 from ...core.structures import members
 from ...transformers.mutations import is_mutating
+from ..control import lists
 from ..evaluation import require_private, special_method
 from ..guards import KEPT_REAL
 from ..objects import purity
@@ -35,7 +36,7 @@ from ..objects.opacity import hidden_base, is_array_like
 from ..objects.overlay import is_alone
 from ..objects.purity import untraceable
 from ..objects.reach import names_in
-from ..objects.values import MISSING
+from ..objects.values import MISSING, has_optional_keys
 from ..trace import Trace, current
 
 _UNCONVERTED = "in code that is not converted"
@@ -89,6 +90,10 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
         raise untraceable(f"Using `{getattr(value, '__name__', type(value).__name__)}` {_UNCONVERTED}")
     if names is None and _is_volatile(trace, value):
         raise untraceable(f"This use of a `{type(value).__name__}`")
+    if names is not None and lists.has_segment(value):
+        raise lists.as_segment(value).refusal()  # The code could ask for its length.
+    if names is not None and has_optional_keys(value):
+        raise next(iter(value.values())).refusal()
     trace.aliases.check(value)
     locations: list[Location] = []
     if isinstance(value, CONTAINERS):

@@ -15,6 +15,7 @@ from ...control import branches, iteration
 from ...evaluation import usable
 from ...merging import widening
 from ...objects.opacity import CLOSED_PACKAGES, home_of
+from ...objects.prelude import is_same_object
 from ...objects.purity import package_of
 from ...objects.values import Choice
 from ...trace import current
@@ -49,6 +50,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(_decided, functools.partial(dispatch, callee))
     if isinstance(callee, ACCESSORS):
         return accessor(callee)
+    if callee is is_same_object:  # It need not branch on a number's kind.
+        return TABLE[id(callee)]
     if (overload := TABLE.get(id(callee))) is not None:
         makes_cursor = any(callee is each for each in (iter, zip, enumerate, reversed))
         decided = functools.partial(_over_sequences if makes_cursor else _decided, overload)

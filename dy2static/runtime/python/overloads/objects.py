@@ -11,16 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.types import BOOL
 
 from ....core.box import Box, is_scalar_box
-from ....core.number import Number
+from ....core.number import LIMITS, Number, as_number, number_value
 from ....core.stand_ins import StandIn
 from ...control import branches, exceptions
 from ...evaluation import call, prelude, special_method
+from ...merging import widening
 from ...objects.journal import Attribute
+from ...objects.kinds import is_constant
+from ...objects.prelude import is_same_object
 from ...objects.purity import untraceable
-from ...objects.values import MISSING, Choice, Deferred, is_unknown
+from ...objects.values import MISSING, Choice, Deferred, Row, is_traced, is_unknown
 from ...trace import current
 from .. import accesses, copies, operators, queries
 from .table import TABLE, overload
@@ -53,6 +58,41 @@ def dispatch(function: Any, value: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A call of a `functools.singledispatch` function."""
     current().guards.require_identity(function)
     return call(queries.ask(function.dispatch, kind_of(value)))(value, *args, **kwargs)
+
+
+def _is_same_object(a: Any, b: Any) -> Any:
+    """Numbers that are one object are equal anyway, unless they are NaN. Then the call is left to Python."""
+    numbers = [_as_scalar(widening.for_float(each)) for each in (a, b)]
+    if a is b or not is_traced([a, b], 1):
+        return a is b
+    if any(isinstance(each, Choice) for each in numbers):
+        return branches.decide(_is_same_object, a, b)
+    if any(each is None for each in numbers):
+        is_by_items = all(isinstance(each, (tuple, list, Row)) for each in (a, b))
+        return False if is_by_items or not any(map(_is_mutable, (a, b))) else operators.binary(a, "is", b)
+    nans = list(map(is_nan, numbers))
+    if all(each is not False for each in nans):
+        ops.require(~number_value(nans[0] & nans[1], BOOL), ValueError, LIMITS.identity)
+    return False
+
+
+def is_nan(value: Any) -> Any:
+    number = _as_scalar(widening.for_float(value))
+    return number != number if isinstance(number, (float, Number)) and kind_of(number) is float else False
+
+
+def _as_scalar(value: Any) -> Any:
+    """A Python number, for anything that has just one."""
+    if isinstance(value, np.number) or (isinstance(value, Box) and not value.ndim):
+        return value.item() if isinstance(value, np.number) else as_number(ops.detach(value._read()))
+    return value if isinstance(value, (Choice, Number, int, float)) else None
+
+
+def _is_mutable(value: object) -> bool:
+    return not (is_constant(value) or isinstance(value, (Number, tuple)) or is_scalar_box(value))
+
+
+TABLE[id(is_same_object)] = _is_same_object
 
 
 @overload(id, hash)

@@ -6,25 +6,27 @@ import functools
 import itertools
 import math
 import operator
+from collections import deque
 from typing import Any
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
+from dy2static.ir.types import BOOL
 
 from ....core.box import Box, is_stand_in
 from ....core.indexing import as_size
-from ....core.number import Number
-from ....core.structures import SEQUENCES
-from ...control import iteration, lists
+from ....core.number import LIMITS, Number, number_value
+from ....core.structures import SEQUENCES, flattened
+from ...control import iteration, lists, loops, tabulating
 from ...control.unpacking import collect
-from ...evaluation import call, new, prelude, special_method, usable
+from ...evaluation import new, prelude, special_method, usable
 from ...merging import widening
 from ...objects.kinds import is_constant
-from ...objects.values import MISSING, TracedRange, is_traced
+from ...objects.values import MISSING, TracedRange, has_optional_keys, is_traced
 from ...trace import current
-from .. import native_calls, untransformed
-from .objects import kind_of
-from .table import overload
+from .. import native_calls, sequence_methods, untransformed
+from .objects import is_nan, kind_of
+from .table import TABLE, overload
 
 
 @overload(len)
@@ -35,7 +37,7 @@ def _len(value: Any) -> Any:
         return value.shape[0]
     if isinstance(value, TracedRange):
         return value.count()
-    return lists.length(value) if isinstance(value, list) else len(value)
+    return lists.length(value) if isinstance(value, (list, deque)) else len(value)
 
 
 @overload(itertools.product)
@@ -123,13 +125,15 @@ def _reversed(value: Any) -> Any:
     sequence = ((lambda: _len(value)), get_item, False) if get_item else iteration.indexable(value)
     if sequence is None:
         return new(reversed(value))
-    length, item, is_rollable = sequence
-    return iteration.Reversed(length, item, is_rollable)
+    return iteration.Reversed(*sequence, value)
 
 
 @overload(list, set)
 def _collection(kind: type, iterable: Any = ()) -> Any:
     return collect(kind.__name__, iterable)
+
+
+TABLE[id(deque)] = sequence_methods.new_deque
 
 
 @overload(tuple)
@@ -139,6 +143,9 @@ def _tuple(iterable: Any = ()) -> Any:
 
 @overload(dict)
 def _dict(*source: Any, **entries: Any) -> Any:
+    if source and (has_optional_keys(source[0]) or isinstance(source[0], loops.Clause)):
+        prelude("update_entries")(made := new(dict[Any, Any]()), *source, **entries)
+        return made
     return new({**(native_calls.call_native(dict, *source) if source else {}), **entries})
 
 
@@ -150,14 +157,23 @@ def _in_python(original: Any, *args: Any, **kwargs: Any) -> Any:
     return prelude(f"{original.__name__}_")(*args, **kwargs)
 
 
+def _require_order(key: Any) -> None:
+    """Where NaN ends up depends on the algorithm, so that is left to Python's."""
+    for part in flattened([key]):
+        if (nan := is_nan(part)) is not False:
+            ops.require(~number_value(nan, BOOL), ValueError, LIMITS.order)
+
+
 @overload(sorted)
 def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
     items = collect("list", iterable)
-    if not lists.has_segment(items):
-        keys = items if key is None else list(map(call(key), items))
-        if not is_traced(keys) and not any(special_method(each, "__lt__") for each in keys[:1]):
-            untransformed.expose(keys)
-            return new([items[i] for i in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)])
-        pairs = prelude("sorted_")(list(zip(keys, items, strict=True)), key=operator.itemgetter(0), reverse=reverse)
-        return collect("list", prelude("map_")(operator.itemgetter(1), pairs))
-    return prelude("sorted_")(items, key=key, reverse=reverse)
+    keys = items if key is None else prelude("map_to_list")(key, items)
+    if not is_traced(keys) and not any(special_method(each, "__lt__") for each in keys[:1]):
+        untransformed.expose(keys)
+        return new([items[i] for i in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)])
+    if lists.has_segment(items) or lists.has_segment(keys) or (tabulating.is_table(keys) and is_traced(keys)):
+        lists.hand_over(keys)
+        prelude("extend_with")(_require_order, keys)
+        return prelude("merge_sorted")(items, keys, reverse)
+    pairs = prelude("sorted_")(list(zip(keys, items, strict=True)), key=operator.itemgetter(0), reverse=reverse)
+    return collect("list", prelude("map_")(operator.itemgetter(1), pairs))

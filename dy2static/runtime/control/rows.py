@@ -1,0 +1,94 @@
+"""Reading and writing a `Row`, as in `table[i][j] = x` where only the program knows `i`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from dy2static.ir import ops
+from dy2static.ir.dispatch import Value, grad_enabled, setting
+from dy2static.ir.types import ListType
+
+from ...core.box import clock
+from ...core.speculation import Refusal
+from ..evaluation import usable
+from ..merging import flattening, schemas, snapshots
+from ..merging.schemas import Segment
+from ..objects.journal import Contents
+from ..objects.values import Row
+from ..trace import current
+from . import lists, tabulating
+
+T = TypeVar("T")
+
+
+def _holding(items: list[Any]) -> list[Any]:
+    """The parts of a table that its rows are in: those that it has gained since a row was taken are left out."""
+    is_appended_to = (
+        isinstance(items[0], Segment) and not tabulating.has_segment(items[1:]) and len(items) <= 1 + lists.FEW
+    )
+    return items[:1] if is_appended_to else items
+
+
+def loaded(value: Any) -> Any:
+    """A row as a list, for reading. Anything else is left as it is."""
+    if not isinstance(value, Row):
+        return value
+    table = _holding(usable(loaded(usable(value).parent)))
+    segment = tabulating.to_read(table)
+    return (tabulating.segment_of(table) if segment is None else segment).item(value.position.value)
+
+
+def getitem(row: Row, index: Any) -> Any:
+    return lists.getitem(loaded(row), index, row)
+
+
+def update(target: Any, change: Callable[[Any], T]) -> T:
+    """Call `change` on a list. If that is a row, it gets a copy, which is then put back."""
+    if not isinstance(target, Row):
+        return change(target)
+    return update(usable(target).parent, lambda table: _update_row(table, target, change))
+
+
+def _update_row(table: list[Any], row: Row, change: Callable[[Any], T]) -> T:
+    trace, parts = current(), _holding(usable(table))
+    segment, position = tabulating.segment_of(parts), row.position.value
+    if segment.has_repeats:
+        raise Refusal(
+            "This writes to a list that may be in another more than once, at a position that depends on a tensor.",
+            fix="Make each row anew, as in `[[0] * m for _ in range(n)]`, or use an array.",
+        )
+    copy, slot = segment.item(position), segment.slot(position)
+    with setting(grad_enabled, True):  # Once the table has let go of the row, that is written in place.
+        columns: Sequence[Value] = [
+            ops.list_clear(each, slot) if _holds_lists(each) else each for each in segment.lists
+        ]
+    trace.aliases.unlink(copy)
+    result = change(copy)
+    new = schemas.opened(snapshots.describe(copy, next(clock)))
+    if isinstance(element := snapshots.join(segment.element, new, "An item of a list"), schemas.Poisoned):
+        raise element.reason.refusal()
+    start = segment.start
+    if not flattening.has_same_form(segment.element, element):
+        wide = schemas.DynamicList(element, [segment])
+        start, slot, columns = None, position, flattening.flatten(wide, wide)[1:]
+    columns = schemas.stored(columns, slot, flattening.flatten(new, element))
+    gained = [each for each in schemas.all_origins(new) if each is not copy and not _comes_from(each, segment)]
+    has_repeats = snapshots.has_repeats([segment, *snapshots.parts_of(gained, next(clock))])
+    if not isinstance(row.parent, Row):
+        # The table's other rows stay good, but any copy of one does not, nor the lists that the table was made from.
+        trace.effect_count += 1
+        trace.touch(Contents(table))
+        trace.aliases.note_write(segment)
+    written = dataclasses.replace(segment, element=element, lists=columns, start=start, has_repeats=has_repeats)
+    table[: len(parts)] = [written.born_from([segment, *gained])]
+    return result
+
+
+def _holds_lists(column: Value) -> bool:
+    return isinstance(column.type, ListType) and isinstance(column.type.element, ListType)
+
+
+def _comes_from(value: object, segment: Segment) -> bool:
+    return id(segment) in current().aliases.origins(value)
