@@ -80,7 +80,8 @@ def take(slot: Slot) -> bool:
         )
 
     rows, order = list[Any](), object()  # These stand for its rows, and for where each is.
-    items[:] = [trace.hoisted(build).born_from([rows])]
+    items[:] = [trace.hoisted(build)]  # Its birth is not noted: like the list, it is older than any open block.
+    trace.aliases.link(items[0], [rows] if isinstance(schema, DynamicList) else [])
     trace.maybe_outside.add(id(rows))
     trace.input_lists[id(items)] = (slot, order if isinstance(schema, DynamicList) else None)
     trace.aliases.link(order, [items])

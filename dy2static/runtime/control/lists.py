@@ -27,7 +27,7 @@ from ..objects.journal import Contents
 from ..objects.values import Choice, Row, is_traced
 from ..trace import current
 from . import branches, tabulating
-from .tabulating import MOST_BRANCHES, changed, segment_of
+from .tabulating import MOST_BRANCHES, segment_of
 from .tabulating import has_segment as has_segment
 
 FEW = 8
@@ -129,7 +129,7 @@ def _slice(segment: Segment, part: slice) -> list[Any]:
     fields: dict[str, Any] = {"length": ops.as_index(count), "count": count if isinstance(count, int) else None}
     if not (part.start is None and step == 1):
         fields |= {"lists": segment.gathered(count, lambda i: i * step + start), "start": None}
-    return [changed(segment, **fields)] if fields["count"] != 0 else []
+    return [segment.changed(**fields)] if fields["count"] != 0 else []
 
 
 def repeated(items: Sequence[Any], times: Any) -> list[Any] | None:
@@ -144,7 +144,7 @@ def repeated(items: Sequence[Any], times: Any) -> list[Any] | None:
     total = segment.size * (count if isinstance(count, int) else ops.maximum(ops.as_index(count), ops.as_index(0)))
     lists = segment.gathered(total, lambda i: i % segment.length)
     known, has_repeats = total if isinstance(total, int) else None, not schemas.is_immutable(segment.element)
-    return [changed(segment, lists=lists, length=ops.as_index(total), start=None, count=known, has_repeats=has_repeats)]
+    return [segment.changed(lists=lists, length=ops.as_index(total), start=None, count=known, has_repeats=has_repeats)]
 
 
 def _leaves(value: Any, segment: Segment) -> list[Value]:
@@ -154,7 +154,7 @@ def _leaves(value: Any, segment: Segment) -> list[Value]:
 def _replace(items: MutableSequence[Any], segment: Segment, gained: int = 0, **fields: Any) -> None:
     if gained:
         fields |= {"length": segment.length + gained, "count": None}
-    Contents(items).set([changed(segment, **fields)])
+    Contents(items).set([segment.changed(**fields)])
 
 
 def setitem(items: MutableSequence[Any], index: Any, value: Any) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2static.executor.places import to_host
-from dy2static.ir import ops, types
+from dy2static.ir import ops, prim
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.types import ListType
@@ -76,11 +76,8 @@ def _columns(
 
 
 def _vector(builder: Outputs, items: Value, count: Value) -> Recipe:
-    def place(i: Value, state: Sequence[Value]) -> list[Value]:
-        return [ops.update_slice(state[0], ops.reshape(ops.list_get(items, i), [1]), [i])]
-
     with setting(grad_enabled, items.requires_grad):
-        (vector,) = for_loop(count, [ops.full([count], 0, types.innermost(items.type).dtype)], place)
+        vector = prim.concat_list(items, count, 0, True)
     position = builder.output(builder.detached(vector))
     return lambda outputs, *_: to_host(outputs[position].array)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.types import ListType
 
-from ...core.box import clock
+from ...core.box import clock, is_in_scope
 from ...core.speculation import Refusal
 from ..evaluation import usable
 from ..merging import flattening, schemas, snapshots
@@ -80,10 +79,14 @@ def _update_row(table: list[Any], row: Row, change: Callable[[Any], T]) -> T:
         # The table's other rows stay good, but any copy of one does not, nor the lists that the table was made from.
         trace.effect_count += 1
         trace.touch(Contents(table))
-        trace.aliases.note_write(segment)
-    written = dataclasses.replace(segment, element=element, lists=columns, start=start, has_repeats=has_repeats)
+        trace.aliases.note_write(segment, _is_on_another_path)
+    written = Segment(element, columns, segment.length, start, segment.count, has_repeats)
     table[: len(parts)] = [written.born_from([segment, *gained])]
     return result
+
+
+def _is_on_another_path(value: object) -> bool:
+    return isinstance(value, Segment) and not all(map(is_in_scope, value.lists))
 
 
 def _holds_lists(column: Value) -> bool:

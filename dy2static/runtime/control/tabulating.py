@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -55,10 +54,6 @@ def _described(items: Sequence[Any], more: Sequence[Any] = ()) -> Schema:
 def _built(schema: Schema) -> Segment:
     segment: Segment = schemas.rebuild(schema, iter(flattening.flatten(schema, schema)), "A list")[0]
     return segment
-
-
-def changed(segment: Segment, **fields: Any) -> Segment:
-    return dataclasses.replace(segment, **fields).born_from([segment])
 
 
 def _members(items: Sequence[Any], depth: int = 4) -> Iterator[Any]:

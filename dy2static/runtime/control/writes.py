@@ -6,9 +6,10 @@ Each is stored only if it has changed, so a path that leaves it alone also leave
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -194,7 +195,7 @@ def _write(trace: Trace, location: Location, old: Any, builder: RecipeBuilder) -
     owner, key = location.owner, location.key
     if isinstance(location, Contents):
         if list_inputs.is_table(trace, owner):
-            before = builder.contents([replace(old[0])])  # The segment itself has gone stale.
+            before = builder.contents([copy.copy(old[0])])  # The segment itself has gone stale.
             return Write(trace.expose(owner), Contents, builder.contents(owner), list_inputs.store_rows, before)
         return Write(trace.expose(owner), Contents, builder.contents(owner), store_changes, builder.contents(old))
     if isinstance(location, Elements):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -124,16 +124,25 @@ class Union(Schema):
         return None if position is None or isinstance(self.alternatives[position], Invariant) else position
 
 
-@dataclass(eq=False, repr=False)
 class Segment(Opaque):
     """Stands, inside a Python list or deque, for any number of items: one IR list per leaf of their schema."""
 
-    element: Schema
-    lists: Sequence[Value]
-    length: Value
-    start: Value | None = None  # The slot of its first item, if it is shifted, as a queue is.
-    count: int | None = None  # Its length, if that is known.
-    has_repeats: bool = False  # Whether one list may be among its items, or inside them, twice.
+    def __init__(
+        self,
+        element: Schema,
+        lists: Sequence[Value],
+        length: Value,
+        start: Value | None = None,
+        count: int | None = None,
+        has_repeats: bool = False,
+    ) -> None:
+        self.element, self.lists, self.length = element, lists, length
+        self.start = start  # The slot of its first item, if it is shifted, as a queue is.
+        self.count = count  # Its length, if that is known.
+        self.has_repeats = has_repeats  # Whether one list may be among its items, or inside them, twice.
+
+    def changed(self, **fields: Any) -> Segment:
+        return Segment(**vars(self) | fields).born_from([self])
 
     @property
     def size(self) -> int | Value:
@@ -174,7 +183,7 @@ class Segment(Opaque):
         """The same items, from the first slot on."""
         if self.start is None:
             return self
-        return replace(self, lists=self.gathered(self.size, lambda i: i), start=None).born_from([self])
+        return self.changed(lists=self.gathered(self.size, lambda i: i), start=None)
 
 
 def stored(lists: Sequence[Value], slot: Value, leaves: Sequence[Value]) -> list[Value]:

@@ -29,16 +29,16 @@ def scalar_class(schema: Schema) -> type | None:
     """That of the values of a leaf, if they are Python's or NumPy's numbers."""
     if isinstance(schema, NumberLeaf):
         return KINDS[schema.dtype]
-    return (
-        schema.type.dtype.type if isinstance(schema, TensorLeaf) and schema.scalar_dtype == schema.type.dtype else None
-    )
+    if not isinstance(schema, TensorLeaf) or schema.scalar_dtype is None:
+        return None
+    return schema.type.dtype.type if schema.scalar_dtype == schema.type.dtype else None
 
 
 def columns(values: Sequence[Any], schema: Schema) -> list[Array]:
     kinds = set(map(type, values))
     if isinstance(schema, Invariant):
         return []
-    if isinstance(schema, Leaf) and kinds <= {scalar_class(schema)}:
+    if isinstance(schema, Leaf) and scalar_class(schema) and kinds <= {scalar_class(schema)}:
         return [np.array(values, schema.scalar_dtype)]
     if isinstance(schema, Union):
         return _tagged_columns(values, schema)

@@ -6,7 +6,7 @@ cannot reach the others, so they go stale, and using a stale object is refused.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dy2static.ir.errors import user_location
@@ -77,8 +77,8 @@ class Aliases:
         self.journal.log(location)
         location.set(reason)
 
-    def note_write(self, written: Any) -> None:
-        partners = self.partners(written)
+    def note_write(self, written: Any, is_spared: Callable[[object], bool] = lambda partner: False) -> None:
+        partners = [each for each in self.partners(written) if not is_spared(each)]
         if not partners:
             return
         self.write_count += 1
