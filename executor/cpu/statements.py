@@ -376,7 +376,8 @@ def _list_set(c: Driver, operation: Operation) -> None:
     index, result, stored = operation.inputs[1], operation.result, c.buffers.transfers[operation][1:]
     with c.code.braces():
         c.alias(operation)
-        c.code.add(f"Slot *item = d2s_list_open(call, &{c.ref(result)}, {c.name(index)}, {len(stored)});")
+        place = f"call, &{c.ref(result)}, {c.name(index)}"
+        c.code.add(f"Slot *item = d2s_list_put({place});" if stored else f"d2s_list_open({place}, 0);")
         for transfer in stored:
             c.store(transfer.source, "(*item)", c.reference(transfer))
 

@@ -39,7 +39,7 @@ def columns(values: Sequence[Any], schema: Schema) -> list[Array]:
     if isinstance(schema, Invariant):
         return []
     if isinstance(schema, Leaf) and scalar_class(schema) and kinds <= {scalar_class(schema)}:
-        return [np.array(values, schema.scalar_dtype)]
+        return [np.fromiter(values, schema.scalar_dtype, len(values))]
     if isinstance(schema, Union):
         return _tagged_columns(values, schema)
     if not isinstance(schema, (Struct, DynamicList)) or not kinds <= {schema.kind}:

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import collections
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from .kinds import same_constant
 from .values import MISSING
@@ -45,12 +50,20 @@ def _store_items(container: Any, new: list[Any], old: list[Any]) -> None:
     for _ in range(dropped):
         base.__delitem__(container, 0)
     old = old[dropped:]
-    for position, (item, before) in enumerate(zip(new, old, strict=False)):
-        if not _same(item, before):
-            base.__setitem__(container, position, item)
+    store = base.__setitem__.__get__(container)
+    for position in itertools.compress(itertools.count(), _differences(new[: len(old)], old[: len(new)])):
+        store(position, new[position])
     for position in reversed(range(len(new), len(old))):
         base.__delitem__(container, position)
     base.extend(container, new[len(old) :])
+
+
+def _differences(new: list[Any], old: list[Any]) -> Iterable[bool]:
+    """Quickly, if the items are numbers of one kind."""
+    kinds = {*map(type, new), *map(type, old)}
+    if kinds == {float}:
+        return list((np.array(new).view(np.int64) != np.array(old).view(np.int64)).tolist())
+    return map(operator.ne if kinds in ({int}, {bool}) else lambda a, b: not _same(a, b), new, old)
 
 
 def _dropped(new: list[Any], old: list[Any]) -> int:

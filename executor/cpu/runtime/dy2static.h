@@ -120,6 +120,20 @@ static inline const Slot *d2s_list_get(Call *call, int failure, Object *list, i6
     return (Slot *)(list_entry((List *)list, index) + 1);
 }
 
+/* As `d2s_list_open`, to fill the slot. Most stores append, or replace a scalar, and take no call. */
+INLINE Slot *d2s_list_put(Call *call, Object **ref, i64 index) {
+    List *const list = (List *)*ref;
+    if (__builtin_expect(list->object.references == 1 && (u64)index < (u64)list->capacity, 1)) {
+        i64 *const entry = list_entry(list, index);
+        if (!*entry || !((Slot *)(entry + 1))->owner) {
+            *entry = 1;
+            if (index >= list->extent) list->extent = index + 1;
+            return (Slot *)(entry + 1);
+        }
+    }
+    return d2s_list_open(call, ref, index, 1);
+}
+
 /* Make room for one more element, so that appending it cannot fail. */
 static inline void d2s_list_reserve(Call *call, Object *list) {
     if (((List *)list)->extent == ((List *)list)->capacity) d2s_list_grow(call, (List *)list);
