@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, TypeAlias, final
@@ -124,6 +125,12 @@ class ConcreteProgram:
         """Whether it is likely to beat Python."""
         is_eager_slow = not self.is_on_arrays or self._place not in (None, CPU)
         return worth.pays(self.main_program.body, self._guard_lines, self._entrance is not None, is_eager_slow)
+
+    @functools.cached_property
+    def loses(self) -> bool:
+        """Whether its calls to Python cost more than it saves, so that a function had better run as it is written."""
+        is_free = self._backend is None and not os.environ.get("DY2STATIC_EXECUTOR")
+        return is_free and self._calls_host and not self.pays
 
     @functools.cached_property
     def shortcut(self) -> Shortcut | None:

@@ -134,7 +134,7 @@ def value_and_grad(
     functools.update_wrapper(traced, function, ("__name__", "__qualname__", "__doc__"), ())
     converted = _Gradient(traced, None, None, full_graph=False)
     converted._cache.policy = Policy(differentiated=frozenset(f"arg{each}" for each in positions), has_fallback=True)
-    converted._fallback = _InPieces(None)
+    converted._fallback, converted._may_run_python = _InPieces(None), False
     converted._differentiated = converted._fallback.differentiated = Differentiated(function, argnums, has_aux)
     return converted
 

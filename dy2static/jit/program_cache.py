@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import gc
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,14 +20,14 @@ from ..runtime.objects.callees import origin, trail_of
 from ..runtime.objects.decisions import Decisions
 from ..runtime.objects.overlay import is_alone
 from ..runtime.objects.policy import History, Policy
-from . import batches, recompiles, specs, watching
+from . import batches, recompiles, specs, watching, worth
 from .concrete_program import CallTrace, Compiled, ConcreteProgram, Found, Guard
 from .names import function_name
 from .shortcuts import MISS, Shortcut
 from .specs import Spec
 
 MOST_PROGRAMS = 32
-_MOST_SHORTCUTS = 3
+_MOST_SHORTCUTS, _CALLS_PER_GUARD = 3, 64
 _MOST_REFUSALS, _MOST_FALLBACKS, _MOST_WASTED_STEPS = 4, 16, 5_000  # Before a function with a fallback gives up.
 _MOST_FLOATS = 3  # That are compiled in as constants, one after another, since they could not be inputs.
 _FLOAT = re.compile(r"np\.float|-?\d+[.e]")  # As a `Recompilation` shows one.
@@ -51,7 +52,7 @@ class ProgramCache:
         self.traced_count = 0
         self.refusals: list[ConversionError] = []
         self.has_given_up = False  # On tracing the whole function.
-        self._fallbacks = self._wasted_steps = 0
+        self._fallbacks = self._losses = self._wasted_steps = 0
         self.fronts: set[str] = set()  # Those that the latest trace used.
         self.recompilations = collections.deque[recompiles.Recompilation](maxlen=_MOST_RECOMPILATIONS)
         self.latest_spec: list[Spec] | None = None
@@ -80,6 +81,19 @@ class ProgramCache:
         """The latest capture has been in vain."""
         self.refusals = [*self.refusals[-_MOST_REFUSALS:], refusal]
         self._wasted_steps += self.history.steps
+
+    def run_in_python(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For a call whose program would be slower. Once that is usual, most that are no larger skip the guard."""
+        limit, count = worth.GROWTH * worth.scale(args, kwargs), itertools.count(1)
+
+        def shortcut(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            is_like_it = next(count) % _CALLS_PER_GUARD and worth.scale(args, kwargs) <= limit
+            return function(*args, **kwargs) if is_like_it else MISS
+
+        self._losses += 1
+        if self._losses > _MOST_FALLBACKS and all(getattr(each.program, "loses", False) for each in self.entries):
+            self.shortcuts = (shortcut,)
+        return function(*args, **kwargs)
 
     def note_fallback(self, run: Shortcut) -> None:
         """A call has been refused. After enough of those, any that has no program goes straight to `run`."""
@@ -145,6 +159,7 @@ class ProgramCache:
                 self.note_refusal(program)
             else:
                 return error
+        self.shortcuts = () if self._losses else self.shortcuts
         self.entries = [Entry(guard, program, assumptions, trace.decisions), *self.entries[: MOST_PROGRAMS - 1]]
         if self.warns and cause and error is None and self.traced_count == MOST_PROGRAMS + 1:
             recompiles.warn_of_many(MOST_PROGRAMS, cause)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,14 +17,13 @@ from dy2static import transformers
 from dy2static.ir.errors import ConversionError, Span, is_library_module
 
 from ..core.tracer import is_tracing
-from ..ndarray.inputs import library_of
 from ..nn.layer import Layer
 from ..runtime.objects.callees import is_converted_module, is_left_alone
 from ..runtime.objects.values import as_unbound
 from ..transformers.cutting import Outline, Run
 from ..transformers.hooks import WrapCallees, dotted_name, timed
 from ..transformers.syntax import RUNTIME, Node
-from . import watching
+from . import watching, worth
 from .names import function_name
 from .parts import Budget, Cut, Part, State, converting
 from .pieces import Piece
@@ -83,7 +82,7 @@ class Fallback:
         """A call of the outermost function."""
         self._calls = calls = self._calls + 1
         if calls < _VISITS_BETWEEN_LOOKS or not calls & (calls - 1):
-            self._wake_if_larger([*args, *kwargs.values()])
+            self._wake_if_larger(worth.scale(args, kwargs))
         if type(target) is MethodType:
             target, args = target.__func__, (target.__self__, *args)
         original, made = self.latest
@@ -106,10 +105,9 @@ class Fallback:
             return MethodType(self.bound(target.__func__), target.__self__)
         return self.skeleton_of(target).bound(target) if isinstance(target, FunctionType) else target
 
-    def _wake_if_larger(self, arguments: Sequence[Any]) -> None:
+    def _wake_if_larger(self, scale: int) -> None:
         """What was too small to pay may do so now."""
-        sizes = (each if type(each) is int else each.size if library_of(each) else 0 for each in arguments)
-        if (scale := sum(map(abs, sizes))) > 4 * self._scale:
+        if scale > worth.GROWTH * self._scale:
             self._scale = scale
             for part in self.parts():
                 part.wake()

@@ -40,6 +40,7 @@ class StaticFunction:
     def __init__(self, function: Any, input_spec: Sequence[Spec] | None, backend: str | None, full_graph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._input_spec, self._full_graph = function, input_spec, full_graph
+        self._may_run_python = not full_graph  # Where that is faster.
         self._cache, self._fallback = ProgramCache(backend, has_fallback=not full_graph), Fallback(backend)
 
     def __get__(self, instance: Any, owner: type | None = None) -> StaticFunction:
@@ -64,6 +65,8 @@ class StaticFunction:
                         return result
                 program, found = self._cache.find(function, args, kwargs) or self._compile(args, kwargs)
                 if type(program := self._seen_by(watcher, program) if watcher else program) is ConcreteProgram:
+                    if self._may_run_python and not watcher and program.loses:
+                        return self._cache.run_in_python(function, args, kwargs)
                     return program(*found) if watcher else self._cache.run(program, found, function, args, kwargs)
             except ProgramFailed as failure:
                 program = failure.with_traceback(None)

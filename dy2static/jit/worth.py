@@ -7,15 +7,29 @@ the rounding of a result, is the same on every run.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.program import IF, Block, Loop, Operation, Var
 from dy2static.ir.types import TensorType
 
 _SCALAR_OP, _ARRAY_OP, _TENSOR_OP, _FUSED_ELEMENT = 0.04, 0.5, 4.0, 0.0004  # What compiling saves.
-_HOST_OP, _DIRECT_CALL, _FULL_CALL, _GUARD_LINE = 6.0, 2.0, 12.0, 0.04  # What it costs.
-_UNKNOWN_COUNT, _UNKNOWN_SIZE, _SELDOM = 30, 100, 0.02
+_HOST_OP, _DRAW, _DIRECT_CALL, _FULL_CALL, _GUARD_LINE = 12.0, 1.0, 2.0, 15.0, 0.04  # What it costs.
+_UNKNOWN_COUNT, _UNKNOWN_SIZE, _SELDOM = 1000, 10**5, 0.02  # Running something large in Python is the worse mistake.
 _MARGIN = 1.5
+GROWTH = 4  # Of `scale`, after which a verdict is looked at again.
+
+
+def scale(args: Sequence[Any], kwargs: dict[str, Any]) -> int:
+    """How much work the arguments of a call suggest."""
+    total = 0
+    for each in (*args, *kwargs.values()) if kwargs else args:
+        kind = type(each)
+        total += each.size if kind is np.ndarray else abs(each) if kind is int else len(each) if kind is list else 0
+    return total
 
 
 def pays(body: Block, guard_lines: int, is_direct: bool, has_tensors: bool) -> bool:
@@ -40,7 +54,8 @@ def _gain(block: Block, counts: dict[Var, int], has_tensors: bool) -> float:
 
 def _of_op(operation: Operation, has_tensors: bool) -> float:
     if operation.op is ops.host:
-        return -_HOST_OP
+        callback = operation.attributes["callback"]
+        return _ARRAY_OP if hasattr(callback, "c_expr") else -_DRAW if hasattr(callback, "is_trusted") else -_HOST_OP
     shapes = [var.shape for var in (*operation.inputs, *operation.results) if isinstance(var.type, TensorType)]
     if has_tensors or operation.op.view or operation.op.volatile or not any(shapes):
         return _TENSOR_OP if has_tensors else _SCALAR_OP

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import functools
+import operator
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from dy2static.ir.program import Var
 from dy2static.ir.types import FLOAT64, INDEX, INT64, DType, TensorType
 
 from ..core.eager import cuts
-from ..core.number import Number
+from ..core.number import KINDS, Number
 from ..core.stand_ins import StandIn
 from ..runtime.control import effects, recipes
 from ..runtime.evaluation import call, new
@@ -147,26 +148,62 @@ def _uniform_without_python(generator: Generator | Stream) -> Number:
     return Number(ops.host(*arrays().lent_bits[key], callback=_next_double, results=(TensorType((), FLOAT64),)))
 
 
-def _drawn_scalar(
-    generator: Generator | Stream, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], dtype: DType
-) -> Value:
-    """One number, from constants. In a loop, the general way to Python would cost many times what the draw does."""
-    trace = effects.require_python()
-    action(copy.deepcopy(generator), *args, **kwargs)  # It raises now, if it ever would.
-    index, running, convert = trace.expose(generator), effects.running.get, dtype.type
+def _drawn_directly(
+    generator: Generator, action: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], type_: TensorType
+) -> Value | None:
+    """In a loop, the general way to Python would cost many times what the draw does. None if only that way will do."""
+    trace, given = current(), [*args, *kwargs.values()]
+    traced = [i for i, each in enumerate(given) if isinstance(each, (Number, NDArray))]
+    values = [given[i].value if isinstance(given[i], Number) else given[i]._read() for i in traced]
+    fixed = [each for i, each in enumerate(given) if i not in traced]
+    is_stored_as_it_is = all(
+        isinstance(given[i], Number) or given[i].dtype == x.dtype for i, x in zip(traced, values, strict=True)
+    )
+    if not (is_stored_as_it_is and all(map(_is_fixed, fixed))) or any(each.requires_grad for each in values):
+        return None
+    if not (traced or type_.shape):
+        action(copy.deepcopy(generator), *args, **kwargs)  # It raises now, if it ever would.
+    elif trace.must_see_errors():
+        return None
+    effects.require_python()
+    index, running, dtype, count, names = (
+        trace.expose(generator),
+        effects.running.get,
+        type_.dtype,
+        len(args),
+        list(kwargs),
+    )
+    makers = [(i, _real_maker(given[i])) for i in traced]
+    constants = [None if i in traced else each for i, each in enumerate(given)]
 
-    def callback() -> tuple[np.generic]:
+    def drawn(real: Generator, arrays: Sequence[RealArray]) -> Any:
+        filled = constants.copy()
+        for (i, make), array in zip(makers, arrays):  # noqa: B905
+            filled[i] = make(array)
+        return action(real, *filled[:count], **dict(zip(names, filled[count:]))) if names else action(real, *filled)  # noqa: B905
+
+    def callback(*arrays: RealArray) -> tuple[RealArray]:
         call = running()
         _note_draw(call, real := call.objects[index])
         if not call.locks:
-            return (convert(action(real, *args, **kwargs)),)
+            return (np.asarray(drawn(real, arrays), dtype),)
         with call.unlocked():
-            return (convert(action(real, *args, **kwargs)),)
+            return (np.asarray(drawn(real, arrays), dtype),)
 
     callback.is_trusted = True  # type: ignore[attr-defined]
     arrays().use()
     trace.act()
-    return ops.host(callback=callback, results=(TensorType((), dtype),))
+    return ops.host(*values, callback=callback, results=(type_,))
+
+
+def _is_fixed(argument: object) -> bool:
+    return is_constant(argument) or (type(argument) is tuple and all(map(is_constant, argument)))
+
+
+def _real_maker(argument: Number | NDArray) -> Callable[[RealArray], Any]:
+    if isinstance(argument, Number):
+        return KINDS[argument.value.dtype]
+    return operator.itemgetter(()) if isinstance(argument, Scalar) else np.asarray
 
 
 def _drawn(
@@ -180,9 +217,10 @@ def _drawn(
     """The value of `action(generator, *args, **kwargs)`."""
     is_own, storage = isinstance(generator, Stream), dtype and dtypes.STORAGE[dtype]
     # Among tensors, backward may repeat the run, and only `on_host` replays what was drawn.
-    is_one_number = not sizes and storage == dtype and not arrays().is_mixed
-    if storage is not None and is_one_number and not is_own and all(map(is_constant, (*args, *kwargs.values()))):
-        return _drawn_scalar(generator, action, args, kwargs, storage)
+    if storage is not None and storage == dtype and not isinstance(generator, Stream) and not arrays().is_mixed:
+        type_ = TensorType((dims.ANY,) * len(sizes), storage)
+        if (drawn := _drawn_directly(generator, action, args, kwargs, type_)) is not None:
+            return ops.reshape(drawn, sizes)
 
     def act(given: Any) -> tuple[RealArray, ...]:
         call = effects.running.get()

@@ -409,3 +409,16 @@ def test_clocks_and_file_output_are_host_ops_unless_the_graph_must_be_full(tmp_p
     assert converted.get_traced_count() == 1 and not converted._fallback.skeletons
     with pytest.raises(ds.ConversionError, match="perf_counter"):
         ds.to_static(logged, full_graph=True)(X, None, "")
+
+
+@pytest.mark.cpu_only
+def test_a_program_that_only_calls_python_is_not_run_until_it_has_more_to_do(monkeypatch):
+    monkeypatch.delenv("DY2STATIC_EXECUTOR", raising=False)
+
+    def noisy(x, rng):
+        return np.exp(x) * x + rng.normal(x[0], scale=2.0, size=(1,))
+
+    converted, ours, theirs = ds.to_static(noisy), np.random.default_rng(0), np.random.default_rng(0)
+    for x in [X[:3]] * 30 + [np.ones(10**6)] * 2:
+        assert_allclose(converted(x, ours), noisy(x, theirs))
+        assert bool(converted.concrete_program._compiled) == (len(x) > 3)
