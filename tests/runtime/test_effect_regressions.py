@@ -138,3 +138,16 @@ def test_the_items_of_a_list_are_views_of_another_result(interpreter):
     doubled, rows = positive_rows(np.array([[1.0, 2.0], [-1.0, 0.0], [3.0, 4.0]]))
     doubled += 1
     assert [row.tolist() for row in rows] == [[3, 5], [7, 9]]
+
+
+def test_appended_items_that_cannot_be_merged_are_not_dropped(interpreter):
+    log = []
+
+    @ds.to_static(full_graph=True)
+    def record(x):
+        for value in (1, 2.5, "a", "b", "c", "d", "e", "f", "g", None, ()):
+            if x.sum() > 0:
+                log.append(value)
+
+    with pytest.raises(ds.ConversionError, match="kinds of value"):
+        record(ds.ones([2]))

@@ -94,7 +94,7 @@ _TEMPLATES = {
         "a", "a", "b", "b", "p", "p", "own", "a[::-1]", "grid[{i}]", "grid[:, {i}]", "state.array",
         "b.reshape(2, 2).ravel()",
     ],
-    "e": ["({w} + {w}) % 7", "({w} * 2 + {s}) % 7", "{w}[::-1]", "np.where({w} > 2, {w}, 1.0)"],
+    "e": ["({w} + {w}) % 7", "({w} * 2 + {s}) % 7", "{w}[::-1].copy()", "np.where({w} > 2, {w}, 1.0)"],
     "s": [  # Scalars. The last few may raise.
         "{w}[{i}]", "{w}[{i}]", "{w}.sum() % 7", "float({w}[{i}])", "t", "t", "float({x}[{i}])", "float({m})", "2.0",
         "{w}[{risky}]", "float(6 // ({k} - 1) % 7)", "limited(float({w}[{i}]), {w})", "float({x}[{risky}])",
@@ -114,10 +114,11 @@ _TEMPLATES = {
         "Scope(state, {caught})", "Scope(state, ()) as k", "contextlib.suppress({caught})", "marked({w})",
         "ds.no_grad()",
     ],
-    "store": [
-        "{w}[{i}] = {s}", "{w}[{risky}] = {s}", "{w}[:] = {e}", "{w}[1:] = {w}[:-1]", "{w}[: {i}] = {s}",
+    "store": [  # NumPy does not copy first between vectors that overlap with unequal strides of one sign.
+        "p[1:] = p[:-1]", "a[:] = a[::-1]",
+        "{w}[{i}] = {s}", "{w}[{risky}] = {s}", "{w}[:] = {e}", "b[1:] = a[:-1]", "{w}[: {i}] = {s}",
         "{w}[{w} > 3] = {s}", "{w}[[0, {risky}]] = {s}", "np.add.at({w}, [0, 0, {i}], 1)", "{w}[{i}] += 1",
-        "np.minimum({e}, 5, out={w})", "grid[{i}, {i}] = {s}", "{w}[:2] = {w}[: {i}]", "a[0], b[{i}] = b[1], {s}",
+        "np.minimum({e}, 5, out={w})", "grid[{i}, {i}] = {s}", "{w}[:2] = +{w}[: {i}]", "a[0], b[{i}] = b[1], {s}",
     ],
     "write": [
         "state.count = ({m} + 1) % 7", "total = ({m} + 3) % 7", "table['hits'] += 1", "table['last'] = {s}",

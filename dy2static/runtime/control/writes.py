@@ -113,6 +113,7 @@ def _append(builder: RecipeBuilder, key: int, is_final: bool) -> Write:
     """A flush stores only the items from `start` on, which no earlier one has."""
     trace, start = builder.trace, 0
     target, gained = trace.appended[key]
+    usable(gained)  # The paths may have added items that cannot be merged.
     if not is_final:
         trace.flushed_items.setdefault(key, 0)
         trace.journal.log(count := Entry(trace.flushed_items, key))
