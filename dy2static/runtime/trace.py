@@ -209,9 +209,14 @@ class Trace(Tracer):
         return block
 
     @property
+    def is_on_numbers(self) -> bool:
+        """Whether it has met no array or tensor so far."""
+        return not any(front.is_used for front in self.fronts.values())
+
+    @property
     def budget(self) -> int | None:
         """A model of whole-array ops has none: it may be long, and gains from being one program."""
-        is_model = not self.heuristics.is_elementwise and any(front.is_used for front in self.fronts.values())
+        is_model = not (self.heuristics.is_elementwise or self.is_on_numbers)
         return self._budget if self.policy.has_fallback and not is_model else None
 
     def spend(self) -> None:

@@ -82,6 +82,18 @@ def test_math_on_plain_numbers_needs_no_python():
     assert host_calls(agrees(arcs, (0.1,), (0.2,), (0.3,), (0.4,))) == 0
 
 
+def test_a_long_loop_on_changing_numbers_is_not_unrolled_first():
+    def fall(height):
+        time, heights = 0.0, []
+        while time < 3:
+            height, time = height - 0.01 / height**2, time + 0.01
+            heights.append(height)
+        return np.array(heights)
+
+    converted = agrees(fall, (5.0,), (6.0,), (7.0,), (8.0,))
+    assert sum(each.op.name == "pow" for each in converted.main_program.blocks[0].walk()) < 12
+
+
 def from_distributions(x, rng):
     found = [stats.norm.rvs(x[0], 2.0, len(x)), stats.gamma.rvs(2.0, scale=abs(x), size=(2, len(x))), stats.t.rvs(3)]
     found += [stats.poisson.rvs(3.0), stats.binom.rvs(9, 0.5, 1, 4), stats.norm.rvs(size=1, random_state=rng)]

@@ -26,6 +26,7 @@ from .rolling import Rolling
 from .safepoints import after_waiting, safepoint
 
 UNROLL_LIMIT = 100  # Copies of a loop's body, counting those that enclosing loops make.
+_NUMBERS_LIMIT = 8  # The same, in code on traced numbers alone, whose checks take many ops.
 # The steps that a loop without ops may take in the tracer: as a rule, and once rolling has been blamed for a refusal.
 PLAIN_LIMIT, PLAIN_LIMIT_IF_NEEDED = 2_000, 50_000
 _PLAIN_TRIAL = 128  # After so many iterations, an integer that outgrows 64 bits has most likely done so.
@@ -125,7 +126,8 @@ class _Loop:
                     break
                 # Inside a traced loop, one that was rolled before is not unrolled first all over again.
                 known = self.site in trace.rolled_loops and trace.is_conditional
-                limit = (trace.policy.allows(ROLL_EARLY) and trace.heuristics.early_roll_limit) or UNROLL_LIMIT
+                early = _NUMBERS_LIMIT if trace.is_on_numbers else trace.heuristics.early_roll_limit
+                limit = (trace.policy.allows(ROLL_EARLY) and early) or UNROLL_LIMIT
                 copies = outer_steps * (traced_steps + (remaining or 0))
                 is_long = traced_steps and copies > limit
                 if not traced_steps and self._is_slow(trace.step_count - first_step, iterations, remaining):

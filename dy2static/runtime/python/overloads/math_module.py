@@ -139,8 +139,7 @@ def _real_function(original: Any, *args: Any) -> Any:
     if original is math.log and len(args) == 2:
         return _real_function(original, args[0]) / _real_function(original, args[1])
     trace, values = current(), _values(args)
-    is_on_numbers = not any(front.is_used for front in trace.fronts.values())
-    needs_ops = is_on_numbers or trace.heuristics.is_elementwise or isinstance(trace, effects.DetachedTrace)
+    needs_ops = trace.is_on_numbers or trace.heuristics.is_elementwise or isinstance(trace, effects.DetachedTrace)
     if original in _BY_OPS or needs_ops or any(value.requires_grad for value in values):
         return _checked(original, values)
     return in_python(original, (float,), list(map(Number, values)), {})
