@@ -7,6 +7,7 @@ import functools
 import inspect
 import math
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -19,7 +20,7 @@ from dy2static.ir.errors import ConversionError
 from ..core.number import KINDS, python_size
 from ..core.stand_ins import Opaque, StandIn
 from ..runtime.control import effects, iteration
-from ..runtime.evaluation import call, noting_birth
+from ..runtime.evaluation import call, noting_birth, usable
 from ..runtime.merging import widening
 from ..runtime.objects.kinds import is_python_class
 from ..runtime.objects.opacity import is_array_like
@@ -128,6 +129,7 @@ def _call_decided(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_operator = getattr(callee, "__name__", "").startswith("__")
     if not is_operator and opaque_objects.holds_array_like([*args, *kwargs.values()]):
         return opaque_objects.call_numpy(callee, args, kwargs)
+    args = tuple(list(usable(each)) if type(each) is deque else each for each in args)
     given = _widened(args, flattened([args, *kwargs.values()]))
     return call_library(lambda *args, **kwargs: call_traced(callee, args, kwargs), *given, **kwargs)
 

@@ -59,12 +59,11 @@ def _update_row(table: list[Any], row: Row, change: Callable[[Any], T]) -> T:
             fix="Make each row anew, as in `[[0] * m for _ in range(n)]`, or use an array.",
         )
     copy, slot = segment.item(position), segment.slot(position)
-    with setting(grad_enabled, True):  # Once the table has let go of the row, that is written in place.
-        columns: Sequence[Value] = [
-            ops.list_clear(each, slot) if _holds_lists(each) else each for each in segment.lists
-        ]
     trace.aliases.unlink(copy)
+    first = len(trace.block.ops)
+    held = [each for part in copy if isinstance(part, Segment) for each in part.lists]
     result = change(copy)
+    columns = _without_row(segment, slot, held, first)
     new = schemas.opened(snapshots.describe(copy, next(clock)))
     if isinstance(element := snapshots.join(segment.element, new, "An item of a list"), schemas.Poisoned):
         raise element.reason.refusal()
@@ -83,6 +82,23 @@ def _update_row(table: list[Any], row: Row, change: Callable[[Any], T]) -> T:
     written = Segment(element, columns, segment.length, start, segment.count, has_repeats)
     table[: len(parts)] = [written.born_from([segment, *gained])]
     return result
+
+
+def _without_row(segment: Segment, slot: Value, row: Sequence[Value], first: int) -> Sequence[Value]:
+    """The table lets go of a row just before that is written, after any check whose handler needs the table whole.
+
+    Neither is then shared, so both are written in place. `first` is where the row's ops begin, in the open block.
+    """
+    block = current().block
+    count = len(block.ops)
+    with setting(grad_enabled, True):
+        columns = [ops.list_clear(each, slot) if _holds_lists(each) else each for each in segment.lists]
+    for position in range(first, count):
+        inner = [block.ops[position], *(each for body in block.ops[position].blocks for each in body.walk())]
+        if any((each.op is ops.list_set or each.op.loops) and not set(row).isdisjoint(each.inputs) for each in inner):
+            block.ops[position:] = [*block.ops[count:], *block.ops[position:count]]
+            break
+    return columns
 
 
 def _is_on_another_path(value: object) -> bool:

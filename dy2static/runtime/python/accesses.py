@@ -38,7 +38,7 @@ from ..objects.opacity import is_opaque
 from ..objects.purity import untraceable
 from ..objects.values import MISSING, Choice, Deferred, Row, has_optional_keys, is_traced, is_unknown
 from ..trace import current
-from . import opaque_objects, operators, untransformed
+from . import opaque_objects, operators, optional_keys, untransformed
 
 _TEXT_METHODS = ("format", "join", "strip", "lstrip", "rstrip", "upper", "lower", "ljust", "rjust", "center", "replace")
 
@@ -343,6 +343,8 @@ def _position(owner: Any, key: Any) -> Any:
 
 def get_item(owner: Any, key: Any) -> Any:
     key = _position(owner, key)
+    if isinstance(key, Choice) and optional_keys.has_factory(owner) and not widening.is_number(key):
+        return optional_keys.inserting(functools.partial(get_item, owner), owner, key)
     if isinstance(usable(owner), Choice) or isinstance(usable(key), Choice):
         return branches.decide(get_item, owner, key)
     if is_unknown(owner):

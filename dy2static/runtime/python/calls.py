@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import operator
 import sys
 import weakref
 from collections.abc import Callable
@@ -24,12 +25,15 @@ from ..merging import widening
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_static_function
 from ..objects.journal import CONTAINERS, Attribute, class_member
 from ..objects.kinds import is_python_class
-from ..objects.values import Choice, Row, SharedContainer
+from ..objects.values import Choice, Row, SharedContainer, is_traced
 from ..trace import current
 from . import accesses, native_calls, opaque_objects, optional_keys, sequence_methods, shared_containers, untransformed
 from .host_ops import host_op
 from .native_calls import call_library
 from .overloads.lookup import overload_of
+
+_GENERATED = "__create_fn__.<locals>."  # How the methods that `dataclasses` writes are named.
+_COMPARISONS = ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")
 
 # By identity: code objects compare equal without regard to their file.
 _conversions: dict[int, transformers.Converted | None] = {}
@@ -95,6 +99,8 @@ def converted_function(function: FunctionType) -> Callable[..., Any]:
         return functools.partial(_start_generator, function) if is_generator else function
     if _is_dataclass_initializer(function):
         return functools.partial(_initialize_dataclass, function)
+    if function.__code__.co_qualname.startswith(_GENERATED) and function.__name__ in _COMPARISONS:
+        return functools.partial(_compare_dataclasses, function)
     if is_native(function):
         return functools.partial(call_library, function)
     if not is_library_module(function.__module__):
@@ -143,7 +149,20 @@ def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_dataclass_initializer(function: FunctionType) -> bool:
-    return function.__code__.co_qualname == "__create_fn__.<locals>.__init__"
+    return function.__code__.co_qualname == f"{_GENERATED}__init__"
+
+
+def _compare_dataclasses(method: FunctionType, left: Any, right: Any) -> Any:
+    """It has no source either. It compares the tuples of the fields that it names."""
+    if type(left) is not type(right):
+        return _run_untransformed(method, left, right)
+    names = [each.name for each in dataclasses.fields(left) if each.name in method.__code__.co_names]
+    sides = [tuple(accesses.get_attribute(side, name) for name in names) for side in (left, right)]
+    return (
+        call(getattr(operator, method.__name__))(*sides)
+        if is_traced(sides)
+        else _run_untransformed(method, left, right)
+    )
 
 
 def _initialize_dataclass(initializer: FunctionType, made: Any, /, *args: Any, **kwargs: Any) -> None:

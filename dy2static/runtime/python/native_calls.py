@@ -131,6 +131,8 @@ def _prepared(argument: Any, only_iterates: bool = True) -> Any:
 
 def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if isinstance(owner, (dict, set)) and args and isinstance(args[0], Choice):
+        if name == "setdefault" and type(owner) is dict:
+            return optional_keys.inserting(functools.partial(call_native, method), owner, *args)
         return branches.decide(lambda key: call_native(method, key, *args[1:], **kwargs), args[0])
     trace = current()
     trace.aliases.check(owner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import gc
 import re
@@ -38,11 +39,31 @@ def method_of(value: Any, name: str) -> Callable[..., Any] | None:
         return lambda: _iterator(entries, part, name == "__reversed__")
     if name == "__contains__" and part:
         return functools.partial(prelude("contains"), value)
+    if name == "setdefault" or (name == "__getitem__" and has_factory(value)):
+        return functools.partial(inserting, functools.partial(_at_key, _BY_KEY[name], entries), entries)
     if name == "__contains__" or (name in _BY_KEY and value is entries):
         return functools.partial(_at_key, _BY_KEY[name], entries)
     if name == "update":
         return functools.partial(prelude("update_entries"), entries)
     raise _ABSENT.refusal()
+
+
+def has_factory(value: object) -> bool:
+    return type(value) is collections.defaultdict and value.default_factory is not None
+
+
+def inserting(look_up: Callable[..., Any], entries: dict[Any, Any], key: Any, *args: Any) -> Any:
+    """A look-up that may insert its key. The value is read afterwards, so that it is the very object in the dict."""
+
+    def insert(chosen: Any) -> None:
+        look_up(chosen, *args)
+
+    def held(chosen: Any) -> Any:
+        found = usable(entries)[chosen.item() if is_scalar_box(chosen) else chosen]
+        return found.value if isinstance(found, OptionalEntry) else found
+
+    branches.on_each_path(insert, key)
+    return branches.on_each_path(held, key)
 
 
 def _iterator(entries: dict[Any, OptionalEntry], part: int | slice, is_reversed: bool) -> Any:
@@ -102,9 +123,8 @@ def _get(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, defa
     return branches.if_expression(entry.is_present, lambda: entry.value, lambda: default)
 
 
-def _set_default(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, default: Any = None) -> Any:
-    _store(entries, key, entry, value := _get(entries, key, entry, default))
-    return value
+def _set_default(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, default: Any = None) -> None:
+    branches.if_expression(entry.is_present, branches.nothing, lambda: _store(entries, key, _cleared(entry), default))
 
 
 def _pop(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, *default: Any) -> Any:

@@ -44,7 +44,9 @@ def _len(value: Any) -> Any:
 def _product(*iterables: Any, repeat: int = 1) -> Any:
     """Over ranges it is a counted loop."""
     ranges = iterables * repeat
-    if not current().heuristics.is_elementwise or not all(isinstance(each, (range, TracedRange)) for each in ranges):
+    is_long = math.prod(len(each) for each in ranges if type(each) is range) > loops.PLAIN_LIMIT
+    is_counted = is_long or current().heuristics.is_elementwise
+    if not is_counted or not all(isinstance(each, (range, TracedRange)) for each in ranges):
         return native_calls.call_native(itertools.product, *iterables, repeat=repeat)
     counts = list(map(_len, ranges))
 
