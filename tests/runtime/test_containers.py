@@ -1,6 +1,8 @@
 """Queues, heaps, sorted lists and tables whose contents only the program knows, against Python's own."""
 
 import bisect
+import collections
+import dataclasses
 import heapq
 import math
 from collections import deque
@@ -138,7 +140,7 @@ def moving_window(codes, values):
         peaks.append(i)
         if peaks[0] <= i - 5:
             peaks.popleft()
-        out.append((max(window), values[peaks[0]], np.mean(window)))
+        out.append((max(window), values[peaks[0]], np.stack(window).mean()))
     return out
 
 
@@ -195,6 +197,32 @@ def growing_table(codes, values):
     return table
 
 
+def relaxed_grid(codes, values):
+    grid = [[float(i * j) for j in range(10)] for i in range(10)]
+    for step in range(12):
+        following = [row[:] for row in grid]
+        for i in range(1, 9):
+            following[i][step % 10] = (grid[i - 1][i] + grid[i + 1][i]) * float(values[step])
+        grid = following
+    return grid
+
+
+@dataclasses.dataclass(order=True)
+class Job:
+    due: float
+    number: int = dataclasses.field(compare=False)
+
+
+def jobs_by_due_date(codes, values):
+    heap, groups = [], collections.defaultdict(list)
+    for number, value in enumerate(values):
+        heapq.heappush(heap, Job(value, number))
+    while heap:
+        job = heapq.heappop(heap)
+        groups["late" if codes[job.number] > 5 else "soon"].append(job.number)
+    return list(groups.items())
+
+
 def cube(codes, values):
     counts = [[[0] * 4 for _ in range(5)] for _ in range(6)]
     for code, value in zip(codes, values, strict=True):
@@ -237,6 +265,8 @@ PROGRAMS = [
     breadth_first,
     edit_distance,
     growing_table,
+    relaxed_grid,
+    jobs_by_due_date,
     cube,
     one_row_many_times,
     zipped_with_lists,

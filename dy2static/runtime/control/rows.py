@@ -11,7 +11,7 @@ from dy2static.ir.types import ListType
 
 from ...core.box import clock, is_in_scope
 from ...core.speculation import Refusal
-from ..evaluation import usable
+from ..evaluation import noting_birth, usable
 from ..merging import flattening, schemas, snapshots
 from ..merging.schemas import Segment
 from ..objects.journal import Contents
@@ -40,7 +40,7 @@ def loaded(value: Any) -> Any:
 
 
 def getitem(row: Row, index: Any) -> Any:
-    return lists.getitem(loaded(row), index, row)
+    return noting_birth(lists.getitem, loaded(row), index, row)
 
 
 def update(target: Any, change: Callable[[Any], T]) -> T:

@@ -182,6 +182,8 @@ def as_dynamic_list(
 ) -> Schema:
     """A snapshot of the list with those parts. The schema of its items also covers `element`."""
     unique = distinct(parts)
+    if element == NOTHING and (row := _first_of_many_rows(unique)) is not None:
+        element = row if current().is_detached else by_value(row)
     for part in unique:
         if id(part) in (stale := current().aliases.stale):
             return Poisoned(stale[id(part)][1])
@@ -203,12 +205,23 @@ def as_dynamic_list(
     )
 
 
+def _first_of_many_rows(parts: Sequence[Schema | Segment]) -> Schema | None:
+    """If the lists among them cannot all keep their identities, as alternatives."""
+    rows = [part for part in parts if not isinstance(part, Segment) and _is_list(opened(part))]
+    keeps_all = len(rows) <= _MOST_ALTERNATIVES and all(isinstance(row, Invariant) for row in rows)
+    return None if keeps_all or len(rows) == 1 else opened(rows[0])
+
+
+def _is_list(schema: Schema) -> bool:
+    return isinstance(schema, (Struct, DynamicList)) and schema.kind is list
+
+
 def by_value(row: Schema) -> Schema:
     """What makes the rows of a table join by value, where lists that outlive a merge would each be an alternative."""
     if not (isinstance(row := opened(row), Struct) and row.kind is list and row.children):
         return row
     parts = [opened(child) for child in distinct(row.children)]
-    if all(isinstance(each, (Struct, DynamicList)) and each.kind is list for each in parts):
+    if all(map(_is_list, parts)):
         return as_dynamic_list(row.children, row.origins, "A list", element=by_value(parts[0]))
     is_vector = len(row.children) > 3 and all(isinstance(each, (Leaf, Union)) and is_immutable(each) for each in parts)
     return as_dynamic_list(row.children, row.origins, "A list") if is_vector else row
@@ -323,7 +336,8 @@ def merge(a: Schema, b: Schema, label: str) -> Schema | None:
         return None
     if a.kind not in (list, deque) or (a.kind, a.keys) != (b.kind, b.keys):
         return None
-    a, b = _as_dynamic(a, b, label), _as_dynamic(b, a, label)
+    dynamic = _as_dynamic(b, a, label)
+    a, b = _as_dynamic(a, dynamic, label), dynamic
     if not (isinstance(a, DynamicList) and isinstance(b, DynamicList)):
         return None
     if isinstance(element := join(a.element, b.element, label), Poisoned):
