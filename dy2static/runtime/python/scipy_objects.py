@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from ...core.structures import entries
 from ..control.writes import changed_locations
+from ..objects.kinds import attribute_names
 from ..objects.opacity import hidden_base
 from ..objects.purity import is_scipy_object, untraceable
 from ..trace import Trace
@@ -31,11 +32,20 @@ def guard_state(trace: Trace, values: Iterable[object]) -> None:
 
 def _guard(trace: Trace, value: object, expression: str, path: str, seen: set[int]) -> None:
     guards, is_object = trace.guards, is_scipy_object(value)
+    if is_object and id(value) in seen:
+        return
     parts = getattr(value, "__dict__", None) if is_object else value
+    if is_object:
+        seen.add(id(value))
+        guards.require(f"type({expression}) is {guards.constant(type(value))}")
+        for name in (
+            each for each in attribute_names(value) if each not in getattr(value, "__dict__", ())
+        ):  # Its slots.
+            _guard(trace, getattr(value, name), f"{expression}.{name}", f"{path}.{name}", seen)
     if not isinstance(parts, (dict, list, tuple)):
         if not (callable(value) or hidden_base(value)):  # Code does not change, and a generator is not drawn from.
             guards.watch(value, expression, path)
-    elif not (is_object and id(value) in seen):
+    else:
         seen.add(id(value))
         held = f"{expression}.__dict__" if is_object else expression
         size = (
