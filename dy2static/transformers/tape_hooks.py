@@ -18,6 +18,7 @@ _OPERATORS = {
     gast.Pow: "pow", gast.MatMult: "matmul", gast.BitAnd: "and", gast.BitOr: "or", gast.BitXor: "xor",
     gast.LShift: "lshift", gast.RShift: "rshift", gast.USub: "neg", gast.UAdd: "pos", gast.Invert: "invert",
 }  # fmt: skip
+_ORDERS = {gast.Lt: "lt", gast.LtE: "le", gast.Gt: "gt", gast.GtE: "ge"}
 _VALUE = f"{PREFIX}value"
 
 
@@ -39,9 +40,27 @@ class HookOperations(Hooks):
     def _unpacking(self, hook: str, target: Node, value: Node) -> Node:
         return self._hook(hook, value, value, constant(_pattern(target)))
 
+    def visit_FunctionDef(self, node: Node) -> Node:
+        node.decorator_list = [self._hook("decorator", each, self.visit(each)) for each in node.decorator_list]
+        return super().visit_FunctionDef(node)
+
+    def visit_ClassDef(self, node: Node) -> Node:
+        node.body = self.visit_all(node.body)
+        return node
+
+    def visit_AnnAssign(self, node: Node) -> Node:
+        node.value = node.value and self.visit(node.value)
+        return node
+
     def visit_BinOp(self, node: Node) -> Node:
         self.generic_visit(node)
         return self._hook("operate", node, constant(_OPERATORS[type(node.op)]), node.left, node.right)
+
+    def visit_Compare(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if len(node.ops) > 1 or (name := _ORDERS.get(type(node.ops[0]))) is None:
+            return node
+        return self._hook("compare", node, constant(name), node.left, *node.comparators)
 
     def visit_UnaryOp(self, node: Node) -> Node:
         self.generic_visit(node)

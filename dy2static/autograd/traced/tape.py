@@ -154,6 +154,7 @@ class TracedTape(Front[Tensor]):
                 continue
             flow = DataFlow([trace.root], lambda var: var.requires_grad)
             is_used = not flow.derived_from([trace.as_var(leaf._read())]).isdisjoint(outputs.outputs)
+            is_used |= trace.is_taped  # `value_and_grad` follows it back to what it was made from.
             if is_used or leaf._grad is not None or leaf._storage() is not leaf:
                 raise ConversionError(
                     "A parameter, or another tensor that collects a gradient, is made inside and outlives the call.",

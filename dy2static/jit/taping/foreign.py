@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import gc
+import numbers
 import re
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,16 +17,16 @@ from dy2static.ir.errors import is_library_module
 
 from ...core.box import eager_value
 from ...core.eager import cuts
-from ...core.eager.tape import Origin
+from ...core.eager.tape import Leaf, Origin
 from ...core.eager.values import EagerValue
 from ...core.structures import flattened
 from ...runtime.objects.journal import CONTAINERS
 from ...runtime.objects.kinds import is_constant, is_python_class, same_array
 from ...runtime.objects.opacity import is_opaque
-from ...runtime.objects.purity import description, owner_of, package_of
+from ...runtime.objects.purity import description, is_pure, owner_of, package_of
 from ...tensor.box import Tensor
 from ..skeletons import LIBRARIES, Skeleton
-from .shadow import INEXACT, Shadow, root_of
+from .shadow import INEXACT, Shadow, float_parts, root_of
 
 _FIX = """Give it a derivative:
     @ds.autograd.custom_op
@@ -62,6 +65,10 @@ def reachable(roots: Iterable[object]) -> dict[int, Any]:
     return found
 
 
+def reaches_tracked(shadow: Shadow, roots: Iterable[object]) -> bool:
+    return any(map(shadow.tracks, reachable(roots).values()))
+
+
 def _is_users(module: object) -> bool:
     return module == "__main__" or not (is_library_module(module) or str(module).partition(".")[0] in LIBRARIES)
 
@@ -91,11 +98,14 @@ def call_foreign(
     arrays = [each for each in before.values() if _holds_floats(each) and each.flags.writeable]
     copies, tensors = [each.copy() for each in arrays], [each for each in before.values() if isinstance(each, Tensor)]
     values = list(map(eager_value, tensors))
-    origin = shadow.barrier(cuts.refusal(what or description(callee).removeprefix("The call to "), _FIX))
-    shadow.has_escaped, result = True, None
+    error = cuts.refusal(what or description(callee).removeprefix("The call to "), _FIX)
+    origin, result = shadow.barrier(error), None
+    if _acts_out_of_sight(callee, before.values()):
+        shadow.spoiled = shadow.spoiled or error
     try:
         result = _marked(shadow, callee(*args, **kwargs), origin, given)
     finally:
+        shadow.has_escaped |= not is_pure(callee) or any(isinstance(each, (str, bytes)) for each in flattened([result]))
         # Code that we know nothing of may have written just what an array held already.
         outputs = [
             kwargs.get("out"),
@@ -106,8 +116,13 @@ def call_foreign(
             if not same_array(array, copy) or (any(array is each for each in outputs) and not shadow.tracks(array)):
                 shadow.assign(array, origin)
         for tensor, value in zip(tensors, values, strict=True):
-            if eager_value(tensor) is not value:
-                _mark_tensor(tensor, origin)
+            if eager_value(tensor) is value:
+                continue
+            _mark_tensor(tensor, origin)
+            if tensor._is_tracked_leaf() and any(
+                each is not tensor and shadow.tracks(each) for each in before.values()
+            ):
+                shadow.spoiled = shadow.spoiled or error  # A parameter must keep its own place on the tape.
         roots = {id(root_of(each)) for each in before.values() if isinstance(each, np.ndarray)}
         for key, each in reachable([callee, *given, result]).items():
             is_new = id(root_of(each)) not in roots if isinstance(each, np.ndarray) else key not in before
@@ -122,7 +137,34 @@ def call_foreign(
 
 
 def _holds_floats(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "fc"
+    return isinstance(value, np.ndarray) and bool(float_parts(value))
+
+
+def _acts_out_of_sight(callee: Any, reached: Iterable[object]) -> bool:
+    """Whether it computes with tracked values later, in another thread, or for tensors that only the tape reaches."""
+    owner, name = owner_of(callee), getattr(callee, "__name__", "")
+    is_pool = isinstance(owner, Executor) or type(owner).__module__ == "multiprocessing.pool"
+    if (is_pool and not name.startswith("_")) or (isinstance(owner, threading.Thread) and name == "start"):
+        return any(isinstance(each, FunctionType) and _is_users(each.__module__) for each in reached)
+    return name == "backward" and is_library_module(getattr(callee, "__module__", None))
+
+
+def looked_up(shadow: Shadow, table: dict[Any, Any], key: object, fetch: Callable[[], Any]) -> Any:
+    """What was stored under a key that only equals a tracked one, as in a cache, was computed from another value."""
+    parts = flattened([key])
+    if not any(map(shadow.tracks, parts)) or key not in table:
+        return fetch()
+    stored = next(each for each in table if each is key or each == key)
+    if all(new is old for new, old in zip(parts, flattened([stored]), strict=False) if shadow.tracks(new)):
+        return fetch()
+    origin = shadow.barrier(error := cuts.refusal("a value that was stored under an equal key", "Compute it again."))
+    result = _marked(shadow, fetch(), origin, ())
+    for each in reachable([result]).values():
+        if isinstance(each, Tensor):
+            shadow.spoiled = shadow.spoiled or error
+        elif isinstance(each, INEXACT) or _holds_floats(each):
+            shadow.assign(each, origin)
+    return result
 
 
 def _hides_state(value: object) -> bool:
@@ -137,15 +179,22 @@ def _marked(shadow: Shadow, result: Any, origin: Origin, given: Sequence[Any]) -
         return tuple(_marked(shadow, each, origin, given) for each in result)
     if isinstance(result, INEXACT) and type(fresh := result * 1) is type(result):
         shadow.assign(result := fresh if result == fresh or result != result else result, origin)
-    elif _holds_floats(result) and not any(
-        root_of(result) is root_of(each) for each in given if isinstance(each, np.ndarray)
+    elif _encodes_floats(result) or (
+        _holds_floats(result)
+        and not any(root_of(result) is root_of(each) for each in given if isinstance(each, np.ndarray))
     ):
         shadow.assign(result, origin)
     return result
 
 
+def _encodes_floats(value: object) -> bool:
+    is_fraction = isinstance(value, numbers.Rational) and not isinstance(value, numbers.Integral)
+    return is_fraction or (isinstance(value, bytes) and len(value) > 1)
+
+
 def _mark_tensor(tensor: Tensor, origin: Origin, is_new: bool = True) -> None:
-    """One that eager ops have computed has its own place on the tape."""
+    """One that eager ops have computed has its own place on the tape. A new leaf, such as a copy, has lost that."""
     value = eager_value(tensor)
-    if is_new and value.origin is None and value.dtype.kind == "f" and tensor._root is None:
+    is_lost = value.origin is None or (isinstance(value.origin[0], Leaf) and value.origin[0].serial > origin[0].serial)
+    if is_new and is_lost and value.dtype.kind == "f" and tensor._root is None:
         tensor._value = EagerValue(value.array, (origin[0], id(tensor)))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import io
+import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,15 +18,19 @@ from dy2static.ir.types import Array
 
 from ...autograd.custom_ops import CustomOp
 from ...autograd.result_types import NewResultType
+from ...core.box import eager_value
 from ...core.eager import cuts
+from ...core.eager.tape import Leaf
 from ...core.eager.values import EagerValue
 from ...core.front import Recipe
 from ...core.structures import members
 from ...ndarray.state import arrays
 from ...runtime.control.recipes import RecipeBuilder
 from ...runtime.guards import Guards, Slot
-from ...runtime.objects.journal import CONTAINERS, Transaction
+from ...runtime.objects.journal import CONTAINERS, Elements, Transaction
 from ...runtime.objects.policy import Policy
+from ...runtime.objects.values import Deferred
+from ...tensor.box import Tensor
 from ..concrete_program import CallTrace, ConcreteProgram
 from ..program_cache import ProgramCache
 from .shadow import INEXACT, active
@@ -35,6 +42,15 @@ def _tracks(value: object) -> bool:
 
 def _tracked_members(container: Any) -> list[int]:
     return [i for i, each in enumerate(members(container)) if isinstance(each, INEXACT) and _tracks(each)]
+
+
+def _may_spell_floats(value: object) -> bool:
+    return isinstance(value, bytes) or (isinstance(value, str) and bool(re.search(r"\d\.\d|\de[-+]\d", value)))
+
+
+def _is_leaf(tensor: Tensor) -> bool:
+    origin = eager_value(tensor).origin
+    return origin is not None and isinstance(origin[0], Leaf)
 
 
 def _no_room() -> ConversionError:
@@ -79,6 +95,8 @@ class TapedGuards(Guards):
             self.take_as_constant(expression, value)
         elif isinstance(value, frozenset):
             self._check_members(expression, value)
+        elif active.get().has_escaped and _may_spell_floats(value):
+            raise ConversionError("This text may have been made of values that are being differentiated.")
 
     def _watch_object(self, slot: Slot, shallow: bool) -> None:
         self.take_as_constant(slot.name, slot.value)
@@ -129,6 +147,9 @@ class TapedTrace(CallTrace):
     def conclude(self, returned: object, transaction: Transaction) -> None:
         if self.calls_out.has_begun and not self._is_custom_op:
             raise ConversionError("A call to Python might read a value that is being differentiated.")
+        written = (each.owner for each in transaction.before if isinstance(each, Elements))
+        if any(isinstance(each, Tensor) and self.is_outside(each) and _is_leaf(each) for each in written):
+            raise ConversionError("A parameter cannot carry the gradient of what is written to it.")
         apply(prim.track_discards)
         self.sources = {i: self.exposed.setdefault(name, len(self.exposed)) for i, name in self.guards.tracked.items()}
         super().conclude(returned, transaction)
@@ -141,6 +162,9 @@ class TapedTrace(CallTrace):
                 self.written.append(
                     (self.expose(memory.slot.value), builder.output(value) if value.requires_grad else None)
                 )
+        files = {id(slot.value) for slot in self.guards.slots.values() if isinstance(slot.value, io.IOBase)}
+        self.makes_text = any(isinstance(each, Deferred) for each in builder.made())
+        self.makes_text |= bool(files - {id(sys.stdout), id(sys.stderr)})
         prepare([self.root])  # A custom op may have cuts of its own.
         cuts.cross(self.root, builder.outputs)
 
@@ -150,9 +174,11 @@ class TapedProgram:
 
     def __init__(self, trace: TapedTrace) -> None:
         self._sources, self._written, self._has_effects = trace.sources, trace.written, bool(trace.writes)
+        self._makes_text = trace.makes_text
 
     def inputs(self, given: Sequence[EagerValue], objects: Sequence[Any], lent: set[int]) -> list[EagerValue]:
         shadow, inputs = active.get(), list(given)
+        shadow.has_escaped |= self._makes_text and (bool(self._sources) or any(each.origin for each in given))
         for position, value in enumerate(given):
             origin = shadow.origin_of(objects[self._sources[position]]) if position in self._sources else value.origin
             array: Array = value.elements

@@ -33,10 +33,22 @@ active: ContextVar[Shadow] = ContextVar("shadow")
 
 def root_of(array: Array) -> Array:
     """The outermost array over the same memory."""
-    holder = array
+    holder, seen = array, list[object]()  # Cython's arrays are their own bases.
     while (holder := holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)) is not None:
+        if any(holder is each for each in seen):
+            break
+        seen.append(holder)
         array = holder if isinstance(holder, np.ndarray) else array
     return array
+
+
+def float_parts(value: object) -> list[Array]:
+    """An array of floats itself, or those fields of a structured one."""
+    if not isinstance(value, (np.ndarray, np.void)):
+        return []
+    if value.dtype.names:
+        return [part for name in value.dtype.names for part in float_parts(np.asarray(value)[name])]
+    return [value] if value.dtype.kind in "fc" else []
 
 
 def _address(array: Array) -> int:
@@ -117,6 +129,7 @@ class Shadow:
         self.anchor: Origin = (Node(()), 0)  # Every node of ours leads to it, so that the walk back skips none.
         self.has_escaped = False  # Whether tracked numbers have been written out, from where they may be read back.
         self.spoiled: ConversionError | None = None
+        self.caches: set[object] = set()  # The cached functions that this call has defined.
         self._mirrors: dict[int, tuple[weakref.ref[Any], _Mirror]] = {}
         self._origins: dict[int, tuple[object, Origin]] = {}  # Of floats, and of objects that foreign calls have made.
         self._writes: list[_Write] = []
@@ -125,8 +138,8 @@ class Shadow:
     def tracks(self, value: object) -> bool:
         if id(value) in self._origins:
             return True
-        if isinstance(value, np.ndarray):
-            return value.dtype.kind in "fc" and self._mirror(value) is not None
+        if isinstance(value, (np.ndarray, np.void)):
+            return (value.dtype.kind in "fc" or bool(float_parts(value))) and self._mirror(value) is not None
         return isinstance(value, Tensor) and eager_value(value).origin is not None
 
     def _mirror(self, array: Array) -> _Mirror | None:
@@ -147,6 +160,10 @@ class Shadow:
         if not isinstance(value, np.ndarray):
             if origin is not None:
                 self._origins[id(value)] = value, origin
+            return
+        if value.dtype.names:
+            for part in float_parts(value):
+                self.assign(part, origin)
             return
         if (mirror := self._mirror(value)) is None:
             if origin is None:

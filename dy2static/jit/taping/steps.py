@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import bisect
 import collections
 import functools
-import heapq
 import itertools
-import logging
 import math
 import operator
-import warnings
+import sys
+import weakref
 from collections.abc import Iterator, Sequence
-from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from dy2static.ir.errors import ConversionError, Span
+from dy2static.ir.errors import ConversionError, Span, is_library_module
 
 from ...autograd.custom_ops import CustomOp
 from ...runtime.objects import prelude
-from ...runtime.objects.callees import is_converted_module, is_static_function
-from ...runtime.objects.journal import CONTAINERS, class_member
+from ...runtime.objects.callees import is_converted_module, is_left_alone, is_static_function
+from ...runtime.objects.journal import class_member
 from ...runtime.objects.kinds import is_constant, is_python_class
 from ...runtime.objects.purity import owner_of
 from ...transformers.syntax import Node
@@ -30,38 +28,11 @@ from ...transformers.tape_hooks import HookOperations
 from ..parts import Part, State
 from ..shortcuts import MISS
 from ..skeletons import SUSPENDS, Fallback, Skeleton, function_of, report, users_function
-from . import foreign
+from . import callees, foreign
+from .callees import HOLDERS
 from .programs import TapedCache
 from .shadow import INEXACT, active
 
-
-def _identities(*functions: object) -> set[int]:
-    return set(map(id, functions))
-
-
-# They hand on the very floats that they are given, or only look at them.
-_PASSING = _identities(
-    len, isinstance, issubclass, type, id, hash, callable, bool, int, round, range, slice, super, hasattr, any, all,
-    next, functools.partial, heapq.heappush, heapq.heappop, heapq.heapify, heapq.heappushpop, heapq.heapreplace,
-    bisect.insort, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, collections.defaultdict, print,
-    itertools.repeat, warnings.warn, math.floor, math.ceil, math.isnan, math.isinf, math.isfinite, math.isclose,
-)  # fmt: skip
-# The same, of the items of those arguments.
-_ITERATING = {
-    **dict.fromkeys(_identities(list, tuple, set, frozenset, sorted, reversed, iter, enumerate), slice(1)),
-    **dict.fromkeys(_identities(collections.deque, itertools.islice, itertools.pairwise, itertools.cycle), slice(1)),
-    **dict.fromkeys(
-        _identities(itertools.combinations, itertools.permutations, dict, collections.OrderedDict), slice(1)
-    ),
-    **dict.fromkeys(_identities(zip, itertools.chain, itertools.product, itertools.zip_longest), slice(None)),
-    **dict.fromkeys(_identities(heapq.nlargest, heapq.nsmallest, filter, functools.reduce), slice(1, 2)),
-    id(map): slice(1, None),
-}
-_CALLING_BACK = _identities(map, filter, functools.reduce)
-_GATHERING = ("extend", "extendleft", "update", "union", "intersection", "difference", "symmetric_difference")
-_DRAINING = _identities(math.fsum, np.fromiter)
-_TEXT = _identities(str, repr, format, ascii)
-_HOLDERS = (*CONTAINERS, tuple)
 _SIGNS = {
     "add": "+",
     "sub": "-",
@@ -154,6 +125,19 @@ for _name in (
     setattr(_Updated, f"__i{_name}__", lambda self, other, name=f"i{_name}": self.update(name, other))
 
 
+class _Ordered:
+    def __init__(self, hooks: TapedSkeleton, site: int, value: object) -> None:
+        self.value, self.compare = value, functools.partial(hooks.compare, site)
+
+    def __lt__(self, other: object) -> Any:
+        return self.compare("lt", self.value, other.value if isinstance(other, _Ordered) else other)
+
+    def __gt__(self, other: object) -> Any:
+        theirs = other.value if isinstance(other, _Ordered) else other
+        has_own = class_member(type(self.value), "__gt__") is not vars(object)["__gt__"]
+        return self.compare("gt", self.value, theirs) if has_own else self.compare("lt", theirs, self.value)
+
+
 class _Manager:
     def __init__(self, hooks: TapedSkeleton, site: int, manager: Any) -> None:
         self.enter, self.exit = (hooks.call(site, each) for each in (manager.__enter__, manager.__exit__))
@@ -174,13 +158,23 @@ def _method_of(owner: object, name: str) -> MethodType | None:
 def _steppable(callee: Any) -> Any:
     function = function_of(callee)
     is_converted = isinstance(function, FunctionType) and is_converted_module(str(function.__globals__.get("__name__")))
-    return callee if is_converted else users_function(callee)
+    return callee if is_converted or _is_decorated(function) else users_function(callee)
+
+
+def _is_decorated(function: Any) -> bool:
+    """Whether it is a library's wrapper around a plain function of the user's, as `@np.errstate(...)` makes."""
+    if not isinstance(function, FunctionType) or is_left_alone(function):
+        return False
+    wrapped, is_ours = vars(function).get("__wrapped__"), is_library_module(function.__globals__.get("__name__"))
+    is_plain = isinstance(wrapped, FunctionType) and not wrapped.__code__.co_flags & SUSPENDS
+    return is_plain and not is_ours and users_function(wrapped) is not None
 
 
 def _is_basic(key: object) -> bool:
     parts = key if type(key) is tuple else (key,)
     return all(
-        each is None or each is Ellipsis or type(each) in (slice, int) or isinstance(each, np.integer) for each in parts
+        each is None or each is Ellipsis or type(each) in (slice, int, str) or isinstance(each, np.integer)
+        for each in parts
     )
 
 
@@ -195,10 +189,7 @@ class TapedSkeleton(Skeleton):
     def step(self, site: int, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], what: str = "") -> Any:
         """A call of what cannot be cut."""
         shadow = active.get()
-        is_tracked = any(map(shadow.tracks, args)) or any(
-            map(shadow.tracks, foreign.reachable([callee, args, kwargs]).values())
-        )
-        if is_tracked:
+        if any(map(shadow.tracks, args)) or foreign.reaches_tracked(shadow, [callee, args, kwargs]):
             if (result := self._compiled(site, callee, args, kwargs)) is not MISS:
                 return result
         elif not (shadow.has_escaped and foreign.reads_back(callee, args)):
@@ -207,7 +198,7 @@ class TapedSkeleton(Skeleton):
 
     def _compiled(self, site: int, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, owner = str(getattr(callee, "__name__", "")), owner_of(callee)
-        if isinstance(callee, CustomOp) and any(map(active.get().tracks, foreign.reachable(callee.functions).values())):
+        if isinstance(callee, CustomOp) and foreign.reaches_tracked(active.get(), callee.functions):
             return MISS
         if isinstance(callee, BuiltinFunctionType) and isinstance(owner, (np.ndarray, np.generic, float)):
             callee, args = prelude.call_method, (owner, name, *args)
@@ -225,7 +216,7 @@ class TapedSkeleton(Skeleton):
         if not any(isinstance(each, (*INEXACT, np.ndarray)) or not _is_plain(each) for each in operands):
             return function(*operands)
         if isinstance(first, str):
-            return self.shown(function(*operands))
+            return function(*self.shown(operands))
         plain = name[1:] if name[0] == "i" and name != "invert" else name
         tried = [(first, name, operands[1:]), (first, plain, operands[1:]), (operands[-1], f"r{plain}", operands[:1])]
         for owner, method_name, others in tried[name == plain : 1 + len(operands)]:
@@ -236,6 +227,22 @@ class TapedSkeleton(Skeleton):
                 break
         return self.step(site, function, operands, {}, f"this `{_SIGNS.get(plain, plain)}`")
 
+    def compare(self, site: int, name: str, left: object, right: object) -> Any:
+        """The user's own method may keep something that it computes."""
+        if (method := _method_of(left, f"__{name}__")) and (
+            found := self.call(site, method)(right)
+        ) is not NotImplemented:
+            return found
+        return getattr(operator, name)(left, right)
+
+    def _with_hooked_key(self, site: int, kwargs: dict[str, Any]) -> dict[str, Any]:
+        key = self.call(site, kwargs["key"]) if kwargs.get("key") else lambda item: item
+
+        def hooked(item: object) -> object:
+            return _Ordered(self, site, found) if _method_of(found := key(item), "__lt__") else found
+
+        return kwargs | {"key": hooked}
+
     def target(self, site: int, owner: object, is_updated: bool) -> _Target:
         return _Target(self, site, owner, is_updated)
 
@@ -244,7 +251,11 @@ class TapedSkeleton(Skeleton):
             return self.call(site, method)(key)
         if isinstance(owner, dict) and key not in owner and (missing := _method_of(owner, "__missing__")):
             return self.call(site, missing)(key)
-        if issubclass(type(owner), (*_HOLDERS, str)):
+        if isinstance(owner, collections.defaultdict) and key not in owner and _steppable(owner.default_factory):
+            return owner.setdefault(key, self.call(site, owner.default_factory)())
+        if isinstance(owner, dict):
+            return foreign.looked_up(active.get(), owner, key, functools.partial(operator.getitem, owner, key))
+        if issubclass(type(owner), (*HOLDERS, str)):
             return owner[key]
         if type(owner) is np.ndarray and owner.dtype != object and _is_basic(key):
             found, shadow = owner[key], active.get()
@@ -256,10 +267,11 @@ class TapedSkeleton(Skeleton):
     def set_item(self, site: int, owner: Any, key: Any, value: Any) -> None:
         if method := _method_of(owner, "__setitem__"):
             self.call(site, method)(key, value)
-        elif issubclass(type(owner), _HOLDERS):
+        elif issubclass(type(owner), HOLDERS):
             owner[key] = self.iterate(site, value) if type(key) is slice else value
-        elif type(owner) is np.ndarray and _is_basic(key) and not any(each is Ellipsis for each in _parts(key)):
-            self.step(site, operator.setitem, (owner[(*_parts(key), ...)], ..., value), {}, "this `[]`")
+        elif type(owner) is np.ndarray and owner.dtype != object and _is_basic(key) and ... not in _parts(key):
+            view = owner[key if type(key) is str else (*_parts(key), ...)]
+            self.step(site, operator.setitem, (view, ..., value), {}, "this `[]`")
         else:
             self.step(site, operator.setitem, (owner, key, value), {}, "this `[]`")
 
@@ -297,9 +309,29 @@ class TapedSkeleton(Skeleton):
         return _Manager(self, site, manager) if is_written_in_python and not is_ours else manager
 
     def shown(self, value: Any) -> Any:
-        """It has been made into text."""
-        active.get().has_escaped = True
+        """It is about to be made into text."""
+        shadow = active.get()
+        shadow.has_escaped = shadow.has_escaped or foreign.reaches_tracked(shadow, [value])
         return value
+
+    def decorator(self, site: int, decorate: Any) -> Any:
+        """A cache that is made during the call keeps tracked results, so it need not be foreign."""
+
+        def decorated(function: Any) -> Any:
+            made = decorate(function)
+            if type(made) is not functools._lru_cache_wrapper or made.__wrapped__ is not function:
+                return made
+            shadow, taped = active.get(), self.call(site, function)
+            alive = weakref.ref(shadow)
+
+            def compute(*args: Any, **kwargs: Any) -> Any:
+                return (taped if active.get(MISS) is alive() else function)(*args, **kwargs)
+
+            made = functools.update_wrapper(functools.lru_cache(**made.cache_parameters())(compute), function)
+            shadow.caches.add(made)
+            return made
+
+        return decorated
 
     # Iteration
 
@@ -314,11 +346,11 @@ class TapedSkeleton(Skeleton):
             return iter(self.call(site, method), MISS)
         if type(items) is np.ndarray and items.dtype != object:
             return _Elements(items) if items.ndim == 1 and items.dtype.kind in "fc" else items
-        if isinstance(items, (*_HOLDERS, str, range)) or (
+        if isinstance(items, (*HOLDERS, str, range)) or (
             type(items).__module__ in _ITERATORS and not shadow.tracks(items)
         ):
             return items
-        if not any(map(shadow.tracks, foreign.reachable([items]).values())):
+        if not foreign.reaches_tracked(shadow, [items]):
             return items
         if hasattr(items, "shape") and hasattr(items, "_read"):  # A tensor.
             return [self.item(site, items, i) for i in range(len(items))]
@@ -353,7 +385,7 @@ class TapedSkeleton(Skeleton):
             return functools.partial(self.call(site, callee.func), *callee.args, **callee.keywords)
         if target := _steppable(_method_of(callee, "__call__") or callee):
             return functools.partial(self._call_python, site, target)
-        if id(callee) in _PASSING or not callable(callee) or _only_holds(callee):
+        if id(callee) in callees.PASSING or not callable(callee) or _only_holds(callee):
             return functools.partial(self._pass, site, callee)
         return functools.partial(self._call_other, site, callee)
 
@@ -375,28 +407,78 @@ class TapedSkeleton(Skeleton):
             return self.step(site, callee, args, kwargs)
         if callee is super and not args:
             raise ConversionError("This `super()` has no class to start from.")
-        if getattr(callee, "__name__", "") in _GATHERING:
-            args = tuple(each if isinstance(each, dict) else self.iterate(site, each) for each in args)
+        name, owner = getattr(callee, "__name__", ""), owner_of(callee)
+        if callee is print and kwargs.get("file") not in (None, sys.stdout, sys.stderr):
+            self.shown(args)
+        if isinstance(owner, dict) and name in callees.LOOKING_UP and args:
+            return foreign.looked_up(active.get(), owner, args[0], functools.partial(callee, *args, **kwargs))
+        if id(callee) in callees.KEEPING_ORDER and kwargs.get("key"):
+            kwargs["key"] = self.call(site, kwargs["key"])
+        elif id(callee) in callees.KEEPING_ORDER and args and type(args[0]) is list and _computes_order(args[0][:1]):
+            return foreign.call_foreign(active.get(), callee, args, kwargs, "")
+        if isinstance(owner, list) and name == "sort":
+            kwargs = self._with_hooked_key(site, kwargs)
+        if name in callees.GATHERING:
+            args = tuple(self._items_for(site, owner, each) for each in args)
         return callee(*args, **kwargs)
 
+    def _items_for(self, site: int, taker: object, items: Any) -> Any:
+        """For a container or a function to take them. A dict takes each one apart."""
+        if hasattr(items, "keys") or callable(items):
+            return items
+        takes_pairs = isinstance(taker, dict) or taker is dict or taker is collections.OrderedDict
+        return self.each_unpacked(site, items, (None, None)) if takes_pairs else self.iterate(site, items)
+
+    def _computed_items(self, site: int, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For the iterators that compute their items, or take them out of others. `MISS` for any other callee."""
+        iterate = functools.partial(self.iterate, site)
+        if callee is itertools.accumulate and args:
+            function = (args[1] if len(args) > 1 else kwargs.pop("func", None)) or operator.add
+            return callee(iterate(args[0]), self.call(site, function), **kwargs)
+        if callee is itertools.starmap and len(args) == 2:
+            return callee(self.call(site, args[0]), map(iterate, iterate(args[1])))
+        if owner_of(callee) is itertools.chain and len(args) == 1:
+            return callee(map(iterate, iterate(args[0])))
+        if callee is iter and len(args) == 2:
+            return callee(self.call(site, args[0]), args[1])
+        if callee is np.ndenumerate and len(args) == 1 and type(args[0]) is np.ndarray:
+            return ((index, self.item(site, args[0], index)) for index in np.ndindex(args[0].shape))
+        return MISS
+
+    def _statistic(self, site: int, callee: Any, items: Any) -> Any:
+        shadow, items = active.get(), list(self.iterate(site, items))
+        if not all(isinstance(each, (int, float)) for each in items) or not any(map(shadow.tracks, items)):
+            return self.step(site, callee, (items,), {})
+        result = callee(items) * 1
+        shadow.assign(result, shadow.origin_of(self.call(site, callees.DERIVATIVE_FROM[id(callee)])(items)))
+        return result
+
     def _call_other(self, site: int, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (callee is min or callee is max) or id(callee) in _ITERATING:
-            given, span = list(args), _ITERATING.get(id(callee), slice(len(args) == 1))
-            given[span] = [
-                each if hasattr(each, "keys") or callable(each) else self.iterate(site, each) for each in given[span]
-            ]
-            if id(callee) in _CALLING_BACK and given and given[0] is not None:
+        if (items := self._computed_items(site, callee, args, kwargs)) is not MISS:
+            return items
+        if id(callee) in callees.DERIVATIVE_FROM and len(args) == 1 and not kwargs:
+            return self._statistic(site, callee, args[0])
+        if type(callee) is functools._lru_cache_wrapper and callee in (shadow := active.get()).caches:
+            is_by_value = foreign.reaches_tracked(shadow, [args, kwargs])
+            return foreign.call_foreign(shadow, callee, args, kwargs, "") if is_by_value else callee(*args, **kwargs)
+        if (callee is min or callee is max) or id(callee) in callees.ITERATING:
+            given, span = list(args), callees.ITERATING.get(id(callee), slice(len(args) == 1))
+            given[span] = [self._items_for(site, callee, each) for each in given[span]]
+            if id(callee) in callees.CALLING_BACK and given and given[0] is not None:
                 given[0] = self.call(site, given[0])
+            if id(callee) in callees.SORTING:
+                kwargs = self._with_hooked_key(site, kwargs)
             return callee(*given, **kwargs)
         if (callee is sum or callee is math.prod) and args:
             is_sum = callee is sum
             start = args[1] if len(args) > 1 else kwargs.get("start", int(not is_sum))
             combine = functools.partial(self.operate, site, "add" if is_sum else "mul")
             return functools.reduce(combine, self.iterate(site, args[0]), start)
-        if id(callee) in _DRAINING and args and isinstance(args[0], Iterator):
+        if id(callee) in callees.DRAINING and args and isinstance(args[0], Iterator):
             args = (list(self.iterate(site, args[0])), *args[1:])
-        if id(callee) in _TEXT or isinstance(owner_of(callee), str):
-            return self.shown(callee(*args, **kwargs))
+        if id(callee) in callees.TEXT or isinstance(owner_of(callee), str):
+            self.shown([args, kwargs])
+            return callee(*args, **kwargs)
         if callee is getattr and len(args) > 1 and (len(args) == 2 or hasattr(*args[:2])):
             return self.attribute(site, *args[:2])
         if callee is setattr and len(args) == 3:
@@ -436,7 +518,14 @@ def _parts(key: object) -> tuple[Any, ...]:
 
 def _is_plain(value: object) -> bool:
     """Whether an operator on it computes no float."""
-    return (is_constant(value) and not isinstance(value, INEXACT)) or type(value) in _HOLDERS
+    return (is_constant(value) and not isinstance(value, INEXACT)) or type(value) in HOLDERS
+
+
+def _computes_order(items: Sequence[object]) -> bool:
+    """Whether an item's `__lt__` uses a method or a property, which may keep what it computes."""
+    orders = [(type(each), method) for each in items if (method := _method_of(each, "__lt__"))]
+    members = (class_member(kind, name) for kind, method in orders for name in method.__code__.co_names)
+    return any(isinstance(each, (FunctionType, property, functools.cached_property)) for each in members)
 
 
 def _has_own(owner: object, name: str) -> bool:
@@ -448,17 +537,7 @@ def _has_own(owner: object, name: str) -> bool:
 
 
 def _only_holds(callee: Any) -> bool:
-    owner = owner_of(callee)
-    if isinstance(callee, type):
-        return issubclass(callee, BaseException) or (
-            issubclass(callee, tuple) and hasattr(callee, "_fields") and not _steppable(callee.__new__)
-        )
-    is_builtin = not isinstance(callee, MethodType)
-    is_log = isinstance(owner, logging.Logger) or getattr(callee, "__module__", None) == "logging"
-    return is_log or (
-        is_builtin
-        and (
-            isinstance(owner, (*_HOLDERS, GeneratorType))
-            or getattr(callee, "__name__", "") in ("__init__", "__setattr__")
-        )
-    )
+    if not isinstance(callee, type):
+        return callees.only_holds(callee)
+    is_record = issubclass(callee, tuple) and hasattr(callee, "_fields")
+    return issubclass(callee, BaseException) or (is_record and not _steppable(callee.__new__))

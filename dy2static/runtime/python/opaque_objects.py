@@ -241,6 +241,8 @@ def _items(owner: Any) -> iteration.Cursor:
 
 def act(function: Callable[..., Any], owner: object, /, *args: Any, **kwargs: Any) -> None:
     """Have Python call it when the program gets here. It is given copies, so they must be of what cannot change."""
+    if current().is_taped:  # A copy would have no place on the tape.
+        raise refusal(owner)
     if any(isinstance(each, Choice) for each in args):
         branches.decide(functools.partial(act, function, owner, **kwargs), *args)
         return

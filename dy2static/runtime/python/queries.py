@@ -5,7 +5,10 @@ from __future__ import annotations
 import decimal
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
+
+from dy2static import transformers
 
 from ...core.box import Box
 from ...core.speculation import Retrace
@@ -66,7 +69,10 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(each, Box) and not trace.is_outside(each) for each in given):
         return call(callee.__wrapped__)(*args, **kwargs)  # No earlier call can have had this tensor.
     refusal = untraceable(f"{description(callee)}, which is cached,", "Call it outside, and pass its result in.")
-    if not all(map(_outlives_the_call, given)):
+    is_made_here = isinstance(wrapped := callee.__wrapped__, FunctionType) and transformers.is_converted(
+        wrapped.__code__
+    )
+    if is_made_here or not all(map(_outlives_the_call, given)):
         raise refusal
     untransformed.refuse_stale_reads(callee.__wrapped__)
     answers = trace.history.answers

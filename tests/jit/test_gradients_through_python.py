@@ -1,0 +1,244 @@
+"""Across cuts, a value that passes through Python's own machinery keeps its gradient, or else that is an error."""
+
+import collections
+import copy
+import dataclasses
+import fractions
+import functools
+import heapq
+import io
+import itertools
+import math
+import pickle
+import queue
+import statistics
+import threading
+import zlib
+
+import numpy as np
+import pytest
+import scipy.interpolate
+import scipy.spatial.transform
+import scipy.stats
+from numpy.testing import assert_allclose
+
+import dy2static as ds
+from dy2static.jit.taping import callees
+
+pytestmark = pytest.mark.filterwarnings("ignore:A function runs eagerly")
+
+X = np.array([0.3, 1.25, 0.7, 2.1])
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    monkeypatch.setenv("DY2STATIC_EXECUTOR", "numpy")
+
+
+def foreign():
+    """No trace gets through it."""
+    return zlib.crc32(b"")
+
+
+class Lazy:
+    def __init__(self, value):
+        self.value, self.kept = value, None
+
+    def cost(self):
+        if self.kept is None:
+            self.kept = self.value**2 + foreign()
+        return self.kept
+
+    def __lt__(self, other):
+        return self.cost() < other.cost()
+
+
+def comparisons_that_keep_what_they_compute(x):
+    a, b, items = Lazy(x[0]), Lazy(x[1]), [Lazy(each * 2) for each in x]
+    items.sort()
+    return (a if a < b else b).cost() + items[1].cost() + max(Lazy(each) for each in x).cost()
+
+
+def a_key_that_keeps_what_it_computes(x):
+    costs = {}
+    return costs[min(range(4), key=lambda i: costs.setdefault(i, x[i] ** 2 + foreign()))]
+
+
+def a_cached_recursion(x):
+    @functools.cache
+    def worth(step, ups):
+        if step == 4:
+            return max(x[0] * x[1] ** ups - 0.4, 0.0)
+        return x[2] * worth(step + 1, ups) + 0.3 * worth(step + 1, ups + 1)
+
+    return worth(0, 0)
+
+
+def a_class_body(x):
+    @dataclasses.dataclass
+    class Settings:
+        scale: float = float(x[0]) * 2 + foreign()
+
+    return Settings().scale * x[1]
+
+
+def dicts(x):
+    defaults, squares = collections.defaultdict(lambda: x[0] * 2), {each: each**2 for each in x}
+    return defaults[foreign()] * sum(squares[key] for key in squares) + sum(dict([x[2 + foreign() :]]).values())
+
+
+def fields(x):
+    records = np.zeros(4, [("mass", float), ("kind", int)])
+    records["mass"] = x * x
+    return records["mass"].sum() + x[0]
+
+
+def an_array_of_objects(x):
+    held = np.empty(2, object)
+    held[0] = x * 2
+    return held[0].sum()
+
+
+def iterators(x):
+    sums = itertools.accumulate(x[foreign() :], lambda a, b: a * b + 1)
+    powers = itertools.starmap(pow, x.reshape(2, 2 + foreign()))
+    groups = [sum(group) ** 2 for _, group in itertools.groupby(x[foreign() :], lambda each: each > 0.5)]
+    flat = itertools.chain.from_iterable(x.reshape(2, 2 + foreign()))
+    weighted = [index[0] * each for index, each in np.ndenumerate(x[foreign() :])]
+    return sum(sums) + sum(powers) + sum(groups) + math.prod(flat) + sum(weighted)
+
+
+def statistics_of_floats(x):
+    values = x.tolist()[foreign() :]
+    return math.fsum(x) * statistics.fmean(values) + statistics.stdev(values) + statistics.median(values)
+
+
+def a_queue(x):
+    waiting = queue.PriorityQueue()
+    for each in x:
+        waiting.put(each * 2)
+    return waiting.get() * waiting.get()
+
+
+@np.errstate(all="ignore")
+def quiet_log(x):
+    return np.log(x) + foreign()
+
+
+def a_decorated_callee(x):
+    return quiet_log(x).sum()
+
+
+def constants_that_are_parsed(x):
+    order = scipy.stats.rankdata(x).astype(int) - 1
+    return np.loadtxt(io.StringIO(f"1 2 3 {4 + foreign()}"))[order] @ x
+
+
+RIGHT = [comparisons_that_keep_what_they_compute, a_key_that_keeps_what_it_computes, a_cached_recursion, a_class_body]
+RIGHT += [dicts, fields, iterators, statistics_of_floats, a_queue, a_decorated_callee, constants_that_are_parsed]
+RIGHT += [an_array_of_objects]
+
+
+@pytest.mark.parametrize("function", RIGHT)
+def test_the_gradient_survives(function, monkeypatch):
+    monkeypatch.setattr(callees, "is_alone", lambda: True)  # Whatever threads the test runner has.
+    differentiated = ds.value_and_grad(function)
+    for x in (X, X[::-1] * 1.1):
+        value, gradient = differentiated(x)
+        assert_allclose(value, function(x))
+        slopes = [(function(x + h) - function(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
+        assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6)
+
+
+BY_ITEMS, BY_BYTES = {tuple(X): np.sin(X)}, {X.tobytes(): [float(X @ X)]}
+
+
+def in_a_thread(x):
+    found = []
+    thread = threading.Thread(target=lambda: found.append(x @ x))
+    thread.start()
+    thread.join()
+    return found[0]
+
+
+def as_text_between_pieces(x):
+    text = f"{x[0] * 2}"
+    foreign()
+    return float(text)
+
+
+def printed_to_a_file(x):
+    file = io.StringIO()
+    print(x[0] * 2, file=file)
+    return np.loadtxt(io.StringIO(file.getvalue()))
+
+
+def in_a_heap_that_computes(x):
+    heap = []
+    for each in x:
+        heapq.heappush(heap, Lazy(each))
+    return heap[0].cost()
+
+
+def in_a_record(x):
+    records = np.zeros(2, [("a", float), ("b", float)])
+    records[0] = (x[0], x[1])
+    return records[0]["b"]
+
+
+def in_a_spline(x):
+    spline = scipy.interpolate.CubicSpline(np.arange(4.0), x)
+    return spline.c.sum()
+
+
+def by_an_inner_backward(x):
+    weight = ds.to_tensor(X, stop_gradient=False)
+    loss = (weight * weight * x).sum()
+    foreign()
+    loss.backward()
+    return weight.grad.sum()
+
+
+def copied_before_a_cut(x):
+    twin = copy.deepcopy(x)
+    foreign()
+    return twin.sum()
+
+
+def in_a_parameter(x):
+    weight = ds.create_parameter([4], "float64")
+    foreign()
+    weight.set_value(x)
+    return (weight * x).sum()
+
+
+ON_ARRAYS = [
+    lambda x: BY_ITEMS[tuple(x)].sum(),
+    lambda x: BY_BYTES.get(x.tobytes())[0],
+    lambda x: np.frombuffer(x.tobytes())[0],
+    lambda x: float(fractions.Fraction(x[0]) * 2),
+    lambda x: scipy.spatial.transform.Rotation.from_rotvec(x[:3]).as_matrix()[0, 1],
+    in_a_thread,
+    as_text_between_pieces,
+    printed_to_a_file,
+    in_a_heap_that_computes,
+    in_a_record,
+    in_a_spline,
+]
+ON_TENSORS = [
+    lambda x: pickle.loads(pickle.dumps(x)).sum(),
+    copied_before_a_cut,
+    by_an_inner_backward,
+    in_a_parameter,
+]
+
+
+@pytest.mark.parametrize(
+    ("function", "make"), [*((each, np.array) for each in ON_ARRAYS), *((each, ds.to_tensor) for each in ON_TENSORS)]
+)
+def test_a_gradient_that_cannot_follow_is_an_error_that_names_a_line(function, make):
+    differentiated = ds.value_and_grad(function)
+    for _ in range(2):
+        with pytest.raises(ds.ConversionError, match="pass through") as raised:
+            differentiated(make(X))
+        assert raised.value.at.file == __file__
