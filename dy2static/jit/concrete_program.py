@@ -35,6 +35,7 @@ from . import worth
 from .partial_program import PartialProgram
 from .program_node import node_of
 from .restarting import Restart
+from .sharing import refuse_lost_sharing
 from .shortcuts import Ending, Entrance, Shortcut, shortcut
 
 Found: TypeAlias = tuple[Sequence[EagerValue], Sequence[Any]]  # By a guard: the inputs, and the outside objects.
@@ -67,6 +68,8 @@ class CallTrace(FunctionTrace):
             self.steady = [i for i, box in tensors.parameters.items() if values[id(box)] is self.root.params[i]]
             calling_out.conclude(self)
             self.result, self.writes = result_and_writes(builder, returned, transaction)
+            if self.policy.is_part:
+                refuse_lost_sharing(self, builder.made())
             self.late_reads = late_reads.conclude(self, tensors.late_reads, transaction, builder)
             self.add_outputs(builder)
         self.finish(list(builder.outputs))

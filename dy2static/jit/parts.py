@@ -6,7 +6,7 @@ import contextlib
 import enum
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dy2static.ir.errors import ConversionError, Span
@@ -72,7 +72,7 @@ class Part:
         self.state, self.has_programs = State.AWAKE, False
         self.refusal: ConversionError | None = None  # Until its skeleton has been cut.
         self.runs = self._traces = self._errors = self._failures = 0
-        cache.history.patience = 2
+        cache.history.patience, cache.policy = 2, replace(cache.policy, is_part=True)
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`MISS` if nothing has been done, and Python is to do it."""

@@ -192,8 +192,12 @@ class ProgramCache:
 
 
 def tracer_error(error: Exception) -> ConversionError:
+    try:
+        message = str(error)
+    except ConversionError:
+        message = "with a traced value"
     refusal = ConversionError(
-        f"Tracing raised {type(error).__name__} ({error}), but eager mode does not.",
+        f"Tracing raised {type(error).__name__} ({message}), but eager mode does not.",
         fix="Please report this; meanwhile, move the line out of the converted function.",
         at=origin(error.__traceback__),
     )

@@ -244,4 +244,5 @@ def perhaps_sharing(box: NDArray, other: NDArray) -> NDArray:
     """A new array that NumPy may have made a view of `other`. After a write to one, the other is refused."""
     box._strides, box._is_read_only = None, other._is_read_only
     current().aliases.link(box, [other._storage()])
+    current().aliases.were_views.add(id(box))
     return box

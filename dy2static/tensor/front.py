@@ -121,9 +121,10 @@ class TensorFront(TracedTape, name=Tensor._front):
         return twin
 
     def recipe(self, box: Tensor, outputs: Outputs) -> Recipe:
-        """A view stays a view if the caller can also reach what it is a view of."""
+        """A view stays a view if the caller may also reach what it is a view of."""
         root, kind = box._storage(), type(box)
-        if root is not box and not outputs.snapshot and (current().is_outside(root) or outputs.has_made(root)):
+        is_reached = current().policy.is_part or current().is_outside(root) or outputs.has_made(root)
+        if root is not box and not outputs.snapshot and is_reached:
             base, views = outputs.chain_of_views(box)
             steps = [outputs.step(view._step) for view in views]
             return lambda *given: functools.reduce(_view, (step(*given) for step in steps), base(*given))

@@ -53,17 +53,8 @@ from .syntax import (
 Run: TypeAlias = tuple[Node, ...]
 Exit = enum.IntEnum("Exit", "END BREAK CONTINUE RETURN", start=0)
 
-_SEES_VARIABLES = {
-    "locals",
-    "vars",
-    "dir",
-    "eval",
-    "exec",
-    "_getframe",
-    "currentframe",
-    "breakpoint",
-    "UnboundLocalError",
-}
+_LISTERS, _FRAMES = ("vars", "dir"), ("_getframe", "currentframe")
+_SEES_VARIABLES = {*_LISTERS, *_FRAMES, "locals", "eval", "exec", "breakpoint", "UnboundLocalError"}
 _NEVER_MOVED = (
     gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef, gast.Global, gast.Nonlocal, gast.Import, gast.ImportFrom,
     gast.Yield, gast.YieldFrom, gast.Await,
@@ -105,12 +96,13 @@ class Outline:
         self.escaping = escaping_names(tree) | set(code.co_freevars)
         self.cuts: set[Node] = set()
         self.starts: set[Node] = set()  # Statements before which a run must end.
+        self._watched = _gradient_targets(tree)
 
     @classmethod
     def of(cls, original: FunctionType) -> Outline | None:
         code = original.__code__
         tree = find_definition(original)
-        if tree is None or not _SEES_VARIABLES.isdisjoint(code.co_names):
+        if tree is None or _sees_its_variables(tree, code):
             return None
         with room_for(tree, code):
             for receiver in parameter_names(tree)[:1] if "__class__" in code.co_freevars else ():
@@ -154,7 +146,7 @@ class Outline:
         for stays, group in itertools.groupby(statements, self._stays):
             run: list[Node] = []
             for statement in group:
-                if run and (stays or statement in self.starts):
+                if run and (stays or statement in self.starts or self._watched & bound_names(run[-1:])):
                     yield tuple(run)
                     run = []
                 run.append(statement)
@@ -267,6 +259,32 @@ class Outline:
         body = [*(heading(run[0], kind(names)) for kind, names in scoped if names), *lower.visit_all(body)]
         body.append(at(run[-1], lower.returning(Exit.END, None)))
         return heading(run[0], function(f"{PREFIX}piece", parameters(*given), body))
+
+
+def _sees_its_variables(tree: Node, code: CodeType) -> bool:
+    """Neither `model.eval()` nor `vars(options)` does."""
+    if not (suspects := _SEES_VARIABLES.intersection(code.co_names)):
+        return False
+    nodes = list(gast.walk(tree))
+    given_one = {each.func for each in nodes if isinstance(each, gast.Call) and each.args}
+    names = {
+        each.id for each in nodes if isinstance(each, gast.Name) and (each.id not in _LISTERS or each not in given_one)
+    }
+    owners = (each for each in nodes if isinstance(each, gast.Attribute))
+    names |= {each.attr for each in owners if each.attr in _FRAMES or getattr(each.value, "id", "") == "builtins"}
+    return not suspects.isdisjoint(names)
+
+
+def _gradient_targets(tree: Node) -> set[str]:
+    """A run ends where one is assigned, since a piece's backward gives out no gradients for what is inside it."""
+    found: list[Node] = []
+    for call in (each for each in gast.walk(tree) if isinstance(each, gast.Call)):
+        name = getattr(call.func, "attr", getattr(call.func, "id", ""))
+        if name == "grad":
+            found += [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "inputs")]
+        elif name == "register_hook":
+            found.append(call.func)
+    return mentioned_names(found)
 
 
 def _ending(position: int) -> Node:

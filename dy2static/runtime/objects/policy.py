@@ -16,6 +16,7 @@ class Policy:
     differentiated: frozenset[str] = frozenset()  # The paths of the arguments whose gradients are wanted.
     tracks_inputs: bool = False  # Whether gradients may flow into all that have declared shapes.
     has_fallback: bool = False  # Whether a refusal costs only speed, so that it had better come soon.
+    is_part: bool = False  # Of a function that has been cut, which may go on to write to its results.
 
     def allows(self, speculation: Speculation) -> bool:
         return speculation not in self.ruled_out

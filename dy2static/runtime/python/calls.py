@@ -25,6 +25,7 @@ from ..merging import widening
 from ..objects.callees import is_converted_module, is_left_alone, is_native, is_static_function
 from ..objects.journal import CONTAINERS, Attribute, class_member
 from ..objects.kinds import is_python_class
+from ..objects.purity import untraceable
 from ..objects.values import Choice, Row, SharedContainer, is_traced
 from ..trace import current
 from . import accesses, native_calls, opaque_objects, optional_keys, sequence_methods, shared_containers, untransformed
@@ -136,6 +137,8 @@ def _is_made_in_python(kind: Any) -> bool:
 
 
 def _instantiate(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(class_member(kind, "__del__"), FunctionType):
+        raise untraceable(f"Making a `{kind.__name__}`, which has a `__del__`,", "Make it outside, and pass it in.")
     if isinstance(kind.__new__, FunctionType):
         made = call(kind.__new__)(kind, *args, **kwargs)
     else:
