@@ -34,6 +34,7 @@ class _Limits(NamedTuple):
     custom_result: str = "what has a custom or recomputed gradient must be a tensor on every path"
     empty_list: str = "an empty list makes a vector of floats, whatever its items would have been"
     widening: str = "an integer that is a float on another path must be exact as a float"
+    swap: str = "two rows that are taken from a table and then stored in it must change places"
     order: str = "a long list that is sorted must hold no NaN"
     identity: str = "two NaNs in lists or tuples are equal only if they are the same object"
 

@@ -114,6 +114,7 @@ class Trace(Tracer):
         self.unrolled_steps, self.skipped_loops, self.loop_depth, self.sketching = 1, 0, 0, False
         self.resizes = collections.Counter[int]()  # Of each deque, by its identity, on any path.
         self.input_lists: dict[int, tuple[Slot, object]] = {}  # See control/list_inputs.py.
+        self.moves: dict[int, Any] = {}  # See control/rows.py.
         self.tables: dict[int, Any] = {}  # See control/tabulating.py.
         self._index_ops: dict[Hashable, Operation] = {}
 

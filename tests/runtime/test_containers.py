@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import contextlib
 import dataclasses
 import heapq
 import math
@@ -223,6 +224,19 @@ def jobs_by_due_date(codes, values):
     return list(groups.items())
 
 
+def eliminated(codes, values):
+    n = 9
+    a = [[float(values[i * n + j]) + 0.25 * (i == j) for j in range(n)] for i in range(n)]
+    for k in range(n):
+        pivot = max(range(k, n), key=lambda i: abs(a[i][k]))
+        a[k], a[pivot] = a[pivot], a[k]
+        for i in range(k + 1, n):
+            factor = a[i][k] / a[k][k]
+            for j in range(k, n):
+                a[i][j] -= factor * a[k][j]
+    return a
+
+
 def cube(codes, values):
     counts = [[[0] * 4 for _ in range(5)] for _ in range(6)]
     for code, value in zip(codes, values, strict=True):
@@ -267,6 +281,7 @@ PROGRAMS = [
     growing_table,
     relaxed_grid,
     jobs_by_due_date,
+    eliminated,
     cube,
     one_row_many_times,
     zipped_with_lists,
@@ -420,6 +435,19 @@ def test_rows_from_outside_keep_their_identity():
     same_on(lambda table: table.reverse(), lambda: [grid(0)])
 
 
+@pytest.mark.parametrize("count", [6, 20])
+def test_rows_from_outside_are_moved_and_not_copied(count):
+    def f(table, x):
+        table[0], table[x[0]] = table[x[0]], table[0]
+
+    table = grid(0, count)
+    held = list(table)
+    with contextlib.suppress(ds.ConversionError):
+        strict(f)(table, np.array([4]))
+        f(held, [4])
+    assert all(a is b for a, b in zip(table, held, strict=True))
+
+
 # What is left to Python, and errors
 
 
@@ -452,6 +480,19 @@ def test_errors_reach_handlers(use):
             return type(error).__name__
 
     same_on(f, lambda: [np.array([-1, 1])], lambda: [np.array([-1, -1])])
+
+
+def test_write_to_a_row_that_may_be_there_twice_is_refused():
+    def f(x):
+        table = [[0.0] * 20 for _ in range(20)]
+        for i in range(1, 20):
+            if x[i] > 0:
+                table[i] = table[i - 1]
+            table[i][0] += 1
+        return table[0][0]
+
+    with pytest.raises(ds.ConversionError):
+        strict(f)(np.ones(20))
 
 
 def test_deque_from_outside():

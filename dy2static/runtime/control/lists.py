@@ -97,9 +97,11 @@ def getitem(items: Sequence[Any], index: Any, owner: Row | None = None) -> Any:
 
 
 def _item(segment: Segment, position: Value, parent: Sequence[Any] | Row) -> Any:
-    element = segment.element
-    is_row = isinstance(element, (schemas.Struct, schemas.DynamicList)) and element.kind is list
-    if is_row and isinstance(parent, (list, Row)) and not current().guards.speculates(ROWS_BY_VALUE):
+    if (
+        schemas.is_row(segment.element)
+        and isinstance(parent, (list, Row))
+        and not current().guards.speculates(ROWS_BY_VALUE)
+    ):
         current().aliases.check(segment)
         return schemas.new_row(parent, Number(position))
     return segment.item(position)

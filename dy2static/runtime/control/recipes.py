@@ -31,7 +31,7 @@ from ...core.eager import packing
 from ...core.eager.values import EagerValue
 from ...core.front import Outputs, Recipe, spelled
 from ...core.number import KINDS, Number
-from ...core.speculation import MERGE_BY_VALUE, PROMOTE_LISTS, ROWS_BY_VALUE, Retrace
+from ...core.speculation import MERGE_BY_VALUE, PROMOTE_LISTS, ROWS_BY_VALUE, TABULATE, Retrace
 from ...core.stand_ins import StandIn
 from ...core.views import Detach
 from ..evaluation import usable
@@ -146,7 +146,7 @@ class RecipeBuilder(Outputs):
         if isinstance(value, Row):
             return _calling(operator.getitem, self._all([value.parent, value.position]))
         if kind in (list, dict, set):
-            self._refuse_lost_row(value)
+            self.refuse_lost_row(value)
             return self.contents(value)
         is_plain = all(
             is_python_class(base) or base in (*CONTAINERS, *_REBUILT) or issubclass(base, BaseException)
@@ -279,15 +279,21 @@ class RecipeBuilder(Outputs):
         if ((is_view and is_seen) or (is_outside and trace.store_count)) and MERGE_BY_VALUE in trace.guards.relied_on:
             raise Retrace(MERGE_BY_VALUE)
 
-    def _refuse_lost_row(self, items: Iterable[object]) -> None:
+    def refuse_lost_row(self, items: Iterable[object]) -> None:
         """A list that was taken from a table by value is a copy, and so is each list in a segment."""
         trace, holders = self.trace, [items, *(each for each in items if isinstance(each, Segment))]
-        blamed = [each for each in (ROWS_BY_VALUE, PROMOTE_LISTS) if each in trace.guards.relied_on]
-        if self.snapshot or not blamed:
-            return
         origins = [each for holder in holders for each in trace.aliases.origins(holder).values() if each is not items]
-        if any(type(each) is list and trace.may_be_outside(each) for each in origins):
-            raise Retrace(blamed[0])
+        rows = [each for each in origins if type(each) is list and trace.may_be_outside(each)]
+        if self.snapshot or not rows:
+            return
+        for speculation in (ROWS_BY_VALUE, PROMOTE_LISTS, TABULATE):
+            if speculation in trace.guards.relied_on:
+                raise Retrace(speculation)
+        if len(rows) > 1 and any(isinstance(each, Segment) and schemas.is_row(each.element) for each in origins):
+            raise ConversionError(
+                "Lists from outside have been put in an order that depends on a tensor, and outlive the function.",
+                fix="Copy each with `list`, or use an array.",
+            )
 
     def chain_of_views(self, view: T) -> tuple[Recipe, list[T]]:
         """The recipe of the nearest ancestor that needs one of its own, and the views from there down to `view`."""

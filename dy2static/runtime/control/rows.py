@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.types import ListType
 
-from ...core.box import clock, is_in_scope
-from ...core.speculation import Refusal
+from ...core.box import Box, clock, is_in_scope
+from ...core.number import LIMITS, Number
+from ...core.speculation import ROWS_BY_VALUE, Refusal
 from ..evaluation import noting_birth, usable
 from ..merging import flattening, schemas, snapshots
 from ..merging.schemas import Segment
@@ -41,6 +42,53 @@ def loaded(value: Any) -> Any:
 
 def getitem(row: Row, index: Any) -> Any:
     return noting_birth(lists.getitem, loaded(row), index, row)
+
+
+class _Move(NamedTuple):
+    """`table[target] = table[source]`, which is the first half of a swap if the opposite move follows."""
+
+    before: Segment
+    after: Segment
+    source: Value
+    target: Value
+    locate: Callable[[object], Value | None]  # Where a row was before the move.
+
+
+def _locator(table: list[Any]) -> Callable[[object], Value | None]:
+    items, stale = [] if tabulating.has_segment(table) else list(table), set(current().aliases.stale)
+
+    def locate(row: object) -> Value | None:
+        if isinstance(row, Row):
+            return row.position.value if row.parent is table and id(row) not in stale else None
+        return next((ops.as_index(i) for i, each in enumerate(items) if each is row), None)
+
+    return locate
+
+
+def moved(table: object, index: Any, row: object) -> bool:
+    """Do `table[index] = row`, if that is one of its own rows. After a swap, none of them is there twice."""
+    trace = current()
+    if type(table) is not list or not isinstance(row, (list, Row)) or trace.policy.allows(ROWS_BY_VALUE):
+        return False
+    is_traced = isinstance(row, Row) or tabulating.has_segment(table) or isinstance(index, (Number, Box))
+    if isinstance(index, slice) or not (is_traced and (tabulating.has_segment(table) or tabulating.is_table(table))):
+        return False
+    last: _Move | None = trace.moves.get(id(table))
+    last = last if last is not None and len(table) == 1 and table[0] is last.after else None
+    locate = last.locate if last and last.locate(row) is not None else _locator(table)
+    if (source := locate(row)) is None:
+        return False
+    segment = tabulating.segment_of(table)
+    target = lists.checked_position(index, segment.size, "list assignment index out of range")
+    is_swap = last is not None and locate is last.locate
+    origin = last.before if last and is_swap else segment
+    if last and is_swap:
+        ops.require(source.equals(last.target) & target.equals(last.source), ValueError, LIMITS.swap)
+    trace.mutate(Contents(table))
+    columns = schemas.stored(segment.lists, segment.slot(target), origin.leaves(source))
+    table[:] = [segment.changed(lists=columns, has_repeats=origin.has_repeats or not is_swap)]
+    trace.moves[id(table)] = None if is_swap else _Move(segment, table[0], source, target, locate)
+    return True
 
 
 def update(target: Any, change: Callable[[Any], T]) -> T:

@@ -198,6 +198,7 @@ def _write(trace: Trace, location: Location, old: Any, builder: RecipeBuilder) -
         if list_inputs.is_table(trace, owner):
             before = builder.contents([copy.copy(old[0])])  # The segment itself has gone stale.
             return Write(trace.expose(owner), Contents, builder.contents(owner), list_inputs.store_rows, before)
+        builder.refuse_lost_row(owner)
         return Write(trace.expose(owner), Contents, builder.contents(owner), store_changes, builder.contents(old))
     if isinstance(location, Elements):
         if (found := trace.fronts[owner._front].write_back(owner, builder)) is None:

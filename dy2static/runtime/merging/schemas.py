@@ -233,6 +233,11 @@ def all_origins(schema: Schema) -> Origins:
     return distinct(getattr(schema, "origins", ()), getattr(schema, "item_origins", ()), *map(all_origins, nested))
 
 
+def is_row(schema: Schema) -> bool:
+    """Whether it is a list that is held by value."""
+    return isinstance(schema, (Struct, DynamicList)) and schema.kind is list
+
+
 def is_immutable(schema: Schema) -> bool:
     if isinstance(schema, Struct):
         return issubclass(schema.kind, tuple) and all(map(is_immutable, schema.children))

@@ -38,6 +38,7 @@ from .schemas import (
     all_origins,
     distinct,
     is_immutable,
+    is_row,
     keeps_identity,
     opened,
     widest_position,
@@ -207,13 +208,9 @@ def as_dynamic_list(
 
 def _first_of_many_rows(parts: Sequence[Schema | Segment]) -> Schema | None:
     """If the lists among them cannot all keep their identities, as alternatives."""
-    rows = [part for part in parts if not isinstance(part, Segment) and _is_list(opened(part))]
+    rows = [part for part in parts if not isinstance(part, Segment) and is_row(opened(part))]
     keeps_all = len(rows) <= _MOST_ALTERNATIVES and all(isinstance(row, Invariant) for row in rows)
     return None if keeps_all or len(rows) == 1 else opened(rows[0])
-
-
-def _is_list(schema: Schema) -> bool:
-    return isinstance(schema, (Struct, DynamicList)) and schema.kind is list
 
 
 def by_value(row: Schema) -> Schema:
@@ -221,7 +218,7 @@ def by_value(row: Schema) -> Schema:
     if not (isinstance(row := opened(row), Struct) and row.kind is list and row.children):
         return row
     parts = [opened(child) for child in distinct(row.children)]
-    if all(map(_is_list, parts)):
+    if all(map(is_row, parts)):
         return as_dynamic_list(row.children, row.origins, "A list", element=by_value(parts[0]))
     is_vector = len(row.children) > 3 and all(isinstance(each, (Leaf, Union)) and is_immutable(each) for each in parts)
     return as_dynamic_list(row.children, row.origins, "A list") if is_vector else row

@@ -398,7 +398,8 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     elif isinstance(owner, (list, collections.deque)) and not (
         deletes and isinstance(key, slice) and not lists.has_segment(owner)
     ):
-        lists.delitem(owner, key) if deletes else lists.setitem(owner, key, value)
+        if not rows.moved(owner, key, value):
+            lists.delitem(owner, key) if deletes else lists.setitem(owner, key, value)
     else:
         if isinstance(owner, CONTAINERS):
             untransformed.expose_operands(key)
