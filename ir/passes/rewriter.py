@@ -11,7 +11,7 @@ from .. import dims, ops
 from ..builder import Builder
 from ..dispatch import Attributes, Op, Value
 from ..program import IF, Block, Loop, Operation, Var
-from ..types import ListType, TensorType
+from ..types import ListType, TensorType, innermost
 
 # A rule sees an op whose operands are already simplified. It builds and returns a replacement, or None.
 Rule: TypeAlias = Callable[["Rewriter", Operation], "Value | None"]
@@ -68,7 +68,7 @@ class Rewriter(Builder):
         key = _key(operation)
         if key is not None:
             earlier = self.available.setdefault(key, operation)
-            if earlier is not operation:
+            if earlier is not operation and _knows_as_much(earlier, operation):
                 return earlier.results
         self.producers.update(dict.fromkeys(operation.results, operation))
         return super().append(operation)
@@ -155,6 +155,14 @@ def _fold_constants(rewriter: Rewriter, operation: Operation) -> Value | None:
     with np.errstate(all="ignore"):
         number = operation.op.kernel(np, *arrays, **operation.attributes).item()
     return ops.full(result.sizes, number, result.dtype)
+
+
+def _knows_as_much(earlier: Operation, later: Operation) -> bool:
+    """An operand may have become a constant after the earlier one's sizes were inferred."""
+    shapes = (
+        (innermost(a.type).shape, innermost(b.type).shape) for a, b in zip(earlier.results, later.results, strict=True)
+    )
+    return all(x == y for first, second in shapes for x, y in zip(first, second, strict=True) if isinstance(y, int))
 
 
 def _key(operation: Operation) -> Hashable | None:
