@@ -151,3 +151,13 @@ def test_appended_items_that_cannot_be_merged_are_not_dropped(interpreter):
 
     with pytest.raises(ds.ConversionError, match="kinds of value"):
         record(ds.ones([2]))
+
+
+def test_extend_keeps_the_items_that_come_before_an_error():
+    def gather(x, order, kept):
+        kept.extend(x[i] for i in order)
+
+    kept = []
+    with pytest.raises(IndexError):
+        ds.to_static(gather, full_graph=True, backend="numpy")(np.arange(3.0), np.array([2, 1, 7, 0]), kept)
+    assert kept == [2, 1]

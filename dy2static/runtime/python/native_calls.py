@@ -136,6 +136,8 @@ def _call_container_method(method: Any, owner: Any, name: str, args: Any, kwargs
         return branches.decide(lambda key: call_native(method, key, *args[1:], **kwargs), args[0])
     trace = current()
     trace.aliases.check(owner)
+    if name == "extend" and args and isinstance(args[0], Iterator):  # What comes before an error is kept.
+        return prelude("extend_with")(functools.partial(call_native, owner.append), *args)
     if id(owner) in trace.guards.unopened and name in ("append", "extend") and type(owner) is list:
         if any(owner is each[0] for each in trace.stored_items):
             trace.inspect(owner)
