@@ -422,3 +422,28 @@ def test_a_program_that_only_calls_python_is_not_run_until_it_has_more_to_do(mon
     for x in [X[:3]] * 30 + [np.ones(10**6)] * 2:
         assert_allclose(converted(x, ours), noisy(x, theirs))
         assert bool(converted.concrete_program._compiled) == (len(x) > 3)
+
+
+@pytest.mark.parametrize("full_graph", [False, True])
+def test_a_long_loop_on_large_integers_is_right_after_a_print(full_graph, capsys):
+    def digits(x):
+        print("begin")
+        product = 1
+        for i in range(1, 3000):
+            product = (product * i + 1) % 2**61
+        return x * (product % 1000)
+
+    assert_allclose(ds.to_static(digits, backend="numpy", full_graph=full_graph)(X), digits(X))
+    assert capsys.readouterr().out == "begin\n" * 2
+
+
+def test_a_number_that_cannot_be_an_input_does_not_cost_the_loops():
+    def summed(x, axis):
+        for i in range(40):
+            x = x * 0.5 + i
+        return x.sum(axis - 10)
+
+    converted = ds.to_static(summed, backend="numpy", full_graph=True)
+    for axis in (10, 11, 9):
+        assert_allclose(converted(X.reshape(5, 8), axis), summed(X.reshape(5, 8), axis))
+    assert any(each.op.loops for each in converted.main_program.body.ops)

@@ -91,8 +91,24 @@ def _retried(
             break
         suspects.append(blamed)
         policy = policy.without(blamed)
+    if error is None and len(suspects) > 1:  # The last is guilty, and may be the only one.
+        trace, policy = _with_fewer(function, args, kwargs, policy.allowing(*suspects[:-1]), begin) or (trace, policy)
     trace.history.answers.clear()
     return Capture(trace, error, policy if error is None else policy.allowing(*suspects))  # Else they were innocent.
+
+
+def _with_fewer(
+    function: Callable[..., Any],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    policy: Policy,
+    begin: Callable[[Policy], T],
+) -> tuple[T, Policy] | None:
+    """One trace with fewer speculations ruled out, if that succeeds."""
+    try:
+        return (trace, policy) if (trace := begin(policy)).run(function, args, kwargs) is None else None
+    except Retrace:
+        return None
 
 
 def _is_optional(speculation: Speculation, policy: Policy) -> bool:

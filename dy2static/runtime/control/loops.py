@@ -10,9 +10,10 @@ from typing import Any
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Operation
 from dy2static.ir.types import BOOL
 
-from ...core.number import Condition, Number, number_value
+from ...core.number import LIMITS, Condition, Number, number_value
 from ...core.speculation import ROLL_EARLY, ROLL_LOOPS, ROLL_PLAIN_LOOPS, Retrace, StaleAlias
 from ..objects.callees import trail_of
 from ..objects.decisions import LoopRun
@@ -131,7 +132,7 @@ class _Loop:
                 copies = outer_steps * (traced_steps + (remaining or 0))
                 is_long = traced_steps and copies > limit
                 if not traced_steps and self._is_slow(trace.step_count - first_step, iterations, remaining):
-                    if self._try_rolling(lambda: True, is_long=True):
+                    if self._try_rolling(lambda: True, is_long=True, is_plain=True):
                         trace.guards.speculates(ROLL_PLAIN_LOOPS)
                         break
                 elif (is_long or (known and not iterations)) and remaining != 1:
@@ -162,7 +163,7 @@ class _Loop:
         limit = PLAIN_LIMIT if self.trace.policy.allows(ROLL_PLAIN_LOOPS) else PLAIN_LIMIT_IF_NEEDED
         return steps + steps // iterations * (remaining or 0) > limit
 
-    def _try_rolling(self, condition: Thunk, is_long: bool = False) -> bool:
+    def _try_rolling(self, condition: Thunk, is_long: bool = False, is_plain: bool = False) -> bool:
         self.may_roll = self.may_roll and (self.cursor is None or self.cursor.can_roll())
         if not self.may_roll:
             return False
@@ -172,6 +173,8 @@ class _Loop:
                 for location in self.assigned:
                     trace.journal.log(location)
                 self._roll(number_value(condition(), BOOL), by_choice=True)
+                if is_plain and trace.calls_host and any(map(_may_outgrow, block.walk())):
+                    raise ConversionError("Its integers may outgrow 64 bits, after the call has had effects.")
         except ConversionError as error:
             if isinstance(error, StaleAlias) and error.blames[0] in trace.guards.relied_on:
                 raise Retrace(error.blames[0]) from None
@@ -236,6 +239,10 @@ class _Loop:
         if is_emitted := rolling.emit_for(count):
             seek(count)
         return is_emitted
+
+
+def _may_outgrow(operation: Operation) -> bool:
+    return operation.op is ops.check and operation.attributes["message"] == LIMITS.integer
 
 
 def _size(number: int | Number) -> Size:
