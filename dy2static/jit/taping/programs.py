@@ -130,6 +130,17 @@ class _TapedRecipes(RecipeBuilder):
 
         return make
 
+    def leaving_items(self, recipe: Recipe, position: int) -> Recipe:
+        def make(outputs: Sequence[EagerValue], *rest: Any) -> Any:
+            items, shadow = recipe(outputs, *rest), active.get()
+            if (origin := outputs[position].origin) is not None:
+                shadow.assign(vector := np.array(outputs[position].array), origin)
+                for i, item in enumerate(items):
+                    shadow.assign(item, shadow.origin_of(vector[i, ...]))
+            return items
+
+        return make
+
 
 class TapedTrace(CallTrace):
     guards_kind = TapedGuards

@@ -33,7 +33,7 @@ def recipe(builder: Outputs, segment: Segment, general: Callable[[Segment], Reci
         children, kind = _columns(segment, schema.children, segment.lists, general), schema.kind
         make = kind if kind in (list, tuple) else functools.partial(tuple.__new__, kind)
         return lambda *given: list(map(make, zip(*[child(*given) for child in children], strict=True)))
-    first = _vector(builder, segment.lists[0], segment.length)
+    first, position = _vector(builder, segment.lists[0], segment.length)
     if isinstance(schema, Union):
         options = _columns(segment, schema.alternatives, segment.lists[1:], general)
 
@@ -42,11 +42,9 @@ def recipe(builder: Outputs, segment: Segment, general: Callable[[Segment], Reci
             return [found[tag][i] for i, tag in enumerate(first(*given).tolist())]
 
         return choose
-    return (
-        (lambda *given: first(*given).tolist())
-        if isinstance(schema, NumberLeaf)
-        else lambda *given: list(first(*given))
-    )
+    if isinstance(schema, NumberLeaf):
+        return builder.leaving_items(lambda *given: first(*given).tolist(), position)
+    return builder.leaving_items(lambda *given: list(first(*given)), position)
 
 
 def _is_plain(schema: Schema) -> bool:
@@ -75,11 +73,11 @@ def _columns(
     return [general(each.born_from([segment])) for each in own]
 
 
-def _vector(builder: Outputs, items: Value, count: Value) -> Recipe:
+def _vector(builder: Outputs, items: Value, count: Value) -> tuple[Recipe, int]:
     with setting(grad_enabled, items.requires_grad):
         vector = prim.concat_list(items, count, 0, True)
     position = builder.output(builder.detached(vector))
-    return lambda outputs, *_: to_host(outputs[position].array)
+    return lambda outputs, *_: to_host(outputs[position].array), position
 
 
 def _nested(builder: Outputs, segment: Segment, schema: DynamicList, general: Callable[[Segment], Recipe]) -> Recipe:
@@ -95,7 +93,7 @@ def _nested(builder: Outputs, segment: Segment, schema: DynamicList, general: Ca
     with setting(grad_enabled, any(each.requires_grad for each in segment.lists)):
         total, *joined = for_loop(segment.length, [ops.as_index(0), *empty], add_row)
     items = general(Segment(schema.element, joined, total, has_repeats=schema.has_repeats).born_from([segment]))
-    lengths = _vector(builder, segment.lists[0], segment.length)
+    lengths, _ = _vector(builder, segment.lists[0], segment.length)
 
     def make(*given: Any) -> list[list[Any]]:
         flat, bounds = items(*given), [0, *lengths(*given).cumsum().tolist()]

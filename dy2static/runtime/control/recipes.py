@@ -82,6 +82,10 @@ class RecipeBuilder(Outputs):
         """The recipe makes a number or an array, which with its axes in that order has that output's elements."""
         return recipe
 
+    def leaving_items(self, recipe: Recipe, position: int) -> Recipe:
+        """The recipe makes a list of new numbers, which are the elements of that output."""
+        return recipe
+
     def recipe(self, value: Any) -> Recipe:
         trace = self.trace
         if is_constant(usable(value)):
