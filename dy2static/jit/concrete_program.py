@@ -68,8 +68,8 @@ class CallTrace(FunctionTrace):
             self.steady = [i for i, box in tensors.parameters.items() if values[id(box)] is self.root.params[i]]
             calling_out.conclude(self)
             self.result, self.writes = result_and_writes(builder, returned, transaction)
-            if self.policy.is_part:
-                refuse_lost_sharing(self, builder.made())
+            if self.policy.sequel:
+                refuse_lost_sharing(builder, self.policy.sequel.writes)
             self.late_reads = late_reads.conclude(self, tensors.late_reads, transaction, builder)
             self.add_outputs(builder)
         self.finish(list(builder.outputs))
@@ -109,6 +109,7 @@ class ConcreteProgram:
         passes.remove_dead_code(self.main_program.body)
         self._backend, self._compiled = backend, dict[Place, PartialProgram]()
         self._steady = trace.steady
+        self._is_swept_twice = bool(trace.policy.sequel and trace.policy.sequel.differentiates_twice)
         self._calls_host, self._holds_signals, self._restart = trace.calls_host, trace.holds_signals, trace.restart
         used = [front for front in trace.fronts.values() if front.is_used]
         self.fronts = {front.name for front in used}
@@ -193,6 +194,8 @@ class ConcreteProgram:
         finally:
             if call:
                 call.release_locks()
+        if self._is_swept_twice and (node := node_of(outputs)):
+            node.waits_for_all = True
         if self._taping:
             self._taping.outputs(outputs, objects)
         return self._ending(inputs, outputs, objects, call)

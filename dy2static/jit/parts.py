@@ -14,6 +14,7 @@ from dy2static.ir.errors import ConversionError, Span
 from ..autograd.result_types import NewResultType, run_again
 from ..core.structures import Invocation
 from ..runtime.capture.driver import tracing_lock
+from ..runtime.objects.policy import Sequel
 from ..transformers.depth import more_frames
 from . import watching
 from .concrete_program import Compiled, ConcreteProgram, Found, ProgramFailed
@@ -72,7 +73,7 @@ class Part:
         self.state, self.has_programs = State.AWAKE, False
         self.refusal: ConversionError | None = None  # Until its skeleton has been cut.
         self.runs = self._traces = self._errors = self._failures = 0
-        cache.history.patience, cache.policy = 2, replace(cache.policy, is_part=True)
+        cache.history.patience, cache.policy = 2, replace(cache.policy, sequel=Sequel())
 
     def run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`MISS` if nothing has been done, and Python is to do it."""

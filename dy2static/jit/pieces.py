@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import CellType, FunctionType
 from typing import Any
 
@@ -11,7 +12,9 @@ from dy2static import runtime, transformers
 from dy2static.ir.errors import ConversionError, Span
 
 from ..runtime.objects.journal import Variable
+from ..runtime.objects.policy import Sequel
 from ..runtime.objects.values import MISSING
+from ..transformers import sequels
 from ..transformers.cutting import Exit, Outline, Run
 from ..transformers.names import bound_names
 from ..transformers.side_exits import BOUNDS, is_while
@@ -30,6 +33,11 @@ class Piece:
         code, first, last = outline.code, run[0].lineno, run[-1].end_lineno
         lines = f"lines {first} to {last}" if last > first else f"line {first}"
         self.part = new_part(f"{code.co_qualname}, {lines}", Span(code.co_filename, first, code.co_name))
+        sequel = Sequel(
+            sequels.writes_to_results(outline.tree, run, bool(outline.loops_around(run[0]))),
+            sequels.count_of_sweeps(outline.tree) > 1,
+        )
+        self.part.cache.policy = replace(self.part.cache.policy, sequel=sequel)
         positions = functools.partial(map, outline.variables.index)
         self._names, self._parameters = tuple(signature.parameters), list(positions(signature.parameters))
         self._results = [list(positions(each)) for each in signature.results]

@@ -30,7 +30,7 @@ _REPEATS = -1
 class ProgramNode(PackingNode):
     """Owns what one call saved, so any number of calls may come before a `backward`."""
 
-    __slots__ = ("arguments", "call", "nonlinear", "output_types", "program", "saved", "watched")
+    __slots__ = ("arguments", "call", "nonlinear", "output_types", "program", "saved", "waits_for_all", "watched")
 
     def __init__(
         self, program: PartialProgram, arguments: Sequence[EagerValue], outputs: Sequence[Array], saved: Any
@@ -42,6 +42,7 @@ class ProgramNode(PackingNode):
         several = len(program.targets) > 1
         self.output_types = [(outputs[i].shape, outputs[i].dtype) for i in program.targets] if several else None
         self.call = running.get(None)
+        self.waits_for_all = False  # If so, a result that gets no gradient may get one from a later `backward`.
         self.watched: Record | None = None  # What the backwards that the user wrote would have read at forward time.
         self.nonlinear: Operation | None = None  # An op with a nonlinear VJP, which another node has too.
 
@@ -78,6 +79,7 @@ class ProgramNode(PackingNode):
         if arguments is None:
             raise released_error()
         in_python = self.watched and self.watched.needs_python(grad_enabled.get())
+        retain = retain or (self.waits_for_all and len(grads) < self.result_count())
         if not retain:
             self.arguments = self.saved = None
         if self.packs:

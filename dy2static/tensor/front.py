@@ -123,7 +123,7 @@ class TensorFront(TracedTape, name=Tensor._front):
     def recipe(self, box: Tensor, outputs: Outputs) -> Recipe:
         """A view stays a view if the caller may also reach what it is a view of."""
         root, kind = box._storage(), type(box)
-        is_reached = current().policy.is_part or current().is_outside(root) or outputs.has_made(root)
+        is_reached = current().policy.sequel is not None or current().is_outside(root) or outputs.has_made(root)
         if root is not box and not outputs.snapshot and is_reached:
             base, views = outputs.chain_of_views(box)
             steps = [outputs.step(view._step) for view in views]

@@ -23,7 +23,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import gast
 
-from . import side_exits
+from . import sequels, side_exits
 from .class_context import ExpandSuper
 from .depth import room_for
 from .liveness import Liveness, read_names
@@ -96,7 +96,7 @@ class Outline:
         self.escaping = escaping_names(tree) | set(code.co_freevars)
         self.cuts: set[Node] = set()
         self.starts: set[Node] = set()  # Statements before which a run must end.
-        self._watched = _gradient_targets(tree)
+        self._watched = sequels.gradient_targets(tree)
 
     @classmethod
     def of(cls, original: FunctionType) -> Outline | None:
@@ -273,18 +273,6 @@ def _sees_its_variables(tree: Node, code: CodeType) -> bool:
     owners = (each for each in nodes if isinstance(each, gast.Attribute))
     names |= {each.attr for each in owners if each.attr in _FRAMES or getattr(each.value, "id", "") == "builtins"}
     return not suspects.isdisjoint(names)
-
-
-def _gradient_targets(tree: Node) -> set[str]:
-    """A run ends where one is assigned, since a piece's backward gives out no gradients for what is inside it."""
-    found: list[Node] = []
-    for call in (each for each in gast.walk(tree) if isinstance(each, gast.Call)):
-        name = getattr(call.func, "attr", getattr(call.func, "id", ""))
-        if name == "grad":
-            found += [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "inputs")]
-        elif name == "register_hook":
-            found.append(call.func)
-    return mentioned_names(found)
 
 
 def _ending(position: int) -> Node:

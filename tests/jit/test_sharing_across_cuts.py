@@ -28,6 +28,11 @@ def foreign():
     return zlib.crc32(b"")
 
 
+class Point:
+    def __init__(self, x):
+        self.x = x
+
+
 def chosen_by_a_branch(x):
     a, b = x * 2, x * 3
     chosen = a if x[0] > 1 else b
@@ -81,6 +86,45 @@ def an_error_that_carries_a_number(x):
         return error.args[0]
 
 
+def the_last_of_a_history(x):
+    history = []
+    foreign()
+    while x.max() > 0.1:
+        x = x * 0.5
+        history.append(x)
+    foreign()
+    x[0] = -1.0
+    return history[-1]
+
+
+def selected_objects(x):
+    points = [Point(each) for each in x]
+    chosen = [each for each in points if each.x > 1]
+    foreign()
+    for each in chosen:
+        each.x = foreign()
+    return [each.x for each in points]
+
+
+def a_chosen_row(x):
+    table = [[float(a * b) for a in x] for b in x]
+    row = table[int(x[0])]
+    foreign()
+    row[0] = -1.0
+    return table
+
+
+def two_losses(x):
+    x = ds.to_tensor(x, stop_gradient=False)
+    foreign()
+    first, second = (x * x).sum(), (x * 3).sum()
+    foreign()
+    first.backward()
+    foreign()
+    second.backward()
+    return x.grad
+
+
 def windows(x):
     y = x * 2
     foreign()
@@ -119,8 +163,9 @@ def a_hook_on_what_a_piece_made(x):
 
 
 ON_BOTH = [chosen_by_a_branch, kept_in_a_loop, a_view_that_comes_first, overlapping_views, chosen_in_a_callee]
-ON_BOTH += [an_error_that_carries_a_number]
+ON_BOTH += [an_error_that_carries_a_number, the_last_of_a_history]
 ON_ARRAYS = [windows, a_diagonal, a_gradient_for_what_a_piece_made, a_hook_on_what_a_piece_made]
+ON_ARRAYS += [selected_objects, a_chosen_row, two_losses]
 
 
 @pytest.mark.parametrize(
@@ -176,3 +221,9 @@ def test_a_finalizer_runs_once_for_each_call():
         converted(X)
     gc.collect()
     assert len(events) == 3
+
+
+def test_a_row_of_a_long_table_is_itself():
+    table = [[float(i + j) for i in range(20)] for j in range(20)]
+    converted = ds.to_static(lambda x, table, row: (x * 2, row is table[3]), full_graph=True)
+    assert [converted(X, table, row)[1] for row in (table[3], list(table[3]), table[3])] == [True, False, True]

@@ -64,6 +64,7 @@ class RecipeBuilder(Outputs):
         self.trace, self.snapshot, self.makes_functions = trace, snapshot, snapshot
         self.outputs: dict[Var, int] = {}
         self.tracked: list[Value] = []  # What a gradient may pass through, as it was before any `detach` of ours.
+        self.segments: list[Segment] = []  # Those whose items the recipes make anew.
         self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
 
     def output(self, value: Value) -> int:
@@ -218,6 +219,7 @@ class RecipeBuilder(Outputs):
             return spelled(lambda *given: dict(zip(keys(*given), values(*given), strict=True)), "dict", keys, values)
         if isinstance(copied, list) and not any(isinstance(item, Segment) for item in copied):
             return self._all(copied)
+        self.segments += [item for item in copied if isinstance(item, Segment)]
         parts = [self._segment(item) if isinstance(item, Segment) else self._all([item]) for item in copied]
         kind = type(copied)
         return lambda *given: kind(itertools.chain.from_iterable([part(*given) for part in parts]))

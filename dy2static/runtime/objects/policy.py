@@ -9,6 +9,14 @@ from ...core.speculation import Speculation
 
 
 @dataclass(frozen=True)
+class Sequel:
+    """What a function that has been cut is seen to do with a part's results."""
+
+    writes: bool = False  # To one of them, in place.
+    differentiates_twice: bool = False
+
+
+@dataclass(frozen=True)
 class Policy:
     ruled_out: frozenset[Speculation] = frozenset()
     required: frozenset[Speculation] = frozenset()  # Never ruled out, whatever is refused.
@@ -16,7 +24,7 @@ class Policy:
     differentiated: frozenset[str] = frozenset()  # The paths of the arguments whose gradients are wanted.
     tracks_inputs: bool = False  # Whether gradients may flow into all that have declared shapes.
     has_fallback: bool = False  # Whether a refusal costs only speed, so that it had better come soon.
-    is_part: bool = False  # Of a function that has been cut, which may go on to write to its results.
+    sequel: Sequel | None = None  # For a part of a function that has been cut.
 
     def allows(self, speculation: Speculation) -> bool:
         return speculation not in self.ruled_out

@@ -15,6 +15,7 @@ from dy2static.ir.errors import ConversionError
 
 from ...core.box import Box, is_scalar_box
 from ...core.number import Number
+from ...core.speculation import PROMOTE_LISTS
 from ...core.structures import Size
 from ..control import branches, exceptions, lists, rows
 from ..control.conditions import not_, truth
@@ -188,6 +189,8 @@ def _identical(left: Any, right: Any) -> Any:
     kind = _scalar_type(left)
     undecidable = kind is not None and kind is _scalar_type(right) and is_traced([left, right])
     undecidable |= Row in (type(left), type(right)) and all(isinstance(each, (list, Row)) for each in (left, right))
+    # The rows of a table that is an input have lost their identity.
+    undecidable |= type(left) is type(right) is list and PROMOTE_LISTS in current().guards.relied_on
     if undecidable and kind in (bool, np.bool_):  # Each of these has two objects.
         return truth(left) == truth(right)
     if left is not right and (undecidable or any(each is right for each in current().aliases.partners(left))):
