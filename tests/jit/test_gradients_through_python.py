@@ -134,9 +134,29 @@ def constants_that_are_parsed(x):
     return np.loadtxt(io.StringIO(f"1 2 3 {4 + foreign()}"))[order] @ x
 
 
+def a_long_list_between_pieces(x):
+    values = [float(x[i % 4]) * i for i in range(40)]
+    foreign()
+    total = 0.0
+    for i in range(int(x[0] * 19)):
+        total += values[i] ** 2
+    return total
+
+
+KEPT = [0.0] * 40
+
+
+def a_list_that_already_holds_the_values(x):
+    foreign()
+    for i in range(40):
+        KEPT[i] = float(x[i % 4]) * 2
+    foreign()
+    return KEPT[3] * KEPT[6]
+
+
 RIGHT = [comparisons_that_keep_what_they_compute, a_key_that_keeps_what_it_computes, a_cached_recursion, a_class_body]
 RIGHT += [dicts, fields, iterators, statistics_of_floats, a_queue, a_decorated_callee, constants_that_are_parsed]
-RIGHT += [an_array_of_objects]
+RIGHT += [an_array_of_objects, a_long_list_between_pieces, a_list_that_already_holds_the_values]
 
 
 @pytest.mark.parametrize("function", RIGHT)
@@ -144,8 +164,9 @@ def test_the_gradient_survives(function, monkeypatch):
     monkeypatch.setattr(callees, "is_alone", lambda: True)  # Whatever threads the test runner has.
     differentiated = ds.value_and_grad(function)
     for x in (X, X[::-1] * 1.1):
+        expected = function(x)
         value, gradient = differentiated(x)
-        assert_allclose(value, function(x))
+        assert_allclose(value, expected)
         slopes = [(function(x + h) - function(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
         assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6)
 

@@ -46,6 +46,7 @@ def take(slot: Slot) -> bool:
     trace, (name, path, items) = current(), slot
     guards, policy = trace.guards, trace.policy
     is_allowed = policy.allows(PROMOTE_LISTS) and policy.allows(PROMOTE_NUMBERS) and not trace.is_detached
+    is_allowed &= not trace.is_taped  # Each item has its own place on the tape.
     # An input is on the host, which CuPy's arrays are not.
     if not is_allowed or path.partition("[")[0] in policy.differentiated or sys.modules.get("cupy"):
         return False

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .kinds import same_constant
+from .kinds import distinguished, same_constant
 from .values import MISSING
 
 
@@ -61,7 +61,7 @@ def _store_items(container: Any, new: list[Any], old: list[Any]) -> None:
 def _differences(new: list[Any], old: list[Any]) -> Iterable[bool]:
     """Quickly, if the items are numbers of one kind."""
     kinds = {*map(type, new), *map(type, old)}
-    if kinds == {float}:
+    if kinds == {float} and distinguished.get() is None:
         return list((np.array(new).view(np.int64) != np.array(old).view(np.int64)).tolist())
     return map(operator.ne if kinds in ({int}, {bool}) else lambda a, b: not _same(a, b), new, old)
 
