@@ -138,7 +138,7 @@ def a_long_list_between_pieces(x):
     values = [float(x[i % 4]) * i for i in range(40)]
     foreign()
     total = 0.0
-    for i in range(int(x[0] * 19)):
+    for i in range(int(x[0] * 13)):
         total += values[i] ** 2
     return total
 
