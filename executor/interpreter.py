@@ -45,6 +45,7 @@ class Interpreter:
         self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /
     ) -> Sequence[Any]:
         body, values = self.program.body, Frame()
+        self._next_turn = time.monotonic() + _SECONDS_BETWEEN_TURNS
         operands = [array if i in self._lent else self._as_operand(array) for i, array in enumerate(arrays)]
         self._define(body.params, [*(bundle or ()), *operands], values)
         if bundle and not keep_bundle:

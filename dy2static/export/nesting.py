@@ -41,7 +41,7 @@ from ..runtime.evaluation import usable
 from ..runtime.merging import schemas, widening
 from ..runtime.objects.journal import Attribute, plain_copy
 from ..runtime.objects.kinds import attribute_names
-from ..runtime.objects.values import MISSING, Choice, Deferred
+from ..runtime.objects.values import MISSING, Choice, Deferred, OptionalEntry
 from ..runtime.python import operators
 from ..runtime.trace import current
 
@@ -196,6 +196,8 @@ class Collector:
                     f"{self.what} is {value.dtype}, which no exported model has.", fix="Use `astype`."
                 )
             return ("tensor", self._position(value._read()))
+        if isinstance(value, OptionalEntry):
+            raise value.refusal()
         if isinstance(value, Number):
             return ("number", self._position(value.value))
         if isinstance(value, Choice):

@@ -277,12 +277,13 @@ class Skeleton:
             return None
         named = dict(zip(piece.outline.variables, cells, strict=True), **{RUNTIME: self._cell})
         try:
-            ending = FunctionType(code, names, None, None, tuple(named[name] for name in code.co_freevars))()
+            run: Callable[[], tuple[int, Any] | None]
+            run = FunctionType(code, names, None, None, tuple(named[name] for name in code.co_freevars))
+            return run()
         except NameError as error:
             if as_unbound(error) is error or error.name in piece.outline.code.co_freevars:
                 raise
             raise as_unbound(error) from None
-        return ending
 
     def loop(self, number: int, variables: FunctionType, items: object) -> tuple[int, Any, object] | None:
         ending = (

@@ -66,7 +66,6 @@ def test_a_writer_that_is_killed_leaves_the_old_file_alone(tmp_path):
     (tmp_path / "file").write_bytes(b"old")
     script = f"""
 import os, runpy
-from support.saved_files import read_arrays
 with runpy.run_path({files.__file__!r})["replacing"]("file") as stream:
     stream.write(b"new" * 10000)
     os.kill(os.getpid(), 9)

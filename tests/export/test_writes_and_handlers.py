@@ -43,18 +43,18 @@ class Running(nn.Layer):
         return self.function(self, x)
 
 
-def key_in_a_branch(x):
+def key_in_a_branch(x):  # refused
     inner = {"x": x}
-    if x.sum() > 0:  # refused
+    if x.sum() > 0:
         inner["more"] = x
     return [inner]
 
 
-def key_removed_in_a_loop(x):
+def key_removed_in_a_loop(x):  # refused
     found = {"x": x, "fresh": True}
     while x.sum() > 1:
         x = x / 2
-        found.pop("fresh", None)  # refused
+        found.pop("fresh", None)
     return found
 
 

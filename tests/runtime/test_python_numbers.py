@@ -183,3 +183,17 @@ def test_arithmetic_on_unknown_sizes_does_not_wrap_round(size, tmp_path):
 def test_a_tensor_is_not_rounded_like_a_number():
     with pytest.raises(TypeError, match="__round__"):
         ds.to_static(lambda x: round(x.sum()), backend="numpy")(ds.ones([2]))
+
+
+def test_a_brief_loop_that_outgrows_64_bits_has_done_nothing_yet(monkeypatch):
+    def factorials(x, found):
+        product = 1
+        for i in range(1, int(x[0])):
+            product *= i
+            found.append(product)
+
+    monkeypatch.setattr("dy2static.executor.interpreter._SECONDS_BETWEEN_TURNS", 1e6)
+    found = []
+    with pytest.warns(UserWarning, match="64 bits"):
+        ds.to_static(factorials, backend="numpy")(np.array([30.0]), found)
+    assert found == [math.factorial(i) for i in range(1, 30)]
