@@ -134,11 +134,11 @@ class ProgramCache:
     def _add(self, call: Invocation, input_spec: Sequence[Spec] | None) -> Exception | None:
         """Trace and compile. An error that is not a refusal is not remembered: it may be the arguments' fault."""
         shapes = specs.open_sizes(input_spec, call)
-        cause, self.history.steps = self.cause_of_miss(call), 0
+        cause, earlier_steps, self.history.steps = self.cause_of_miss(call), self.history.steps, 0
         if cause is not None:
             self.recompilations.append(cause)
             recompiles.log(cause)
-            self._insist_on_changing_floats()
+            self._insist_on_changing_floats(earlier_steps)
         with compiling(function_name(call.function)):
             policy = replace(self.policy, shapes=shapes)
             found = capture(*call, policy, self.new_trace)
@@ -165,14 +165,16 @@ class ProgramCache:
             recompiles.warn_of_many(MOST_PROGRAMS, cause)
         return error
 
-    def _insist_on_changing_floats(self) -> None:
+    def _insist_on_changing_floats(self, steps_per_trace: int) -> None:
         """A float seldom has the same value twice, so cutting the line that needs it beats a trace for every call."""
         policy = self.policy
         if policy.allows(PROMOTE_NUMBERS) or PROMOTE_NUMBERS in policy.required or not policy.has_fallback:
             return
-        latest = list(self.recompilations)[-2 - _MOST_FLOATS :]  # The first two would have happened anyway.
-        if sum(bool(_FLOAT.match(each.new or "")) for each in latest) == 2 + _MOST_FLOATS:
+        count = 2 + _MOST_FLOATS * (steps_per_trace <= _MOST_WASTED_STEPS)  # The first two would have happened anyway.
+        if sum(bool(_FLOAT.match(each.new or "")) for each in list(self.recompilations)[-count:]) == count:
             self.policy = replace(policy.allowing(PROMOTE_NUMBERS), required=policy.required | {PROMOTE_NUMBERS})
+            self.forget()  # Every later call would try their guards in vain.
+            self._wasted_steps += count * steps_per_trace
 
     def _wants_tensors(self, call: Invocation, input_spec: Sequence[Spec] | None, found: Capture[CallTrace]) -> bool:
         """Whether a trace has failed because a layer was given arrays."""
