@@ -154,13 +154,13 @@ def new_parameter():
 
 
 def handled_error():
-    """The program fails on one rank alone, which then runs the function again eagerly."""
+    """A handler runs on some ranks alone, and each collective still happens once."""
 
     @ds.to_static(full_graph=True, backend="numpy")
     def total(x, index):
         dist.all_reduce(x)
         with contextlib.suppress(IndexError):
-            x = x + x[index] * 0
+            x.add_(x[index] * 0)
         dist.all_reduce(x)
         return x
 
