@@ -96,6 +96,8 @@ class TrackingDiscards(Conventions):
     def _has_pole(self, operation: Operation, active: Container[Var]) -> bool:
         if operation.op is ops.divide:
             return operation.inputs[1] in active
+        if operation.op is ops.library_call:
+            return bool(operation.attributes["callback"].has_poles)
         if operation.op is ops.power:
             return not self.constants.get(operation.inputs[1], 0) >= 1
         return VJPS[operation.op].poles is not False
@@ -152,7 +154,7 @@ class TrackingDiscards(Conventions):
             product = prim.absorbing_multiply(grad, slope)
             return ops.where(grad.differs(grad), math.nan, product) if is_kinked else product
 
-        if op.pointwise and rule.values and is_absorbing and op not in _OF_KINKS:
+        if op.pointwise and rule.values and is_absorbing and op not in _OF_KINKS and not ops.is_complex(grad):
             return [
                 times(slope) if isinstance(slope, Value) else None for slope in rule.unsummed([grad.like(1)], arguments)
             ]
@@ -226,6 +228,8 @@ def _summary(grad: Value, axes: Iterable[int], signed: bool) -> Value:
 def _incoming(operation: Operation, position: int, grads: Sequence[Value], signed: bool) -> Value | None:
     """For each element of an operand, a summary of the gradients of the results that depend on it."""
     op, grad, rank = operation.op, grads[0], operation.inputs[0].rank
+    if op.pointwise and ops.is_complex(grad):
+        return ops.where(grad.equals(0), ops.add(*ops.parts(grad)), 1)
     if op.pointwise:
         return grad
     if op is ops.matmul or (op in (prim.solve, prim.triangular_solve) and position):

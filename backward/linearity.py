@@ -24,6 +24,9 @@ _LINEAR = (
     ops.reduce_sum,
     ops.take,
     ops.concat_op,
+    ops.real_part,
+    ops.imaginary_part,
+    ops.from_parts,
 )
 
 
@@ -70,7 +73,7 @@ def _is_linear(block: Block, dependent: set[Var]) -> bool:
             continue
         is_scaled = (op in _PRODUCTS and not all(given)) or (op is ops.divide and not given[1])
         is_moved = (op.view or op.writes or op in _LINEAR) and (
-            op is ops.gate or all(var.dtype.kind == "f" for var in dependent & {*operation.inputs})
+            op is ops.gate or all(var.dtype.kind in "fc" for var in dependent & {*operation.inputs})
         )
         # A comparison does no harm while it only says whether the gradient is there.
         if not (is_scaled or is_moved or (op in _SUMS and all(given)) or op is ops.not_equal):

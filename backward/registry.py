@@ -1,9 +1,9 @@
 """Vector-Jacobian products: one rule per op, for the eager tape and for programs alike.
 
 A rule takes the gradient of the result (a list of them, if the op has several) and names what else
-it needs as keywords: an operand, `out` (or `last_out`, of several), one of those with `_shape` for its sizes alone, an
-attribute, or `needs`, which says for each operand whether its gradient is wanted. Only what a rule
-names is kept for it. It returns one gradient per operand; trailing `None`s may be left off.
+it needs as keywords: an operand, `out` (or `last_out` or all the `outs`, of several), one of those with `_shape`
+for its sizes alone, an attribute, or `needs`, which says for each operand whether its gradient is wanted. Only what a
+rule names is kept for it. It returns one gradient per operand; trailing `None`s may be left off.
 
 A rule is the derivative of the mathematical function, written in differentiable ops. It may not select a
 special case at a single point, since the next derivative would then be that of the selection.
@@ -28,6 +28,8 @@ DISCARDED = -0.0  # See conventions.py.
 
 
 def is_discarded(grad: Value) -> Value:
+    if ops.is_complex(grad):
+        return ops.bitwise_and(*map(is_discarded, ops.parts(grad)))
     return grad.equals(0) & ops.signbit(grad)
 
 
@@ -60,6 +62,7 @@ class Vjp:
     per_matrix: bool = False  # The op treats each matrix of a batch by itself.
     # Whether a slope can be infinite for finite operands; or where it is, given a position and the rule's keywords.
     poles: Poles = True
+    sees_absence: bool = False  # It is given None for a result that surely has no gradient.
 
     def __post_init__(self) -> None:
         self.moves = self.moves or self.discards
@@ -74,7 +77,8 @@ class Vjp:
             (name, operands[name[:-6]]) for name in names if name.endswith("_shape") and name[:-6] in operands
         ]
         taken = {name for name, _ in self.values + self.shapes}
-        self.attributes = [name for name in names if name not in taken and name not in ("needs", "zero")]
+        self.attributes = [name for name in names if name not in taken and name not in ("needs", "zero", "outs")]
+        self.takes_outs = "outs" in names
         self._fetched = [*((*each, False) for each in self.values), *((*each, True) for each in self.shapes)]
         self.takes_needs, self.takes_zero = "needs" in names, "zero" in names
 
@@ -96,11 +100,20 @@ class Vjp:
             else:
                 value = results[position + 1] if position < 0 else inputs[position]
                 found[name] = fetch(value) if fetch else value
+        if self.takes_outs:
+            found["outs"] = [value_of(each) if value_of else each for each in results]
         if self.takes_needs:
             found["needs"] = needs
         return found
 
     def unsummed(self, grads: Sequence[Value], arguments: Attributes) -> Sequence[Contribution]:
+        if self.sees_absence:
+            arguments = dict(arguments)
+            return as_tuple(
+                self.rule(
+                    [x if has else None for x, has in zip(grads, arguments.pop("given"), strict=True)], **arguments
+                )
+            )
         return as_tuple(self.rule(grads if self.several_results else grads[0], **arguments))
 
     def __call__(
@@ -126,6 +139,8 @@ def gated(present: Value, grad: Value, zero: float) -> Value:
 
 def summed(grad: Value, axes: Sequence[int], keepdim: bool, zero: float) -> Value:
     """A reduction starts from +0.0, so a sum of gradients that are all `DISCARDED` has to be made that again."""
+    if ops.is_complex(grad):
+        return ops.by_parts(lambda part: summed(part, axes, keepdim, zero), grad)
     total = ops.reduce_sum.over(grad, axes, keepdim)
     if math.copysign(1, zero) > 0 or not axes:
         return total
@@ -153,12 +168,13 @@ def vjp(
     discards: bool = False,
     per_matrix: bool = False,
     poles: Poles = True,
+    sees_absence: bool = False,
 ) -> Callable[[F], F]:
     """Register the decorated rule for each op. On a composite it is a *custom* VJP."""
 
     def register(rule: F) -> F:
         for op in kinds:
-            VJPS[op] = Vjp(op, rule, several_results, moves, discards, per_matrix, poles)
+            VJPS[op] = Vjp(op, rule, several_results, moves, discards, per_matrix, poles, sees_absence)
         return rule
 
     return register

@@ -146,6 +146,8 @@ class Sweep:
         arguments = rule.arguments(
             operation.inputs, operation.results, operation.attributes, needs, self.forward.value, self.forward.sizes
         )
+        if rule.sees_absence:
+            arguments["given"] = [grad is not None for grad in found]
         if operation.op is ops.gate:
             gated = arguments["present"]
             present = gated if isinstance(present, bool) else gated & present

@@ -24,7 +24,7 @@ from .tensor.api import *  # noqa: F403
 from .tensor.box import Tensor
 from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_compiled_with_cuda, set_device
 
-bool, uint8, int8, int32, int64, float16, float32, float64 = _DTYPES
+bool, uint8, int8, int32, int64, float16, float32, float64, complex64, complex128 = _DTYPES
 _methods.install()
 
 __all__ = [
@@ -37,6 +37,8 @@ __all__ = [
     "Tensor",
     "autograd",
     "bool",
+    "complex64",
+    "complex128",
     "create_parameter",
     "device",
     "distributed",

@@ -23,6 +23,8 @@ _CODES = {"bool": "BOOL"} | {
 }
 _DTYPES = {code: np.dtype(name) for name, code in _CODES.items()}
 _METADATA = "__metadata__"
+# The format has no complex128, so a complex array is stored as pairs along a last axis. This lists their names.
+_COMPLEX_KEY = "dy2static.complex"
 _LONGEST_HEADER = 100_000_000  # Bytes. The format's own limit.
 
 
@@ -82,10 +84,17 @@ def bytes_of(array: NDArray[np.generic]) -> memoryview:
     return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
 
 
+def _as_pairs(array: NDArray[np.generic]) -> NDArray[np.generic]:
+    return np.ascontiguousarray(array).view(array.real.dtype).reshape(*array.shape, 2)
+
+
 def write_arrays(
     path: PathLike, arrays: Mapping[str, NDArray[np.generic]], metadata: Mapping[str, str] | None = None
 ) -> None:
     """Write a safetensors file, by `replacing`. The arrays are streamed, so this needs no memory to speak of."""
+    if paired := [name for name, array in arrays.items() if array.dtype.kind == "c"]:
+        metadata = {**(metadata or {}), _COMPLEX_KEY: json.dumps(paired)}
+        arrays = {**arrays, **{name: _as_pairs(arrays[name]) for name in paired}}
     header: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
     names, offset = sorted(arrays, key=lambda name: -arrays[name].itemsize), 0  # Widest first, so all are aligned.
     for name in names:
@@ -123,6 +132,7 @@ class ArrayFile:
             raise
         self._start = self._stream.tell()
         self.metadata: dict[str, str] = self._entries.pop(_METADATA, None) or {}
+        self._paired = self.metadata.pop(_COMPLEX_KEY, "[]")
 
     def __enter__(self) -> ArrayFile:
         return self
@@ -147,7 +157,18 @@ class ArrayFile:
             raise FileFormatError(f"{self.path} is truncated: it ends inside {name!r}")
         if array.dtype == np.bool_ and array.view(np.uint8).max(initial=0) > 1:
             raise FileFormatError(f"{self.path} is corrupted: {name!r} holds a bool that is neither 0 nor 1")
-        return array.astype(_DTYPES[entry["dtype"]], copy=False).view(_DTYPES[entry["dtype"]])
+        array = array.astype(_DTYPES[entry["dtype"]], copy=False).view(_DTYPES[entry["dtype"]])
+        return self._unpaired(name, array)
+
+    def _unpaired(self, name: str, array: NDArray[np.generic]) -> NDArray[np.generic]:
+        try:
+            if name not in json.loads(self._paired):
+                return array
+            return array.view({"F32": "c8", "F64": "c16"}[self._entries[name]["dtype"]]).reshape(array.shape[:-1])
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise FileFormatError(
+                f"{self.path} is corrupted: {name!r} is not the complex array that it lists"
+            ) from None
 
     def _header(self, what: str) -> dict[str, Any]:
         import safetensors

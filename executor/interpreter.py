@@ -13,7 +13,6 @@ from dy2static.ir.builder import infer
 from dy2static.ir.dims import Symbol
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
-from dy2static.ir.ops.effects import call_host
 from dy2static.ir.ops.lists import Datum, SparseList
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Program, Var
 from dy2static.ir.types import INDEX, Array, TensorType
@@ -126,7 +125,10 @@ class Interpreter:
         return self._run_block(operation.blocks[0], values)
 
     def _run_host(self, operation: Operation, values: Frame) -> Sequence[Datum]:
-        return call_host(np, *[values[var] for var in operation.inputs], **operation.attributes)
+        assert operation.op.kernel is not None
+        return as_tuple(
+            operation.op.kernel(np, *[np.asarray(values[var]) for var in operation.inputs], **operation.attributes)
+        )
 
     def _run_primitive(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         operands = [values[var] for var in operation.inputs]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import cond, current_builder
 from dy2static.ir.dispatch import Value, apply
-from dy2static.ir.ops.library import LibraryCall, Routine
+from dy2static.ir.ops.library import Routine
 from dy2static.ir.prim.lowering import expand
 from dy2static.ir.program import Operation, Program
 from dy2static.ir.types import WIDENED
@@ -30,7 +30,7 @@ def has_routine(operation: Operation) -> bool:
 def library_call(operation: Operation, *operands: Value, **attributes: object) -> Sequence[Value]:
     op, results = operation.op, tuple(result.type for result in operation.results)
     assert op.routine is not None
-    callback = LibraryCall(op.routine, tuple(attributes.items()), operation.location)
+    callback = op.routine.bound(op.name, attributes, operation.location)
 
     def call() -> Sequence[Value]:
         block = current_builder().block

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from . import dims, types
 from .dispatch import Attributes, Op, Size, Value, as_tuple, default_handler, grad_enabled, handler, setting
-from .errors import Span, locate
+from .errors import ConversionError, Span, locate
+from .ops.complex import spelling
+from .ops.library import library_call
 from .ops.sizes import as_index
 from .program import FOR, IF, WHILE, Block, Loop, Operation, Role, Var
 from .types import ListType, Type
@@ -42,6 +45,8 @@ class Builder:
 
     def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Var]:
         operands = [self.as_var(value) for value in inputs]
+        if (rule := self._spelling(op, operands, attributes)) is not None:
+            return [self.as_var(value) for value in as_tuple(rule(*operands, **attributes))]
         try:
             result_types, checked = infer(op, [var.type for var in operands], attributes)
         except MISUSE as error:
@@ -50,7 +55,19 @@ class Builder:
             op.differentiable and grad_enabled.get() and any(var.requires_grad for var in operands)
         )
         results = [Var(type_, tracked and types.is_differentiable(type_)) for type_ in result_types]
+        checked = checked or (op is library_call and bool(attributes["callback"].raises))
         return self.append(Operation(op, operands, results, attributes, (), self.here(), self.role, checked))
+
+    def _spelling(self, op: Op, operands: Sequence[Var], attributes: Attributes) -> Callable[..., Any] | None:
+        try:
+            return spelling(op, operands, attributes)
+        except TypeError as error:  # The library may well have a meaning for it, such as NumPy's order.
+            raise ConversionError(
+                "This use of complex numbers is not supported.",
+                why=f"{error}.",
+                fix="Take the real part, or the absolute value, first.",
+                at=self.here(),
+            ) from None
 
     def append(self, operation: Operation) -> list[Var]:
         for result in operation.results:

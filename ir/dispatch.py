@@ -35,6 +35,8 @@ class Op:
     _: KW_ONLY
     rule: Callable[..., Any] | None = None
     routine: Routine | None = None  # A library's version of it, which an executor prefers.
+    on_complex: Callable[..., Any] | None = None  # How it is spelled for complex operands. See ops/complex.py.
+    takes_complex: bool = False  # It needs no such spelling, although it computes.
     regions: int = 0  # How many blocks it owns.
     loops: bool = False  # It runs its block repeatedly. `Loop` names its parts.
     deferred: bool = False  # Its block runs only in the reverse pass, and reads nothing but its own parameters.
@@ -144,7 +146,7 @@ class Value:
         raise TypeError("an IR value has no truth value; use ir.cond")
 
 
-Operand: TypeAlias = Value | float
+Operand: TypeAlias = Value | complex
 Size: TypeAlias = int | Value
 
 

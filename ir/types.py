@@ -40,6 +40,9 @@ INT64 = _dtype("int64", DTypeRow("i64"))
 FLOAT16 = _dtype("float16", DTypeRow("f16", differentiable=True, compute=np.dtype("float32")))
 FLOAT32 = _dtype("float32", DTypeRow("f32", differentiable=True))
 FLOAT64 = _dtype("float64", DTypeRow("f64", differentiable=True))
+COMPLEX64 = _dtype("complex64", DTypeRow("c64", differentiable=True))
+COMPLEX128 = _dtype("complex128", DTypeRow("c128", differentiable=True))
+COMPLEX = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}  # With the dtype of their parts.
 
 ALL_DTYPES = tuple(DTYPE_TABLE)
 DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
@@ -53,6 +56,14 @@ def c_name(dtype: DType) -> str:
 
 def compute_dtype(dtype: DType) -> DType:
     return WIDENED.get(dtype, dtype)
+
+
+def real_dtype(dtype: DType) -> DType:
+    return COMPLEX.get(dtype, dtype)
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return np.promote_types(dtype, COMPLEX64)
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -1,6 +1,7 @@
 """Importing this registers every built-in VJP."""
 
 from . import (
+    complex,
     composites,
     convolution,
     determinants,
@@ -8,6 +9,7 @@ from . import (
     factorizations,
     indexing,
     layout,
+    library,
     linalg,
     reduce,
     special,
@@ -15,6 +17,7 @@ from . import (
 )
 
 __all__ = [
+    "complex",
     "composites",
     "convolution",
     "determinants",
@@ -22,6 +25,7 @@ __all__ = [
     "factorizations",
     "indexing",
     "layout",
+    "library",
     "linalg",
     "reduce",
     "special",

@@ -89,7 +89,7 @@ class CustomRules:
     def __init__(self, rule: Callable[..., Any]) -> None:
         self.name: str = getattr(rule, "__name__", "custom_op")
         names = itertools.chain([self.name], (f"{self.name}_{number}" for number in itertools.count(2)))
-        self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule))
+        self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule), takes_complex=True)
         self.functions: tuple[Callable[..., Any], ...] = (rule,)
         self.asked: list[str] = []  # By the VJP, besides the gradient.
         self._operands = [each for each in self.op.parameters() if each.kind is not each.KEYWORD_ONLY]

@@ -50,7 +50,7 @@ class _Encoder:
             return {"tensor": self._store(value, value._array("Saving"), path)}
         if kind is bytes:
             return {"bytes": self._store(value, np.frombuffer(value, np.uint8), path)}
-        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "buif":
+        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "buifc":
             return {"array" if kind is np.ndarray else "scalar": self._store(value, value, path)}
         fix = "save its state_dict()" if hasattr(value, "state_dict") else "use tensors, numbers, text and containers"
         what = f"an array of {value.dtype}" if kind is np.ndarray else f"a {kind.__name__}"

@@ -32,7 +32,7 @@ def _read(path: str) -> dict[str | None, Array]:
             arrays = {None: found} if isinstance(found, np.ndarray) else dict(found)
         except Exception as error:  # NumPy, zipfile and zlib each have errors of their own for a damaged file.
             raise ValueError(f"{path} cannot be read: {error}") from None
-    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays.values()):
+    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "biufc" for array in arrays.values()):
         raise ValueError(f"{path} holds something other than arrays of real numbers")
     return arrays
 

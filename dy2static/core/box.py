@@ -204,7 +204,7 @@ class Box:
         return float(self.item())
 
     def __index__(self) -> int:
-        if self.dtype.kind == "f":
+        if self.dtype.kind in "fc":
             raise user_error(TypeError, f"a {self.dtype} tensor cannot be used as an integer")
         return int(self.item())
 

@@ -29,11 +29,11 @@ def as_size(x: Any, name: str = "a size") -> Size:
         return x
     if (
         isinstance(x, (Box, np.ndarray))
-        and x.dtype.kind != "f"
+        and x.dtype.kind not in "fc"
         and not (issubclass(class_of(x), np.ndarray) and x.ndim)
     ):
         x = x.item()
-    if type(x) is Number and x.kind is not float:
+    if type(x) is Number and x.kind in (bool, int):
         return with_symbol(ops.cast(x.value, INT64))
     if isinstance(x, (int, np.integer)):
         return int(x)

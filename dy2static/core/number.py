@@ -16,12 +16,13 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.lib import exact
-from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
+from dy2static.ir.prim.elementary import is_finite, is_infinite
+from dy2static.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, DType
 
 from .speculation import UnknownNumber
 from .tracer import is_tracing, tracer
 
-KINDS: dict[DType, type] = {BOOL: bool, INT64: int, FLOAT64: float}  # Narrowest first.
+KINDS: dict[DType, type] = {BOOL: bool, INT64: int, FLOAT64: float, COMPLEX128: complex}  # Narrowest first.
 DTYPE_OF = {kind: dtype for dtype, kind in KINDS.items()}
 _SIZE_BITS = 48  # No tensor that fits in memory has a longer side.
 
@@ -37,6 +38,8 @@ class _Limits(NamedTuple):
     swap: str = "two rows that are taken from a table and then stored in it must change places"
     order: str = "a long list that is sorted must hold no NaN"
     identity: str = "two NaNs in lists or tuples are equal only if they are the same object"
+    example: str = "a library must take some example of its arguments while the function is traced"
+    sparse_zeros: str = "under a gradient, the arrays of a sparse matrix that holds a zero cannot be read"
 
 
 LIMITS = _Limits()  # The messages with which a program stops where Python would go on.
@@ -57,7 +60,7 @@ def unknown_value_error(problem: str, kind: type[ConversionError] = ConversionEr
 
 
 class Number:
-    """A bool, int or float, held as a scalar of the matching dtype in `KINDS`."""
+    """A bool, int, float or complex, held as a scalar of the matching dtype in `KINDS`."""
 
     __slots__ = ("bits", "is_dimension", "value")
     __array_ufunc__ = None
@@ -82,7 +85,7 @@ class Number:
         self._refuse()
 
     def __neg__(self) -> Any:
-        return Number(-self.value) if self.kind is float else _arithmetic(operator.sub, 0, self)
+        return Number(-self.value) if self.kind in (float, complex) else _arithmetic(operator.sub, 0, self)
 
     def __pos__(self) -> Number:
         return Number(ops.cast(self.value, INT64), bits=1) if self.kind is bool else self
@@ -90,7 +93,10 @@ class Number:
     def __abs__(self) -> Number:
         if self.kind is int and self.bits > 63:
             ops.require(self.value.differs(-(2**63)), OverflowError, LIMITS.integer)
-        return Number(ops.absolute((+self).value), bits=self.bits)
+        size = ops.absolute((+self).value)
+        if self.kind is complex:
+            ops.require(is_finite(size) | ~is_finite(self.value), OverflowError, "absolute value too large")
+        return Number(size, bits=self.bits)
 
     def __invert__(self) -> Any:
         return _arithmetic(operator.sub, ~self.kind(), self)
@@ -108,6 +114,8 @@ class Number:
         return self.to_integer(ops.rint) if digits is None else self._refuse()
 
     def to_integer(self, rounding: Callable[[Value], Value]) -> Number:
+        if self.kind is complex:
+            raise TypeError("a complex number cannot be made an integer")
         if self.kind is not float:
             return +self
         ops.require(self.value.equals(self.value), ValueError, "cannot convert float NaN to integer")
@@ -125,7 +133,7 @@ Condition: TypeAlias = bool | Number
 
 
 def as_number(scalar: Value) -> Number:
-    dtype = {"b": BOOL, "f": FLOAT64}.get(scalar.dtype.kind, INT64)
+    dtype = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(scalar.dtype.kind, INT64)
     return Number(ops.cast(scalar, dtype), bits=8 * scalar.dtype.itemsize)
 
 
@@ -173,6 +181,12 @@ def _result_bits(function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
 
 
 def _power(x: Value, y: Value, exponent: Any) -> Value:
+    if x.dtype == COMPLEX128:
+        re, im = ops.parts(y)
+        is_defined = x.differs(0) | ((re >= 0) & im.equals(0))
+        ops.require(is_defined, ZeroDivisionError, "zero to a negative or complex power")
+        ops.require(~is_infinite(result := x**y), OverflowError, "complex exponentiation")
+        return result
     if x.dtype == INT64 and isinstance(exponent, int) and exponent < 0:
         x, y = ops.cast(x, FLOAT64), ops.cast(y, FLOAT64)
     if x.dtype == INT64:
@@ -193,7 +207,7 @@ def _compared(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Value:
     is_small = type(b) is float and not 2.0**exact.FLOAT_BITS <= abs(b) < math.inf
     if dtypes != (INT64, FLOAT64) or is_small or bit_bound(a) <= exact.FLOAT_BITS:
         huge = [each for each in (a, b) if type(each) is int and not -(2**63) <= each < 2**63]
-        if huge and FLOAT64 not in dtypes:
+        if huge and FLOAT64 not in dtypes and COMPLEX128 not in dtypes:
             return ops.scalar(function(*(0 if type(each) is Number else each for each in (a, b))), BOOL)
         dtype = widest(*(each for each in dtypes if each is not None))
         return relation(number_value(a, dtype), number_value(b, dtype))
@@ -206,7 +220,9 @@ def _compared(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Value:
 
 def _quotient(a: Any, b: Any, x: Value, y: Value) -> Value:
     """`x` and `y` are `a` and `b` as floats. Python divides two integers without rounding them first."""
-    if FLOAT64 in (number_dtype(a), number_dtype(b)) or max(bit_bound(a), bit_bound(b)) <= exact.FLOAT_BITS:
+    if {FLOAT64, COMPLEX128} & {number_dtype(a), number_dtype(b)} or max(
+        bit_bound(a), bit_bound(b)
+    ) <= exact.FLOAT_BITS:
         return x / y
     is_halving = type(b) is int and b.bit_count() == 1  # Which is exact.
     is_beyond_int64 = any(type(each) is int and bit_bound(each) > 63 for each in (a, b))
@@ -236,11 +252,14 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         if repeats or isinstance(other, (numbers.Number, np.generic, np.ndarray)):
             raise unknown_value_error("This operator needs the value of a number")
         return NotImplemented
+    if function in _MIRRORED and COMPLEX128 in (left, right):
+        return NotImplemented
     if function in _COMPARISONS:
         return Number(_compared(function, a, b))
     bitwise = function in (operator.and_, operator.or_, operator.xor)
     dtype = FLOAT64 if function is operator.truediv else widest(left, right, BOOL if bitwise else INT64)
-    if bitwise and dtype == FLOAT64:
+    dtype = widest(left, right, dtype)
+    if (bitwise and dtype.kind in "fc") or (dtype == COMPLEX128 and function in (operator.floordiv, operator.mod)):
         return NotImplemented
     x, y = number_value(a, dtype), number_value(b, dtype)
     if function in (operator.truediv, operator.floordiv, operator.mod):

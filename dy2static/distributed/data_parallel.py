@@ -43,7 +43,7 @@ class _Reducer(BackwardEnd):
 def _mapped(function: Callable[[Tensor], Tensor | None], value: Any) -> Any:
     """`value`, with `function` applied to each floating-point tensor in it."""
     if isinstance(value, Tensor):
-        return function(value) if value.dtype.kind == "f" else value
+        return function(value) if value.dtype.kind in "fc" else value
     if isinstance(value, (list, tuple)):
         items = [_mapped(function, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

@@ -10,15 +10,17 @@ import numpy as np
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import Builder, cond, for_loop
 from dy2static.ir.dispatch import Value
-from dy2static.ir.errors import ConversionError
+from dy2static.ir.errors import ConversionError, Span
+from dy2static.ir.prim.library import library_ufunc
 from dy2static.ir.program import Block, Operation, Program, Var
-from dy2static.ir.types import DType, ListType, TensorType
+from dy2static.ir.types import COMPLEX, DType, ListType, TensorType, innermost
 
 from ..core.number import DTYPE_OF
 from . import nesting
 from .messages import print_op
 from .model import Model, distinct
 from .nesting import Nesting
+from .portable import library_refusal
 
 Path: TypeAlias = tuple[object, ...]
 
@@ -27,6 +29,11 @@ class Output(NamedTuple):
     name: str
     value: Var
     length: Var | None = None  # Of a list, which may hold stale items beyond it.
+
+
+def _complex_refusal(format_name: str, at: Span | None) -> ConversionError:
+    problem = f"Complex numbers cannot be exported to {format_name}."
+    return ConversionError(problem, fix="Use their real and imaginary parts, or `ds.jit.save`.", at=at)
 
 
 def flattened(model: Model, format_name: str) -> tuple[Program, list[Output]]:
@@ -44,12 +51,18 @@ def flattened(model: Model, format_name: str) -> tuple[Program, list[Output]]:
                 fix="Remove the call, or put it behind a Python flag that is off while you export.",
                 at=operation.location,
             )
+        if operation.op in (ops.library_call, library_ufunc):
+            raise library_refusal(operation, format_name)
+        if any(innermost(var.type).dtype in COMPLEX for var in (*operation.inputs, *operation.results)):
+            raise _complex_refusal(format_name, operation.location)
         if operation.op is ops.host:
             raise ConversionError(
                 f"This line needs a call back into Python (the op `host`), which cannot be exported to {format_name}.",
                 fix="Remove it from the exported code.",
                 at=operation.location,
             )
+    if any(innermost(var.type).dtype in COMPLEX for var in body.params):
+        raise _complex_refusal(format_name, model.at)
 
     outputs: list[Output] = []
     updated = [_Leaf(("updated", name), value) for name, value, feeds_back in model.changes if not feeds_back]

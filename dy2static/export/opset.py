@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2static.ir import types
+from dy2static.ir.prim.complex import FORMULAS
 from dy2static.ir.program import FOR, Operation
 from dy2static.ir.types import ListType, TensorType, Type
 
@@ -29,10 +30,13 @@ CONTROL_FLOW = {"if": types.FLAG, "while": types.FLAG, "for": types.INDEX}
 _VERSION_1 = {
     "x y": """add subtract multiply divide floor_divide remainder pow maximum minimum equal not_equal less_than
         less_equal bitwise_and bitwise_or bitwise_xor atan2 matmul copysign hypot xlogy xlog1py rel_entr
-        absorbing_multiply""",
+        absorbing_multiply complex""",
     "x": """neg abs sign floor round square_root exp log tanh erf sin cos bitwise_not barrier as_size sqrt relu
         sigmoid silu expm1 log1p log2 log10 tan asin acos atan sinh cosh cbrt asinh acosh gamma gammaln digamma erfc
         erfcx ndtr log_ndtr erfinv erfcinv ndtri reciprocal_erfcx careful_log""",
+    "z": "real imag",
+    "z w": "complex_power",
+    "z; function:function": "complex_function",
     "x?": "identity detach watch",
     "x; dtype:dtype": "cast",
     "condition x y": "where",
@@ -141,6 +145,7 @@ _KINDS: dict[str, Validator] = {
     "sides": _tuple_of(_integer(0, LARGEST_STEP), 4),
     "exception": lambda value: type(value) is str and bool(messages.exception_class(value)),
     "combiner": lambda value: type(value) is str and value in ("multiply", "maximum", "minimum"),
+    "function": lambda value: type(value) is str and value in FORMULAS,
     "channel": lambda value: type(value) is str and value in messages.CHANNELS,
 }
 

@@ -12,6 +12,7 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Op
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
+from dy2static.ir.prim.library import library_ufunc
 from dy2static.ir.program import Block, Operation, Program, Role, Var
 
 from . import opset
@@ -40,6 +41,8 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
             for block in operation.blocks:
                 make_portable(block, expanding)
             yield operation
+        elif op in (ops.library_call, library_ufunc):
+            raise library_refusal(operation, "a saved model")
         elif op.rule is None:
             raise ConversionError(f"The op `{op.name}` cannot be saved.", at=operation.location)
         elif op in VJPS and any(result.requires_grad for result in operation.results):
@@ -47,6 +50,16 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
             yield from _rewritten(with_block, [*expanding, op])
         else:
             yield from _rewritten(_lowered(operation), expanding)
+
+
+def library_refusal(operation: Operation, format_name: str) -> ConversionError:
+    callback = operation.attributes.get("callback") or operation.attributes["call"].callback
+    return ConversionError(
+        f"`{callback.name}` cannot be exported to {format_name}.",
+        why="It is a call to the library's own routine, which needs Python.",
+        fix="Keep it outside the exported code.",
+        at=operation.location,
+    )
 
 
 def _lowered(operation: Operation) -> list[Operation]:

@@ -40,7 +40,7 @@ def as_tensors(batch: Any, place: Place) -> Any:
     """The batch with its arrays as tensors on `place`, and its tuples as lists."""
     if isinstance(batch, Tensor):
         return batch.to(place)
-    if isinstance(batch, np.ndarray) and batch.dtype.kind in "buif":
+    if isinstance(batch, np.ndarray) and batch.dtype.kind in "buifc":
         return to_tensor(batch, place=place)
     if isinstance(batch, Mapping):
         return {key: as_tensors(item, place) for key, item in batch.items()}

@@ -144,10 +144,10 @@ class _Source:
 
     def __init__(self, given: Any, is_recorded: bool) -> None:
         trace = current()
-        is_numeric = isinstance(usable(given), (Box, Number, float, np.generic, np.ndarray, int))
-        self.is_number = type(given) in (Number, float)
+        is_numeric = isinstance(usable(given), (Box, Number, float, complex, np.generic, np.ndarray, int))
+        self.is_number = type(given) in (Number, float, complex)
         self.original = given if isinstance(given, Box) or not is_numeric else array_of(given)
-        if not is_numeric or self.original.dtype.kind != "f":
+        if not is_numeric or self.original.dtype.kind not in "fc":
             kind = self.original.dtype if is_numeric else type(given).__name__
             raise _NoGradient(
                 f"There is no gradient for an argument of the type `{kind}`.",

@@ -31,20 +31,21 @@ if TYPE_CHECKING:
 class NDArray(Box):
     """A box that follows NumPy's API. Users' code sees only the attributes that methods.py lists."""
 
-    __slots__ = ("_class", "_dtype", "_is_read_only", "_strides")
+    __slots__ = ("_class", "_dtype", "_has_views", "_is_read_only", "_strides")
     _front, _is_routable, _noun, _copier = NAME, True, "array", "copy"
 
     _class: tuple[type, ...]  # If it does not follow from the parent's: see `_classes`.
     _dtype: DType
     _strides: Strides
     _is_read_only: bool
+    _has_views: bool
 
     @classmethod
     def _of(cls, value: Value, dtype: DType | None = None) -> Self:
         arrays().use()
         box = super()._of(value)
         box._class, box._dtype = (), value.dtype if dtype is None else dtype
-        box._strides, box._is_read_only = memory.dense(value.shape), False
+        box._strides, box._is_read_only, box._has_views = memory.dense(value.shape), False, False
         return box
 
     def _frozen(self) -> Self:
@@ -58,7 +59,8 @@ class NDArray(Box):
         return self._strides, self._is_read_only
 
     def _view(self, step: Step, strides: Strides = None, is_read_only: bool = False) -> NDArray:
-        view = NDArray._of(step.read(self._read()), self._dtype)
+        value, self._has_views = step.read(self._read()), True
+        view = NDArray._of(value, self._dtype if self._dtype.kind != "c" else None)
         view._parent, view._step, view._root = self, step, self._storage()
         view._root_value = view._root._read()
         view._strides, view._is_read_only = strides, is_read_only or self._is_read_only

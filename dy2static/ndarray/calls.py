@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import math
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,14 @@ import numpy as np
 from dy2static.core.structures import flattened
 from dy2static.ir.errors import ConversionError
 
-from ..core.number import KINDS, python_size
+from ..core.number import KINDS, Number, python_size
 from ..core.stand_ins import Opaque, StandIn
 from ..runtime.control import effects, iteration
 from ..runtime.evaluation import call, noting_birth, usable
 from ..runtime.merging import widening
 from ..runtime.objects.kinds import is_python_class
 from ..runtime.objects.opacity import is_array_like
-from ..runtime.objects.purity import is_pure, owner_of, package_of
+from ..runtime.objects.purity import is_pure, is_scipy_object, owner_of, package_of
 from ..runtime.objects.values import TracedRange
 from ..runtime.python import accesses, native_calls, opaque_objects, untransformed
 from ..runtime.python.calls import converted_function
@@ -33,17 +34,28 @@ from ..runtime.trace import current
 from . import distributions, draws, joining, methods, prelude, registry, views
 from .box import NDArray, perhaps_sharing
 from .dtypes import STORAGE
+from .library.held import Held
+from .library.sparse import METHODS
+from .library.sparse_solvers import solve_with
+from .library.sparse_storage import SparseMatrix
+from .library.special import other_ufunc
 from .operands import array_of, constant, holds_traced, known_value, shape_of, unsupported
-from .registry import CHEAP_TO_MAKE, FUNCTIONS
+from .registry import CHEAP_TO_MAKE, FUNCTIONS, ROUTINES
 from .state import arrays
 from .typing import ArrayLike, Index
 from .ufuncs import UFUNCS
 
 # Where each library keeps the functions whose names have no prefix, or one of these.
 _MODULES = {
-    "numpy": ("numpy", ""), "numpy.linalg": ("numpy", "linalg."), "scipy.special": ("numpy", "special."),
-    "numpy.lib.stride_tricks": ("numpy", "lib.stride_tricks."),
-    "cupy": ("cupy", ""), "cupy.linalg": ("cupy", "linalg."), "cupyx.scipy.special": ("cupy", "special."),
+    "numpy": ("numpy", ["", "numpy."]), "cupy": ("cupy", [""]),
+    "scipy.special": ("numpy", ["special.", "scipy.special."]), "cupyx.scipy.special": ("cupy", ["special."]),
+    "numpy.lib.stride_tricks": ("numpy", ["lib.stride_tricks."]),
+    **{f"{each}.{name}": (each, [f"{name}.", f"numpy.{name}."]) for each in ("numpy", "cupy") for name in ("linalg", "fft")},
+    **{
+        name: ("numpy", [f"{name}."])
+        for name in """numpy.polynomial scipy.fft scipy.integrate scipy.interpolate scipy.linalg scipy.ndimage scipy.optimize
+            scipy.signal scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.stats""".split()  # noqa: SIM905
+    },
 }  # fmt: skip
 _PLAIN_RESULTS = (
     "array", "asarray", "ascontiguousarray", "asfortranarray", "copy", "broadcast_to", "zeros", "ones",
@@ -61,15 +73,25 @@ def _names(loaded: tuple[tuple[str, ModuleType, int], ...]) -> dict[int, tuple[s
     """By the identity of a real function: our name for it, its library, and itself."""
     table: dict[int, tuple[str, str, Any]] = {}
     for module_name, module, _ in loaded:
-        library, prefix = _MODULES[module_name]
-        for name in FUNCTIONS:
-            own = name.removeprefix(prefix)
-            if name.startswith(prefix) and (real := vars(module).get(own)) is not None:
+        library, prefixes = _MODULES[module_name]
+        for name, prefix in itertools.product(FUNCTIONS, prefixes):
+            if name.startswith(prefix) and (real := _member(module, name.removeprefix(prefix))) is not None:
                 table.setdefault(id(real), (name, library, real))
         for alias, namesake in vars(np).items() if module_name == "cupy" else ():  # Such as `abs`.
             if id(namesake) in table and alias in vars(module):
                 table.setdefault(id(vars(module)[alias]), (table[id(namesake)][0], library, vars(module)[alias]))
     return table
+
+
+def _member(module: ModuleType, path: str) -> Any:
+    """It imports nothing."""
+    first, *rest = path.split(".")
+    found = vars(module).get(first)
+    if isinstance(found, ModuleType) and found.__name__ in _MODULES:  # It has an entry of its own.
+        return None
+    for name in rest:
+        found = vars(found).get(name) if isinstance(found, ModuleType) else getattr(found, name, None)
+    return found
 
 
 def _lookup(callee: Any) -> tuple[str, str, Callable[..., Any]] | None:
@@ -82,6 +104,8 @@ def _lookup(callee: Any) -> tuple[str, str, Callable[..., Any]] | None:
         name, library, _ = table[id(callee.__self__)]
         if name in UFUNCS:
             return f"{name}.{callee.__name__}", library, getattr(UFUNCS[name], callee.__name__)
+    if isinstance(callee, np.ufunc) and getattr(sys.modules.get("scipy.special"), callee.__name__, None) is callee:
+        return f"special.{callee.__name__}", "numpy", other_ufunc(callee.__name__)
     return None
 
 
@@ -95,6 +119,12 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(_asserted, callee)
     if distributions.is_sampler(callee):
         return functools.partial(call_library, functools.partial(distributions.sample, owner))
+    if isinstance(callee, Held):
+        return functools.partial(call_library, callee)
+    if type(owner).__name__ == "SuperLU" and callee.__name__ == "solve":
+        return functools.partial(call_library, functools.partial(solve_with, owner))
+    if isinstance(callee, MethodType) and (_lookup(callee.__func__) or isinstance(owner, SparseMatrix)):
+        return None  # Its function is looked up next, and is given the object first.
     if callee is np.ndarray.__new__:
         return _new_array
     if isinstance(callee, np.vectorize):
@@ -103,12 +133,23 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         current().guards.pin(owner)
         return call(methods.attribute(box, callee.__name__))
     package = package_of(callee)
-    if isinstance(callee, FunctionType) and package == "numpy" and callee.__qualname__.count(".") == 1:
+    if isinstance(callee, FunctionType) and (
+        is_polynomial_helper(callee) or (package == "numpy" and callee.__qualname__.count(".") == 1)
+    ):
         return converted_function(callee)  # A method of such as a `poly1d`, whose state is guarded only that way.
     is_theirs = package in ("numpy", "scipy", "cupy", "cupyx") or isinstance(owner, (np.ufunc, np.generic))
     if (is_theirs and not is_python_class(type(callee))) or _lookup(callee):
         return functools.partial(_call_decided, callee)
     return None
+
+
+def is_polynomial_helper(function: FunctionType) -> bool:
+    """One that the converted functions of `numpy.polynomial` call."""
+    return (
+        function.__module__.startswith("numpy.polynomial.")
+        and function.__name__.startswith("_")
+        and function.__name__[1] != "_"
+    )
 
 
 def _new_array(*args: Any, **kwargs: Any) -> Any:
@@ -138,12 +179,13 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     """Traced if we have the function. If not, and if its arguments are constants, NumPy computes it now."""
     arrays().calls_library = True
     args = [_prepared(argument) for argument in args]
-    found, is_traced = _lookup(callee), holds_traced([args, kwargs])
+    found, is_traced = _lookup(callee) or _sparse_method(callee, args), _holds_traced([args, kwargs])
     if found is None:
         return _in_numpy(callee, args, kwargs, unsupported(f"`{_public_name(callee)}`"))
     name, library, function = found
     has_array = any(type(each) is NDArray for each in flattened([args, *kwargs.values()]))
-    if not is_traced and name not in CHEAP_TO_MAKE:
+    is_routine = name in ROUTINES and library == "numpy"
+    if name not in CHEAP_TO_MAKE and (not is_traced or (is_routine and _is_constant([args, kwargs]))):
         if library == "numpy":
             return _in_numpy(callee, args, kwargs, None)
         arrays().use_library(library)
@@ -158,6 +200,43 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     if not has_array and any(type(each) is NDArray and each.ndim for each in flattened(made)):
         arrays().use_library(library)
     return _with_class(made, name, args, kwargs) if type(made) is NDArray and args else made
+
+
+def _sparse_method(callee: Any, args: Sequence[Any]) -> tuple[str, str, Callable[..., Any]] | None:
+    name = getattr(callee, "__name__", "")
+    is_method = args and isinstance(args[0], SparseMatrix) and "." in getattr(callee, "__qualname__", "")
+    return (f"scipy.sparse.{name}", "numpy", METHODS[name]) if is_method and name in METHODS else None
+
+
+def _holds_traced(given: Any) -> bool:
+    """Also within those of SciPy's objects that may."""
+    leaves = _leaves(given)
+    objects = [each for each in leaves if is_scipy_object(each)]
+    return (
+        holds_traced(given)
+        or any(isinstance(each, Held) for each in leaves)
+        or any(isinstance(each, SparseMatrix) and current().is_outside(each) for each in objects)
+        or any(map(_has_boxes, objects))
+    )
+
+
+def _leaves(given: Any) -> list[Any]:
+    return [leaf for each in flattened(given) for leaf in (_leaves([*each.values()]) if type(each) is dict else [each])]
+
+
+def _has_boxes(instance: object) -> bool:
+    return isinstance(instance, Held) or (is_scipy_object(instance) and holds_traced(getattr(instance, "__dict__", {})))
+
+
+def _is_constant(given: Any) -> bool:
+    """Whether no input has a say in these arguments, although some are boxes."""
+    for leaf in _leaves(given):
+        if isinstance(leaf, (NDArray, Number)):
+            if arrays().known(leaf._read() if isinstance(leaf, NDArray) else leaf.value, at_any_cost=True) is None:
+                return False
+        elif _holds_traced(leaf) or (isinstance(leaf, dict) and holds_traced(leaf)):
+            return False
+    return True
 
 
 def _with_class(made: NDArray, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> NDArray:
@@ -195,6 +274,8 @@ def _in_numpy(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], refusal:
     for box in boxes:
         if isinstance(box, Opaque):
             raise box.refusal()
+    if any(map(_has_boxes, [owner_of(callee), *_leaves([args, kwargs])])):
+        raise refusal or unsupported(f"`{_public_name(callee)}`")
     try:
         real_args, real_kwargs = known_value(list(args)), {key: known_value(value) for key, value in kwargs.items()}
     except ConversionError:

@@ -103,6 +103,8 @@ def round_(a: ArrayLike, decimals: int = 0) -> NDArray:
     x, places = array_of(a), known_value(decimals)
     if x.dtype.kind in "iu" and places >= 0:
         return astype(x, x.dtype)
+    if x.dtype.kind == "c":
+        return result(ops.by_parts(lambda part: round_(made(part), places)._read(), x._read()), like=[x])
     scale, rint = 10.0 ** abs(places), UFUNCS["rint"].apply
     rounded = rint(x) if not places else rint(x * scale) / scale if places > 0 else rint(x / scale) * scale
     return astype(rounded, x.dtype) if x.dtype.kind in "iu" else rounded
@@ -119,7 +121,7 @@ def nan_to_num(
 ) -> NDArray:
     source = array_of(x)
     new = source._read()
-    if source.dtype.kind == "f":
+    if source.dtype.kind in "fc":
         new = elementwise.nan_to_num(new, nan, posinf, neginf, lambda number: value_of(operand(number), source.dtype))
     return result(new, source.dtype, [source], keeps_order=True)
 

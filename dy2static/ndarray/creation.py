@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ from . import dtypes, memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
 from .dtypes import STORAGE, as_dtype, inexact
 from .operands import (
+    MatrixResult,
     array_of,
     assigned,
     axis_of,
@@ -32,6 +34,7 @@ from .operands import (
     unsupported,
     value_of,
     weak_kind,
+    without_imaginary_part,
 )
 from .registry import implements
 from .typing import ArrayLike, Casting, DTypeLike, Integer, Order, Real, ShapeLike
@@ -115,6 +118,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> NDArray:
+    object = object.A if isinstance(object, MatrixResult) and not subok else object
     is_array = isinstance(object, (NDArray, np.ndarray, np.generic))
     x = (
         array_of(object)
@@ -137,7 +141,12 @@ def array(
     return views.rearranged(new, [*[None] * (ndmin - new.ndim), *range(new.ndim)]) if ndmin > new.ndim else new
 
 
-@implements("asarray", "asanyarray")
+@implements("asanyarray")
+def asanyarray(a: ArrayLike, dtype: DTypeLike = None, order: Order = None, *, copy: bool | None = None) -> NDArray:
+    return array(a, dtype, copy=copy, order=order, subok=True)
+
+
+@implements("asarray")
 def asarray(a: ArrayLike, dtype: DTypeLike = None, order: Order = None, *, copy: bool | None = None) -> NDArray:
     return array(a, dtype, copy=copy, order=order)
 
@@ -157,7 +166,6 @@ def copy(a: ArrayLike, order: Order = "K", subok: bool = False) -> NDArray:
     return array(a, order=order)
 
 
-@implements("astype")
 def astype(
     x: ArrayLike,
     dtype: DTypeLike,
@@ -172,6 +180,13 @@ def astype(
     if isinstance(source, Scalar):
         return Scalar._of(source._as(as_dtype(dtype)), as_dtype(dtype))
     return array(source, dtype, copy=copy or None, order=order)
+
+
+@implements("astype")
+@functools.wraps(astype)
+def _users_astype(x: ArrayLike, dtype: DTypeLike, *args: Any, **kwargs: Any) -> NDArray:
+    is_plain = not args and kwargs.get("casting", "unsafe") == "unsafe"
+    return astype(without_imaginary_part(array_of(x), as_dtype(dtype)) if is_plain else x, dtype, *args, **kwargs)
 
 
 def _scalar_class(name: str) -> Callable[[ArrayLike], NDArray]:
@@ -301,6 +316,5 @@ implements("result_type")(
         *(each.dtype if isinstance(each, NDArray) else (weak_kind(each) or (lambda x=each: x))() for each in given)
     )
 )
-implements("isrealobj")(lambda x: array_of(x) is not None)
-implements("iscomplexobj")(lambda x: array_of(x) is None)
+implements("common_type")(lambda *arrays: np.common_type(*(np.empty(0, each.dtype) for each in arrays)))
 implements("iterable")(lambda y: isinstance(y, (list, tuple)) or array_of(y).ndim > 0)

@@ -20,7 +20,7 @@ STORAGE |= {INT16: INT32, UINT16: INT32, UINT32: INT64, UINT64: INT64}
 def unsupported_dtype(dtype: object) -> ConversionError:
     return ConversionError(
         f"The dtype `{dtype}` is not supported.",
-        why="A program holds bools, integers and real floats of up to 64 bits, in this machine's byte order.",
+        why="A program holds bools, integers, floats of up to 64 bits, and complex numbers, in native byte order.",
         fix="Convert the data first, or keep this part outside the converted function.",
     )
 
@@ -42,7 +42,7 @@ def wrapped(value: Value, dtype: DType) -> Value:
 
 def converted(value: Value, source: DType, target: DType) -> Value:
     """What `astype` gives."""
-    if source == UINT64 and target.kind == "f":
+    if source == UINT64 and target.kind in "fc":
         signed = ops.cast(value, np.dtype("float64"))
         return ops.cast(ops.where(value < 0, signed + 2.0**64, signed), target)
     if source.kind == "f" and target == UINT64:
@@ -61,4 +61,4 @@ def sum_dtype(dtype: DType) -> DType:
 
 
 def inexact(dtype: DType) -> DType:
-    return dtype if dtype.kind == "f" else np.dtype("float64")
+    return dtype if dtype.kind in "fc" else np.dtype("float64")

@@ -74,7 +74,7 @@ def _gcd(x: Value, y: Value) -> Value:
 
 
 def _reciprocal(x: Value) -> Value:
-    return 1 / x if x.dtype.kind == "f" else ops.cast(1 / ops.cast(x, FLOAT64), x.dtype)
+    return 1 / x if x.dtype.kind in "fc" else ops.cast(1 / ops.cast(x, FLOAT64), x.dtype)
 
 
 def _modf(x: Value) -> tuple[Value, Value]:
@@ -98,7 +98,7 @@ _FORMULAS: dict[str, Formula] = {
     "multiply": lambda x, y: x & y if x.dtype == BOOL else x * y,
     "negative": ops.neg,
     "positive": lambda x: x,
-    "conjugate": lambda x: x,
+    "conjugate": ops.conj,
     "square": lambda x: x * x,
     "equal": _compared(ops.equal),
     "not_equal": _compared(ops.not_equal),
@@ -147,7 +147,9 @@ _FORMULAS: dict[str, Formula] = {
     "cbrt": prim.cbrt,
     "hypot": prim.hypot,
     "exp": ops.exp,
-    "exp2": lambda x: x.like(2) ** x,
+    "exp2": lambda x: (
+        ops.exp(ops.by_parts(lambda part: part * math.log(2), x)) if ops.is_complex(x) else x.like(2) ** x
+    ),
     "expm1": ops.expm1,
     "log": ops.log,
     "log2": ops.log2,
@@ -164,7 +166,7 @@ _FORMULAS: dict[str, Formula] = {
     "arctan2": ops.atan2,
     "sinh": prim.sinh,
     "cosh": prim.cosh,
-    "tanh": lambda x: ops.valued(2 * logistic_tail(2 * x), ops.tanh(x)),
+    "tanh": lambda x: ops.tanh(x) if ops.is_complex(x) else ops.valued(2 * logistic_tail(2 * x), ops.tanh(x)),
     "arcsinh": prim.asinh,
     "arccosh": prim.acosh,
     "arctanh": atanh,

@@ -23,14 +23,16 @@ from .beside_tensors import guard_against_tensors
 from .box import NDArray
 from .changes import Change
 from .dtypes import STORAGE
-from .operands import constant, unsupported
+from .library.held import Held
+from .library.sparse_storage import SparseMatrix, check_attribute
+from .operands import constant
 from .state import NAME, Arrays
 
 
 class NumPyFront(Arrays, name=NAME):
     """A real array cannot hold a variable, so a box stands in for each, in the user's own variables and objects."""
 
-    types = (NDArray, draws.Stream)
+    types = (NDArray, draws.Stream, Held, SparseMatrix)
     converted_modules = (prelude.__name__,)
     heuristics = Heuristics(early_roll_limit=8, op_limit=60_000, is_elementwise=True)
     reruns_on_error = stores_at_once = True
@@ -83,13 +85,19 @@ class NumPyFront(Arrays, name=NAME):
         is_trick = self.is_traced and type(owner).__module__ == type(np.r_).__module__
         return functools.partial(calls.index_trick, owner) if is_trick else None
 
-    def get_attribute(self, owner: NDArray | draws.Stream, name: str) -> Any:
+    def get_attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, SparseMatrix):
+            check_attribute(owner, name)
+            return NotImplemented
+        if isinstance(owner, Held):
+            return owner.attribute(name)
         return methods.attribute(owner, name) if isinstance(owner, NDArray) else draws.method_of(owner, name)
 
     def set_attribute(self, box: NDArray, name: str, value: object) -> bool:
         if not any(hasattr(kind, name) or kind is np.memmap for kind in box._classes()):  # It has no `__dict__`.
             raise AttributeError(f"'numpy.{box._stands_for.__name__}' object has no attribute '{name}'")
-        raise unsupported(f"Setting `ndarray.{name}`")
+        methods.set_attribute(box, name, value)
+        return True
 
     def index(self, key: object) -> Any:
         """An index that is None on some path is one that is yet to be found, and not a new axis."""

@@ -39,7 +39,7 @@ def _entry(given: Any) -> Any:
     if isinstance(given, (int, np.integer)) and not isinstance(given, bool):
         return int(given)
     array = index_array(given)
-    if array.dtype.kind == "f":
+    if array.dtype.kind in "fc":
         raise user_error(IndexError, "only integers, slices, `...`, None, and integer or bool arrays are valid indices")
     if array.dtype == BOOL:
         return array

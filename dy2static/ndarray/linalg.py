@@ -12,11 +12,12 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import user_error
-from dy2static.ir.lib.linalg import batched_system, inverse
-from dy2static.ir.types import FLOAT16, FLOAT64, DType
+from dy2static.ir.lib.linalg import adjoint, batched_system, hermitian, inverse
+from dy2static.ir.types import FLOAT16, FLOAT64, DType, real_dtype
 
 from . import reductions, shapes
 from .box import NDArray, made, result
+from .complex import squared_size
 from .creation import astype
 from .dtypes import inexact
 from .formulas import sqrt
@@ -32,18 +33,22 @@ def _dtype_for(*arrays: NDArray) -> DType:
     return np.result_type(*(inexact(each.dtype) for each in arrays))
 
 
-def _square(x: NDArray) -> Value:
-    """In float64, as NumPy computes whatever the dtype."""
+def square(x: NDArray, dtype: DType | None = None) -> Value:
+    """By default in double precision, as NumPy computes whatever the dtype."""
     if x.ndim < 2 or ops.same_size(*x._sizes[-2:]) is False:
         raise user_error(np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
     ops.require(ops.same_size(*x._sizes[-2:]), np.linalg.LinAlgError, "Last 2 dimensions of the array must be square")
-    return ops.reshape(x._as(FLOAT64), [*x._sizes[:-1], x._sizes[-2]])
+    return ops.reshape(x._as(dtype or _double(x)), [*x._sizes[:-1], x._sizes[-2]])
+
+
+def _double(*arrays: NDArray) -> DType:
+    return np.result_type(FLOAT64, *(each.dtype for each in arrays))
 
 
 @implements("linalg.solve")
 def solve(a: ArrayLike, b: ArrayLike) -> NDArray:
     x, y = array_of(a), array_of(b)
-    matrix, right = _square(x), ops.unsqueeze(y._as(FLOAT64), [1] if y.ndim == 1 else [])
+    matrix, right = square(x, _double(x, y)), ops.unsqueeze(y._as(_double(x, y)), [1] if y.ndim == 1 else [])
     if y.ndim == 0:
         raise user_error(ValueError, "`b` must have at least one dimension")
     ops.require(
@@ -55,27 +60,25 @@ def solve(a: ArrayLike, b: ArrayLike) -> NDArray:
 
 @implements("linalg.inv")
 def inv(a: ArrayLike) -> NDArray:
-    return made(ops.cast(inverse(_square(x := array_of(a))), _dtype_for(x)))
+    return made(ops.cast(inverse(square(x := array_of(a))), _dtype_for(x)))
 
 
 @implements("linalg.cholesky")
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> NDArray:
-    matrix = _square(x := array_of(a))
-    matrix = ops.swap_last(matrix) if upper else matrix
-    # NumPy reads one triangle, so that is where the gradient belongs.
-    factor = prim.cholesky(ops.where(prim.diagonal_numbers(matrix) <= 0, matrix, ops.swap_last(matrix)))
-    return made(ops.cast(ops.swap_last(factor) if upper else factor, _dtype_for(x)))
+    matrix = square(x := array_of(a))
+    factor = prim.cholesky(hermitian(matrix, lower=not upper))  # NumPy reads one triangle, and so must the gradient.
+    return made(ops.cast(adjoint(factor) if upper else factor, _dtype_for(x)))
 
 
 @implements("linalg.det")
 def det(a: ArrayLike) -> NDArray:
-    return result(ops.cast(prim.det(_square(x := array_of(a))), _dtype_for(x)))
+    return result(ops.cast(prim.det(square(x := array_of(a))), _dtype_for(x)))
 
 
 @implements("linalg.slogdet")
 def slogdet(a: ArrayLike) -> tuple[NDArray, NDArray]:
-    sign, size = apply(prim.slogdet, _square(x := array_of(a)))
-    parts = (result(ops.cast(each, _dtype_for(x))) for each in (sign, size))
+    sign, size = apply(prim.slogdet, square(x := array_of(a)))
+    parts = result(ops.cast(sign, _dtype_for(x))), result(ops.cast(size, real_dtype(_dtype_for(x))))
     return type(np.linalg.slogdet(np.eye(1)))(*parts)
 
 
@@ -84,18 +87,18 @@ def svdvals(x: ArrayLike, /) -> NDArray:
     matrix = array_of(x)
     if matrix.ndim < 2:
         raise user_error(np.linalg.LinAlgError, "Array must be at least two-dimensional")
-    value = matrix._as(FLOAT64)
+    value = matrix._as(_double(matrix))
     ops.require(ops.reduce_min.over(value.equals(value)), np.linalg.LinAlgError, "SVD did not converge")
-    return made(ops.cast(prim.singular_values(value), _dtype_for(matrix)))
+    return made(ops.cast(prim.singular_values(value), real_dtype(_dtype_for(matrix))))
 
 
 def _vector_norm(x: NDArray, order: float | str | None, axis: Axes) -> NDArray:
     if order is None or order == 2:
-        return sqrt(reductions.sum_(x * x, axis))
+        return sqrt(reductions.sum_(squared_size(x), axis))
     if order in (math.inf, -math.inf):
         return reductions.max_(abs(x), axis, initial=0) if order > 0 else reductions.min_(abs(x), axis)
     if order in (0, 1):
-        return reductions.sum_(abs(x) if order else astype(x != 0, x.dtype), axis)
+        return reductions.sum_(abs(x) if order else astype(x != 0, real_dtype(x.dtype)), axis)
     if isinstance(order, str):
         raise user_error(ValueError, f"Invalid norm order '{order}' for vectors")
     return reductions.sum_(abs(x) ** float(order), axis) ** (1 / float(order))
@@ -124,10 +127,38 @@ def norm(x: ArrayLike, ord: float | str | None = None, axis: Axes = None, keepdi
     return result(ops.unsqueeze(found._read(), axes) if keepdims else found._read(), like=[source])
 
 
+@implements("linalg.vector_norm")
+def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> NDArray:
+    source = array_of(x)
+    axes = axes_of(axis, source.ndim)
+    found = _vector_norm(astype(source, inexact(source.dtype), copy=False), known_value(ord), axes)
+    return result(ops.unsqueeze(found._read(), axes) if keepdims else found._read(), like=[source])
+
+
+@implements("linalg.tensorsolve")
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Axes = None) -> NDArray:
+    x, y = array_of(a), array_of(b)
+    if axes is not None:
+        x = shapes.moveaxis(x, moved := axes_of(axes, x.ndim), range(-len(moved), 0))
+    return shapes.reshape(solve(_as_matrix(x, y.ndim), shapes.flatten(y)), x.shape[y.ndim :])
+
+
+@implements("linalg.tensorinv")
+def tensorinv(a: ArrayLike, ind: int = 2) -> NDArray:
+    x, count = array_of(a), known_value(ind)
+    ops.require(count > 0, ValueError, "Invalid ind argument.")
+    return shapes.reshape(inv(_as_matrix(x, count)), (*x.shape[count:], *x.shape[:count]))
+
+
+def _as_matrix(x: NDArray, leading: int) -> NDArray:
+    sizes = [ops.size_product(each) for each in (x._sizes[:leading], x._sizes[leading:])]
+    return made(ops.reshape(x._read(), sizes), x.dtype)
+
+
 @implements("linalg.matrix_power")
 def matrix_power(a: ArrayLike, n: int) -> NDArray:
     x, exponent = array_of(a), int(known_value(n))
-    matrix = _square(x)
+    matrix = square(x)
     if exponent == 0:
         return astype(made(ops.broadcast_to(prim.diagonal_numbers(matrix).equals(0), matrix.sizes)), x.dtype)
     squares = [inv(x) if exponent < 0 else x]

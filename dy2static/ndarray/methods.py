@@ -14,6 +14,7 @@ from dy2static.ir.errors import user_error
 from ..core.box import Box
 from ..core.number import Number
 from . import choosing, creation, gathering, indexing, products, reductions, registry, shapes, sorting, views  # noqa: F401
+from . import complex as complex_
 from .box import NDArray, Scalar
 from .operands import array_of, unsupported
 from .registry import FUNCTIONS
@@ -70,7 +71,7 @@ def _shortcut_for_power(base: NDArray, exponent: ArrayLike | complex) -> str | N
     """NumPy's own, which differ from `power` in a bool's dtype and at minus infinity."""
     if type(exponent) is int and exponent == 2:
         return "square"
-    return "sqrt" if type(exponent) is float and (exponent, base.dtype.kind) == (0.5, "f") else None
+    return "sqrt" if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc" else None
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], Any]:
@@ -150,8 +151,8 @@ def _round(self: NDArray, digits: int | None = None) -> Any:
 _METHODS: dict[str, Callable[..., Any]] = {name: _as_method(name, FUNCTIONS[name]) for name in _FUNCTIONS_TOO.split()}
 _OWN_METHODS: dict[str, Callable[..., Any]] = {
     "compress": lambda self, condition, axis=None: FUNCTIONS["compress"](condition, self, axis),
-    "conj": lambda self: self,
-    "conjugate": lambda self: self,
+    "conj": complex_.conj,
+    "conjugate": complex_.conj,
     "copy": lambda self, order="C": creation.astype(self, self.dtype, order),
     "fill": _fill,
     "flatten": shapes.flatten,
@@ -167,7 +168,8 @@ _PROPERTIES: dict[str, Callable[[NDArray], Any]] = {
     **{name: vars(NDArray).get(name, getattr(NDArray, name)).fget for name in ("shape", "dtype", "ndim", "size")},
     "T": shapes.transpose,
     "mT": shapes.matrix_transpose,
-    "real": lambda self: self,
+    "real": complex_.real,
+    "imag": complex_.imag,
     "flat": lambda self: Flat.over(self),
     "itemsize": lambda self: self.dtype.itemsize,
     "nbytes": lambda self: self.dtype.itemsize * self.size,
@@ -196,10 +198,19 @@ def attribute(array: NDArray, name: str) -> Any:
     return _PROPERTIES[name](array) if name in _PROPERTIES else (_METHODS | _OPERATORS)[name].__get__(array)
 
 
+def set_attribute(array: NDArray, name: str, value: Any) -> None:
+    if type(array) is NDArray and (name == "real" or (name == "imag" and array.dtype.kind == "c")):
+        _PROPERTIES[name](array)[...] = value
+    elif type(array) is NDArray and name == "shape":
+        shapes.reshape_in_place(array, value)
+    else:
+        raise unsupported(f"Setting `ndarray.{name}`")
+
+
 def install(call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]) -> None:
     """Code that is not converted reaches the class itself. NumPy's real functions hand their calls to `call`."""
     members: dict[str, Any] = {name: method for name, method in _METHODS.items() if name != "item"} | _OPERATORS
-    members |= {name: property(_PROPERTIES[name]) for name in ("T", "mT", "real", "itemsize", "nbytes")}
+    members |= {name: property(_PROPERTIES[name]) for name in ("T", "mT", "real", "imag", "itemsize", "nbytes")}
     members["__array_ufunc__"] = lambda self, ufunc, method, *args, **kwargs: call(
         ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
     )

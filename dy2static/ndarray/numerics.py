@@ -21,6 +21,7 @@ from ..core.number import python_size
 from . import reductions, shapes
 from .box import NDArray, made, result
 from .choosing import clip, where
+from .complex import conj, real
 from .creation import arange, astype, zeros_like
 from .dtypes import inexact
 from .formulas import isnan, maximum, sqrt
@@ -109,6 +110,8 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: ArrayLike | None = None, right: ArrayLike | None = None
 ) -> NDArray:
+    if array_of(fp).dtype.kind == "c" and left is None and right is None:
+        return result(ops.by_parts(lambda part: interp(x, xp, made(part))._read(), array_of(fp)._read()))
     at, points, heights = (astype(each, FLOAT64) for each in (x, xp, fp))
     if points.ndim != 1 or heights.ndim != 1:
         raise user_error(ValueError, "`xp` and `fp` must have one dimension")
@@ -179,13 +182,13 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full", *, leans_right: boo
     if not isinstance(m, int) or m > _MOST_TAPS:
         return made(tap_by_tap()[0], dtype)
     # The zeros of the padding would make NaN of a tap that is not finite.
-    may_pad = dtype.kind != "f" or (mode == "valid" and isinstance(n, int)) or ops.reduce_min.over(is_finite(y))
+    may_pad = dtype.kind not in "fc" or (mode == "valid" and isinstance(n, int)) or ops.reduce_min.over(is_finite(y))
     return made(ops.reshape(cond(may_pad, fused, tap_by_tap)[0], [count]), dtype)
 
 
 @implements("correlate")
 def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> NDArray:
-    return convolve(a, array_of(v)[::-1], mode, leans_right=True)
+    return convolve(a, conj(array_of(v))[::-1], mode, leans_right=True)
 
 
 @implements("cov")
@@ -199,7 +202,7 @@ def cov(
     data = concatenate(rows, dtype=np.result_type(FLOAT64, *(part.dtype for part in parts)))
     data = data - reductions.mean(data, 1, keepdims=True)
     freedom = maximum.apply(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    return shapes.squeeze(matmul(data, shapes.transpose(data)) / freedom)
+    return shapes.squeeze(matmul(data, conj(shapes.transpose(data))) / freedom)
 
 
 @implements("corrcoef")
@@ -207,6 +210,7 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True) -> N
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spread = sqrt(shapes.diagonal(covariance))
+    spread = sqrt(real(shapes.diagonal(covariance)))
     found = covariance / spread[:, None] / spread[None, :]
-    return made(ops.valued(found._read(), clip(found, -1, 1)._read()))  # The clipping only undoes rounding.
+    clipped = ops.by_parts(lambda part: clip(made(part), -1, 1)._read(), found._read())
+    return made(ops.valued(found._read(), clipped))  # The clipping only undoes rounding.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
@@ -12,7 +13,7 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
-from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.errors import ConversionError, user_error, user_location
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.lib.elementwise import trunc
 from dy2static.ir.types import FLOAT64, INT64, Array, DType
@@ -25,12 +26,12 @@ from ..runtime.control import lists
 from ..runtime.evaluation import prelude
 from ..runtime.merging import schemas
 from . import dtypes, memory
-from .box import ArrayType, NDArray, Scalar, made, with_unknown_strides
+from .box import ArrayType, NDArray, Scalar, made, perhaps_sharing, with_unknown_strides
 from .dtypes import STORAGE, UINT64, as_dtype
 from .state import arrays
 from .typing import ArrayLike, Axes, Index, Operand, ShapeLike
 
-_PYTHON_NUMBERS = (bool, int, float)
+_PYTHON_NUMBERS = (bool, int, float, complex)
 
 
 def unsupported(what: str) -> ConversionError:
@@ -38,6 +39,19 @@ def unsupported(what: str) -> ConversionError:
         f"{what} is not supported.",
         fix="Write it another way, or keep this part outside the converted function.",
     )
+
+
+class MatrixResult(Opaque):
+    """An `np.matrix` that a library has returned. All that it is good for is to become a plain array."""
+
+    kind = np.matrix
+
+    def __init__(self, array: NDArray) -> None:
+        self.A, self.shape = array, array.shape
+        self.A1 = perhaps_sharing(NDArray._of(flat(array._read()), array.dtype), array)
+
+    def refusal(self) -> ConversionError:
+        return ConversionError("`numpy.matrix` is not supported.", fix="Make an array of it with `np.asarray`.")
 
 
 def holds_traced(x: Any) -> bool:
@@ -90,7 +104,7 @@ def array_of(x: ArrayLike) -> NDArray:
         return array_of(list(x))
     if holds_traced(x) and isinstance(x, (list, tuple)):
         return from_items(x)
-    if isinstance(x, (np.ndarray, np.generic, list, tuple, range, complex, str, *_PYTHON_NUMBERS)) or x is None:
+    if isinstance(x, (np.ndarray, np.generic, list, tuple, range, str, *_PYTHON_NUMBERS)) or x is None:
         return constant(x if isinstance(x, (np.ndarray, np.generic)) else np.asarray(x))
     raise unsupported(f"Making an array of a `{type(x).__name__}`")
 
@@ -165,10 +179,20 @@ def assigned(x: ArrayLike, dtype: DType) -> Value:
     """What `array[...] = x` stores. A NumPy scalar goes into a signed integer as a Python number would."""
     if isinstance(x, (list, tuple)):
         return (from_items(x, dtype) if holds_traced(x) else constant(np.array(x, dtype)))._read()
-    x = operand(x)
+    x = without_imaginary_part(operand(x), dtype)
     if isinstance(x, Scalar) and dtype.kind == "i" and not np.can_cast(x.dtype, dtype):
         x = signed_item(x)
     return value_of(x, dtype)
+
+
+def without_imaginary_part(x: Operand, dtype: DType) -> Operand:
+    """For where NumPy drops it, which no other conversion does. The warning comes once, while tracing."""
+    if not isinstance(x, NDArray) or x.dtype.kind != "c" or dtype.kind in "bc":
+        return x
+    if at := user_location():
+        problem = "Casting complex values to real discards the imaginary part"
+        warnings.warn_explicit(problem, np.exceptions.ComplexWarning, at.file, at.line)
+    return (Scalar if isinstance(x, Scalar) else NDArray)._of(ops.real(x._read()))
 
 
 def signed_item(x: NDArray) -> Any:
@@ -204,7 +228,7 @@ def index_array(x: ArrayLike) -> NDArray:
 def positions_of(x: ArrayLike) -> Value:
     """An argument that must hold integers."""
     array = index_array(x)
-    if array.dtype.kind == "f":
+    if array.dtype.kind in "fc":
         raise user_error(TypeError, f"positions must be integers, but got {array.dtype}")
     return ops.cast(array._read(), INT64)
 

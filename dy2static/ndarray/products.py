@@ -15,6 +15,7 @@ from dy2static.ir.types import BOOL, INT64
 
 from . import dtypes, reductions, shapes
 from .box import NDArray, made, perhaps_sharing, result, with_unknown_strides
+from .complex import conj
 from .creation import astype
 from .formulas import multiply
 from .joining import stack
@@ -85,14 +86,14 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> NDArray:
 
 @implements("vdot")
 def vdot(a: ArrayLike, b: ArrayLike, /) -> NDArray:
-    return dot(shapes.flatten(array_of(a)), shapes.flatten(array_of(b)))
+    return dot(shapes.flatten(conj(array_of(a))), shapes.flatten(array_of(b)))
 
 
 @implements("vecdot", "linalg.vecdot")
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> NDArray:
     def contract(x: Value, y: Value) -> Value:
         _require_aligned(x, [-1], y, [-1])
-        terms = ops.multiply(*ops.broadcast_together(x, y, spare=1))
+        terms = ops.multiply(*ops.broadcast_together(ops.conj(x), y, spare=1))
         return ops.reduce_sum.over(terms, [terms.rank - 1])
 
     return with_unknown_strides(_summed(contract, shapes.moveaxis(x1, axis, -1), shapes.moveaxis(x2, axis, -1)))

@@ -16,6 +16,7 @@ from dy2static.ir.types import INT64, WIDENED, compute_dtype
 from . import formulas, views
 from .box import NDArray, Scalar, made, result
 from .choosing import where as choose
+from .complex import squared_size
 from .creation import astype
 from .dtypes import inexact
 from .formulas import add, isnan, maximum, minimum, multiply, sqrt
@@ -126,7 +127,7 @@ def var(
 ) -> NDArray:
     x = array_of(a)
     deviation = x - mean(x, axis, dtype, keepdims=True, where=where)
-    total = sum_(deviation * deviation, axis, dtype, keepdims=keepdims, where=where)
+    total = sum_(squared_size(deviation), axis, dtype, keepdims=keepdims, where=where)
     return _quotient(total, maximum.apply(_count(x, axis, keepdims, where) - ddof, 0))
 
 
@@ -153,7 +154,7 @@ def average(
         for each in axes_of(axis, x.ndim):
             error = TypeError if axis is None else ValueError
             ops.require(ops.same_size(x._sizes[each], given._sizes[each]), error, "`weights` must fit `a`")
-        dtype = result_type(x, given) if x.dtype.kind == "f" else np.result_type(x.dtype, given.dtype, "f8")
+        dtype = result_type(x, given) if x.dtype.kind in "fc" else np.result_type(x.dtype, given.dtype, "f8")
         scale = sum_(given, axis, dtype, keepdims=keepdims)
         ops.require(all_(scale != 0)._read(), ZeroDivisionError, "Weights sum to zero, can't be normalized")
         found = sum_(multiply.apply(x, given, dtype=dtype), axis, keepdims=keepdims) / scale
@@ -164,7 +165,7 @@ def _replacing_nan(reduction: Reduction, neutral: float) -> Reduction:
     def skipping(a: ArrayLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = ABSENT) -> NDArray:
         x = array_of(a)
         options = {} if keepdims is ABSENT else {"keepdims": keepdims}
-        return reduction(choose(isnan(x), neutral, x) if x.dtype.kind == "f" else x, axis, dtype, **options)
+        return reduction(choose(isnan(x), neutral, x) if x.dtype.kind in "fc" else x, axis, dtype, **options)
 
     return skipping
 
@@ -172,7 +173,7 @@ def _replacing_nan(reduction: Reduction, neutral: float) -> Reduction:
 def _nan_extreme(reduction: Reduction, neutral: float) -> Reduction:
     def extreme(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> NDArray:
         x = array_of(a)
-        if x.dtype.kind != "f":
+        if x.dtype.kind not in "fc":
             return reduction(x, axis, keepdims=keepdims)
         found = reduction(choose(isnan(x), neutral, x), axis, keepdims=keepdims)
         is_void = all_(isnan(x), axis, keepdims=keepdims)
@@ -190,9 +191,9 @@ def _nan_moment(reduction: Reduction) -> Reduction:
     ) -> NDArray:
         x, options = array_of(a), {} if ddof is ABSENT else {"ddof": ddof}
         is_number = UFUNCS["logical_not"].apply(isnan(x))
-        cleaned = choose(is_number, x, 0) if x.dtype.kind == "f" else x
+        cleaned = choose(is_number, x, 0) if x.dtype.kind in "fc" else x
         found = reduction(cleaned, axis, dtype, keepdims=keepdims, where=is_number, **options)
-        if ddof is ABSENT or x.dtype.kind != "f":
+        if ddof is ABSENT or x.dtype.kind not in "fc":
             return found
         return result(
             ops.where((_count(x, axis, keepdims, is_number) > ddof)._read(), found._read(), math.nan), like=[x]

@@ -13,8 +13,10 @@ from dy2static.ir.lib.arranging import common_sizes, flat, moving_order, swappin
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import INT64
 
+from ..core.box import Box
 from ..core.indexing import as_size
 from ..core.number import Number, python_size
+from ..runtime.trace import current
 from . import memory, views
 from .box import NDArray, Scalar, made, perhaps_sharing
 from .creation import asarray, copy
@@ -251,4 +253,28 @@ implements("hsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sect
 implements("vsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, -max(array_of(ary).ndim, 2)))
 implements("dsplit")(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
 implements("unstack")(lambda x, /, *, axis=0: tuple(moveaxis(x, axis, 0)))
-implements("real")(array_of)
+
+
+def reshape_in_place(x: NDArray, shape: ShapeLike) -> None:
+    """`x.shape = shape`. The box becomes a view of what it was, so nothing may have counted on its old shape."""
+    trace = current()
+    if (
+        trace.is_conditional
+        or x._has_views
+        or trace.may_be_outside(x)
+        or id(x) in trace.guards.slots
+        or trace.aliases.partners(x)
+    ):
+        raise unsupported("Setting the shape of an array that has views, is from outside, or is in a branch or a loop,")
+    before = NDArray._of(x._read(), x.dtype)
+    state = [
+        name
+        for name in (*Box.__slots__, *NDArray.__slots__)
+        if hasattr(x, name) and name.startswith("_") and name[1] != "_"
+    ]
+    for name in state:
+        setattr(before, name, getattr(x, name))
+    if (view := reshape(before, shape))._root is None:
+        raise unsupported("Setting the shape of an array whose elements may not be in order")
+    for name in ("_value", "_parent", "_step", "_root", "_root_value", "_strides"):
+        setattr(x, name, getattr(view, name))

@@ -19,7 +19,7 @@ from .dtypes import inexact
 from .operands import array_of, axes_of, promoted
 from .registry import implements
 from .typing import ArrayLike, Axes
-from .ufuncs import UFUNCS, Ufunc
+from .ufuncs import UFUNCS
 
 
 def _entr(x: Value) -> Value:
@@ -74,11 +74,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "exp2": lambda x: x.like(2) ** x,
     "exp10": lambda x: x.like(10) ** x,
 }
-for _name, _formula in _PLAIN.items():
-    Ufunc(f"special.{_name}", _formula)
-for _op in _IN_FLOAT64:
-    assert _op.routine is not None
-    Ufunc(f"special.{_op.routine.function}", _in_float64(_op))
+FORMULAS = _PLAIN | {str(op.routine.function): _in_float64(op) for op in _IN_FLOAT64 if op.routine}
 
 
 def _shifted_by_peak(x: ArrayLike, axis: Axes) -> NDArray:

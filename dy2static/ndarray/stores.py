@@ -114,6 +114,13 @@ def _in_parent(view: NDArray, change: Change) -> Change:
         return Window(step.arranged(change.update), step.starts, step.steps)
     if isinstance(step, views.Reshape) and isinstance(change, Whole):
         return Whole(ops.reshape(change.update, parent._sizes))
+    if isinstance(step, views.RealPart):  # Whole numbers are stored, with their other part as it is.
+        if isinstance(change, Whole):
+            return Whole(parent._read())
+        _, coordinates, _ = scattered = changes.scattered(change)
+        flat = ops.reshape(parent._read(), [ops.size_product(parent._sizes)])
+        positions = fitted(changes.raveled(coordinates, parent._sizes), scattered.update.sizes)
+        return Scattered(ops.take(flat, positions, axis=0), coordinates)
     assert isinstance(step, (views.Lens, views.Reshape, views.Strided, views.Diagonal))
     update, coordinates, accumulates = changes.scattered(change)
     return Scattered(update, step.located(coordinates, parent._sizes), accumulates)

@@ -153,3 +153,27 @@ class Broadcast:
 
     def taken(self, parent: Array) -> Array:
         return __import__(type(parent).__module__.partition(".")[0]).broadcast_to(parent, self.sizes)
+
+
+@dataclass(frozen=True)
+class RealPart:
+    def read(self, parent: Value) -> Value:
+        return ops.real_part(parent)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return ops.from_parts(new, ops.imaginary_part(parent))
+
+    def taken(self, parent: Array) -> Array:
+        return parent.real
+
+
+@dataclass(frozen=True)
+class ImaginaryPart(RealPart):
+    def read(self, parent: Value) -> Value:
+        return ops.imaginary_part(parent)
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return ops.from_parts(ops.real_part(parent), new)
+
+    def taken(self, parent: Array) -> Array:
+        return parent.imag

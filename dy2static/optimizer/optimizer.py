@@ -137,6 +137,8 @@ class Optimizer:
         for parameter in parameters:
             if parameter in self._states:
                 raise ValueError("a parameter is in more than one group")
+            if parameter.dtype.kind == "c":
+                raise TypeError("a parameter must be real; keep its two parts, and join them with `complex`")
             group.parameters.append(parameter)
             self._states[parameter] = states.initial(parameter, self._state_names(group), self._multi_precision)
 

@@ -130,7 +130,7 @@ class Guards:
 
     def wants_gradient(self, name: str, value: Any) -> bool:
         """Whether the next input does. It is for this number or array, which the guard's variable `name` holds."""
-        return self.policy.tracks_inputs and id(value) in self.shapes and value.dtype.kind == "f"
+        return self.policy.tracks_inputs and id(value) in self.shapes and value.dtype.kind in "fc"
 
     def take_as_constant(self, name: str, value: object) -> None:
         """The program will hold its elements."""
@@ -171,7 +171,7 @@ class Guards:
         for front in self.fronts.values():
             if (used := front.watch(value, expression, path, promotable)) is not NotImplemented:
                 return used
-        if promotable and type(value) in (int, float) and self.promotes(value, path):
+        if promotable and type(value) in (int, float, complex) and self.promotes(value, path):
             return self._promote(value, expression, path)
         if is_constant(value):
             self._watch_constant(value, expression)
@@ -280,7 +280,7 @@ class Guards:
         varies = len(seen) >= self.history.patience or not self.history.varying_numbers.isdisjoint(
             (path, path.rpartition("[")[0])
         )
-        return varies and (type(value) is float or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
+        return varies and (type(value) in (float, complex) or abs(value) < 2**62) and self.speculates(PROMOTE_NUMBERS)
 
     def _promote(self, value: float, expression: str, path: str) -> Number:
         dtype = DTYPE_OF[type(value)]

@@ -4,7 +4,8 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from .. import linalg
+from .. import fft, linalg
+from .complex import angle, as_complex, as_real, complex, conj, imag, is_complex, polar, real
 from .creation import (
     arange,
     assign,

@@ -12,7 +12,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import flat
-from dy2static.ir.types import BOOL, INT32, INT64, DType
+from dy2static.ir.types import BOOL, INT32, INT64, DType, complex_dtype
 
 from ..core.box import Box, class_of, is_stand_in
 from ..core.eager.placement import kind_of_new_value
@@ -24,11 +24,11 @@ from .box import Tensor, read
 from .dtypes import as_dtype, get_default
 from .typing import Axes, DTypeLike, NumPyArray, Operand, ShapeLike
 
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2}
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def is_operand(x: Any) -> bool:
-    return isinstance(x, (Box, Number, bool, int, float, np.ndarray, np.generic))
+    return isinstance(x, (Box, Number, bool, int, float, complex, np.ndarray, np.generic))
 
 
 def is_array(x: object) -> TypeGuard[NumPyArray]:
@@ -49,14 +49,16 @@ def _plain(x: Operand) -> Any:
         return x.item()
     if isinstance(x, np.ndarray):
         return from_array(np.array(x, order="C"))
-    if isinstance(x, (int, float)):
-        return x if type(x) in (bool, int, float) else operator.pos(x)
+    if isinstance(x, (int, float, complex)):
+        return x if type(x) in (bool, int, float, complex) else operator.pos(x)
     if not isinstance(x, Tensor) and is_stand_in(x):
         return x.item() if x._is_scalar else x._as(as_dtype(x.dtype))
     return x if type(x) is Number else read(x, "operand")
 
 
 def _promote(a: DType, b: DType) -> DType:
+    if {a.kind, b.kind} == {"f", "c"}:
+        return np.promote_types(a, b)
     if _CATEGORY[a.kind] != _CATEGORY[b.kind]:
         return max(a, b, key=lambda dtype: _CATEGORY[dtype.kind])
     return a if a == b else max(a, b, key=lambda dtype: dtype.itemsize) if a.itemsize != b.itemsize else INT64
@@ -78,7 +80,7 @@ def operands(*given: Operand, floating: bool = False) -> Sequence[Value]:
     """Values of one dtype, by Paddle's rules, ready for an elementwise op.
 
     Tensors with dimensions decide the dtype, and may mix only floating-point ones. A scalar
-    changes it only by being of a higher kind (bool, integer, floating point).
+    changes it only by being of a higher kind (bool, integer, floating point, complex).
     """
     if len(given) == 2 and (quick := _eager_floats(*given)):
         return quick
@@ -87,15 +89,21 @@ def operands(*given: Operand, floating: bool = False) -> Sequence[Value]:
     deciding = [x.dtype for x in tensors if x.shape] or [x.dtype for x in tensors] or [BOOL]
     dtype = deciding[0]
     for other in deciding[1:]:
-        if other != dtype and not dtype.kind == other.kind == "f" and any(x.shape for x in tensors):
+        if (
+            other != dtype
+            and not ("c" in (kinds := {dtype.kind, other.kind}) or kinds == {"f"})
+            and any(x.shape for x in tensors)
+        ):
             raise user_error(TypeError, f"cannot combine {dtype} and {other} tensors; cast one of them first")
         dtype = _promote(dtype, other)
     for x in items:
         own = x.dtype if isinstance(x, Value) else number_dtype(x)
         assert own is not None
-        if _CATEGORY[own.kind] > _CATEGORY[dtype.kind]:
+        if own.kind == "c" and dtype.kind != "c":
+            dtype = complex_dtype(dtype if dtype.kind == "f" else own if isinstance(x, Value) else get_default())
+        elif _CATEGORY[own.kind] > _CATEGORY[dtype.kind]:
             dtype = get_default() if own.kind == "f" and not isinstance(x, Value) else own
-    if floating and dtype.kind != "f":
+    if floating and dtype.kind not in "fc":
         dtype = get_default()
     return ops.broadcast_together(
         *[ops.cast(x, dtype) if isinstance(x, Value) else number_value(x, dtype) for x in items]

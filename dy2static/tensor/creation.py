@@ -13,7 +13,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
-from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
+from dy2static.ir.types import BOOL, FLOAT64, INT64, DType, complex_dtype
 
 from ..core.box import Box, class_of, is_stand_in
 from ..core.eager.cuts import off_tape
@@ -91,6 +91,8 @@ def _natural_dtype(leaf: TensorLike) -> DType:
     if hasattr(leaf, "dtype"):
         return as_dtype(leaf.dtype)
     kind = leaf.kind if type(leaf) is Number else type(leaf)
+    if kind is complex:
+        return complex_dtype(get_default())
     return BOOL if kind is bool else INT64 if issubclass(kind, int) else get_default()
 
 
@@ -103,12 +105,14 @@ def _numpy_dtype(data: TensorLike) -> DType | None:
 
 
 def _python_dtype(number: TensorLike) -> DType:
-    return FLOAT64 if (dtype := _natural_dtype(number)).kind == "f" else dtype
+    return np.promote_types(dtype, FLOAT64) if (dtype := _natural_dtype(number)).kind in "fc" else dtype
 
 
 def dtype_for(data: TensorLike, found: DType, wanted: DTypeLike) -> DType:
     """The dtype of a tensor of data that NumPy takes as `found`. Only NumPy's own floats keep their precision."""
-    follows_default = found.kind == "f" and not issubclass(class_of(data), (np.ndarray, np.generic))
+    follows_default = found.kind in "fc" and not issubclass(class_of(data), (np.ndarray, np.generic))
+    if follows_default and wanted is None and found.kind == "c":
+        return complex_dtype(get_default())
     return as_dtype(wanted if wanted is not None or follows_default else found)
 
 
@@ -129,7 +133,7 @@ def to_tensor(
             array = np.array(data, order="C")
         except ValueError as error:
             raise user_error(ValueError, f"the data is not rectangular: {error}") from None
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biufc":
             raise user_error(TypeError, f"a tensor holds numbers, but the data is of type {array.dtype}")
         value = from_array(array.astype(dtype_for(data, array.dtype, dtype), copy=False))
         value = value if place is None and type(value) is Unplaced else placed(value, place)
@@ -137,7 +141,9 @@ def to_tensor(
         if (found := _numpy_dtype(data)) is not None:
             dtype = dtype_for(data, found, dtype)
         elif dtype is None:
-            dtype = max(map(_natural_dtype, flattened(data)), key=lambda each: ("buif".index(each.kind), each.itemsize))
+            dtype = max(
+                map(_natural_dtype, flattened(data)), key=lambda each: ("buifc".index(each.kind), each.itemsize)
+            )
         value = _gathered(data, as_dtype(dtype))
         value = value if place is None else placed(value, place)
     tensor = wrap(value)
@@ -149,7 +155,8 @@ def to_tensor(
 @maker(size="shape")
 def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """A tensor of one repeated value."""
-    return _filled(shape, fill_value, BOOL if dtype is None and _natural_dtype(fill_value) == BOOL else as_dtype(dtype))
+    own = _natural_dtype(fill_value) if dtype is None else None
+    return _filled(shape, fill_value, own if own is not None and own.kind in "bc" else as_dtype(dtype))
 
 
 def _filled(shape: ShapeLike, number: Operand, dtype: DType) -> Tensor:

@@ -27,7 +27,7 @@ from .writing import delivered
 def unary(label: str, doc: str, compute: Callable[[Value], Value], floating: bool = False) -> Callable[..., Tensor]:
     def function(x: Tensor, name: str | None = None) -> Tensor:
         value = read(x)
-        return wrap(compute(operands(x, floating=True)[0] if floating and value.dtype.kind != "f" else value))
+        return wrap(compute(operands(x, floating=True)[0] if floating and value.dtype.kind not in "fc" else value))
 
     return flexible(out=True)(named(function, label, doc))
 
@@ -40,7 +40,7 @@ def _binary(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> C
 
 
 def _nonzero_divisor(y: Value) -> Value:
-    if y.dtype.kind != "f":
+    if y.dtype.kind not in "fc":
         ops.require(~ops.reduce_max.over(y.equals(0)), ZeroDivisionError, "integer division by zero")
     return y
 
@@ -162,8 +162,9 @@ isfinite = unary("isfinite", "Whether x is neither infinite nor NaN.", is_finite
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """A copy of `x` in the given dtype."""
+    """A copy of `x` in the given dtype. A real one takes the real part."""
     value, wanted = read(x), as_dtype(dtype)
+    value = value if wanted.kind in "bc" else ops.real(value)
     return wrap(ops.identity(value) if value.dtype == wanted else ops.cast(value, wanted))
 
 

@@ -8,7 +8,7 @@ from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.lib import linalg
 from dy2static.ir.lib.arranging import flat, require_same_sizes
 from dy2static.ir.lib.contraction import contract
-from dy2static.ir.types import FLOAT32, FLOAT64
+from dy2static.ir.types import COMPLEX, FLOAT32, FLOAT64
 
 from .arguments import operands
 from .box import Tensor, read, wrap
@@ -79,16 +79,21 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     return wrap(contract(equation, *[read(each, "an operand") for each in operands]))
 
 
-def _square(x: Tensor) -> Value:
+def read_floats(x: Tensor) -> Value:
     value = read_matrices(x)
-    if value.dtype not in (FLOAT32, FLOAT64):
-        raise user_error(TypeError, f"expected float32 or float64 data, but got {value.dtype}")
+    if value.dtype not in (FLOAT32, FLOAT64, *COMPLEX):
+        raise user_error(TypeError, f"expected float32, float64 or complex data, but got {value.dtype}")
+    return value
+
+
+def read_square(x: Tensor) -> Value:
+    value = read_floats(x)
     *batch, rows, columns = value.sizes
     ops.require(ops.same_size(rows, columns), ValueError, "expected square matrices, but got {} by {}", rows, columns)
     return ops.reshape(value, [*batch, rows, rows])
 
 
-def _system(a: Value, b: Value) -> tuple[Value, Value]:
+def system(a: Value, b: Value) -> tuple[Value, Value]:
     """Both with the same batch."""
     if a.dtype != b.dtype:
         raise user_error(TypeError, f"the operands must have one dtype, but got {a.dtype} and {b.dtype}")
@@ -114,25 +119,25 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
 
     `y` holds vectors if it is one, or has the shape of `x` without the last axis.
     """
-    a, b = _square(x), read(y, "y")
+    a, b = read_square(x), read(y, "y")
     if left and _holds_vectors(a, b):
-        column = prim.solve(*_system(a, ops.unsqueeze(b, [b.rank])))
+        column = prim.solve(*system(a, ops.unsqueeze(b, [b.rank])))
         return wrap(ops.squeeze(column, [column.rank - 1]))
     b = read_matrices(y, "y")
     if left:
-        return wrap(prim.solve(*_system(a, b)))
-    return wrap(ops.swap_last(prim.solve(*_system(ops.swap_last(a), ops.swap_last(b)))))
+        return wrap(prim.solve(*system(a, b)))
+    return wrap(ops.swap_last(prim.solve(*system(ops.swap_last(a), ops.swap_last(b)))))
 
 
 def inv(x: Tensor, name: str | None = None) -> Tensor:
     """The inverse. A singular matrix raises ValueError."""
-    return wrap(linalg.inverse(_square(x)))
+    return wrap(linalg.inverse(read_square(x)))
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The lower triangular L with `L @ L.T = x`, or its transpose. Only that triangle of the symmetric `x` is read."""
-    a = _square(x)
-    return wrap(ops.swap_last(prim.cholesky(ops.swap_last(a))) if upper else prim.cholesky(a))
+    a = read_square(x)
+    return wrap(linalg.adjoint(prim.cholesky(linalg.adjoint(a))) if upper else prim.cholesky(a))
 
 
 def triangular_solve(
@@ -144,6 +149,6 @@ def triangular_solve(
     name: str | None = None,
 ) -> Tensor:
     """The solution of `x @ out = y` for one triangle of `x`, perhaps transposed or with ones for its diagonal."""
-    a = ops.swap_last(_square(x)) if transpose else _square(x)
-    system = _system(a, read_matrices(y, "y"))
-    return wrap(prim.triangular_solve(*system, upper=bool(upper) != bool(transpose), unit=bool(unitriangular)))
+    a = ops.swap_last(read_square(x)) if transpose else read_square(x)
+    both = system(a, read_matrices(y, "y"))
+    return wrap(prim.triangular_solve(*both, upper=bool(upper) != bool(transpose), unit=bool(unitriangular)))

@@ -17,10 +17,10 @@ from .signatures import named
 from .typing import Operand, TensorLike
 
 # Every other top-level function is a method, with the tensor as its first argument.
-_NOT_METHODS = """add_n arange assign bernoulli cat concat disable_static dtype einsum empty empty_like eye finfo
-    full full_like get_default_dtype get_rng_state iinfo in_dynamic_mode linalg linspace meshgrid normal ones
-    ones_like rand randint randn randperm searchsorted seed set_default_dtype set_rng_state shape stack
-    standard_normal to_tensor uniform zeros zeros_like"""
+_NOT_METHODS = """add_n arange assign bernoulli cat complex concat disable_static dtype einsum empty empty_like eye
+    fft finfo full full_like get_default_dtype get_rng_state iinfo in_dynamic_mode linalg linspace meshgrid normal
+    ones ones_like polar rand randint randn randperm searchsorted seed set_default_dtype set_rng_state shape
+    stack standard_normal to_tensor uniform zeros zeros_like"""
 _SYNONYMS = {
     "sub": "subtract", "mul": "multiply", "div": "divide", "clamp": "clip", "floor_mod": "remainder",
     "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than",

@@ -33,7 +33,7 @@ def _nonempty(value: Value, axis: Axes) -> Value:
 
 def _summable(x: Tensor, dtype: DTypeLike) -> Value:
     value = read(x)
-    return ops.cast(value, as_dtype(dtype) if dtype is not None else value.dtype if value.dtype.kind == "f" else INT64)
+    return ops.cast(value, as_dtype(dtype) if dtype is not None else value.dtype if value.dtype.kind in "fc" else INT64)
 
 
 def _floating(x: Tensor) -> Value:
@@ -71,7 +71,8 @@ def mean(
 ) -> Tensor:
     """The average, by default in the dtype of `x`."""
     value = _converted(x, dtype)
-    average = prim.reduce_mean(_widened(value), axes=as_axes(axis, value.rank), keepdim=bool(keepdim))
+    axes = as_axes(axis, value.rank)
+    average = ops.by_parts(lambda part: prim.reduce_mean(_widened(part), axes=axes, keepdim=bool(keepdim)), value)
     return wrap(ops.cast(average, value.dtype))
 
 

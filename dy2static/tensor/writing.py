@@ -17,7 +17,7 @@ _CONTENTS = ("_value", "_root", "_root_value", "_parent", "_step")
 def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
     """Write `result`, which must have the same shape, into `tensor`, which stays on its device."""
     old, new = read(tensor), result._read()
-    if new.dtype != old.dtype and not new.dtype.kind == old.dtype.kind == "f":
+    if new.dtype != old.dtype and not (new.dtype.kind == old.dtype.kind and old.dtype.kind in "fc"):
         raise user_error(TypeError, f"a {new.dtype} result cannot be written into a {old.dtype} tensor")
     if new.rank != old.rank:
         raise user_error(

@@ -9,7 +9,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.errors import locate
-from dy2static.ir.ops.effects import call_host, failed_check
+from dy2static.ir.ops.effects import failed_check
 from dy2static.ir.ops.indexing import index_error
 from dy2static.ir.program import Block, Operation, Program, Var
 from dy2static.ir.types import Array, DType, innermost
@@ -39,7 +39,10 @@ def _signature(variables: Sequence[Var], strided: Collection[int] = ()) -> tuple
 def load(
     units: Sequence[toolchain.Unit], driver: Driver, body: Block, kept: int, constants: tuple[Array, ...]
 ) -> Executable:
-    hosts = tuple((_callable(each), _signature(each.inputs), _signature(each.results)) for each in driver.hosts)
+    hosts = tuple(
+        (_callable(each), _signature(each.inputs), _signature(each.results), each.op is ops.library_call)
+        for each in driver.hosts
+    )
     numpy_api = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
     inputs = _signature(body.params, lent_arrays(body, only_strided=True))
     interface = inputs, _signature(body.yields), kept, driver.buffers.slot_count, constants
@@ -48,7 +51,8 @@ def load(
 
 def _callable(host: Operation) -> Callable[..., Sequence[Array]]:
     callback: Callable[..., Sequence[Array]] = host.attributes["callback"]
-    return callback if hasattr(callback, "is_trusted") else functools.partial(call_host, np, **host.attributes)
+    assert host.op.kernel is not None
+    return callback if hasattr(callback, "is_trusted") else functools.partial(host.op.kernel, np, **host.attributes)
 
 
 def _contiguous(array: Array) -> Array:

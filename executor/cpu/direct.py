@@ -19,8 +19,8 @@ from .toolchain import load_runtime
 _MAX_RANK = 12  # As in dy2static.h.
 _BRIEF = 10_000  # Elements, over all of a program's ops. Giving up the GIL for fewer costs more than it gains.
 
-Form = enum.IntEnum("Form", "ARRAY FLOAT INT NUMPY_SCALAR BOOL", start=0)
-_FORMS = {np.ndarray: Form.ARRAY, float: Form.FLOAT, int: Form.INT, bool: Form.BOOL}
+Form = enum.IntEnum("Form", "ARRAY FLOAT INT NUMPY_SCALAR BOOL COMPLEX", start=0)
+_FORMS = {np.ndarray: Form.ARRAY, float: Form.FLOAT, int: Form.INT, bool: Form.BOOL, complex: Form.COMPLEX}
 
 
 class Operand(NamedTuple):

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Var
-from dy2static.ir.types import TensorType, c_name, is_scalar
+from dy2static.ir.types import COMPLEX128, TensorType, c_name, is_scalar
 
 from ..c_text import Lines, size_text
 from ..plan.buffers import BufferPlan, Point, Transfer, Use
@@ -139,7 +139,7 @@ class Driver:
         """Write `var` to a `Slot`, the form in which values enter lists and cross calls."""
         parts = [f"{slot}.owner = {owner};"]
         if isinstance(var.type, TensorType):
-            parts.append(f"{slot}.data.{'pointer' if var.shape else c_name(var.dtype)} = {self.name(var)};")
+            parts.append(f"{slot}.{_member(var)} = {self.name(var)};")
             parts += [f"{slot}.sizes[{axis}] = {self.size(dim)};" for axis, dim in enumerate(var.shape)]
         self.code.add(" ".join(parts))
 
@@ -147,7 +147,7 @@ class Driver:
         if not is_scalar(var.type):
             self.code.add(f"{self.ref(var)} = {f'take(&{slot}.owner)' if move else f'd2s_retain({slot}.owner)'};")
         if isinstance(var.type, TensorType):
-            self.code.add(f"{self.name(var)} = {slot}.data.{'pointer' if var.shape else c_name(var.dtype)};")
+            self.code.add(f"{self.name(var)} = {slot}.{_member(var)};")
             self.bind(var, [f"{slot}.sizes[{axis}]" for axis in range(var.rank)])
 
     # Blocks
@@ -287,12 +287,19 @@ class Driver:
                 return f"{{.i64 = {self.size(argument)}}}"
             if argument.shape or argument in operation.results:
                 return f"{{.pointer = {self.address(argument)}}}"
+            if argument.dtype == COMPLEX128:  # It does not fit in a word.
+                return f"{{.pointer = &(c128){{{self.name(argument)}}}}}"
             return f"{{.{c_name(argument.dtype)} = {self.name(argument)}}}"
 
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
         launch = "d2s_launch" if stored is None else "d2s_launch_whole"
         self.code.add(f"{{ {launch}(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
+
+
+def _member(var: Var) -> str:
+    """The part of a `Slot` that holds it."""
+    return "data.pointer" if var.shape else "wide" if var.dtype == COMPLEX128 else f"data.{c_name(var.dtype)}"
 
 
 def _unknown_axes(var: Var) -> list[int]:

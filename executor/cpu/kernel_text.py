@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import BOOL, DType, c_name
+from dy2static.ir.types import BOOL, COMPLEX128, DType, c_name
 
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind
@@ -87,6 +87,8 @@ class KernelText:
                 header.add(f"const i64 a{i} = args[{i}].i64;")
             elif argument.shape or any(step.store and step.store.var is argument for step in self.plan.steps):
                 header.add(f"{c_name(argument.dtype)} *const a{i} = args[{i}].pointer;")
+            elif argument.dtype == COMPLEX128:
+                header.add(f"const c128 a{i} = *(const c128 *)args[{i}].pointer;")
             else:
                 header.add(f"const {_register_type(argument.dtype)} a{i} = args[{i}].{c_name(argument.dtype)};")
         body = self.code.text()

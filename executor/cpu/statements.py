@@ -11,7 +11,7 @@ from dy2static.ir.dispatch import OPS, Op
 from dy2static.ir.ops.sizes import fill_dims
 from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import FLOAT32, INT64, ListType, TensorType, c_name
+from dy2static.ir.types import COMPLEX128, FLOAT32, INT64, ListType, TensorType, c_name
 
 from ..plan.fusion import strides_along
 from ..plan.kernel import expression, literal, op_expression
@@ -38,9 +38,10 @@ def _statement(*kinds: Op) -> Callable[[Statement], Statement]:
 
 
 def slot_rank(items: Var) -> int:
-    """How many sizes each element of a list has."""
+    """How many sizes each element of a list has room for."""
     assert isinstance(items.type, ListType)
-    return len(items.type.element.shape) if isinstance(items.type.element, TensorType) else 0
+    element = items.type.element
+    return len(element.shape) or int(element.dtype == COMPLEX128) if isinstance(element, TensorType) else 0
 
 
 def _call(c: Driver, function: str, *arguments: object) -> None:

@@ -85,7 +85,7 @@ class Kernel:
         if not is_pointer:
             if isinstance(given, np.generic) and given.dtype == dtype:  # int64 has two scalar types.
                 return given
-            if type(given) is {"b": bool, "f": float}.get(dtype.kind, int):
+            if type(given) is {"b": bool, "f": float, "c": complex}.get(dtype.kind, int):
                 return dtype.type(given)
         elif isinstance(given, self.gpu.cupy.ndarray):
             fits = given.dtype == dtype and (self.strided or given.flags.c_contiguous)

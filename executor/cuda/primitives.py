@@ -20,7 +20,7 @@ from dy2static.ir.ops.layout import write_window
 from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.ops.lists import Datum
 from dy2static.ir.ops.sizes import fill_numbers
-from dy2static.ir.types import INT32, INT64, Array, DType, c_name
+from dy2static.ir.types import INT32, INT64, Array, DType, TensorType, c_name
 
 from ..plan.kernel import op_expression
 from .device import Gpu, is_on_host
@@ -40,7 +40,16 @@ _MIXING = {
     *(ops.add, ops.subtract, ops.multiply, ops.divide, ops.maximum, ops.minimum, ops.equal, ops.not_equal),
     *(ops.less_than, ops.less_equal, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor),
 }
-_SPELLED_IN_C = {ops.floor_divide, ops.remainder, ops.power, ops.convert, ops.erf}
+_SPELLED_IN_C = {
+    ops.floor_divide,
+    ops.remainder,
+    ops.power,
+    ops.convert,
+    ops.erf,
+    ops.real_part,
+    ops.imaginary_part,
+    ops.from_parts,
+}
 
 
 def run(
@@ -48,6 +57,9 @@ def run(
 ) -> tuple[Datum, ...]:
     """With `in_place`, an op that writes may overwrite its first operand."""
     assert op.kernel is not None
+    if op is ops.library_call:
+        on_host = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands)]
+        return tuple(map(gpu.upload, op.kernel(np, *on_host, **attributes)))
     arrays, known = list[Array](operands), op.host_operands or slice(0)
     arrays[known] = [array if is_on_host(array) else gpu.download(array) for array in arrays[known]]
     if op in BOOKKEEPING or (all(map(is_on_host, arrays)) and _gives_scalar(op, attributes)):
@@ -59,7 +71,9 @@ def run(
     if op.writes and not in_place:
         arrays[0] = arrays[0].copy()
     if op in _SPELLED_IN_C:
-        return (_from_expression(gpu, op, arrays, attributes.get("dtype", arrays[0].dtype)),)
+        assert op.infer is not None
+        result = op.infer(*(TensorType((), array.dtype) for array in arrays), **attributes)
+        return (_from_expression(gpu, op, arrays, result.dtype),)
     if op is ops.check_index:
         return (_check_index(gpu, arrays[0], int(arrays[1]), attributes["wrap"], at),)
     return as_tuple(_OWN[op](gpu, *arrays, **attributes) if op in _OWN else op.kernel(gpu.cupy, *arrays, **attributes))

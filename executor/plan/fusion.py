@@ -193,7 +193,7 @@ class _Scheduler:
             return bool(operation.result.shape) and operation.inputs[0] in self.group_of
         if self.scalars and self._is_scalar_arithmetic(operation):
             touched = (*operation.inputs, operation.result)
-            return any(var.dtype.kind == "f" or (var.dtype.kind == "b" and var in self.group_of) for var in touched)
+            return any(var.dtype.kind in "fc" or (var.dtype.kind == "b" and var in self.group_of) for var in touched)
         return isinstance(operation.op, (ops.Elementwise, ops.Reduction)) and bool(iteration_shape(operation))
 
     def _is_scalar_arithmetic(self, operation: Operation) -> bool:

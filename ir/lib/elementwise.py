@@ -30,6 +30,8 @@ def logistic_tail(x: Value) -> Value:
 
 
 def atanh(x: Value) -> Value:
+    if ops.is_complex(x):
+        return prim.complex_function(x, function="arctanh")
     return 0.5 * (ops.log1p(x) - ops.log1p(-x))
 
 
@@ -53,6 +55,8 @@ def logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value]
 
 def nan_to_num(x: Value, nan: T, posinf: T | None, neginf: T | None, fill: Callable[[T | float], Value]) -> Value:
     """`fill` gives a replacement in the dtype of `x`. By default the infinities become the largest finite numbers."""
+    if ops.is_complex(x):
+        return ops.by_parts(lambda part: nan_to_num(part, nan, posinf, neginf, lambda y: ops.real(fill(y))), x)
     largest = float(np.finfo(x.dtype).max)
     result = ops.select(x.differs(x), fill(nan), x)
     result = ops.select(x.equals(math.inf), fill(largest if posinf is None else posinf), result)

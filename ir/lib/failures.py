@@ -13,7 +13,8 @@ from ..builder import Builder
 from ..dims import Dim
 from ..dispatch import Size, Value
 from ..program import Block, Operation, Program, Role, Var
-from ..types import INDEX, TensorType
+from ..types import INDEX, INT64, TensorType
+from .library import library_call
 
 _OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
     "*": operator.mul, "+": operator.add, "//": operator.floordiv, "max": ops.maximum, "min": ops.minimum,
@@ -67,6 +68,10 @@ def _check_before(operation: Operation) -> None:
         ops.require(is_inside, IndexError, message, ops.where(most < size, least, most), size)
     elif op in prim.FAILS and op.routine is not None:
         ops.require(~prim.FAILS[op](*operands, **attributes), np.linalg.LinAlgError, op.routine.problem)
+    elif op is ops.library_call and (call := attributes["callback"]).raises:
+        (failure,) = library_call(call.name, call.failure, operands, [((), INT64)])
+        for position, kind in enumerate(call.raises):
+            ops.require(failure.differs(position), kind, f"`{call.name}` has failed")
     elif operation.checked and op.infer is not None:
         _check_sizes(operation)
 

@@ -2,8 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+
 from .. import ops, prim
 from ..dispatch import Value
+
+
+def adjoint(x: Value) -> Value:
+    return ops.conj(ops.swap_last(x))
+
+
+def product(*matrices: Value) -> Value:
+    return functools.reduce(ops.matmul, matrices)
+
+
+def hermitian(a: Value, lower: bool) -> Value:
+    """The matrix of which `a` holds one triangle."""
+    numbers = prim.diagonal_numbers(a)
+    mirrored = ops.where(numbers <= 0 if lower else numbers >= 0, a, adjoint(a))
+    return ops.where(numbers.equals(0), ops.cast(ops.real(a), a.dtype), mirrored) if ops.is_complex(a) else mirrored
 
 
 def matmul(x: Value, y: Value) -> Value:
@@ -25,3 +42,9 @@ def batched_system(a: Value, b: Value) -> tuple[Value, Value]:
 
 def inverse(a: Value) -> Value:
     return prim.solve(a, prim.identity_like(a))
+
+
+def cholesky_solved(factor: Value, b: Value, upper: bool) -> Value:
+    lower = adjoint(factor) if upper else factor
+    half = prim.triangular_solve(lower, b, upper=False, unit=False)
+    return prim.triangular_solve(adjoint(lower), half, upper=True, unit=False)

@@ -1,5 +1,6 @@
 """The primitives, by family, and the helpers that apply them to sizes that may be unknown."""
 
+from .complex import by_parts, conj, from_parts, imaginary_part, is_complex, parts, real, real_part, squared_size
 from .creation import arange, constant, dim, fill_constant, full, iota, placeholder, scalar, undefined, zeros_like
 from .effects import check, host, is_due, require, same_size
 from .elementwise import (
@@ -101,6 +102,7 @@ __all__ = [
     "broadcast_op",
     "broadcast_to",
     "broadcast_together",
+    "by_parts",
     "careful_log",
     "cast",
     "check",
@@ -108,6 +110,7 @@ __all__ = [
     "checked_index",
     "concat",
     "concat_op",
+    "conj",
     "constant",
     "convert",
     "copysign",
@@ -125,11 +128,14 @@ __all__ = [
     "floor",
     "floor_divide",
     "fold",
+    "from_parts",
     "full",
     "gate",
     "host",
     "identity",
+    "imaginary_part",
     "iota",
+    "is_complex",
     "is_due",
     "larger",
     "lend",
@@ -159,10 +165,13 @@ __all__ = [
     "nonzero",
     "not_equal",
     "offsets",
+    "parts",
     "placeholder",
     "power",
     "put",
     "random_bits",
+    "real",
+    "real_part",
     "reduce_max",
     "reduce_min",
     "reduce_sum",
@@ -183,6 +192,7 @@ __all__ = [
     "smaller",
     "split_sizes",
     "sqrt",
+    "squared_size",
     "squeeze",
     "store",
     "store_at",

@@ -60,12 +60,12 @@ dim = Op("dim", _dim_type, lambda xp, x, axis: xp.asarray(x.shape[axis], INT64),
 undefined = Op("undefined", _undefined_type, _undefined_kernel, differentiable=False, trusts_operands=True)
 
 
-def full(sizes: Iterable[Size], value: float, dtype: DType) -> Value:
+def full(sizes: Iterable[Size], value: complex, dtype: DType) -> Value:
     shape, operands = split_sizes(sizes)
     return fill_constant(*operands, shape=shape, value=value, dtype=dtype)
 
 
-def scalar(value: float, dtype: DType) -> Value:
+def scalar(value: complex, dtype: DType) -> Value:
     return fill_constant(shape=(), value=value, dtype=dtype)
 
 

@@ -14,7 +14,7 @@ from ..dispatch import Op, Operand, Value
 from ..types import BOOL, INT32, INT64, WIDENED, Array, ArrayModule, DType, TensorType, Type
 from .error_function import erf_kernel
 
-_KIND_NAMES = {"f": "floating-point", "fiu": "numeric", "biu": "bool or integer"}
+_KIND_NAMES = {"c": "complex", "bfiu": "real", "f": "floating-point", "fiu": "numeric", "biu": "bool or integer"}
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -35,7 +35,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return result
 
 
-def common_dtype(operands: Sequence[TensorType], kinds: str = "bfiu") -> DType:
+def common_dtype(operands: Sequence[TensorType], kinds: str = "bfiuc") -> DType:
     dtype = operands[0].dtype
     for operand in operands:
         if operand.dtype != dtype:

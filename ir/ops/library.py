@@ -1,21 +1,27 @@
-"""Calls to the routines of NumPy and SciPy, whose values are then the library's own.
+"""Calls to the routines of NumPy and SciPy, whose values are then the library's own. The derivatives are ours.
 
-An op names its routine, and keeps a rule of its own for where there is no library: on a GPU, and in an export.
-Its derivative is ours in either case.
+An op may name a routine, and keep a rule of its own for where there is no library: on a GPU, and in an export.
+Any other routine is a `library_call` from the start, which runs on the host and cannot be exported.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from .. import types
-from ..dispatch import Op, as_tuple
-from ..errors import Span, locate
-from ..types import Array, ArrayModule, Type
+from ..dispatch import Attributes, Op, Value, as_tuple
+from ..errors import ConversionError, Span, locate
+from ..types import Array, ArrayModule, TensorType, Type
+
+Gradients: TypeAlias = Sequence[Value | None]
+# From the results' gradients, the operands, the results, and which operands need one. None is an absent gradient.
+LibraryVjp: TypeAlias = Callable[[Gradients, Sequence[Value], Sequence[Value], Sequence[bool]], Gradients]
 
 
 @dataclass(frozen=True)
@@ -38,34 +44,96 @@ class Routine:
             return self.function
         return getattr(sys.modules.get("scipy.special"), self.function, None)
 
+    def bound(self, name: str, attributes: Attributes, location: Span | None) -> LibraryCall:
+        function = self.load()
+        assert function is not None
+        return LibraryCall(name, lambda *arrays: function(*arrays, **attributes), location, problem=self.problem)
 
-@dataclass(frozen=True)
+
+@dataclass(eq=False)
 class LibraryCall:
-    """A routine with an op's attributes, as a function from arrays to a tuple of arrays."""
+    """A function from arrays to a tuple of arrays. It is lent its operands, and neither writes nor keeps them."""
 
-    routine: Routine
-    attributes: tuple[tuple[str, object], ...]
+    name: str
+    function: Callable[..., Array]
     location: Span | None
+    vjp: LibraryVjp | None = None
+    raises: tuple[type[Exception], ...] = ()  # What bad elements may make it raise, subclasses first.
+    problem: str = ""
+    has_poles: bool = False  # Its VJP may be infinite, and so must be able to tell which elements are discarded.
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
-        function = self.routine.load()
-        assert function is not None
         try:
             with np.errstate(all="ignore"):
-                return as_tuple(function(*arrays, **dict(self.attributes)))
-        except np.linalg.LinAlgError:
-            raise locate(np.linalg.LinAlgError(self.routine.problem), "", self.location) from None
+                results = map(np.asarray, as_tuple(self.function(*map(_read_only, arrays))))
+            return _apart(results, arrays)
+        except BaseException as error:
+            arrays = ()
+            _forget_frames(error)
+            if self.problem and isinstance(error, np.linalg.LinAlgError):
+                raise locate(np.linalg.LinAlgError(self.problem), "", self.location) from None
+            if self.location and isinstance(error, Exception):
+                error.add_note(self.location.describe())
+            raise
+
+    def failure(self, *arrays: Array) -> Array:
+        """The position among `raises` of what a call raises, or -1."""
+        try:
+            self(*arrays)
+        except self.raises as error:
+            return np.int64(next(i for i, kind in enumerate(self.raises) if isinstance(error, kind)))
+        return np.int64(-1)
+
+
+def _read_only(array: Array) -> Array:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def _apart(results: Iterable[Array], operands: Sequence[Array]) -> tuple[Array, ...]:
+    """Each with memory of its own, which the program may write to."""
+    kept = list(operands)
+    for x in results:
+        kept.append(x.copy() if not x.flags.writeable or any(np.may_share_memory(x, each) for each in kept) else x)
+    return tuple(kept[len(operands) :])
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """Their variables may point into memory that was only lent."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
+def no_derivative(what: str, order: int = 1, at: Span | None = None) -> ConversionError:
+    return ConversionError(
+        f"There is no {'gradient' if order == 1 else f'derivative of order {order}'} for {what}.",
+        fix="Keep it constant, or give the call a derivative with `ds.autograd.custom_op`.",
+        at=at,
+    )
+
+
+def call_library(
+    xp: ArrayModule, *arrays: Array, callback: LibraryCall, results: tuple[Type, ...]
+) -> tuple[Array, ...]:
+    """On the host, whatever the device. Compiled code trusts the declared types."""
+    try:
+        found = callback(*arrays)
+    finally:
+        del arrays
+    given = [TensorType(array.shape, array.dtype) for array in found]
+    if len(given) != len(results) or not all(map(types.covers, results, given)):
+        declared, actual = (", ".join(map(str, side)) for side in (results, given))
+        raise TypeError(f"`{callback.name}` was expected to return ({declared}), but returned ({actual})")
+    return found
 
 
 def _library_call_type(*operands: Type, callback: LibraryCall, results: tuple[Type, ...]) -> tuple[Type, ...]:
     return tuple(map(types.instantiate, results))
 
 
-def _library_call_kernel(
-    xp: ArrayModule, *arrays: Array, callback: LibraryCall, results: tuple[Type, ...]
-) -> tuple[Array, ...]:
-    return callback(*arrays)
-
-
-# Unlike `host`, it is pure: it may be shared, or dropped. An executor makes it, after backward has been built.
-library_call = Op("library_call", _library_call_type, _library_call_kernel, differentiable=False, calls_python=True)
+# Unlike `host`, it is pure: it may be shared, or dropped.
+library_call = Op(
+    "library_call", _library_call_type, call_library, calls_python=True, trusts_operands=True, takes_complex=True
+)

@@ -148,7 +148,7 @@ def _fold_constants(rewriter: Rewriter, operation: Operation) -> Value | None:
     if not isinstance(operation.op, ops.Elementwise) or not dims.is_static(result.shape) or operation.checked:
         return None
     numbers = [rewriter.constant(var) for var in operation.inputs]
-    if None in numbers:
+    if None in numbers or ops.is_complex(result):
         return None
     assert operation.op.kernel is not None
     arrays = [np.array(number, var.dtype) for number, var in zip(numbers, operation.inputs, strict=True)]

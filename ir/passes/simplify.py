@@ -64,6 +64,24 @@ def _drop_neutral_operand(rewriter: Rewriter, operation: Operation) -> Value | N
     return None
 
 
+@_rule(ops.real_part, ops.imaginary_part)
+def _take_a_part_at_its_source(rewriter: Rewriter, operation: Operation) -> Value | None:
+    """So a chain of complex arithmetic is one on reals, which is joined only at its end."""
+    joined = rewriter.produced_by(operation.inputs[0], ops.from_parts)
+    if joined is None or joined.checked:
+        return None
+    part = joined.inputs[operation.op is ops.imaginary_part]
+    if keeps_type(part, operation):
+        return part
+    return ops.broadcast_to(part, joined.result.sizes) if dims.is_static(joined.result.shape) else None
+
+
+@_rule(ops.from_parts)
+def _keep_a_number_whole(rewriter: Rewriter, operation: Operation) -> Value | None:
+    re, im = map(rewriter.produced_by, operation.inputs, (ops.real_part, ops.imaginary_part))
+    return re.inputs[0] if re and im and re.inputs == im.inputs and keeps_type(re.inputs[0], operation) else None
+
+
 @_rule(ops.divide)
 def _multiply_by_exact_reciprocal(rewriter: Rewriter, operation: Operation) -> Value | None:
     x, y = operation.inputs

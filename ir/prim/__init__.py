@@ -2,6 +2,7 @@
 
 from .activations import gelu, leaky_relu, log_softmax, relu, sigmoid, silu, softmax, sqrt
 from .chain_rule import absorbing_multiply, track_discards
+from .complex import angle, complex_function
 from .composite import composite
 from .convolution import conv2d
 from .determinants import det, slogdet
@@ -33,6 +34,7 @@ __all__ = [
     "absorbing_multiply",
     "acos",
     "acosh",
+    "angle",
     "asin",
     "asinh",
     "atan",
@@ -41,6 +43,7 @@ __all__ = [
     "betaln",
     "cbrt",
     "cholesky",
+    "complex_function",
     "composite",
     "concat_list",
     "conv2d",

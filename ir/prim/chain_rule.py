@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from .. import ops
 from ..dispatch import Op, Value
+from ..errors import ConversionError
 from .composite import pointwise_function
 
 # It does nothing but declare that, in the program that holds it, a discarded element adds nothing to a gradient.
@@ -33,3 +34,9 @@ def unless_zero(incoming: Value, product: Value, *, signed: bool) -> Value:
 def times_sign(factor: Value, x: Value) -> Value:
     """The VJP of `abs`."""
     return factor * ops.sign(x)
+
+
+@pointwise_function
+def vanishing(x: Value, *, order: int, refusal: ConversionError) -> Value:
+    """Zero, as are its derivatives up to that order. To ask for the next is to be refused."""
+    return ops.zeros_like(x)

@@ -16,9 +16,9 @@ def _pass_on(*operands: Value, count: int) -> Sequence[Value]:
 
 # Operands: `count` results, the inputs, and what else its block reads. The block takes the results' gradients
 # and those last operands, and yields each input's gradient and whether there is one.
-custom_gradient = Op("custom_gradient", rule=_pass_on, keeps_vjp=True, regions=1, deferred=True)
+custom_gradient = Op("custom_gradient", rule=_pass_on, keeps_vjp=True, regions=1, deferred=True, takes_complex=True)
 # Operands: `count` results, then the parameters of its block, which computes them again for backward.
-recomputed = Op("recomputed", rule=_pass_on, keeps_vjp=True, regions=1, deferred=True)
+recomputed = Op("recomputed", rule=_pass_on, keeps_vjp=True, regions=1, deferred=True, takes_complex=True)
 
 
 def append_deferred(op: Op, results: Sequence[Value], operands: Sequence[Value], block: Block) -> Sequence[Var]:

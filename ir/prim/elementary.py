@@ -22,10 +22,14 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def is_infinite(x: Value) -> Value:
+    if ops.is_complex(x):
+        return ops.bitwise_or(*map(is_infinite, ops.parts(x)))
     return ops.absolute(x).equals(math.inf) if x.dtype.kind == "f" else x.differs(x)
 
 
 def is_finite(x: Value) -> Value:
+    if ops.is_complex(x):
+        return ops.bitwise_and(*map(is_finite, ops.parts(x)))
     return ops.absolute(x) < math.inf if x.dtype.kind == "f" else x.equals(x)
 
 

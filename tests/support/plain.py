@@ -15,7 +15,7 @@ import scipy.special
 import dy2static as ds
 from dy2static.jit import concrete_program
 
-_TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-10}
+_TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-10, "complex64": 2e-5, "complex128": 1e-10}
 _numbers = itertools.count()
 
 
@@ -34,7 +34,7 @@ def assert_same(found, expected, where="the result"):
         assert len(found) == len(expected), where
         for key in expected if isinstance(expected, dict) else range(len(expected)):
             assert_same(found[key], expected[key], f"{where}[{key!r}]")
-    elif isinstance(expected, (np.ndarray, np.generic, float)):
+    elif isinstance(expected, (np.ndarray, np.generic, float, complex)):
         found, expected = np.asarray(found), np.asarray(expected)
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype), f"{where}: {found!r} != {expected!r}"
         if tolerance := _TOLERANCES.get(expected.dtype.name):

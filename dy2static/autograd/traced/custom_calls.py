@@ -150,7 +150,7 @@ class _Call:
     def _with_vjp(self, result: Any) -> Any:
         type_, value = ValueType.of(result), value_in(result)
         assert type_ is not None
-        if type_.dtype.kind != "f" or (value is None and not self.inputs):
+        if type_.dtype.kind not in "fc" or (value is None and not self.inputs):
             return result
         raw = self.trace.as_var(EagerValue(type_.stored(result)) if value is None else value)
         what = f"something that the custom op `{self.op.name}` reads besides its operands"

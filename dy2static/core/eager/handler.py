@@ -18,7 +18,8 @@ from dy2static.ir.builder import MISUSE
 from dy2static.ir.dispatch import Attributes, Op, Value, apply, as_tuple, default_handler, grad_enabled, handler
 from dy2static.ir.errors import locate, user_error, user_location
 from dy2static.ir.ops import half
-from dy2static.ir.ops.library import LibraryCall, Routine
+from dy2static.ir.ops.complex import spelling
+from dy2static.ir.ops.library import Routine
 from dy2static.ir.types import DIFFERENTIABLE, WIDENED, Array, TensorType
 
 from . import large_ops, placement, shortcuts
@@ -32,17 +33,19 @@ _MOST_SIGNATURES = 1 << 14
 class _Signature:
     """What follows from an op, its attributes and its operands' types. It is kept, for type rules are slow."""
 
-    __slots__ = ("dtypes", "is_large", "is_plain", "kernel", "shapes", "shortcuts", "widens")
+    __slots__ = ("dtypes", "is_large", "is_plain", "kernel", "shapes", "shortcuts", "spelling", "widens")
 
     def __init__(self, op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> None:
         self.shapes, self.dtypes = [value.shape for value in inputs], [value.dtype for value in inputs]
-        if op.infer is not None:
+        self.spelling = spelling(op, inputs, attributes)
+        if op.infer is not None and not self.spelling:
             op.infer(*map(TensorType, self.shapes, self.dtypes), **attributes)
         self.widens = op.rule is None and half.must_widen(op, inputs, attributes)
-        self.is_large = large_ops.is_large(op, [value.array for value in inputs], attributes)
-        self.is_plain = op.rule is None and not self.widens and not self.is_large
+        self.is_large = not self.spelling and large_ops.is_large(op, [value.array for value in inputs], attributes)
+        self.is_plain = op.rule is None and not self.widens and not self.is_large and not self.spelling
         self.kernel: Any = getattr(op, "ufunc", None) or (op.kernel and functools.partial(op.kernel, np))
-        self.shortcuts = shortcuts.Shortcuts() if (op.rule is None or is_ours(op.rule)) and not self.is_large else None
+        has_shortcuts = (op.rule is None or is_ours(op.rule)) and not (self.is_large or op.calls_python)
+        self.shortcuts = shortcuts.Shortcuts() if has_shortcuts else None
 
 
 _signatures: dict[Hashable, _Signature] = {}
@@ -52,7 +55,8 @@ def _signature(op: Op, inputs: Sequence[EagerValue], attributes: Attributes, key
     signature = _Signature(op, inputs, attributes)
     if len(_signatures) >= _MOST_SIGNATURES:
         _signatures.clear()
-    _signatures[key] = signature
+    if not op.calls_python:  # Each call has a callback of its own.
+        _signatures[key] = signature
     return signature
 
 
@@ -92,6 +96,11 @@ class _OpNode(Node):
         if "last_out" in arguments:
             last = len(self.result_types) - 1 if self.result_types else 0
             arguments = arguments | {"last_out": EagerValue(arguments["last_out"], (self, last))}
+        if rule.takes_outs:
+            outs = [
+                EagerValue(x, (self, i) if x.dtype in DIFFERENTIABLE else None) for i, x in enumerate(arguments["outs"])
+            ]
+            arguments = arguments | {"outs": outs, "given": [i in grads for i in range(len(outs))]}
         found: list[Any]
         if self.result_types:
             complete = [
@@ -179,6 +188,8 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         recorded = is_tracked and op.differentiable and grad_enabled.get()
         if is_simple and signature.is_plain:
             results = silent.copy().run(signature.kernel, *arrays, **attributes)
+        elif signature.spelling:
+            return as_tuple(signature.spelling(*inputs, **attributes))
         elif signature.widens:
             return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
         elif signature.is_large and (not recorded or op in VJPS) and _compiles():
@@ -186,7 +197,7 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         elif op.rule is not None and is_tracked and grad_enabled.get() and not (recorded and op in VJPS):
             return as_tuple(op.rule(*inputs, **attributes))
         elif op.routine and op.rule and _may_call(op.routine, arrays):
-            results = tuple(map(np.asarray, LibraryCall(op.routine, (*attributes.items(),), user_location())(*arrays)))
+            results = op.routine.bound(op.name, attributes, user_location())(*arrays)
         elif op.rule is not None and (results := _rule_by_shortcut(op, arrays, attributes, signature)) is not None:
             pass
         elif op.rule is not None and not recorded:
@@ -208,10 +219,10 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         if recorded and results.dtype in DIFFERENTIABLE:
             return (EagerValue(results, (_OpNode(op, inputs, (results,), attributes, signature), 0)),)
         return (kind(results),)
-    if not recorded or results[0].dtype not in DIFFERENTIABLE:
+    if not recorded or not any(array.dtype in DIFFERENTIABLE for array in results):
         return [kind(array) for array in results]
     node = _OpNode(op, inputs, results, attributes, signature)
-    return [EagerValue(array, (node, i)) for i, array in enumerate(results)]
+    return [EagerValue(x, (node, i) if x.dtype in DIFFERENTIABLE else None) for i, x in enumerate(results)]
 
 
 def _apply_to_borrowed(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> Sequence[Value]:

@@ -102,7 +102,7 @@ static d2s_status own_items(Slot *slot, const Spec *spec, i64 count) {
         items->tensors[items->count++] = tensor_from(&item, spec);
     }
     d2s_drop(&slot->owner);
-    *slot = (Slot){&items->object, {.pointer = items->tensors}, {items->count}};
+    *slot = (Slot){.owner = &items->object, .data.pointer = items->tensors, .sizes = {items->count}};
     return items->count < count ? d2s_report(D2S_ERROR_MEMORY, "out of memory") : D2S_OK;
 }
 

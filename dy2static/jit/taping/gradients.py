@@ -62,7 +62,7 @@ class _Source:
 
     def write_back(self) -> None:
         if isinstance(self.given, np.ndarray) and not same_array(self.copy, self.before):
-            bits = f"u{self.copy.itemsize}"
+            bits = f"V{self.copy.itemsize}"
             np.copyto(self.given, self.copy, where=self.copy.view(bits) != self.before.view(bits))
         elif isinstance(self.given, Tensor) and eager_value(self.copy) is not self.start:
             with setting(grad_enabled, False):
@@ -135,7 +135,7 @@ def _off_our_tape(results: Any, outer: Sequence[Origin]) -> Any:
     barrier: Node | None = Barrier(outer, error) if outer and grad_enabled.get() else None
 
     def detached(each: Any) -> Any:
-        if not isinstance(each, Tensor) or each.dtype.kind != "f":
+        if not isinstance(each, Tensor) or each.dtype.kind not in "fc":
             return each
         return Tensor._of(EagerValue(eager_value(each).array, (barrier, id(each)) if barrier else None))
 

@@ -169,7 +169,7 @@ class TapedTrace(CallTrace):
         self.written: list[tuple[int, int | None]] = []  # Each outside array's place among the objects and outputs.
         for memory in {id(each): each for each in arrays().memories.values() if each.is_written}.values():
             value = self.guards.box_values[id(self.guards.stand_ins[id(memory.slot.value)])]
-            if value.dtype.kind == "f":
+            if value.dtype.kind in "fc":
                 self.written.append(
                     (self.expose(memory.slot.value), builder.output(value) if value.requires_grad else None)
                 )

@@ -19,7 +19,7 @@ from . import effects
 
 def is_number(value: object) -> bool:
     alternatives = value.alternatives if isinstance(value, Choice) else [value]
-    return all(number_dtype(each) is not None for each in alternatives)
+    return all((dtype := number_dtype(each)) is not None and dtype.kind != "c" for each in alternatives)
 
 
 def read_again(trace: Trace, locations: Sequence[Location]) -> None:

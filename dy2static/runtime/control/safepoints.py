@@ -139,7 +139,7 @@ def after_waiting(trace: Trace, loop: Operation) -> None:
     calls_out, at = trace.calls_out, trace.here()
     inner = list(loop.blocks[0].walk())
     results = [types.innermost(var.type) for each in inner for var in each.results]
-    if not any(each.dtype.kind == "f" or each.shape for each in results):
+    if not any(each.dtype.kind in "fc" or each.shape for each in results):
         calls_out.only_waits_at = at
 
     def look(_: None = None) -> list[Any]:

@@ -200,7 +200,7 @@ def opened(schema: Schema) -> Schema:
 
 def holds(dtype: DType, number: DType) -> bool:
     """Whether `dtype` is of no lower kind than a Python number's."""
-    return "buif".index(number.kind) <= "buif".index(dtype.kind)
+    return "buifc".index(number.kind) <= "buifc".index(dtype.kind)
 
 
 def widest_position(alternatives: Sequence[Schema]) -> int | None:

@@ -18,7 +18,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size
 from dy2static.ir.lib import exact
-from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
+from dy2static.ir.types import BOOL, FLOAT64, INT64, DType, real_dtype
 
 from ...core.box import Box, clock
 from ...core.number import LIMITS, Number, number_dtype, widest
@@ -37,7 +37,7 @@ def dtype_of(value: Any) -> DType:
 
 
 def _is_numeric(value: Any) -> bool:
-    is_scalar = isinstance(value, np.generic) and value.dtype.kind in "biuf"
+    is_scalar = isinstance(value, np.generic) and value.dtype.kind in "biufc"
     return number_dtype(value) is not None or is_scalar or isinstance(value, Box)
 
 
@@ -78,6 +78,8 @@ def is_exact(number: Any, dtype: DType) -> bool:
     """Whether converting it to `dtype` surely keeps its value."""
     if dtype_of(number) in (dtype, BOOL):
         return True
+    if dtype.kind == "c":
+        return is_exact(number, real_dtype(dtype))
     if type(number) not in (int, float):
         return False
     if dtype.kind != "f":
@@ -89,7 +91,7 @@ def is_exact(number: Any, dtype: DType) -> bool:
 
 def _passes_through(number: Any, wide: DType, target: DType) -> bool:
     """Whether converting it to `wide` and then to `target` is converting it to `target`."""
-    return is_exact(number, wide) or (target.kind == "f" and wide in (target, FLOAT64))
+    return is_exact(number, wide) or (target.kind in "fc" and wide in (target, FLOAT64))
 
 
 def for_float(value: Any) -> Any:
@@ -110,7 +112,7 @@ def for_index(value: Any) -> Any:
 def for_store(value: Any, target: DType) -> Any:
     """For `array[...] = value`. Out of range, a Python integer raises where another may wrap round."""
     return widened(
-        value, lambda each, wide: _passes_through(each, wide, target) and (target.kind == "f" or wide == target)
+        value, lambda each, wide: _passes_through(each, wide, target) and (target.kind in "fc" or wide == target)
     )
 
 

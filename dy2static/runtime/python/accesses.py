@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from dy2static import transformers
+from dy2static.ir import ops
 from dy2static.ir.dispatch import default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import is_library_module
 from dy2static.ir.types import INDEX
@@ -191,6 +192,9 @@ def _of_traced_value(owner: Any, name: str) -> Any:
         raise AttributeError(f"'{owner.kind.__name__}' object has no attribute '{name}'")
     if isinstance(owner, Deferred):
         return functools.partial(deferred_method, getattr(owner.kind, name), owner)
+    if owner.kind is complex and name in ("real", "imag", "conjugate"):
+        parts = {"real": ops.real_part, "imag": ops.imaginary_part}
+        return Number(parts[name](owner.value)) if name in parts else lambda: Number(ops.conj(owner.value))
     if name in ("real", "numerator"):
         return +owner
     if name in ("imag", "denominator"):

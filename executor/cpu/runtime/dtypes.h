@@ -7,6 +7,11 @@ typedef int i32;
 typedef unsigned u32;
 typedef float f32;
 typedef double f64;
+#ifndef __cplusplus /* A GPU's are in prelude.cuh. */
+typedef float _Complex c64;
+typedef double _Complex c128;
+#endif
 
 #define FOR_EACH_INTEGER(X) X(u8) X(i8) X(i32) X(i64)
-#define FOR_EACH_DTYPE(X) X(b8) FOR_EACH_INTEGER(X) X(f16) X(f32) X(f64)
+#define FOR_EACH_COMPLEX(X) X(c64) X(c128)
+#define FOR_EACH_REAL(X) X(b8) FOR_EACH_INTEGER(X) X(f16) X(f32) X(f64)

@@ -23,14 +23,20 @@ struct Object {
 #define WORD_MEMBER(T) T T;
 typedef union {
     void *pointer;
-    FOR_EACH_DTYPE(WORD_MEMBER)
+    FOR_EACH_REAL(WORD_MEMBER)
+    c64 c64;
 } Word;
 
 /* A value in transit. A scalar is held in `data` itself; a tensor is dense. */
 typedef struct {
     Object *owner;
-    Word data;
-    i64 sizes[MAX_RANK];
+    union {
+        struct {
+            Word data;
+            i64 sizes[MAX_RANK];
+        };
+        c128 wide; /* The one scalar that is longer than a word takes the place of the first size too. */
+    };
 } Slot;
 
 /* ---- One run of a program ---- */
@@ -163,7 +169,7 @@ void d2s_launch(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 void d2s_launch_whole(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 
 /* An odd number of cache lines, so that scratch rows do not all fall into the same cache sets. */
-static inline i64 scratch_row_bytes(i64 length) { return ((length * 8 + 63) / 64 | 1) * 64; }
+static inline i64 scratch_row_bytes(i64 length) { return ((length * 16 + 63) / 64 | 1) * 64; }
 static inline char *scratch_row(char *scratch, i64 length, int number) {
     return scratch + number * scratch_row_bytes(length);
 }
@@ -234,13 +240,6 @@ void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
         return total;                                                                                      \
     }                                                                                                      \
     void d2s_iota_##T(T *result, i64 count);                                                               \
-    void d2s_copy_##T(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *); \
-    void d2s_add_##T(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *); \
-    void d2s_take_##T(Call *, int failure, T *result, const T *x, const i64 *index, i64 count, i64 before, \
-                      i64 along, i64 after);                                                               \
-    void d2s_put_##T(Call *, int failure, T *x, const T *update, const i64 *index, i64 count, i64 before,  \
-                     i64 along, i64 after, int accumulate);                                                \
-    void d2s_store_where_##T(T *x, const T *update, int stride, const b8 *mask, i64 count);                \
     void d2s_argmax_##T(Call *, i64 *result, const T *x, i64 before, i64 along, i64 after, int largest);   \
     void d2s_argsort_##T(Call *, i64 *result, const T *x, i64 before, i64 along, i64 after, int descending); \
     void d2s_cumsum_##T(Call *, T *result, const T *x, i64 before, i64 along, i64 after);                  \
@@ -249,6 +248,17 @@ void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
     void d2s_unfold_##T(const Patches *);                                                                  \
     void d2s_fold_##T(const Patches *);
 
-FOR_EACH_DTYPE(DECLARE_FOR)
+#define DECLARE_MOVES(T)                                                                                   \
+    void d2s_copy_##T(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *); \
+    void d2s_add_##T(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *); \
+    void d2s_take_##T(Call *, int failure, T *result, const T *x, const i64 *index, i64 count, i64 before, \
+                      i64 along, i64 after);                                                               \
+    void d2s_put_##T(Call *, int failure, T *x, const T *update, const i64 *index, i64 count, i64 before,  \
+                     i64 along, i64 after, int accumulate);                                                \
+    void d2s_store_where_##T(T *x, const T *update, int stride, const b8 *mask, i64 count);
+
+FOR_EACH_REAL(DECLARE_FOR)
+FOR_EACH_REAL(DECLARE_MOVES)
+FOR_EACH_COMPLEX(DECLARE_MOVES)
 
 #endif

@@ -162,7 +162,7 @@ void *d2s_writable(Call *call, Object **ref, void *data, i64 bytes) {
 
 void *d2s_reuse(Call *call, Object **ref, i64 bytes, Object **dying, void *data) {
     /* A small part of a buffer must not keep the rest alive. */
-    if (!*dying || atomic_load(&(*dying)->references) > 1 || bytes_of((*dying)->size_class) > 2 * bytes + 64)
+    if (!*dying || (*dying)->destroy || atomic_load(&(*dying)->references) > 1 || bytes_of((*dying)->size_class) > 2 * bytes + 64)
         return d2s_allocate(call, ref, bytes);
     *ref = take(dying);
     return data;

@@ -13,6 +13,7 @@ typedef struct {
 
 INLINE void outside_read(Outside o, char *to, const char *from) {
     u64 bits = 0;
+    if (o.kind == 'c') return (void)__builtin_memcpy(to, from, o.bytes);
     __builtin_memcpy(&bits, from, o.stored_bytes);
     if (o.kind == 'b') bits = bits != 0;
     if (o.kind == 'i' && o.stored_bytes == 2) bits = (u64)(i64)(int16_t)bits;

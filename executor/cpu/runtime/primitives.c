@@ -84,7 +84,11 @@ static void transfer(Task *transfer_share, Transfer t) {
 #define T f64
 #include "primitives.h"
 
-/* Only the functions that move elements are ever called on a type that is widened to compute. */
+/* Only the functions that move elements are ever called on a type that is widened, or taken apart, to compute. */
 #define ONLY_MOVES
 #define T f16
+#include "primitives.h"
+#define T c64
+#include "primitives.h"
+#define T c128
 #include "primitives.h"

@@ -5,7 +5,7 @@
 
 /* Work is only a guess at time, so it says when to read the clock. The clock says when to look for Ctrl-C,
  * which may mean waiting for the GIL. */
-enum { NANOSECONDS_BETWEEN_LOOKS = 50000000 };
+enum { NANOSECONDS_BETWEEN_LOOKS = 50000000, WORTH_COPYING_BYTES = 1 << 15 };
 
 /* Values kept for a later program. They may point into `arrays`, the inputs that they came from. */
 typedef struct {
@@ -58,7 +58,7 @@ static PyObject *borrow(const Entry *entry, PyObject *array, Spec spec, Slot *sl
     if (!array) return NULL;
     if (view.ndim == spec.rank && view.itemsize == spec.item_size) {
         slot->owner = NULL, slot->data.pointer = view.buf;
-        if (spec.rank == 0) memcpy(&slot->data, view.buf, spec.item_size);
+        if (spec.rank == 0) memcpy(&slot->wide, view.buf, spec.item_size);
         for (int axis = 0; axis < spec.rank; axis++) slot->sizes[axis] = view.shape[axis];
         if (spec.is_bool && !normalize_bools(slot, spec.rank)) Py_DecRef(array), array = PyErr_NoMemory();
     } else {
@@ -103,20 +103,61 @@ static PyObject *to_bundle(Slot *slots, i64 count, PyObject *arrays) {
     return capsule;
 }
 
+/* A read-only array over the slot's elements, which must not outlive the call that it is for. */
+static PyObject *lent_array(const Entry *entry, Slot *slot, Spec spec) {
+    Py_IncRef(spec.dtype);
+    return ((NewFromDescr *)entry->numpy[NUMPY_NEW_FROM_DESCR])(entry->numpy[NUMPY_ARRAY_TYPE], spec.dtype, (int)spec.rank,
+                                                                slot->sizes, NULL, slot->data.pointer, NUMPY_DENSE, NULL);
+}
+
+/* A buffer that is really an array of NumPy's. */
+typedef struct {
+    Object object;
+    PyObject *array;
+} Adopted;
+
+static void release_adopted(Object *self) {
+    const int state = PyGILState_Ensure();
+    Py_DecRef(((Adopted *)self)->array);
+    PyGILState_Release(state);
+    free(self);
+}
+
+/* Make the slot own the array that it borrows from, which nothing else can write to. */
+static int adopt(Slot *slot, PyObject *array) {
+    Adopted *adopted = malloc(sizeof *adopted);
+    if (!adopted) return PyErr_NoMemory(), 0;
+    *adopted = (Adopted){{.references = 1, .destroy = release_adopted}, array};
+    Py_IncRef(array);
+    slot->owner = &adopted->object;
+    return 1;
+}
+
+static int is_large(const Slot *slot, Spec spec) {
+    i64 bytes = spec.item_size;
+    for (int axis = 0; axis < spec.rank; axis++) bytes *= slot->sizes[axis];
+    return bytes > WORTH_COPYING_BYTES;
+}
+
+/* A library's routine is lent its large operands, and its large results are new, so neither is copied. */
 static int run_host(const Entry *entry, PyObject *host, Slot *given, Slot *returned) {
     PyObject *takes = PyTuple_GetItem(host, 1), *gives = PyTuple_GetItem(host, 2);
+    const int is_library = PyObject_IsTrue(PyTuple_GetItem(host, 3));
     PyObject *arguments = PyTuple_New(PyTuple_Size(takes));
     int ok = arguments != NULL;
     for (i64 i = 0; ok && i < PyTuple_Size(takes); i++) {
-        PyObject *array = d2s_to_array(entry, &given[i], spec_at(takes, i));
+        const Spec spec = spec_at(takes, i);
+        PyObject *array = (is_library && is_large(&given[i], spec) ? lent_array : d2s_to_array)(entry, &given[i], spec);
         ok = array && PyTuple_SetItem(arguments, i, array) == 0;
     }
     PyObject *results = ok ? PyObject_CallObject(PyTuple_GetItem(host, 0), arguments) : NULL;
     ok = results != NULL;
     for (i64 i = 0; ok && i < PyTuple_Size(gives); i++) {
         const Spec spec = spec_at(gives, i);
-        PyObject *array = borrow(entry, PySequence_GetItem(results, i), spec, &returned[i]);
-        ok = array && (spec.rank == 0 || own(&returned[i], spec));
+        Slot *slot = &returned[i];
+        PyObject *array = borrow(entry, PySequence_GetItem(results, i), spec, slot);
+        const int is_adopted = array && is_library && !slot->owner && is_large(slot, spec);
+        ok = array && (is_adopted ? adopt(slot, array) : spec.rank == 0 || own(slot, spec));
         if (!ok) drop_slots(returned, i);
         Py_DecRef(array);
     }

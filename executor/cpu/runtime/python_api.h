@@ -36,7 +36,8 @@ int PyTuple_SetItem(PyObject *, ssize_t, PyObject *stolen);
 ssize_t PyTuple_Size(PyObject *), PySequence_Size(PyObject *);
 long long PyLong_AsLongLong(PyObject *);
 long long PyLong_AsLongLongAndOverflow(PyObject *, int *overflow);
-double PyFloat_AsDouble(PyObject *);
+double PyFloat_AsDouble(PyObject *), PyComplex_RealAsDouble(PyObject *), PyComplex_ImagAsDouble(PyObject *);
+PyObject *PyComplex_FromDoubles(double, double);
 PyObject *PyLong_FromLongLong(long long), *PyFloat_FromDouble(double), *PyBool_FromLong(long);
 int PyObject_RichCompareBool(PyObject *, PyObject *, int comparison);
 extern PyObject _Py_NoneStruct, PyCapsule_Type;
@@ -48,6 +49,8 @@ PyObject *PyErr_NoMemory(void), *PyErr_Format(PyObject *, const char *format, ..
 int PyErr_CheckSignals(void);
 void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *);
+int PyGILState_Ensure(void);
+void PyGILState_Release(int);
 
 /* Positions in NumPy's table of functions, which are fixed across its versions. */
 enum { NUMPY_ARRAY_TYPE = 2, NUMPY_SCALAR = 60, NUMPY_NEW_FROM_DESCR = 94, NUMPY_SET_BASE_OBJECT = 282 };

@@ -1,7 +1,7 @@
 /* A program as a function of the user's own arrays and numbers, which it checks itself. See direct.py. */
 #include "python_bridge.h"
 
-enum { ARRAY, FLOAT, INT, NUMPY_SCALAR_VALUE, BOOL }; /* As `Form` there. */
+enum { ARRAY, FLOAT, INT, NUMPY_SCALAR_VALUE, BOOL, COMPLEX }; /* As `Form` there. */
 enum { ON_THE_STACK = 32, SMALL_BYTES = 512 };
 
 typedef struct {
@@ -52,7 +52,7 @@ static int take_array(const Direct *direct, PyObject *given, i64 position, Slot 
         if (wanted != -1 && size != (wanted >= 0 ? wanted : in[like / MAX_RANK].sizes[like % MAX_RANK])) return 0;
     }
     slot->data.pointer = array->data;
-    if (spec.rank == 0) memcpy(&slot->data, array->data, spec.item_size);
+    if (spec.rank == 0) memcpy(&slot->wide, array->data, spec.item_size);
     return !spec.is_bool || normalize_bools(slot, spec.rank);
 }
 
@@ -64,10 +64,11 @@ static int take_operand(const Direct *direct, PyObject *given, i64 position, Slo
     switch (operand->form) {
     case ARRAY: return take_array(direct, given, position, in);
     case FLOAT: word->f64 = PyFloat_AsDouble(given); return 1;
+    case COMPLEX: in[position].wide = complex_f64(PyComplex_RealAsDouble(given), PyComplex_ImagAsDouble(given)); return 1;
     case INT:
         word->i64 = PyLong_AsLongLongAndOverflow(given, &overflow);
         return !overflow && word->i64 < (i64)1 << 62 && word->i64 > -((i64)1 << 62);
-    default: memcpy(word, fields_of(direct, given), direct->entry->specs[position].item_size); return 1;
+    default: memcpy(&in[position].wide, fields_of(direct, given), direct->entry->specs[position].item_size); return 1;
     }
 }
 
@@ -112,8 +113,9 @@ static PyObject *to_result(const Direct *direct, Slot *out, Result result) {
     switch (result.form) {
     case FLOAT: return PyFloat_FromDouble(slot->data.f64);
     case INT: return PyLong_FromLongLong(slot->data.i64);
+    case COMPLEX: return PyComplex_FromDoubles(real_c128(slot->wide), imag_c128(slot->wide));
     case BOOL: return PyBool_FromLong(slot->data.b8);
-    case NUMPY_SCALAR_VALUE: return ((NewScalar *)entry->numpy[NUMPY_SCALAR])(&slot->data, spec.dtype, NULL);
+    case NUMPY_SCALAR_VALUE: return ((NewScalar *)entry->numpy[NUMPY_SCALAR])(&slot->wide, spec.dtype, NULL);
     }
     const i64 bytes = byte_count(slot, spec);
     if (bytes > SMALL_BYTES && slot->owner && atomic_load(&slot->owner->references) == 1)
@@ -121,7 +123,7 @@ static PyObject *to_result(const Direct *direct, Slot *out, Result result) {
     Py_IncRef(spec.dtype);
     PyObject *array = ((NewFromDescr *)entry->numpy[NUMPY_NEW_FROM_DESCR])(
         entry->numpy[NUMPY_ARRAY_TYPE], spec.dtype, (int)spec.rank, slot->sizes, NULL, NULL, 0, NULL);
-    if (array && bytes) memcpy(fields_of(direct, array)->data, spec.rank ? slot->data.pointer : &slot->data, bytes);
+    if (array && bytes) memcpy(fields_of(direct, array)->data, spec.rank ? slot->data.pointer : &slot->wide, bytes);
     return array;
 }
 

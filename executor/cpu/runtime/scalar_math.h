@@ -75,6 +75,7 @@ INLINE f32 erf_f32(f32 x) {
     return __builtin_copysignf(magnitude < 1.0f ? MADD(p, magnitude, magnitude) : MADD(-fourth, fourth, 1.0f), x);
 }
 
+#include "complex_math.h"
 #include "double_math.h"
 #include "scalar_ops.h"
 

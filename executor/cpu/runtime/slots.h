@@ -14,7 +14,7 @@ static inline void *own_slot(Slot *slot, i64 rank, i64 item_size) {
     i64 bytes = item_size;
     for (int axis = 0; axis < rank; axis++) bytes *= slot->sizes[axis];
     void *copy = d2s_try_allocate(&slot->owner, bytes);
-    if (copy && bytes) memcpy(copy, rank ? slot->data.pointer : &slot->data, bytes);
+    if (copy && bytes) memcpy(copy, rank ? slot->data.pointer : &slot->wide, bytes);
     return copy ? slot->data.pointer = copy : NULL;
 }
 

@@ -8,6 +8,19 @@
 INLINE i32 bits_of(f32 x) { return __float_as_int(x); }
 INLINE f32 from_bits(i32 x) { return __int_as_float(x); }
 
+/* Arithmetic is spelled in the parts. Only a write that accumulates adds whole numbers. */
+template <class T> struct Complex {
+    T re, im;
+    __device__ Complex operator+(Complex z) const { return {re + z.re, im + z.im}; }
+};
+typedef Complex<f32> c64;
+typedef Complex<f64> c128;
+#define DEFINE_COMPLEX(C, T)                \
+    INLINE T real_##C(C z) { return z.re; } \
+    INLINE T imag_##C(C z) { return z.im; } \
+    INLINE C complex_##T(T re, T im) { return {re, im}; }
+DEFINE_COMPLEX(c64, f32) DEFINE_COMPLEX(c128, f64)
+
 #define exp_f32 expf
 #define log_f32 logf
 #define tanh_f32 tanhf

@@ -80,7 +80,8 @@ class ShimKernel:
     def __call__(self, blocks, threads, arguments):
         """Runs in both thread orders, which must leave the same bytes. An array stands for its address."""
         assert len(arguments) == len(self.parameters), "the wrong number of arguments"
-        words = np.array([_word(*pair) for pair in zip(self.parameters, arguments, strict=True)], np.uint64)
+        held = [np.asarray(each) for each in arguments]
+        words = np.array([_word(*each) for each in zip(self.parameters, arguments, held, strict=True)], np.uint64)
         written = [each for (form, _, _), each in zip(self.parameters, arguments, strict=True) if form == "w"]
         before, outcomes = [array.copy() for array in written], []
         for backwards in (False, True):
@@ -94,7 +95,7 @@ class ShimKernel:
         assert outcomes[0] == outcomes[1], "the result depends on the order of the threads"
 
 
-def _word(parameter, given):
+def _word(parameter, given, held):
     form, kind, size = parameter
     if form != "n" and type(given) is np.uint64 and given == 0:
         return 0
@@ -102,4 +103,4 @@ def _word(parameter, given):
     stored = "u" if given.dtype in (np.bool_, np.float16) else given.dtype.kind
     is_pointer = isinstance(given, np.ndarray)
     assert (is_pointer, stored, given.itemsize) == (form != "n", kind, size), f"{given.dtype} for {parameter}"
-    return given.ctypes.data if is_pointer else int.from_bytes(given.tobytes(), "little")
+    return held.ctypes.data if is_pointer or size > 8 else int.from_bytes(given.tobytes(), "little")

@@ -44,6 +44,10 @@ struct Parameter {
 template <class T> struct Describe {
     static constexpr Parameter of = {'n', T(0.5) != T(0) ? 'f' : T(-1) < T(0) ? 'i' : 'u', sizeof(T)};
 };
+template <class T> struct Complex;
+template <class T> struct Describe<Complex<T>> {
+    static constexpr Parameter of = {'n', 'c', 2 * sizeof(T)};
+};
 template <class T> struct Describe<T *> {
     static constexpr Parameter of = {'w', Describe<T>::of.kind, sizeof(T)};
 };
@@ -61,8 +65,13 @@ template <class... T> struct Call {
     Call(void (*kernel)(T...), T... arguments) { kernel(arguments...); }
 };
 
+/* For a number that is longer than a word, the word is its address. */
+template <class T> static T from_word(unsigned long long word) {
+    return sizeof(T) > sizeof word ? *(const T *)word : same_bits<T>(word);
+}
+
 template <class... T> static void unpack(void (*kernel)(T...), const unsigned long long *words) {
-    Call<T...>{kernel, same_bits<T>(*words++)...};
+    Call<T...>{kernel, from_word<T>(*words++)...};
 }
 
 #define SHIM_EXPORT(kernel)                                                               \

@@ -1,3 +1,3 @@
 """Built-in and standard functions, as they behave on traced values. Importing a module here fills the table."""
 
-from . import math_module, ordered_lists, scalars, sequences  # noqa: F401
+from . import complex_numbers, math_module, ordered_lists, scalars, sequences  # noqa: F401
