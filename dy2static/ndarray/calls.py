@@ -31,6 +31,7 @@ from ..runtime.python import accesses, native_calls, opaque_objects, untransform
 from ..runtime.python.calls import converted_function
 from ..runtime.python.native_calls import call_library
 from ..runtime.trace import current
+from ..transformers import is_converted
 from . import distributions, draws, joining, methods, prelude, registry, views
 from .box import NDArray, perhaps_sharing
 from .dtypes import STORAGE
@@ -124,7 +125,7 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
     if type(owner).__name__ == "SuperLU" and callee.__name__ == "solve":
         return functools.partial(call_library, functools.partial(solve_with, owner))
     if isinstance(callee, MethodType) and (_lookup(callee.__func__) or isinstance(owner, SparseMatrix)):
-        return None  # Its function is looked up next, and is given the object first.
+        return functools.partial(call(callee.__func__), owner)
     if callee is np.ndarray.__new__:
         return _new_array
     if isinstance(callee, np.vectorize):
@@ -134,7 +135,9 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return call(methods.attribute(box, callee.__name__))
     package = package_of(callee)
     if isinstance(callee, FunctionType) and (
-        is_polynomial_helper(callee) or (package == "numpy" and callee.__qualname__.count(".") == 1)
+        is_converted(callee.__code__)
+        or is_polynomial_helper(callee)
+        or (package == "numpy" and callee.__qualname__.count(".") == 1)
     ):
         return converted_function(callee)  # A method of such as a `poly1d`, whose state is guarded only that way.
     is_theirs = package in ("numpy", "scipy", "cupy", "cupyx") or isinstance(owner, (np.ufunc, np.generic))

@@ -14,7 +14,7 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.positions import fitted
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import FLOAT64, INT64
+from dy2static.ir.types import real_dtype, FLOAT64, INT64
 
 from ..core.indexing import as_length, as_size
 from ..core.number import python_size
@@ -243,10 +243,10 @@ def linspace(
     (first, last, _), _ = promoted(start, stop, own.type(0))
     first, last = ops.broadcast_together(first, last)
     count, span = as_length(num), last - first
-    gaps = ops.cast(ops.as_index(count - bool(endpoint)), own)
-    numbers = ops.unsqueeze(ops.arange(count, own), range(1, span.rank + 1))
-    step = span / ops.where(gaps > 0, gaps, 1)
-    value = numbers * step + first
+    gaps = ops.cast(ops.as_index(count - bool(endpoint)), real_dtype(own))
+    numbers = ops.unsqueeze(ops.arange(count, gaps.dtype), range(1, span.rank + 1))
+    step = ops.by_parts(ops.divide, span, ops.where(gaps > 0, gaps, 1))
+    value = ops.by_parts(ops.multiply, numbers, step) + first
     value = ops.where(numbers.equals(gaps) & (gaps > 0), last, value) if endpoint else value
     value = ops.floor(value) if dtype is not None and np.dtype(dtype).kind in "iu" else value
     points = astype(made(value), dtype or own, copy=False)

@@ -118,7 +118,7 @@ def contract(equation: str, *values: Value) -> Value:
     texts = given.split(",")
     if len(values) != len(texts):
         raise user_error(ValueError, f"{equation!r} describes {len(texts)} operands, but got {len(values)}")
-    common_dtype([value.tensor_type for value in values], "fiu")
+    common_dtype([value.tensor_type for value in values], "fiuc")
     terms = [_Term(value, _labels(text, value.rank)) for value, text in zip(values, texts, strict=True)]
     used = [label for term in terms for label in term.labels]
     if not arrow:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import ops
 from ..dispatch import Size, Value
-from ..errors import user_error
+from ..errors import ConversionError, user_error
 from ..ops.layout import with_symbol
 from ..types import Array, complex_dtype, real_dtype
 from .library import linear_call
@@ -118,6 +118,8 @@ class Transform:
             raise user_error(ValueError, f"invalid {kind.upper()} type")
         x, (own, other) = self._fitted(x, self.lengths), (f"i{kind}n", f"{kind}n")[:: 1 if is_inverse else -1]
         is_orthogonal = self.norm == "ortho" if orthogonalize is None else orthogonalize
+        if ops.is_complex(x) and is_orthogonal != (self.norm == "ortho"):  # Some releases of SciPy ignore it then.
+            raise ConversionError(f"`{self.name}` of complex numbers, with `orthogonalize`, is not supported.")
         ends = _ENDS.get((kind, {2: 3, 3: 2}.get(number, number) if is_inverse else number))
         for axis in self.axes if (kind, number) == ("dct", 1) else ():
             ops.require(x.size(axis) > 1, RuntimeError, "zero-length FFT requested")
@@ -131,6 +133,8 @@ class Transform:
             return a
 
         def adjoint(a: Array) -> Array:
+            if a.dtype.kind == "c":
+                return adjoint(a.real) + 1j * adjoint(a.imag)
             turned = self._run(other, with_ends_scaled(a, 1, math.sqrt(2)), True, type=number, orthogonalize=True)
             return with_ends_scaled(turned, 0, math.sqrt(0.5))
 

@@ -65,7 +65,7 @@ class LibraryCall:
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
         try:
             with np.errstate(all="ignore"):
-                results = map(np.asarray, as_tuple(self.function(*map(_read_only, arrays))))
+                results = map(np.asarray, as_tuple(self._lending(arrays)))
             return _apart(results, arrays)
         except BaseException as error:
             arrays = ()
@@ -75,6 +75,15 @@ class LibraryCall:
             if self.location and isinstance(error, Exception):
                 error.add_note(self.location.describe())
             raise
+
+    def _lending(self, arrays: Sequence[Array]) -> Array:
+        try:
+            return self.function(*map(_read_only, arrays))
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+        # Much compiled code asks for a buffer that it could write to, whether or not it does.
+        return self.function(*map(np.array, arrays))
 
     def failure(self, *arrays: Array) -> Array:
         """The position among `raises` of what a call raises, or -1."""

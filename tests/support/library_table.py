@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import interpolate, sparse, stats
+from scipy import fft, integrate, interpolate, linalg, ndimage, optimize, signal, sparse, special, stats  # noqa: F401
 from scipy.sparse import linalg as splinalg
+from scipy.spatial import distance  # noqa: F401
 
 import dy2static as ds
 

@@ -43,7 +43,9 @@ def _graded(order: int) -> Filler:
     )
 
 
-_FILLERS: Sequence[Filler] = (_dominant, np.ones, _graded(1), _graded(-1))
+_FILLERS: Sequence[Filler] = (_dominant, np.ones, _graded(1), _graded(-1), lambda shape: np.full(shape, 30.0))
+# One for the first argument, and one for the others.
+_TRIALS = sorted(itertools.product(_FILLERS, repeat=2), key=lambda pair: pair[0] is not pair[1])
 
 
 class Packed:
@@ -145,10 +147,10 @@ class Arguments:
         """What the function gives for some example that it takes; and each leaf with its part of that example."""
         static = dict.fromkeys(dim for leaf in self.leaves for dim in leaf.shape if isinstance(dim, int))
         errors: list[Exception] = []
-        for size, filler in itertools.product([8, *static] if not self.is_sized else [0], _FILLERS):
+        for fillers, size in itertools.product(_TRIALS, [0] if self.is_sized else [8, *static]):
             with quiet():
                 try:
-                    examples = {leaf: leaf.example(size, filler) for leaf in self.leaves}
+                    examples = {leaf: leaf.example(size, fillers[i > 0]) for i, leaf in enumerate(self.leaves)}
                     args, kwargs = self._filled(examples.__getitem__, self._tree)
                     return function(*args, **kwargs), list(examples.items())
                 except Exception as error:

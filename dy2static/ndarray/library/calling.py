@@ -12,6 +12,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
+from dy2static.ir.errors import ConversionError
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.lib.library import LINEAR_ALGEBRA, library_call, limited
 from dy2static.ir.program import Block
@@ -181,6 +182,10 @@ def differentiated(
             found = with_derivatives(found, derivatives)
         except NoDerivative as error:
             return without_gradient(found, list(tracked.values()), f"`{name}` with {error}")
+        except ConversionError:  # The formula may need the value of an argument that it does not cover.
+            if not (uncovered := sorted(tracked.keys() - by)):
+                raise
+            return without_gradient(found, list(tracked.values()), f"the argument `{uncovered[0]}` of `{name}`")
     for key in tracked.keys() - by:
         found = without_gradient(found, tracked[key], f"the argument `{key}` of `{name}`")
     return found

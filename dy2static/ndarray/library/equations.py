@@ -127,7 +127,7 @@ def _example(name: str, bound: inspect.BoundArguments, **starts: Any) -> Any:
     if name.endswith(("fsolve", "root")):
         slopes = {key: lambda x: np.eye(len(x)) for key in ("fprime", "jac") if bound.arguments.get(key)}
     with quiet():
-        return real_function(name)(lambda x: x - 1, **options, **slopes, **starts)
+        return real_function(name)(lambda x: x - np.float64(1), **options, **slopes, **starts)
 
 
 def _bracketed(name: str, /, *args: Any, **kwargs: Any) -> Any:

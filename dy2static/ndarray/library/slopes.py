@@ -174,6 +174,10 @@ def _jacobi(which: int) -> Slopes:
     return {"u": by_u, "m": by_m}
 
 
+def _rc_by_first(out: Value, x: Value, y: Value) -> Value:
+    return s.hyp2f1(1.5, 1.5, 2.5, 1 - x / y) / (y * ops.sqrt(y) * -6)
+
+
 def _rd_by_first(out: Value, x: Value, y: Value, z: Value) -> Value:
     return (s.elliprd(y, z, x) - out) / (2 * (x - z))
 
@@ -316,7 +320,7 @@ SLOPES: dict[str, Slopes] = {
         "z": lambda f, x, y, z: s.elliprd(x, y, z) / -6,
     },
     "elliprd": {"x": _rd_by_first, "y": lambda f, x, y, z: _rd_by_first(f, y, x, z), "z": _rd_by_last},
-    "elliprc": {"x": lambda f, x, y: s.elliprd(y, y, x) / -6, "y": lambda f, x, y: s.elliprd(x, y, y) / -3},
+    "elliprc": {"x": _rc_by_first, "y": lambda f, x, y: -(f * 0.5 + ops.where(x.equals(0), 0, x * _rc_by_first(f, x, y))) / y},
     "agm": {
         "a": lambda f, a, b: f * f * a * s.elliprd(0, b * b, a * a) * (2 / (3 * math.pi)),
         "b": lambda f, a, b: f * f * b * s.elliprd(0, a * a, b * b) * (2 / (3 * math.pi)),

@@ -406,11 +406,12 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
         values = ops.unsqueeze(ops.cast(outer.values, dtype), [1]) * ops.cast(inner.values, dtype)
         return Entries(rows, ops.reshape(columns, rows.sizes), ops.reshape(values, rows.sizes))
 
-    return (
-        _from_entries(found, lambda: _call("kron", function, _patterns(A), _patterns(B), format), listed)
-        if _is_tracked(A, B)
-        else found
-    )
+    def pattern() -> Any:
+        """Without a format, how dense `B` is decides it."""
+        stored_as = type(found)._format
+        return _call("kron", lambda *both: function(*both, "coo").asformat(stored_as), _patterns(A), _patterns(B))
+
+    return _from_entries(found, pattern, listed) if _is_tracked(A, B) else found
 
 
 @_method("sum", "mean", "trace")
@@ -447,6 +448,7 @@ def _query(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 METHODS |= {
     "shape": lambda matrix: stored(matrix, "_shape"),
+    "get_shape": lambda matrix: stored(matrix, "_shape"),
     "ndim": lambda matrix: len(stored(matrix, "_shape")),
     "format": lambda matrix: type(matrix)._format,
     "dtype": lambda matrix: stored(matrix, "data").dtype,
