@@ -1,9 +1,11 @@
 """Writes reference.md from the `__all__`s and the docstrings: `python docs/make_reference.py`."""
 
+import collections
 import enum
 import inspect
 import re
 import sys
+from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -12,7 +14,10 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import dy2static
-from dy2static.ndarray.registry import FUNCTIONS, public_name
+from dy2static.ndarray.library.densities import CONTINUOUS, DISCRETE
+from dy2static.ndarray.library.slopes import SLOPES
+from dy2static.ndarray.library.sparse import METHODS, QUERIES
+from dy2static.ndarray.registry import FUNCTIONS, ROUTINES, public_name
 
 PAGE = Path(__file__).with_name("reference.md")
 # The compiler's own vocabulary, which docs/architecture.md describes.
@@ -20,6 +25,12 @@ INTERNAL = ("dy2static.ir.ops", "dy2static.ir.prim")
 HEADING = """# API reference
 
 Every public name, with its signature. `make_reference.py` writes this page from the docstrings.
+"""
+LIBRARY_HEADING = """## Functions that NumPy code may call
+
+See [NumPy code](numpy.md) and [SciPy](scipy.md). A function has derivatives for all its float arguments, or for those in brackets,
+unless it is marked as having values only. That is all there is of the other ufuncs of `scipy.special` and of the other distributions of `scipy.stats`.
+`A` is a sparse matrix.
 """
 
 
@@ -90,11 +101,40 @@ def section(module):
     return "\n".join(lines) + "\n"
 
 
+def derivatives_of(name):
+    """The arguments that have derivatives, or None if all do that are floats."""
+    short = name.rpartition(".")[2]
+    slopes = SLOPES.get(short) or SLOPES.get(f"{short}[0]") if name.startswith("special.") else None
+    if slopes and not all(slopes.values()):
+        return [argument for argument, slope in slopes.items() if slope]
+    return ROUTINES.get(name)
+
+
+def listed(names):
+    return ", ".join(f"`{name}`" for name in sorted(names))
+
+
 def numpy_section():
-    lines = ["## Functions that NumPy code may call", "", "See [NumPy code](numpy.md).", ""]
-    names = sorted(public_name(name).rpartition(".") for name in FUNCTIONS)
-    for module in sorted({module for module, _, _ in names}):
-        lines.append(f"- **`{module}`**: {', '.join(f'`{name}`' for home, _, name in names if home == module)}.")
+    lines = [LIBRARY_HEADING]
+    groups = collections.defaultdict(list)
+    for name in FUNCTIONS:
+        module, _, short = public_name(name).rpartition(".")
+        if "._" not in module:  # A method of a frozen distribution, or of `multivariate_normal`.
+            by = derivatives_of(name)
+            groups[module].append((by and tuple(by), short))
+    groups["scipy.sparse"] += [(None, f"A.{name}") for name in METHODS if name[0] != "_" and name not in QUERIES]
+    groups["scipy.sparse"] += [([], f"A.{name}") for name in QUERIES]
+    for module, members in sorted(groups.items()):
+        entries = [f"`{name}`" + (f" ({', '.join(by)})" if by else "") for by, name in sorted(members, key=itemgetter(1)) if by != []]
+        without = listed(name for by, name in members if by == [])
+        parts = [f"{', '.join(entries)}."] * bool(entries) + [f"*Values only:* {without}."] * bool(without)
+        lines.append(f"- **`{module}`**: {' '.join(parts)}")
+    known = CONTINUOUS | DISCRETE
+    lacking = [name for name, density in known.items() if not all(density.slopes)]
+    lines.append(
+        f"- **Distributions** of `scipy.stats` with derivatives, frozen or not: {listed([*known, 'multivariate_normal'])}. "
+        f"The distribution functions and quantiles of {listed(lacking)} have none for a shape that lacks a closed form."
+    )
     return "\n".join(lines) + "\n"
 
 

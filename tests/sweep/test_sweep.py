@@ -42,6 +42,10 @@ def test_a_function_joins_by_being_registered(monkeypatch):
     assert "np.newcomer(a, b)" in cases.numpy_texts()
 
 
+def test_every_routine_of_the_libraries_is_in_a_table():
+    assert cases.unlisted_routines() == []
+
+
 def test_a_wrong_value_is_found(monkeypatch):
     monkeypatch.setattr(FUNCTIONS["fmax"], "formula", FUNCTIONS["maximum"].formula)  # It differs only for NaN.
     assert any("a NaN" in fault for fault in running.value_faults(Case("np.fmax(a, b)"), "numpy", SEED))

@@ -315,7 +315,7 @@ _MAKERS = (
 )
 _CLASSES = (*_MAKERS, "PPoly", "BSpline")
 for _name in _MAKERS:
-    routine(f"{_HOME}.{_name}", by=["y"] if _name in _LINEAR else [])(functools.partial(_make, _name))
+    routine(f"{_HOME}.{_name}", by=["y", "the points"] if _name in _LINEAR else ["the points"])(functools.partial(_make, _name))
 for _name in (
     "PPoly.__call__",
     "PPoly.integrate",

@@ -440,7 +440,10 @@ def _total(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
         return with_derivatives(found, total / ops.cast(ops.as_index(count), total.dtype) if name == "mean" else total)
 
 
-@_method("max", "min", "nonzero", "count_nonzero", "getnnz", "nnz", "size")
+QUERIES = ("max", "min", "nonzero", "count_nonzero", "getnnz", "nnz", "size")  # These have no derivatives.
+
+
+@_method(*QUERIES)
 def _query(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
     found = _call(name, _calling(name), matrix, *args, is_sized=None if name != "nonzero" else False, **kwargs)
     return without_gradient(found, matrix, f"`{name}` of a sparse matrix")

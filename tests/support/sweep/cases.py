@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 import dy2static as ds
-from dy2static.ndarray.registry import FUNCTIONS
+from dy2static.ndarray.registry import FUNCTIONS, ROUTINES
 from dy2static.ndarray.ufuncs import UFUNCS
 from dy2static.tensor import api
 
+from .. import library_table
 from ..numpy_table import ARRAYS, LINES
 from ..plain import function_from
 
@@ -21,6 +22,8 @@ class Case(NamedTuple):
     text: str
     on_tensors: bool = False
     in_numpy: str = ""  # For one on tensors, an expression with the same values.
+    family: str = ""  # Its table, if it is one of the library's.
+    lacks_a_gradient: bool = False
 
     @property
     def names(self):
@@ -35,15 +38,21 @@ class Case(NamedTuple):
     @property
     def sums_products(self):
         """Then the order of terms and fused multiplication decide the sign of a zero, and NaN or infinity."""
-        return bool(re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|linear|conv|correlate|co(v|rrcoef)", self.text))
+        return bool(self.family or re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|linear|conv|correlate|co(v|rrcoef)", self.text))
+
+    @property
+    def may_never_end(self):
+        """The library's own iteration may not, once it meets infinity."""
+        return self.family == "solvers" or bool(re.search(r"lstsq|fit\(|svd\(|pinv|polar|null_space|orth\(|logm|_are", self.text))
 
     @property
     def calls_a_library(self):
-        return not self.on_tensors and bool(re.search(r"special|linalg|sort", self.text))
+        """For which we have a rule of our own too."""
+        return not self.on_tensors and not self.family and bool(re.search(r"special|linalg|sort", self.text))
 
     def function(self, text=None):
         source = f"def case({', '.join(self.names)}):\n    return ({text or self.text})\n"
-        return function_from(source, "case", ds=ds, F=ds.nn.functional)
+        return function_from(source, "case", **library_table.NAMES, F=ds.nn.functional)
 
 
 def _required(function):
@@ -55,8 +64,24 @@ def _spelt(name):
     return name if name.startswith("special.") else f"np.{name}"
 
 
+def _expressions(line):
+    return [ast.unparse(each) for each in ast.parse(f"[{line}]", mode="eval").body.elts]
+
+
+def _library_cases():
+    for line in library_table.LINES:
+        cases = (Case(text, line.family == "tensors",  "", line.family, line.orders == "values") for text in _expressions(line.text))
+        yield from (case for case in cases if case.names)
+
+
+def unlisted_routines():
+    """No call of one of these can be made up, so each needs a line in the library's tables."""
+    words = set(re.findall(r"\w+", " ".join(line.text for line in library_table.LINES)))
+    return [name for name in ROUTINES if not (last := name.rpartition(".")[2]).startswith("__") and last not in words]
+
+
 def numpy_texts():
-    listed = [ast.unparse(each) for line in LINES for each in ast.parse(f"[{line}]", mode="eval").body.elts]
+    listed = [text for line in LINES for text in _expressions(line)]
     yield from listed
     for name, function in FUNCTIONS.items():
         if name in UFUNCS:
@@ -68,7 +93,7 @@ def numpy_texts():
                     else [["e[:, None]", "d"], ["a", "b"], ["p", "abs(v)"]]
                 )
                 yield from (f"{_spelt(name)}({', '.join(each)})" for each in operands)
-        elif not any(f"{_spelt(name)}(" in text or f"{_spelt(name)}_(" in text for text in listed):
+        elif name not in ROUTINES and not name.startswith("scipy.") and not any(f"{_spelt(name)}(" in text or f"{_spelt(name)}_(" in text for text in listed):
             yield f"{_spelt(name)}({', '.join('abp'[: len(_required(function))])})"
 
 
@@ -77,6 +102,7 @@ def _tensor_functions():
     for prefix, module, names in (
         ("ds", ds, api._NAMES),
         ("ds.linalg", ds.linalg, ds.linalg.__all__),
+        ("ds.fft", ds.fft, ds.fft.__all__),
         ("F", ds.nn.functional, ds.nn.functional.__all__),
     ):
         for name in names:
@@ -103,4 +129,4 @@ def _tensor_cases():
             yield Case(call.sub(rf"{name}(\1.clone()", pure.text), True)
 
 
-CASES = [*map(Case, dict.fromkeys(numpy_texts())), *_tensor_cases()]
+CASES = [*map(Case, dict.fromkeys(numpy_texts())), *_tensor_cases(), *_library_cases()]

@@ -11,8 +11,11 @@ import dy2static as ds
 from dy2static.ir.ops.library import Routine
 from dy2static.static import InputSpec
 
+from ..library_table import reals
 from ..numpy_table import ARRAYS
 from . import derivatives, inputs, values
+
+_TAME = ("ordinary", "some zeros", "zeros", "ties", "equal elements", "singular", "rank one", "tails")
 
 
 @contextlib.contextmanager
@@ -30,11 +33,15 @@ def _converted(function, backend, spec=None):
     return ds.to_static(function, spec, backend=backend, full_graph=True)
 
 
+def _with_other_elements(case, arrays, seed):
+    return [pair for pair in inputs.with_other_elements(arrays, seed) if pair[0] in _TAME or not case.may_never_end]
+
+
 def value_faults(case, backend, seed):
     arrays, function = [ARRAYS[name] for name in case.names], case.function()
     library = function if case.on_tensors else values.with_stable_sorts(function)
     reference = functools.partial(values.outcome, library, on_tensors=case.on_tensors)
-    other_elements, other_sizes = list(inputs.with_other_elements(arrays, seed)), list(inputs.with_other_sizes(arrays))
+    other_elements, other_sizes = _with_other_elements(case, arrays, seed), list(inputs.with_other_sizes(arrays))
     # SciPy's own beta function has only eleven digits for large arguments. mpmath checks our rules more closely.
     tolerance = {"places": 2**16} if backend == "rules" else {}
     with running_on(backend) as executor:
@@ -64,20 +71,12 @@ def value_faults(case, backend, seed):
                 )
 
 
-def _float_results(value, xp):
-    if isinstance(value, (list, tuple)):
-        return [leaf for item in value for leaf in _float_results(item, xp)]
-    if xp is np and isinstance(value, (float, np.ndarray, np.floating)):
-        return [np.ravel(value).astype("float64")] if np.asarray(value).dtype.kind == "f" else []
-    return [value.flatten().astype("float64")] if isinstance(value, ds.Tensor) and value.dtype.kind == "f" else []
-
-
 def _weighted_sum(function, xp):
     """Of the results, and of the arguments after the call. A result with the weight 0 is discarded."""
 
     def total(arrays, weights):
         copies = [x.clone() if xp is ds else x.copy("K") for x in arrays]
-        results = xp.concat(_float_results([function(*copies), copies], xp))
+        results = xp.concat(reals([function(*copies), copies]))
         return xp.where(weights != 0, results * weights, xp.zeros_like(weights)).sum()
 
     return total
@@ -145,11 +144,11 @@ def _moderate(x):
 def derivative_faults(case, backend, seed):
     arrays, function = [_moderate(ARRAYS[name]) for name in case.names], case.function()
     is_float = [bool(x.dtype == float) for x in arrays]
-    if not any(is_float):
+    if not any(is_float) or case.family == "solvers":  # A solver's steps are too rough for these differences.
         return
     library = function if case.on_tensors else values.with_stable_sorts(function)
     reference = functools.partial(values.outcome, library, on_tensors=case.on_tensors)
-    rows = [(label, row) for label, row in inputs.with_other_elements(arrays, seed) if label != "far from zero"]
+    rows = [(label, row) for label, row in _with_other_elements(case, arrays, seed) if label != "far from zero"]
     with running_on(backend) as executor, np.errstate(all="ignore"):
         is_smooth = bool(np.isfinite(derivatives.flat(reference(arrays))).all())  # Else the tape meets zero times NaN.
         varying = derivatives.varying(reference, arrays)
@@ -169,7 +168,7 @@ def derivative_faults(case, backend, seed):
                         # One plane of directions may miss a kink, so a fault has to stand up to many.
                         found = list(check(may_be_nan, only)) and list(check(may_be_nan, only, planes=8))
                     except ds.ConversionError:  # Such as for an integer beyond 64 bits.
-                        if label == "ordinary":
+                        if label == "ordinary" and not case.lacks_a_gradient:
                             raise
                         continue
                     yield from (f"{label}, by {way}: {fault}" for fault in found)

@@ -5,6 +5,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+from scipy import sparse
 
 import dy2static as ds
 
@@ -14,7 +15,12 @@ _ROUNDING = 64  # In units of the last place, for a result and for each input.
 def leaves(value):
     if isinstance(value, (list, tuple)):
         return [leaf for item in value for leaf in leaves(item)]
-    return [] if value is None else [value.numpy() if isinstance(value, ds.Tensor) else np.asarray(value)]
+    if value is None:
+        return []
+    array = value.toarray() if sparse.issparse(value) else value.numpy() if isinstance(value, ds.Tensor) else value
+    if np.iscomplexobj(array):  # Once one part is not finite, the other depends on the order of a product's terms.
+        return [np.where(np.isfinite(array), np.stack([np.real(array), np.imag(array)]), np.nan)]
+    return [np.asarray(array)]
 
 
 def outcome(function, arrays, on_tensors=False):
@@ -24,7 +30,9 @@ def outcome(function, arrays, on_tensors=False):
         warnings.simplefilter("ignore")
         try:
             return leaves(function(*given)) + leaves(given)
-        except (ArithmeticError, MemoryError, ValueError, IndexError, TypeError) as error:
+        except (ArithmeticError, MemoryError, ValueError, IndexError, TypeError, RuntimeError) as error:
+            if isinstance(error, ds.ConversionError):
+                raise
             return error
 
 
