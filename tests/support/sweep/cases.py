@@ -10,6 +10,7 @@ import numpy as np
 
 import dy2static as ds
 from dy2static.ndarray.registry import FUNCTIONS, ROUTINES
+from dy2static.ndarray.special import FORMULAS
 from dy2static.ndarray.ufuncs import UFUNCS
 from dy2static.tensor import api
 
@@ -42,17 +43,24 @@ class Case(NamedTuple):
 
     @property
     def may_never_end(self):
-        """The library's own iteration may not, once it meets infinity."""
-        return self.family == "solvers" or bool(re.search(r"lstsq|fit\(|svd\(|pinv|polar|null_space|orth\(|logm|_are", self.text))
+        """The library's own iteration may not, once it meets infinity or an enormous order."""
+        has_order = any(map(_is_left_to_scipy, re.findall(r"(special\.\w+)\([^)]*,", self.text)))
+        iterates = re.search(r"lstsq|fit\(|svd\(|pinv|polar|null_space|orth\(|logm|_are", self.text)
+        return bool(has_order or iterates or self.family == "solvers")
 
     @property
     def calls_a_library(self):
         """For which we have a rule of our own too."""
-        return not self.on_tensors and not self.family and bool(re.search(r"special|linalg|sort", self.text))
+        is_theirs = self.family or any(map(_is_left_to_scipy, re.findall(r"special\.\w+", self.text)))
+        return not self.on_tensors and not is_theirs and bool(re.search(r"special|linalg|sort", self.text))
 
     def function(self, text=None):
         source = f"def case({', '.join(self.names)}):\n    return ({text or self.text})\n"
         return function_from(source, "case", **library_table.NAMES, F=ds.nn.functional)
+
+
+def _is_left_to_scipy(name):
+    return name.startswith("special.") and name not in {f"special.{each}" for each in FORMULAS}
 
 
 def _required(function):
@@ -87,11 +95,9 @@ def numpy_texts():
         if name in UFUNCS:
             real = function.real
             if any(loop.startswith("d" * real.nin) for loop in real.types):
-                operands = (
-                    [["e"], ["a"], ["p"], ["f"]]
-                    if real.nin == 1
-                    else [["e[:, None]", "d"], ["a", "b"], ["p", "abs(v)"]]
-                )
+                operands = [["e"], ["a"], ["p"], ["f"]] if real.nin == 1 else [["a", "b"], ["p", "abs(v)"]]
+                operands += [["e[:, None]", "d"]] * (real.nin == 2 and not _is_left_to_scipy(name))
+                operands = [[*each, "p[::-1]", "1 - p"][: real.nin] for each in operands]
                 yield from (f"{_spelt(name)}({', '.join(each)})" for each in operands)
         elif name not in ROUTINES and not name.startswith("scipy.") and not any(f"{_spelt(name)}(" in text or f"{_spelt(name)}_(" in text for text in listed):
             yield f"{_spelt(name)}({', '.join('abp'[: len(_required(function))])})"
