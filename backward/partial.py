@@ -58,11 +58,16 @@ class JointProgram:
     def seed_ops(self) -> list[Operation]:
         """Found by position, since an ordinary constant is a `fill_constant` too.
 
-        A lowered seed of unknown shape is preceded by the ops that read its sizes.
+        A lowered seed of unknown shape is preceded by the ops that read its sizes, and a complex one by its parts.
         """
-        before = reversed(self.program.body.ops[: self.backward_start_idx])
-        fills = (each for each in before if each.op in (prim.fill_any_like, ops.fill_constant))
-        return [next(fills) for _ in self.targets][::-1]
+        found: list[Operation] = []
+        for each in reversed(self.program.body.ops[: self.backward_start_idx]):
+            if len(found) == len(self.targets):
+                break
+            is_filled = each.op in (prim.fill_any_like, ops.fill_constant, ops.from_parts)
+            if is_filled and not (found and found[-1].op is ops.from_parts and each.result in found[-1].inputs):
+                found.append(each)
+        return found[::-1]
 
 
 def differentiate(forward: Program, create_graph: bool = False) -> JointProgram:

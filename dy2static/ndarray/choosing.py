@@ -111,8 +111,14 @@ def round_(a: ArrayLike, decimals: int = 0) -> NDArray:
 
 
 implements("fix")(lambda x: UFUNCS["trunc"].apply(x))
-implements("isposinf")(lambda x: array_of(x) == math.inf)
-implements("isneginf")(lambda x: array_of(x) == -math.inf)
+implements("isposinf")(lambda x: _real(x) == math.inf)
+implements("isneginf")(lambda x: _real(x) == -math.inf)
+
+
+def _real(x: ArrayLike) -> NDArray:
+    if (array := array_of(x)).dtype.kind == "c":
+        raise user_error(TypeError, f"This operation is not supported for {array.dtype} values because it would be ambiguous.")
+    return array
 
 
 @implements("nan_to_num")

@@ -143,8 +143,9 @@ def _contains(self: NDArray, item: ArrayLike) -> Any:
 
 
 def _round(self: NDArray, digits: int | None = None) -> Any:
-    if not isinstance(self, Scalar):
-        raise user_error(TypeError, "type numpy.ndarray doesn't define __round__ method")
+    if not isinstance(self, Scalar) or self.dtype.kind == "c":
+        kind = self.dtype if isinstance(self, Scalar) else "ndarray"
+        raise user_error(TypeError, f"type numpy.{kind} doesn't define __round__ method")
     return round(self.item()) if digits is None else choosing.round_(self, digits)
 
 

@@ -19,6 +19,7 @@ from dy2static.ir.lib.positions import fitted
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import BOOL, Array, DType
 
+from ..core.box import Box
 from ..core.eager.values import EagerValue
 from ..runtime.guards import Slot
 from ..runtime.objects.kinds import same_array
@@ -66,7 +67,7 @@ class Memory:
         storage = view._storage()
         while view is not storage:
             assert isinstance(view._parent, NDArray)
-            view, change = view._parent, _in_parent(view, change)
+            view, change = view._parent, _in_parent(view, change, elements)
         if isinstance(change, Masked) and self.stored is None:
             apply(ops.store_where, self.param, change.update, change.mask)
         elif isinstance(change, (Whole, Window)):
@@ -107,7 +108,12 @@ def stored_dtype(array: Array, is_plain: bool) -> DType | None:
     return None if is_plain and array.dtype != BOOL and array.ndim else array.dtype
 
 
-def _in_parent(view: NDArray, change: Change) -> Change:
+def _part_of(elements: Value, view: Box) -> Value:
+    """What the view shows of its storage's new elements, which a read would not find in memory yet."""
+    return elements if view is view._storage() else view._step.read(_part_of(elements, view._parent))
+
+
+def _in_parent(view: NDArray, change: Change, elements: Value) -> Change:
     step, parent = view._step, view._parent
     assert isinstance(parent, NDArray)
     if isinstance(step, views.Lens) and isinstance(change, Whole):
@@ -116,9 +122,9 @@ def _in_parent(view: NDArray, change: Change) -> Change:
         return Whole(ops.reshape(change.update, parent._sizes))
     if isinstance(step, views.RealPart):  # Whole numbers are stored, with their other part as it is.
         if isinstance(change, Whole):
-            return Whole(parent._read())
+            return Whole(_part_of(elements, parent))
         _, coordinates, _ = scattered = changes.scattered(change)
-        flat = ops.reshape(parent._read(), [ops.size_product(parent._sizes)])
+        flat = ops.reshape(_part_of(elements, parent), [ops.size_product(parent._sizes)])
         positions = fitted(changes.raveled(coordinates, parent._sizes), scattered.update.sizes)
         return Scattered(ops.take(flat, positions, axis=0), coordinates)
     assert isinstance(step, (views.Lens, views.Reshape, views.Strided, views.Diagonal))

@@ -19,7 +19,7 @@ from .symbols import name_each_size
 Strides: TypeAlias = tuple[Dim, ...]  # In elements. The stride of an axis of size 1 means nothing.
 
 
-copy = ops.Elementwise("copy", lambda xp, x: x.copy(), "{0}")
+copy = ops.Elementwise("copy", lambda xp, x: x.copy(), "{0}", "bfiuc")
 # A scalar repeated to a shape: unlike `broadcast_to` it has no memory to be a view of, and it fuses.
 splat = ops.Elementwise(
     "splat",
@@ -27,6 +27,7 @@ splat = ops.Elementwise(
     "{0}",
     infer=ops.broadcast_op.infer,
 )
+copy.takes_complex = splat.takes_complex = True
 splat.host_operands = ops.broadcast_op.host_operands
 
 

@@ -19,7 +19,7 @@ from ..box import NDArray
 from ..operands import array_of, known_value, unsupported
 from ..registry import converts, real_function, routine
 from .arguments import Arguments, quiet
-from .callbacks import Callback, Compiled, Parameter, in_order, pulled_back
+from .callbacks import Callback, Compiled, Parameter, in_order, packed, pulled_back
 from .calling import bound_arguments, called, only_for_derivatives, value, with_derivatives, without_gradient
 
 _HOME = "scipy.optimize"
@@ -88,9 +88,9 @@ def _with_derivatives(name: str, function: Callback, root: Any, is_diagonal: boo
 
         size = ops.absolute(x) if is_diagonal else ops.reduce_max.over(ops.absolute(x))
         is_near = ops.absolute(correction(ops.detach(residual(x)))) <= size * 1e-2 + 1e-5
-        is_near = ops.reshape(is_near, inverse.sizes) if is_diagonal else ops.reduce_min.over(is_near)
-        inverse = ops.where(is_near, inverse, np.nan)
-        formula = implicit(x, residual, correction, f"the root from `{name}`")
+        doubt = ops.where(is_near if is_diagonal else ops.reduce_min.over(is_near), x.like(0), np.nan)
+        sources = ops.reduce_sum.over(packed([each for each in function.operands if each.requires_grad]))
+        formula = implicit(x, residual, correction, f"the root from `{name}`") + doubt * sources
     return with_derivatives(root, formula)
 
 

@@ -120,8 +120,8 @@ def _from_entries(found: Any, pattern: Callable[[], Any], listed: Callable[[], E
 # Making and converting
 
 
-def _construct(name: str, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
-    kind = real_function(f"scipy.sparse.{name}")
+def _construct(name: str, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
+    kind = functools.partial(real_function(f"scipy.sparse.{name}"), **{key: known_value(each) for key, each in options.items()})
     is_parts = isinstance(arg1, tuple) and not _is_scalar(arg1[0])
     # Without a shape, the largest indices decide it.
     is_sized = Arguments([arg1[1:] if shape is None else shape]).is_constant if is_parts else None

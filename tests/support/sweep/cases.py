@@ -45,7 +45,7 @@ class Case(NamedTuple):
     def may_never_end(self):
         """The library's own iteration may not, once it meets infinity or an enormous order."""
         has_order = any(map(_is_left_to_scipy, re.findall(r"(special\.\w+)\([^)]*,", self.text)))
-        iterates = re.search(r"lstsq|fit\(|svd\(|pinv|polar|null_space|orth\(|logm|_are", self.text)
+        iterates = re.search(r"lstsq|fit\(|svd\(|pinv|polar|shift\(s|affine|map_coord|null_space|orth\(|logm|(binom|poisson|geom|bernoulli).*(ppf|isf|median)|_are", self.text)
         return bool(has_order or iterates or self.family == "solvers")
 
     @property
