@@ -70,8 +70,12 @@ def main():
         ours, direct = least_times([ds.to_static(function, full_graph=True), function], arguments)
         print(f"{name:32} {ours * 1e3:8.1f} ms, direct {direct * 1e3:8.1f} ms: {direct / ours:.2f} of its speed")
     pattern = laplacian()
-    ours, direct = least_times([ds.value_and_grad(compliance), compliance], [pattern.data.copy(), pattern, np.ones(SIDE**2)])
-    print(f"The value and gradient of a solve with {SIDE**2:,} unknowns cost {ours / direct:.2f} solves of {direct:.2f} s")
+    ours, direct = least_times(
+        [ds.value_and_grad(compliance), compliance], [pattern.data.copy(), pattern, np.ones(SIDE**2)]
+    )
+    print(
+        f"The value and gradient of a solve with {SIDE**2:,} unknowns cost {ours / direct:.2f} solves of {direct:.2f} s"
+    )
 
 
 if __name__ == "__main__":

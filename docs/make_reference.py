@@ -28,9 +28,9 @@ Every public name, with its signature. `make_reference.py` writes this page from
 """
 LIBRARY_HEADING = """## Functions that NumPy code may call
 
-See [NumPy code](numpy.md) and [SciPy](scipy.md). A function has derivatives for all its float arguments, or for those in brackets,
-unless it is marked as having values only. That is all there is of the other ufuncs of `scipy.special` and of the other distributions of `scipy.stats`.
-`A` is a sparse matrix.
+See [NumPy code](numpy.md) and [SciPy](scipy.md). A function has derivatives for all its float arguments, or for those
+in brackets, unless it is marked as having values only. Values are all that there is of the other ufuncs of
+`scipy.special`, and of the other distributions of `scipy.stats`. `A` is a sparse matrix.
 """
 
 
@@ -119,21 +119,25 @@ def numpy_section():
     groups = collections.defaultdict(list)
     for name in FUNCTIONS:
         module, _, short = public_name(name).rpartition(".")
-        if "._" not in module:  # A method of a frozen distribution, or of `multivariate_normal`.
+        if "._" not in module and short != "__getattr__":  # Frozen distributions are listed last.
             by = derivatives_of(name)
-            groups[module].append((by and tuple(by), short))
+            groups[module].append((by if by is None else list(by), short))
     groups["scipy.sparse"] += [(None, f"A.{name}") for name in METHODS if name[0] != "_" and name not in QUERIES]
     groups["scipy.sparse"] += [([], f"A.{name}") for name in QUERIES]
     for module, members in sorted(groups.items()):
-        entries = [f"`{name}`" + (f" ({', '.join(by)})" if by else "") for by, name in sorted(members, key=itemgetter(1)) if by != []]
+        entries = [
+            f"`{name}`" + (f" ({', '.join(by)})" if by else "")
+            for by, name in sorted(members, key=itemgetter(1))
+            if by != []
+        ]
         without = listed(name for by, name in members if by == [])
         parts = [f"{', '.join(entries)}."] * bool(entries) + [f"*Values only:* {without}."] * bool(without)
         lines.append(f"- **`{module}`**: {' '.join(parts)}")
     known = CONTINUOUS | DISCRETE
     lacking = [name for name, density in known.items() if not all(density.slopes)]
     lines.append(
-        f"- **Distributions** of `scipy.stats` with derivatives, frozen or not: {listed([*known, 'multivariate_normal'])}. "
-        f"The distribution functions and quantiles of {listed(lacking)} have none for a shape that lacks a closed form."
+        f"- **Distributions** with derivatives, frozen or not: {listed([*known, 'multivariate_normal'])}. "
+        f"The distribution functions and quantiles of {listed(lacking)} have none for some of their shapes."
     )
     return "\n".join(lines) + "\n"
 

@@ -56,7 +56,9 @@ def main(arguments=None):
     print(f"mean error {error:.1%} after {result.nfev} gradients; see {options.plot}")
 
     figure = matplotlib.figure.Figure((7.5, 3.3), layout="constrained")
-    for axes, values, title in zip(figure.subplots(1, 2), (truth, np.exp(result.x)), ("true", "recovered"), strict=True):
+    for axes, values, title in zip(
+        figure.subplots(1, 2), (truth, np.exp(result.x)), ("true", "recovered"), strict=True
+    ):
         colours = axes.tripcolor(plate.x, plate.y, plate.triangles, values, shading="gouraud", clim=(0.4, 3))
         axes.set(title=title, aspect=1)
     figure.colorbar(colours, label="conductivity")

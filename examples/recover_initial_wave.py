@@ -1,4 +1,4 @@
-"""Recovers the wave that Burgers' equation began with from a later look at it, through a spectral solver in plain NumPy.
+"""Recovers the start of a wave under Burgers' equation from a later look, through a spectral solver in plain NumPy.
 
 python examples/recover_initial_wave.py [--noise 0.005] [--plot wave.png]
 """

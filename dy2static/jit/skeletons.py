@@ -277,9 +277,9 @@ class Skeleton:
             return None
         named = dict(zip(piece.outline.variables, cells, strict=True), **{RUNTIME: self._cell})
         try:
-            run: Callable[[], tuple[int, Any] | None]
             run = FunctionType(code, names, None, None, tuple(named[name] for name in code.co_freevars))
-            return run()
+            outcome: tuple[int, Any] | None = run()
+            return outcome
         except NameError as error:
             if as_unbound(error) is error or error.name in piece.outline.code.co_freevars:
                 raise

@@ -46,17 +46,20 @@ from .state import arrays
 from .typing import ArrayLike, Index
 from .ufuncs import UFUNCS
 
+_OF_SCIPY = (
+    "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "sparse.linalg",
+    "spatial.distance", "stats",
+)  # fmt: skip
 # Where each library keeps the functions whose names have no prefix, or one of these.
 _MODULES = {
     "numpy": ("numpy", ["", "numpy."]), "cupy": ("cupy", [""]),
     "scipy.special": ("numpy", ["special.", "scipy.special."]), "cupyx.scipy.special": ("cupy", ["special."]),
     "numpy.lib.stride_tricks": ("numpy", ["lib.stride_tricks."]),
-    **{f"{each}.{name}": (each, [f"{name}.", f"numpy.{name}."]) for each in ("numpy", "cupy") for name in ("linalg", "fft")},
     **{
-        name: ("numpy", [f"{name}."])
-        for name in """numpy.polynomial scipy.fft scipy.integrate scipy.interpolate scipy.linalg scipy.ndimage scipy.optimize
-            scipy.signal scipy.sparse scipy.sparse.linalg scipy.spatial.distance scipy.stats""".split()  # noqa: SIM905
+        f"{each}.{name}": (each, [f"{name}.", f"numpy.{name}."])
+        for each in ("numpy", "cupy") for name in ("linalg", "fft")
     },
+    **{name: ("numpy", [f"{name}."]) for name in ("numpy.polynomial", *(f"scipy.{each}" for each in _OF_SCIPY))},
 }  # fmt: skip
 _PLAIN_RESULTS = (
     "array", "asarray", "ascontiguousarray", "asfortranarray", "copy", "broadcast_to", "zeros", "ones",
@@ -105,8 +108,9 @@ def _lookup(callee: Any) -> tuple[str, str, Callable[..., Any]] | None:
         name, library, _ = table[id(callee.__self__)]
         if name in UFUNCS:
             return f"{name}.{callee.__name__}", library, getattr(UFUNCS[name], callee.__name__)
-    if isinstance(callee, np.ufunc) and getattr(sys.modules.get("scipy.special"), callee.__name__, None) is callee:
-        return f"special.{callee.__name__}", "numpy", other_ufunc(callee.__name__)
+    name = callee.__name__ if isinstance(callee, np.ufunc) else ""
+    if name and getattr(sys.modules.get("scipy.special"), name, None) is callee:
+        return f"special.{name}", "numpy", other_ufunc(name)
     return None
 
 
@@ -120,7 +124,7 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(_asserted, callee)
     if distributions.is_sampler(callee):
         return functools.partial(call_library, functools.partial(distributions.sample, owner))
-    if isinstance(callee, Held):
+    if isinstance(callee, Held) and callable(callee):
         return functools.partial(call_library, callee)
     if type(owner).__name__ == "SuperLU" and callee.__name__ == "solve":
         return functools.partial(call_library, functools.partial(solve_with, owner))

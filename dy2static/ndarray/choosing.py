@@ -117,7 +117,9 @@ implements("isneginf")(lambda x: _real(x) == -math.inf)
 
 def _real(x: ArrayLike) -> NDArray:
     if (array := array_of(x)).dtype.kind == "c":
-        raise user_error(TypeError, f"This operation is not supported for {array.dtype} values because it would be ambiguous.")
+        raise user_error(
+            TypeError, f"This operation is not supported for {array.dtype} values because it would be ambiguous."
+        )
     return array
 
 

@@ -14,7 +14,7 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.positions import fitted
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import real_dtype, FLOAT64, INT64
+from dy2static.ir.types import FLOAT64, INT64, real_dtype
 
 from ..core.indexing import as_length, as_size
 from ..core.number import python_size

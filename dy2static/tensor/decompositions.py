@@ -198,7 +198,7 @@ def pinv(x: Tensor, rcond: Operand = 1e-15, hermitian: bool = False, name: str |
 def lstsq(
     x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None = None, name: str | None = None
 ) -> tuple[Tensor, ...]:
-    """The shortest least-squares solution; the squared residuals, if rows outnumber columns; the rank; and the singular values."""
+    """The shortest solution; the squared residuals, if rows outnumber columns; the rank; and the singular values."""
     a, b = read_floats(x), read_floats(y)
     share = python_size(ops.larger(*a.sizes[-2:])) * float(np.finfo(a.dtype).eps) if rcond is None else rcond
     solution, values = linalg.matmul(_pseudoinverse(a, share), b), prim.singular_values(a)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from .. import ops, prim
 from ..dispatch import Op, Value
 from ..ops.library import Gradients, LibraryVjp
+from ..prim.elementary import is_finite
 from ..prim.factorizations import triangle
 from ..types import real_dtype
 from . import decompositions
@@ -40,7 +42,8 @@ def _triangular_solve(a: Value, b: Value, *, upper: bool, unit: bool) -> Value:
 
 
 def _cholesky_vjp(grads: Gradients, _: Sequence[Value], outs: Sequence[Value], needs: Sequence[bool]) -> Gradients:
-    upper = adjoint(outs[0])
+    upper = ops.where(is_finite(outs[0]), outs[0], math.nan)  # Infinity would look like a singular matrix.
+    upper = adjoint(upper)
     mirrored = hermitian(product(upper, triangle(dense(grads[0], outs[0]), upper=False, strict=False)), lower=True)
     half = prim.triangular_solve(upper, mirrored, upper=True, unit=False)
     return [prim.triangular_solve(upper, adjoint(half), upper=True, unit=False) * 0.5]

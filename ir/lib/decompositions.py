@@ -154,6 +154,13 @@ def eig(name: str, a: Value, known: Sequence[Value] | None = None) -> list[Value
     def vjp(grads: Gradients, _: Sequence[Value], outs: Sequence[Value], needs: Sequence[bool]) -> Gradients:
         (values, vectors), by_vectors = outs, grads[1]
         by_values, back = _row(dense(grads[0], values)), adjoint(inverse_or_nan(vectors, _resolution(values) ** -0.5))
+        # Equal values part in no set direction, so only their sum has a derivative.
+        is_equal = ops.absolute(_row(values) - ops.swap_last(_row(values))) <= _largest(_row(values)) * _resolution(
+            values
+        )
+        back = _unless_it_depends(
+            back, ops.where(is_equal, by_values - ops.swap_last(by_values), 0), _largest(by_values)
+        )
         if by_vectors is None:
             return [product(back * by_values, adjoint(vectors))]
         overlaps = product(adjoint(vectors), by_vectors)
@@ -250,9 +257,11 @@ def _qr_vjp(grads: Gradients, operands: Sequence[Value], outs: Sequence[Value], 
 
 def qr(name: str, a: Value, is_complete: bool = False, known: Sequence[Value] | None = None) -> list[Value]:
     *batch, rows, columns = a.sizes
-    inner, mode = (rows, "complete") if is_complete else (least_side(a), "reduced")
+    inner = rows if is_complete else least_side(a)
     results = [([*batch, rows, inner], a.dtype), ([*batch, inner, columns], a.dtype)]
-    return _decomposed(name, lambda x: np.linalg.qr(x, mode), a, results, _qr_vjp, known)
+    return _decomposed(
+        name, lambda x: np.linalg.qr(x, "complete" if is_complete else "reduced"), a, results, _qr_vjp, known
+    )
 
 
 def pseudoinverse(a: Value, known: Value) -> Value:
@@ -287,7 +296,7 @@ def unpacked(factors: Value) -> tuple[Value, Value]:
 
 
 def lu_factors(a: Value, packed: Value) -> Value:
-    """`packed` holds the factors L and U of `a`, whose rows are in the order of the pivots. This gives it derivatives."""
+    """`packed`, with derivatives. It holds L and U of `a`, whose rows are in the order of the pivots."""
 
     def vjp(grads: Gradients, _: Sequence[Value], outs: Sequence[Value], needs: Sequence[bool]) -> Gradients:
         factors, grad = outs[0], dense(grads[0], outs[0])

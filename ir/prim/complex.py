@@ -81,8 +81,8 @@ def _divide(z: Value, w: Value) -> Value:
     is_swapped = ops.absolute(c) < ops.absolute(d)
     x, y, large, small = (ops.where(is_swapped, *pair) for pair in ((b, a), (a, b), (d, c), (c, d)))
     ratio = small / ops.where(large.equals(0), 1, large)
-    scale = 1 / (large + small * ratio + 0.0)
-    return from_parts((x + y * ratio) * scale, ops.where(is_swapped, x * ratio - y, y - x * ratio) * scale)
+    divisor = large + small * ratio + 0.0
+    return from_parts((x + y * ratio) / divisor, ops.where(is_swapped, x * ratio - y, y - x * ratio) / divisor)
 
 
 @_spells(ops.equal)

@@ -9,7 +9,7 @@ from scipy import special
 import dy2static as ds
 from dy2static.static import InputSpec
 from support.numpy_table import ARRAYS
-from support.plain import agrees, assert_same, central_differences, like_numpy, quietly
+from support.plain import assert_same, central_differences, like_numpy, quietly
 from support.sweep import values
 from support.sweep.cases import CASES
 
@@ -84,7 +84,10 @@ def test_checkpoints_and_saved_models(dtype, tmp_path):
 
 @pytest.mark.parametrize("export", [ds.jit.save, ds.onnx.export, ds.jit.export_c])
 def test_an_export_names_the_routine_that_it_cannot_hold(export, tmp_path):
-    for function, name in ((lambda x: np.fft.rfft(x).real, "numpy.fft.rfft"), (lambda x: special.j0(x), "scipy.special.j0")):
+    for function, name in (
+        (lambda x: np.fft.rfft(x).real, "numpy.fft.rfft"),
+        (lambda x: special.j0(x), "scipy.special.j0"),
+    ):
         with pytest.raises(ds.ConversionError, match=f"`{name}` cannot be exported"):
             export(function, tmp_path / "model", [InputSpec([4], "float64")])
     assert list(tmp_path.iterdir()) == []
@@ -110,7 +113,9 @@ def test_every_other_function_is_right_on_complex_numbers_or_refuses_them(start)
         except ds.ConversionError:
             continue
         reference = values.with_stable_sorts(function)
-        faults = values.differences(found, lambda row, f=reference: values.outcome(f, row), arrays, case._replace(family="complex"))
+        faults = values.differences(
+            found, lambda row, f=reference: values.outcome(f, row), arrays, case._replace(family="complex")
+        )
         assert list(faults) == [], case.text
 
 

@@ -91,5 +91,8 @@ def test_every_special_ufunc_has_scipys_values():
     ufuncs = {each for each in vars(special).values() if isinstance(each, np.ufunc) and each.__name__[0] != "_"}
     assert len(ufuncs) > 200
     for ufunc in sorted(ufuncs, key=lambda each: each.__name__):
-        given = [np.array([3, 1, 2]) if code in "ilpq" else np.array([0.25, 2.0, 3.0]) for code in ufunc.types[-1][: ufunc.nin]]
+        given = [
+            np.array([3, 1, 2]) if code in "ilpq" else np.array([0.25, 2.0, 3.0])
+            for code in ufunc.types[-1][: ufunc.nin]
+        ]
         agrees(lambda *given, ufunc=ufunc: ufunc(*given), given, backend="numpy")

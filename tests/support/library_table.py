@@ -70,11 +70,19 @@ class Line(NamedTuple):
         return function_from(f"def line({', '.join(self.names)}):\n    return ({self.text})\n", "line", **NAMES)
 
 
-_BASES = {"polynomial": "poly", "chebyshev": "cheb", "legendre": "leg", "laguerre": "lag", "hermite": "herm", "hermite_e": "herme"}
+_BASES = {
+    "polynomial": "poly",
+    "chebyshev": "cheb",
+    "legendre": "leg",
+    "laguerre": "lag",
+    "hermite": "herm",
+    "hermite_e": "herme",
+}
 _ON_POLYNOMIALS = (
     "@val(a, v), @val2d(v, v * 2, a), @val3d(v, v, v, c), @grid2d(v, v[:2], a), @grid3d(v[:2], v[1:], v[:1], c)",
-    "@vander(v, 3), @vander2d(v, v * v, [1, 2]), @vander3d(v, v * v, -v, [1, 1, 1]), @fit(KNOTS, w, 2), @fit(w, KNOTS, 1)",
+    "@vander(v, 3), @vander2d(v, v * v, [1, 2]), @vander3d(v, v * v, -v, [1, 1, 1])",
     "@der(w, 2), @int(v, lbnd=0.5), @add(v, w), @sub(v, w), @mul(v[:2], w[:3]), @mulx(v)",
+    "@fit(KNOTS, w, 2), @fit(w, KNOTS, 1)",
 )
 
 

@@ -157,6 +157,8 @@ class Shadow:
 
     def assign(self, value: Any, origin: Origin | None) -> None:
         """A float that nothing else holds yet, or the elements of an array, have just come from there."""
+        if origin is not None and isinstance(origin[0], Barrier):  # Gradients of several shapes may reach one.
+            origin = origin[0], len(self._writes) + len(self._origins)
         if not isinstance(value, np.ndarray):
             if origin is not None:
                 self._origins[id(value)] = value, origin

@@ -176,6 +176,6 @@ def _leaf(given: Any) -> Packed:
         return _Number(given)
     if (found := next(filter(None, (pack(given) for pack in PACKERS)), None)) is not None:
         return found
-    if isinstance(given, (NDArray, list, tuple, Opaque)):
+    if issubclass(type(given), (NDArray, list, tuple, Opaque)):
         return _Array(array_of(given))
     raise unsupported(f"Giving this function a `{type(given).__name__}`")

@@ -31,6 +31,7 @@ from .arguments import Arguments, NoExample
 from .results import form_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Errors = tuple[type[Exception], ...]
 
 
@@ -135,7 +136,7 @@ def change_each(found: Any, other: Any, change: Callable[[Value, Any], Value]) -
     return found
 
 
-def with_derivatives(found: Any, formula: Any) -> Any:
+def with_derivatives(found: T, formula: object) -> T:
     """Where `formula` has None, or nothing, the result stays a constant."""
 
     def joined(value: Value, part: Any) -> Value:
@@ -146,10 +147,11 @@ def with_derivatives(found: Any, formula: Any) -> Any:
         return ops.valued(ops.reshape(own, value.sizes), value)
 
     with only_for_derivatives():
-        return change_each(found, formula, joined)
+        changed: T = change_each(found, formula, joined)
+    return changed
 
 
-def without_gradient(found: Any, source: object, what: str) -> Any:
+def without_gradient(found: T, source: object, what: str) -> T:
     """A gradient that would have to go from `found` to `source` is refused."""
     for operand in Arguments([source]).operands:
         found = change_each(found, None, lambda value, _, operand=operand: limited(value, operand, 0, what))  # type: ignore[misc]

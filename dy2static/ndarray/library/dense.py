@@ -282,8 +282,9 @@ def _eigh(found: Any, a: ArrayLike, b: ArrayLike | None, lower: bool, options: d
     return _chosen(values, prim.triangular_solve(adjoint(factor), vectors, upper=True, unit=False), found, metric)
 
 
-def _eigenpairs(matrices: Value) -> list[Value]:
-    return decompositions.eigh("scipy.linalg.eigh", matrices, True)
+def _eigenpairs(matrices: Value) -> tuple[Value, Value]:
+    values, vectors = decompositions.eigh("scipy.linalg.eigh", matrices, True)
+    return values, vectors
 
 
 def _register_selecting(name: str, formula: Any, by: str, varies: Any) -> None:

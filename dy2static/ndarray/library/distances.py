@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
+from dy2static.ir.types import FLOAT64, INT64
 
 from .. import linalg, numerics, reductions
 from ..box import NDArray, made
@@ -100,11 +101,18 @@ def _squareform(X: ArrayLike, force: str) -> Value:
 
 
 @wraps("numpy.partition", by="a")
-def _partition(found: NDArray, a: ArrayLike, axis: int | None) -> Value:
-    """Each element has the place in the sorted array that it has among the results."""
+def _partition(found: NDArray, a: ArrayLike, kth: ArrayLike, axis: int | None) -> Value:
+    """The same call on the ranks says where each element goes. If ties make it differ, the results' own ranks do."""
     x, along = flat_or_along(value(a), known_value(axis))
-    ranks = ops.argsort(ops.argsort(value(found), axis=along, descending=False), axis=along, descending=False)
-    return prim.take_along_axis(prim.sort(x, axis=along), ops.reshape(ranks, x.sizes), along)
+    ordered, results = prim.sort(x, axis=along), ops.reshape(value(found), x.sizes)
+
+    def ranks(of: Value) -> Value:
+        return ops.argsort(ops.argsort(of, axis=along, descending=False), axis=along, descending=False)
+
+    moved = value(FUNCTIONS["numpy.partition"](made(ops.cast(ranks(x), FLOAT64)), kth, along))
+    own = prim.take_along_axis(ordered, ops.cast(moved, INT64), along)
+    is_same = ops.reduce_min.over(own.equals(results), [along], keepdim=True)
+    return ops.where(is_same, own, prim.take_along_axis(ordered, ranks(results), along))
 
 
 values_only("numpy.argpartition")

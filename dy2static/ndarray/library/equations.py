@@ -123,7 +123,9 @@ def _with_callbacks(bound: inspect.BoundArguments, parameter: Parameter) -> Call
 def _example(name: str, bound: inspect.BoundArguments, **starts: Any) -> Any:
     """From the same options on an easy problem."""
     options = {key: known_value(each) for key, each in bound.arguments.items() if key in ("full_output", "method")}
-    slopes = {key: np.ones_like for key in ("fprime", "fprime2") if bound.arguments.get(key)}
+    slopes: dict[str, Callable[[Array], Array]] = {
+        key: np.ones_like for key in ("fprime", "fprime2") if bound.arguments.get(key)
+    }
     if name.endswith(("fsolve", "root")):
         slopes = {key: lambda x: np.eye(len(x)) for key in ("fprime", "jac") if bound.arguments.get(key)}
     with quiet():

@@ -88,7 +88,7 @@ for _module, _functions in (
 def _frequencies(is_real: bool) -> Callable[..., NDArray]:
     def frequencies(n: Integer, d: Operand = 1.0) -> NDArray:
         count = as_size(n)
-        return made(fourier.frequencies(count, is_real)) * (1.0 / (python_size(count) * d))
+        return array_of(made(fourier.frequencies(count, is_real)) * (1.0 / (python_size(count) * d)))
 
     return frequencies
 

@@ -250,7 +250,7 @@ class Spline(Held):
         offset = ops.cast(ops.unsqueeze(offset, range(x.rank, own.rank - 1)), own.dtype)
         terms = [
             ops.squeeze(ops.narrow(own, x.rank, power, 1), [x.rank]) * math.perm(power, order)
-            for power in range(order, own.shape[x.rank])
+            for power in range(order, _degree(self.model) + 1)
         ]
         total = functools.reduce(
             lambda total, term: total * offset + term,
@@ -315,7 +315,9 @@ _MAKERS = (
 )
 _CLASSES = (*_MAKERS, "PPoly", "BSpline")
 for _name in _MAKERS:
-    routine(f"{_HOME}.{_name}", by=["y", "the points"] if _name in _LINEAR else ["the points"])(functools.partial(_make, _name))
+    routine(f"{_HOME}.{_name}", by=["y", "the points"] if _name in _LINEAR else ["the points"])(
+        functools.partial(_make, _name)
+    )
 for _name in (
     "PPoly.__call__",
     "PPoly.integrate",

@@ -37,9 +37,8 @@ def _matrices(a: ArrayLike, is_square: bool = False) -> Value:
 
 def _named(kind: str, *values: Value) -> tuple[NDArray, ...]:
     """The tuple that the function of that name returns."""
-    return tuple.__new__(
-        type(getattr(np.linalg, kind)(np.eye(1))), [with_unknown_strides(made(each)) for each in values]
-    )
+    named: type[tuple[NDArray, ...]] = type(getattr(np.linalg, kind)(np.eye(1)))
+    return tuple.__new__(named, [with_unknown_strides(made(each)) for each in values])
 
 
 def one_triangle(a: Value, lower: bool) -> Value:

@@ -81,10 +81,6 @@ def _start(name: str, given: Any) -> Value:
     return start
 
 
-def _is_tracked(function: Callback, *others: Any) -> bool:
-    return Arguments([function, *others]).is_tracked
-
-
 def _event(function: Any, parameters: Any, args: Sequence[Any]) -> Callback:
     event = Callback(function, parameters, args)
     event.attributes = {key: known_value(call(getattr)(function, key, 0)) for key in ("terminal", "direction")}
@@ -113,7 +109,7 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
     count = found["t"]._sizes[0]
     found["y"] = with_unknown_strides(made(ops.reshape(found["y"]._read(), [start.size(0), count])))
     sources = [function, given["y0"], given["t_span"], given.get("t_eval")]
-    if not _is_tracked(*sources, events):
+    if not Arguments([sources, events]).is_tracked:
         return found
     if events:
         return without_gradient(found, [sources, events], f"`{name}` with `events`")
@@ -160,7 +156,7 @@ def odeint(*args: Any, **kwargs: Any) -> Any:
     if given.get("Dfun") is not None:
         given["Dfun"] = Callback(given["Dfun"], parameters, extras)
     found = made(ops.reshape(solved(name, bound, np.zeros((1, 1)))._read(), [times.size(0), start.size(0)]))
-    if not _is_tracked(function, given["y0"], given["t"]):
+    if not Arguments([function, given["y0"], given["t"]]).is_tracked:
         return found
     with only_for_derivatives():
         settings = [1.49012e-8 if given.get(key) is None else given[key] for key in ("rtol", "atol")]

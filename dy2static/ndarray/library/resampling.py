@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,7 +50,7 @@ def _weights(t: Value, order: int) -> list[Value]:
     """Of the B-splines that are not zero at a fraction `t` of the way between two knots, by de Boor's recurrence."""
     weights = [t * 0 + 1]
     for degree in range(1, order + 1):
-        padded = [0, *weights, 0]
+        padded: list[Value | float] = [0, *weights, 0]
         weights = [((t + (degree - i)) * padded[i] + (i + 1 - t) * padded[i + 1]) / degree for i in range(degree + 1)]
     return weights
 
@@ -87,7 +86,7 @@ def _mapped(x: Value, coordinates: Sequence[Value], options: dict[str, Any]) -> 
         element = ops.take(every, place, axis=0)
         if mode == "grid-constant":
             element = ops.where(functools.reduce(ops.bitwise_and, [tap[1] for tap in corner]), element, fill)
-        term = element * ops.cast(math.prod(tap[2] for tap in corner), x.dtype)
+        term = element * ops.cast(functools.reduce(ops.multiply, [tap[2] for tap in corner]), x.dtype)
         total = term if total is None else total + term
     assert total is not None
     return ops.where(is_inside, total, fill)

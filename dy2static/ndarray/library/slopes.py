@@ -320,7 +320,10 @@ SLOPES: dict[str, Slopes] = {
         "z": lambda f, x, y, z: s.elliprd(x, y, z) / -6,
     },
     "elliprd": {"x": _rd_by_first, "y": lambda f, x, y, z: _rd_by_first(f, y, x, z), "z": _rd_by_last},
-    "elliprc": {"x": _rc_by_first, "y": lambda f, x, y: -(f * 0.5 + ops.where(x.equals(0), 0, x * _rc_by_first(f, x, y))) / y},
+    "elliprc": {
+        "x": _rc_by_first,
+        "y": lambda f, x, y: -(f * 0.5 + ops.where(x.equals(0), 0, x * _rc_by_first(f, x, y))) / y,
+    },
     "agm": {
         "a": lambda f, a, b: f * f * a * s.elliprd(0, b * b, a * a) * (2 / (3 * math.pi)),
         "b": lambda f, a, b: f * f * b * s.elliprd(0, a * a, b * b) * (2 / (3 * math.pi)),

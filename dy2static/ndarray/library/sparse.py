@@ -121,7 +121,9 @@ def _from_entries(found: Any, pattern: Callable[[], Any], listed: Callable[[], E
 
 
 def _construct(name: str, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
-    kind = functools.partial(real_function(f"scipy.sparse.{name}"), **{key: known_value(each) for key, each in options.items()})
+    kind = functools.partial(
+        real_function(f"scipy.sparse.{name}"), **{key: known_value(each) for key, each in options.items()}
+    )
     is_parts = isinstance(arg1, tuple) and not _is_scalar(arg1[0])
     # Without a shape, the largest indices decide it.
     is_sized = Arguments([arg1[1:] if shape is None else shape]).is_constant if is_parts else None
@@ -341,7 +343,7 @@ def _multiply(name: str, matrix: Any, other: Any) -> Any:
         if isinstance(given, SparseMatrix):
             return made(sampled(own := Sparse(given), rows % own.sizes[0], columns % own.sizes[1]))
         array = FUNCTIONS["atleast_2d"](given)
-        return array[made(rows % array._sizes[0]), made(columns % array._sizes[1])]
+        return array_of(array[made(rows % array._sizes[0]), made(columns % array._sizes[1])])
 
     with only_for_derivatives():
         pattern = _call(name, lambda a, b: _summed(a.multiply(b)), _patterns(matrix), _patterns(other))

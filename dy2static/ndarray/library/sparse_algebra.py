@@ -36,8 +36,8 @@ def _places(matrix: Any) -> tuple[Array, Array, Array]:
     """The row and the column of each stored value, and its position in `data`."""
     if matrix.format in ("csr", "csc"):
         major = np.repeat(np.arange(len(matrix.indptr) - 1), np.diff(matrix.indptr))
-        pair = major, matrix.indices[: len(major)].astype(INT64)
-        return *(pair if matrix.format == "csr" else pair[::-1]), np.arange(len(major))
+        minor, positions = matrix.indices[: len(major)].astype(INT64), np.arange(len(major))
+        return (major, minor, positions) if matrix.format == "csr" else (minor, major, positions)
     matrix.data = np.arange(1, matrix.data.size + 1).reshape(matrix.data.shape)
     listed = matrix.tocoo()
     return listed.row.astype(INT64), listed.col.astype(INT64), listed.data - 1

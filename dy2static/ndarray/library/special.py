@@ -102,7 +102,7 @@ def lambertw(z: ArrayLike, k: ArrayLike = 0, tol: float = 1e-8) -> NDArray:
 
 @routine("scipy.special.zeta", by=["q"])
 def zeta(x: ArrayLike, q: ArrayLike | None = None) -> NDArray:
-    given, slopes = ([x], {"x": None}) if q is None else ([x, q], SLOPES["zeta"])
+    given, slopes = ([x], Slopes(x=None)) if q is None else ([x, q], SLOPES["zeta"])
     return _elementwise("scipy.special.zeta", real_function("scipy.special.zeta"), slopes, *given)
 
 
@@ -152,9 +152,8 @@ def _bessel_derivative(name: str, function: str, below: int, above: int) -> None
         (order, at), count = ops.broadcast_together(value(v), value(z)), known_value(n)
         weights = [math.comb(count, i) * below ** (count - i) * above**i / 2**count for i in range(count + 1)]
         at = ops.cast(at, COMPLEX128) if function.startswith("hankel") else at
-        return functools.reduce(
-            ops.add, [special(function)(order + (2 * i - count), at) * weight for i, weight in enumerate(weights)]
-        )
+        terms: list[Value] = [special(function)(order + (2 * i - count), at) * each for i, each in enumerate(weights)]
+        return functools.reduce(ops.add, terms)
 
 
 for _entry in (("jvp", "jv", 1, -1), ("yvp", "yv", 1, -1), ("ivp", "iv", 1, 1), ("kvp", "kv", -1, -1)):

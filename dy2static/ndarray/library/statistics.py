@@ -128,7 +128,7 @@ def _shape_names(distribution: Any) -> list[str]:
 
 def _named(distribution: Any) -> Any:
     """The one that `scipy.stats` has under its name. A frozen distribution holds a copy."""
-    original = vars(sys.modules["scipy.stats"]).get(distribution.name)
+    original: Any = vars(sys.modules["scipy.stats"]).get(distribution.name)
     is_same = type(original) is type(distribution) and (original.a, original.b) == (distribution.a, distribution.b)
     if not is_same:
         raise unsupported("A distribution that `scipy.stats` does not name")
@@ -187,14 +187,14 @@ def _of_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _freeze(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A real frozen distribution, whose parameters are traced."""
     example = _named(distribution)(*[1] * len(args), **dict.fromkeys(kwargs, 1))
-    frozen = new(type(example).__new__(type(example)))
+    frozen = new(object.__new__(type(example)))
     support = Poison(unsupported("The support of a distribution whose parameters only the running program knows"))
     vars(frozen).update(args=args, kwds=new(kwargs), dist=_named(distribution), a=support, b=support)
     return frozen
 
 
 for _method in (*_COMMON, *_SUMMARIES, "pdf", "logpdf", "pmf", "logpmf"):
-    _by = [] if _method in _SUMMARIES else None
+    _by = () if _method in _SUMMARIES else None
     for _kind in ["continuous"] * ("pmf" not in _method) + ["discrete"] * ("pdf" not in _method):
         routine(f"scipy.stats.rv_{_kind}.{_method}", by=_by)(functools.partial(_evaluated, _method))
         _frozen = f"scipy.stats._distn_infrastructure.rv_{_kind}_frozen.{_method}"

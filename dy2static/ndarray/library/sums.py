@@ -13,6 +13,7 @@ from ..creation import arange, zeros_like
 from ..joining import concatenate
 from ..operands import array_of, known_value
 from ..typing import ArrayLike
+from ..ufuncs import UFUNCS
 from .calling import value, wraps
 
 _HOME = "scipy.integrate"
@@ -41,7 +42,7 @@ def _simpson_steps(heights: NDArray, widths: NDArray) -> NDArray:
     count = widths.shape[-1]
     padded = concatenate([bends, zeros_like(widths[..., :1])], -1)  # With two points, there is none.
     positions = arange(count)
-    chosen = where((positions % 2 == 0) & (positions < count - 1), positions, positions - 1)
+    chosen = where((UFUNCS["remainder"].apply(positions, 2) == 0) & (positions < count - 1), positions, positions - 1)
     return _trapezoids(heights, widths) - padded[..., chosen] * widths * widths * widths / 6
 
 

@@ -39,13 +39,19 @@ class Case(NamedTuple):
     @property
     def sums_products(self):
         """Then the order of terms and fused multiplication decide the sign of a zero, and NaN or infinity."""
-        return bool(self.family or re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|linear|conv|correlate|co(v|rrcoef)", self.text))
+        return bool(
+            self.family
+            or re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|linear|conv|correlate|co(v|rrcoef)", self.text)
+        )
 
     @property
     def may_never_end(self):
         """The library's own iteration may not, once it meets infinity or an enormous order."""
         has_order = any(map(_is_left_to_scipy, re.findall(r"(special\.\w+)\([^)]*,", self.text)))
-        iterates = re.search(r"lstsq|fit\(|svd\(|pinv|polar|shift\(s|affine|map_coord|null_space|orth\(|logm|(binom|poisson|geom|bernoulli).*(ppf|isf|median)|_are", self.text)
+        iterates = re.search(
+            r"lstsq|fit\(|svd\(|pinv|polar|shift\(s|affine|map_coord|null_space|orth\(|logm|(binom|poisson|geom|bernoulli).*(ppf|isf|median)|_are",
+            self.text,
+        )
         return bool(has_order or iterates or self.family == "solvers")
 
     @property
@@ -78,7 +84,10 @@ def _expressions(line):
 
 def _library_cases():
     for line in library_table.LINES:
-        cases = (Case(text, line.family == "tensors",  "", line.family, line.orders == "values") for text in _expressions(line.text))
+        cases = (
+            Case(text, line.family == "tensors", "", line.family, line.orders == "values")
+            for text in _expressions(line.text)
+        )
         yield from (case for case in cases if case.names)
 
 
@@ -99,7 +108,11 @@ def numpy_texts():
                 operands += [["e[:, None]", "d"]] * (real.nin == 2 and not _is_left_to_scipy(name))
                 operands = [[*each, "p[::-1]", "1 - p"][: real.nin] for each in operands]
                 yield from (f"{_spelt(name)}({', '.join(each)})" for each in operands)
-        elif name not in ROUTINES and not name.startswith("scipy.") and not any(f"{_spelt(name)}(" in text or f"{_spelt(name)}_(" in text for text in listed):
+        elif (
+            name not in ROUTINES
+            and not name.startswith("scipy.")
+            and not any(f"{_spelt(name)}(" in text or f"{_spelt(name)}_(" in text for text in listed)
+        ):
             yield f"{_spelt(name)}({', '.join('abp'[: len(_required(function))])})"
 
 

@@ -28,7 +28,7 @@ _QUERIES: dict[Any, Callable[[Value], Value]] = {
 def _value(given: Any) -> Value:
     """A float64, or a complex128."""
     number = given._item_for(COMPLEX128) if isinstance(given, Box) else given
-    number = next((kind(number) for kind in (complex, float) if isinstance(number, kind)), number)
+    number = complex(number) if isinstance(number, complex) else float(number) if isinstance(number, float) else number
     if (dtype := number_dtype(number)) is None:
         raise unknown_value_error("Making a complex number of this needs its value")
     return number_value(number, COMPLEX128 if dtype == COMPLEX128 else FLOAT64)
