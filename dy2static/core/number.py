@@ -39,6 +39,8 @@ class _Limits(NamedTuple):
     order: str = "a long list that is sorted must hold no NaN"
     identity: str = "two NaNs in lists or tuples are equal only if they are the same object"
     example: str = "a library must take some example of its arguments while the function is traced"
+    real: str = "eigenvalues, or a function of a matrix, that are used as real numbers must be real"
+    sparse_order: str = "a sparse matrix that SciPy would put in order must be so: call its `sum_duplicates` first"
     sparse_zeros: str = "under a gradient, the arrays of a sparse matrix that holds a zero cannot be read"
 
 

@@ -23,6 +23,7 @@ ROLL_LOOPS = Speculation("a loop with a static trip count can be rolled")
 ROLL_PLAIN_LOOPS = Speculation("what a long loop on Python's numbers computes is not needed while tracing")
 TABULATE = Speculation("the items of a long list can be kept in the program")
 ROWS_BY_VALUE = Speculation("nothing writes to a list that the program has taken from another")
+REAL_OR_COMPLEX = Speculation("what is done with eigenvalues that may be real suits complex ones too")
 PROMOTE_LISTS = Speculation("a long list of numbers can be an input")
 PROMOTE_NUMBERS = Speculation("a number that keeps changing can be an input")
 PROMOTE_SIZES = Speculation("a size that has changed can be unknown")
@@ -44,6 +45,7 @@ class Refusal(ConversionError):
     """
 
     blames: ClassVar[tuple[Speculation, ...]] = (
+        REAL_OR_COMPLEX,
         PROMOTE_LISTS,
         ROLL_EARLY,
         TABULATE,

@@ -192,7 +192,8 @@ def call_traced(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     name, library, function = found
     has_array = any(type(each) is NDArray for each in flattened([args, *kwargs.values()]))
     is_routine = name in ROUTINES and library == "numpy"
-    if name not in CHEAP_TO_MAKE and (not is_traced or (is_routine and _is_constant([args, kwargs]))):
+    is_method = name.startswith("scipy.sparse.") and name not in FUNCTIONS  # Nothing says that those are pure.
+    if name not in CHEAP_TO_MAKE and not is_method and (not is_traced or (is_routine and _is_constant([args, kwargs]))):
         if library == "numpy":
             return _in_numpy(callee, args, kwargs, None)
         arrays().use_library(library)

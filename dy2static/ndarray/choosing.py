@@ -137,6 +137,9 @@ def nan_to_num(
 @implements("sinc")
 def sinc(x: ArrayLike) -> NDArray:
     angle = math.pi * array_of(x)
+    if angle.dtype.kind == "c":
+        angle = where(angle == 0, float(np.finfo(angle.dtype).eps), angle)
+        return UFUNCS["divide"].apply(UFUNCS["sin"].apply(angle), angle)
     return result(prim.sinc(angle._read(), order=0), like=[angle], keeps_order=True)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..core.number import Number
 from . import choosing, creation, gathering, indexing, products, reductions, registry, shapes, sorting, views  # noqa: F401
 from . import complex as complex_
 from .box import NDArray, Scalar
-from .operands import array_of, unsupported
+from .operands import array_of, unsupported, weak_kind
 from .registry import FUNCTIONS
 from .typing import ArrayLike, Index, Order
 from .ufuncs import UFUNCS
@@ -74,6 +75,12 @@ def _shortcut_for_power(base: NDArray, exponent: ArrayLike | complex) -> str | N
     return "sqrt" if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc" else None
 
 
+_OF_COMPLEX = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv,
+    "power": operator.pow,
+}  # fmt: skip
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], Any]:
     def method(self: NDArray, other: Any) -> Any:
         if other is None and name in ("equal", "not_equal"):
@@ -82,6 +89,14 @@ def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], An
             return NotImplemented
         if name == "multiply" and isinstance(self, Scalar) and self.dtype.kind in "iu" and type(other) in (list, tuple):
             return other * self.item()
+        if (
+            reflected
+            and name in _OF_COMPLEX
+            and type(self) is Scalar
+            and self.dtype == float
+            and weak_kind(other) is complex
+        ):
+            return _OF_COMPLEX[name](other, self.item())  # A float64 is a `float`, so `complex` has the first say.
         if name == "power" and not reflected and self.ndim and (shortcut := _shortcut_for_power(self, other)):
             return UFUNCS[shortcut](self)
         return FUNCTIONS[name](*((other, self) if reflected else (self, other)))
@@ -160,6 +175,8 @@ _OWN_METHODS: dict[str, Callable[..., Any]] = {
     "item": _item,
     "reshape": _reshape,
     "sort": _sort,
+    "partition": lambda self, kth, axis=-1: self._write(FUNCTIONS["numpy.partition"](self, kth, axis)._read()),
+    "argpartition": lambda self, *args, **kwargs: FUNCTIONS["numpy.argpartition"](self, *args, **kwargs),
     "tolist": _tolist,
     "transpose": _transpose,
     "view": lambda self: self[...],

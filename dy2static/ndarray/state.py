@@ -55,6 +55,7 @@ class Arrays(Front[Any]):
         self.lent_bits: dict[Value | int, Sequence[Value]] = {}  # See draws.py.
         self.drawn_counts: dict[Var, tuple[list[Value], ConversionError]] = {}  # With their tracked parameters.
         self.sparse_examples: dict[int, tuple[object, Any]] = {}  # By identity, a matrix and a real one like it.
+        self.tidied: dict[int, object] = {}  # The sparse matrices whose entries SciPy may have put in order.
         self.keeps_sparse_zeros = False  # See library/sparse.py.
         self._constants: dict[Value, tuple[Operation, int]] = {}  # What depends on no input, with its cost.
         self._computed: dict[Value, Array] = {}

@@ -16,8 +16,8 @@ from ..dispatch import Op, Value
 from ..ops import by_parts, from_parts, parts
 from ..ops.library import Routine
 from ..ops.sizes import Pattern
-from ..types import BOOL, Array, DType, real_dtype
-from . import activations, elementary, statistics, trigonometry
+from ..types import BOOL, INT64, Array, DType, real_dtype
+from . import activations, elementary, statistics, structure, trigonometry
 from .chain_rule import unless_zero
 from .elementary import asinh, hypot
 from .trigonometry import cosh, sinh
@@ -105,6 +105,20 @@ def _sign(z: Value) -> Value:
     return ops.where(
         re ^ im, along_axis, ops.where(size.equals(0), 0, ops.where(re & im, math.nan + 1j * math.nan, direction))
     )
+
+
+@_spells(ops.argsort)
+def _argsort(z: Value, *, axis: int, descending: bool) -> Value:
+    """NumPy's order: by the real parts and then the imaginary ones, with whatever holds a NaN last."""
+    re, im = parts(z)
+    order = ops.argsort(im, axis=axis, descending=descending)
+    for key in (re, ops.cast(elementary.is_nan(re), INT64) * 2 + ops.cast(elementary.is_nan(im), INT64)):
+        following = ops.argsort(structure.take_along_axis(key, order, axis), axis=axis, descending=descending)
+        order = structure.take_along_axis(order, following, axis)
+    return order
+
+
+structure.sort.on_complex = structure.sort.rule
 
 
 def angle(z: Value) -> Value:

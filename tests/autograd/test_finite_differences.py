@@ -93,6 +93,17 @@ def test_every_differentiable_op_has_an_entry_or_a_reason():
     built_in = {name: op for name, op in OPS.items() if op.rule is None or op.rule.__module__.startswith("dy2static")}
     differentiable = {name for name, op in built_in.items() if op.differentiable or op in VJPS}
     differentiable -= {"cut", "crossed_cut"}  # Only a trace of `value_and_grad` has them: see test_cuts.py.
+    differentiable -= {name for name in built_in if name.startswith("call_")}  # Only compiled code has them.
+    differentiable -= {
+        "library_call",
+        "library_ufunc",
+        "vanishing",
+        "real",
+        "imag",
+        "complex",
+        "complex_function",
+        "complex_power",
+    }  # See tests/library.
     assert {entry.op for entry in TABLE} & differentiable == differentiable - set(EXEMPT)
 
 

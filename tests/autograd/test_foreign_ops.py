@@ -43,14 +43,14 @@ def cubic_root(calls=None, foreign_vjp=False):
     @custom_op
     def root(a):
         calls.append(np.array(a).tolist())
-        found = [optimize.brentq(lambda x, c=c: x**3 + c * x - 1, 0, 2, xtol=1e-14) for c in np.ravel(np.array(a))]
+        found = [optimize.toms748(lambda x, c=c: x**3 + c * x - 1, 0, 2, xtol=1e-14) for c in np.ravel(np.array(a))]
         return np.reshape(found, np.shape(a))
 
     @root.vjp
     def root_vjp(grad, a, out):
         slope = 3 * out**2 + a
         return (
-            -linalg.solve_banded((0, 0), np.array(slope)[None], np.array(grad * out))
+            -linalg.funm(np.diag(np.array(slope)), np.reciprocal) @ np.array(grad * out)
             if foreign_vjp
             else -grad * out / slope
         )

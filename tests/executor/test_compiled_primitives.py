@@ -7,9 +7,10 @@ from dy2static.executor.cpu.statements import STATEMENTS
 from dy2static.ir import dims, ops
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import OPS
-from dy2static.ir.types import ALL_DTYPES, BOOL, FLOAT32, FLOAT64, INDEX, TensorType
+from dy2static.ir.types import ALL_DTYPES, BOOL, COMPLEX, FLOAT32, FLOAT64, INDEX, TensorType
 from support.programs import assert_same, build, compiled_forms, native, reference, tensor, types_of
 
+REAL_DTYPES = [dtype for dtype in ALL_DTYPES if dtype not in COMPLEX]
 UNARY = [
     ops.elementwise.barrier,
     *(ops.neg, ops.absolute, ops.sign, ops.floor, ops.rint, ops.sqrt, ops.bitwise_not),
@@ -88,7 +89,7 @@ def applicable(candidates, *operands):
 
 
 def elementwise_ops(x, y):
-    casts = [ops.convert(x, dtype=dtype) for dtype in ALL_DTYPES]
+    casts = [ops.convert(x, dtype=dtype) for dtype in REAL_DTYPES]
     selections = [ops.select(x < y, x, y), ops.gate(x.differs(y), x)]
     return [*applicable(UNARY, x), *applicable(BINARY, x, y), *casts, *selections]
 
@@ -114,7 +115,7 @@ class Compared:
             assert_same(found, expected, (name, [array.shape for array in arrays]), 4 * (name in ROUNDED_DIFFERENTLY))
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", REAL_DTYPES, ids=str)
 def test_elementwise_ops_on_every_pair_of_edge_values(dtype):
     def function(column, row, a, b):
         return elementwise_ops(column, row) + elementwise_ops(a, b)
@@ -137,7 +138,7 @@ def test_literals_keep_their_exact_values():
     def function():
         return [
             ops.full(shape, n, dtype)
-            for dtype in ALL_DTYPES
+            for dtype in REAL_DTYPES
             for n in edge_values(dtype).tolist()
             for shape in [(), (3,)]
         ]
@@ -154,7 +155,7 @@ def along_axes(x):
     return results
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", REAL_DTYPES, ids=str)
 def test_reductions_and_ops_along_an_axis(dtype):
     def function(x, filled):
         extremes = [ops.argmax(filled, axis=axis, largest=flag) for axis in (0, 1) for flag in (False, True)]
@@ -213,7 +214,7 @@ def test_ops_that_move_elements(symbolic):
         return [result for x in tensors for result in moving_ops(x, index)]
 
     def arguments(shape, index):
-        return [np.array(index, np.int64), *(samples(shape, dtype) for dtype in ALL_DTYPES)]
+        return [np.array(index, np.int64), *(samples(shape, dtype) for dtype in REAL_DTYPES)]
 
     first = arguments((5, 7), [6, -1, 0, 2])
     compared = Compared(function, *types_of(first, symbolic))
@@ -297,10 +298,23 @@ def test_random_bits_for_any_key_counter_and_length():
         compared.check(*map(np.array, numbers))
 
 
+@pytest.mark.parametrize("dtype", sorted(COMPLEX), ids=str)
+def test_complex_numbers_are_moved_and_taken_apart(dtype):
+    def function(index, z):
+        re, im = ops.parts(z)
+        return [*moving_ops(z, index), re, im, ops.from_parts(im, re), z * z, ops.reduce_sum.over(z, [0])]
+
+    given = [np.array([6, -1, 0]), samples((5, 7), dtype) + 1j * samples((5, 7), dtype, 1)]
+    program = build(function, *types_of(given, True))
+    for run in compiled_forms(program):
+        for found, expected in zip(run(*given), reference(program)(*given), strict=True):
+            np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_every_primitive_can_be_compiled_and_every_elementwise_one_is_listed_here():
     removed_or_built_in = {"identity", "detach", "watch", "replace_data", "as_size", "is_seeded", "constant"}
     primitives = {op for op in OPS.values() if op.kernel and op.name not in removed_or_built_in}
     elementwise = {op for op in primitives if isinstance(op, ops.Elementwise)}
     assert all(op in STATEMENTS or isinstance(op, ops.Reduction) for op in primitives - elementwise)
-    others = {"cast", "where", "gate", "copy", "splat", "call_pointer_1", "call_pointer_2"}
-    assert {op.name for op in elementwise - {*UNARY, *BINARY}} == others
+    others = {"cast", "where", "gate", "copy", "splat", "real", "imag", "complex"}
+    assert {op.name for op in elementwise - {*UNARY, *BINARY} if not op.name.startswith("call_")} == others

@@ -15,6 +15,7 @@ import pytest
 import scipy.interpolate
 import scipy.ndimage
 import scipy.optimize
+import scipy.signal
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -225,11 +226,11 @@ def through_a_callback(x):
 
 NO_DERIVATIVE = [
     lambda x: np.sum(scipy.stats.zscore(x) ** 3),
-    lambda x: scipy.optimize.brentq(lambda t: t**3 - x[0], 0, 2),
+    lambda x: scipy.optimize.toms748(lambda t: t**3 - x[0], 0, 2),
     lambda x: scipy.optimize.minimize_scalar(lambda t: (t - x[1]) ** 2).x,
-    lambda x: float(scipy.interpolate.CubicSpline([0, 1, 2, 3], x)(1.5)),
+    lambda x: float(scipy.interpolate.KroghInterpolator([0, 1, 2, 3], x)(1.5)),
     lambda x: float(f"{x[0]}") + foreign(),
-    lambda x: np.abs(np.fft.fft(x)).sum(),
+    lambda x: np.abs(scipy.signal.hilbert(x)).sum(),
     lambda x: cached(x[0]),
     lambda x: ds.value_and_grad(loops_around_a_cut)(x)[1].sum(),
     in_place,

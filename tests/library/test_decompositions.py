@@ -83,3 +83,15 @@ def test_overwriting_is_only_a_permission():
     a = np.asfortranarray(ARRAYS["s"])
     found = ds.to_static(lambda a: linalg.inv(a, overwrite_a=True), full_graph=True)(a)
     np.testing.assert_allclose(found @ a, np.eye(4), atol=1e-12)
+
+
+def test_eigenvalues_that_are_used_as_reals_may_still_be_complex():
+    def largest(a):
+        return np.linalg.eigvals(a).max()
+
+    converted = agrees(largest, (np.diag([1.0, 2]),), backend="numpy")
+    assert converted(turn := np.array([[0.0, -1], [1, 0]])) == largest(turn) == 1j
+
+
+def test_the_logarithm_has_no_gradient_on_its_cut():
+    assert np.isnan(ds.value_and_grad(lambda a: linalg.logm(a).imag[1, 0])(np.array([[2, 0.5], [0.3, -1]]))[1]).all()

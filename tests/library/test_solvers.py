@@ -96,3 +96,32 @@ def test_every_special_ufunc_has_scipys_values():
             for code in ufunc.types[-1][: ufunc.nin]
         ]
         agrees(lambda *given, ufunc=ufunc: ufunc(*given), given, backend="numpy")
+
+
+@pytest.mark.parametrize(
+    "integrand",
+    [
+        lambda t, a: stats.expon.pdf(t, a),
+        lambda t, a: abs(t - a) / (t - a + 1e-300),
+        lambda t, a: np.arctan2(t - a, -1),
+    ],
+)
+@pytest.mark.parametrize("has_point", [False, True])
+def test_a_jump_is_noticed_in_any_op_and_where_an_interval_ends(integrand, has_point):
+    def integral(a):
+        return integrate.quad(integrand, 0, 2, (a,), points=[a] if has_point else None)[0]
+
+    differentiated = ds.value_and_grad(integral)
+    differentiated._cache.backend = "numpy"
+    assert np.isnan(differentiated(1.0)[1])
+
+
+def test_a_kink_that_moves_has_no_second_derivative():
+    assert np.isnan(derivative(derivative(lambda a: integrate.quad(lambda x: abs(x - a), 0, 2)[0]))(0.7))
+
+
+def test_an_event_that_never_happens():
+    def states(level):
+        return integrate.solve_ivp(lambda t, y: -y, (0, 1), [1.0, 2], events=lambda t, y: y[0] - level[0]).y_events[0]
+
+    agrees(states, (np.array([0.5]),), (np.array([5.0]),), backend="numpy")

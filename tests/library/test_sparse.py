@@ -71,3 +71,13 @@ def test_an_iteration_that_has_not_converged_has_no_gradient():
     value, gradient = ds.value_and_grad(loss)(x := np.linspace(0.5, 2, 6))
     assert value == pytest.approx(loss(x))
     assert np.isnan(gradient).all()
+
+
+def test_what_scipy_sorts_in_place_is_seen_sorted():
+    def stored(x):
+        matrix = sparse.csr_matrix((x.copy(), [1, 0, 1], [0, 2, 3]), shape=(2, 2))
+        linalg.spsolve(matrix, x[:2])
+        return matrix.data * 1
+
+    x = np.array([1.0, 2, 3])
+    assert ds.to_static(stored)(x).tolist() == stored(x).tolist() == [2, 1, 3]

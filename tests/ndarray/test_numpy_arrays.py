@@ -320,13 +320,11 @@ def raising_on_overflow(x):
 @pytest.mark.parametrize(
     ("function", "argument", "name"),
     [
-        (lambda x: np.fft.rfft(x).real, normal(4), "numpy.fft.rfft"),
-        (lambda x: np.linalg.eigvalsh(x), np.eye(2), "numpy.linalg.eigvalsh"),
+        (lambda x: np.trim_zeros(x), normal(4), "numpy.trim_zeros"),
         (lambda x: np.pad(x, 1, "mean"), normal(4), "'mean'"),
         (lambda x: np.unique(x, axis=0), np.eye(2), "`axis`"),
         (lambda x: x.tobytes(), normal(2), "ndarray.tobytes"),
-        (lambda x: x * 1j, normal(2), "complex128"),
-        (lambda x: x + x, np.array([1j]), "complex128"),
+        (lambda x: x.max(), np.array([1j, 2]), "complex numbers"),
         (lambda x: x + x, np.array([1, 2], object), "object"),
         (lambda x: x == "a", np.array(["a"]), "str"),
         (lambda x: x + 1, np.ones(2, ">f8"), ">f8"),

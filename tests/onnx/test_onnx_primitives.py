@@ -51,9 +51,12 @@ globals().update(compiled_cases())
 
 
 def test_every_primitive_has_a_rule():
-    made_after_tracing = {"copy", "splat", "is_seeded", "library_call", "call_pointer_1", "call_pointer_2"}
+    made_after_tracing = {"copy", "splat", "is_seeded", *(name for name in OPS if name.startswith("call_"))}
+    refused = {"library_call", "real", "imag", "complex"}
     only_in_a_call = {"host", "load", "load_copy", "store", "store_at", "store_where", "fence", "lend"}
-    assert {op.name for op in OPS.values() if op.kernel and op not in RULES} <= made_after_tracing | only_in_a_call
+    assert {
+        op.name for op in OPS.values() if op.kernel and op not in RULES
+    } <= made_after_tracing | only_in_a_call | refused
 
 
 @pytest.mark.parametrize("first_seed", [0, 20, 40])

@@ -4,6 +4,7 @@ A line may end in `# values`, if it has no gradient, or in `# first`, if its sec
 """
 
 import ast
+import cmath  # noqa: F401
 import itertools
 from pathlib import Path
 from typing import NamedTuple

@@ -12,7 +12,6 @@ from dy2static import executor
 from dy2static.backward.append import prepare, propagate
 from dy2static.backward.gradient import Gradient
 from dy2static.backward.inlining import inline
-from dy2static.backward.sweep import mark_dependents
 from dy2static.ir import ops, prim
 from dy2static.ir.builder import Builder, current_builder
 from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
@@ -35,19 +34,9 @@ from ..operands import array_of
 from .arguments import Filler, Packed
 from .calling import Errors
 
-# Each makes a step of its operand.
-_STEPS = (
-    ops.less_than,
-    ops.less_equal,
-    ops.floor,
-    ops.rint,
-    ops.sign,
-    ops.copysign,
-    ops.remainder,
-    ops.floor_divide,
-    ops.argmax,
-    ops.argsort,
-)
+# Besides these and the ops that only move elements, any may have a jump or a kink.
+_SMOOTH = """add subtract multiply divide neg pow exp expm1 log log1p sqrt square_root sin cos sinh cosh tanh sigmoid
+    erf matmul reduce_sum cumsum real imag complex identity detach"""
 
 
 class Compiled:
@@ -167,16 +156,25 @@ class Callback(Packed):
         """Its ops, on the parameters and then the operands."""
         return inline(self.block, values).yields[0]
 
-    def has_steps(self, moving: Sequence[int]) -> bool:
-        """Whether it may jump as those of its parameters, or its tracked operands, change."""
+    def may_jump(self, moving: Sequence[int]) -> bool:
+        """Whether it, or its slope, may as those of its parameters, or its tracked operands, change."""
         count = len(self.parameters)
-        active = {var for i, var in enumerate(self.block.params) if i in moving or (i >= count and var.requires_grad)}
-        mark_dependents(self.block.ops, active)
-        return any(
-            (each.op in _STEPS or (each.op is ops.convert and not each.result.requires_grad))
-            and not active.isdisjoint(each.inputs)
-            for each in self.block.walk_executed()
-        )
+        changing = {var for i, var in enumerate(self.block.params) if i in moving or (i >= count and var.requires_grad)}
+        return not _is_smooth(self.block, changing)
+
+
+def _is_smooth(block: Block, changing: set[Var]) -> bool:
+    for operation in (each for each in block.ops if not changing.isdisjoint(each.reads())):
+        op = operation.op
+        changing.update(param for inner in operation.blocks for param in inner.params if is_differentiable(param.type))
+        is_widened = op is ops.convert and is_differentiable(operation.result.type)
+        computes = op.computes or op.rule or op.calls_python or op is ops.argsort or op is ops.argmax
+        if computes and not is_widened and op.name not in _SMOOTH.split():
+            return False
+        if not all(_is_smooth(inner, changing) for inner in operation.blocks):
+            return False
+        changing.update(operation.results if op is not ops.dim else ())
+    return True
 
 
 def _is_older(location: Location, start: int) -> bool:

@@ -19,6 +19,7 @@ from dy2static.ir.program import Block
 from dy2static.ir.types import BOOL, Array
 
 from ...core.number import LIMITS, Number
+from ...core.speculation import REAL_OR_COMPLEX
 from ...core.structures import entries, flattened
 from ...runtime.control import branches
 from ...runtime.objects.values import Unreachable
@@ -93,7 +94,10 @@ def real_or_complex(is_real: Value, found: Any) -> Any:
             else NDArray._of(ops.real(each._read()))
         )
 
-    return branches.branch(is_real, lambda: real(found), lambda: found)
+    if current().guards.speculates(REAL_OR_COMPLEX):
+        return branches.branch(is_real, lambda: real(found), lambda: found)
+    ops.require(is_real, ValueError, LIMITS.real)
+    return real(found)
 
 
 @contextlib.contextmanager
@@ -156,6 +160,17 @@ def without_gradient(found: T, source: object, what: str) -> T:
     for operand in Arguments([source]).operands:
         found = change_each(found, None, lambda value, _, operand=operand: limited(value, operand, 0, what))  # type: ignore[misc]
     return found
+
+
+def in_doubt(found: T, source: Value, where: Value | None = None) -> T:
+    """With the derivative NaN for the elements of `source`, if the condition holds."""
+    if not source.requires_grad:
+        return found
+    with only_for_derivatives():
+        total = ops.reduce_sum.over(ops.real(source))
+        doubt = total * (total.like(np.nan) if where is None else ops.where(where, total.like(np.nan), 0))
+        changed: T = change_each(found, None, lambda x, _: ops.valued(x + ops.cast(doubt, x.dtype), x))
+    return changed
 
 
 def bound_arguments(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:

@@ -65,6 +65,8 @@ def _solve(a: ArrayLike, b: ArrayLike, lower: bool, assume_a: str | None, transp
 
 @wraps("scipy.linalg.inv", by="a")
 def _inv(a: ArrayLike, assume_a: str | None = None, lower: bool = False) -> Value:
+    if assume_a in ("diagonal", "tridiagonal"):  # What SciPy does with the other elements is not defined.
+        raise NoDerivative(f"`assume_a={assume_a!r}`")
     return inverse(_as_assumed(_matrices(a), assume_a, known_value(lower)))
 
 
@@ -358,11 +360,19 @@ def eig(*args: Any, **kwargs: Any) -> Any:
 
 @wraps("scipy.linalg.polar", by="a")
 def _polar(found: tuple[NDArray, NDArray], a: ArrayLike, side: str) -> tuple[Value, Value]:
-    """The positive factor is a square root, which is smooth even where singular values repeat."""
-    matrices = _matrices(a) if side == "right" else adjoint(_matrices(a))
-    positive = square_root(product(adjoint(matrices), matrices), value(found[1]))
-    unitary = product(matrices, decompositions.inverse_or_nan(positive, 1e10))
-    return unitary if side == "right" else adjoint(unitary), positive
+    """The smaller positive factor is a square root, which is smooth even where singular values repeat."""
+    matrices, (rows, columns) = _matrices(a), known_value(list(found[0].shape[-2:]))
+    tall, known = (each if rows >= columns else adjoint(each) for each in (matrices, value(found[0])))
+    root = square_root(product(adjoint(tall), tall), product(adjoint(known), tall))
+    unitary = product(tall, decompositions.inverse_or_nan(root, 1e10))
+    unitary = unitary if rows >= columns else adjoint(unitary)
+    return unitary, product(adjoint(unitary), matrices) if side == "right" else product(matrices, adjoint(unitary))
+
+
+@wraps("scipy.linalg.solve_toeplitz", by="c_or_cr b")
+def _solve_toeplitz(c_or_cr: Any, b: ArrayLike) -> Value:
+    sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
+    return prim.solve(*_system(FUNCTIONS["scipy.linalg.toeplitz"](*sides), b))
 
 
 values_only(*(f"scipy.linalg.{name}" for name in ("cholesky_banded", "hessenberg", "ldl", "rq", "schur")))

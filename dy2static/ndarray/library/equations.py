@@ -134,7 +134,7 @@ def _example(name: str, bound: inspect.BoundArguments, **starts: Any) -> Any:
 
 def _bracketed(name: str, /, *args: Any, **kwargs: Any) -> Any:
     bound = bound_arguments(name, args, kwargs)
-    function = _with_callbacks(bound, (np.float64 if name.endswith("748") else float, _SCALAR))
+    function = _with_callbacks(bound, (float, _SCALAR))
     return _finished(name, function, solved(name, bound, _example(name, bound, a=0.0, b=3.0)), is_diagonal=True)
 
 
@@ -149,7 +149,8 @@ def _start(name: str, bound: inspect.BoundArguments) -> NDArray:
 def newton(*args: Any, **kwargs: Any) -> Any:
     bound = bound_arguments(name := f"{_HOME}.newton", args, kwargs)
     start = _start(name, bound)
-    if start.ndim and (start.size == 1 or bound.arguments.get("full_output")):
+    is_narrow = start.dtype.kind == "f" and start.dtype != FLOAT64
+    if is_narrow or (start.ndim and (start.size == 1 or bound.arguments.get("full_output"))):
         raise unsupported(f"This call of `{name}`")
     function = _with_callbacks(bound, (np.ndarray if start.ndim else np.float64, TensorType(start._dims, FLOAT64)))
     found = solved(name, bound, _example(name, bound, x0=np.full(start.shape, 2.0)), is_sized=True)
@@ -178,7 +179,7 @@ def _system(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return _finished(name, function, found, is_diagonal=False)
 
 
-for _name in ("brentq", "brenth", "bisect", "ridder", "toms748"):
+for _name in ("brentq", "brenth", "bisect", "ridder"):
     routine(f"{_HOME}.{_name}", has_callback=True)(functools.partial(_bracketed, f"{_HOME}.{_name}"))
 for _name in ("fsolve", "root"):
     routine(f"{_HOME}.{_name}", has_callback=True)(functools.partial(_system, f"{_HOME}.{_name}"))

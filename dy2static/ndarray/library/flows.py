@@ -58,6 +58,8 @@ class Field:
     ) -> Any:
         rtol, atol, longest = settings
         solve = real_function("scipy.integrate.solve_ivp")
+        if self.method != "LSODA":  # Often the span is one step of the user's solver.
+            options["first_step"] = 1.0
         return solve(slope, span, start, self.method, rtol=rtol, atol=atol, max_step=longest, **options)
 
 

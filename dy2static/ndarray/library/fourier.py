@@ -21,7 +21,7 @@ from ..box import NDArray, made, with_unknown_strides
 from ..dtypes import inexact
 from ..joining import roll
 from ..operands import array_of, axis_of, known_value, listed, unsupported
-from ..registry import implements, real_function, routine
+from ..registry import converts, implements, real_function, routine
 from ..typing import ArrayLike, Axes, Integer, Operand
 from .calling import bound_arguments, value, wraps
 
@@ -124,3 +124,4 @@ def _hankel(name: str) -> Callable[..., Any]:
 
 wraps("scipy.fft.fht", by="a")(_hankel("scipy.fft.fht"))
 wraps("scipy.fft.ifht", by="A")(_hankel("scipy.fft.ifht"))
+converts("numpy.unwrap", "numpy.real_if_close")

@@ -57,9 +57,17 @@ def _integral(integrand: Integrand, operands: Sequence[Value], size: Any, may_ju
         return _integrated(lambda x: compiled(x, *rest)[0].copy(), a, b, points, tolerance)
 
     def is_sound(weights: Array, gradient: Array, a: Array, b: Array, points: Array, at: Array, *rest: Array) -> Array:
-        return np.bool_(
-            agrees_with_differences(lambda x: computed(a, b, points, x, *rest, tolerance=1e-12), at, weights, gradient)
-        )
+        def agrees(fraction: float) -> bool:
+            """A rule cannot see a jump that is at the very end of an interval, so none may end at a likely place."""
+            low, high = sorted([float(a), float(b)])
+            start = low if np.isfinite(low) else min(high, 0) - 1
+            width = high - start if np.isfinite(high - low) else 1.0
+            breaks = np.r_[start + fraction * width, points - 1e-3 * fraction * width, points + 1e-3 * width]
+            return agrees_with_differences(
+                lambda x: computed(a, b, breaks, x, *rest, tolerance=1e-12), at, weights, gradient
+            )
+
+        return np.bool_(agrees(0.3819660113) and agrees(0.7071067812))
 
     def vjp(grads: Gradients, given: Sequence[Value], outs: Sequence[Value], needs: Sequence[bool]) -> Gradients:
         (a, b, points, parameters, *constants), grad = given, dense(grads[0], outs[0])
@@ -107,6 +115,6 @@ def quad(*args: Any, **kwargs: Any) -> Any:
         limits = [ops.reshape(value(given[key]), []) for key in "ab"]
         parameters = packed([each for each in function.operands if each.requires_grad])
         formula = _integral(
-            integrand, [*limits, points, parameters, *map(ops.detach, function.operands)], 1, function.has_steps([])
+            integrand, [*limits, points, parameters, *map(ops.detach, function.operands)], 1, function.may_jump([])
         )
     return with_derivatives(total, formula), without_gradient(error, sources, f"the estimate of the error of `{_NAME}`")

@@ -100,6 +100,7 @@ class Spline(Held):
         except NoExample:
             raise unsupported(f"This call of `{self.name}`") from None
         self.kind = type(self.model)
+        self.note_sharing(given)
 
     def _after_steps(self, **given: Any) -> Any:
         return functools.reduce(lambda spline, step: step(spline), self.steps, self.build(**given))
@@ -109,7 +110,9 @@ class Spline(Held):
             method, *known_value(list(args)), **{key: known_value(each) for key, each in kwargs.items()}
         )
         step(self.model)  # It raises if there is no such method.
-        return Spline(self.function, self.build, self.given, [*self.steps, step])
+        following = Spline(self.function, self.build, self.given, [*self.steps, step])
+        following._shared = self._shared
+        return following
 
     def derivative(self, *args: Any, **kwargs: Any) -> Spline:
         return self._then("derivative", *args, **kwargs)
@@ -156,6 +159,7 @@ class Spline(Held):
             return with_derivatives(found, whole(b) - whole(a))
 
     def __call__(self, x: ArrayLike, *args: Any, **kwargs: Any) -> NDArray:
+        self.require_unchanged()
         (sizes, axis, _), points = self._others, array_of(x)
         options = (
             dict(zip(("nu", "ext" if hasattr(self.model, "get_knots") else "extrapolate"), args, strict=False)) | kwargs
@@ -170,6 +174,12 @@ class Spline(Held):
         box = with_unknown_strides(NDArray._of(found))
         if not Arguments([self, points]).is_tracked:
             return box
+        if (
+            options.get("nu")
+            and hasattr(self.model, "get_knots")
+            and options.get("ext", self.model.ext) in (3, "const")
+        ):
+            return without_gradient(box, [self, points], "the derivative of a spline that is constant beyond its ends")
         with only_for_derivatives():
             formula = self._formula(value(points), options)
             rank = points.ndim

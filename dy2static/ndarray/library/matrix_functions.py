@@ -25,12 +25,17 @@ from .calling import NoDerivative, bound_arguments, called, differentiated, real
 Vjp = Callable[[Value, Sequence[Value], Value], Gradients]  # From the gradient, the operands and the result.
 
 
+def _is_on_the_cut(a: Array) -> bool:
+    """Rounding would then decide on which side of it an eigenvalue lies."""
+    return bool((np.abs(np.angle(np.linalg.eigvals(a))) > np.pi - 1e-6).any())
+
+
 def _call(function: str, operands: Sequence[Value], vjp: Vjp, known: Value | None = None) -> Value:
     """A result like the last operand. If it is `known`, the call is not made again."""
     name, dtype = f"scipy.linalg.{function}", operands[-1].dtype
 
     def computed(*given: Array) -> Array:
-        if not all(np.isfinite(each).all() for each in given):  # SciPy would raise.
+        if not all(np.isfinite(each).all() for each in given) or (function == "logm" and _is_on_the_cut(given[0])):
             return np.full_like(given[-1], np.nan)
         found = real_function(name)(*given)
         return (found if dtype.kind == "c" else found.real).astype(dtype, copy=False)
@@ -109,18 +114,30 @@ _register_root("sqrtm", square_root)
 _register_root("logm", functools.partial(analytic, "logm"))
 
 
+def _require_alike(found: NDArray, *sides: ArrayLike) -> None:
+    """Otherwise SciPy takes a real Schur form for a triangle, and its result may solve nothing."""
+    if found.dtype.kind == "c" and any(array_of(each).dtype.kind != "c" for each in sides):
+        raise NoDerivative("a real coefficient beside a complex matrix")
+
+
 def _together(found: NDArray, *given: ArrayLike) -> list[Value]:
     if found.ndim != 2:
         raise NoDerivative("a batch of matrices")
     return [_square(each, found) for each in (*given, found)]
 
 
-wraps("scipy.linalg.solve_sylvester", by="a b q")(lambda found, a, b, q: sylvester(*_together(found, a, b, q)))
+@wraps("scipy.linalg.solve_sylvester", by="a b q")
+def _sylvester(found: NDArray, a: ArrayLike, b: ArrayLike, q: ArrayLike) -> Value:
+    _require_alike(found, a, b)
+    return sylvester(*_together(found, a, b, q))
+
+
 wraps("scipy.linalg.solve_discrete_lyapunov", by="a q")(lambda found, a, q: discrete_lyapunov(*_together(found, a, q)))
 
 
 @wraps("scipy.linalg.solve_continuous_lyapunov", by="a q")
 def _continuous_lyapunov(found: NDArray, a: ArrayLike, q: ArrayLike) -> Value:
+    _require_alike(found, a)
     left, right, known = _together(found, a, q)
     return sylvester(left, adjoint(left), right, known)
 

@@ -15,8 +15,9 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import FLOAT64, TensorType
 
 from ...core.structures import as_sequence
+from ...runtime.control import branches
 from ...runtime.evaluation import call
-from ..box import made, with_unknown_strides
+from ..box import NDArray, made, with_unknown_strides
 from ..operands import known_value, unsupported
 from ..registry import real_function, routine
 from .arguments import Arguments, quiet
@@ -45,7 +46,7 @@ def _solution(
         )
         return ops.reshape(packed([ops.broadcast_to(flat(found), model.sizes)]), y.sizes) * (last - first)
 
-    field = Field(name, slope, method, function.has_steps([0, 1] if moves else [int(is_time_first)]))
+    field = Field(name, slope, method, function.may_jump([0, 1] if moves else [int(is_time_first)]))
     rtol, atol, longest = (ops.detach(ops.reduce_min.over(value(each))) for each in settings)
     tracked, constants = (
         [each for each in function.operands if each.requires_grad],
@@ -109,10 +110,11 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
     count = found["t"]._sizes[0]
     found["y"] = with_unknown_strides(made(ops.reshape(found["y"]._read(), [start.size(0), count])))
     sources = [function, given["y0"], given["t_span"], given.get("t_eval")]
-    if not Arguments([sources, events]).is_tracked:
-        return found
     if events:
-        return without_gradient(found, [sources, events], f"`{name}` with `events`")
+        found = without_gradient(found, [sources, events], f"`{name}` with `events`")
+        found["y_events"][:] = map(_flat_if_empty, found["y_events"])
+    if events or not Arguments(sources).is_tracked:
+        return found
     with only_for_derivatives():
         span, times = value(given["t_span"]), ops.detach(found["t"]._read())
         first, last = (ops.narrow(span, 0, i, 1) for i in (0, 1))
@@ -125,13 +127,17 @@ def solve_ivp(*args: Any, **kwargs: Any) -> Any:
         formula = _solution(
             name,
             function,
-            method if method in _STIFF else "DOP853",
+            "LSODA" if method in _STIFF else "DOP853",
             start,
             ops.concat([first, times], 0),
             states,
             settings,
         )
     return with_derivatives(found, {"y": ops.swap_last(formula), "t": times})
+
+
+def _flat_if_empty(states: NDArray) -> object:
+    return branches.branch(ops.as_index(states._sizes[0]) > 0, lambda: states, lambda: made(ops.full([0], 0, FLOAT64)))
 
 
 def _as_arrays(report: Any, size: int, dtype: Any) -> Any:

@@ -6,7 +6,7 @@ Each entry has a slope for every argument, in order, or None. A slope takes the 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -104,7 +104,7 @@ def _lower(n: Value) -> Value:
 
 def _polynomial(slope: Callable[..., Value], *parameters: str) -> Slopes:
     def guarded(out: Value, n: Value, *rest: Value) -> Value:
-        return ops.where(n.equals(0), 0, slope(n, _lower(n), *rest))
+        return ops.where(ops.real(n) < 0, math.nan, ops.where(n.equals(0), 0, slope(n, _lower(n), *rest)))
 
     return {"n": None, **dict.fromkeys(parameters), "x": guarded}
 
@@ -131,7 +131,22 @@ def _chi2_density(df: Value, x: Value) -> Value:
 
 
 def _boxcox_by_power(logarithm: Value, power: Value) -> Value:
-    return logarithm * logarithm * s.hyp1f1(2, 3, power * logarithm) * 0.5
+    is_moderate = ops.absolute(exponent := power * logarithm) < 1e4  # Beyond, SciPy's series may never end.
+    return logarithm * logarithm * s.hyp1f1(2, 3, ops.where(is_moderate, exponent, math.nan)) * 0.5
+
+
+def _trigamma(z: Value) -> Value:
+    """SciPy has none for complex numbers. This is Stirling's series, further right, and reflected on the left."""
+    is_left = ops.real(z) < 0
+    w = ops.where(is_left, 1 - z, z)
+    total, t = w.like(0), 1 / (w + 16)
+    for bernoulli in (-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        total = (total + bernoulli) * t * t
+    total = t * (total + t * 0.5 + 1)
+    for k in range(16):
+        total = total + 1 / ((w + k) * (w + k))
+    sine = sin(ops.where(is_left, z, 0.5) * math.pi)
+    return ops.where(is_left, math.pi**2 / (sine * sine) - total, total)
 
 
 def _faddeeva(out: Value, z: Value) -> Value:
@@ -259,7 +274,7 @@ SLOPES: dict[str, Slopes] = {
     "gamma": {"z": lambda f, z: f * s.psi(z)},
     "loggamma": {"z": lambda f, z: s.psi(z)},
     "rgamma": {"z": lambda f, z: -f * s.psi(z)},
-    "psi": {"z": lambda f, z: z * math.nan if ops.is_complex(z) else s.polygamma(1, z)},
+    "psi": {"z": lambda f, z: _trigamma(z) if ops.is_complex(z) else s.polygamma(1, z)},
     "polygamma": {"n": None, "x": lambda f, n, x: s.polygamma(n + 1, x)},
     "gammasgn": {"x": _flat},
     "poch": {"z": lambda f, z, m: f * (s.psi(z + m) - s.psi(z)), "m": lambda f, z, m: f * s.psi(z + m)},
@@ -302,7 +317,7 @@ SLOPES: dict[str, Slopes] = {
     "sici[1]": {"x": lambda f, x: cos(x) / x},
     "shichi[0]": {"x": lambda f, x: s.hyp0f1(1.5, x * x * 0.25)},
     "shichi[1]": {"x": lambda f, x: prim.cosh(x) / x},
-    "spence": {"z": lambda f, z: -s.hyp2f1(1, 1, 2, 1 - z)},
+    "spence": {"z": lambda f, z: ops.where(ops.real(z) < 0, log(z) / (1 - z), -s.hyp2f1(1, 1, 2, 1 - z))},
     "wrightomega": {"z": lambda f, z: f / (1 + f)},
     # Elliptic integrals and functions
     "ellipk": {"m": lambda f, m: s.hyp2f1(1.5, 1.5, 2, m) * (math.pi / 8)},
@@ -325,8 +340,8 @@ SLOPES: dict[str, Slopes] = {
         "y": lambda f, x, y: -(f * 0.5 + ops.where(x.equals(0), 0, x * _rc_by_first(f, x, y))) / y,
     },
     "agm": {
-        "a": lambda f, a, b: f * f * a * s.elliprd(0, b * b, a * a) * (2 / (3 * math.pi)),
-        "b": lambda f, a, b: f * f * b * s.elliprd(0, a * a, b * b) * (2 / (3 * math.pi)),
+        "a": lambda f, a, b: f * f * ops.absolute(a) * s.elliprd(0, b * b, a * a) * (2 / (3 * math.pi)),
+        "b": lambda f, a, b: f * f * ops.absolute(b) * s.elliprd(0, a * a, b * b) * (2 / (3 * math.pi)),
     },
     # Hypergeometric functions and orthogonal polynomials
     "hyp0f1": {"v": None, "z": lambda f, v, z: s.hyp0f1(v + 1, z) / v},
@@ -409,6 +424,26 @@ SLOPES: dict[str, Slopes] = {
     "xlogy": {"x": lambda f, x, y: log(y), "y": lambda f, x, y: x / y},
     "xlog1py": {"x": lambda f, x, y: ops.log1p(y), "y": lambda f, x, y: x / (1 + y)},
 }
+
+
+def _truncated(slope: Slope, positions: Sequence[int]) -> Slope:
+    def whole(x: Value) -> Value:
+        return ops.sign(x) * ops.floor(ops.absolute(x))
+
+    return lambda f, *given: slope(f, *(whole(x) if i in positions else x for i, x in enumerate(given)))
+
+
+# SciPy drops the fractions of these arguments.
+for _name, _positions in {
+    "yn": [0],
+    "kn": [0],
+    "expn": [0],
+    "bdtr": [1],
+    "bdtrc": [1],
+    "nbdtr": [0, 1],
+    "nbdtrc": [0, 1],
+}.items():
+    SLOPES[_name] = {key: slope and _truncated(slope, _positions) for key, slope in SLOPES[_name].items()}
 
 
 def binomial_slope(k: Value, n: Value, p: Value) -> Value:

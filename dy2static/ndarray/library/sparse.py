@@ -31,7 +31,7 @@ from .arguments import Arguments
 from .calling import bound_arguments, boxed, called, only_for_derivatives, value, with_derivatives, without_gradient
 from .matrix_functions import Tags
 from .sparse_algebra import Entries, applied, entries, gathered, multiplied, places, product_at, sampled
-from .sparse_storage import Sparse, SparseMatrix, stored
+from .sparse_storage import Sparse, SparseMatrix, stored, tidied
 
 _ERRORS = (IndexError, ValueError)
 _NUMBERS = (int, float, complex, np.generic, Number)
@@ -58,6 +58,8 @@ def _calling(name: str) -> Callable[..., Any]:
 
 
 def _call(name: str, function: Callable[..., Any], *args: Any, is_sized: bool | None = None, **kwargs: Any) -> Any:
+    for matrix in (each for each in args if isinstance(each, SparseMatrix) and name in _TIDYING):
+        tidied(matrix)
     return called(f"scipy.sparse.{name}", function, Arguments(args, kwargs), is_sized=is_sized, raises=_ERRORS)
 
 
@@ -287,6 +289,9 @@ _UNARY = {
     "imag": "imag",
 }
 _UNARY |= {name: name for name in "arcsin arcsinh arctan arctanh expm1 log1p sin sinh sqrt tan tanh".split()}  # noqa: SIM905
+_COMPARISONS = ("__lt__", "__gt__", "__le__", "__ge__", "__ne__", "__eq__")
+_TIDYING = {*_UNARY, *_COMPARISONS, "power", "sum", "mean", "max", "min", "count_nonzero", "todia"}
+_TIDYING -= {"__neg__", "conj", "conjugate", "real", "imag"}
 _method(*_UNARY)(lambda name, matrix: _elementwise(name, matrix, FUNCTIONS[_UNARY[name]]))
 _method("power")(lambda name, matrix, n: _elementwise(name, matrix, lambda data: data**n, n))
 
@@ -395,6 +400,16 @@ def _times(name: str, matrix: Any, other: Any) -> Any:
     return _product(name.replace("mul", "matmul"), matrix, other)
 
 
+@_method("__pow__")
+def _power(name: str, matrix: Any, n: Any) -> Any:
+    if type(matrix).__name__.endswith("_array"):
+        return METHODS["power"](matrix, n)
+    if not isinstance(count := known_value(n), int) or not 1 < count < 4:  # Beyond, SciPy's order of products differs.
+        return without_gradient(_call(name, _calling(name), matrix, n), matrix, "this power of a sparse matrix")
+    square = _sparse_product(matrix, matrix)
+    return square if count == 2 else _sparse_product(matrix, square)
+
+
 @routine("scipy.sparse.kron")
 def kron(A: Any, B: Any, format: str | None = None) -> Any:
     function = real_function("scipy.sparse.kron")
@@ -442,6 +457,7 @@ def _total(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
         return with_derivatives(found, total / ops.cast(ops.as_index(count), total.dtype) if name == "mean" else total)
 
 
+_method(*_COMPARISONS)(lambda name, *both: _call(name, _calling(name), *both))
 QUERIES = ("max", "min", "nonzero", "count_nonzero", "getnnz", "nnz", "size")  # These have no derivatives.
 
 

@@ -25,13 +25,15 @@ from .arguments import Arguments
 from .calling import NoDerivative, bound_arguments, called, differentiated, wraps
 from .held import Held
 from .sparse_algebra import applied, entries, gathered
-from .sparse_storage import Sparse, SparseMatrix
+from .sparse_storage import Sparse, SparseMatrix, tidied
 
 _HOME = "scipy.sparse.linalg"
 
 
 def _as_sparse(matrix: Any, format: str = "csc") -> Sparse:
-    return Sparse(matrix if isinstance(matrix, SparseMatrix) else FUNCTIONS[f"scipy.sparse.{format}_array"](matrix))
+    return Sparse(
+        tidied(matrix) if isinstance(matrix, SparseMatrix) else FUNCTIONS[f"scipy.sparse.{format}_array"](matrix)
+    )
 
 
 def _right_side(matrix: Sparse, b: ArrayLike) -> Value:
@@ -114,12 +116,13 @@ def solve_with(factors: Any, rhs: ArrayLike, trans: str = "N") -> NDArray:
 
 @wraps(f"{_HOME}.spsolve_triangular", by="A b")
 def _triangular(A: Any, b: ArrayLike, lower: bool, unit_diagonal: bool) -> Value:
-    """The elements outside the triangle are taken to be zero."""
+    """What SciPy makes of an element outside the triangle is not defined, so one gives NaN."""
     if known_value(unit_diagonal):
         raise NoDerivative("`unit_diagonal`")
-    return spsolve(
-        FUNCTIONS["scipy.sparse.tril" if known_value(lower) else "scipy.sparse.triu"](A, format="csc"), b
-    )._read()
+    own, other, side = ("tril", "triu", 1) if known_value(lower) else ("triu", "tril", -1)
+    is_stray = ops.reduce_max.over(Sparse(FUNCTIONS[f"scipy.sparse.{other}"](A, side)).data.differs(0))
+    found = spsolve(FUNCTIONS[f"scipy.sparse.{own}"](A, format="csc"), b)._read()
+    return found * ops.where(is_stray, found.like(np.nan), 1)
 
 
 def _iterative(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -147,7 +150,10 @@ def _iterative(name: str, /, *args: Any, **kwargs: Any) -> Any:
             answer, failure = real_function(name)(_turned(matrix, is_adjoint), x.copy(), rtol=tolerance, M=inverse)
             return answer * np.nan if info or failure else answer
 
-        x = _right_side(matrix := _as_sparse(A, "csr"), made(flat(array_of(b)._read())))
+        x = _right_side(
+            matrix := Sparse(A) if isinstance(A, SparseMatrix) else _as_sparse(A, "csr"),
+            made(flat(array_of(b)._read())),
+        )
         extras = [found[0]._read(), found[1].value, x, *preconditioner.operands]
         return (applied(name, solve, matrix, x, extras=extras),)
 
@@ -164,7 +170,12 @@ for _name in ("cg", "bicgstab", "gmres", "minres"):
     routine(f"{_HOME}.{_name}")(functools.partial(_iterative, f"{_HOME}.{_name}"))
 
 
-@wraps(f"{_HOME}.norm", by="x")
+@routine(f"{_HOME}.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
+    bound = bound_arguments(name := f"{_HOME}.norm", [tidied(x) if isinstance(x, SparseMatrix) else x, ord, axis], {})
+    return differentiated(name, called(name, real_function(name), Arguments(bound.args)), bound, ["x"], _norm)
+
+
 def _norm(x: Any, ord: Any, axis: Any) -> Any:
     if ord not in (None, "fro") or axis is not None:
         raise NoDerivative("a norm other than Frobenius'")

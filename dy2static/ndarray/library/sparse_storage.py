@@ -5,14 +5,15 @@ from __future__ import annotations
 import abc
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Size, Value
+from dy2static.ir.lib.library import library_call
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import FLOAT64, INT64, Array, DType
+from dy2static.ir.types import BOOL, FLOAT64, INT64, Array, DType
 
 from ...core.indexing import as_size
 from ...core.number import LIMITS, python_size
@@ -24,6 +25,8 @@ from ..operands import array_of, unsupported
 from ..state import arrays
 from .arguments import PACKERS, Filler, Packed
 from .results import FORMS, Form, Sharing, form_of
+
+T = TypeVar("T")
 
 _COMPRESSED = ("data", "indices", "indptr")
 _ARRAYS = {
@@ -163,8 +166,32 @@ class _SparseForm(Form):
         return matrix
 
 
+def _require_tidy(matrix: Any) -> None:
+    own = Sparse(matrix)
+
+    def is_tidy(*given: Array) -> Array:
+        before, after = own.real(given), own.real(given)
+        after.sum_duplicates()
+        return np.bool_(all(np.array_equal(getattr(before, name), getattr(after, name)) for name in names))
+
+    if (names := _ARRAYS[_format(matrix)][1:]) != ("offsets",):
+        ops.require(
+            library_call("scipy.sparse", is_tidy, own.operands, [((), BOOL)])[0], ValueError, LIMITS.sparse_order
+        )
+
+
+def tidied(matrix: T) -> T:
+    """For a function that may sort its operand's indices and add up its duplicates, as ours does only to a copy."""
+    if current().may_be_outside(matrix) and not any(each.requires_grad for each in current().root.params):
+        _require_tidy(matrix)
+    arrays().tidied[id(matrix)] = matrix
+    return matrix
+
+
 def check_attribute(matrix: Any, name: str) -> None:
     """Under a gradient, a sum or a product keeps the zeros that SciPy drops. Nothing may then see them."""
+    if name in _SHOWING_ZEROS and id(matrix) in arrays().tidied:
+        _require_tidy(matrix)
     if (
         name in _SHOWING_ZEROS
         and arrays().keeps_sparse_zeros

@@ -16,7 +16,7 @@ from dy2static.ir.types import COMPLEX128, FLOAT64, Array, DType
 
 from .. import special as on_reals
 from ..box import NDArray, result
-from ..operands import array_of, known_value, unsupported
+from ..operands import array_of, known_value, unsupported, weak_kind
 from ..registry import implements, real_function, routine
 from ..typing import ArrayLike
 from ..ufuncs import UFUNCS, Ufunc
@@ -82,7 +82,14 @@ for _name in sorted({name.partition("[")[0] for name in (*SLOPES, *on_reals.FORM
 
 def _elementwise(name: str, function: Callable[..., Array], slopes: Slopes, *given: ArrayLike) -> NDArray:
     boxes = [array_of(each) for each in given]
-    dtype = np.result_type(function(*(np.ones(1, box.dtype) for box in boxes)))
+    dtype = np.result_type(
+        function(
+            *(
+                box.dtype.type(1).item() if weak_kind(each) else np.ones(1, box.dtype)
+                for each, box in zip(given, boxes, strict=True)
+            )
+        )
+    )
 
     def computed(*arrays: Array) -> Array:
         return np.asarray(function(*(array.astype(box.dtype) for array, box in zip(arrays, boxes, strict=True))), dtype)
@@ -129,6 +136,12 @@ def _comb(N: ArrayLike, k: ArrayLike, repetition: bool) -> Value:
     return ops.where((chosen <= count) & (chosen >= 0), special("binom")(count, chosen), 0)
 
 
+@wraps("scipy.special.perm", by="N k")
+def _perm(N: ArrayLike, k: ArrayLike) -> Value:
+    count, chosen = ops.broadcast_together(value(N), value(k))
+    return ops.where((chosen <= count) & (chosen >= 0), special("poch")(count - chosen + 1, chosen), 0)
+
+
 @routine("scipy.special.factorial")
 def factorial(n: ArrayLike, exact: bool = False) -> NDArray:
     if known_value(exact):
@@ -160,3 +173,4 @@ for _entry in (("jvp", "jv", 1, -1), ("yvp", "yv", 1, -1), ("ivp", "iv", 1, 1), 
     _bessel_derivative(*_entry)
 for _number in (1, 2):
     _bessel_derivative(f"h{_number}vp", f"hankel{_number}", 1, -1)
+wraps("numpy.i0", by="x")(lambda x: special("i0")(value(x)))

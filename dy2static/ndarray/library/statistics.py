@@ -243,6 +243,7 @@ class _MultivariateNormal(Held):
         ]
         super().__init__(name, real_function(name), Arguments(self.parameters), LINEAR_ALGEBRA)
         self.kind = type(real_function(name)())
+        self.note_sharing([mean, cov, allow_singular])
 
     def attribute(self, name: str) -> Any:
         return (
@@ -258,6 +259,7 @@ def _of_frozen_multivariate(method: str, frozen: Any, x: ArrayLike) -> Any:
         real, frozen = frozen, Held(name, snapshot(frozen), Arguments([]), ())
         parameters = [real.mean, real.cov, real.cov_object.rank < real.dim]
     else:
+        frozen.require_unchanged()
         parameters = frozen.parameters
     if not (given := Arguments([frozen, x])).is_sized:
         raise unsupported(f"`{name}` of an unknown size")

@@ -26,6 +26,7 @@ from dy2static.ir.types import INDEX
 from ...core.box import Box, is_scalar_box
 from ...core.eager.values import EagerValue
 from ...core.number import DTYPE_OF, Number
+from ...core.stand_ins import Opaque, StandIn
 from ...core.structures import SEQUENCES
 from ..control import branches, lists, rows, safepoints
 from ..control.choices import with_choices_decided
@@ -285,6 +286,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     _reach(owner)
     if isinstance(usable(owner), Choice):
         branches.decide(lambda chosen: set_attribute(chosen, name, value), owner)
+    elif isinstance(owner, StandIn) and owner.kind is not None and not isinstance(owner, Opaque):
+        raise untraceable(f"Setting `{owner.kind.__name__}.{name}`")
     elif opaque_objects.hides(owner, name):
         opaque_objects.set_attribute(owner, name, value)
     elif (hook := special_method(owner, "__delattr__" if value is MISSING else "__setattr__")) is not None:

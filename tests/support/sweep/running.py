@@ -149,7 +149,7 @@ def derivative_faults(case, backend, seed):
     library = function if case.on_tensors else values.with_stable_sorts(function)
     reference = functools.partial(values.outcome, library, on_tensors=case.on_tensors)
     # At the extreme scales, some of LAPACK's results are noise, or stay scaled.
-    beyond = ["far from zero", *["tiny", "huge"] * case.family.endswith("linalg")]
+    beyond = ["far from zero", *["tiny", "huge"] * bool(case.family and "linalg" in case.text)]
     rows = [(label, row) for label, row in _with_other_elements(case, arrays, seed) if label not in beyond]
     with running_on(backend) as executor, np.errstate(all="ignore"):
         is_smooth = bool(np.isfinite(derivatives.flat(reference(arrays))).all())  # Else the tape meets zero times NaN.

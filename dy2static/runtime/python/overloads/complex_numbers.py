@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from dy2static.ir.types import COMPLEX128, FLOAT64
 
 from ....core.box import Box
 from ....core.number import Number, number_dtype, number_value, unknown_value_error
+from ...evaluation import call
 from ...objects.values import is_traced
 from .. import native_calls
 from .table import overload
@@ -52,6 +54,8 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 
 @overload(*_FUNCTIONS, *_QUERIES, cmath.polar)
 def _function(original: Any, *args: Any) -> Any:
+    if original is cmath.log and len(args) == 2 and is_traced(args):
+        return call(cmath.log)(args[0]) / call(cmath.log)(args[1])
     if len(args) != 1 or not is_traced(args):
         return native_calls.call_native(original, *args)
     z = _as_complex(args[0])
@@ -64,6 +68,13 @@ def _function(original: Any, *args: Any) -> Any:
         ops.require(is_finite(found) | ~is_finite(z), OverflowError, "math range error")
     ops.require((is_finite(found) | ~is_finite(z)) & (is_nan(z) | ~is_nan(found)), ValueError, "math domain error")
     return Number(found)
+
+
+@overload(cmath.log10)
+def _log10(*args: Any) -> Any:
+    if len(args) != 1 or not is_traced(args):
+        return native_calls.call_native(cmath.log10, *args)
+    return call(cmath.log)(*args) / math.log(10)
 
 
 @overload(cmath.rect)
