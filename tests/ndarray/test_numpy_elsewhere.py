@@ -146,3 +146,16 @@ def test_library_calls_and_discarded_elements_on_a_gpu(cupy, tmp_path):
     assert found.place.is_gpu_place()
     assert_same(found.numpy()[()], likelihood(points, readings))
     np.testing.assert_allclose(given.grad.numpy(), central_differences(likelihood, [points, readings], 0), atol=1e-6)
+
+
+def test_complex_numbers_and_routines_on_a_gpu(cupy):
+    source = """
+def power(x):
+    spectrum = np.fft.rfft(x) * np.exp(0.5j * x[:, :3])
+    return np.linalg.eigvalsh(spectrum @ spectrum.conj().T)[-1] + np.abs(spectrum / (1 + 2j)).sum()
+"""
+    on_host, on_gpu = function_from(source, "power"), function_from(source, "power", np=cupy)
+    value, gradient = ds.value_and_grad(on_gpu)(cupy.asarray(GRID))
+    assert type(gradient) is cupy.ndarray
+    np.testing.assert_allclose(value.get(), on_host(GRID))
+    np.testing.assert_allclose(gradient.get(), central_differences(on_host, [GRID], 0), atol=1e-6)
