@@ -49,7 +49,7 @@ def propagate(
     operations = [operation for block in blocks for operation in block.ops]
     with Builder(blocks[-1], Role.BACKWARD).active(), setting(grad_enabled, create_graph):
         sweep = Sweep(
-            ForwardValues(blocks[-1]),
+            ForwardValues(blocks[-1], blocks),
             active,
             TrackingDiscards(operations, active) if tracks_discards(blocks) else Conventions(),
         )
@@ -73,7 +73,7 @@ def append_backward(
     prepare([block])
     with Builder(block, Role.BACKWARD | Role.LOSS).active() as builder:
         seeds = [builder.as_var(prim.fill_any_like(target, value=1.0)) for target in targets]
-        backward_start_idx, builder.role = len(block.ops), Role.BACKWARD
+        last, builder.role = block.ops[-1:], Role.BACKWARD  # The forward ops may yet grow in number.
         for seed in seeds:
             seed.requires_grad = create_graph
         flagged = [Gradient(seed, len(seeds) == 1 or is_seeded(seed), zero_if_absent=False) for seed in seeds]
@@ -82,4 +82,4 @@ def append_backward(
             for source in sources:
                 grad = found.get(source) or Gradient(ops.scalar(0, source.dtype), False)
                 block.yields += [builder.as_var(grad.cleaned()), builder.as_var(grad.flag())]
-    return backward_start_idx
+    return block.ops.index(last[0]) + 1 if last else 0

@@ -7,21 +7,34 @@ the list of every iteration's), unless computing it again is cheaper.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
-from dy2static.ir import ops, types
+from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import Builder, current_builder, outer_view
 from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
 from dy2static.ir.passes.rewritten import rewritten_tensors
-from dy2static.ir.program import IF, Block, Loop, Operation, Var
+from dy2static.ir.program import FOR, IF, Block, Loop, Operation, Var
+from dy2static.ir.types import ListType, Type
 
 from .recompute import worth_recomputing
 
+_UNKNOWN_COUNT, _UNKNOWN_SIZE = 16, 2**20  # Guesses: of an inner loop's steps, and of a tensor's elements.
+
+
+def estimated_bytes(type_: Type) -> int:
+    if isinstance(type_, ListType):
+        return _UNKNOWN_COUNT * estimated_bytes(type_.element)
+    known = dims.static_size(type_.shape, unknown=1)
+    return (known if dims.is_static(type_.shape) else max(known, _UNKNOWN_SIZE)) * type_.dtype.itemsize
+
 
 class ForwardValues:
-    """For gradient ops that can read the forward variables directly."""
+    """For gradient ops that can read the forward variables directly. Those are in `blocks`, or in the target."""
 
-    def __init__(self, target: Block) -> None:
+    def __init__(self, target: Block, blocks: Sequence[Block] = ()) -> None:
         self.target = target  # The block that receives the gradient ops.
+        self.blocks, self.loops_around = blocks or [target], 0
+        self.estimates: dict[Var, tuple[int, bool]] = {}  # Of what has been saved: its bytes, and if that is a guess.
         self.known_sizes: dict[tuple[Var, int], Size] = {}
 
     def value(self, var: Var) -> Value:
@@ -33,6 +46,27 @@ class ForwardValues:
 
     def adopt(self, var: Var) -> None:
         """Record a variable that was just added to the forward block."""
+
+    def insert(self, operations: Sequence[Operation], before: Operation) -> None:
+        """Add forward ops ahead of one, which may also have gained results."""
+        block = next(each for each in self.blocks if before in each.ops)
+        block.ops[(position := block.ops.index(before)) : position] = operations
+        for var in (var for each in (*operations, before) for var in each.results):
+            var.scope = block
+            self.adopt(var)
+
+    def constant(self, var: Var) -> int | None:
+        producers = (each for block in self.blocks for each in block.ops if var in each.results)
+        found = next(producers, None)
+        return int(found.attributes["value"]) if found and found.op is ops.fill_constant else None
+
+    def estimate(self, var: Var) -> int:
+        return self.estimates[var][0] if var in self.estimates else estimated_bytes(var.type)
+
+    def is_guessed(self, var: Var) -> bool:
+        if var in self.estimates:
+            return self.estimates[var][1]
+        return isinstance(var.type, ListType) or not dims.is_static(var.shape)
 
     def size(self, var: Var, axis: int) -> Size:
         if (var, axis) not in self.known_sizes:
@@ -50,7 +84,9 @@ class NestedValues(ForwardValues):
     def __init__(
         self, target: Block, outer: ForwardValues, owner: Operation, source: Block, iteration: Value | None = None
     ) -> None:
-        super().__init__(target)
+        super().__init__(target, [source])
+        self.estimates, self.loops_around = outer.estimates, outer.loops_around + owner.op.loops
+        self.lists: dict[Var, Value] = {}  # The results that a loop has gained for its reverse, as that sees them.
         self.outer, self.owner, self.source, self.iteration = outer, owner, source, iteration
         self.producers = source.producers()
         self.local = {*source.params, *self.producers}
@@ -73,6 +109,14 @@ class NestedValues(ForwardValues):
 
     def adopt(self, var: Var) -> None:
         self.local.add(var)
+
+    def constant(self, var: Var) -> int | None:
+        return super().constant(var) if var in self.local else self.outer.constant(var)
+
+    @functools.cached_property
+    def count(self) -> int | None:
+        """How often the block runs for one run of its op, if that is known."""
+        return 1 if self.owner.op is IF else self.outer.constant(self.owner.inputs[0]) if self.owner.op is FOR else None
 
     def value(self, var: Var) -> Value:
         if var not in self.local:
@@ -118,12 +162,17 @@ class NestedValues(ForwardValues):
         result = Var(type_, var.requires_grad)
         self.owner.results.append(result)
         self.outer.adopt(result)
+        times = _UNKNOWN_COUNT if self.count is None else self.count
+        self.estimates[result] = times * self.estimate(var), self.count is None or self.is_guessed(var)
         return self.outer.value(result)
 
     def _load(self, var: Var) -> Value:
         self.saved.add(var)
         kept = self.add_result(var)
-        return kept if self.iteration is None else ops.list_get(kept, self.iteration)
+        if self.iteration is None:
+            return kept
+        self.lists[self.owner.results[-1]] = kept
+        return ops.list_get(kept, self.iteration)
 
     def _recompute(self, var: Var) -> Value:
         operation = self.producers[var]

@@ -42,14 +42,16 @@ def nonlinear_vjp(program: Program) -> Operation | None:
     for holder in holders:
         for operation in Block((), [holder]).walk():
             is_custom = _is_users(operation.op)
-            if is_custom and any(var.requires_grad for var in operation.results) and not _has_linear_vjp(operation):
+            if is_custom and any(var.requires_grad for var in operation.results) and not has_linear_vjp(operation):
                 if not flow.derived_from(holder.results).isdisjoint(body.yields):
                     return operation
                 break
     return None
 
 
-def _has_linear_vjp(operation: Operation) -> bool:
+def has_linear_vjp(operation: Operation) -> bool:
+    if not _is_users(operation.op):
+        return True
     operands = list(dict.fromkeys(operation.inputs))
     tracked = [var for var in operation.results if var.requires_grad]
     alone = Program(Block(operands, [operation], tracked).copy({}))

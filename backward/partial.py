@@ -109,11 +109,11 @@ def gradient_program(forward: Program, seeded: Sequence[bool]) -> Program:
     joint = differentiate(forward, create_graph=True)
     program = specialized(_with_seeds_as_inputs(joint)[0], seeded)
     del program.body.yields[: joint.output_count]
-    _drop_prints(program)
+    drop_prints(program)
     return program
 
 
-def _drop_prints(program: Program) -> None:
+def drop_prints(program: Program) -> None:
     """Remove host calls without results. The run that this program repeats has already made them."""
     for block in program.blocks:
         block.ops = [each for each in block.ops if each.results or each.op is not ops.host]
@@ -121,7 +121,7 @@ def _drop_prints(program: Program) -> None:
 
 def with_other_backwards(forward: Program, replacements: Mapping[Block, Block]) -> Program:
     """A program that repeats a run of `forward`, with other blocks for its custom gradients."""
-    _drop_prints(program := forward.clone())
+    drop_prints(program := forward.clone())
     pending = [program.body]
     for block in pending:
         for operation in block.walk_executed():

@@ -15,7 +15,7 @@ from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, Block, Loop, Operation, Var
 from dy2static.ir.types import ListType, Type
 
-from . import gradient
+from . import checkpoints, gradient
 from .conventions import Conventions
 from .forward_values import ForwardValues, NestedValues
 from .gradient import Gradient
@@ -219,13 +219,12 @@ class Sweep:
             keeps_shape = var in outer and not isinstance(var.type, ListType)
             state_types.append(initial[len(state_types)].type if keeps_shape else gradient.gradient_type(var.type))
             state_types += [types.FLAG] * (has_flag and not isinstance(var.type, ListType))
-        count = self._trip_count(loop)
+        count, saving = self._trip_count(loop), list[NestedValues]()
 
         def reverse_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
             builder, iteration = current_builder(), count - 1 - done
-            step = Sweep(
-                NestedValues(builder.block, self.forward, operation, body, iteration), self.active, self.conventions
-            )
+            saving.append(NestedValues(builder.block, self.forward, operation, body, iteration))
+            step = Sweep(saving[0], self.active, self.conventions)
             grads = _unpack(leaving, flagged, iter(state))
             step._replace(outer, grads[len(carried) :])
             for i, grad in zip(carried, grads, strict=False):
@@ -238,6 +237,7 @@ class Sweep:
             return step._pack(leaving, flagged)
 
         grads = _unpack(leaving, flagged, iter(for_loop(count, initial, reverse_iteration, state_types)))
+        checkpoints.bound_memory(saving[0], current_builder().block.ops[-1])
         self._replace(outer, grads[len(carried) :])
         for i, grad in zip(carried, grads, strict=False):
             self.add(loop.initial[i], grad)

@@ -16,6 +16,8 @@ from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
 from .jit import to_static
 from .jit.differentiation import value_and_grad
+from .jit.linearization import hessian, jacobian, jvp, vjp
+from .jit.mapping import vmap
 from .nn.parameter import ParamAttr, create_parameter
 from .tensor import api as _api
 from .tensor import front as _front  # noqa: F401 (It registers itself.)
@@ -50,6 +52,7 @@ __all__ = [
     "from_dlpack",
     "get_device",
     "grad",
+    "hessian",
     "inf",
     "int8",
     "int32",
@@ -58,7 +61,9 @@ __all__ = [
     "ir",
     "is_compiled_with_cuda",
     "is_grad_enabled",
+    "jacobian",
     "jit",
+    "jvp",
     "load",
     "metric",
     "nan",
@@ -75,5 +80,7 @@ __all__ = [
     "to_static",
     "uint8",
     "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 __all__ += _api._NAMES

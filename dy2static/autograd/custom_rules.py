@@ -92,6 +92,7 @@ class CustomRules:
         self.op = Op(next(name for name in names if name not in OPS), rule=_on_values(rule), takes_complex=True)
         self.functions: tuple[Callable[..., Any], ...] = (rule,)
         self.asked: list[str] = []  # By the VJP, besides the gradient.
+        self.jvp_rule: Callable[..., Any] | None = None
         self._operands = [each for each in self.op.parameters() if each.kind is not each.KEYWORD_ONLY]
 
     def as_composite(self, tensors: Sequence[Tensor], attributes: dict[str, Any]) -> Tensor:
@@ -132,10 +133,28 @@ class CustomRules:
         self.op.keeps_vjp, self.asked, self.functions = True, asked, (self.functions[0], rule)
         return rule
 
+    def jvp(self, rule: F) -> F:
+        """Register `rule(tangent, ...)`, which returns the result's tangent. With several operands, it gets a list.
+
+        Its other parameters name what it needs, as those of the VJP do.
+        """
+        known = {*(each.name for each in self.op.parameters()), "out"}
+        if unknown := [each for each in list(signature_of(rule).parameters)[1:] if each not in known]:
+            raise user_error(
+                TypeError, f"the JVP of {self.name} asks for {unknown}, but may ask only for {sorted(known)}"
+            )
+        self.jvp_rule, self.functions = rule, (*self.functions,)  # A guard knows the rules by this tuple.
+        return rule
+
     def vjp_arguments(
-        self, operands: Sequence[object], attributes: dict[str, Any], out: object, needs: Sequence[bool]
+        self,
+        operands: Sequence[object],
+        attributes: dict[str, Any],
+        out: object,
+        needs: Sequence[bool],
+        asked: Sequence[str] | None = None,
     ) -> dict[str, Any]:
-        """Those that it asks for."""
+        """Those that it asks for, unless others are `asked`."""
         known = attributes | {"out": out, "out_shape": _shape_of(out), "needs": list(needs)}
         for position, operand in enumerate(self._operands):
             is_several = operand.kind is operand.VAR_POSITIONAL
@@ -144,7 +163,7 @@ class CustomRules:
             given = known[operand.name] = list(operands[position:]) if is_several else operands[position]
             if (key := f"{operand.name}_shape") in self.asked:
                 known[key] = [*map(_shape_of, operands[position:])] if is_several else _shape_of(given)
-        return {name: known[name] for name in self.asked}
+        return {name: known[name] for name in (self.asked if asked is None else asked)}
 
     def per_operand(self, returned: object, count: int) -> list[Any]:
         """What the VJP returned. It may leave off trailing Nones."""

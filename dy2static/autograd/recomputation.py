@@ -30,7 +30,7 @@ _ROUNDING = 1e-3
 
 
 def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`function(*args, **kwargs)`, keeping for backward only what it reads. It returns a tensor, or a tuple or list.
+    """`function(*args, **kwargs)`, keeping for backward only what it reads. It returns tensors or arrays.
 
     Random numbers are the same the second time, and tensors that it writes in place change once.
     Eager mode calls the function twice, so it should have no other side effects.

@@ -11,7 +11,7 @@ from dy2static.ir.program import Program
 
 from ..jit import watching
 from ..jit.concrete_program import Compiled, ConcreteProgram
-from ..jit.differentiation import differentiated_by
+from ..jit.differentiation import Derivative
 from ..jit.parts import Cut, Part, State
 from ..jit.program_cache import Entry, ProgramCache
 from ..jit.static_function import StaticFunction
@@ -40,7 +40,7 @@ class Fallback:
 
 class Eager(watching.Watcher):
     def converts(self, function: StaticFunction) -> bool:
-        return differentiated_by(function) is not None  # That has no eager form.
+        return isinstance(function, Derivative)  # That has no eager form.
 
 
 class Observer(watching.Watcher):

@@ -31,6 +31,7 @@ from .specs import Spec
 from .tracebacks import warn_once, without_our_frames
 from .watching import switch
 
+CUT_HEADING = "A function runs eagerly where it cannot be converted, and the rest of it is compiled:"
 _handler = handler.get
 
 
@@ -127,8 +128,7 @@ class StaticFunction:
         if self._full_graph:
             raise error
         if not watcher:
-            heading = "A function runs eagerly where it cannot be converted, and the rest of it is compiled:"
-            warn_once(error.at, error.problem, heading, error)
+            warn_once(error.at, error.problem, CUT_HEADING, error)
         return fallback
 
     @property

@@ -90,7 +90,8 @@ def test_eigenvalues_that_are_used_as_reals_may_still_be_complex():
         return np.linalg.eigvals(a).max()
 
     converted = agrees(largest, (np.diag([1.0, 2]),), backend="numpy")
-    assert converted(turn := np.array([[0.0, -1], [1, 0]])) == largest(turn) == 1j
+    with pytest.warns(UserWarning, match="ran in NumPy"):
+        assert converted(turn := np.array([[0.0, -1], [1, 0]])) == largest(turn) == 1j
 
 
 def test_the_logarithm_has_no_gradient_on_its_cut():

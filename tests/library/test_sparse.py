@@ -80,4 +80,5 @@ def test_what_scipy_sorts_in_place_is_seen_sorted():
         return matrix.data * 1
 
     x = np.array([1.0, 2, 3])
-    assert ds.to_static(stored)(x).tolist() == stored(x).tolist() == [2, 1, 3]
+    with pytest.warns(UserWarning, match="ran in NumPy"):
+        assert ds.to_static(stored)(x).tolist() == stored(x).tolist() == [2, 1, 3]

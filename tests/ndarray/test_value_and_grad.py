@@ -130,7 +130,7 @@ def test_tensors():
         (lambda x: x * 2, np.ones(2), "one float"),
         (lambda x: None, np.ones(2), "not `NoneType`"),
         (lambda x: x.sum() * 1.0, np.arange(2), "int64"),
-        (lambda x: np.trim_zeros(x).sum(), np.ones(2), "numpy.trim_zeros"),
+        (lambda x: np.sort_complex(x).real.sum(), np.ones(2), "numpy.sort_complex"),
     ],
 )
 def test_refusals(function, argument, words):

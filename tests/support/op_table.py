@@ -23,7 +23,6 @@ EXEMPT = {
     **dict.fromkeys(["custom_gradient", "recomputed"], "only programs have it: see tests/mechanisms"),
     **dict.fromkeys(["if", "while", "for"], _CONTROL),
     **dict.fromkeys(["copy", "splat", "fusion_group", "matmul_pack", "matmul_packed"], _EXECUTOR),
-    **dict.fromkeys(["call_pointer_1", "call_pointer_2"], _EXECUTOR),
 }
 # The entries, of any table, for which Paddle is no reference.
 NOT_IN_PADDLE = {

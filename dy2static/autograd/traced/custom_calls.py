@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from dy2static.backward import partial
 from dy2static.ir import ops, types
 from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.introspection import signature_of
 from dy2static.ir.program import Block, Program
 
 from ...core.box import Box
@@ -37,6 +38,7 @@ from .custom_gradients import attach, flagged, gradient_params, raising_gradient
 from .tape import tape_of
 
 _NO_COMPOSITE, _FOREIGN_FORWARD, _FOREIGN_VJP = "it is no composite", "its forward is foreign", "its VJP is foreign"
+_FOREIGN_JVP = "its JVP is foreign"
 _MOST_ORDERS = 3  # Of the derivatives of an op that is no composite, and whose VJP uses the op or its result.
 
 
@@ -45,11 +47,11 @@ def call_op(trace: Trace, op: Definition, operands: Sequence[Any], attributes: d
     if is_outside:
         guards.require_identity(op)
         guards.require(f"{guards.constant(op)}.functions is {guards.constant(op.functions)}")
-        for function in op.functions:
+        for function in filter(None, (*op.functions, op.jvp_rule)):
             guards.pin(function)
     on_tensors = operands and all(isinstance(each, Tensor) for each in operands)
     is_settled = guards.is_noted(_NO_COMPOSITE, op.types) or op in tape_of(trace).late_reads.open_vjps
-    if on_tensors and is_outside and op.returns is None and not is_settled:
+    if on_tensors and is_outside and op.returns is None and not is_settled and not op.jvp_rule:
         if _is_composite(trace, op, operands, attributes):
             return op.as_composite(operands, attributes)
         raise guards.note(_NO_COMPOSITE, op.types)
@@ -97,6 +99,7 @@ class _Call:
 
     def result(self) -> Any:
         trace, op, has_vjp = self.trace, self.op, len(self.op.functions) > 1
+        has_vjp = has_vjp or (op.jvp_rule is not None and cuts.is_marking())
         is_foreign = op.returns is not None or trace.guards.is_noted(_FOREIGN_FORWARD, op.types)
         # What is in a list is no operand, so it stays on the tape, where it is found below.
         given = [_own(trace, each, (has_vjp or is_foreign) and type(each) is not list) for each in self.operands]
@@ -166,6 +169,9 @@ class _Call:
         if open_vjps.count(op) == _MOST_ORDERS:
             message = f"a program has the derivatives of `{op.name}` only up to order {_MOST_ORDERS}"
             return raising_gradient(trace, out, self.inputs, message)
+        jvp = self._traced_jvp(type_, out, op.jvp_rule) if op.jvp_rule and cuts.is_marking() else None
+        if len(op.functions) == 1:
+            return raising_gradient(trace, out, self.inputs, f"the custom op `{op.name}` has a JVP, but no VJP", jvp)
         (grad,) = gradient_params(block := trace.new_block(), [out])
         is_foreign = trace.guards.is_noted(_FOREIGN_VJP, op.types)
 
@@ -188,7 +194,43 @@ class _Call:
         if not is_foreign and not all(isinstance(each, Staleness) for each in written):
             self._require_python()
             raise trace.guards.note(_FOREIGN_VJP, op.types)
-        return attach(trace, block, self.inputs, [out], None if is_foreign else traced)[0]
+        return attach(trace, block, self.inputs, [out], None if is_foreign else traced, jvp)[0]
+
+    def _traced_jvp(self, type_: ValueType, out: Value, rule: Callable[..., Any]) -> Block:
+        """A block from the tangents of the inputs to that of the result."""
+        trace, op, open_vjps = self.trace, self.op, tape_of(self.trace).late_reads.open_vjps
+        given = iter(gradient_params(block := trace.new_block(), self.inputs))
+        asked, is_foreign = list(signature_of(rule).parameters)[1:], trace.guards.is_noted(_FOREIGN_JVP, op.types)
+
+        def tangent_of(operand: Any, tracked: Value | None) -> object:
+            if (own := ValueType.of(operand)) is None or own.dtype.kind not in "fc":
+                return None
+            value = trace.as_var(EagerValue(own.stored(operand))) if (read := value_in(operand)) is None else read
+            return own.traced(ops.zeros_like(value) if tracked is None else next(given))
+
+        def forward() -> None:
+            tangents = new([*map(tangent_of, self.operands, self.tracked)])
+            first = tangents[0] if len(tangents) == 1 else tangents
+            result = type_.traced(self._attached(type_, out) if "out" in asked else out)
+            arguments = op.vjp_arguments(
+                [_own(trace, each) for each in self.operands], self.attributes, result, (), asked
+            )
+            if is_foreign:
+                return trace.finish(foreign_calls.backward(trace, op, first, arguments, [out], rule)[:1])
+            with self._or_else_in_python(_FOREIGN_JVP):
+                as_result = functools.partial(self._gradient, type_.kind is Tensor, out)
+                trace.finish([branches.on_each_path(as_result, call(rule)(first, **arguments))[0]._read()])
+
+        open_vjps.append(op)
+        try:
+            written = trace_backward(trace, f"{op.name}.jvp", block, forward, [(out.sizes, out.dtype)], rule)[1]
+        finally:
+            open_vjps.pop()
+        if not is_foreign and not all(isinstance(each, Staleness) for each in written):
+            self._require_python()
+            raise trace.guards.note(_FOREIGN_JVP, op.types)
+        del block.yields[1:]
+        return block
 
     def _gradients(self, returned: object) -> tuple[Box, ...]:
         """Each with its flag, in boxes, so that the paths through the VJP merge."""

@@ -23,11 +23,12 @@ from ...core.eager.values import EagerValue, Unplaced
 from ...core.number import python_size
 from ...core.stand_ins import Opaque
 from ...core.structures import Invocation, as_sequence, flattened
+from ...ndarray.box import NDArray
 from ...runtime.control import branches, effects
 from ...runtime.control.recipes import RecipeBuilder
 from ...runtime.evaluation import call, new
 from ...runtime.merging import widening
-from ...runtime.objects.journal import Attribute, Contents, Entry, Location, variables
+from ...runtime.objects.journal import Attribute, Contents, Elements, Entry, Location, variables
 from ...runtime.objects.values import Choice
 from ...runtime.python import accesses
 from ...runtime.trace import Trace, current
@@ -151,19 +152,28 @@ def trace_backward(
 
 
 def attach(
-    trace: Trace, block: Block, inputs: Sequence[Value], outputs: Sequence[Value], traced: TracedBackward | None = None
+    trace: Trace,
+    block: Block,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    traced: TracedBackward | None = None,
+    jvp: Block | None = None,
 ) -> list[Value]:
-    """`outputs`, whose gradients the block turns into those of `inputs`."""
+    """`outputs`, whose gradients the block turns into those of `inputs`. `jvp` does the converse for tangents."""
     in_python = traced.in_python if traced else None
-    free = list(dict.fromkeys([*block.free_vars(), *(in_python.free_vars() if in_python else ())]))
+    free = list(dict.fromkeys(var for each in (block, in_python, jvp) if each for var in each.free_vars()))
     closed = _closed(block, free)
+    if jvp:
+        tape_of(trace).custom_jvps[closed] = _closed(jvp, free)
     if traced:
         traced.in_python = in_python and _closed(in_python, free)
         tape_of(trace).late_reads.backwards[closed] = traced
     return list(append_deferred(custom_gradient, outputs, [*inputs, *free], closed))
 
 
-def raising_gradient(trace: Trace, output: Value, sources: Sequence[Value], message: str) -> Value:
+def raising_gradient(
+    trace: Trace, output: Value, sources: Sequence[Value], message: str, jvp: Block | None = None
+) -> Value:
     """`output`, which depends on `sources` in a way that has no derivative. A backward that reaches it raises."""
     if not (tracked := [each for each in sources if each.requires_grad]):
         return output
@@ -171,7 +181,7 @@ def raising_gradient(trace: Trace, output: Value, sources: Sequence[Value], mess
     with trace.inside(block), trace.unchecked():
         ops.require(ops.scalar(False, types.BOOL), NotImplementedError, message)
         trace.finish([part for each in tracked for part in flagged(None, each.sizes, each.dtype)])
-    return attach(trace, block, tracked, [ops.detach(output)])[0]
+    return attach(trace, block, tracked, [ops.detach(output)], jvp=jvp)[0]
 
 
 def _calling_python(
@@ -207,11 +217,14 @@ def _calling_python(
 
 
 def recompute(trace: Trace, invocation: Invocation) -> Any:
-    block = trace.new_block()
+    block, start = trace.new_block(), next(clock)
     with trace.inside(block):
         result = call(invocation.function)(*invocation.args, **invocation.kwargs)
         result = _with_fixed_structure(result, "a recomputed function")
-        trace.finish(tensors_in(result))
+        # An array may be written to later, so only a new one can be given another value.
+        arrays = {id(each): each for each in flattened(result) if isinstance(each, NDArray) and each._born > start}
+        made = [each for each in arrays.values() if each._storage() is each]
+        trace.finish([*tensors_in(result), *(each._read() for each in made)])
     for operation in block.ops:
         trace.append(operation)
     tracked = [value for value in block.yields if value.requires_grad]
@@ -224,4 +237,7 @@ def recompute(trace: Trace, invocation: Invocation) -> Any:
     free = (again := Block((), block.ops, tracked)).free_vars()
     closed = _closed(again, free)
     passed = iter(append_deferred(recomputed, list(map(ops.detach, tracked)), free, closed))
-    return with_values(result, [next(passed) if value.requires_grad else value for value in block.yields])
+    values = [next(passed) if value.requires_grad else value for value in block.yields]
+    for array, value in zip(made, values[len(values) - len(made) :], strict=True):
+        trace.write(Elements(array, trace.guards.box_values), value)
+    return with_values(result, values) if tensors_in(result) else result

@@ -140,9 +140,15 @@ def _in_backward(
 
 
 def backward(
-    trace: Trace, op: Definition, grad: object, arguments: dict[str, Any], operands: Sequence[Value | None]
+    trace: Trace,
+    op: Definition,
+    grad: object,
+    arguments: dict[str, Any],
+    operands: Sequence[Value | None],
+    jvp: Callable[..., Any] | None = None,
 ) -> list[Value]:
-    """For each operand that is given, its gradient and whether there is one."""
+    """For each operand that is given, its gradient and whether there is one. For a `jvp`, that is the result."""
+    rule = jvp or op.functions[1]
     wanted = [(position, each.dtype) for position, each in enumerate(operands) if each is not None]
     inputs, count = [each for each in operands if each is not None], len(operands)
 
@@ -166,10 +172,13 @@ def backward(
         part for each in inputs for part in (types.map_symbols(each.tensor_type, lambda _: dims.ANY), types.FLAG)
     ]
     builder = RecipeBuilder(trace, snapshot=True)
-    builder.recipe((op.functions[1], args))
+    builder.recipe((rule, args))
     with setting(grad_enabled, False):
-        found = list(_in_backward(trace, run, op.functions[1], args, results))
-    what, tracked = f"the VJP of `{op.name}`", [*builder.tracked, *tracked_reads(trace, op.functions[1], args)]
+        found = list(_in_backward(trace, run, rule, args, results))
+    what, tracked = (
+        f"the {'JVP' if jvp else 'VJP'} of `{op.name}`",
+        [*builder.tracked, *tracked_reads(trace, rule, args)],
+    )
     for position, operand in enumerate(inputs):
         value = ops.reshape(found[2 * position], operand.sizes)
         value = raising_gradient(trace, value, tracked, f"{what} runs in Python, and so has no derivative")

@@ -123,10 +123,10 @@ def gradients(
     return [result(position, gradient) for position, gradient in enumerate(found)]
 
 
-def of_scalar(trace: Trace, target: Value, sources: Sequence[Var], create_graph: bool) -> list[Value]:
+def pulled_back(trace: Trace, seeds: Seeds, sources: Sequence[Var], create_graph: bool) -> list[Value]:
     """A source that no gradient reaches gets zeros."""
     apply(prim.track_discards)
-    seeds = [(target, ops.full(target.sizes, 1, target.dtype))] if target.requires_grad else []
+    seeds = [(target, seed) for target, seed in seeds if target.requires_grad]
     prepare(trace.open_blocks())  # A custom op may have cuts of its own.
     with cuts.crossed(trace.open_blocks()):
         found = _propagate(trace, seeds, [[source] for source in sources], create_graph)

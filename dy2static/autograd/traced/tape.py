@@ -8,7 +8,7 @@ from dy2static.backward.data_flow import DataFlow
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.program import Var
+from dy2static.ir.program import Block, Var
 
 from ...core.box import eager_value, is_in_scope
 from ...core.eager.cuts import are_marked
@@ -69,6 +69,7 @@ class TracedTape(Front[Tensor]):
         super().__init__(trace)
         self.leaves: dict[int, Tensor] = {}  # The boxes that were made to want a gradient in here.
         self.versions, self.late_reads = Versions(), ReadLog()
+        self.custom_jvps: dict[Block, Block] = {}  # See backward/forward.py.
         self._taken_as_tracked: set[Var] = set()
 
     def before_write(self, box: Tensor, old: Value) -> None:

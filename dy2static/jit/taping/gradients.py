@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dy2static.executor.places import to_host
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
-from dy2static.ir.errors import ConversionError
+from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array
 
+from ...autograd.value_types import elements_of
 from ...core.box import eager_value
 from ...core.eager import cuts
 from ...core.eager.placement import overlaps_itself
 from ...core.eager.tape import Leaf, Node, Origin
 from ...core.eager.values import EagerValue, Unplaced
-from ...core.structures import Invocation, map_items
+from ...core.structures import Invocation
 from ...runtime.objects.kinds import distinguished, same_array
 from ...tensor.box import Tensor
+from ...tensor.creation import to_tensor
+from .. import trees
 from .shadow import Barrier, Shadow, active
 from .steps import TapedFallback
 
-
-def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
-    return (
-        map_items(lambda item: _mapped(change, item), tree) if isinstance(tree, (list, dict, tuple)) else change(tree)
-    )
+T = TypeVar("T")
 
 
 def _with_its_strides(array: Array) -> Array:
@@ -99,39 +99,120 @@ def _leaves_beyond(origins: Sequence[Origin], sources: Sequence[_Source]) -> lis
     return leaves
 
 
+class TapedCall:
+    """The function has run, with the arguments at `positions` on the tape."""
+
+    def __init__(self, fallback: TapedFallback, invocation: Invocation, positions: Sequence[int]) -> None:
+        function, args, kwargs = invocation
+        self.shadow, self.sources, given = Shadow(), list[_Source](), list(args)
+
+        def source_of(leaf: object) -> _Source:
+            if not trees.is_inexact(leaf):
+                kind = getattr(leaf, "dtype", type(leaf).__name__)
+                raise ConversionError(f"There is no gradient for an argument of the type `{kind}`.")
+            self.sources.append(_Source(self.shadow, leaf))
+            return self.sources[-1]
+
+        def of_field(leaf: object) -> object:
+            return source_of(leaf) if trees.is_inexact(leaf) else SimpleNamespace(copy=leaf)
+
+        chosen = {
+            index: trees.mapped(source_of, args[index], of_field) for index in {at % len(args) for at in positions}
+        }
+        self.arguments = [chosen[position % len(args)] for position in positions]
+        for index, tree in chosen.items():
+            given[index] = trees.mapped(lambda source: source.copy, tree)
+        try:
+            with setting(active, self.shadow), setting(distinguished, self.shadow.tracks), setting(grad_enabled, True):
+                self.returned = fallback.call_taped(function, given, kwargs)
+        finally:
+            for source in self.sources:
+                source.write_back()
+        self._outer = [eager_value(each.given).origin for each in self.sources if isinstance(each.given, Tensor)]
+
+    def note_results(self, origins: Sequence[Origin]) -> None:
+        self._outer += _leaves_beyond([*origins, *self.shadow.written()], self.sources)
+
+    def gradients(self, seeds: Sequence[tuple[Origin, Value]], retain: bool) -> list[Any]:
+        """One for each source."""
+        grads = self.shadow.gradients(seeds, [source.origin for source in self.sources], retain)
+        return [*map(_Source.gradient, self.sources, grads)]
+
+    def for_arguments(self, leaves: Sequence[object]) -> list[Any]:
+        found = dict(zip(map(id, self.sources), leaves, strict=True))
+        return self.off_the_tape([trees.mapped(lambda leaf: found.get(id(leaf)), tree) for tree in self.arguments])
+
+    def off_the_tape(self, results: T) -> T:
+        return _off_our_tape(results, [each for each in self._outer if each])
+
+    def _outputs(self) -> list[tuple[Origin | None, Array] | None]:
+        """For each leaf of the result that is a float, its place on the tape and an array of its type."""
+
+        def output(leaf: Any) -> tuple[Origin | None, Array]:
+            like = eager_value(leaf) if isinstance(leaf, Tensor) else np.asarray(leaf)
+            return self.shadow.origin_of(leaf), np.broadcast_to(like.dtype.type(0), like.shape)
+
+        outputs = [output(leaf) if trees.is_inexact(leaf) else None for leaf in trees.leaves(self.returned)]
+        self.note_results([each[0] for each in outputs if each and each[0]])
+        return outputs
+
+    def pulling_back(self) -> Callable[[object], list[Any]]:
+        form, outputs = trees.mapped(lambda _: 0, self.returned), self._outputs()
+
+        def pull_back(cotangent: object) -> list[Any]:
+            pairs = zip(outputs, trees.aligned(form, cotangent, "the cotangent"), strict=True)
+            seeds = [(each[0], _cotangent(given, each[1])) for each, given in pairs if each and given is not None]
+            return self.for_arguments(self.gradients([(origin, x) for origin, x in seeds if origin], retain=True))
+
+        return pull_back
+
+    def jacobian(self, chosen: Callable[[Sequence[object]], object]) -> Any:
+        """By one walk back for each element of the result."""
+
+        def block(rows: Sequence[object], like: Array, source: _Source) -> object:
+            own = elements_of(source.given)
+            if "c" in (like.dtype.kind, own.dtype.kind):
+                raise ConversionError("There is no Jacobian of complex numbers.")
+            found = np.array([*map(elements_of, rows)], np.promote_types(like.dtype, own.dtype)).reshape(
+                like.shape + own.shape
+            )
+            return to_tensor(found) if isinstance(source.given, Tensor) else found[()]
+
+        def blocks(origin: Origin | None, like: Array) -> object:
+            units = (np.eye(1, like.size, i, like.dtype).reshape(like.shape) for i in range(like.size))
+            rows = [self.gradients([(origin, Unplaced(unit))] if origin else [], retain=True) for unit in units]
+            return chosen(
+                self.for_arguments([block([row[i] for row in rows], like, x) for i, x in enumerate(self.sources)])
+            )
+
+        return trees.with_leaves(self.returned, [each and blocks(*each) for each in self._outputs()])
+
+
+def _cotangent(given: object, like: Array) -> Value:
+    found = elements_of(given)
+    if found.shape != like.shape or not np.can_cast(found.dtype, like.dtype, "same_kind"):
+        expected, actual = (f"{each.dtype}{list(each.shape)}" for each in (like, found))
+        raise user_error(ValueError, f"a cotangent must be like its value, which is {expected}, not {actual}")
+    return Unplaced(np.array(found, like.dtype, order="C"))
+
+
 def value_and_gradients(
     fallback: TapedFallback, invocation: Invocation, positions: Sequence[int], has_aux: bool
 ) -> tuple[Any, list[Any]]:
-    function, args, kwargs = invocation
-    shadow, given, sources = Shadow(), list(args), list[_Source]()
-
-    def source_of(leaf: Any) -> _Source:
-        sources.append(_Source(shadow, leaf))
-        return sources[-1]
-
-    trees = {index: _mapped(source_of, args[index]) for index in {each % len(args) for each in positions}}
-    for index, tree in trees.items():
-        given[index] = _mapped(lambda source: source.copy, tree)
-    try:
-        with setting(active, shadow), setting(distinguished, shadow.tracks), setting(grad_enabled, True):
-            returned = fallback.call_taped(function, given, kwargs)
-    finally:
-        for source in sources:
-            source.write_back()
+    returned = (taped := TapedCall(fallback, invocation, positions)).returned
     if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
         raise ConversionError("With `has_aux`, the function must return a pair.")
-    seed = _seed(shadow, returned[0] if has_aux else returned)
-    outer = [eager_value(each.given).origin for each in sources if isinstance(each.given, Tensor)]
-    outer += _leaves_beyond([*(seed[:1] if seed else ()), *shadow.written()], sources)
-    grads = shadow.gradients(seed, [source.origin for source in sources])
-    found = {source: source.gradient(grad) for source, grad in zip(sources, grads, strict=True)}
-    gradients = [_mapped(found.__getitem__, trees[each % len(args)]) for each in positions]
-    return _off_our_tape((returned, gradients), [each for each in outer if each])  # type: ignore[no-any-return]
+    seeds = [seed] if (seed := _seed(taped.shadow, returned[0] if has_aux else returned)) else []
+    taped.note_results([origin for origin, _ in seeds])
+    return taped.off_the_tape(returned), taped.for_arguments(taped.gradients(seeds, retain=False))
 
 
-def _off_our_tape(results: Any, outer: Sequence[Origin]) -> Any:
+def _off_our_tape(results: T, outer: Sequence[Origin]) -> T:
     """Tensors cannot be differentiated again. If something around the call might try, that is an error and not zero."""
-    error = cuts.refusal("`value_and_grad` of a function that has been cut", "Make the function convert whole.")
+    error = cuts.refusal(
+        "a derivative that was taken on the tape, as of a function that has been cut",
+        "Make the function convert whole, and call `vjp` inside it.",
+    )
     barrier: Node | None = Barrier(outer, error) if outer and grad_enabled.get() else None
 
     def detached(each: Any) -> Any:
@@ -139,12 +220,6 @@ def _off_our_tape(results: Any, outer: Sequence[Origin]) -> Any:
             return each
         return Tensor._of(EagerValue(eager_value(each).array, (barrier, id(each)) if barrier else None))
 
-    return (
-        _mapped(detached, results) if outer or any(isinstance(each, Tensor) for each in _leaves(results)) else results
-    )
-
-
-def _leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    _mapped(found.append, tree)
-    return found
+    has_tensors = any(isinstance(each, Tensor) for each in trees.leaves(results))
+    changed: T = trees.mapped(detached, results) if has_tensors else results
+    return changed

@@ -194,11 +194,15 @@ class Shadow:
     def written(self) -> list[Origin]:
         return [(write, 0) for write in self._writes]
 
-    def gradients(self, seed: tuple[Origin, Value] | None, sources: Sequence[Origin]) -> list[Value | None]:
+    def gradients(
+        self, seeds: Sequence[tuple[Origin, Value]], sources: Sequence[Origin], retain: bool
+    ) -> list[Value | None]:
         if self.spoiled:
             raise self.spoiled
-        if seed is None:
+        if not seeds:
             return [None] * len(sources)
-        seeds = [seed, *((write, _TOKEN) for write in self.written())]
-        totals = backpropagate(seeds, [self.anchor, *sources], retain=False, create_graph=False)
+        for write in self._writes:  # An earlier walk may have left gradients there.
+            write.window.mirror.buffer = None
+        every = [*seeds, *((write, _TOKEN) for write in self.written())]
+        totals = backpropagate(every, [self.anchor, *sources], retain=retain, create_graph=False)
         return [totals.get(node, {}).get(index) for node, index in sources]

@@ -379,7 +379,7 @@ class TapedSkeleton(Skeleton):
     # Calls
 
     def call(self, site: int, callee: Any) -> Any:
-        if is_static_function(callee) and "_differentiated" not in vars(callee):
+        if is_static_function(callee) and "_plainly" not in vars(callee):
             return self.call(site, callee.dygraph_function)
         if type(callee) is functools.partial:
             return functools.partial(self.call(site, callee.func), *callee.args, **callee.keywords)

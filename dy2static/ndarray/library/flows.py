@@ -119,6 +119,8 @@ def _adjoint(field: Field, grad: Value, operands: Sequence[Value]) -> list[Value
         (weights, state, at, *constants), (change, move) = given, map(dense, grads, outs)
         wider = [packed([state, change]), packed([at, move]), ops.detach(state), ops.detach(at), *constants]
         tangent = unpacked(flow(field.with_tangent(), wider), [state, state])[1]
+        if field.may_jump:  # Only the adjoint has been checked.
+            tangent = tangent * ops.where(ops.reduce_max.over(outs[0].differs(outs[0])), tangent.like(np.nan), 1)
         by_states, by_parameters = _adjoint(
             field.with_tangent(), ops.reshape(packed([ops.zeros_like(state), weights]), wider[0].sizes), wider
         )

@@ -130,9 +130,17 @@ def _chi2_density(df: Value, x: Value) -> Value:
     return gamma_density(df * 0.5, x * 0.5) * 0.5
 
 
+def _exprel_slope(x: Value) -> Value:
+    """Far from 0, SciPy's series may never end."""
+    is_near = ops.absolute(x) < 30
+    far = ops.where(is_near, 30, x)
+    return ops.where(
+        is_near, s.hyp1f1(2, 3, ops.where(is_near, x, 0)) * 0.5, (exp(far) * (1 - 1 / far) + 1 / far) / far
+    )
+
+
 def _boxcox_by_power(logarithm: Value, power: Value) -> Value:
-    is_moderate = ops.absolute(exponent := power * logarithm) < 1e4  # Beyond, SciPy's series may never end.
-    return logarithm * logarithm * s.hyp1f1(2, 3, ops.where(is_moderate, exponent, math.nan)) * 0.5
+    return logarithm * logarithm * _exprel_slope(power * logarithm)
 
 
 def _trigamma(z: Value) -> Value:
@@ -312,7 +320,7 @@ SLOPES: dict[str, Slopes] = {
     "expi": {"x": lambda f, x: exp(x) / x},
     "exp1": {"z": lambda f, z: -exp(-z) / z},
     "expn": {"n": None, "x": lambda f, n, x: -ops.where(n.equals(0), f * (1 + 1 / x), s.expn(_lower(n), x))},
-    "exprel": {"x": lambda f, x: s.hyp1f1(2, 3, x) * 0.5},
+    "exprel": {"x": lambda f, x: _exprel_slope(x)},
     "sici[0]": {"x": lambda f, x: sin(x) / x if ops.is_complex(x) else prim.sinc(x, order=0)},
     "sici[1]": {"x": lambda f, x: cos(x) / x},
     "shichi[0]": {"x": lambda f, x: s.hyp0f1(1.5, x * x * 0.25)},

@@ -1,0 +1,131 @@
+"""`vmap`: a loop over a batch, whose results are stacked."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dy2static.ir import ops
+from dy2static.ir.errors import user_error
+from dy2static.ir.lib.arranging import require_same_sizes
+
+from ..core.box import Box
+from ..core.indexing import as_size
+from ..core.stand_ins import Opaque
+from ..core.tracer import is_tracing
+from ..runtime.evaluation import call, prelude
+from ..runtime.merging import widening
+from ..runtime.trace import current
+from ..tensor import api
+from ..tensor.box import Tensor
+from . import trees
+from .static_function import StaticFunction
+
+_ARRAYS = (Box, np.ndarray)
+_UNEQUAL = "the arguments of `vmap` have unequal lengths along their mapped axes: {} and {}"
+
+
+def _called(function: Callable[..., Any]) -> Callable[..., Any]:
+    return call(function) if is_tracing() else function
+
+
+def _each(function: Callable[[Any], object], items: object) -> Any:
+    return prelude("map_to_list")(function, items) if is_tracing() else [function(item) for item in items]  # type: ignore[attr-defined]
+
+
+def _axis(leaf: object, axis: object, rank: int, name: str) -> int:
+    if not isinstance(axis, (int, np.integer)) or not -rank <= axis < rank:
+        raise user_error(ValueError, f"`{name}` has {axis!r} for a {type(leaf).__name__} with {rank} axes")
+    return int(axis % rank)
+
+
+def _mapped_axis(leaf: Any, axis: object) -> int | None:
+    if axis is None:
+        return None
+    if isinstance(leaf, Opaque):
+        raise leaf.refusal()
+    return _axis(
+        leaf,
+        axis,
+        leaf.ndim if isinstance(leaf, (Box, np.ndarray)) or hasattr(leaf, "__cuda_array_interface__") else 0,
+        "in_axes",
+    )
+
+
+def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
+    if example is None:
+        return None
+    first = _called(operator.getitem)(rows, 0)[position] if isinstance(example, _ARRAYS) and example.ndim else None
+
+    def part(row: Sequence[Any]) -> object:
+        leaf = widening.widened(row[position]) if is_tracing() else row[position]
+        if isinstance(first, _ARRAYS) and isinstance(leaf, _ARRAYS):
+            sizes = ([*map(as_size, each.shape)] for each in (first, leaf))
+            require_same_sizes(*sizes, "the results of `vmap` have unequal sizes for different items: {} and {}")
+        return leaf
+
+    column, rank = _each(part, rows), example.ndim if isinstance(example, _ARRAYS) else 0
+    stack = api.stack if isinstance(example, Tensor) else np.stack
+    return _called(stack)(column, _axis(example, axis, rank + 1, "out_axes"))
+
+
+def vmap(function: Callable[..., Any], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
+    """A compiled function that calls `function` on each item of a batch, as a loop would, and stacks the results.
+
+    `in_axes` is the axis of the batch: one for all the positional arguments, or a tuple with one for each. None passes
+    an argument whole, as keywords are passed. `out_axes` is where the batch goes in the results.
+    """
+    if not callable(function):
+        raise TypeError(f"`vmap` takes a function, not {function!r}")
+    is_outside = not is_tracing()
+
+    def over_a_batch(*args: object, **kwargs: object) -> Any:
+        if is_outside and is_tracing():
+            current().guards.pin(function, "function")
+        specs = in_axes if isinstance(in_axes, (tuple, list)) else [in_axes] * len(args)
+        if len(specs) != len(args):
+            raise user_error(ValueError, f"`in_axes` has {len(specs)} items, but there are {len(args)} arguments")
+        batched = tuple(each for each, spec in zip(args, specs, strict=True) if spec is not None)
+        given = trees.leaves(batched)
+        wanted = trees.aligned(batched, tuple(spec for spec in specs if spec is not None), "`in_axes`", spreads=True)
+        axes = [*map(_mapped_axis, given, wanted)]
+        count, forms = (
+            _length([leaf.shape[axis] for leaf, axis in zip(given, axes, strict=True) if axis is not None]),
+            [],
+        )
+
+        def item(index: object) -> tuple[object, ...]:
+            parts = [
+                leaf if axis is None else leaf[(*[slice(None)] * axis, index)]
+                for leaf, axis in zip(given, axes, strict=True)
+            ]
+            own = iter(trees.with_leaves(batched, parts))
+            arguments = [each if spec is None else next(own) for each, spec in zip(args, specs, strict=True)]
+            result = _called(function)(*arguments, **kwargs)
+            forms.append(trees.mapped(lambda leaf: leaf, result))
+            return tuple(trees.aligned(forms[0], result, "each item's result"))
+
+        rows = _each(item, _called(range)(count))
+        examples, places = trees.leaves(forms[-1]), trees.aligned(forms[-1], out_axes, "`out_axes`", spreads=True)
+        return trees.with_leaves(
+            forms[-1], map(functools.partial(_stacked, rows), range(len(examples)), examples, places)
+        )
+
+    functools.update_wrapper(over_a_batch, function, ("__name__", "__qualname__", "__doc__"), ())
+    converted = StaticFunction(over_a_batch, None, None, full_graph=False)
+    converted._may_run_python = False
+    return converted
+
+
+def _length(lengths: Sequence[Any]) -> Any:
+    if not lengths:
+        raise user_error(ValueError, "`vmap` needs an array or a tensor to map over")
+    first, *others = map(as_size, lengths)
+    for other in others:
+        ops.require(ops.same_size(first, other), ValueError, _UNEQUAL, first, other)
+    ops.require(first > 0, ValueError, "`vmap` needs at least one item")
+    return lengths[0]
