@@ -8,7 +8,7 @@ import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -81,6 +81,14 @@ class Number:
 
     __bool__ = __index__ = __int__ = __float__ = __format__ = __repr__ = __hash__ = __array__ = _refuse
 
+    if TYPE_CHECKING:  # `_install` adds the operators.
+
+        def __add__(self, other: PythonNumber) -> Number: ...
+
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __and__ = __or__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rand__ = __ror__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self.kind, name):
             raise AttributeError(f"'{self.kind.__name__}' object has no attribute '{name}'")
@@ -124,14 +132,16 @@ class Number:
         ops.require((self.value >= -(2.0**63)) & (self.value < 2.0**63), OverflowError, LIMITS.integer)
         return Number(ops.cast(rounding(self.value), INT64))
 
-    def __divmod__(self, other: Any) -> Any:
+    def __divmod__(self, other: PythonNumber) -> tuple[Number, Number]:
         return _arithmetic(operator.floordiv, self, other), _arithmetic(operator.mod, self, other)
 
-    def __rdivmod__(self, other: Any) -> Any:
+    def __rdivmod__(self, other: PythonNumber) -> tuple[Number, Number]:
         return _arithmetic(operator.floordiv, other, self), _arithmetic(operator.mod, other, self)
 
 
 Condition: TypeAlias = bool | Number
+Int: TypeAlias = int | Number  # A Python integer, traced or not.
+PythonNumber: TypeAlias = complex | Number  # Of any kind, traced or not.
 
 
 def as_number(scalar: Value) -> Number:
@@ -165,13 +175,12 @@ def number_value(x: Any, dtype: DType) -> Value:
     return ops.scalar(KINDS[dtype](x) if dtype in KINDS else x, dtype)
 
 
-def bit_bound(x: Any) -> int:
+def bit_bound(x: Int) -> int:
     """The most bits that the magnitude of an integer, traced or not, may have."""
-    bits: int = x.bits if type(x) is Number else int(x).bit_length()
-    return bits
+    return x.bits if type(x) is Number else int(x).bit_length()
 
 
-def _result_bits(function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
+def _result_bits(function: Callable[[Any, Any], Any], a: Int, b: Any) -> int:
     """A bound on the bits of an integer result. Up to 63, it needs no check for overflow."""
     if function is operator.mul:
         return bit_bound(a) + bit_bound(b)
@@ -182,7 +191,7 @@ def _result_bits(function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
     return max(bit_bound(a), bit_bound(b)) + 1
 
 
-def _power(x: Value, y: Value, exponent: Any) -> Value:
+def _power(x: Value, y: Value, exponent: PythonNumber) -> Value:
     if x.dtype == COMPLEX128:
         re, im = ops.parts(y)
         is_defined = x.differs(0) | ((re >= 0) & im.equals(0))

@@ -11,7 +11,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,9 @@ from .registry import CHEAP_TO_MAKE, FUNCTIONS, ROUTINES
 from .state import arrays
 from .typing import ArrayLike, Index
 from .ufuncs import UFUNCS
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _OF_SCIPY = (
     "fft", "integrate", "interpolate", "linalg", "ndimage", "optimize", "signal", "sparse", "sparse.linalg",
@@ -165,7 +168,7 @@ def _new_array(*args: Any, **kwargs: Any) -> Any:
     return native_calls.call_native(np.ndarray.__new__, *args, **kwargs)
 
 
-def _asserted(assertion: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+def _asserted(assertion: Callable[P, None], /, *args: P.args, **kwargs: P.kwargs) -> None:
     """A check of `numpy.testing` is made when the program reaches it."""
     if holds_traced([args, kwargs]):
         effects.on_host(lambda given: assertion(*given[0], **given[1]), (args, kwargs), is_output=True)
@@ -343,11 +346,11 @@ def index_trick(trick: Any, key: Index) -> Any:
     return joining.side_by_side(parts, as_columns=trick is np.c_)
 
 
-def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
+def _converted(function: Callable[P, T]) -> Callable[P, T]:
     return lambda *args, **kwargs: call(function)(*args, **kwargs)
 
 
-def _vectorized(vectorize: np.vectorize, /, *args: ArrayLike, **kwargs: Any) -> Any:
+def _vectorized(vectorize: np.vectorize, /, *args: ArrayLike, **kwargs: ArrayLike) -> Any:
     arrays().use()
     function, types, excluded, signature = (
         accesses.get_attribute(vectorize, name) for name in ("pyfunc", "otypes", "excluded", "signature")

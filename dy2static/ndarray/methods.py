@@ -19,7 +19,7 @@ from . import complex as complex_
 from .box import NDArray, Scalar
 from .operands import array_of, unsupported, weak_kind
 from .registry import FUNCTIONS
-from .typing import ArrayLike, Index, Order
+from .typing import ArrayLike, Index, Integer, Order
 from .ufuncs import UFUNCS
 
 _ARITHMETIC = {
@@ -81,7 +81,7 @@ _OF_COMPLEX = {
 }  # fmt: skip
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], Any]:
+def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, ArrayLike], Any]:
     def method(self: NDArray, other: Any) -> Any:
         if other is None and name in ("equal", "not_equal"):
             return creation.astype(creation.full_like(self, name != "equal", bool), bool)[()]
@@ -104,7 +104,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[NDArray, Any], An
     return method
 
 
-def _in_place(name: str) -> Callable[[NDArray, Any], Any]:
+def _in_place(name: str) -> Callable[[NDArray, ArrayLike], Any]:
     def method(self: NDArray, other: Any) -> Any:
         if not isinstance(self, Scalar) and isinstance(other, Box) and other.__array_ufunc__ is None:
             raise user_error(TypeError, f"operand '{type(other).__name__}' does not support ufuncs")
@@ -123,7 +123,7 @@ def _as_method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _item(self: NDArray, *index: Any) -> Any:
+def _item(self: NDArray, *index: Integer | tuple[Integer, ...]) -> Any:
     if not index:
         return self.item()
     return (shapes.flatten(self) if len(index) == 1 and not isinstance(index[0], tuple) else self)[

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .objects.purity import untraceable
 from .objects.values import Poison
 from .trace import current
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -45,9 +46,9 @@ def new(container: T) -> T:
     return container
 
 
-def noting_birth(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def noting_birth(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Call code that the runtime cannot see into. A result that nothing else refers to must be new."""
-    result, unshared = function(*args, **kwargs), list[Any]()
+    result, unshared = function(*args, **kwargs), list[None]()
     if not isinstance(result, (Box, Number, int, float, str)) and sys.getrefcount(result) <= sys.getrefcount(unshared):
         current().journal.note_birth(result)
     return result

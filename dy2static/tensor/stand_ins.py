@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ..core.box import is_stand_in
 from ..core.number import unknown_value_error
 from ..core.structures import SEQUENCES, flattened
 from ..runtime.python.native_calls import call_library
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _ABOUT_TYPES = (TypeError, AttributeError, ValueError)
 
@@ -37,10 +40,10 @@ def _is_genuine(error: Exception, function: Callable[..., Any], args: Any, kwarg
     return False
 
 
-def taking_stand_ins(function: Callable[..., Any]) -> Callable[..., Any]:
+def taking_stand_ins(function: Callable[P, T]) -> Callable[P, T]:
     """An error in a branch is compiled as a `raise`, so one that only a stand-in causes has to be a refusal."""
 
-    def _checked(*args: Any, **kwargs: Any) -> Any:
+    def _checked(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return function(*args, **kwargs)
         except ConversionError:

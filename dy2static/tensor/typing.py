@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from ..core.box import Box
 from ..core.number import Number
 
 NumPyArray: TypeAlias = NDArray[np.generic]
-Integer: TypeAlias = int | np.integer[Any] | Number | Box  # A box of one element.
+Integer: TypeAlias = int | np.integer | Number | Box  # A box of one element.
 Real: TypeAlias = float | np.generic | Number | Box  # Likewise.
 Operand: TypeAlias = Real | NumPyArray  # Of an elementwise function.
 ShapeLike: TypeAlias = Integer | Sequence[Integer] | NumPyArray

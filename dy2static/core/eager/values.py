@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextvars
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 import numpy as np
 
 from dy2static.executor import places
 from dy2static.ir.dispatch import Operand, Value, default_handler, handler
-from dy2static.ir.types import INT64, Array, TensorType
+from dy2static.ir.types import INT64, Array, DType, TensorType
 
 if TYPE_CHECKING:
     from .tape import Origin
@@ -23,8 +24,11 @@ def _with_silent_numpy() -> contextvars.Context:
 
 silent = _with_silent_numpy()
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-def quietly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+
+def quietly(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """A call to NumPy under `np.errstate(all="ignore")`, which itself takes longer than most small ops."""
     return silent.copy().run(function, *args, **kwargs)
 
@@ -51,7 +55,7 @@ class EagerValue(Value):
         return self.elements.shape  # type: ignore[no-any-return]
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return self.elements.dtype  # type: ignore[no-any-return]
 
     @property

@@ -11,7 +11,7 @@ import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,9 @@ from . import callees, foreign
 from .callees import HOLDERS
 from .programs import TapedCache
 from .shadow import INEXACT, active
+
+T = TypeVar("T")
+Targets: TypeAlias = tuple["Targets | str | None", ...]  # Of an unpacking: see `TapedSkeleton.unpacked`.
 
 _SIGNS = {
     "add": "+",
@@ -308,7 +311,7 @@ class TapedSkeleton(Skeleton):
         is_ours = type(manager).__module__.startswith("dy2static.")
         return _Manager(self, site, manager) if is_written_in_python and not is_ours else manager
 
-    def shown(self, value: Any) -> Any:
+    def shown(self, value: T) -> T:
         """It is about to be made into text."""
         shadow = active.get()
         shadow.has_escaped = shadow.has_escaped or foreign.reaches_tracked(shadow, [value])
@@ -357,13 +360,13 @@ class TapedSkeleton(Skeleton):
         iterator = foreign.call_foreign(shadow, iter, (items,), {}, "this iteration")
         return iter(lambda: foreign.call_foreign(shadow, next, (iterator,), {}, "this iteration"), MISS)
 
-    def _until(self, kind: type[Exception], items: Iterator[Any]) -> Iterator[Any]:
+    def _until(self, kind: type[Exception], items: Iterator[T]) -> Iterator[T]:
         try:
             yield from items
         except kind:
             return
 
-    def unpacked(self, site: int, items: Any, pattern: tuple[Any, ...]) -> list[Any]:
+    def unpacked(self, site: int, items: Any, pattern: Targets) -> list[Any]:
         """`pattern` has, for each target, None, "*", or the pattern of a nested one."""
         source = self.iterate(site, items)
         found = list(source if "*" in pattern else itertools.islice(source, len(pattern) + 1))
@@ -373,7 +376,7 @@ class TapedSkeleton(Skeleton):
                 found[index] = self.unpacked(site, found[index], inner)
         return found
 
-    def each_unpacked(self, site: int, items: Any, pattern: tuple[Any, ...]) -> Iterator[list[Any]]:
+    def each_unpacked(self, site: int, items: Any, pattern: Targets) -> Iterator[list[Any]]:
         return (self.unpacked(site, each, pattern) for each in self.iterate(site, items))
 
     # Calls
@@ -502,7 +505,7 @@ _ITERATORS = ("builtins", "itertools", "collections", "_collections")
 class _Elements:
     """Those of a vector. It may become tracked while they are being read."""
 
-    def __init__(self, vector: Any) -> None:
+    def __init__(self, vector: np.ndarray) -> None:
         self.vector = vector
 
     def __len__(self) -> int:

@@ -19,7 +19,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.ops.effects import error_class
 from dy2static.ir.program import Block, Program, Var
-from dy2static.ir.types import FLOAT64, Array, ListType, TensorType, is_differentiable
+from dy2static.ir.types import FLOAT64, Array, DType, ListType, TensorType, is_differentiable
 
 from ...core.box import Box, clock
 from ...core.number import Number
@@ -79,7 +79,7 @@ class Callback(Packed):
     """`function(*parameters, *args)`, whose `operands` are the traced values that it reads."""
 
     def __init__(
-        self, function: Any, parameters: Sequence[Parameter], args: Sequence[Any] = (), dtype: Any = FLOAT64
+        self, function: Any, parameters: Sequence[Parameter], args: Sequence[Any] = (), dtype: DType = FLOAT64
     ) -> None:
         trace = current()
         self.function, self.parameters, self.args, self.dtype = function, parameters, args, dtype
@@ -135,7 +135,7 @@ class Callback(Packed):
         run, dtypes = self.compiled._run, [type_.dtype for _, type_ in self.parameters]
         shapes = [type_.shape for _, type_ in self.parameters]
 
-        def function(*passed: Any) -> Array:
+        def function(*passed: float | np.ndarray) -> Array:
             own = list(map(np.asarray, passed, dtypes))
             if any(
                 len(shape) != x.ndim or (isinstance(shape[0], int) and shape[0] != len(x))

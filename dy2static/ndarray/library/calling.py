@@ -26,12 +26,12 @@ from ...runtime.objects.values import Unreachable
 from ...runtime.trace import current
 from ..box import NDArray, Scalar
 from ..operands import MatrixResult, array_of, unsupported
-from ..registry import real_function, routine
+from ..registry import F, real_function, routine
 from ..state import arrays
+from ..typing import ArrayLike
 from .arguments import Arguments, NoExample
 from .results import form_of
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 Errors = tuple[type[Exception], ...]
 
@@ -143,7 +143,7 @@ def change_each(found: Any, other: Any, change: Callable[[Value, Any], Value]) -
 def with_derivatives(found: T, formula: object) -> T:
     """Where `formula` has None, or nothing, the result stays a constant."""
 
-    def joined(value: Value, part: Any) -> Value:
+    def joined(value: Value, part: Value | ArrayLike | None) -> Value:
         if part is None:
             return value
         own = part if isinstance(part, Value) else array_of(part)._read()
@@ -185,8 +185,8 @@ def bound_arguments(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 def differentiated(
-    name: str, found: Any, bound: inspect.BoundArguments, by: Sequence[str], formula: Callable[..., Any] | None
-) -> Any:
+    name: str, found: T, bound: inspect.BoundArguments, by: Sequence[str], formula: Callable[..., Any] | None
+) -> T:
     """`formula` names what it needs: `found`, arguments, or `options` for them all. It covers those in `by`."""
     tracked = {key: value for key, value in bound.arguments.items() if Arguments([value]).is_tracked}
     if formula is not None and not tracked.keys().isdisjoint(by):
@@ -232,7 +232,7 @@ def values_only(*names: str, varies: bool = False) -> None:
     wraps(*names, varies=varies)(lambda: None)
 
 
-def value(x: Any, *beside: Any) -> Value:
+def value(x: ArrayLike, *beside: ArrayLike | complex) -> Value:
     """An argument in double precision; and complex, if one of those `beside` it is."""
     boxes = [array_of(each) for each in (x, *flattened(beside))]
     return boxes[0]._as(np.result_type(np.float64, *(each.dtype for each in boxes)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from .arguments import Arguments
 from .calling import NoDerivative, bound_arguments, called, differentiated, real_or_complex, value, values_only, wraps
 from .matrix_functions import square_root
 from .numpy_linalg import least_squares
+
+Found: TypeAlias = NDArray | tuple[NDArray, ...]  # From a routine whose options decide how much it returns.
+Derived: TypeAlias = Value | Sequence[Value]  # The same, as a formula gives it.
 
 
 def _matrices(a: ArrayLike, *beside: ArrayLike) -> Value:
@@ -162,7 +166,7 @@ def _banded_solve(band: Value, b: Value, below: Size) -> Value:
         widths = int(count), len(stored) - 1 - int(count)
         return real_function("scipy.linalg.solve_banded")(widths, stored, columns, check_finite=False)
 
-    def vjp(grads: Gradients, operands: Any, outs: Any, needs: Any) -> Gradients:
+    def vjp(grads: Gradients, operands: Sequence[Value], outs: Sequence[Value], needs: Sequence[bool]) -> Gradients:
         above = operands[0].size(0) - 1 - operands[2]
         by_b = _banded_solve(_adjoint_band(operands[0], operands[2]), dense(grads[0], outs[0]), above)
         terms = _moved_along(by_b, _rows_of(operands[0], above), 0) * ops.conj(outs[0])
@@ -225,21 +229,21 @@ def lstsq(*args: Any, **kwargs: Any) -> Any:
 
 
 @wraps("scipy.linalg.pinv", "scipy.linalg.pinvh", by="a")
-def _pinv(found: Any, a: ArrayLike, lower: bool | None = None) -> tuple[Value] | Value:
+def _pinv(found: Found, a: ArrayLike, lower: bool | None = None) -> tuple[Value] | Value:
     matrices = _matrices(a) if lower is None else hermitian(_matrices(a), lower)
     derived = decompositions.pseudoinverse(matrices, value(found[0] if isinstance(found, tuple) else found))
     return (derived,) if isinstance(found, tuple) else derived
 
 
 @wraps("scipy.linalg.svd", "scipy.linalg.svdvals", by="a")
-def _svd(found: Any, a: ArrayLike) -> Any:
+def _svd(found: Found, a: ArrayLike) -> Derived:
     if not isinstance(found, tuple):
         return prim.singular_values(_matrices(a))
     return decompositions.svd("scipy.linalg.svd", _matrices(a), known=[value(each) for each in found])
 
 
 @wraps("scipy.linalg.qr", by="a")
-def _qr(found: tuple[Any, ...], a: ArrayLike, mode: str, pivoting: bool) -> Any:
+def _qr(found: tuple[NDArray, ...], a: ArrayLike, mode: str, pivoting: bool) -> Sequence[Value]:
     if mode == "raw":
         raise NoDerivative("the mode 'raw'")
     matrices = _matrices(a)
@@ -250,7 +254,7 @@ def _qr(found: tuple[Any, ...], a: ArrayLike, mode: str, pivoting: bool) -> Any:
     return decompositions.qr("scipy.linalg.qr", matrices, known=[value(each) for each in found[:2]])
 
 
-def _chosen(values: Value, vectors: Value, wanted: Any, metric: Value | None) -> Any:
+def _chosen(values: Value, vectors: Value, wanted: Found, metric: Value | None) -> Derived:
     """Those of all the eigenpairs that SciPy has `wanted`, with its phases. They are neighbours."""
     found_values = value(wanted[0] if isinstance(wanted, tuple) else wanted)
     if values.rank != 1:
@@ -267,7 +271,7 @@ def _chosen(values: Value, vectors: Value, wanted: Any, metric: Value | None) ->
     return values, vectors * ops.detach(ops.sign(ops.reduce_sum.over(ops.conj(vectors) * theirs, [0])))
 
 
-def _eigh(found: Any, a: ArrayLike, b: ArrayLike | None, lower: bool, options: dict[str, Any]) -> Any:
+def _eigh(found: Found, a: ArrayLike, b: ArrayLike | None, lower: bool, options: dict[str, Any]) -> Derived:
     name, others = "scipy.linalg.eigh", [] if b is None else [b]
     matrices = hermitian(_matrices(a, *others), known_value(lower))
     if b is None and options["subset_by_index"] is options["subset_by_value"] is None:
@@ -289,7 +293,9 @@ def _eigenpairs(matrices: Value) -> tuple[Value, Value]:
     return values, vectors
 
 
-def _register_selecting(name: str, formula: Any, by: str, varies: Any) -> None:
+def _register_selecting(
+    name: str, formula: Callable[..., Derived], by: str, varies: Callable[[Mapping[str, Any]], bool]
+) -> None:
     """A range of values decides how many there are."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -301,7 +307,7 @@ def _register_selecting(name: str, formula: Any, by: str, varies: Any) -> None:
     routine(name, by=by.split())(function)
 
 
-def _tridiagonal(found: Any, d: ArrayLike, e: ArrayLike) -> Any:
+def _tridiagonal(found: Found, d: ArrayLike, e: ArrayLike) -> Derived:
     beside = FUNCTIONS["diag"](made(value(e)), -1)._read()
     return _chosen(
         *_eigenpairs(FUNCTIONS["diag"](made(value(d)))._read() + beside + ops.swap_last(beside)), found, None
@@ -315,7 +321,7 @@ for _name in ("eigh", "eigvalsh"):
     )
 
 
-def _eig(found: Any, a: ArrayLike, b: ArrayLike | None, homogeneous_eigvals: bool, left: bool = False) -> Any:
+def _eig(found: Found, a: ArrayLike, b: ArrayLike | None, homogeneous_eigvals: bool, left: bool = False) -> Derived:
     if left or homogeneous_eigvals or (b is not None and isinstance(found, tuple)):
         raise NoDerivative("left vectors, homogeneous values, or the vectors of a pair of matrices")
     matrices = _matrices(a) if b is None else prim.solve(_matrices(b, a), _matrices(a, b))
@@ -370,7 +376,7 @@ def _polar(found: tuple[NDArray, NDArray], a: ArrayLike, side: str) -> tuple[Val
 
 
 @wraps("scipy.linalg.solve_toeplitz", by="c_or_cr b")
-def _solve_toeplitz(c_or_cr: Any, b: ArrayLike) -> Value:
+def _solve_toeplitz(c_or_cr: ArrayLike | tuple[ArrayLike, ArrayLike], b: ArrayLike) -> Value:
     sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
     return prim.solve(*_system(FUNCTIONS["scipy.linalg.toeplitz"](*sides), b))
 

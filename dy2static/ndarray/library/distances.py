@@ -27,15 +27,15 @@ def _total(terms: NDArray) -> NDArray:
     return reductions.sum_(terms, -1)
 
 
-def _cosine(u: NDArray, v: NDArray, w: Any) -> NDArray:
+def _cosine(u: NDArray, v: NDArray, w: NDArray | float) -> NDArray:
     return 1 - _total(w * u * v) / (_total(w * u * u) * _total(w * v * v)) ** 0.5
 
 
-def _centred(u: NDArray, w: Any) -> NDArray:
+def _centred(u: NDArray, w: NDArray | float) -> NDArray:
     return u - (_total(w * u) / _total(w + 0 * u))[..., None]
 
 
-def _canberra(u: NDArray, v: NDArray, w: Any) -> NDArray:
+def _canberra(u: NDArray, v: NDArray, w: NDArray | float) -> NDArray:
     size = abs(u) + abs(v)
     return _total(w * abs(u - v) / where(size == 0, 1, size))
 

@@ -15,9 +15,11 @@ from dy2static.ir.lib.decompositions import inverse_or_nan
 from dy2static.ir.lib.library import implicit, library_call
 from dy2static.ir.types import FLOAT64, Array, TensorType
 
+from ...core.number import Number
 from ..box import NDArray
 from ..operands import array_of, known_value, unsupported
 from ..registry import converts, real_function, routine
+from ..typing import ArrayLike
 from .arguments import Arguments, quiet
 from .callbacks import Callback, Compiled, Parameter, in_order, packed, pulled_back
 from .calling import bound_arguments, called, only_for_derivatives, value, with_derivatives, without_gradient
@@ -71,7 +73,7 @@ def _jacobian(function: Callback, root: Value, is_diagonal: bool) -> Value:
     return library_call(f"{_HOME}.root", computed, [root, *function.operands], results)[0]
 
 
-def _with_derivatives(name: str, function: Callback, root: Any, is_diagonal: bool) -> Any:
+def _with_derivatives(name: str, function: Callback, root: NDArray | Number, is_diagonal: bool) -> NDArray | Number:
     """They are NaN unless it is a root, which a solver that has given up, or has closed in on a jump, has not found."""
     if not any(each.requires_grad for each in function.operands):
         return root
@@ -120,7 +122,7 @@ def _with_callbacks(bound: inspect.BoundArguments, parameter: Parameter) -> Call
     return function
 
 
-def _example(name: str, bound: inspect.BoundArguments, **starts: Any) -> Any:
+def _example(name: str, bound: inspect.BoundArguments, **starts: ArrayLike) -> Any:
     """From the same options on an easy problem."""
     options = {key: known_value(each) for key, each in bound.arguments.items() if key in ("full_output", "method")}
     slopes: dict[str, Callable[[Array], Array]] = {
@@ -160,7 +162,7 @@ def newton(*args: Any, **kwargs: Any) -> Any:
 @routine(f"{_HOME}.root_scalar", has_callback=True)
 def root_scalar(*args: Any, **kwargs: Any) -> Any:
     bound = bound_arguments(name := f"{_HOME}.root_scalar", args, kwargs)
-    easy = {"bracket": (0.0, 3.0), "x0": 2.0, "x1": 3.0}
+    easy: dict[str, ArrayLike] = {"bracket": (0.0, 3.0), "x0": 2.0, "x1": 3.0}
     starts = {key: each for key, each in easy.items() if bound.arguments.get(key) is not None}
     example = _example(name, bound, **starts)
     function = _with_callbacks(bound, (float if type(example.root) is float else np.float64, _SCALAR))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Size
+from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib import fourier
 from dy2static.ir.lib.library import like, linear_call
@@ -109,12 +109,12 @@ for _module in ("fft", "scipy.fft"):
     implements(f"{_module}.ifftshift")(_shift(-1))
 
 
-def _hankel(name: str) -> Callable[..., Any]:
-    def formula(options: dict[str, Any]) -> Any:
+def _hankel(name: str) -> Callable[..., Value]:
+    def formula(options: dict[str, Any]) -> Value:
         """Its matrix is symmetric."""
         a, *settings = (value(each) for each in options.values())
 
-        def function(x: Any, *numbers: Any) -> Any:
+        def function(x: np.ndarray, *numbers: np.ndarray) -> Any:
             return real_function(name)(x, *map(np.ndarray.item, numbers))
 
         return linear_call(name, a, function, function, like(a), settings)

@@ -11,7 +11,7 @@ import copy
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,11 +27,13 @@ from ..operands import unsupported
 from .arguments import Arguments, Filler, NoExample, Packed
 from .calling import Errors
 
+T = TypeVar("T")
+
 _HANDLE_SIZE = 4200  # Compiled code copies a smaller array, and would let go of the object.
 _serial_numbers = itertools.count()
 
 
-class _Handle(np.ndarray[Any, Any]):
+class _Handle(np.ndarray):
     held: object
 
 
@@ -104,7 +106,7 @@ def _arrays_in(instance: object, depth: int) -> Iterator[Array]:
             yield from _arrays_in(part, depth - 1)
 
 
-def snapshot(instance: object) -> Callable[[], Any]:
+def snapshot(instance: T) -> Callable[[], T]:
     """For one of SciPy's objects that is made of constants, or outside the function. Its state is guarded."""
     scipy_objects.guard_state(current(), [instance])
     kept = copy.deepcopy(instance)

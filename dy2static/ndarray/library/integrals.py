@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.lib.library import dense, library_call
 from dy2static.ir.ops.library import Gradients
@@ -49,7 +49,7 @@ def _integrated(
     return found if report.success or error <= 1e-6 * np.abs(found).max(initial=0) + 1e-13 else found * np.nan
 
 
-def _integral(integrand: Integrand, operands: Sequence[Value], size: Any, may_jump: bool) -> Value:
+def _integral(integrand: Integrand, operands: Sequence[Value], size: Size, may_jump: bool) -> Value:
     """The operands are the limits, the points to break at, the parameters and the constants."""
     compiled = Compiled.of(lambda *given: [integrand(*given)], [_SCALAR, *operands[3:]])
 

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir import ops, prim
-from dy2static.ir.dispatch import Value
+from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.lib.library import LINEAR_ALGEBRA, library_call
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import FLOAT64, INT64, Array
+from dy2static.ir.types import FLOAT64, INT64, Array, DType
 
 from ..box import NDArray, with_unknown_strides
 from ..operands import array_of, known_value, unsupported
 from ..registry import real_function, routine
-from ..typing import ArrayLike
+from ..typing import ArrayLike, Integer
 from .arguments import Arguments, NoExample, quiet
-from .calling import bound_arguments, only_for_derivatives, value, with_derivatives, without_gradient
+from .calling import Errors, bound_arguments, only_for_derivatives, value, with_derivatives, without_gradient
 from .held import Held, snapshot
 
 _HOME = "scipy.interpolate"
@@ -105,7 +105,7 @@ class Spline(Held):
     def _after_steps(self, **given: Any) -> Any:
         return functools.reduce(lambda spline, step: step(spline), self.steps, self.build(**given))
 
-    def _then(self, method: str, *args: Any, **kwargs: Any) -> Spline:
+    def _then(self, method: str, *args: Integer, **kwargs: Integer) -> Spline:
         step = operator.methodcaller(
             method, *known_value(list(args)), **{key: known_value(each) for key, each in kwargs.items()}
         )
@@ -114,19 +114,19 @@ class Spline(Held):
         following._shared = self._shared
         return following
 
-    def derivative(self, *args: Any, **kwargs: Any) -> Spline:
+    def derivative(self, *args: Integer, **kwargs: Integer) -> Spline:
         return self._then("derivative", *args, **kwargs)
 
-    def antiderivative(self, *args: Any, **kwargs: Any) -> Spline:
+    def antiderivative(self, *args: Integer, **kwargs: Integer) -> Spline:
         return self._then("antiderivative", *args, **kwargs)
 
     def _call(
         self,
         function: Callable[..., Array],
         operands: Sequence[Value],
-        sizes: Sequence[Any],
-        dtype: Any,
-        raises: Any = (),
+        sizes: Sequence[Size | None],
+        dtype: DType,
+        raises: Errors = (),
     ) -> Value:
         count = len(operands)
 
@@ -136,7 +136,7 @@ class Spline(Held):
         return library_call(self.name, computed, [*operands, *self.operands], [(sizes, dtype)], None, raises)[0]
 
     @property
-    def _others(self) -> tuple[list[Any], int, Any]:
+    def _others(self) -> tuple[list[Size], int, DType]:
         """The sizes of a value, the place among them of the axes of the points, and its dtype."""
         with quiet():
             sample = _evaluated(self.model, _breakpoints(self.model)[:1])
@@ -221,7 +221,7 @@ class Spline(Held):
         weights = self._of_identity(lambda spline: _coefficients(spline, degree), [], [*shape, y.size(0)])
         return edges, ops.valued(ops.reshape(_combined(weights, y), coefficients.sizes), coefficients)
 
-    def _of_identity(self, function: Callable[..., Array], operands: Sequence[Value], sizes: Sequence[Any]) -> Value:
+    def _of_identity(self, function: Callable[..., Array], operands: Sequence[Value], sizes: Sequence[Size]) -> Value:
         """For the splines through each unit vector, which every other is a sum of."""
         arguments = Arguments([], self.given)
 

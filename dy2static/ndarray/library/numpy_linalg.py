@@ -19,7 +19,7 @@ from ..box import NDArray, made, with_unknown_strides
 from ..dtypes import inexact
 from ..operands import array_of, known_value, unsupported
 from ..registry import converts, real_function, routine
-from ..typing import ArrayLike
+from ..typing import ArrayLike, Real
 from .arguments import Arguments
 from .calling import bound_arguments, called, differentiated, real_or_complex, value, values_only, wraps
 
@@ -85,19 +85,20 @@ def eigvals(a: ArrayLike) -> Any:
 
 
 @routine("numpy.linalg.svd")
-def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> NDArray | tuple[NDArray, ...]:
     name, (is_full, has_vectors) = "numpy.linalg.svd", known_value([full_matrices, compute_uv])
     if known_value(hermitian):
         bound = bound_arguments(name, [a, is_full, has_vectors, True], {})
-        return differentiated(
-            name, called(name, real_function(name), Arguments(bound.args)), bound, ["a"], _hermitian_svd
-        )
+        found: NDArray | tuple[NDArray, ...] = called(name, real_function(name), Arguments(bound.args))
+        return differentiated(name, found, bound, ["a"], _hermitian_svd)
     if not has_vectors:
         return made(decompositions.svdvals(name, _matrices(a)))
     return _named("svd", *decompositions.svd(name, _matrices(a), bool(is_full)))
 
 
-def _hermitian_svd(found: Any, a: ArrayLike) -> Any:
+def _hermitian_svd(found: NDArray | tuple[NDArray, ...], a: ArrayLike) -> Value | tuple[Value, ...]:
     matrices = hermitian(_matrices(a), lower=True)
     if not isinstance(found, tuple):
         return decompositions.svdvals("numpy.linalg.svd", matrices)
@@ -109,7 +110,7 @@ def _hermitian_svd(found: Any, a: ArrayLike) -> Any:
 
 
 @routine("numpy.linalg.qr")
-def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> NDArray | tuple[NDArray, ...]:
     if mode not in ("reduced", "complete", "r"):
         if mode in ("raw", "full", "f", "economic", "e"):
             raise unsupported(f"The mode {mode!r} of `numpy.linalg.qr`")
@@ -124,7 +125,7 @@ def _pinv(found: NDArray, a: ArrayLike, options: dict[str, Any]) -> Value:
     return decompositions.pseudoinverse(matrices, found._read())
 
 
-def least_squares(a: Value, b: Value, found: tuple[Any, ...]) -> tuple[Value | None, ...]:
+def least_squares(a: Value, b: Value, found: tuple[ArrayLike, ...]) -> tuple[Value | None, ...]:
     """For the solution, the residuals, the rank and the singular values that `lstsq` has found."""
     rank = ops.as_index(array_of(found[2])._read())
     inverse = decompositions.pseudoinverse(a, decompositions.truncated_inverse(a, rank))
@@ -137,7 +138,7 @@ def least_squares(a: Value, b: Value, found: tuple[Any, ...]) -> tuple[Value | N
 
 
 @routine("numpy.linalg.lstsq")
-def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> Any:
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: Real | None = None) -> tuple[NDArray, ...]:
     name = "numpy.linalg.lstsq"
     bound = bound_arguments(name, [a, b, rcond], {})
     solution, residuals, rank, values = called(name, real_function(name), Arguments(bound.args), is_sized=False)
@@ -148,7 +149,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: Any = None) -> Any:
 
 
 @wraps("numpy.linalg.cond", by="x")
-def _cond(x: ArrayLike, p: Any) -> Any:
+def _cond(x: ArrayLike, p: float | str | None) -> NDArray:
     matrices = value(x)
     if p in (None, 2, -2):
         sizes = made(prim.singular_values(matrices))

@@ -12,7 +12,7 @@ from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import FLOAT64, TensorType
+from dy2static.ir.types import FLOAT64, DType, TensorType
 
 from ...core.structures import as_sequence
 from ...runtime.control import branches
@@ -20,8 +20,9 @@ from ...runtime.evaluation import call
 from ..box import NDArray, made, with_unknown_strides
 from ..operands import known_value, unsupported
 from ..registry import real_function, routine
+from ..typing import ArrayLike
 from .arguments import Arguments, quiet
-from .callbacks import Callback, packed, unpacked, with_tracked
+from .callbacks import Callback, Parameter, packed, unpacked, with_tracked
 from .calling import bound_arguments, boxed, only_for_derivatives, value, with_derivatives, without_gradient
 from .equations import extra_arguments, solved
 from .flows import Field, flow
@@ -75,14 +76,14 @@ def _solution(
     return for_loop(states.size(0), [start, ops.zeros_like(states)], step)[1]
 
 
-def _start(name: str, given: Any) -> Value:
+def _start(name: str, given: ArrayLike) -> Value:
     start = value(given)
     if not dims.is_static(start.shape):
         raise unsupported(f"`{name}` with a state of an unknown size")
     return start
 
 
-def _event(function: Any, parameters: Any, args: Sequence[Any]) -> Callback:
+def _event(function: Any, parameters: Sequence[Parameter], args: Sequence[Any]) -> Callback:
     event = Callback(function, parameters, args)
     event.attributes = {key: known_value(call(getattr)(function, key, 0)) for key in ("terminal", "direction")}
     return event
@@ -140,7 +141,7 @@ def _flat_if_empty(states: NDArray) -> object:
     return branches.branch(ops.as_index(states._sizes[0]) > 0, lambda: states, lambda: made(ops.full([0], 0, FLOAT64)))
 
 
-def _as_arrays(report: Any, size: int, dtype: Any) -> Any:
+def _as_arrays(report: Any, size: int, dtype: DType) -> Any:
     """Where nothing has happened, SciPy leaves an empty list or vector."""
     report.t, report.y = np.asarray(report.t, FLOAT64), np.asarray(report.y, dtype).reshape(size, -1)
     report.y_events = report.y_events and [np.asarray(each, dtype).reshape(-1, size) for each in report.y_events]

@@ -16,6 +16,7 @@ from ...runtime.control import branches
 from ..box import NDArray, perhaps_sharing
 from ..operands import array_of
 from ..registry import FUNCTIONS, converts
+from ..typing import ArrayLike
 from .calling import in_doubt
 
 _FAMILIES = {
@@ -49,7 +50,7 @@ def _doubting(name: str, is_dropped: Callable[[Value, NDArray], Value]) -> None:
         if not (c := given._read()).requires_grad or not c.rank:
             return found
 
-        def marked(own: Any) -> NDArray:
+        def marked(own: ArrayLike) -> NDArray:
             twin = perhaps_sharing(FUNCTIONS["copy"](own), array_of(own))
             return in_doubt(twin, ops.where(dropped := is_dropped(c, twin), c, 0), ops.reduce_max.over(dropped))
 

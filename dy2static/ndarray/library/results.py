@@ -47,7 +47,7 @@ class _Elements(Form):
         is_same = array.dtype == self.dtype or (array.dtype.kind in "iu" and self.dtype.kind in "iuf")
         return [array.astype(STORAGE[self.dtype], copy=False) if is_same else array]
 
-    def traced(self, values: Iterator[Value]) -> Any:
+    def traced(self, values: Iterator[Value]) -> Number | NDArray | MatrixResult:
         if self.kind in DTYPE_OF:
             return Number(next(values))
         if issubclass(self.kind, np.generic):
@@ -65,10 +65,10 @@ def _decoded(letters: Array) -> str:
 class _Text(Form):
     results = (([None], UINT8),)
 
-    def arrays(self, found: Any) -> list[Array]:
+    def arrays(self, found: str) -> list[Array]:
         return [np.frombuffer(found.encode(), UINT8)]
 
-    def traced(self, values: Iterator[Value]) -> Any:
+    def traced(self, values: Iterator[Value]) -> Deferred:
         return Deferred(_decoded, [NDArray._of(next(values))])
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
@@ -17,7 +16,7 @@ from dy2static.ir.types import Array
 from ..box import NDArray
 from ..operands import axes_of, axis_of, known_value, unsupported
 from ..registry import real_function
-from ..typing import ArrayLike
+from ..typing import ArrayLike, Axes
 from .calling import NoDerivative, value, wraps
 
 
@@ -86,7 +85,7 @@ def _middle(full: Value, found: NDArray, axes: Sequence[int], is_late: bool = Fa
 
 
 @wraps("scipy.signal.convolve", "scipy.signal.fftconvolve", "scipy.signal.oaconvolve", by="in1 in2")
-def _convolve(found: NDArray, in1: ArrayLike, in2: ArrayLike, axes: Any = None) -> Value:
+def _convolve(found: NDArray, in1: ArrayLike, in2: ArrayLike, axes: Axes = None) -> Value:
     x, y = value(in1, in2), value(in2, in1)
     along = axes_of(known_value(axes), x.rank)
     if any(x.shape[axis] != found._dims[axis] != y.shape[axis] for axis in range(x.rank) if axis not in along):
@@ -100,8 +99,10 @@ def _correlate(found: NDArray, in1: ArrayLike, in2: ArrayLike) -> Value:
     return _middle(convolved(x, flipped(ops.conj(value(in2, in1)), axes), axes), found, axes)
 
 
-def _in_a_plane(is_correlation: bool) -> Any:
-    def formula(found: NDArray, in1: ArrayLike, in2: ArrayLike, mode: str, boundary: str, fillvalue: Any) -> Value:
+def _in_a_plane(is_correlation: bool) -> Callable[..., Value]:
+    def formula(
+        found: NDArray, in1: ArrayLike, in2: ArrayLike, mode: str, boundary: str, fillvalue: ArrayLike
+    ) -> Value:
         x, y = value(in1, in2), value(in2, in1)
         y = flipped(ops.conj(y), (0, 1)) if is_correlation else y
         if mode == "valid":
@@ -170,7 +171,9 @@ def _last(x: Value, axis: int) -> Value:
 
 
 @wraps("scipy.signal.lfilter", by="b a x zi")
-def _lfilter(found: Any, b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int, zi: ArrayLike | None) -> Any:
+def _lfilter(
+    found: NDArray | tuple[NDArray, NDArray], b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int, zi: ArrayLike | None
+) -> Value | tuple[Value, ...]:
     beside = found[0] if isinstance(found, tuple) else found
     along = axis_of(known_value(axis), beside.ndim)
     state = None if zi is None else _last(value(zi, beside), along)
@@ -180,7 +183,9 @@ def _lfilter(found: Any, b: ArrayLike, a: ArrayLike, x: ArrayLike, axis: int, zi
 
 
 @wraps("scipy.signal.sosfilt", by="sos x zi")
-def _sosfilt(found: Any, sos: ArrayLike, x: ArrayLike, axis: int, zi: ArrayLike | None) -> Any:
+def _sosfilt(
+    found: NDArray | tuple[NDArray, NDArray], sos: ArrayLike, x: ArrayLike, axis: int, zi: ArrayLike | None
+) -> Value | tuple[Value, ...]:
     beside = found[0] if isinstance(found, tuple) else found
     along, sections = axis_of(known_value(axis), beside.ndim), value(sos, beside)
     sections = ops.unsqueeze(sections, range(2 - sections.rank))

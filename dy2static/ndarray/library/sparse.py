@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -25,13 +25,18 @@ from ...runtime.python import accesses
 from ...runtime.trace import current
 from ..box import NDArray, made, with_unknown_strides
 from ..operands import MatrixResult, array_of, known_value, unsupported
-from ..registry import FUNCTIONS, implements, real_function, routine
+from ..registry import FUNCTIONS, F, implements, real_function, routine
 from ..state import arrays
+from ..typing import ArrayLike, DTypeLike, Integer, ShapeLike
 from .arguments import Arguments
 from .calling import bound_arguments, boxed, called, only_for_derivatives, value, with_derivatives, without_gradient
 from .matrix_functions import Tags
 from .sparse_algebra import Entries, applied, entries, gathered, multiplied, places, product_at, sampled
 from .sparse_storage import Sparse, SparseMatrix, stored, tidied
+
+T = TypeVar("T")
+MatrixLike: TypeAlias = SparseMatrix | ArrayLike
+Matrix: TypeAlias = SparseMatrix | NDArray | MatrixResult  # What SciPy's arithmetic gives.
 
 _ERRORS = (IndexError, ValueError)
 _NUMBERS = (int, float, complex, np.generic, Number)
@@ -39,10 +44,10 @@ _NUMBERS = (int, float, complex, np.generic, Number)
 METHODS: dict[str, Callable[..., Any]] = {}
 
 
-def _method(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _method(*names: str) -> Callable[[F], F]:
     """The function is told the name of the method, before its arguments."""
 
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+    def register(function: F) -> F:
         METHODS.update({name: functools.partial(function, name) for name in names})
         return function
 
@@ -50,7 +55,7 @@ def _method(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 def _calling(name: str) -> Callable[..., Any]:
-    def method(matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(matrix: SparseMatrix, /, *args: Any, **kwargs: Any) -> Any:
         member = getattr(matrix, name)
         return member(*args, **kwargs) if callable(member) else member
 
@@ -67,11 +72,11 @@ def _is_tracked(*given: Any) -> bool:
     return Arguments(given).is_tracked
 
 
-def _is_scalar(given: Any) -> bool:
+def _is_scalar(given: Any) -> TypeGuard[ArrayLike]:
     return isinstance(given, _NUMBERS) or (isinstance(given, (NDArray, np.ndarray)) and not given.ndim)
 
 
-def _with_data(pattern: Any, data: Value, like: Any) -> Any:
+def _with_data(pattern: SparseMatrix, data: Value, like: SparseMatrix) -> SparseMatrix:
     """`pattern` is new. It gets these values, in the dtype of SciPy's own result."""
     dtype = Sparse(like).dtype
     vars(pattern)["data"] = NDArray._of(ops.cast(data if dtype.kind == "c" else ops.real(data), dtype))
@@ -88,7 +93,7 @@ def _patterns(given: Any) -> Any:
     return given if given is None or _is_scalar(given) else made(ops.full(array_of(given)._sizes, 1, FLOAT64))
 
 
-def _entries(given: Any) -> Entries:
+def _entries(given: MatrixLike) -> Entries:
     if isinstance(given, SparseMatrix):
         return entries(Sparse(given))
     matrix = value(given)
@@ -110,7 +115,7 @@ def _as_dense(given: Entries, matrix: Sparse) -> Value:
     return ops.reshape(total, matrix.sizes)
 
 
-def _from_entries(found: Any, pattern: Callable[[], Any], listed: Callable[[], Entries]) -> Any:
+def _from_entries(found: T, pattern: Callable[[], SparseMatrix], listed: Callable[[], Entries]) -> T | SparseMatrix:
     """`found`, or the same matrix with room for its zeros, as a function of the entries."""
     if not isinstance(found, SparseMatrix) or Sparse(found).dtype.kind not in "fc":
         return found
@@ -122,14 +127,16 @@ def _from_entries(found: Any, pattern: Callable[[], Any], listed: Callable[[], E
 # Making and converting
 
 
-def _construct(name: str, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
+def _construct(
+    name: str, arg1: Any, shape: ShapeLike | None = None, dtype: DTypeLike = None, copy: bool = False, **options: Any
+) -> SparseMatrix:
     kind = functools.partial(
         real_function(f"scipy.sparse.{name}"), **{key: known_value(each) for key, each in options.items()}
     )
     is_parts = isinstance(arg1, tuple) and not _is_scalar(arg1[0])
     # Without a shape, the largest indices decide it.
     is_sized = Arguments([arg1[1:] if shape is None else shape]).is_constant if is_parts else None
-    found = _call(name, kind, arg1, shape, dtype, copy, is_sized=is_sized)
+    found: SparseMatrix = _call(name, kind, arg1, shape, dtype, copy, is_sized=is_sized)
     if not _is_tracked(arg1):
         return found
     if not is_parts:
@@ -156,8 +163,8 @@ for _name in [f"{each}_{family}" for each in ("csr", "csc", "coo", "dia", "bsr")
 
 
 @_method("tocsr", "tocsc", "tocoo", "todia", "tobsr", "asformat", "copy", "astype", "transpose", "T", "sorted_indices")
-def _converted(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
-    found = _call(name, _calling(name), matrix, *args, **kwargs)
+def _converted(name: str, matrix: SparseMatrix, /, *args: Any, **kwargs: Any) -> SparseMatrix:
+    found: SparseMatrix = _call(name, _calling(name), matrix, *args, **kwargs)
     if found is matrix or not _is_tracked(matrix):
         return found
 
@@ -174,7 +181,11 @@ def _converted(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _moving(
-    name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], is_source: Callable[[Any], bool]
+    name: str,
+    function: Callable[..., Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    is_source: Callable[[int | str], bool],
 ) -> Any:
     """A function each of whose values is one of its arguments'. It is called again on their numbers."""
     found = _call(name, function, *args, **kwargs)
@@ -182,7 +193,7 @@ def _moving(
         return found
     tags = Tags()
 
-    def tagged(position: Any, given: Any) -> Any:
+    def tagged(position: int | str, given: Any) -> Any:
         if not is_source(position) or given is None:
             return given
         if isinstance(given, SparseMatrix):
@@ -232,12 +243,12 @@ implements("scipy.sparse.issparse")(lambda x: isinstance(x, SparseMatrix))
 
 
 @_method("__getitem__", "diagonal", "getrow", "getcol", "reshape")
-def _part(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _part(name: str, matrix: SparseMatrix, /, *args: Any, **kwargs: Any) -> Any:
     return _moving(name, _calling(name), [matrix, *args], kwargs, lambda position: position == 0)
 
 
 @_method("__setitem__", "setdiag", "sum_duplicates", "sort_indices", "eliminate_zeros")
-def _changed(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> None:
+def _changed(name: str, matrix: SparseMatrix, /, *args: Any, **kwargs: Any) -> None:
     """The matrix gets new arrays. So it must be the function's own, and must not share the old ones."""
     old = Sparse(matrix).boxes
     if current().may_be_outside(matrix) or any(
@@ -245,7 +256,7 @@ def _changed(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> None:
     ):
         raise unsupported("Changing the entries of a sparse matrix from outside, or of one that shares its arrays,")
 
-    def changed(own: Any, /, *given: Any, **named: Any) -> Any:
+    def changed(own: SparseMatrix, /, *given: Any, **named: Any) -> SparseMatrix:
         getattr(own, name)(*given, **named)
         return own.copy()
 
@@ -262,17 +273,19 @@ def _changed(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> None:
 
 
 @_method("toarray", "todense")
-def _dense(name: str, matrix: Any, /, order: str | None = None) -> Any:
-    found = _call(name, _calling(name), matrix, order)
+def _dense(name: str, matrix: SparseMatrix, /, order: str | None = None) -> NDArray | MatrixResult:
+    found: NDArray | MatrixResult = _call(name, _calling(name), matrix, order)
     return with_derivatives(found, _as_dense(_entries(matrix), Sparse(matrix))) if _is_tracked(matrix) else found
 
 
 # Arithmetic
 
 
-def _elementwise(name: str, matrix: Any, formula: Callable[[NDArray], NDArray], *args: Any) -> Any:
+def _elementwise(
+    name: str, matrix: SparseMatrix, formula: Callable[[NDArray], NDArray], *args: ArrayLike
+) -> SparseMatrix:
     """A function of each element that keeps zeros, and with them the pattern."""
-    found = _call(name, _calling(name), matrix, *args)
+    found: SparseMatrix = _call(name, _calling(name), matrix, *args)
     if found is matrix or not _is_tracked(matrix, *args):
         return found
     with only_for_derivatives():
@@ -297,7 +310,7 @@ _method("power")(lambda name, matrix, n: _elementwise(name, matrix, lambda data:
 
 
 @_method("__truediv__")
-def _divided(name: str, matrix: Any, other: Any) -> Any:
+def _divided(name: str, matrix: SparseMatrix, other: MatrixLike) -> Any:
     if _is_scalar(other):
         return _elementwise(name, matrix, lambda data: data / other, other)
     return without_gradient(
@@ -306,7 +319,7 @@ def _divided(name: str, matrix: Any, other: Any) -> Any:
 
 
 @_method("__imul__", "__itruediv__", "__iadd__", "__isub__")
-def _in_place(name: str, matrix: Any, other: Any) -> Any:
+def _in_place(name: str, matrix: SparseMatrix, other: MatrixLike) -> Any:
     if name in ("__iadd__", "__isub__") or not _is_scalar(other):
         return NotImplemented
     data = stored(matrix, "data")
@@ -317,8 +330,8 @@ def _in_place(name: str, matrix: Any, other: Any) -> Any:
 
 
 @_method("__add__", "__radd__", "__sub__", "__rsub__")
-def _sum(name: str, matrix: Any, other: Any) -> Any:
-    found = _call(name, _calling(name), matrix, other)
+def _sum(name: str, matrix: SparseMatrix, other: MatrixLike) -> Matrix:
+    found: Matrix = _call(name, _calling(name), matrix, other)
     if not _is_tracked(matrix, other):
         return found
     signs = {"__sub__": (1, -1), "__rsub__": (-1, 1)}.get(name, (1, 1))
@@ -336,14 +349,14 @@ def _sum(name: str, matrix: Any, other: Any) -> Any:
 
 
 @_method("multiply")
-def _multiply(name: str, matrix: Any, other: Any) -> Any:
+def _multiply(name: str, matrix: SparseMatrix, other: MatrixLike) -> Matrix:
     if _is_scalar(other):
         return _elementwise(name, matrix, lambda data: data * other, other)
-    found = _call(name, _calling(name), matrix, other)
+    found: Matrix = _call(name, _calling(name), matrix, other)
     if not _is_tracked(matrix, other):
         return found
 
-    def factor(given: Any, rows: Value, columns: Value) -> NDArray:
+    def factor(given: MatrixLike, rows: Value, columns: Value) -> NDArray:
         """Either may be a row or a column that is repeated."""
         if isinstance(given, SparseMatrix):
             return made(sampled(own := Sparse(given), rows % own.sizes[0], columns % own.sizes[1]))
@@ -357,14 +370,14 @@ def _multiply(name: str, matrix: Any, other: Any) -> Any:
     return _from_entries(found, lambda: pattern, lambda: Entries(rows, columns, values))
 
 
-def _summed(matrix: Any) -> Any:
+def _summed(matrix: SparseMatrix) -> SparseMatrix:
     if hasattr(matrix, "sum_duplicates"):
         matrix.sum_duplicates()
     return matrix
 
 
 @_method("__matmul__", "__rmatmul__", "dot")
-def _product(name: str, matrix: Any, other: Any) -> Any:
+def _product(name: str, matrix: SparseMatrix, other: MatrixLike) -> Matrix:
     if name == "dot" and _is_scalar(other):
         return _multiply("multiply", matrix, other)
     if isinstance(other, SparseMatrix):
@@ -372,7 +385,8 @@ def _product(name: str, matrix: Any, other: Any) -> Any:
     own, x, is_left = Sparse(matrix, may_write=False), array_of(other), name == "__rmatmul__"
     dtype = np.result_type(own.dtype, x.dtype)
     if x.ndim not in (1, 2) or dtype.kind not in "fc" or dtype.itemsize < 4:
-        return without_gradient(_call(name, _calling(name), matrix, other), [matrix, other], f"this use of `{name}`")
+        theirs: Matrix = _call(name, _calling(name), matrix, other)
+        return without_gradient(theirs, [matrix, other], f"this use of `{name}`")
     operand = ops.conj(ops.transpose(x._as(dtype), range(x.ndim)[::-1])) if is_left else x._as(dtype)
     ops.require(ops.same_size(own.sizes[not is_left], operand.size(0)), ValueError, "matmul: dimension mismatch")
     found = applied("scipy.sparse.matmul", multiplied, own, operand, is_left)
@@ -380,8 +394,8 @@ def _product(name: str, matrix: Any, other: Any) -> Any:
     return with_unknown_strides(made(found))
 
 
-def _sparse_product(left: Any, right: Any) -> Any:
-    found = _call("matmul", operator.matmul, left, right)
+def _sparse_product(left: SparseMatrix, right: SparseMatrix) -> SparseMatrix:
+    found: SparseMatrix = _call("matmul", operator.matmul, left, right)
     if not _is_tracked(left, right):
         return found
     with only_for_derivatives():
@@ -393,7 +407,7 @@ def _sparse_product(left: Any, right: Any) -> Any:
 
 
 @_method("__mul__", "__rmul__")
-def _times(name: str, matrix: Any, other: Any) -> Any:
+def _times(name: str, matrix: SparseMatrix, other: MatrixLike) -> Matrix:
     """For the classes named `_matrix`, that is the matrix product."""
     if _is_scalar(other) or type(matrix).__name__.endswith("_array"):
         return _multiply("multiply", matrix, other)
@@ -401,7 +415,7 @@ def _times(name: str, matrix: Any, other: Any) -> Any:
 
 
 @_method("__pow__")
-def _power(name: str, matrix: Any, n: Any) -> Any:
+def _power(name: str, matrix: SparseMatrix, n: Integer) -> Any:
     if type(matrix).__name__.endswith("_array"):
         return METHODS["power"](matrix, n)
     if not isinstance(count := known_value(n), int) or not 1 < count < 4:  # Beyond, SciPy's order of products differs.
@@ -411,9 +425,9 @@ def _power(name: str, matrix: Any, n: Any) -> Any:
 
 
 @routine("scipy.sparse.kron")
-def kron(A: Any, B: Any, format: str | None = None) -> Any:
+def kron(A: MatrixLike, B: MatrixLike, format: str | None = None) -> SparseMatrix:
     function = real_function("scipy.sparse.kron")
-    found = _call("kron", function, A, B, format)
+    found: SparseMatrix = _call("kron", function, A, B, format)
 
     def listed() -> Entries:
         outer, inner = _entries(A), _entries(B)
@@ -432,7 +446,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
 
 
 @_method("sum", "mean", "trace")
-def _total(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _total(name: str, matrix: SparseMatrix, /, *args: Any, **kwargs: Any) -> Any:
     found = _call(name, _calling(name), matrix, *args, **kwargs)
     if not _is_tracked(matrix):
         return found
@@ -462,7 +476,7 @@ QUERIES = ("max", "min", "nonzero", "count_nonzero", "getnnz", "nnz", "size")  #
 
 
 @_method(*QUERIES)
-def _query(name: str, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _query(name: str, matrix: SparseMatrix, /, *args: Any, **kwargs: Any) -> Any:
     found = _call(name, _calling(name), matrix, *args, is_sized=None if name != "nonzero" else False, **kwargs)
     return without_gradient(found, matrix, f"`{name}` of a sparse matrix")
 

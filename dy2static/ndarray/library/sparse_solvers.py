@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.lib.arranging import flat
 from dy2static.ir.lib.library import like, linear_call
-from dy2static.ir.types import FLOAT32, Array
+from dy2static.ir.types import FLOAT32, Array, DType
 
 from ...core.number import python_size
 from ...runtime.trace import current
@@ -20,7 +21,7 @@ from ..box import NDArray, made, with_unknown_strides
 from ..dtypes import inexact
 from ..operands import array_of, known_value, unsupported
 from ..registry import FUNCTIONS, real_function, routine
-from ..typing import ArrayLike
+from ..typing import ArrayLike, Axes
 from .arguments import Arguments
 from .calling import NoDerivative, bound_arguments, called, differentiated, wraps
 from .held import Held
@@ -30,7 +31,7 @@ from .sparse_storage import Sparse, SparseMatrix, tidied
 _HOME = "scipy.sparse.linalg"
 
 
-def _as_sparse(matrix: Any, format: str = "csc") -> Sparse:
+def _as_sparse(matrix: SparseMatrix | ArrayLike, format: str = "csc") -> Sparse:
     return Sparse(
         tidied(matrix) if isinstance(matrix, SparseMatrix) else FUNCTIONS[f"scipy.sparse.{format}_array"](matrix)
     )
@@ -46,14 +47,16 @@ def _right_side(matrix: Sparse, b: ArrayLike) -> Value:
     return x._as(np.result_type(inexact(matrix.dtype), inexact(x.dtype), FLOAT32))
 
 
-def _turned(matrix: Any, is_adjoint: bool) -> Any:
+def _turned(matrix: SparseMatrix, is_adjoint: bool) -> SparseMatrix:
     """The transpose of CSC is CSR, which the solvers take as it is."""
     return matrix.conj().T if is_adjoint else matrix
 
 
 @routine(f"{_HOME}.spsolve")
-def spsolve(A: Any, b: ArrayLike, permc_spec: str | None = None, use_umfpack: bool = True) -> NDArray:
-    def solve(matrix: Any, x: Array, is_adjoint: bool) -> Array:
+def spsolve(
+    A: SparseMatrix | ArrayLike, b: ArrayLike, permc_spec: str | None = None, use_umfpack: bool = True
+) -> NDArray:
+    def solve(matrix: SparseMatrix, x: Array, is_adjoint: bool) -> Array:
         return real_function(f"{_HOME}.spsolve")(_turned(matrix, is_adjoint), x.copy(), permc_spec, use_umfpack)
 
     x = _right_side(matrix := _as_sparse(A), b)
@@ -68,7 +71,7 @@ class Factors(Held):
 
     methods = ("solve", "shape")
 
-    def __init__(self, A: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, A: SparseMatrix | ArrayLike, *args: Any, **kwargs: Any) -> None:
         self.matrix = _as_sparse(A)
         arguments = Arguments([self.matrix, *known_value(list(args))], kwargs)
         super().__init__(f"{_HOME}.splu", real_function(f"{_HOME}.splu"), arguments, (RuntimeError, ValueError))
@@ -78,7 +81,7 @@ class Factors(Held):
         return tuple(map(python_size, self.matrix.sizes)) if name == "shape" else super().attribute(name)
 
     def solve(self, rhs: ArrayLike, trans: str = "N") -> NDArray:
-        def solve(_: Any, x: Array, is_adjoint: bool, *held: Array) -> Array:
+        def solve(_: SparseMatrix, x: Array, is_adjoint: bool, *held: Array) -> Array:
             return self.real(held).solve(x, "H" if is_adjoint else "N")
 
         vars(matrix := self.matrix.with_data(self.matrix.data))["may_write"] = False
@@ -86,7 +89,7 @@ class Factors(Held):
         return _transposing(trans, x, lambda x: applied(self.name, solve, matrix, x, trans != "N", self.operands))
 
 
-def _in_their_dtype(x: Value, dtype: np.dtype[Any], trans: str) -> Value:
+def _in_their_dtype(x: Value, dtype: DType, trans: str) -> Value:
     ops.require(trans in ("N", "T", "H"), ValueError, "trans must be N, T, or H")
     ops.require(bool(np.can_cast(x.dtype, dtype)), TypeError, f"Cannot cast {x.dtype} to {dtype} by the rule 'safe'")
     return ops.cast(x, dtype)
@@ -115,7 +118,7 @@ def solve_with(factors: Any, rhs: ArrayLike, trans: str = "N") -> NDArray:
 
 
 @wraps(f"{_HOME}.spsolve_triangular", by="A b")
-def _triangular(A: Any, b: ArrayLike, lower: bool, unit_diagonal: bool) -> Value:
+def _triangular(A: SparseMatrix | ArrayLike, b: ArrayLike, lower: bool, unit_diagonal: bool) -> Value:
     """What SciPy makes of an element outside the triangle is not defined, so one gives NaN."""
     if known_value(unit_diagonal):
         raise NoDerivative("`unit_diagonal`")
@@ -138,12 +141,14 @@ def _iterative(name: str, /, *args: Any, **kwargs: Any) -> Any:
     )
     found = made(ops.reshape(found[0]._read(), array_of(bound.arguments["b"])._sizes[:1])), found[1]
 
-    def formula(A: Any, b: ArrayLike, rtol: float, options: dict[str, Any]) -> tuple[Value]:
+    def formula(A: SparseMatrix | ArrayLike, b: ArrayLike, rtol: float, options: dict[str, Any]) -> tuple[Value]:
         if options.get("shift"):
             raise NoDerivative("`shift`")
         tolerance, preconditioner = min(known_value(rtol), 1e-9), Arguments([options["M"]])
 
-        def solve(matrix: Any, x: Array, is_adjoint: bool, solution: Array, info: Array, *parts: Array) -> Array:
+        def solve(
+            matrix: SparseMatrix, x: Array, is_adjoint: bool, solution: Array, info: Array, *parts: Array
+        ) -> Array:
             if not is_adjoint and np.array_equal(x, parts[0]):
                 return solution
             inverse = preconditioner.call(lambda each: None if each is None else _turned(each, is_adjoint), parts[1:])
@@ -160,7 +165,7 @@ def _iterative(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return differentiated(name, found, bound, ["A", "b", "M", "x0"], formula)
 
 
-def _example(bound: Any) -> tuple[Array, int]:
+def _example(bound: inspect.BoundArguments) -> tuple[Array, int]:
     matrix, b = bound.arguments["A"], bound.arguments["b"]
     dtype = Sparse(matrix).dtype if isinstance(matrix, SparseMatrix) else array_of(matrix).dtype
     return np.zeros(1, np.result_type(inexact(dtype), inexact(array_of(b).dtype))), 0
@@ -171,12 +176,12 @@ for _name in ("cg", "bicgstab", "gmres", "minres"):
 
 
 @routine(f"{_HOME}.norm")
-def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
+def norm(x: SparseMatrix, ord: float | str | None = None, axis: Axes = None) -> Any:
     bound = bound_arguments(name := f"{_HOME}.norm", [tidied(x) if isinstance(x, SparseMatrix) else x, ord, axis], {})
     return differentiated(name, called(name, real_function(name), Arguments(bound.args)), bound, ["x"], _norm)
 
 
-def _norm(x: Any, ord: Any, axis: Any) -> Any:
+def _norm(x: SparseMatrix, ord: float | str | None, axis: Axes) -> Any:
     if ord not in (None, "fro") or axis is not None:
         raise NoDerivative("a norm other than Frobenius'")
     return FUNCTIONS["linalg.norm"](made(flat(gathered(Sparse(x), entries(Sparse(x))))))

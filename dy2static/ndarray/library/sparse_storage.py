@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT64, INT64, Array, DType
 
 from ...core.indexing import as_size
-from ...core.number import LIMITS, python_size
+from ...core.number import LIMITS, Int, python_size
 from ...runtime.evaluation import new, usable
 from ...runtime.python import accesses
 from ...runtime.trace import current
@@ -26,7 +26,7 @@ from ..state import arrays
 from .arguments import PACKERS, Filler, Packed
 from .results import FORMS, Form, Sharing, form_of
 
-T = TypeVar("T")
+M = TypeVar("M", bound="SparseMatrix")
 
 _COMPRESSED = ("data", "indices", "indptr")
 _ARRAYS = {
@@ -39,19 +39,34 @@ _ARRAYS = {
 _SHOWING_ZEROS = ("data", "indices", "indptr", "coords", "row", "col", "nnz", "size", "getnnz")
 
 
-class SparseMatrix(abc.ABC):  # noqa: B024
-    """For `isinstance`, without importing SciPy."""
+class SparseMatrix(abc.ABC):
+    """For `isinstance` and for annotations, without importing SciPy."""
+
+    _format: ClassVar[str]
+    format: str
+    data: np.ndarray  # Of a real one. In a trace, `stored` reads it.
+    has_canonical_format: bool
+    ndim: int
+    shape: tuple[int, ...]
+
+    if TYPE_CHECKING:
+
+        @property
+        def T(self) -> SparseMatrix: ...
+        def conj(self) -> SparseMatrix: ...
+        def copy(self) -> Self: ...
+        def sum_duplicates(self) -> None: ...
 
     @classmethod
     def __subclasshook__(cls, kind: type) -> bool:
         return kind.__module__.startswith("scipy.sparse.") and hasattr(kind, "nnz")
 
 
-def _format(matrix: Any) -> str:
+def _format(matrix: SparseMatrix) -> str:
     return str(type(matrix)._format)
 
 
-def _assembled(kind: Any, parts: Sequence[Any], shape: tuple[Any, ...]) -> Any:
+def _assembled(kind: type[SparseMatrix], parts: Sequence[np.ndarray | NDArray], shape: tuple[Int, ...]) -> SparseMatrix:
     """Without the checks of its constructor, which take longer than a small product."""
     matrix = kind.__new__(kind)
     names = ("data", "coords") if kind._format == "coo" else _ARRAYS[kind._format]
@@ -62,14 +77,14 @@ def _assembled(kind: Any, parts: Sequence[Any], shape: tuple[Any, ...]) -> Any:
     return matrix
 
 
-def stored(matrix: Any, name: str) -> Any:
+def stored(matrix: SparseMatrix, name: str) -> Any:
     return accesses.plain_attribute(usable(matrix), name)
 
 
 class Sparse(Packed):
     """What a matrix holds now. A function that `may_write` to it, as by sorting its indices, is given a copy."""
 
-    def __init__(self, matrix: Any, data: Value | None = None, may_write: bool = True) -> None:
+    def __init__(self, matrix: SparseMatrix, data: Value | None = None, may_write: bool = True) -> None:
         self.source, self.kind, self.may_write = matrix, type(matrix), may_write
         shape = stored(matrix, "_shape")
         if _format(matrix) not in _ARRAYS or len(shape) != 2:
@@ -105,7 +120,7 @@ class Sparse(Packed):
     def pattern(self) -> Sparse:
         return self.with_data(ops.full(self.data.sizes, 1, FLOAT64))
 
-    def real(self, given: Sequence[Array]) -> Any:
+    def real(self, given: Sequence[Array]) -> SparseMatrix:
         data, *indices, rows, columns = given
         parts = [
             data.astype(self.dtype, copy=self.may_write),
@@ -113,7 +128,7 @@ class Sparse(Packed):
         ]
         return _assembled(self.kind, parts, (int(rows), int(columns)))
 
-    def example(self, size: int, filler: Filler) -> Any:
+    def example(self, size: int, filler: Filler) -> SparseMatrix:
         model = arrays().sparse_examples.get(id(self.source), (None, None))[1]
         if (
             model is None
@@ -135,13 +150,13 @@ class Sparse(Packed):
         ]
         return _assembled(self.kind, typed, model.shape)
 
-    def boxes_in(self, example: Any) -> list[tuple[NDArray, Array]]:
+    def boxes_in(self, example: SparseMatrix) -> list[tuple[NDArray, Array]]:
         parts = [getattr(example, name) for name in _ARRAYS[self.kind._format]]
         return list(zip(self.boxes, parts, strict=True)) if self.source is not None else []
 
 
 class _SparseForm(Form):
-    def __init__(self, example: Any, is_sized: bool, sharing: Sharing) -> None:
+    def __init__(self, example: SparseMatrix, is_sized: bool, sharing: Sharing) -> None:
         self.example, self.kind, self.is_sized = example, type(example), is_sized
         if _format(example) not in _ARRAYS or example.ndim != 2:
             raise unsupported(
@@ -150,7 +165,7 @@ class _SparseForm(Form):
         self.parts = {name: form_of(getattr(example, name), False, sharing) for name in _ARRAYS[_format(example)]}
         self.results = [*(part.results[0] for part in self.parts.values()), *[([], INT64)] * 2 * (not is_sized)]
 
-    def arrays(self, found: Any) -> list[Array]:
+    def arrays(self, found: SparseMatrix) -> list[Array]:
         if type(found) is not self.kind:
             raise TypeError(
                 f"SciPy has made a `{type(found).__name__}`, where it made a `{self.kind.__name__}` of an example"
@@ -158,7 +173,7 @@ class _SparseForm(Form):
         parts = [part.arrays(getattr(found, name))[0] for name, part in self.parts.items()]
         return [*parts, *([] if self.is_sized else map(np.int64, found.shape))]
 
-    def traced(self, values: Iterator[Value]) -> Any:
+    def traced(self, values: Iterator[Value]) -> SparseMatrix:
         parts = [part.traced(values) for part in self.parts.values()]
         sizes = self.example.shape if self.is_sized else [python_size(with_symbol(next(values))) for _ in range(2)]
         matrix = new(_assembled(self.kind, parts, tuple(sizes)))
@@ -166,7 +181,7 @@ class _SparseForm(Form):
         return matrix
 
 
-def _require_tidy(matrix: Any) -> None:
+def _require_tidy(matrix: SparseMatrix) -> None:
     own = Sparse(matrix)
 
     def is_tidy(*given: Array) -> Array:
@@ -180,7 +195,7 @@ def _require_tidy(matrix: Any) -> None:
         )
 
 
-def tidied(matrix: T) -> T:
+def tidied(matrix: M) -> M:
     """For a function that may sort its operand's indices and add up its duplicates, as ours does only to a copy."""
     if current().may_be_outside(matrix) and not any(each.requires_grad for each in current().root.params):
         _require_tidy(matrix)
@@ -188,7 +203,7 @@ def tidied(matrix: T) -> T:
     return matrix
 
 
-def check_attribute(matrix: Any, name: str) -> None:
+def check_attribute(matrix: SparseMatrix, name: str) -> None:
     """Under a gradient, a sum or a product keeps the zeros that SciPy drops. Nothing may then see them."""
     if name in _SHOWING_ZEROS and id(matrix) in arrays().tidied:
         _require_tidy(matrix)

@@ -6,7 +6,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -41,6 +41,15 @@ from .held import Held, snapshot
 
 _COMMON = ("cdf", "logcdf", "sf", "logsf", "ppf", "isf")
 _SUMMARIES = ("mean", "median", "var", "std", "entropy", "interval", "support", "moment", "stats")
+
+
+class _Distribution(Protocol):
+    """An `rv_continuous` or an `rv_discrete`."""
+
+    name: str
+    shapes: str | None
+    a: float  # The ends of its support.
+    b: float
 
 
 class _Standard:
@@ -122,11 +131,11 @@ class _Standard:
         return self.density_at(z, *shapes) / scale if method in ("pdf", "pmf") else self.cumulative(method, z, *shapes)
 
 
-def _shape_names(distribution: Any) -> list[str]:
+def _shape_names(distribution: _Distribution) -> list[str]:
     return str(distribution.shapes or "").replace(",", " ").split()
 
 
-def _named(distribution: Any) -> Any:
+def _named(distribution: _Distribution) -> Any:
     """The one that `scipy.stats` has under its name. A frozen distribution holds a copy."""
     original: Any = vars(sys.modules["scipy.stats"]).get(distribution.name)
     is_same = type(original) is type(distribution) and (original.a, original.b) == (distribution.a, distribution.b)
@@ -150,7 +159,7 @@ def _normal(method: str, x: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> NDAr
     return result(formulas[method]() * ops.where(width > 0, width.like(1), math.nan))
 
 
-def _evaluated(method: str, distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _evaluated(method: str, distribution: _Distribution, /, *args: Any, **kwargs: Any) -> Any:
     distribution = _named(distribution)
     name, shapes = f"scipy.stats.{distribution.name}.{method}", _shape_names(distribution)
     names = ["x", *shapes, "loc", *([] if hasattr(distribution, "pmf") else ["scale"])]
@@ -184,7 +193,7 @@ def _of_frozen(method: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _evaluated(method, distribution, *args, *kwargs.values(), *given, **named)
 
 
-def _freeze(distribution: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _freeze(distribution: _Distribution, /, *args: ArrayLike, **kwargs: ArrayLike) -> Any:
     """A real frozen distribution, whose parameters are traced."""
     example = _named(distribution)(*[1] * len(args), **dict.fromkeys(kwargs, 1))
     frozen = new(object.__new__(type(example)))
@@ -217,7 +226,7 @@ def _multivariate_log_density(x: ArrayLike, mean: ArrayLike | None, cov: ArrayLi
     return ops.reduce_sum.over(whitened * whitened, [0]) * -0.5 - volume
 
 
-def _multivariate(method: str, _: object, /, *args: Any, **kwargs: Any) -> Any:
+def _multivariate(method: str, _: object, /, *args: ArrayLike | None, **kwargs: ArrayLike | None) -> Any:
     name = f"scipy.stats.multivariate_normal.{method}"
     bound = bound_arguments(name, args, kwargs)
     if not (given := Arguments(bound.args, bound.kwargs)).is_sized:  # It drops each axis of size 1.

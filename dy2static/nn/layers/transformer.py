@@ -86,7 +86,7 @@ class _Block(Layer):
         for part in range(1, parts + 1):
             self.add_sublayer(f"dropout{part}", Dropout(dropout))
 
-    def _pre_norm(self, part: int, x: Tensor) -> Any:
+    def _pre_norm(self, part: int, x: Tensor) -> Tensor:
         return getattr(self, f"norm{part}")(x) if self.normalize_before else x
 
     def _add_residual(self, part: int, x: Tensor, change: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
@@ -25,6 +25,8 @@ from ..objects.journal import Contents, Location, Transaction, variables
 from ..objects.values import MISSING, SIGNALS, Choice, Poison, Unreachable, as_unbound
 from ..trace import Trace, current
 from .unwinding import unwind
+
+T = TypeVar("T")
 
 _DEEPEST_RECURSION, _DEEPEST_ON_A_BUDGET = 32, 6  # Each level may double the trace.
 
@@ -66,7 +68,7 @@ def on_each_path(function: Callable[[Any], Any], value: object) -> Any:
     return decide(function, value) if isinstance(value, Choice) else function(value)
 
 
-def select(tag: Value, options: Sequence[Any], function: Callable[[Any], Any], first: int = 0) -> Any:
+def select(tag: Value, options: Sequence[T], function: Callable[[T], Any], first: int = 0) -> Any:
     """`function(options[tag - first])`."""
     if len(options) == 1:
         return function(options[0])

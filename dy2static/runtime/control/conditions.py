@@ -71,8 +71,8 @@ def or_(first: Any, *rest: Callable[[], Any]) -> Any:
 
 
 def _left_half(
-    combine: Callable[..., Any], first: Any, rest: tuple[Callable[[], Any], ...]
-) -> tuple[Any, tuple[Callable[[], Any], ...]]:
+    combine: Callable[..., T], first: T, rest: tuple[Callable[[], T], ...]
+) -> tuple[T, tuple[Callable[[], T], ...]]:
     """A long chain is grouped in halves, so that its branches nest only to the logarithm of its length."""
     half = len(rest) // 2
     return (combine(first, *rest[:half]), rest[half:]) if len(rest) > LONGEST_CHAIN else (first, rest)

@@ -6,13 +6,13 @@ import functools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import INT64
 
 from ...core.box import Box
-from ...core.number import Condition, Number, bit_bound, number_value, unknown_value_error
+from ...core.number import Condition, Int, Number, bit_bound, number_value, unknown_value_error
 from ...core.stand_ins import Opaque
 from ...core.structures import SEQUENCES
 from ..evaluation import prelude, special_method, usable
@@ -20,6 +20,10 @@ from ..objects.journal import Attribute
 from ..objects.values import MISSING, Choice, LazyIterator, Row, TracedRange
 from ..trace import current
 from . import branches, lists, rows, tabulating
+
+T = TypeVar("T")
+# How to get the length and the items of a sequence, and whether a traced position suits it.
+Indexing: TypeAlias = tuple[Callable[[], Int], Callable[[Int], Any], bool]
 
 
 class Cursor(LazyIterator):
@@ -72,23 +76,23 @@ class Indexed(Cursor):
 
     def __init__(
         self,
-        length: Callable[[], Any] | None,
-        item: Callable[[Any], Any],
+        length: Callable[[], Int] | None,
+        item: Callable[[Int], Any],
         is_rollable: bool = True,
         source: object = None,
     ) -> None:
         super().__init__()
         self.length, self.item, self.is_rollable, self.source = length, item, is_rollable, source
-        self.position: Any = 0
+        self.position: Int = 0
         self.taken = 0  # On any path. The journal does not undo this.
 
-    def has_more(self) -> Any:
+    def has_more(self) -> Condition:
         return self.length is None or self.position < self.length()
 
     def take(self) -> Any:
         return self.item(self.skip())
 
-    def skip(self) -> Any:
+    def skip(self) -> Int:
         position, self.taken = self.position, self.taken + 1
         # Counting cannot overflow, so it skips the check that `+` would make.
         following = Number(position.value + 1) if isinstance(position, Number) else position + 1
@@ -104,17 +108,17 @@ class Reversed(Indexed):
     """As in Python, it ends early if a list shrinks past its position."""
 
     def __init__(
-        self, length: Callable[[], Any], item: Callable[[Any], Any], is_rollable: bool, source: object
+        self, length: Callable[[], Int], item: Callable[[Int], Any], is_rollable: bool, source: object
     ) -> None:
         self.count, self.present_length = length(), length
         super().__init__(lambda: self.count, lambda i: item(self.count - 1 - i), is_rollable, source)
 
-    def has_more(self) -> Any:
+    def has_more(self) -> Condition:
         more = super().has_more()
         return more if self.is_rollable else _both(more, self.count - self.position <= self.present_length())
 
 
-def _both(a: Any, b: Any) -> Any:
+def _both(a: Condition, b: Condition) -> Condition:
     return b if a is True or b is False else a if b is True or a is False else a & b
 
 
@@ -126,7 +130,7 @@ class Zipped(Cursor):
         self.is_strict = is_strict
         self.parts, self.is_rollable = parts, all(part.is_rollable for part in parts)
 
-    def has_more(self) -> Any:
+    def has_more(self) -> Condition:
         return functools.reduce(_both, [part.has_more() for part in self.parts])
 
     def take(self) -> Any:
@@ -154,17 +158,17 @@ def _unequal_lengths() -> None:
     raise ValueError("the arguments of zip() differ in length")
 
 
-def counting(start: Any, step: Any) -> Indexed:
+def counting(start: Int, step: Int) -> Indexed:
     plain = type(start) is type(step) is int and (start, step) == (0, 1)
     return Indexed(None, lambda i: i if plain else start + i * step)
 
 
-def unraveled(number: Any, sizes: Sequence[Any]) -> tuple[Any, ...]:
+def unraveled(number: Int, sizes: Sequence[Int]) -> tuple[Int, ...]:
     """The position in nested loops of those sizes, after so many steps."""
     return tuple(number // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
 
-def _item_of_range(numbers: range | TracedRange, position: Any) -> Any:
+def _item_of_range(numbers: range | TracedRange, position: Int) -> Int:
     """It lies between the bounds, so it needs no check for overflow."""
     start, step = numbers.start, numbers.step
     if not any(isinstance(each, Number) for each in (start, step, position)):
@@ -175,8 +179,8 @@ def _item_of_range(numbers: range | TracedRange, position: Any) -> Any:
     return Number(item, bits=max(bit_bound(start), bit_bound(numbers.stop)))
 
 
-def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool] | None:
-    """How to get the length and the items of a sequence, and whether a traced position suits it."""
+def indexable(value: Any) -> Indexing | None:
+    """None unless it is a sequence."""
     if isinstance(value, (range, TracedRange)):
         count = len(value) if isinstance(value, range) else value.count()
         return (lambda: count), functools.partial(_item_of_range, value), True
@@ -196,11 +200,11 @@ def indexable(value: Any) -> tuple[Callable[[], Any], Callable[[Any], Any], bool
     return None
 
 
-def _length_while_unchanged(queue: deque[Any]) -> Callable[[], Any]:
+def _length_while_unchanged(queue: deque[Any]) -> Callable[[], Int]:
     resizes = current().resizes
     before = resizes[id(queue)]
 
-    def length() -> Any:
+    def length() -> Int:
         if resizes[id(queue)] != before:
             raise ConversionError("This deque may be changed while a loop goes over it.", fix="Loop over `list` of it.")
         return lists.length(queue)
@@ -242,7 +246,7 @@ def advance(items: Iterator[Any], default: Any) -> Any:
     return resume(items, next, items, default)
 
 
-def resume(items: Any, action: Callable[..., Any], *arguments: Any) -> Any:
+def resume(items: Iterator[Any], action: Callable[..., T], *arguments: Any) -> T:
     """Let `action` advance a Python iterator, if that is something that every path does."""
     trace = current()
     if trace.is_outside(items) or (trace.is_conditional and not trace.journal.is_new(items)):

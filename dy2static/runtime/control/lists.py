@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import MutableSequence, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
 
 from ...core.box import Box, clock
 from ...core.indexing import as_size, slice_bounds
-from ...core.number import DTYPE_OF, Number
+from ...core.number import DTYPE_OF, Int, Number
 from ...core.speculation import ROWS_BY_VALUE, TABULATE
 from ..evaluation import usable
 from ..merging import flattening, schemas, snapshots, tables
@@ -30,12 +30,14 @@ from . import branches, tabulating
 from .tabulating import MOST_BRANCHES, segment_of
 from .tabulating import has_segment as has_segment
 
+Position: TypeAlias = Int | Box  # A box of one element.
+
 FEW = 8
 _SLACK = 32  # A queue is moved down once the slots before it are this many more than twice its items.
 _LONGEST_REPEAT = 128  # `[0] * n` is a segment from here on, so that the trace need not look at each item.
 
 
-def length(items: Sequence[Any]) -> Any:
+def length(items: Sequence[Any]) -> Int:
     segments = [item for item in usable(items) if isinstance(item, Segment)] if has_segment(items) else []
     total: Size = len(usable(items)) - len(segments)
     for segment in segments:
@@ -48,7 +50,7 @@ def as_segment(items: Sequence[Any], *more: Any) -> Segment:
     return segment_of(items, *more).aligned()
 
 
-def checked_position(index: Any, count: Size, message: str) -> Value:
+def checked_position(index: Position, count: Size, message: str) -> Value:
     if type(index) is int and isinstance(count, int) and -count <= index < count:
         return ops.as_index(index % count)
     position = ops.as_index(as_size(index, "a list index"))
@@ -56,7 +58,7 @@ def checked_position(index: Any, count: Size, message: str) -> Value:
     return ops.where(position < 0, position + count, position)
 
 
-def _is_known(items: Sequence[Any], index: Any) -> bool:
+def _is_known(items: Sequence[Any], index: Position | slice) -> bool:
     """Whether the item can be found without knowing how long the segments are."""
     if isinstance(index, (Number, Box)):
         return False
@@ -126,7 +128,7 @@ def _chosen(items: Sequence[Any], position: Value, parent: Sequence[Any] | Row) 
     return Choice(position, objects, "An item of a list")
 
 
-def _slice(segment: Segment, part: slice) -> list[Any]:
+def _slice(segment: Segment, part: slice) -> list[Segment]:
     start, count, step = slice_bounds(part, segment.size)
     fields: dict[str, Any] = {"length": ops.as_index(count), "count": count if isinstance(count, int) else None}
     if not (part.start is None and step == 1):
@@ -134,7 +136,7 @@ def _slice(segment: Segment, part: slice) -> list[Any]:
     return [segment.changed(**fields)] if fields["count"] != 0 else []
 
 
-def repeated(items: Sequence[Any], times: Any) -> list[Any] | None:
+def repeated(items: Sequence[Any], times: Any) -> list[Segment] | None:
     """`items * times`, unless Python should compute that."""
     if type(items) is not list or not items or not (type(times) is int or isinstance(times, Number)):
         return None
@@ -271,7 +273,7 @@ def append(items: MutableSequence[Any], value: Any) -> None:
     Contents(items).set([segment_of(parts)] if has_segment(items) else parts)
 
 
-def delitem(items: MutableSequence[Any], index: Any) -> None:
+def delitem(items: MutableSequence[Any], index: Position | slice) -> None:
     if not isinstance(index, slice):
         pop(items, index)
         return

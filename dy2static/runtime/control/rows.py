@@ -23,7 +23,7 @@ from . import lists, tabulating
 T = TypeVar("T")
 
 
-def _holding(items: list[Any]) -> list[Any]:
+def _holding(items: list[T]) -> list[T]:
     """The parts of a table that its rows are in: those that it has gained since a row was taken are left out."""
     is_appended_to = (
         isinstance(items[0], Segment) and not tabulating.has_segment(items[1:]) and len(items) <= 1 + lists.FEW
@@ -40,7 +40,7 @@ def loaded(value: Any) -> Any:
     return (tabulating.segment_of(table) if segment is None else segment).item(value.position.value)
 
 
-def getitem(row: Row, index: Any) -> Any:
+def getitem(row: Row, index: lists.Position | slice) -> Any:
     return noting_birth(lists.getitem, loaded(row), index, row)
 
 
@@ -65,7 +65,7 @@ def _locator(table: list[Any]) -> Callable[[object], Value | None]:
     return locate
 
 
-def moved(table: object, index: Any, row: object) -> bool:
+def moved(table: object, index: lists.Position | slice, row: object) -> bool:
     """Do `table[index] = row`, if that is one of its own rows. After a swap, none of them is there twice."""
     trace = current()
     if type(table) is not list or not isinstance(row, (list, Row)) or trace.policy.allows(ROWS_BY_VALUE):

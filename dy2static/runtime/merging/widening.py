@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from dy2static.ir.lib import exact
 from dy2static.ir.types import BOOL, FLOAT64, INT64, DType, real_dtype
 
 from ...core.box import Box, clock
-from ...core.number import LIMITS, Number, number_dtype, widest
+from ...core.number import LIMITS, Number, PythonNumber, number_dtype, widest
 from ..objects.values import Choice
 from ..trace import current
 from . import flattening, schemas, snapshots
+
+Numeric: TypeAlias = PythonNumber | np.generic | Box
 
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _SAME_ON_FLOATS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, operator.abs)
@@ -60,7 +62,7 @@ def _snapshot(value: Any) -> tuple[schemas.Union, int] | None:
     return None if position is None else (union, position)
 
 
-def widened(value: Any, if_each: Callable[[Any, DType], bool] = lambda each, dtype: True) -> Any:
+def widened(value: Any, if_each: Callable[[Numeric, DType], bool] = lambda each, dtype: True) -> Any:
     """A `Choice` between numbers as its widest kind, if `if_each(alternative, that dtype)`. Otherwise `value`."""
     if (found := _snapshot(value)) is None:
         return value
@@ -89,7 +91,7 @@ def is_exact(number: Any, dtype: DType) -> bool:
     )
 
 
-def _passes_through(number: Any, wide: DType, target: DType) -> bool:
+def _passes_through(number: Numeric, wide: DType, target: DType) -> bool:
     """Whether converting it to `wide` and then to `target` is converting it to `target`."""
     return is_exact(number, wide) or (target.kind in "fc" and wide in (target, FLOAT64))
 
@@ -139,7 +141,7 @@ def for_custom_gradient(result: Any) -> Any:
     return tensor
 
 
-def _promoted(operands: Sequence[Any]) -> DType | None:
+def _promoted(operands: Sequence[Numeric]) -> DType | None:
     """The dtype in which an operator combines them. None if only the library can tell."""
     numbers = [dtype_of(each) for each in operands if number_dtype(each) is not None]
     others = [each for each in operands if number_dtype(each) is None]
@@ -149,7 +151,7 @@ def _promoted(operands: Sequence[Any]) -> DType | None:
     return next((dtype for dtype in found if dtype is not None), None)
 
 
-def _of_constants(function: Callable[..., Any], given: Sequence[Any], dtype: DType) -> Any:
+def _of_constants(function: Callable[..., Any], given: Sequence[Numeric], dtype: DType) -> Any:
     """Python's result, if computing in `dtype` gives the same number."""
     try:
         with np.errstate(all="ignore"):
@@ -159,7 +161,7 @@ def _of_constants(function: Callable[..., Any], given: Sequence[Any], dtype: DTy
         return None
 
 
-def _outcome(function: Callable[..., Any], given: Sequence[Any], wide: Sequence[Any], dtype: DType) -> Any:
+def _outcome(function: Callable[..., Any], given: Sequence[Numeric], wide: Sequence[Numeric], dtype: DType) -> Any:
     """How the result for `given` follows from that for `wide`: `_WIDE`, its Python type, a constant, or None."""
     pairs = [(each, dtype_of(other)) for each, other in zip(given, wide, strict=True) if each is not other]
     if not pairs:
@@ -198,7 +200,9 @@ def applied(function: Callable[..., Any], operands: Sequence[Any], compute: Call
     return result if all(each is _WIDE for each in outcomes) else _narrowed(result, outcomes, operands)
 
 
-def _narrowed(result: Any, outcomes: Sequence[Any], operands: Sequence[Any]) -> Any:
+def _narrowed(
+    result: Number | Box, outcomes: Sequence[Any], operands: Sequence[Numeric | Choice]
+) -> Number | Box | Choice:
     """`result`, as Python's own number on the paths where every operand is one."""
     value = result.value if isinstance(result, Number) else result._read()
     kinds = [each if each is _WIDE or isinstance(each, type) else type(each) for each in outcomes]

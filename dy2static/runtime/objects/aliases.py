@@ -7,7 +7,7 @@ cannot reach the others, so they go stale, and using a stale object is refused.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from dy2static.ir.errors import user_location
 
@@ -16,6 +16,8 @@ from ...core.speculation import StaleAlias, StaleList
 from ...core.stand_ins import Opaque
 from .journal import Journal, SideEntry
 from .values import MISSING, Poison
+
+T = TypeVar("T")
 
 
 class Staleness(SideEntry):
@@ -97,7 +99,7 @@ class Aliases:
                 self.poison(partner, Poison(error))
 
 
-def _closure(found: dict[int, Any], edges: dict[int, list[Any]]) -> dict[int, Any]:
+def _closure(found: dict[int, T], edges: dict[int, list[T]]) -> dict[int, T]:
     pending = list(found)
     while pending:
         for neighbour in edges.get(pending.pop(), ()):

@@ -5,13 +5,16 @@ from __future__ import annotations
 import collections
 import itertools
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, MutableSequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .kinds import distinguished, same_constant
 from .values import MISSING
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 
 def _same(a: object, b: object) -> bool:
@@ -31,7 +34,7 @@ def store_changes(container: Any, new: Any, old: Any) -> None:
         _store_items(container, new, old)
 
 
-def _store_entries(container: dict[Any, Any], new: dict[Any, Any], old: dict[Any, Any]) -> None:
+def _store_entries(container: dict[K, T], new: dict[K, T], old: dict[K, T]) -> None:
     base: Any = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
     keys, in_place = list(new), 0
     for key in old:  # The keys that are still in their order stay. The rest have been put in again.
@@ -44,7 +47,7 @@ def _store_entries(container: dict[Any, Any], new: dict[Any, Any], old: dict[Any
             base.__setitem__(container, key, value)
 
 
-def _store_items(container: Any, new: list[Any], old: list[Any]) -> None:
+def _store_items(container: MutableSequence[T], new: list[T], old: list[T]) -> None:
     base: Any = list if isinstance(container, list) else collections.deque
     dropped = _dropped(new, old) if base is collections.deque or len(new) < len(old) else 0
     for _ in range(dropped):
@@ -58,7 +61,7 @@ def _store_items(container: Any, new: list[Any], old: list[Any]) -> None:
     base.extend(container, new[len(old) :])
 
 
-def _differences(new: list[Any], old: list[Any]) -> Iterable[bool]:
+def _differences(new: list[T], old: list[T]) -> Iterable[bool]:
     """Quickly, if the items are numbers of one kind."""
     kinds = {*map(type, new), *map(type, old)}
     if kinds == {float} and distinguished.get() is None:
@@ -66,7 +69,7 @@ def _differences(new: list[Any], old: list[Any]) -> Iterable[bool]:
     return map(operator.ne if kinds in ({int}, {bool}) else lambda a, b: not _same(a, b), new, old)
 
 
-def _dropped(new: list[Any], old: list[Any]) -> int:
+def _dropped(new: list[T], old: list[T]) -> int:
     """How many items have left from the front, as from a queue."""
     counts = range(max(len(old) - len(new), 0), len(old))
     return next((count for count in counts if new and all(map(_same, new, old[count:]))), 0)

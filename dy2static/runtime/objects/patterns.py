@@ -5,14 +5,16 @@ A pattern is a tuple: its kind, and then its parts. `found` gains the value of e
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+Pattern: TypeAlias = tuple[Any, ...]
 
 _ABSENT = object()
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
-def matches(subject: Any, pattern: tuple[Any, ...], found: dict[str, Any]) -> Any:
+def matches(subject: Any, pattern: Pattern, found: dict[str, Any]) -> bool:
     kind, *parts = pattern
     if kind == "value":
         return bool(subject == parts[0])
@@ -24,11 +26,13 @@ def matches(subject: Any, pattern: tuple[Any, ...], found: dict[str, Any]) -> An
         if parts[1] is not None:
             found[parts[1]] = subject
         return parts[0] is None or matches(subject, parts[0], found)
-    structures: dict[str, Any] = {"sequence": _sequence, "mapping": _mapping, "class": _instance}
+    structures: dict[str, Callable[..., bool]] = {"sequence": _sequence, "mapping": _mapping, "class": _instance}
     return structures[kind](subject, found, *parts)
 
 
-def _sequence(subject: Any, found: dict[str, Any], before: Any, star: Any, after: Any) -> Any:
+def _sequence(
+    subject: Any, found: dict[str, Any], before: Sequence[Pattern], star: Pattern | None, after: Sequence[Pattern]
+) -> bool:
     if not isinstance(subject, Sequence) or isinstance(subject, (str, bytes, bytearray)):
         return False
     spare = len(subject) - len(before) - len(after)
@@ -41,7 +45,9 @@ def _sequence(subject: Any, found: dict[str, Any], before: Any, star: Any, after
     )
 
 
-def _mapping(subject: Any, found: dict[str, Any], keys: Any, patterns: Any, rest: str | None) -> Any:
+def _mapping(
+    subject: Any, found: dict[str, Any], keys: Sequence[Hashable], patterns: Sequence[Pattern], rest: str | None
+) -> bool:
     if not isinstance(subject, Mapping) or not all(key in subject for key in keys):
         return False
     if rest is not None:
@@ -49,7 +55,14 @@ def _mapping(subject: Any, found: dict[str, Any], keys: Any, patterns: Any, rest
     return all(matches(subject[key], each, found) for key, each in zip(keys, patterns, strict=True))
 
 
-def _instance(subject: Any, found: dict[str, Any], kind: type, positional: Any, names: Any, named: Any) -> Any:
+def _instance(
+    subject: Any,
+    found: dict[str, Any],
+    kind: type,
+    positional: tuple[Pattern, ...],
+    names: Sequence[str],
+    named: tuple[Pattern, ...],
+) -> bool:
     if not isinstance(subject, kind):
         return False
     fields = getattr(kind, "__match_args__", None)

@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence, Sequence
+from typing import Any, Protocol, Self, TypeVar
+
+
+class Ordered(Protocol):
+    def __lt__(self, other: Self, /) -> bool: ...
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+K = TypeVar("K")
+C = TypeVar("C", bound=Ordered)
 
 _ABSENT = object()
 
 
-def sum_(items: Any, /, start: Any = 0) -> Any:
+def sum_(items: Iterable[Any], /, start: Any = 0) -> Any:
     for item in items:
         start = start + item
     return start
 
 
-def prod_(items: Any, /, *, start: Any = 1) -> Any:
+def prod_(items: Iterable[Any], /, *, start: Any = 1) -> Any:
     for item in items:
         start = start * item
     return start
 
 
-def any_(items: Any, /) -> Any:
+def any_(items: Iterable[Any], /) -> bool:
     for item in items:  # noqa: SIM110
         if item:
             return True
     return False
 
 
-def all_(items: Any, /) -> Any:
+def all_(items: Iterable[Any], /) -> bool:
     for item in items:  # noqa: SIM110
         if not item:
             return False
@@ -54,9 +66,9 @@ def min_(*given: Any, key: Any = None, default: Any = _ABSENT) -> Any:
     return _extreme(given, key, default, False)
 
 
-def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+def sorted_(items: Iterable[T], /, *, key: Callable[[T], Ordered] | None = None, reverse: bool = False) -> list[T]:
     """Stable. Every comparison is a branch, so this is for short lists."""
-    pairs = [(item if key is None else key(item), item) for item in items]
+    pairs: list[tuple[Any, T]] = [(item if key is None else key(item), item) for item in items]
     for end in range(1, len(pairs)):
         for i in range(end, 0, -1):
             before, after = pairs[i - 1], pairs[i]
@@ -65,7 +77,7 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     return [item for _, item in pairs]
 
 
-def merge_sorted(items: Any, keys: Any, reverse: Any) -> Any:
+def merge_sorted(items: Sequence[T], keys: Sequence[C], reverse: bool) -> list[T]:
     """Stable, for lists that the program holds. Runs of positions are merged, in widths that double."""
     count, width = len(keys), 1
     order = list(range(count))
@@ -85,11 +97,11 @@ def merge_sorted(items: Any, keys: Any, reverse: Any) -> Any:
     return [items[position] for position in order]
 
 
-def map_(function: Any, /, *iterables: Any) -> Any:
+def map_(function: Callable[..., R], /, *iterables: Iterable[Any]) -> Iterator[R]:
     return (function(*items) for items in zip(*iterables, strict=False))
 
 
-def filter_(function: Any, items: Any, /) -> Any:
+def filter_(function: Callable[[T], bool] | None, items: Iterable[T], /) -> Iterator[T]:
     return (item for item in items if (item if function is None else function(item)))
 
 
@@ -102,31 +114,31 @@ def reduce_(function: Any, items: Any, /, *initial: Any) -> Any:
     return total
 
 
-def is_same_object(a: Any, b: Any) -> Any:
+def is_same_object(a: Any, b: Any) -> bool:
     """A container asks this before `==`. It has an overload, since the program's numbers have no identity."""
     return a is b
 
 
-def _is_equal(a: Any, b: Any) -> Any:
+def _is_equal(a: Any, b: Any) -> bool:
     return is_same_object(a, b) or bool(a == b)
 
 
-def contains(container: Any, wanted: Any) -> Any:
+def contains(container: Iterable[T], wanted: T) -> bool:
     return any(_is_equal(item, wanted) for item in container)
 
 
-def equal_sequences(left: Any, right: Any) -> Any:
+def equal_sequences(left: Sequence[T], right: Sequence[T]) -> bool:
     return len(left) == len(right) and all(_is_equal(a, b) for a, b in zip(left, right, strict=False))
 
 
-def ordered_sequences(left: Any, right: Any, compare: Any) -> Any:
+def ordered_sequences(left: Sequence[T], right: Sequence[T], compare: Callable[[T | int, T | int], R]) -> R:
     for a, b in zip(left, right, strict=False):
         if not _is_equal(a, b):
             return compare(a, b)
     return compare(len(left), len(right))
 
 
-def _find(items: Any, wanted: Any, start: Any = 0, stop: Any = None) -> Any:
+def _find(items: Sequence[T], wanted: T, start: int = 0, stop: int | None = None) -> int:
     """The first position of an item, or -1."""
     if start < 0:
         start += len(items)
@@ -140,7 +152,7 @@ def _find(items: Any, wanted: Any, start: Any = 0, stop: Any = None) -> Any:
     return found
 
 
-def index_(items: Any, wanted: Any, /, *bounds: Any) -> Any:
+def index_(items: Sequence[T], wanted: T, /, *bounds: int) -> int:
     position = _find(items, wanted, *bounds)
     if position < 0:
         name = type(items).__name__
@@ -148,23 +160,23 @@ def index_(items: Any, wanted: Any, /, *bounds: Any) -> Any:
     return position
 
 
-def count_(items: Any, wanted: Any, /) -> Any:
+def count_(items: Iterable[T], wanted: T, /) -> int:
     return sum(_is_equal(item, wanted) for item in items)
 
 
-def remove_(items: Any, wanted: Any, /) -> None:
+def remove_(items: MutableSequence[T], wanted: T, /) -> None:
     position = _find(items, wanted)
     if position < 0:
         raise ValueError("list.remove(x): x not in list" if isinstance(items, list) else f"{wanted!r} is not in deque")
     del items[position]
 
 
-def extend_with(append: Any, items: Any) -> None:
+def extend_with(append: Callable[[T], None], items: Iterable[T]) -> None:
     for item in items:
         append(item)
 
 
-def rotate(queue: Any, steps: Any = 1, /) -> None:
+def rotate(queue: deque[T], steps: int = 1, /) -> None:
     if queue:
         steps %= len(queue)
         if steps * 2 <= len(queue):
@@ -175,14 +187,14 @@ def rotate(queue: Any, steps: Any = 1, /) -> None:
                 queue.append(queue.popleft())
 
 
-def first_of(items: Any, count: Any) -> Any:
+def first_of(items: list[T], count: int) -> list[T]:
     return items[: max(count, 0)]
 
 
 # These make the comparisons that `heapq` makes, in its order, so ties leave the list as it would.
 
 
-def _rise(heap: Any, item: Any, position: Any, top: Any) -> None:
+def _rise(heap: list[C], item: C, position: int, top: int) -> None:
     """Put the item at that position, or as far above it as it belongs, but no higher than `top`."""
     while position > top and item < heap[(position - 1) // 2]:
         heap[position] = heap[(position - 1) // 2]
@@ -190,7 +202,7 @@ def _rise(heap: Any, item: Any, position: Any, top: Any) -> None:
     heap[position] = item
 
 
-def _sink(heap: Any, item: Any, top: Any) -> None:
+def _sink(heap: list[C], item: C, top: int) -> None:
     """The lesser children move up all the way from a leaf, and the item rises from there."""
     position, count = top, len(heap)
     while position < count // 2:
@@ -202,19 +214,19 @@ def _sink(heap: Any, item: Any, top: Any) -> None:
     _rise(heap, item, position, top)
 
 
-def heappush(heap: Any, item: Any) -> None:
+def heappush(heap: list[C], item: C) -> None:
     heap.append(item)
     _rise(heap, item, len(heap) - 1, 0)
 
 
-def heappop(heap: Any) -> Any:
+def heappop(heap: list[C]) -> C:
     if not heap:
         raise IndexError("index out of range")
     last = heap.pop()
     return heapreplace(heap, last) if heap else last
 
 
-def heapreplace(heap: Any, item: Any) -> Any:
+def heapreplace(heap: list[C], item: C) -> C:
     if not heap:
         raise IndexError("index out of range")
     least = heap[0]
@@ -222,16 +234,18 @@ def heapreplace(heap: Any, item: Any) -> Any:
     return least
 
 
-def heappushpop(heap: Any, item: Any) -> Any:
+def heappushpop(heap: list[C], item: C) -> C:
     return heapreplace(heap, item) if heap and heap[0] < item else item
 
 
-def heapify(heap: Any) -> None:
+def heapify(heap: list[C]) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
         _sink(heap, heap[top], top)
 
 
-def bisect(items: Any, wanted: Any, low: Any, high: Any, key: Any, is_right: bool) -> Any:
+def bisect(
+    items: Sequence[T], wanted: Any, low: int, high: int | None, key: Callable[[T], Ordered] | None, is_right: bool
+) -> int:
     if low < 0:
         raise ValueError("lo must be non-negative")
     if high is None or high == -1:
@@ -247,45 +261,47 @@ def bisect(items: Any, wanted: Any, low: Any, high: Any, key: Any, is_right: boo
     return low
 
 
-def insort(items: Any, item: Any, low: Any, high: Any, key: Any, is_right: bool) -> None:
+def insort(
+    items: MutableSequence[T], item: T, low: int, high: int | None, key: Callable[[T], Ordered] | None, is_right: bool
+) -> None:
     items.insert(bisect(items, item if key is None else key(item), low, high, key, is_right), item)
 
 
-def count_elements(counts: Any, items: Any) -> None:
+def count_elements(counts: MutableMapping[K, int], items: Iterable[K]) -> None:
     for item in items:
         counts[item] = counts.get(item, 0) + 1
 
 
-def entries(mapping: Any) -> Any:
+def entries(mapping: Mapping[K, T]) -> dict[K, T]:
     return {key: mapping[key] for key in mapping.keys()}  # noqa: SIM118
 
 
-def update_entries(target: Any, source: Any = (), /, **named: Any) -> None:
+def update_entries(target: MutableMapping[Hashable, T], source: Any = (), /, **named: T) -> None:
     for key, value in source.items() if hasattr(source, "keys") else source:
         target[key] = value
     for key, value in named.items():
         target[key] = value
 
 
-def present(entries: Any, item: Any) -> Any:
+def present(entries: Sequence[tuple[int, bool, K]], item: Callable[[K], T]) -> Iterator[T]:
     """`item(key)` for those of the triples (rank, is present, key) that are present."""
     return (item(key) for _, is_present, key in entries if is_present)
 
 
-def present_by_rank(entries: Any, item: Any, reverse: bool) -> Any:
+def present_by_rank(entries: Sequence[tuple[int, bool, K]], item: Callable[[K], T], reverse: bool) -> Iterator[T]:
     keys = [key for _, _, key in entries]
     order = sorted([(rank, i) for i, (rank, is_present, _) in enumerate(entries) if is_present], reverse=reverse)
     return (item(keys[i]) for _, i in order)
 
 
-def look_up(pairs: Any, wanted: Any) -> Any:
+def look_up(pairs: Iterable[tuple[K, T]], wanted: K) -> T:
     for key, value in pairs:
         if key == wanted:
             return value
     raise KeyError(wanted)
 
 
-def items_by_index(sequence: Any) -> Any:
+def items_by_index(sequence: Sequence[T]) -> Iterator[T]:
     index = 0
     while True:
         try:
@@ -296,15 +312,15 @@ def items_by_index(sequence: Any) -> Any:
         index += 1
 
 
-def tabulate(function: Any, count: Any) -> Any:
+def tabulate(function: Callable[[int], T], count: int) -> list[T]:
     return [function(position) for position in range(count)]
 
 
-def map_to_list(function: Any, items: Any) -> Any:
+def map_to_list(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return [function(item) for item in items]
 
 
-def with_stop_gradient(tensor: Any, stop: Any) -> Any:
+def with_stop_gradient(tensor: Any, stop: bool) -> Any:
     if stop:
         return tensor.detach()
     leaf = tensor.detach()
@@ -312,7 +328,7 @@ def with_stop_gradient(tensor: Any, stop: Any) -> Any:
     return leaf
 
 
-def with_common_type(numbers: Any, function: Any) -> Any:
+def with_common_type(numbers: Sequence[float], function: Callable[[list[float]], R]) -> R:
     """`function` of the ints and floats, as an array made from them would hold them."""
     has_float = False
     for number in numbers:
@@ -322,13 +338,15 @@ def with_common_type(numbers: Any, function: Any) -> Any:
     return function([int(number) for number in numbers])
 
 
-def choose(condition: Any, then: Any, otherwise: Any) -> Any:
+def choose(condition: bool, then: Callable[[], T] | None, otherwise: Callable[[], T] | None) -> T | None:
     if condition:
         return None if then is None else then()
     return None if otherwise is None else otherwise()
 
 
-def repeat(test: Any, body: Any, initial: Any) -> Any:
+def repeat(
+    test: Callable[..., bool], body: Callable[..., T | list[T] | tuple[T, ...]], initial: Iterable[T]
+) -> list[T]:
     state = list(initial)
     while test(*state):
         following = body(*state)

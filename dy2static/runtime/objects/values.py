@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeGuard
+from typing import Any, NoReturn, Self, TypeGuard
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
@@ -13,7 +13,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import INT64
 
 from ...core.box import Box
-from ...core.number import Number, number_value, unknown_value_error
+from ...core.number import Int, Number, number_value, unknown_value_error
 from ...core.speculation import Retrace
 from ...core.stand_ins import Opaque, StandIn
 from ...core.structures import SEQUENCES
@@ -109,7 +109,7 @@ class OptionalEntry(Opaque):
         )
 
 
-def has_optional_keys(value: object) -> TypeGuard[dict[Any, OptionalEntry]]:
+def has_optional_keys(value: object) -> TypeGuard[dict[Hashable, OptionalEntry]]:
     return isinstance(value, dict) and isinstance(next(iter(dict.values(value)), None), OptionalEntry)
 
 
@@ -165,18 +165,18 @@ def is_traced(value: Any, depth: int = 4) -> bool:
 class TracedRange(StandIn):
     """A `range` with a bound that only the program knows."""
 
-    start: Any
-    stop: Any
-    step: Any
+    start: Int
+    stop: Int
+    step: Int
     kind = range
 
-    def count(self) -> Any:
+    def count(self) -> Number:
         is_unit = type(self.step) is int and self.step == 1
         span = self.stop if type(self.start) is int and self.start == 0 else self.stop - self.start
         steps = span if is_unit else -(-span // self.step)
         return Number(ops.maximum(number_value(steps, INT64), ops.as_index(0)))
 
-    def _refuse(self, *_: object) -> Any:
+    def _refuse(self, *_: object) -> NoReturn:
         raise unknown_value_error("This use of a range needs its bounds")
 
     __iter__ = __len__ = __contains__ = __eq__ = __repr__ = __getitem__ = _refuse

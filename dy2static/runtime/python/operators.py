@@ -37,7 +37,7 @@ _METHODS = {symbol: (name, _MIRRORED.get(name, f"r{name}")) for symbol, name in 
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
 
 # The functions of the `operator` module, as the symbols that they stand for.
-SYMBOLS: dict[Any, str] = {getattr(operator, f"__{names[0]}__"): symbol for symbol, names in _METHODS.items()}
+SYMBOLS = {getattr(operator, f"__{names[0]}__"): symbol for symbol, names in _METHODS.items()}
 SYMBOLS |= {getattr(operator, f"i{name}"): f"{symbol}=" for symbol, name in _ARITHMETIC.items()}
 SYMBOLS |= {operator.is_: "is", operator.is_not: "is not", operator.concat: "+", operator.iconcat: "+="}
 
@@ -126,7 +126,7 @@ def _inherits_inequality(value: Any) -> bool:
     return special_method(value, "__eq__") is not None and special_method(value, "__ne__") is None
 
 
-def _by_user_methods(left: Any, symbol: str, right: Any, methods: list[Any]) -> Any:
+def _by_user_methods(left: Any, symbol: str, right: Any, methods: list[Callable[..., Any] | None]) -> Any:
     name, reflected = _METHODS[symbol]
     attempts = [
         (methods[0] or getattr(left, f"__{name}__", None), right),

@@ -6,14 +6,14 @@ import collections
 import functools
 import gc
 import re
-from collections.abc import Callable, ItemsView, ValuesView
-from typing import Any
+from collections.abc import Callable, Hashable, ItemsView, ValuesView
+from typing import Any, TypeAlias
 
 from dy2static.ir import ops
 from dy2static.ir.types import INT64
 
 from ...core.box import is_scalar_box
-from ...core.number import Number, number_value
+from ...core.number import Int, Number, number_value
 from ..control import branches
 from ..evaluation import call, prelude, usable
 from ..objects.journal import Contents
@@ -21,6 +21,8 @@ from ..objects.kinds import DICT_VIEWS
 from ..objects.values import DEAD, OptionalEntry, has_optional_keys
 from ..trace import current
 from . import untransformed
+
+Entries: TypeAlias = dict[Hashable, OptionalEntry]
 
 _ABSENT = OptionalEntry(False, -1, DEAD)
 _UNAFFECTED = re.compile("keys|values|items|copy|clear|__(getattribute|setattr|missing|repr|str|format)__")
@@ -52,13 +54,13 @@ def has_factory(value: object) -> bool:
     return type(value) is collections.defaultdict and value.default_factory is not None
 
 
-def inserting(look_up: Callable[..., Any], entries: dict[Any, Any], key: Any, *args: Any) -> Any:
+def inserting(look_up: Callable[..., Any], entries: dict[Any, Any], key: Hashable, *args: Any) -> Any:
     """A look-up that may insert its key. The value is read afterwards, so that it is the very object in the dict."""
 
-    def insert(chosen: Any) -> None:
+    def insert(chosen: Hashable) -> None:
         look_up(chosen, *args)
 
-    def held(chosen: Any) -> Any:
+    def held(chosen: Hashable) -> Any:
         found = usable(entries)[chosen.item() if is_scalar_box(chosen) else chosen]
         return found.value if isinstance(found, OptionalEntry) else found
 
@@ -66,8 +68,8 @@ def inserting(look_up: Callable[..., Any], entries: dict[Any, Any], key: Any, *a
     return branches.on_each_path(held, key)
 
 
-def _iterator(entries: dict[Any, OptionalEntry], part: int | slice, is_reversed: bool) -> Any:
-    def item(key: Any) -> Any:
+def _iterator(entries: Entries, part: int | slice, is_reversed: bool) -> Any:
+    def item(key: Hashable) -> Any:
         return branches.on_each_path(lambda chosen: (chosen, entries[chosen].value)[part], key)
 
     found = [(entry.rank, entry.is_present, key) for key, entry in entries.items()]
@@ -76,8 +78,8 @@ def _iterator(entries: dict[Any, OptionalEntry], part: int | slice, is_reversed:
     return prelude("present")(sorted(found, key=lambda each: each[0], reverse=is_reversed), item)
 
 
-def _at_key(function: Callable[..., Any], entries: dict[Any, OptionalEntry], key: Any, *args: Any) -> Any:
-    def at(chosen: Any) -> Any:
+def _at_key(function: Callable[..., Any], entries: Entries, key: Hashable, *args: Any) -> Any:
+    def at(chosen: Hashable) -> Any:
         chosen = chosen.item() if is_scalar_box(chosen) else chosen
         untransformed.expose_operands(chosen)
         return function(entries, chosen, entries.get(chosen, _ABSENT), *args)
@@ -85,13 +87,13 @@ def _at_key(function: Callable[..., Any], entries: dict[Any, OptionalEntry], key
     return branches.on_each_path(at, key)
 
 
-def _put(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry) -> None:
+def _put(entries: Entries, key: Hashable, entry: OptionalEntry) -> None:
     current().mutate(Contents(entries))
     entries[key] = entry
 
 
-def _store(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, value: Any) -> None:
-    def last() -> Any:
+def _store(entries: Entries, key: Hashable, entry: OptionalEntry, value: Any) -> None:
+    def last() -> Int:
         """A key that surely has the highest rank can keep it, so that a loop need not count."""
         ranks = [each.rank for each in entries.values() if each is not entry]
         if any(isinstance(rank, Number) for rank in (entry.rank, *ranks)):
@@ -102,7 +104,7 @@ def _store(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, va
     _put(entries, key, OptionalEntry(True, branches.if_expression(entry.is_present, lambda: entry.rank, last), value))
 
 
-def _missing(entries: dict[Any, OptionalEntry], key: Any) -> Any:
+def _missing(entries: Entries, key: Hashable) -> Any:
     if (fallback := current().special_method(entries, "__missing__")) is not None:
         return fallback(key)
     if (factory := getattr(entries, "default_factory", None)) is None:
@@ -115,19 +117,19 @@ def _cleared(entry: OptionalEntry) -> OptionalEntry:
     return OptionalEntry(False, entry.rank, DEAD)
 
 
-def _item(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry) -> Any:
+def _item(entries: Entries, key: Hashable, entry: OptionalEntry) -> Any:
     return branches.if_expression(entry.is_present, lambda: entry.value, lambda: _missing(entries, key))
 
 
-def _get(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, default: Any = None) -> Any:
+def _get(entries: Entries, key: Hashable, entry: OptionalEntry, default: Any = None) -> Any:
     return branches.if_expression(entry.is_present, lambda: entry.value, lambda: default)
 
 
-def _set_default(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, default: Any = None) -> None:
+def _set_default(entries: Entries, key: Hashable, entry: OptionalEntry, default: Any = None) -> None:
     branches.if_expression(entry.is_present, branches.nothing, lambda: _store(entries, key, _cleared(entry), default))
 
 
-def _pop(entries: dict[Any, OptionalEntry], key: Any, entry: OptionalEntry, *default: Any) -> Any:
+def _pop(entries: Entries, key: Hashable, entry: OptionalEntry, *default: Any) -> Any:
     def absent() -> Any:
         if not default:
             raise KeyError(key)

@@ -6,7 +6,7 @@ import decimal
 import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, ParamSpec
 
 from dy2static import transformers
 
@@ -17,6 +17,8 @@ from ..objects.kinds import is_constant
 from ..objects.purity import description, owner_of, untraceable
 from ..trace import current
 from . import untransformed
+
+P = ParamSpec("P")
 
 
 def _guarded(answer: Any, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -32,7 +34,7 @@ def _guarded(answer: Any, callee: Any, args: Any, kwargs: dict[str, Any]) -> Any
     return guards.watch(answer, f"{function}({', '.join([*map(source, args), *named])})", callee.__name__)
 
 
-def ask(callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def ask(callee: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
     """For a function that has no effects."""
     return _guarded(callee(*args, **kwargs), callee, args, kwargs)
 

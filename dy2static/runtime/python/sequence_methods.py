@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from ..control import branches, lists, rows
 from ..control.conditions import truth
@@ -17,6 +17,8 @@ from ..objects.journal import Contents
 from ..objects.purity import CONTAINER_READERS
 from ..objects.values import Row, is_traced
 from ..trace import current
+
+T = TypeVar("T")
 
 _SEARCHES = ("index", "count", "remove")
 _ROW_READERS = ("__len__", "__contains__", "__copy__", "copy", "index", "count")
@@ -58,12 +60,12 @@ def _at(function: Callable[..., Any], owner: Any, index: Any, *args: Any) -> Any
     return branches.on_each_path(lambda chosen: function(owner, chosen, *args), widening.for_index(index))
 
 
-def _refill(queue: deque[Any], items: list[Any]) -> None:
+def _refill(queue: deque[T], items: list[T]) -> None:
     current().mutate(Contents(queue))
     Contents(queue).set(items)
 
 
-def _push(queue: deque[Any], is_right: bool, item: Any) -> None:
+def _push(queue: deque[T], is_right: bool, item: T) -> None:
     def drop() -> None:
         lists.pop(queue, 0 if is_right else -1)
 
@@ -72,8 +74,8 @@ def _push(queue: deque[Any], is_right: bool, item: Any) -> None:
     lists.append(queue, item) if is_right else lists.insert(queue, 0, item)
 
 
-def new_deque(iterable: Any = (), maxlen: int | None = None) -> deque[Any]:
-    made, items = new(deque[Any]((), maxlen)), _copy(iterable)
+def new_deque(iterable: Iterable[T] = (), maxlen: int | None = None) -> deque[T]:
+    made, items = new(deque[T]((), maxlen)), _copy(iterable)
     if lists.has_segment(items) and maxlen is not None:
         items = lists.getitem(items, slice(-maxlen, None)) if maxlen else []
     made.extend(items)

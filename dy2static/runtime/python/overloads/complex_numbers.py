@@ -5,7 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
@@ -14,20 +14,23 @@ from dy2static.ir.prim.elementary import is_finite, is_infinite, is_nan
 from dy2static.ir.types import COMPLEX128, FLOAT64
 
 from ....core.box import Box
-from ....core.number import Number, number_dtype, number_value, unknown_value_error
+from ....core.number import Number, PythonNumber, number_dtype, number_value, unknown_value_error
 from ...evaluation import call
 from ...objects.values import is_traced
 from .. import native_calls
 from .table import overload
 
+Complex: TypeAlias = PythonNumber | Box  # A box of one element.
+ComplexFunction: TypeAlias = Callable[[complex], complex | tuple[float, float]]
+
 _FUNCTIONS = {getattr(cmath, name.replace("arc", "a")): name for name in FORMULAS}
 _OVERFLOWING = ("exp", "sin", "cos", "sinh", "cosh")
-_QUERIES: dict[Any, Callable[[Value], Value]] = {
+_QUERIES: dict[ComplexFunction, Callable[[Value], Value]] = {
     cmath.phase: prim.angle, cmath.isnan: is_nan, cmath.isinf: is_infinite, cmath.isfinite: is_finite,
 }  # fmt: skip
 
 
-def _value(given: Any) -> Value:
+def _value(given: Complex) -> Value:
     """A float64, or a complex128."""
     number = given._item_for(COMPLEX128) if isinstance(given, Box) else given
     number = complex(number) if isinstance(number, complex) else float(number) if isinstance(number, float) else number
@@ -36,12 +39,12 @@ def _value(given: Any) -> Value:
     return number_value(number, COMPLEX128 if dtype == COMPLEX128 else FLOAT64)
 
 
-def _as_complex(given: Any) -> Value:
+def _as_complex(given: Complex) -> Value:
     return ops.cast(_value(given), COMPLEX128)
 
 
 @overload(complex)
-def _complex(*args: Any, **kwargs: Any) -> Any:
+def _complex(*args: Complex, **kwargs: Complex) -> Any:
     if not is_traced([args, kwargs]):
         return native_calls.call_native(complex, *args, **kwargs)
     complex(*[0] * len(args), **dict.fromkeys(kwargs, 0))  # Raises for wrong arguments.
@@ -53,7 +56,7 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 
 
 @overload(*_FUNCTIONS, *_QUERIES, cmath.polar)
-def _function(original: Any, *args: Any) -> Any:
+def _function(original: ComplexFunction, *args: Complex) -> Any:
     if original is cmath.log and len(args) == 2 and is_traced(args):
         return call(cmath.log)(args[0]) / call(cmath.log)(args[1])
     if len(args) != 1 or not is_traced(args):
@@ -71,14 +74,14 @@ def _function(original: Any, *args: Any) -> Any:
 
 
 @overload(cmath.log10)
-def _log10(*args: Any) -> Any:
+def _log10(*args: Complex) -> Any:
     if len(args) != 1 or not is_traced(args):
         return native_calls.call_native(cmath.log10, *args)
     return call(cmath.log)(*args) / math.log(10)
 
 
 @overload(cmath.rect)
-def _rect(*args: Any) -> Any:
+def _rect(*args: Complex) -> Any:
     if len(args) != 2 or not is_traced(args):
         return native_calls.call_native(cmath.rect, *args)
     size, angle = (ops.cast(_value(each), FLOAT64) for each in args)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from ...trace import current
 from .. import native_calls, operators
 from .scalars import as_float
 from .table import overload
+
+Real: TypeAlias = float | Number | Box  # A box of one element.
+RealFunction: TypeAlias = Callable[..., float]
 
 
 def _hypot(*lengths: Value) -> Value:
@@ -50,7 +53,7 @@ def _gamma(x: Value) -> Value:
     return ops.valued(found, ops.where(is_small, exact, found))
 
 
-_BY_OPS: dict[Any, Callable[..., Value]] = {
+_BY_OPS: dict[RealFunction, Callable[..., Value]] = {
     math.sqrt: ops.sqrt,
     math.exp: ops.exp,
     math.expm1: ops.expm1,
@@ -74,7 +77,7 @@ _BY_OPS: dict[Any, Callable[..., Value]] = {
     math.isfinite: is_finite,
 }
 # These round otherwise than Python's own, which code on tensors calls unless it needs a gradient or an export.
-_BY_FORMULAS: dict[Any, Callable[..., Value]] = {
+_BY_FORMULAS: dict[RealFunction, Callable[..., Value]] = {
     **{getattr(math, name): getattr(prim, name) for name in ("cbrt", "cosh", "sinh", "acos", "acosh", "asin", "asinh")},
     math.atan: prim.atan,
     math.atanh: atanh,
@@ -88,7 +91,7 @@ _BY_FORMULAS: dict[Any, Callable[..., Value]] = {
 _TOTAL = (math.fabs, math.degrees, math.radians, math.hypot, math.copysign, math.atan2)
 _OVERFLOWING = (math.exp, math.exp2, math.expm1, math.cosh, math.sinh, math.pow, math.gamma, math.lgamma)
 
-_ON_HOST: dict[Any, tuple[type, ...]] = {
+_ON_HOST: dict[Callable[..., float | tuple[float, ...]], tuple[type, ...]] = {
     getattr(math, name): kinds
     for kinds, names in (
         ((float,), "dist fma fsum ldexp nextafter remainder ulp"),
@@ -101,18 +104,18 @@ _ON_HOST: dict[Any, tuple[type, ...]] = {
 }
 
 
-def _values(args: Sequence[Any]) -> list[Value]:
+def _values(args: Sequence[Real]) -> list[Value]:
     return [number_value(as_float(each), FLOAT64) for each in args]
 
 
-def _is_pole(original: Any, x: Value) -> Value:
+def _is_pole(original: RealFunction, x: Value) -> Value:
     """Whether an infinite result is a domain error, rather than an overflow."""
     if original is math.pow:
         return x.equals(0)
     return is_gamma_pole(x)
 
 
-def _checked(original: Any, values: Sequence[Value]) -> Number:
+def _checked(original: RealFunction, values: Sequence[Value]) -> Number:
     """Python raises where a function makes a NaN, or an infinity, from arguments that have none."""
     found = (_BY_OPS | _BY_FORMULAS)[original](*values)
     if original is math.lgamma:
@@ -132,7 +135,7 @@ def _checked(original: Any, values: Sequence[Value]) -> Number:
 
 
 @overload(*_BY_OPS, *_BY_FORMULAS, coercion=widening.for_float)
-def _real_function(original: Any, *args: Any) -> Any:
+def _real_function(original: RealFunction, *args: Real) -> Any:
     if not is_traced(args):
         return native_calls.call_native(original, *args)
     original(*[0.5 if original is not math.acosh else 1.0] * len(args))  # Raises for a wrong number of arguments.
@@ -146,7 +149,7 @@ def _real_function(original: Any, *args: Any) -> Any:
 
 
 @overload(math.isclose, coercion=widening.for_float)
-def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _isclose(a: Real, b: Real, *, rel_tol: Real = 1e-9, abs_tol: Real = 0.0) -> Any:
     if not is_traced([a, b, rel_tol, abs_tol]):
         return native_calls.call_native(math.isclose, a, b, rel_tol=rel_tol, abs_tol=abs_tol)
     x, y, relative, absolute = map(ops.detach, _values([a, b, rel_tol, abs_tol]))
@@ -157,7 +160,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 
 @overload(*_ON_HOST)
-def _without_op(original: Any, *args: Any, **kwargs: Any) -> Any:
+def _without_op(original: Callable[..., float | tuple[float, ...]], *args: Any, **kwargs: Any) -> Any:
     if original in (math.fsum, math.dist):
         args = tuple(prelude("map_to_list")(float, each) for each in args)
     if not is_traced([args, kwargs]):
@@ -166,10 +169,15 @@ def _without_op(original: Any, *args: Any, **kwargs: Any) -> Any:
     return in_python(original, _ON_HOST[original], numbers, kwargs)
 
 
-def in_python(function: Any, kinds: Sequence[type], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def in_python(
+    function: Callable[..., float | tuple[float, ...]],
+    kinds: Sequence[type],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> Number | tuple[Number, ...]:
     """The program calls `function`, which returns a number of each of the kinds."""
 
-    def compute(given: Any) -> tuple[Any, ...]:
+    def compute(given: Any) -> tuple[np.ndarray, ...]:
         found = function(*given[0], **given[1])
         numbers = found if isinstance(found, tuple) else (found,)
         if any(type(each) is int and not -(2**63) <= each < 2**63 for each in numbers):

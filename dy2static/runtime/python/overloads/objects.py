@@ -6,8 +6,8 @@ import collections
 import copy
 import inspect
 from collections.abc import Sequence
-from types import FunctionType
-from typing import Any
+from types import FunctionType, UnionType
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import BOOL
 
 from ....core.box import Box, is_scalar_box
-from ....core.number import LIMITS, Number, as_number, number_value
+from ....core.number import LIMITS, Condition, Number, as_number, number_value
 from ....core.stand_ins import StandIn
 from ...control import branches, exceptions
 from ...evaluation import call, prelude, special_method
@@ -29,6 +29,8 @@ from ...objects.values import MISSING, Choice, Deferred, Row, is_traced, is_unkn
 from ...trace import current
 from .. import accesses, copies, operators, queries
 from .table import TABLE, overload
+
+Classes: TypeAlias = type | UnionType | tuple["Classes", ...]  # What `isinstance` takes.
 
 
 def kind_of(value: Any) -> type:
@@ -76,7 +78,7 @@ def _is_same_object(a: Any, b: Any) -> Any:
     return False
 
 
-def is_nan(value: Any) -> Any:
+def is_nan(value: Any) -> Condition:
     number = _as_scalar(widening.for_float(value))
     return number != number if isinstance(number, (float, Number)) and kind_of(number) is float else False
 
@@ -106,7 +108,7 @@ def _identity(original: Any, value: Any) -> Any:
 
 
 @overload(isinstance)
-def _isinstance(value: Any, kinds: Any) -> bool | Number:
+def _isinstance(value: Any, kinds: Classes) -> bool | Number:
     if is_unknown(value):
         return exceptions.is_instance(value, kinds)
     if isinstance(value, Box) and len(possible := value._classes()) > 1:
@@ -117,7 +119,7 @@ def _isinstance(value: Any, kinds: Any) -> bool | Number:
 
 
 @overload(issubclass)
-def _issubclass(kind: Any, kinds: Any) -> bool | Number:
+def _issubclass(kind: Any, kinds: Classes) -> bool | Number:
     return exceptions.is_instance(kind, kinds, issubclass) if is_unknown(kind) else issubclass(kind, kinds)
 
 
@@ -149,7 +151,7 @@ def _hasattr(owner: Any, name: str) -> Any:
 
 
 @overload(inspect.getattr_static)
-def _getattr_static(obj: Any, attr: str, *default: Any) -> Any:
+def _getattr_static(obj: type, attr: str, *default: Any) -> Any:
     """With `FunctionType.__get__`, this is how `contextlib.ExitStack` finds `__enter__` from Python 3.15 on."""
     if not isinstance(obj, type):
         raise untraceable("The call to `inspect.getattr_static` on an instance", "Use `getattr`.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from dy2static.ir import ops
@@ -62,5 +63,5 @@ def _numeric(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @overload(str, repr, ascii, format)
-def _text(original: Any, *args: Any, **kwargs: Any) -> Any:
+def _text(original: Callable[..., str], *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs) if kwargs else operators.as_text(original, *args)

@@ -7,7 +7,8 @@ import itertools
 import math
 import operator
 from collections import deque
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
@@ -15,18 +16,21 @@ from dy2static.ir.types import BOOL
 
 from ....core.box import Box, is_stand_in
 from ....core.indexing import as_size
-from ....core.number import LIMITS, Number, number_value
+from ....core.number import LIMITS, Int, Number, number_value
 from ....core.structures import SEQUENCES, flattened
 from ...control import iteration, lists, loops, tabulating
 from ...control.unpacking import collect
 from ...evaluation import new, prelude, special_method, usable
 from ...merging import widening
 from ...objects.kinds import is_constant
+from ...objects.prelude import Ordered
 from ...objects.values import MISSING, TracedRange, has_optional_keys, is_traced
 from ...trace import current
 from .. import native_calls, sequence_methods, untransformed
 from .objects import is_nan, kind_of
 from .table import TABLE, overload
+
+T = TypeVar("T")
 
 
 @overload(len)
@@ -50,7 +54,7 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
         return native_calls.call_native(itertools.product, *iterables, repeat=repeat)
     counts = list(map(_len, ranges))
 
-    def item(number: Any) -> tuple[Any, ...]:
+    def item(number: Int) -> tuple[Int, ...]:
         positions = iteration.unraveled(number, counts)
         return tuple(each.start + position * each.step for each, position in zip(ranges, positions, strict=True))
 
@@ -58,7 +62,7 @@ def _product(*iterables: Any, repeat: int = 1) -> Any:
 
 
 @overload(range, coercion=widening.for_index)
-def _range(*bounds: Any) -> Any:
+def _range(*bounds: Any) -> range | TracedRange:
     untransformed.expose_operands(bounds)
     if not is_traced(bounds):
         return range(*bounds)
@@ -104,7 +108,7 @@ def _next(items: Any, default: Any = MISSING) -> Any:
 
 
 @overload(zip)
-def _zip(*iterables: Any, strict: bool = False) -> Any:
+def _zip(*iterables: Any, strict: bool = False) -> Iterator[tuple[Any, ...]]:
     parts = [iteration.iterate(each) for each in iterables]
     cursors = [part for part in parts if isinstance(part, iteration.Cursor)]
     counters = [each for part in cursors for each in part.counters()]
@@ -114,7 +118,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 
 
 @overload(enumerate, coercion=widening.for_index)
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
+def _enumerate(iterable: Iterable[T], start: Int | Box = 0) -> Iterator[tuple[Int, T]]:
     first = start.item() if isinstance(start, Box) else start
     return _zip(iteration.counting(+first if isinstance(first, Number) else operator.index(first), 1), iterable)
 
@@ -124,6 +128,7 @@ def _reversed(value: Any) -> Any:
     if (method := special_method(value, "__reversed__")) is not None:
         return method()
     get_item = special_method(value, "__getitem__")
+    sequence: iteration.Indexing | None
     sequence = ((lambda: _len(value)), get_item, False) if get_item else iteration.indexable(value)
     if sequence is None:
         return new(reversed(value))
@@ -139,7 +144,7 @@ TABLE[id(deque)] = sequence_methods.new_deque
 
 
 @overload(tuple)
-def _tuple(iterable: Any = ()) -> Any:
+def _tuple(iterable: Iterable[T] = ()) -> tuple[T, ...]:
     return tuple(iteration.drain(iterable))
 
 
@@ -167,7 +172,7 @@ def _require_order(key: Any) -> None:
 
 
 @overload(sorted)
-def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
+def _sorted(iterable: Iterable[T], *, key: Callable[[T], Ordered] | None = None, reverse: bool = False) -> Any:
     items = collect("list", iterable)
     keys = items if key is None else prelude("map_to_list")(key, items)
     if not is_traced(keys) and not any(special_method(each, "__lt__") for each in keys[:1]):
