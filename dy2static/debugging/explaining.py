@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from dy2static.backward import checkpoints
 from dy2static.executor.meter import Run
 from dy2static.ir import labels, ops
 from dy2static.ir.errors import ConversionError, Span
@@ -67,6 +68,7 @@ class Explanation:
     kernels: list[Kernel]
     saved: list[Saved]
     pieces: list[Piece]
+    checkpointed: list[Span]  # The loops that keep checkpoints once they pass the budget.
 
     @property
     def saved_bytes(self) -> int:
@@ -80,6 +82,8 @@ class Explanation:
             for each in self.pieces
         ]
         lines += table("Pieces", "piece|how it runs", pieces)
+        loops = [(labels.place(at), source(at)) for at in self.checkpointed]
+        lines += table(f"Loops with checkpoints beyond {size(checkpoints.budget())}", "line|code", loops)
         latest = self.recompilations[-_MOST_RECOMPILATIONS:]
         some = f" (the last {len(latest)})" * (len(latest) < len(self.recompilations))
         for title, entries in (("Fallbacks", self.fallbacks), (f"Recompilations{some}", latest)):
@@ -138,7 +142,14 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         [kernel for run in firsts.values() for kernel, _ in described(run.program, run.is_backward) if kernel.ops],
         [each for _, run in observer.runs if not run.is_backward for each in _saved_by(run)],
         [Piece(each.name, each.at, each.has_programs, each.runs) for each in observer.parts()],
+        sorted({at for each in programs for at in _checkpointed(each.forward or each.traced)}),
     )
+
+
+def _checkpointed(program: Program) -> Iterator[Span]:
+    for operation in program.body.walk():
+        if operation.location and any(var.name == checkpoints.NAME for var in operation.results):
+            yield operation.location
 
 
 def _saved_by(run: Run) -> Iterator[Saved]:

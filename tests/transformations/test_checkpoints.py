@@ -133,3 +133,10 @@ def test_recompute_on_arrays():
     differentiated = ds.value_and_grad(function)
     np.testing.assert_allclose(differentiated(X)[1], np.cos(np.exp(np.sin(X))) * np.exp(np.sin(X)) * np.cos(X))
     assert "recomputed" in str(differentiated.main_program)
+
+
+def test_explain_names_the_loop(monkeypatch):
+    monkeypatch.setenv("DY2STATIC_CHECKPOINT_MB", "0.005")
+    explanation = ds.jit.explain(ds.value_and_grad(counted), X, 100)
+    assert [at.line for at in explanation.checkpointed] == [counted.__code__.co_firstlineno + 2]
+    assert "Loops with checkpoints" in repr(explanation)
