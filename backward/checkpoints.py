@@ -125,7 +125,7 @@ class _Segments(NamedTuple):
     recorded: Sequence[Var]  # The results of volatile ops, at every step.
     starts: Var
     states: Sequence[Var]
-    count: Var
+    steps: Var
 
 
 def _run_in_segments(saving: NestedValues, loop: Loop, again: _Rerun) -> _Segments:
@@ -178,7 +178,7 @@ def _reverse_in_segments(saving: NestedValues, reverse: Operation, again: _Rerun
     builder.block.ops.remove(reverse)
     outside = outer_view(reverse)
     again.step.rename({var: builder.as_var(fetch(var)) for var in again.step.free_vars()})
-    starts, count, kept = fetch(segments.starts), fetch(segments.count), [saving.lists[var] for var in again.saved]
+    starts, count, kept = fetch(segments.starts), fetch(segments.steps), [saving.lists[var] for var in again.saved]
     recorded, states = [*map(fetch, segments.recorded)], [*map(fetch, segments.states)]
     number = ops.list_extent(starts)
 

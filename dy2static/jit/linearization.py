@@ -173,7 +173,10 @@ class _ForEachArgument:
 
 
 def _count(values: Sequence[Value]) -> Size:
-    return functools.reduce(lambda total, x: total + ops.size_product(x.sizes), values, 0)  # type: ignore[arg-type]
+    total: Size = 0
+    for each in values:
+        total = total + ops.size_product(each.sizes)
+    return total
 
 
 def _parts(rows: Value, like: Sequence[Value], axis: int) -> list[Value]:

@@ -64,8 +64,8 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
     def part(row: Sequence[Any]) -> object:
         leaf = widening.widened(row[position]) if is_tracing() else row[position]
         if isinstance(first, _ARRAYS) and isinstance(leaf, _ARRAYS):
-            sizes = ([*map(as_size, each.shape)] for each in (first, leaf))
-            require_same_sizes(*sizes, "the results of `vmap` have unequal sizes for different items: {} and {}")
+            wanted, found = ([*map(as_size, each.shape)] for each in (first, leaf))
+            require_same_sizes(wanted, found, "the results of `vmap` have unequal sizes for different items: {} and {}")
         return leaf
 
     column, rank = _each(part, rows), example.ndim if isinstance(example, _ARRAYS) else 0

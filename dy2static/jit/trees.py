@@ -43,7 +43,7 @@ def children(tree: Any) -> dict[object, Any] | None:
         return None
     if is_tracing() and not isinstance(tree, tuple):
         current().inspect(tree)
-        if lists.has_segment(tree):
+        if isinstance(tree, list) and lists.has_segment(tree):
             raise lists.as_segment(tree).refusal()
     return dict(entries(tree))
 

@@ -140,7 +140,7 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Axes = None) -> NDArray:
     x, y = array_of(a), array_of(b)
     if axes is not None:
         x = shapes.moveaxis(x, moved := axes_of(axes, x.ndim), range(-len(moved), 0))
-    return shapes.reshape(solve(_as_matrix(x, y.ndim), shapes.flatten(y)), x.shape[y.ndim :])
+    return shapes.reshape(solve(_as_matrix(x, y.ndim), shapes.flatten(y)), x.shape[y.ndim - x.ndim :])
 
 
 @implements("linalg.tensorinv")

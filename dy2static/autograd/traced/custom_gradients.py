@@ -17,13 +17,12 @@ from dy2static.ir.prim.custom import append_deferred, custom_gradient, recompute
 from dy2static.ir.program import Block, Var
 from dy2static.ir.types import Array, DType, TensorType
 
-from ...core.box import clock
+from ...core.box import Box, clock
 from ...core.eager import cuts
 from ...core.eager.values import EagerValue, Unplaced
 from ...core.number import python_size
 from ...core.stand_ins import Opaque
 from ...core.structures import Invocation, as_sequence, flattened
-from ...ndarray.box import NDArray
 from ...runtime.control import branches, effects
 from ...runtime.control.recipes import RecipeBuilder
 from ...runtime.evaluation import call, new
@@ -222,8 +221,10 @@ def recompute(trace: Trace, invocation: Invocation) -> Any:
         result = call(invocation.function)(*invocation.args, **invocation.kwargs)
         result = _with_fixed_structure(result, "a recomputed function")
         # An array may be written to later, so only a new one can be given another value.
-        arrays = {id(each): each for each in flattened(result) if isinstance(each, NDArray) and each._born > start}
-        made = [each for each in arrays.values() if each._storage() is each]
+        arrays = {
+            id(each): each for each in flattened(result) if isinstance(each, Box) and not isinstance(each, Tensor)
+        }
+        made = [each for each in arrays.values() if each._born > start and each._storage() is each]
         trace.finish([*tensors_in(result), *(each._read() for each in made)])
     for operation in block.ops:
         trace.append(operation)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import dy2static as ds
+from dy2static.ndarray.library.slopes import SLOPES
 from dy2static.ndarray.registry import FUNCTIONS, ROUTINES
 from dy2static.ndarray.special import FORMULAS
 from dy2static.ndarray.ufuncs import UFUNCS
@@ -55,10 +56,14 @@ class Case(NamedTuple):
         return bool(has_order or iterates or self.family == "solvers")
 
     @property
+    def is_a_routines(self):
+        """Whether its values are the library's alone."""
+        return bool(self.family or any(map(_is_left_to_scipy, re.findall(r"special\.\w+", self.text))))
+
+    @property
     def calls_a_library(self):
         """For which we have a rule of our own too."""
-        is_theirs = self.family or any(map(_is_left_to_scipy, re.findall(r"special\.\w+", self.text)))
-        return not self.on_tensors and not is_theirs and bool(re.search(r"special|linalg|sort", self.text))
+        return not self.on_tensors and not self.is_a_routines and bool(re.search(r"special|linalg|sort", self.text))
 
     def function(self, text=None):
         source = f"def case({', '.join(self.names)}):\n    return ({text or self.text})\n"
@@ -67,6 +72,17 @@ class Case(NamedTuple):
 
 def _is_left_to_scipy(name):
     return name.startswith("special.") and name not in {f"special.{each}" for each in FORMULAS}
+
+
+def _where_it_has_slopes(name, operands):
+    """An argument that has no derivative, such as an order, is given integers."""
+    short = name.removeprefix("special.")
+    slopes = (SLOPES.get(short) or SLOPES.get(f"{short}[0]") or {}) if _is_left_to_scipy(name) else {}
+    return (
+        [each if slope else "j + 1" for each, slope in zip(operands, slopes.values(), strict=True)]
+        if slopes
+        else operands
+    )
 
 
 def _required(function):
@@ -107,6 +123,7 @@ def numpy_texts():
                 operands = [["e"], ["a"], ["p"], ["f"]] if real.nin == 1 else [["a", "b"], ["p", "abs(v)"]]
                 operands += [["e[:, None]", "d"]] * (real.nin == 2 and not _is_left_to_scipy(name))
                 operands = [[*each, "p[::-1]", "1 - p"][: real.nin] for each in operands]
+                operands = [_where_it_has_slopes(name, each) for each in operands]
                 yield from (f"{_spelt(name)}({', '.join(each)})" for each in operands)
         elif (
             name not in ROUTINES

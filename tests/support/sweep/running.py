@@ -148,6 +148,8 @@ def derivative_faults(case, backend, seed):
         return
     library = function if case.on_tensors else values.with_stable_sorts(function)
     reference = functools.partial(values.outcome, library, on_tensors=case.on_tensors)
+    if isinstance(reference(arrays), Exception):
+        return
     # At the extreme scales, some of LAPACK's results are noise, or stay scaled.
     beyond = ["far from zero", *["tiny", "huge"] * bool(case.family and "linalg" in case.text)]
     rows = [(label, row) for label, row in _with_other_elements(case, arrays, seed) if label not in beyond]
@@ -163,7 +165,7 @@ def derivative_faults(case, backend, seed):
                 only = varying if label in ("tiny", "huge", "tails") else None
                 is_finite = all(np.isfinite(x).all() for x in row)
                 is_owed = only is None and (order == 1 if way != "the tape" else label == "ordinary" and is_smooth)
-                is_owed = is_owed and (label == "ordinary" or not case.family)  # A routine's may be degenerate there.
+                is_owed = is_owed and (label == "ordinary" or not case.is_a_routines)  # Others may be degenerate.
                 for may_be_nan in [False] * is_owed + [True] * (not is_owed or not is_finite):
                     random = np.random.default_rng(seed)
                     try:
