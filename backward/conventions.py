@@ -22,7 +22,7 @@ from typing import TypeAlias
 
 from dy2static.ir import dims, ops, prim
 from dy2static.ir.builder import cond
-from dy2static.ir.dispatch import Attributes, Value
+from dy2static.ir.dispatch import Attributes, Value, grad_enabled
 from dy2static.ir.prim import chain_rule, convolution, statistics
 from dy2static.ir.prim.elementary import is_finite, is_infinite
 from dy2static.ir.program import Block, Operation, Var
@@ -154,6 +154,11 @@ class TrackingDiscards(Conventions):
             product = prim.absorbing_multiply(grad, slope)
             return ops.where(grad.differs(grad), math.nan, product) if is_kinked else product
 
+        if op is ops.absolute and is_absorbing and grad_enabled.get():
+            # The second term is zero. Its own derivative tells of a kink that a zero gradient hides.
+            x = arguments["x"]
+            at_kink = ops.where(x.equals(0) & is_finite(grad), grad, 1) * ops.cast(x.equals(0), grad.dtype)
+            return [times(chain_rule.times_sign(grad.like(1), x)) + chain_rule.times_sign(at_kink, x)]
         if op.pointwise and rule.values and is_absorbing and op not in _OF_KINKS and not ops.is_complex(grad):
             return [
                 times(slope) if isinstance(slope, Value) else None for slope in rule.unsummed([grad.like(1)], arguments)

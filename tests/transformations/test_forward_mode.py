@@ -79,3 +79,11 @@ def test_the_distance_of_a_point_from_itself_has_a_hessian():
 def test_a_second_derivative_across_a_kink_is_right_or_not_finite(function, expected):
     found = ds.hessian(function)(np.float64(0))
     assert found == expected or not np.isfinite(found)
+
+
+def test_a_kink_beneath_a_pole_does_not_hide_a_second_derivative():
+    def function(x):
+        return np.log(2 + np.cos(abs(x)))
+
+    assert np.isnan(ds.hessian(function)(0.0))
+    assert np.isnan(ds.value_and_grad(lambda x: ds.value_and_grad(function)(x)[1])(0.0)[1])

@@ -122,7 +122,7 @@ def numpy_texts():
             if any(loop.startswith("d" * real.nin) for loop in real.types):
                 operands = [["e"], ["a"], ["p"], ["f"]] if real.nin == 1 else [["a", "b"], ["p", "abs(v)"]]
                 operands += [["e[:, None]", "d"]] * (real.nin == 2 and not _is_left_to_scipy(name))
-                operands = [[*each, "p[::-1]", "1 - p"][: real.nin] for each in operands]
+                operands = [[*each, "p[::-1] / 2", "1 - p"][: real.nin] for each in operands]
                 operands = [_where_it_has_slopes(name, each) for each in operands]
                 yield from (f"{_spelt(name)}({', '.join(each)})" for each in operands)
         elif (

@@ -150,8 +150,8 @@ def derivative_faults(case, backend, seed):
     reference = functools.partial(values.outcome, library, on_tensors=case.on_tensors)
     if isinstance(reference(arrays), Exception):
         return
-    # At the extreme scales, some of LAPACK's results are noise, or stay scaled.
-    beyond = ["far from zero", *["tiny", "huge"] * bool(case.family and "linalg" in case.text)]
+    # At the extreme scales, some of a library's results are noise, or stay scaled.
+    beyond = ["far from zero", *["tiny", "huge"] * case.is_a_routines]
     rows = [(label, row) for label, row in _with_other_elements(case, arrays, seed) if label not in beyond]
     with running_on(backend) as executor, np.errstate(all="ignore"):
         is_smooth = bool(np.isfinite(derivatives.flat(reference(arrays))).all())  # Else the tape meets zero times NaN.
