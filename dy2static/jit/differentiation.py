@@ -101,7 +101,7 @@ class Derivative(StaticFunction):
             if watcher := watching.current.get():
                 watcher.refused(function_name(self._function), error, None)
             raise ConversionError(error.problem, error.why, error.fix, error.at)
-        if not self._in_pieces:
+        if is_on_gpu or not self._in_pieces:
             raise error
         if isinstance(error, ConversionError):
             return self._run_in_pieces(error, invocation)

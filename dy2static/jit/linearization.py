@@ -100,7 +100,14 @@ def jvp(function: Function) -> Function:
             found = recorded.pushed_forward([each.value for each in floats], seeds)
         return recorded.returned, _for_outputs(recorded.returned, outputs, [*map(Floats.like, floats, found)])
 
-    return Derivative(function, traced, [0, 1], lambda primals, _, **kwargs: function(*primals, **kwargs))
+    def plainly(primals: Sequence[object], tangents: Sequence[object], **kwargs: object) -> object:
+        for primal, tangent in zip(trees.leaves(primals), trees.aligned(primals, tangents, "a tangent"), strict=True):
+            shapes = [list(getattr(each, "shape", ())) for each in (tangent, primal)]
+            if is_inexact(primal) and hasattr(tangent, "shape") and shapes[0] != shapes[1]:
+                raise user_error(ValueError, "a tangent has the shape {} where its value has {}".format(*shapes))
+        return function(*primals, **kwargs)
+
+    return Derivative(function, traced, [0, 1], plainly)
 
 
 class _PullBack(StandIn):

@@ -69,6 +69,8 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
         return leaf
 
     column, rank = _each(part, rows), example.ndim if isinstance(example, _ARRAYS) else 0
+    if trees.children(example) is not None:
+        raise user_error(ValueError, "the results of `vmap` have different forms for different items")
     stack = api.stack if isinstance(example, Tensor) else np.stack
     return _called(stack)(column, _axis(example, axis, rank + 1, "out_axes"))
 
@@ -98,6 +100,8 @@ def vmap(function: Callable[..., Any], in_axes: object = 0, out_axes: object = 0
             [],
         )
 
+        examples: list[object] = []
+
         def item(index: object) -> tuple[object, ...]:
             parts = [
                 leaf if axis is None else leaf[(*[slice(None)] * axis, index)]
@@ -106,14 +110,16 @@ def vmap(function: Callable[..., Any], in_axes: object = 0, out_axes: object = 0
             own = iter(trees.with_leaves(batched, parts))
             arguments = [each if spec is None else next(own) for each, spec in zip(args, specs, strict=True)]
             result = _called(function)(*arguments, **kwargs)
-            forms.append(trees.mapped(lambda leaf: leaf, result))
-            return tuple(trees.aligned(forms[0], result, "each item's result"))
+            forms.extend([] if forms else [trees.mapped(lambda leaf: leaf is not None or None, result)])
+            found = tuple(trees.aligned(forms[0], result, "each item's result"))
+            if [each is None for each in found] != [each is None for each in trees.leaves(forms[0])]:
+                raise user_error(ValueError, "a result of `vmap` is None for some items, and not for others")
+            examples[:] = found
+            return found
 
         rows = _each(item, _called(range)(count))
-        examples, places = trees.leaves(forms[-1]), trees.aligned(forms[-1], out_axes, "`out_axes`", spreads=True)
-        return trees.with_leaves(
-            forms[-1], map(functools.partial(_stacked, rows), range(len(examples)), examples, places)
-        )
+        places = trees.aligned(forms[0], out_axes, "`out_axes`", spreads=True)
+        return trees.with_leaves(forms[0], map(functools.partial(_stacked, rows), range(len(places)), examples, places))
 
     functools.update_wrapper(over_a_batch, function, ("__name__", "__qualname__", "__doc__"), ())
     converted = StaticFunction(over_a_batch, None, None, full_graph=False)

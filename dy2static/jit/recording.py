@@ -134,7 +134,10 @@ class Recording:
         self.arguments = [chosen[position % len(args)] for position in positions]  # Trees of sources.
         for index, tree in chosen.items():
             given[index] = trees.mapped(lambda source: source.proxy, tree)
+        fields = trees.fields_of(tuple(given[index] for index in chosen))
         self.returned = call(function)(*given, **kwargs)
+        with _final():
+            trees.require_unchanged(fields)
         # A derivative may be differentiated in its turn, also for a parameter that is no argument.
         is_on_tape = bool(tape_of(self.trace).leaves) or any(param.requires_grad for param in self.trace.root.params)
         self.keeps_graph = is_recorded and (is_nested or is_on_tape)

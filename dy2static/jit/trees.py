@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import ConversionError, user_error
 
 from ..core.box import Box
 from ..core.number import Number
-from ..core.structures import entries, map_items
+from ..core.structures import entries, map_items, same_members
 from ..core.tracer import is_tracing
 from ..runtime.control import lists
 from ..runtime.evaluation import new
@@ -32,13 +33,18 @@ def is_record(value: object) -> bool:
     return dataclasses.is_dataclass(type(value))
 
 
+def _is_cached(record: object, name: str) -> bool:
+    """Then it is left out, so that it is computed again from the fields, and passes their derivatives on."""
+    return isinstance(getattr(type(record), name, None), functools.cached_property)
+
+
 def children(tree: Any) -> dict[object, Any] | None:
     """By position, key or name. None for a leaf."""
     if is_record(tree):
         if is_tracing() and current().is_outside(tree) and hasattr(tree, "__dict__"):
             current().guard_attribute_names(tree)
         read = accesses.get_attribute if is_tracing() else getattr
-        return {name: read(tree, name) for name in attribute_names(tree)}
+        return {name: read(tree, name) for name in attribute_names(tree) if not _is_cached(tree, name)}
     if not isinstance(tree, (list, tuple, dict)):
         return None
     if is_tracing() and not isinstance(tree, tuple):
@@ -89,3 +95,22 @@ def aligned(tree: object, other: object, what: str, spreads: bool = False) -> li
         found = f"a {type(other).__name__}" if given is None else list(given)
         raise user_error(ValueError, f"{what} must have the items {list(own)}, not {found}")
     return [leaf for key, item in own.items() for leaf in aligned(item, given[key], what, spreads)]
+
+
+Fields = list[tuple[object, dict[object, object]]]
+
+
+def fields_of(tree: object) -> Fields:
+    """Each dataclass in it, with what that holds now."""
+    items = children(tree) or {}
+    return [(tree, items)] * is_record(tree) + [each for item in items.values() for each in fields_of(item)]
+
+
+def require_unchanged(fields: Fields) -> None:
+    """For copies, whose originals would miss the change."""
+    for record, before in fields:
+        if not same_members(children(record) or {}, before):
+            raise ConversionError(
+                f"The function sets an attribute of a `{type(record).__name__}` that is being differentiated.",
+                fix="Use a local variable, or `dataclasses.replace`.",
+            )

@@ -107,7 +107,9 @@ def _box(guards: Guards, slot: Slot) -> NDArray | Poison:
     box = NDArray._of(param, array.dtype)
     box._born, box._strides, guards.box_values[id(box)] = -1, strides, param
     if not current().is_detached:
-        arrays().memories[id(box)] = stores.Memory(slot, param, stores.stored_dtype(array, is_plain))
+        is_apart = not (is_alone or places.state.is_simple)
+        stored = stores.stored_dtype(array, is_plain and not is_apart)
+        arrays().memories[id(box)] = stores.Memory(slot, param, stored, is_apart)
     return box
 
 

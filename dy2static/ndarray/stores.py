@@ -20,7 +20,7 @@ from dy2static.ir.program import Block, Var
 from dy2static.ir.types import BOOL, Array, DType
 
 from ..core.box import Box
-from ..core.eager.values import EagerValue
+from ..core.eager.values import EagerValue, Lent
 from ..runtime.guards import Slot
 from ..runtime.objects.kinds import same_array
 from ..runtime.trace import Trace, current
@@ -39,6 +39,7 @@ class Memory:
     slot: Slot
     param: Var
     stored: DType | None  # As the ops of ir/ops/memory.py have it.
+    is_apart: bool = False  # It is on the host, beside tensors that may be on a GPU. Then it is never only viewed.
     is_written: bool = False
     is_loaded: bool = False
     holds_gradient: bool = False
@@ -90,7 +91,8 @@ class Memory:
         if self.stored is not None and self.param.rank > _HIGHEST_RANK:
             raise unsupported(f"Sharing an array of more than {_HIGHEST_RANK} dimensions that is not dense")
         root, guards, param = trace.root, trace.guards, self.param
-        guards.inputs[root.params.index(param)] = f"{guards.constant(EagerValue)}({self.slot.name})"
+        kind = Lent if self.is_apart else EagerValue
+        guards.inputs[root.params.index(param)] = f"{guards.constant(kind)}({self.slot.name})"
         with Builder(start := Block()).active() as builder, setting(grad_enabled, True):
             apply(ops.lend, param, stored=self.stored)
             loaded = self._load()

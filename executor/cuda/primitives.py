@@ -57,9 +57,10 @@ def run(
 ) -> tuple[Datum, ...]:
     """With `in_place`, an op that writes may overwrite its first operand."""
     assert op.kernel is not None
-    if op is ops.library_call:
+    is_on_lent_memory = (op.stores or op is ops.load_copy) and is_on_host(operands[0]) and np.ndim(operands[0])
+    if op is ops.library_call or is_on_lent_memory:
         on_host = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands)]
-        return tuple(map(gpu.upload, op.kernel(np, *on_host, **attributes)))
+        return tuple(map(gpu.upload, as_tuple(op.kernel(np, *on_host, **attributes))))
     arrays, known = list[Array](operands), op.host_operands or slice(0)
     arrays[known] = [array if is_on_host(array) else gpu.download(array) for array in arrays[known]]
     if op in BOOKKEEPING or (all(map(is_on_host, arrays)) and _gives_scalar(op, attributes)):

@@ -149,13 +149,22 @@ def test_library_calls_and_discarded_elements_on_a_gpu(cupy, tmp_path):
 
 
 def test_complex_numbers_and_routines_on_a_gpu(cupy):
-    source = """
-def power(x):
-    spectrum = np.fft.rfft(x) * np.exp(0.5j * x[:, :3])
-    return np.linalg.eigvalsh(spectrum @ spectrum.conj().T)[-1] + np.abs(spectrum / (1 + 2j)).sum()
-"""
-    on_host, on_gpu = function_from(source, "power"), function_from(source, "power", np=cupy)
-    value, gradient = ds.value_and_grad(on_gpu)(cupy.asarray(GRID))
-    assert type(gradient) is cupy.ndarray
-    np.testing.assert_allclose(value.get(), on_host(GRID))
-    np.testing.assert_allclose(gradient.get(), central_differences(on_host, [GRID], 0), atol=1e-6)
+    def power(x, xp=np):
+        spectrum = xp.fft.rfft(x) * xp.exp(0.5j * x[:, :3])
+        return xp.linalg.eigvalsh(spectrum @ xp.conj(spectrum).T)[-1] + xp.abs(spectrum / (1 + 2j)).sum()
+
+    value, gradient = ds.value_and_grad(power)(ds.to_tensor(GRID), ds)
+    assert gradient.place.is_gpu_place()
+    np.testing.assert_allclose(value.numpy(), power(GRID))
+    np.testing.assert_allclose(gradient.numpy(), central_differences(power, [GRID], 0), atol=1e-6)
+
+
+def test_transformations_on_a_gpu(cupy, monkeypatch):
+    monkeypatch.setenv("DY2STATIC_CHECKPOINT_MB", "0.001")
+    on_gpu = function_from(
+        SOURCE.replace("SCALE = np.array([1.0, 2.0, 3.0])", "").replace(" @ SCALE", ".sum()"), "energy", np=cupy
+    )
+    grid, tolerance = cupy.asarray(GRID), cupy.asarray(TOLERANCE)
+    gradient = ds.value_and_grad(on_gpu)(grid, tolerance)[1].get()
+    tangent = ds.jvp(on_gpu)((grid, tolerance), (grid, None))[1]
+    np.testing.assert_allclose(tangent.get(), (gradient * GRID).sum())

@@ -1,6 +1,7 @@
 """What `jvp`, `vjp`, `jacobian` and `hessian` take and give, and how they nest."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -217,3 +218,50 @@ def test_a_vjp_alone_serves_forward_mode_if_it_is_linear():
     assert_allclose(ds.jvp(lambda x: doubled(x))((X,), (X,))[1], 2 * X)
     with pytest.raises(ds.ConversionError, match="with a `jvp`"):
         ds.jvp(lambda x: clipped(x))((X,), (X,))
+
+
+def test_a_write_that_another_name_would_miss_is_refused():
+    def function(a, b):
+        a[0] = 7.0
+        return b.sum()
+
+    x = X.copy()
+    with pytest.raises(ds.ConversionError, match="another name"):
+        ds.vjp(function)(x, x[:2])
+    with pytest.raises(ds.ConversionError, match="another name"), pytest.warns(UserWarning, match="eagerly"):
+        ds.value_and_grad(lambda a: function(a, x))(x := X.copy())
+
+
+def test_a_dataclass_with_a_cache_or_an_attribute_that_is_set():
+    @dataclasses.dataclass
+    class Cached:
+        weights: np.ndarray
+
+        @functools.cached_property
+        def squares(self):
+            return self.weights**2
+
+    def reset(model):
+        model.weights = model.weights * 0
+        return model.weights.sum()
+
+    model = Cached(X)
+    assert model.squares.shape == (3,)
+    assert_allclose(ds.value_and_grad(lambda model: model.squares.sum())(model)[1].weights, 2 * X)
+    with pytest.raises(ds.ConversionError, match="sets an attribute of a `Cached`"):
+        ds.value_and_grad(reset)(model)
+
+
+def test_a_handler_that_indexes_as_the_failing_line_did(executor):
+    def function(x):
+        total = 0.0
+        for i in range(9):
+            try:
+                total = np.sin(total) + x[i] ** 2
+            except IndexError:
+                total = total * x[0]
+        return total
+
+    found = ds.jacobian(function)
+    for x in (X, np.append(X, X)):
+        assert_allclose(found(x), differences(function, x), atol=1e-8)

@@ -89,3 +89,11 @@ def test_unequal_lengths():
         ds.vmap(np.add)(ROWS, ROWS[1:])
     with pytest.raises(ValueError, match="results of `vmap` have unequal"):
         ds.vmap(lambda x: x[x > 0])(ROWS)
+
+
+@pytest.mark.filterwarnings("ignore:A function runs eagerly")
+def test_results_of_different_forms():
+    found = ds.vmap(lambda x: {"a": x, "b": 0.0} if x > 1.5 else {"b": x, "a": 0.0})(np.array([1.0, 2.0]))
+    assert (found["a"].tolist(), found["b"].tolist()) == ([0, 2], [1, 0])
+    with pytest.raises(ValueError, match="None for some items"):
+        ds.vmap(lambda x: (x, None) if x > 1.5 else (None, x))(np.array([1.0, 2.0]))

@@ -16,7 +16,7 @@ from dy2static.ir.dispatch import Attributes, Op, as_tuple
 from dy2static.ir.errors import is_library_module, user_location
 from dy2static.ir.types import Array
 
-from .values import EagerValue, Unplaced, quietly
+from .values import EagerValue, Lent, Unplaced, quietly
 
 _MOST_WORK: Any = 10_000  # NumPy's stubs allow only 0 and -1.
 _MAKERS = ("dy2static.tensor.creation", "dy2static.tensor.random")
@@ -36,7 +36,7 @@ def kind_of_new_value() -> type[EagerValue]:
 
 def meeting_place(values: Sequence[EagerValue]) -> places.Place | None:
     """The place of those values that have a say, if any has."""
-    return places.common_place(value.elements for value in values if type(value) is not Unplaced)
+    return places.common_place(value.elements for value in values if not isinstance(value, Unplaced))
 
 
 def program_place(inputs: Sequence[EagerValue]) -> places.Place:
@@ -46,7 +46,12 @@ def program_place(inputs: Sequence[EagerValue]) -> places.Place:
 def arrays_at(place: places.Place, values: Sequence[EagerValue]) -> list[Array]:
     if places.state.is_simple:
         return [value.array for value in values]
-    return [places.moved(value.array, place) if value.shape or place.gpu is None else value.array for value in values]
+    return [
+        places.moved(value.array, place)
+        if (value.shape or place.gpu is None) and type(value) is not Lent
+        else value.array
+        for value in values
+    ]
 
 
 def run(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> tuple[tuple[Array, ...], type[EagerValue]]:

@@ -89,6 +89,12 @@ class Unplaced(EagerValue):
     __slots__ = ()
 
 
+class Lent(Unplaced):
+    """An array of the caller's that a program works on where it lies, whatever the program's device."""
+
+    __slots__ = ()
+
+
 class Cleared(EagerValue):
     """A gradient that has been set to zero. Any write to its box replaces its value."""
 

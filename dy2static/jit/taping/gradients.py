@@ -22,6 +22,7 @@ from ...core.eager.tape import Leaf, Node, Origin
 from ...core.eager.values import EagerValue, Unplaced
 from ...core.structures import Invocation
 from ...runtime.objects.kinds import distinguished, same_array
+from ...runtime.objects.reach import Reach
 from ...tensor.box import Tensor
 from ...tensor.creation import to_tensor
 from .. import trees
@@ -122,13 +123,33 @@ class TapedCall:
         self.arguments = [chosen[position % len(args)] for position in positions]
         for index, tree in chosen.items():
             given[index] = trees.mapped(lambda source: source.copy, tree)
+        fields = trees.fields_of([given[index] for index in chosen])
         try:
             with setting(active, self.shadow), setting(distinguished, self.shadow.tracks), setting(grad_enabled, True):
                 self.returned = fallback.call_taped(function, given, kwargs)
+            trees.require_unchanged(fields)
+            self._refuse_missed_writes(function, [*given, *kwargs.values()])
         finally:
             for source in self.sources:
                 source.write_back()
         self._outer = [eager_value(each.given).origin for each in self.sources if isinstance(each.given, Tensor)]
+
+    def _refuse_missed_writes(self, function: object, given: Sequence[object]) -> None:
+        """A write to an argument's copy has not reached its other names, nor one to those the copy."""
+        arrays = [each for each in self.sources if isinstance(each.given, np.ndarray)]
+        written = [each for each in arrays if not same_array(each.copy, each.before)]
+        others = [each for each in Reach(function, given).objects() if isinstance(each, np.ndarray)] if written else []
+        is_missed = any(not same_array(each.given, each.before) for each in arrays) or any(
+            np.shares_memory(source.given, other)
+            for source in written
+            for other in (*others, *(each.given for each in arrays if each is not source))
+        )
+        if is_missed:
+            raise ConversionError(
+                "An argument that is being differentiated is written to, and the function has another name for it.",
+                why="Only the argument itself has the gradient, so the two are kept apart.",
+                fix="Pass a copy.",
+            )
 
     def note_results(self, origins: Sequence[Origin]) -> None:
         self._outer += _leaves_beyond([*origins, *self.shadow.written()], self.sources)

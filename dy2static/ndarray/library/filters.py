@@ -19,7 +19,7 @@ from ..operands import axes_of, axis_of, known_value, listed
 from ..registry import FUNCTIONS, real_function
 from ..typing import ArrayLike
 from .arguments import Arguments
-from .calling import NoDerivative, boxed, called, value, wraps
+from .calling import NoDerivative, boxed, called, in_doubt, value, wraps
 from .signals import convolved, extended, flipped
 
 _HOME = "scipy.ndimage"
@@ -109,7 +109,7 @@ def _gradient_magnitude(input: NDArray, cval: ArrayLike, options: Options) -> An
 
 def _selecting(name: str) -> None:
     @wraps(f"{_HOME}.{name}", by="input cval")
-    def formula(input: ArrayLike, cval: ArrayLike, options: Options) -> Value:
+    def formula(found: NDArray, input: ArrayLike, cval: ArrayLike, options: Options) -> NDArray:
         """The same filter, on the ranks of the elements, says which each result is."""
         x = value(input)
         every = ops.concat([flat(x), flat(value(cval))], 0)
@@ -122,7 +122,8 @@ def _selecting(name: str) -> None:
             "cval": boxed(ops.reshape(ops.narrow(ranks, 0, count, 1), [])),
         }
         chosen = called(f"{_HOME}.{name}", real_function(f"{_HOME}.{name}"), Arguments([], given))
-        return ops.take(every, ops.take(order, ops.cast(chosen._read(), INT64), axis=0), axis=0)
+        picked = ops.take(every, ops.take(order, ops.cast(chosen._read(), INT64), axis=0), axis=0)
+        return in_doubt(made(picked), every, ops.reduce_max.over(picked.differs(value(found))))  # A NaN has no rank.
 
 
 for _name in ("median", "rank", "percentile", "minimum", "maximum"):

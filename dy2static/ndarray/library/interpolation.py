@@ -14,6 +14,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.lib.library import LINEAR_ALGEBRA, library_call
 from dy2static.ir.ops.layout import with_symbol
+from dy2static.ir.prim.elementary import is_finite
 from dy2static.ir.types import FLOAT64, INT64, Array, DType
 
 from ..box import NDArray, with_unknown_strides
@@ -21,7 +22,8 @@ from ..operands import array_of, known_value, unsupported
 from ..registry import real_function, routine
 from ..typing import ArrayLike, Integer
 from .arguments import Arguments, NoExample, quiet
-from .calling import Errors, bound_arguments, only_for_derivatives, value, with_derivatives, without_gradient
+from .callbacks import packed
+from .calling import Errors, bound_arguments, in_doubt, only_for_derivatives, value, with_derivatives, without_gradient
 from .held import Held, snapshot
 
 _HOME = "scipy.interpolate"
@@ -187,6 +189,10 @@ class Spline(Held):
                 formula, [*range(rank, rank + axis), *range(rank), *range(rank + axis, formula.rank)]
             )
         box = with_derivatives(box, formula)
+        data = packed([value(self.given[key]) for key in "xy" if key in self.given])
+        box = in_doubt(
+            box, packed([data, value(points)]), ~ops.reduce_min.over(is_finite(data))
+        )  # SciPy may not check.
         covered = ("y",) * (self.function in _LINEAR) + ("x",) * self._is_piecewise_linear
         for key in self.given.keys() - covered:
             box = without_gradient(box, self.given[key], f"the argument `{key}` of `{self.name}`")

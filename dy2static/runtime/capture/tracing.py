@@ -10,7 +10,7 @@ from typing import Any
 
 from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
-from dy2static.ir.program import Var
+from dy2static.ir.program import Block, Var
 
 from ..control import branches, failures, list_inputs, writes
 from ..objects.callees import is_standard, origin, trail_of
@@ -41,7 +41,12 @@ class FunctionTrace(Trace):
         count, results = self.op_count, super().apply(op, inputs, attributes)
         if self.op_count != count and failures.may_fail(self.block.ops[-1]) and self.must_see_errors():
             operation = self.block.ops.pop()
+            scopes = [var.scope for var in operation.results]
+            for var in operation.results:  # A handler must not find them in any cache.
+                var.scope = Block()
             failures.anticipate(self, operation)
+            for var, scope in zip(operation.results, scopes, strict=True):
+                var.scope = scope
             self.block.ops.append(operation)
         return results
 
