@@ -1,4 +1,4 @@
-"""`vmap`: a loop over a batch, whose results are stacked."""
+"""`vmap`. It means a loop over the batch, and is one unless the batching pass can do all the items at once."""
 
 from __future__ import annotations
 
@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
+from dy2static.backward import batching
+from dy2static.ir import ops, types
+from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import require_same_sizes
 
-from ..core.box import Box
+from ..core.box import Box, clock
 from ..core.indexing import as_size
+from ..core.number import Number
 from ..core.stand_ins import Opaque
 from ..core.tracer import is_tracing
+from ..ndarray.box import NDArray, with_unknown_strides
+from ..ndarray.operands import array_of
 from ..runtime.evaluation import call, prelude
 from ..runtime.merging import widening
+from ..runtime.objects.values import Unreachable
 from ..runtime.trace import current
 from ..tensor import api
 from ..tensor.box import Tensor
@@ -75,6 +81,74 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
     return _called(stack)(column, _axis(example, axis, rank + 1, "out_axes"))
 
 
+def _part(leaf: Any, axis: int | None, index: object) -> object:
+    return leaf if axis is None else leaf[(*[slice(None)] * axis, index)]
+
+
+def _all_at_once(
+    function: Callable[[Sequence[object]], object],
+    given: Sequence[object],
+    axes: Sequence[int | None],
+    count: object,
+    out_axes: object,
+) -> object:
+    """The results by the batching pass. None if the function does more than compute, and then it has left no trace."""
+    trace, parts, batches = current(), list(given), list[Value]()
+    block, stores = trace.new_block(), trace.store_count
+    with trace.journal.tentatively(start := next(clock)) as writes:
+        for i, (leaf, axis) in enumerate(zip(given, axes, strict=True)):
+            if axis is not None:
+                if not isinstance(leaf, Box):
+                    return None
+                with trace.unchecked():
+                    first = _part(leaf, axis, 0)
+                assert isinstance(first, Box)
+                batches.append(ops.move_axis(leaf._read(), axis, 0))
+                param = block.add_param(
+                    types.map_symbols(first._read().type, lambda size: size), batches[-1].requires_grad
+                )
+                parts[i] = _like(first, param)
+        with trace.inside(block):
+            try:
+                result = trees.mapped(widening.widened, function(parts))
+            except (Exception, Unreachable):  # The loop raises it where it belongs.
+                return None
+            leaves = trees.leaves(result)
+            if not all(each is None or isinstance(each, (Box, Number, int, float, np.generic)) for each in leaves):
+                return None
+            boxes = [each if isinstance(each, Box) else array_of(each) for each in leaves if each is not None]
+            trace.finish([each._read() for each in boxes])
+            own = [part for part, axis in zip(parts, axes, strict=True) if axis is not None and isinstance(part, Box)]
+            is_writing = any(part._read() is not param for part, param in zip(own, block.params, strict=True))
+        is_writing |= trace.store_count != stores or any(trace.is_older(each.owner, start) for each in writes.before)
+        form, places = (
+            trees.mapped(lambda leaf: leaf is not None or None, result),
+            trees.aligned(result, out_axes, "`out_axes`", spreads=True),
+        )
+    if is_writing or (whole := batching.batched(block, batches, as_size(count))) is None:
+        return None
+    for operation in whole.ops:
+        trace.append(operation)
+    stacks = iter(zip(boxes, whole.yields, strict=True))
+
+    def stacked(leaf: object, axis: object) -> Box:
+        box, value = next(stacks)
+        moved = ops.identity(ops.move_axis(value, 0, _axis(leaf, axis, value.rank, "out_axes")))
+        return Tensor._of(moved) if isinstance(box, Tensor) else with_unknown_strides(NDArray._of(moved, box.dtype))
+
+    return trees.with_leaves(
+        form, [None if leaf is None else stacked(leaf, axis) for leaf, axis in zip(leaves, places, strict=True)]
+    )
+
+
+def _like(item: Box, value: Value) -> Box:
+    if not isinstance(item, NDArray):
+        return Tensor._of(value)
+    twin = type(item)._of(value, item.dtype)
+    twin._strides, twin._is_read_only = item._strides, item._is_read_only
+    return twin
+
+
 def vmap(function: Callable[..., Any], in_axes: object = 0, out_axes: object = 0) -> Callable[..., Any]:
     """A compiled function that calls `function` on each item of a batch, as a loop would, and stacks the results.
 
@@ -95,21 +169,18 @@ def vmap(function: Callable[..., Any], in_axes: object = 0, out_axes: object = 0
         given = trees.leaves(batched)
         wanted = trees.aligned(batched, tuple(spec for spec in specs if spec is not None), "`in_axes`", spreads=True)
         axes = [*map(_mapped_axis, given, wanted)]
-        count, forms = (
-            _length([leaf.shape[axis] for leaf, axis in zip(given, axes, strict=True) if axis is not None]),
-            [],
-        )
+        count = _length([leaf.shape[axis] for leaf, axis in zip(given, axes, strict=True) if axis is not None])
+        forms: list[object] = []
 
         examples: list[object] = []
 
-        def item(index: object) -> tuple[object, ...]:
-            parts = [
-                leaf if axis is None else leaf[(*[slice(None)] * axis, index)]
-                for leaf, axis in zip(given, axes, strict=True)
-            ]
+        def on_parts(parts: Sequence[object]) -> object:
             own = iter(trees.with_leaves(batched, parts))
             arguments = [each if spec is None else next(own) for each, spec in zip(args, specs, strict=True)]
-            result = _called(function)(*arguments, **kwargs)
+            return _called(function)(*arguments, **kwargs)
+
+        def item(index: object) -> tuple[object, ...]:
+            result = on_parts([_part(leaf, axis, index) for leaf, axis in zip(given, axes, strict=True)])
             forms.extend([] if forms else [trees.mapped(lambda leaf: leaf is not None or None, result)])
             found = tuple(trees.aligned(forms[0], result, "each item's result"))
             if [each is None for each in found] != [each is None for each in trees.leaves(forms[0])]:
@@ -117,6 +188,8 @@ def vmap(function: Callable[..., Any], in_axes: object = 0, out_axes: object = 0
             examples[:] = found
             return found
 
+        if is_tracing() and (at_once := _all_at_once(on_parts, given, axes, count, out_axes)) is not None:
+            return at_once
         rows = _each(item, _called(range)(count))
         places = trees.aligned(forms[0], out_axes, "`out_axes`", spreads=True)
         return trees.with_leaves(forms[0], map(functools.partial(_stacked, rows), range(len(places)), examples, places))

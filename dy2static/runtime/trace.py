@@ -200,6 +200,9 @@ class Trace(Tracer):
                 self.append(operation)
         return made
 
+    def is_older(self, owner: object, time: int) -> bool:
+        return (owner._born if isinstance(owner, Box) else self.journal.birth(owner)) < time
+
     def open_blocks(self) -> list[Block]:
         """The one that is being traced and those around it, outermost first."""
         return [self.root, *(block for block in self.block_starts if block.is_open)]

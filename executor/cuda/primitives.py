@@ -57,7 +57,9 @@ def run(
 ) -> tuple[Datum, ...]:
     """With `in_place`, an op that writes may overwrite its first operand."""
     assert op.kernel is not None
-    is_on_lent_memory = (op.stores or op is ops.load_copy) and is_on_host(operands[0]) and np.ndim(operands[0])
+    is_on_lent_memory = (
+        (op.stores or op is ops.load_copy) and isinstance(first := operands[0], np.ndarray) and first.ndim
+    )
     if op is ops.library_call or is_on_lent_memory:
         on_host = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands)]
         return tuple(map(gpu.upload, as_tuple(op.kernel(np, *on_host, **attributes))))

@@ -1,11 +1,15 @@
 """`vmap` gives what a loop over the items gives."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 import dy2static as ds
-from support import numpy_programs
-from support.plain import assert_same, central_differences, function_from
+from dy2static.core.structures import flattened
+from support import library_table, numpy_programs, numpy_table, op_table
+from support.plain import assert_same, central_differences, function_from, quietly
+from support.transformed import interpreted, scalar
 
 pytestmark = pytest.mark.cpu_only
 
@@ -97,3 +101,104 @@ def test_results_of_different_forms():
     assert (found["a"].tolist(), found["b"].tolist()) == ([0, 2], [1, 0])
     with pytest.raises(ValueError, match="None for some items"):
         ds.vmap(lambda x: (x, None) if x > 1.5 else (None, x))(np.array([1.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        pytest.param(each, id=each.name, marks=[pytest.mark.heavy] * bool(i % 12))
+        for i, each in enumerate(op_table.TABLE)
+        if each.op != "dropout"
+    ],
+)
+def test_each_op_and_its_gradient(entry):
+    """With every operand in the batch, and with only the first."""
+    point = [ds.to_tensor(x) for x in entry.arrays()]
+    total = scalar(entry.function, ds)
+
+    def function(*given):
+        return entry.function(*[x.clone() for x in given]), ds.value_and_grad(total)(list(given))[1]
+
+    for count in {1, len(point)}:
+        given = [ds.stack([x, x * 1.0001]) if i < count else x for i, x in enumerate(point)]
+        axes = (*[0] * count, *[None] * (len(point) - count))
+        found = interpreted(lambda *given, axes=axes: ds.vmap(function, axes)(*given))(*given)
+        alone = interpreted(function)
+        for row in (0, 1):
+            expected = alone(*[x[row] if i < count else x for i, x in enumerate(given)])
+            assert_same(
+                [x[row].numpy() for x in (found[0], *found[1])], [x.numpy() for x in (expected[0], *expected[1])]
+            )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [pytest.param(each, marks=[pytest.mark.heavy] * bool(i % 30)) for i, each in enumerate(numpy_table.LINES[::3])],
+)
+def test_numpy_functions(text):
+    line = library_table.Line("numpy", text, "")
+    function, arrays = line.function(), [numpy_table.ARRAYS[name] for name in line.names]
+    if not arrays:
+        return
+
+    def leaves(*given):
+        return [np.asarray(each) for each in flattened(function(*given)) if each is not None]
+
+    given = [np.stack([x, x]) for x in arrays]
+    expected = quietly(leaves, *[x[0].copy() for x in given])
+    found = interpreted(lambda *given: ds.vmap(leaves)(*given))(*given)
+    assert_same([x[1, ...] for x in found], expected)
+
+
+def test_a_function_that_only_computes_needs_no_loop(executor):
+    weights = np.cos(np.arange(12.0)).reshape(3, 4)
+    mapped = ds.vmap(ds.value_and_grad(lambda w, x: np.tanh(x @ w).sum()), (None, 0))
+    for rows in (ROWS, ROWS[:7], ROWS[:9]):
+        assert_same(mapped(weights, rows)[1], rows[:, :, None] / np.cosh(rows @ weights)[:, None] ** 2)
+        assert not any(each.op.loops for each in mapped.main_program.body.walk())
+
+
+class Counter:
+    def __init__(self):
+        self.log, self.table, self.count, self.total = [], {}, 0, np.zeros(3)
+
+
+def appending(x, state):
+    state.log.append(x[0])
+
+
+def storing(x, state):
+    state.table["last"] = x[0]
+
+
+def counting(x, state):
+    state.count += 1
+
+
+def adding(x, state):
+    state.total[:2] += x[:2]
+
+
+def printing(x, state):
+    print(state.count)
+
+
+def raising(x, state):
+    state.count += 1
+    raise KeyError("stop")
+
+
+@pytest.mark.filterwarnings("ignore:A function runs eagerly")
+@pytest.mark.parametrize("effect", [appending, storing, counting, adding, printing, raising])
+def test_an_effect_happens_once_for_each_item(effect, capsys, executor):
+    def function(x, state):
+        effect(x, state)
+        return x * 2
+
+    outcomes = []
+    for run in (ds.vmap(function, (0, None)), lambda rows, state: [function(x, state) for x in rows]):
+        state = Counter()
+        with contextlib.suppress(KeyError):
+            run(ROWS[:20], state)
+        outcomes.append([vars(state), capsys.readouterr().out])
+    assert_same(*outcomes)

@@ -21,12 +21,11 @@ from dy2static.ir.ops.effects import error_class
 from dy2static.ir.program import Block, Program, Var
 from dy2static.ir.types import FLOAT64, Array, DType, ListType, TensorType, is_differentiable
 
-from ...core.box import Box, clock
+from ...core.box import clock
 from ...core.number import Number
 from ...runtime.control import branches
 from ...runtime.evaluation import call
 from ...runtime.merging import widening
-from ...runtime.objects.journal import Location
 from ...runtime.objects.values import Choice, Unreachable
 from ...runtime.trace import current
 from ..box import NDArray, Scalar
@@ -91,7 +90,7 @@ class Callback(Packed):
                 block.yields = [trace.as_var(each) for each in self.traced(*own)]
             except Unreachable:
                 raise _refusal("always raises") from None
-            is_writing = any(_is_older(location, start) for location in writes.before)
+            is_writing = any(trace.is_older(location.owner, start) for location in writes.before)
         if is_writing or trace.store_count != count:
             raise _refusal("writes to something that it did not make")
         for operation in block.walk_executed():
@@ -175,11 +174,6 @@ def _is_smooth(block: Block, changing: set[Var]) -> bool:
             return False
         changing.update(operation.results if op is not ops.dim else ())
     return True
-
-
-def _is_older(location: Location, start: int) -> bool:
-    owner = location.owner
-    return (owner._born if isinstance(owner, Box) else current().journal.birth(owner)) < start
 
 
 def _errors(block: Block) -> list[type[Exception]]:
