@@ -14,6 +14,7 @@ from dy2static.ir.ops.sizes import fill_sizes
 from dy2static.ir.program import Block, Operation, Var
 from dy2static.ir.types import TensorType
 
+from .linearity import has_users_vjp
 from .registry import VJPS
 from .sweep import lower_without_vjp
 
@@ -52,11 +53,12 @@ def batched(item: Block, batches: Sequence[Value], count: Size) -> Block | None:
 
 
 def _is_the_same_each_time(operation: Operation) -> bool:
+    """Not if a user's VJP or hook is in it, which must see each item's gradient and not their sum."""
     harmless = (ops.check, ops.check_index, prim.track_discards, ops.load, ops.load_copy)
     return all(
         each.op in harmless or not (each.op.volatile or each.op.effect)
         for each in Block((), [operation]).walk_executed()
-    )
+    ) and not any(has_users_vjp(each.op) for each in Block((), [operation]).walk())
 
 
 def _fits(item: Block, count: Size) -> bool:

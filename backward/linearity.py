@@ -30,18 +30,18 @@ _LINEAR = (
 )
 
 
-def _is_users(op: Op) -> bool:
+def has_users_vjp(op: Op) -> bool:
     return op is custom_gradient or (op.keeps_vjp and op in VJPS and not is_ours(VJPS[op].rule))
 
 
 def nonlinear_vjp(program: Program) -> Operation | None:
     """An op that the outputs depend on, and whose own VJP may not be linear."""
     body = program.body
-    holders = [each for each in body.walk_executed() if each.op is recomputed or _is_users(each.op)]
+    holders = [each for each in body.walk_executed() if each.op is recomputed or has_users_vjp(each.op)]
     flow = DataFlow([body] if holders else [], lambda var: var.requires_grad)
     for holder in holders:
         for operation in Block((), [holder]).walk():
-            is_custom = _is_users(operation.op)
+            is_custom = has_users_vjp(operation.op)
             if is_custom and any(var.requires_grad for var in operation.results) and not has_linear_vjp(operation):
                 if not flow.derived_from(holder.results).isdisjoint(body.yields):
                     return operation
@@ -50,7 +50,7 @@ def nonlinear_vjp(program: Program) -> Operation | None:
 
 
 def has_linear_vjp(operation: Operation) -> bool:
-    if not _is_users(operation.op):
+    if not has_users_vjp(operation.op):
         return True
     operands = list(dict.fromkeys(operation.inputs))
     tracked = [var for var in operation.results if var.requires_grad]

@@ -28,7 +28,8 @@ from dy2static.ir.types import FLOAT32, TensorType
 from ..debugging.tables import size
 
 _VECTOR_FEATURES = ("sse4_2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "asimd", "asimdhp", "sve", "sve2")
-_OWN_SETTINGS = ("CACHE_DIR", "CACHE_MB", "EXECUTOR", "FULL_TRACEBACK", "LOG", "VERIFY")  # After `DY2STATIC_`.
+# After `DY2STATIC_`.
+_OWN_SETTINGS = ("CACHE_DIR", "CACHE_MB", "CHECKPOINT_MB", "EXECUTOR", "FULL_TRACEBACK", "LOG", "VERIFY")
 _OTHER_SETTINGS = ("CC", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "XDG_CACHE_HOME")
 
 

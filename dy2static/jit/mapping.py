@@ -20,7 +20,7 @@ from ..core.indexing import as_size
 from ..core.number import Number
 from ..core.stand_ins import Opaque
 from ..core.tracer import is_tracing
-from ..ndarray.box import NDArray, with_unknown_strides
+from ..ndarray.box import NDArray
 from ..ndarray.operands import array_of
 from ..runtime.evaluation import call, prelude
 from ..runtime.merging import widening
@@ -77,8 +77,10 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
     column, rank = _each(part, rows), example.ndim if isinstance(example, _ARRAYS) else 0
     if trees.children(example) is not None:
         raise user_error(ValueError, "the results of `vmap` have different forms for different items")
-    stack = api.stack if isinstance(example, Tensor) else np.stack
-    return _called(stack)(column, _axis(example, axis, rank + 1, "out_axes"))
+    place = _axis(example, axis, rank + 1, "out_axes")
+    if isinstance(example, Tensor):
+        return _called(api.stack)(column, place)
+    return _called(np.stack)(column, place).copy()  # In C order, as the batching pass gives it.
 
 
 def _part(leaf: Any, axis: int | None, index: object) -> object:
@@ -134,7 +136,7 @@ def _all_at_once(
     def stacked(leaf: object, axis: object) -> Box:
         box, value = next(stacks)
         moved = ops.identity(ops.move_axis(value, 0, _axis(leaf, axis, value.rank, "out_axes")))
-        return Tensor._of(moved) if isinstance(box, Tensor) else with_unknown_strides(NDArray._of(moved, box.dtype))
+        return Tensor._of(moved) if isinstance(box, Tensor) else NDArray._of(moved, box.dtype)
 
     return trees.with_leaves(
         form, [None if leaf is None else stacked(leaf, axis) for leaf, axis in zip(leaves, places, strict=True)]

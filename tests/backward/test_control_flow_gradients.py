@@ -132,7 +132,9 @@ def test_compiled(function, symbolic):
     check_to_second_order(function, "native", symbolic)
 
 
-def test_large_values_are_recomputed_rather_than_saved():
+def test_large_values_are_recomputed_rather_than_saved(monkeypatch):
+    monkeypatch.setenv("DY2STATIC_CHECKPOINT_MB", "inf")
+
     def function(x, n):
         return [
             ops.reduce_sum.over(ops.exp(ops.tanh(x) * 2) * for_loop(n, [x], lambda _, s: [ops.tanh(s[0] * 2) * x])[0])

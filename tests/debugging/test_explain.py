@@ -110,7 +110,8 @@ def test_saved_bytes_grow_with_the_iterations_that_ran(executor):
     assert {each.phase for each in many.kernels} == {"forward", "backward"}
 
 
-def test_a_function_that_takes_its_own_gradient_saves_as_much(executor):
+def test_a_function_that_takes_its_own_gradient_saves_as_much(executor, monkeypatch):
+    monkeypatch.setenv("DY2STATIC_CHECKPOINT_MB", "inf")
     x, w = ds.ones([64, 64]), ds.eye(64)
     w.stop_gradient = False
     step = strict(lambda count: iterate(x, w, count).backward(), backend=executor)

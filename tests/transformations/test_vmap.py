@@ -202,3 +202,30 @@ def test_an_effect_happens_once_for_each_item(effect, capsys, executor):
             run(ROWS[:20], state)
         outcomes.append([vars(state), capsys.readouterr().out])
     assert_same(*outcomes)
+
+
+def test_a_hook_on_what_all_items_share_sees_each_gradient(executor):
+    def function(x, w):
+        shared = w * 2
+        shared.register_hook(lambda grad: grad.clip(-1, 1))
+        return shared * x
+
+    w = ds.to_tensor([1.0], stop_gradient=False)
+    ds.vmap(function, (0, None))(ds.ones([3, 1]), w).sum().backward()
+    assert w.grad.tolist() == [6.0]
+
+
+def test_so_does_a_custom_vjp(executor):
+    clipped = ds.autograd.custom_op(lambda a: a * 1)
+    clipped.vjp(lambda grad: np.clip(grad, -1, 1))
+    mapped = ds.vmap(lambda x, w: clipped(w) * x, (0, None))
+    assert ds.value_and_grad(lambda w: mapped(np.ones((3, 1)), w).sum())(np.ones(1))[1].tolist() == [3.0]
+
+
+@pytest.mark.parametrize("out_axes", [0, 2])
+@pytest.mark.parametrize("function", [lambda x: x.T, lambda x: x.T if x[0, 0] > 0 else -x.T])
+def test_results_are_in_c_order(function, out_axes, executor):
+    batch, mapped = np.arange(12.0).reshape(2, 2, 3), ds.vmap(function, 0, out_axes)
+    expected = np.stack([*map(function, batch)], out_axes).ravel()
+    assert mapped(batch).flags.c_contiguous
+    assert_same(ds.jit.to_static(lambda batch: mapped(batch).ravel("K"), full_graph=True)(batch), expected)
