@@ -80,7 +80,7 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
     place = _axis(example, axis, rank + 1, "out_axes")
     if isinstance(example, Tensor):
         return _called(api.stack)(column, place)
-    return _called(np.stack)(column, place).copy()  # In C order, as the batching pass gives it.
+    return _called(np.copy)(_called(np.stack)(column, place), order="C")  # In C order, as the batching pass gives it.
 
 
 def _part(leaf: Any, axis: int | None, index: object) -> object:
