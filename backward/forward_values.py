@@ -14,18 +14,28 @@ from dy2static.ir.builder import Builder, current_builder, outer_view
 from dy2static.ir.dispatch import Size, Value, grad_enabled, setting
 from dy2static.ir.passes.rewritten import rewritten_tensors
 from dy2static.ir.program import FOR, IF, Block, Loop, Operation, Var
-from dy2static.ir.types import ListType, Type
+from dy2static.ir.types import ListType, Type, innermost
 
 from .recompute import worth_recomputing
 
 _UNKNOWN_COUNT, _UNKNOWN_SIZE = 16, 2**20  # Guesses: of an inner loop's steps, and of a tensor's elements.
 
 
-def estimated_bytes(type_: Type) -> int:
+def estimated_bytes(type_: Type, unknown_size: int = _UNKNOWN_SIZE) -> int:
     if isinstance(type_, ListType):
-        return _UNKNOWN_COUNT * estimated_bytes(type_.element)
+        return _UNKNOWN_COUNT * estimated_bytes(type_.element, unknown_size)
     known = dims.static_size(type_.shape, unknown=1)
-    return (known if dims.is_static(type_.shape) else max(known, _UNKNOWN_SIZE)) * type_.dtype.itemsize
+    return (known if dims.is_static(type_.shape) else max(known, unknown_size)) * type_.dtype.itemsize
+
+
+def _largest_part(owner: Operation) -> int:
+    """A guess for values of unknown size in an op that reads none. Most are slices, with as many unknown axes."""
+    given = [innermost(var.type).shape for var in owner.reads()]
+    if not owner.op.loops or not all(map(dims.is_static, given)):
+        return _UNKNOWN_SIZE
+    made = [innermost(var.type).shape for each in owner.blocks[0].walk() for var in each.results]
+    longest = max((side for shape in given for side in shape if isinstance(side, int)), default=0)
+    return max((dims.static_size(shape, longest) for shape in made if not dims.is_static(shape)), default=_UNKNOWN_SIZE)
 
 
 class ForwardValues:
@@ -33,7 +43,7 @@ class ForwardValues:
 
     def __init__(self, target: Block, blocks: Sequence[Block] = ()) -> None:
         self.target = target  # The block that receives the gradient ops.
-        self.blocks, self.loops_around = blocks or [target], 0
+        self.blocks, self.loops_around, self.unknown_size = blocks or [target], 0, _UNKNOWN_SIZE
         self.estimates: dict[Var, tuple[int, bool]] = {}  # Of what has been saved: its bytes, and if that is a guess.
         self.known_sizes: dict[tuple[Var, int], Size] = {}
 
@@ -61,7 +71,7 @@ class ForwardValues:
         return int(found.attributes["value"]) if found and found.op is ops.fill_constant else None
 
     def estimate(self, var: Var) -> int:
-        return self.estimates[var][0] if var in self.estimates else estimated_bytes(var.type)
+        return self.estimates[var][0] if var in self.estimates else estimated_bytes(var.type, self.unknown_size)
 
     def is_guessed(self, var: Var) -> bool:
         if var in self.estimates:
@@ -94,7 +104,7 @@ class NestedValues(ForwardValues):
         if iteration is not None and (index := Loop(owner).index) is not None:
             self.fetched[index] = iteration
         self.saved = set(self.fetched)
-        self.outer_type = outer_view(owner)
+        self.outer_type, self.unknown_size = outer_view(owner), min(outer.unknown_size, _largest_part(owner))
 
     def is_free(self, var: Var) -> bool:
         """Saving a tensor that is written a part at a time would save all of it at each step."""

@@ -90,6 +90,9 @@ class Front(Generic[B]):
     def note(self, operation: Operation) -> None:
         """Sees each op as it is appended."""
 
+    def let_go(self) -> None:
+        """The trace is over: drop what holds the call's values."""
+
     def place(self) -> Place | None:
         """The device that the program must run on. None leaves that to its inputs."""
         return None

@@ -222,6 +222,7 @@ def written(value: Value, index: Any, new: Value) -> Value:
         return ops.select(ops.reshape(mask, [*value.sizes[: mask.rank], *[1] * (value.rank - mask.rank)]), new, value)
     selection = Selection(value, index)
     window = selection.window
-    return window.write(
-        value, selection.put(window.read(value), new) if selection.positions else fitted(new, window.sizes)
-    )
+    if not selection.positions:
+        return window.write(value, fitted(new, window.sizes))
+    changed = selection.put(part := window.read(value), new)
+    return changed if part is value else window.write(value, changed)

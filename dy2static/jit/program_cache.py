@@ -159,6 +159,7 @@ class ProgramCache:
                 self.note_refusal(program)
             else:
                 return error
+            trace.guards.let_go()
         self.shortcuts = () if self._losses else self.shortcuts
         self.entries = [Entry(guard, program, assumptions, trace.decisions), *self.entries[: MOST_PROGRAMS - 1]]
         if self.warns and cause and error is None and self.traced_count == MOST_PROGRAMS + 1:

@@ -165,5 +165,8 @@ class NumPyFront(Arrays, name=NAME):
             if may_all_change or memory.is_written or memory.is_loaded:
                 memory.lend(self._trace)
 
+    def let_go(self) -> None:
+        self.memories.clear()
+
     def _outside_arrays(self) -> Iterable[stores.Memory]:
         return {id(each): each for each in self.memories.values()}.values()

@@ -12,7 +12,7 @@ import numpy as np
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import user_error
-from dy2static.ir.lib.linalg import adjoint, batched_system, hermitian, inverse
+from dy2static.ir.lib.linalg import adjoint, batched_system, chain_product, hermitian, inverse
 from dy2static.ir.types import FLOAT16, FLOAT64, DType, real_dtype
 
 from . import reductions, shapes
@@ -66,7 +66,9 @@ def inv(a: ArrayLike) -> NDArray:
 @implements("linalg.cholesky")
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> NDArray:
     matrix = square(x := array_of(a))
-    factor = prim.cholesky(hermitian(matrix, lower=not upper))  # NumPy reads one triangle, and so must the gradient.
+    is_plain = not (upper or matrix.requires_grad or ops.is_complex(matrix))
+    # NumPy reads one triangle, and so must the gradient.
+    factor = prim.cholesky(matrix if is_plain else hermitian(matrix, lower=not upper))
     return made(ops.cast(adjoint(factor) if upper else factor, _dtype_for(x)))
 
 
@@ -171,4 +173,5 @@ def matrix_power(a: ArrayLike, n: int) -> NDArray:
 def multi_dot(arrays: Sequence[ArrayLike]) -> NDArray:
     if len(arrays) < 2 or any(array_of(each).ndim != 2 for each in arrays[1:-1]):
         raise unsupported("`multi_dot` of anything but a chain of matrices")
-    return functools.reduce(matmul, arrays[2:], matmul(arrays[0], arrays[1]))
+    matrices = [*map(array_of, arrays)]
+    return chain_product(matrices, [each._dims for each in matrices], matmul)

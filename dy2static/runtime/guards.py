@@ -87,6 +87,14 @@ class Guards:
         self._mutable: list[str] = []
         self._symbols: dict[tuple[int, ...], tuple[dims.Symbol, str]] = {}
 
+    def let_go(self) -> None:
+        """Of the call's objects. A trace is one large cycle, which may not be collected for a long time."""
+        for holder in (self.slots, self.stand_ins, self.real, self.views):
+            holder.clear()
+        for front in self.fronts.values():
+            front.let_go()
+        self._subject = None
+
     def speculates(self, speculation: Speculation) -> bool:
         """Whether the policy allows it. If so, the trace relies on it from here on."""
         if is_allowed := self.policy.allows(speculation):

@@ -157,7 +157,12 @@ class Trace(Tracer):
 
     def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Var]:
         """Element loops compute each position or size once, so that `a[i, :j]` and `a[j, :j]` have one length."""
-        if not (self.heuristics.is_elementwise and _is_on_positions(op, inputs, attributes)):
+        is_shared = self.heuristics.is_elementwise and _is_on_positions(op, inputs, attributes)
+        # Each reshape of one array would gather a gradient of its own, as large as the array. Only tensors have hooks.
+        if op is ops.reshape_op and inputs[0].shape and inputs[0].requires_grad and grad_enabled.get():
+            used = [front.heuristics for front in self.fronts.values() if front.is_used]
+            is_shared = bool(used) and all(each and each.is_elementwise for each in used)
+        if not is_shared:
             return super().apply(op, inputs, attributes)
         earlier = self._index_ops.get(key := (op, *inputs, *attributes.items()))
         if earlier is not None and is_in_scope(earlier.results[0]):

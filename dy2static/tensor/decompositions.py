@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -242,7 +241,8 @@ def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
 
 def multi_dot(x: Sequence[Tensor], name: str | None = None) -> Tensor:
     """The product of a chain of matrices. The first and the last may be vectors."""
-    return wrap(functools.reduce(linalg.matmul, map(read, x)))
+    matrices = [*map(read, x)]
+    return wrap(linalg.chain_product(matrices, [each.shape for each in matrices], linalg.matmul))
 
 
 def matrix_exp(x: Tensor, name: str | None = None) -> Tensor:

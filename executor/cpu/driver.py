@@ -7,25 +7,27 @@ waits in `v7_next`, since the yields are all read before any is assigned.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Loop, Operation, Var
-from dy2static.ir.types import COMPLEX128, TensorType, c_name, is_scalar
+from dy2static.ir.types import COMPLEX128, INT64, TensorType, c_name, is_scalar
 
 from ..c_text import Lines, size_text
 from ..plan.buffers import BufferPlan, Point, Transfer, Use
 from ..plan.fusion import writes_one_element
 from ..plan.sizes import size_rule
-from ..plan.strides import StridePlan
+from ..plan.strides import StridePlan, dense_strides
 from ..plan.symbols import WRONG_SIZE
 from .addends import matmul_add, reusable_addend
+from .bounds import hoistable_checks
 from .kernel_text import KernelText, scheduled
-from .statements import STATEMENTS, emit_elementwise, slot_rank
+from .statements import STATEMENTS, emit_elementwise, slot_rank, window_offset
 
 _POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
+_MOST_REPEATED_OPS = 400  # In a loop that is printed twice, with its index checks and without.
 
 
 class Driver:
@@ -40,6 +42,9 @@ class Driver:
         self.failures: list[tuple[Operation, bool]] = []  # Each place that can fail, and whether it checks sizes.
         self.hosts: list[Operation] = []
         self.has_scalar_loop = False
+        self.proven: Collection[Operation] = ()  # The index checks that are known to pass here.
+        fills = (each for each in root.walk() if each.op is ops.fill_constant and each.result.dtype == INT64)
+        self._constants = {each.result: int(each.attributes["value"]) for each in fills}
         for i, param in enumerate(root.params):
             self.load(param, f"in[{i}]", move=True)
         self._block(root, [f"out[{i}]" for i in range(len(root.yields))])
@@ -47,7 +52,7 @@ class Driver:
     def _reusable(self, operation: Operation, dying: Collection[Var]) -> Mapping[Var, Var]:
         if operation.op is matmul_add:
             return reusable_addend(operation, dying)
-        is_free = operation.op is FUSION_GROUP and "destination" not in operation.attributes
+        is_free = operation.op is FUSION_GROUP and operation.attributes.keys().isdisjoint(("destination", "windows"))
         return self.schedules[operation].overwritable(dying) if is_free else {}
 
     def source(self) -> str:
@@ -237,23 +242,43 @@ class Driver:
         for initial, param in zip(loop.initial, loop.params, strict=True):
             self.make_writable(param, self._next(param), initial)
         exits: list[Var | str] = [*loop.params, *slots.values()]
-        if loop.index is None:
-            self.code.add(f"b8 {self._next(control)} = {self.name(loop.control)};")
-            heading = f"while ({self._next(control)})"
-            exits.insert(0, control)
-        else:
-            heading = "for ({0} = 0; {0} < {1}; {0}++)".format(self.name(loop.index), self.name(loop.control))
         is_scalar_loop = _is_light_block(body)
         self.has_scalar_loop |= is_scalar_loop and any(each.op.view or each.op.writes for each in body.walk())
-        with self._scope(heading):
-            self._receive(loop.params, loop.params)
-            self.code.add("d2s_tick(call, &ticks);" if is_scalar_loop else "d2s_poll(call);")
-            for result in slots:
-                self.code.add(f"d2s_list_reserve(call, {self.ref(result)});")
-            self._block(body, exits)
-            for result, slot in slots.items():
-                self.code.add(f"d2s_list_append({self.ref(result)}, &{slot}, {slot_rank(result)});")
+
+        def steps(heading: str, poll: str = "") -> None:
+            with self._scope(heading):
+                self._receive(loop.params, loop.params)
+                self.code.add(poll)
+                for result in slots:
+                    self.code.add(f"d2s_list_reserve(call, {self.ref(result)});")
+                self._block(body, exits)
+                for result, slot in slots.items():
+                    self.code.add(f"d2s_list_append({self.ref(result)}, &{slot}, {slot_rank(result)});")
+
+        poll = "d2s_tick(call, &ticks);" if is_scalar_loop else "d2s_poll(call);"
+        if loop.index is None:
+            self.code.add(f"b8 {self._next(control)} = {self.name(loop.control)};")
+            exits.insert(0, control)
+            steps(f"while ({self._next(control)})", poll)
+        elif is_scalar_loop and not any(each.op.loops for each in body.walk()):
+            self._in_stretches(loop, self.name(loop.index), steps)
+        else:
+            steps("for ({0} = 0; {0} < {1}; {0}++)".format(self.name(loop.index), self.name(loop.control)), poll)
         self._receive(loop.final, loop.params)
+
+    def _in_stretches(self, loop: Loop, index: str, steps: Callable[[str], None]) -> None:
+        """An innermost loop looks for Ctrl-C, and checks what indices it can, only between stretches of its steps."""
+        is_short = sum(1 for _ in loop.body.walk()) <= _MOST_REPEATED_OPS
+        checks = hoistable_checks(loop, self._constants, self.name) if is_short else {}
+        ends = (each.replace("@", end) for each in checks.values() for end in (index, "(stop - 1)"))
+        heading = f"for (; {index} < stop; {index}++)"
+        with self.code.braces(f"for ({index} = 0; {index} < {self.name(loop.control)};)"):
+            self.code.add(f"const i64 stop = d2s_stretch(call, &ticks, {index}, {self.name(loop.control)});")
+            if checks:
+                self.proven = checks
+                steps(f"if (__builtin_expect({' && '.join(dict.fromkeys(ends))}, 1)) {heading}")
+                self.proven = ()
+            steps(heading)
 
     def _compute_sizes(self, operation: Operation) -> None:
         tensors = [var for var in (*operation.inputs, *operation.results) if isinstance(var.type, TensorType)]
@@ -276,8 +301,13 @@ class Driver:
         kernel = KernelText(self.schedules[operation])
         name = self.kernels.setdefault(kernel.definition("@"), f"kernel{len(self.kernels)}")
         stored, array = operation.attributes.get("destination", (None, 0))
+        windows = {each.result: each for each in operation.attributes.get("windows", ())}
         for position, result in enumerate(operation.results):
-            if position == stored:
+            if position in windows:
+                tensor, *starts = operation.inputs[windows[position].tensor :]
+                corner = window_offset(self, windows[position].starts, starts, dense_strides(tensor.shape))
+                self.code.add(f"{self.name(result)} = {self.name(tensor)} + {self.size(corner)};")
+            elif position == stored:
                 self.code.add(f"{self.name(result)} = {self.name(self.params[array])};")
             else:
                 self.allocate(result)
@@ -293,7 +323,8 @@ class Driver:
 
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
-        launch = "d2s_launch" if stored is None else "d2s_launch_whole"
+        is_outside = stored is not None or any(each.is_outside for each in windows.values())
+        launch = "d2s_launch_whole" if is_outside else "d2s_launch"
         self.code.add(f"{{ {launch}(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
 
 

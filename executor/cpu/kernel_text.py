@@ -160,7 +160,8 @@ class KernelText:
         for step in [each for each in self.scratch if all(reader.phase < phase for reader in each.readers)]:
             del self.scratch[step]
         for step in steps:
-            if step.kind is Kind.ELEMENT and not step.store and any(reader.phase > phase for reader in step.readers):
+            is_lost = step.kind is Kind.ELEMENT and (not step.store or step.accumulates)
+            if is_lost and any(reader.phase > phase for reader in step.readers):
                 self.scratch[step] = min(set(range(len(self.scratch) + 1)) - set(self.scratch.values()))
                 self.scratch_rows = max(self.scratch_rows, self.scratch[step] + 1)
         folded = [step for step in steps if step.reduces and (step.store is None or step.store.inner == 0)]
@@ -216,7 +217,7 @@ class KernelText:
         loaded = dict(fixed)
         read = dict.fromkeys(each for step in steps for each in step.operands if isinstance(each, Step))
         for step in (each for each in read if each.kind is Kind.ELEMENT and each.phase < steps[0].phase):
-            kept = self._element(step.store) if step.store else self._scratch_element(step)
+            kept = self._element(step.store) if step.store and not step.accumulates else self._scratch_element(step)
             self._declare(step.dtype, self.names[step], kept)
         for step in steps:
             for access in step.operands:
@@ -241,8 +242,8 @@ class KernelText:
         value = expression(step.operation, self._operands(step, loaded or {}))
         self._declare(step.dtype, name, value)
         if step.store:
-            self.code.add(f"{self._element(step.store)} = {name};")
-        elif step in self.scratch:
+            self.code.add(f"{self._element(step.store)} {'+=' if step.accumulates else '='} {name};")
+        if step in self.scratch:
             self.code.add(f"{self._scratch_element(step)} = {name};")
 
     def _combined(self, step: Step, total: str, more: str) -> str:

@@ -21,12 +21,15 @@ from .destinations import store_from_kernels
 from .driver import Driver
 from .finishing import finish_in_convolutions
 from .in_place import keep_writes_in_place
+from .matvecs import fuse_matvecs
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
+from .sliding import view_sliding_windows
 from .special import native_library_call
 from .statements import HEADERS, is_direct_convolution
 from .threads import thread_count
 from .weights import take_packed_weights
+from .windows import write_from_kernels
 
 _MAX_RANK = 12  # As in dy2static.h.
 _LONG_DRIVER = 1500  # Lines. Optimising more takes the compiler longer than it saves.
@@ -54,10 +57,12 @@ class NativeSource:
         body = program.body
         pool_directly(program)
         rearrange(program)
+        view_sliding_windows(program)
         variables = [*body.params, *(var for operation in body.walk() for var in operation.results)]
         if any(len(innermost(var.type).shape) > _MAX_RANK for var in variables):
             raise ExecutorError(f"the native executor takes tensors of at most {_MAX_RANK} dimensions")
         self.packed_weights = take_packed_weights(body, steady)
+        fuse_matvecs(program)
         pack_reused_operands(body)
         add_in_products(program)
         finish_in_convolutions(program)
@@ -68,6 +73,7 @@ class NativeSource:
         fuse(body, strides)
         store_from_kernels(body, strides)
         passes.verify_if_asked(program)
+        write_from_kernels(body, strides)
         self.driver = Driver(body, strides)
         self.units = _units(self.driver)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim
 from dy2static.ir.dispatch import OPS, Op
-from dy2static.ir.ops.sizes import fill_dims
+from dy2static.ir.ops.sizes import Pattern, fill_dims
 from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import COMPLEX128, FLOAT32, INT64, ListType, TensorType, c_name
@@ -20,6 +20,7 @@ from .addends import matmul_add
 from .finishing import finished_conv2d
 from .packing import pack, packed_matmul
 from .pooling import direct_max_pool2d
+from .windows import unshared
 
 if TYPE_CHECKING:
     from .driver import Driver
@@ -86,12 +87,12 @@ def _iota(c: Driver, operation: Operation) -> None:
     _call(c, f"d2s_iota_{c_name(result.dtype)}", c.name(result), c.count(result.shape))
 
 
-def _starts(c: Driver, operation: Operation, operands: Sequence[Var]) -> Sequence[Dim]:
-    return fill_dims(operation.attributes["starts"], (TensorType((), INT64, c.symbol_of(var)) for var in operands))
+def _starts(c: Driver, pattern: Pattern, operands: Sequence[Var]) -> Sequence[Dim]:
+    return fill_dims(pattern, (TensorType((), INT64, c.symbol_of(var)) for var in operands))
 
 
-def _offset(c: Driver, operation: Operation, operands: Sequence[Var], strides: Strides) -> Dim:
-    return dims.total([0, *map(dims.multiply, _starts(c, operation, operands), strides)])
+def window_offset(c: Driver, starts: Pattern, operands: Sequence[Var], strides: Strides) -> Dim:
+    return dims.total([0, *map(dims.multiply, _starts(c, starts, operands), strides)])
 
 
 @_statement(*(op for op in OPS.values() if op.view))
@@ -100,11 +101,13 @@ def _view(c: Driver, operation: Operation) -> None:
     if not result.shape:
         c.code.add(f"{c.name(result)} = *{c.address(x)};")
         return
-    offset = _offset(c, operation, sizes, c.strides.of(x)) if operation.op is ops.slice_op else 0
+    is_slice = operation.op is ops.slice_op
+    offset = window_offset(c, operation.attributes["starts"], sizes, c.strides.of(x)) if is_slice else 0
     c.code.add(f"{c.name(result)} = {c.name(x)} + {c.size(offset)};")
     c.alias(operation)
 
 
+@_statement(unshared)
 def _writable_copy(c: Driver, operation: Operation) -> None:
     """Make the result hold the first operand's elements, in the same buffer if nothing else can see it."""
     x, result = operation.inputs[0], operation.result
@@ -127,7 +130,7 @@ def _update_slice(c: Driver, operation: Operation) -> None:
 def _write_window(c: Driver, operation: Operation, destination: Var) -> None:
     (x, update, *starts), accumulates = operation.inputs, operation.attributes.get("accumulate")
     strides = dense_strides(x.shape)
-    target = f"{c.name(destination)} + {c.size(_offset(c, operation, starts, strides))}"
+    target = f"{c.name(destination)} + {c.size(window_offset(c, operation.attributes['starts'], starts, strides))}"
     if not update.shape:
         element, new = f"*({target})", c.name(update)
         total = op_expression(ops.add, [element, new], x.dtype, x.dtype)
@@ -241,6 +244,8 @@ def _along_axis(c: Driver, operation: Operation) -> None:
 @_statement(ops.check_index)
 def _check_index(c: Driver, operation: Operation) -> None:
     (index, size), result = operation.inputs, operation.result
+    if operation in c.proven:
+        return c.code.add(f"{c.name(result)} = {c.name(index)};")
     failure, bounds = c.failure(operation), f"{c.name(size)}, {int(operation.attributes['wrap'])}"
     c.allocate(result)
     if index.shape:
@@ -274,7 +279,7 @@ def _outside(c: Driver, operation: Operation) -> str:
 
 def _move_window(c: Driver, operation: Operation, dense: Var, starts: Sequence[Var]) -> None:
     rank, attributes = operation.inputs[0].rank, operation.attributes
-    corner = _starts(c, operation, starts) if "starts" in attributes else [0] * rank
+    corner = _starts(c, attributes["starts"], starts) if "starts" in attributes else [0] * rank
     window = map(c.sizes, (corner, dense.shape or [1] * rank, attributes.get("steps", [1] * rank)))
     _call(c, "outside_window", _outside(c, operation), int(operation.op.stores), c.address(dense), *window)
 

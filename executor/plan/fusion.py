@@ -56,7 +56,7 @@ def merges_with_next(domain: Shape, strides: Strides, axis: int) -> bool:
     return strides[axis] == dims.multiply(strides[axis + 1], domain[axis + 1])
 
 
-def _first_flat_axis(domain: Shape, strides: Strides) -> int:
+def first_flat_axis(domain: Shape, strides: Strides) -> int:
     """From which axis on one loop can walk this operand."""
     return max((axis + 1 for axis in range(len(domain) - 1) if not merges_with_next(domain, strides, axis)), default=0)
 
@@ -202,7 +202,7 @@ class _Scheduler:
     def _least_split(self, group: _Group, operation: Operation) -> int:
         shape = iteration_shape(operation)
         loads = [var for var in data_operands(operation) if var not in group.kinds]
-        flat = [_first_flat_axis(group.domain, strides_along(shape, var, self.strides.of(var))) for var in loads]
+        flat = [first_flat_axis(group.domain, strides_along(shape, var, self.strides.of(var))) for var in loads]
         if isinstance(operation.op, ops.Reduction):
             reduced = reduced_axes(operation)
             flat += [axis + 1 for axis in range(len(reduced) - 1) if reduced[axis] != reduced[axis + 1]]

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Shape
+from dy2static.ir.ops.sizes import Pattern
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, c_name
 
@@ -56,12 +58,24 @@ class Access:
     inner: Dim
 
 
+class Window(NamedTuple):
+    """A part of a tensor, to which a kernel writes one of its results."""
+
+    result: int
+    tensor: int  # Among the kernel's inputs. The unknown starts follow it.
+    starts: Pattern
+    strides: Strides  # Along the axes of the domain.
+    accumulates: bool
+    is_outside: bool
+
+
 @dataclass(eq=False)
 class Step:
     operation: Operation
     kind: Kind
     operands: list[Step | Access]
     store: Access | None = None
+    accumulates: bool = False  # It adds to what is stored there.
     # Each phase is one inner loop. A value per row is ready before its phase; a reduction runs in its own.
     phase: int = 0
     readers: list[Step] = field(default_factory=list)
@@ -99,6 +113,8 @@ class KernelPlan:
         stores = {
             op: self._store_strides(op, kind) for op, kind in zip(body.ops, kinds, strict=True) if op.result in outputs
         }
+        windows = {produced[body.yields[each.result]]: each for each in group.attributes.get("windows", ())}
+        stores |= {operation: window.strides for operation, window in windows.items()}
         # Neighbouring row axes that every tensor walks as one are merged.
         walks = [*loads.values(), *stores.values()]
         self._row_ends = [
@@ -116,7 +132,8 @@ class KernelPlan:
         for operation, kind in zip(body.ops, kinds, strict=True):
             operands = [steps.get(var) or self._access(var, loads[operation, var]) for var in data_operands(operation)]
             store = self._access(outputs[operation.result], stores[operation]) if operation in stores else None
-            steps[operation.result] = Step(operation, kind, operands, store)
+            accumulates = operation in windows and windows[operation].accumulates
+            steps[operation.result] = Step(operation, kind, operands, store, accumulates)
         self.steps = list(steps.values())
         self._assign_phases()
         self.cost = sum(step.cost for step in self.steps if step.in_loop) + 2 * len(walks)
@@ -134,7 +151,7 @@ class KernelPlan:
         for step, phase in numbers.items():
             step.phase = phase
 
-    def overwritable(self, dying: Collection[Var]) -> dict[Var, Var]:
+    def overwritable(self, dying: Collection[Var], only: Var | None = None) -> dict[Var, Var]:
         """For some outputs, a dying input whose every element is last read before the output's own is written."""
         reads: dict[Var, list[tuple[Access, int, int]]] = {}
         for position, step in enumerate(self.steps):
@@ -143,7 +160,7 @@ class KernelPlan:
                     reads.setdefault(each.var, []).append((each, step.phase, position))
         found: dict[Var, Var] = {}
         for position, step in enumerate(self.steps):
-            if step.kind is not Kind.ELEMENT or (store := step.store) is None:
+            if step.kind is not Kind.ELEMENT or (store := step.store) is None or only not in (None, store.var):
                 continue
             for var, uses in reads.items():
                 alike = var.dtype == step.dtype and all(access == replace(store, var=var) for access, _, _ in uses)

@@ -11,7 +11,8 @@ from typing import TypeAlias
 from dy2static.ir import dims, ops, types
 from dy2static.ir.builder import Builder
 from dy2static.ir.dims import Dim, Shape, Symbol
-from dy2static.ir.ops.sizes import fill_numbers
+from dy2static.ir.dispatch import Op
+from dy2static.ir.ops.sizes import fill_numbers, fill_shape
 from dy2static.ir.program import Block, Operation, Var
 
 from .symbols import name_each_size
@@ -26,6 +27,14 @@ splat = ops.Elementwise(
     lambda xp, x, *sizes, shape: xp.broadcast_to(x, fill_numbers(shape, sizes)).copy(),
     "{0}",
     infer=ops.broadcast_op.infer,
+)
+# Every run of `shape[1]` elements along an axis, which becomes two: where the run starts, and the place in it.
+sliding_windows = Op(
+    "sliding_windows",
+    lambda x, *sizes, axis, shape: x.with_shape((*x.shape[:axis], *fill_shape(shape, sizes), *x.shape[axis + 1 :])),
+    view=True,
+    differentiable=False,
+    trusts_operands=True,
 )
 copy.takes_complex = splat.takes_complex = True
 splat.host_operands = ops.broadcast_op.host_operands
@@ -90,6 +99,8 @@ class StridePlan:
             return tuple(strides[axis] for axis in operation.attributes["perm"])
         if operation.op is ops.slice_op:
             return tuple(map(dims.multiply, strides, operation.attributes["steps"]))
+        if operation.op is sliding_windows:
+            return (*strides[: operation.attributes["axis"] + 1], *strides[operation.attributes["axis"] :])
         if operation.op is ops.broadcast_op:
             extra = len(shape) - source.rank
             return (0,) * extra + tuple(map(_broadcast_stride, source.shape, shape[extra:], strides))

@@ -11,7 +11,7 @@ from .. import dims, ops
 from ..builder import Builder
 from ..dispatch import Attributes, Op, Value
 from ..program import IF, Block, Loop, Operation, Var
-from ..types import ListType, TensorType, innermost
+from ..types import ListType, TensorType, Type, innermost
 
 # A rule sees an op whose operands are already simplified. It builds and returns a replacement, or None.
 Rule: TypeAlias = Callable[["Rewriter", Operation], "Value | None"]
@@ -116,7 +116,7 @@ class Rewriter(Builder):
         return results
 
     def _loop_results(self, loop: Loop) -> list[Var]:
-        """State that the body never changes is read from outside instead."""
+        """State that the body never changes is read from outside instead, and a value is collected only once."""
         unchanged = {
             param: initial
             for param, initial, yielded in zip(loop.params, loop.initial, loop.next, strict=True)
@@ -124,7 +124,9 @@ class Rewriter(Builder):
         }
         if unchanged:
             loop.body.rename(unchanged)
-        return [*map(unchanged.get, loop.params, loop.final), *loop.lists]
+        first: dict[tuple[Var, Type], Var] = {}
+        lists = [first.setdefault((var, each.type), each) for var, each in zip(loop.collected, loop.lists, strict=True)]
+        return [*map(unchanged.get, loop.params, loop.final), *lists]
 
     def _replacement(self, operation: Operation) -> list[Var] | None:
         if len(operation.results) != 1:

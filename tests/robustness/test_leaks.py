@@ -217,3 +217,16 @@ def test_a_destructor_can_call_a_function_that_is_being_collected_with_it():
         return seen
 
     assert in_child(run) == [42]
+
+
+@pytest.mark.parametrize("convert", [ds.to_static, ds.value_and_grad])
+def test_a_first_call_does_not_keep_its_arrays_until_garbage_is_collected(convert):
+    function, array = convert(lambda a: np.add(a, 1, out=a).sum()), np.ones(5)
+    gone = weakref.ref(array)
+    gc.disable()
+    try:
+        function(array)
+        del array
+        assert gone() is None
+    finally:
+        gc.enable()

@@ -69,8 +69,16 @@ static inline void d2s_count_work(Call *call, i64 work) {
 static inline void d2s_poll(Call *call) { d2s_count_work(call, 1000); }
 
 /* The same for a loop of a few instructions, whose `ticks` can stay in a register. */
+enum { TICKS = 4096 };
 INLINE void d2s_tick(Call *call, i64 *ticks) {
-    if (__builtin_expect(--*ticks < 0, 0)) d2s_count_work(call, (*ticks = 4096) * 64);
+    if (__builtin_expect(--*ticks < 0, 0)) d2s_count_work(call, (*ticks = TICKS) * 64);
+}
+
+/* The ticks of many steps at once, from `first` on. Returns where those end. */
+INLINE i64 d2s_stretch(Call *call, i64 *ticks, i64 first, i64 end) {
+    const i64 count = smaller(end - first, TICKS);
+    if (__builtin_expect((*ticks -= count) < 0, 0)) d2s_count_work(call, (*ticks = TICKS - 1) * 128);
+    return first + count;
 }
 
 INLINE b8 d2s_is_due(Call *call) { return __builtin_expect(call->is_due, 0) ? (call->is_due = 0, 1) : 0; }

@@ -88,6 +88,7 @@ typedef struct {
     i64 rows, columns, row_pieces, column_pieces, block_depth, block_columns, scratch_elements;
     T *scratch;
     int looks_ahead, fetches_batch; /* For the next block of `y`, or the next product's. */
+    int is_symmetric;               /* Only the blocks on and below the diagonal are computed. */
 } Job;
 
 /* Gather the next few tiles' rows of a transposed `x`, which uses whole cache lines of it. */
@@ -191,6 +192,14 @@ static Ahead next_in_batch(const Product *p, i64 batch) {
                                    : spread_over(turns, y, p->columns, p->depth, p->y.column_stride);
 }
 
+/* Copy a block of a symmetric result to the other side of the diagonal, a cache line of columns at a time. */
+static void mirror(const Product *p, i64 first_row, i64 end_row, i64 first_column, i64 columns) {
+    T *const result = p->result;
+    for (i64 top = first_row; top < end_row; top += 16)
+        for (i64 j = first_column; j < first_column + columns; j++)
+            for (i64 i = top; i < smaller(top + 16, end_row); i++) result[j * p->rows + i] = result[i * p->rows + j];
+}
+
 static void multiply_piece(void *argument, i64 piece, int thread) {
     const Job *job = argument;
     const Product *p = job->product;
@@ -199,8 +208,9 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
         first_row = piece % job->row_pieces * job->rows, piece /= job->row_pieces;
         first_column = piece % job->column_pieces * job->columns, batch = piece / job->column_pieces;
     }
-    const i64 rows = smaller(job->rows, p->rows - first_row),
-              columns = smaller(job->columns, p->columns - first_column);
+    const i64 end_row = smaller(first_row + job->rows, p->rows);
+    if (job->is_symmetric && (first_row = larger(first_row, first_column)) >= end_row) return;
+    const i64 rows = end_row - first_row, columns = smaller(job->columns, p->columns - first_column);
     const T *x = (const T *)p->x.data + batch_offset(p, &p->x, batch) + first_row * p->x.row_stride;
     const T *y = (const T *)p->y.data + batch_offset(p, &p->y, batch);
     y += first_column * (job->method == PACKED ? p->depth : p->y.column_stride);
@@ -227,6 +237,7 @@ static void multiply_piece(void *argument, i64 piece, int thread) {
                            addend ? addend + j : NULL, result + j, rows, smaller(job->block_columns, columns - j), k,
                            job->scratch + thread * job->scratch_elements, if_any);
     }
+    if (job->is_symmetric) mirror(p, larger(first_row, first_column + columns), end_row, first_column, columns);
 }
 
 static int is_small(const Matrix *y, i64 depth) {
@@ -264,6 +275,13 @@ static void cut(Job *job, i64 batches, i64 wanted, i64 most_columns) {
     job->row_pieces = ceil_divide(p->rows, job->rows);
 }
 
+/* Whether it is a large matrix times its own transpose. */
+static int is_symmetric(const Product *p) {
+    const int is_own = p->x.data == p->y.data && p->x.row_stride == p->y.column_stride &&
+                       p->x.column_stride == p->y.row_stride;
+    return is_own && p->rows == p->columns && p->rows >= 2 * BLOCK_COLUMNS && p->depth >= 64 && !p->addend;
+}
+
 static Matrix transposed(Matrix m) { return (Matrix){m.data, m.column_stride, m.row_stride, m.batch_strides}; }
 
 void TYPED(d2s_matmul)(Call *call, const Product *p) {
@@ -295,6 +313,8 @@ void TYPED(d2s_matmul)(Call *call, const Product *p) {
     i64 most_columns = BLOCK_COLUMNS * smaller(8, BLOCK_DEPTH / job.block_depth);
     /* The first block has to be waited for, so it is small. */
     if (job.method == PACKED && job.looks_ahead && p->rows <= FEW_ROWS) most_columns = BLOCK_COLUMNS / 4;
+    job.is_symmetric = job.method == BY_PANELS && batches == 1 && is_symmetric(p);
+    if (job.is_symmetric) most_columns = BLOCK_COLUMNS / 2;
     if (in_parallel || p->columns > most_columns)
         cut(&job, batches, !in_parallel ? 1 : (streams ? 1 : 4) * d2s_threads(), most_columns);
     job.fetches_batch = batches > 1 && !job.looks_ahead && job.block_depth == p->depth && job.columns >= p->columns &&

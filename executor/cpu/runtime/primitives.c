@@ -10,14 +10,32 @@ void d2s_check_index(Call *call, int failure, i64 *result, const i64 *index, i64
     }
 }
 
+enum { MASK_RUN = 64 };
+
+INLINE int count_in_run(const b8 *mask) {
+    u8 count = 0;
+    _Pragma("omp simd reduction(+ : count)") for (int i = 0; i < MASK_RUN; i++) count += mask[i] != 0;
+    return count;
+}
+
+INLINE int any_in_run(const b8 *mask) {
+    u64 words[MASK_RUN / 8], any = 0;
+    memcpy(words, mask, MASK_RUN);
+    _Pragma("GCC unroll 8") for (int i = 0; i < MASK_RUN / 8; i++) any |= words[i];
+    return any != 0;
+}
+
 i64 d2s_nonzero(i64 *positions, const b8 *mask, i64 count) {
-    i64 found = 0;
+    i64 found = 0, first = 0;
     if (!positions) {
-        _Pragma("omp simd reduction(+ : found)") for (i64 i = 0; i < count; i++) found += mask[i] != 0;
+        for (; first + MASK_RUN <= count; first += MASK_RUN) found += count_in_run(mask + first);
+        for (; first < count; first++) found += mask[first] != 0;
         return found;
     }
+    while (count >= MASK_RUN && !any_in_run(mask + count - MASK_RUN)) count -= MASK_RUN;
     while (count && !mask[count - 1]) count--; /* Each position is written before it is known to count. */
-    for (i64 first = 0; first < count; first += 8) {
+    for (; first < count; first += 8) {
+        while (first % MASK_RUN == 0 && first + MASK_RUN <= count && !any_in_run(mask + first)) first += MASK_RUN;
         u64 eight = 1;
         if (first + 8 <= count) memcpy(&eight, mask + first, 8);
         for (i64 i = first; eight && i < smaller(first + 8, count); i++) positions[found] = i, found += mask[i] != 0;

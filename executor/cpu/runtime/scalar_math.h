@@ -14,6 +14,7 @@ typedef uint64_t u64;
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
 #define LIBM(name) __builtin_##name
+#define IS_KNOWN_POWER_OF_TWO(y) (__builtin_constant_p(y) && (y) > 0 && !((y) & ((y) - 1)))
 #define INLINE static inline __attribute__((always_inline))
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)

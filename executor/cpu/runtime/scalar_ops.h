@@ -40,10 +40,12 @@ INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
     INLINE T abs_##T(T x) { return x < 0 ? -x : x; }                                          \
     INLINE T not_##T(T x) { return ~x; }                                                      \
     INLINE T remainder_##T(T x, T y) {                                                        \
+        if (IS_KNOWN_POWER_OF_TWO(y)) return x & (y - 1);                                     \
         const T rest = y == 0 || y == -1 ? 0 : x % y;                                         \
         return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;                          \
     }                                                                                         \
     INLINE T floor_divide_##T(T x, T y) {                                                     \
+        if (IS_KNOWN_POWER_OF_TWO(y)) return (x & -y) / y; /* Exact, so one shift. */         \
         return y == 0 ? 0 : y == -1 ? -x : x / y - (x % y != 0 && (x < 0) != (y < 0));        \
     }                                                                                         \
     static inline T pow_##T(T x, T y) {                                                       \

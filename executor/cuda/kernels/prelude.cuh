@@ -1,6 +1,7 @@
 /* What every kernel starts with, after dtypes.h. NVRTC has no standard headers. */
 #define INLINE static inline __device__
 #define LIBM(name) name
+#define IS_KNOWN_POWER_OF_TWO(y) 0
 #define INT64_MIN (-9223372036854775807LL - 1)
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
