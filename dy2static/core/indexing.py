@@ -100,6 +100,7 @@ class Selection:
         spans: list[tuple[Size, Size, int]] = []
         sizes: list[Size] = []
         self.positions: dict[int, Value] = {}
+        self._flat: Value | None = None  # The positions among the indexed axes as one, if a single mask gave them.
         # As in NumPy, even a `...` that stands for no axis comes between its neighbours.
         places = [i for i, entry in enumerate(entries) if not _is_basic(entry)]
         self.are_neighbours = not any(map(_is_basic, entries[places[0] : places[-1]])) if places else True
@@ -119,7 +120,9 @@ class Selection:
             else:
                 array = entry if isinstance(entry, Value) else ops.as_index(as_size(entry, "an index"))
                 own = value.sizes[len(spans) : len(spans) + axes_taken(array)]
-                for size, position in zip(own, _positions(array, own), strict=True):
+                flat = _positions(array, own)
+                self._flat = flat if array.dtype == BOOL and len(places) == 1 else None
+                for size, position in zip(own, unraveled(flat, own), strict=True):
                     self.positions[len(sizes)] = position
                     spans.append((0, size, 1))
                     sizes.append(size)
@@ -132,8 +135,8 @@ class Selection:
         # As in NumPy, indexed axes that are not neighbours move to the front.
         first = axes[0] if self.are_neighbours else 0
         order = others[:first] + axes + others[first:]
-        flat, *rest = ops.broadcast_together(*self.positions.values())
-        for axis, position in zip(axes[1:], rest, strict=True):
+        flat, *rest = ops.broadcast_together(*self.positions.values()) if self._flat is None else [self._flat]
+        for axis, position in zip(axes[1:], rest, strict=False):
             flat = flat * value.size(axis) + position
         kept = [value.size(axis) for axis in others]
         merged = [*kept[:first], ops.size_product([value.size(axis) for axis in axes]), *kept[first:]]
@@ -145,6 +148,13 @@ class Selection:
 
     def put(self, value: Value, new: Value, accumulate: bool = False) -> Value:
         return self._changed(value, new, functools.partial(ops.put, accumulate=accumulate))
+
+    def written(self, value: Value, new: Value) -> Value:
+        """The whole tensor, after `tensor[index] = new`."""
+        if not self.positions:
+            return self.window.write(value, fitted(new, self.window.sizes))
+        changed = self.put(part := self.window.read(value), new)
+        return changed if part is value else self.window.write(value, changed)
 
     def fold(self, value: Value, new: Value, merge: Callable[[Value, Value], Value]) -> Value:
         """Replace each selected element by `merge(old, new)`, one position after another."""
@@ -184,11 +194,11 @@ def _require_mask_fits(mask: Value, sizes: tuple[Size, ...]) -> None:
         ops.require(ops.same_size(*pair), IndexError, "the mask has size {} where the tensor has {}", *pair)
 
 
-def _positions(array: Value, sizes: tuple[Size, ...]) -> list[Value]:
+def _positions(array: Value, sizes: tuple[Size, ...]) -> Value:
     if array.dtype != BOOL:
-        return [ops.checked_index(array, sizes[0])]
+        return ops.checked_index(array, sizes[0])
     _require_mask_fits(array, sizes)
-    return unraveled(ops.nonzero(array), sizes)
+    return ops.nonzero(array)
 
 
 def normalized(index: Any, rank: int) -> list[Any]:
@@ -220,9 +230,4 @@ def written(value: Value, index: Any, new: Value) -> Value:
         mask = index._read()  # One number under a mask needs no positions, and fuses.
         _require_mask_fits(mask, value.sizes[: mask.rank])
         return ops.select(ops.reshape(mask, [*value.sizes[: mask.rank], *[1] * (value.rank - mask.rank)]), new, value)
-    selection = Selection(value, index)
-    window = selection.window
-    if not selection.positions:
-        return window.write(value, fitted(new, window.sizes))
-    changed = selection.put(part := window.read(value), new)
-    return changed if part is value else window.write(value, changed)
+    return Selection(value, index).written(value, new)

@@ -134,6 +134,4 @@ def setitem(x: NDArray, index: Index, source: ArrayLike) -> None:
         spread = ops.reshape(mask._read(), [*value.sizes[: mask.ndim], *[1] * (x.ndim - mask.ndim)])
         return x._write(value, lambda: Masked(new, ops.broadcast_to(spread, value.sizes)))
     selection, value = Selection(x._read(), tuple(entries)), x._read()
-    window = selection.window
-    part = selection.put(window.read(value), new) if selection.positions else fitted(new, window.sizes)
-    x._write(window.write(value, part), lambda: selected(selection, new))
+    x._write(selection.written(value, new), lambda: selected(selection, new))

@@ -513,7 +513,9 @@ def _is_on_positions(op: Op, inputs: Sequence[Value], attributes: Attributes) ->
     if op is ops.fill_constant:
         return not attributes["shape"] and attributes["dtype"].kind in "ib"
     is_plain = isinstance(op, ops.Elementwise) or op in (ops.as_size, ops.check_index)
-    return op is ops.dim or (is_plain and all(not each.shape and each.dtype.kind in "ib" for each in inputs))
+    return op in (ops.dim, ops.nonzero) or (
+        is_plain and all(not each.shape and each.dtype.kind in "ib" for each in inputs)
+    )
 
 
 def current() -> Trace:

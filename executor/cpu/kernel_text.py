@@ -13,12 +13,13 @@ from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import BOOL, COMPLEX128, DType, c_name
 
 from ..c_text import Lines, size_text
-from ..plan.fusion import Kind
+from ..plan.fusion import Kind, tables
 from ..plan.kernel import Access, KernelPlan, Step, expression, literal
 from ..plan.strides import StridePlan, without_units
 
 BLOCK = 1024  # A kernel of one long row is cut into pieces this long.
 _LANES = 16
+_CHEAP_LOOP = 8
 _LOOP_COST = 28  # A longer chain of arithmetic leaves the processor waiting for its own results.
 # A sum longer than this moves what its lanes hold into a float64 so often, before rounding errors build up.
 _LONG_SUM, _FLUSH_EVERY = 1024, 256
@@ -31,6 +32,11 @@ def _register_type(dtype: DType) -> str:
 
 def _sums_floats(step: Step) -> bool:
     return step.operation.op is ops.reduce_sum and step.dtype.kind == "f"
+
+
+def _start(step: Step) -> str:
+    assert isinstance(step.operation.op, ops.Reduction)
+    return literal(step.operation.op.start(step.dtype), step.dtype)
 
 
 def _is_zero_or_one(stride: Dim) -> bool:
@@ -165,14 +171,6 @@ class KernelText:
                 self.scratch[step] = min(set(range(len(self.scratch) + 1)) - set(self.scratch.values()))
                 self.scratch_rows = max(self.scratch_rows, self.scratch[step] + 1)
         folded = [step for step in steps if step.reduces and (step.store is None or step.store.inner == 0)]
-        is_long = self.known_length is None or self.known_length > _LONG_SUM
-        flushed = [step for step in folded if is_long and _sums_floats(step)]
-        for step in folded:
-            assert isinstance(step.operation.op, ops.Reduction)
-            start = literal(step.operation.op.start(step.dtype), step.dtype)
-            code.add(f"{c_name(step.dtype)} {self.names[step]}_lanes[LANES] = SPLAT_LANES({start});")
-        for step in flushed:
-            code.add(f"f64 {self.names[step]}_flushed = 0;")
         # What does not move along the row is read once, so that the loop sees a plain scalar.
         fixed = {each: f"f{phase}_{i}" for i, each in enumerate(self._fixed_loads(steps))}
         for access, name in fixed.items():
@@ -180,19 +178,20 @@ class KernelText:
         if not folded:
             code.add("SIMD")
             with code.braces("for (i64 j = 0; j < n; j++)"):
-                self._loop_body(steps, folded, fixed)
+                self._loop_body(steps, {}, fixed)
             return
-        if self.known_length is None or self.known_length >= _LANES:
-            with code.braces("for (i64 first = 0; first + LANES <= n; first += LANES)"):
-                self._lane_loop("LANES", "first", steps, folded, fixed)
-                for step in flushed:
-                    name, t = self.names[step], c_name(step.dtype)
-                    code.add(f"if ((first + LANES) % {_FLUSH_EVERY} == 0) {name}_flushed += flush_{t}({name}_lanes);")
-        if self.known_length is None or self.known_length % _LANES:
-            self._lane_loop("(int)(n % LANES)", "n - n % LANES", steps, folded, fixed)
-        for step in folded:
-            name, t = self.names[step], c_name(step.dtype)
-            value = f"{step.operation.type}_lanes_{t}({name}_lanes){f' + {name}_flushed' * (step in flushed)}"
+        results = {step: f"{self.names[step]}_row" for step in folded}
+        for step, name in results.items():
+            code.add(f"{c_name(step.dtype)} {name} = {_start(step)};")
+        # Lanes that are written one at a time and then read as a vector stall, which a cheap loop cannot hide.
+        is_cheap = self.known_length is None and sum(step.cost for step in steps) <= _CHEAP_LOOP
+        with code.braces("if (n >= LANES)" if is_cheap else ""):
+            self._in_lanes(steps, results, fixed, takes_rest=not is_cheap)
+        if is_cheap:
+            with code.braces("for (i64 j = n - n % LANES; j < n; j++)"):
+                self._loop_body(steps, results, fixed)
+        for step, value in results.items():
+            name = self.names[step]
             if step in self.grand_totals:
                 code.add(f"{name}_total += {value};")
                 continue
@@ -201,19 +200,44 @@ class KernelText:
                 target = self._element(step.store)
                 code.add(f"{target} = {self._combined(step, target, name) if step.kind is Kind.TOTAL else name};")
 
+    def _in_lanes(
+        self, steps: Sequence[Step], results: dict[Step, str], fixed: dict[Access, str], takes_rest: bool
+    ) -> None:
+        code, lanes = self.code, {step: f"{self.names[step]}_lanes[lane]" for step in results}
+        is_long = self.known_length is None or self.known_length > _LONG_SUM
+        flushed = [step for step in results if is_long and _sums_floats(step)]
+        for step in results:
+            code.add(f"{c_name(step.dtype)} {self.names[step]}_lanes[LANES] = SPLAT_LANES({_start(step)});")
+        for step in flushed:
+            code.add(f"f64 {self.names[step]}_flushed = 0;")
+        if self.known_length is None or self.known_length >= _LANES:
+            with code.braces("for (i64 first = 0; first + LANES <= n; first += LANES)"):
+                self._lane_loop("LANES", "first", steps, lanes, fixed)
+                for step in flushed:
+                    name, t = self.names[step], c_name(step.dtype)
+                    code.add(f"if ((first + LANES) % {_FLUSH_EVERY} == 0) {name}_flushed += flush_{t}({name}_lanes);")
+        if takes_rest and (self.known_length is None or self.known_length % _LANES):
+            self._lane_loop("(int)(n % LANES)", "n - n % LANES", steps, lanes, fixed)
+        for step, result in results.items():
+            name, t = self.names[step], c_name(step.dtype)
+            code.add(
+                f"{result} = {step.operation.type}_lanes_{t}({name}_lanes){f' + {name}_flushed' * (step in flushed)};"
+            )
+
     def _fixed_loads(self, steps: Sequence[Step]) -> list[Access]:
         loads = (each for step in steps for each in step.operands if isinstance(each, Access))
         return list(dict.fromkeys(each for each in loads if each.inner == 0 and each in self.pointers))
 
     def _lane_loop(
-        self, count: str, first: str, steps: Sequence[Step], folded: Sequence[Step], fixed: dict[Access, str]
+        self, count: str, first: str, steps: Sequence[Step], folded: dict[Step, str], fixed: dict[Access, str]
     ) -> None:
         self.code.add("SIMD")
         with self.code.braces(f"for (int lane = 0; lane < {count}; lane++)"):
             self.code.add(f"const i64 j = {first} + lane;")
             self._loop_body(steps, folded, fixed)
 
-    def _loop_body(self, steps: Sequence[Step], folded: Sequence[Step], fixed: dict[Access, str]) -> None:
+    def _loop_body(self, steps: Sequence[Step], folded: dict[Step, str], fixed: dict[Access, str]) -> None:
+        """`folded` has the variable in which each reduction along the row gathers."""
         loaded = dict(fixed)
         read = dict.fromkeys(each for step in steps for each in step.operands if isinstance(each, Step))
         for step in (each for each in read if each.kind is Kind.ELEMENT and each.phase < steps[0].phase):
@@ -227,8 +251,7 @@ class KernelText:
             if not step.reduces:
                 self._compute(step, loaded)
             else:
-                lane = f"{self.names[step]}_lanes[lane]"
-                target = self._element(step.store) if step.store and step not in folded else lane
+                target = self._element(step.store) if step.store and step not in folded else folded[step]
                 self.code.add(f"{target} = {self._combined(step, target, self._operands(step, loaded)[0])};")
 
     def _operands(self, step: Step, loaded: dict[Access, str]) -> list[str]:
@@ -238,8 +261,8 @@ class KernelText:
         ]
 
     def _compute(self, step: Step, loaded: dict[Access, str] | None = None) -> None:
-        name = self.names[step]
-        value = expression(step.operation, self._operands(step, loaded or {}))
+        name, whole = self.names[step], map(self._argument, tables(step.operation))
+        value = expression(step.operation, [*self._operands(step, loaded or {}), *whole])
         self._declare(step.dtype, name, value)
         if step.store:
             self.code.add(f"{self._element(step.store)} {'+=' if step.accumulates else '='} {name};")

@@ -20,6 +20,7 @@ from .addends import add_in_products
 from .destinations import store_from_kernels
 from .driver import Driver
 from .finishing import finish_in_convolutions
+from .gathers import gather_in_kernels
 from .in_place import keep_writes_in_place
 from .matvecs import fuse_matvecs
 from .packing import pack_reused_operands
@@ -68,6 +69,7 @@ class NativeSource:
         finish_in_convolutions(program)
         keep_writes_in_place(program)
         isolate_loads(program)
+        gather_in_kernels(program)
         self.constants = _constants_as_inputs(program)
         strides = StridePlan(body, merges_sizes=True)
         fuse(body, strides)
@@ -102,4 +104,5 @@ def _units(driver: Driver) -> list[toolchain.Unit]:
     level = "-O1" if len(driver.code.lines) < _LONG_DRIVER else "-O0"
     if driver.has_scalar_loop:  # Its time is in the driver itself.
         level = "-O2" if len(driver.code.lines) < 4 * _LONG_DRIVER else "-O1"
-    return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(HEADERS + driver.source(), (level,))]
+    text = HEADERS + driver.source()
+    return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(text, (level,))]

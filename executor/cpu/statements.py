@@ -247,9 +247,11 @@ def _check_index(c: Driver, operation: Operation) -> None:
     if operation in c.proven:
         return c.code.add(f"{c.name(result)} = {c.name(index)};")
     failure, bounds = c.failure(operation), f"{c.name(size)}, {int(operation.attributes['wrap'])}"
-    c.allocate(result)
     if index.shape:
-        _call(c, "d2s_check_index", "call", failure, c.name(result), c.name(index), c.count(index.shape), bounds)
+        if is_read := result not in c.buffers.dying[operation]:
+            c.allocate(result)
+        copy = c.name(result) if is_read else "NULL"
+        _call(c, "d2s_check_index", "call", failure, copy, c.name(index), c.count(index.shape), bounds)
     else:
         c.code.add(f"{c.name(result)} = d2s_position(call, {failure}, {c.name(index)}, {bounds});")
 

@@ -83,10 +83,13 @@ class _Merger:
     def _source(self, var: Var) -> tuple[Var, list[Operation]]:
         """The value of which this one only adds or drops axes of size 1, and the ops that do so."""
         reshapes = []
-        while (reshape := self.producers.get(var)) and only_moves_units(reshape) and not reshape.checked:
+        while (reshape := self.producers.get(var)) and only_moves_units(reshape) and not self._is_checked(reshape):
             reshapes.append(reshape)
             var = reshape.inputs[0]
         return var, reshapes
+
+    def _is_checked(self, reshape: Operation) -> bool:
+        return reshape.has_effects() or reshape.result in self.strides.assumed
 
     def _memory(self, var: Var) -> Var:
         while (source := self.producers.get(var)) and (source.op.view or source.op.marker):

@@ -15,7 +15,7 @@ from dy2static.ir.dims import Shape
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Operation, Program, Role, Var
 
 from .lowering import lowered
-from .strides import StridePlan, Strides, only_moves_units, splat, without_units
+from .strides import StridePlan, Strides, gather, only_moves_units, splat, without_units
 
 _MOST_MEMBERS = 250
 _LOOKAHEAD = 100  # How many ops may wait so that later ones can still join a group.
@@ -28,8 +28,15 @@ class Kind(enum.Enum):
 
 
 def data_operands(operation: Operation) -> list[Var]:
-    """The operands whose elements are read, as opposed to those that give a size."""
+    """The operands that are read in step with the result, as opposed to tables and those that give a shape."""
+    if operation.op is gather:
+        return operation.inputs[:2]
     return operation.inputs[:1] if operation.op in (splat, ops.reshape_op) else operation.inputs
+
+
+def tables(operation: Operation) -> list[Var]:
+    """The operands that are read at any position."""
+    return operation.inputs[2:] if operation.op is gather else []
 
 
 def writes_one_element(operation: Operation) -> bool:
@@ -173,6 +180,7 @@ class _Scheduler:
         if self.scalars and not self._is_scalar_arithmetic(operation):  # Waiting would gain these nothing.
             read = (self.group_of.get(var) for var in operation.reads() if types.is_scalar(var.type))
             self._close([group for group in dict.fromkeys(read) if group and not group.domain])
+        self._close([self.group_of[var] for var in tables(operation) if var in self.group_of])
         sources = list(dict.fromkeys(self.group_of[var] for var in operation.reads() if var in self.group_of))
         if self._is_fusible(operation):
             joinable = [group for group in sources if self._kind_in(group, operation)]

@@ -13,7 +13,7 @@ from dy2static.ir.ops.sizes import Pattern
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, c_name
 
-from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along
+from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along, tables
 from .strides import StridePlan, Strides, dense_strides, without_units
 
 
@@ -154,9 +154,10 @@ class KernelPlan:
     def overwritable(self, dying: Collection[Var], only: Var | None = None) -> dict[Var, Var]:
         """For some outputs, a dying input whose every element is last read before the output's own is written."""
         reads: dict[Var, list[tuple[Access, int, int]]] = {}
+        free = set(dying).difference(var for step in self.steps for var in tables(step.operation))
         for position, step in enumerate(self.steps):
             for each in step.operands:
-                if isinstance(each, Access) and each.var in dying and each.var.shape:
+                if isinstance(each, Access) and each.var in free and each.var.shape:
                     reads.setdefault(each.var, []).append((each, step.phase, position))
         found: dict[Var, Var] = {}
         for position, step in enumerate(self.steps):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dy2static.ir import dims, ops, types
-from dy2static.ir.dims import Symbol
+from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import Block, Role, Var
 
 WRONG_SIZE = "a gradient has size {} where its tensor has {}"
@@ -17,6 +17,16 @@ def _first(symbol: Symbol, earlier: dict[Symbol, Symbol]) -> Symbol:
     while symbol in earlier:
         symbol = earlier[symbol]
     return symbol
+
+
+def _meetings(operation: Operation) -> Iterable[Sequence[Dim | None]]:
+    """The groups of sizes that the op needs to be equal."""
+    if isinstance(operation.op, ops.Elementwise):
+        return itertools.zip_longest(*(var.shape[::-1] for var in operation.inputs))
+    if operation.op is ops.reshape_op:
+        sides = [[dim for dim in var.shape if dim != 1] for var in (operation.inputs[0], operation.result)]
+        return zip(*sides, strict=True) if len(sides[0]) == len(sides[1]) == 1 else ()
+    return ()
 
 
 def _equal_sizes(root: Block) -> dict[Symbol, Symbol]:
@@ -41,11 +51,10 @@ def _equal_sizes(root: Block) -> dict[Symbol, Symbol]:
         for operation in block.ops:
             for nested in operation.blocks:
                 visit(nested)
-            if operation.checked and Role.GRADIENT_PASS in operation.role and isinstance(operation.op, ops.Elementwise):
-                for meeting in itertools.zip_longest(*(var.shape[::-1] for var in operation.inputs)):
-                    symbols = sorted({dim for dim in meeting if isinstance(dim, Symbol)}, key=ages.__getitem__)
-                    pairs.extend([symbols[0], younger] for younger in symbols[1:] if ages[younger] >= outside)
             define(operation.results, block)
+            for meeting in _meetings(operation) if operation.checked and Role.GRADIENT_PASS in operation.role else ():
+                symbols = sorted({dim for dim in meeting if isinstance(dim, Symbol)}, key=ages.__getitem__)
+                pairs.extend([symbols[0], younger] for younger in symbols[1:] if ages[younger] >= outside)
         while len(ages) > outside:
             ages.popitem()
 

@@ -7,6 +7,7 @@ from ..verify import verify
 from .dead_code import remove_dead_code
 from .invariants import hoist_loop_invariants
 from .simplify import simplify
+from .sizes import share_sizes
 
 __all__ = ["hoist_loop_invariants", "optimize", "remove_dead_code", "simplify", "verify_if_asked"]
 
@@ -18,6 +19,6 @@ def verify_if_asked(program: Program) -> None:
 
 
 def optimize(program: Program) -> None:
-    for each in (remove_dead_code, simplify, hoist_loop_invariants, simplify, remove_dead_code):
+    for each in (remove_dead_code, simplify, share_sizes, hoist_loop_invariants, simplify, remove_dead_code):
         each(program.body)
         verify_if_asked(program)

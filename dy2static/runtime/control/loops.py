@@ -30,6 +30,7 @@ UNROLL_LIMIT = 100  # Copies of a loop's body, counting those that enclosing loo
 _NUMBERS_LIMIT = 8  # The same, in code on traced numbers alone, whose checks take many ops.
 # The steps that a loop without ops may take in the tracer: as a rule, and once rolling has been blamed for a refusal.
 PLAIN_LIMIT, PLAIN_LIMIT_IF_NEEDED = 2_000, 50_000
+_LARGE_STEP = 1000  # Ops. Even one more copy of such a step is too many, or a nest of short loops would multiply them.
 _PLAIN_TRIAL = 128  # After so many iterations, an integer that outgrows 64 bits has most likely done so.
 
 Thunk = Callable[[], Any]
@@ -113,7 +114,7 @@ class _Loop:
     def run(self) -> bool:
         """False if the rest of a cursor is left for `_unroll`."""
         trace, outer_steps, traced_steps = self.trace, self.trace.unrolled_steps, 0
-        first_step, iterations = trace.step_count, 0
+        first_step, iterations, step_ops = trace.step_count, 0, 0
         try:
             while (stopped := truth(self.stop())) is not True:
                 remaining = self.cursor.remaining() if self.cursor else None
@@ -130,12 +131,13 @@ class _Loop:
                 early = _NUMBERS_LIMIT if trace.is_on_numbers else trace.heuristics.early_roll_limit
                 limit = (trace.policy.allows(ROLL_EARLY) and early) or UNROLL_LIMIT
                 copies = outer_steps * (traced_steps + (remaining or 0))
-                is_long = traced_steps and copies > limit
+                is_large = limit < UNROLL_LIMIT and step_ops > _LARGE_STEP and bool(remaining)
+                is_long = traced_steps and (copies > limit or is_large)
                 if not traced_steps and self._is_slow(trace.step_count - first_step, iterations, remaining):
                     if self._try_rolling(lambda: True, is_long=True, is_plain=True):
                         trace.guards.speculates(ROLL_PLAIN_LOOPS)
                         break
-                elif (is_long or (known and not iterations)) and remaining != 1:
+                elif (is_long or (known and not iterations)) and (remaining != 1 or is_large):
                     may_roll = self.may_roll
                     if self._try_rolling(lambda: True, is_long=True):
                         if limit < UNROLL_LIMIT:
@@ -151,7 +153,8 @@ class _Loop:
                 )
                 op_count = trace.op_count
                 self.body()
-                traced_steps += trace.op_count > op_count
+                step_ops = trace.op_count - op_count
+                traced_steps += step_ops > 0
         finally:
             trace.unrolled_steps = outer_steps
         return True

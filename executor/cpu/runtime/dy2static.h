@@ -223,7 +223,7 @@ void d2s_conv2d_input_gradient(Call *, const Convolution *);
 void d2s_conv2d_weight_gradient(Call *, const Convolution *);
 
 void d2s_check_index(Call *, int failure, i64 *result, const i64 *index, i64 count, i64 size, int wrap);
-/* Returns how many elements are true; `positions` may be NULL. */
+/* Finds the `positions` of the true elements; or, if that is NULL, returns how many there are. */
 i64 d2s_nonzero(i64 *positions, const b8 *mask, i64 count);
 void d2s_random_bits(i32 *result, i64 count, i64 key, i64 counter);
 
