@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each worker starts on one stretch of the tests, so that a file's fixtures are seldom built twice.
 IN_PARALLEL := -n auto --dist worksteal
 
-.PHONY: demo test test-cuda test-gpu test-heavy test-newest test-paddle test-sweep test-targets dev
+.PHONY: demo test test-cuda test-gpu test-heavy test-machines test-newest test-paddle test-sweep test-targets dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -65,6 +65,10 @@ test-targets: dev
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so)" \
 		$(BIN)/python -m pytest $(IN_PARALLEL) $(ON_THE_CPU) tests/executor/test_fusion.py tests/executor/test_compiled_primitives.py
 	for bytes in 16 64; do CC="gcc -DVECTOR_BYTES=$$bytes" $(BIN)/python -m pytest $(IN_PARALLEL) $(ON_THE_CPU) || exit; done
+
+# Exported C under ThreadSanitizer, and on aarch64. Needs gcc, aarch64-linux-gnu-gcc and qemu-aarch64.
+test-machines: dev
+	DY2STATIC_TEST_MACHINES=1 $(BIN)/python -m pytest $(IN_PARALLEL) tests/export_c/test_other_machines.py $(ARGS)
 
 # The tests that compare with PaddlePaddle itself, which are skipped where it is not installed.
 test-paddle: dev

@@ -58,7 +58,7 @@ def _is_worth_it(saving: NestedValues, loop: Loop) -> bool:
     step, count = sum(map(saving.estimate, saved)), saving.count
     is_guess = count is None or any(saving.is_guessed(var) for var in saved)
     if saving.outer.loops_around:  # Each step of the outer loop would keep a checkpoint.
-        held = sum(estimated_bytes(var.type) for var in (*loop.params, *loop.body.free_vars()))
+        held = sum(estimated_bytes(var.type, saving.unknown_size) for var in (*loop.params, *loop.body.free_vars()))
         if (is_guess and saving.outer.loops_around > _DEEPEST) or held > step * (8 if count is None else count / 4):
             return False
     return step * (_MANY_STEPS if count is None else count) > budget()

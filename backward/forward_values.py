@@ -30,7 +30,7 @@ def estimated_bytes(type_: Type, unknown_size: int = _UNKNOWN_SIZE) -> int:
 
 def _largest_part(owner: Operation) -> int:
     """A guess for values of unknown size in an op that reads none. Most are slices, with as many unknown axes."""
-    given = [innermost(var.type).shape for var in owner.reads()]
+    given = [innermost(var.type).shape for var in (*owner.reads(), *owner.blocks[0].params)]
     if not owner.op.loops or not all(map(dims.is_static, given)):
         return _UNKNOWN_SIZE
     made = [innermost(var.type).shape for each in owner.blocks[0].walk() for var in each.results]

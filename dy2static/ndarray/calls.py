@@ -156,7 +156,7 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
 def is_polynomial_helper(function: FunctionType) -> bool:
     """One that the converted functions of `numpy.polynomial` call."""
     return (
-        function.__module__.startswith("numpy.polynomial.")
+        str(function.__module__).startswith("numpy.polynomial.")
         and function.__name__.startswith("_")
         and function.__name__[1] != "_"
     )

@@ -92,7 +92,7 @@ class TensorFront(TracedTape, name=Tensor._front):
         return place
 
     def overload(self, callee: object) -> Callable[..., Any] | None:
-        if isinstance(callee, FunctionType) and is_native(callee) and callee.__module__.startswith(_FUNCTIONS):
+        if isinstance(callee, FunctionType) and is_native(callee) and str(callee.__module__).startswith(_FUNCTIONS):
             return taking_stand_ins(callee)
         return None
 

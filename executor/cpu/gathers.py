@@ -7,7 +7,7 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.program import Operation, Program
 from dy2static.ir.types import WIDENED
 
-from ..plan.strides import gather
+from ..plan.strides import look_up
 
 
 def gather_in_kernels(program: Program) -> None:
@@ -27,7 +27,7 @@ def gather_in_kernels(program: Program) -> None:
                     index = check.inputs[0]
                 else:
                     ops.checked_index(index, size, wrap=False)
-                gather(index, size, x)
+                look_up(index, size, x)
             block.ops[-1].results = operation.results
 
 

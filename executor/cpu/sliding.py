@@ -23,7 +23,7 @@ def view_sliding_windows(program: Program) -> None:
             x, axis = operation.inputs[0], operation.attributes["axis"]
             with Builder(block, operation.role, operation.location).active():
                 count, width = (each.size(0) for each in gathers[operation])
-                fits = (count + width - 1 <= x.size(axis)) | ops.same_size(count * width, 0)
+                fits = (ops.as_index(count + width - 1) <= x.size(axis)) | ops.as_index(count * width).equals(0)
                 ops.require(fits, IndexError, "a window ends beyond its array")
                 shape, sizes = ops.split_sizes([count, width])
                 sliding_windows(x, *sizes, axis=axis, shape=shape)

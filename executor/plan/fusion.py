@@ -15,7 +15,7 @@ from dy2static.ir.dims import Shape
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Operation, Program, Role, Var
 
 from .lowering import lowered
-from .strides import StridePlan, Strides, gather, only_moves_units, splat, without_units
+from .strides import StridePlan, Strides, look_up, only_moves_units, splat, without_units
 
 _MOST_MEMBERS = 250
 _LOOKAHEAD = 100  # How many ops may wait so that later ones can still join a group.
@@ -29,14 +29,14 @@ class Kind(enum.Enum):
 
 def data_operands(operation: Operation) -> list[Var]:
     """The operands that are read in step with the result, as opposed to tables and those that give a shape."""
-    if operation.op is gather:
+    if operation.op is look_up:
         return operation.inputs[:2]
     return operation.inputs[:1] if operation.op in (splat, ops.reshape_op) else operation.inputs
 
 
 def tables(operation: Operation) -> list[Var]:
     """The operands that are read at any position."""
-    return operation.inputs[2:] if operation.op is gather else []
+    return operation.inputs[2:] if operation.op is look_up else []
 
 
 def writes_one_element(operation: Operation) -> bool:

@@ -37,14 +37,15 @@ sliding_windows = Op(
     trusts_operands=True,
 )
 # `take` from a dense vector of that size, at positions that have been checked but may count from the back.
-gather = ops.Elementwise(
-    "gather",
+look_up = ops.Elementwise(
+    "look_up",
     lambda xp, index, size, vector: vector[index],
     "{2}[{0} + ({0} < 0 ? {1} : 0)]",
     cost=4,
     infer=lambda index, size, vector: vector.with_shape(index.shape),
 )
-copy.takes_complex = gather.takes_complex = splat.takes_complex = True
+copy.takes_complex = look_up.takes_complex = splat.takes_complex = True
+look_up.differentiable = False
 splat.host_operands = ops.broadcast_op.host_operands
 
 
@@ -129,7 +130,7 @@ def _takes_strided(operation: Operation, position: int) -> bool:
     op = operation.op
     if op is ops.reshape_op:
         return only_moves_units(operation)
-    if op is gather:
+    if op is look_up:
         return position == 0
     if op is ops.update_slice_op or (op is ops.store and operation.attributes["stored"] is None):
         return position > 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dims import Dim, Symbol
-from dy2static.ir.program import Block, Role, Var
+from dy2static.ir.program import Block, Operation, Role, Var
 
 WRONG_SIZE = "a gradient has size {} where its tensor has {}"
 

@@ -316,5 +316,5 @@ def test_every_primitive_can_be_compiled_and_every_elementwise_one_is_listed_her
     primitives = {op for op in OPS.values() if op.kernel and op.name not in removed_or_built_in}
     elementwise = {op for op in primitives if isinstance(op, ops.Elementwise)}
     assert all(op in STATEMENTS or isinstance(op, ops.Reduction) for op in primitives - elementwise)
-    others = {"cast", "where", "gate", "copy", "splat", "real", "imag", "complex"}
+    others = {"cast", "where", "gate", "copy", "splat", "look_up", "real", "imag", "complex"}
     assert {op.name for op in elementwise - {*UNARY, *BINARY} if not op.name.startswith("call_")} == others

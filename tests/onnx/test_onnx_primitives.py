@@ -51,7 +51,7 @@ globals().update(compiled_cases())
 
 
 def test_every_primitive_has_a_rule():
-    made_after_tracing = {"copy", "splat", "is_seeded", *(name for name in OPS if name.startswith("call_"))}
+    made_after_tracing = {"copy", "splat", "look_up", "is_seeded", *(name for name in OPS if name.startswith("call_"))}
     refused = {"library_call", "real", "imag", "complex"}
     only_in_a_call = {"host", "load", "load_copy", "store", "store_at", "store_where", "fence", "lend"}
     assert {

@@ -47,7 +47,8 @@ def value_and_gradient(function, n):
 @pytest.mark.parametrize(
     "function", [one_tensor, large_values_saved_for_backward, small_values_saved_for_backward, a_list_of_scalars]
 )
-def test_outgrowing_memory_raises_and_gives_it_back(function):
+def test_outgrowing_memory_raises_and_gives_it_back(function, monkeypatch):
+    monkeypatch.setenv("DY2STATIC_CHECKPOINT_MB", "inf")  # With checkpoints, it would take hours.
     converted, expected = ds.to_static(function, backend="native", full_graph=True), value_and_gradient(function, 3)
     assert value_and_gradient(converted, 3) == pytest.approx(expected, rel=1e-4)
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from dy2static.executor.cuda.device import has_gpu
 from dy2static.ir import dims, ops
 from dy2static.ir.types import TensorType
 
@@ -48,7 +49,8 @@ def take(slot: Slot) -> bool:
     is_allowed = policy.allows(PROMOTE_LISTS) and policy.allows(PROMOTE_NUMBERS) and not trace.is_detached
     is_allowed &= not trace.is_taped  # Each item has its own place on the tape.
     # An input is on the host, which CuPy's arrays are not.
-    if not is_allowed or path.partition("[")[0] in policy.differentiated or sys.modules.get("cupy"):
+    is_allowed &= not (sys.modules.get("cupy") and has_gpu())
+    if not is_allowed or path.partition("[")[0] in policy.differentiated:
         return False
     shape = len(items), *{len(each) for each in items if type(each) is list}
     seen = trace.history.lists.get(path, {})
