@@ -62,7 +62,7 @@ def cells(case, row, timed):
     if row.get("gradient_error") not in (None, row.get("refusal")):
         notes.append(f"Gradient: {row['gradient_error']}")
     result = "WRONG" if "wrong" in row else "right" if "right" in row else "?"
-    whole = "waits" if row.get("waits") else {True: "yes", False: "no", None: "?"}[row.get("whole")]
+    whole = {True: "yes", False: "no", None: "?"}[row.get("whole")]
     times = [f"{row[name]:.{digits}f}" if name in row else "?" for name, digits in (("first", 1), ("speed", 2))]
     gradient = row.get("gradient", "?") if case.wrt else ""
     return [case.title, result, whole, *(times if timed else []), gradient, " ".join(filter(None, notes))]
@@ -78,13 +78,10 @@ def summary(rows, timed):
     def missing(test):
         return [case.title for case, row in rows.items() if not test(case, row)]
 
-    whole, waiting = count(lambda row: row.get("whole")), count(lambda row: row.get("waits"))
-    print(
-        f"\nOf {len(rows)} functions, {whole} compile whole, and {waiting} more stop at a library function to come.\n"
-    )
+    print(f"\nOf {len(rows)} functions, {count(lambda row: row.get('whole'))} compile whole.\n")
     goal("None is wrong", missing(lambda _, row: "right" in row and "wrong" not in row))
-    refused = missing(lambda _, row: row.get("whole") or row.get("waits"))
-    goal("Nine in ten compile whole or wait", refused if len(refused) > len(rows) / 10 else [])
+    refused = missing(lambda _, row: row.get("whole"))
+    goal("Nine in ten compile whole", refused if len(refused) > len(rows) / 10 else [])
     smooth = missing(lambda case, row: not case.wrt or row.get("gradient") in ("right", "refused"))
     right, refusals = (count(lambda row, word=word: row.get("gradient") == word) for word in ("right", "refused"))
     goal(f"Each gradient is right ({right}) or an error that names the line ({refusals})", smooth)

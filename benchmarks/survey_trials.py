@@ -20,7 +20,6 @@ import dy2static as ds
 
 SEEDS = range(3)  # A number becomes an input at its third value.
 SETTLING_CALLS = 10  # More, at most, in which a function may still be traced again or cut.
-LATER_LIBRARY = re.compile(r"complex|scipy|_gen\.|fft|linalg|polyfit|partition")
 
 
 def seed_draws(seed):
@@ -118,7 +117,7 @@ class Trials:
         except ds.ConversionError as error:
             if also := ALSO_REFUSED.get(self.case.name):
                 return {"whole": False, "refusal": f"{reason(error)} Nor is {also}."}
-            return {"whole": False, "refusal": reason(error), "waits": bool(LATER_LIBRARY.search(error.problem))}
+            return {"whole": False, "refusal": reason(error)}
         return {"whole": False, "refusal": "It is traced again for every call."}
 
     def seconds_per_call(self, function, seeds):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +21,7 @@ from ..core.number import Number
 from . import views
 from .box import NDArray, Scalar, made, result, with_unknown_strides
 from .changes import Masked, Window, selected
-from .operands import array_of, assigned, index_array, saturated_item, signed_item, weak_kind
+from .operands import array_of, assigned, index_array, saturated_item, signed_item, unsupported, weak_kind
 from .state import arrays
 from .typing import ArrayLike, Index, IndexEntry
 from .views import Lens
@@ -98,6 +100,18 @@ def _indexed_lens(x: NDArray, entries: list[IndexEntry]) -> tuple[NDArray, Lens]
     return parent, replace(lens, axes=tuple(axes))
 
 
+def select(x: NDArray, entries: Sequence[object]) -> Selection:
+    """With NumPy's error for index arrays that do not broadcast."""
+    selection = Selection(x._read(), tuple(entries))
+    for first, second in itertools.combinations(selection.positions.values(), 2):
+        for axis in range(-min(first.rank, second.rank), 0):
+            if first.shape[axis] != second.shape[axis] and 1 not in (first.shape[axis], second.shape[axis]):
+                a, b = first.size(axis), second.size(axis)
+                fits = ops.same_size((a - b) * ops.smaller(a - 1, 1) * ops.smaller(b - 1, 1), 0)
+                ops.require(fits, IndexError, "shape mismatch: index arrays of sizes {} and {} do not broadcast", a, b)
+    return selection
+
+
 def getitem(x: NDArray, index: Index) -> NDArray:
     x, entries = prepared(x, index)
     if _is_basic(entries, x.ndim):
@@ -105,7 +119,7 @@ def getitem(x: NDArray, index: Index) -> NDArray:
         if _is_element(entries, x.ndim) and arrays().library != "cupy":
             return Scalar._of(lens.read(parent._read()), x.dtype)
         return views.through(parent, lens)
-    selection = Selection(x._read(), tuple(entries))
+    selection = select(x, entries)
     value = selection.window.read(x._read())
     if not selection.positions:
         return made(value, x.dtype, [x])
@@ -129,9 +143,11 @@ def setitem(x: NDArray, index: Index, source: ArrayLike) -> None:
         return
     new = array_of(source)._as(x.dtype) if isinstance(source, (NDArray, np.generic)) else assigned(source, x.dtype)
     mask = entries[0] if len(entries) == 1 and isinstance(entries[0], NDArray) and entries[0].dtype == BOOL else None
+    if mask is not None and mask is not x and mask._storage() is x._storage():  # NumPy reads it as it writes.
+        raise unsupported("An assignment under a mask that is another view of the same array")
     if mask is not None and not new.shape and mask.ndim <= x.ndim:
         value = indexing.written(x._read(), mask, new)
         spread = ops.reshape(mask._read(), [*value.sizes[: mask.ndim], *[1] * (x.ndim - mask.ndim)])
         return x._write(value, lambda: Masked(new, ops.broadcast_to(spread, value.sizes)))
-    selection, value = Selection(x._read(), tuple(entries)), x._read()
+    selection, value = select(x, entries), x._read()
     x._write(selection.written(value, new), lambda: selected(selection, new))

@@ -16,7 +16,6 @@ from dy2static.ir.lib.arranging import merged_in_front
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, INT64, DType, compute_dtype
 
-from ..core.indexing import Selection
 from . import dtypes, indexing, unsigned
 from .box import NDArray, made, result
 from .changes import selected
@@ -198,7 +197,7 @@ class Ufunc:
     def at(self, a: NDArray, indices: Index, b: ArrayLike | None = None, /) -> None:
         """Unlike `a[indices] += b`, a position that is repeated is updated each time."""
         target, entries = indexing.prepared(destination(a), indices)
-        selection, value = Selection(target._read(), tuple(entries)), target._read()
+        selection, value = indexing.select(target, entries), target._read()
         if not selection.positions:
             view = indexing.getitem(target, (*entries, *([] if any(each is ... for each in entries) else [...])))
             self(view, *([] if b is None else [b]), out=view, casting="unsafe")

@@ -366,3 +366,28 @@ def test_printing_shows_numpys_text(capsys):
     expected = capsys.readouterr().out
     strict(show)(np.arange(3.0))
     assert capsys.readouterr().out == expected
+
+
+def test_index_arrays_that_do_not_broadcast_are_an_index_error(executor):
+    def write(a, rows, columns):
+        a[0, 0] += 1
+        try:
+            a[rows, columns] += 2
+        except IndexError:
+            a[1, 1] = -1
+
+    converted = ds.to_static(write, full_graph=True)
+    for counts in [(2, 2), (3, 3), (4, 4), (3, 2), (1, 3), (3, 1), (0, 1), (0, 2)]:
+        found, expected, indices = np.zeros((4, 4)), np.zeros((4, 4)), [*map(np.arange, counts)]
+        converted(found, *indices), write(expected, *indices)
+        assert_same(found, expected)
+
+
+def test_a_mask_that_the_assignment_itself_changes_is_left_to_numpy():
+    def clear(mask):
+        mask[::-1][mask] = False
+        return mask
+
+    given = np.array([True, False, False, True])
+    with pytest.warns(UserWarning, match="another view of the same array"):
+        assert_same(ds.to_static(clear)(given.copy()), clear(given.copy()))
