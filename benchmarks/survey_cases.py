@@ -203,6 +203,7 @@ def _(m, rng):
 @case(ROBOTICS, "SLAM/ICPMatching/icp_matching.py", "icp_matching", "0 1")
 def _(m, rng):
     m.show_animation = False
+    m.MAX_ITER = 5  # Once it has converged, the sign of a rounding error decides what it prints.
     points, angle = rng.uniform(-25, 25, (2, 200)), near(rng, 0.1)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     return points, turn @ points + rng.normal(0.5, 0.05, points.shape)

@@ -18,12 +18,15 @@ from dy2static.ir.types import COMPLEX128, INT64, TensorType, c_name, is_scalar
 from ..c_text import Lines, size_text
 from ..plan.buffers import BufferPlan, Point, Transfer, Use
 from ..plan.fusion import writes_one_element
+from ..plan.kernel import literal
 from ..plan.sizes import size_rule
 from ..plan.strides import StridePlan, dense_strides
 from ..plan.symbols import WRONG_SIZE
 from .addends import matmul_add, reusable_addend
 from .bounds import hoistable_checks
+from .independence import Independent
 from .kernel_text import KernelText, scheduled
+from .spreading import spread
 from .statements import STATEMENTS, emit_elementwise, slot_rank, window_offset
 
 _POLL_WORK = 1000  # What `d2s_poll` counts for any iteration.
@@ -31,7 +34,8 @@ _MOST_REPEATED_OPS = 400  # In a loop that is printed twice, with its index chec
 
 
 class Driver:
-    def __init__(self, root: Block, strides: StridePlan) -> None:
+    def __init__(self, root: Block, strides: StridePlan, independent: Mapping[Operation, Independent]) -> None:
+        self.independent = independent
         self.params, self.strides, self.code = root.params, strides, Lines(1)
         self.schedules = {each: scheduled(each, strides) for each in root.walk() if each.op is FUSION_GROUP}
         self.buffers = BufferPlan(root, self._reusable)
@@ -43,8 +47,10 @@ class Driver:
         self.hosts: list[Operation] = []
         self.has_scalar_loop = False
         self.proven: Collection[Operation] = ()  # The index checks that are known to pass here.
-        fills = (each for each in root.walk() if each.op is ops.fill_constant and each.result.dtype == INT64)
-        self._constants = {each.result: int(each.attributes["value"]) for each in fills}
+        self.functions: list[str] = []  # Of the loops that are spread over threads.
+        fills = {each.result: each.attributes["value"] for each in root.walk() if each.op is ops.fill_constant}
+        self.literals = {var: literal(value, var.dtype) for var, value in fills.items() if not var.shape}
+        self._constants = {var: int(value) for var, value in fills.items() if var.dtype == INT64}
         for i, param in enumerate(root.params):
             self.load(param, f"in[{i}]", move=True)
         self._block(root, [f"out[{i}]" for i in range(len(root.yields))])
@@ -55,18 +61,21 @@ class Driver:
         is_free = operation.op is FUSION_GROUP and operation.attributes.keys().isdisjoint(("destination", "windows"))
         return self.schedules[operation].overwritable(dying) if is_free else {}
 
+    def variables(self) -> dict[str, str]:
+        """The C type of each one so far, as it stands before the name."""
+        tensors = [var for var in self.numbers if isinstance(var.type, TensorType)]
+        sizes = {name: "i64 " for name in self.size_names.values() if name.startswith("n")}
+        return {self.name(var): f"{c_name(var.dtype)} {'*' * bool(var.shape)}" for var in tensors} | sizes
+
     def source(self) -> str:
         variables = Lines(1)
-        variables.add("i64 ticks = 0;")
-        for var, number in self.numbers.items():
-            if isinstance(var.type, TensorType):
-                variables.add(f"{c_name(var.dtype)} {'*' * bool(var.shape)}v{number};")
-        for name in self.size_names.values():
-            if name.startswith("n"):
-                variables.add(f"i64 {name};")
+        variables.add(f"i64 ticks = 0{''.join(f', loop{i}_rest = 0' for i in range(len(self.functions)))};")
+        for name, type_ in self.variables().items():
+            variables.add(f"{type_}{name};")
         return (
             '#include "dy2static.h"\n'
             + "".join(f"extern const Kernel {name};\n" for name in self.kernels.values())
+            + "".join(self.functions)
             + "void d2s_program(Call *call, Object **refs, Slot *in, Slot *out) {\n"
             + f"{variables.text()}{self.code.text()}}}\n"
         )
@@ -128,7 +137,7 @@ class Driver:
 
     def _release(self, point: Point) -> None:
         for var in self.buffers.releases[point]:
-            self.code.add(f"d2s_drop(&{self.ref(var)});")
+            self.code.add(f"d2s_release(call, &{self.ref(var)});")
 
     def bind(self, var: Var, values: Sequence[str]) -> None:
         """Set the sizes of `var` that are not known yet."""
@@ -173,14 +182,14 @@ class Driver:
             self._release(operation)
         self._send(block, exits)
 
-    def _next(self, var: Var) -> str:
+    def next_name(self, var: Var) -> str:
         return f"{self.name(var)}_next"
 
     def _declare_next(self, variables: Sequence[Var]) -> None:
         for var in variables:
             if isinstance(var.type, TensorType):
-                sizes = "".join(f" i64 {self._next(var)}{axis};" for axis in _unknown_axes(var))
-                self.code.add(f"{c_name(var.dtype)} {'*' * bool(var.shape)}{self._next(var)};{sizes}")
+                sizes = "".join(f" i64 {self.next_name(var)}{axis};" for axis in _unknown_axes(var))
+                self.code.add(f"{c_name(var.dtype)} {'*' * bool(var.shape)}{self.next_name(var)};{sizes}")
 
     def _send(self, point: Point, exits: Sequence[Var | str]) -> None:
         arrivals = []
@@ -190,8 +199,8 @@ class Driver:
                 self.store(var, target, self.reference(transfer))
                 continue
             if isinstance(var.type, TensorType):
-                sizes = (f" {self._next(target)}{i} = {self.size(var.shape[i])};" for i in _unknown_axes(target))
-                self.code.add(f"{self._next(target)} = {self.name(var)};{''.join(sizes)}")
+                sizes = (f" {self.next_name(target)}{i} = {self.size(var.shape[i])};" for i in _unknown_axes(target))
+                self.code.add(f"{self.next_name(target)} = {self.name(var)};{''.join(sizes)}")
             if not self.buffers.is_free(transfer):
                 self.code.add(f"Object *const {(held := f'r{len(self.code.lines)}')} = {self.reference(transfer)};")
                 arrivals.append(f"{self.ref(target)} = {held};")
@@ -201,7 +210,7 @@ class Driver:
     def _receive(self, variables: Sequence[Var], sent_to: Sequence[Var]) -> None:
         for var, target in zip(variables, sent_to, strict=True):
             if isinstance(var.type, TensorType):
-                self.code.add(f"{self.name(var)} = {(name := self._next(target))};")
+                self.code.add(f"{self.name(var)} = {(name := self.next_name(target))};")
                 sizes = enumerate(target.shape)
                 self.bind(var, [f"{name}{axis}" if isinstance(dim, Symbol) else str(dim) for axis, dim in sizes])
 
@@ -240,7 +249,7 @@ class Driver:
             self.code.add(f"Slot {slot}; d2s_list_new(call, &{self.ref(result)}, {slot_rank(result)});")
         self._send(loop.operation, [control, *loop.params])
         for initial, param in zip(loop.initial, loop.params, strict=True):
-            self.make_writable(param, self._next(param), initial)
+            self.make_writable(param, self.next_name(param), initial)
         exits: list[Var | str] = [*loop.params, *slots.values()]
         is_scalar_loop = _is_light_block(body)
         self.has_scalar_loop |= is_scalar_loop and any(each.op.view or each.op.writes for each in body.walk())
@@ -256,24 +265,34 @@ class Driver:
                     self.code.add(f"d2s_list_append({self.ref(result)}, &{slot}, {slot_rank(result)});")
 
         poll = "d2s_tick(call, &ticks);" if is_scalar_loop else "d2s_poll(call);"
+
+        def counted(first: str, end: str) -> None:
+            assert loop.index is not None
+            if is_scalar_loop and not any(each.op.loops for each in body.walk()):
+                self._in_stretches(loop, self.name(loop.index), first, end, steps)
+            else:
+                steps("for ({0} = {1}; {0} < {2}; {0}++)".format(self.name(loop.index), first, end), poll)
+
         if loop.index is None:
-            self.code.add(f"b8 {self._next(control)} = {self.name(loop.control)};")
+            self.code.add(f"b8 {self.next_name(control)} = {self.name(loop.control)};")
             exits.insert(0, control)
-            steps(f"while ({self._next(control)})", poll)
-        elif is_scalar_loop and not any(each.op.loops for each in body.walk()):
-            self._in_stretches(loop, self.name(loop.index), steps)
+            steps(f"while ({self.next_name(control)})", poll)
+        elif (found := self.independent.get(loop.operation)) and self.buffers.keeps_buffers(loop):
+            everywhere, self.independent = self.independent, {}  # The loops inside it stay on their thread.
+            spread(self, loop, found, counted)
+            self.independent = everywhere
         else:
-            steps("for ({0} = 0; {0} < {1}; {0}++)".format(self.name(loop.index), self.name(loop.control)), poll)
+            counted("0", self.name(loop.control))
         self._receive(loop.final, loop.params)
 
-    def _in_stretches(self, loop: Loop, index: str, steps: Callable[[str], None]) -> None:
+    def _in_stretches(self, loop: Loop, index: str, first: str, end: str, steps: Callable[[str], None]) -> None:
         """An innermost loop looks for Ctrl-C, and checks what indices it can, only between stretches of its steps."""
         is_short = sum(1 for _ in loop.body.walk()) <= _MOST_REPEATED_OPS
         checks = hoistable_checks(loop, self._constants, self.name) if is_short else {}
-        ends = (each.replace("@", end) for each in checks.values() for end in (index, "(stop - 1)"))
+        ends = (each.replace("@", step) for each in checks.values() for step in (index, "(stop - 1)"))
         heading = f"for (; {index} < stop; {index}++)"
-        with self.code.braces(f"for ({index} = 0; {index} < {self.name(loop.control)};)"):
-            self.code.add(f"const i64 stop = d2s_stretch(call, &ticks, {index}, {self.name(loop.control)});")
+        with self.code.braces(f"for ({index} = {first}; {index} < {end};)"):
+            self.code.add(f"const i64 stop = d2s_stretch(call, &ticks, {index}, {end});")
             if checks:
                 self.proven = checks
                 steps(f"if (__builtin_expect({' && '.join(dict.fromkeys(ends))}, 1)) {heading}")

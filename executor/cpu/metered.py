@@ -24,7 +24,7 @@ class _MeteredDriver(Driver):
 
     def __init__(self, root: Block, strides: StridePlan, metered: MeteredProgram) -> None:
         self.root, self.metered = root, metered
-        super().__init__(root, strides)
+        super().__init__(root, strides, {})  # One thread takes the laps.
 
     def source(self) -> str:
         return f'#include "meter.h"\n{super().source()}'

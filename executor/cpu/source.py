@@ -22,6 +22,7 @@ from .driver import Driver
 from .finishing import finish_in_convolutions
 from .gathers import gather_in_kernels
 from .in_place import keep_writes_in_place
+from .independence import independent_loops
 from .matvecs import fuse_matvecs
 from .packing import pack_reused_operands
 from .pooling import is_direct_pool, pool_directly
@@ -71,12 +72,13 @@ class NativeSource:
         isolate_loads(program)
         gather_in_kernels(program)
         self.constants = _constants_as_inputs(program)
+        independent = independent_loops(body)
         strides = StridePlan(body, merges_sizes=True)
         fuse(body, strides)
         store_from_kernels(body, strides)
         passes.verify_if_asked(program)
         write_from_kernels(body, strides)
-        self.driver = Driver(body, strides)
+        self.driver = Driver(body, strides, independent)
         self.units = _units(self.driver)
 
 
@@ -101,8 +103,9 @@ def _units(driver: Driver) -> list[toolchain.Unit]:
     parts = [_KERNEL_HEADER] * min(len(kernels), thread_count(), 1 + sum(map(len, kernels)) // _UNIT_TEXT)
     for kernel in kernels:
         parts[min(range(len(parts)), key=lambda i: len(parts[i]))] += kernel
-    level = "-O1" if len(driver.code.lines) < _LONG_DRIVER else "-O0"
+    lines = len(driver.code.lines) + sum(each.count("\n") for each in driver.functions)
+    level = "-O1" if lines < _LONG_DRIVER else "-O0"
     if driver.has_scalar_loop:  # Its time is in the driver itself.
-        level = "-O2" if len(driver.code.lines) < 4 * _LONG_DRIVER else "-O1"
+        level = "-O2" if lines < 4 * _LONG_DRIVER else "-O1"
     text = HEADERS + driver.source()
     return [*(toolchain.Unit(part, ("-O2",)) for part in parts), toolchain.Unit(text, (level,))]

@@ -114,7 +114,7 @@ class BufferPlan(Lifetimes):
         self.in_place = {each for each, x in writes.items() if x.use is Use.MOVE and x.source not in shared}
         self.checked = {each.result for each in writes if each not in self.in_place}
         for operation in reversed(operations):  # Inner loops first.
-            if operation.op.loops:
+            if operation.op.loops and self.checked:
                 self._hoist_checks(Loop(operation))
 
     def is_free(self, transfer: Transfer) -> bool:
@@ -200,17 +200,26 @@ class BufferPlan(Lifetimes):
             shared |= spread
         return shared
 
-    def _hoist_checks(self, loop: Loop) -> None:
-        """A reference that is unique before a loop stays so, if the loop never shares, replaces or drops it."""
+    def _within(self, loop: Loop) -> tuple[set[Var], set[int]]:
+        """The values that the loop's steps check, and the slots that they share, replace or drop."""
         operations = list(loop.body.walk())
         blocks = [loop.body, *(block for each in operations for block in each.blocks)]
         defined = [*(var for each in operations for var in each.results), *(v for b in blocks[1:] for v in b.params)]
-        checked, changed = self.checked.intersection(defined), list[Var | None]()
-        for point in list[Point]([*operations, *blocks]) if checked else ():
+        changed: list[Var | None] = []
+        for point in list[Point]([*operations, *blocks]):
             changed += self.releases.get(point, ())
             for transfer in self.transfers.get(point, ()):
                 changed += () if self.is_free(transfer) else (transfer.source, transfer.target)
-        unsteady = {self.slots[var] for var in changed if var is not None}
+        return self.checked.intersection(defined), {self.slots[var] for var in changed if var is not None}
+
+    def keeps_buffers(self, loop: Loop) -> bool:
+        """Whether all that it carries stays where it is when the first step begins."""
+        checked, unsteady = self._within(loop)
+        return unsteady.union(self.slots[var] for var in checked).isdisjoint(self.slots[var] for var in loop.params)
+
+    def _hoist_checks(self, loop: Loop) -> None:
+        """A reference that is unique before a loop stays so, if the loop never shares, replaces or drops it."""
+        checked, unsteady = self._within(loop)
         for param in loop.params:
             hoisted = {var for var in checked if self.slots[var] == self.slots.get(param)}
             if hoisted and self.slots[param] not in unsteady:

@@ -50,6 +50,7 @@ struct Call {
     struct Failure *failure;
     void *context;
     b8 is_due; /* Set by each look for an interrupt. */
+    struct Spares *spares;
 };
 
 typedef void Program(Call *, Object **refs, Slot *in, Slot *out);
@@ -96,6 +97,8 @@ void *d2s_allocate(Call *, Object **ref, i64 bytes);
 i64 d2s_count(Call *, int rank, const i64 *sizes);
 Object *d2s_retain(Object *);
 void d2s_drop(Object **ref);
+/* The same, but the run may keep a small buffer for its own next request. */
+void d2s_release(Call *, Object **ref);
 /* `data` itself if `*ref` is the only reference to it, else a copy, which replaces `*ref`. */
 void *d2s_writable(Call *, Object **ref, void *data, i64 bytes);
 /* As `d2s_allocate`, but takes over `data` if `*dying` is the only reference to it. */
@@ -184,6 +187,24 @@ static inline char *scratch_row(char *scratch, i64 length, int number) {
 
 #define SIMD _Pragma("omp simd")
 #define SPLAT_LANES(x) {x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}
+
+/* ---- Loops with independent steps ---- */
+
+/* An array of the caller's. Step `i` touches `span` of its rows, from `first_row + slope * i` on. */
+typedef struct {
+    void *data;
+    i64 first_row, slope, span, row_bytes, item_bytes;
+} Lent;
+
+typedef struct {
+    void (*run)(Call *, Object **refs, const void *captured, const Lent *, i64 first, i64 end);
+    const void *captured;
+    const Lent *lent;
+    int lent_count, ref_count;
+} Steps;
+
+/* Runs them all. Returns how often the loop may now be run directly, having been too short for threads. */
+int d2s_spread(Call *, Object **refs, const Steps *, i64 count);
 
 /* ---- The other primitives ---- */
 

@@ -30,6 +30,18 @@ typedef struct Failure {
     i64 details[MAX_DETAILS];
 } Failure;
 
+/* Small buffers that a run has released. They count as live, and are had again without the pool's lock. */
+typedef struct Spares {
+    u64 classes; /* A bit for each list that is not empty. */
+    i64 bytes;
+    Object *free[64];
+} Spares;
+void d2s_return_spares(Spares *);
+
+/* Calls `work`, and returns whether it came to its end. If not, `call->failure` says why. */
+typedef void Work(Call *, Object **refs, void *argument);
+int d2s_attempt(Work *work, Call *, Object **refs, void *argument);
+
 /* Runs a program, which takes over the references of `in`. Sets `call->failure->number`. */
 void d2s_run(Program *, Call *, i64 ref_count, Slot *in, Slot *out);
 
@@ -40,6 +52,10 @@ extern _Thread_local Call *d2s_running;
 typedef void Task(void *job, i64 index, int thread);
 void d2s_parallel(Task *, void *job, i64 count), d2s_serial(Task *, void *job, i64 count);
 int d2s_threads(void);
+/* The other threads may start on the tasks, unless they are busy and it returns 0. Closing waits for those begun. */
+int d2s_open_job(Task *, void *job, i64 count);
+void d2s_close_job(void);
+extern _Thread_local i64 d2s_jobs_opened;
 
 static inline void d2s_parallel_if(int is_worth_it, Task *task, void *job, i64 count) {
     if (count == 1) return task(job, 0, 0);

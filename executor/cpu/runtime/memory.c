@@ -13,7 +13,7 @@
 #endif
 
 enum { HEADER_BYTES = 64, CLASSES_PER_DOUBLING = 8, CLASS_COUNT = 64 * CLASSES_PER_DOUBLING };
-enum { LARGE_BYTES = 1 << 16, ALWAYS_KEPT_BYTES = 64 << 20 };
+enum { LARGE_BYTES = 1 << 16, ALWAYS_KEPT_BYTES = 64 << 20, MOST_SPARE_BYTES = 1 << 18 };
 
 static struct {
     atomic_flag busy;
@@ -118,6 +118,14 @@ void *d2s_try_allocate(Object **ref, i64 bytes) {
 }
 
 void *d2s_allocate(Call *call, Object **ref, i64 bytes) {
+    Spares *const spares = call->spares;
+    const int wanted = class_of(bytes);
+    if (wanted < 64 && bytes >= 0 && spares->classes >> wanted & 1) {
+        Object *const spare = *ref = spares->free[wanted];
+        if (!(spares->free[wanted] = spare->next_free)) spares->classes &= ~((u64)1 << wanted);
+        spares->bytes -= bytes_of(wanted);
+        return expose(spare, bytes);
+    }
     void *data = d2s_try_allocate(ref, bytes);
     if (!data) d2s_fail(call, FAILED_TO_ALLOCATE, 2, (i64[]){bytes, pool.live_bytes});
     return data;
@@ -149,6 +157,27 @@ void d2s_drop(Object **ref) {
     pool.live_bytes -= bytes_of(object->size_class);
     pool.idle_bytes += bytes_of(object->size_class);
     unlock();
+}
+
+void d2s_release(Call *call, Object **ref) {
+    Spares *const spares = call->spares;
+    Object *const object = *ref;
+    if (!object) return;
+    if (object->destroy || object->size_class >= 64 || spares->bytes > MOST_SPARE_BYTES ||
+        atomic_load(&object->references) > 1)
+        return d2s_drop(ref);
+    const u64 bit = (u64)1 << object->size_class;
+    expose(take(ref), 0);
+    object->next_free = spares->classes & bit ? spares->free[object->size_class] : NULL;
+    spares->free[object->size_class] = object;
+    spares->classes |= bit, spares->bytes += bytes_of(object->size_class);
+}
+
+void d2s_return_spares(Spares *spares) {
+    for (; spares->classes; spares->classes &= spares->classes - 1) {
+        for (Object *next = spares->free[__builtin_ctzll(spares->classes)], *spare; (spare = next); d2s_drop(&spare))
+            next = spare->next_free;
+    }
 }
 
 void *d2s_writable(Call *call, Object **ref, void *data, i64 bytes) {

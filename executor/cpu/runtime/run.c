@@ -16,20 +16,34 @@ void d2s_check_interrupt(Call *call) {
     if (call->is_interrupted(call)) d2s_fail(call, FAILED_IN_HOST, 0, NULL);
 }
 
+int d2s_attempt(Work *work, Call *call, Object **refs, void *argument) {
+    Spares spares;
+    spares.classes = spares.bytes = 0;
+    Call *const outer = d2s_running; /* Python that a program calls may run another. */
+    d2s_running = call, call->spares = &spares, call->failure->number = SUCCEEDED;
+    if (_setjmp(call->failure->escape) == 0) work(call, refs, argument);
+    d2s_running = outer;
+    d2s_return_spares(call->spares);
+    d2s_drop(&call->scratch);
+    return call->failure->number == SUCCEEDED;
+}
+
+typedef struct {
+    Program *program;
+    Slot *in, *out;
+} Run;
+
+static void run_program(Call *call, Object **refs, void *argument) {
+    const Run *run = argument;
+    run->program(call, refs, run->in, run->out);
+}
+
 void d2s_run(Program *program, Call *call, i64 ref_count, Slot *in, Slot *out) {
     /* The references live out here so that a failure, wherever it happens, can release them all. */
     Object **const refs = calloc(ref_count + 1, sizeof *refs);
-    call->failure->number = refs ? SUCCEEDED : FAILED_TO_ALLOCATE;
-    if (!refs) return;
-    Call *const outer = d2s_running; /* Python that a program calls may run another. */
-    d2s_running = call;
-    if (_setjmp(call->failure->escape) == 0) {
-        program(call, refs, in, out);
-    } else {
+    if (!refs) return (void)(call->failure->number = FAILED_TO_ALLOCATE);
+    if (!d2s_attempt(run_program, call, refs, &(Run){program, in, out}))
         for (i64 i = 0; i < ref_count; i++) d2s_drop(&refs[i]);
-    }
-    d2s_running = outer;
-    d2s_drop(&call->scratch);
     free(refs);
     /* A run that was cut short may have been growing without end, and the rest of the process needs that memory. */
     if (call->failure->number == FAILED_TO_ALLOCATE) d2s_empty_pool();

@@ -28,6 +28,7 @@ static struct {
 } pool = {1, 1, ATOMIC_FLAG_INIT, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static _Thread_local int owns_job;
+_Thread_local i64 d2s_jobs_opened;
 
 /* Looks for Ctrl-C between the calling thread's tasks, if the job is long enough to pay for that. */
 typedef struct {
@@ -101,14 +102,14 @@ static void start_workers(void) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void close_job(void) {
+static void wait_for_helpers(void) {
     if (atomic_load(&pool.generation) & 1) atomic_fetch_add(&pool.generation, 1);
     for (int spins = 0; atomic_load(&pool.helping); spins++) spins < 2000 ? spin_pause() : (void)sched_yield();
 }
 
 /* A signal handler may fork in the middle of a job, and the child would lack the results of the workers' tasks. */
 static void finish_own_job(void) {
-    if (owns_job) work(0, &(Watch){NULL}), close_job();
+    if (owns_job) work(0, &(Watch){NULL}), wait_for_helpers();
 }
 
 static void forget_workers(void) {
@@ -130,8 +131,8 @@ void d2s_serial(Task *task, void *job, i64 count) {
     end_watch(&watch);
 }
 
-void d2s_parallel(Task *task, void *job, i64 count) {
-    if (count < 2 || pool.wanted < 2 || atomic_flag_test_and_set(&pool.in_use)) return d2s_serial(task, job, count);
+int d2s_open_job(Task *task, void *job, i64 count) {
+    if (pool.wanted < 2 || atomic_flag_test_and_set(&pool.in_use)) return 0;
     if (pool.started < pool.wanted) start_workers();
     pool.task = task, pool.job = job;
     for (int thread = 0; thread < pool.wanted; thread++) {
@@ -145,11 +146,20 @@ void d2s_parallel(Task *task, void *job, i64 count) {
         pthread_cond_broadcast(&pool.wake);
         pthread_mutex_unlock(&pool.mutex);
     }
-    Watch watch = begin_watch(count);
-    owns_job = 1;
-    work(0, &watch);
-    close_job();
+    d2s_jobs_opened++;
+    return owns_job = 1;
+}
+
+void d2s_close_job(void) {
+    wait_for_helpers();
     owns_job = 0;
     atomic_flag_clear(&pool.in_use);
+}
+
+void d2s_parallel(Task *task, void *job, i64 count) {
+    if (count < 2 || !d2s_open_job(task, job, count)) return d2s_serial(task, job, count);
+    Watch watch = begin_watch(count);
+    work(0, &watch);
+    d2s_close_job();
     end_watch(&watch);
 }
