@@ -9,6 +9,7 @@ from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import TensorType
 
 _FITS_IN_CACHE = 8192  # Elements. Saving so few costs less than a second pass.
+_FUSES_FOR_FREE = 2  # Additions per element, which cost less than even a small buffer does.
 _COST_OF_SAVING = 100  # In additions per element: a trip to memory and back, and the memory itself.
 _NEGLIGIBLE = 8  # An operand this many times smaller is always worth saving.
 
@@ -45,7 +46,7 @@ def _is_cheap(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[V
             cost += step.op.cost
         elif step is None or step.op.volatile or not (step.op.view or step.op.fills):
             return False
-        if cost > _COST_OF_SAVING or (cost and size < _FITS_IN_CACHE):
+        if cost > _COST_OF_SAVING or (cost > (_FUSES_FOR_FREE if var.shape else 0) and size < _FITS_IN_CACHE):
             return False
         for operand in step.inputs:
             if operand not in seen and not is_free(operand) and _size(operand) * _NEGLIGIBLE > size:

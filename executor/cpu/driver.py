@@ -110,6 +110,9 @@ class Driver:
         self.failures.append((operation, checks_sizes))
         return len(self.failures) - 1
 
+    def kernel(self, text: str) -> str:
+        return self.kernels.setdefault(text, f"kernel{len(self.kernels)}")
+
     # Buffers
 
     def allocate(self, var: Var) -> None:
@@ -318,7 +321,7 @@ class Driver:
         for member in operation.blocks[0].ops:
             self._compute_sizes(member)
         kernel = KernelText(self.schedules[operation])
-        name = self.kernels.setdefault(kernel.definition("@"), f"kernel{len(self.kernels)}")
+        name = self.kernel(kernel.definition("@"))
         stored, array = operation.attributes.get("destination", (None, 0))
         windows = {each.result: each for each in operation.attributes.get("windows", ())}
         for position, result in enumerate(operation.results):
@@ -344,7 +347,9 @@ class Driver:
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
         is_outside = stored is not None or any(each.is_outside for each in windows.values())
         launch = "d2s_launch_whole" if is_outside else "d2s_launch"
-        self.code.add(f"{{ {launch}(call, &{name}, (Word[]){{{words}}}, {extent}); }}")
+        is_light = not kernel.plan.row_shape and not kernel.scratch_rows and kernel.totals == kernel.grand_totals
+        launch = f"d2s_launch_lightly({launch}, " if is_light else f"{launch}("
+        self.code.add(f"{{ {launch}call, &{name}, (Word[]){{{words}}}, {extent}); }}")
 
 
 def _member(var: Var) -> str:

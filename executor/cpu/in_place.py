@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Iterable
 
 from dy2static.ir import ops
 from dy2static.ir.passes.rewritten import rewritten_tensors
@@ -15,6 +16,8 @@ from .elements import keep_elements_in_registers
 def keep_writes_in_place(program: Program) -> None:
     rewritten = rewritten_tensors(program.body)
     _read_sizes_early(program, rewritten)
+    for block in program.blocks if rewritten else ():
+        _clear_late(block)
     if keep_elements_in_registers(program.body):
         rewritten = rewritten_tensors(program.body)
     _copy_escaping_slices(program, rewritten)
@@ -32,6 +35,35 @@ def _read_sizes_early(program: Program, rewritten: set[Var]) -> None:
         for operation in operations:
             if operation not in moved:
                 block.ops += [operation, *(each for var in operation.results for each in early[var])]
+
+
+def _clear_late(block: Block) -> None:
+    """A window of a gradient is cleared only when the rest is next needed. What it held is often used up by then."""
+    operations, block.ops, waiting = block.ops, [], dict[Var, Operation]()
+    fills = {each.result for each in operations if each.op.fills and each.role and each.result.shape}
+    computed = {var for each in operations for var in each.results} - fills
+    cleared = {
+        each: each.inputs[1]
+        for each in operations
+        if each.op is ops.update_slice_op and each.role and not each.attributes["accumulate"]
+        if each.inputs[1].shape and each.inputs[1] not in computed
+    }
+    late = fills.intersection(cleared.values())
+
+    def place(needed: Iterable[Var]) -> None:
+        for var in needed:
+            if operation := waiting.pop(var, None):
+                place(operation.inputs)
+                block.ops.append(operation)
+
+    for operation in operations:
+        if operation in cleared or not late.isdisjoint(operation.results):
+            place(operation.inputs[:1])
+            waiting[operation.result] = operation
+        else:
+            place(operation.reads() if waiting else ())
+            block.ops.append(operation)
+    place(list(waiting))
 
 
 def _copy_escaping_slices(program: Program, rewritten: set[Var]) -> None:

@@ -207,7 +207,7 @@ class KernelText:
         is_long = self.known_length is None or self.known_length > _LONG_SUM
         flushed = [step for step in results if is_long and _sums_floats(step)]
         for step in results:
-            code.add(f"{c_name(step.dtype)} {self.names[step]}_lanes[LANES] = SPLAT_LANES({_start(step)});")
+            code.add(f"DECLARE_LANES({c_name(step.dtype)}, {self.names[step]}_lanes, {_start(step)});")
         for step in flushed:
             code.add(f"f64 {self.names[step]}_flushed = 0;")
         if self.known_length is None or self.known_length >= _LANES:

@@ -37,9 +37,10 @@ _MAX_RANK = 12  # As in dy2static.h.
 _LONG_DRIVER = 1500  # Lines. Optimising more takes the compiler longer than it saves.
 _UNIT_TEXT = 5000  # Characters. Less takes no longer to compile than another compiler takes to start.
 # GCC's partial redundancy elimination turns a chain of selections into branches, and the loop is then not vectorised.
+# The lanes of a reduction stay in registers only if their loops are unrolled, and none becomes a `memset`.
 # Before GCC 12, the pragma would discard the other flags.
 _KERNEL_HEADER = """#if __GNUC__ >= 12 && !defined(__clang__)
-#pragma GCC optimize("no-tree-pre")
+#pragma GCC optimize("no-tree-pre", "peel-loops", "no-tree-loop-distribute-patterns")
 #endif
 #include "dy2static.h"
 """

@@ -20,6 +20,7 @@ from .addends import matmul_add
 from .finishing import finished_conv2d
 from .packing import pack, packed_matmul
 from .pooling import direct_max_pool2d
+from .small_products import small_product
 from .windows import unshared
 
 if TYPE_CHECKING:
@@ -117,8 +118,9 @@ def _writable_copy(c: Driver, operation: Operation) -> None:
 
 
 def _transfer(c: Driver, verb: str, target: str, strides: Strides, source: Var) -> None:
-    sides = target, c.sizes(strides), c.name(source), c.sizes(c.strides.of(source))
-    _call(c, f"d2s_{verb}_{c_name(source.dtype)}", source.rank, c.sizes(source.shape), *sides)
+    axes = [axis for axis, size in enumerate(source.shape) if size != 1]
+    sizes, to, from_ = (c.sizes(each[axis] for axis in axes) for each in (source.shape, strides, c.strides.of(source)))
+    _call(c, f"d2s_{verb}_{c_name(source.dtype)}", len(axes), sizes, target, to, c.name(source), from_)
 
 
 @_statement(ops.update_slice_op)
@@ -156,6 +158,9 @@ def _concat(c: Driver, operation: Operation) -> None:
 def _matmul(c: Driver, operation: Operation) -> None:
     (x, y, *addends), result = operation.inputs, operation.result
     c.allocate(result)
+    if text := small_product(operation, c.strides):
+        words = ", ".join(f"{{.pointer = {c.name(var)}}}" for var in (*operation.inputs, result))
+        return _call(c, f"{c.kernel(text)}.rows", f"(Word[]){{{words}}}", 0, 1, "NULL")
     batch = without_units(result.shape[:-2])
 
     def matrix(var: Var) -> str:

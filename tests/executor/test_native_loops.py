@@ -203,3 +203,37 @@ def test_a_nest_of_short_loops_is_not_unrolled_whole(monkeypatch):
                                     x[a + b + c + k] += np.sin(x[d + e + f + k]) * 0.1
 
     assert count(same_as_numpy(function, random_arrays(11)), ops.sin) < 2**6
+
+
+# Small products, and gradients of writes
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+def test_tiny_products_need_no_tile(dtype):
+    def function(a, b, bias):
+        total = a @ b + bias
+        for _ in range(50):
+            total += (a[:, ::-1] @ b[::-1]) @ (b.T @ b) / 50
+        return total, a.T @ a[:, :1]
+
+    arrays = [each * (1j if dtype is np.complex128 else 1) for each in random_arrays((3, 4), (4, 2), (2,), dtype=dtype)]
+    source = same_as_numpy(function, arrays, tolerance=1e-5 if dtype is np.float32 else 1e-12)
+    assert "d2s_matmul" not in source.driver.source()
+
+
+@pytest.mark.parametrize("last", [np.sum, lambda x: np.sqrt(x[1:] ** 2).sum()])
+def test_gradients_through_windows_that_are_added_to_and_replaced(last):
+    def function(a, b):
+        a, b = a.copy(), b.copy()
+        for i in range(1, 30):
+            a[i, :i] += b[i - 1, :i] * 0.5
+            a[i, 1:] += a[i, :-1] * 0.1
+            a[i - 1] = a[i - 1]
+            b[i, ::2] = np.sin(a[i, 1::2] + b[i, ::2])
+            b[i, :i] -= b[i, :i] * a[0, 0]
+        return last(a) + last(b)
+
+    (a, b), (da, db) = random_arrays((30, 30), (30, 30)), random_arrays((2, 30, 30))[0][::-1]
+    _, gradients = ds.value_and_grad(function, (0, 1))(a, b)
+    slope = (function(a + 1e-7 * da, b + 1e-7 * db) - function(a - 1e-7 * da, b - 1e-7 * db)) / 2e-7
+    np.testing.assert_allclose(np.vdot(gradients, (da, db)), slope, 1e-5)

@@ -78,3 +78,21 @@ def test_float64_is_within_four_ulp():
     for found, expected in zip(run(x), exact, strict=True):
         assert ulps_off(found, expected).max() <= 4
         np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs a wider float for reference")
+@pytest.mark.parametrize(("dtype", "limit"), [(np.float32, 2), (np.float64, 1)])
+def test_sines_near_their_zeros_and_far_out(dtype, limit):
+    run = native(build(lambda x: [ops.sin(x), ops.cos(x)], tensor(dims.fresh(), dtype=dtype)))
+    generator = np.random.default_rng(0)
+    every_binade = np.frombuffer(generator.bytes(400_000), dtype)
+    quarter_turns = np.floor(2 ** generator.uniform(0, 28, 50_000)) * 2 * np.arctan(np.longdouble(1))
+    parts = [[0.0, -0.0, np.inf], every_binade, quarter_turns, generator.uniform(-10, 10, 50_000)]
+    x = np.concatenate([np.asarray(each, dtype) for each in parts])
+    found = run(x)
+    with np.errstate(all="ignore"):
+        for result, function in zip(found, (np.sin, np.cos), strict=True):
+            assert ulps_off(result, function(x.astype(np.longdouble))).max() <= limit
+    assert np.signbit(found[0][:2]).tolist() == [False, True]
+    alone = [run(each)[0][0] for each in x[-100:, None]]  # Not in a vector.
+    np.testing.assert_array_equal(alone, found[0][-100:])

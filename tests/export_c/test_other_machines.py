@@ -30,6 +30,8 @@ def on_arrays(a, x, order):
     y = x.copy()
     for i in range(1, len(y)):
         y[i] += y[i - 1] / 2 + a[i, :i] @ x[order[:i]]
+    for i in range(len(u)):  # Independent steps.
+        u[i] = np.sin(np.sort(u[i]) * x)
     gram = (a.T @ a).sum(0)
     return np.exp(u).sum(0), y, (a @ x) @ a, gram, (a @ u.T).max(1), np.log(a[a > 0]).sum(), np.sort(x)
 

@@ -179,6 +179,13 @@ typedef struct {
 void d2s_launch(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 void d2s_launch_whole(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 
+/* One short row, of a kernel that has no scratch and starts its own totals, needs nothing of a launch. */
+INLINE void d2s_launch_lightly(__typeof__(d2s_launch) launch, Call *call, const Kernel *kernel, const Word *args,
+                               i64 rows, i64 length) {
+    if (rows > 1 || length > 1024) return launch(call, kernel, args, rows, length);
+    kernel->rows(args, 0, rows, NULL);
+}
+
 /* An odd number of cache lines, so that scratch rows do not all fall into the same cache sets. */
 static inline i64 scratch_row_bytes(i64 length) { return ((length * 16 + 63) / 64 | 1) * 64; }
 static inline char *scratch_row(char *scratch, i64 length, int number) {
@@ -186,7 +193,9 @@ static inline char *scratch_row(char *scratch, i64 length, int number) {
 }
 
 #define SIMD _Pragma("omp simd")
-#define SPLAT_LANES(x) {x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}
+#define DECLARE_LANES(T, name, start) \
+    T name[LANES];                    \
+    SIMD for (int lane = 0; lane < LANES; lane++) name[lane] = start
 
 /* ---- Loops with independent steps ---- */
 

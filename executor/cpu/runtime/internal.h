@@ -55,6 +55,8 @@ int d2s_threads(void);
 /* The other threads may start on the tasks, unless they are busy and it returns 0. Closing waits for those begun. */
 int d2s_open_job(Task *, void *job, i64 count);
 void d2s_close_job(void);
+/* They sleep until the next job, which leaves the cores to a library's own threads. */
+void d2s_rest_workers(void);
 extern _Thread_local i64 d2s_jobs_opened;
 
 static inline void d2s_parallel_if(int is_worth_it, Task *task, void *job, i64 count) {

@@ -100,6 +100,8 @@ typedef struct {
     i64 run, shares;
 } Transfer;
 
+static inline int is_short_line(int rank, const i64 *sizes) { return rank == 1 && *sizes && *sizes < WORK_PER_TASK / 4; }
+
 static void transfer(Task *transfer_share, Transfer t) {
     i64 count = 1;
     for (int axis = 0; axis < t.rank; axis++) count *= t.sizes[axis];

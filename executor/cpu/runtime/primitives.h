@@ -30,11 +30,17 @@ static inline void TYPED(transfer_run)(T *to, const T *from, i64 count, int accu
     }
 }
 
+static inline void TYPED(transfer_line)(T *to, i64 to_stride, const T *from, i64 from_stride, i64 count, int accumulate) {
+    if (to_stride == 1 && from_stride == 1) return TYPED(transfer_run)(to, from, count, accumulate);
+    for (i64 i = 0; i < count && accumulate; i++) to[i * to_stride] = PLUS(to[i * to_stride], from[i * from_stride]);
+    for (i64 i = 0; i < count && !accumulate; i++) to[i * to_stride] = from[i * from_stride];
+}
+
 static void TYPED(transfer_runs)(const Transfer *t, int axis, i64 begin, i64 end, T *to, const T *from) {
     const i64 to_stride = t->to_strides[axis], from_stride = t->from_strides[axis];
-    if (axis + 1 == t->rank && t->run == 1 && !t->accumulate) {
-        for (i64 i = begin; i < end; i++) to[i * to_stride] = from[i * from_stride];
-        return;
+    if (axis + 1 == t->rank && t->run == 1) {
+        to += begin * to_stride, from += begin * from_stride;
+        return TYPED(transfer_line)(to, to_stride, from, from_stride, end - begin, t->accumulate);
     }
     for (i64 i = begin; i < end; i++) {
         if (axis + 1 < t->rank)
@@ -53,10 +59,12 @@ static void TYPED(transfer_share)(void *job, i64 share, int thread) {
 }
 
 void TYPED(d2s_copy)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *from_strides) {
+    if (is_short_line(rank, sizes)) return TYPED(transfer_line)(to, *to_strides, from, *from_strides, *sizes, 0);
     transfer(TYPED(transfer_share), (Transfer){rank, 0, sizes, to_strides, from_strides, to, from});
 }
 
 void TYPED(d2s_add)(int rank, const i64 *sizes, T *to, const i64 *to_strides, const T *from, const i64 *from_strides) {
+    if (is_short_line(rank, sizes)) return TYPED(transfer_line)(to, *to_strides, from, *from_strides, *sizes, 1);
     transfer(TYPED(transfer_share), (Transfer){rank, 1, sizes, to_strides, from_strides, to, from});
 }
 

@@ -147,7 +147,9 @@ static int run_host(const Entry *entry, PyObject *host, Slot *given, Slot *retur
     int ok = arguments != NULL;
     for (i64 i = 0; ok && i < PyTuple_Size(takes); i++) {
         const Spec spec = spec_at(takes, i);
-        PyObject *array = (is_library && is_large(&given[i], spec) ? lent_array : d2s_to_array)(entry, &given[i], spec);
+        const int is_lent = is_library && is_large(&given[i], spec);
+        if (is_lent) d2s_rest_workers();
+        PyObject *array = (is_lent ? lent_array : d2s_to_array)(entry, &given[i], spec);
         ok = array && PyTuple_SetItem(arguments, i, array) == 0;
     }
     PyObject *results = ok ? PyObject_CallObject(PyTuple_GetItem(host, 0), arguments) : NULL;

@@ -80,4 +80,17 @@ INLINE f32 erf_f32(f32 x) {
 #include "double_math.h"
 #include "scalar_ops.h"
 
+/* gcc vectorises a loop that calls these, through the variants in sines.c. */
+#if defined(__x86_64__) && defined(__AVX2__) && defined(__FMA__) && !defined(__clang__)
+#define HAS_VECTOR_SINES
+#ifndef DEFINES_SINES
+__attribute__((simd("notinbranch"), const, nothrow)) f32 d2s_sin_f32(f32), d2s_cos_f32(f32);
+__attribute__((simd("notinbranch"), const, nothrow)) f64 d2s_sin_f64(f64), d2s_cos_f64(f64);
+#endif
+#define sin_f32 d2s_sin_f32
+#define cos_f32 d2s_cos_f32
+#define sin_f64 d2s_sin_f64
+#define cos_f64 d2s_cos_f64
+#endif
+
 #endif

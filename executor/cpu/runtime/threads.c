@@ -24,6 +24,7 @@ static struct {
     _Alignas(64) atomic_long generation; /* Odd while a job is open. */
     _Alignas(64) atomic_int helping;
     atomic_int sleeping;
+    atomic_long rest_after; /* The generation in which no worker is to spin. */
     Share shares[MAX_THREADS];
 } pool = {1, 1, ATOMIC_FLAG_INIT, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
@@ -70,6 +71,7 @@ static void wait_for_change(long seen) {
             if (atomic_load_explicit(&pool.generation, memory_order_relaxed) != seen) return;
             spin_pause();
         }
+        if (atomic_load_explicit(&pool.rest_after, memory_order_relaxed) == seen) break;
         sched_yield();
     }
     pthread_mutex_lock(&pool.mutex);
@@ -124,6 +126,8 @@ __attribute__((constructor)) static void survive_fork(void) { pthread_atfork(fin
 
 void d2s_set_threads(int count) { pool.wanted = (int)smaller(count, MAX_THREADS); }
 int d2s_threads(void) { return pool.wanted; }
+
+void d2s_rest_workers(void) { atomic_store(&pool.rest_after, atomic_load(&pool.generation)); }
 
 void d2s_serial(Task *task, void *job, i64 count) {
     Watch watch = begin_watch(count);
