@@ -57,6 +57,9 @@ class ForwardValues:
     def adopt(self, var: Var) -> None:
         """Record a variable that was just added to the forward block."""
 
+    def provide(self, var: Var, value: Value) -> None:
+        """From here on the gradient has this value for a forward variable, and need not save it."""
+
     def insert(self, operations: Sequence[Operation], before: Operation) -> None:
         """Add forward ops ahead of one, which may also have gained results."""
         block = next(each for each in self.blocks if before in each.ops)
@@ -119,6 +122,11 @@ class NestedValues(ForwardValues):
 
     def adopt(self, var: Var) -> None:
         self.local.add(var)
+
+    def provide(self, var: Var, value: Value) -> None:
+        self.local.add(var)  # An arm of a branch may be rewound to a variable from outside it.
+        self.saved.add(var)
+        self.fetched[var] = value
 
     def constant(self, var: Var) -> int | None:
         return super().constant(var) if var in self.local else self.outer.constant(var)

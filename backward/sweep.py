@@ -15,7 +15,7 @@ from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, Block, Loop, Operation, Var
 from dy2static.ir.types import ListType, Type
 
-from . import checkpoints, gradient
+from . import checkpoints, gradient, rewinding
 from .conventions import Conventions
 from .forward_values import ForwardValues, NestedValues
 from .gradient import Gradient
@@ -49,6 +49,7 @@ class Sweep:
     def __init__(self, forward: ForwardValues, active: set[Var], conventions: Conventions) -> None:
         self.forward, self.active, self.conventions = forward, active, conventions
         self.gradients: dict[Var, Gradient] = {}
+        self.rewound: set[Var] = set()  # The versions of the tensors whose writes it undoes as it goes.
 
     def add(self, var: Var, more: Gradient | None) -> None:
         if more is not None and var in self.active:
@@ -84,6 +85,8 @@ class Sweep:
                 self._recomputed(operation, found)
             else:
                 self._plain_op(operation, found)
+                if operation.results[0] in self.rewound:
+                    self.forward.provide(operation.inputs[0], rewinding.undone(operation, self.forward))
             for result in operation.results:
                 if result not in keep:
                     self.gradients.pop(result, None)
@@ -183,10 +186,15 @@ class Sweep:
         outer = [var for var in operation.reads() if var in self.active]
         # The totals so far go into the arms, which can then add to a part of one in place.
         before = {var: self.gradients[var] for var in outer if var in self.gradients}
-        arms = []
+        arms, rewound = [], [i for i, var in enumerate(operation.results) if var in self.rewound]
+        sources = (rewinding.origin(operation.blocks[0], operation.blocks[0].yields[i], set()) for i in rewound)
+        origins = [var for var in sources if var is not None]
         for source in operation.blocks:
             arm = Sweep(NestedValues(Block(), self.forward, operation, source), self.active, self.conventions)
             arm.gradients.update(before)
+            arm.rewound = self.rewound
+            for i in rewound:
+                arm.forward.provide(source.yields[i], self.forward.value(operation.results[i]))
             with builder.inside(arm.forward.target):
                 for var, grad in zip(source.yields, found, strict=False):
                     arm.add(var, grad)
@@ -198,10 +206,12 @@ class Sweep:
         ]
         for arm in arms:
             with builder.inside(arm.forward.target):
-                builder.finish(arm._pack(changed, flagged))
+                builder.finish([*map(arm.forward.value, origins), *arm._pack(changed, flagged)])
         builder.location = operation.location
         results = builder.append_if(condition, *(arm.forward.target for arm in arms))
-        self._replace(changed, _unpack(changed, flagged, iter(results)))
+        for var, value in zip(origins, results, strict=False):
+            self.forward.provide(var, value)
+        self._replace(changed, _unpack(changed, flagged, iter(results[len(origins) :])))
 
     def _loop(self, loop: Loop, found: Sequence[Gradient | None]) -> None:
         """The reverse of either loop is a `for`, which carries the gradients of the state and of outer variables."""
@@ -219,12 +229,19 @@ class Sweep:
             keeps_shape = var in outer and not isinstance(var.type, ListType)
             state_types.append(initial[len(state_types)].type if keeps_shape else gradient.gradient_type(var.type))
             state_types += [types.FLAG] * (has_flag and not isinstance(var.type, ListType))
-        count, saving = self._trip_count(loop), list[NestedValues]()
+        versions = self._versions_to_rewind(loop, carried)
+        rewound = [i for i in carried if loop.params[i] in versions]
+        initial += [self.forward.value(loop.final[i]) for i in rewound]
+        state_types += [each.type for each in initial[len(state_types) :]]
+        count, saving, packed = self._trip_count(loop), list[NestedValues](), len(initial) - len(rewound)
 
         def reverse_iteration(done: Value, state: Sequence[Value]) -> Sequence[Value]:
             builder, iteration = current_builder(), count - 1 - done
             saving.append(NestedValues(builder.block, self.forward, operation, body, iteration))
             step = Sweep(saving[0], self.active, self.conventions)
+            step.rewound = versions
+            for i, value in zip(rewound, state[packed:], strict=True):
+                step.forward.provide(loop.next[i], value)
             grads = _unpack(leaving, flagged, iter(state))
             step._replace(outer, grads[len(carried) :])
             for i, grad in zip(carried, grads, strict=False):
@@ -234,13 +251,23 @@ class Sweep:
                     step._add_from_slot(var, collected.value, iteration)
             step.run(body.ops)
             builder.location = operation.location
-            return step._pack(leaving, flagged)
+            return [*step._pack(leaving, flagged), *(step.forward.value(loop.params[i]) for i in rewound)]
 
-        grads = _unpack(leaving, flagged, iter(for_loop(count, initial, reverse_iteration, state_types)))
+        results = for_loop(count, initial, reverse_iteration, state_types)
+        grads = _unpack(leaving, flagged, iter(results))
+        for i, value in zip(rewound, results[packed:], strict=True):
+            self.forward.provide(loop.initial[i], value)
         checkpoints.bound_memory(saving[0], current_builder().block.ops[-1])
         self._replace(outer, grads[len(carried) :])
         for i, grad in zip(carried, grads, strict=False):
             self.add(loop.initial[i], grad)
+
+    def _versions_to_rewind(self, loop: Loop, carried: Sequence[int]) -> set[Var]:
+        found = set(self.rewound)
+        for i in carried if not grad_enabled.get() else ():
+            if loop.final[i] not in self.rewound and self.forward.is_free(loop.final[i]):
+                found |= rewinding.versions_to_rewind(loop, i, self.active)
+        return found
 
     def _trip_count(self, loop: Loop) -> Value:
         """A `while` is made to collect its conditions, so that they can be counted."""
