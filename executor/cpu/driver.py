@@ -45,7 +45,7 @@ class Driver:
         self.kernels: dict[str, str] = {}  # From text, with a blank name, to name.
         self.failures: list[tuple[Operation, bool]] = []  # Each place that can fail, and whether it checks sizes.
         self.hosts: list[Operation] = []
-        self.has_scalar_loop = False
+        self.has_scalar_loop = self._is_among_writes = False
         self.proven: Collection[Operation] = ()  # The index checks that are known to pass here.
         self.functions: list[str] = []  # Of the loops that are spread over threads.
         fills = {each.result: each.attributes["value"] for each in root.walk() if each.op is ops.fill_constant}
@@ -257,6 +257,8 @@ class Driver:
         is_scalar_loop = _is_light_block(body)
         self.has_scalar_loop |= is_scalar_loop and any(each.op.view or each.op.writes for each in body.walk())
 
+        was_among_writes, self._is_among_writes = self._is_among_writes, any(map(_writes_to_a_window, body.walk()))
+
         def steps(heading: str, poll: str = "") -> None:
             with self._scope(heading):
                 self._receive(loop.params, loop.params)
@@ -286,6 +288,7 @@ class Driver:
             self.independent = everywhere
         else:
             counted("0", self.name(loop.control))
+        self._is_among_writes = was_among_writes
         self._receive(loop.final, loop.params)
 
     def _in_stretches(self, loop: Loop, index: str, first: str, end: str, steps: Callable[[str], None]) -> None:
@@ -346,7 +349,7 @@ class Driver:
         words = ", ".join(map(word, kernel.arguments)) or "{0}"
         extent = f"{self.size(kernel.units)}, {self.size(kernel.length)}"
         is_outside = stored is not None or any(each.is_outside for each in windows.values())
-        launch = "d2s_launch_whole" if is_outside else "d2s_launch"
+        launch = "d2s_launch_whole" if is_outside else "d2s_launch_near" if self._is_among_writes else "d2s_launch"
         is_light = not kernel.plan.row_shape and not kernel.scratch_rows and kernel.totals == kernel.grand_totals
         launch = f"d2s_launch_lightly({launch}, " if is_light else f"{launch}("
         self.code.add(f"{{ {launch}call, &{name}, (Word[]){{{words}}}, {extent}); }}")
@@ -359,6 +362,10 @@ def _member(var: Var) -> str:
 
 def _unknown_axes(var: Var) -> list[int]:
     return [axis for axis, dim in enumerate(var.shape) if isinstance(dim, Symbol)]
+
+
+def _writes_to_a_window(operation: Operation) -> bool:
+    return operation.op in (ops.update_slice_op, ops.store) or "windows" in operation.attributes
 
 
 def _is_light_block(block: Block) -> bool:

@@ -82,6 +82,12 @@ def _keep_a_number_whole(rewriter: Rewriter, operation: Operation) -> Value | No
     return re.inputs[0] if re and im and re.inputs == im.inputs and keeps_type(re.inputs[0], operation) else None
 
 
+@_rule(ops.neg)
+def _cancel_negations(rewriter: Rewriter, operation: Operation) -> Value | None:
+    earlier = rewriter.produced_by(operation.inputs[0], ops.neg)
+    return earlier.inputs[0] if earlier and keeps_type(earlier.inputs[0], operation) else None
+
+
 @_rule(ops.divide)
 def _multiply_by_exact_reciprocal(rewriter: Rewriter, operation: Operation) -> Value | None:
     x, y = operation.inputs

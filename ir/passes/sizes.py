@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from .. import dims, ops, types
-from ..dims import Dim, Symbol
+from ..dims import Dim, Shape, Symbol
 from ..program import Block, Operation, Var
 
 
@@ -29,8 +29,14 @@ def share_sizes(root: Block) -> None:
                     first = symbols.setdefault(var, older.get(size, size))
                     older.update({size: first} if size not in seen and first != size else {})
             define(operation.results)
+            if operation.checked and isinstance(operation.op, ops.Elementwise):
+                operation.checked = not all(_fits(var.shape, operation.result.shape) for var in operation.inputs)
 
     visit(root, {}, {})
+
+
+def _fits(shape: Shape, result: Shape) -> bool:
+    return all(a == 1 or (a == b and a is not dims.ANY) for a, b in zip(shape[::-1], result[::-1], strict=False))
 
 
 def _given_sizes(operation: Operation) -> Iterator[tuple[Var, Dim]]:

@@ -177,6 +177,7 @@ typedef struct {
 } Kernel;
 
 void d2s_launch(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
+void d2s_launch_near(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 void d2s_launch_whole(Call *, const Kernel *, const Word *args, i64 rows, i64 length);
 
 /* One short row, of a kernel that has no scratch and starts its own totals, needs nothing of a launch. */
