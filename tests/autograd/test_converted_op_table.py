@@ -68,7 +68,8 @@ def runs():
             entries = route.table[start : start + route.entries_per_program]
             span = "..".join(dict.fromkeys([entries[0].name, entries[-1].name]))
             for sizes in route.sizes:
-                marks = [pytest.mark.heavy] * (route.name == "native")
+                is_quick = route.on_gpu or (route.name in ("interpreter", "onnx") and sizes == "unknown")
+                marks = [pytest.mark.heavy] * (not is_quick)
                 yield pytest.param(route, entries, sizes == "fixed", id=f"{route.name}-{span}-{sizes}", marks=marks)
 
 

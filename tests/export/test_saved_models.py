@@ -408,6 +408,7 @@ def test_a_tensor_keeps_all_its_names(reload):
         assert_close(model(x)[0], other(x)[0])
 
 
+@pytest.mark.heavy
 def test_values_of_unknown_size_that_only_some_paths_define(reload, executor):
     def function(x):
         items, best = [x.sum(), None], None
@@ -511,6 +512,7 @@ def test_what_needs_the_source_is_refused_at_its_line(tmp_path, target, message)
 
 
 @pytest.mark.parametrize("known", [True, False], ids=["fixed", "unknown"])
+@pytest.mark.heavy
 def test_every_differentiable_op(reload, known):
     for entry in TABLE:
         arrays = entry.arrays()

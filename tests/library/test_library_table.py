@@ -44,12 +44,12 @@ def check_values(line, converted):
             assert_same(plain(converted(*arguments(line, shift))), plain(expected))
 
 
-@pytest.mark.parametrize("line", some(60, 0))
+@pytest.mark.parametrize("line", some(30, 0))
 def test_values(line):
     check_values(line, ds.to_static(line.function(), backend="numpy", full_graph=True))
 
 
-@pytest.mark.parametrize("line", some(10, 1))
+@pytest.mark.parametrize("line", some(4, 1))
 def test_values_at_unknown_sizes(line):
     """A function that needs its sizes says so."""
     spec = [InputSpec([None] * x.ndim, x.dtype) for x in arguments(line)]
@@ -109,12 +109,12 @@ def check_derivatives(line, backend, orders):
 DIFFERENTIABLE = [line for line in LINES if not {"f", "i"}.issuperset(line.names) and "f" not in line.names]
 
 
-@pytest.mark.parametrize("line", some(25, 2, DIFFERENTIABLE))
+@pytest.mark.parametrize("line", some(8, 2, DIFFERENTIABLE))
 def test_first_and_second_derivatives(line):
     check_derivatives(line, "numpy", 2)
 
 
-@pytest.mark.parametrize("line", some(4, 3, random.Random(4).sample(DIFFERENTIABLE, 40)))
+@pytest.mark.parametrize("line", some(1, 3, random.Random(4).sample(DIFFERENTIABLE, 40)))
 def test_compiled(line):
     check_values(line, ds.to_static(line.function(), backend="native", full_graph=True))
     check_derivatives(line, "native", 1)

@@ -37,6 +37,7 @@ def test_second_order_matches_finite_differences(inside, executor):
         assert_close(found, finite_differences(lambda: weighted(eager(x)), source), 1e-6)
 
 
+@pytest.mark.heavy
 def test_third_order_matches_finite_differences():
     x = leaf(3)
     found = slope_of(slope_of(slope_of(ds.to_static(settle, full_graph=True))))(x)

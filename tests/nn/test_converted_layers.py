@@ -34,6 +34,7 @@ NATIVE = ["MaxPool2D(3,2,1,True)", "LSTM(4,3,2,bidirect)-with_lengths", "GRUCell
 
 
 @pytest.mark.parametrize("name", NATIVE)
+@pytest.mark.heavy
 def test_natively(name):
     assert_one_program_matches_eager({case.name: case for case in nn_cases.CASES}[name], "native")
 

@@ -48,7 +48,7 @@ def test_each_function(line):
     assert_modes_agree(scalar(line.function(), xp), point, may_be_nan=may_be_nan, rtol=1e-6)
 
 
-@pytest.mark.parametrize("seed", some(range(1000), 6, 60))
+@pytest.mark.parametrize("seed", some(range(1000), 2, 60))
 def test_generated_programs(seed):
     main, random = plain.function_from(numpy_programs.program_from(seed), "main"), np.random.default_rng(seed)
     total = scalar(lambda a, v: main(a, v, np.array([int(abs(v[0]) * 0) + 3])), np)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.cpu_only
 ROWS = np.random.default_rng(0).normal(size=(40, 3))
 
 
-@pytest.mark.parametrize("seed", [pytest.param(i, marks=[pytest.mark.heavy] * (i > 4)) for i in range(40)])
+@pytest.mark.parametrize("seed", [pytest.param(i, marks=[pytest.mark.heavy] * (i > 1)) for i in range(40)])
 def test_generated_programs(seed):
     """Each item has its own count, and writes to its own arguments."""
     source = numpy_programs.program_from(seed).replace(", np.array(rows)", ", sum(rows)")  # Their number varies.
