@@ -49,6 +49,7 @@ class Sweep:
     def __init__(self, forward: ForwardValues, active: set[Var], conventions: Conventions) -> None:
         self.forward, self.active, self.conventions = forward, active, conventions
         self.gradients: dict[Var, Gradient] = {}
+        self._reshaped: dict[Var, Var] = {}
         self.rewound: set[Var] = set()  # The versions of the tensors whose writes it undoes as it goes.
 
     def add(self, var: Var, more: Gradient | None) -> None:
@@ -66,6 +67,8 @@ class Sweep:
     def run(self, operations: Sequence[Operation], keep: Container[Var] = ()) -> None:
         """A result's gradient is dropped once it has been used, unless it is one to `keep`."""
         builder = current_builder()
+        reshapes = (each for each in operations if each.op is ops.reshape_op and each.result not in keep)
+        self._reshaped = {each.result: each.inputs[0] for each in reshapes}
         for operation in reversed(list(operations)):
             found = [self.gradients.get(result) for result in operation.results]
             if not any(found) or not operation.op.differentiable:
@@ -157,13 +160,25 @@ class Sweep:
         contributions = self.conventions.contributions(operation, values, arguments, needs)
         for var, contribution in zip(operation.inputs, contributions, strict=True):
             if isinstance(contribution, Patch):
-                self.gradients[var] = gradient.add_patch(
-                    self.gradients.get(var), contribution, present, self.conventions.zero(var)
-                )
+                self._add_patch(var, contribution, present)
             elif contribution is not None:
                 keeps_zeros = operation.op in _MOVEMENTS or any(grad and contribution is grad.value for grad in found)
                 untouched = keeps_zeros and all(grad is None or grad.zero_if_absent for grad in found)
                 self.add(var, Gradient(contribution, present, untouched))
+
+    def _add_patch(self, var: Var, patch: Patch, present: Value | bool) -> None:
+        """A part of a reshaped tensor goes straight into the total of the tensor itself, if there is one."""
+        source = var
+        while source in self._reshaped and source not in self.gradients:
+            source = self._reshaped[source]
+        if source is not var and source in self.gradients:
+            inner, sizes, var = patch, self.forward.sizes(source), source
+            patch = Patch(
+                inner.part,
+                sizes,
+                lambda total, part: ops.reshape(inner.add_to(ops.reshape(total, inner.sizes), part), sizes),
+            )
+        self.gradients[var] = gradient.add_patch(self.gradients.get(var), patch, present, self.conventions.zero(var))
 
     def _list_op(self, operation: Operation, grad: Gradient) -> None:
         items, index = operation.inputs[0], self.forward.value(operation.inputs[1])

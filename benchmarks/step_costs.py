@@ -82,7 +82,7 @@ def function_of(statement, path):
 
 
 def seconds_per_step(converted, size):
-    """The difference between two counts leaves out what a call costs once."""
+    """With the noise in that. The difference between two counts leaves out what a call costs once."""
     generator = np.random.default_rng(0)
     arrays = generator.random((size, 4)), generator.random(size), np.array([2, 0, 1])
 
@@ -94,7 +94,8 @@ def seconds_per_step(converted, size):
     few, many = 10, SIZES[0] - 10
     timed(few)
     times = [(timed(few), timed(many)) for _ in range(2 if timed(many) > 0.05 else 12)]
-    return max(np.diff(np.min(times, axis=0))[0] / (many - few), 2e-8)  # Less is lost in the noise.
+    once, both = np.min(times, axis=0)
+    return (both - once) / (many - few), once / (many - few) / 2  # Less than that is lost in the noise.
 
 
 def main():
@@ -105,8 +106,8 @@ def main():
         for number, statement in enumerate(each for each in STATEMENTS if wanted in each):
             function, ratios = function_of(statement, Path(folder, f"step{number}.py")), []
             for converted in ds.to_static(function, full_graph=True), ds.value_and_grad(function, (0, 1)):
-                short, long = (seconds_per_step(converted, size) for size in SIZES)
-                ratios.append(long / short)
+                (short, _), (long, noise) = (seconds_per_step(converted, size) for size in SIZES)
+                ratios.append(max(long, noise) / max(short, noise))
             misses += max(ratios) > MOST
             print(
                 f"{ratios[0]:5.1f}  gradient {ratios[1]:5.1f} {'!' if max(ratios) > MOST else ' '} {statement}",

@@ -205,18 +205,19 @@ class Ufunc:
         if b is None:
             raise unsupported(f"`{self.name}.at` with an array of positions")
         found = self._resolved([target, other := array_of(b)], None, "unsafe")
-        window, update = selection.window, other._as(found[1])
+        part, update = selection.window.read(value), other._as(found[1])
         if adds := self.name in ("add", "subtract") and found[2].kind == target.dtype.kind != "b":
             update = ops.cast(update if self.name == "add" else -update, value.dtype)
-            new = selection.put(window.read(value), update, accumulate=True)
+            new = selection.put(part, update, accumulate=True)
         else:
 
             def merged(old: Value, given: Value) -> Value:
                 (total,) = self.computed([dtypes.converted(old, target.dtype, found[0]), given], found)
                 return dtypes.converted(total, found[2], target.dtype)
 
-            new = selection.fold(window.read(value), update, merged)
-        whole = window.write(value, dtypes.wrapped(new, target.dtype))
+            new = selection.fold(part, update, merged)
+        new = dtypes.wrapped(new, target.dtype)
+        whole = new if part is value else selection.window.write(value, new)
         target._write(whole, lambda: selected(selection, update, adds or None))
 
 

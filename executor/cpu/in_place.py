@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 from dy2static.ir import ops
 from dy2static.ir.passes.rewritten import rewritten_tensors
-from dy2static.ir.program import Block, Operation, Program, Var
+from dy2static.ir.program import IF, Block, Operation, Program, Var
+from dy2static.ir.types import is_scalar
 
 from ..plan.strides import copy
 from .elements import keep_elements_in_registers
@@ -88,11 +89,22 @@ def _escaping_slices(block: Block, rewritten: set[Var], is_root: bool) -> set[Op
         targets = operation.inputs[:1] if operation.op.writes else reads if operation.blocks else ()
         if operation.op.writes or any(each.op.writes for nested in operation.blocks for each in nested.walk()):
             written.update(bases.get(var, var) for var in targets if var not in slices)
-        is_stored = operation.op is ops.list_set
-        escaping.update(slices[var] for var in reads if var in slices and (is_stored or bases[var] in written))
+        kept = reads if operation.op is ops.list_set else _given_back(operation) if slices else ()
+        escaping.update(slices[var] for var in reads if var in slices and (var in kept or bases[var] in written))
         if operation.op.view and operation.result.shape:
             source = operation.inputs[0]
             bases[operation.result] = bases.get(source, source)
             if source in slices or (operation.op is ops.slice_op and bases[operation.result] in rewritten):
                 slices[operation.result] = slices.get(source, operation)
     return escaping | {slices[var] for var in block.yields if var in slices and not is_root}
+
+
+def _given_back(operation: Operation) -> set[Var]:
+    """What a branch may have for a result, as it is or as a view."""
+    found: set[Var] = set()
+    for arm in operation.blocks if operation.op is IF else ():
+        found.update(var for var in arm.yields if not is_scalar(var.type))
+        for each in reversed(arm.ops):
+            if not found.isdisjoint(each.results):
+                found.update(each.inputs[:1] if each.op.view else _given_back(each))
+    return found

@@ -15,6 +15,7 @@ _FARTHEST = 32  # Ops that a transpose moves back through.
 def rearrange(program: Program) -> None:
     _merge_summed_products(program)
     _transpose_early(program)
+    _skip_clearing(program)
     passes.optimize(program)
 
 
@@ -46,6 +47,41 @@ def _transpose_early(program: Program) -> None:
                     made = builder.as_var(transposed(operation.inputs[0], list(operation.attributes["perm"])))
                 operation = Operation(ops.identity, [made], operation.results, role=operation.role)
             block.ops.append(operation)
+
+
+def _skip_clearing(program: Program) -> None:
+    """The gradient of `x[i] += y` clears a window, and adds back what it held.
+
+    Only a gradient that is cleared with -0.0, which no sum changes, minds the sign of a zero.
+    """
+    reads = count_reads(program)
+    producers = {var: each for each in program.body.walk() for var in each.results}
+    for block in program.blocks:
+        writes = {each.result: each for each in block.ops if each.op is ops.update_slice_op and each.role}
+        for write in writes.values():
+            cleared = writes.get(write.inputs[0])
+            if not cleared or reads[cleared.result] > 1 or not _in_same_window(write, cleared):
+                continue
+            zeros = producers.get(cleared.inputs[1])
+            is_cleared = zeros and zeros.op is ops.fill_constant and zeros.attributes["value"] == 0
+            if not is_cleared or cleared.attributes["accumulate"] or not write.attributes["accumulate"]:
+                continue
+            write.inputs[0], write.attributes = cleared.inputs[0], write.attributes | {"accumulate": False}
+            read = producers.get(write.inputs[1])
+            while read and read.op is ops.reshape_op:
+                read = producers.get(read.inputs[0])
+            if read and read.op is ops.slice_op and read.inputs[0] is write.inputs[0] and _in_same_window(write, read):
+                write.op, write.inputs, write.attributes = ops.identity, write.inputs[:1], {}
+
+
+def _in_same_window(write: Operation, other: Operation) -> bool:
+    """Whether another write, or a slice, covers the same elements."""
+    if other.op not in (ops.slice_op, ops.update_slice_op):
+        return False
+    is_slice, starts = other.op is ops.slice_op, write.inputs[2:]
+    corner, window = (other.inputs[1:], other.result) if is_slice else (other.inputs[2:], other.inputs[1])
+    is_alike = all(write.attributes[name] == other.attributes[name] for name in ("starts", "steps"))
+    return is_alike and corner[: len(starts)] == starts and window.shape == write.inputs[1].shape
 
 
 def count_reads(program: Program) -> collections.Counter[Var]:

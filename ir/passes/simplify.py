@@ -1,4 +1,4 @@
-"""Local rewrites. Each keeps NaN and infinities as they were, and the sign of zero wherever it has a meaning."""
+"""Local rewrites. Each keeps NaN, infinities and the sign of zero as they were."""
 
 from __future__ import annotations
 
@@ -183,35 +183,11 @@ def _update_a_scalar(rewriter: Rewriter, operation: Operation) -> Value | None:
     return x + update if operation.attributes["accumulate"] else update
 
 
-def _in_same_window(write: Operation, other: Operation) -> bool:
-    """Whether another write, or a slice, covers the same elements."""
-    is_slice, starts = other.op is ops.slice_op, write.inputs[2:]
-    corner, window = (other.inputs[1:], other.result) if is_slice else (other.inputs[2:], other.inputs[1])
-    is_alike = all(write.attributes[name] == other.attributes[name] for name in ("starts", "steps"))
-    return is_alike and corner[: len(starts)] == starts and window.shape == write.inputs[1].shape
-
-
 @_rule(ops.update_slice_op)
-def _add_to_a_cleared_gradient(rewriter: Rewriter, operation: Operation) -> Value | None:
-    """As for `x[i] += y`. Only a gradient that is cleared with -0.0, which no sum changes, minds the sign of a zero."""
-    cleared = rewriter.produced_by(operation.inputs[0], ops.update_slice_op)
-    if cleared is None or not (operation.role and cleared.role and operation.attributes["accumulate"]):
-        return None
-    if cleared.attributes["accumulate"] or rewriter.constant(cleared.inputs[1]) != 0:
-        return None
-    attributes = operation.attributes | {"accumulate": False}
-    is_same = _in_same_window(operation, cleared)
-    return operation.op(cleared.inputs[0], *operation.inputs[1:], **attributes) if is_same else None
-
-
-@_rule(ops.update_slice_op)
-def _write_back_a_gradient(rewriter: Rewriter, operation: Operation) -> Value | None:
-    x, update = operation.inputs[:2]
-    while reshape := rewriter.produced_by(update, ops.reshape_op):
-        update = reshape.inputs[0]
-    read = rewriter.produced_by(update, ops.slice_op)
-    is_own = read and read.inputs[0] is x and operation.role and not operation.attributes["accumulate"]
-    return x if read and is_own and _in_same_window(operation, read) else None
+def _replace_the_whole(rewriter: Rewriter, operation: Operation) -> Value | None:
+    update, attributes = operation.inputs[1], operation.attributes
+    is_whole = set(attributes["starts"]) == {0} and set(attributes["steps"]) == {1} and not attributes["accumulate"]
+    return update if is_whole and keeps_type(update, operation) else None
 
 
 @_rule(ops.transpose_op)
