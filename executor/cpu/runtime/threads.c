@@ -87,7 +87,9 @@ static void *worker(void *number) {
         if (seen & 1) {
             /* Announce first, then look again: the job's owner waits for everyone who found it open. */
             atomic_fetch_add(&pool.helping, 1);
-            if (atomic_load(&pool.generation) == seen) work((int)(intptr_t)number, &(Watch){NULL});
+            /* A job has scratch only for the threads that are wanted now, which may be fewer than were started. */
+            const int thread = (int)(intptr_t)number;
+            if (atomic_load(&pool.generation) == seen && thread < pool.wanted) work(thread, &(Watch){NULL});
             atomic_fetch_sub(&pool.helping, 1);
         }
         wait_for_change(seen);
