@@ -12,7 +12,7 @@ demo: .venv/examples.installed
 test: dev
 	$(BIN)/python -m pytest $(IN_PARALLEL) $(ARGS)
 
-# The tests that take many seconds or gigabytes.
+# The tests that take many seconds or gigabytes, and the cases that `test` leaves out of a long table.
 test-heavy: dev
 	DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) -m heavy $(ARGS)
 

@@ -1,7 +1,9 @@
 """Settings and fixtures that every test shares."""
 
+import collections
 import gc
 import os
+import random
 import shutil
 import sys
 import tempfile
@@ -50,6 +52,20 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput") and not os.environ.get("DY2STATIC_TEST_KEEP_CACHE"):
         cache = os.environ["DY2STATIC_CACHE_DIR"] = tempfile.mkdtemp(prefix="dy2static-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """In a run of the whole suite, a test with many cases keeps a seeded quarter of them. The rest are heavy."""
+    if config.args_source != config.ArgsSource.TESTPATHS or config.option.keyword or cuda.DEVICE:
+        return
+    cases = collections.defaultdict(list)
+    for item in items:
+        if not item.get_closest_marker("heavy"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    for name, found in cases.items():
+        for item in random.Random(name).sample(found, len(found))[max(2, len(found) // 4) :]:
+            item.add_marker(pytest.mark.heavy)
 
 
 def pytest_collection_finish():
