@@ -79,5 +79,5 @@ def undone(write: Operation, forward: ForwardValues) -> Value:
         old = ops.window(x, fill_sizes(starts, sizes), update.sizes, steps)
         kept = builder.as_var(ops.reshape(old, []) if is_element else old)
     forward.insert(reading.ops, write)
-    restored = ops.reshape(forward.value(kept), update.shape) if is_element else forward.value(kept)
+    restored = ops.reshape(forward.value(kept), [1] * update.rank) if is_element else forward.value(kept)
     return ops.update_slice(forward.value(write.result), restored, fill_sizes(starts, map(forward.value, sizes)), steps)

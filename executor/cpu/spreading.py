@@ -34,8 +34,8 @@ def spread(c: Driver, loop: Loop, found: Independent, print_steps: Callable[[str
     captured |= {"in": "Slot *"} if "in" in used else {}
     for param in loop.params:
         captured[c.next_name(param)] = f"{c_name(param.dtype)} *"
-        sizes = (axis for axis, dim in enumerate(param.shape) if isinstance(dim, Symbol))
-        captured |= {f"{c.next_name(param)}{axis}": "i64 " for axis in sizes}
+        unknown = (axis for axis, dim in enumerate(param.shape) if isinstance(dim, Symbol))
+        captured |= {f"{c.next_name(param)}{axis}": "i64 " for axis in unknown}
     values = literals | {each: f"captured->{each}" for each in captured}
     c.functions.append(
         f"typedef struct {{ {' '.join(f'{type_}{each};' for each, type_ in captured.items())} }} {name}_Captured;\n"
