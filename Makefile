@@ -18,7 +18,7 @@ test-heavy: dev
 
 # Every compiled function on awkward inputs, on each executor. The two targets above run a seeded part.
 test-sweep: dev
-	DY2STATIC_TEST_SWEEP=1 DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) tests/sweep $(ARGS)
+	DY2STATIC_TEST_SWEEP=1 DY2STATIC_TEST_HEAVY=1 $(BIN)/python -m pytest $(IN_PARALLEL) tests/sweep tests/library/test_library_table.py $(ARGS)
 
 # The suite on the newest Python, with the other compiler. Needs micromamba and clang.
 NEWEST ?= 3.15

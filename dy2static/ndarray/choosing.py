@@ -138,8 +138,13 @@ def nan_to_num(
 def sinc(x: ArrayLike) -> NDArray:
     angle = math.pi * array_of(x)
     if angle.dtype.kind == "c":
-        angle = where(angle == 0, float(np.finfo(angle.dtype).eps), angle)
-        return UFUNCS["divide"].apply(UFUNCS["sin"].apply(angle), angle)
+        # The quotient's derivatives cancel near zero, where Taylor's series stands in.
+        is_small = abs(angle) < 0.5
+        small, large = where(is_small, angle, 0), where(is_small, 1, angle)
+        series: Any = 1
+        for n in range(18, 0, -2):
+            series = 1 - series * (small * small) * (1 / (n * (n + 1)))
+        return where(is_small, series, UFUNCS["divide"].apply(UFUNCS["sin"].apply(large), large))
     return result(prim.sinc(angle._read(), order=0), like=[angle], keeps_order=True)
 
 

@@ -1,5 +1,6 @@
 """Each line of the tables, against the undecorated function and its finite differences."""
 
+import os
 import random
 
 import numpy as np
@@ -107,9 +108,11 @@ def check_derivatives(line, backend, orders):
 
 
 DIFFERENTIABLE = [line for line in LINES if not {"f", "i"}.issuperset(line.names) and "f" not in line.names]
+# `make test-sweep` takes them all.
+TWICE_DIFFERENTIATED = DIFFERENTIABLE[:: 1 if os.environ.get("DY2STATIC_TEST_SWEEP") else 3]
 
 
-@pytest.mark.parametrize("line", some(8, 2, DIFFERENTIABLE))
+@pytest.mark.parametrize("line", some(8, 2, TWICE_DIFFERENTIATED))
 def test_first_and_second_derivatives(line):
     check_derivatives(line, "numpy", 2)
 
