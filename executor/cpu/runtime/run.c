@@ -114,15 +114,16 @@ void d2s_launch(Call *call, const Kernel *kernel, const Word *args, i64 rows, i6
     launch_kernel(call, kernel, args, rows, length, 2);
 }
 
-/* For a kernel among writes to windows, which this thread makes. A small tensor stays in its cache. */
+/* For a kernel among writes to windows, which this thread makes alone if they are small. They stay in its cache. */
 void d2s_launch_near(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
-    launch_kernel(call, kernel, args, rows, length, 8);
+    launch_kernel(call, kernel, args, rows, length, rows * length < WORK_PER_TASK / 4 ? 8 : 2);
 }
 
-/* For a kernel that writes to an array of the caller's. No signal stops it halfway. */
+/* For a kernel that writes to an array of the caller's. No signal stops it halfway. A small array stays in this
+ * core's cache, where its next reader will look. */
 void d2s_launch_whole(Call *call, const Kernel *kernel, const Word *args, i64 rows, i64 length) {
     Call *const watched = d2s_running;
     d2s_running = NULL;
-    d2s_launch_near(call, kernel, args, rows, length);
+    launch_kernel(call, kernel, args, rows, length, 8);
     d2s_running = watched;
 }
