@@ -39,6 +39,8 @@ class Outputs(Protocol):
 
     outputs: dict[Var, int]  # With their positions.
     snapshot: bool  # Whether boxes are taken as they are now, rather than as objects that last.
+    is_for_host: bool  # Whether Python gets them in mid-program, where there is no tape.
+    finds_by_lineage: bool  # See runtime/control/identities.py.
 
     def output(self, value: Value) -> int: ...
     def detached(self, value: Value) -> Value: ...
@@ -48,6 +50,14 @@ class Outputs(Protocol):
     def has_made(self, value: object) -> bool: ...
     def chain_of_views(self, view: B) -> tuple[Recipe, list[B]]: ...
     def step(self, step: Step) -> Recipe: ...
+
+
+class Viewer(Protocol):
+    """Makes the real values that one box stands for share memory."""
+
+    def view(self, root: Any, steps: Sequence[Step]) -> Any: ...
+    def blank(self, shape: Sequence[int], beside: Any) -> Any: ...
+    def fill(self, view: Any, elements: Any) -> None: ...
 
 
 class Front(Generic[B]):
@@ -169,6 +179,10 @@ class Front(Generic[B]):
     def recipe(self, box: B, outputs: Outputs) -> Recipe:
         """Makes the real value."""
         raise NotImplementedError
+
+    def viewer(self, box: B) -> Viewer | None:
+        """A front whose boxes have no views needs none."""
+        return None
 
     def write_back(self, box: B, outputs: Outputs) -> tuple[Recipe, Store] | None:
         """Repeats the writes to a box from outside, unless it `stores_at_once`."""

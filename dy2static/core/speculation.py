@@ -18,6 +18,7 @@ class Speculation:
 
 
 MERGE_BY_VALUE = Speculation("nothing writes to an array that a branch or a loop has chosen")
+SEPARATE_RESULTS = Speculation("the path taken has no bearing on which results share memory")
 ROLL_EARLY = Speculation("a short loop can be rolled")
 ROLL_LOOPS = Speculation("a loop with a static trip count can be rolled")
 ROLL_PLAIN_LOOPS = Speculation("what a long loop on Python's numbers computes is not needed while tracing")

@@ -25,11 +25,13 @@ from ..core.front import IN_USE, Recipe
 from ..runtime.capture.tracing import FunctionTrace
 from ..runtime.control import safepoints
 from ..runtime.control.effects import Call, running
+from ..runtime.control.identities import Objects
 from ..runtime.control.recipes import RecipeBuilder
 from ..runtime.control.writes import Write, commit, result_and_writes
 from ..runtime.objects.journal import Transaction
+from ..runtime.objects.lineages import Site
 from ..runtime.objects.signals import HeldSignals
-from ..runtime.python import calling_out
+from ..runtime.python import calling_out, kept_arrays
 from ..tensor.front import TensorFront
 from . import worth
 from .partial_program import PartialProgram
@@ -115,7 +117,9 @@ class ConcreteProgram:
         self.fronts = {front.name for front in used}
         self._place = next(filter(None, (front.place() for front in used)), None)
         self._needs_call = trace.calls_host or trace.holds_signals or bool(self._restart.backed_up)
-        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, bool(self._place) and not taping)
+        sites = trace.lineages.sites if trace.lineages.are_carried else None
+        gives_arrays = bool(self._place) and not taping
+        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, gives_arrays, sites)
         is_direct = self._place == CPU and not (self._needs_call or trace.late_reads or taping)
         self._entrance = Entrance.of(trace.guards, list(trace.exposed)) if is_direct else None
         self.is_on_arrays, self._guard_lines = not used or self._place is not None, len(trace.guards.lines)
@@ -209,6 +213,7 @@ class _Ending:
     writes: Sequence[Write]
     late_reads: late_reads.LateReads | None
     gives_arrays: bool  # If not, each array is a copy.
+    sites: Sequence[Site] | None  # If the recipes go by lineages.
 
     def __call__(
         self,
@@ -220,6 +225,12 @@ class _Ending:
         memo: dict[int, Any] = (
             {IN_USE: {owner_of_memory(each.elements) for each in inputs}} if self.gives_arrays else {}
         )
+        if call and call.handed:
+            kept_arrays.still_held(call)
+        if self.sites is not None:
+            recipes = [*(write.value for write in self.writes), self.result]
+            found = Objects(self.sites, objects, call.kept if call else {})
+            found.join(lambda trial: [recipe(outputs, objects, trial) for recipe in recipes], memo)
         if self.writes:
             commit(self.writes, outputs, objects, memo, call.stored if call else None)
         result = self.result(outputs, objects, memo)

@@ -34,6 +34,7 @@ from ..runtime.objects.values import MISSING
 from ..runtime.trace import current
 from ..tensor.box import Tensor
 from . import trees
+from .argument_copies import ArgumentCopies
 from .trees import is_inexact
 
 
@@ -84,6 +85,7 @@ class Source(Floats):
         self.proxy = self.like(self.value)
         if not isinstance(self.proxy, (Number, Scalar)):
             trace.aliases.link(self.proxy, [self.original._storage()])
+            trace.lineages.proxies[id(self.proxy)] = self.proxy, self.original
         if isinstance(self.proxy, NDArray) and isinstance(self.original, NDArray):
             self.proxy._strides, self.proxy._is_read_only = self.original._strides, isinstance(given, np.ndarray)
         self.memory = arrays().memories.get(id(self.original))
@@ -134,10 +136,18 @@ class Recording:
         self.arguments = [chosen[position % len(args)] for position in positions]  # Trees of sources.
         for index, tree in chosen.items():
             given[index] = trees.mapped(lambda source: source.proxy, tree)
-        fields = trees.fields_of(tuple(given[index] for index in chosen))
-        self.returned = call(function)(*given, **kwargs)
+        self.copies = ArgumentCopies([args[index] for index in chosen], [given[index] for index in chosen])
+        try:
+            self.returned = call(function)(*given, **kwargs)
+        finally:
+            if self.copies.is_changed and (self.trace.has_observable_effects or self.trace.handlers):
+                raise ConversionError(
+                    "The function changes a container that is being differentiated, and has other effects too.",
+                    why="The change is stored when the function returns, so an error would lose it.",
+                    fix="Change a copy of the container.",
+                )
         with _final():
-            trees.require_unchanged(fields)
+            self.copies.refuse_other_names(function, [*given, *kwargs.values()])
         # A derivative may be differentiated in its turn, also for a parameter that is no argument.
         is_on_tape = bool(tape_of(self.trace).leaves) or any(param.requires_grad for param in self.trace.root.params)
         self.keeps_graph = is_recorded and (is_nested or is_on_tape)
@@ -195,6 +205,7 @@ def recording(invocation: Invocation, positions: Sequence[int]) -> Iterator[Reco
     is_nested, is_recorded = cuts.are_marked.get(), grad_enabled.get()
     with setting(grad_enabled, True), setting(cuts.are_marked, True):
         yield (recorded := Recording(invocation, positions, is_nested, is_recorded))
+        recorded.copies.write_back()
         for source in recorded.sources:
             source.write_back(is_nested)
             if source.origin.op is ops.watch:  # The tape has no such leaf.

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir.errors import ConversionError, user_error
+from dy2static.ir.errors import user_error
 
 from ..core.box import Box
 from ..core.number import Number
-from ..core.structures import entries, map_items, same_members
+from ..core.structures import entries, map_items
 from ..core.tracer import is_tracing
 from ..runtime.control import lists
 from ..runtime.evaluation import new
@@ -95,22 +95,3 @@ def aligned(tree: object, other: object, what: str, spreads: bool = False) -> li
         found = f"a {type(other).__name__}" if given is None else list(given)
         raise user_error(ValueError, f"{what} must have the items {list(own)}, not {found}")
     return [leaf for key, item in own.items() for leaf in aligned(item, given[key], what, spreads)]
-
-
-Fields = list[tuple[object, dict[object, object]]]
-
-
-def fields_of(tree: object) -> Fields:
-    """Each dataclass in it, with what that holds now."""
-    items = children(tree) or {}
-    return [(tree, items)] * is_record(tree) + [each for item in items.values() for each in fields_of(item)]
-
-
-def require_unchanged(fields: Fields) -> None:
-    """For copies, whose originals would miss the change."""
-    for record, before in fields:
-        if not same_members(children(record) or {}, before):
-            raise ConversionError(
-                f"The function sets an attribute of a `{type(record).__name__}` that is being differentiated.",
-                fix="Use a local variable, or `dataclasses.replace`.",
-            )

@@ -12,7 +12,7 @@ from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.types import DType
 
-from ..core.front import Outputs, Recipe
+from ..core.front import Outputs, Recipe, Viewer
 from ..core.number import KINDS
 from ..core.tracer import Heuristics
 from ..runtime.control import branches
@@ -115,6 +115,9 @@ class NumPyFront(Arrays, name=NAME):
 
     def recipe(self, box: NDArray, outputs: Outputs) -> Recipe:
         return results.recipe(outputs, box)
+
+    def viewer(self, box: NDArray) -> Viewer:
+        return results.ArrayViewer.of(box)
 
     def read(self, box: NDArray, value: Value) -> Value:
         trace = self._trace

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,14 +73,34 @@ def recipe(builder: Outputs, box: NDArray) -> Recipe:
     if box._root is None or builder.snapshot:
         return elements(builder, box)
     base, views = builder.chain_of_views(box)
-    steps, is_read_only = [builder.step(view._step) for view in views], box._is_read_only
+    steps, viewer = [builder.step(view._step) for view in views], ArrayViewer.of(box)
+    return lambda *given: viewer.view(base(*given), [step(*given) for step in steps])
 
-    def make(*given: Any) -> Array:
-        view = base(*given)
+
+class ArrayViewer(NamedTuple):
+    dtype: DType
+    order: tuple[int, ...] | None  # Of its axes in memory.
+    is_read_only: bool
+
+    @classmethod
+    def of(cls, box: NDArray) -> ArrayViewer:
+        order = memory.order_of(box._value.shape, box._strides) if box._root is None else None
+        return cls(box.dtype, order, box._is_read_only)
+
+    def view(self, root: Array, steps: Sequence[Any]) -> Array:
         for step in steps:
-            view = step(*given).taken(view)
-        if is_read_only and isinstance(view, np.ndarray):
-            view.flags.writeable = False
-        return view
+            root = step.taken(root)
+        if self.is_read_only and isinstance(root, np.ndarray):
+            root.flags.writeable = False
+        return root
 
-    return make
+    def blank(self, shape: Sequence[int], beside: Array) -> Array:
+        order = self.order or tuple(range(len(shape)))
+        made = np.zeros_like(beside, self.dtype, "C", shape=tuple(shape[axis] for axis in order))
+        return made.transpose(np.argsort(order).tolist())
+
+    def fill(self, view: Array, elements: Array) -> None:
+        if isinstance(view, np.ndarray):
+            view = view.view()
+            view.flags.writeable = True
+        view[...] = elements

@@ -18,7 +18,7 @@ from dy2static.ir.program import Block, Operation, Var
 from ..core.box import Box, clock, is_in_scope
 from ..core.eager.values import EagerValue
 from ..core.front import FRONTS, Front
-from ..core.speculation import ROLL_EARLY, ROLL_LOOPS, OverBudget, Retrace, Speculation, TooLong
+from ..core.speculation import ROLL_EARLY, ROLL_LOOPS, SEPARATE_RESULTS, OverBudget, Retrace, Speculation, TooLong
 from ..core.tracer import Tracer
 from .guards import KEPT_REAL, Guards, Slot
 from .objects.aliases import Aliases
@@ -37,6 +37,7 @@ from .objects.journal import (
     own_attribute,
 )
 from .objects.kinds import is_python_class
+from .objects.lineages import Lineages
 from .objects.overlay import Overlay
 from .objects.policy import History, Policy
 from .objects.values import MISSING, Poison
@@ -68,6 +69,7 @@ class Trace(Tracer):
         self.policy, self.history, self.decisions = policy, history, Decisions()
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
+        self.lineages = Lineages(self.may_carry_lineages and not policy.allows(SEPARATE_RESULTS))
         self.fronts = fronts = dict[str, Front[Any]]()
         self.guards = self.guards_kind(self.root, policy, history, fronts)
         fronts |= {name: kind(self) for name, kind in (FRONTS | {each.name: each for each in own_fronts}).items()}
@@ -122,6 +124,11 @@ class Trace(Tracer):
     def is_conditional(self) -> bool:
         """Whether what is being traced may run on only some paths, or many times."""
         return not all(each.is_certain for each in self.journal.transactions[1:])
+
+    @property
+    def may_carry_lineages(self) -> bool:
+        """A saved model gives copies, and the tape of a function in pieces goes by the memory that each piece gave."""
+        return not (self.is_detached or self.is_taped)
 
     def front_of(self, value: object) -> Front[Any] | None:
         return next((front for front in self.fronts.values() if isinstance(value, front.types)), None)
@@ -334,8 +341,8 @@ class Trace(Tracer):
         """A path on which the error is raised. It comes from above, since handlers have branches of their own."""
         raise NotImplementedError
 
-    def flush(self) -> None:
-        """Have the program store what has been written so far."""
+    def flush(self) -> list[Any]:
+        """Have the program store what has been written so far. Returns the new objects that this publishes."""
         raise NotImplementedError
 
     # Locations
@@ -505,6 +512,8 @@ class Trace(Tracer):
 
     def write_box(self, box: Box, value: Value) -> None:
         self.fronts[box._front].before_write(box, self.read_box(box))
+        if self.calls_out.handed:
+            self.calls_out.note_write(self.aliases.origins(box), map(id, self.aliases.partners(box)))
         self.mutate(location := Elements(box, self.guards.box_values))
         location.set(self.as_var(value))
 

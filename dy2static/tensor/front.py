@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ..core.eager.cuts import off_tape
 from ..core.eager.placement import program_place
 from ..core.eager.sharing import Borrowed
 from ..core.eager.values import EagerValue
-from ..core.front import Outputs, Recipe, Store
+from ..core.front import Outputs, Recipe, Store, Viewer
 from ..core.number import Number
 from ..core.structures import SEQUENCES
 from ..core.views import Step
@@ -124,7 +124,7 @@ class TensorFront(TracedTape, name=Tensor._front):
         """A view stays a view if the caller may also reach what it is a view of."""
         root, kind = box._storage(), type(box)
         is_reached = current().policy.sequel is not None or current().is_outside(root) or outputs.has_made(root)
-        if root is not box and not outputs.snapshot and is_reached:
+        if root is not box and not outputs.snapshot and (is_reached or outputs.finds_by_lineage):
             base, views = outputs.chain_of_views(box)
             steps = [outputs.step(view._step) for view in views]
             return lambda *given: functools.reduce(_view, (step(*given) for step in steps), base(*given))
@@ -132,8 +132,11 @@ class TensorFront(TracedTape, name=Tensor._front):
         if id(box) in self.leaves and not outputs.snapshot:
             position, stop = outputs.output(ops.detach(value)), not value.requires_grad
             return lambda found, *_: _leaf(kind._of(found[position]), stop)
-        position, stop = outputs.output(value), not (outputs.snapshot and value.requires_grad)
+        position, stop = outputs.output(value), not (outputs.is_for_host and value.requires_grad)
         return lambda found, *_: kind._of(found[position]) if stop else _leaf(kind._of(found[position]), False)
+
+    def viewer(self, box: Tensor) -> Viewer:
+        return _Viewer(box._value.dtype)
 
     def write_back(self, box: Tensor, outputs: Outputs) -> tuple[Recipe, Store]:
         value, is_leaf = box._read(), self.is_tracked_leaf(box)
@@ -157,6 +160,20 @@ def _outside_tensors() -> list[Slot]:
 def _view(parent: Tensor, step: Step) -> Tensor:
     with setting(grad_enabled, True):
         return parent._view(step)
+
+
+class _Viewer(NamedTuple):
+    dtype: DType
+
+    def view(self, root: Tensor, steps: Sequence[Step]) -> Tensor:
+        return functools.reduce(_view, steps, root)
+
+    def blank(self, shape: Sequence[int], beside: Tensor) -> Tensor:
+        return Tensor._of(EagerValue(np.zeros_like(eager_value(beside).array, self.dtype, "C", shape=tuple(shape))))
+
+    def fill(self, view: Tensor, elements: Tensor) -> None:
+        with setting(grad_enabled, True):
+            view._write(elements._read())
 
 
 def _leaf(tensor: Tensor, stop_gradient: bool) -> Tensor:

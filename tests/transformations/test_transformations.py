@@ -248,8 +248,7 @@ def test_a_dataclass_with_a_cache_or_an_attribute_that_is_set():
     model = Cached(X)
     assert model.squares.shape == (3,)
     assert_allclose(ds.value_and_grad(lambda model: model.squares.sum())(model)[1].weights, 2 * X)
-    with pytest.raises(ds.ConversionError, match="sets an attribute of a `Cached`"):
-        ds.value_and_grad(reset)(model)
+    assert ds.value_and_grad(reset)(model)[1].weights.tolist() == model.weights.tolist() == [0, 0, 0]
 
 
 def test_a_handler_that_indexes_as_the_failing_line_did(executor):

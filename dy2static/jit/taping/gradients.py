@@ -26,6 +26,7 @@ from ...runtime.objects.reach import Reach
 from ...tensor.box import Tensor
 from ...tensor.creation import to_tensor
 from .. import trees
+from ..argument_copies import ArgumentCopies
 from .shadow import Barrier, Shadow, active
 from .steps import TapedFallback
 
@@ -123,16 +124,17 @@ class TapedCall:
         self.arguments = [chosen[position % len(args)] for position in positions]
         for index, tree in chosen.items():
             given[index] = trees.mapped(lambda source: source.copy, tree)
-        fields = trees.fields_of([given[index] for index in chosen])
+        copies = ArgumentCopies([args[index] for index in chosen], [given[index] for index in chosen])
+        self._outer = [eager_value(each.given).origin for each in self.sources if isinstance(each.given, Tensor)]
         try:
             with setting(active, self.shadow), setting(distinguished, self.shadow.tracks), setting(grad_enabled, True):
                 self.returned = fallback.call_taped(function, given, kwargs)
-            trees.require_unchanged(fields)
+            copies.refuse_other_names(function, [*given, *kwargs.values()])
             self._refuse_missed_writes(function, [*given, *kwargs.values()])
         finally:
             for source in self.sources:
                 source.write_back()
-        self._outer = [eager_value(each.given).origin for each in self.sources if isinstance(each.given, Tensor)]
+            copies.write_back(self.off_the_tape)
 
     def _refuse_missed_writes(self, function: object, given: Sequence[object]) -> None:
         """A write to an argument's copy has not reached its other names, nor one to those the copy."""

@@ -34,8 +34,8 @@ class FunctionTrace(Trace):
     def raise_if(self, condition: Value, error: Callable[[], BaseException]) -> None:
         failures.raise_if(self, condition, error)
 
-    def flush(self) -> None:
-        writes.flush(self)
+    def flush(self) -> list[Any]:
+        return writes.flush(self)
 
     def apply(self, op: Op, inputs: Sequence[Value], attributes: Attributes) -> Sequence[Var]:
         count, results = self.op_count, super().apply(op, inputs, attributes)

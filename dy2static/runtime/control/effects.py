@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import weakref
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,14 +18,17 @@ from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.types import INDEX, Array, Type, innermost
 
+from ...core.box import Box
 from ...core.eager import cuts
 from ...core.eager.values import EagerValue
 from ...core.number import Number
 from ..objects.callees import origin
+from ..objects.calls_out import Handover
 from ..objects.signals import HeldSignals
 from ..objects.values import Caught, Deferred
 from ..trace import Trace, current
-from . import recipes
+from . import identities, recipes
+from .identities import Lineage, Objects
 
 
 class Lock(Protocol):
@@ -41,6 +46,9 @@ class Call:
     errors: list[BaseException] = field(default_factory=list)  # From Python, for the program's handlers.
     stored: dict[object, Any] = field(default_factory=dict)  # What each outside location was last known to hold.
     published: dict[int, Any] = field(default_factory=dict)  # The memo of the recipes of the latest flush.
+    # The arrays that host calls have been given and still hold: see python/kept_arrays.py.
+    kept: MutableMapping[Lineage, Any] = field(default_factory=weakref.WeakValueDictionary)
+    handed: dict[Handover, weakref.ref[Any]] = field(default_factory=dict)
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
     locks: list[Lock] = field(default_factory=list)  # Those that compiled code relies on, in the order of their ids.
     _held: list[Lock] = field(default_factory=list)
@@ -131,7 +139,7 @@ def on_host(
     trace = require_python()
     builder = builder or recipes.RecipeBuilder(trace, snapshot=True)
     recipe, site, action = builder.recipe(value), object(), trace.with_text_settings(action)
-    shares = bool(published)
+    shares, sites = bool(published), trace.lineages.sites if builder.finds_by_lineage else None
     if not can_repeat:
         trace.act()
         if not is_output and published is None:
@@ -141,7 +149,13 @@ def on_host(
 
     def run(call: Call, arrays: Sequence[Array]) -> Sequence[Array]:
         call.has_acted |= not can_repeat
-        given = recipe([EagerValue(array) for array in arrays], call.objects, call.published if shares else {})
+        make = functools.partial(recipe, [EagerValue(array) for array in arrays], call.objects)
+        memo = dict(call.published) if shares else {}
+        if sites is not None:
+            (objects := Objects(sites, call.objects, call.kept)).join(make, memo)
+        given = make(memo)
+        if sites is not None:
+            call.kept.update({key: each for key, each in objects.made.items() if not isinstance(each, Box)})
         with call.unlocked():
             return action(given) or ()
 
@@ -175,8 +189,10 @@ def _error_at(number: int) -> BaseException:
     return running.get().errors[number]
 
 
-def raise_when_reached(error: BaseException, handled: BaseException | None = None) -> None:
-    """The error leaves the program. It may come from a handler of the error `handled`."""
+def raise_when_reached(
+    error: BaseException, handled: BaseException | None = None, published: Sequence[Any] = ()
+) -> None:
+    """The error leaves the program. It may come from a handler of the error `handled`. See `on_host`."""
     at = origin(error.__traceback__) or current().here()
     if isinstance(trace := current(), DetachedTrace):
         trace.effect_count += 1
@@ -194,9 +210,8 @@ def raise_when_reached(error: BaseException, handled: BaseException | None = Non
             again.add_note(note)
         raise again
 
-    on_host(
-        act,
-        (error, error.__cause__, handled if error.__context__ is handled else None),
-        can_repeat=True,
-        may_raise=False,
-    )
+    builder = recipes.RecipeBuilder.for_host(trace)
+    given = error, error.__cause__, handled if error.__context__ is handled else None
+    builder.recipe(given)
+    identities.require_lineages(trace, builder.made(), builder.segments)
+    on_host(act, given, can_repeat=True, builder=builder, may_raise=False, published=published)

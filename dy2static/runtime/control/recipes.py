@@ -35,7 +35,7 @@ from ...core.speculation import MERGE_BY_VALUE, PROMOTE_LISTS, ROWS_BY_VALUE, TA
 from ...core.stand_ins import StandIn
 from ...core.views import Detach
 from ..evaluation import usable
-from ..merging import schemas
+from ..merging import lineage, schemas
 from ..merging.schemas import Segment
 from ..objects.journal import CONTAINERS, Attribute, Contents, Variable, plain_copy
 from ..objects.kinds import attribute_names, is_constant, is_python_class
@@ -53,6 +53,7 @@ from ..objects.values import (
 )
 from ..trace import Trace
 from . import plain_lists, provenance
+from .identities import OBJECTS
 
 T = TypeVar("T", bound=Box)
 
@@ -61,11 +62,19 @@ class RecipeBuilder(Outputs):
     """`outputs` collects what the recipes need. With `snapshot`, tensors and containers are taken as they are now."""
 
     def __init__(self, trace: Trace, snapshot: bool = False) -> None:
-        self.trace, self.snapshot, self.makes_functions = trace, snapshot, snapshot
+        self.trace, self.snapshot, self.is_for_host = trace, snapshot, snapshot
+        self.finds_by_lineage = False
         self.outputs: dict[Var, int] = {}
         self.tracked: list[Value] = []  # What a gradient may pass through, as it was before any `detach` of ours.
         self.segments: list[Segment] = []  # Those whose items the recipes make anew.
         self._recipes: dict[int, tuple[Any, Recipe | None]] = {}
+
+    @classmethod
+    def for_host(cls, trace: Trace) -> RecipeBuilder:
+        """For objects that Python gets in mid-program, and may keep."""
+        builder = cls(trace)
+        builder.is_for_host, builder.finds_by_lineage = True, trace.lineages.are_carried
+        return builder
 
     def output(self, value: Value) -> int:
         if value.requires_grad:
@@ -122,7 +131,9 @@ class RecipeBuilder(Outputs):
     def _new_object(self, value: Any) -> Recipe:
         kind = type(value)
         if isinstance(value, Box):
-            return self._unless_outside(value, self.trace.fronts[value._front].recipe(value, self))
+            new = self.trace.fronts[value._front].recipe(value, self)
+            self._refuse_lost_identity(value, value)
+            return self._by_lineage(value, new) if self.finds_by_lineage else self._unless_outside(value, new)
         if isinstance(value, Choice):
             tag, options = self.output(value.tag), [self.recipe(each) for each in value.alternatives]
 
@@ -140,7 +151,7 @@ class RecipeBuilder(Outputs):
             return _calling(getattr, self._all([value.__self__, value.__name__]))
         if isinstance(value, MethodType):
             return _calling(MethodType, self._all([value.__func__, value.__self__]))
-        if self.makes_functions and kind is FunctionType and (written := transformers.as_written(value)) is not None:
+        if self.is_for_host and kind is FunctionType and (written := transformers.as_written(value)) is not None:
             return self._function(value, written)
         if isinstance(value, tuple):
             items = self._all(value)
@@ -253,12 +264,23 @@ class RecipeBuilder(Outputs):
     def _candidates(self, merged: Box | Segment) -> dict[int, Value]:
         """The values of the outside tensors that it may be or hold, by their positions among the call's objects."""
         trace = self.trace
-        found = () if self.snapshot or id(merged) not in trace.maybe_outside else trace.outside_candidates(merged)
+        is_asked = not (self.snapshot or self.finds_by_lineage) and id(merged) in trace.maybe_outside
+        found = trace.outside_candidates(merged) if is_asked else ()
         return {trace.expose(each): each._read() for each in found}
+
+    def _by_lineage(self, box: Box, new: Recipe) -> Recipe:
+        if box._is_scalar or box._storage() is not box:
+            return new
+        position = self.output(lineage.of(box))
+
+        def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Any:
+            key = tuple(to_host(outputs[position].array).tolist())
+            return memo[OBJECTS].get(key, functools.partial(new, outputs, objects, memo))
+
+        return make
 
     def _unless_outside(self, box: Box, new: Recipe) -> Recipe:
         """After a branch or a loop, a name may hold an argument on some paths. There the result is that object."""
-        self._refuse_lost_identity(box, box)
         if box._root is not None or not (tags := self._candidates(box)):
             return new
         position = self.output(_tag_of(box._read(), tags))
@@ -340,6 +362,7 @@ class RecipeBuilder(Outputs):
         repeated = [leaves.index(leaf) for leaf in sizes.values()]
         leaves += sizes
         template.outputs, template.snapshot = {leaf: i for i, leaf in enumerate(leaves)}, self.snapshot and not sizes
+        template.finds_by_lineage = self.finds_by_lineage
         item = template.recipe(example)
         # What every item has in common, the list did not have to store.
         shared = [self.output(var) for var in list(template.outputs)[len(leaves) :]]
@@ -359,6 +382,7 @@ class RecipeBuilder(Outputs):
             columns += [columns[position] for position in repeated]
             extra = [outputs[position] for position in shared]
             items, known = [], {key: recipe(outputs, objects, memo) for key, recipe in common.items()}
+            known[OBJECTS] = memo.get(OBJECTS)
             for i in range(to_host(outputs[count].array).item()):
                 outside = {box: objects[tag] for box, leaf in boxes if (tag := tables[leaf][i][-1]) in tags}
                 items.append(item([*(column[i] for column in columns), *extra], objects, known | outside))

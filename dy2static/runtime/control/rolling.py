@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from dy2static.ir import types
+from dy2static.ir import ops, types
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import BOOL
@@ -42,8 +42,10 @@ class Rolling:
             raise ConversionError("This loop never ends.")
         with arm.resumed(self.trace):
             goes_on = number_value(False if arm.raised else arm.result, BOOL)
-            self.trace.finish([goes_on, *self._flattened(ends)])
-        self._restore(self.trace.append_while(condition, self._flattened(self.initial.values()), arm.block))
+            counted = [arm.block.params[0] + 1] if self.trace.lineages.are_carried else []
+            self.trace.finish([goes_on, *counted, *self._flattened(ends)])
+        initial = [*(ops.as_index(0) for _ in counted), *self._flattened(self.initial.values())]
+        self._restore(self.trace.append_while(condition, initial, arm.block)[len(counted) :])
 
     def emit_for(self, count: Size) -> bool:
         """False, with nothing emitted, unless every iteration surely goes on."""
@@ -80,6 +82,8 @@ class Rolling:
     def _pass(self, sketch: bool, is_counted: bool) -> branches.Arm:
         trace, block = self.trace, self.trace.new_block()
         self.index = block.add_param(types.INDEX) if is_counted else None
+        if trace.lineages.are_carried:
+            trace.lineages.iterations[block] = block.params[0] if is_counted else block.add_param(types.INDEX)
         leaves = [leaf for schema in self.schemas.values() for leaf in schemas.leaf_types(schema)]
         params = [block.add_param(types.instantiate(type_), tracked) for type_, tracked in leaves]
 

@@ -65,6 +65,7 @@ def unwind(trace: Trace, error: BaseException, raises_itself: bool = False) -> N
     finally:
         trace.handlers, trace.text_settings = outer
     is_changed = error.args is not args or not same_members(vars(error), attributes)
+    published = []
     if may_restart and not is_changed:  # Python itself will then run the handlers, and make the writes.
         del trace.block.ops[first:]
         trace.has_observable_effects, last = had_acted, error
@@ -72,9 +73,9 @@ def unwind(trace: Trace, error: BaseException, raises_itself: bool = False) -> N
     elif trace.is_detached:
         _refuse_lost_cleanup(trace, [each for each in trace.journal.transactions[-1].before if each not in logged])
     else:
-        trace.flush()
+        published = trace.flush()
     if last is not error or is_changed or not raises_itself:
-        effects.raise_when_reached(last, error)
+        effects.raise_when_reached(last, error, published)
 
 
 def _through_handlers(trace: Trace, error: BaseException) -> BaseException | None:

@@ -42,7 +42,7 @@ from ..objects.journal import (
 from ..objects.kinds import attribute_names, is_constant, same_constant
 from ..objects.values import Choice
 from ..trace import Trace
-from . import effects, list_inputs, lists
+from . import effects, identities, list_inputs, lists
 from .recipes import RecipeBuilder
 
 UNKNOWN = object()
@@ -126,13 +126,16 @@ def _append(builder: RecipeBuilder, key: int, is_final: bool) -> Write:
 
 def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Transaction) -> tuple[Recipe, list[Write]]:
     """How a call is finished. Whatever this refuses, an export must refuse too."""
-    trace, result = builder.trace, builder.recipe(returned)
+    trace = builder.trace
+    builder.finds_by_lineage = trace.lineages.are_carried
+    result = builder.recipe(returned)
     outside = [each for each in transaction.before if trace.is_outside(each.owner)]
     for location in outside:
         if isinstance(location, Staleness):
             usable(location.owner)
     list_inputs.check(trace, outside)
     writes = _pending_writes(builder, is_final=True)
+    identities.require_lineages(trace, builder.made(), builder.segments)
     written = [each.owner for each in outside if isinstance(each, Elements)]
     for front in trace.fronts.values():
         if front.is_used:

@@ -16,7 +16,7 @@ from ...core.number import number_value
 from ..objects.kinds import is_constant
 from ..objects.values import MISSING
 from ..trace import current
-from . import entries, tables
+from . import entries, lineage, tables
 from .routes import Route
 from .schemas import (
     NOTHING,
@@ -71,7 +71,7 @@ def flatten(snapshot: Schema, schema: Schema) -> list[Value]:
     if isinstance(source, NumberLeaf):
         return [number_value(source.value, source.dtype)]
     if isinstance(source, TensorLeaf):
-        return [_unshared_var(source)]
+        return [_unshared_var(source), *([lineage.of(source.box)] if source.lineage else [])]
     if isinstance(schema, Struct) and isinstance(source, Struct):
         source = entries.with_keys(source, schema.keys) if entries.is_optional(schema) else source
         return [

@@ -73,6 +73,8 @@ class TensorLeaf(Schema):
     value: Value = field(default=_UNSET, compare=False)
     origins: Origins = field(default=(), compare=False)
     is_view: bool = field(default=False, compare=False)  # Of its origin, on some path.
+    lineage: TensorType | None = None  # That of its second leaf: see lineage.py.
+    box: Box = field(default=_UNSET, compare=False)
 
     @property
     def scalar_dtype(self) -> DType | None:
@@ -213,7 +215,7 @@ def widest_position(alternatives: Sequence[Schema]) -> int | None:
     tensor = parts[others[0]]
     if len(others) > 1 or not isinstance(tensor, TensorLeaf) or not tensor.box_type or tensor.type.shape:
         return None
-    if any(map(keeps_identity, tensor.origins)):
+    if tensor.lineage or any(map(keeps_identity, tensor.origins)):
         return None
     return others[0] if all(holds(tensor.type.dtype, dtype) for dtype in numbers.values()) else None
 
@@ -253,7 +255,7 @@ def leaf_types(schema: Schema) -> list[tuple[Type, bool]]:
     if isinstance(schema, NumberLeaf):
         return [(TensorType((), schema.dtype), schema.requires_grad)]
     if isinstance(schema, TensorLeaf):
-        return [(schema.type, schema.requires_grad)]
+        return [(schema.type, schema.requires_grad), *([(schema.lineage, False)] if schema.lineage else [])]
     if isinstance(schema, Struct):
         return [leaf for child in schema.children for leaf in leaf_types(child)]
     if isinstance(schema, DynamicList):
@@ -283,6 +285,8 @@ def rebuild(schema: Schema, leaves: Iterator[Value], label: str, origins: Origin
         made = schema.box_type.box(next(leaves))
         if schema.scalar_dtype is not None:
             return made
+        if schema.lineage:
+            trace.lineages.merged[id(made)] = made, next(leaves)
         if schema.is_view:
             trace.aliases.were_views.add(id(made))
     elif isinstance(schema, DynamicList):

@@ -20,7 +20,7 @@ from ..objects.journal import Attribute, Contents, Location
 from ..objects.kinds import attribute_names, is_python_class
 from ..objects.values import Choice, Deferred, OptionalEntry, Poison, Row
 from ..trace import Trace, current
-from . import entries
+from . import entries, lineage
 from .routes import Route
 from .schemas import (
     NOTHING,
@@ -106,7 +106,12 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
         box_type = value._box_type() if isinstance(value, Box) else None
         origins = (value._storage(),) if isinstance(value, Box) and not value._is_scalar else ()
         is_view = any(each is not value for each in origins)
-        return TensorLeaf(leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, box_type, leaf, origins, is_view)
+        found = TensorLeaf(
+            leaf.tensor_type.with_shape(leaf.shape), leaf.requires_grad, box_type, leaf, origins, is_view
+        )
+        if isinstance(value, Box):
+            found.lineage, found.box = lineage.type_of(value), value
+        return found
     if id(value) in trace.aliases.stale:
         return Poisoned(trace.aliases.stale[id(value)][1])
     if isinstance(value, Choice):
@@ -315,9 +320,9 @@ def merge(a: Schema, b: Schema, label: str) -> Schema | None:
         if box_type is None and (a.box_type or b.box_type):
             return None
         joined, origins = types.innermost(types.join(a.type, b.type)), distinct(a.origins, b.origins)
-        return TensorLeaf(
-            joined, a.requires_grad or b.requires_grad, box_type, origins=origins, is_view=a.is_view or b.is_view
-        )
+        is_tracked, is_view = a.requires_grad or b.requires_grad, a.is_view or b.is_view
+        either = a.lineage and b.lineage and types.innermost(types.join(a.lineage, b.lineage))
+        return TensorLeaf(joined, is_tracked, box_type, origins=origins, is_view=is_view, lineage=either)
     if isinstance(a, Struct) and isinstance(b, Struct) and (entries.is_optional(a) or entries.is_optional(b)):
         a, b = entries.aligned(a, b)
     if (

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from dy2static.ir.errors import Span
 
 from .journal import Location
+
+
+@dataclass(eq=False)
+class Handover:
+    """Where a host call is given an array that the function has made."""
+
+    at: Span | None
+    seems_kept: bool = False
+    is_written_later: bool = False
 
 
 @dataclass
@@ -20,3 +31,11 @@ class CallsOut:
     relied_on: list[tuple[type[Location], int, object]] = field(default_factory=list)
     awaited: list[tuple[type[Location], int, object]] = field(default_factory=list)  # Of those, what it only reads.
     only_waits_at: Span | None = None  # A loop that does nothing but look at a flag.
+    handovers: dict[object, Handover] = field(default_factory=dict)
+    handed: dict[int, tuple[object, list[Handover]]] = field(default_factory=dict)  # By the identity of each array.
+
+    def note_write(self, *groups: Iterable[int]) -> None:
+        """To an array that may be any of those with these identities."""
+        for key in itertools.chain(*groups):
+            for handover in self.handed[key][1] if key in self.handed else ():
+                handover.is_written_later = True

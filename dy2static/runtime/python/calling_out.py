@@ -31,6 +31,7 @@ from ..objects.kinds import is_python_class, same_array
 from ..objects.reach import Reach
 from ..objects.values import MISSING
 from ..trace import Trace, current
+from . import kept_arrays
 
 Run: TypeAlias = Callable[[Callable[..., Any], Sequence[Any]], Sequence[Array]]
 
@@ -39,8 +40,7 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     """Have the program call `run(function, args)`."""
     trace = effects.require_python()
     at, calls_out = trace.here(), trace.calls_out
-    builder = RecipeBuilder(trace)
-    builder.makes_functions = True
+    builder = RecipeBuilder.for_host(trace)
     builder.recipe((function, args))
     reach = Reach(function, args)
     boxes = _changed_boxes(trace, reach, args)
@@ -54,12 +54,17 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     watches, published = trace.let_python_write(), writes.flush(trace)
     reachable = [id(each) for each in published if must_stay(each)]
 
-    def act(given: tuple[Callable[..., Any], Sequence[Any], Sequence[Any], Sequence[Any]]) -> Sequence[Array]:
-        call, (real, arguments, changing, copies) = effects.running.get(), given
+    seems_to_keep = bool(reach.assigned) or not all(isinstance(each, Box) for each in reach.mutated)
+    arrays = kept_arrays.own_among(trace, builder.made())
+
+    def act(given: tuple[Any, ...]) -> Sequence[Array]:
+        call, (real, arguments, changing, copies, handed) = effects.running.get(), given
+        held = [each for each in kept_arrays.still_held(call) if not any(each is other for other in changing)]
+        kept_arrays.note(call, handed, handovers)
         checks = [watch(call.objects) for watch in watches]
         locations = [kind(call.objects[index], key) for kind, index, key in calls_out.relied_on]
         lent = [each.memory for location in locations if type(each := location.get()) is Borrowed]
-        copies = [*copies, *lent, *(call.published[key] for key in reachable if key in call.published)]
+        copies = [*copies, *held, *lent, *(call.published[key] for key in reachable if key in call.published)]
         before, states = [each.get() for each in locations], list(map(_state, copies))
         with call.unlocked(takes_signals=True):
             found = run(real, arguments)
@@ -73,6 +78,7 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
                 if any(copy is each for each in lent):
                     raise _lost("The memory of a tensor", "which the converted function uses", at)
                 raise _lost(f"A {type(copy).__name__}", "which the converted function has made", at)
+        found = [each.copy() for each in found] if handed else found  # The program must not be what keeps one.
         return [*found, *(_elements(each, dtype) for each, dtype in zip(changing, dtypes, strict=True))]
 
     values = [box._read() for box in boxes]
@@ -80,11 +86,14 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
         [each.dtype for each in values],
         [types.map_symbols(each.type, lambda _: dims.ANY) for each in values],
     )
-    builder.recipe(given := (function, args, tuple(boxes), tuple(made)))
+    builder.recipe(given := (function, args, tuple(boxes), tuple(made), tuple(arrays)))
     found = effects.on_host(act, given, [*results, *kinds], what="`host_call`", builder=builder, published=published)
+    handed_before, calls_out.handed = calls_out.handed, {}  # Python's own arrays have these writes already.
     for box, old, new in zip(boxes, values, found[len(results) :], strict=True):
         with setting(grad_enabled, False):
             box._write(ops.reshape(ops.detach(new), old.sizes))
+    calls_out.handed = handed_before
+    handovers = kept_arrays.hand_over(trace, arrays, seems_to_keep)
     refreshing.read_again(trace, [each for each in reach.assigned if trace.guards.is_noted(READ_AGAIN, each)])
     return found[: len(results)]
 
@@ -153,6 +162,7 @@ def conclude(trace: Trace) -> None:
     calls_out, guards = trace.calls_out, trace.guards
     if not calls_out.has_begun:
         return
+    kept_arrays.conclude(trace)
     written = writes.changed_locations(trace)
     used: dict[Location, Any] = calls_out.read_after | written
     changing = [each for each in calls_out.assigned if each in used and not guards.is_noted(READ_AGAIN, each)]

@@ -1,0 +1,112 @@
+"""Boxes that leave a program are one object, or share memory, just where they would in eager mode.
+
+A trace first assumes that the path taken has no bearing on that. If it may have, the next one carries lineages
+(merging/lineage.py), and the call finds its objects by those.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from typing import Any, TypeAlias
+
+from ...core.box import Box
+from ...core.speculation import SEPARATE_RESULTS, Retrace
+from ..merging import schemas
+from ..merging.schemas import Segment
+from ..objects.lineages import Site
+from ..trace import Trace
+
+Lineage: TypeAlias = tuple[int, ...]
+OBJECTS = -2  # The key of the `Objects` in a recipe's memo.
+
+
+def require_lineages(trace: Trace, made: Iterable[object], segments: Iterable[Segment]) -> None:
+    """If the recipes of these need them."""
+    if trace.may_carry_lineages and not trace.lineages.are_carried and _may_share(trace, made, segments):
+        raise Retrace(SEPARATE_RESULTS)
+
+
+def _may_share(trace: Trace, made: Iterable[object], segments: Iterable[Segment]) -> bool:
+    if any(_holds_box(each.element) for each in segments):
+        return True
+    aliases, boxes = trace.aliases, [each for each in made if isinstance(each, Box) and not each._is_scalar]
+    # The view of an array is always taken of the real one; that of a tensor, if it is known by then to be needed.
+    roots = [each._storage() for each in boxes if each._root is None or not each._is_routable]
+    roots = [each for each in roots if not trace.is_outside(each)]
+    inner: dict[int, set[int]] = {}
+    for root in roots:
+        origins = aliases.origins(root)
+        if id(root) in inner or not origins.keys().isdisjoint(trace.lineages.proxies):
+            return True
+        inner[id(root)] = {key for key, each in origins.items() if not trace.is_outside(each)}
+        if len(inner[id(root)]) < len(origins) and not aliases.were_views.isdisjoint(origins):
+            return True
+    return any(
+        not inner[id(root)].isdisjoint(inner.get(id(other), ())) for root in roots for other in aliases.partners(root)
+    )
+
+
+def _holds_box(schema: schemas.Schema) -> bool:
+    if isinstance(schema, schemas.TensorLeaf):
+        return schema.box_type is not None and schema.scalar_dtype is None
+    if isinstance(schema, schemas.DynamicList):
+        return _holds_box(schema.element)
+    return any(map(_holds_box, getattr(schema, "children", getattr(schema, "alternatives", ()))))
+
+
+class Objects:
+    """The real boxes that leave a program at one time. Python may still hold some `earlier` ones."""
+
+    def __init__(self, sites: Sequence[Site], outside: Sequence[Any], earlier: MutableMapping[Lineage, Any]) -> None:
+        self.sites, self.outside, self.earlier = sites, outside, earlier
+        self.made: dict[Lineage, Any] = {}
+
+    def get(self, lineage: Lineage, make: Callable[[], Any]) -> Any:
+        if lineage not in self.made:
+            self.made[lineage] = make() if (found := self._existing(lineage)) is None else found
+        return self.made[lineage]
+
+    def join(self, make: Callable[[dict[int, Any]], object], memo: dict[int, Any]) -> None:
+        """Join the memo of the recipes that `make` runs. A view may come before its root, so a trial finds them all."""
+        memo[OBJECTS] = self
+        if any(site.steps for site in self.sites):
+            make(dict(memo))
+            self._take_views()
+
+    def _existing(self, lineage: Lineage) -> Any:
+        position = self.sites[lineage[0]].outside
+        return self.earlier.get(lineage) if position is None else self.outside[position]
+
+    def _links(self, lineage: Lineage) -> Iterator[tuple[Site, Sequence[int], int]]:
+        """From the box to its root: each site, its sizes, and where it begins."""
+        start = 0
+        while start < len(lineage):
+            site = self.sites[lineage[start]]
+            first = start + 1 + site.depth
+            yield site, lineage[first : first + site.count], start
+            start = first + site.count
+
+    def _take_views(self) -> None:
+        families = collections.defaultdict[Lineage, list[Lineage]](list)
+        for lineage in self.made:
+            *_, (_, _, start) = self._links(lineage)
+            families[lineage[start:]].append(lineage)
+        for key, members in families.items():
+            root = self.made[key] if key in self.made else self._existing(key)
+            if root is None and len(members) == 1:
+                continue
+            if is_blank := root is None:  # Only its views are left, so they are all that anyone can see of it.
+                ((site, sizes, _),) = self._links(key)
+                remaining = iter(sizes)
+                shape = [next(remaining) if dim is None else dim for dim in site.shape]
+                assert site.viewer is not None
+                root = self.made[key] = site.viewer.blank(shape, self.made[members[0]])
+            for lineage in (each for each in members if each != key and each not in self.earlier):
+                view, (own, *outer) = root, list(self._links(lineage))
+                for site, sizes, _ in [*outer[-2::-1], own]:
+                    assert site.viewer is not None and site.steps is not None
+                    view = site.viewer.view(view, site.steps(sizes))
+                if is_blank and site.viewer:
+                    site.viewer.fill(view, self.made[lineage])
+                self.made[lineage] = view
