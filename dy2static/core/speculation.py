@@ -19,6 +19,7 @@ class Speculation:
 
 MERGE_BY_VALUE = Speculation("nothing writes to an array that a branch or a loop has chosen")
 SEPARATE_RESULTS = Speculation("the path taken has no bearing on which results share memory")
+CONTAINERS_BY_VALUE = Speculation("a container that a branch or a loop has chosen can be made anew")
 ROLL_EARLY = Speculation("a short loop can be rolled")
 ROLL_LOOPS = Speculation("a loop with a static trip count can be rolled")
 ROLL_PLAIN_LOOPS = Speculation("what a long loop on Python's numbers computes is not needed while tracing")
@@ -69,6 +70,12 @@ class StaleAlias(Refusal):
 
 class StaleList(StaleAlias):
     blames = (ROWS_BY_VALUE, *Refusal.blames)
+
+
+class SharedContainers(Refusal):
+    """Two names for one container would get a copy each."""
+
+    blames = (CONTAINERS_BY_VALUE, *StaleList.blames)
 
 
 class Untraceable(Refusal):

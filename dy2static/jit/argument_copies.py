@@ -8,6 +8,7 @@ from typing import Any
 
 from dy2static.ir.errors import ConversionError
 
+from ..core.number import Number
 from ..core.structures import map_items, same_members
 from ..core.tracer import is_tracing
 from ..runtime.objects.changes import store_changes
@@ -46,6 +47,8 @@ class ArgumentCopies:
             return
         if not isinstance(original, tuple):
             self._pairs.append(_Pair(original, copy, _held(original), _held(copy)))
+            if is_tracing():
+                current().lineages.containers[id(copy)] = copy, original
         for key, item in (trees.children(copy) or {}).items():
             self._add(items[key], item)
 
@@ -60,6 +63,8 @@ class ArgumentCopies:
         """A change to a copy has not reached the container's other names, nor one through those the copy."""
         changed = self._changed()
         others = Reach(function, given).objects() if changed else []
+        kept = Reach(function, ()).objects() if changed and not is_tracing() else []
+        others += [self._originals[id(each)][1] for each in kept if id(each) in self._originals]
         real = current().guards.real if is_tracing() else {}
         names = [id(real.get(id(each), each)) for each in (*others, *(pair.original for pair in self._pairs))]
         if any(names.count(id(real.get(id(each.original), each.original))) > 1 for each in changed) or any(
@@ -75,7 +80,7 @@ class ArgumentCopies:
         """`leaf` takes a new value off the derivative's tape."""
         for each in self._changed():
             new, old = (
-                map_items(lambda item: self._restored(item, leaf), held) for held in (_held(each.copy), each.copy_held)
+                map_items(lambda item: self.restored(item, leaf), held) for held in (_held(each.copy), each.copy_held)
             )
             if trees.is_record(each.original):
                 for name in (name for name in old | new if new.get(name, MISSING) is not old.get(name, MISSING)):
@@ -87,10 +92,15 @@ class ArgumentCopies:
             else:
                 store_changes(each.original, new, old)
 
-    def _restored(self, value: Any, leaf: Callable[[Any], Any]) -> Any:
-        if id(value) in self._originals:
+    def restored(self, value: Any, leaf: Callable[[Any], Any] = lambda value: value) -> Any:
+        """With the caller's objects in place of ours. A list or a dict that the function has made stays itself."""
+        if id(value) in self._originals and not isinstance(value, Number):
             return self._originals[id(value)][1]
         if type(value) not in (list, tuple, dict):
             return leaf(value)
-        items = map_items(lambda item: self._restored(item, leaf), value)
-        return value if same_members(items, value) else items
+        items = map_items(lambda item: self.restored(item, leaf), value)
+        if same_members(items, value) or isinstance(value, tuple):
+            return value if same_members(items, value) else items
+        if not is_tracing():  # A recipe would do the same.
+            store_changes(value, items, plain_copy(value))
+        return value

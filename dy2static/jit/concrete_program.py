@@ -98,6 +98,7 @@ class Taping(Protocol):
 
     def inputs(self, given: Sequence[EagerValue], objects: Sequence[Any], lent: set[int]) -> list[EagerValue]: ...
     def outputs(self, outputs: Sequence[EagerValue], objects: Sequence[Any]) -> None: ...
+    def filled(self, view: Any, source: Any) -> None: ...
     def failed(self, error: BaseException) -> None: ...
 
 
@@ -119,7 +120,7 @@ class ConcreteProgram:
         self._needs_call = trace.calls_host or trace.holds_signals or bool(self._restart.backed_up)
         sites = trace.lineages.sites if trace.lineages.are_carried else None
         gives_arrays = bool(self._place) and not taping
-        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, gives_arrays, sites)
+        self._ending = _Ending(trace.result, trace.writes, trace.late_reads or None, gives_arrays, sites, taping)
         is_direct = self._place == CPU and not (self._needs_call or trace.late_reads or taping)
         self._entrance = Entrance.of(trace.guards, list(trace.exposed)) if is_direct else None
         self.is_on_arrays, self._guard_lines = not used or self._place is not None, len(trace.guards.lines)
@@ -178,7 +179,8 @@ class ConcreteProgram:
         program = self._compiled.get(place) or self._compiled_for(place)
         if not self._needs_call:
             return self._run(program, inputs, objects, None)
-        call = Call(objects, answers={} if program.targets else None, undo=self._restart.backups(objects))
+        origins = [each.origin for each in inputs if each.origin] if program.sources else ()
+        call = Call(objects, origins, answers={} if program.targets else None, undo=self._restart.backups(objects))
         token = running.set(call)
         try:
             if not self._holds_signals:
@@ -214,6 +216,7 @@ class _Ending:
     late_reads: late_reads.LateReads | None
     gives_arrays: bool  # If not, each array is a copy.
     sites: Sequence[Site] | None  # If the recipes go by lineages.
+    taping: Taping | None
 
     def __call__(
         self,
@@ -225,15 +228,16 @@ class _Ending:
         memo: dict[int, Any] = (
             {IN_USE: {owner_of_memory(each.elements) for each in inputs}} if self.gives_arrays else {}
         )
-        if call and call.handed:
-            kept_arrays.still_held(call)
         if self.sites is not None:
             recipes = [*(write.value for write in self.writes), self.result]
             found = Objects(self.sites, objects, call.kept if call else {})
+            found.on_fill = self.taping.filled if self.taping else found.on_fill
             found.join(lambda trial: [recipe(outputs, objects, trial) for recipe in recipes], memo)
         if self.writes:
             commit(self.writes, outputs, objects, memo, call.stored if call else None)
         result = self.result(outputs, objects, memo)
+        if call and call.handed:
+            kept_arrays.still_held(call, set(map(id, found.made.values())))
         if self.late_reads is not None and (node := node_of(outputs)) is not None:
             node.watched = self.late_reads.record(objects, memo)
         return result

@@ -155,8 +155,7 @@ def vjp(function: Function) -> Function:
             cuts.erase([] if is_nested else [traced.block])
         else:
             taped = TapedCall(fallback, Invocation(function, args, kwargs), positions)
-            returned, pull_back = taped.returned, taped.pulling_back()
-            returned = taped.off_the_tape(returned)
+            pull_back, returned = taped.pulling_back(), taped.result()
         return returned, _ForEachArgument(pull_back, positions, len(args), is_tracing())
 
     return functools.update_wrapper(with_pull_back, function, ("__name__", "__qualname__", "__doc__"), ())

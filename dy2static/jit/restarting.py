@@ -33,6 +33,7 @@ class Restart:
             (PROMOTE_LISTS, PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_LOOPS, TABULATE)
         )
         self.is_wanted = self.handles_errors or self.library_raises or has_writes or may_overflow
+        self.is_wanted |= trace.raises_tracked  # In Python, an error's tensors are on the tape.
         self.is_wanted |= trace.relies_on_restart and trace.has_deferred_writes  # Even one that is later undone.
         front = trace.fronts[NumPyFront.name]
         assert isinstance(front, NumPyFront)

@@ -52,8 +52,12 @@ class NDArray(Box):
         return self._of(self._read(), self._dtype)
 
     def _box_type(self) -> ArrayType:
-        kind, is_dense = Scalar if self._is_scalar else NDArray, memory.is_dense(self._dims, self._strides)
-        return ArrayType(kind, self._dtype, is_dense, self._is_read_only)
+        order = memory.order_of(self._dims, self._strides)
+        if memory.is_dense(self._dims, self._strides):
+            order = tuple(range(self.ndim))
+        elif not memory.is_dense(self._dims, self._strides, order):
+            order = None
+        return ArrayType(Scalar if self._is_scalar else NDArray, self._dtype, order, self._is_read_only)
 
     def _view_options(self) -> tuple[Strides, bool]:
         return self._strides, self._is_read_only
@@ -204,19 +208,23 @@ class Scalar(NDArray):
 @dataclass(frozen=True)
 class ArrayType(BoxType):
     kind: type[NDArray]
-    is_dense: bool  # Surely contiguous, in C's order.
+    order: memory.Order | None  # Of its axes in memory, if it is surely contiguous.
     is_read_only: bool
+
+    @property
+    def is_dense(self) -> bool:
+        return self.order is not None and list(self.order) == sorted(self.order)
 
     def joined(self, other: BoxType) -> ArrayType | None:
         if not isinstance(other, ArrayType) or (self.kind, self.dtype) != (other.kind, other.dtype):
             return None
-        return ArrayType(
-            self.kind, self.dtype, self.is_dense and other.is_dense, self.is_read_only or other.is_read_only
-        )
+        order = self.order if self.order == other.order else None
+        return ArrayType(self.kind, self.dtype, order, self.is_read_only or other.is_read_only)
 
     def box(self, value: Value) -> NDArray:
         box = self.kind._of(value, self.dtype)
-        box._strides, box._is_read_only = box._strides if self.is_dense else None, self.is_read_only
+        box._strides = None if self.order is None else memory.dense(value.shape, self.order)
+        box._is_read_only = self.is_read_only
         return box
 
 
@@ -242,9 +250,14 @@ def with_unknown_strides(box: NDArray) -> NDArray:
     return box
 
 
-def perhaps_sharing(box: NDArray, other: NDArray) -> NDArray:
-    """A new array that NumPy may have made a view of `other`. After a write to one, the other is refused."""
-    box._strides, box._is_read_only = None, other._is_read_only
+def perhaps_sharing(box: NDArray, other: NDArray, step: Step | None = None, strides: Strides = None) -> NDArray:
+    """A new array that NumPy may have made a view of `other`. After a write to one, the other is refused.
+
+    If both outlive the call, `step` lets NumPy decide.
+    """
+    box._strides, box._is_read_only = strides, other._is_read_only
+    if step is not None:
+        current().lineages.undecided[id(box)] = box, box._value, other, step
     current().aliases.link(box, [other._storage()])
     current().aliases.were_views.add(id(box))
     return box

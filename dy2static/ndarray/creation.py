@@ -135,7 +135,8 @@ def array(
             or memory.is_dense(x._dims, x._strides, memory.order_of(x._dims, new._strides))
         )
         is_certain = x._strides is not None and all(isinstance(size, int) for size in x._dims)
-        new = x if is_fit else new if is_certain else perhaps_sharing(new, x)
+        step = views.Contiguous((int(order == "F"),))
+        new = x if is_fit else new if is_certain else perhaps_sharing(new, x, step, new._strides)
     if copy is False and new is not object:
         raise unsupported("`copy=False` where a copy may be needed")
     return views.rearranged(new, [*[None] * (ndmin - new.ndim), *range(new.ndim)]) if ndmin > new.ndim else new

@@ -53,11 +53,15 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
     is_outside = current().is_outside(box)
     order = (not is_outside and memory.order_of(box._dims, box._strides)) or tuple(range(box.ndim))
     position, back = builder.output(ops.transpose(value, order)), tuple(np.argsort(order).tolist())
+    must_own = builder.is_for_host and builder.finds_by_lineage
     fetch = sys.modules["cupy"].asarray if arrays().library == "cupy" else to_host
 
     def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
         array = _exclusive(fetch(outputs[position].array), dtype, memo)
-        return array if back == order == tuple(sorted(order)) else array.transpose(back)
+        if back == order == tuple(sorted(order)):
+            return array
+        # Views keep only the owner of the memory alive, and that is what shows whether Python has kept an array.
+        return array.transpose(back).copy("K") if must_own else array.transpose(back)
 
     is_plain = value.dtype == dtype and order == tuple(sorted(order))
     return builder.leaving(spelled(make, "output", position, np.ndarray) if is_plain else make, position, order)

@@ -82,9 +82,10 @@ def reshape(a: ArrayLike, /, shape: ShapeLike, order: Order = "C") -> NDArray:
     if isinstance(x, Scalar):
         return (NDArray if sizes else Scalar)._of(value, x.dtype)
     is_view, strides = memory.reshaped(x._dims, x._strides, value.shape)
+    step = views.Reshape(tuple(sizes))
     if is_view:
-        return x._view(views.Reshape(tuple(sizes)), strides)
-    return made(value, x.dtype) if is_view is False else perhaps_sharing(made(value, x.dtype), x)
+        return x._view(step, strides)
+    return made(value, x.dtype) if is_view is False else perhaps_sharing(made(value, x.dtype), x, step)
 
 
 @implements("ravel")
@@ -96,7 +97,7 @@ def ravel(a: ArrayLike, order: Order = "C") -> NDArray:
         return reshape(x, -1)
     new = made(flat(x._read()), x.dtype)
     is_certain = x._strides is not None and all(isinstance(size, int) for size in x._dims)
-    return new if is_certain else perhaps_sharing(new, x)
+    return new if is_certain else perhaps_sharing(new, x, views.Raveled((ops.size_product(x._sizes),)), new._strides)
 
 
 def flatten(a: NDArray, order: Order = "C") -> NDArray:

@@ -122,6 +122,27 @@ class Reshape(core_views.Reshape):
         return reshaped(coordinates, self.sizes, parent)
 
 
+class Raveled(Reshape):
+    def taken(self, parent: Array) -> Array:
+        return parent.ravel()
+
+
+@dataclass(frozen=True)
+class Contiguous:
+    """The parent itself, if it is laid out in that order."""
+
+    is_fortran: tuple[int]
+
+    def read(self, parent: Value) -> Value:
+        return parent
+
+    def write(self, parent: Value, new: Value) -> Value:
+        return new
+
+    def taken(self, parent: Array) -> Array:
+        return parent.astype(parent.dtype, order="CF"[self.is_fortran[0]], copy=False)
+
+
 class Strided(core_views.Strided):
     def taken(self, parent: Array) -> Array:
         return parent[(*[slice(None)] * self.axes[0], _slice(*self.span))]

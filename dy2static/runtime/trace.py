@@ -69,7 +69,7 @@ class Trace(Tracer):
         self.policy, self.history, self.decisions = policy, history, Decisions()
         self.journal = Journal()
         self.aliases = Aliases(self.journal)
-        self.lineages = Lineages(self.may_carry_lineages and not policy.allows(SEPARATE_RESULTS))
+        self.lineages = Lineages(not (self.is_detached or policy.allows(SEPARATE_RESULTS)))
         self.fronts = fronts = dict[str, Front[Any]]()
         self.guards = self.guards_kind(self.root, policy, history, fronts)
         fronts |= {name: kind(self) for name, kind in (FRONTS | {each.name: each for each in own_fronts}).items()}
@@ -106,7 +106,7 @@ class Trace(Tracer):
         # Each of these is set for good, so it also holds on the other paths that are traced later.
         self.handles_errors = self.calls_host = self.has_deferred_writes = self.holds_locks = self.holds_signals = False
         self.has_observable_effects = not policy.allows(RESTART)
-        self.relies_on_restart = self.is_unchecked = False
+        self.relies_on_restart = self.raises_tracked = self.is_unchecked = False
 
         # Blocks and loops
         self.block_starts: dict[Block, int] = {}
@@ -124,11 +124,6 @@ class Trace(Tracer):
     def is_conditional(self) -> bool:
         """Whether what is being traced may run on only some paths, or many times."""
         return not all(each.is_certain for each in self.journal.transactions[1:])
-
-    @property
-    def may_carry_lineages(self) -> bool:
-        """A saved model gives copies, and the tape of a function in pieces goes by the memory that each piece gave."""
-        return not (self.is_detached or self.is_taped)
 
     def front_of(self, value: object) -> Front[Any] | None:
         return next((front for front in self.fronts.values() if isinstance(value, front.types)), None)

@@ -132,7 +132,7 @@ class TensorFront(TracedTape, name=Tensor._front):
         if id(box) in self.leaves and not outputs.snapshot:
             position, stop = outputs.output(ops.detach(value)), not value.requires_grad
             return lambda found, *_: _leaf(kind._of(found[position]), stop)
-        position, stop = outputs.output(value), not (outputs.is_for_host and value.requires_grad)
+        position, stop = outputs.output(value), not (outputs.snapshot and value.requires_grad)
         return lambda found, *_: kind._of(found[position]) if stop else _leaf(kind._of(found[position]), False)
 
     def viewer(self, box: Tensor) -> Viewer:

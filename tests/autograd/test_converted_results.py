@@ -219,7 +219,7 @@ def gradient_of_the_first(function, by_hook):
 
 
 @pytest.mark.parametrize("by_hook", [False, True])
-@pytest.mark.parametrize("function", [used_before_the_update, used_in_the_other_arm, separate_items])
+@pytest.mark.parametrize("function", [used_before_the_update, used_in_the_other_arm, separate_items, returned_twice])
 def test_the_gradient_of_a_result_that_no_other_uses(function, by_hook):
     assert gradient_of_the_first(compiled(function), by_hook) == gradient_of_the_first(function, by_hook)
 
@@ -227,7 +227,7 @@ def test_the_gradient_of_a_result_that_no_other_uses(function, by_hook):
 @pytest.mark.parametrize("by_hook", [False, True])
 @pytest.mark.parametrize(
     "function",
-    [used_after_the_update, used_in_an_arm, returned_twice, kept_for_later_iterations, chained_items, item_and_total],
+    [used_after_the_update, used_in_an_arm, kept_for_later_iterations, chained_items, item_and_total],
 )
 def test_the_gradient_of_a_result_that_another_uses_is_refused(function, by_hook):
     with pytest.raises(ds.ConversionError, match="computes another result from it"):

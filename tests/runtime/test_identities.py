@@ -185,10 +185,113 @@ def test_a_kept_array_has_the_later_writes():
     assert len(kept) == 200 and all(each is result for each in kept) and result.tolist() == [201] * 3
 
 
-def test_a_program_that_would_outdate_a_kept_array_stops():
+def test_a_program_brings_a_kept_array_up_to_date_or_stops():
     kept = []
+    result = ds.to_static(written_after_it_is_kept, full_graph=True)(
+        np.zeros((2, 3), order="F"), lambda y: kept.append(y.T)
+    )
+    assert len(kept) == 200 and all(np.shares_memory(each, result) for each in kept) and kept[0].max() == 201
+
+    def outdates(x):
+        ds.jit.host_call(lambda y: kept.append(y), y := x + 1)
+        y += 1
+        return y.sum()
+
     with pytest.raises(ds.ConversionError, match="may keep an array"):
-        ds.to_static(written_after_it_is_kept, full_graph=True)(np.zeros(3), lambda y: kept.append(y))
+        ds.to_static(outdates, full_graph=True)(np.zeros(3))
+
+
+@pytest.mark.parametrize("carries", [False, True])
+def test_a_handler_writes_to_the_array_of_a_host_call_that_raised(carries):
+    def fail(y):
+        raise ValueError(y if carries else None)
+
+    def run(x):
+        y, z = x * 2, x * 3
+        try:
+            ds.jit.host_call(lambda y, z: fail(y), y, z)
+        except ValueError:
+            y[0] = z[1] = 0
+        return y, z.sum()
+
+    found, total = ds.to_static(run, full_graph=True)(np.ones(2))
+    assert (found.tolist(), total) == ([0, 2], 3)
+
+
+@pytest.mark.parametrize("prints", [False, True])
+def test_the_gradient_of_an_errors_tensor_is_right_or_refused(prints):
+    def run(x):
+        y = x * 2
+        if prints:
+            print(end="")
+        if y.sum() > 0:
+            raise ValueError(y)
+
+    with pytest.raises(ValueError) as caught:
+        ds.to_static(run, full_graph=True)(x := ds.to_tensor([1.0], stop_gradient=False))
+    loss = (caught.value.args[0] + x).sum()
+    if prints:
+        with pytest.raises(ds.ConversionError, match="with an error"):
+            ds.grad([loss], [x])
+    else:
+        assert ds.grad([loss], [x])[0].tolist() == [3]
+
+
+def test_numpy_decides_whether_a_reshaped_result_is_a_view():
+    def run(x, n):
+        y = x * 2 if n > 2 else x
+        return x[:, :n].ravel(), x[:, :n].reshape(-1), np.asfortranarray(x if n > 1 else x.T), y
+
+    for order, n in itertools.product("CF", range(1, 4)):
+        x = np.arange(9.0).reshape(3, 3).copy(order)
+        found, expected = (each(x, np.array(n)) for each in (ds.to_static(run, full_graph=True), run))
+        for a, b in zip(found, expected, strict=True):
+            assert (a.tolist(), a.strides, np.shares_memory(a, x)) == (b.tolist(), b.strides, np.shares_memory(b, x))
+
+
+def test_a_container_that_a_path_leaves_alone_stays_itself():
+    def run(state, n):
+        if n > 1:
+            state["rows"] = [n]
+        made, items = {"n": n}, state["items"]
+        for _ in range(n):
+            items = items + [n]  # noqa: RUF005
+        return made, (made if n > 1 else {"n": n + 1}), items
+
+    for n in range(3):
+        before = dict(state := {"rows": [ds.to_tensor(7)], "items": [ds.to_tensor(8)]})
+        first, second, items = ds.to_static(run, full_graph=True)(state, ds.to_tensor(n))
+        assert (state["rows"] is before["rows"], first is second, items is state["items"]) == (n < 2, n > 1, n == 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_record_under_two_names_stays_one_or_is_refused():
+    def run(n):
+        records, latest = [], None
+        for i in range(n):
+            records.append(latest := {"i": i})
+        return records, latest
+
+    records, latest = ds.to_static(run)(ds.to_tensor(3))
+    assert records[-1] is latest
+    with pytest.raises(ds.ConversionError, match="may be the same as another"):
+        ds.to_static(run, full_graph=True)(ds.to_tensor(3))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("make", [np.array, ds.to_tensor], ids=["arrays", "tensors"])
+@pytest.mark.parametrize("transform", [ds.vjp, ds.value_and_grad])
+def test_a_differentiated_container_keeps_its_objects(transform, make):
+    def run(items, n):
+        if n > 1:
+            items[0], items[2] = items[1], [items[0]]
+        items.append(items[1][:1])
+        return (items[0] * items[1]).sum()
+
+    before = list(items := [make([1.0, 2.0]), make([3.0, 4.0]), [make([5.0])]])
+    transform(run)(items, make(0))
+    items[3][0] = 9.0
+    assert all(a is b for a, b in zip(items, before, strict=False)) and items[1].tolist() == [9, 4]
 
 
 def test_an_array_that_is_only_looked_at_may_be_written():

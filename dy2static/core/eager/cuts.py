@@ -10,13 +10,17 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from dy2static.backward import vjp
 from dy2static.backward.data_flow import DataFlow
+from dy2static.executor.places import to_host
 from dy2static.ir import ops, types
 from dy2static.ir.dispatch import Op, Value, grad_enabled
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Block, Var
+
+from .tape import Node, Origin
 
 are_marked: ContextVar[bool] = ContextVar("are_marked", default=False)
 
@@ -66,6 +70,21 @@ def without_derivative(results: Iterable[Value], sources: Iterable[Value], what:
         return list(results)
     error = refusal(what, fix)
     return [_cut(x, *tracked, refusal=error) if types.is_differentiable(x.type) else x for x in results]
+
+
+class Barrier(Node):
+    """On the eager tape, for what depends on its inputs in a way that has no derivative here."""
+
+    __slots__ = ("error",)
+
+    def __init__(self, inputs: Sequence[Origin], error: ConversionError) -> None:
+        super().__init__(inputs)
+        self.error = error
+
+    def backward(self, grads: dict[int, Any], retain: bool) -> Sequence[None]:
+        if any(to_host(grad.array).any() for grad in grads.values()):
+            raise self.error._restated(self.error.at)
+        return [None] * len(self.inputs)
 
 
 def refusal(what: str, fix: str) -> ConversionError:

@@ -15,7 +15,7 @@ from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import Array
 
 from ...autograd.value_types import elements_of
-from ...core.box import eager_value
+from ...core.box import clock, eager_value
 from ...core.eager import cuts
 from ...core.eager.placement import overlaps_itself
 from ...core.eager.tape import Leaf, Node, Origin
@@ -27,7 +27,7 @@ from ...tensor.box import Tensor
 from ...tensor.creation import to_tensor
 from .. import trees
 from ..argument_copies import ArgumentCopies
-from .shadow import Barrier, Shadow, active
+from .shadow import Shadow, active
 from .steps import TapedFallback
 
 T = TypeVar("T")
@@ -70,6 +70,19 @@ class _Source:
             with setting(grad_enabled, False):
                 self.given._write(ops.detach(self.copy._read()))
 
+    def view_like(self, view: Any) -> Any:
+        """Of the argument, if that is a view of its copy."""
+        given, copy = self.given, self.copy
+        if isinstance(view, Tensor) and view._root is copy:
+            parent = given if view._parent is copy else self.view_like(view._parent)
+            return parent._view(view._step)
+        is_array = isinstance(view, np.ndarray) and isinstance(given, np.ndarray) and given.strides == copy.strides
+        if not (is_array and np.may_share_memory(view, copy)):
+            return None
+        address = view.ctypes.data - copy.ctypes.data + given.ctypes.data
+        interface = view.__array_interface__ | {"data": (address, not view.flags.writeable)}
+        return np.asarray(SimpleNamespace(owner=given, __array_interface__=interface))
+
     def gradient(self, grad: Any) -> Any:
         given = self.given
         if isinstance(given, Tensor):
@@ -106,6 +119,7 @@ class TapedCall:
 
     def __init__(self, fallback: TapedFallback, invocation: Invocation, positions: Sequence[int]) -> None:
         function, args, kwargs = invocation
+        self._start = next(clock)
         self.shadow, self.sources, given = Shadow(), list[_Source](), list(args)
 
         def source_of(leaf: object) -> _Source:
@@ -124,7 +138,7 @@ class TapedCall:
         self.arguments = [chosen[position % len(args)] for position in positions]
         for index, tree in chosen.items():
             given[index] = trees.mapped(lambda source: source.copy, tree)
-        copies = ArgumentCopies([args[index] for index in chosen], [given[index] for index in chosen])
+        copies = self._copies = ArgumentCopies([args[index] for index in chosen], [given[index] for index in chosen])
         self._outer = [eager_value(each.given).origin for each in self.sources if isinstance(each.given, Tensor)]
         try:
             with setting(active, self.shadow), setting(distinguished, self.shadow.tracks), setting(grad_enabled, True):
@@ -134,7 +148,7 @@ class TapedCall:
         finally:
             for source in self.sources:
                 source.write_back()
-            copies.write_back(self.off_the_tape)
+            copies.write_back(lambda leaf: self.off_the_tape(self._on_arguments(leaf)))
 
     def _refuse_missed_writes(self, function: object, given: Sequence[object]) -> None:
         """A write to an argument's copy has not reached its other names, nor one to those the copy."""
@@ -153,6 +167,13 @@ class TapedCall:
                 fix="Pass a copy.",
             )
 
+    def _on_arguments(self, leaf: Any) -> Any:
+        return next((found for each in self.sources if (found := each.view_like(leaf)) is not None), leaf)
+
+    def result(self) -> Any:
+        """What the function has returned, for its caller."""
+        return self.off_the_tape(self._copies.restored(self.returned, self._on_arguments))
+
     def note_results(self, origins: Sequence[Origin]) -> None:
         self._outer += _leaves_beyond([*origins, *self.shadow.written()], self.sources)
 
@@ -166,7 +187,7 @@ class TapedCall:
         return self.off_the_tape([trees.mapped(lambda leaf: found.get(id(leaf)), tree) for tree in self.arguments])
 
     def off_the_tape(self, results: T) -> T:
-        return _off_our_tape(results, [each for each in self._outer if each])
+        return _off_our_tape(results, [each for each in self._outer if each], self._start)
 
     def _outputs(self) -> list[tuple[Origin | None, Array] | None]:
         """For each leaf of the result that is a float, its place on the tape and an array of its type."""
@@ -227,19 +248,20 @@ def value_and_gradients(
         raise ConversionError("With `has_aux`, the function must return a pair.")
     seeds = [seed] if (seed := _seed(taped.shadow, returned[0] if has_aux else returned)) else []
     taped.note_results([origin for origin, _ in seeds])
-    return taped.off_the_tape(returned), taped.for_arguments(taped.gradients(seeds, retain=False))
+    gradients = taped.for_arguments(taped.gradients(seeds, retain=False))
+    return taped.result(), gradients
 
 
-def _off_our_tape(results: T, outer: Sequence[Origin]) -> T:
+def _off_our_tape(results: T, outer: Sequence[Origin], start: int) -> T:
     """Tensors cannot be differentiated again. If something around the call might try, that is an error and not zero."""
     error = cuts.refusal(
         "a derivative that was taken on the tape, as of a function that has been cut",
         "Make the function convert whole, and call `vjp` inside it.",
     )
-    barrier: Node | None = Barrier(outer, error) if outer and grad_enabled.get() else None
+    barrier: Node | None = cuts.Barrier(outer, error) if outer and grad_enabled.get() else None
 
     def detached(each: Any) -> Any:
-        if not isinstance(each, Tensor) or each.dtype.kind not in "fc":
+        if not isinstance(each, Tensor) or each.dtype.kind not in "fc" or each._storage()._born < start:
             return each
         return Tensor._of(EagerValue(eager_value(each).array, (barrier, id(each)) if barrier else None))
 

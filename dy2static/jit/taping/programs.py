@@ -204,6 +204,10 @@ class TapedProgram:
         for index, position in self._written:
             active.get().assign(objects[index], None if position is None else outputs[position].origin)
 
+    def filled(self, view: Any, source: Any) -> None:
+        if isinstance(view, np.ndarray):
+            active.get().assign(view, active.get().origin_of(source))
+
     def failed(self, error: BaseException) -> None:
         if (self._written or self._has_effects) and not isinstance(error, NewResultType):
             active.get().spoiled = ConversionError(

@@ -19,6 +19,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array
 
 from ...core.box import eager_value
+from ...core.eager.cuts import Barrier
 from ...core.eager.placement import overlaps_itself
 from ...core.eager.tape import Node, Origin, backpropagate
 from ...core.eager.values import EagerValue, Unplaced
@@ -107,21 +108,6 @@ class _Write(Node):
         total = self.window.gradient()
         grad, total[...] = total.copy(), 0
         return [None, Unplaced(grad)]
-
-
-class Barrier(Node):
-    """What a foreign call has made."""
-
-    __slots__ = ("error",)
-
-    def __init__(self, inputs: Sequence[Origin], error: ConversionError) -> None:
-        super().__init__(inputs)
-        self.error = error
-
-    def backward(self, grads: dict[int, Any], retain: bool) -> Sequence[None]:
-        if any(to_host(grad.array).any() for grad in grads.values()):
-            raise self.error._restated(self.error.at)
-        return [None] * len(self.inputs)
 
 
 class Shadow:

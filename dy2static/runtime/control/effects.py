@@ -20,10 +20,12 @@ from dy2static.ir.types import INDEX, Array, Type, innermost
 
 from ...core.box import Box
 from ...core.eager import cuts
+from ...core.eager.tape import Origin
 from ...core.eager.values import EagerValue
 from ...core.number import Number
 from ..objects.callees import origin
 from ..objects.calls_out import Handover
+from ..objects.lineages import Site
 from ..objects.signals import HeldSignals
 from ..objects.values import Caught, Deferred
 from ..trace import Trace, current
@@ -41,6 +43,7 @@ class Call:
     """The call of a program that is under way."""
 
     objects: Sequence[Any]
+    origins: Sequence[Origin] = ()  # Of its inputs that are on the tape.
     has_acted: bool = False  # Whether it has done anything that must not happen twice.
     raised: BaseException | None = None  # By a `raise` of the function's.
     errors: list[BaseException] = field(default_factory=list)  # From Python, for the program's handlers.
@@ -49,6 +52,7 @@ class Call:
     # The arrays that host calls have been given and still hold: see python/kept_arrays.py.
     kept: MutableMapping[Lineage, Any] = field(default_factory=weakref.WeakValueDictionary)
     handed: dict[Handover, weakref.ref[Any]] = field(default_factory=dict)
+    refreshed: set[int] = field(default_factory=set)  # The identities of those that the latest recipes have made.
     streams: list[Any] = field(default_factory=list)  # The random generators that it has made.
     locks: list[Lock] = field(default_factory=list)  # Those that compiled code relies on, in the order of their ids.
     _held: list[Lock] = field(default_factory=list)
@@ -62,6 +66,17 @@ class Call:
     def repeated(self) -> Call:
         earlier = {key: iter(each) for key, each in (self.answers or {}).items()}
         return Call(self.objects, errors=self.errors, answers={}, earlier=earlier)
+
+    def midway(self, arrays: Sequence[Array], tracked: Sequence[bool]) -> list[EagerValue]:
+        """Values that leave before the program ends. Only its end puts it on the tape."""
+        if not (self.origins and any(tracked)):
+            return [EagerValue(array) for array in arrays]
+        error = cuts.refusal(
+            "a tensor that left a converted function in mid-call, or with an error",
+            "Return the tensor, and raise or use it afterwards.",
+        )
+        barrier = cuts.Barrier(self.origins, error)
+        return [EagerValue(array, (barrier, i) if tracked[i] else None) for i, array in enumerate(arrays)]
 
     def release_locks(self) -> None:
         while self._held:
@@ -139,6 +154,7 @@ def on_host(
     trace = require_python()
     builder = builder or recipes.RecipeBuilder(trace, snapshot=True)
     recipe, site, action = builder.recipe(value), object(), trace.with_text_settings(action)
+    tracked = [var.requires_grad for var in builder.outputs]
     shares, sites = bool(published), trace.lineages.sites if builder.finds_by_lineage else None
     if not can_repeat:
         trace.act()
@@ -149,13 +165,10 @@ def on_host(
 
     def run(call: Call, arrays: Sequence[Array]) -> Sequence[Array]:
         call.has_acted |= not can_repeat
-        make = functools.partial(recipe, [EagerValue(array) for array in arrays], call.objects)
-        memo = dict(call.published) if shares else {}
-        if sites is not None:
-            (objects := Objects(sites, call.objects, call.kept)).join(make, memo)
-        given = make(memo)
-        if sites is not None:
-            call.kept.update({key: each for key, each in objects.made.items() if not isinstance(each, Box)})
+        make = functools.partial(recipe, call.midway(arrays, tracked), call.objects)
+        with found_by_lineage(call, sites, make, memo := dict(call.published) if shares else {}):
+            given = make(memo)
+        memo.clear()
         with call.unlocked():
             return action(given) or ()
 
@@ -183,6 +196,20 @@ def on_host(
         error = Deferred(_error_at, [Number(number)], BaseException)
         trace.raise_if(number >= 0, lambda: Caught(error, is_signal))
     return cuts.without_derivative(found, builder.tracked, what, fix)
+
+
+@contextlib.contextmanager
+def found_by_lineage(
+    call: Call, sites: Sequence[Site] | None, make: Callable[[dict[int, Any]], object], memo: dict[int, Any]
+) -> Iterator[None]:
+    """Around the recipes that `make` runs in mid-call. An array that Python still holds is used again."""
+    if sites is None:
+        yield
+        return
+    (objects := Objects(sites, call.objects, call.kept)).join(make, memo)
+    yield
+    call.kept.update({key: each for key, each in objects.made.items() if not isinstance(each, Box)})
+    call.refreshed = set(map(id, objects.made.values()))
 
 
 def _error_at(number: int) -> BaseException:
@@ -213,5 +240,6 @@ def raise_when_reached(
     builder = recipes.RecipeBuilder.for_host(trace)
     given = error, error.__cause__, handled if error.__context__ is handled else None
     builder.recipe(given)
-    identities.require_lineages(trace, builder.made(), builder.segments)
+    identities.require_lineages(trace, [*builder.made(), *published], builder.segments)
+    trace.raises_tracked |= bool(builder.tracked)
     on_host(act, given, can_repeat=True, builder=builder, may_raise=False, published=published)

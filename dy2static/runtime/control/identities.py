@@ -8,13 +8,17 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from ...core.box import Box
-from ...core.speculation import SEPARATE_RESULTS, Retrace
+from ...core.speculation import SEPARATE_RESULTS, Retrace, SharedContainers
 from ..merging import schemas
 from ..merging.schemas import Segment
+from ..objects.journal import CONTAINERS
+from ..objects.kinds import is_python_class
 from ..objects.lineages import Site
+from ..objects.values import Choice, Deferred, Row
 from ..trace import Trace
 
 Lineage: TypeAlias = tuple[int, ...]
@@ -23,14 +27,17 @@ OBJECTS = -2  # The key of the `Objects` in a recipe's memo.
 
 def require_lineages(trace: Trace, made: Iterable[object], segments: Iterable[Segment]) -> None:
     """If the recipes of these need them."""
-    if trace.may_carry_lineages and not trace.lineages.are_carried and _may_share(trace, made, segments):
+    if not (trace.is_detached or trace.lineages.are_carried) and _may_share(trace, made, segments):
         raise Retrace(SEPARATE_RESULTS)
 
 
 def _may_share(trace: Trace, made: Iterable[object], segments: Iterable[Segment]) -> bool:
     if any(_holds_box(each.element) for each in segments):
         return True
-    aliases, boxes = trace.aliases, [each for each in made if isinstance(each, Box) and not each._is_scalar]
+    aliases, boxes = (
+        trace.aliases,
+        [each for each in schemas.distinct(list(made)) if isinstance(each, Box) and not each._is_scalar],
+    )
     # The view of an array is always taken of the real one; that of a tensor, if it is known by then to be needed.
     roots = [each._storage() for each in boxes if each._root is None or not each._is_routable]
     roots = [each for each in roots if not trace.is_outside(each)]
@@ -40,11 +47,39 @@ def _may_share(trace: Trace, made: Iterable[object], segments: Iterable[Segment]
         if id(root) in inner or not origins.keys().isdisjoint(trace.lineages.proxies):
             return True
         inner[id(root)] = {key for key, each in origins.items() if not trace.is_outside(each)}
-        if len(inner[id(root)]) < len(origins) and not aliases.were_views.isdisjoint(origins):
+        # Where it may be an outside box itself, provenance.py can tell without a second trace, but not on the tape.
+        if len(inner[id(root)]) < len(origins) and (trace.is_taped or not aliases.were_views.isdisjoint(origins)):
             return True
     return any(
         not inner[id(root)].isdisjoint(inner.get(id(other), ())) for root in roots for other in aliases.partners(root)
     )
+
+
+def refuse_shared_containers(trace: Trace, made: Iterable[object], segments: Iterable[Segment]) -> None:
+    """Lists, dicts and objects have no lineage. Each that a branch or a loop has carried is made anew."""
+    if trace.is_detached:
+        return
+    aliases, leaving = trace.aliases, {id(each): each for each in (*filter(_is_container, made), *segments)}
+
+    def origins(value: object) -> dict[int, object]:
+        return {key: each for key, each in aliases.origins(value).items() if _is_container(each)}
+
+    for value in (each for key, each in leaving.items() if key in aliases.candidates):
+        found = origins(value)
+        own = {key for key, each in found.items() if not trace.is_outside(each)}
+        is_foreign = not own.isdisjoint(trace.lineages.containers) or (len(own) < len(found) and _is_container(value))
+        others = [each for each in aliases.partners(value) if id(each) in leaving]
+        if is_foreign or any(not own.isdisjoint(origins(each)) for each in others):
+            raise SharedContainers(
+                "A list, dict or object that outlives the function may be the same as another, on only some paths.",
+                why="A branch or a loop carries its contents, and each name would get a copy.",
+                fix="Copy it where it is assigned, or take it from the other after the call.",
+            )
+
+
+def _is_container(value: object) -> bool:
+    is_object = is_python_class(type(value)) and not isinstance(value, (tuple, Box, Choice, Deferred, Row, Segment))
+    return is_object or isinstance(value, (*CONTAINERS, SimpleNamespace))
 
 
 def _holds_box(schema: schemas.Schema) -> bool:
@@ -61,10 +96,15 @@ class Objects:
     def __init__(self, sites: Sequence[Site], outside: Sequence[Any], earlier: MutableMapping[Lineage, Any]) -> None:
         self.sites, self.outside, self.earlier = sites, outside, earlier
         self.made: dict[Lineage, Any] = {}
+        self.on_fill: Callable[[Any, Any], None] = lambda view, source: None
 
     def get(self, lineage: Lineage, make: Callable[[], Any]) -> Any:
         if lineage not in self.made:
-            self.made[lineage] = make() if (found := self._existing(lineage)) is None else found
+            if (found := self._existing(lineage)) is None:
+                found = make()
+            elif (site := self.sites[lineage[0]]).outside is None and site.viewer:
+                site.viewer.fill(found, make())
+            self.made[lineage] = found
         return self.made[lineage]
 
     def join(self, make: Callable[[dict[int, Any]], object], memo: dict[int, Any]) -> None:
@@ -109,4 +149,5 @@ class Objects:
                     view = site.viewer.view(view, site.steps(sizes))
                 if is_blank and site.viewer:
                     site.viewer.fill(view, self.made[lineage])
+                    self.on_fill(view, self.made[lineage])
                 self.made[lineage] = view

@@ -100,6 +100,8 @@ class RecipeBuilder(Outputs):
         trace = self.trace
         if is_constant(usable(value)):
             return spelled(lambda outputs, objects, memo: value, "constant", value)
+        if id(value) in trace.lineages.containers and not self.snapshot:
+            return self.recipe(trace.lineages.containers[id(value)][1])
         if isinstance(value, Number):
             position = self.output(self.detached(value.value))
             kind = KINDS[value.value.dtype]
@@ -456,7 +458,10 @@ def _unpacked(flat: EagerValue, table: list[list[int]], marked: Var | None) -> l
         start += math.prod(shape) + (marked is not None)
     if marked is not None and flat.origin is not None:
         node, index = flat.origin
-        assert isinstance(node, packing.PackingNode)
-        for item, row, number in zip(items, table, node.add_pack(index, shapes, flat.dtype, marked), strict=True):
+        if isinstance(node, packing.PackingNode):
+            numbers: Iterable[int] = node.add_pack(index, shapes, flat.dtype, marked)
+        else:  # A barrier, which needs only to keep their gradients apart.
+            numbers = map(id, items)
+        for item, row, number in zip(items, table, numbers, strict=True):
             item.origin = (node, number) if row[-2] else None
     return items

@@ -135,6 +135,7 @@ def result_and_writes(builder: RecipeBuilder, returned: object, transaction: Tra
             usable(location.owner)
     list_inputs.check(trace, outside)
     writes = _pending_writes(builder, is_final=True)
+    identities.refuse_shared_containers(trace, builder.made(), builder.segments)
     identities.require_lineages(trace, builder.made(), builder.segments)
     written = [each.owner for each in outside if isinstance(each, Elements)]
     for front in trace.fronts.values():
@@ -153,17 +154,26 @@ def flush(trace: Trace, is_wanted: Callable[[effects.Call], object] | None = Non
     if any(type(each) is np.ndarray for each in trace.flushed_objects.values()):  # NumPy writes to it unseen.
         trace.flush_again()
     with setting(grad_enabled, True), trace.unchecked():
-        writes = _pending_writes(builder := RecipeBuilder(trace), is_final=False)
+        (builder := RecipeBuilder(trace)).finds_by_lineage = trace.lineages.are_carried
+        writes = _pending_writes(builder, is_final=False)
     if not writes:
         return []
     trace.flushed.update(changed_locations(trace))
     trace.flushed_objects |= _own_objects(trace, trace.appended_items)
 
+    tracked = [var.requires_grad for var in builder.outputs]
+    sites = trace.lineages.sites if builder.finds_by_lineage else None
+
     def callback(*arrays: Array) -> None:
         call = effects.running.get()
         if call.earlier is None and (is_wanted is None or is_wanted(call)):
             call.has_acted, call.published = True, {}
-            commit(writes, [EagerValue(array) for array in arrays], call.objects, call.published, call.stored)
+            given = call.midway(arrays, tracked), call.objects
+            with effects.found_by_lineage(
+                call, sites, lambda memo: [w.value(*given, memo) for w in writes], call.published
+            ):
+                commit(writes, *given, call.published, call.stored)
+            call.published.pop(identities.OBJECTS, None)
 
     callback.takes_any_arrays = True  # type: ignore[attr-defined]
     effects.require_python()

@@ -62,12 +62,15 @@ def _parts(trace: Trace, box: Box) -> tuple[list[Any], Value | None]:
     loops = [each for each in dict.fromkeys(trace.block_stack) if each in known.iterations]
     iterations = [known.iterations[each] for each in loops if trace.block_starts[each] < box._born]
     sizes: list[Any]
-    if root is box:
+    _, value, parent, last = known.undecided.get(id(box), (box, None, box, Detach()))
+    is_undecided = value is box._value and id(parent._storage()) not in trace.aliases.stale
+    if root is box and not is_undecided:
         shape = tuple(dim if isinstance(dim, int) else None for dim in box._value.shape)
         sizes = [(box._value, axis) for axis, dim in enumerate(shape) if dim is None]
         site, (more, rest) = dataclasses.replace(site, shape=shape), (list[Any](), None)
     else:
-        steps, view = list[Step](), box
+        steps, view = ([last], parent) if is_undecided else ([], box)
+        root = view._storage()
         while view is not root:
             steps, view = [view._step, *steps], view._parent
         sizes = []

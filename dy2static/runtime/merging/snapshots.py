@@ -15,6 +15,7 @@ from dy2static.ir.errors import ConversionError, user_location
 
 from ...core.box import Box
 from ...core.number import Number, number_dtype
+from ...core.speculation import CONTAINERS_BY_VALUE
 from ...core.structures import Size
 from ..objects.journal import Attribute, Contents, Location
 from ..objects.kinds import attribute_names, is_python_class
@@ -296,6 +297,11 @@ def _is_outside_object(schema: Schema) -> bool:
     return isinstance(schema, Invariant) and callable(schema.value) and current().is_outside(schema.value)
 
 
+def _is_lasting_container(schema: Schema) -> bool:
+    inside = schema.opened if isinstance(schema, Invariant) else None
+    return isinstance(inside, (Struct, DynamicList)) and bool(inside.origins)
+
+
 def merge(a: Schema, b: Schema, label: str) -> Schema | None:
     """The one schema that covers both, or None if they must stay alternatives."""
     if isinstance(a, Invariant) and isinstance(b, Invariant):
@@ -307,6 +313,8 @@ def merge(a: Schema, b: Schema, label: str) -> Schema | None:
         isinstance(side, Invariant) and isinstance(side.opened, TensorLeaf) and keeps_identity(side.value)
         for side in (a, b)
     ):
+        return None
+    if any(map(_is_lasting_container, (a, b))) and not current().guards.speculates(CONTAINERS_BY_VALUE):
         return None
     a, b = opened(a), opened(b)
     if isinstance(a, Poisoned) or isinstance(b, Poisoned):

@@ -34,3 +34,6 @@ class Lineages:
     numbers: dict[int, tuple[Box, int]] = field(default_factory=dict)  # Of sites.
     merged: dict[int, tuple[Box, Value]] = field(default_factory=dict)  # What a branch, a loop or a list has given.
     proxies: dict[int, tuple[Box, Box]] = field(default_factory=dict)  # What each stands for, in a derivative.
+    containers: dict[int, tuple[object, object]] = field(default_factory=dict)  # The same, for the copies of those.
+    # A root that its library may have made a view instead: the box that it would be of, and the step that asks.
+    undecided: dict[int, tuple[Box, Value, Box, Step]] = field(default_factory=dict)

@@ -59,7 +59,11 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
 
     def act(given: tuple[Any, ...]) -> Sequence[Array]:
         call, (real, arguments, changing, copies, handed) = effects.running.get(), given
-        held = [each for each in kept_arrays.still_held(call) if not any(each is other for other in changing)]
+        held = [
+            each
+            for each in kept_arrays.still_held(call, call.refreshed)
+            if not any(each is other for other in changing)
+        ]
         kept_arrays.note(call, handed, handovers)
         checks = [watch(call.objects) for watch in watches]
         locations = [kind(call.objects[index], key) for kind, index, key in calls_out.relied_on]
@@ -87,13 +91,13 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
         [types.map_symbols(each.type, lambda _: dims.ANY) for each in values],
     )
     builder.recipe(given := (function, args, tuple(boxes), tuple(made), tuple(arrays)))
+    handovers = kept_arrays.hand_over(trace, arrays, seems_to_keep)
     found = effects.on_host(act, given, [*results, *kinds], what="`host_call`", builder=builder, published=published)
     handed_before, calls_out.handed = calls_out.handed, {}  # Python's own arrays have these writes already.
     for box, old, new in zip(boxes, values, found[len(results) :], strict=True):
         with setting(grad_enabled, False):
             box._write(ops.reshape(ops.detach(new), old.sizes))
     calls_out.handed = handed_before
-    handovers = kept_arrays.hand_over(trace, arrays, seems_to_keep)
     refreshing.read_again(trace, [each for each in reach.assigned if trace.guards.is_noted(READ_AGAIN, each)])
     return found[: len(results)]
 

@@ -1,14 +1,15 @@
 """An array that the function has made may be kept by the Python that it is given to.
 
-That array stays the same object for later host calls and in the result. But the program writes to its own elements,
-so it is refused if it may write to them while Python still holds the array.
+That array stays the same object, and is brought up to date whenever it leaves the program again. But the program
+writes to its own elements, so it is an error if Python still holds one that may have missed a write.
 """
 
 from __future__ import annotations
 
 import gc
+import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from dy2static.ir.errors import ConversionError, Span
@@ -33,7 +34,7 @@ def own_among(trace: Trace, made: Sequence[object]) -> list[Box]:
     """The arrays among the objects that a host call gets anew."""
     boxes = [each for each in made if isinstance(each, Box) and not each._is_scalar and each._root is None]
     arrays = [each for each in boxes if trace.fronts[each._front].stores_at_once and not trace.is_outside(each)]
-    if arrays and trace.may_carry_lineages and not trace.lineages.are_carried:
+    if arrays and not trace.lineages.are_carried:
         raise Retrace(SEPARATE_RESULTS)
     return arrays
 
@@ -63,14 +64,17 @@ def note(call: Call, arrays: Sequence[Any], handovers: Sequence[Handover]) -> No
             call.handed[handover] = weakref.ref(array)
 
 
-def still_held(call: Call) -> list[Any]:
+def still_held(call: Call, refreshed: Container[int]) -> list[Any]:
     """The arrays that Python has kept, from the latest call at each place. Raises if one may be out of date."""
 
     def outdated() -> list[Handover]:
-        return [each for each, array in call.handed.items() if each.is_written_later and array() is not None]
+        held = [each for each, array in call.handed.items() if array() is not None and id(array()) not in refreshed]
+        return [each for each in held if each.is_written_later]
 
-    if outdated():
-        gc.collect()  # It may only be in a cycle.
+    if outdated():  # It may only be in a cycle, or among the variables of a call that has raised.
+        for error in call.errors:
+            traceback.clear_frames(error.__traceback__)
+        gc.collect()
         for each in outdated():
             raise refusal(each.at)
     return [array for each in call.handed.values() if (array := each()) is not None]
