@@ -32,7 +32,7 @@ def require_lineages(trace: Trace, made: Iterable[object], segments: Iterable[Se
 
 
 def _may_share(trace: Trace, made: Iterable[object], segments: Iterable[Segment]) -> bool:
-    if any(_holds_box(each.element) for each in segments):
+    if any(_holds(each.element, _is_box) for each in segments):
         return True
     aliases, boxes = (
         trace.aliases,
@@ -59,6 +59,7 @@ def refuse_shared_containers(trace: Trace, made: Iterable[object], segments: Ite
     """Lists, dicts and objects have no lineage. Each that a branch or a loop has carried is made anew."""
     if trace.is_detached:
         return
+    segments = [each for each in segments if _holds(each.element, _is_container_by_value)]
     aliases, leaving = trace.aliases, {id(each): each for each in (*filter(_is_container, made), *segments)}
 
     def origins(value: object) -> dict[int, object]:
@@ -82,12 +83,19 @@ def _is_container(value: object) -> bool:
     return is_object or isinstance(value, (*CONTAINERS, SimpleNamespace))
 
 
-def _holds_box(schema: schemas.Schema) -> bool:
-    if isinstance(schema, schemas.TensorLeaf):
-        return schema.box_type is not None and schema.scalar_dtype is None
+def _is_box(schema: schemas.Schema) -> bool:
+    return isinstance(schema, schemas.TensorLeaf) and schema.box_type is not None and schema.scalar_dtype is None
+
+
+def _is_container_by_value(schema: schemas.Schema) -> bool:
+    return isinstance(schema, (schemas.Struct, schemas.DynamicList)) and bool(schema.origins)
+
+
+def _holds(schema: schemas.Schema, test: Callable[[schemas.Schema], bool]) -> bool:
     if isinstance(schema, schemas.DynamicList):
-        return _holds_box(schema.element)
-    return any(map(_holds_box, getattr(schema, "children", getattr(schema, "alternatives", ()))))
+        return test(schema) or _holds(schema.element, test)
+    parts = getattr(schema, "children", getattr(schema, "alternatives", ()))
+    return test(schema) or any(_holds(each, test) for each in parts)
 
 
 class Objects:
