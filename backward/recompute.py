@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 
 from dy2static.ir import dims, ops
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import INDEX, TensorType
 
 _FITS_IN_CACHE = 8192  # Elements. Saving so few costs less than a second pass.
 _FUSES_FOR_FREE = 2  # Additions per element, which cost less than even a small buffer does.
 _COST_OF_SAVING = 100  # In additions per element: a trip to memory and back, and the memory itself.
+_MOST_INDEX_STEPS = 6  # One after another.
 _NEGLIGIBLE = 8  # An operand this many times smaller is always worth saving.
 
 
@@ -25,6 +26,8 @@ def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Cal
         return False
     if operation.op.fills:
         return True
+    if var.type == INDEX and _follows_from_free(var, producers, is_free, _MOST_INDEX_STEPS):
+        return True
     size = _size(var)
     source = producers.get(operation.inputs[0]) if operation.op is ops.reshape_op else None
     if source is not None and source.op is ops.transpose_op and not is_free(source.inputs[0]):
@@ -36,6 +39,19 @@ def worth_recomputing(var: Var, producers: Mapping[Var, Operation], is_free: Cal
     if operation.op.view and (is_free(operation.inputs[0]) or _size(operation.inputs[0]) <= size):
         return True
     return _is_cheap(var, producers, is_free)
+
+
+def _follows_from_free(
+    var: Var, producers: Mapping[Var, Operation], is_free: Callable[[Var], bool], depth: int
+) -> bool:
+    """A position that is a little arithmetic on a loop's index needs no list."""
+    if is_free(var):
+        return True
+    step = producers.get(var)
+    if step is None or not depth or any(each.shape or each.dtype.kind not in "ib" for each in step.inputs):
+        return False
+    is_plain = step.op in (ops.fill_constant, ops.as_size, ops.check_index) or getattr(step.op, "cost", 0) == 1
+    return is_plain and all(_follows_from_free(each, producers, is_free, depth - 1) for each in step.inputs)
 
 
 def _is_cheap(var: Var, producers: Mapping[Var, Operation], is_free: Callable[[Var], bool]) -> bool:

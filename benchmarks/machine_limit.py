@@ -17,6 +17,7 @@ from dy2static import executor
 from dy2static.executor.cpu import toolchain
 from dy2static.executor.cpu.threads import thread_count
 from dy2static.executor.interpreter import Interpreter
+from dy2static.executor.plan.buffers import Lifetimes
 from dy2static.ir import ops
 
 
@@ -48,7 +49,8 @@ class Counting(Interpreter):
     operations = moved_bytes = 0
 
     def __init__(self, program, kept):
-        self._adopt(executor.fused(program), kept)
+        program = executor.fused(program)
+        self._adopt(program, kept, Lifetimes(program.body))
 
     def _run_group(self, operation, values):
         read = [values[var] for var in operation.reads()]

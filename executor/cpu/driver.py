@@ -248,8 +248,9 @@ class Driver:
         self._declare_next(loop.params)
         slots = {result: f"{self.name(result)}_item" for result in loop.lists}
         # Nothing may fail while a reference is in a `Slot`, where a failure would not release it.
+        count = 0 if loop.index is None else self.name(loop.control)
         for result, slot in slots.items():
-            self.code.add(f"Slot {slot}; d2s_list_new(call, &{self.ref(result)}, {slot_rank(result)});")
+            self.code.add(f"Slot {slot}; d2s_list_new(call, &{self.ref(result)}, {slot_rank(result)}, {count});")
         self._send(loop.operation, [control, *loop.params])
         for initial, param in zip(loop.initial, loop.params, strict=True):
             self.make_writable(param, self.next_name(param), initial)

@@ -11,7 +11,7 @@ from dy2static.ir.dispatch import OPS, Op
 from dy2static.ir.ops.sizes import Pattern, fill_dims
 from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import COMPLEX128, FLOAT32, INT64, ListType, TensorType, c_name
+from dy2static.ir.types import COMPLEX128, FLOAT32, FLOAT64, INT64, ListType, TensorType, c_name
 
 from ..plan.fusion import strides_along
 from ..plan.kernel import expression, literal, op_expression
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 Statement: TypeAlias = Callable[["Driver", Operation], None]
 STATEMENTS: dict[Op, Statement] = {}
-HEADERS = '#include "convolution.h"\n#include "outside.h"\n'  # What they call beyond dy2static.h.
+HEADERS = '#include "convolution.h"\n#include "outside.h"\n#include "solvers.h"\n'  # What they call beyond dy2static.h.
 
 
 def _statement(*kinds: Op) -> Callable[[Statement], Statement]:
@@ -365,6 +365,10 @@ def _host(c: Driver, operation: Operation) -> None:
         c.code.add(f"Slot given[{len(operation.inputs) + 1}], returned[{len(operation.results) + 1}];")
         for i, var in enumerate(operation.inputs):
             c.store(var, f"given[{i}]")
+        solver, result = getattr(operation.attributes["callback"], "solver", None), operation.results[:1]
+        if solver and result[0].dtype in (FLOAT64, COMPLEX128):
+            numbers = result[0].rank, 1 + (result[0].dtype == COMPLEX128), *solver[1]
+            c.code.add(f"if (!d2s_{solver[0]}(call, given, returned, {', '.join(map(str, numbers))}))")
         _call(c, "call->host", "call", len(c.hosts), "given", "returned")
         c.hosts.append(operation)
         for i, var in enumerate(operation.results):
@@ -373,7 +377,7 @@ def _host(c: Driver, operation: Operation) -> None:
 
 @_statement(ops.list_new)
 def _list_new(c: Driver, operation: Operation) -> None:
-    _call(c, "d2s_list_new", "call", f"&{c.ref(operation.result)}", slot_rank(operation.result))
+    _call(c, "d2s_list_new", "call", f"&{c.ref(operation.result)}", slot_rank(operation.result), 0)
 
 
 @_statement(ops.list_get)

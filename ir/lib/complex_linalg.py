@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -19,10 +20,9 @@ from .linalg import adjoint, hermitian, product
 def _by_its_routine(
     op: Op, operands: Sequence[Value], results: Sequence[Result], vjp: LibraryVjp, **attributes: bool
 ) -> list[Value]:
-    function = op.routine and op.routine.function
-    assert callable(function)
-    name = f"numpy.linalg.{op.name}"
-    return library_call(name, lambda *arrays: function(*arrays, **attributes), operands, results, vjp, LINEAR_ALGEBRA)
+    assert op.routine is not None and callable(op.routine.function)
+    function, solver = functools.partial(op.routine.function, **attributes), op.routine.solver(op.name, attributes)
+    return library_call(f"numpy.linalg.{op.name}", function, operands, results, vjp, LINEAR_ALGEBRA, solver=solver)
 
 
 def _solve(a: Value, b: Value) -> Value:

@@ -11,7 +11,7 @@ from .. import dims, ops
 from ..builder import Builder
 from ..dispatch import Size, Value, apply, handler
 from ..errors import user_location
-from ..ops.library import Gradients, LibraryCall, LibraryVjp, no_derivative
+from ..ops.library import Gradients, LibraryCall, LibraryVjp, Solver, no_derivative
 from ..prim.chain_rule import vanishing
 from ..prim.library import Slope, UfuncCall, library_ufunc
 from ..types import Array, DType, TensorType
@@ -29,6 +29,7 @@ def library_call(
     vjp: LibraryVjp | None = None,
     raises: tuple[type[Exception], ...] = (),
     has_poles: bool = False,
+    solver: Solver | None = None,
 ) -> list[Value]:
     """`function` of the operands' arrays. Without a `vjp`, the results are constants to a gradient."""
     builder = handler.get()
@@ -37,7 +38,7 @@ def library_call(
         TensorType(tuple(size if isinstance(size, int) else dims.ANY for size in sizes), dtype)
         for sizes, dtype in results
     )
-    callback = LibraryCall(name, function, location, vjp, raises, has_poles=has_poles)
+    callback = LibraryCall(name, function, location, vjp, raises, has_poles=has_poles, solver=solver)
     given = operands if vjp else [ops.detach(each) if each.requires_grad else each for each in operands]
     found = apply(ops.library_call, *given, callback=callback, results=types)
     return [_with_sizes(value, sizes) for value, (sizes, _) in zip(found, results, strict=True)]

@@ -19,6 +19,7 @@ from ..dispatch import Attributes, Op, Value, as_tuple
 from ..errors import ConversionError, Span, locate
 from ..types import Array, ArrayModule, TensorType, Type
 
+Solver: TypeAlias = tuple[str, tuple[int, ...]]  # A function of executor/cpu/runtime/solvers.h, and its options.
 Gradients: TypeAlias = Sequence[Value | None]
 # From the results' gradients, the operands, the results, and which operands need one. None is an absent gradient.
 LibraryVjp: TypeAlias = Callable[[Gradients, Sequence[Value], Sequence[Value], Sequence[bool]], Gradients]
@@ -32,6 +33,7 @@ class Routine:
     problem: str = ""  # What a `LinAlgError` from it means.
     least_side: int = 0  # With a shorter axis, the op's own rule is faster than a call.
     counts: tuple[int, int] | None = None  # The least and the most elements for which to call it.
+    has_solver: bool = False  # Whether the CPU's runtime has a function of the op's name, to try first.
 
     @property
     def decides_non_finite(self) -> bool:
@@ -47,7 +49,12 @@ class Routine:
     def bound(self, name: str, attributes: Attributes, location: Span | None) -> LibraryCall:
         function = self.load()
         assert function is not None
-        return LibraryCall(name, lambda *arrays: function(*arrays, **attributes), location, problem=self.problem)
+        call = LibraryCall(name, lambda *arrays: function(*arrays, **attributes), location, problem=self.problem)
+        call.solver = self.solver(name, attributes)
+        return call
+
+    def solver(self, name: str, attributes: Attributes) -> Solver | None:
+        return (name, tuple(int(attributes[key]) for key in sorted(attributes))) if self.has_solver else None
 
 
 @dataclass(eq=False)
@@ -61,6 +68,7 @@ class LibraryCall:
     raises: tuple[type[Exception], ...] = ()  # What bad elements may make it raise, subclasses first.
     problem: str = ""
     has_poles: bool = False  # Its VJP may be infinite, and so must be able to tell which elements are discarded.
+    solver: Solver | None = None
 
     def __call__(self, *arrays: Array) -> tuple[Array, ...]:
         try:

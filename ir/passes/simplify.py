@@ -109,12 +109,14 @@ def _expand_small_power(rewriter: Rewriter, operation: Operation) -> Value | Non
         return None
     if exponent in (4, -1, -2):
         return (x * x) * (x * x) if exponent == 4 else 1 / x if exponent == -1 else 1 / x / x
-    if abs(exponent) not in (0.5, 1.5):
+    if abs(exponent) not in (0.5, 1.5, 2.5):
         return None
     size = ops.absolute(x)
     root = ops.sqrt(ops.where((x < 0) & (size < math.inf), x, size))  # Only a finite negative base gives NaN.
     root = root if exponent > 0 else 1 / root
-    return root if abs(exponent) == 0.5 else root * size if exponent > 0 else root / size
+    for _ in range(int(abs(exponent))):
+        root = root * size if exponent > 0 else root / size
+    return root
 
 
 @_rule(ops.select, ops.gate)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -104,12 +104,16 @@ def _cholesky(a: Value) -> Value:
     return factor
 
 
+def _routine(function: Callable[..., Array], problem: str) -> Routine:
+    return Routine(function, problem, LEAST_SIDE, has_solver=True)
+
+
 triangular_solve = Op(
-    "triangular_solve", rule=_triangular_solve, routine=Routine(_triangular_solve_by_lapack, _SINGULAR, LEAST_SIDE)
+    "triangular_solve", rule=_triangular_solve, routine=_routine(_triangular_solve_by_lapack, _SINGULAR)
 )
-solve = Op("solve", rule=_solve, routine=Routine(np.linalg.solve, _SINGULAR, LEAST_SIDE))
+solve = Op("solve", rule=_solve, routine=_routine(np.linalg.solve, _SINGULAR))
 # The rule reads one triangle, but the gradient is that of a symmetric matrix.
-cholesky = Op("cholesky", rule=_cholesky, keeps_vjp=True, routine=Routine(np.linalg.cholesky, _INDEFINITE, LEAST_SIDE))
+cholesky = Op("cholesky", rule=_cholesky, keeps_vjp=True, routine=_routine(np.linalg.cholesky, _INDEFINITE))
 
 
 def _failing(op: Op) -> Op:

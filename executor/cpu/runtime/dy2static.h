@@ -117,9 +117,10 @@ typedef struct {
     Object object;
     i64 entry_bytes, extent, capacity;
     char *entries;
+    Object *home, *storage; /* The buffer that holds the list and its first entries, and the one that they grow into. */
 } List;
 
-void d2s_list_new(Call *, Object **ref, int rank);
+void d2s_list_new(Call *, Object **ref, int rank, i64 expected);
 void d2s_list_grow(Call *, List *);
 /* Empty a slot of `*ref`, copying the list if it is shared. With `fill`, the caller then fills the slot. */
 Slot *d2s_list_open(Call *, Object **ref, i64 index, int fill);

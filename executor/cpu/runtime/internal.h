@@ -17,8 +17,6 @@
 
 /* NULL if there is no memory. */
 void *d2s_try_allocate(Object **ref, i64 bytes);
-/* As `realloc`, but the pool gives up its idle buffers if that is what it takes. */
-void *d2s_reallocate(void *memory, i64 bytes);
 /* The sizes that the pool has served may never be asked for again: give back most, or all, of what is idle. */
 void d2s_shrink_pool(void), d2s_empty_pool(void);
 /* Memory that lasts until the next request or the end of the run. */

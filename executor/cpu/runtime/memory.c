@@ -77,13 +77,6 @@ static void give_back(i64 kept_bytes) {
 void d2s_shrink_pool(void) { give_back(ALWAYS_KEPT_BYTES); }
 void d2s_empty_pool(void) { give_back(0); }
 
-void *d2s_reallocate(void *memory, i64 bytes) {
-    void *moved = realloc(memory, bytes);
-    if (moved) return moved;
-    d2s_empty_pool();
-    return realloc(memory, bytes);
-}
-
 static Object *new_buffer(int size_class) {
     void *memory;
     trim(larger(ALWAYS_KEPT_BYTES, 2 * pool.peak_live_bytes));

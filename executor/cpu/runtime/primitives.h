@@ -20,13 +20,32 @@ DEFINE_FOLD(reduce_sum, 0) DEFINE_FOLD(reduce_max, LOWEST) DEFINE_FOLD(reduce_mi
 #endif
 #undef DEFINE_FOLD
 
-static inline void TYPED(transfer_run)(T *to, const T *from, i64 count, int accumulate) {
-    if (count == 1) {
+/* The last vector overlaps the one before it, since a short row would spend most of its time on single elements. */
+INLINE void TYPED(transfer_vectors)(T *to, const T *from, i64 count, const int accumulate) {
+    enum { width = 64 / sizeof(T) };
+    T last[width];
+    T *const tail = to + count - width;
+    const T *const source = from + count - width;
+    SIMD for (int j = 0; j < width; j++) last[j] = accumulate ? PLUS(tail[j], source[j]) : source[j];
+    for (; to < tail; to += width, from += width) {
+        SIMD for (int j = 0; j < width; j++) to[j] = accumulate ? PLUS(to[j], from[j]) : from[j];
+        __asm__ volatile(""); /* Or the loop would become a call. */
+    }
+    SIMD for (int j = 0; j < width; j++) tail[j] = last[j];
+}
+
+INLINE void TYPED(transfer_run)(T *to, const T *from, i64 count, int accumulate) {
+    const i64 bytes = count * sizeof(T);
+    if (bytes >= 64 && accumulate) {
+        TYPED(transfer_vectors)(to, from, count, 1);
+    } else if (bytes >= 64 && bytes <= 512) {
+        TYPED(transfer_vectors)(to, from, count, 0);
+    } else if (count == 1) {
         *to = accumulate ? PLUS(*to, *from) : *from;
     } else if (accumulate) {
-        SIMD for (i64 i = 0; i < count; i++) to[i] = PLUS(to[i], from[i]);
+        for (i64 i = 0; i < count; i++) to[i] = PLUS(to[i], from[i]);
     } else {
-        memcpy(to, from, count * sizeof(T));
+        memcpy(to, from, bytes);
     }
 }
 
@@ -42,12 +61,11 @@ static void TYPED(transfer_runs)(const Transfer *t, int axis, i64 begin, i64 end
         to += begin * to_stride, from += begin * from_stride;
         return TYPED(transfer_line)(to, to_stride, from, from_stride, end - begin, t->accumulate);
     }
-    for (i64 i = begin; i < end; i++) {
-        if (axis + 1 < t->rank)
-            TYPED(transfer_runs)(t, axis + 1, 0, t->sizes[axis + 1], to + i * to_stride, from + i * from_stride);
-        else
-            TYPED(transfer_run)(to + i * to_stride, from + i * from_stride, t->run, t->accumulate);
-    }
+    const i64 run = t->run;
+    const int accumulate = t->accumulate, is_last = axis + 1 == t->rank;
+    for (i64 i = begin; i < end && is_last; i++) TYPED(transfer_run)(to + i * to_stride, from + i * from_stride, run, accumulate);
+    for (i64 i = begin; i < end && !is_last; i++)
+        TYPED(transfer_runs)(t, axis + 1, 0, t->sizes[axis + 1], to + i * to_stride, from + i * from_stride);
 }
 
 static void TYPED(transfer_share)(void *job, i64 share, int thread) {
