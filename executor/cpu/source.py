@@ -29,6 +29,7 @@ from .pooling import is_direct_pool, pool_directly
 from .sliding import view_sliding_windows
 from .special import native_library_call
 from .statements import HEADERS, is_direct_convolution
+from .stencils import add_windows_together
 from .threads import thread_count
 from .weights import take_packed_weights
 from .windows import write_from_kernels
@@ -69,6 +70,7 @@ class NativeSource:
         pack_reused_operands(body)
         add_in_products(program)
         finish_in_convolutions(program)
+        add_windows_together(program)
         keep_writes_in_place(program)
         isolate_loads(program)
         gather_in_kernels(program)

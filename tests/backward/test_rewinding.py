@@ -65,3 +65,20 @@ def test_the_gradient_is_the_slope(function, route, monkeypatch):
         slope = (function(a + 1e-7 * direction) - function(a - 1e-7 * direction)) / 2e-7
         np.testing.assert_allclose(np.vdot(gradient, direction), slope, 1e-5)
     assert writes
+
+
+@pytest.mark.parametrize("shape", [(3000,), (60, 70), (45, 46, 47)])
+def test_the_gradient_of_a_stencil_adds_its_windows_in_one_pass(shape):
+    def shifted(axis, by):
+        return tuple(slice(1 + by * (i == axis), n - 1 + by * (i == axis)) for i, n in enumerate(shape))
+
+    windows = [shifted(0, 0), *(shifted(axis, by) for axis in range(len(shape)) for by in (-1, 1))]
+    x, weights = np.random.default_rng(0).normal(size=(2, *shape))
+
+    def total(x):
+        return sum((x[each] * (i + 1) * weights[windows[0]]).sum() for i, each in enumerate(windows))
+
+    expected = np.zeros(shape)
+    for i, each in enumerate(windows):
+        expected[each] += (i + 1) * weights[windows[0]]
+    np.testing.assert_allclose(ds.value_and_grad(total)(x)[1], expected, rtol=0, atol=1e-13)
