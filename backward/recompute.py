@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from dy2static.ir import dims, ops
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import INDEX, TensorType
+from dy2static.ir.types import FLAG, INDEX, TensorType
 
 _FITS_IN_CACHE = 8192  # Elements. Saving so few costs less than a second pass.
 _FUSES_FOR_FREE = 2  # Additions per element, which cost less than even a small buffer does.
@@ -48,7 +48,7 @@ def _follows_from_free(
     if is_free(var):
         return True
     step = producers.get(var)
-    if step is None or not depth or any(each.shape or each.dtype.kind not in "ib" for each in step.inputs):
+    if step is None or not depth or any(each.type not in (INDEX, FLAG) for each in step.inputs):
         return False
     is_plain = step.op in (ops.fill_constant, ops.as_size, ops.check_index) or getattr(step.op, "cost", 0) == 1
     return is_plain and all(_follows_from_free(each, producers, is_free, depth - 1) for each in step.inputs)

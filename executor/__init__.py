@@ -17,7 +17,7 @@ from .cpu.metered import MeteredNativeProgram
 from .cpu.weights import PackedWeight
 from .cuda.program import CudaProgram
 from .interpreter import Interpreter
-from .meter import Metered, MeteredInterpreter
+from .meter import Metered, MeteredInterpreter, Watchable
 from .notice import compiling
 from .places import Place
 from .plan.fusion import fused
@@ -111,5 +111,6 @@ def _executable(program: Program, executor: str, kept: int, place: Place) -> Exe
     request = executor if isinstance(executor, Metered) else None
     if executor == "native":
         return MeteredNativeProgram(program, kept, request) if request is not None else NativeProgram(program, kept).run
+    run: Watchable
     run = CudaProgram(program, kept, place.gpu_device_id()) if executor == "cupy" else Interpreter(program, kept)
     return MeteredInterpreter(run, request) if request is not None else run

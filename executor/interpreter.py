@@ -10,7 +10,6 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.builder import infer
-from dy2static.ir.dims import Symbol
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.errors import locate
 from dy2static.ir.ops.lists import Datum, SparseList
@@ -23,12 +22,12 @@ from .plan.buffers import Lifetimes
 from .plan.loads import isolate_loads, lent_arrays
 from .plan.lowering import lowered
 
-_SECONDS_BETWEEN_TURNS = 0.05  # As in python.c.
-Frame: TypeAlias = dict[Var | Symbol, Datum]  # The live values. A subclass may add the sizes of symbols.
+SECONDS_BETWEEN_TURNS = 0.05  # As in python.c.
+Frame: TypeAlias = dict[Var, Datum]  # The live values.
 
 
 class Interpreter:
-    synchronize: Callable[[], None] | None = None  # Waits for a device that runs behind the host.
+    synchronize = None  # Nothing runs behind the host.
 
     def __init__(self, program: Program, kept: int = 0, optimize: bool = True) -> None:
         program = lowered(program, optimize=optimize, runs_whole=has_routine)
@@ -40,28 +39,39 @@ class Interpreter:
         self.program, self.kept, self.lifetimes = program, kept, lifetimes
         self._lent, self._next_turn = lent_arrays(program.body), 0.0
 
+    def watch(self, before: Callable[[Operation], object], after: Callable[[Operation, Sequence[Any]], object]) -> None:
+        """From now on these are called around each op."""
+        run_op = self._run_op
+
+        def watched(operation: Operation, values: Frame) -> Sequence[Datum]:
+            before(operation)
+            after(operation, results := run_op(operation, values))
+            return results
+
+        self._run_op = watched  # type: ignore[method-assign]
+
     def __call__(
         self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /
     ) -> Sequence[Any]:
         body, values = self.program.body, Frame()
-        self._next_turn = time.monotonic() + _SECONDS_BETWEEN_TURNS
-        operands = [array if i in self._lent else self._as_operand(array) for i, array in enumerate(arrays)]
-        self._define(body.params, [*(bundle or ()), *operands], values)
+        self._next_turn = time.monotonic() + SECONDS_BETWEEN_TURNS
+        operands = [array if i in self._lent else np.asarray(array) for i, array in enumerate(arrays)]
+        _define(body.params, [*(bundle or ()), *operands], values)
         if bundle and not keep_bundle:
             bundle.clear()
         with np.errstate(all="ignore"):
             outputs = self._run_block(body, values)
         visible = len(outputs) - self.kept
-        return [*map(self._as_output, outputs[:visible]), outputs[visible:]]
+        return [*map(np.asarray, outputs[:visible]), outputs[visible:]]
 
     def _run_block(self, block: Block, values: Frame, has_condition: bool = False) -> list[Datum]:
         for var in self.lifetimes.unused[block]:
             del values[var]
         for operation in block.ops:
-            self._define(operation.results, self._run_op(operation, values), values)
+            _define(operation.results, self._run_op(operation, values), values)
             for var in self.lifetimes.dying[operation]:
                 del values[var]
-        condition = [bool(self._on_host(block.yields[0], values))] if has_condition else []
+        condition = [bool(values[block.yields[0]])] if has_condition else []
         outputs = [*condition, *(values[var] for var in block.yields[len(condition) :])]
         for var in self.lifetimes.owned[block].intersection(block.yields):
             del values[var]
@@ -69,7 +79,7 @@ class Interpreter:
 
     def _run_op(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         if operation.op is IF:
-            return self._run_block(operation.blocks[0 if self._on_host(operation.inputs[0], values) else 1], values)
+            return self._run_block(operation.blocks[0 if values[operation.inputs[0]] else 1], values)
         if operation.op is FUSION_GROUP:
             return self._run_group(operation, values)
         if operation.op.loops:
@@ -87,39 +97,25 @@ class Interpreter:
 
     def _is_due(self) -> bool:
         if is_due := (now := time.monotonic()) >= self._next_turn:
-            self._next_turn = now + _SECONDS_BETWEEN_TURNS
+            self._next_turn = now + SECONDS_BETWEEN_TURNS
         return is_due
 
     def _run_loop(self, loop: Loop, values: Frame) -> list[Datum]:
         body, size, state = loop.body, len(loop.params), [values[var] for var in loop.initial]
         collected: list[dict[int, Datum]] = [{} for _ in loop.lists]
-        control, index = self._on_host(loop.control, values).item(), 0
+        control, index = np.asarray(values[loop.control]).item(), 0
         while control if loop.index is None else index < control:
             if loop.index is None:
-                self._define(body.params, state, values)
+                _define(body.params, state, values)
                 control, *state = self._run_block(body, values, has_condition=True)
             else:
-                self._define(body.params, [np.int64(index), *state], values)
+                _define(body.params, [np.int64(index), *state], values)
                 state = self._run_block(body, values)
             for items, value in zip(collected, state[size:], strict=True):
                 items[index] = value
             del state[size:]
             index += 1
         return [*state, *map(SparseList, collected)]
-
-    # What an executor for another device replaces
-
-    def _as_operand(self, array: Array) -> Array:
-        return np.asarray(array)
-
-    def _as_output(self, value: Datum) -> Datum:
-        return np.asarray(value)
-
-    def _define(self, variables: Sequence[Var], given: Sequence[Datum], values: Frame) -> None:
-        values.update(zip(variables, given, strict=True))
-
-    def _on_host(self, var: Var, values: Frame) -> Array:
-        return values[var]
 
     def _run_group(self, operation: Operation, values: Frame) -> Sequence[Datum]:
         return self._run_block(operation.blocks[0], values)
@@ -136,6 +132,10 @@ class Interpreter:
             infer(operation.op, [concrete_type(array) for array in operands], operation.attributes)
         assert operation.op.kernel is not None
         return as_tuple(operation.op.kernel(np, *operands, **operation.attributes))
+
+
+def _define(variables: Sequence[Var], given: Sequence[Datum], values: Frame) -> None:
+    values.update(zip(variables, given, strict=True))
 
 
 def concrete_type(array: Array) -> TensorType:

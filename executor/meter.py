@@ -10,7 +10,7 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from dy2static.ir.ops.lists import Datum, SparseList
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Program, Role, Var
 from dy2static.ir.types import Array
 
-from .interpreter import Frame, Interpreter
+from .base import Executable
 from .plan.fusion import writes_one_element
 
 MOST_LAPS = 50_000  # That one run lists. The totals count them all.
@@ -158,20 +158,33 @@ def _lap_cost() -> float:
     return float(np.median(np.diff([start for _, start in laps.laps])))
 
 
-class MeteredInterpreter(MeteredProgram):
-    def __init__(self, interpreter: Interpreter, request: Metered) -> None:
-        super().__init__(interpreter.program, interpreter.kept, request)
-        self._interpreter, self._run_op = interpreter, interpreter._run_op
-        self._wait = interpreter.synchronize  # A step has not ended until the device has caught up.
-        interpreter._run_op = self._timed  # type: ignore[method-assign]
+class Watchable(Executable, Protocol):
+    """An executor whose control flow runs in Python."""
 
-    def _timed(self, operation: Operation, values: Frame) -> Sequence[Datum]:
+    program: Program
+    kept: int
+
+    @property
+    def synchronize(self) -> Callable[[], None] | None: ...
+    def watch(
+        self, before: Callable[[Operation], object], after: Callable[[Operation, Sequence[Any]], object]
+    ) -> None: ...
+
+
+class MeteredInterpreter(MeteredProgram):
+    def __init__(self, interpreter: Watchable, request: Metered) -> None:
+        super().__init__(interpreter.program, interpreter.kept, request)
+        self._interpreter = interpreter
+        self._wait = interpreter.synchronize  # A step has not ended until the device has caught up.
+        interpreter.watch(self._before, self._after)
+
+    def _before(self, operation: Operation) -> None:
         if (number := self.step_numbers.get(operation)) is not None:
             self._begin(number)
-        results = self._run_op(operation, values)
+
+    def _after(self, operation: Operation, results: Sequence[Datum]) -> None:
         for var in self.waiting.get(operation, ()):
             self._weights[var] = _weight(results[operation.results.index(var)], self._lent, self._weighed)
-        return results
 
     def _begin(self, step: int) -> None:
         if self._wait:

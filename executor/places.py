@@ -112,24 +112,32 @@ def default() -> Place:
 
 
 def place_of(array: Array) -> Place:
-    return CPU if device.is_on_host(array) else Place(array.device.id)
+    return CPU if isinstance(array, device.HOST_TYPES) else _place(array.data.device_id)
 
 
 def common_place(arrays: Iterable[Array]) -> Place | None:
     """Where an op on `arrays` runs. A scalar on the CPU can go anywhere, so it is ignored."""
-    found = {place_of(array) for array in arrays if array.shape or not device.is_on_host(array)}
+    host = device.HOST_TYPES
+    found = {None if isinstance(x, host) else x.data.device_id for x in arrays if x.shape or not isinstance(x, host)}
     if len(found) > 1:
-        listed = " and ".join(sorted(place.name for place in found))
+        listed = " and ".join(sorted(Place(each).name for each in found))
         raise user_error(ValueError, f"the tensors are on different devices, {listed}; move them with `.to(device)`")
-    return found.pop() if found else None
+    return _place(found.pop()) if found else None
 
 
 def moved(array: Array, place: Place) -> Array:
     """`array` itself if it is there already."""
-    if place_of(array) == place:
+    if place_of(array) is place:
         return array
     on_host = to_host(array)
     return on_host if place.gpu is None else device.open_gpu(place.gpu).upload(on_host)
+
+
+def settled(array: Array) -> Array:
+    """The array, which is about to leave us. Raises if a bad index may have spoilt it."""
+    if not device.is_on_host(array):
+        device.open_gpu(array.device.id).settle()
+    return array
 
 
 def to_host(array: Array) -> Array:

@@ -23,7 +23,7 @@ from ..core.structures import as_sequence
 from ..core.tracer import is_building_by_hand, is_tracing, tracer
 from ..runtime.trace import current
 from ..tensor.box import Tensor, wrap
-from ..tensor.devices import beside
+from ..tensor.devices import beside, synchronize
 from .traced import gradients as traced
 from .traced.gradients import unused_input_message
 
@@ -54,16 +54,18 @@ def checked_seed(seed: Tensor, value: Value) -> Value:
 
 
 @functools.cache
-def _one(dtype: DType) -> EagerValue:
-    return EagerValue(np.ones((), dtype))
+def _one(dtype: DType, place: places.Place) -> EagerValue:
+    one = EagerValue(places.moved(np.ones((), dtype), place))
+    synchronize(place)  # Any stream may read it.
+    return one
 
 
 def _seeds(outputs: Sequence[Tensor], given: Tensor | Sequence[Tensor | None] | None) -> list[tuple[Any, Value]]:
     """For each output that has a gradient: its origin, or under tracing its value, and its seed."""
-    if given is None and len(outputs) == 1 and places.state.is_simple:  # A loss, by far the commonest case.
+    if given is None and len(outputs) == 1:  # A loss, by far the commonest case.
         loss = outputs[0]._read()
         if type(loss) is EagerValue and loss.origin and not loss.array.ndim:
-            return [(loss.origin, _one(loss.array.dtype))]
+            return [(loss.origin, _one(loss.array.dtype, places.place_of(loss.array)))]
     supplied: Sequence[Tensor | None] = [None] * len(outputs) if given is None else as_sequence(given)
     if len(supplied) != len(outputs):
         raise user_error(ValueError, f"there are {len(outputs)} outputs but {len(supplied)} gradients for them")
@@ -75,7 +77,10 @@ def _seeds(outputs: Sequence[Tensor], given: Tensor | Sequence[Tensor | None] | 
             start = checked_seed(seed, value)
         elif is_eager:
             array = value.array
-            start = beside(EagerValue(np.ones(array.shape, array.dtype)) if array.ndim else _one(array.dtype), value)
+            if array.ndim:
+                start = beside(EagerValue(np.ones(array.shape, array.dtype)), value)
+            else:
+                start = _one(array.dtype, places.place_of(array))
         else:
             start = ops.full(value.sizes, 1, value.dtype)
         if value.requires_grad:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dy2static.executor import places
 from dy2static.executor.cuda import device
 from dy2static.ir.types import INT32, Array, DType, compute_dtype
 
+from .nccl import Ring
 from .world import joined
 
 Setting: TypeAlias = str | float  # Of a collective: its op, its source, or the size of its buckets.
@@ -25,9 +26,12 @@ def _described(arrays: Sequence[Array]) -> str:
 class _Buffer:
     """Arrays end to end, in memory that MPI can reach: the host's, unless it is CUDA-aware. None stands for zeros."""
 
-    def __init__(self, arrays: Sequence[Array | None], like: Sequence[Array], dtype: DType) -> None:
+    def __init__(
+        self, arrays: Sequence[Array | None], like: Sequence[Array], dtype: DType, ring: Ring | None = None
+    ) -> None:
         self._like, self._place = like, places.place_of(like[0])
-        stays = self._place.gpu is not None and joined()._takes_gpu_buffers
+        self._ring = ring
+        stays = ring is not None or (self._place.gpu is not None and joined()._takes_gpu_buffers)
         self._gpu = device.open_gpu(self._place.gpu_device_id()) if stays else None
         self._xp = self._gpu.cupy if self._gpu else np
         with self._active():
@@ -35,8 +39,19 @@ class _Buffer:
             home = self._place if stays else places.CPU
             for span, array in zip(self._spans(), arrays, strict=True):
                 self.data[span] = 0 if array is None else places.moved(array, home).reshape(-1)
-        if self._gpu:
-            self._gpu.synchronize()  # MPI knows nothing of CUDA's streams.
+        if self._gpu:  # MPI knows nothing of CUDA's streams.
+            self._gpu.settle() if ring else self._gpu.synchronize()
+
+    def start_reducing(self, op: str) -> list[Any]:
+        """Returns MPI's requests to wait for."""
+        world = joined()
+        if self._ring:
+            self._ring.all_reduce(self.data, op)
+        elif self._gpu:  # Open MPI's nonblocking reductions take no device buffers.
+            world._comm.Allreduce(world._mpi.IN_PLACE, self.data, getattr(world._mpi, op))
+        else:
+            return [world._comm.Iallreduce(world._mpi.IN_PLACE, self.data, getattr(world._mpi, op))]
+        return []
 
     def _active(self) -> contextlib.AbstractContextManager[None]:
         return self._gpu.active() if self._gpu else contextlib.nullcontext()
@@ -59,11 +74,18 @@ def _summable(dtype: DType) -> DType:
     return INT32 if dtype.kind == "b" else compute_dtype(dtype)
 
 
+def _ring_for(arrays: Sequence[Array]) -> Ring | None:
+    ring = joined()._ring
+    is_fit = ring and all(places.place_of(x).gpu == ring.gpu.index and ring.takes(_summable(x.dtype)) for x in arrays)
+    return ring if is_fit else None
+
+
 def all_reduce(arrays: Sequence[Array], op: str) -> list[Array]:
     world = joined()
-    world._agree(f"all_reduce({_described(arrays)}, {op})")
-    buffer = _Buffer(arrays, arrays, _summable(arrays[0].dtype))
-    world._comm.Allreduce(world._mpi.IN_PLACE, buffer.data, getattr(world._mpi, "SUM" if op == "AVG" else op))
+    ring = _ring_for(arrays)
+    world._agree(f"all_reduce({_described(arrays)}, {op}){' by NCCL' * bool(ring)}")
+    buffer = _Buffer(arrays, arrays, _summable(arrays[0].dtype), ring)
+    world._mpi.Request.Waitall(buffer.start_reducing("SUM" if op == "AVG" else op))
     return buffer.unpacked(world.nranks if op == "AVG" else 1)
 
 
@@ -110,13 +132,14 @@ def average_gradients(arrays: Sequence[Array | None], first_limit: float, limit:
     """From the parameters and then their gradients: each mean gradient, and last whether any rank had each."""
     world, count = joined(), len(arrays) // 2
     parameters, grads, mpi = arrays[:count], arrays[count:], world._mpi
-    world._agree(f"the backward pass of DataParallel({_described(parameters)})")
+    ring = _ring_for(parameters)
+    world._agree(f"the backward pass of DataParallel({_described(parameters)}){' by NCCL' * bool(ring)}")
     present = np.array([grad is not None for grad in grads], INT32)
     requests, filled = [world._comm.Iallreduce(mpi.IN_PLACE, present, mpi.MAX)], []
     for members in buckets(parameters, first_limit, limit):  # One is under way while the next is being filled.
         like: list[Array] = [parameters[i] for i in members]
-        buffer = _Buffer([grads[i] for i in members], like, _summable(like[0].dtype))
-        requests.append(world._comm.Iallreduce(mpi.IN_PLACE, buffer.data, mpi.SUM))
+        buffer = _Buffer([grads[i] for i in members], like, _summable(like[0].dtype), ring)
+        requests += buffer.start_reducing("SUM")
         filled.append((members, buffer))
     mpi.Request.Waitall(requests)
     means = {

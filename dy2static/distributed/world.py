@@ -24,6 +24,8 @@ from dy2static.executor.cpu.threads import thread_count
 from dy2static.executor.cuda import device
 from dy2static.ir.errors import user_error
 
+from .nccl import Ring, ring_of
+
 _ExceptHook: TypeAlias = Callable[[type[BaseException], BaseException, TracebackType | None], None]
 
 _LAUNCHER_RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
@@ -56,6 +58,7 @@ class World:
         self.rank: int = self._comm.rank if mpi else 0
         self.nranks: int = self._comm.size if mpi else 1
         self.world_size = self.nranks
+        self._ring: Ring | None = None
 
     @functools.cached_property
     def _takes_gpu_buffers(self) -> bool:
@@ -92,6 +95,8 @@ class World:
         neighbours = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
         if places.default().gpu == 0:
             places.set_default(places.Place(neighbours.rank % device.gpu_count()))
+        is_own = len(set(neighbours.allgather(places.default().gpu))) == neighbours.size
+        self._ring = ring_of(self._comm, places.default().gpu if is_own else None)
         neighbours.Free()
         with contextlib.suppress(ImportError):
             importlib.import_module("threadpoolctl").threadpool_limits(thread_count(), "blas")
@@ -163,7 +168,7 @@ def resolved(group: World | None) -> World:
 def init_parallel_env(nccl_config: None = None) -> World:
     """Join the other ranks, and take a share of the host. Any other function here does so too when first called."""
     if nccl_config is not None:
-        raise user_error(NotImplementedError, "nccl_config is not supported: the ranks talk through MPI")
+        raise user_error(NotImplementedError, "nccl_config is not supported: NCCL runs with its defaults")
     return joined()
 
 

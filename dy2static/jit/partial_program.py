@@ -51,6 +51,7 @@ class PartialProgram:
         self.targets = [i for i, var in enumerate(outputs) if var.requires_grad]
         self.sources = [i for i, var in enumerate(forward.body.params) if var.requires_grad]
         self.lent = lent_arrays(forward.body)
+        self._moves_operands = executor_name == "cupy" and place.is_gpu_place()  # The executor does, if it has to.
         self._packed: Sequence[PackedWeight] = ()
         if self.targets:  # Where gradients are taken, the weights are about to change.
             program, self.backward = partial.split(self.joint)
@@ -79,6 +80,8 @@ class PartialProgram:
             operands = [v.array if i in self.lent else np.asarray(v.array, order="C") for i, v in enumerate(inputs)]
         elif places.state.is_simple:
             operands = [v.array if v.array.flags.c_contiguous else _made_contiguous(v) for v in inputs]
+        elif self._moves_operands:
+            operands = [value.array for value in inputs]
         else:
             operands = placement.arrays_at(self.place, inputs)
         if self._packed:

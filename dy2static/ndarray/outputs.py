@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dy2static.executor.places import to_host
+from dy2static.executor.places import settled, to_host
 from dy2static.ir import ops
 from dy2static.ir.types import Array, DType
 
@@ -57,7 +57,7 @@ def elements(builder: Outputs, box: NDArray) -> Recipe:
     fetch = sys.modules["cupy"].asarray if arrays().library == "cupy" else to_host
 
     def make(outputs: Sequence[EagerValue], objects: Sequence[Any], memo: dict[int, Any]) -> Array:
-        array = _exclusive(fetch(outputs[position].array), dtype, memo)
+        array = _exclusive(fetch(settled(outputs[position].array)), dtype, memo)
         if back == order == tuple(sorted(order)):
             return array
         # Views keep only the owner of the memory alive, and that is what shows whether Python has kept an array.

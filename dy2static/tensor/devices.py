@@ -108,7 +108,10 @@ def beside(value: Value, other: Value) -> Value:
     """A new value, on the device of `other`."""
     if places.state.is_simple or not (isinstance(value, EagerValue) and isinstance(other, EagerValue)):
         return value
-    return value if type(other) is Unplaced else moved(value, places.place_of(other.elements))
+    if type(other) is Unplaced:
+        return value
+    place = places.place_of(other.elements)
+    return value if type(value) is EagerValue and places.place_of(value.array) is place else moved(value, place)
 
 
 def is_gpu_array(data: Any) -> bool:
@@ -270,6 +273,7 @@ class DeviceMembers(Tensor):
             self._grad._move(device, dtype)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        places.settled(self._eager("Sharing memory").elements)
         if options.get("dl_device") not in (None, self.__dlpack_device__()):
             return self._eager("Sharing memory").elements.__dlpack__(copy=copy, **options)
         array = None if copy else _lent(self, takes_read_only=(options.get("max_version") or (0, 0)) >= (1, 0))
@@ -287,6 +291,7 @@ class DeviceMembers(Tensor):
     def __cuda_array_interface__(self) -> Any:
         if is_tracing() or self.place == CPU:
             raise AttributeError("only a tensor on a GPU has `__cuda_array_interface__`")
+        places.settled(self._eager("Sharing memory").elements)
         if (array := _lent(self)) is None:
             array = _copied(self._eager("Sharing memory").elements)
             weakref.finalize(self, id, array)  # The other library keeps the tensor alive, and has only an address.

@@ -13,6 +13,7 @@ from dy2static.ir.prim import convolution
 from dy2static.ir.program import Operation, Var
 from dy2static.ir.types import COMPLEX128, FLOAT32, FLOAT64, INT64, ListType, TensorType, c_name
 
+from ..plan import sizes as plan_sizes
 from ..plan.fusion import strides_along
 from ..plan.kernel import expression, literal, op_expression
 from ..plan.strides import Strides, dense_strides, without_units
@@ -93,7 +94,7 @@ def _starts(c: Driver, pattern: Pattern, operands: Sequence[Var]) -> Sequence[Di
 
 
 def window_offset(c: Driver, starts: Pattern, operands: Sequence[Var], strides: Strides) -> Dim:
-    return dims.total([0, *map(dims.multiply, _starts(c, starts, operands), strides)])
+    return plan_sizes.window_offset(starts, map(c.symbol_of, operands), strides)
 
 
 @_statement(*(op for op in OPS.values() if op.view))

@@ -8,20 +8,20 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from dy2static.ir.errors import Span, locate
 from dy2static.ir.ops.indexing import index_error
-from dy2static.ir.types import INT64, Array, ArrayModule
+from dy2static.ir.types import INT64, Array, ArrayModule, DType
 
 from ..base import ExecutorError
 
+HOST_TYPES = (np.ndarray, np.generic)
+
 
 def is_on_host(array: Array) -> bool:
-    return isinstance(array, (np.ndarray, np.generic))
+    return isinstance(array, HOST_TYPES)
 
 
 def has_gpu() -> bool:
@@ -62,6 +62,23 @@ def open_gpu(index: int) -> Gpu:
     return Gpu(cupy, index)
 
 
+class _Activation:
+    """Makes a device the current one. Every run and every eager op enters one, so it is no generator."""
+
+    __slots__ = ("_device", "_gpu")
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._device = gpu, gpu.cupy.cuda.Device(gpu.index)
+
+    def __enter__(self) -> None:
+        self._device.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        self._device.__exit__(kind, error, frames)
+        if error is not None and isinstance(error, self._gpu.cupy.cuda.memory.OutOfMemoryError):
+            raise MemoryError(f"gpu:{self._gpu.index} has run out of memory. {error}") from None
+
+
 class Gpu:
     """One device. All work goes to CuPy's current stream, so it runs in the order given."""
 
@@ -74,20 +91,24 @@ class Gpu:
         self._fault = np.frombuffer(self._fault_memory, INT64, 3)
         self._fault[:] = 0
         self.fault_address = np.uint64(self._fault_memory.ptr)
+        self.may_have_fault = False  # Whether a kernel has checked indices since the whole device was waited for.
         self._sites: dict[Span | None, int] = {}
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> _Activation:
         if os.getpid() != self._process:
             raise ExecutorError(
                 f"gpu:{self.index} cannot be used in a forked process, such as a DataLoader's worker: "
                 'keep the data on the CPU, or start the process with "spawn"'
             )
-        try:
-            with self.cupy.cuda.Device(self.index):
-                yield
-        except self.cupy.cuda.memory.OutOfMemoryError as error:
-            raise MemoryError(f"gpu:{self.index} has run out of memory. {error}") from None
+        return _Activation(self)
+
+    def array_at(self, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+        """An array on memory that something else keeps alive. The strides count elements."""
+        cupy = self.cupy
+        if 0 in shape:
+            return cupy.empty(shape, dtype)
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, 0, None, self.index), 0)
+        return cupy.ndarray(shape, dtype, memory, tuple(each * dtype.itemsize for each in strides))
 
     def site(self, location: Span | None) -> int:
         """A number above zero, by which a kernel reports a bad index at that line."""
@@ -104,7 +125,13 @@ class Gpu:
         self._raise_fault()
         return on_host
 
+    def settle(self) -> None:
+        """For a value that leaves us without a copy to the host: it must not be one that a bad index has spoilt."""
+        if self.may_have_fault:
+            self.synchronize()
+
     def synchronize(self) -> None:
+        self.may_have_fault = False
         with self.active():
             self.cupy.cuda.Device(self.index).synchronize()
         self._raise_fault()

@@ -17,14 +17,15 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import OPS, Attributes, Op, as_tuple
 from dy2static.ir.errors import Span
 from dy2static.ir.ops.layout import write_window
-from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.ops.lists import Datum
 from dy2static.ir.ops.sizes import fill_numbers
 from dy2static.ir.types import INT32, INT64, Array, DType, TensorType, c_name
 
 from ..plan.kernel import op_expression
 from .device import Gpu, is_on_host
-from .launch import from_file, team_for
+from .launch import BLOCK, from_file, grid_for, team_for
+from .library import call_on_gpu
+from .planners import is_planned, run_planned, tensor_count
 
 Primitive: TypeAlias = Callable[..., Array]
 _OWN: dict[Op, Primitive] = {}
@@ -56,11 +57,16 @@ def run(
     gpu: Gpu, op: Op, operands: Sequence[Datum], attributes: Attributes, at: Span | None, in_place: bool = False
 ) -> tuple[Datum, ...]:
     """With `in_place`, an op that writes may overwrite its first operand."""
+    if is_planned(op, operands):
+        count = tensor_count(op, operands)
+        sizes = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands[count:])]
+        return (run_planned(gpu, op, [*operands[:count], *sizes], attributes),)
     assert op.kernel is not None
-    is_on_lent_memory = (
-        (op.stores or op is ops.load_copy) and isinstance(first := operands[0], np.ndarray) and first.ndim
-    )
-    if op is ops.library_call or is_on_lent_memory:
+    if op is ops.library_call:
+        return tuple(call_on_gpu(gpu, operands, **attributes))
+    if op.stores:  # What the caller's array gets has left us.
+        gpu.settle()
+    if (op.stores or op is ops.load_copy) and isinstance(first := operands[0], np.ndarray) and first.ndim:
         on_host = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands)]
         return tuple(map(gpu.upload, as_tuple(op.kernel(np, *on_host, **attributes))))
     arrays, known = list[Array](operands), op.host_operands or slice(0)
@@ -78,7 +84,7 @@ def run(
         result = op.infer(*(TensorType((), array.dtype) for array in arrays), **attributes)
         return (_from_expression(gpu, op, arrays, result.dtype),)
     if op is ops.check_index:
-        return (_check_index(gpu, arrays[0], int(arrays[1]), attributes["wrap"], at),)
+        return (check_index(gpu, arrays[0], int(arrays[1]), attributes["wrap"], at),)
     return as_tuple(_OWN[op](gpu, *arrays, **attributes) if op in _OWN else op.kernel(gpu.cupy, *arrays, **attributes))
 
 
@@ -113,10 +119,12 @@ def _from_expression(gpu: Gpu, op: Op, arrays: Sequence[Array], dtype: DType) ->
     return result
 
 
-def _check_index(gpu: Gpu, index: Array, size: int, wrap: bool, at: Span | None) -> Array:
-    result = gpu.cupy.empty(index.shape, INT64)
-    fault = gpu.fault_address, gpu.site(at)
-    from_file(gpu, "check_index")(index.size, result, dense(index), index.size, size, bool(wrap), *fault)
+def check_index(gpu: Gpu, index: Array, size: int, wrap: bool, at: Span | None) -> Array:
+    result, index = gpu.cupy.ndarray(index.shape, INT64), dense(index)
+    if index.size:
+        arguments = result, index, index.size, size, np.bool_(wrap), gpu.fault_address, gpu.site(at)
+        from_file(gpu, "check_index").function(grid_for(index.size), BLOCK, arguments)
+    gpu.may_have_fault = True
     if index.size and not size:  # No index could stand in for a bad one.
         gpu.synchronize()
     return result
@@ -187,23 +195,3 @@ def _random_bits(gpu: Gpu, key: Array, counter: Array, *sizes: Array, shape: tup
     result = gpu.cupy.empty(fill_numbers(shape, sizes), INT32)
     from_file(gpu, "random_bits")(-(-result.size // 4), result, result.size, int(key), int(counter))
     return result
-
-
-def _move_patches(gpu: Gpu, name: str, result: Array, x: Array, geometry: Attributes) -> Array:
-    image, patches = (x, result) if name == "unfold" else (result, x)
-    numbers = [int(number) for each in ("stride", "padding", "dilation") for number in geometry[each]]
-    sizes = math.prod(image.shape[:2]), *image.shape[2:], *patches.shape[2:]
-    from_file(gpu, name, _typed(x.dtype))(result.size, result, dense(x), *sizes, *numbers)
-    return result
-
-
-@_own(ops.unfold)
-def _unfold(gpu: Gpu, x: Array, *, size: tuple[int, int], **geometry: tuple[int, int]) -> Array:
-    shape = (*x.shape[:2], *size, *patch_counts(x.shape[2:], size, **geometry))
-    return _move_patches(gpu, "unfold", gpu.cupy.empty(shape, x.dtype), x, geometry)
-
-
-@_own(ops.fold)
-def _fold(gpu: Gpu, patches: Array, *sizes: Array, shape: tuple[int | None, ...], **geometry: tuple[int, int]) -> Array:
-    image = gpu.cupy.empty((*patches.shape[:2], *fill_numbers(shape, sizes)), patches.dtype)
-    return _move_patches(gpu, "fold", image, patches, geometry)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from dy2static.ir import dims, types
 from dy2static.ir.builder import MISUSE, infer
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.dispatch import as_tuple
+from dy2static.ir.ops.sizes import Pattern, fill_dims
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import INDEX, TensorType
+from dy2static.ir.types import INDEX, INT64, TensorType
 
 
 class SizeRule(NamedTuple):
@@ -29,6 +30,12 @@ def size_rule(operation: Operation, symbol_of: Callable[[Var], Symbol]) -> SizeR
         results = as_tuple(operation.op.infer(*operands, **operation.attributes))
     facts = [dim for type_ in map(types.innermost, operands) for dim in (*type_.shape, type_.value or 0)]
     return SizeRule(list(dict.fromkeys(requirements)), facts, results)
+
+
+def window_offset(starts: Pattern, unknown: Iterable[Symbol], strides: Sequence[Dim]) -> Dim:
+    """In elements. `unknown` stand for the operands that fill the gaps of `starts`."""
+    corner = fill_dims(starts, (TensorType((), INT64, symbol) for symbol in unknown))
+    return dims.total([0, *map(dims.multiply, corner, strides)])
 
 
 def size_error(operation: Operation, facts: Sequence[int]) -> Exception:

@@ -5,12 +5,14 @@ import os
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import dy2static as ds
 from dy2static import nn
+from dy2static.core.eager.placement import may_overlap
 from dy2static.executor.cuda import device
 from dy2static.nn import functional as F
 from support import cuda
@@ -306,3 +308,64 @@ def test_asking_for_a_gpu_without_cupy(monkeypatch):
 
 def test_importing_does_not_import_cupy():
     assert run_python("import sys, dy2static; print('cupy' in sys.modules)").stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        lambda cupy, x: cupy.from_dlpack(x),
+        lambda cupy, x: cupy.asarray(x),
+        lambda cupy, x: ds.to_tensor(cupy.zeros((2,), "float32")).add_(x),
+    ],
+    ids=["DLPack", "the array interface", "shared memory"],
+)
+def test_a_bad_index_is_raised_before_a_tensor_leaves(leave, cupy):
+    with pytest.raises(IndexError, match="index 7"):
+        leave(cupy, ds.ones([3])[ds.to_tensor([0, 7])])
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_bad_index_is_raised_before_an_array_leaves(stores, cupy):
+    def function(x, index, out):
+        if stores:
+            out[:] = x[index]
+        return x[index]
+
+    run, given = ds.to_static(function, full_graph=True), [np.ones(3), np.array([0, 2]), np.zeros(2)]
+    run(*map(cupy.asarray, given))
+    given[1], out = np.array([0, 7]), cupy.asarray(np.zeros(2))
+    with pytest.raises(IndexError, match="index 7"):
+        run(cupy.asarray(given[0]), cupy.asarray(given[1]), out)
+    assert out.tolist() == [0, 0]
+
+
+def test_arrays_that_were_imported_separately_are_seen_to_overlap(cupy):
+    whole = cupy.asarray(np.arange(8.0))
+
+    def imported(part):
+        return cupy.asarray(SimpleNamespace(owner=whole, __cuda_array_interface__=part.__cuda_array_interface__))
+
+    first, second, apart = map(imported, (whole[:4], whole[5:2:-1], whole[6:]))
+    assert [may_overlap(first, second), may_overlap(second, apart), may_overlap(first, whole[:0])] == [
+        True,
+        False,
+        False,
+    ]
+
+    @ds.to_static(full_graph=True)
+    def function(a, b):
+        a[3] = -1.0
+        return b.sum()
+
+    assert function(first, second).item() == 5 + 4 - 1
+
+
+def test_a_routine_runs_on_the_device_or_is_refused_by_name():
+    x = np.random.default_rng(0).normal(size=(4, 4))
+    before = cuda.IS_REAL or cuda.array.counts.synchronisations
+    found = ds.fft.fft(ds.to_tensor(x)), ds.to_static(lambda x: ds.linalg.eigvalsh(x @ x.T))(ds.to_tensor(x))
+    assert cuda.IS_REAL or cuda.array.counts.synchronisations == before
+    np.testing.assert_allclose(found[0].numpy(), np.fft.fft(x))
+    np.testing.assert_allclose(found[1].numpy(), np.linalg.eigvalsh(x @ x.T))
+    with pytest.raises(ds.ConversionError, match=r"`linalg\.lu` cannot run on a GPU"):
+        ds.linalg.lu(ds.to_tensor(x))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from dy2static.executor.cuda import device, launch
+from dy2static.executor.cuda import convolutions, device, launch, resident
 from dy2static.nn import functional as F
 from support import cuda
 
@@ -44,7 +44,14 @@ def test_arithmetic_on_scalars_is_one_launch():
     assert since.launches == 1
 
 
-def test_a_loop_whose_trip_count_is_known_never_waits_even_in_backward():
+@pytest.fixture
+def on_the_host(monkeypatch):
+    """No loop is small enough to be one kernel."""
+    monkeypatch.setattr(resident, "MOST_ELEMENTS", 0)
+    ds.grad(*[ds.to_tensor(1.0, stop_gradient=False)] * 2)  # The first seed of a gradient is waited for.
+
+
+def test_a_loop_whose_trip_count_is_known_never_waits_even_in_backward(on_the_host):
     @converted
     def function(x, rows, steps):
         hits = ds.zeros([], "int64")
@@ -60,7 +67,7 @@ def test_a_loop_whose_trip_count_is_known_never_waits_even_in_backward():
     assert since.synchronisations == 0 and "for(" in str(function.main_program)
 
 
-def test_each_tensor_condition_waits_once_and_backward_not_at_all():
+def test_each_tensor_condition_waits_once_and_backward_not_at_all(on_the_host):
     @converted
     def function(x):
         while x.sum() > 1:
@@ -75,7 +82,7 @@ def test_each_tensor_condition_waits_once_and_backward_not_at_all():
     assert (forward.synchronisations, backward.synchronisations) == (5 + 4, 0)
 
 
-def test_checking_indices_does_not_wait():
+def test_checking_indices_does_not_wait(on_the_host):
     table, words = ds.rand([9, 4]), ds.to_tensor([1, 8, 1])
     table.stop_gradient = False
     for function in (F.embedding, converted(lambda words, table: F.embedding(words, table))):
@@ -84,7 +91,7 @@ def test_checking_indices_does_not_wait():
         assert since.synchronisations == 0
 
 
-def test_writes_in_a_loop_copy_the_tensor_only_once():
+def test_writes_in_a_loop_copy_the_tensor_only_once(on_the_host):
     @converted
     def function(x, steps):
         for step in range(steps):
@@ -99,6 +106,66 @@ def test_writes_in_a_loop_copy_the_tensor_only_once():
         return since.launches
 
     assert launches(40) - launches(20) <= 20 * 2  # The value, and the write.
+
+
+@pytest.mark.parametrize("steps", [3, 60])
+def test_a_loop_over_small_values_is_one_kernel_and_so_is_its_gradient(steps, launches):
+    @converted
+    def function(y, w, end):
+        t = ds.zeros([])
+        while t < end:
+            slope = ds.tanh(y @ w)
+            y = y + 0.1 * slope if slope.max() > 0 else y - 0.1 * slope
+            t = t + 1
+        return y.sum()
+
+    y, w = ds.rand([4, 8]), ds.to_tensor(np.eye(8, dtype="float32"), stop_gradient=False)
+    ds.grad(function(y, w, ds.to_tensor(2.0)), w)
+    launches.clear()
+    with counted() as since:
+        ds.grad(function(y, w, ds.to_tensor(float(steps))), w)
+    assert [blocks for name, blocks in launches if name == "loop"] == [1, 1]
+    assert since.launches < 10 and since.synchronisations == 2
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The name and the blocks of each of our kernels."""
+    found = []
+    monkeypatch.setattr(double.machine, "on_launch", lambda *each: found.append(each))
+    return found
+
+
+@pytest.mark.parametrize("convert", [converted, lambda function: function])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((200_000, 3), 0), ((3, 200_000), 1), ((600_000,), 0), ((9, 3, 22_000), (0, 2))]
+)
+def test_a_reduction_to_few_results_fills_the_device(shape, axis, convert, launches):
+    x = np.random.default_rng(0).random(shape, "float32")
+    found = convert(lambda x: x.sum(axis))(ds.to_tensor(x))
+    np.testing.assert_allclose(found.numpy(), x.sum(axis, "float64"), rtol=1e-6)
+    assert launches[0][1] >= 132 and len(launches) <= 3
+
+
+@pytest.mark.parametrize("convert", [converted, lambda function: function])
+def test_a_product_with_a_broadcast_or_a_transposed_operand_is_one_launch(convert):
+    x, y = ds.rand([40, 50]), ds.rand([6, 30, 50])
+    with counted() as since:
+        found = convert(lambda x, y: x @ y.transpose([0, 2, 1]))(x, y)
+    assert since.launches == 1
+    np.testing.assert_allclose(found.numpy(), x.numpy() @ y.numpy().swapaxes(1, 2), rtol=1e-5)
+
+
+@pytest.mark.parametrize("convert", [converted, lambda function: function])
+@pytest.mark.parametrize("batch", [1, 6])
+def test_a_convolution_and_its_gradient_need_no_buffer_larger_than_the_input(batch, convert, monkeypatch):
+    x, w = (
+        ds.to_tensor(np.ones(shape, "float32"), stop_gradient=False) for shape in ((batch, 4, 48, 16), (4, 4, 3, 3))
+    )
+    monkeypatch.setattr(convolutions, "LEAST_TILE", 1)
+    monkeypatch.setattr(array.limits, "bytes_per_array", 4 * x.size)
+    by_x, by_w = ds.grad(convert(lambda x, w: F.conv2d(x, w, padding=1).sum())(x, w), [x, w])
+    assert (by_x[0, 0, 5, 5].item(), by_w[0, 0, 1, 1].item()) == (36, batch * 48 * 16)
 
 
 def test_paddles_cuda_functions_reach_the_device():
@@ -129,7 +196,7 @@ def test_kernels_that_do_not_compile_run_unfused_with_one_warning(monkeypatch):
 
 
 def kernel(parameters, body):
-    return launch.Kernel(device.open_gpu(0), f'extern "C" __global__ void probe({parameters}) {{ {body} }}', False)
+    return launch.Kernel(device.open_gpu(0), f'extern "C" __global__ void probe({parameters}) {{ {body} }}')
 
 
 def test_the_launcher_checks_every_argument():
@@ -174,8 +241,8 @@ def test_the_double_refuses_what_cupy_refuses_or_gets_wrong():
     for attempt in (lambda: np.asarray(x), lambda: range(x.sum()), lambda: cupy.add(x, np.ones(3, "float32"))):
         with pytest.raises(TypeError):
             attempt()
-    with pytest.raises(AssertionError, match="wrap"):
-        cupy.take(x, cupy.full(1, 3, "int64"), axis=0)
+    with pytest.raises(AssertionError, match="basic indexing"):
+        x[cupy.full(1, 3, "int64")]
     with pytest.raises(TypeError):
         array.bound_to(kernels.real_cupy.take)(np.take)(x, 0, mode="wrap")
     assert cupy.floor_divide(cupy.full((), 1.0, "float64"), 0.1).item() == 10

@@ -195,6 +195,28 @@ def raising_after_a_compiled_collective():
     dist.barrier()
 
 
+def gradients_on_gpus():
+    from support.cuda import nccl
+
+    class Strict:
+        """Open MPI's nonblocking reduction would read a device's address as the host's."""
+
+        def __getattr__(self, name):
+            return getattr(comm, name)
+
+        def Iallreduce(self, sent, received, op):
+            assert isinstance(received, np.ndarray)
+            return comm.Iallreduce(sent, received, op)
+
+    world = dist.init_parallel_env()
+    comm, world._comm, world._takes_gpu_buffers = world._comm, Strict(), True
+    layer = dist.DataParallel(ds.nn.Linear(2, 1))
+    layer(ds.full([1, 2], RANK + 1.0)).sum().backward()
+    weight = layer.parameters()[0]
+    assert weight.grad.tolist() == [[1.5], [1.5]] and weight.grad.place == ds.CUDAPlace(RANK)
+    assert nccl.reductions == [3] * nccl.available
+
+
 def exiting():
     failing(sys.exit)
 

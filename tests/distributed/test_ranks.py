@@ -86,6 +86,14 @@ def test_misuse_is_named_on_one_rank_too():
         ds.distributed.barrier(group=[0])
 
 
+@pytest.mark.skipif(cuda.DEVICE != "double", reason="needs two GPUs, with and without NCCL")
+@pytest.mark.parametrize("has_nccl", ["", "1"])
+def test_gradients_on_gpus_go_by_nccl_or_by_a_call_that_takes_them(run, monkeypatch, has_nccl):
+    monkeypatch.setenv("DY2STATIC_TEST_NCCL", has_nccl)
+    done = run(2, "gradients_on_gpus")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.skipif(not cuda.DEVICE, reason="needs a GPU, or its double")
 @pytest.mark.parametrize("is_cuda_aware", [False, True])
 def test_a_gpu_buffer_goes_through_the_host_unless_mpi_can_take_it(monkeypatch, is_cuda_aware):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
+from dy2static.core.eager.placement import may_overlap
 from dy2static.static import InputSpec
 from support import cuda
 from support.plain import assert_same, central_differences, function_from, without_reruns
@@ -120,7 +121,7 @@ def test_cupy_arguments_are_written_and_viewed(cupy):
 
     grid = cupy.asarray(GRID)
     rest, first = scale_rows(grid)
-    assert cupy.may_share_memory(rest, grid)
+    assert may_overlap(rest, grid)
     assert_same([grid.get()[0], first.get()], [2 * GRID[0], np.array(2 * GRID[0, 0])])
 
 

@@ -196,6 +196,8 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
             results = large_ops.run_op(op, arrays, attributes)
         elif op.rule is not None and is_tracked and grad_enabled.get() and not (recorded and op in VJPS):
             return as_tuple(op.rule(*inputs, **attributes))
+        elif op.rule is not None and placement.runs_whole(op, inputs):
+            results, kind = placement.run(op, inputs, attributes)
         elif op.routine and op.rule and _may_call(op.routine, arrays):
             results = op.routine.bound(op.name, attributes, user_location())(*arrays)
         elif op.rule is not None and (results := _rule_by_shortcut(op, arrays, attributes, signature)) is not None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.executor import places
-from dy2static.executor.cuda import device, primitives
+from dy2static.executor.cuda import device, planners, primitives
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Attributes, Op, as_tuple
 from dy2static.ir.errors import is_library_module, user_location
@@ -36,7 +36,7 @@ def kind_of_new_value() -> type[EagerValue]:
 
 def meeting_place(values: Sequence[EagerValue]) -> places.Place | None:
     """The place of those values that have a say, if any has."""
-    return places.common_place(value.elements for value in values if not isinstance(value, Unplaced))
+    return places.common_place([value.elements for value in values if not isinstance(value, Unplaced)])
 
 
 def program_place(inputs: Sequence[EagerValue]) -> places.Place:
@@ -56,7 +56,7 @@ def arrays_at(place: places.Place, values: Sequence[EagerValue]) -> list[Array]:
 
 def run(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> tuple[tuple[Array, ...], type[EagerValue]]:
     """The results of a primitive, and the kind of value that they are."""
-    assert op.infer is not None and op.kernel is not None
+    assert op.infer is not None
     place, kind, default = meeting_place(inputs), EagerValue, places.default()
     if place is None:
         results = as_tuple(op.infer(*[value.type for value in inputs], **attributes))
@@ -64,12 +64,20 @@ def run(op: Op, inputs: Sequence[EagerValue], attributes: Attributes) -> tuple[t
         place, kind = (default, kind_of_new_value()) if is_large else (places.CPU, kind)
     arrays = arrays_at(place, inputs)
     if place.gpu is None:
+        assert op.kernel is not None
         results = as_tuple(quietly(op.kernel, np, *arrays, **attributes))
     else:
         gpu = device.open_gpu(place.gpu)
         with gpu.active():
             results = primitives.run(gpu, op, arrays, attributes, user_location() if op is ops.check_index else None)
     return results, kind
+
+
+def runs_whole(op: Op, inputs: Sequence[EagerValue]) -> bool:
+    """Whether a composite has a plan of its own where its operands are."""
+    if places.state.is_simple or op not in planners.PLANNERS or inputs[0].dtype.kind == "c":
+        return False
+    return (meeting_place(inputs) or places.default()).is_gpu_place()
 
 
 def apart_from(results: Sequence[Array], inputs: Sequence[EagerValue]) -> Sequence[Array]:
@@ -80,9 +88,19 @@ def apart_from(results: Sequence[Array], inputs: Sequence[EagerValue]) -> Sequen
 
 
 def may_overlap(a: Array, b: Array) -> bool:
-    place = places.place_of(a)
-    xp = np if place.gpu is None else device.open_gpu(place.gpu).cupy
-    return place == places.place_of(b) and bool(xp.may_share_memory(a, b))
+    if (place := places.place_of(a)) != places.place_of(b):
+        return False
+    if place.gpu is None:
+        return bool(np.may_share_memory(a, b))
+    # CuPy's own test takes two arrays that it has imported separately to be apart.
+    first, second = _addresses(a), _addresses(b)
+    return bool(a.size and b.size) and first.start < second.stop and second.start < first.stop
+
+
+def _addresses(array: Array) -> range:
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.data.ptr + sum(min(each, 0) for each in reaches)
+    return range(start, start + sum(map(abs, reaches)) + array.dtype.itemsize)
 
 
 def owner_of_memory(array: Array) -> int:

@@ -76,6 +76,7 @@ class Borrowed(EagerValue):
             raise user_error(ValueError, "this tensor shares memory that is read-only")
         place, before = places.place_of(self.memory), value.before if isinstance(value, Revision) else None
         new = places.moved(np.asarray(value.array) if isinstance(value.array, np.generic) else value.array, place)
+        places.settled(new)
         with _library(place) as xp:
             if before is None and not self.steps:
                 self.memory[...] = new

@@ -50,3 +50,30 @@ template <int TEAM, class T, class Combine> INLINE T across_team(T x, Combine co
     for (int warp = 1; warp < THREADS / WARP; warp++) x = combine(x, of_warp[warp]);
     return x;
 }
+
+/* From [before, along, after, inner] to [before, chunks, after]: each chunk takes its share of `along` and `inner`.
+ * `height` by `width` threads work on `width` neighbouring results. Both are powers of two. */
+template <class T, class Combine>
+INLINE void reduce(T *result, const T *x, i64 before, i64 along, i64 after, i64 inner, i64 chunks, int width, int height,
+                   T start, Combine combine) {
+    __shared__ T totals[THREADS];
+    const int team = width * height, level = threadIdx.x % team / width;
+    const i64 strips = (after + width - 1) / width, units = before * chunks * strips;
+    for (i64 first = (i64)blockIdx.x * (THREADS / team); first < units; first += (i64)gridDim.x * (THREADS / team)) {
+        const i64 unit = first + threadIdx.x / team, line = unit / strips;
+        const i64 column = unit % strips * width + threadIdx.x % width;
+        const bool has_result = unit < units && column < after;
+        T total = start;
+        for (i64 i = line % chunks * height + level; has_result && i < along * inner; i += chunks * height) {
+            const i64 step = inner == 1 ? i : i / inner;
+            total = combine(total, x[((line / chunks * along + step) * after + column) * inner + (i - step * inner)]);
+        }
+        for (int half = height / 2; half; half /= 2) {
+            if (level >= half && level < 2 * half) totals[threadIdx.x] = total;
+            __syncthreads();
+            if (level < half) total = combine(total, totals[threadIdx.x + half * width]);
+        }
+        if (has_result && !level) result[line * after + column] = total;
+        if (height > 1) __syncthreads();
+    }
+}

@@ -17,9 +17,9 @@ IS_REAL = DEVICE == "gpu"
 
 
 def install():
-    from . import double  # This imports the real CuPy, which is slow.
+    from . import double, nccl  # This imports the real CuPy, which is slow.
 
-    sys.modules["cupy"] = double.module
+    sys.modules.update(cupy=double.module, cupyx=double.extras, **{"cupy.cuda.nccl": nccl})
 
 
 @contextlib.contextmanager

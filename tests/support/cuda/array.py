@@ -2,12 +2,15 @@
 
 import functools
 import inspect
+import math
 import re
 import threading
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
+from . import memory
 from .kernels import real_cupy
 
 counts = SimpleNamespace(launches=0, synchronisations=0, uploads=0)
@@ -43,7 +46,9 @@ def bound_to(real):
     try:
         signature = inspect.signature(real)
     except (TypeError, ValueError):  # Cython states it in the docstring's first line.
-        parameters = re.sub(r"\b(?:str|bool|tuple|size_t|int|bint) (?=\w)|: \w+", "", real.__doc__.split("\n")[0])
+        parameters = re.sub(
+            r"\b(?:str|bool|tuple|size_t|intptr_t|int|bint) (?=\w)|: \w+", "", real.__doc__.split("\n")[0]
+        )
         signature = inspect.signature(
             eval(f"lambda {parameters[parameters.index('(') + 1 : parameters.rindex(')')]}: 0")
         )
@@ -76,7 +81,23 @@ def inside(operand):
 def allocated(array):
     if np.asarray(array).nbytes > limits.bytes_per_array:
         raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes")
-    return ndarray(np.asarray(array), current_device())
+    return memory.noted(ndarray(np.asarray(array), current_device()))
+
+
+class Pointer(NamedTuple):
+    ptr: int
+    device_id: int
+    owner: object = None
+
+    def __add__(self, offset):
+        return self._replace(ptr=self.ptr + offset)
+
+
+def alloc(size):
+    """Its bytes make NaN, or -1."""
+    if size > limits.bytes_per_array:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    return allocated(np.full(size, 0xFF, np.uint8)).data
 
 
 def launched(function, *args, **kwargs):
@@ -140,17 +161,45 @@ def _reduction(name):
     return _like_real(method)
 
 
-class ndarray:
-    __array_ufunc__ = None
+def _on_the_device(function, args, kwargs):
+    def given(each):
+        assert not (isinstance(each, np.ndarray) and each.ndim), "CuPy takes no array of NumPy's beside its own"
+        return type(each)(map(given, each)) if type(each) in (list, tuple) else getattr(each, "_array", each)
 
-    def __init__(self, array, device_id, base=None):
+    found = function(*given(args), **{name: given(each) for name, each in kwargs.items()})
+    return (
+        tuple(launched(np.asarray, each) for each in found) if isinstance(found, tuple) else launched(np.asarray, found)
+    )
+
+
+class ndarray:
+    def __init__(self, array, device_id, base=None, strides=None):
+        self._memory = None
+        if isinstance(array, tuple):  # CuPy's own signature: a shape, a dtype, a pointer and strides.
+            pointer = self._memory = base or alloc(math.prod(array) * np.dtype(device_id).itemsize)
+            array, device_id, base = memory.array_at(pointer.ptr, array, device_id, strides), pointer.device_id, None
         self._array, self.device, self.base = array, Device(device_id), base
         self.shape, self.dtype, self.ndim, self.size = array.shape, array.dtype, array.ndim, array.size
-        self.strides, self.flags = array.strides, array.flags
-        self.data = SimpleNamespace(ptr=array.ctypes.data, device_id=device_id)
+        self.strides, self.flags, self.itemsize = array.strides, array.flags, array.itemsize
+        self.data = Pointer(array.ctypes.data, device_id, (array, self._memory))
 
     def _view(self, array):
         return ndarray(array, self.device.id, self if self.base is None else self.base)
+
+    def __array_function__(self, function, types, args, kwargs):
+        """As CuPy's: its function of the same name, if it has one."""
+        home = functools.reduce(
+            lambda owner, name: getattr(owner, name, None), function.__module__.split(".")[1:], real_cupy
+        )
+        if real_cupy and not hasattr(home, function.__name__):
+            return NotImplemented
+        if real_cupy:
+            bound_to(getattr(home, function.__name__))(lambda *_, **__: None)(*args, **kwargs)
+        return _on_the_device(function, args, kwargs)
+
+    def __array_ufunc__(self, function, method, *args, **kwargs):
+        is_known = not real_cupy or hasattr(real_cupy, function.__name__)
+        return _on_the_device(function, args, kwargs) if method == "__call__" and is_known else NotImplemented
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
@@ -224,13 +273,28 @@ class ndarray:
     __add__, __radd__, __rsub__ = _operator("add"), _operator("add", True), _operator("subtract", True)
     __eq__ = __ne__ = __hash__ = None
 
+    # What the code around a library's routines uses.
+    __mul__, __rmul__, __sub__ = _operator("multiply"), _operator("multiply", True), _operator("subtract")
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    real, imag = (property(lambda self, name=name: self._view(getattr(self._array, name))) for name in ("real", "imag"))
+
+    def conj(self):
+        return np.conj(self)
+
+    def swapaxes(self, axis1, axis2):
+        return self._view(self._array.swapaxes(axis1, axis2))
+
+    def __matmul__(self, other):
+        return launched(np.matmul, inside(self), inside(other))
+
     @property
     def __cuda_array_interface__(self):
         interface = self._array.__array_interface__
         return {**{key: interface[key] for key in ("shape", "typestr", "strides", "data")}, "version": 3, "stream": 1}
 
     def __dlpack__(self, **options):
-        return SimpleNamespace(array=self)
+        # mpi4py asks for no stream, and reads the capsule itself.
+        return SimpleNamespace(array=self) if options.get("stream") == 1 else self._array.__dlpack__()
 
     def __dlpack_device__(self):
         return 2, self.device.id

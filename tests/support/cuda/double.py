@@ -4,6 +4,7 @@ Where CuPy is installed, each call must also fit the real function's signature, 
 with the real NVRTC when DY2STATIC_TEST_NVRTC is set.
 """
 
+import contextlib
 import ctypes
 import functools
 import importlib.machinery
@@ -14,12 +15,25 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .array import Device, OutOfMemoryError, allocated, bound_to, counts, inside, launched, ndarray, ufunc
+from . import blas, memory
+from .array import (
+    Device,
+    OutOfMemoryError,
+    Pointer,
+    alloc,
+    allocated,
+    bound_to,
+    counts,
+    inside,
+    launched,
+    ndarray,
+    ufunc,
+)
 from .kernels import CompileException, ShimKernel, cubins, real_cupy
 
 module = types.ModuleType("cupy")
 module.__spec__ = importlib.machinery.ModuleSpec("cupy", None)
-machine = SimpleNamespace(device_count=2, rejects=lambda text: False)
+machine = SimpleNamespace(device_count=2, rejects=lambda text: False, on_launch=lambda name, blocks: None)
 compiled_texts = []
 
 UFUNCS = """add subtract multiply divide floor_divide remainder power maximum minimum negative abs sign floor rint sqrt
@@ -84,11 +98,6 @@ def copyto(dst, src, where):
 
 
 @offered
-def may_share_memory(a, b):
-    return np.may_share_memory(a._array, b._array)
-
-
-@offered
 def broadcast_to(array, shape):
     return array._view(np.broadcast_to(array._array, shape))
 
@@ -102,19 +111,6 @@ def flip(a, axis):
 def where(condition, x, y):
     assert isinstance(condition, ndarray), "the condition must be on the device"
     return launched(np.where, inside(condition), inside(x), inside(y))
-
-
-@offered
-def take(a, indices, axis):
-    index = inside(indices)
-    assert np.all((index >= 0) & (index < a.shape[axis])), "CuPy would wrap this index without a word"
-    return launched(np.take, inside(a), index, axis)
-
-
-@offered
-def concatenate(tup, axis):
-    assert all(isinstance(part, ndarray) for part in tup), "only arrays on the device can be joined"
-    return launched(np.concatenate, [inside(part) for part in tup], axis)
 
 
 @offered
@@ -143,14 +139,6 @@ def get_default_memory_pool():
     return SimpleNamespace(free_all_blocks=free_all_blocks)
 
 
-def matmul(x, y):
-    assert isinstance(x, ndarray) and isinstance(y, ndarray)
-    if max(x.ndim, y.ndim) > 2:  # A batched product makes its operands dense first.
-        counts.launches += sum(not each.flags.c_contiguous for each in (x, y))
-    wide = np.float32 if x.dtype == np.float16 else x.dtype
-    return launched(lambda: np.matmul(inside(x).astype(wide), inside(y).astype(wide)).astype(x.dtype))
-
-
 @functools.cache
 def _build(code, name, options):
     if os.environ.get("DY2STATIC_TEST_NVRTC"):
@@ -162,18 +150,22 @@ class RawKernel:
     def __init__(self, code, name, options=()):
         self.arguments = code, name, options
 
-    def compile(self):
+    @property
+    def kernel(self):
         compiled_texts.append(self.arguments[0])
         if machine.rejects(self.arguments[0]):
             raise CompileException("kernel.cu(1): error: rejected for a test")
-        _build(*self.arguments)
+        return functools.partial(self._launch, _build(*self.arguments))
 
-    def __call__(self, grid, block, args):
+    def _launch(self, built, grid, block, args):
         assert all(type(each) is tuple for each in (grid, block, args)) and len(grid) == len(block) == 1
         assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024, "CuPy would raise an empty grid to one block"
-        assert all(isinstance(each, (ndarray, np.generic)) for each in args), "a Python number has no fixed width"
+        assert all(isinstance(each, (ndarray, np.generic, int)) for each in args), "a float has no fixed width"
         counts.launches += 1
-        _build(*self.arguments)(grid[0], block[0], [inside(each) for each in args])
+        machine.on_launch(self.arguments[1], grid[0])
+        built(
+            grid[0], block[0], [inside(each) for each in args], functools.partial(memory.buffer_at, device=Device().id)
+        )
 
 
 def _pinned(size):
@@ -188,12 +180,20 @@ def _device_count():
     return machine.device_count
 
 
-module.ndarray, module.matmul, module.RawKernel = ndarray, matmul, like_real("RawKernel", RawKernel)
+module.ndarray, module.RawKernel = ndarray, like_real("RawKernel", RawKernel)
 vars(module).update({name: ufunc(name) for name in UFUNCS.split()})
 module.cuda = SimpleNamespace(
     Device=like_real("cuda.Device", Device),
     alloc_pinned_memory=like_real("cuda.alloc_pinned_memory", _pinned),
     compiler=SimpleNamespace(CompileException=CompileException),
     memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-    runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=_device_count),
+    runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=_device_count, **blas.TYPES),
+    cublas=blas,
+    get_current_stream=lambda: SimpleNamespace(ptr=0),
+    device=SimpleNamespace(get_cublas_handle=blas.handle),
+    UnownedMemory=like_real("cuda.UnownedMemory", lambda ptr, size, owner, device_id: (ptr, device_id)),
+    MemoryPointer=lambda memory, offset: Pointer(*memory) + offset,
+    alloc=like_real("cuda.alloc", alloc),
 )
+extras = types.ModuleType("cupyx")
+extras.errstate = lambda *, linalg: contextlib.nullcontext()

@@ -77,12 +77,15 @@ class ShimKernel:
         count = self.library.shim_parameters(ctypes.c_void_p(described.ctypes.data))
         self.parameters = [(chr(form), chr(kind), size) for form, kind, size in described[:count].tolist()]
 
-    def __call__(self, blocks, threads, arguments):
+    def __call__(self, blocks, threads, arguments, buffer_at):
         """Runs in both thread orders, which must leave the same bytes. An array stands for its address."""
         assert len(arguments) == len(self.parameters), "the wrong number of arguments"
         held = [np.asarray(each) for each in arguments]
         words = np.array([_word(*each) for each in zip(self.parameters, arguments, held, strict=True)], np.uint64)
-        written = [each for (form, _, _), each in zip(self.parameters, arguments, strict=True) if form == "w"]
+        written = []
+        for (form, _, _), each in zip(self.parameters, arguments, strict=True):
+            memory = buffer_at(each) if form != "n" and type(each) is int else each
+            written += [memory] if form == "w" and memory is not None else []
         before, outcomes = [array.copy() for array in written], []
         for backwards in (False, True):
             for array, start in zip(written, before, strict=True):
@@ -97,8 +100,9 @@ class ShimKernel:
 
 def _word(parameter, given, held):
     form, kind, size = parameter
-    if form != "n" and type(given) is np.uint64 and given == 0:
-        return 0
+    if type(given) is int:  # CuPy passes it as a `long long`.
+        assert form != "n" or (kind, size) == ("i", 8), f"an int for {parameter}"
+        return given % 2**64
     # Bools and float16 are held as unsigned integers.
     stored = "u" if given.dtype in (np.bool_, np.float16) else given.dtype.kind
     is_pointer = isinstance(given, np.ndarray)
