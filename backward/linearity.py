@@ -6,6 +6,7 @@ from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import Op
 from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.program import IF, Block, Operation, Program, Var
+from dy2static.ir.types import dtype_kind
 
 from . import partial
 from .data_flow import DataFlow
@@ -75,7 +76,7 @@ def _is_linear(block: Block, dependent: set[Var]) -> bool:
             continue
         is_scaled = (op in _PRODUCTS and not all(given)) or (op is ops.divide and not given[1])
         is_moved = (op.view or op.writes or op in _LINEAR) and (
-            op is ops.gate or all(var.dtype.kind in "fc" for var in dependent & {*operation.inputs})
+            op is ops.gate or all(dtype_kind(var.dtype) in "fc" for var in dependent & {*operation.inputs})
         )
         # A comparison does no harm while it only says whether the gradient is there.
         if not (is_scaled or is_moved or (op in _SUMS and all(given)) or op is ops.not_equal):

@@ -26,7 +26,7 @@ from .tensor.api import *  # noqa: F403
 from .tensor.box import Tensor
 from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_compiled_with_cuda, set_device
 
-bool, uint8, int8, int32, int64, float16, float32, float64, complex64, complex128 = _DTYPES
+bool, uint8, int8, int32, int64, float16, bfloat16, float32, float64, complex64, complex128 = _DTYPES
 _methods.install()
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "Size",
     "Tensor",
     "autograd",
+    "bfloat16",
     "bool",
     "complex64",
     "complex128",

@@ -14,9 +14,11 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2static.ir.types import BFLOAT16
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_CODES = {"bool": "BOOL"} | {
+_CODES = {"bool": "BOOL", BFLOAT16.name: "BF16"} | {
     f"{kind}{bits}": f"{kind[0].upper()}{bits}"
     for kind, widths in (("uint", (8, 16, 32, 64)), ("int", (8, 16, 32, 64)), ("float", (16, 32, 64)))
     for bits in widths

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from . import dims
@@ -22,12 +23,13 @@ class DTypeRow(NamedTuple):
     c_name: str  # A typedef in executor/cpu/runtime/dtypes.h, and the suffix of its functions in C and CUDA.
     differentiable: bool = False
     compute: DType | None = None  # If it only stores numbers: each op computes in this, and rounds its result once.
+    kind: str | None = None  # If NumPy's letter for it is not that of its numbers.
 
 
 DTYPE_TABLE: dict[DType, DTypeRow] = {}
 
 
-def _dtype(name: str, row: DTypeRow) -> DType:
+def _dtype(name: str | type, row: DTypeRow) -> DType:
     DTYPE_TABLE[dtype := np.dtype(name)] = row
     return dtype
 
@@ -38,6 +40,7 @@ INT8 = _dtype("int8", DTypeRow("i8"))
 INT32 = _dtype("int32", DTypeRow("i32"))
 INT64 = _dtype("int64", DTypeRow("i64"))
 FLOAT16 = _dtype("float16", DTypeRow("f16", differentiable=True, compute=np.dtype("float32")))
+BFLOAT16 = _dtype(ml_dtypes.bfloat16, DTypeRow("bf16", differentiable=True, compute=np.dtype("float32"), kind="f"))
 FLOAT32 = _dtype("float32", DTypeRow("f32", differentiable=True))
 FLOAT64 = _dtype("float64", DTypeRow("f64", differentiable=True))
 COMPLEX64 = _dtype("complex64", DTypeRow("c64", differentiable=True))
@@ -48,6 +51,18 @@ ALL_DTYPES = tuple(DTYPE_TABLE)
 DTYPES = {dtype.name: dtype for dtype in ALL_DTYPES}
 DIFFERENTIABLE = frozenset(dtype for dtype, row in DTYPE_TABLE.items() if row.differentiable)
 WIDENED = {dtype: row.compute for dtype, row in DTYPE_TABLE.items() if row.compute is not None}
+_KINDS = {dtype: row.kind or dtype.kind for dtype, row in DTYPE_TABLE.items()}
+FLOATS = frozenset(dtype for dtype, kind in _KINDS.items() if kind == "f")
+
+
+def dtype_kind(dtype: DType) -> str:
+    """`dtype.kind`, but "f" for every float. To NumPy, bfloat16 is raw bytes."""
+    return _KINDS.get(dtype) or dtype.kind
+
+
+def float_info(dtype: DType) -> np.finfo[Any]:
+    """`np.finfo`, for every float."""
+    return ml_dtypes.finfo(dtype)
 
 
 def c_name(dtype: DType) -> str:

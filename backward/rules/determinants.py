@@ -6,12 +6,11 @@ import functools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value, apply
 from dy2static.ir.prim.determinants import cofactors, cofactors_change
 from dy2static.ir.prim.elementary import is_finite
+from dy2static.ir.types import float_info
 
 from ..registry import Pair, vjp
 
@@ -30,7 +29,7 @@ def _product(*matrices: Value) -> Value:
 
 def _half_precision(x: Value) -> float:
     """A difference this small, beside its terms, has lost half of its digits."""
-    return math.sqrt(np.finfo(x.dtype).eps)
+    return math.sqrt(float_info(x.dtype).eps)
 
 
 @vjp(prim.det, poles=False, per_matrix=True)

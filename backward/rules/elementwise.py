@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.ops.elementwise import barrier
 from dy2static.ir.prim import chain_rule
 from dy2static.ir.prim.elementary import is_finite
+from dy2static.ir.types import float_info
 
 from ..registry import Pair, gated, is_discarded, vjp
 
@@ -66,7 +65,7 @@ def power_vjp(grad: Value, *, x: Value, y: Value, out: Value, needs: Sequence[bo
     """`x ** 0` is flat in x, and `0 ** y` in y, although the formulas give NaN at x = 0."""
     by_base = by_exponent = None
     if needs[0]:
-        is_flat = y.equals(0) & ~(ops.absolute(x) >= float(np.finfo(x.dtype).tiny))
+        is_flat = y.equals(0) & ~(ops.absolute(x) >= float(float_info(x.dtype).tiny))
         by_base = grad * y * x ** ops.where(is_flat, 0, y - 1)
     if needs[1]:
         by_exponent = grad * out * ops.log(ops.where(x.equals(0), 1, x))

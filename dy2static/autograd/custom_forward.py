@@ -12,7 +12,7 @@ import numpy as np
 from dy2static import transformers
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import DType
+from dy2static.ir.types import DType, dtype_kind
 
 from ..core.box import Box, clock, eager_value
 from ..core.eager.tape import Node
@@ -48,7 +48,7 @@ def own_copy(operand: Any, is_detached: bool = False) -> Any:
 def tensor_dtype(operands: Sequence[object], found: DType) -> DType | None:
     """Beside tensors, an array or a number that the function returns becomes a tensor of this dtype."""
     dtypes = [each.dtype for each in operands if isinstance(each, Tensor)]
-    return next((each for each in dtypes if each.kind == found.kind == "f"), found) if dtypes else None
+    return next((each for each in dtypes if dtype_kind(each) == dtype_kind(found) == "f"), found) if dtypes else None
 
 
 def require_one(name: str, result: object) -> None:

@@ -11,7 +11,7 @@ from dy2static.executor.places import to_host
 from dy2static.ir import dims
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import Array, DType, TensorType
+from dy2static.ir.types import ALL_DTYPES, Array, DType, TensorType
 
 from ..core.box import Box, eager_value
 from ..core.eager.values import EagerValue
@@ -83,13 +83,15 @@ class ValueType(NamedTuple):
 
     @property
     def in_program(self) -> TensorType:
-        return TensorType(
-            tuple(dims.ANY if size is None else size for size in self.shape), STORAGE[as_dtype(self.dtype)]
-        )
+        return TensorType(tuple(dims.ANY if size is None else size for size in self.shape), self._storage)
+
+    @property
+    def _storage(self) -> DType:
+        return self.dtype if self.kind is Tensor and self.dtype in ALL_DTYPES else STORAGE[as_dtype(self.dtype)]
 
     def stored(self, real: object) -> Array:
         """A copy of the elements, for the program."""
-        return np.asarray(np.array(elements_of(real), self.dtype, order="C"), STORAGE[self.dtype])
+        return np.asarray(np.array(elements_of(real), self.dtype, order="C"), self._storage)
 
     def traced(self, value: Value) -> Any:
         if self.kind in (Tensor, Number):

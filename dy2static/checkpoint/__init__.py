@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from dy2static.ir.types import DTYPES
+from dy2static.ir.types import BFLOAT16, DTYPES, FLOAT32
 
 from ..core.eager.values import EagerValue
 from ..core.tracer import is_tracing
@@ -45,8 +45,9 @@ def save(obj: Any, path: PathLike, protocol: int = 4, **configs: Any) -> None:
 def load(path: PathLike, *, return_numpy: bool = False, **configs: Any) -> Any:
     """Read what `save` or `paddle.save` wrote, or a plain safetensors file as a dict. No code in the file runs.
 
-    Tensors come on the default device, or with `return_numpy` as arrays. bfloat16 becomes float32; a pickle
-    holds it as uint16, which `return_numpy` leaves as it is. A damaged or foreign file raises `ValueError`.
+    Tensors come on the default device, or with `return_numpy` as arrays. bfloat16 becomes float32, unless `save`
+    wrote it; a pickle holds it as uint16, which `return_numpy` leaves as it is.
+    A damaged or foreign file raises `ValueError`.
     """
     _check_call("load", path, configs)
     is_pickle = pickles.is_pickle(path)
@@ -55,7 +56,7 @@ def load(path: PathLike, *, return_numpy: bool = False, **configs: Any) -> Any:
         if return_numpy:
             return array
         if is_pickle and array.dtype.name == "uint16":  # Paddle has no such tensors, and stores bfloat16 so.
-            array = format.from_bfloat16(array)
+            array = array.view(BFLOAT16).astype(FLOAT32)
         if array.dtype.name not in DTYPES:
             raise FileFormatError(f"{os.fspath(path)} holds {array.dtype}, which no tensor can; pass return_numpy=True")
         return Tensor._of(placed(EagerValue(array), None))

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dy2static.ir.types import Array
+from dy2static.ir.types import BFLOAT16, FLOAT32, Array, dtype_kind
 
 from ..core.structures import SEQUENCES
 from ..files import ArrayFile, FileFormatError, PathLike, bytes_of, write_arrays
@@ -50,7 +50,7 @@ class _Encoder:
             return {"tensor": self._store(value, value._array("Saving"), path)}
         if kind is bytes:
             return {"bytes": self._store(value, np.frombuffer(value, np.uint8), path)}
-        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "buifc":
+        if (kind is np.ndarray or isinstance(value, np.generic)) and dtype_kind(value.dtype) in "buifc":
             return {"array" if kind is np.ndarray else "scalar": self._store(value, value, path)}
         fix = "save its state_dict()" if hasattr(value, "state_dict") else "use tensors, numbers, text and containers"
         what = f"an array of {value.dtype}" if kind is np.ndarray else f"a {kind.__name__}"
@@ -85,35 +85,21 @@ def write(path: PathLike, state: Any) -> None:
     write_arrays(path, encoder.arrays, metadata)
 
 
-def from_bfloat16(bits: Array) -> Array:
-    """It is the upper half of a float32."""
-    wide = bits.astype(np.uint32)
-    wide <<= 16
-    return wide.view(np.float32)
-
-
-class _File(ArrayFile):
-    def read(self, name: str) -> Array:
-        entry = self._entries[name]
-        if entry["dtype"] != "BF16":
-            return super().read(name)
-        entry["dtype"] = "U16"
-        try:
-            return from_bfloat16(super().read(name))
-        finally:
-            entry["dtype"] = "BF16"
+def _widened(array: Array) -> Array:
+    """Other programs' bfloat16 weights load into a float32 model."""
+    return array.astype(FLOAT32) if array.dtype == BFLOAT16 else array
 
 
 def read(path: PathLike, as_tensor: AsTensor) -> Any:
-    with _File(path, "a checkpoint") as file:
+    with ArrayFile(path, "a checkpoint") as file:
         version, tree, checksum = map(file.metadata.get, _KEYS)
         if version is not None and version.isdecimal() and len(version) < 9 and int(version) > VERSION:
             raise FileFormatError(
                 f"{file.path} is a checkpoint of version {version}, and this reads up to {VERSION}; upgrade dy2static"
             )
+        if version is tree is checksum is None:
+            return {name: as_tensor(_widened(file.read(name))) for name in file.names}
         arrays = {name: file.read(name) for name in file.names}
-    if version is tree is checksum is None:
-        return {name: as_tensor(array) for name, array in arrays.items()}
     if version != str(VERSION) or tree is None or checksum != _checksum(tree, arrays):
         raise FileFormatError(f"{file.path} is corrupted: its contents do not match its version and checksum")
     try:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir.types import Array
+from dy2static.ir.types import BFLOAT16, FLOAT32, Array
 
 from .. import files
 from ..core.structures import entries
@@ -96,6 +96,8 @@ def named_outputs(result: Any) -> dict[str, Array]:
 def write_outputs(path: str, outputs: dict[str, Array]) -> None:
     if path.endswith(".npy") and len(outputs) != 1:
         raise ValueError(f"the model gave {len(outputs)} outputs, and a .npy file holds one; write a .npz")
+    # NumPy's files cannot name bfloat16. float32 holds it exactly.
+    outputs = {name: array.astype(FLOAT32) if array.dtype == BFLOAT16 else array for name, array in outputs.items()}
     with files.replacing(path) as stream:
         if path.endswith(".npy"):
             np.save(stream, next(iter(outputs.values())), allow_pickle=False)

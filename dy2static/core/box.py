@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, TypeGuard
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, default_handler, grad_enabled, handler, setting
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import DType
+from dy2static.ir.types import DType, dtype_kind
 
 from .eager import handler as _eager  # noqa: F401 (It installs the eager handler.)
 from .eager.sharing import Borrowed, Revision, kept
@@ -204,7 +204,7 @@ class Box:
         return float(self.item())
 
     def __index__(self) -> int:
-        if self.dtype.kind in "fc":
+        if dtype_kind(self.dtype) in "fc":
             raise user_error(TypeError, f"a {self.dtype} tensor cannot be used as an integer")
         return int(self.item())
 

@@ -15,7 +15,7 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.positions import fitted, position_in, unraveled
 from dy2static.ir.ops.layout import with_symbol
-from dy2static.ir.types import BOOL, INT64
+from dy2static.ir.types import BOOL, INT64, dtype_kind
 
 from .box import Box, class_of
 from .number import Number
@@ -29,7 +29,7 @@ def as_size(x: Any, name: str = "a size") -> Size:
         return x
     if (
         isinstance(x, (Box, np.ndarray))
-        and x.dtype.kind not in "fc"
+        and dtype_kind(x.dtype) not in "fc"
         and not (issubclass(class_of(x), np.ndarray) and x.ndim)
     ):
         x = x.item()

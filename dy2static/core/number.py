@@ -17,7 +17,7 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.lib import exact
 from dy2static.ir.prim.elementary import is_finite, is_infinite
-from dy2static.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, DType
+from dy2static.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, DType, dtype_kind
 
 from .speculation import UnknownNumber
 from .tracer import is_tracing, tracer
@@ -145,7 +145,7 @@ PythonNumber: TypeAlias = complex | Number  # Of any kind, traced or not.
 
 
 def as_number(scalar: Value) -> Number:
-    dtype = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(scalar.dtype.kind, INT64)
+    dtype = {"b": BOOL, "f": FLOAT64, "c": COMPLEX128}.get(dtype_kind(scalar.dtype), INT64)
     return Number(ops.cast(scalar, dtype), bits=8 * scalar.dtype.itemsize)
 
 
@@ -270,7 +270,9 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     bitwise = function in (operator.and_, operator.or_, operator.xor)
     dtype = FLOAT64 if function is operator.truediv else widest(left, right, BOOL if bitwise else INT64)
     dtype = widest(left, right, dtype)
-    if (bitwise and dtype.kind in "fc") or (dtype == COMPLEX128 and function in (operator.floordiv, operator.mod)):
+    if (bitwise and dtype_kind(dtype) in "fc") or (
+        dtype == COMPLEX128 and function in (operator.floordiv, operator.mod)
+    ):
         return NotImplemented
     x, y = number_value(a, dtype), number_value(b, dtype)
     if function in (operator.truediv, operator.floordiv, operator.mod):

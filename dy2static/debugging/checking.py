@@ -109,7 +109,7 @@ def check(
     observer = Observer()
     with dry_running("check", Invocation(function, args, kwargs), rtol=rtol, atol=atol) as dry_run:
         before = dry_run.before.values
-        tolerance = Tolerance(rtol, atol, comparing.float_bytes(before.values()))
+        tolerance = Tolerance(rtol, atol, comparing.fraction_bits(before.values()))
         differentiated = differentiated_by(dry_run.converted)
         run, (_, own_args, own_kwargs) = dry_run.call.run, dry_run.call
         reference = run if differentiated is None else lambda: (differentiated.function(*own_args, **own_kwargs), None)
@@ -122,7 +122,7 @@ def check(
             raise eager.error
         found: dict[str, slopes.Slopes | None] = {}
         if differentiated and not (eager.error or converted.error):
-            found = dict(slopes.of_call(dry_run, differentiated, tolerance.float_bytes))
+            found = dict(slopes.of_call(dry_run, differentiated, tolerance.fraction_bits))
         compared["gradient"] += [name for name, each in found.items() if each]
         differences += [_wrong_slope(name, each) for name, each in found.items() if each and not each.is_close]
         is_repeatable = not differences or not any(_differences(eager, _side(dry_run, Eager(), reference), tolerance))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.executor.places import to_host
-from dy2static.ir.types import Array
+from dy2static.ir.types import Array, dtype_kind, float_info
 
 from ..core.eager.values import EagerValue
 from ..core.structures import entries
@@ -20,7 +20,7 @@ from ..runtime.objects.kinds import same_constant
 from .snapshot import is_array
 from .state import Outline, Recorded, shown
 
-_RELATIVE = {2: 1e-2, 4: 1e-4, 8: 1e-9}  # By the bytes of a float.
+_RELATIVE = {7: 8e-2, 10: 1e-2, 23: 1e-4, 52: 1e-9}  # By the bits in a float's fraction.
 _MOST_IN_DATA = 10  # Differences that are listed of one large container.
 _DECIMAL = re.compile(r"([-+]?\d+(?:\.\d*(?:e[-+]?\d+)?|e[-+]?\d+))")
 
@@ -31,11 +31,11 @@ class Tolerance:
 
     rtol: float | None
     atol: float | None
-    float_bytes: int  # Of the narrowest float that the call reads, which limits the precision of everything.
+    fraction_bits: int  # Of the narrowest float that the call reads, which limits the precision of everything.
     scale: float = 1.0  # Of the neighbouring values. Far below it, a value may be nothing but rounding.
 
     def allowed(self, eager: Array) -> Array:
-        rtol = _RELATIVE[min(self.float_bytes, float_bytes([eager]))] if self.rtol is None else self.rtol
+        rtol = _RELATIVE[min(self.fraction_bits, fraction_bits([eager]))] if self.rtol is None else self.rtol
         atol = rtol * max(largest(eager) / 10, self.scale / 100) if self.atol is None else self.atol
         return atol + rtol * np.abs(_widened(eager))
 
@@ -47,9 +47,9 @@ def elements(value: Recorded) -> Array | None:
     return np.asarray(value) if isinstance(value, (np.generic, float, complex)) else None
 
 
-def float_bytes(values: Iterable[Any]) -> int:
+def fraction_bits(values: Iterable[Any]) -> int:
     dtypes = (value.dtype for value in values if isinstance(value, (EagerValue, np.generic)) or is_array(value))
-    return min([8, *(dtype.itemsize // (2 if dtype.kind == "c" else 1) for dtype in dtypes if dtype.kind in "fc")])
+    return min([52, *(float_info(dtype).nmant for dtype in dtypes if dtype_kind(dtype) in "fc")])
 
 
 def largest(array: Array) -> float:
@@ -100,7 +100,7 @@ def _element_mismatch(eager: Array, converted: Array, tolerance: Tolerance) -> s
     if eager.tobytes() == converted.tobytes() or eager.dtype.hasobject:
         return None
     wrong, gaps = np.asarray(eager != converted), None
-    if eager.dtype.kind in "fc":
+    if dtype_kind(eager.dtype) in "fc":
         with np.errstate(all="ignore"):
             gaps = np.abs(_widened(eager) - _widened(converted))
             is_close = np.isfinite(gaps) & (gaps <= tolerance.allowed(eager))

@@ -9,7 +9,7 @@ from dy2static.executor.meter import MeteredProgram, Step
 from dy2static.ir import dims, labels
 from dy2static.ir.errors import Span
 from dy2static.ir.program import FUSION_GROUP, Operation, Program, Role, Var
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import TensorType, dtype_kind
 
 BOOKKEEPING = "(scalars, views and control flow)"
 SCALAR_LOOP = "loop over scalars"
@@ -80,7 +80,9 @@ def _shape(step: Step) -> str:
     first = step.operations[0]
     if first.op is FUSION_GROUP:
         values = [var for each in step.members for var in (*each.results, *each.inputs)]
-        return str(max(values, key=lambda var: (dims.static_size(var.shape), var.rank, var.dtype.kind == "f")).type)
+        return str(
+            max(values, key=lambda var: (dims.static_size(var.shape), var.rank, dtype_kind(var.dtype) == "f")).type
+        )
     operands = [str(list(var.shape)) for var in first.inputs if isinstance(var.type, TensorType) and var.shape]
     if first.type.startswith("matmul") and "shape" in first.attributes:  # Its second operand is packed into a vector.
         operands[1] = str(list(first.attributes["shape"]))

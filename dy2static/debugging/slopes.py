@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dy2static.executor import places
-from dy2static.ir.types import Array
+from dy2static.ir.types import Array, float_info
 
 from ..core.eager.values import EagerValue
 from ..core.structures import Invocation, entries
@@ -37,7 +37,7 @@ Leaf: TypeAlias = Tensor | Array | float
 Path: TypeAlias = tuple[Any, ...]  # Keys that lead from the tuple of arguments to one leaf.
 
 
-def of_call(dry_run: DryRun, made: Differentiated, float_bytes: int) -> Iterator[tuple[str, Slopes | None]]:
+def of_call(dry_run: DryRun, made: Differentiated, fraction_bits: int) -> Iterator[tuple[str, Slopes | None]]:
     """For each leaf of the arguments that have a gradient, by name."""
     _, args, kwargs = dry_run.call
 
@@ -55,7 +55,7 @@ def of_call(dry_run: DryRun, made: Differentiated, float_bytes: int) -> Iterator
             dry_run.restore()
             name = argument_names[path[0]] + "".join(f"[{key!r}]" for key in path[1:])
             point = functools.reduce(operator.getitem, path, args)
-            yield name, _slopes(name, point, gradient, functools.partial(value_at, path), value, float_bytes)
+            yield name, _slopes(name, point, gradient, functools.partial(value_at, path), value, fraction_bits)
 
 
 def _leaves(path: Path, tree: Any) -> Iterator[tuple[Path, Leaf]]:
@@ -75,14 +75,14 @@ def _replaced(tree: Any, path: Path, leaf: Leaf) -> Any:
 
 
 def _slopes(
-    name: str, point: Leaf, gradient: Leaf, function: Callable[[Leaf], float], value: float, float_bytes: int
+    name: str, point: Leaf, gradient: Leaf, function: Callable[[Leaf], float], value: float, fraction_bits: int
 ) -> Slopes | None:
     """`value` is `function(point)`. None if the function jumps nearby, or is not finite there.
 
     A slope between the two one-sided ones is accepted, which allows for curvature and for a kink.
     """
     start = _on_host(point)
-    epsilon = float(np.finfo(f"f{min(float_bytes, start.itemsize)}").eps)
+    epsilon = 2.0 ** -min(fraction_bits, float_info(start.dtype).nmant)
     random = np.random.default_rng(zlib.crc32(ascii(name).encode()))
     direction = random.uniform(0.5, 1.5, start.shape) * random.choice([-1, 1], start.shape)
     step = epsilon ** (1 / 3) * direction * np.where(start == 0, 1, np.abs(start))  # No element changes its sign.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import FLAG, Array, Type
+from dy2static.ir.types import FLAG, Array, Type, dtype_kind
 
 from ..core.eager.values import EagerValue
 from ..core.number import Number
@@ -70,7 +70,7 @@ def all_reduce(tensor: Tensor, op: int = ReduceOp.SUM, group: World | None = Non
     dtype = read(tensor, "tensor").dtype
     if op not in list(ReduceOp):
         raise user_error(ValueError, f"op must be a ReduceOp, but got {op!r}")
-    if op == ReduceOp.AVG and dtype.kind != "f":
+    if op == ReduceOp.AVG and dtype_kind(dtype) != "f":
         raise user_error(TypeError, f"an average cannot be stored in a tensor of {dtype}")
     if resolved(group).nranks > 1:
         _replace(exchange.all_reduce, [tensor], ReduceOp(op).name)

@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from dy2static.ir.types import dtype_kind
+
 from ..autograd.backward_end import BackwardEnd
 from ..autograd.grad_mode import is_grad_enabled
 from ..nn.layer import Layer
@@ -43,7 +45,7 @@ class _Reducer(BackwardEnd):
 def _mapped(function: Callable[[Tensor], Tensor | None], value: Any) -> Any:
     """`value`, with `function` applied to each floating-point tensor in it."""
     if isinstance(value, Tensor):
-        return function(value) if value.dtype.kind in "fc" else value
+        return function(value) if dtype_kind(value.dtype) in "fc" else value
     if isinstance(value, (list, tuple)):
         items = [_mapped(function, item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)

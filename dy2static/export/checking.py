@@ -19,7 +19,7 @@ from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.dispatch import Attributes, Op, Size, Value, grad_enabled, setting
 from dy2static.ir.ops.linalg import patch_counts
 from dy2static.ir.program import Block, Operation, Role, Var
-from dy2static.ir.types import FLOAT64, INDEX, TensorType, Type
+from dy2static.ir.types import FLOAT64, INDEX, TensorType, Type, dtype_kind
 
 from .opset import LARGEST_SIZE, is_within_limits
 
@@ -252,7 +252,7 @@ class CheckingBuilder(Builder):
 
     def _check_patches(self, patches: Var, image: Sequence[Dim], attributes: Attributes) -> None:
         window: Any = patches.shape[2:4]
-        if patches.rank != 6 or not dims.is_static(window) or 0 in window or patches.dtype.kind != "f":
+        if patches.rank != 6 or not dims.is_static(window) or 0 in window or dtype_kind(patches.dtype) != "f":
             raise TypeError(f"{patches.type} does not hold patches")
         geometry = [attributes[name] for name in ("stride", "padding", "dilation")]
         counts = patch_counts(tuple(image), window, *geometry)

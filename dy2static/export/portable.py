@@ -14,6 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.prim.custom import custom_gradient, recomputed
 from dy2static.ir.prim.library import library_ufunc
 from dy2static.ir.program import Block, Operation, Program, Role, Var
+from dy2static.ir.types import dtype_kind
 
 from . import opset
 
@@ -32,7 +33,7 @@ def _rewritten(operations: list[Operation], expanding: Sequence[Op]) -> Iterator
         operation.role = Role.FORWARD
         if at := operation.location:
             operation.location = at._replace(file=os.path.basename(at.file).strip("<>"))
-        if op is ops.fill_constant and operation.result.dtype.kind == "f":  # A file's integers have 64 bits.
+        if op is ops.fill_constant and dtype_kind(operation.result.dtype) == "f":  # A file's integers have 64 bits.
             operation.attributes = {**operation.attributes, "value": float(operation.attributes["value"])}
         if op is recomputed:  # The gradient is the same without it; only the saving of memory is lost.
             for detached, result in zip(operation.inputs, operation.results, strict=False):

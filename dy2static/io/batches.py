@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.executor.places import Place
+from dy2static.ir.types import dtype_kind
 
 from ..tensor.box import Tensor
 from ..tensor.creation import to_tensor
@@ -40,7 +41,7 @@ def as_tensors(batch: Any, place: Place) -> Any:
     """The batch with its arrays as tensors on `place`, and its tuples as lists."""
     if isinstance(batch, Tensor):
         return batch.to(place)
-    if isinstance(batch, np.ndarray) and batch.dtype.kind in "buifc":
+    if isinstance(batch, np.ndarray) and dtype_kind(batch.dtype) in "buifc":
         return to_tensor(batch, place=place)
     if isinstance(batch, Mapping):
         return {key: as_tensors(item, place) for key, item in batch.items()}

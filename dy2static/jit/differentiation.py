@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import FLOAT64
+from dy2static.ir.types import FLOAT64, dtype_kind
 
 from ..core.box import Box
 from ..core.number import Number
@@ -186,7 +186,7 @@ def _target(result: Any) -> Any:
     if not isinstance(result, (Box, Number, float, np.generic)):
         raise NoDerivative(f"To have a gradient, the function must return a float, not `{type(result).__name__}`.")
     box = result if isinstance(result, Box) else array_of(result)
-    if any(size != 1 for size in box._read().shape) or box.dtype.kind != "f":
+    if any(size != 1 for size in box._read().shape) or dtype_kind(box.dtype) != "f":
         found = f"{box.dtype}{list(box._read().shape)}"
         raise NoDerivative(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
     return box

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import dtype_kind
 
 from ..core.box import Box
 from ..core.number import Number
@@ -25,7 +26,7 @@ from ..runtime.trace import current
 def is_inexact(leaf: object) -> bool:
     """Whether it has floats, real or complex, and so may have a derivative."""
     if isinstance(leaf, (Box, np.ndarray, np.generic)):
-        return leaf.dtype.kind in "fc"
+        return dtype_kind(leaf.dtype) in "fc"
     return issubclass(leaf.kind if isinstance(leaf, Number) else type(leaf), (float, complex))
 
 

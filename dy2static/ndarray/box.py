@@ -43,6 +43,8 @@ class NDArray(Box):
     @classmethod
     def _of(cls, value: Value, dtype: DType | None = None) -> Self:
         arrays().use()
+        if value.dtype not in dtypes.STORAGE:
+            raise dtypes.unsupported_dtype(value.dtype)
         box = super()._of(value)
         box._class, box._dtype = (), value.dtype if dtype is None else dtype
         box._strides, box._is_read_only, box._has_views = memory.dense(value.shape), False, False

@@ -7,17 +7,21 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import ALL_DTYPES, INT32, INT64, DType
+from dy2static.ir.types import ALL_DTYPES, BFLOAT16, INT32, INT64, DType
 
 from .typing import DTypeLike
 
 INT16, UINT16, UINT32, UINT64 = map(np.dtype, ("int16", "uint16", "uint32", "uint64"))
 # A uint64 is its bit pattern, which is right for wrapping arithmetic. Anything else needs `unsigned.py` or `ordered`.
-STORAGE: dict[DType, DType] = {dtype: dtype for dtype in ALL_DTYPES}
+STORAGE: dict[DType, DType] = {dtype: dtype for dtype in ALL_DTYPES if dtype != BFLOAT16}
 STORAGE |= {INT16: INT32, UINT16: INT32, UINT32: INT64, UINT64: INT64}
 
 
 def unsupported_dtype(dtype: object) -> ConversionError:
+    if dtype == BFLOAT16:  # Its arrays follow the rules of ml_dtypes, and not NumPy's.
+        return ConversionError(
+            "An array of `bfloat16` is not supported.", fix="Keep it in a tensor, or cast it to float32 first."
+        )
     return ConversionError(
         f"The dtype `{dtype}` is not supported.",
         why="A program holds bools, integers, floats of up to 64 bits, and complex numbers, in native byte order.",

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ParamSpec, Self, SupportsInt, TypeVar
 
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import dtype_kind
 
 from ..core.tracer import is_building_by_hand, tracer
 from ..tensor.box import Tensor
@@ -296,10 +297,10 @@ class Layer:
 
         The move is complete before anything reads them, whether or not it is asked to block.
         """
-        if dtype is not None and as_dtype(dtype).kind != "f":
+        if dtype is not None and dtype_kind(as_dtype(dtype)) != "f":
             raise user_error(TypeError, f"a layer's dtype must be a floating-point one, but got {dtype}")
         for tensor in (*self.parameters(), *self.buffers()):
-            tensor._move(device, dtype if tensor.dtype.kind == "f" else None)
+            tensor._move(device, dtype if dtype_kind(tensor.dtype) == "f" else None)
         if dtype is not None:
             for layer in self.sublayers(True):
                 layer._dtype = as_dtype(dtype).name

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, SupportsInt, TypeAlias
 
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import DType
+from dy2static.ir.types import DType, dtype_kind
 
 from ..core.eager.cuts import off_tape
 from ..core.tracer import is_building_by_hand
@@ -106,7 +106,7 @@ def create_parameter(
     if is_building_by_hand():
         return made_eagerly(create_parameter, shape, dtype, name, attr, is_bias, default_initializer)
     settings, dtype = as_settings(attr), as_dtype(dtype)
-    usual = Constant() if is_bias or dtype.kind != "f" else XavierUniform()
+    usual = Constant() if is_bias or dtype_kind(dtype) != "f" else XavierUniform()
     initializer = settings.initializer or default_initializer or usual
     return as_parameter(_starting_values(initializer, shape, dtype), settings, name, is_bias)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.program import Program
+from dy2static.ir.types import BFLOAT16, innermost
 
 from ..export.flat import flattened
 from ..export.model import RANDOM_KINDS, Model, State
@@ -15,6 +17,7 @@ from .translation import translate
 def model_graph(model: Model, opset: int) -> Graph:
     _refuse_changing_state(model)
     program, outputs = flattened(model, "ONNX")
+    _refuse_bfloat16(program, model)
     if not outputs:
         raise ConversionError(
             "An ONNX model needs an output, but this returns none.", fix="Return a tensor.", at=model.at
@@ -38,6 +41,18 @@ def model_graph(model: Model, opset: int) -> Graph:
 def _state(g: Graph, state: State) -> Wire:
     """A file cannot carry the generator from one run to the next, so each run starts it from a new seed."""
     return fresh_seed(g) if state.kind in RANDOM_KINDS else g.weight(state.name, state.array)
+
+
+def _refuse_bfloat16(program: Program, model: Model) -> None:
+    made = [(var, each.location) for each in program.body.walk_executed() for var in (*each.inputs, *each.results)]
+    for var, at in [*made, *((var, None) for var in program.body.params)]:
+        if innermost(var.type).dtype == BFLOAT16:
+            raise ConversionError(
+                "bfloat16 cannot be exported to ONNX.",
+                why="onnxruntime lacks most ops for it on the CPU.",
+                fix="Export in float32 or float16, or use `ds.jit.save` or `ds.jit.export_c`.",
+                at=at or model.at,
+            )
 
 
 def _refuse_changing_state(model: Model) -> None:

@@ -32,7 +32,7 @@ import numpy as np
 from dy2static.ir import dims
 from dy2static.ir.errors import is_library_module
 from dy2static.ir.program import Block, Var
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import TensorType, dtype_kind
 
 from ..core.box import Box
 from ..core.eager.values import EagerValue
@@ -138,7 +138,7 @@ class Guards:
 
     def wants_gradient(self, name: str, value: Any) -> bool:
         """Whether the next input does. It is for this number or array, which the guard's variable `name` holds."""
-        return self.policy.tracks_inputs and id(value) in self.shapes and value.dtype.kind in "fc"
+        return self.policy.tracks_inputs and id(value) in self.shapes and dtype_kind(value.dtype) in "fc"
 
     def take_as_constant(self, name: str, value: object) -> None:
         """The program will hold its elements."""

@@ -12,7 +12,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import flat
-from dy2static.ir.types import BOOL, INT32, INT64, DType, complex_dtype
+from dy2static.ir.types import BOOL, FLOAT32, FLOATS, INT32, INT64, DType, complex_dtype, dtype_kind
 
 from ..core.box import Box, class_of, is_stand_in
 from ..core.eager.placement import kind_of_new_value
@@ -57,18 +57,20 @@ def _plain(x: Operand) -> Any:
 
 
 def _promote(a: DType, b: DType) -> DType:
-    if {a.kind, b.kind} == {"f", "c"}:
+    if {dtype_kind(a), dtype_kind(b)} == {"f", "c"}:
         return np.promote_types(a, b)
-    if _CATEGORY[a.kind] != _CATEGORY[b.kind]:
-        return max(a, b, key=lambda dtype: _CATEGORY[dtype.kind])
-    return a if a == b else max(a, b, key=lambda dtype: dtype.itemsize) if a.itemsize != b.itemsize else INT64
+    if _CATEGORY[dtype_kind(a)] != _CATEGORY[dtype_kind(b)]:
+        return max(a, b, key=lambda dtype: _CATEGORY[dtype_kind(dtype)])
+    if a == b or a.itemsize != b.itemsize:
+        return max(a, b, key=lambda dtype: dtype.itemsize)
+    return FLOAT32 if a in FLOATS else INT64  # Neither holds the other.
 
 
 def _eager_floats(x: Operand, y: Operand) -> tuple[Value, Value] | None:
     """What `operands` comes to in the commonest case, which sets the pace of eager mode on small tensors."""
     if isinstance(x, Tensor):
         a = x._read()
-        if type(a) is EagerValue and a.array.dtype.kind == "f":
+        if type(a) is EagerValue and a.array.dtype in FLOATS:
             b = y._read() if isinstance(y, Tensor) else a.like(y) if type(y) is float else None
             return (a, b) if type(b) is EagerValue and b.array.dtype is a.array.dtype else None
     elif type(x) is float and isinstance(y, Tensor) and (pair := _eager_floats(y, x)):
@@ -91,7 +93,7 @@ def operands(*given: Operand, floating: bool = False) -> Sequence[Value]:
     for other in deciding[1:]:
         if (
             other != dtype
-            and not ("c" in (kinds := {dtype.kind, other.kind}) or kinds == {"f"})
+            and not ("c" in (kinds := {dtype_kind(dtype), dtype_kind(other)}) or kinds == {"f"})
             and any(x.shape for x in tensors)
         ):
             raise user_error(TypeError, f"cannot combine {dtype} and {other} tensors; cast one of them first")
@@ -100,10 +102,10 @@ def operands(*given: Operand, floating: bool = False) -> Sequence[Value]:
         own = x.dtype if isinstance(x, Value) else number_dtype(x)
         assert own is not None
         if own.kind == "c" and dtype.kind != "c":
-            dtype = complex_dtype(dtype if dtype.kind == "f" else own if isinstance(x, Value) else get_default())
-        elif _CATEGORY[own.kind] > _CATEGORY[dtype.kind]:
-            dtype = get_default() if own.kind == "f" and not isinstance(x, Value) else own
-    if floating and dtype.kind not in "fc":
+            dtype = complex_dtype(dtype if dtype_kind(dtype) == "f" else own if isinstance(x, Value) else get_default())
+        elif _CATEGORY[dtype_kind(own)] > _CATEGORY[dtype_kind(dtype)]:
+            dtype = get_default() if dtype_kind(own) == "f" and not isinstance(x, Value) else own
+    if floating and dtype_kind(dtype) not in "fc":
         dtype = get_default()
     return ops.broadcast_together(
         *[ops.cast(x, dtype) if isinstance(x, Value) else number_value(x, dtype) for x in items]
@@ -115,7 +117,7 @@ def fill_value(x: Operand, dtype: DType) -> Value:
     item = _plain(x)
     if isinstance(item, Value):
         return ops.cast(item, dtype)
-    if isinstance(item, float) and dtype.kind != "f":
+    if isinstance(item, float) and dtype_kind(dtype) != "f":
         return ops.cast(number_value(item, np.dtype("float64")), dtype)
     return number_value(item, dtype)
 

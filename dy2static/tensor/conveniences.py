@@ -9,7 +9,7 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import DTYPES, Array, DType
+from dy2static.ir.types import DTYPES, Array, DType, dtype_kind
 
 from ..autograd.gradients import backward
 from ..core.indexing import as_length, as_size
@@ -93,7 +93,7 @@ class _Members(Tensor):
 
     def is_floating_point(self) -> bool:
         """Whether the dtype is a floating-point one."""
-        return read(self).dtype.kind == "f"
+        return dtype_kind(read(self).dtype) == "f"
 
     def element_size(self) -> int:
         """The bytes that one element takes."""

@@ -13,7 +13,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
-from dy2static.ir.types import BOOL, FLOAT64, INT64, DType, complex_dtype
+from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, complex_dtype, dtype_kind
 
 from ..core.box import Box, class_of, is_stand_in
 from ..core.eager.cuts import off_tape
@@ -105,12 +105,12 @@ def _numpy_dtype(data: TensorLike) -> DType | None:
 
 
 def _python_dtype(number: TensorLike) -> DType:
-    return np.promote_types(dtype, FLOAT64) if (dtype := _natural_dtype(number)).kind in "fc" else dtype
+    return np.promote_types(dtype, FLOAT64) if dtype_kind(dtype := _natural_dtype(number)) in "fc" else dtype
 
 
 def dtype_for(data: TensorLike, found: DType, wanted: DTypeLike) -> DType:
     """The dtype of a tensor of data that NumPy takes as `found`. Only NumPy's own floats keep their precision."""
-    follows_default = found.kind in "fc" and not issubclass(class_of(data), (np.ndarray, np.generic))
+    follows_default = dtype_kind(found) in "fc" and not issubclass(class_of(data), (np.ndarray, np.generic))
     if follows_default and wanted is None and found.kind == "c":
         return complex_dtype(get_default())
     return as_dtype(wanted if wanted is not None or follows_default else found)
@@ -133,7 +133,7 @@ def to_tensor(
             array = np.array(data, order="C")
         except ValueError as error:
             raise user_error(ValueError, f"the data is not rectangular: {error}") from None
-        if array.dtype.kind not in "biufc":
+        if dtype_kind(array.dtype) not in "biufc":
             raise user_error(TypeError, f"a tensor holds numbers, but the data is of type {array.dtype}")
         value = from_array(array.astype(dtype_for(data, array.dtype, dtype), copy=False))
         value = value if place is None and type(value) is Unplaced else placed(value, place)
@@ -141,9 +141,9 @@ def to_tensor(
         if (found := _numpy_dtype(data)) is not None:
             dtype = dtype_for(data, found, dtype)
         elif dtype is None:
-            dtype = max(
-                map(_natural_dtype, flattened(data)), key=lambda each: ("buifc".index(each.kind), each.itemsize)
-            )
+            dtypes = list(map(_natural_dtype, flattened(data)))
+            dtype = max(dtypes, key=lambda each: ("buifc".index(dtype_kind(each)), each.itemsize))
+            dtype = FLOAT32 if dtype in WIDENED and WIDENED.keys() <= set(dtypes) else dtype
         value = _gathered(data, as_dtype(dtype))
         value = value if place is None else placed(value, place)
     tensor = wrap(value)
@@ -161,7 +161,7 @@ def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike = None, name: s
 
 def _filled(shape: ShapeLike, number: Operand, dtype: DType) -> Tensor:
     sizes, number = as_shape(shape), float(number) if isinstance(number, str) else number
-    if type(number) is int or (type(number) is float and dtype.kind == "f"):
+    if type(number) is int or (type(number) is float and dtype_kind(dtype) == "f"):
         return wrap(ops.full(sizes, number, dtype))
     return wrap(ops.broadcast_to(ops.reshape(off_tape(fill_value(number, dtype)), []), sizes))
 
@@ -217,7 +217,7 @@ def arange(
     given = (0, start, step) if end is None else (start, end, step)
     numbers: list[Any] = [x.item() if isinstance(x, (Box, np.generic)) else x for x in given]
     first, last, stride = numbers
-    floating = any(_natural_dtype(x).kind == "f" for x in (first, last, stride))
+    floating = any(dtype_kind(_natural_dtype(x)) == "f" for x in (first, last, stride))
     nonzero = stride != 0
     ops.require(nonzero.value if type(nonzero) is Number else nonzero, ValueError, "the step cannot be zero")
     counts_up = type(first) is type(stride) is int and (first, stride) == (0, 1) and not floating
@@ -236,7 +236,7 @@ def linspace(start: Real, stop: Real, num: Integer, dtype: DTypeLike = None, nam
     """`num` evenly spaced values from `start` to `stop`, both included."""
     wanted, count = as_dtype(dtype), as_length(num)
     first, last = (ops.reshape(off_tape(fill_value(end, FLOAT64)), []) for end in (start, stop))
-    if wanted.kind != "f":
+    if dtype_kind(wanted) != "f":
         first, last = (ops.cast(ops.cast(end, wanted), FLOAT64) for end in (first, last))
     steps, gaps = ops.arange(count, FLOAT64), ops.cast(ops.as_index(ops.larger(count - 1, 1)), FLOAT64)
     stride = (last - first) / gaps

@@ -15,7 +15,7 @@ from dy2static.ir.lib import decompositions, linalg
 from dy2static.ir.lib.library import LINEAR_ALGEBRA, library_call, like
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.prim.elementary import is_finite
-from dy2static.ir.types import INT32, INT64, Array, real_dtype
+from dy2static.ir.types import INT32, INT64, Array, float_info, real_dtype
 
 from ..core.number import python_size
 from .arguments import as_axes, fill_value
@@ -171,7 +171,7 @@ def matrix_rank(
         prim.singular_values(linalg.hermitian(a, lower=True) if hermitian else a),
         atol if tol is None else tol,
     )
-    default = python_size(ops.larger(*a.sizes[-2:])) * float(np.finfo(a.dtype).eps) if atol is None else 0.0
+    default = python_size(ops.larger(*a.sizes[-2:])) * float(float_info(a.dtype).eps) if atol is None else 0.0
     least = fill_value(0.0 if atol is None else atol, values.dtype)
     return wrap(
         _rank(
@@ -199,7 +199,7 @@ def lstsq(
 ) -> tuple[Tensor, ...]:
     """The shortest solution; the squared residuals, if rows outnumber columns; the rank; and the singular values."""
     a, b = read_floats(x), read_floats(y)
-    share = python_size(ops.larger(*a.sizes[-2:])) * float(np.finfo(a.dtype).eps) if rcond is None else rcond
+    share = python_size(ops.larger(*a.sizes[-2:])) * float(float_info(a.dtype).eps) if rcond is None else rcond
     solution, values = linalg.matmul(_pseudoinverse(a, share), b), prim.singular_values(a)
     squares = ops.reduce_sum.over(ops.squared_size(linalg.matmul(a, solution) - b), [solution.rank - 2])
     count = ops.smaller(ops.larger(a.size(-2) - a.size(-1), 0), 1) * squares.size(-1)

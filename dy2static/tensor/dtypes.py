@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import ALL_DTYPES, DTYPES, FLOAT32, DType
+from dy2static.ir.types import ALL_DTYPES, DTYPES, FLOAT32, DType, dtype_kind, float_info
 
 from .typing import DTypeLike
 
@@ -48,9 +48,9 @@ def get_default_dtype() -> str:
 
 
 def set_default_dtype(d: DTypeLike) -> None:
-    """Make float16, float32 or float64 the dtype that Python floats and new parameters take."""
-    if as_dtype(d).kind != "f":
-        raise user_error(TypeError, f"the default dtype must be float16, float32 or float64, but got {d}")
+    """Make a floating-point dtype the one that Python floats and new parameters take."""
+    if dtype_kind(as_dtype(d)) != "f":
+        raise user_error(TypeError, f"the default dtype must be float16, bfloat16, float32 or float64, but got {d}")
     defaults.dtype = as_dtype(d)
 
 
@@ -81,11 +81,11 @@ class finfo:
     dtype: str
 
     def __init__(self, dtype: DTypeLike = None, *, type: DTypeLike = None) -> None:
-        _describe(self, np.finfo(_of_kind(type if dtype is None else dtype, "f", "a floating-point")), float)
+        _describe(self, float_info(_of_kind(type if dtype is None else dtype, "f", "a floating-point")), float)
 
 
 def _of_kind(dtype: DTypeLike, kinds: str, description: str) -> DType:
-    if as_dtype(dtype).kind not in kinds:
+    if dtype_kind(as_dtype(dtype)) not in kinds:
         raise user_error(ValueError, f"expected {description} dtype, but got {as_dtype(dtype)}")
     return as_dtype(dtype)
 

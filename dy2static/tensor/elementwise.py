@@ -12,7 +12,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib import elementwise as lib
 from dy2static.ir.prim.elementary import is_finite, is_infinite, is_nan
-from dy2static.ir.types import BOOL, FLOAT64
+from dy2static.ir.types import BOOL, FLOAT64, dtype_kind
 
 from ..core.eager.cuts import off_tape
 from .arguments import operands
@@ -27,7 +27,9 @@ from .writing import delivered
 def unary(label: str, doc: str, compute: Callable[[Value], Value], floating: bool = False) -> Callable[..., Tensor]:
     def function(x: Tensor, name: str | None = None) -> Tensor:
         value = read(x)
-        return wrap(compute(operands(x, floating=True)[0] if floating and value.dtype.kind not in "fc" else value))
+        return wrap(
+            compute(operands(x, floating=True)[0] if floating and dtype_kind(value.dtype) not in "fc" else value)
+        )
 
     return flexible(out=True)(named(function, label, doc))
 
@@ -40,7 +42,7 @@ def _binary(label: str, doc: str, compute: Callable[[Value, Value], Value]) -> C
 
 
 def _nonzero_divisor(y: Value) -> Value:
-    if y.dtype.kind not in "fc":
+    if dtype_kind(y.dtype) not in "fc":
         ops.require(~ops.reduce_max.over(y.equals(0)), ZeroDivisionError, "integer division by zero")
     return y
 
@@ -76,7 +78,7 @@ def divide(x: Operand, y: Operand, name: str | None = None, *, rounding_mode: st
     a, b = operands(x, y, floating=rounding_mode is None)
     if rounding_mode is None:
         return wrap(a / b)
-    if rounding_mode == "trunc" and a.dtype.kind == "f":
+    if rounding_mode == "trunc" and dtype_kind(a.dtype) == "f":
         return wrap(lib.trunc(a / b))
     floored = a // _nonzero_divisor(b)
     if rounding_mode == "floor":
@@ -94,7 +96,7 @@ def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Rounded to that many decimals, halves to the even neighbour. Integers stay as they are."""
     value, unit = read(x), 10.0 ** builtins.abs(decimals)
-    if value.dtype.kind != "f" or not decimals:
+    if dtype_kind(value.dtype) != "f" or not decimals:
         return wrap(lib.on_floats(ops.rint)(value))
     scaled = value * unit if decimals > 0 else value / unit
     rounded = ops.rint(scaled) / unit if decimals > 0 else ops.rint(scaled) * unit
@@ -109,7 +111,9 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
 @flexible()
 def atan2(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     """The angle whose tangent is x / y, in (-pi, pi]. Integers give float64."""
-    return wrap(ops.atan2(*(each if each.dtype.kind == "f" else ops.cast(each, FLOAT64) for each in operands(x, y))))
+    return wrap(
+        ops.atan2(*(each if dtype_kind(each.dtype) == "f" else ops.cast(each, FLOAT64) for each in operands(x, y)))
+    )
 
 
 @flexible()

@@ -12,7 +12,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib import elementwise as lib
 from dy2static.ir.lib.arranging import overlap
-from dy2static.ir.types import BOOL
+from dy2static.ir.types import BOOL, dtype_kind
 
 from ..core.eager.cuts import off_tape
 from ..runtime.control.lists import has_segment
@@ -72,7 +72,7 @@ def nan_to_num(
 ) -> Tensor:
     """`x` with numbers in place of NaN and the infinities, which by default become the largest finite ones."""
     value = read(x)
-    if value.dtype.kind != "f":
+    if dtype_kind(value.dtype) != "f":
         return wrap(ops.identity(value))
     return wrap(lib.nan_to_num(value, nan, posinf, neginf, lambda number: fill_value(number, value.dtype)))
 

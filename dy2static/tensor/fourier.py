@@ -8,7 +8,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib import fourier
-from dy2static.ir.types import FLOAT64, compute_dtype
+from dy2static.ir.types import FLOAT64, compute_dtype, dtype_kind
 
 from ..core.indexing import as_size
 from ..core.number import python_size
@@ -31,7 +31,7 @@ _FAMILIES = {
 
 def _transformed(name: str, x: Tensor, sizes: ShapeLike | None, axes: Axes, norm: str) -> Tensor:
     value, family = read(x), name.rstrip("2n")
-    value = ops.cast(value, compute_dtype(value.dtype if value.dtype.kind in "fc" else get_default()))
+    value = ops.cast(value, compute_dtype(value.dtype if dtype_kind(value.dtype) in "fc" else get_default()))
     lengths: Sequence[Size | None] | None = None if sizes is None else [as_size(each) for each in as_list(sizes)]
     listed = range(-len(lengths) if lengths else -value.rank, 0) if axes is None else as_list(axes)
     chosen = [as_axis(axis, value.rank) for axis in listed]

@@ -14,7 +14,7 @@ from dy2static.ir.lib import arranging
 from dy2static.ir.lib.positions import unraveled
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.ops.sizes import known_dim
-from dy2static.ir.types import BOOL, INT64
+from dy2static.ir.types import BOOL, INT64, dtype_kind
 
 from ..core.box import Box
 from ..core.indexing import as_length, as_size
@@ -40,7 +40,7 @@ def _copy(value: Value, source: Tensor) -> Tensor:
 
 def _entries(given: ShapeLike) -> list[Any]:
     """Sizes of which one may be -1, with a number for each box."""
-    return [each.item() if isinstance(each, Box) and each.dtype.kind != "f" else each for each in as_list(given)]
+    return [each.item() if isinstance(each, Box) and dtype_kind(each.dtype) != "f" else each for each in as_list(given)]
 
 
 def _is_minus_one(entry: Integer) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import compute_dtype, real_dtype
+from dy2static.ir.types import compute_dtype, dtype_kind, real_dtype
 
 from .arguments import as_axes, as_axis, as_list
 from .box import Tensor, read, wrap
@@ -67,7 +67,7 @@ def norm(
     norm and "nuc" the sum of the singular values.
     """
     value = read(x) if dtype is None else ops.cast(read(x), as_dtype(dtype))
-    if value.dtype.kind not in "fc":
+    if dtype_kind(value.dtype) not in "fc":
         raise user_error(TypeError, f"expected floating-point data, but got {value.dtype}")
     wide, p = ops.cast(value, compute_dtype(value.dtype)), 2 if p is None else p
     listed = as_list(axis) if axis is not None else list(range(value.rank)) if p == "nuc" else []

@@ -14,7 +14,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.ops.random import WORDS_PER_COUNTER
-from dy2static.ir.types import FLOAT16, FLOAT64, INT64, DType
+from dy2static.ir.types import BFLOAT16, FLOAT32, FLOAT64, INT64, DType, dtype_kind, float_info
 
 from ..core.eager.cuts import off_tape
 from ..core.eager.values import EagerValue
@@ -78,13 +78,18 @@ def _words(count: Size) -> Value:
 
 def unit_uniform(sizes: Sequence[Size], dtype: DType) -> Value:
     """Uniform on [0, 1), with as many random bits as the dtype can hold."""
-    if dtype.kind != "f":
+    if dtype_kind(dtype) != "f":
         raise user_error(TypeError, f"expected a floating-point dtype, but got {dtype}")
-    count, bits = ops.size_product(sizes), 11 if dtype == FLOAT16 else 24
+    count, bits = ops.size_product(sizes), min(float_info(dtype).nmant + 1, 24)
     values = ops.cast(_words(count) & (2**bits - 1), dtype) * 2.0**-bits
     if dtype == FLOAT64:
         values = values + ops.cast(_words(count) & (2**29 - 1), dtype) * 2.0**-53
     return ops.reshape(values, sizes)
+
+
+def _drawn_in(dtype: DType) -> DType:
+    """bfloat16's 256 fractions are too few to shape another distribution from."""
+    return FLOAT32 if dtype == BFLOAT16 else dtype
 
 
 @maker(size="shape")
@@ -98,23 +103,28 @@ def uniform(
     shape: ShapeLike, dtype: DTypeLike = None, min: Real = 0, max: Real = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Uniform on [min, max). A `seed` other than 0 fixes the numbers, and leaves the generator as it was."""
+    wanted = as_dtype(dtype)
     if not seed:
-        fractions = rand(shape, dtype)
+        fractions = rand(shape, _drawn_in(wanted))
     else:
         before = get_rng_state()
         _restart(seed)
-        fractions = rand(shape, dtype)
+        fractions = rand(shape, _drawn_in(wanted))
         set_rng_state(before)
     low, high = (off_tape(fill_value(bound, FLOAT64)) for bound in (min, max))
-    return wrap(read(fractions) * ops.cast(high - low, fractions.dtype) + ops.cast(low, fractions.dtype))
+    values = read(fractions) * ops.cast(high - low, fractions.dtype) + ops.cast(low, fractions.dtype)
+    if values.dtype == wanted:
+        return wrap(values)
+    rounded = ops.cast(values, wanted)  # That may reach `max`.
+    return wrap(ops.where(rounded.equals(ops.cast(high, wanted)), ops.cast(low, wanted), rounded))
 
 
 @maker(size="shape")
 def randn(shape: ShapeLike, dtype: DTypeLike = None, name: str | None = None) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
-    sizes = as_shape(shape)
-    radius, turn = (unit_uniform(sizes, as_dtype(dtype)) for _ in range(2))
-    return wrap(ops.sqrt(-2 * ops.log(1 - radius)) * ops.cos(turn * (2 * math.pi)))
+    sizes, wanted = as_shape(shape), as_dtype(dtype)
+    radius, turn = (unit_uniform(sizes, _drawn_in(wanted)) for _ in range(2))
+    return wrap(ops.cast(ops.sqrt(-2 * ops.log(1 - radius)) * ops.cos(turn * (2 * math.pi)), wanted))
 
 
 @maker("pin_memory")
@@ -162,8 +172,8 @@ def _require_all(holds: Value, message: str) -> None:
 def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> Tensor:
     """1 with the probabilities `x`, or `p` if it is given, else 0."""
     value = read(x)
-    draws = unit_uniform(value.sizes, value.dtype)
-    chances = value if p is None else ops.broadcast_to(fill_value(p, value.dtype), value.sizes)
+    draws = unit_uniform(value.sizes, _drawn_in(value.dtype))
+    chances = ops.cast(value, draws.dtype) if p is None else ops.broadcast_to(fill_value(p, draws.dtype), value.sizes)
     _require_all((chances >= 0) & (chances <= 1), "a probability must lie between 0 and 1")
     return wrap(ops.cast(draws < chances, value.dtype))
 
@@ -172,7 +182,7 @@ def bernoulli(x: Tensor, p: Operand | None = None, name: str | None = None) -> T
 def multinomial(x: Tensor, num_samples: Integer = 1, replacement: bool = False, name: str | None = None) -> Tensor:
     """Positions drawn in proportion to the weights in a vector, or in each row of a matrix."""
     value, count = read(x), as_length(num_samples)
-    if value.rank not in (1, 2) or value.dtype.kind != "f":
+    if value.rank not in (1, 2) or dtype_kind(value.dtype) != "f":
         raise user_error(ValueError, f"expected a floating-point vector or matrix, but got {value.type}")
     weights, last = ops.cast(ops.detach(value), FLOAT64), value.rank - 1
     _require_all((weights >= 0) & (weights < math.inf), "the weights must be finite and not negative")

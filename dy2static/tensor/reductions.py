@@ -9,7 +9,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import merged_in_front
 from dy2static.ir.prim.statistics import element_count
-from dy2static.ir.types import BOOL, FLOAT64, INT64, compute_dtype
+from dy2static.ir.types import BOOL, FLOAT64, INT64, compute_dtype, dtype_kind
 
 from ..core.indexing import as_length
 from .arguments import as_axes, as_index_dtype, fill_value, flat_or_along, operands
@@ -33,7 +33,9 @@ def _nonempty(value: Value, axis: Axes) -> Value:
 
 def _summable(x: Tensor, dtype: DTypeLike) -> Value:
     value = read(x)
-    return ops.cast(value, as_dtype(dtype) if dtype is not None else value.dtype if value.dtype.kind in "fc" else INT64)
+    return ops.cast(
+        value, as_dtype(dtype) if dtype is not None else value.dtype if dtype_kind(value.dtype) in "fc" else INT64
+    )
 
 
 def _floating(x: Tensor) -> Value:
@@ -47,7 +49,7 @@ def _converted(x: Tensor, dtype: DTypeLike) -> Value:
 
 def _widened(value: Value) -> Value:
     """A total can overflow float16 where the statistic made from it does not."""
-    return ops.cast(value, compute_dtype(value.dtype) if value.dtype.kind == "f" else FLOAT64)
+    return ops.cast(value, compute_dtype(value.dtype) if dtype_kind(value.dtype) == "f" else FLOAT64)
 
 
 def _keepdim_for_dtype(args: Positional, kwargs: Keywords) -> Call:
@@ -172,7 +174,7 @@ def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None, name: st
 
 def _running_products(value: Value, axis: int) -> Value:
     """In float64, where a partial product is unlikely to overflow if the whole does not."""
-    wide = ops.cast(value, FLOAT64) if value.dtype.kind == "f" else value
+    wide = ops.cast(value, FLOAT64) if dtype_kind(value.dtype) == "f" else value
     return ops.cast(prim.scan(wide, ops.arange(value.size(axis)), combine="multiply", axis=axis), value.dtype)
 
 

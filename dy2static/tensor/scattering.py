@@ -6,7 +6,7 @@ from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import flat
-from dy2static.ir.types import INT64
+from dy2static.ir.types import INT64, dtype_kind
 
 from .arguments import fill_value
 from .box import Tensor, read, wrap
@@ -39,7 +39,7 @@ def _averaged(x: Value, index: Value, update: Value, counted: Value) -> Value:
     """The mean of each position's `counted` updates, and `x` where there is none."""
     counts = _add(ops.full(x.sizes, 0, INT64), index, ops.cast(counted, INT64))
     total, divisor = _add(ops.zeros_like(x), index, ops.where(counted, update, 0)), ops.maximum(counts, counts.like(1))
-    mean = total / ops.cast(divisor, x.dtype) if x.dtype.kind == "f" else ops.cast(total, INT64) // divisor
+    mean = total / ops.cast(divisor, x.dtype) if dtype_kind(x.dtype) == "f" else ops.cast(total, INT64) // divisor
     return ops.where(counts > 0, ops.cast(mean, x.dtype), x)
 
 

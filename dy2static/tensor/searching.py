@@ -11,7 +11,7 @@ from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.arranging import require_same_sizes
 from dy2static.ir.lib.positions import bin_count, tallied
-from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, dtype_kind
 
 from ..core.indexing import as_length
 from .arguments import as_index_dtype, flat_or_along
@@ -41,7 +41,7 @@ def searchsorted(
         raise user_error(ValueError, f"cannot search shape {list(rows.shape)} for values of shape {list(wanted.shape)}")
     require_same_sizes(rows.sizes[:-1], wanted.sizes[: rows.rank - 1], "the leading sizes differ: {} and {}")
     if rows.dtype != wanted.dtype:
-        common = FLOAT64 if "f" in (rows.dtype.kind, wanted.dtype.kind) else INT64
+        common = FLOAT64 if "f" in (dtype_kind(rows.dtype), dtype_kind(wanted.dtype)) else INT64
         rows, wanted = ops.cast(rows, common), ops.cast(wanted, common)
     found = prim.count_below(rows, wanted, inclusive=right or side == "right")
     return wrap(ops.cast(found, INT32 if out_int32 else INT64))

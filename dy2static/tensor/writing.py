@@ -5,6 +5,7 @@ from __future__ import annotations
 from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.lib.arranging import require_same_sizes
+from dy2static.ir.types import dtype_kind
 
 from ..core.tracer import is_tracing
 from ..runtime.trace import current
@@ -17,7 +18,9 @@ _CONTENTS = ("_value", "_root", "_root_value", "_parent", "_step")
 def overwrite(tensor: Tensor, result: Tensor) -> Tensor:
     """Write `result`, which must have the same shape, into `tensor`, which stays on its device."""
     old, new = read(tensor), result._read()
-    if new.dtype != old.dtype and not (new.dtype.kind == old.dtype.kind and old.dtype.kind in "fc"):
+    if new.dtype != old.dtype and not (
+        dtype_kind(new.dtype) == dtype_kind(old.dtype) and dtype_kind(old.dtype) in "fc"
+    ):
         raise user_error(TypeError, f"a {new.dtype} result cannot be written into a {old.dtype} tensor")
     if new.rank != old.rank:
         raise user_error(

@@ -9,7 +9,7 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import Op, apply
 from dy2static.ir.ops.elementwise import broadcast_shapes
 from dy2static.ir.program import Operation, Program, Var
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import TensorType, dtype_kind
 
 from ..plan.rearrangements import count_reads
 from .packing import packed_matmul, product_type
@@ -59,7 +59,7 @@ def add_in_products(program: Program) -> None:
 
 
 def _adds_floats(operation: Operation) -> bool:
-    return operation.op is ops.add and operation.result.dtype.kind == "f" and not operation.checked
+    return operation.op is ops.add and dtype_kind(operation.result.dtype) == "f" and not operation.checked
 
 
 def _fits(product: Var, term: Var, addend: Var) -> bool:

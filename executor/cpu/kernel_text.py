@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Symbol
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import BOOL, COMPLEX128, DType, c_name
+from dy2static.ir.types import BOOL, COMPLEX128, DType, c_name, dtype_kind
 
 from ..c_text import Lines, size_text
 from ..plan.fusion import Kind, tables
@@ -31,7 +31,7 @@ def _register_type(dtype: DType) -> str:
 
 
 def _sums_floats(step: Step) -> bool:
-    return step.operation.op is ops.reduce_sum and step.dtype.kind == "f"
+    return step.operation.op is ops.reduce_sum and dtype_kind(step.dtype) == "f"
 
 
 def _start(step: Step) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dy2static.ir import dims, ops, passes
 from dy2static.ir.builder import Builder
 from dy2static.ir.program import Block, Operation, Program, Var
+from dy2static.ir.types import dtype_kind
 
 from ..plan.strides import only_moves_units
 
@@ -69,7 +70,7 @@ def _spell_as_sums(block: Block) -> bool:
 def _as_matvec(operation: Operation, producers: Mapping[Var, Operation]) -> _Matvec | None:
     if operation.op is not ops.matmul or operation.checked or operation.result.rank != 2:
         return None
-    if 1 not in operation.result.shape or operation.result.dtype.kind != "f":
+    if 1 not in operation.result.shape or dtype_kind(operation.result.dtype) != "f":
         return None
     axis = int(operation.result.shape[1] == 1)
     matrix, vector = operation.inputs[1 - axis], operation.inputs[axis]

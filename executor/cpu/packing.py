@@ -7,7 +7,7 @@ import collections
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Op
 from dy2static.ir.program import Block, Operation, Var
-from dy2static.ir.types import TensorType
+from dy2static.ir.types import TensorType, dtype_kind
 
 _WIDEST_PANEL = 64  # Elements; see tile.h.
 _FITS_IN_CACHE = 1 << 16
@@ -31,7 +31,7 @@ packed_matmul = Op("matmul_packed", product_type)
 
 
 def is_packable(y: Var) -> bool:
-    return y.rank == 2 and dims.is_static(y.shape) and y.dtype.kind == "f" and dims.static_size(y.shape[1:]) >= 4
+    return y.rank == 2 and dims.is_static(y.shape) and dtype_kind(y.dtype) == "f" and dims.static_size(y.shape[1:]) >= 4
 
 
 def streams(product: Operation) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Op
 from dy2static.ir.program import FUSION_GROUP, Block, Operation, Var
-from dy2static.ir.types import WIDENED, is_scalar
+from dy2static.ir.types import WIDENED, dtype_kind, is_scalar
 
 from ..plan.fusion import first_flat_axis
 from ..plan.kernel import Window
@@ -39,7 +39,9 @@ def _writes_a_window(operation: Operation) -> bool:
     )
     if not is_write or operation.checked or not without_units((update := operation.inputs[1]).shape):
         return False
-    return not operation.attributes.get("accumulate") or (update.dtype.kind in "fi" and update.dtype not in WIDENED)
+    return not operation.attributes.get("accumulate") or (
+        dtype_kind(update.dtype) in "fi" and update.dtype not in WIDENED
+    )
 
 
 class _Merger:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from dy2static.ir import dims, ops, types
 from dy2static.ir.dims import Shape
 from dy2static.ir.program import FUSION_GROUP, IF, Block, Operation, Program, Role, Var
+from dy2static.ir.types import dtype_kind
 
 from .lowering import lowered
 from .strides import StridePlan, Strides, look_up, only_moves_units, splat, without_units
@@ -201,7 +202,9 @@ class _Scheduler:
             return bool(operation.result.shape) and operation.inputs[0] in self.group_of
         if self.scalars and self._is_scalar_arithmetic(operation):
             touched = (*operation.inputs, operation.result)
-            return any(var.dtype.kind in "fc" or (var.dtype.kind == "b" and var in self.group_of) for var in touched)
+            return any(
+                dtype_kind(var.dtype) in "fc" or (var.dtype.kind == "b" and var in self.group_of) for var in touched
+            )
         return isinstance(operation.op, (ops.Elementwise, ops.Reduction)) and bool(iteration_shape(operation))
 
     def _is_scalar_arithmetic(self, operation: Operation) -> bool:

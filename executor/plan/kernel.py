@@ -11,14 +11,14 @@ from dy2static.ir import dims, ops
 from dy2static.ir.dims import Dim, Shape
 from dy2static.ir.ops.sizes import Pattern
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, c_name
+from dy2static.ir.types import BOOL, FLOAT32, FLOAT64, INT64, WIDENED, DType, c_name, dtype_kind
 
 from .fusion import Kind, data_operands, iteration_shape, merges_with_next, reduced_axes, strides_along, tables
 from .strides import StridePlan, Strides, dense_strides, without_units
 
 
 def literal(value: float, dtype: DType) -> str:
-    if dtype.kind != "f":
+    if dtype_kind(dtype) != "f":
         number = int(bool(value) if dtype == BOOL else value)
         return "INT64_MIN" if number == -(2**63) else f"({number}{'LL' * (dtype == INT64)})"
     if dtype in WIDENED:
@@ -44,7 +44,7 @@ def op_expression(op: ops.Elementwise, operands: list[str], source: DType, targe
             return f"{c_name(target)}_from_{'f32' if source == FLOAT32 else 'f64'}({text})"
     if target == BOOL and op in (ops.convert, ops.add):
         return f"({text}) != 0"
-    if op is ops.convert and source.kind == "f" and target.kind != "f":
+    if op is ops.convert and dtype_kind(source) == "f" and dtype_kind(target) != "f":
         text = f"truncate_{c_name(source)}({text})" if target == INT64 else f"truncate_short_{c_name(source)}({text})"
     return text if target == BOOL else f"({c_name(target)})({text})"
 

@@ -16,14 +16,14 @@ from ..dispatch import Size, Value
 from ..ops.layout import with_symbol
 from ..ops.library import Gradients, LibraryVjp
 from ..prim.factorizations import triangle
-from ..types import Array, complex_dtype, real_dtype
+from ..types import Array, complex_dtype, float_info, real_dtype
 from .library import LINEAR_ALGEBRA, Result, dense, library_call, like
 from .linalg import adjoint, hermitian, product
 
 
 def _resolution(x: Value) -> float:
     """A difference this small, beside its terms, has a third of its digits left."""
-    return float(np.finfo(x.dtype).eps ** (2 / 3))
+    return float(float_info(x.dtype).eps ** (2 / 3))
 
 
 def _row(x: Value) -> Value:
@@ -67,7 +67,7 @@ def _over_gaps(values: Value, is_used: Value) -> Value:
 
 def _unless_it_depends(found: Value, dependence: Value, scale: Value) -> Value:
     """NaN if there is a `dependence` on what LAPACK is free to choose."""
-    limit = scale * math.sqrt(np.finfo(found.dtype).eps)
+    limit = scale * math.sqrt(float_info(found.dtype).eps)
     return _scaled(found, ops.where(_largest(dependence) > limit, scale.like(math.nan), 1))
 
 

@@ -6,17 +6,15 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
-
 from .. import ops, prim
 from ..dispatch import Value
-from ..types import BOOL
+from ..types import BOOL, dtype_kind, float_info
 
 T = TypeVar("T")
 
 
 def fmod(x: Value, y: Value) -> Value:
-    if x.dtype.kind == "f":
+    if dtype_kind(x.dtype) == "f":
         rest = ops.copysign(ops.absolute(x) % ops.absolute(y), x)
         return ops.valued(x - ops.detach(ops.rint((x - rest) / y)) * y, rest)
     rest = x % y
@@ -37,7 +35,7 @@ def atanh(x: Value) -> Value:
 
 def on_floats(rounding: Callable[[Value], Value]) -> Callable[[Value], Value]:
     """Integers and bools stay as they are."""
-    return lambda x: rounding(x) if x.dtype.kind == "f" else ops.identity(x)
+    return lambda x: rounding(x) if dtype_kind(x.dtype) == "f" else ops.identity(x)
 
 
 def ceil(x: Value) -> Value:
@@ -57,7 +55,7 @@ def nan_to_num(x: Value, nan: T, posinf: T | None, neginf: T | None, fill: Calla
     """`fill` gives a replacement in the dtype of `x`. By default the infinities become the largest finite numbers."""
     if ops.is_complex(x):
         return ops.by_parts(lambda part: nan_to_num(part, nan, posinf, neginf, lambda y: ops.real(fill(y))), x)
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(float_info(x.dtype).max)
     result = ops.select(x.differs(x), fill(nan), x)
     result = ops.select(x.equals(math.inf), fill(largest if posinf is None else posinf), result)
     return ops.select(x.equals(-math.inf), fill(-largest if neginf is None else neginf), result)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from .. import ops
 from ..builder import cond, for_loop
 from ..dispatch import Value
-from ..types import FLOAT64, INT64
+from ..types import FLOAT64, INT64, dtype_kind
 
 FLOAT_BITS = 53  # A float64 holds every integer of so many bits.
 _GUARDED = 2 ** (FLOAT_BITS + 2)  # A quotient this large has bits to spare below those that a float keeps.
@@ -15,7 +15,7 @@ _GUARDED = 2 ** (FLOAT_BITS + 2)  # A quotient this large has bits to spare belo
 
 def equals(integer: Value, other: Value) -> Value:
     """Whether an int64 has the very value of a scalar of any dtype."""
-    if other.dtype.kind != "f":
+    if dtype_kind(other.dtype) != "f":
         return integer.equals(ops.cast(other, INT64))
     return compare(Value.equals, integer, ops.cast(other, FLOAT64))
 

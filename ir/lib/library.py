@@ -14,7 +14,7 @@ from ..errors import user_location
 from ..ops.library import Gradients, LibraryCall, LibraryVjp, Solver, no_derivative
 from ..prim.chain_rule import vanishing
 from ..prim.library import Slope, UfuncCall, library_ufunc
-from ..types import Array, DType, TensorType
+from ..types import Array, DType, TensorType, dtype_kind
 
 # The sizes of a result, where None is one that only the call can tell; and its dtype.
 Result: TypeAlias = tuple[Sequence[Size | None], DType]
@@ -95,7 +95,7 @@ def pointwise_call(
 
 def limited(result: Value, x: Value, order: int, what: str) -> Value:
     """`result`, whose derivatives by way of `x` are refused beyond that order."""
-    if not x.requires_grad or result.dtype.kind not in "fc":
+    if not x.requires_grad or dtype_kind(result.dtype) not in "fc":
         return result
     total = ops.reduce_sum.over(ops.real(x))
     nothing = vanishing(total, order=order, refusal=no_derivative(what, order + 1))

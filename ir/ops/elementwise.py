@@ -11,7 +11,7 @@ import numpy as np
 from .. import dims
 from ..dims import Dim, Shape
 from ..dispatch import Op, Operand, Value
-from ..types import BOOL, INT32, INT64, WIDENED, Array, ArrayModule, DType, TensorType, Type
+from ..types import BOOL, INT32, INT64, WIDENED, Array, ArrayModule, DType, TensorType, Type, dtype_kind
 from .error_function import erf_kernel
 
 _KIND_NAMES = {"c": "complex", "bfiu": "real", "f": "floating-point", "fiu": "numeric", "biu": "bool or integer"}
@@ -40,7 +40,7 @@ def common_dtype(operands: Sequence[TensorType], kinds: str = "bfiuc") -> DType:
     for operand in operands:
         if operand.dtype != dtype:
             raise TypeError(f"the operands must have one dtype, but got {dtype} and {operand.dtype}")
-    if dtype.kind not in kinds:
+    if dtype_kind(dtype) not in kinds:
         raise TypeError(f"expected {_KIND_NAMES[kinds]} data, but got {dtype}")
     return dtype
 
@@ -90,7 +90,7 @@ class Elementwise(Op):
 
 
 def _pow_kernel(xp: ArrayModule, x: Array, y: Array) -> Array:
-    if x.dtype.kind == "f" and xp is np and (y == 0.5 if y.ndim == 0 else (y == 0.5).any()):
+    if dtype_kind(x.dtype) == "f" and xp is np and (y == 0.5 if y.ndim == 0 else (y == 0.5).any()):
         # NumPy may take a square root instead, which differs from C's `pow` at -0.0 and at minus infinity.
         return xp.power(xp.where((y == 0.5) & ((x == 0) | (x == -np.inf)), xp.abs(x), x), y)
     if x.dtype.kind != "i":
@@ -108,7 +108,7 @@ def _cast_type(x: TensorType, *, dtype: DType) -> TensorType:
 
 
 def _cast_kernel(xp: ArrayModule, x: Array, *, dtype: DType) -> Array:
-    if x.dtype.kind != "f" or dtype.kind not in "iu":
+    if dtype_kind(x.dtype) != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     x = x.astype(WIDENED[x.dtype]) if x.dtype in WIDENED else x
     # C leaves a float that is out of range undefined. Every executor gives what NumPy does on x86.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ..dispatch import Op, Value
-from ..types import FLOAT32, FLOAT64, INT64, Array, ArrayModule, DType, TensorType
+from ..types import FLOAT32, FLOAT64, INT64, Array, ArrayModule, DType, TensorType, dtype_kind
 from . import elementwise
 from .elementwise import Elementwise, common_dtype
 from .library import Routine
@@ -55,7 +55,7 @@ class Reduction(Op):
         if dtype.kind in "iu":
             lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
         else:
-            lowest, highest = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+            lowest, highest = (-np.inf, np.inf) if dtype_kind(dtype) == "f" else (False, True)
         return lowest if self.combine is elementwise.maximum else highest
 
     def over(self, x: Value, axes: Iterable[int] | None = None, keepdim: bool = False) -> Value:
@@ -90,7 +90,7 @@ def _argsort_kernel(xp: ArrayModule, x: Array, *, axis: int, descending: bool) -
 
 def _argsort_by_numpy(x: Array, *, axis: int, descending: bool) -> Array:
     """Without ties, the fast sort's order is the stable one."""
-    if x.dtype.kind == "f" and not descending:
+    if dtype_kind(x.dtype) == "f" and not descending:
         order = np.argsort(x, axis)
         ascending = np.moveaxis(np.take_along_axis(x, order, axis), axis, -1)
         if (ascending[..., 1:] > ascending[..., :-1]).all():

@@ -10,6 +10,7 @@ from .. import dims, ops, types
 from ..dispatch import OPS, Op, Value
 from ..ops.elementwise import broadcast_shapes
 from ..program import Block, Operation
+from ..types import dtype_kind
 from .rewriter import Rewriter, Rule, keeps_type
 
 _RULES: dict[Op, list[Rule]] = collections.defaultdict(list)
@@ -50,7 +51,7 @@ def _read_size_at_its_source(rewriter: Rewriter, operation: Operation) -> Value 
 
 @_rule(ops.multiply, ops.bitwise_and, ops.bitwise_or, ops.add)
 def _drop_neutral_operand(rewriter: Rewriter, operation: Operation) -> Value | None:
-    kind = operation.result.dtype.kind
+    kind = dtype_kind(operation.result.dtype)
     neutral: dict[Op, int] = {ops.multiply: 1, ops.add: 0, ops.bitwise_or: 0, ops.bitwise_and: 1 if kind == "b" else -1}
     if operation.op is ops.add and kind == "f":  # -0.0 + 0.0 is not -0.0.
         return None

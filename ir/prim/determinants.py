@@ -12,7 +12,7 @@ from .. import ops
 from ..builder import for_loop
 from ..dispatch import Op, Value, apply
 from ..ops.library import Routine
-from ..types import Array
+from ..types import Array, float_info
 from .factorizations import LEAST_SIDE, diagonal_numbers, identity_like
 from .structure import take_along_axis
 
@@ -131,7 +131,7 @@ def _cofactors_by_lapack(a: Array) -> Array:
     pivots (G. W. Stewart, "On the adjugate matrix", 1998). At a singular one, or out of range, it takes an SVD.
     """
     determinant = np.linalg.det(a)[..., None, None]
-    if np.all(np.abs(determinant) >= np.finfo(a.dtype).tiny):
+    if np.all(np.abs(determinant) >= float_info(a.dtype).tiny):
         found = determinant * np.linalg.inv(a).mT
         if np.isfinite(found).all():
             return found

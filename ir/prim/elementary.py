@@ -6,10 +6,9 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from .. import ops
 from ..dispatch import Value
+from ..types import dtype_kind, float_info
 from .composite import pointwise_function
 
 _HUGE = 1e9  # From here on, x * x + 1 rounds to x * x.
@@ -24,13 +23,13 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def is_infinite(x: Value) -> Value:
     if ops.is_complex(x):
         return ops.bitwise_or(*map(is_infinite, ops.parts(x)))
-    return ops.absolute(x).equals(math.inf) if x.dtype.kind == "f" else x.differs(x)
+    return ops.absolute(x).equals(math.inf) if dtype_kind(x.dtype) == "f" else x.differs(x)
 
 
 def is_finite(x: Value) -> Value:
     if ops.is_complex(x):
         return ops.bitwise_and(*map(is_finite, ops.parts(x)))
-    return ops.absolute(x) < math.inf if x.dtype.kind == "f" else x.equals(x)
+    return ops.absolute(x) < math.inf if dtype_kind(x.dtype) == "f" else x.equals(x)
 
 
 @pointwise_function
@@ -104,7 +103,7 @@ def xlog1py(x: Value, y: Value) -> Value:
 def log_ratio(x: Value, y: Value) -> Value:
     """log(x / y), without cancellation near 1, and even if the quotient is out of range."""
     ratio = x / y
-    is_near, is_in_range = (ratio > 0.5) & (ratio < 2), (ratio > float(np.finfo(x.dtype).tiny)) & (ratio < math.inf)
+    is_near, is_in_range = (ratio > 0.5) & (ratio < 2), (ratio > float(float_info(x.dtype).tiny)) & (ratio < math.inf)
     far = ops.where(is_in_range, ops.log(ratio), ops.log(x) - ops.log(y))
     return ops.where(is_near, ops.log1p((x - y) / y), far)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-DTYPES = ["", "bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"]
+DTYPES = ["", "bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64", "", "bfloat16"]
 
 
 class Failed(Exception):

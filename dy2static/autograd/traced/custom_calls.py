@@ -19,6 +19,7 @@ from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.introspection import signature_of
 from dy2static.ir.program import Block, Program
+from dy2static.ir.types import dtype_kind
 
 from ...core.box import Box
 from ...core.eager import cuts
@@ -153,7 +154,7 @@ class _Call:
     def _with_vjp(self, result: Any) -> Any:
         type_, value = ValueType.of(result), value_in(result)
         assert type_ is not None
-        if type_.dtype.kind not in "fc" or (value is None and not self.inputs):
+        if dtype_kind(type_.dtype) not in "fc" or (value is None and not self.inputs):
             return result
         raw = self.trace.as_var(EagerValue(type_.stored(result)) if value is None else value)
         what = f"something that the custom op `{self.op.name}` reads besides its operands"
@@ -203,7 +204,7 @@ class _Call:
         asked, is_foreign = list(signature_of(rule).parameters)[1:], trace.guards.is_noted(_FOREIGN_JVP, op.types)
 
         def tangent_of(operand: Any, tracked: Value | None) -> object:
-            if (own := ValueType.of(operand)) is None or own.dtype.kind not in "fc":
+            if (own := ValueType.of(operand)) is None or dtype_kind(own.dtype) not in "fc":
                 return None
             value = trace.as_var(EagerValue(own.stored(operand))) if (read := value_in(operand)) is None else read
             return own.traced(ops.zeros_like(value) if tracked is None else next(given))

@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2static.executor import places
 from dy2static.ir.dispatch import Operand, Value, default_handler, handler
-from dy2static.ir.types import INT64, Array, DType, TensorType
+from dy2static.ir.types import FLOATS, INT64, Array, DType, TensorType
 
 if TYPE_CHECKING:
     from .tape import Origin
@@ -69,7 +69,7 @@ class EagerValue(Value):
     def like(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand
-        if type(operand) in (int, float) and self.elements.dtype.kind == "f" and handler.get() is default_handler:
+        if type(operand) in (int, float) and self.elements.dtype in FLOATS and handler.get() is default_handler:
             return EagerValue(silent.copy().run(np.array, operand, self.elements.dtype))
         if type(operand) is int and self.elements.dtype == INT64 and abs(operand) < 2**63 and _is_plain():
             return EagerValue(np.array(operand, INT64))

@@ -21,10 +21,12 @@ typedef enum {
     D2S_ERROR_MODEL /* The model raised: a `raise`, an `assert`, an index out of range, sizes that disagree. */
 } d2s_status;
 
-/* A bool is one byte, 0 or 1. A float16 is two bytes, in IEEE 754's binary16 format. */
+/* A bool is one byte, 0 or 1. A float16 is two bytes, in IEEE 754's binary16 format,
+ * and a bfloat16 is the upper two bytes of a float32. */
 typedef enum {
     D2S_BOOL = 1, D2S_UINT8, D2S_INT8, D2S_INT32, D2S_INT64, D2S_FLOAT16, D2S_FLOAT32, D2S_FLOAT64,
-    D2S_LIST /* An output that is a list: `data` points at `shape[0]` d2s_tensors, which are freed with it. */
+    D2S_LIST, /* An output that is a list: `data` points at `shape[0]` d2s_tensors, which are freed with it. */
+    D2S_BFLOAT16
 } d2s_dtype;
 
 enum { D2S_MAX_RANK = 12 };

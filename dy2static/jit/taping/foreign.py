@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dy2static.ir.errors import is_library_module
+from dy2static.ir.types import dtype_kind
 
 from ...core.box import eager_value
 from ...core.eager import cuts
@@ -196,5 +197,5 @@ def _mark_tensor(tensor: Tensor, origin: Origin, is_new: bool = True) -> None:
     """One that eager ops have computed has its own place on the tape. A new leaf, such as a copy, has lost that."""
     value = eager_value(tensor)
     is_lost = value.origin is None or (isinstance(value.origin[0], Leaf) and value.origin[0].serial > origin[0].serial)
-    if is_new and is_lost and value.dtype.kind in "fc" and tensor._root is None:
+    if is_new and is_lost and dtype_kind(value.dtype) in "fc" and tensor._root is None:
         tensor._value = EagerValue(value.array, (origin[0], id(tensor)))

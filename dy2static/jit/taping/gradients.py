@@ -12,7 +12,7 @@ from dy2static.executor.places import to_host
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_error
-from dy2static.ir.types import Array
+from dy2static.ir.types import Array, dtype_kind
 
 from ...autograd.value_types import elements_of
 from ...core.box import clock, eager_value
@@ -95,7 +95,7 @@ def _seed(shadow: Shadow, result: Any) -> tuple[Origin, Value] | None:
     if not isinstance(result, (Tensor, float, np.generic, np.ndarray)):
         raise ConversionError(f"To have a gradient, the function must return a float, not `{type(result).__name__}`.")
     value = eager_value(result) if isinstance(result, Tensor) else np.asarray(result)
-    if any(size != 1 for size in value.shape) or value.dtype.kind != "f":
+    if any(size != 1 for size in value.shape) or dtype_kind(value.dtype) != "f":
         found = f"{value.dtype}{list(value.shape)}"
         raise ConversionError(f"To have a gradient, the function must return one float, not {found}.", fix="Sum it.")
     origin = shadow.origin_of(result)
@@ -261,7 +261,7 @@ def _off_our_tape(results: T, outer: Sequence[Origin], start: int) -> T:
     barrier: Node | None = cuts.Barrier(outer, error) if outer and grad_enabled.get() else None
 
     def detached(each: Any) -> Any:
-        if not isinstance(each, Tensor) or each.dtype.kind not in "fc" or each._storage()._born < start:
+        if not isinstance(each, Tensor) or dtype_kind(each.dtype) not in "fc" or each._storage()._born < start:
             return each
         return Tensor._of(EagerValue(eager_value(each).array, (barrier, id(each)) if barrier else None))
 

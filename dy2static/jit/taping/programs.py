@@ -14,7 +14,7 @@ from dy2static.backward.append import prepare
 from dy2static.ir import prim
 from dy2static.ir.dispatch import Value, apply, setting
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import Array
+from dy2static.ir.types import Array, dtype_kind
 
 from ...autograd.custom_ops import CustomOp
 from ...autograd.result_types import NewResultType
@@ -169,7 +169,7 @@ class TapedTrace(CallTrace):
         self.written: list[tuple[int, int | None]] = []  # Each outside array's place among the objects and outputs.
         for memory in {id(each): each for each in arrays().memories.values() if each.is_written}.values():
             value = self.guards.box_values[id(self.guards.stand_ins[id(memory.slot.value)])]
-            if value.dtype.kind in "fc":
+            if dtype_kind(value.dtype) in "fc":
                 self.written.append(
                     (self.expose(memory.slot.value), builder.output(value) if value.requires_grad else None)
                 )

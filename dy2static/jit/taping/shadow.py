@@ -16,7 +16,7 @@ import numpy as np
 from dy2static.executor.places import to_host
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import Array
+from dy2static.ir.types import BFLOAT16, Array, dtype_kind
 
 from ...core.box import eager_value
 from ...core.eager.cuts import Barrier
@@ -26,7 +26,7 @@ from ...core.eager.values import EagerValue, Unplaced
 from ...runtime.objects.kinds import same_array
 from ...tensor.box import Tensor
 
-INEXACT = (float, complex, np.inexact)
+INEXACT = (float, complex, np.inexact, BFLOAT16.type)
 _TOKEN = EagerValue(np.array(0.0))
 
 active: ContextVar[Shadow] = ContextVar("shadow")
@@ -49,7 +49,7 @@ def float_parts(value: object) -> list[Array]:
         return []
     if value.dtype.names:
         return [part for name in value.dtype.names for part in float_parts(np.asarray(value)[name])]
-    return [value] if value.dtype.kind in "fc" else []
+    return [value] if dtype_kind(value.dtype) in "fc" else []
 
 
 def _address(array: Array) -> int:
@@ -125,7 +125,7 @@ class Shadow:
         if id(value) in self._origins:
             return True
         if isinstance(value, (np.ndarray, np.void)):
-            return (value.dtype.kind in "fc" or bool(float_parts(value))) and self._mirror(value) is not None
+            return (dtype_kind(value.dtype) in "fc" or bool(float_parts(value))) and self._mirror(value) is not None
         return isinstance(value, Tensor) and eager_value(value).origin is not None
 
     def _mirror(self, array: Array) -> _Mirror | None:

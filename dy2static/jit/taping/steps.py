@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from dy2static.ir.errors import ConversionError, Span, is_library_module
+from dy2static.ir.types import dtype_kind
 
 from ...autograd.custom_ops import CustomOp
 from ...runtime.objects import prelude
@@ -262,7 +263,7 @@ class TapedSkeleton(Skeleton):
             return owner[key]
         if type(owner) is np.ndarray and owner.dtype != object and _is_basic(key):
             found, shadow = owner[key], active.get()
-            if isinstance(found, np.inexact):
+            if isinstance(found, INEXACT):
                 shadow.assign(found, shadow.origin_of(owner[(*key, ...) if type(key) is tuple else (key, ...)]))
             return found
         return self.step(site, operator.getitem, (owner, key), {}, "this `[]`")
@@ -348,7 +349,7 @@ class TapedSkeleton(Skeleton):
         if method := _method_of(items, "__next__"):
             return iter(self.call(site, method), MISS)
         if type(items) is np.ndarray and items.dtype != object:
-            return _Elements(items) if items.ndim == 1 and items.dtype.kind in "fc" else items
+            return _Elements(items) if items.ndim == 1 and dtype_kind(items.dtype) in "fc" else items
         if isinstance(items, (*HOLDERS, str, range)) or (
             type(items).__module__ in _ITERATORS and not shadow.tracks(items)
         ):

@@ -10,7 +10,7 @@ from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.prim.padding import Margin
-from dy2static.ir.types import FLOAT32
+from dy2static.ir.types import FLOAT32, dtype_kind
 
 from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, read, wrap
@@ -24,7 +24,7 @@ _FORMATS = {3: ("NCL", "NLC", "NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "
 
 def floating(x: Tensor, name: str = "x") -> Value:
     value = read(x, name)
-    if value.dtype.kind != "f":
+    if dtype_kind(value.dtype) != "f":
         raise user_error(TypeError, f"`{name}` must be a floating-point tensor, but got {value.dtype}")
     return value
 

@@ -8,7 +8,7 @@ from typing import Any
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import INT64
+from dy2static.ir.types import INT64, dtype_kind
 
 from ...tensor.arguments import as_axis
 from ...tensor.box import Tensor, read, wrap
@@ -105,7 +105,7 @@ def cross_entropy(
     rows, target = _Rows(input, axis, weight), read(label, "label")
     if not 0 <= label_smoothing <= 1:
         raise user_error(ValueError, f"`label_smoothing` must lie in [0, 1], but got {label_smoothing}")
-    if soft_label or (label_smoothing and target.dtype.kind == "f"):
+    if soft_label or (label_smoothing and dtype_kind(target.dtype) == "f"):
         if ignore_index >= 0:
             raise user_error(ValueError, "soft labels have no index to ignore")
         wanted, mask = rows.distributions(target), None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypeAlias
 
 from dy2static.ir.errors import user_error
+from dy2static.ir.types import dtype_kind
 
 from ...tensor import creation, manipulation
 from ...tensor.box import Tensor
@@ -39,7 +40,7 @@ def _convert_attention_mask(attn_mask: Tensor | None, dtype: DTypeLike) -> Any:
     """What to add to the scores. A bool or integer mask is 1 where attention is allowed."""
     if attn_mask is None or attn_mask.dtype == dtype:
         return attn_mask
-    if attn_mask.dtype.kind == "f":
+    if dtype_kind(attn_mask.dtype) == "f":
         return attn_mask.astype(dtype)
     return (attn_mask.astype(dtype) - 1.0) * (1e4 if dtype == "float16" else _BLOCKED)
 

@@ -16,6 +16,7 @@ from dy2static.ir.builder import Builder
 from dy2static.ir.dispatch import apply
 from dy2static.ir.errors import ConversionError, is_library_module
 from dy2static.ir.program import Block, Operation
+from dy2static.ir.types import dtype_kind
 
 from ...core.box import Box
 from ...core.number import Condition, Number
@@ -139,7 +140,7 @@ def after_waiting(trace: Trace, loop: Operation) -> None:
     calls_out, at = trace.calls_out, trace.here()
     inner = list(loop.blocks[0].walk())
     results = [types.innermost(var.type) for each in inner for var in each.results]
-    if not any(each.dtype.kind in "fc" or each.shape for each in results):
+    if not any(dtype_kind(each.dtype) in "fc" or each.shape for each in results):
         calls_out.only_waits_at = at
 
     def look(_: None = None) -> list[Any]:

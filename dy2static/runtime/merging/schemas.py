@@ -17,7 +17,7 @@ from dy2static.ir import ops
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
-from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type
+from dy2static.ir.types import INDEX, DType, ListType, TensorType, Type, dtype_kind
 
 from ...core.box import Box, BoxType
 from ...core.number import Number, widest
@@ -202,7 +202,7 @@ def opened(schema: Schema) -> Schema:
 
 def holds(dtype: DType, number: DType) -> bool:
     """Whether `dtype` is of no lower kind than a Python number's."""
-    return "buifc".index(number.kind) <= "buifc".index(dtype.kind)
+    return "buifc".index(dtype_kind(number)) <= "buifc".index(dtype_kind(dtype))
 
 
 def widest_position(alternatives: Sequence[Schema]) -> int | None:

@@ -18,7 +18,7 @@ import numpy as np
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size
 from dy2static.ir.lib import exact
-from dy2static.ir.types import BOOL, FLOAT64, INT64, DType, real_dtype
+from dy2static.ir.types import BOOL, FLOAT64, INT64, DType, dtype_kind, float_info, real_dtype
 
 from ...core.box import Box, clock
 from ...core.number import LIMITS, Number, PythonNumber, number_dtype, widest
@@ -39,7 +39,7 @@ def dtype_of(value: Any) -> DType:
 
 
 def _is_numeric(value: Any) -> bool:
-    is_scalar = isinstance(value, np.generic) and value.dtype.kind in "biufc"
+    is_scalar = isinstance(value, np.generic) and dtype_kind(value.dtype) in "biufc"
     return number_dtype(value) is not None or is_scalar or isinstance(value, Box)
 
 
@@ -84,16 +84,16 @@ def is_exact(number: Any, dtype: DType) -> bool:
         return is_exact(number, real_dtype(dtype))
     if type(number) not in (int, float):
         return False
-    if dtype.kind != "f":
+    if dtype_kind(dtype) != "f":
         return type(number) is int and dtype.kind != "b" and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
     return not math.isfinite(number) or (
-        abs(number) <= float(np.finfo(dtype).max) and float(dtype.type(number)) == number
+        abs(number) <= float(float_info(dtype).max) and float(dtype.type(number)) == number
     )
 
 
 def _passes_through(number: Numeric, wide: DType, target: DType) -> bool:
     """Whether converting it to `wide` and then to `target` is converting it to `target`."""
-    return is_exact(number, wide) or (target.kind in "fc" and wide in (target, FLOAT64))
+    return is_exact(number, wide) or (dtype_kind(target) in "fc" and wide in (target, FLOAT64))
 
 
 def for_float(value: Any) -> Any:
@@ -114,13 +114,13 @@ def for_index(value: Any) -> Any:
 def for_store(value: Any, target: DType) -> Any:
     """For `array[...] = value`. Out of range, a Python integer raises where another may wrap round."""
     return widened(
-        value, lambda each, wide: _passes_through(each, wide, target) and (target.kind in "fc" or wide == target)
+        value, lambda each, wide: _passes_through(each, wide, target) and (dtype_kind(target) in "fc" or wide == target)
     )
 
 
 def for_export(value: Any, is_item: bool = False) -> Any:
     """For a place that has one dtype. A run fails rather than round an integer; an item of a list has no such check."""
-    wide = widened(value, lambda each, dtype: not is_item or dtype_of(each).kind == "f" or is_exact(each, dtype))
+    wide = widened(value, lambda each, dtype: not is_item or dtype_kind(dtype_of(each)) == "f" or is_exact(each, dtype))
     if wide is value:
         return value
     for position, each in enumerate(value.alternatives):

@@ -1,4 +1,4 @@
-/* float16, held as its bits. Nothing computes on it: it is only converted, on the CPU and the GPU alike. */
+/* float16 and bfloat16, held as their bits. Nothing computes on them: they are only converted, on the CPU and the GPU alike. */
 
 INLINE f32 f32_from_f16(f16 x) {
     const i32 magnitude = x & 0x7fff, rebiased = (magnitude << 13) + ((127 - 15) << 23);
@@ -16,9 +16,21 @@ INLINE f16 f16_from_f32(f32 x) {
     return (f16)((magnitude > 0x7f800000 ? 0x7e00 : finite) | (bits_of(x) >> 16 & 0x8000));
 }
 
+/* bfloat16 is the upper half of a float32. */
+INLINE f32 f32_from_bf16(bf16 x) { return from_bits((i32)((u32)x << 16)); }
+
+/* To the nearest, and ties to even. The carry would make some NaNs infinite, or zero. */
+INLINE bf16 bf16_from_f32(f32 x) {
+    const u32 bits = (u32)bits_of(x), rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return (bf16)((bits & 0x7fffffff) > 0x7f800000 ? (bits >> 16 & 0x8000) | 0x7fc0 : rounded);
+}
+
 /* Rounding twice could turn a near tie into a tie, so an inexact float32 is made odd, which no tie is. */
-INLINE f16 f16_from_f64(f64 x) {
+INLINE f32 rounded_to_odd(f64 x) {
     const f32 rounded = (f32)x;
     const i32 toward_zero = bits_of(rounded) - (x < 0 ? rounded < x : rounded > x);
-    return f16_from_f32(rounded == x || x != x ? rounded : from_bits(toward_zero | 1));
+    return rounded == x || x != x ? rounded : from_bits(toward_zero | 1);
 }
+
+INLINE f16 f16_from_f64(f64 x) { return f16_from_f32(rounded_to_odd(x)); }
+INLINE bf16 bf16_from_f64(f64 x) { return bf16_from_f32(rounded_to_odd(x)); }

@@ -148,6 +148,8 @@ static void transfer(Task *transfer_share, Transfer t) {
 #define ONLY_MOVES
 #define T f16
 #include "primitives.h"
+#define T bf16
+#include "primitives.h"
 #define T c64
 #include "primitives.h"
 #define T c128
