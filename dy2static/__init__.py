@@ -7,7 +7,7 @@ from math import e, inf, nan, pi
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
+from . import amp, autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .checkpoint import load, save
 from .core.structures import Size
@@ -37,6 +37,7 @@ __all__ = [
     "ParamAttr",
     "Size",
     "Tensor",
+    "amp",
     "autograd",
     "bfloat16",
     "bool",

@@ -26,6 +26,7 @@ from .tensor.decompositions import (
 )
 from .tensor.linalg import cholesky, inv, matmul, solve, triangular_solve
 from .tensor.norms import norm
+from .tensor.signatures import make_castable as _make_castable
 
 __all__ = [
     "cholesky",
@@ -57,3 +58,4 @@ __all__ = [
     "triangular_solve",
     "vector_norm",
 ]
+_make_castable(globals(), __all__)

@@ -17,6 +17,7 @@ from dy2static.ir.types import DIFFERENTIABLE
 from ..core.box import eager_value
 from ..core.eager.tape import Node, released_error
 from ..core.eager.values import EagerValue
+from ..core.precision import precision, without_casting
 from ..core.structures import flattened
 from ..core.tracer import is_tracing
 from ..runtime.trace import Trace
@@ -35,6 +36,9 @@ class CustomOp(Definition):
         self.__doc__, self._signature = rule.__doc__, signature_of(rule)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if precision.get() is not None:  # Its rules may run again later, and must then give the same dtypes.
+            with without_casting():
+                return self(*args, **kwargs)
         bound = self._signature.bind(*args, **kwargs)
         if not isinstance(self.functions[0], np.ufunc):  # Some of its defaults cannot be passed.
             bound.apply_defaults()
@@ -86,7 +90,8 @@ class _CustomNode(Node):
             self.arguments = None
         if "out" in arguments:
             arguments["out"] = Tensor._of(EagerValue(eager_value(arguments["out"]).array, (self, 0)))
-        found = self.op.per_operand(self.rule(Tensor._of(grads[0]), **arguments), len(self.types))
+        with without_casting():
+            found = self.op.per_operand(self.rule(Tensor._of(grads[0]), **arguments), len(self.types))
         return [
             None if grad is None or type_ is None else self.op.gradient(grad, *type_)
             for grad, type_ in zip(found, self.types, strict=True)

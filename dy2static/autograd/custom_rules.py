@@ -22,6 +22,7 @@ from dy2static.ir.types import DType
 from ..core.box import Box
 from ..core.eager.values import Unplaced
 from ..core.number import Number, python_size
+from ..core.precision import without_casting
 from ..core.stand_ins import Opaque
 from ..core.structures import as_sequence
 from ..core.tracer import Tracer
@@ -58,7 +59,7 @@ def _on_values(function: Callable[..., Gradients]) -> Callable[..., Sequence[Val
     def rule(*args: Value, **kwargs: Any) -> Sequence[Value | None]:
         outer = handler.get()
         inner = _RuleBuilder(outer.block, outer.role, outer.location) if isinstance(outer, Builder) else outer
-        with setting(handler, inner):
+        with setting(handler, inner), without_casting():
             result = function(*map(boxed, args), **{name: boxed(value) for name, value in kwargs.items()})
             return [None if part is None else read(part, "the result") for part in as_sequence(result)]
 

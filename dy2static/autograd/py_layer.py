@@ -11,6 +11,7 @@ from dy2static.ir.types import DIFFERENTIABLE
 
 from ..core.eager.tape import Node, released_error
 from ..core.eager.values import EagerValue
+from ..core.precision import precision
 from ..core.structures import flattened
 from ..core.tracer import is_tracing
 from ..runtime.trace import current
@@ -56,13 +57,13 @@ class PyLayer:
 
 
 class _PyLayerNode(Node):
-    __slots__ = ("context", "input_types", "layer", "output_types")
+    __slots__ = ("casting", "context", "input_types", "layer", "output_types")
 
     def __init__(
         self, layer: type[PyLayer], context: PyLayerContext, inputs: Sequence[Any], outputs: Sequence[Value]
     ) -> None:
         super().__init__([value.origin for value in inputs])
-        self.layer = layer
+        self.layer, self.casting = layer, precision.get()
         self.context: PyLayerContext | None = context
         self.input_types, self.output_types = ([(v.sizes, v.dtype) for v in values] for values in (inputs, outputs))
 
@@ -77,4 +78,5 @@ class _PyLayerNode(Node):
         given = [
             grads[i] if i in grads else ops.full(sizes, 0, dtype) for i, (sizes, dtype) in enumerate(self.output_types)
         ]
-        return input_gradients(self.layer, self.layer.backward(context, *map(Tensor._of, given)), self.input_types)
+        with setting(precision, self.casting):
+            return input_gradients(self.layer, self.layer.backward(context, *map(Tensor._of, given)), self.input_types)

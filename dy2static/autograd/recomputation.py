@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 from dy2static.executor import places
 from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import Array
+from dy2static.ir.types import BFLOAT16, Array
 
 from ..core.box import overwritten
 from ..core.eager.sharing import kept
 from ..core.eager.tape import Node, Origin, backpropagate, released_error
 from ..core.eager.values import EagerValue
+from ..core.precision import precision
 from ..core.structures import SEQUENCES, Invocation
 from ..core.tracer import is_tracing
 from ..runtime.objects.journal import Variable
@@ -26,7 +28,7 @@ from .custom_backward import tensors_in, with_values
 from .traced import custom_gradients
 
 _SAMPLE_SIZE = 256  # Elements of each result that are kept, to tell whether the second call repeats the first.
-_ROUNDING = 1e-3
+_ROUNDING, _BFLOAT16_ROUNDING = 1e-3, 8e-3
 
 
 def recompute(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -80,6 +82,7 @@ class _Replay:
 
     def __init__(self, call: Invocation) -> None:
         self.function, self.arguments = call.function, _snapshot((call.args, call.kwargs), {})
+        self.casting = precision.get()
         self.closure = _bindings(map(Variable, getattr(call.function, "__closure__", None) or ()))
         self.start: dict[Tensor, Value] = {
             each: kept(each._value)
@@ -92,7 +95,7 @@ class _Replay:
         try:
             _restore(self.start, self.closure)
             args, kwargs = _snapshot(self.arguments, {})
-            with setting(grad_enabled, True), setting(overwritten, present):
+            with setting(grad_enabled, True), setting(overwritten, present), setting(precision, self.casting):
                 return tensors_in(self.function(*args, **kwargs))
         finally:
             _restore(present, bound)
@@ -116,10 +119,10 @@ def _sample(value: EagerValue) -> Array:
     return np.asarray(places.to_host(flat[::step]), np.float64)
 
 
-def _agree(first: Array, second: Array) -> bool:
+def _agree(rounding: float, first: Array, second: Array) -> bool:
     """Up to rounding: a converted function may have been compiled between the two calls."""
     scale = np.abs(first[np.isfinite(first)]).max(initial=0)
-    return first.shape == second.shape and np.allclose(first, second, 0, _ROUNDING * scale, equal_nan=True)
+    return first.shape == second.shape and np.allclose(first, second, 0, rounding * scale, equal_nan=True)
 
 
 class _RecomputeNode(Node):
@@ -133,13 +136,15 @@ class _RecomputeNode(Node):
     def backward(self, grads: dict[int, Value], retain: bool) -> Sequence[Value | None]:
         if self.replay is None:
             raise released_error()
-        outputs = self.replay()
+        outputs, casting = self.replay(), self.replay.casting
+        is_coarse = BFLOAT16 in (casting and casting.dtype, *(value.dtype for value in outputs))
+        agree = functools.partial(_agree, _BFLOAT16_ROUNDING if is_coarse else _ROUNDING)
         self.replay = self.replay if retain else None
         origins = [origin for origin in self.inputs if origin]
         samples = [_sample(value) for value in outputs if value.origin]
         if (
             len(samples) != len(self.samples)
-            or not all(map(_agree, self.samples, samples))
+            or not all(map(agree, self.samples, samples))
             or set(_older_origins(outputs, self.first_serial)) != set(origins)
         ):
             raise user_error(

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from dy2static.ir.dispatch import grad_enabled
 from dy2static.ir.errors import Span, user_location
 
+from ..core.precision import precision
 from ..core.structures import Invocation
 from ..runtime.objects.reads import Change, Reads
 from ..tensor import dtypes
@@ -70,6 +71,7 @@ def _context(call: Invocation) -> dict[str, str]:
         "the number of positional arguments": str(len(call.args)),
         "the list of keyword arguments": str(list(call.kwargs)),
         "the gradient mode": "on" if grad_enabled.get() else "off",
+        "`auto_cast`": str(precision.get() or "off"),
         "the default dtype": str(dtypes.defaults.dtype),
     }
 

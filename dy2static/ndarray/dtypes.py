@@ -18,7 +18,7 @@ STORAGE |= {INT16: INT32, UINT16: INT32, UINT32: INT64, UINT64: INT64}
 
 
 def unsupported_dtype(dtype: object) -> ConversionError:
-    if dtype == BFLOAT16:  # Its arrays follow the rules of ml_dtypes, and not NumPy's.
+    if str(dtype) == BFLOAT16.name:  # Its arrays follow the rules of ml_dtypes, and not NumPy's.
         return ConversionError(
             "An array of `bfloat16` is not supported.", fix="Keep it in a tensor, or cast it to float32 first."
         )

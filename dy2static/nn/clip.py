@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from dy2static.ir.types import WIDENED
 
+from ..core.precision import without_casting
 from ..tensor import creation, elementwise, manipulation, norms, reductions
 from ..tensor.box import Tensor
 
@@ -98,17 +99,19 @@ def clip_grad_norm_(
     chosen = _with_gradients(parameters)
     if not chosen:
         return creation.to_tensor(0.0)
-    each_norm = [norms.norm(_widened(each.grad).flatten(), norm_type) for each in chosen]
-    total: Tensor = norms.norm(manipulation.stack(each_norm), norm_type)
-    if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError("the norm of the gradients is not finite, so they cannot be clipped")
-    scale = elementwise.clip(max_norm / (total + 1e-6), max=1.0)
-    for each in chosen:
-        each.grad = _scaled(each.grad, scale)
+    with without_casting():
+        each_norm = [norms.norm(_widened(each.grad).flatten(), norm_type) for each in chosen]
+        total: Tensor = norms.norm(manipulation.stack(each_norm), norm_type)
+        if error_if_nonfinite and not total.isfinite():
+            raise RuntimeError("the norm of the gradients is not finite, so they cannot be clipped")
+        scale = elementwise.clip(max_norm / (total + 1e-6), max=1.0)
+        for each in chosen:
+            each.grad = _scaled(each.grad, scale)
     return total
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of every `.grad`, whatever `need_clip` says, to [-clip_value, clip_value]."""
-    for each in _with_gradients(parameters):
-        each.grad = elementwise.clip(each.grad, -clip_value, clip_value)
+    with without_casting():
+        for each in _with_gradients(parameters):
+            each.grad = elementwise.clip(each.grad, -clip_value, clip_value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ..core.precision import without_casting
 from ..tensor import creation, random
 from ..tensor.box import Tensor
 from ..tensor.typing import DTypeLike, TensorLike
@@ -45,7 +46,8 @@ class Initializer:
     def __call__(self, param: Tensor, block: None = None) -> None:
         if block is not None:
             raise NotImplementedError("an initializer fills its tensor at once, and takes no block")
-        param.set_value(self.values(param.shape, param.dtype))
+        with without_casting():
+            param.set_value(self.values(param.shape, param.dtype))
 
 
 class Constant(Initializer):

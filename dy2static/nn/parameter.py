@@ -13,6 +13,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.types import DType, dtype_kind
 
 from ..core.eager.cuts import off_tape
+from ..core.precision import without_casting
 from ..core.tracer import is_building_by_hand
 from ..regularizer import WeightDecayRegularizer
 from ..tensor import creation
@@ -108,7 +109,8 @@ def create_parameter(
     settings, dtype = as_settings(attr), as_dtype(dtype)
     usual = Constant() if is_bias or dtype_kind(dtype) != "f" else XavierUniform()
     initializer = settings.initializer or default_initializer or usual
-    return as_parameter(_starting_values(initializer, shape, dtype), settings, name, is_bias)
+    with without_casting():
+        return as_parameter(_starting_values(initializer, shape, dtype), settings, name, is_bias)
 
 
 def _starting_values(initializer: Initializer, shape: Iterable[SupportsInt], dtype: DType) -> Tensor:

@@ -17,6 +17,7 @@ from ..autograd.grad_mode import no_grad
 from ..autograd.gradients import mark_update
 from ..core.eager.cuts import is_marking
 from ..core.number import Number
+from ..core.precision import without_casting
 from ..core.tracer import is_building_by_hand, is_tracing
 from ..regularizer import WeightDecayRegularizer
 from ..tensor.box import Tensor
@@ -142,6 +143,15 @@ class Optimizer:
             group.parameters.append(parameter)
             self._states[parameter] = states.initial(parameter, self._state_names(group), self._multi_precision)
 
+    def _use_master_weights(self, is_wanted: bool) -> None:
+        """For parameters that have been cast since it was made."""
+        self._multi_precision = is_wanted
+        for parameter, state in self._states.items():
+            if not is_wanted:
+                state.pop("master_weight", None)
+            elif "master_weight" not in state:
+                state.update(states.initial(parameter, (), multi_precision=True))
+
     def _state_names(self, group: Group) -> tuple[str, ...]:
         return ()
 
@@ -188,7 +198,7 @@ class Optimizer:
             self._apply(group, [(each, each.grad) for each in group.parameters if not each.stop_gradient], rate)
 
     def _apply(self, group: Group, pairs: Pairs, rate: Any) -> None:
-        with no_grad():
+        with no_grad(), without_casting():
             for parameter, grad in group.grad_clip(pairs) if pairs and group.grad_clip is not None else pairs:
                 if grad is not None:
                     self._update(parameter, grad, rate * _rate_factor(parameter, group), group)

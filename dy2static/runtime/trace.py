@@ -18,6 +18,7 @@ from dy2static.ir.program import Block, Operation, Var
 from ..core.box import Box, clock, is_in_scope
 from ..core.eager.values import EagerValue
 from ..core.front import FRONTS, Front
+from ..core.precision import precision
 from ..core.speculation import ROLL_EARLY, ROLL_LOOPS, SEPARATE_RESULTS, OverBudget, Retrace, Speculation, TooLong
 from ..core.tracer import Tracer
 from .guards import KEPT_REAL, Guards, Slot
@@ -174,10 +175,15 @@ class Trace(Tracer):
         return results
 
     @contextlib.contextmanager
-    def keeping_grad_mode(self) -> Iterator[None]:
-        mode = grad_enabled.get()
-        with setting(grad_enabled, mode):
+    def keeping_modes(self) -> Iterator[None]:
+        mode, casting = grad_enabled.get(), precision.get()
+        with setting(grad_enabled, mode), setting(precision, casting):
             yield
+            if precision.get() is not casting:
+                raise ConversionError(
+                    "`auto_cast` lasts beyond the function, branch or loop that enters it.",
+                    fix="Use it in a `with` statement.",
+                )
             if grad_enabled.get() != mode:
                 raise ConversionError(
                     "`set_grad_enabled` lasts beyond the function, branch or loop that calls it.",

@@ -153,7 +153,9 @@ from .reductions import (
 )
 from .scattering import index_add, put_along_axis, scatter, scatter_nd_add
 from .searching import bincount, searchsorted, unique
+from .signatures import make_castable as _make_castable
 
+_make_castable(globals(), [name for name in globals() if not name.startswith("_")])
 globals().update(_in_place_functions(globals()))
 # Not `__all__`: if that is computed, a type checker takes it to be empty.
 _NAMES = [name for name in globals() if not name.startswith("_")]

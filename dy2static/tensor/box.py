@@ -20,6 +20,7 @@ from ..core.eager.sharing import Borrowed
 from ..core.eager.tape import GradientHookHandle, Leaf
 from ..core.eager.values import EagerValue
 from ..core.number import Number, as_number, python_size, unknown_value_error
+from ..core.precision import precision
 from ..core.stand_ins import Opaque
 from ..core.structures import Size
 from ..core.tracer import is_tracing, tracer
@@ -215,9 +216,12 @@ class Tensor(Box):
         if value.origin is None:
             raise user_error(RuntimeError, NOT_ON_TAPE)
 
+        casting = precision.get()
+
         def replace(grad: Value) -> Value:
             given = Tensor._of(grad)
-            return hook_result(hook(given), given, grad)
+            with setting(precision, casting):
+                return hook_result(hook(given), given, grad)
 
         return GradientHookHandle(value.origin, replace)
 

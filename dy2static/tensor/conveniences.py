@@ -20,7 +20,7 @@ from .box import Tensor, read, wrap
 from .devices import DeviceMembers
 from .dtypes import as_dtype
 from .in_place import set_value
-from .signatures import flexible, named, separate_sizes
+from .signatures import castable, flexible, named, separate_sizes
 from .typing import DeviceLike, DTypeLike, Integer, Operand, ShapeLike
 
 _CASTS = {
@@ -139,10 +139,12 @@ class _Members(Tensor):
         ops.require(first + count <= size, ValueError, "{} slices from {} do not fit", count, first)
         return rearranging.slice(self, [dim], [python_size(first)], [python_size(first + count)])
 
+    @castable()
     def sigmoid(self, name: str | None = None) -> Tensor:
         """1 / (1 + exp(-x))."""
         return wrap(prim.sigmoid(operands(self, floating=True)[0]))
 
+    @castable()
     def softmax(self, dim: int, dtype: DTypeLike = None) -> Tensor:
         """exp(x), scaled to add up to 1 along an axis."""
         value = read(self if dtype is None else self.astype(dtype))

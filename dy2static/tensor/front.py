@@ -24,6 +24,7 @@ from ..core.eager.sharing import Borrowed
 from ..core.eager.values import EagerValue
 from ..core.front import Outputs, Recipe, Store, Viewer
 from ..core.number import Number
+from ..core.precision import precision
 from ..core.structures import SEQUENCES
 from ..core.views import Step
 from ..runtime.control import branches
@@ -45,7 +46,7 @@ from .typing import DTypeLike
 
 _STATEFUL = """nn.layer nn.containers nn.clip nn.parameter nn.initializer nn.utils utils.structures regularizer
     optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers
-    metric"""
+    metric amp.grad_scaler"""
 _FUNCTIONS = ("dy2static.tensor", "dy2static.nn")
 
 
@@ -60,6 +61,7 @@ class TensorFront(TracedTape, name=Tensor._front):
         self.parameters: dict[int, Tensor] = {}  # By their positions among the inputs.
         guards = trace.guards
         guards.require(f"{guards.constant(dtypes.defaults)}.dtype is {guards.constant(dtypes.defaults.dtype)}")
+        guards.require(f"{guards.constant(precision.get)}() is {guards.constant(precision.get())}")
 
     def watch(self, value: object, expression: str, path: str, is_replaceable: bool) -> Any:
         if not isinstance(value, Tensor) or isinstance(value._value, Var) or id(value) in current().guards.slots:

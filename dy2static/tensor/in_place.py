@@ -11,6 +11,7 @@ from dy2static.ir.errors import user_error
 from dy2static.ir.introspection import signature_of
 
 from ..core.eager import cuts
+from ..core.precision import precision, without_casting
 from ..core.tracer import tracer
 from . import creation, elementwise, random
 from .arguments import fill_value
@@ -37,6 +38,9 @@ def in_place(
     function: Callable[..., Tensor], write: Callable[[Tensor, Tensor], Tensor] = overwrite
 ) -> Callable[..., Tensor]:
     def changing(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if precision.get() is not None:  # The result must fit `x`.
+            with without_casting():
+                return changing(x, *args, **kwargs)
         if is_partial and isinstance(x, Tensor):
             x._edit(lambda own: write(own, function(own, *args, **kwargs)))
             return x
@@ -52,13 +56,15 @@ def where_(condition: Tensor, x: Any = None, y: Operand | None = None, name: str
     """`where`, written into `x`."""
     read(x)
     target: Tensor = x
-    target._edit(lambda own: overwrite(own, elementwise.where(condition, own, y)))
+    with without_casting():
+        target._edit(lambda own: overwrite(own, elementwise.where(condition, own, y)))
     return target
 
 
 def normal_(x: Tensor, mean: Operand = 0.0, std: Operand = 1.0, name: str | None = None) -> Tensor:
     """Fill `x` with normal numbers."""
-    return overwrite(x, random.randn(wrap(read(x)).shape, x.dtype) * std + mean)
+    with without_casting():
+        return overwrite(x, random.randn(wrap(read(x)).shape, x.dtype) * std + mean)
 
 
 def bernoulli_(x: Tensor, p: Operand = 0.5, name: str | None = None) -> Tensor:

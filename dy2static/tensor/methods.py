@@ -10,6 +10,7 @@ from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
 from ..core.box import clock
+from ..core.precision import precision
 from . import api, conveniences, creation, elementwise, in_place, indexing, linalg
 from .arguments import is_array, is_operand, operands
 from .box import Tensor, wrap
@@ -36,12 +37,13 @@ _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 def _operator(
     function: Callable[[Operand, Operand], Tensor], reflected: bool = False
 ) -> Callable[[Tensor, Operand], Any]:
-    function = inspect.unwrap(function)  # An operator has no keywords to sort out.
+    bare = inspect.unwrap(function)  # An operator has no keywords to sort out.
 
     def _method(self: Tensor, other: Operand) -> Any:
         if not is_operand(other):
             return NotImplemented
-        return function(other, self) if reflected else function(self, other)
+        chosen = bare if precision.get() is None else function
+        return chosen(other, self) if reflected else chosen(self, other)
 
     return _method
 

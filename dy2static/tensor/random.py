@@ -19,6 +19,7 @@ from dy2static.ir.types import BFLOAT16, FLOAT32, FLOAT64, INT64, DType, dtype_k
 from ..core.eager.cuts import off_tape
 from ..core.eager.values import EagerValue
 from ..core.indexing import as_length, as_size
+from ..core.precision import without_casting
 from .arguments import as_shape, fill_value
 from .box import Tensor, read, wrap
 from .creation import maker
@@ -136,11 +137,12 @@ def standard_normal(shape: ShapeLike, dtype: DTypeLike = None, name: str | None 
 @maker("device", "requires_grad", "pin_memory", size="shape")
 def normal(mean: Operand = 0.0, std: Operand = 1.0, shape: ShapeLike | None = None, name: str | None = None) -> Tensor:
     """Normal. `mean` and `std` may be tensors, which then give the shape."""
-    if isinstance(spread := operator.add(mean, std), Tensor):
-        return randn(spread.shape, spread.dtype) * std + mean
-    if shape is None:
-        raise user_error(TypeError, "`shape` is needed unless `mean` or `std` is a tensor")
-    return randn(shape) * std + mean
+    with without_casting():
+        if isinstance(spread := operator.add(mean, std), Tensor):
+            return randn(spread.shape, spread.dtype) * std + mean
+        if shape is None:
+            raise user_error(TypeError, "`shape` is needed unless `mean` or `std` is a tensor")
+        return randn(shape) * std + mean
 
 
 def randint(

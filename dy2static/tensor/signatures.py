@@ -1,10 +1,11 @@
-"""The other ways in which Paddle lets a function be called: aliases for keywords, and `out=`."""
+"""The other ways in which Paddle lets a function be called: aliases for keywords, `out=`, and under `auto_cast`."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +15,9 @@ from dy2static.ir.introspection import signature_of
 
 from ..core.box import class_of
 from ..core.number import Number
+from ..core.precision import precision
 from .box import Tensor
+from .casting import Caster, is_cast
 from .writing import replace
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -69,20 +72,52 @@ def flexible(out: bool = False, respell: Respell | None = None, **own_aliases: s
         parameters = signature_of(function).parameters
         aliases = {a: name for a, name in _USUAL_ALIASES.items() if name in parameters and a not in parameters}
         aliases |= own_aliases
+        caster = Caster(function, function.__name__) if is_cast(function) else None
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if respell is not None:
                 args, kwargs = respell(args, kwargs)
-            if not kwargs:
+            mode = precision.get()
+            if not kwargs and mode is None:
                 return function(*args)
             target = kwargs.pop("out", None) if out else None
-            result = function(*args, **resolved(kwargs, aliases))
+            if mode is None or caster is None:
+                result = function(*args, **resolved(kwargs, aliases))
+            else:
+                result = caster.call(mode, args, resolved(kwargs, aliases), may_cast=target is None)
             return result if target is None else _stored(result, target)
 
         wrapper: F = standing_for(call, function, **({"out": None} if out else {}))
+        vars(wrapper)["_caster"] = caster
         return wrapper
 
     return decorate
+
+
+def castable(name: str | None = None) -> Callable[[F], F]:
+    """Have `auto_cast` cast a function's operands, as `flexible` does. `name` is for the lists, if not its own."""
+
+    def decorate(function: F) -> F:
+        caster = Caster(function, name or function.__name__)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (mode := precision.get()) is None:
+                return function(*args, **kwargs)
+            return caster.call(mode, args, kwargs)
+
+        wrapper: F = standing_for(call, function)
+        vars(wrapper)["_caster"] = caster
+        return wrapper
+
+    return decorate
+
+
+def make_castable(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Apply `castable` to the public functions that need it, both in `namespace` and where they are defined."""
+    for name in names:
+        function = namespace[name]
+        if inspect.isfunction(function) and is_cast(function) and "_caster" not in vars(function):
+            namespace[name] = vars(sys.modules[function.__module__])[name] = castable()(function)
 
 
 def is_integer(x: Any) -> bool:

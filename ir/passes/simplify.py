@@ -104,7 +104,7 @@ def _expand_small_power(rewriter: Rewriter, operation: Operation) -> Value | Non
     exponent = rewriter.constant(y)
     if exponent is None or not keeps_type(x, operation):
         return None
-    if exponent in (1, 2, 3):
+    if exponent in (1, 2) or (exponent == 3 and x.dtype not in types.WIDENED):  # A narrow float rounds only once.
         return x if exponent == 1 else x * x if exponent == 2 else x * x * x
     if x.dtype != types.FLOAT64:
         return None

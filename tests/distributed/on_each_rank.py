@@ -32,16 +32,16 @@ def collectives():
         for op in dist.ReduceOp:
             results.append(x.clone())
             dist.all_reduce(results[-1], op).wait()
-        for dtype in ("float16", "int8", "bool"):
+        for dtype in ("float16", "bfloat16", "int8", "bool"):
             results.append((x - 1).astype(dtype))
             dist.all_reduce(results[-1])
-        dist.all_gather(gathered, x[0])
+        dist.all_gather(gathered, x[0].bfloat16())
         dist.broadcast(x[1:], src=SIZE - 1)
         dist.barrier()
         return [*results, ds.stack(gathered), x]
 
     rows = np.array([[rank + 1.0, -2.0 * rank] for rank in range(SIZE)])
-    expected = [rows.sum(0), rows.max(0), rows.min(0), rows.prod(0), rows.mean(0), *[(rows - 1).sum(0)] * 2]
+    expected = [rows.sum(0), rows.max(0), rows.min(0), rows.prod(0), rows.mean(0), *[(rows - 1).sum(0)] * 3]
     expected += [(rows - 1).any(0), rows[:, 0], np.array([rows[RANK, 0], rows[-1, 1]])]
     for jit in JITS.values():
         assert [each.tolist() for each in jit(use)(ds.to_tensor(rows[RANK]))] == [each.tolist() for each in expected]

@@ -7,7 +7,7 @@ from dy2static.executor.cpu.statements import STATEMENTS
 from dy2static.ir import dims, ops
 from dy2static.ir.builder import for_loop
 from dy2static.ir.dispatch import OPS
-from dy2static.ir.types import ALL_DTYPES, BOOL, COMPLEX, FLOAT32, FLOAT64, INDEX, TensorType
+from dy2static.ir.types import ALL_DTYPES, BOOL, COMPLEX, FLOAT32, FLOAT64, INDEX, TensorType, dtype_kind, float_info
 from support.programs import assert_same, build, compiled_forms, native, reference, tensor, types_of
 
 REAL_DTYPES = [dtype for dtype in ALL_DTYPES if dtype not in COMPLEX]
@@ -63,8 +63,8 @@ ROUNDED_DIFFERENTLY = {
 def edge_values(dtype):
     if dtype == BOOL:
         return np.array([False, True])
-    if dtype.kind == "f":
-        info = np.finfo(dtype)
+    if dtype_kind(dtype) == "f":
+        info = float_info(dtype)
         magnitudes = np.array([0, 0.1, 0.5, 1, 1.5, 2, 2.5, 3, 300, 1e10, 2.0**63, info.tiny, info.max, np.inf])
         magnitudes = magnitudes[(magnitudes <= float(info.max)) | np.isinf(magnitudes)].astype(dtype)
         return np.concatenate([magnitudes, -magnitudes, [dtype.type(np.nan)]])
@@ -109,7 +109,7 @@ class Compared:
 
     def _compare(self, run, arrays):
         for name, found, expected in zip(self.names, run(*arrays), self.reference(*arrays), strict=True):
-            if name in ("maximum", "minimum") and expected.dtype.kind == "f":
+            if name in ("maximum", "minimum") and dtype_kind(expected.dtype) == "f":
                 # Which of two zeros NumPy picks depends on the processor.
                 found, expected = found + 0, expected + 0
             assert_same(found, expected, (name, [array.shape for array in arrays]), 4 * (name in ROUNDED_DIFFERENTLY))
@@ -165,7 +165,7 @@ def test_reductions_and_ops_along_an_axis(dtype):
     for shape in [(1, 1), (3, 16), (19, 37), (2, 9001)]:
         x = samples(shape, dtype)
         compared.check(x, x)
-        if dtype.kind == "f":
+        if dtype_kind(dtype) == "f":
             x.flat[::7], x.flat[1::29], x.flat[2::31] = np.inf, np.nan, -np.inf
             compared.check(x, x)
     for shape in [(0, 3), (3, 0), (0, 0)]:

@@ -40,7 +40,7 @@ static void write_tensor(const d2s_tensor *tensor, const char *name) {
         write_tensor((const d2s_tensor *)tensor->data + i, item);
     }
     if (tensor->dtype == D2S_LIST) return;
-    long long bytes = (int[]){0, 1, 1, 1, 4, 8, 2, 4, 8}[tensor->dtype];
+    long long bytes = (int[]){0, 1, 1, 1, 4, 8, 2, 4, 8, 0, 2}[tensor->dtype];
     printf("|%s %d", name, tensor->dtype);
     for (int axis = 0; axis < tensor->rank; axis++) printf(" %lld", (long long)tensor->shape[axis]), bytes *= tensor->shape[axis];
     printf(" x");

@@ -131,7 +131,10 @@ MODELS = {
     "marker": (Marker, [InputSpec([3])]),
     "picky": (lambda: picky, [InputSpec([None, 2], name=AWKWARD), InputSpec([1, None]), InputSpec([], "int64")]),
     "recovers": (lambda: recovers, [InputSpec([None]), InputSpec([], "int64")]),
-    "passes_on": (lambda: passes_on, [InputSpec(shape, dtype) for dtype in DTYPES[1:] for shape in ([], [None])]),
+    "passes_on": (
+        lambda: passes_on,
+        [InputSpec(shape, dtype) for dtype in filter(None, DTYPES) for shape in ([], [None])],
+    ),
 }
 
 
@@ -183,7 +186,7 @@ def test_data_dependent_loops_with_unknown_batch_and_length(driver):
 
 def test_any_byte_but_zero_is_a_true_input(driver):
     driver.open("passes_on")
-    inputs = [np.ones(shape, dtype) for dtype in DTYPES[1:] for shape in ([], [2])]
+    inputs = [np.ones(shape, dtype) for dtype in filter(None, DTYPES) for shape in ([], [2])]
     inputs[:2] = (np.array(each, np.uint8).view(bool) for each in (255, [2, 0]))
     assert [each.view(np.uint8).tolist() for each in driver.run(len(inputs) + 2, *inputs)[2:4]] == [1, [1, 0]]
 
@@ -224,7 +227,9 @@ def test_state_and_random_numbers_carry_on_but_not_from_a_failed_call(driver, na
 
 def test_every_dtype_goes_through_and_outputs_outlive_inputs(driver):
     driver.open("passes_on")
-    inputs = [np.full(shape, 3, dtype) for dtype in DTYPES[1:] for shape in ([], [0 if dtype == "int8" else 2])]
+    inputs = [
+        np.full(shape, 3, dtype) for dtype in filter(None, DTYPES) for shape in ([], [0 if dtype == "int8" else 2])
+    ]
     (found,) = driver.run_on_threads(1, len(inputs) + 2, *inputs)
     assert list(found) == ["output.array", "output.number", *(f"output.same.{i}" for i in range(len(inputs)))]
     for got, want in zip(found.values(), [np.array([3.0, 4.0]), np.array(2.5), *inputs], strict=True):

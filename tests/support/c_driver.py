@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+# By their values in model.h.
 DTYPES = ["", "bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64", "", "bfloat16"]
 
 

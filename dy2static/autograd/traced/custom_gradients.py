@@ -21,6 +21,7 @@ from ...core.box import Box, clock
 from ...core.eager import cuts
 from ...core.eager.values import EagerValue, Unplaced
 from ...core.number import python_size
+from ...core.precision import precision
 from ...core.stand_ins import Opaque
 from ...core.structures import Invocation, as_sequence, flattened
 from ...runtime.control import branches, effects
@@ -189,7 +190,7 @@ def _calling_python(
     """A block that runs `backward` as eager mode does, if the context can be made again."""
     if isinstance(trace, effects.DetachedTrace):
         return None
-    block, builder = trace.new_block(), RecipeBuilder(trace)
+    block, builder, casting = trace.new_block(), RecipeBuilder(trace), precision.get()
     grads, dtypes = [*map(Tensor._of, gradient_params(block, outputs))], [dtype for _, dtype in input_types]
     with trace.inside(block):
         shapes = tuple(tuple(map(python_size, sizes)) for sizes, _ in input_types)
@@ -202,8 +203,10 @@ def _calling_python(
             real, attributes, given, sizes = recipe([*map(Unplaced, arrays)], effects.running.get().objects, {})
             vars(remade := PyLayerContext()).update(attributes)
             wanted = list(zip(sizes, dtypes, strict=True))
+            with setting(precision, casting):
+                returned = real.backward(remade, *given)
             found = []
-            for grad, type_ in zip(input_gradients(real, real.backward(remade, *given), wanted), wanted, strict=True):
+            for grad, type_ in zip(input_gradients(real, returned, wanted), wanted, strict=True):
                 array = to_host(grad.array) if isinstance(grad, EagerValue) else np.zeros(*type_)
                 found += [array, np.array(grad is not None)]
             return found

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from ...tensor.elementwise import tanh
+from ...tensor.signatures import make_castable as _make_castable
 from . import activations, classification, common, convolution, losses, normalization, pooling, resampling, similarity
 from .activations import *
 from .attention import scaled_dot_product_attention
@@ -25,3 +26,4 @@ __all__ += normalization.__all__
 __all__ += pooling.__all__
 __all__ += resampling.__all__
 __all__ += similarity.__all__
+_make_castable(globals(), __all__)

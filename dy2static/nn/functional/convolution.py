@@ -15,6 +15,7 @@ from dy2static.ir.prim.padding import Margin, is_zero, padded
 from ...core.indexing import as_size
 from ...tensor.arguments import as_list
 from ...tensor.box import Tensor, read
+from ...tensor.signatures import castable
 from ...tensor.typing import ShapeLike
 from .arguments import Layout, as_image, floating, from_image, is_same, margins_of, per_axis, require_sizes, with_rows
 from .padding import extended
@@ -53,6 +54,7 @@ class _Convolution:
         return from_image(result, self.layout)
 
 
+@castable("conv2d")
 def convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, data_format: str, rank: int, mode: str = "zeros"
 ) -> Tensor:
@@ -116,6 +118,7 @@ def _extra_sizes(plan: _Convolution, natural: list[Size], asked: Extra) -> list[
     return extra
 
 
+@castable("conv2d_transpose")
 def convolve_transposed(
     x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, data_format: str, rank: int, asked: Extra
 ) -> Tensor:

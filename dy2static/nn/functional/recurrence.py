@@ -12,6 +12,7 @@ from dy2static.ir.types import INT64
 
 from ...core.tracer import is_tracing
 from ...tensor.box import Tensor, read, wrap
+from ...tensor.signatures import castable
 from .arguments import floating, require_sizes
 
 
@@ -67,11 +68,13 @@ def _with_rank(x: Tensor, axes: str) -> Value:
     return value
 
 
+@castable("rnn")
 def run_step(kind: str, parameters: Sequence[Tensor], inputs: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
     cell, x = _Cell(kind, parameters), _with_rank(inputs, "batch, features")
     return [wrap(each) for each in cell.step(cell.projected(x), cell.start(states, x.size(0)))]
 
 
+@castable("rnn")
 def run_sequence(
     kind: str,
     parameters: Sequence[Tensor],

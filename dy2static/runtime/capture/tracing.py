@@ -12,6 +12,7 @@ from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Block, Var
 
+from ...core.precision import precision
 from ..control import branches, failures, list_inputs, writes
 from ..objects.callees import is_standard, origin, trail_of
 from ..objects.journal import Transaction
@@ -66,7 +67,7 @@ class FunctionTrace(Trace):
         guards.require(f"len(args) == {len(args)} and {keywords}")
         guards.require(f"{guards.constant(grad_enabled.get)}() is {grad_enabled.get()}")
         try:
-            with _Interrupts(), self.active(), self.keeping_grad_mode(), self.journal.tentatively(self.start) as whole:
+            with _Interrupts(), self.active(), self.keeping_modes(), self.journal.tentatively(self.start) as whole:
                 guards.watch(function, "function", "function")
                 given = [guards.watch(value, f"args[{i}]", f"arg{i}", promotable=True) for i, value in enumerate(args)]
                 named = {
@@ -126,9 +127,9 @@ def _pointing_into(function: Callable[..., Any], error: ConversionError, cause: 
 def _close_generators(trace: Trace) -> None:
     """Python would have closed an unfinished generator when it was dropped, and the trace cannot tell when that was."""
     for generator in trace.generators:
-        counts = trace.effect_count, trace.op_count, grad_enabled.get()
+        counts = trace.effect_count, trace.op_count, grad_enabled.get(), precision.get()
         generator.close()
-        if counts != (trace.effect_count, trace.op_count, grad_enabled.get()):
+        if counts != (trace.effect_count, trace.op_count, grad_enabled.get(), precision.get()):
             raise ConversionError(
                 f"The generator `{generator.__name__}` is left unfinished inside a `try` or `with` that has ",
                 fix="Run it to its end, or call its `close()`.",

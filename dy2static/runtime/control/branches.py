@@ -92,7 +92,7 @@ class Arm:
             for location in assigned:
                 trace.journal.log(location)
             try:
-                with trace.keeping_grad_mode():
+                with trace.keeping_modes():
                     self.result = run()
             except Unreachable:
                 self.raised = True

@@ -23,6 +23,7 @@ from ...core.eager import cuts
 from ...core.eager.tape import Origin
 from ...core.eager.values import EagerValue
 from ...core.number import Number
+from ...core.precision import PrecisionMode, precision
 from ..objects.callees import origin
 from ..objects.calls_out import Handover
 from ..objects.lineages import Site
@@ -154,7 +155,7 @@ def on_host(
     trace = require_python()
     builder = builder or recipes.RecipeBuilder(trace, snapshot=True)
     recipe, site, action = builder.recipe(value), object(), trace.with_text_settings(action)
-    tracked = [var.requires_grad for var in builder.outputs]
+    tracked, casting = [var.requires_grad for var in builder.outputs], precision.get()
     shares, sites = bool(published), trace.lineages.sites if builder.finds_by_lineage else None
     if not can_repeat:
         trace.act()
@@ -169,7 +170,7 @@ def on_host(
         with found_by_lineage(call, sites, make, memo := dict(call.published) if shares else {}):
             given = make(memo)
         memo.clear()
-        with call.unlocked():
+        with call.unlocked(), PrecisionMode(casting):
             return action(given) or ()
 
     def run_catching(call: Call, arrays: Sequence[Array]) -> Sequence[Array]:

@@ -14,6 +14,7 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.lib.jumps import jump
 from dy2static.ir.program import Block
 
+from ...core.precision import precision
 from ...core.structures import same_members
 from ..merging import snapshots
 from ..merging.schemas import Schema
@@ -89,7 +90,7 @@ def _through_handlers(trace: Trace, error: BaseException) -> BaseException | Non
         for location in handler.assigned:
             trace.journal.log(location)
         try:
-            with setting(grad_enabled, handler.grad_mode):
+            with setting(grad_enabled, handler.grad_mode), setting(precision, handler.casting):
                 handler.handle(error)
                 _jump(trace, handler)
             return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dy2static.ir.dispatch import grad_enabled
 
 from ...core.box import clock
+from ...core.precision import Precision, precision
 from .journal import Location, Transaction
 
 # What operations raise. A signal handler is taken to raise something else.
@@ -29,5 +30,6 @@ class Handler:
     caught: Callable[[], object] | None = None
     start: int = field(default_factory=lambda: next(clock))
     grad_mode: bool = field(default_factory=grad_enabled.get)
+    casting: Precision | None = field(default_factory=precision.get)
     text_settings: int = 0  # How many were in force.
     transaction: Transaction | None = None  # Of the statement, if it catches.
