@@ -62,7 +62,7 @@ def dtype_kind(dtype: DType) -> str:
 
 def float_info(dtype: DType) -> np.finfo[Any]:
     """`np.finfo`, for every float."""
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def c_name(dtype: DType) -> str:

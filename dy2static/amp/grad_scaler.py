@@ -38,6 +38,7 @@ class GradScaler:
     """
 
     _varying_numbers = ("_scale", "_incr_count", "_decr_count")
+    _scale: float
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ def op_expression(op: ops.Elementwise, operands: list[str], source: DType, targe
         if source in WIDENED:
             text, source = f"{c_name(WIDENED[source])}_from_{c_name(source)}({text})", WIDENED[source]
         if target in WIDENED:
-            return f"{c_name(target)}_from_{'f32' if source == FLOAT32 else 'f64'}({text})"
+            return f"{c_name(target)}_from_{c_name(source if source in (FLOAT32, INT64) else FLOAT64)}({text})"
     if target == BOOL and op in (ops.convert, ops.add):
         return f"({text}) != 0"
     if op is ops.convert and dtype_kind(source) == "f" and dtype_kind(target) != "f":

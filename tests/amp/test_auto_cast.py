@@ -17,6 +17,8 @@ from support.eager import compare, like_eager, strict
 
 WEIGHT = [[0.3, -0.7], [1.1, 0.2]]
 NARROW, WIDE = "bfloat16", "float32"
+# The entry for `bincount` joins its float64 result to other tensors.
+ENTRIES = [entry for entry in (*tensor_table.TABLE, *nn_table.TABLE) if entry.op != "bincount"]
 
 
 def leaf(values=WEIGHT, dtype=WIDE):
@@ -72,15 +74,18 @@ def test_levels_and_lists(settings, expected):
         assert double.dtype == ds.float64
 
 
-@pytest.mark.parametrize("entry", [*tensor_table.TABLE, *nn_table.TABLE], ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 def test_every_function_takes_mixed_operands(entry):
-    if entry.op != "bincount":  # Its entry joins a float64 result to them.
+    def scenario(jit):
         given = [leaf(array, WIDE if i else NARROW) for i, array in enumerate(entry.arrays())]
         with auto_cast(dtype=NARROW):
-            result = entry.function(*given)
+            result = jit(entry.function)(*given)
         if not result.stop_gradient:
             result.sum().backward()
         assert all(each.grad is None or each.grad.dtype == each.dtype for each in given)
+        yield result.dtype.name, result.double(), [each.grad.double() for each in given if each.grad is not None]
+
+    compare(scenario)
 
 
 def test_the_tables_name_functions_that_are_cast():

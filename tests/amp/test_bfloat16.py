@@ -62,6 +62,25 @@ def test_every_bit_pattern_is_converted_and_rounded_once(executor):
         assert lost.isnan().all()
 
 
+def test_a_long_integer_is_rounded_once(executor):
+    tie = 2**60 + 2**52
+    for function in eager_and_converted(lambda x: x.bfloat16()):
+        found = function(ds.to_tensor([tie, tie + 1, -tie - 1, 1 - tie, 257, -259, -(2**63)]))
+        assert found.tolist() == [2**60, 2**60 + 2**53, -(2**60) - 2**53, -(2**60), 256, -260, -(2**63)]
+
+
+def test_gradients_round_alike_eagerly_and_converted(executor):
+    def loss(x, y):
+        return ((x @ x).tanh() / y).exp().sum()
+
+    found = []
+    for function in eager_and_converted(loss):
+        ds.seed(0)
+        x, y = ds.rand([4, 4], "bfloat16").requires_grad_(), ds.uniform([4], "bfloat16", 1, 2).requires_grad_()
+        found.append([bits_of(each).tolist() for each in ds.grad(function(x, y), [x, y])])
+    assert found[0] == found[1]
+
+
 def test_each_op_computes_in_float32_and_rounds_once(executor):
     def compute(x, y):
         return x * y + x, x / y, x**3, x @ y.T, x.sum(1), x.cumsum(1), x.max(), x * 0.1, x.astype("int32")

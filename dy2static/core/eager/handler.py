@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -191,7 +191,11 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
         elif signature.spelling:
             return as_tuple(signature.spelling(*inputs, **attributes))
         elif signature.widens:
-            return half.in_float32(functools.partial(apply, op), *inputs, **attributes)
+            widened = functools.partial(half.in_float32, functools.partial(apply, op))
+            if not (recorded and op in VJPS):
+                return widened(*inputs, **attributes)
+            # As in a program, backward keeps the narrow values and not their copies.
+            results = _without_recording(widened, inputs, attributes)
         elif signature.is_large and (not recorded or op in VJPS) and _compiles():
             results = large_ops.run_op(op, arrays, attributes)
         elif op.rule is not None and is_tracked and grad_enabled.get() and not (recorded and op in VJPS):
@@ -206,7 +210,7 @@ def _apply(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Sequence[Va
             if op.rule is None:
                 results, kind = placement.run(op, inputs, attributes)
             else:
-                results = _without_recording(op, inputs, attributes)
+                results = _without_recording(op.rule, inputs, attributes)
     except (*MISUSE, ArithmeticError) as error:
         raise locate(error, "" if op is ops.check else op.name, user_location()) from None
     except AttributeError:
@@ -230,11 +234,10 @@ def _apply_to_borrowed(op: Op, inputs: Sequence[EagerValue], attributes: Attribu
     return run_on_borrowed(lambda plain: _apply(op, plain, attributes), inputs, may_save)
 
 
-def _without_recording(op: Op, inputs: Sequence[Value], attributes: Attributes) -> Any:
-    assert op.rule is not None
+def _without_recording(rule: Callable[..., Any], inputs: Sequence[Value], attributes: Attributes) -> Any:
     token = grad_enabled.set(False)
     try:
-        return tuple([value.array for value in as_tuple(op.rule(*inputs, **attributes))])
+        return tuple([value.array for value in as_tuple(rule(*inputs, **attributes))])
     finally:
         grad_enabled.reset(token)
 

@@ -1,4 +1,4 @@
-/* float16 and bfloat16, held as their bits. Nothing computes on them: they are only converted, on the CPU and the GPU alike. */
+/* float16 and bfloat16, held as their bits. They are only converted, on the CPU and the GPU alike. */
 
 INLINE f32 f32_from_f16(f16 x) {
     const i32 magnitude = x & 0x7fff, rebiased = (magnitude << 13) + ((127 - 15) << 23);
@@ -34,3 +34,10 @@ INLINE f32 rounded_to_odd(f64 x) {
 
 INLINE f16 f16_from_f64(f64 x) { return f16_from_f32(rounded_to_odd(x)); }
 INLINE bf16 bf16_from_f64(f64 x) { return bf16_from_f32(rounded_to_odd(x)); }
+
+/* The same for an integer that float64 cannot hold. float16 has overflowed long before. */
+INLINE f16 f16_from_i64(i64 x) { return f16_from_f64((f64)x); }
+INLINE bf16 bf16_from_i64(i64 x) {
+    const i64 odd = x & 0x7ff ? (x & ~(i64)0x7ff) | 0x800 : x;
+    return bf16_from_f64((f64)(x > -((i64)1 << 53) && x < (i64)1 << 53 ? x : odd));
+}
