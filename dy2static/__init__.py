@@ -7,7 +7,7 @@ from math import e, inf, nan, pi
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
+from . import amp, autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .checkpoint import load, save
 from .core.structures import Size
@@ -26,7 +26,7 @@ from .tensor.api import *  # noqa: F403
 from .tensor.box import Tensor
 from .tensor.devices import CPUPlace, CUDAPlace, from_dlpack, get_device, is_compiled_with_cuda, set_device
 
-bool, uint8, int8, int32, int64, float16, float32, float64, complex64, complex128 = _DTYPES
+bool, uint8, int8, int32, int64, float16, bfloat16, float32, float64, complex64, complex128 = _DTYPES
 _methods.install()
 
 __all__ = [
@@ -37,7 +37,9 @@ __all__ = [
     "ParamAttr",
     "Size",
     "Tensor",
+    "amp",
     "autograd",
+    "bfloat16",
     "bool",
     "complex64",
     "complex128",

@@ -9,7 +9,7 @@ import numpy as np
 
 from dy2static.ir import ops, prim
 from dy2static.ir.errors import user_error
-from dy2static.ir.types import DTYPES, Array, DType
+from dy2static.ir.types import DTYPES, Array, DType, dtype_kind
 
 from ..autograd.gradients import backward
 from ..core.indexing import as_length, as_size
@@ -20,7 +20,7 @@ from .box import Tensor, read, wrap
 from .devices import DeviceMembers
 from .dtypes import as_dtype
 from .in_place import set_value
-from .signatures import flexible, named, separate_sizes
+from .signatures import castable, flexible, named, separate_sizes
 from .typing import DeviceLike, DTypeLike, Integer, Operand, ShapeLike
 
 _CASTS = {
@@ -93,7 +93,7 @@ class _Members(Tensor):
 
     def is_floating_point(self) -> bool:
         """Whether the dtype is a floating-point one."""
-        return read(self).dtype.kind == "f"
+        return dtype_kind(read(self).dtype) == "f"
 
     def element_size(self) -> int:
         """The bytes that one element takes."""
@@ -139,10 +139,12 @@ class _Members(Tensor):
         ops.require(first + count <= size, ValueError, "{} slices from {} do not fit", count, first)
         return rearranging.slice(self, [dim], [python_size(first)], [python_size(first + count)])
 
+    @castable()
     def sigmoid(self, name: str | None = None) -> Tensor:
         """1 / (1 + exp(-x))."""
         return wrap(prim.sigmoid(operands(self, floating=True)[0]))
 
+    @castable()
     def softmax(self, dim: int, dtype: DTypeLike = None) -> Tensor:
         """exp(x), scaled to add up to 1 along an axis."""
         value = read(self if dtype is None else self.astype(dtype))

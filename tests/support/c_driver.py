@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-DTYPES = ["", "bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64"]
+# By their values in model.h.
+DTYPES = ["", "bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64", "", "bfloat16"]
 
 
 class Failed(Exception):
