@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each worker starts on one stretch of the tests, so that a file's fixtures are seldom built twice.
 IN_PARALLEL := -n auto --dist worksteal
 
-.PHONY: demo test test-cuda test-gpu test-heavy test-machines test-newest test-paddle test-sweep test-targets dev
+.PHONY: demo gpu-kit test test-cuda test-gpu test-heavy test-machines test-newest test-paddle test-sweep test-targets dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -39,7 +39,8 @@ $(NEWEST_HOME)/bin/pip:
 # The CuPy executor without a GPU: each kernel is compiled by NVRTC, and run through a shim on a strict double.
 CONFORMANCE := $(wildcard ../shared/conformance)
 ON_THE_DOUBLE := tests/cuda tests/executor/test_compiled_primitives.py tests/executor/test_fusion.py \
-	tests/autograd/test_converted_op_table.py tests/ndarray/test_numpy_elsewhere.py tests/runtime/test_arrays_with_tensors.py
+	tests/autograd/test_converted_op_table.py tests/ndarray/test_numpy_elsewhere.py tests/runtime/test_arrays_with_tensors.py \
+	tests/distributed/test_ranks.py::test_gradients_on_gpus_go_by_nccl_or_by_a_call_that_takes_them
 
 test-cuda: export DY2STATIC_TEST_DEVICE := double
 test-cuda: export DY2STATIC_TEST_NVRTC := 1
@@ -56,6 +57,10 @@ test-gpu:
 	env -u DY2STATIC_EXECUTOR $(PYTHON) -m pytest $(IN_PARALLEL) $(ARGS)
 	.ci/conformance static $(PYTHON)
 	$(if $(CONFORMANCE),$(PYTHON) benchmarks/gpu.py)
+
+# What a machine without a network needs for a first run on its GPU: see docs/gpu.md.
+gpu-kit: dev
+	$(BIN)/python benchmarks/gpu_kit/pack.py build/gpu-kit.tar.gz
 
 # Generated code and the runtime under the sanitizers; then the tiles of other processors. Needs gcc.
 ON_THE_CPU := tests/executor/test_native_matmul.py tests/executor/test_native_convolution.py

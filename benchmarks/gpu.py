@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import sys
 
 from shared_bench import WORKLOADS, compare, median_seconds, result_of, start_measuring
 
@@ -49,18 +50,20 @@ def main():
     # torch.compile takes longest, so it fills its cache for every workload at once before anything is timed.
     for process in [start_measuring("torch-static", workload, options.device, "0") for workload in options.only]:
         result_of(process, SECONDS_TO_COMPILE)
+    has_failed = False
     for workload in options.only:
         rows = {runner: result_of(start_measuring(runner, workload, options.device, "0.5"), 30) for runner in RUNNERS}
         reference = next(filter(None, rows.values()), None)
         for runner, row in rows.items():
             agrees = row and all(math.isclose(row[key], reference[key], rel_tol=2e-3) for key in ("loss", "norm"))
             outcome = f"{row['ms']:9.3f} ms{'' if agrees else '  DISAGREES'}" if row else "fails"
+            has_failed |= runner.startswith("ds") and not agrees
             print(f"{workload:13} {runner:13} {outcome}", flush=True)
-        if rows["ds-static"] and rows["torch-static"]:
-            print(
-                f"{workload:13} speed-up over torch.compile: {rows['torch-static']['ms'] / rows['ds-static']['ms']:.2f}"
-            )
+        for peer in ("torch-static", "jax-static"):
+            if rows["ds-static"] and rows[peer]:
+                print(f"{workload:13} speed-up over {peer}: {rows[peer]['ms'] / rows['ds-static']['ms']:.2f}")
+    return has_failed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -65,16 +65,19 @@ def open_gpu(index: int) -> Gpu:
 class _Activation:
     """Makes a device the current one. Every run and every eager op enters one, so it is no generator."""
 
-    __slots__ = ("_device", "_gpu")
+    __slots__ = ("_gpu", "_outer", "_runtime")
 
     def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._device = gpu, gpu.cupy.cuda.Device(gpu.index)
+        self._gpu, self._runtime = gpu, gpu.cupy.cuda.runtime
 
     def __enter__(self) -> None:
-        self._device.__enter__()
+        self._outer = self._runtime.getDevice()
+        if self._outer != self._gpu.index:
+            self._runtime.setDevice(self._gpu.index)
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        self._device.__exit__(kind, error, frames)
+        if self._outer != self._gpu.index:
+            self._runtime.setDevice(self._outer)
         if error is not None and isinstance(error, self._gpu.cupy.cuda.memory.OutOfMemoryError):
             raise MemoryError(f"gpu:{self._gpu.index} has run out of memory. {error}") from None
 
@@ -90,7 +93,7 @@ class Gpu:
             self._fault_memory = cupy.cuda.alloc_pinned_memory(3 * INT64.itemsize)
         self._fault = np.frombuffer(self._fault_memory, INT64, 3)
         self._fault[:] = 0
-        self.fault_address = np.uint64(self._fault_memory.ptr)
+        self.fault_address = int(self._fault_memory.ptr)
         self.may_have_fault = False  # Whether a kernel has checked indices since the whole device was waited for.
         self._sites: dict[Span | None, int] = {}
 

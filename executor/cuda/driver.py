@@ -51,7 +51,7 @@ class Driver:
         watchers: tuple[Callable[[Operation], object], Callable[[Operation, Sequence[Any]], object]] | None = None,
     ) -> None:
         self.strides, self.buffers, self.steps, self.watchers = strides, buffers, steps, watchers
-        self.names: dict[str, Any] = {"host": steps.on_host, "passed": passed, "int64": np.int64}
+        self.names: dict[str, Any] = {"__name__": __name__, "host": steps.on_host, "passed": passed, "int64": np.int64}
         self.names |= {"array_at": steps.gpu.array_at, "part_of": part_of, "array": steps.as_array}
         self.constants: dict[Var, float] = {}
         self.operations: dict[int, Operation] = {}  # By the numbers of their lines.

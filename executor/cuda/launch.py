@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dy2static.ir.types import ALL_DTYPES, Array, DType, c_name
+from dy2static.ir.types import ALL_DTYPES, Array, DType, c_name, dtype_kind
 
 from ..base import ExecutorError
 from .device import Gpu
@@ -90,7 +90,7 @@ class Kernel:
         if not is_pointer:
             if isinstance(given, np.generic) and given.dtype == dtype:  # int64 has two scalar types.
                 return given
-            if type(given) is {"b": bool, "f": float, "c": complex}.get(dtype.kind, int):
+            if type(given) is {"b": bool, "f": float, "c": complex}.get(dtype_kind(dtype), int):
                 return dtype.type(given)
         elif isinstance(given, self.gpu.cupy.ndarray):
             fits = given.dtype == dtype and given.flags.c_contiguous

@@ -211,7 +211,12 @@ class Plan:
     def replay(self, gpu: Gpu) -> Replay:
         """A function from the operands, each an address or as `passed` gives it, to the results."""
         names = {each: f"x{i}" for i, each in enumerate([*self.operands, *self.buffers])}
-        known: dict[str, Any] = {"alloc": gpu.cupy.cuda.alloc, "ndarray": gpu.cupy.ndarray, "Buffer": Buffer}
+        known: dict[str, Any] = {
+            "__name__": __name__,
+            "alloc": gpu.cupy.cuda.alloc,
+            "ndarray": gpu.cupy.ndarray,
+            "Buffer": Buffer,
+        }
 
         def argument(each: Address | Memory | Scalar | int) -> str:
             if isinstance(each, Address):

@@ -19,11 +19,13 @@ from dy2static.ir.errors import Span
 from dy2static.ir.ops.layout import write_window
 from dy2static.ir.ops.lists import Datum
 from dy2static.ir.ops.sizes import fill_numbers
-from dy2static.ir.types import INT32, INT64, Array, DType, TensorType, c_name
+from dy2static.ir.types import INT32, INT64, Array, DType, TensorType, c_name, dtype_kind
 
 from ..plan.kernel import op_expression
+from .buffers import as_array
 from .device import Gpu, is_on_host
-from .launch import BLOCK, from_file, grid_for, team_for
+from .index_checks import index_check
+from .launch import from_file, team_for
 from .library import call_on_gpu
 from .planners import is_planned, run_planned, tensor_count
 
@@ -84,7 +86,8 @@ def run(
         result = op.infer(*(TensorType((), array.dtype) for array in arrays), **attributes)
         return (_from_expression(gpu, op, arrays, result.dtype),)
     if op is ops.check_index:
-        return (check_index(gpu, arrays[0], int(arrays[1]), attributes["wrap"], at),)
+        index, check = dense(arrays[0]), index_check(gpu, arrays[0].shape, int(arrays[1]), attributes["wrap"], at)
+        return (as_array(gpu.cupy, *check(index.data.ptr)),)
     return as_tuple(_OWN[op](gpu, *arrays, **attributes) if op in _OWN else op.kernel(gpu.cupy, *arrays, **attributes))
 
 
@@ -116,17 +119,6 @@ def _from_expression(gpu: Gpu, op: Op, arrays: Sequence[Array], dtype: DType) ->
     text = op_expression(op, ["x", "y"], arrays[0].dtype, dtype)
     definitions = f"{_typed(arrays[0].dtype)}typedef {c_name(dtype)} R;\n#define COMPUTE(x, y) ({text})\n"
     from_file(gpu, "elementwise", definitions)(result.size, result, result.size, *walks[0], *walks[-1])
-    return result
-
-
-def check_index(gpu: Gpu, index: Array, size: int, wrap: bool, at: Span | None) -> Array:
-    result, index = gpu.cupy.ndarray(index.shape, INT64), dense(index)
-    if index.size:
-        arguments = result, index, index.size, size, np.bool_(wrap), gpu.fault_address, gpu.site(at)
-        from_file(gpu, "check_index").function(grid_for(index.size), BLOCK, arguments)
-    gpu.may_have_fault = True
-    if index.size and not size:  # No index could stand in for a bad one.
-        gpu.synchronize()
     return result
 
 
@@ -178,7 +170,8 @@ def _argmax(gpu: Gpu, x: Array, *, axis: int, largest: bool) -> Array:
 @_own(ops.argsort)
 def _argsort(gpu: Gpu, x: Array, **attributes: int) -> Array:
     assert ops.argsort.kernel is not None
-    if x.ndim == 1 and x.dtype.kind == "f":  # CuPy sorts these by their bits, so a NaN with a sign would come first.
+    # CuPy sorts these by their bits, so a NaN with a sign would come first.
+    if x.ndim == 1 and dtype_kind(x.dtype) == "f":
         x = gpu.cupy.where(gpu.cupy.equal(x, x), x, x.dtype.type(np.nan))
     return ops.argsort.kernel(gpu.cupy, x, **attributes)
 

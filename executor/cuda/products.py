@@ -18,7 +18,8 @@ from .kernel_text import combined, converted
 from .plan import Address, Plan, Ref, Sizes, merged_axes
 
 _TYPES = {"float16": "CUDA_R_16F", "bfloat16": "CUDA_R_16BF", "float32": "CUDA_R_32F", "float64": "CUDA_R_64F"}
-_SHALLOW = 32  # A thread can add so many terms in about the time of a launch.
+_SHALLOW = 64  # A thread can add so many terms in about the time of a launch.
+_FEW_TERMS = 1 << 17  # In all. The call to cuBLAS would take the host longer than these take the device.
 _MOST_INT = 2**31 - 1
 
 
@@ -32,7 +33,7 @@ def multiply(plan: Plan, result: Ref, x: Ref, y: Ref, accumulate: bool = False) 
     *batch, rows, columns = result.shape
     depth = x.shape[-1]
     x, y = x.broadcast((*batch, rows, depth)), y.broadcast((*batch, depth, columns))
-    is_slight = depth <= _SHALLOW and min(rows, columns) <= 4
+    is_slight = depth <= _SHALLOW and (min(rows, columns) <= 4 or result.size * depth <= _FEW_TERMS)
     is_huge = max(*result.shape, depth, *x.strides[-2:], *y.strides[-2:], math.prod(batch)) > _MOST_INT
     if plan.is_resident or x.dtype.name not in _TYPES or is_slight or is_huge or not depth * result.size:
         return _by_threads(plan, result, x, y, accumulate)

@@ -56,7 +56,7 @@ class CudaProgram:
     ) -> Sequence[Any]:
         steps, lent = self._steps, self._lent
         steps.next_turn = time.monotonic() + SECONDS_BETWEEN_TURNS
-        with self.gpu.active(), np.errstate(all="ignore"):
+        with self.gpu.active():
             given = [*(bundle or ()), *[x if i in lent else steps.as_operand(x) for i, x in enumerate(arrays)]]
             if bundle and not keep_bundle:
                 bundle.clear()

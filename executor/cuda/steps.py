@@ -16,7 +16,7 @@ from dy2static.ir.dims import Symbol
 from dy2static.ir.dispatch import as_tuple
 from dy2static.ir.ops.effects import call_host
 from dy2static.ir.program import Operation, Var
-from dy2static.ir.types import WIDENED, Array
+from dy2static.ir.types import FLAG, INDEX, WIDENED, Array
 
 from .. import places
 from ..interpreter import SECONDS_BETWEEN_TURNS, concrete_type
@@ -26,6 +26,7 @@ from . import planners, primitives
 from .buffers import as_array
 from .device import HOST_TYPES, Gpu, is_on_host
 from .groups import Group
+from .index_checks import index_check
 from .launch import CompileError
 from .plan import Plan, Replay
 
@@ -115,11 +116,12 @@ class Steps:
             return lambda *operands: as_tuple(kernel(np, *operands, **attributes))
         if op is ops.check_index and operation.result.shape:
             wrap, at = attributes["wrap"], operation.location
-            return lambda x, size: (primitives.check_index(self.gpu, self.as_array(x), int(size), wrap, at),)
-        is_arithmetic = isinstance(op, ops.Elementwise) and not operation.result.shape
+            return lambda x, size: index_check(self.gpu, x.shape, int(size), wrap, at)(x.data.ptr)
+        is_counting = all(var.type in (INDEX, FLAG) for var in (*operation.inputs, *operation.results))
+        is_counting &= isinstance(op, ops.Elementwise) and op.cost == 1  # Nothing that NumPy might warn of.
 
         def run(*operands: Any) -> Sequence[Any]:
-            if is_arithmetic and all(map(is_on_host, operands)):
+            if is_counting and all(map(is_on_host, operands)):
                 return (kernel(np, *operands, **attributes),)
             operands = tuple(map(self.as_array, operands))
             if operation.checked:

@@ -37,7 +37,7 @@ def resized(x: Value, axis: int, length: Size) -> Value:
 
 
 def _scaled_along(x: Array, axis: int, weights: Array) -> Array:
-    return x * weights.astype(x.real.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return x * np.asarray(weights.astype(x.real.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis)), like=x)
 
 
 def _multiplicities(length: int) -> Array:

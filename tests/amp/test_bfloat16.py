@@ -109,7 +109,7 @@ def test_every_function_takes_it_as_it_takes_float16(entry):
 def test_nothing_asks_numpy_whether_a_tensor_holds_floats():
     asks = re.compile(r'\.kind (==|!=|in|not in) "[biuc]*f[biuc]*"|np\.finfo\(')
     root = Path(__file__).parents[2]
-    exempt = ("dy2static/ndarray/", "dy2static/onnx/", "dy2static/cli/", "executor/cuda/")
+    exempt = ("dy2static/ndarray/", "dy2static/onnx/", "dy2static/cli/")
     paths = [path for top in ("dy2static", "ir", "backward", "executor") for path in (root / top).rglob("*.py")]
     found = [path.relative_to(root).as_posix() for path in paths if asks.search(path.read_text(encoding="utf-8"))]
     assert [name for name in found if not name.startswith(exempt)] == []

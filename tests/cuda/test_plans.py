@@ -123,3 +123,34 @@ def test_a_resident_loop_raises_at_its_line():
 
     with pytest.raises(IndexError, match=r"index 3 is out of range(.|\n)*total \+ x\[i\]"):
         function(ds.ones([3, 2]), ds.to_tensor(5))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_training_step_in_mixed_precision(dtype):
+    def steps(place, convert):
+        ds.seed(0)
+        model = ds.nn.Sequential(ds.nn.Conv2D(2, 8, 3), ds.nn.ReLU(), ds.nn.Flatten(), ds.nn.Linear(72, 40)).to(place)
+        optimizer, scaler = (
+            ds.optimizer.SGD(0.1, parameters=model.parameters()),
+            ds.amp.GradScaler(init_loss_scaling=64),
+        )
+
+        @convert
+        def step(x):
+            with ds.amp.auto_cast(dtype=dtype):
+                y = model(x)
+                loss = (y[ds.argsort(y[:, 0])[:3]] ** 2).mean()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+            return y
+
+        outputs = [step(ds.to_tensor(normal(50, 2, 5, 5), "float32", place)) for _ in range(2)]
+        assert outputs[0].dtype.name == dtype
+        return [each.astype("float32").numpy() for each in (*outputs, *model.parameters())]
+
+    expected = steps("cpu", lambda function: function)
+    for convert in (lambda function: function, converted):
+        for a, b in zip(steps("gpu", convert), expected, strict=True):
+            assert np.abs(a - b).max() <= 2.0 ** (-6 if dtype == "bfloat16" else -9) * np.abs(b).max()

@@ -77,3 +77,13 @@ INLINE void reduce(T *result, const T *x, i64 before, i64 along, i64 after, i64 
         if (height > 1) __syncthreads();
     }
 }
+
+/* The first thread to meet a bad index leaves (site, index, size) at `fault`, for the host. */
+INLINE void check_indices(i64 *result, const i64 *index, i64 count, i64 size, i64 least, i64 fault, i64 site) {
+    FOR_EACH(i64, i, count) {
+        const bool is_inside = index[i] < size && index[i] >= least;
+        result[i] = !is_inside ? 0 : index[i] < 0 ? index[i] + size : index[i];
+        u64 *const words = (u64 *)fault;
+        if (!is_inside && atomicCAS(words, 0ULL, (u64)site) == 0) words[1] = index[i], words[2] = size;
+    }
+}

@@ -188,6 +188,8 @@ class ndarray:
 
     def __array_function__(self, function, types, args, kwargs):
         """As CuPy's: its function of the same name, if it has one."""
+        if function is np.asarray:  # With `like`.
+            return allocated(np.array(*args, **kwargs))
         home = functools.reduce(
             lambda owner, name: getattr(owner, name, None), function.__module__.split(".")[1:], real_cupy
         )

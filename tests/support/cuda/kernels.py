@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dy2static.executor import cache
+from dy2static.ir.types import WIDENED
 
 HERE = Path(__file__).parent
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -103,8 +104,8 @@ def _word(parameter, given, held):
     if type(given) is int:  # CuPy passes it as a `long long`.
         assert form != "n" or (kind, size) == ("i", 8), f"an int for {parameter}"
         return given % 2**64
-    # Bools and float16 are held as unsigned integers.
-    stored = "u" if given.dtype in (np.bool_, np.float16) else given.dtype.kind
+    # Bools and narrow floats are held as unsigned integers.
+    stored = "u" if given.dtype in (np.bool_, *WIDENED) else given.dtype.kind
     is_pointer = isinstance(given, np.ndarray)
     assert (is_pointer, stored, given.itemsize) == (form != "n", kind, size), f"{given.dtype} for {parameter}"
     return held.ctypes.data if is_pointer or size > 8 else int.from_bytes(given.tobytes(), "little")
