@@ -97,10 +97,12 @@ class Steps:
             if "shape" in attributes:
                 attributes = attributes | {"shape": tuple(dims.evaluate(dim, sizes) for dim in member.result.shape)}
             (values[member.result],) = primitives.run(self.gpu, member.op, operands, attributes, member.location)
-        # A reshape gives a view, and the operands' memory is not these arrays' to keep.
-        body = group.operation.blocks[0]
-        views = {each.result for each in body.ops if each.op.view}
-        return [values[var].copy() if var in views else self._dense(values[var]) for var in body.yields]
+        # An op may pass on its operand, whose memory is not that array's to keep.
+        results, addresses = (
+            [values[var] for var in group.operation.blocks[0].yields],
+            [x for x in words if type(x) is int],
+        )
+        return [x.copy() if not is_on_host(x) and x.data.ptr in addresses else self._dense(x) for x in results]
 
     def _dense(self, value: Any) -> Any:
         return primitives.dense(value) if isinstance(value, self.gpu.cupy.ndarray) else value

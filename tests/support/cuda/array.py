@@ -16,6 +16,7 @@ from .kernels import real_cupy
 counts = SimpleNamespace(launches=0, synchronisations=0, uploads=0)
 limits = SimpleNamespace(bytes_per_array=2**62)
 current = threading.local()
+OWN_STREAM = object()
 
 
 class OutOfMemoryError(MemoryError):
@@ -295,8 +296,10 @@ class ndarray:
         return {**{key: interface[key] for key in ("shape", "typestr", "strides", "data")}, "version": 3, "stream": 1}
 
     def __dlpack__(self, **options):
-        # mpi4py asks for no stream, and reads the capsule itself.
-        return SimpleNamespace(array=self) if options.get("stream") == 1 else self._array.__dlpack__()
+        """Only the double's own request carries the array. Anyone else, such as mpi4py, reads a real capsule."""
+        if options.get("stream") is OWN_STREAM:
+            return SimpleNamespace(array=self)
+        return self._array.__dlpack__(max_version=options.get("max_version"))
 
     def __dlpack_device__(self):
         return 2, self.device.id

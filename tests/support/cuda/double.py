@@ -17,6 +17,7 @@ import numpy as np
 
 from . import blas, memory
 from .array import (
+    OWN_STREAM,
     Device,
     OutOfMemoryError,
     Pointer,
@@ -90,7 +91,7 @@ def asarray(a, order=None):
 
 @offered
 def from_dlpack(array):
-    return array.__dlpack__(stream=1).array
+    return array.__dlpack__(stream=OWN_STREAM).array
 
 
 @offered
