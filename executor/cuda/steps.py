@@ -87,7 +87,8 @@ class Steps:
         values: dict[Var, Array] = {var: var.dtype.type(number) for var, number in group.constants.items()}
         remaining = iter(words)
         for var in group.operands:
-            address, number = next(remaining), None if var.shape else next(remaining)
+            address = next(remaining)
+            number: Any = None if var.shape else next(remaining)
             if var.shape or address:
                 values[var] = self.gpu.array_at(address, *planners.layout_of(var, self.strides, sizes))
             else:
