@@ -42,6 +42,7 @@ PRODUCTS = {
     "one matrix for all": lambda x, y: x @ y[0, 0],
     "crossed batches": lambda x, y: x[:, :1] @ y[:1],
     "heads": lambda x, y: x.transpose([0, 2, 1, 3]).transpose([0, 2, 1, 3])[:, 1:] @ y[:, :2],
+    "an expanded batch": lambda x, y: x[0, :1].expand([30, -1, -1]) @ y[0, 0],
     "a row and a column": lambda x, y: x[0, 0, 2:3] @ y[0, 0, :, 4:5],
     "shallow": lambda x, y: x[..., :3, :5] @ y[..., :5, :],
     "no depth": lambda x, y: x[0, 0, :, :0] @ y[0, 0, :0],

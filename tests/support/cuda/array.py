@@ -242,8 +242,9 @@ class ndarray:
     @_like_real
     def reshape(self, *shape):
         reshaped = self._array.reshape(*shape)
-        counts.launches += reshaped.size > 0 and not np.may_share_memory(reshaped, self._array)
-        return self._view(reshaped)
+        if not reshaped.size or np.may_share_memory(reshaped, self._array):
+            return self._view(reshaped)
+        return self.copy().reshape(*shape)
 
     @_like_real
     def transpose(self, *axes):
