@@ -8,6 +8,9 @@ import importlib
 import importlib.util
 import os
 import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +21,7 @@ from dy2static.ir.types import INT64, Array, ArrayModule, DType
 from ..base import ExecutorError
 
 HOST_TYPES = (np.ndarray, np.generic)
+T = TypeVar("T")
 
 
 def is_on_host(array: Array) -> bool:
@@ -83,7 +87,11 @@ class _Activation:
 
 
 class Gpu:
-    """One device. All work goes to CuPy's current stream, so it runs in the order given."""
+    """One device. All work goes to CuPy's current stream, so it runs in the order given.
+
+    A bad index is raised late only while one thread does all the checking and waiting. From the second on, each check
+    is waited for, or one thread could be given the error and another the spoilt value.
+    """
 
     def __init__(self, cupy: ArrayModule, index: int) -> None:
         self.cupy, self.index, self._process = cupy, index, os.getpid()
@@ -96,6 +104,9 @@ class Gpu:
         self.fault_address = int(self._fault_memory.ptr)
         self.may_have_fault = False  # Whether a kernel has checked indices since the whole device was waited for.
         self._sites: dict[Span | None, int] = {}
+        self._lock, self._is_shared = threading.RLock(), False
+        self._first_thread: threading.Thread | None = None
+        self._owed: list[int] | None = None  # To the first thread: its fault, which the second has come upon.
 
     def active(self) -> _Activation:
         if os.getpid() != self._process:
@@ -115,7 +126,18 @@ class Gpu:
 
     def site(self, location: Span | None) -> int:
         """A number above zero, by which a kernel reports a bad index at that line."""
-        return self._sites.setdefault(location, len(self._sites) + 1)
+        with self._lock:
+            return self._sites.setdefault(location, len(self._sites) + 1)
+
+    def checking(self, launch: Callable[[int], T], address: int, waits: bool) -> T:
+        """Launches a kernel that may report a bad index."""
+        with self._lock:
+            self._note_thread()
+            found = launch(address)
+            self.may_have_fault = True
+            if waits or self._is_shared:
+                self.synchronize()
+            return found
 
     def upload(self, array: Array) -> Array:
         with self.active():
@@ -130,21 +152,48 @@ class Gpu:
 
     def settle(self) -> None:
         """For a value that leaves us without a copy to the host: it must not be one that a bad index has spoilt."""
-        if self.may_have_fault:
+        if self.may_have_fault or self._owed:
             self.synchronize()
 
     def synchronize(self) -> None:
-        self.may_have_fault = False
+        with self.active(), self._lock:
+            self._wait()
+            self._raise_fault()
+
+    def _wait(self) -> None:
         with self.active():
             self.cupy.cuda.Device(self.index).synchronize()
-        self._raise_fault()
+        self.may_have_fault = False
 
     def release_unused_memory(self) -> None:
         with self.active():
             self.cupy.get_default_memory_pool().free_all_blocks()
 
+    def _note_thread(self) -> None:
+        """A fault from before the second thread came is raised in both, since either may hold the value."""
+        if self._first_thread is None:
+            self._first_thread = threading.current_thread()
+        elif not self._is_shared and self._first_thread is not threading.current_thread():
+            self._wait()
+            self._is_shared, self._owed = True, self._take_fault()
+            self._raise(self._owed)
+
+    def _take_fault(self) -> list[int] | None:
+        fault: list[int] = self._fault.tolist()
+        if not fault[0]:
+            return None
+        self._fault[:] = 0
+        return fault
+
     def _raise_fault(self) -> None:
-        site, index, size = self._fault.tolist()
-        if site:
-            self._fault[:] = 0
+        with self._lock:
+            self._note_thread()
+            fault = self._take_fault()
+            if self._owed and self._first_thread is threading.current_thread():
+                fault, self._owed = self._owed, None
+            self._raise(fault)
+
+    def _raise(self, fault: list[int] | None) -> None:
+        if fault:
+            site, index, size = fault
             raise locate(index_error(index, size), "check_index", list(self._sites)[site - 1], final=True)

@@ -24,13 +24,5 @@ def index_check(
     numbers = map(stage.number, (count, size, -size if wraps else 0, gpu.fault_address, gpu.site(at)))
     stage.code.add(f"check_indices({stage.pointer(checked, True)}, {stage.pointer(index)}, {', '.join(numbers)});")
     plan.results = [checked]
-    replay = plan.replay(gpu)
-
-    def check(address: int) -> list[Array | Buffer]:
-        found = replay(address)
-        gpu.may_have_fault = True
-        if count and not size:  # No index could stand in.
-            gpu.synchronize()
-        return found
-
-    return check
+    has_no_stand_in = bool(count and not size)
+    return functools.partial(gpu.checking, plan.replay(gpu), waits=has_no_stand_in)

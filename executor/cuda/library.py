@@ -26,6 +26,7 @@ def call_on_gpu(gpu: Gpu, arrays: Sequence[Array], *, callback: LibraryCall, res
         with importlib.import_module("cupyx").errstate(linalg="raise"):
             found = as_tuple(callback.function(*arrays))
     except np.linalg.LinAlgError as error:
+        gpu.settle()  # A bad index may be the cause.
         raise locate(np.linalg.LinAlgError(callback.problem or str(error)), "", callback.location) from None
     except (TypeError, AttributeError, NotImplementedError, ImportError) as error:
         raise ConversionError(

@@ -66,7 +66,7 @@ def run(
     assert op.kernel is not None
     if op is ops.library_call:
         return tuple(call_on_gpu(gpu, operands, **attributes))
-    if op.stores:  # What the caller's array gets has left us.
+    if op.stores or op is ops.nonzero:  # What the caller's array gets has left us, and so has a size.
         gpu.settle()
     if (op.stores or op is ops.load_copy) and isinstance(first := operands[0], np.ndarray) and first.ndim:
         on_host = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands)]

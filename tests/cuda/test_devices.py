@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -337,6 +338,36 @@ def test_a_bad_index_is_raised_before_an_array_leaves(stores, cupy):
     with pytest.raises(IndexError, match="index 7"):
         run(cupy.asarray(given[0]), cupy.asarray(given[1]), out)
     assert out.tolist() == [0, 0]
+
+
+def test_a_bad_index_is_raised_before_it_spoils_a_size():
+    found = ds.ones([3])[ds.to_tensor([0, 7])]
+    with pytest.raises(IndexError, match="index 7"):
+        ds.nonzero(found)
+
+
+def test_a_bad_index_is_raised_in_place_of_the_error_that_it_causes():
+    with pytest.raises(IndexError, match="index 7"):
+        ds.linalg.inv(ds.eye(2)[ds.to_tensor([0, 7])])
+
+
+def test_no_thread_takes_the_bad_index_of_another(monkeypatch):
+    for name, value in {"_first_thread": None, "_is_shared": False}.items():
+        monkeypatch.setattr(device.open_gpu(0), name, value)
+    x, good, bad = ds.arange(3), ds.to_tensor([2, 1]), ds.to_tensor([0, 7])
+    with ThreadPoolExecutor(1) as other:
+        spoilt = x[bad]
+        with pytest.raises(IndexError, match="index 7"):
+            other.submit(spoilt.tolist).result()
+        assert other.submit(x.tolist).result() == [0, 1, 2]
+        with pytest.raises(IndexError, match="index 7"):
+            spoilt.tolist()
+        with pytest.raises(IndexError, match="index 7"):
+            other.submit(lambda: x[bad]).result()
+        assert x[good].tolist() == [2, 1]
+        with pytest.raises(IndexError, match="index 7"):
+            x[bad]
+        assert other.submit(lambda: x[good].tolist()).result() == [2, 1]
 
 
 def test_arrays_that_were_imported_separately_are_seen_to_overlap(cupy):
