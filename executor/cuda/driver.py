@@ -255,6 +255,10 @@ class Driver:
             self._add(
                 f"{self._name(operation.result)} = int64({self._size(inputs[0].shape[operation.attributes['axis']])})"
             )
+        elif op is ops.load and inputs[0].shape:  # Under `backend=`, the caller's array may be on the host.
+            self._add(
+                f"{self._name(operation.result)} = {self._global(self.steps.as_operand)}({self._name(inputs[0])})"
+            )
         elif op.view and inputs[0].shape:
             self._view(operation)
         elif op is ops.update_slice_op and inputs[0].shape:

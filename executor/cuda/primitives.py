@@ -68,7 +68,8 @@ def run(
         return tuple(call_on_gpu(gpu, operands, **attributes))
     if op.stores or op is ops.nonzero:  # What the caller's array gets has left us, and so has a size.
         gpu.settle()
-    if (op.stores or op is ops.load_copy) and isinstance(first := operands[0], np.ndarray) and first.ndim:
+    first = operands[0] if op.stores or op is ops.load_copy else None
+    if isinstance(first, np.ndarray) and (first.ndim or op.stores):  # A write must reach the caller's own array.
         on_host = [each if is_on_host(each) else gpu.download(each) for each in list[Array](operands)]
         return tuple(map(gpu.upload, as_tuple(op.kernel(np, *on_host, **attributes))))
     arrays, known = list[Array](operands), op.host_operands or slice(0)

@@ -370,6 +370,31 @@ def test_no_thread_takes_the_bad_index_of_another(monkeypatch):
         assert other.submit(lambda: x[good].tolist()).result() == [2, 1]
 
 
+@pytest.mark.parametrize("step", [1, -2])
+def test_the_gpu_as_a_backend_reads_and_writes_numpys_arrays(step):
+    def function(x, count):
+        for i in range(count):
+            x[i + 1] += x[i] * 2
+            x[0] = x @ x[-1] / 100
+        return x.sum()
+
+    ours, theirs = (np.arange(36.0).reshape(6, 6) / 50 for _ in range(2))
+    run = ds.to_static(function, full_graph=True, backend="cupy")
+    found, expected = run(ours[::step, ::step], np.array(2)), function(theirs[::step, ::step], 2)
+    assert found == pytest.approx(expected)
+    np.testing.assert_allclose(ours, theirs)
+
+
+def test_the_gpu_as_a_backend_writes_to_an_array_without_dimensions():
+    @ds.to_static(full_graph=True, backend="cupy")
+    def function(x, total):
+        total += x.sum()
+        return total * 2
+
+    total = np.array(1.0)
+    assert function(np.arange(4.0), total) == 14 and total == 7
+
+
 def test_arrays_that_were_imported_separately_are_seen_to_overlap(cupy):
     whole = cupy.asarray(np.arange(8.0))
 
