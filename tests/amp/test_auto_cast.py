@@ -125,6 +125,7 @@ def test_bad_settings():
     assert (leaf() @ leaf()).dtype == ds.float32
 
 
+@pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
 def test_the_state_around_a_call_is_guarded():
     def square(x):
         return x @ x
@@ -137,6 +138,7 @@ def test_the_state_around_a_call_is_guarded():
 
 
 @like_eager
+@pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
 def test_settings_from_outside_are_guarded(jit):
     names, holder = [], [auto_cast()]
 
@@ -158,6 +160,7 @@ def test_settings_from_outside_are_guarded(jit):
 
 
 @like_eager
+@pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
 def test_branches_loops_and_handlers(jit):
     @jit
     def function(x, weight, count):
@@ -207,6 +210,7 @@ def _(grad, x):
 
 
 @like_eager
+@pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
 def test_what_runs_later_keeps_the_state_of_its_forward(jit):
     def product_size():
         return np.array((ds.ones([1, 1]) @ ds.ones([1, 1])).element_size())

@@ -115,6 +115,7 @@ def test_nothing_asks_numpy_whether_a_tensor_holds_floats():
     assert [name for name in found if not name.startswith(exempt)] == []
 
 
+@pytest.mark.cpu_only  # A GPU's tensor prints its place.
 def test_promotion_limits_and_printing():
     x = ds.to_tensor([1.5, -2], "bfloat16")
     others = [x.half(), x.float(), x.double(), 1e6, 3, ds.to_tensor(2.0), 1j]

@@ -194,6 +194,7 @@ def test_handlers_have_first_and_second_derivatives(executor):
         assert_allclose(second(x)[1], slopes(lambda x: first(x)[1][0], x), rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.cpu_only  # Eagerly, a GPU raises a bad index too late for the handler.
 def test_tensors_keep_their_gradient_through_a_handler(executor):
     def loss(table, ids):
         print("step")
