@@ -31,14 +31,19 @@ def is_library_module(name: object) -> bool:
     return isinstance(name, str) and (name == "dy2static" or name.startswith("dy2static."))
 
 
+def is_between(name: object) -> bool:
+    """Whether it is a module whose frames only lead from the user's code to ours."""
+    return isinstance(name, str) and name.partition(".")[0] in ("contextlib", "torch")
+
+
 def user_location() -> Span | None:
-    """The innermost frame that is not ours."""
+    """The innermost frame that is neither ours nor PyTorch's."""
     frame: FrameType | None = sys._getframe(1)
     api = ""
     while frame is not None:
         module = frame.f_globals.get("__name__")
         name = frame.f_code.co_name
-        if not is_library_module(module) and module != "contextlib":
+        if not is_library_module(module) and not is_between(module):
             return Span(frame.f_code.co_filename, frame.f_lineno, name, api.strip("_"))
         if str(module).startswith(_API_MODULES) and name[0] != "<" and (name[0] != "_" or name.endswith("__")):
             api = name

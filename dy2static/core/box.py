@@ -70,6 +70,10 @@ class Box:
         """Those that it may have in eager mode, for `isinstance` and `type`."""
         return (self._stands_for,)
 
+    def _is_instance(self, kinds: Any) -> bool | None:
+        """`isinstance`, where that asks more than its class."""
+        return None
+
     def item(self) -> Any:
         raise NotImplementedError
 

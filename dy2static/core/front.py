@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 from dy2static.executor.places import Place
@@ -25,7 +28,19 @@ Store: TypeAlias = Callable[[Any, Any], None]  # Puts what a recipe has made int
 # The memo's key for the owners, by identity, of the memory that no result may share. Without it, each result is a copy.
 IN_USE = -1
 
+# Runs a program on its inputs. It is given the function that does, and gives the outputs.
+Boundary: TypeAlias = Callable[[Any, Sequence[EagerValue]], list[EagerValue]]
+
 FRONTS: dict[str, type[Front[Any]]] = {}
+_OPTIONAL = {"torch": "dy2static.torch"}  # A library that we never import, and the package that has its front.
+
+
+def registered() -> dict[str, type[Front[Any]]]:
+    """`FRONTS`, with those of the libraries that the user has imported by now."""
+    for library, package in _OPTIONAL.items():
+        if package not in sys.modules and hasattr(sys.modules.get(library), "__version__"):
+            importlib.import_module(package)
+    return FRONTS
 
 
 def spelled(recipe: Recipe, *form: object) -> Recipe:
@@ -73,6 +88,7 @@ class Front(Generic[B]):
     heuristics: ClassVar[Heuristics | None] = None  # In force once it is used.
     reruns_on_error: ClassVar[bool] = False  # Whether a failed run is repeated in Python, for the library's error.
     stores_at_once: ClassVar[bool] = False  # Whether the program itself writes to its outside values.
+    modes: ClassVar[tuple[tuple[ContextVar[Any], str], ...]] = ()  # Settings of the trace, with what sets each.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
@@ -81,6 +97,7 @@ class Front(Generic[B]):
 
     def __init__(self, trace: Tracer) -> None:
         self.is_used = False
+        self.calls_library = False  # Operators and methods alone could be those of another library.
 
     def use(self) -> None:
         """The function has turned out to hold code of this library."""
@@ -105,6 +122,10 @@ class Front(Generic[B]):
 
     def place(self) -> Place | None:
         """The device that the program must run on. None leaves that to its inputs."""
+        return None
+
+    def boundary(self) -> Boundary | None:
+        """For a library that records gradients itself, and so must see each run as one step."""
         return None
 
     # Values coming in

@@ -69,12 +69,27 @@ def same_members(first: Collection[T], second: Collection[T]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, members(first), members(second)))
 
 
+def is_plain_tuple(kind: type) -> bool:
+    """Whether it is a tuple of nothing but its items, which may have names."""
+    return kind is tuple or (issubclass(kind, tuple) and (hasattr(kind, "_fields") or _is_struct(kind)))
+
+
+def _is_struct(kind: type) -> bool:
+    """A named tuple that is defined in C."""
+    return getattr(kind, "n_fields", 0) == getattr(kind, "n_sequence_fields", -1)
+
+
+def new_tuple(kind: Any, items: Iterable[Any]) -> Any:
+    """One of that class, without a call of its own `__new__` unless that is in C."""
+    return kind(items) if _is_struct(kind) else tuple.__new__(kind, items)
+
+
 def map_items(change: Callable[[T], T], container: Iterable[T]) -> Any:
     """A new list, tuple or dict, with `change` of each item. Only a tuple keeps its subclass."""
     if isinstance(container, dict):
         return {key: change(item) for key, item in container.items()}
     items = [change(item) for item in container]
-    return tuple.__new__(type(container), items) if isinstance(container, tuple) else items
+    return new_tuple(type(container), items) if isinstance(container, tuple) else items
 
 
 class Invocation(NamedTuple):

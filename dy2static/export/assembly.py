@@ -15,6 +15,7 @@ from dy2static.ir.program import Block, Operation, Program, Var
 
 from ..autograd.traced.tape import STATIC_FLAGS
 from ..core.eager.values import EagerValue
+from ..jit.modules import is_parameter, is_torch_tensor
 from ..jit.program_cache import UNSTABLE_READS
 from ..nn.parameter import Parameter, settings_of
 from ..runtime.control import provenance
@@ -34,7 +35,7 @@ def assemble(trace: StateTrace, target: Target, result: Nesting, carried: Sequen
     if found is None:
         raise ConversionError(UNSTABLE_READS)
     values = dict(zip(body.params, found[0], strict=True))
-    by_expression = {f"{slot.name}_": slot.value for slot in guards.slots.values()}
+    by_expression = {f"{slot.name}_": guards.real.get(id(slot.value), slot.value) for slot in guards.slots.values()}
     tensors = {param: by_expression.get(each) for param, each in zip(body.params, guards.inputs, strict=True)}
     if not trace.policy.allows(STATIC_FLAGS):
         provenance.compute_flags(body)
@@ -71,7 +72,7 @@ def assemble(trace: StateTrace, target: Target, result: Nesting, carried: Sequen
 
 
 def state_of(name: str, kind: StateKind, value: EagerValue, tensor: Any) -> State:
-    array = np.asarray(places.to_host(value.array))
+    array = np.array(places.to_host(value.array), copy=is_torch_tensor(tensor) or None)  # That has only lent it.
     return State(name, kind, array, settings_of(tensor) if isinstance(tensor, Parameter) else None)
 
 
@@ -83,8 +84,8 @@ def _identify(tensor: Any, param: Var, names: dict[Tensor, str]) -> tuple[str, S
     # The path by which the trace reached it, less the steps that name no attribute.
     steps = re.findall(r"\w+", re.sub(r"^function(\.\d+)?|<\d+>|__\w+__", "", param.name))
     name = names.get(tensor) or "_".join(step for step in steps if step != "None") or "value"
-    if isinstance(tensor, Parameter):
+    if is_parameter(tensor):
         return name, "parameter"
-    if not isinstance(tensor, Tensor) and not param.shape and param.name:
+    if not (isinstance(tensor, Tensor) or is_torch_tensor(tensor)) and not param.shape and param.name:
         return name, "number"
     return name, "buffer" if tensor in names else "constant"

@@ -18,6 +18,7 @@ from ..core.box import Box
 from ..core.eager.values import EagerValue
 from ..core.number import Number, number_dtype, number_value
 from ..core.speculation import Retrace
+from ..jit.modules import is_module, named_modules
 from ..ndarray.box import NDArray
 from ..nn.layer import Layer
 from ..runtime.capture.tracing import FunctionTrace
@@ -71,7 +72,7 @@ class StateTrace(FunctionTrace, effects.DetachedTrace):
         super().__init__(policy, history, [_ExportedTensors])
         self.guards.shapes = shared.sizes | self.guards.shapes
         self.examples, self.standalone, self.shared = examples, standalone, shared
-        layers = examples.owner.named_sublayers("", True) if examples.owner is not None else ()
+        layers = named_modules(examples.owner) if examples.owner is not None else ()
         self.layer_names = {id(layer): name for name, layer in layers}
         self.new_buffers: dict[Tensor, str] = {}
         self.read_locations: set[Location] = set()  # Those whose value from before the call was looked at.
@@ -118,7 +119,7 @@ class StateTrace(FunctionTrace, effects.DetachedTrace):
         return frozenset(
             f"{self.layer_names.get(id(each.owner), type(each.owner).__name__)}.{each.key}".lstrip(".")
             for each in among
-            if isinstance(each.owner, Layer)
+            if is_module(each.owner)
         )
 
     def new_buffer(self, name: str, value: Var) -> Var:
@@ -181,8 +182,9 @@ def _check_aliases(trace: StateTrace, transaction: Transaction) -> None:
                 at=trace.written_at.get(location),
             )
         # Another attribute keeps the old tensor, where the model has only the new one.
-        for layer in trace.examples.owner.sublayers(include_self=True) if trace.examples.owner is not None else ():
-            others = {Attribute(layer, name) for name, held in vars(layer).items() if held is old}
+        for _, layer in named_modules(trace.examples.owner) if trace.examples.owner is not None else ():
+            real = trace.guards.real.get(id(old), old)
+            others = {Attribute(layer, name) for name, held in vars(layer).items() if held is real}
             trace.untracked |= others - transaction.before.keys()
 
 
@@ -259,7 +261,9 @@ def _rebound(trace: StateTrace, location: Location, path: str, old: Any, new: An
         if types.compatible(param.type, value.type, lambda _a, _b: True):
             if not types.covers(param.type, value.type):
                 pairs = zip(param.shape, value.shape, strict=True)
-                trace.shared.sizes[id(old)] = tuple(a if isinstance(a, int) and a == b else -1 for a, b in pairs)
+                trace.shared.sizes[id(trace.guards.real.get(id(old), old))] = tuple(
+                    a if isinstance(a, int) and a == b else -1 for a, b in pairs
+                )
                 raise Retrace
             trace.rebound.append(Rebinding(location, old, new))
             yield Carried(param, value, False)

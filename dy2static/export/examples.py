@@ -12,7 +12,9 @@ from dy2static.ir.errors import user_error
 
 from ..core.eager.values import EagerValue
 from ..jit import specs
+from ..jit.modules import TORCH, torch_example
 from ..jit.specs import Spec
+from ..ndarray.front import NumPyFront
 from ..static import InputSpec
 from ..tensor import devices
 from ..tensor.box import Tensor
@@ -25,9 +27,9 @@ from .targets import Target, named_tensors
 class Examples:
     """Arguments to trace with. Their elements are never read, so they take no memory."""
 
-    def __init__(self, target: Target, input_spec: Sequence[Spec], tracked: bool, as_arrays: bool) -> None:
-        self.tracked, self.as_arrays, self.owner = tracked, as_arrays, target.owner
-        self.place = next((tensor.place for tensor in named_tensors(target.function)), None)
+    def __init__(self, target: Target, input_spec: Sequence[Spec], tracked: bool, front: str) -> None:
+        self.tracked, self.front, self.as_arrays, self.owner = tracked, front, front == NumPyFront.name, target.owner
+        self.place = next((each.place for each in named_tensors(target.function) if isinstance(each, Tensor)), None)
         self.specs: list[InputSpec] = []
         self.arguments = [
             Argument(name, nesting.describe(entry, self._leaf))
@@ -60,13 +62,15 @@ class Examples:
                 self._note_paths(child, item, f"{path}.{key}")
 
     def _leaf(self, entry: Spec, depth: int) -> Nesting:
-        if not isinstance(entry, specs.Leaf):
+        if not specs.is_leaf(entry):
             kinds = "InputSpecs, tensors, arrays, numbers, strings and None, in tuples, lists and dicts"
             raise user_error(TypeError, f"input_spec may hold {kinds}, but not a {type(entry).__name__}")
         self.specs.append(entry if isinstance(entry, InputSpec) else InputSpec(entry.shape, entry.dtype))
         return ("tensor", len(self.specs) - 1)
 
-    def _tensor(self, spec: InputSpec) -> Tensor | np.ndarray:
+    def _tensor(self, spec: InputSpec) -> Any:
+        if self.front == TORCH:
+            return torch_example(spec, self.tracked, self.owner)
         if self.as_arrays:
             return np.zeros([abs(size) for size in spec.shape], spec.dtype)
         array = np.broadcast_to(np.zeros((), spec.dtype), [abs(size) for size in spec.shape])

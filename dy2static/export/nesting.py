@@ -37,6 +37,7 @@ from dy2static.ir.types import ALL_DTYPES, INT64, DType, ListType, TensorType, T
 
 from ..core.box import Box
 from ..core.number import KINDS, Number
+from ..core.structures import is_plain_tuple
 from ..runtime.evaluation import usable
 from ..runtime.merging import schemas, widening
 from ..runtime.objects.journal import Attribute, plain_copy
@@ -140,8 +141,8 @@ def describe(
     kind = type(value)
     if kind in CONSTANTS:
         return ("constant", value)
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return ("record", kind.__name__, tuple(value._fields), each(value))
+    if is_plain_tuple(kind) and (fields := getattr(kind, "_fields", getattr(kind, "__match_args__", None))) is not None:
+        return ("record", kind.__name__, tuple(fields), each(value))
     if issubclass(kind, (tuple, list)):
         return ("list" if issubclass(kind, list) else "tuple", each(value))
     if issubclass(kind, dict) and all(type(key) in CONSTANTS for key in value):

@@ -12,9 +12,8 @@ from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array
 
 from ..files import PathLike, with_suffix
+from ..jit.modules import held_by, is_parameter, saved_tensors
 from ..jit.specs import Spec
-from ..nn.parameter import Parameter
-from ..tensor.box import Tensor
 from . import archive, portable
 from .archive import Archive, Entry, Settings, Variant
 from .assembly import state_of
@@ -102,12 +101,12 @@ class _SavedState:
         self._names: dict[str, list[str]] = {}  # From the name in a trace to those given to it here.
         owner = owner_of(target)
         names = named_tensors(target)
-        saved: dict[Tensor, str] = {}
-        for key, tensor in ({} if owner is None else owner.state_dict()).items():
+        saved: dict[Any, str] = {}
+        for key, tensor in ({} if owner is None else saved_tensors(owner)).items():
             if tensor not in saved:
-                kind: StateKind = "parameter" if isinstance(tensor, Parameter) else "buffer"
-                state = state_of(names[tensor], kind, tensor._eager("save"), tensor)
-                saved[tensor] = self._add(state, not tensor.stop_gradient, True)
+                kind: StateKind = "parameter" if is_parameter(tensor) else "buffer"
+                state = state_of(names[tensor], kind, held := held_by(tensor), tensor)
+                saved[tensor] = self._add(state, held.requires_grad, True)
             if key != names[tensor] and archive.is_free_name(key):  # A tied weight, or a layer that is used twice.
                 self.entries[key] = self.entries[saved[tensor]]._replace(name=key, same_as=saved[tensor])
 

@@ -12,18 +12,17 @@ from dy2static.ir.errors import Span, user_error
 from dy2static.ir.introspection import signature_of
 
 from ..jit import specs
+from ..jit.modules import is_module, named_modules
 from ..jit.specs import Spec
-from ..nn.layer import Layer
-from ..tensor.box import Tensor
 from .archive import Archive
 from .model import Argument, distinct
 from .nesting import CONSTANTS
 
 
-def owner_of(target: Callable[..., Any]) -> Layer | None:
-    """The layer itself, or the one that a method belongs to."""
+def owner_of(target: Callable[..., Any]) -> Any:
+    """The layer or module itself, or the one that a method belongs to. Otherwise None."""
     owner = getattr(getattr(target, "dygraph_function", target), "__self__", target)
-    return owner if isinstance(owner, Layer) else None
+    return owner if is_module(owner) else None
 
 
 @contextlib.contextmanager
@@ -33,7 +32,7 @@ def in_mode(target: Callable[..., Any], training: bool) -> Iterator[None]:
     if layer is None or layer.training == training:
         yield
         return
-    before = {each: each.training for each in layer.sublayers(include_self=True)}
+    before = {each: each.training for _, each in named_modules(layer)}
     try:
         layer.train() if training else layer.eval()
         yield
@@ -43,11 +42,11 @@ def in_mode(target: Callable[..., Any], training: bool) -> Iterator[None]:
             each.training = flag
 
 
-def named_tensors(target: Callable[..., Any]) -> dict[Tensor, str]:
+def named_tensors(target: Callable[..., Any]) -> dict[Any, str]:
     """The parameters and buffers of its layer, each under its first name."""
     owner = owner_of(target)
     pairs = [] if owner is None else [*owner.named_parameters(), *owner.named_buffers()]
-    names: dict[Tensor, str] = {}
+    names: dict[Any, str] = {}
     for name, tensor in pairs:
         names.setdefault(tensor, name)
     return names
@@ -59,7 +58,7 @@ class Target:
     def __init__(self, given: Any) -> None:
         if not callable(given) or isinstance(given, type):
             raise user_error(TypeError, f"expected a Layer object or a function to export, but got {given!r}")
-        self.given, self.function = given, given.forward if isinstance(given, Layer) else given
+        self.given, self.function = given, given.forward if is_module(given) else given
         self.owner = owner_of(self.function)
         # A `TranslatedLayer` has its arguments in its archive, and not in its signature.
         saved = getattr(self.owner, "_saved", None) if hasattr(type(self.owner), "input_spec") else None

@@ -11,9 +11,11 @@ import numpy as np
 from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.errors import ConversionError, user_location
 
+from ..core.front import registered
 from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, ROLL_EARLY, ROLL_LOOPS, Retrace
 from ..core.tracer import is_tracing
 from ..jit import specs
+from ..jit.modules import TORCH, is_torch_module, is_torch_tensor
 from ..jit.specs import Spec
 from ..jit.tracebacks import without_our_frames
 from ..ndarray.box import NDArray
@@ -55,10 +57,12 @@ def trace_model(
     entries, shared = target.input_spec(input_spec), shared or SharedState()
     with tracing_lock, setting(grad_enabled, True):
         attempts: list[tuple[ExportTrace, Exception]] = []
-        for as_arrays in (True, False) if _is_on_arrays(target, input_spec) else (False, True):
-            trace, error = _traced(target, Examples(target, entries, not standalone, as_arrays), standalone, shared)
-            if attempts and not _had_wrong_front(*attempts[0], trace):
+        for front in _likely_fronts(target, input_spec):
+            trace, error = _traced(target, Examples(target, entries, not standalone, front), standalone, shared)
+            if front == TORCH and attempts and not trace.fronts[TORCH].calls_library:
                 break
+            if front != TORCH and attempts and not _had_wrong_front(*attempts[0], trace):
+                continue
             if error is None:
                 return assemble(trace, target, trace.result, trace.carried)
             attempts.append((trace, error))
@@ -66,6 +70,7 @@ def trace_model(
     refusals = [each for each in attempts if isinstance(each[1], ConversionError)]
     errors = [error for trace, error in refusals if trace.has_returned]
     errors += [error for trace, error in refusals if trace.examples.as_arrays]
+    errors += [error for trace, error in attempts if trace.examples.front == TORCH]
     error = cause = errors[0] if errors else next(error for trace, error in attempts if not trace.examples.as_arrays)
     if isinstance(error, ConversionError) and error.at == user_location():  # It came after the function had returned.
         error = error._restated(error.origin or target.definition())
@@ -87,14 +92,21 @@ def _had_wrong_front(first: ExportTrace, first_error: Exception, second: ExportT
     return numpy.calls_library or any(isinstance(box, NDArray) for box in outside)
 
 
-def _is_on_arrays(target: Target, input_spec: Sequence[Spec] | None) -> bool:
-    """Whether its examples, or else its latest call, suggest NumPy code."""
-    if input_spec is None:
-        latest = getattr(getattr(target.function, "_cache", None), "latest", None)
-        return latest is not None and latest.fronts == {NumPyFront.name}
+def _likely_fronts(target: Target, input_spec: Sequence[Spec] | None) -> list[str]:
+    """Whose tensors the function takes, going by its module, its examples, or else its latest call."""
     leaves: list[specs.Leaf] = []
-    specs.map_leaves(list(input_spec), leaves.append)
-    return any(isinstance(leaf, np.ndarray) for leaf in leaves)
+    specs.map_leaves(list(input_spec or ()), leaves.append)
+    latest = getattr(getattr(target.function, "_cache", None), "latest", None)
+    used = set() if latest is None else latest.fronts
+    if (
+        is_torch_module(target.owner)
+        or any(map(is_torch_tensor, leaves))
+        or (TORCH in used and TensorFront.name not in used)
+    ):
+        return [TORCH]
+    is_on_arrays = used == {NumPyFront.name} if input_spec is None else any(isinstance(x, np.ndarray) for x in leaves)
+    others = [TORCH] * (TORCH in registered())
+    return [NumPyFront.name, TensorFront.name] if is_on_arrays else [TensorFront.name, NumPyFront.name, *others]
 
 
 def _traced(
@@ -107,7 +119,10 @@ def _traced(
     history = History(varying_numbers=shared.numbers, paths=shared.paths)
     begin = functools.partial(ExportTrace, history=history, examples=examples, standalone=standalone, shared=shared)
     found = capture(target.given, examples.args, {}, policy, begin)
-    is_mistaken = examples.as_arrays and found.trace.fronts[TensorFront.name].is_used
+    used = {name for name, front in found.trace.fronts.items() if front.is_used}
+    if examples.front != TORCH and TORCH in used and found.error:
+        return found.trace, TypeError("this is a function on PyTorch's tensors")
+    is_mistaken = examples.as_arrays and not used <= {NumPyFront.name}
     return found.trace, TypeError("this is a function on tensors") if is_mistaken else found.error
 
 

@@ -117,6 +117,7 @@ class ConcreteProgram:
         used = [front for front in trace.fronts.values() if front.is_used]
         self.fronts = {front.name for front in used}
         self._place = next(filter(None, (front.place() for front in used)), None)
+        self._boundary = next(filter(None, (front.boundary() for front in used)), None)
         self._needs_call = trace.calls_host or trace.holds_signals or bool(self._restart.backed_up)
         sites = trace.lineages.sites if trace.lineages.are_carried else None
         gives_arrays = bool(self._place) and not taping
@@ -194,7 +195,8 @@ class ConcreteProgram:
         self, program: PartialProgram, inputs: Sequence[EagerValue], objects: Sequence[Any], call: Call | None
     ) -> Any:
         try:
-            outputs = program(self._taping.inputs(inputs, objects, program.lent) if self._taping else inputs)
+            given = self._taping.inputs(inputs, objects, program.lent) if self._taping else inputs
+            outputs = self._boundary(program, given) if self._boundary else program(given)
         except BaseException as error:
             _fail(self._restart, call, error, self._taping)
         finally:

@@ -32,7 +32,6 @@ from ..runtime.evaluation import usable
 from ..runtime.merging import widening
 from ..runtime.objects.values import Choice
 from ..runtime.trace import current
-from ..tensor.box import Tensor
 from . import trees
 from .differentiation import Derivative, Positions, gradients_in_trace
 from .recording import Floats, NoDerivative, Recording, Source, recording
@@ -248,8 +247,9 @@ def _jacobian(invocation: Invocation, argnums: Positions, preferred: Mode | None
             blocks = iter(_blocks(recorded, floats, preferred))
 
     def boxed(output: Floats, source: Source) -> Box:
-        block, is_tensor = next(blocks), isinstance(output.original, Tensor) or isinstance(source.original, Tensor)
-        return (Tensor if is_tensor else NDArray if block.rank else Scalar)._of(block)
+        block, boxes = next(blocks), (output.original, source.original)
+        tensor = next((each._box_type().kind for each in boxes if not isinstance(each, NDArray)), None)
+        return (tensor or (NDArray if block.rank else Scalar))._of(block)
 
     rows = [recorded.for_arguments([boxed(each, source) for source in recorded.sources]) for each in floats]
     return _for_outputs(recorded.returned, outputs, [*map(argnums.chosen, rows)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ from ..runtime.trace import current
 from ..tensor import api
 from ..tensor.box import Tensor
 from . import trees
+from .modules import TORCH, is_torch_tensor
 from .static_function import StaticFunction
 
 _ARRAYS = (Box, np.ndarray)
@@ -57,7 +59,7 @@ def _mapped_axis(leaf: Any, axis: object) -> int | None:
     return _axis(
         leaf,
         axis,
-        leaf.ndim if isinstance(leaf, (Box, np.ndarray)) or hasattr(leaf, "__cuda_array_interface__") else 0,
+        leaf.ndim if isinstance(leaf, _ARRAYS) or is_torch_tensor(leaf) or hasattr(leaf, "__cuda_array_interface__") else 0,
         "in_axes",
     )
 
@@ -74,12 +76,14 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
             require_same_sizes(wanted, found, "the results of `vmap` have unequal sizes for different items: {} and {}")
         return leaf
 
-    column, rank = _each(part, rows), example.ndim if isinstance(example, _ARRAYS) else 0
+    column, rank = _each(part, rows), example.ndim if isinstance(example, _ARRAYS) or is_torch_tensor(example) else 0
     if trees.children(example) is not None:
         raise user_error(ValueError, "the results of `vmap` have different forms for different items")
     place = _axis(example, axis, rank + 1, "out_axes")
     if isinstance(example, Tensor):
         return _called(api.stack)(column, place)
+    if is_torch_tensor(example) or getattr(example, "_front", None) == TORCH:
+        return _called(sys.modules["torch"].stack)(column, place)
     return _called(np.copy)(_called(np.stack)(column, place), order="C")  # In C order, as the batching pass gives it.
 
 
@@ -136,7 +140,7 @@ def _all_at_once(
     def stacked(leaf: object, axis: object) -> Box:
         box, value = next(stacks)
         moved = ops.identity(ops.move_axis(value, 0, _axis(leaf, axis, value.rank, "out_axes")))
-        return Tensor._of(moved) if isinstance(box, Tensor) else NDArray._of(moved, box.dtype)
+        return NDArray._of(moved, box.dtype) if isinstance(box, NDArray) else box._box_type().kind._of(moved)
 
     return trees.with_leaves(
         form, [None if leaf is None else stacked(leaf, axis) for leaf, axis in zip(leaves, places, strict=True)]
@@ -145,7 +149,7 @@ def _all_at_once(
 
 def _like(item: Box, value: Value) -> Box:
     if not isinstance(item, NDArray):
-        return Tensor._of(value)
+        return item._box_type().box(value)
     twin = type(item)._of(value, item.dtype)
     twin._strides, twin._is_read_only = item._strides, item._is_read_only
     return twin

@@ -32,7 +32,6 @@ from ..runtime.merging import widening
 from ..runtime.objects.aliases import Staleness
 from ..runtime.objects.values import MISSING
 from ..runtime.trace import current
-from ..tensor.box import Tensor
 from . import trees
 from .argument_copies import ArgumentCopies
 from .trees import is_inexact
@@ -62,8 +61,9 @@ class Floats:
         """A leaf of the same kind, or an array if the value has more axes than that may have."""
         if self.is_number and not value.rank:
             return Number(value)
-        kind = Tensor if isinstance(self.original, Tensor) else NDArray if value.rank else type(self.original)
-        return kind._of(value)
+        if not isinstance(self.original, NDArray):
+            return self.original._box_type().kind._of(value)
+        return (NDArray if value.rank else type(self.original))._of(value)
 
 
 class Source(Floats):

@@ -16,6 +16,7 @@ from dy2static.ir.program import Block
 
 from ..core.eager.values import EagerValue
 from ..core.front import Recipe
+from ..core.structures import new_tuple
 from ..runtime.control.writes import UNKNOWN, Write
 from ..runtime.guards import Guards
 
@@ -89,7 +90,7 @@ class _Speller:
                 return f"[{', '.join(map(self.name, items))}]"
             case "tuple", (kind, items):
                 text = f"({''.join(f'{each}, ' for each in self._items(items))})"
-                return text if kind is tuple else f"tuple.__new__({self.constant(kind)}, {text})"
+                return text if kind is tuple else f"{self.constant(new_tuple)}({self.constant(kind)}, {text})"
             case "dict", (keys, values):
                 return f"{{{', '.join(map('{}: {}'.format, self._items(keys), self._items(values)))}}}"
             case "choice", (tag, options):

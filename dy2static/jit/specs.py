@@ -7,7 +7,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ..runtime.objects.kinds import attribute_names
 from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros
+from .modules import is_torch_module, is_torch_tensor, torch_example
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -29,14 +30,19 @@ Nested: TypeAlias = "Sequence[Spec] | Mapping[Any, Spec] | SimpleNamespace | Dat
 Spec: TypeAlias = "Leaf | Nested | float | str | None"  # The entry in `input_spec` for one argument.
 
 
+def is_leaf(entry: object) -> TypeGuard[Leaf]:
+    """One of PyTorch's tensors is one too."""
+    return isinstance(entry, Leaf) or is_torch_tensor(entry)
+
+
 def check(input_spec: Sequence[Spec] | None) -> None:
     if input_spec is not None and not isinstance(input_spec, (list, tuple)):
         raise TypeError(f"input_spec must be a list with one entry per argument, but got {type(input_spec).__name__}")
 
 
 def _pairs(spec: Spec, value: Any, name: str) -> Iterator[tuple[InputSpec, Any, str]]:
-    if isinstance(spec, (InputSpec, Tensor)):
-        yield InputSpec.from_tensor(spec) if isinstance(spec, Tensor) else spec, value, name
+    if is_leaf(spec) and not isinstance(spec, np.ndarray):
+        yield spec if isinstance(spec, InputSpec) else InputSpec.from_tensor(spec), value, name
     elif isinstance(spec, (list, tuple)) and isinstance(value, (list, tuple)):
         for i, (inner, item) in enumerate(zip(spec, value, strict=False)):
             yield from _pairs(inner, item, f"{name}[{i}]")
@@ -70,7 +76,7 @@ def open_sizes(input_spec: Sequence[Spec] | None, call: Invocation) -> dict[int,
         for spec, value, label in _pairs(entry, argument, name):
             if library_of(value) and not spec.accepts(value):
                 continue  # It gets a program of its own.
-            if isinstance(value, Tensor) and not spec.accepts(value):
+            if (isinstance(value, Tensor) or is_torch_tensor(value)) and not spec.accepts(value):
                 wanted, found = f"{spec.dtype}{list(spec.shape)}", f"{value.dtype}{list(value.shape)}"
                 raise user_error(ValueError, f"argument `{label}` is {found}, but its InputSpec says {wanted}")
             declared[id(value)] = spec.shape
@@ -79,7 +85,7 @@ def open_sizes(input_spec: Sequence[Spec] | None, call: Invocation) -> dict[int,
 
 def map_leaves(entry: Spec, change: Callable[[Leaf], Spec]) -> Any:
     """A copy of an argument, or of its entry in `input_spec`, with `change` of whatever stands for a tensor."""
-    if isinstance(entry, Leaf):
+    if is_leaf(entry):
         return change(entry)
     if isinstance(entry, (list, tuple, dict)):
         return map_items(lambda inner: map_leaves(inner, change), entry)
@@ -92,10 +98,12 @@ def map_leaves(entry: Spec, change: Callable[[Leaf], Spec]) -> Any:
     return entry
 
 
-def examples(input_spec: Sequence[Spec] | None) -> tuple[Spec, ...]:
+def examples(input_spec: Sequence[Spec] | None, owner: object) -> tuple[Spec, ...]:
     """Arguments to trace with, when there has been no call."""
 
     def example(spec: Leaf) -> Leaf:
+        if isinstance(spec, InputSpec) and is_torch_module(owner):
+            return torch_example(spec, False, owner)  # type: ignore[no-any-return]
         return zeros([abs(size) for size in spec.shape], spec.dtype) if isinstance(spec, InputSpec) else spec
 
     if input_spec is None:

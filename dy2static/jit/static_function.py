@@ -18,11 +18,11 @@ from dy2static.ir.program import Program
 from ..autograd.result_types import NewResultType, run_again
 from ..core.structures import Invocation
 from ..core.tracer import is_building_by_hand, is_tracing
-from ..nn.layer import Layer
 from ..runtime.evaluation import call
 from ..runtime.python import calls
 from . import batches, specs, watching
 from .concrete_program import Compiled, ConcreteProgram, Found, ProgramFailed
+from .modules import is_module, named_modules
 from .names import function_name
 from .program_cache import ProgramCache, tracer_error
 from .shortcuts import MISS
@@ -154,7 +154,7 @@ class StaticFunction:
     def concrete_program(self) -> ConcreteProgram:
         """The latest program. Before any call, it is traced from `input_spec`."""
         if self._cache.latest is None:
-            program, _ = self._compile(specs.examples(self._input_spec), {})
+            program, _ = self._compile(specs.examples(self._input_spec, getattr(self._function, "__self__", None)), {})
             if isinstance(program, Exception):
                 raise program
         assert self._cache.latest is not None
@@ -171,10 +171,9 @@ class StaticFunction:
     def rollback(self) -> Any:
         """Return the original function. A converted layer gets its own `forward` back."""
         owner = getattr(self._function, "__self__", None)
-        if isinstance(owner, Layer):
-            for layer in owner.sublayers(include_self=True):
-                if isinstance(layer.forward, StaticFunction):
-                    layer.forward = layer.forward.dygraph_function  # type: ignore[method-assign]
+        for _, layer in named_modules(owner) if is_module(owner) else ():
+            if isinstance(layer.forward, StaticFunction):
+                layer.forward = layer.forward.dygraph_function
         return self._function
 
     def __reduce__(self) -> Any:
@@ -212,8 +211,8 @@ def to_static(
     specs.check(input_spec)
     if function is None:
         return functools.partial(to_static, input_spec=input_spec, backend=backend, full_graph=full_graph)
-    if isinstance(function, Layer):
-        function.forward = to_static(function.forward, input_spec, None, backend, full_graph=full_graph)  # type: ignore[method-assign]
+    if is_module(function):
+        function.forward = to_static(function.forward, input_spec, None, backend, full_graph=full_graph)
         return function
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(to_static(function.__func__, input_spec, None, backend, full_graph=full_graph))

@@ -15,13 +15,14 @@ from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import Array, DType
 
+from ..core import memory
 from ..core.box import Box, BoxType
+from ..core.memory import Strides
 from ..core.number import LIMITS, as_number, python_size, unknown_value_error
 from ..core.views import Step
 from ..runtime.trace import current
-from . import dtypes, memory
+from . import dtypes
 from .changes import Change, Masked, Whole
-from .memory import Strides
 from .state import NAME, arrays
 
 if TYPE_CHECKING:

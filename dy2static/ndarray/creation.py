@@ -16,10 +16,11 @@ from dy2static.ir.lib.positions import fitted
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import FLOAT64, INT64, real_dtype
 
+from ..core import memory
 from ..core.indexing import as_length, as_size
 from ..core.number import python_size
 from ..runtime.evaluation import call
-from . import dtypes, memory, views
+from . import dtypes, views
 from .box import NDArray, Scalar, made, perhaps_sharing, result
 from .dtypes import STORAGE, as_dtype, inexact
 from .operands import (

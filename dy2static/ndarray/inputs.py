@@ -15,6 +15,7 @@ from dy2static.ir import dims
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import Array, DType, TensorType
 
+from ..core import memory
 from ..core.eager.placement import may_overlap, overlap, overlaps_itself
 from ..core.eager.sharing import Borrowed
 from ..core.eager.values import EagerValue, Unplaced
@@ -23,7 +24,7 @@ from ..runtime.guards import Guards, Slot
 from ..runtime.objects.kinds import same_array
 from ..runtime.objects.values import Poison
 from ..runtime.trace import current
-from . import dtypes, memory, shared_memory, stores
+from . import dtypes, shared_memory, stores
 from .box import NDArray, Scalar
 from .operands import unsupported
 from .state import arrays

@@ -18,6 +18,7 @@ from dy2static.ir.lib.arranging import flat
 from dy2static.ir.lib.elementwise import trunc
 from dy2static.ir.types import FLOAT64, INT64, Array, DType
 
+from ..core import memory
 from ..core.box import Box
 from ..core.indexing import as_length
 from ..core.number import LIMITS, Number
@@ -25,7 +26,7 @@ from ..core.stand_ins import Opaque
 from ..runtime.control import lists
 from ..runtime.evaluation import prelude
 from ..runtime.merging import schemas
-from . import dtypes, memory
+from . import dtypes
 from .box import ArrayType, NDArray, Scalar, made, perhaps_sharing, with_unknown_strides
 from .dtypes import STORAGE, UINT64, as_dtype
 from .state import arrays

@@ -12,11 +12,11 @@ from dy2static.executor.places import settled, to_host
 from dy2static.ir import ops
 from dy2static.ir.types import Array, DType
 
+from ..core import memory
 from ..core.eager.placement import owner_of_memory
 from ..core.eager.values import EagerValue
 from ..core.front import IN_USE, Outputs, Recipe, spelled
 from ..runtime.trace import current
-from . import memory
 from .box import NDArray, Scalar
 from .methods import Flat
 from .operands import unsupported

@@ -13,11 +13,12 @@ from dy2static.ir.lib.arranging import common_sizes, flat, moving_order, swappin
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import INT64
 
+from ..core import memory
 from ..core.box import Box
 from ..core.indexing import as_size
 from ..core.number import Number, python_size
 from ..runtime.trace import current
-from . import memory, views
+from . import views
 from .box import NDArray, Scalar, made, perhaps_sharing
 from .creation import asarray, copy
 from .operands import array_of, axes_of, axis_of, known_value, listed, shape_of, unsupported

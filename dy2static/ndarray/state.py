@@ -46,7 +46,6 @@ class Arrays(Front[Any]):
         self._has_variables = False
         self.is_traced = self.is_mixed or allows(TRACE_ARRAYS)
         self._has_company = False  # Whether another front is in use.
-        self.calls_library = False  # Operators and methods alone could be those of tensors.
         self.library: str | None = None  # "numpy" or "cupy", once there is an array.
         self.device: Place | None = None  # That of CuPy's arrays.
         self.memories: dict[int, Any] = {}  # By the identity of its box, the `stores.Memory` of an outside array.

@@ -13,9 +13,9 @@ from dy2static.ir.ops.layout import slices_of
 from dy2static.ir.types import Array
 
 from ..core import views as core_views
+from ..core.memory import Strides
 from .box import NDArray
 from .changes import Coordinates, reshaped, shifted
-from .memory import Strides
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ from ..core.front import Front
 from ..core.number import DTYPE_OF, Number
 from ..core.speculation import PROMOTE_NUMBERS, PROMOTE_SIZES, Retrace, Speculation
 from ..core.stand_ins import Opaque
+from ..core.structures import is_plain_tuple, new_tuple
 from .objects.journal import CONTAINERS, Contents, Location, plain_copy
 from .objects.kinds import DICT_VIEWS, FROZEN_DICTS, SINGLETONS, is_constant, is_python_class, same_constant
 from .objects.opacity import is_array_like, is_opaque, is_shared
@@ -215,7 +216,7 @@ class Guards:
 
     def _needs_stand_in(self, value: Any) -> bool:
         """Nothing can be put in a tuple, so one with inputs in it is replaced whole."""
-        if not (type(value) is tuple or hasattr(type(value), "_fields")) or id(value) in self.slots:
+        if not is_plain_tuple(type(value)) or id(value) in self.slots:
             return False
         fronts = self.fronts.values()
         return any(
@@ -258,7 +259,7 @@ class Guards:
         used = [
             self.watch(item, f"{slot.name}[{i}]", f"{path}[{i}]", promotable=promotable) for i, item in enumerate(items)
         ]
-        return self.replace(slot, tuple.__new__(type(items), used)) if promotable else items
+        return self.replace(slot, new_tuple(type(items), used)) if promotable else items
 
     def _watch_constant(self, value: Any, expression: str) -> None:
         name = self.constant(value)

@@ -6,18 +6,19 @@ import collections
 import contextlib
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from types import CodeType, GeneratorType, MemberDescriptorType
 from typing import Any, ClassVar, TypeVar
 
 from dy2static.executor import places
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler, setting
+from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler
 from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Block, Operation, Var
 
 from ..core.box import Box, clock, is_in_scope
 from ..core.eager.values import EagerValue
-from ..core.front import FRONTS, Front
+from ..core.front import Front, registered
 from ..core.precision import precision
 from ..core.speculation import ROLL_EARLY, ROLL_LOOPS, SEPARATE_RESULTS, OverBudget, Retrace, Speculation, TooLong
 from ..core.tracer import Tracer
@@ -73,7 +74,7 @@ class Trace(Tracer):
         self.lineages = Lineages(not (self.is_detached or policy.allows(SEPARATE_RESULTS)))
         self.fronts = fronts = dict[str, Front[Any]]()
         self.guards = self.guards_kind(self.root, policy, history, fronts)
-        fronts |= {name: kind(self) for name, kind in (FRONTS | {each.name: each for each in own_fronts}).items()}
+        fronts |= {name: kind(self) for name, kind in (registered() | {each.name: each for each in own_fronts}).items()}
 
         # The outside world
         self.observed: set[Location] = set()  # Outside locations that have been read or written.
@@ -176,19 +177,20 @@ class Trace(Tracer):
 
     @contextlib.contextmanager
     def keeping_modes(self) -> Iterator[None]:
-        mode, casting = grad_enabled.get(), precision.get()
-        with setting(grad_enabled, mode), setting(precision, casting):
+        modes: list[tuple[ContextVar[Any], str]] = [(precision, "auto_cast"), (grad_enabled, "set_grad_enabled")]
+        modes += [each for front in self.fronts.values() for each in front.modes]
+        tokens = [(variable.get(), variable.set(variable.get())) for variable, _ in modes]
+        try:
             yield
-            if precision.get() is not casting:
-                raise ConversionError(
-                    "`auto_cast` lasts beyond the function, branch or loop that enters it.",
-                    fix="Use it in a `with` statement.",
-                )
-            if grad_enabled.get() != mode:
-                raise ConversionError(
-                    "`set_grad_enabled` lasts beyond the function, branch or loop that calls it.",
-                    fix="Use it in a `with` statement.",
-                )
+            for (variable, name), (before, _) in zip(modes, tokens, strict=True):
+                if variable.get() != before:
+                    raise ConversionError(
+                        f"`{name}` lasts beyond the function, branch or loop that sets it.",
+                        fix="Use it in a `with` statement.",
+                    )
+        finally:
+            for (variable, _), (_, token) in zip(modes, tokens, strict=True):
+                variable.reset(token)
 
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[Block]:

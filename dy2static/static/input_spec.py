@@ -5,9 +5,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
+from dy2static.ir.types import DType
+
 from ..tensor.box import Tensor
 from ..tensor.dtypes import as_dtype
 from ..tensor.typing import DTypeLike, NumPyArray
+
+
+def _as_dtype(dtype: DTypeLike) -> DType:
+    return as_dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
 
 
 class InputSpec:
@@ -30,7 +36,7 @@ class InputSpec:
         self.shape = tuple(-1 if size is None else operator.index(size) for size in shape)
         if any(size < -1 for size in self.shape):
             raise ValueError(f"a dimension must be None, -1 or a size, but got {list(shape)}")
-        self.dtype, self.name, self.stop_gradient = as_dtype(dtype), name, stop_gradient
+        self.dtype, self.name, self.stop_gradient = _as_dtype(dtype), name, stop_gradient
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
@@ -61,7 +67,7 @@ class InputSpec:
         """Whether the tensor has this dtype and shape."""
         shape = tensor.shape
         fits = (want in (-1, have) for want, have in zip(self.shape, shape, strict=True))
-        return len(shape) == len(self.shape) and all(fits) and tensor.dtype == self.dtype
+        return len(shape) == len(self.shape) and all(fits) and _as_dtype(tensor.dtype) == self.dtype
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, InputSpec) and vars(self) == vars(other)

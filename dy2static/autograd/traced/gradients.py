@@ -16,12 +16,11 @@ from dy2static.ir.dispatch import Value, apply, grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
 
-from ...core.box import eager_value, is_in_scope
+from ...core.box import Box, eager_value, is_in_scope
 from ...core.eager import cuts
 from ...runtime.control import branches
 from ...runtime.evaluation import call
 from ...runtime.objects.reach import Reach
-from ...runtime.objects.values import Choice
 from ...runtime.python.calling_out import call_out
 from ...runtime.trace import Trace
 from ...tensor.box import Tensor
@@ -98,27 +97,34 @@ def _refuse_partial(trace: Trace, seeds: Seeds, sources: Sequence[Var]) -> None:
         )
 
 
-def _if_present(gradient: Gradient, then: Callable[[], Tensor | None]) -> Any:
+def _if_present(gradient: Gradient, then: Callable[[], Box | None]) -> Any:
     return then() if gradient.present is True else branches.branch(gradient.flag(), then, branches.nothing)
 
 
 def gradients(
-    trace: Trace, seeds: Seeds, sources: Sequence[Value], create_graph: bool, allow_unused: bool
-) -> list[Tensor | Choice | None]:
+    trace: Trace,
+    seeds: Seeds,
+    sources: Sequence[Value],
+    create_graph: bool,
+    allow_unused: bool,
+    box: Callable[[Value], Box] = Tensor._of,
+    error: type[Exception] = ValueError,
+) -> list[Any]:
+    """`error` is raised for a source that no gradient reaches."""
     versions, variables = tape_of(trace).versions, list(map(trace.as_var, sources))
-    owners = {trace.guards.box_values.get(id(box), box._value): box for box in versions.overwritten()}
+    owners = {trace.guards.box_values.get(id(each), each._value): each for each in versions.overwritten()}
     groups = [versions.sources(owners[var], var) if var in owners else [var] for var in variables]
     _refuse_partial(trace, seeds, [var for var in variables if var not in owners])
     is_cut = not create_graph and cuts.is_marking()
     found = _propagate(trace, seeds, groups, create_graph or is_cut)
 
-    def result(position: int, gradient: Gradient | None) -> Tensor | Choice | None:
+    def result(position: int, gradient: Gradient | None) -> Any:
         if not allow_unused:
-            ops.require(gradient is not None and gradient.present, ValueError, unused_input_message(position))
+            ops.require(gradient is not None and gradient.present, error, unused_input_message(position))
         if gradient is None:
             return None
         value = cuts.off_tape(gradient.value) if is_cut else gradient.value
-        return _if_present(gradient, lambda: Tensor._of(value)) if allow_unused else Tensor._of(value)
+        return _if_present(gradient, lambda: box(value)) if allow_unused else box(value)
 
     return [result(position, gradient) for position, gradient in enumerate(found)]
 

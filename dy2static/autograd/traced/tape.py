@@ -10,7 +10,7 @@ from dy2static.ir.dispatch import Value, grad_enabled
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Block, Var
 
-from ...core.box import eager_value, is_in_scope
+from ...core.box import Box, eager_value, is_in_scope
 from ...core.eager.cuts import are_marked
 from ...core.eager.tape import Leaf
 from ...core.front import Front, Outputs
@@ -34,31 +34,31 @@ class Versions:
     """
 
     def __init__(self) -> None:
-        self._earlier: dict[Tensor, list[Var]] = {}
-        self._retired: dict[Tensor, list[Var]] = {}  # Those from before a freeze, which only `backward` looks at.
+        self._earlier: dict[Box, list[Var]] = {}
+        self._retired: dict[Box, list[Var]] = {}  # Those from before a freeze, which only `backward` looks at.
 
-    def sources(self, box: Tensor, now: Var) -> list[Var]:
+    def sources(self, box: Box, now: Var) -> list[Var]:
         earlier = [var for var in self._earlier.get(box, ()) if is_in_scope(var)]
         # A write passes the gradient on to the value before it. A view or a loop's state is a new source.
         is_source = not earlier or box._storage() is not box or (now.scope is not None and now in now.scope.params)
         return [*earlier, now] if is_source and now not in earlier else earlier
 
-    def retired(self, box: Tensor) -> list[Var]:
+    def retired(self, box: Box) -> list[Var]:
         return self._retired.get(box, [])
 
-    def known(self, box: Tensor) -> list[Var]:
+    def known(self, box: Box) -> list[Var]:
         return [*self._earlier.get(box, ()), *self.retired(box)]
 
-    def overwritten(self) -> list[Tensor]:
+    def overwritten(self) -> list[Box]:
         return list(self._earlier)
 
-    def note_write(self, box: Tensor, old: Var) -> None:
+    def note_write(self, box: Box, old: Var) -> None:
         self._earlier[box] = self.sources(box, old)
 
-    def note_freeze(self, box: Tensor, old: Var) -> None:
+    def note_freeze(self, box: Box, old: Var) -> None:
         self._retired[box] = list(dict.fromkeys([*self.retired(box), *self.sources(box, old)]))
 
-    def start_anew(self, box: Tensor) -> None:
+    def start_anew(self, box: Box) -> None:
         self._earlier.pop(box, None)
 
 

@@ -66,6 +66,10 @@ class EagerValue(Value):
     def rank(self) -> int:
         return self.elements.ndim  # type: ignore[no-any-return]
 
+    def parts(self, items: list[EagerValue]) -> list[EagerValue]:
+        """The items of a list that this vector holds end to end, as values of its own kind."""
+        return items
+
     def like(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand

@@ -24,6 +24,7 @@ from ...core.eager.tape import Origin
 from ...core.eager.values import EagerValue
 from ...core.number import Number
 from ...core.precision import PrecisionMode, precision
+from ...core.stand_ins import StandIn
 from ..objects.callees import origin
 from ..objects.calls_out import Handover
 from ..objects.lineages import Site
@@ -197,6 +198,16 @@ def on_host(
         error = Deferred(_error_at, [Number(number)], BaseException)
         trace.raise_if(number >= 0, lambda: Caught(error, is_signal))
     return cuts.without_derivative(found, builder.tracked, what, fix)
+
+
+def on_arrays(
+    function: Callable[..., Sequence[Array]], operands: Sequence[Value], results: Sequence[Type]
+) -> Sequence[Value]:
+    """`on_host`, for an effect that needs nothing but the elements of these values."""
+    builder, given = recipes.RecipeBuilder(current(), snapshot=True), StandIn()
+    positions = [builder.output(ops.detach(each)) for each in operands]
+    builder.define(given, lambda outputs, *_: [outputs[position].array for position in positions])
+    return on_host(lambda arrays: function(*arrays), given, results, builder=builder, is_output=True)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from dy2static.ir.dispatch import Value, grad_enabled, setting
 from dy2static.ir.types import ListType
 
 from ...core.front import Outputs, Recipe
+from ...core.structures import new_tuple
 from ..merging import tables
 from ..merging.schemas import DynamicList, Invariant, NumberLeaf, Schema, Segment, Struct, Union, leaf_types, stored
 from ..objects.kinds import is_constant
@@ -31,7 +32,7 @@ def recipe(builder: Outputs, segment: Segment, general: Callable[[Segment], Reci
         return _nested(builder, segment, schema, general)
     if isinstance(schema, Struct):
         children, kind = _columns(segment, schema.children, segment.lists, general), schema.kind
-        make = kind if kind in (list, tuple) else functools.partial(tuple.__new__, kind)
+        make = kind if kind in (list, tuple) else functools.partial(new_tuple, kind)
         return lambda *given: list(map(make, zip(*[child(*given) for child in children], strict=True)))
     first, position = _vector(builder, segment.lists[0], segment.length)
     if isinstance(schema, Union):

@@ -33,6 +33,7 @@ from ...core.front import Outputs, Recipe, spelled
 from ...core.number import KINDS, Number
 from ...core.speculation import MERGE_BY_VALUE, PROMOTE_LISTS, ROWS_BY_VALUE, TABULATE, Retrace
 from ...core.stand_ins import StandIn
+from ...core.structures import new_tuple
 from ...core.views import Detach
 from ..evaluation import usable
 from ..merging import lineage, schemas
@@ -119,6 +120,9 @@ class RecipeBuilder(Outputs):
             raise ConversionError(f"This {type(value).__name__} contains itself, and outlives the converted function.")
         return made
 
+    def define(self, value: object, recipe: Recipe) -> None:
+        self._recipes[id(value)] = (value, recipe)
+
     def has_made(self, value: Any) -> bool:
         return id(value) in self._recipes
 
@@ -157,7 +161,9 @@ class RecipeBuilder(Outputs):
             return self._function(value, written)
         if isinstance(value, tuple):
             items = self._all(value)
-            return spelled(lambda *given: tuple.__new__(kind, items(*given)), "tuple", kind, items)
+            if isinstance(value, StandIn) and value.kind:
+                return _calling(value.kind, self._all([tuple(value)]))
+            return spelled(lambda *given: new_tuple(kind, items(*given)), "tuple", kind, items)
         if kind is np.ndarray and (self.snapshot or not self.trace.is_outside(value.base)):
             kept = value.copy()
             return lambda *_: kept.copy()
@@ -464,4 +470,4 @@ def _unpacked(flat: EagerValue, table: list[list[int]], marked: Var | None) -> l
             numbers = map(id, items)
         for item, row, number in zip(items, table, numbers, strict=True):
             item.origin = (node, number) if row[-2] else None
-    return items
+    return flat.parts(items)

@@ -23,7 +23,7 @@ from ...core.box import Box, BoxType
 from ...core.number import Number, widest
 from ...core.speculation import MERGE_BY_VALUE
 from ...core.stand_ins import Opaque
-from ...core.structures import Size
+from ...core.structures import Size, new_tuple
 from ..objects.journal import Attribute
 from ..objects.kinds import is_constant, same_constant
 from ..objects.values import DEAD, Choice, Deferred, OptionalEntry, Poison, Row
@@ -323,7 +323,7 @@ def _assembled(schema: Struct, children: list[Any]) -> Any:
     if kind in (slice, OptionalEntry):
         return kind(*children)
     if issubclass(kind, tuple):
-        return tuple.__new__(kind, children)
+        return new_tuple(kind, children)
     if kind in (list, Size, deque):
         return kind(children, *schema.keys)
     if kind is Row:

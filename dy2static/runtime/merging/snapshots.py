@@ -16,7 +16,7 @@ from dy2static.ir.errors import ConversionError, user_location
 from ...core.box import Box
 from ...core.number import Number, number_dtype
 from ...core.speculation import CONTAINERS_BY_VALUE
-from ...core.structures import Size
+from ...core.structures import Size, is_plain_tuple
 from ..objects.journal import Attribute, Contents, Location
 from ..objects.kinds import attribute_names, is_python_class
 from ..objects.values import Choice, Deferred, OptionalEntry, Poison, Row
@@ -119,7 +119,7 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
         return Union(each(value.alternatives), value.tag, value.is_widened)
     if isinstance(value, Deferred):
         return Struct(Deferred, (value.function, value.kind), each(value.arguments))
-    if isinstance(value, tuple) and (type(value) is tuple or hasattr(value, "_fields")):
+    if is_plain_tuple(type(value)):
         return Struct(type(value), (), each(value))
     if type(value) is slice:
         return Struct(slice, (), each([value.start, value.stop, value.step]))

@@ -6,7 +6,7 @@ import os
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
-from dy2static.ir.errors import Span, is_library_module
+from dy2static.ir.errors import Span, is_between, is_library_module
 
 from ...core.front import FRONTS
 from . import patterns, prelude
@@ -40,7 +40,8 @@ def origin(traceback: TracebackType | None) -> Span | None:
     found = None
     while traceback is not None:
         frame = traceback.tb_frame
-        if not is_library_module(frame.f_globals.get("__name__")) and not is_standard(frame.f_code.co_filename):
+        home = frame.f_globals.get("__name__")
+        if not (is_library_module(home) or is_between(home) or is_standard(frame.f_code.co_filename)):
             found = Span(frame.f_code.co_filename, traceback.tb_lineno, frame.f_code.co_name)
         traceback = traceback.tb_next
     return found

@@ -23,15 +23,25 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 distinguished: ContextVar[Callable[[object], bool] | None] = ContextVar("distinguished", default=None)
 
 
+_plain: tuple[type, ...] = PLAIN
+_constants: tuple[type, ...] = PLAIN + SINGLETONS
+
+
+def register_constants(*kinds: type) -> None:
+    """For a library's classes whose objects never change, and of which any equal one will do."""
+    global _plain, _constants
+    _plain, _constants = _plain + kinds, _constants + kinds
+
+
 def is_constant(value: Any) -> bool:
-    return isinstance(value, PLAIN + SINGLETONS) and not isinstance(value, np.void)  # A record is a view.
+    return isinstance(value, _constants) and not isinstance(value, np.void)  # A record is a view.
 
 
 def same_constant(a: Any, b: Any) -> bool:
     """1, 1.0 and True differ, as do the two zeros; NaN is itself. One with attributes is only itself."""
     if a is b:
         return True
-    if type(a) is not type(b) or not isinstance(a, PLAIN):
+    if type(a) is not type(b) or not isinstance(a, _plain):
         return False
     if is_python_class(type(a)) and (attribute_names(a) or attribute_names(b)):
         return False

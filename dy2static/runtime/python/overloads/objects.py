@@ -111,6 +111,8 @@ def _identity(original: Any, value: Any) -> Any:
 def _isinstance(value: Any, kinds: Classes) -> bool | Number:
     if is_unknown(value):
         return exceptions.is_instance(value, kinds)
+    if isinstance(value, Box) and (answer := value._is_instance(kinds)) is not None:
+        return answer
     if isinstance(value, Box) and len(possible := value._classes()) > 1:
         if len(answers := {issubclass(each, kinds) for each in possible}) > 1:
             raise _unknown_class(possible)

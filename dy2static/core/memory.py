@@ -1,6 +1,6 @@
-"""Where NumPy would have put the elements, which decides whether `reshape` gives a view or a copy.
+"""Where a library would have put the elements, which decides whether `reshape` gives a view or a copy.
 
-Strides count elements. They are None where only NumPy's internals could tell.
+Strides count elements. They are None where only the library's internals could tell.
 """
 
 from __future__ import annotations

@@ -1,0 +1,5 @@
+"""These tests need PyTorch, which `make test-torch` installs."""
+
+import importlib.util
+
+collect_ignore_glob = [] if importlib.util.find_spec("torch") else ["test_*.py"]
