@@ -137,8 +137,8 @@ def test_the_state_around_a_call_is_guarded():
     assert converted.get_traced_count() == 4
 
 
-@like_eager
 @pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
+@like_eager
 def test_settings_from_outside_are_guarded(jit):
     names, holder = [], [auto_cast()]
 
@@ -159,8 +159,8 @@ def test_settings_from_outside_are_guarded(jit):
     yield seen(jit(decorated)(leaf()))
 
 
-@like_eager
 @pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
+@like_eager
 def test_branches_loops_and_handlers(jit):
     @jit
     def function(x, weight, count):
@@ -209,8 +209,8 @@ def _(grad, x):
     return grad @ x.T + x.T @ grad
 
 
-@like_eager
 @pytest.mark.cpu_only  # It compares the interpreter with eager mode, bit for bit.
+@like_eager
 def test_what_runs_later_keeps_the_state_of_its_forward(jit):
     def product_size():
         return np.array((ds.ones([1, 1]) @ ds.ones([1, 1])).element_size())
