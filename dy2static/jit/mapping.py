@@ -59,7 +59,9 @@ def _mapped_axis(leaf: Any, axis: object) -> int | None:
     return _axis(
         leaf,
         axis,
-        leaf.ndim if isinstance(leaf, _ARRAYS) or is_torch_tensor(leaf) or hasattr(leaf, "__cuda_array_interface__") else 0,
+        leaf.ndim
+        if isinstance(leaf, _ARRAYS) or is_torch_tensor(leaf) or hasattr(leaf, "__cuda_array_interface__")
+        else 0,
         "in_axes",
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -38,7 +39,7 @@ from .objects.journal import (
     class_member,
     own_attribute,
 )
-from .objects.kinds import is_python_class
+from .objects.kinds import is_constant, is_python_class
 from .objects.lineages import Lineages
 from .objects.overlay import Overlay
 from .objects.policy import History, Policy
@@ -87,6 +88,7 @@ class Trace(Tracer):
         self.maybe_outside: set[int | Value] = set()  # Merged objects that may be from outside, and their variables.
         self.locations_read: list[Location] | None = None  # While someone is listening.
         self.stdout = sys.stdout
+        self.context: dict[ContextVar[Any], Any] = {}  # See python/context_variables.py.
 
         # Effects
         self.generators: list[GeneratorType[Any, None, None]] = []
@@ -300,6 +302,7 @@ class Trace(Tracer):
     def with_text_settings(self, function: Callable[..., T]) -> Callable[..., T]:
         """`function`, to run later under the settings that are in force now."""
         settings = list(self.text_settings)
+        settings += [functools.partial(setting, *pair) for pair in self.context.items() if is_constant(pair[1])]
 
         def run(*args: Any) -> T:
             with contextlib.ExitStack() as stack:

@@ -12,7 +12,7 @@ import torch
 
 from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import grad_enabled, setting
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import ConversionError, user_error
 from dy2static.ir.types import DType
 
 from ..core.box import Box, clock
@@ -30,7 +30,7 @@ from ..runtime.objects.purity import untraceable
 from ..runtime.trace import current
 from . import dtypes, gradients, modes, symbols
 from .box import TorchBox, TorchType, perhaps_sharing
-from .dispatch import Session
+from .dispatch import Session, is_about_proxies
 from .memory import CPU
 from .rules.registry import axis_of
 from .state import Declined, tensors
@@ -41,7 +41,7 @@ _IN_PYTHON = ("torch.nn.functional", "torch.functional", "torch._tensor")
 # These reach past the dispatcher, to the elements or to state that a trace does not keep.
 _DIRECT = """apply_ map_ map2_ backward register_hook register_post_accumulate_grad_hook retain_grad data_ptr
     const_data_ptr storage untyped_storage storage_offset storage_type set_ share_memory_ is_shared is_set_to pin_memory
-    is_pinned record_stream as_subclass module_load frombuffer from_file asarray detach_ is_inference as_strided_ resize_
+    is_pinned record_stream as_subclass module_load frombuffer from_file asarray is_inference as_strided_ resize_
     resize_as_ dim_order is_conj is_neg""".split()  # noqa: SIM905
 
 
@@ -113,8 +113,12 @@ def _answered(run: Callable[[], Any], answers: tuple[bool, ...]) -> Any:
             return run()
     except symbols.Undecided as question:
         condition = question.condition
-    except Declined:
-        raise unknown_value_error("PyTorch needs a size here", UnknownNumber) from None
+    except ConversionError:
+        raise
+    except Exception as error:  # In a branch, an error of our own making would be compiled as the function's.
+        if not (isinstance(error, Declined) or is_about_proxies(error)):
+            raise
+        raise unknown_value_error("PyTorch needs the value of a number here", UnknownNumber) from error
     if len(answers) == _MOST_CONDITIONS or front.effect_count != effects:
         raise unknown_value_error("PyTorch needs a size here", UnknownNumber)
     return branches.branch(condition, *(functools.partial(_answered, run, (*answers, each)) for each in (True, False)))

@@ -35,6 +35,16 @@ from .state import Declined, tensors
 from .trials import Call, Trial
 
 _KEYS = torch._C.DispatchKey
+# However they are computed, they have the same derivative.
+_LINEAR = (
+    "upsample_",
+    "_upsample_nearest",
+    "_adaptive_avg_pool",
+    "reflection_pad",
+    "replication_pad",
+    "pixel_",
+    "im2col",
+)
 _open_ops: ContextVar[tuple[Any, ...]] = ContextVar("open_ops", default=())  # Being decomposed, outermost first.
 _in_derivative: ContextVar[bool] = ContextVar("in_derivative", default=False)
 
@@ -61,15 +71,15 @@ class Session(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = Call(func, args, kwargs or {}).mapped(_unwrapped)
-        return self.wrapped(run(call), is_new=not func._schema.is_mutable and _in_derivative.get())
+        return self.wrapped(run(call), is_result=True, is_new=not func._schema.is_mutable and _in_derivative.get())
 
-    def wrapped(self, given: Any, is_new: bool = False) -> Any:
-        if type(given) is Number:
-            return symbols.wrapped(given)
+    def wrapped(self, given: Any, is_result: bool = False, is_new: bool = False) -> Any:
+        if type(given) is Number:  # Few of PyTorch's functions take a symbolic bool.
+            return bool(symbols.wrapped(given)) if given.kind is bool and not is_result else symbols.wrapped(given)
         if type(given) is slice:
             return slice(*map(self.wrapped, (given.start, given.stop, given.step)))
         if isinstance(given, (list, tuple)) and type(given) is not torch.Size:
-            items = [self.wrapped(each, is_new) for each in given]
+            items = [self.wrapped(each, is_result, is_new) for each in given]
             return tuple(items) if isinstance(given, tuple) else items
         if not isinstance(given, TorchBox):
             return given
@@ -141,6 +151,8 @@ def _functional(op: Any) -> Any:
 def run(call: Call) -> Any:
     """The op's results, with a box for each tensor."""
     op = call.op
+    if op is torch.ops.aten.detach_.default and not call.args[0]._read().requires_grad:
+        return call.args[0]
     if torch.Tag.inplace_view in op.tags:
         if _open_ops.get():
             raise Declined
@@ -173,7 +185,8 @@ def run(call: Call) -> Any:
 
 def _needs_elements(call: Call) -> bool:
     """Whether a trial may fail because its elements are made up."""
-    return any(box.dtype.kind == "b" for box in call.boxes()[1:]) and "index_put" in call.op.name()
+    has_masks = any(box.dtype.kind in "bu" for box in call.boxes()[1:])
+    return call.is_shaped_by_data or (has_masks and "index_put" in call.op.name())
 
 
 def _is_real(call: Call, trial: Trial | Exception) -> bool:
@@ -186,16 +199,12 @@ def _written(call: Call, trial: Trial | Exception) -> Any:
     outs = [each.name for each in call.op._schema.arguments if each.is_out]
     if outs and call.is_tracked:
         raise user_error(RuntimeError, "functions with out=... arguments don't support automatic differentiation")
-    if (
-        isinstance(trial, Exception)
-        and trials.has_sizes(call)
-        and isinstance(trials.tried(call, is_meta=True), Exception)
-    ):
-        if not _needs_elements(call):
-            raise locate(trial, "", user_location())
     functional, kwargs = _functional(call.op), {name: each for name, each in call.kwargs.items() if name not in outs}
     if outs and any(each.name == "dtype" and each.kwarg_only for each in functional._schema.arguments):
         kwargs["dtype"] = kwargs.get("dtype") or dtypes.THEIRS[targets[0].dtype]
+    is_wrong = isinstance(trial, Exception) and trials.has_sizes(call)
+    if is_wrong and isinstance(trials.tried(Call(functional, call.args, kwargs)), Trial):  # It is the write, then.
+        raise locate(trial, "", user_location())
     results = flattened(run(Call(functional, call.args, kwargs)))
     if len(results) != len(targets):
         raise host.refusal(call.op, "writes to more than its results")
@@ -267,7 +276,7 @@ def _decomposed(call: Call, is_composite: bool) -> Any:
         try:
             return Session().call(functools.partial(op._op_dk, _KEYS.CompositeImplicitAutograd), call.args, call.kwargs)
         except (RuntimeError, UnknownNumber) as error:
-            if isinstance(error, RuntimeError) and not _is_about_proxies(error):
+            if isinstance(error, RuntimeError) and not is_about_proxies(error):
                 raise
     if (function := decomposition_table.get(op) or op.py_kernels.get(_KEYS.CompositeImplicitAutograd)) is None:
         raise Declined
@@ -276,8 +285,11 @@ def _decomposed(call: Call, is_composite: bool) -> Any:
     return found
 
 
-def _is_about_proxies(error: Exception) -> bool:
-    return any(word in str(error) for word in ("symbolic", "SymInt", "not allocated", "data pointer", "SymFloat"))
+def is_about_proxies(error: Exception) -> bool:
+    return any(
+        word in str(error)
+        for word in ("symbolic", "SymInt", "not allocated", "data pointer", "SymFloat", "SymBool", "Proxy")
+    )
 
 
 def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
@@ -287,7 +299,8 @@ def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
         raise Declined
     try:
         with _decomposing(op):
-            if is_composite or _in_derivative.get() or op.namespace == "prims" or not call.is_tracked:
+            is_smooth = is_composite or op.namespace == "prims" or op.overloadpacket.__name__.startswith(_LINEAR)
+            if is_smooth or _in_derivative.get() or not call.is_tracked:
                 found = _decomposed(call, is_composite)
             else:
                 found = _with_derivative(call)
@@ -297,7 +310,7 @@ def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
         raise
     except Exception as error:
         is_genuine = not isinstance(trial, Trial) or (not trial.has_sizes and tensors().is_in_branch)
-        if is_genuine and is_composite and not _is_about_proxies(error):
+        if is_genuine and is_composite and not is_about_proxies(error):
             raise
         raise Declined from None
     if op.is_view and (source := call.boxes()[0])._strides is None:
@@ -310,7 +323,7 @@ def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
 def _with_derivative(call: Call) -> Any:
     """The decomposition's own derivative may differ at a tie or a pole, so PyTorch's formula is traced instead."""
     trace = current()
-    if call.op._schema.is_mutable:
+    if call.written():
         raise Declined
     with setting(grad_enabled, False):
         found = _decomposed(call, False)
@@ -318,7 +331,7 @@ def _with_derivative(call: Call) -> Any:
     floats = [i for i, box in enumerate(results) if isinstance(box, TorchBox) and is_differentiable(box._read().type)]
     sources = list({id(box): box for box in call.boxes() if box._read().requires_grad}.values())
     block, session = trace.new_block(), Session()
-    with trace.inside(block), trace.unchecked(), setting(_in_derivative, True), setting(_open_ops, (True,)):
+    with trace.inside(block), trace.unchecked(), setting(_in_derivative, True), setting(_open_ops, ()):
         with modes.dispatching(with_autograd=True), torch.autograd.set_multithreading_enabled(False):
             inputs = [session.wrapped(box).requires_grad_() for box in sources]
             given = call.mapped(session.wrapped)
@@ -351,6 +364,9 @@ def _with_derivative(call: Call) -> Any:
 def _finished(call: Call, found: Any, trial: Trial | Exception) -> Any:
     """The results, laid out as PyTorch would have them. They are given up if they differ from the trial's."""
     boxes = [each for each in flattened(found) if isinstance(each, TorchBox)]
+    if call.op is torch.ops.aten.nonzero.default:
+        found._lay_out((1, 0))
+        return found
     if not isinstance(trial, Trial) or (not trial.has_sizes and len(boxes) != len(trial.examples)):
         return found
     if len(boxes) != len(trial.examples):
@@ -361,7 +377,7 @@ def _finished(call: Call, found: Any, trial: Trial | Exception) -> Any:
         if dtypes.THEIRS[value.dtype] != example.dtype:
             raise Declined
         if trial.has_sizes and dims.is_static(value.shape) and value.shape != example.shape:
-            if not _is_shaped_by_data(call):
+            if not call.is_shaped_by_data:
                 raise Declined
         elif any(box is each for each in operands):
             continue
@@ -374,7 +390,3 @@ def _finished(call: Call, found: Any, trial: Trial | Exception) -> Any:
         elif box._order is None:
             box._order = order
     return found
-
-
-def _is_shaped_by_data(call: Call) -> bool:
-    return torch.Tag.dynamic_output_shape in call.op.tags

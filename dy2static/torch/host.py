@@ -195,20 +195,14 @@ def _types(call: Call, trial: Trial | Exception) -> tuple[Trial, bool]:
     if isinstance(trial, Exception):
         if isinstance(blind, Trial):
             return blind, blind.has_sizes
-        is_misuse = (
-            trials.has_sizes(call) and not isinstance(blind, NotImplementedError) and not _is_shaped_by_data(call)
-        )
+        is_misuse = trials.has_sizes(call) and not isinstance(blind, NotImplementedError) and not call.is_shaped_by_data
         if is_misuse and not any(word in str(blind).lower() for word in ("meta", "data-dependent")):
             raise trial
         raise refusal(call.op, f"cannot be tried on made-up elements ({str(trial).partition(chr(10))[0]})")
     agrees = isinstance(blind, Trial) and [each.shape for each in blind.examples] == [
         each.shape for each in trial.examples
     ]
-    return trial, trial.has_sizes and agrees and not _is_shaped_by_data(call)
-
-
-def _is_shaped_by_data(call: Call) -> bool:
-    return torch.Tag.dynamic_output_shape in call.op.tags
+    return trial, trial.has_sizes and agrees and not call.is_shaped_by_data
 
 
 def on_host(call: Call, tried: Trial | Exception) -> Any:
@@ -256,8 +250,11 @@ def on_host(call: Call, tried: Trial | Exception) -> Any:
         if not isinstance(item, Example):
             return [*map(boxed, item)] if isinstance(item, list) else None if item is None else Number(next(values))
         value = next(values)
-        box = TorchBox._of(value if item.requires_grad or not value.requires_grad else ops.detach(value), device)
-        box._lay_out(orders[id(item)])
+        box = TorchBox._of(
+            value if item.requires_grad or op._schema.is_mutable or not value.requires_grad else ops.detach(value),
+            device,
+        )
+        box._lay_out(None if call.is_shaped_by_data else orders[id(item)])
         if op.is_view:
             box._strides = item.strides if trial.has_strides else None
         return perhaps_sharing(box, call.boxes()[0]) if op.is_view else box

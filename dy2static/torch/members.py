@@ -16,14 +16,13 @@ from dy2static.ir.errors import ConversionError, user_error
 
 from ..core.box import Box
 from ..core.eager.cuts import without_derivative
-from ..core.number import Number, python_size, unknown_value_error
+from ..core.number import python_size, unknown_value_error
 from ..core.speculation import UnknownNumber
-from ..core.structures import flattened
 from ..runtime.evaluation import call
 from ..runtime.objects.purity import untraceable
 from ..runtime.python import accesses
 from ..runtime.trace import current
-from . import calls, dtypes, gradients, prelude
+from . import calls, dtypes, gradients, indexing, prelude
 from .box import TorchBox
 from .calls import on_proxies
 from .memory import CPU
@@ -186,27 +185,6 @@ def _become(box: TorchBox, other: TorchBox) -> None:
             setattr(box, name, getattr(other, name))
 
 
-def _as_index(given: Any) -> Any:
-    """PyTorch takes no traced number inside a list, and no traced bool."""
-    if type(given) is tuple:
-        return tuple(map(_as_index, given))
-    is_array = isinstance(given, Box) and not isinstance(given, TorchBox) and not given._is_scalar
-    has_numbers = isinstance(given, list) and any(isinstance(each, Number) for each in flattened(given))
-    return (
-        calls.from_data(given) if is_array or has_numbers or (type(given) is Number and given.kind is bool) else given
-    )
-
-
-def _get_item(box: TorchBox, index: Any) -> Any:
-    return on_proxies(operator.getitem, box, _as_index(index))
-
-
-def _set_item(box: TorchBox, index: Any, value: Any) -> None:
-    if type(value := calls.operand(value)) is Number:
-        value = TorchBox._of(dtypes.converted(value, box.dtype), CPU)
-    on_proxies(operator.setitem, box, _as_index(index), value)
-
-
 def _contains(box: TorchBox, item: Any) -> Any:
     return on_proxies(lambda x, y: (x == y).any(), box, item).item()
 
@@ -230,8 +208,8 @@ METHODS: dict[str, Callable[..., Any]] = {
     "contiguous": _contiguous,
     "requires_grad_": gradients.set_requires_grad,
     "new_tensor": _new_tensor,
-    "__getitem__": _get_item,
-    "__setitem__": _set_item,
+    "__getitem__": indexing.get_item,
+    "__setitem__": indexing.set_item,
     "__contains__": _contains,
     **{f"{name}_": _reshaping(name) for name in ("squeeze", "unsqueeze", "transpose", "t")},
 }

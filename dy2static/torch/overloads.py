@@ -20,6 +20,7 @@ from ..runtime.evaluation import call
 from ..runtime.objects.kinds import register_constants
 from ..runtime.objects.purity import untraceable
 from ..runtime.python import queries
+from ..runtime.python.calls import converted_function
 from ..runtime.trace import current
 from . import calls, gradients, members, modes, prelude
 from .box import TorchBox, shape_of
@@ -91,6 +92,10 @@ def _batch_norm(
     return tensors().run(torch.ops.aten.batch_norm.default, *given, training, momentum, eps, False)
 
 
+def _set_module_member(module: Any, name: str, value: Any) -> None:
+    call(prelude.set_module_member)(module, name, value, converted_function(torch.nn.Module.__setattr__))
+
+
 def _keep_flat_weights(module: Any) -> None:
     """It looks through weak references, which no guard can follow."""
     if queries.ask(torch.nn.RNNBase._weights_have_changed, module):
@@ -140,6 +145,7 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     torch.utils.checkpoint.checkpoint: _checkpoint,
     torch.nn.functional.batch_norm: calls.as_op(_batch_norm),
     torch.nn.Module.__getattr__: lambda module, name: call(prelude.module_member)(module, name),
+    torch.nn.Module.__setattr__: _set_module_member,
     torch.nn.RNNBase._update_flat_weights: _keep_flat_weights,
     **dict.fromkeys(
         [torch.autograd.backward, torch.Tensor.backward],

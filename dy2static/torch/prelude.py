@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch.nn.modules.module import _global_buffer_registration_hooks
+
 
 def module_member(module: Any, name: str) -> Any:
     """`Module.__getattr__`, without a guard on everything else in the module's `__dict__`."""
@@ -13,6 +17,19 @@ def module_member(module: Any, name: str) -> Any:
             if name in members:
                 return members[name]
     raise AttributeError(f"'{type(module).__name__}' object has no attribute '{name}'")
+
+
+def set_module_member(module: Any, name: str, value: Any, original: Callable[..., None]) -> None:
+    """`Module.__setattr__`, likewise, unless the value is to be registered."""
+    if hasattr(module, "_modules") and not isinstance(value, (Parameter, Module)) and not hasattr(value, "_is_buffer"):
+        if name in module._buffers:
+            if isinstance(value, Tensor) and not _global_buffer_registration_hooks:
+                module._buffers[name] = value
+                return
+        elif name not in module._parameters and name not in module._modules:
+            object.__setattr__(module, name, value)
+            return
+    original(module, name, value)
 
 
 def within(manager: Any, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ import torch
 from dy2static.ir import dims
 from dy2static.ir.dims import Dim
 from dy2static.ir.dispatch import grad_enabled
-from dy2static.ir.types import is_differentiable
+from dy2static.ir.types import BOOL, UINT8, is_differentiable
 
 from ..core import memory
 from ..core.memory import Order
@@ -56,7 +56,14 @@ class Call(NamedTuple):
     def written(self) -> list[Any]:
         """The tensors that the op writes to."""
         names = [each.name for each in self.op._schema.arguments if each.alias_info and each.alias_info.is_write]
-        return [each for name in names for each in flattened(self.named()[name]) if each is not None]
+        named = self.named()
+        if (
+            "running_mean" in named
+            and named.get("training", named.get("use_input_stats", True))
+            and "train" not in named
+        ):
+            names = [*dict.fromkeys([*names, "running_mean", "running_var"])]  # Which the schema may not admit.
+        return [each for name in names for each in flattened(named[name]) if each is not None]
 
     @property
     def draws(self) -> bool:
@@ -64,6 +71,12 @@ class Call(NamedTuple):
             return False
         named = self.named()
         return all(named.get(name, True) not in (0, False) for name in ("train", "training", "dropout", "dropout_p"))
+
+    @property
+    def is_shaped_by_data(self) -> bool:
+        is_indexing = self.op.overloadpacket is torch.ops.aten.index
+        has_masks = any(box.dtype in (BOOL, UINT8) for box in self.boxes()[1:])
+        return torch.Tag.dynamic_output_shape in self.op.tags and (has_masks or not is_indexing)
 
     @property
     def is_tracked(self) -> bool:

@@ -54,6 +54,10 @@ def _order(x):
     return sorted((axis for axis in range(x.ndim) if x.shape[axis] > 1), key=x.stride)
 
 
+def _units(x):
+    return [axis for axis in range(x.ndim) if x.shape[axis] == 1]
+
+
 def _assert_alike(found, expected, dtype):
     if isinstance(expected, Exception) or isinstance(found, Exception):
         assert type(found) is type(expected), f"{found!r:.300} in place of {expected!r:.300}"
@@ -72,8 +76,9 @@ def _assert_alike(found, expected, dtype):
             scale = float(b.detach().abs().nan_to_num(0, 0, 0).max()) if tolerance and b.numel() else 0
             limits = {"rtol": tolerance, "atol": tolerance * max(1, scale) / 4}
             torch.testing.assert_close(a, b, **limits, equal_nan=True, msg=lambda text, name=name: f"{name}: {text}")
-            if name == "results" and b.numel() and 0 not in b.stride():
-                assert (a.requires_grad, _order(a)) == (b.requires_grad, _order(b)), "the flag or the layout differs"
+            if name == "results" and b.numel():
+                assert a.requires_grad == b.requires_grad, "`requires_grad` differs"
+                assert _order(a) == _order(b) or not b.permute(*_order(b)[::-1], *_units(b)).is_contiguous(), "layout"
 
 
 def compare(function, sample, dtype, has_unknown_sizes=False):
@@ -83,7 +88,9 @@ def compare(function, sample, dtype, has_unknown_sizes=False):
     given = [leaves[i] for i in places]
     if any(each.layout is not torch.strided for each in given):
         return
-    args, kwargs = trees.tree_unflatten([_Place(places.index(i)) if i in places else x for i, x in enumerate(leaves)], form)
+    args, kwargs = trees.tree_unflatten(
+        [_Place(places.index(i)) if i in places else x for i, x in enumerate(leaves)], form
+    )
 
     def call(*tensors):
         return function(*_filled(args, tensors), **_filled(kwargs, tensors))
@@ -125,9 +132,17 @@ def samples(op, dtype, most=None):
     """A seeded choice of its good samples, and of those that must raise."""
     torch.manual_seed(0)
     has_gradient = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
-    found = list(op.sample_inputs("cpu", dtype, requires_grad=has_gradient)) if dtype in op.supported_dtypes("cpu") else []
-    bad = [each.sample_input for each in op.error_inputs("cpu")] if op.error_inputs_func and dtype is torch.float32 else []
-    return [each for group in (found, bad) for each in random.Random(0).sample(group, min(most or len(group), len(group)))]
+    found = (
+        list(op.sample_inputs("cpu", dtype, requires_grad=has_gradient)) if dtype in op.supported_dtypes("cpu") else []
+    )
+    bad = (
+        [each.sample_input for each in op.error_inputs("cpu")]
+        if op.error_inputs_func and dtype is torch.float32
+        else []
+    )
+    return [
+        each for group in (found, bad) for each in random.Random(0).sample(group, min(most or len(group), len(group)))
+    ]
 
 
 def main(dtype, most, sizes, *names):
@@ -144,7 +159,10 @@ def main(dtype, most, sizes, *names):
                 counts["same"] += 1
             except Exception as error:
                 counts[kind := "refused" if isinstance(error, ds.ConversionError) else "different"] += 1
-                problems.setdefault(kind, f"{' '.join(str(getattr(error, 'problem', error)).split())[:230]} <- {sample.summary()[12:200]}")
+                problems.setdefault(
+                    kind,
+                    f"{' '.join(str(getattr(error, 'problem', error)).split())[:230]} <- {sample.summary()[12:200]}",
+                )
         for kind, text in problems.items():
             print(kind, name, text[: 110 if kind == "refused" else None], flush=True)
     print(counts, "\non the host:", *sorted(hosted))

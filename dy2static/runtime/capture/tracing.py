@@ -17,6 +17,7 @@ from ..control import branches, failures, list_inputs, writes
 from ..objects.callees import is_standard, origin, trail_of
 from ..objects.journal import Transaction
 from ..objects.overlay import Overlay
+from ..objects.purity import untraceable
 from ..objects.signals import HeldSignals, isolated
 from ..objects.values import SIGNALS, Interrupted, Unreachable
 from ..python import calling_out, calls
@@ -76,6 +77,8 @@ class FunctionTrace(Trace):
                 }
                 try:
                     returned = calls.call(function)(*given, **named)
+                    if self.context:
+                        raise untraceable("Leaving a `ContextVar` set", "Reset it before the function returns.")
                 except Unreachable:
                     returned = None
                 except BaseException as error:

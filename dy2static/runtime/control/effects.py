@@ -27,7 +27,9 @@ from ...core.precision import PrecisionMode, precision
 from ...core.stand_ins import StandIn
 from ..objects.callees import origin
 from ..objects.calls_out import Handover
+from ..objects.kinds import is_constant
 from ..objects.lineages import Site
+from ..objects.purity import untraceable
 from ..objects.signals import HeldSignals
 from ..objects.values import Caught, Deferred
 from ..trace import Trace, current
@@ -158,6 +160,8 @@ def on_host(
     recipe, site, action = builder.recipe(value), object(), trace.with_text_settings(action)
     tracked, casting = [var.requires_grad for var in builder.outputs], precision.get()
     shares, sites = bool(published), trace.lineages.sites if builder.finds_by_lineage else None
+    if not (is_output or can_repeat or all(map(is_constant, trace.context.values()))):
+        raise untraceable("Calling Python while a `ContextVar` holds an object")
     if not can_repeat:
         trace.act()
         if not is_output and published is None:

@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from dy2static.ir import ops
@@ -24,8 +23,8 @@ from ...core.number import Number, widest
 from ...core.speculation import MERGE_BY_VALUE
 from ...core.stand_ins import Opaque
 from ...core.structures import Size, new_tuple
-from ..objects.journal import Attribute
-from ..objects.kinds import is_constant, same_constant
+from ..objects.journal import Attribute, Contents
+from ..objects.kinds import is_constant, is_python_class, same_constant
 from ..objects.values import DEAD, Choice, Deferred, OptionalEntry, Poison, Row
 from ..trace import current
 from .routes import Route
@@ -330,7 +329,7 @@ def _assembled(schema: Struct, children: list[Any]) -> Any:
         return new_row(*children)
     if kind is dict:
         return dict(zip(schema.keys, children, strict=True))
-    made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+    made = next(base for base in kind.__mro__ if not is_python_class(base)).__new__(kind)
     for name, child in zip(schema.keys, children, strict=True):
-        Attribute(made, name).set(child)
+        (Contents(made) if name is Contents else Attribute(made, name)).set(child)
     return made

@@ -17,7 +17,7 @@ from ...core.box import Box
 from ...core.number import Number, number_dtype
 from ...core.speculation import CONTAINERS_BY_VALUE
 from ...core.structures import Size, is_plain_tuple
-from ..objects.journal import Attribute, Contents, Location
+from ..objects.journal import Attribute, Contents, Location, plain_copy
 from ..objects.kinds import attribute_names, is_python_class
 from ..objects.values import Choice, Deferred, OptionalEntry, Poison, Row
 from ..trace import Trace, current
@@ -142,12 +142,11 @@ def _open(trace: Trace, value: Any, start: int, depth: int) -> Schema | None:
         locations = [Attribute(value, name) for name in attribute_names(value)]
         for location in locations:
             trace.observe(location)
-        return Struct(
-            type(value),
-            tuple(location.key for location in locations),
-            each(location.get() for location in locations),
-            (value,),
-        )
+        keys, children = [location.key for location in locations], [location.get() for location in locations]
+        if isinstance(value, dict):  # Its items are then one more attribute.
+            trace.journal.note_birth(items := plain_copy(value))
+            keys, children = [*keys, Contents], [*children, items]
+        return Struct(type(value), tuple(keys), each(children), (value,))
     return None
 
 

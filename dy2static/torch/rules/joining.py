@@ -12,8 +12,10 @@ from dy2static.ir.lib import arranging
 from dy2static.ir.lib.positions import position_in
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.prim.padding import padded
+from dy2static.ir.types import INT64
 
 from ...core.indexing import as_length, as_size, slice_bounds
+from ...core.views import Diagonal, Transpose
 from ..dtypes import Scalar, converted, result_type
 from .registry import axis_of, rule
 
@@ -98,3 +100,17 @@ def select_scatter(x: Value, part: Value, dim: int, index: Any) -> Value:
     sizes = [1 if i == axis else size for i, size in enumerate(x.sizes)]
     arranging.require_same_sizes(part.sizes, sizes, "expected the source to have the size of the slice")
     return ops.update_slice(x, part, [position if i == axis else 0 for i in range(x.rank)])
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(x: Value, part: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    axes = axis_of(dim1, x.rank), axis_of(dim2, x.rank)
+    step = Transpose((*(axis for axis in range(x.rank) if axis not in axes), *axes))
+    return step.write(x, Diagonal.at(offset).write(step.read(x), ops.cast(part, x.dtype)))
+
+
+@rule("repeat_interleave.Tensor")
+def repeated_positions(counts: Value, *, output_size: Any = None) -> Value:
+    positions = ops.arange(counts.size(0), counts.dtype)
+    found = arranging.repeat_each(positions, ops.cast(counts, INT64), 0, "repeats can not be negative")
+    return found if output_size is None else ops.reshape(found, [as_length(output_size)])

@@ -38,7 +38,8 @@ def _define(names: str, function: Callable[..., Value], is_floating: bool = Fals
 _ON_FLOATS: dict[str, Callable[..., Value]] = {
     **{name: getattr(ops, name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos")},
     **{name: getattr(prim, name) for name in ("sqrt", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh")},
-    **{name: getattr(prim, name) for name in ("sigmoid", "silu", "erfc")},
+    **{name: getattr(prim, name) for name in ("sigmoid", "silu", "erfc", "erfinv", "digamma")},
+    "lgamma": prim.gammaln,
     "tanh": ops.tanh,
     "erf": ops.erf,
     "atanh": elementwise.atanh,

@@ -24,7 +24,7 @@ from ...core.speculation import UnknownNumber
 from ...core.views import Detach, Diagonal, Reshape, Transpose, Window
 from ..box import TorchBox, perhaps_sharing
 from ..dtypes import THEIRS
-from ..state import Declined
+from ..state import Declined, tensors
 from ..symbols import sizes_of
 from .registry import axis_of, rule
 
@@ -57,6 +57,9 @@ def alias(x: TorchBox) -> TorchBox:
 
 @rule("detach", takes_boxes=True)
 def detach(x: TorchBox) -> TorchBox:
+    """PyTorch's functions detach what they have just made, which is then no view."""
+    if x._born > tensors().call_start and x._root is None and not x._read().requires_grad:
+        return x
     return x._view(Detach(), x._strides)
 
 
@@ -238,6 +241,20 @@ def diagonal(x: TorchBox, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Torc
     axes = axis_of(dim1, x.ndim), axis_of(dim2, x.ndim)
     x = permute(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
     return x._view(Diagonal.at(offset), x._strides and (*x._strides[:-2], dims.add(*x._strides[-2:])))
+
+
+@rule("unfold", takes_boxes=True)
+def unfold(x: TorchBox, dimension: int, size: int, step: int) -> TorchBox:
+    """Its windows overlap, so it is a copy that may not be written to beside `x`."""
+    if not x.ndim:
+        raise Declined
+    value, axis = x._read(), axis_of(dimension, x.ndim)
+    ops.require(value.size(axis) >= size, RuntimeError, "the window is larger than the dimension")
+    starts = ops.arange((value.size(axis) - size) // step + 1) * step
+    windows = ops.take(value, ops.unsqueeze(starts, [1]) + ops.arange(size), axis=axis)
+    copy = TorchBox._of(ops.move_axis(windows, axis + 1, x.ndim), x._device)
+    copy._set_strides(None)
+    return perhaps_sharing(copy, x)
 
 
 def is_laid_out(x: TorchBox, memory_format: torch.memory_format) -> bool | None:

@@ -19,7 +19,7 @@ from ...objects.prelude import is_same_object
 from ...objects.purity import package_of
 from ...objects.values import Choice
 from ...trace import current
-from .. import opaque_objects, queries
+from .. import context_variables, opaque_objects, queries
 from ..native_calls import ACCESSORS, call_native
 from ..printing import when_reached
 from .objects import dispatch
@@ -48,6 +48,8 @@ def overload_of(callee: Any) -> Callable[..., Any] | None:
         return functools.partial(queries.call_cached, callee)
     if isinstance(callee, FunctionType) and callee.__code__ is _DISPATCHER:
         return functools.partial(_decided, functools.partial(dispatch, callee))
+    if name is not None and (method := context_variables.method_of(callee)) is not None:
+        return method
     if isinstance(callee, ACCESSORS):
         return accessor(callee)
     if callee is is_same_object:  # It need not branch on a number's kind.

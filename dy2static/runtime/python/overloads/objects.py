@@ -6,13 +6,14 @@ import collections
 import copy
 import inspect
 from collections.abc import Sequence
-from types import FunctionType, UnionType
+from types import FunctionType, MethodType, UnionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dy2static.ir import ops
 from dy2static.ir.errors import ConversionError
+from dy2static.ir.introspection import signature_of
 from dy2static.ir.types import BOOL
 
 from ....core.box import Box, is_scalar_box
@@ -159,6 +160,17 @@ def _getattr_static(obj: type, attr: str, *default: Any) -> Any:
         raise untraceable("The call to `inspect.getattr_static` on an instance", "Use `getattr`.")
     found = current().member((*obj.__mro__, *type(obj).__mro__), attr)
     return inspect.getattr_static(obj, attr, *default) if found is MISSING else found
+
+
+@overload(vars(inspect)["signature"])
+def _signature(obj: Any) -> inspect.Signature:
+    """A function's guard covers its code and its defaults."""
+    function = obj.__func__ if isinstance(obj, MethodType) else obj
+    while isinstance(function, FunctionType) and _getattr(function, "__signature__", None) is None:
+        current().guards.pin(function)
+        if (function := _getattr(function, "__wrapped__", None)) is None:
+            return signature_of(obj)
+    raise untraceable("The call to `inspect.signature` on what is no plain function")
 
 
 TABLE[id(FunctionType.__get__)] = FunctionType.__get__
