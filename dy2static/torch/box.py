@@ -21,6 +21,7 @@ from ..core.number import as_number, python_size, unknown_value_error
 from ..core.stand_ins import StandIn
 from ..core.structures import flattened
 from ..core.views import Detach, Step
+from ..runtime.objects.journal import Entry
 from ..runtime.trace import current
 from .dtypes import THEIRS
 from .memory import CPU
@@ -114,8 +115,9 @@ class TorchBox(Box):
         if any(size != 1 and stride == 0 for size, stride in zip(self._value.shape, self._strides or (), strict=False)):
             raise ConversionError("This writes to a tensor whose elements are repeated.", fix="Write to a `clone()`.")
         front.effect_count += root._born < front.call_start
-        if not self._is_data:
-            front.versioned.add(id(root))
+        for is_counted in {False, not self._is_data} if current().is_outside(root) else ():
+            current().journal.log(flag := Entry(front.writes, (id(root), is_counted)))
+            flag.set(True)
         super()._write(value)
 
     def _is_leaf(self) -> bool:

@@ -24,7 +24,7 @@ from dy2static.ir.types import is_differentiable
 
 from ..autograd.traced import custom_gradients
 from ..core import memory as layouts
-from ..core.number import Number
+from ..core.number import Number, unknown_value_error
 from ..core.speculation import UnknownNumber
 from ..core.structures import flattened, map_items
 from ..runtime.trace import current
@@ -148,6 +148,14 @@ def _functional(op: Any) -> Any:
     return None
 
 
+@functools.cache
+def _is_composite(op: Any) -> bool:
+    """Whether eager mode too computes it, and so its derivative, by other ops."""
+    if not torch._C._dispatch_has_kernel(op.name()):  # It is TorchScript's way to ask for a size.
+        raise unknown_value_error("PyTorch needs a size here", UnknownNumber)
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _KEYS.CompositeImplicitAutograd)
+
+
 def run(call: Call) -> Any:
     """The op's results, with a box for each tensor."""
     op = call.op
@@ -157,7 +165,7 @@ def run(call: Call) -> Any:
         if _open_ops.get():
             raise Declined
         raise host.refusal(op, "changes a tensor's shape in place", "Use the function that gives a new tensor.")
-    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _KEYS.CompositeImplicitAutograd)
+    is_composite = _is_composite(op)
     if call.draws and is_composite:  # On the host, its derivative would draw again.
         with contextlib.suppress(Declined):
             if op in RULES:
@@ -292,11 +300,21 @@ def is_about_proxies(error: Exception) -> bool:
     )
 
 
+def _expanded(call: Call) -> Call:
+    """PyTorch's code takes an unknown size never to be a 1 that has to be repeated."""
+    values = [box._read() for box in call.boxes()]
+    pairs = zip(call.boxes(), values, ops.broadcast_together(*values), strict=True)
+    wider = {id(box): box._box_type().box(new) for box, old, new in pairs if new is not old}
+    return call.mapped(lambda each: wider.get(id(each), each))
+
+
 def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
     op = call.op
-    is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _KEYS.CompositeImplicitAutograd)
+    is_composite = _is_composite(op)
     if op.is_view and not is_composite and op.namespace != "prims":
         raise Declined
+    if torch.Tag.pointwise in op.tags and not call.written():
+        call = _expanded(call)
     try:
         with _decomposing(op):
             is_smooth = is_composite or op.namespace == "prims" or op.overloadpacket.__name__.startswith(_LINEAR)
@@ -320,6 +338,16 @@ def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
     return found
 
 
+@contextlib.contextmanager
+def _tracing_a_derivative() -> Iterator[None]:
+    """An op of the formula may go to the host by itself. A condition there cannot be a branch around the call."""
+    try:
+        with setting(_in_derivative, True), setting(_open_ops, ()), setting(symbols.answers, iter(())):
+            yield
+    except (symbols.Undecided, ConversionError):
+        raise Declined from None
+
+
 def _with_derivative(call: Call) -> Any:
     """The decomposition's own derivative may differ at a tie or a pole, so PyTorch's formula is traced instead."""
     trace = current()
@@ -331,7 +359,7 @@ def _with_derivative(call: Call) -> Any:
     floats = [i for i, box in enumerate(results) if isinstance(box, TorchBox) and is_differentiable(box._read().type)]
     sources = list({id(box): box for box in call.boxes() if box._read().requires_grad}.values())
     block, session = trace.new_block(), Session()
-    with trace.inside(block), trace.unchecked(), setting(_in_derivative, True), setting(_open_ops, ()):
+    with trace.inside(block), trace.unchecked(), _tracing_a_derivative():
         with modes.dispatching(with_autograd=True), torch.autograd.set_multithreading_enabled(False):
             inputs = [session.wrapped(box).requires_grad_() for box in sources]
             given = call.mapped(session.wrapped)

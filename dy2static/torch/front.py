@@ -43,22 +43,23 @@ class TorchFront(Tensors, name=NAME):
         return dispatch.run(Call(op, args, {}))
 
     def note(self, operation: Operation) -> None:
-        """Where our ops raise `ValueError`, PyTorch's raise `RuntimeError`. A call that starts again gets it from them."""
+        """Our ops raise `ValueError` where PyTorch's raise `RuntimeError`. A call that starts again needs no help."""
         if not self.is_emitting or not (self.trace.handlers or self.trace.has_observable_effects):
             return
         if operation.op is ops.check:
             if operation.attributes["error"] == "ValueError" and operation.attributes["message"] not in LIMITS:
                 operation.attributes = operation.attributes | {"error": "RuntimeError"}
         elif operation.checked and not operation.op.calls_python and not operation.blocks:
+            checks = checks_for(operation).ops
+            if any(each.op is ops.check_index for each in checks):
+                return
             self.is_emitting = False
-            try:
-                for each in checks_for(operation).ops:
-                    if each.op is not ops.check:
-                        self.trace.append(each)
-                    elif each.attributes["error"] == "ValueError":
-                        apply(ops.check, *each.inputs, **each.attributes | {"error": "RuntimeError"})
-            finally:
-                self.is_emitting = True
+            for each in checks:
+                if each.op is not ops.check:
+                    self.trace.append(each)
+                elif each.attributes["error"] == "ValueError":
+                    apply(ops.check, *each.inputs, **each.attributes | {"error": "RuntimeError"})
+            self.is_emitting = True
 
     def let_go(self) -> None:
         for box in self.outside:

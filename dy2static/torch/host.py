@@ -243,7 +243,8 @@ def on_host(call: Call, tried: Trial | Exception) -> Any:
         else _pure(name_of(op), function, operands, results, device)
     )
     for box in written:
-        box._write(next(values))
+        box._write(ops.detach(next(values)) if call.updates_statistics else next(values))
+    is_untried = op._schema.is_mutable and not call.updates_statistics  # With gradients, that is.
     orders = {id(example): order for example, order in zip(trial.examples, trial.orders, strict=True)}
 
     def boxed(item: Any) -> Any:
@@ -251,7 +252,7 @@ def on_host(call: Call, tried: Trial | Exception) -> Any:
             return [*map(boxed, item)] if isinstance(item, list) else None if item is None else Number(next(values))
         value = next(values)
         box = TorchBox._of(
-            value if item.requires_grad or op._schema.is_mutable or not value.requires_grad else ops.detach(value),
+            value if item.requires_grad or is_untried or not value.requires_grad else ops.detach(value),
             device,
         )
         box._lay_out(None if call.is_shaped_by_data else orders[id(item)])

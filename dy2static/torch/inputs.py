@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from dy2static.ir import dims, ops
-from dy2static.ir.dispatch import grad_enabled, setting
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.types import TensorType
 
@@ -19,7 +18,6 @@ from ..core.eager.placement import overlaps_itself
 from ..core.eager.sharing import Borrowed, Revision
 from ..core.eager.values import EagerValue
 from ..core.front import Outputs, Recipe, Store
-from ..runtime.control import provenance
 from ..runtime.guards import Slot
 from ..runtime.trace import current
 from . import dtypes, memory
@@ -84,6 +82,7 @@ def watch(tensor: torch.Tensor, expression: str, path: str) -> TorchBox:
         box._lay_out(order)
         box._strides = box._strides if is_dense else None
     front.outside.append(box)
+    front.writes |= {(id(box), is_counted): False for is_counted in (False, True)}
     return guards.replace(slot, box)  # type: ignore[no-any-return]
 
 
@@ -104,14 +103,13 @@ def write_back(box: TorchBox, outputs: Outputs) -> tuple[Recipe, Store]:
         guards.lines.append(f"{checkout} = {guards.constant(_Checkout)}({name}); {name}_ = {checkout}.input")
     index = trace.exposed.setdefault(checkout, len(trace.exposed))
     is_recorded = value.requires_grad and not box._is_leaf()
-    position, is_counted = outputs.output(value if is_recorded else ops.detach(value)), id(box) in tensors().versioned
-    with setting(grad_enabled, False):
-        is_kept = outputs.output(provenance.passed_from(value, box._value, tags=(0,)))
+    position = outputs.output(value if is_recorded else ops.detach(value))
+    is_written, is_counted = (outputs.recipe(tensors().writes[id(box), each]) for each in (False, True))
 
-    def store(tensor: torch.Tensor, found: tuple[EagerValue, EagerValue, _Checkout]) -> None:
+    def store(tensor: torch.Tensor, found: tuple[EagerValue, bool, bool, _Checkout]) -> None:
         """Only the elements that have changed, so that another thread's writes to the others stay."""
-        new, tag, copy = found
-        if tag.array == 0:
+        new, is_written, is_counted, copy = found
+        if not is_written:
             return
         if new.origin is not None or new.dtype.kind == "c":
             with torch.set_grad_enabled(new.origin is not None):
@@ -122,7 +120,7 @@ def write_back(box: TorchBox, outputs: Outputs) -> tuple[Recipe, Store]:
                 torch.autograd.graph.increment_version(tensor)
         copy.stored = new
 
-    return lambda found, objects, _: (found[position], found[is_kept], objects[index]), store
+    return lambda *given: (given[0][position], is_written(*given), is_counted(*given), given[1][index]), store
 
 
 def guard_writes(written: Sequence[TorchBox]) -> None:

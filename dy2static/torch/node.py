@@ -24,8 +24,7 @@ from ..core.eager.values import EagerValue
 from . import memory
 from .memory import Input
 
-_RELEASED = """Trying to backward through the graph a second time. Saved intermediate values of the graph are freed when \
-you call .backward() or autograd.grad(). Specify retain_graph=True if you need to backward through it a second time."""
+_RELEASED = "Trying to backward through a converted function a second time. Pass retain_graph=True the first time."
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
@@ -168,7 +167,7 @@ def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
 def _saved_inputs(program: Any) -> set[int]:
     """The positions of those whose own memory the backward may read."""
     forward, _ = partial.split(program.joint)
-    prim.to_prim(forward := forward.clone())
+    prim.to_prim((forward := forward.clone()).body)
     passes.optimize(forward)
     body = forward.body
     made = {var for each in body.walk() if _makes_elements(each.op) for var in each.results}

@@ -31,7 +31,8 @@ class Tensors(Front[Any]):
         self.device = CPU  # That of the tensors that have dimensions.
         self.outside: list[Any] = []  # The boxes that stand for tensors from outside.
         self.leaves: dict[int, Box] = {}  # Those that were made to want a gradient in here.
-        self.versioned: set[int] = set()  # The outside tensors whose writes PyTorch would have counted.
+        # By an outside box's identity: whether it has been written to, on this path, and other than through `.data`.
+        self.writes: dict[tuple[int, bool], Any] = {}
         self.call_start = 0  # When the latest call of PyTorch's began.
         self.effect_count = 0  # Of draws, and of writes to tensors older than the call that makes them.
         self.is_emitting = False  # Whether a rule is running, whose errors are to have PyTorch's classes.

@@ -57,13 +57,16 @@ class Call(NamedTuple):
         """The tensors that the op writes to."""
         names = [each.name for each in self.op._schema.arguments if each.alias_info and each.alias_info.is_write]
         named = self.named()
-        if (
-            "running_mean" in named
-            and named.get("training", named.get("use_input_stats", True))
-            and "train" not in named
-        ):
+        if self.updates_statistics:
             names = [*dict.fromkeys([*names, "running_mean", "running_var"])]  # Which the schema may not admit.
         return [each for name in names for each in flattened(named[name]) if each is not None]
+
+    @property
+    def updates_statistics(self) -> bool:
+        named = self.named()
+        return "running_mean" in named and bool(
+            named.get("training", named.get("use_input_stats", "train" not in named))
+        )
 
     @property
     def draws(self) -> bool:
@@ -183,7 +186,7 @@ def _outcome(op: Any, args: Any, named: Any, is_meta: bool, _: torch.dtype) -> A
 
 
 def _attempt(call: Call, hint: int, is_reversed: bool, is_meta: bool) -> Any:
-    is_tracked = grad_enabled.get() and not call.op._schema.is_mutable
+    is_tracked = grad_enabled.get() and (call.updates_statistics or not call.op._schema.is_mutable)
     try:
         args = _described(call.args, hint, is_reversed, is_tracked)
         named = tuple((name, _described(each, hint, is_reversed, is_tracked)) for name, each in call.kwargs.items())

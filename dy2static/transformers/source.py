@@ -9,6 +9,7 @@ import copy
 import dis
 import functools
 import linecache
+import symtable
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -45,6 +46,8 @@ def find_tree(code: CodeType, module_globals: dict[str, Any]) -> Node | None:
                 tree = ManglePrivateNames(class_name).visit(tree)
                 try:
                     compiled = compile_function(tree, code.co_freevars, code)
+                    if not _is_same_code(compiled, code):  # A long call on an imported name is compiled otherwise.
+                        compiled = compile_function(tree, code.co_freevars, code, _imported(text))
                 except SyntaxError:
                     continue
             if _is_same_code(compiled, code):
@@ -59,6 +62,11 @@ def _texts(filename: str, module_globals: dict[str, Any]) -> Iterator[str]:
     else:
         linecache.checkcache(filename)  # The module may have been reloaded.
         yield "".join(linecache.getlines(filename, module_globals))
+
+
+def _imported(text: str) -> list[str]:
+    with warnings.catch_warnings(action="ignore"), more_frames(DEEPEST):
+        return [each.get_name() for each in symtable.symtable(text, "", "exec").get_symbols() if each.is_imported()]
 
 
 def _parsed(text: str) -> ast.AST:
@@ -90,7 +98,7 @@ def _functions_in(text: str) -> dict[tuple[str, int], list[tuple[ast.AST, str]]]
     return found
 
 
-def compile_function(tree: Node, free_names: Sequence[str], like: CodeType) -> CodeType:
+def compile_function(tree: Node, free_names: Sequence[str], like: CodeType, imported: Sequence[str] = ()) -> CodeType:
     """The code of a function that reads `free_names` from a closure. Defaults are not part of it."""
     tree = copy.copy(tree)
     tree.args = copy.copy(tree.args)
@@ -103,6 +111,7 @@ def compile_function(tree: Node, free_names: Sequence[str], like: CodeType) -> C
     enclosing = gast.copy_location(function("_d2s_enclosing", parameters(*free_names), body), tree)
     module = gast.gast_to_ast(gast.Module([enclosing], []))
     _fill_positions(module.body[0])
+    module.body += ast.parse("\n".join(f"import {name}" for name in imported)).body
     with warnings.catch_warnings(action="ignore"):
         flags = like.co_flags & __future__.annotations.compiler_flag
         compiled = compile(module, like.co_filename, "exec", flags, dont_inherit=True)

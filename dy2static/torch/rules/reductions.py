@@ -178,7 +178,8 @@ def _ordered(x: Value, axis: int, descending: bool, count: Any = None) -> tuple[
     order = ops.argsort(keys, axis=axis, descending=descending)
     if count is not None:
         count = as_size(count)
-        ops.require((count >= 0) & (count <= x.size(axis)), RuntimeError, "selected index k out of range")
+        for fits in (count >= 0, count <= x.size(axis)):
+            ops.require(fits, RuntimeError, "selected index k out of range")
         order = ops.narrow(order, axis, 0, count)
     return prim.take_along_axis(x, order, axis), order
 

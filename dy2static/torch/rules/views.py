@@ -12,14 +12,14 @@ from dy2static.ir import dims, ops, prim
 from dy2static.ir.dims import Dim
 from dy2static.ir.dispatch import Size, Value, apply
 from dy2static.ir.errors import ConversionError, user_error
-from dy2static.ir.lib.arranging import swapping_order
+from dy2static.ir.lib import arranging
 from dy2static.ir.lib.positions import position_in
 from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.ops.sizes import known_dim
 
 from ...core import memory
 from ...core.indexing import as_length, as_size, slice_bounds
-from ...core.number import Number, unknown_value_error
+from ...core.number import Number, python_size, unknown_value_error
 from ...core.speculation import UnknownNumber
 from ...core.views import Detach, Diagonal, Reshape, Transpose, Window
 from ..box import TorchBox, perhaps_sharing
@@ -75,7 +75,7 @@ def permute(x: TorchBox, order: Sequence[int]) -> TorchBox:
 @rule("transpose.int", takes_boxes=True)
 def transpose(x: TorchBox, first: int, second: int) -> TorchBox:
     first, second = axis_of(first, x.ndim), axis_of(second, x.ndim)
-    return permute(x, swapping_order(x.ndim, first, second) if x.ndim else [])
+    return permute(x, arranging.swapping_order(x.ndim, first, second) if x.ndim else [])
 
 
 @rule("t", takes_boxes=True)
@@ -164,6 +164,13 @@ def expand(x: TorchBox, shape: Sequence[Any], *, implicit: bool = False) -> Torc
     return x._view(Expand(tuple(sizes)), strides)
 
 
+@rule("broadcast_tensors", takes_boxes=True)
+def broadcast_tensors(boxes: Sequence[TorchBox]) -> list[TorchBox]:
+    values = [box._read() for box in boxes]
+    sizes = [*map(python_size, arranging.common_sizes(values))] if boxes else []
+    return [expand(box, sizes) for box in boxes]
+
+
 def _window(x: TorchBox, axis: int, span: tuple[Size, Size, int], drops: bool, value: Value | None = None) -> TorchBox:
     spans: list[tuple[Size, Size, int]] = [(0, size, 1) for size in x._read().sizes]
     spans[axis] = span
@@ -197,7 +204,8 @@ def slice_(x: TorchBox, dim: int = 0, start: Any = None, end: Any = None, step: 
 def narrow(x: TorchBox, dim: int, start: Any, length: Any) -> TorchBox:
     axis, first, count = axis_of(dim, x.ndim), as_size(start), as_length(length)
     size = x._read().size(axis)
-    ops.require((first >= -size) & (first <= size), IndexError, "start out of range")
+    for fits in (first >= -size, first <= size):
+        ops.require(fits, IndexError, "start out of range")
     first = (
         ops.where(first < 0, first + size, first) if isinstance(first, Value) else first + size if first < 0 else first
     )
