@@ -7,7 +7,24 @@ from math import e, inf, nan, pi
 if not os.path.isdir(os.path.join(__path__[0], "ir")):
     __path__.append(os.path.dirname(__path__[0]))
 
-from . import amp, autograd, device, distributed, io, ir, jit, metric, nn, onnx, optimizer, regularizer, static
+from . import (
+    amp,
+    autograd,
+    device,
+    distributed,
+    incubate,
+    inference,
+    io,
+    ir,
+    jit,
+    metric,
+    nn,
+    onnx,
+    optimizer,
+    regularizer,
+    static,
+    vision,
+)
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .checkpoint import load, save
 from .core.structures import Size
@@ -19,6 +36,7 @@ from .jit.differentiation import value_and_grad
 from .jit.linearization import hessian, jacobian, jvp, vjp
 from .jit.mapping import vmap
 from .nn.parameter import ParamAttr, create_parameter
+from .static.mode import disable_static, enable_static
 from .tensor import api as _api
 from .tensor import front as _front  # noqa: F401 (It registers itself.)
 from .tensor import methods as _methods
@@ -45,9 +63,11 @@ __all__ = [
     "complex128",
     "create_parameter",
     "device",
+    "disable_static",
     "distributed",
     "e",
     "enable_grad",
+    "enable_static",
     "float16",
     "float32",
     "float64",
@@ -55,7 +75,9 @@ __all__ = [
     "get_device",
     "grad",
     "hessian",
+    "incubate",
     "inf",
+    "inference",
     "int8",
     "int32",
     "int64",
@@ -82,6 +104,7 @@ __all__ = [
     "to_static",
     "uint8",
     "value_and_grad",
+    "vision",
     "vjp",
     "vmap",
 ]

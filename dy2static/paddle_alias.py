@@ -28,13 +28,14 @@ _GATHERED_FROM = {
     "io": "dataloader",
     "jit": "api",
     "static": "input",
+    "vision.models": "resnet",
 }
 # From the name of one of Paddle's modules to ours, where they are not spelled alike. None stands for nothing.
 _SOURCES: dict[str, str | None] = {
     ".".join(filter(None, (_THEIRS, home, part))): ".".join(filter(None, (_OURS, home)))
     for home, parts in _GATHERED_FROM.items()
     for part in parts.split()
-} | {f"{_THEIRS}.base": None}
+} | {f"{_THEIRS}.base": None, f"{_THEIRS}.version": None}
 
 
 def _lacking(name: str) -> str:
@@ -91,6 +92,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == _THEIRS:
             vars(module)["__version__"] = _PADDLE_VERSION
+        elif module.__name__ == f"{_THEIRS}.version":
+            major, minor, patch = _PADDLE_VERSION.split(".")
+            vars(module).update(full_version=_PADDLE_VERSION, major=major, minor=minor, patch=patch, rc="0")
 
 
 def install() -> None:

@@ -52,7 +52,7 @@ def test_a_script_imports_trains_converts_and_pickles(tmp_path):
         if __name__ == "__main__":
             assert paddle.Tensor is dy2static.Tensor and Again is ParamAttr and matmul is paddle.matmul
             assert MultiHeadAttention is paddle.nn.layer.MultiHeadAttention and "einsum" in dir(paddle)
-            assert not hasattr(paddle, "vision") and paddle.__version__.startswith("3.3")
+            assert not hasattr(paddle, "audio") and paddle.__version__.startswith("3.3") and paddle.version.major == "3"
             net = pickle.loads(pickle.dumps(Net()))
             optimizer = paddle.optimizer.SGD(0.125, parameters=net.parameters())
             x = paddle.to_tensor([[2.0, -1.0]])
@@ -68,7 +68,7 @@ def test_a_script_imports_trains_converts_and_pickles(tmp_path):
 @pytest.mark.parametrize(
     ("line", "error", "name"),
     [
-        ("import paddle.vision.models", "ModuleNotFoundError", "paddle.vision"),
+        ("import paddle.audio.features", "ModuleNotFoundError", "paddle.audio"),
         ("from paddle.nn import Conv9D", "ImportError", "paddle.nn.Conv9D"),
         ("import paddle; paddle.nn.functional.warp", "AttributeError", "paddle.nn.functional.warp"),
     ],

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from dy2static.ir.builder import Builder
-from dy2static.ir.dispatch import Value, default_handler, handler
+from dy2static.ir.dispatch import Value, default_handler, handler, setting
 
 if TYPE_CHECKING:
     from .box import Box
@@ -59,6 +61,15 @@ def is_tracing() -> bool:
 
 def is_building_by_hand() -> bool:
     return isinstance(found := handler.get(), Tracer) and found.is_static
+
+
+# While `enable_static` holds, the guard that it has entered.
+static_mode: ContextVar[ExitStack | None] = ContextVar("static_mode", default=None)
+
+
+def at_once() -> AbstractContextManager[None]:
+    """For a script's setup, such as loading weights, which static mode must not make a part of every run."""
+    return setting(handler, default_handler) if static_mode.get() and is_building_by_hand() else nullcontext()
 
 
 def tracer() -> Tracer:

@@ -24,13 +24,17 @@ from .tracing import trace_model
 from .translated_layer import TranslatedLayer
 
 
-def save(layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Spec] | None = None) -> None:
+def save(
+    layer: Callable[..., Any], path: PathLike, input_spec: Sequence[Spec] | None = None, *, output_spec: None = None
+) -> None:
     """Write a `Layer` or a function, with its weights, to the one file `path` + ".d2s".
 
     `input_spec` has an entry per argument: an `InputSpec`, an example tensor, a constant, or a
     container of these. It may be left out after `to_static` has had one, or a call. A layer is saved
     for both `train()` and `eval()`. An existing file is replaced only once the new one is complete.
     """
+    if output_spec is not None:
+        raise NotImplementedError("`output_spec` is not supported; save a function that returns only those results")
     target = with_suffix(path, archive.SUFFIX)
     owner = owner_of(layer)
     training = owner is not None and owner.training

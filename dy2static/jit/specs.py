@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from dy2static.ir.errors import user_error
+from dy2static.ir.errors import user_error, user_location
 from dy2static.ir.introspection import signature_of
 
 from ..core.structures import Invocation, map_items
@@ -21,6 +21,7 @@ from ..static import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros
 from .modules import is_torch_module, is_torch_tensor, torch_example
+from .tracebacks import warn_once
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -61,7 +62,7 @@ def spread_arguments(bound: inspect.BoundArguments, pattern: str) -> Iterator[tu
 
 
 def open_sizes(input_spec: Sequence[Spec] | None, call: Invocation) -> dict[int, tuple[int, ...]]:
-    """The declared shape of each tensor argument, by its identity. Raises if one does not fit."""
+    """The declared shape of each tensor argument, by its identity. One that does not fit gets its own program."""
     if input_spec is None:
         return {}
     bound = signature_of(call.function).bind(*call.args, **call.kwargs)
@@ -78,7 +79,9 @@ def open_sizes(input_spec: Sequence[Spec] | None, call: Invocation) -> dict[int,
                 continue  # It gets a program of its own.
             if (isinstance(value, Tensor) or is_torch_tensor(value)) and not spec.accepts(value):
                 wanted, found = f"{spec.dtype}{list(spec.shape)}", f"{value.dtype}{list(value.shape)}"
-                raise user_error(ValueError, f"argument `{label}` is {found}, but its InputSpec says {wanted}")
+                problem = f"`{label}` is {found}, but its InputSpec says {wanted}."
+                warn_once(user_location(), label, "An argument gets a program of its own:", problem)
+                continue
             declared[id(value)] = spec.shape
     return declared
 

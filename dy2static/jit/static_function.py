@@ -168,6 +168,19 @@ class StaticFunction:
         """How many programs have been made for this function."""
         return self._cache.traced_count
 
+    def train(self) -> None:
+        """Check that a layer's method is in training mode. A program follows its layers' modes by itself."""
+        self._require_mode("train")
+
+    def eval(self) -> None:
+        """Check that a layer's method is in evaluation mode. To save no values for a gradient, use `no_grad`."""
+        self._require_mode("eval")
+
+    def _require_mode(self, mode: str) -> None:
+        owner = getattr(self._function, "__self__", None)
+        if isinstance(owner, Layer) and owner.training != (mode == "train"):
+            raise RuntimeError(f"the mode belongs to the layer: call its own `{mode}()`")
+
     def rollback(self) -> Any:
         """Return the original function. A converted layer gets its own `forward` back."""
         owner = getattr(self._function, "__self__", None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ..core.precision import without_casting
+from ..core.tracer import at_once
 from ..tensor import creation, random
 from ..tensor.box import Tensor
 from ..tensor.typing import DTypeLike, TensorLike
@@ -46,7 +47,7 @@ class Initializer:
     def __call__(self, param: Tensor, block: None = None) -> None:
         if block is not None:
             raise NotImplementedError("an initializer fills its tensor at once, and takes no block")
-        with without_casting():
+        with without_casting(), at_once():
             param.set_value(self.values(param.shape, param.dtype))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2static.ir.errors import user_error, user_location
 
+from ..core.tracer import at_once
 from ..tensor.box import Tensor
 from ..tensor.creation import to_tensor
 from ..tensor.typing import TensorLike
@@ -46,6 +47,11 @@ def _conflicts(
 
 def load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, TensorLike], strict: bool) -> UnmatchedKeys:
     """Everything is checked before anything is written. In `own`, a name or a tensor may occur twice."""
+    with at_once():
+        return _load(own, state, strict)
+
+
+def _load(own: Sequence[tuple[str, Tensor]], state: Mapping[str, TensorLike], strict: bool) -> UnmatchedKeys:
     if not hasattr(state, "items"):
         raise user_error(TypeError, f"expected a dict of tensors by name, but got {type(state).__name__}")
     names = dict(own)

@@ -1,7 +1,7 @@
 """Optimizers, and in `lr` the schedules for their learning rates."""
 
 from . import lr
-from .algorithms import SGD, Adam, AdamW, Momentum, RMSProp
+from .algorithms import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, Momentum, RMSProp
 from .optimizer import Optimizer
 
-__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lamb", "Momentum", "Optimizer", "RMSProp", "lr"]

@@ -7,11 +7,12 @@ fused updates, which a converted step always has.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..tensor.box import Tensor
 from . import rules
+from . import state as states
 from .lr import LRScheduler
 from .optimizer import Clip, Decay, Group, Optimizer, Parameters, Rate
 
@@ -174,3 +175,115 @@ class RMSProp(Optimizer):
     def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
         grad, state = self._regularized(parameter, grad, group), self._states[parameter]
         rules.update(rules.rmsprop, parameter, grad, state, rate, group.rho, group.epsilon, group.momentum)
+
+
+class Adagrad(Optimizer):
+    """Divides the gradient by the root of the sum of its squares so far (Duchi et al., 2011)."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        epsilon: float = 1e-6,
+        parameters: Parameters | None = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip | None = None,
+        name: str | None = None,
+        initial_accumulator_value: float = 0.0,
+    ) -> None:
+        settings = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=False, **settings)
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return ("moment",)
+
+    def _adopt(self, group: Group, parameters: Sequence[Tensor]) -> None:
+        super()._adopt(group, parameters)
+        for parameter in parameters if group.initial_accumulator_value else ():
+            states.start_at(self._states[parameter]["moment"], group.initial_accumulator_value)
+
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
+        grad = self._regularized(parameter, grad, group)
+        rules.update(rules.adagrad, parameter, grad, self._states[parameter], rate, group.epsilon)
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the size of recent moves over that of recent gradients (Zeiler, 2012)."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        epsilon: float = 1e-6,
+        rho: float = 0.95,
+        parameters: Parameters | None = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, epsilon=epsilon, rho=rho)
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return ("_avg_squared_grad", "_avg_squared_update")
+
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
+        grad = self._regularized(parameter, grad, group)
+        rules.update(rules.adadelta, parameter, grad, self._states[parameter], rate, group.rho, group.epsilon)
+
+
+class Adamax(Optimizer):
+    """Adam, with the largest recent gradient in place of the root of the average square."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-8,
+        parameters: Parameters | None = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip | None = None,
+        name: str | None = None,
+    ) -> None:
+        settings = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, multi_precision=False, **settings)
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return ("moment", "inf_norm", "step")
+
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
+        grad, state = self._regularized(parameter, grad, group), self._states[parameter]
+        rules.update(rules.adamax, parameter, grad, state, rate, group.beta1, group.beta2, group.epsilon)
+
+
+class Lamb(Optimizer):
+    """Takes AdamW's direction, scaled to the length of the parameter (You et al., 2020).
+
+    A parameter for which `exclude_from_weight_decay_fn(parameter)` holds does not shrink. The direction of one that
+    does not shrink is scaled only with `always_adapt`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float | Tensor = 0.9,
+        beta2: float | Tensor = 0.999,
+        epsilon: float | Tensor = 1e-6,
+        parameters: Parameters | None = None,
+        grad_clip: Clip | None = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
+        multi_precision: bool = False,
+        always_adapt: bool = False,
+        name: str | None = None,
+    ) -> None:
+        settings = {"lamb_weight_decay": lamb_weight_decay, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        super().__init__(learning_rate, parameters, None, grad_clip, name, multi_precision=multi_precision, **settings)
+        self._is_excluded, self._always_adapt = exclude_from_weight_decay_fn, bool(always_adapt)
+
+    def _state_names(self, group: Group) -> tuple[str, ...]:
+        return ("moment1", "moment2", "step")
+
+    def _update(self, parameter: Tensor, grad: Tensor, rate: Rate, group: Group) -> None:
+        grad, state = self._regularized(parameter, grad, group), self._states[parameter]
+        decay = 0.0 if self._is_excluded is not None and self._is_excluded(parameter) else group.lamb_weight_decay
+        rule = rules.lamb if self._always_adapt or decay > 0 else rules.adamw
+        rules.update(rule, parameter, grad, state, rate, group.beta1, group.beta2, group.epsilon, decay)

@@ -47,6 +47,8 @@ class Group:
     beta2: float | Tensor
     rho: float | Tensor
     epsilon: float | Tensor
+    initial_accumulator_value: float
+    lamb_weight_decay: float
     use_nesterov: bool
     centered: bool
 
@@ -276,8 +278,8 @@ class Optimizer:
                 else 'the state has a scheduler, but the optimizer has none; drop "LR_Scheduler" to load the rest'
             )
         tensors = {key: value for key, value in state_dict.items() if key not in ("LR_Scheduler", "learning_rate")}
-        beta2s = {each: getattr(group, "beta2", None) for group in self._groups for each in group.parameters}
-        writes = states.matched(self._states, tensors, beta2s)
+        settings = {each: vars(group) for group in self._groups for each in group.parameters}
+        writes = states.matched(self._states, tensors, settings)
         if has_scheduler:
             self._learning_rate.set_state_dict(schedule)
         elif rate is not None:

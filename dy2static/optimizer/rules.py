@@ -48,6 +48,10 @@ def _where(condition: X, x: X, y: X) -> Any:
     return ops.where(condition, x, y) if isinstance(x, Value) else np.where(condition, x, y)
 
 
+def _length(x: X) -> Any:
+    return _sqrt(ops.reduce_sum.over(x * x) if isinstance(x, Value) else (x * x).sum())
+
+
 def _power(base: Any, exponent: Any) -> Any:
     return (exponent.like(base) if isinstance(exponent, Value) else base) ** exponent
 
@@ -105,6 +109,43 @@ def rmsprop(
     change = _cast(rate, grad.dtype) * grad / _sqrt(spread + _cast(epsilon, grad.dtype))
     state["momentum"] = _cast(momentum, grad.dtype) * state["momentum"] + change
     return weights - state["momentum"]
+
+
+def adagrad(weights: X, grad: X, state: State[X], rate: Setting[X], epsilon: Setting[X]) -> X:
+    total = state["moment"] = state["moment"] + grad * grad
+    return sgd(weights, grad / (_sqrt(total) + _cast(epsilon, grad.dtype)), state, rate)
+
+
+def adadelta(weights: X, grad: X, state: State[X], rate: Setting[X], rho: Setting[X], epsilon: Setting[X]) -> X:
+    floor, square = _cast(epsilon, grad.dtype), _average(state, "_avg_squared_grad", grad * grad, rho)
+    change: X = _sqrt((state["_avg_squared_update"] + floor) / (square + floor)) * grad
+    _average(state, "_avg_squared_update", change * change, rho)
+    return sgd(weights, change, state, rate)
+
+
+def adamax(
+    weights: X, grad: X, state: State[X], rate: Setting[X], beta1: Setting[X], beta2: Setting[X], epsilon: Setting[X]
+) -> X:
+    mean = _average(state, "moment", grad, beta1)
+    faded = _cast(beta2, grad.dtype) * state["inf_norm"] + _cast(epsilon, grad.dtype)
+    peak = state["inf_norm"] = _maximum(_maximum(grad, -grad), faded)
+    count = state["step"] = state["step"] + 1
+    return sgd(weights, mean / peak, state, rate / (1 - _power(beta1, count)))
+
+
+def lamb(
+    weights: X,
+    grad: X,
+    state: State[X],
+    rate: Setting[X],
+    beta1: Setting[X],
+    beta2: Setting[X],
+    epsilon: Setting[X],
+    decay: Setting[X],
+) -> X:
+    direction = _cast(decay, grad.dtype) * weights - adam(0 * weights, grad, state, 1.0, beta1, beta2, epsilon)
+    size, length = _length(weights), _length(direction)
+    return sgd(weights, _where((size > 0) & (length > 0), size / length * direction, direction), state, rate)
 
 
 def working_dtype(parameter: Tensor) -> DType:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Protocol, SupportsFloat, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from dy2static.ir.dispatch import handler
+from dy2static.ir.dispatch import default_handler, handler, setting
 from dy2static.ir.types import FLOAT64
 
 from ..autograd.cleared import free_zeros
@@ -26,7 +26,8 @@ Selection: TypeAlias = Collection[Tensor | str]  # Tensors, or their names.
 
 _KEY = re.compile(
     r"(.+?)(?:_fp32_master_0)?"
-    r"_(velocity|moment1|moment2|moment2_max|step|beta[12]_pow_acc|momentum|mean_square|mean_grad|master_weight)_\d+",
+    r"_(velocity|moment1|moment2|moment2_max|step|beta[12]_pow_acc|momentum|mean_square|mean_grad|master_weight"
+    r"|moment|inf_norm|_avg_squared_grad|_avg_squared_update)_\d+",
     re.DOTALL,
 )
 _MANY_STEPS = 1e9  # So many that Adam's corrections are 1.
@@ -45,6 +46,12 @@ def initial(parameter: Tensor, names: Sequence[str], multi_precision: bool) -> d
     if multi_precision and parameter.dtype != dtype:
         names = (*names, "master_weight")
     return {name: made_eagerly(make, name) if is_building_by_hand() else make(name) for name in names}
+
+
+def start_at(part: Tensor, number: float) -> None:
+    """Fill a new part of the state, in the mode in which `initial` made it."""
+    with setting(handler, default_handler if is_building_by_hand() else handler.get()):
+        part.fill_(number)
 
 
 def _names(states: States) -> dict[str, Tensor]:
@@ -73,13 +80,14 @@ def _by_owner(saved: Mapping[str, Any]) -> dict[str, dict[str, Operand]]:
 
 
 def _from_paddle(
-    parts: dict[str, Operand], own: Mapping[str, Tensor], beta2: SupportsFloat | None
+    parts: dict[str, Operand], own: Mapping[str, Tensor], settings: Mapping[str, Any]
 ) -> dict[str, Operand]:
     """Paddle keeps beta ** (steps + 1) in place of a count, and a mean gradient even where none is used."""
     parts = {name: value for name, value in parts.items() if name != "mean_grad" or name in own}
-    if "beta2_pow_acc" in parts and beta2 is not None:
-        power = to_tensor(parts.pop("beta2_pow_acc"))
-        base, reached = float(np.array(float(beta2), power.dtype)), float(power)
+    beta = "beta2" if "beta2_pow_acc" in parts else "beta1"
+    if f"{beta}_pow_acc" in parts and beta in settings:
+        power = to_tensor(parts.pop(f"{beta}_pow_acc"))
+        base, reached = float(np.array(float(settings[beta]), power.dtype)), float(power)
         parts.pop("beta1_pow_acc", None)
         count = round(math.log(reached, base)) - 1 if reached > 0 and base > 0 else _MANY_STEPS
         parts["step"] = np.array(count, FLOAT64)
@@ -87,7 +95,7 @@ def _from_paddle(
 
 
 def matched(
-    states: States, saved: Mapping[str, Any], beta2s: Mapping[Tensor, SupportsFloat | None]
+    states: States, saved: Mapping[str, Any], settings: Mapping[Tensor, Mapping[str, Any]]
 ) -> list[tuple[Tensor, Tensor]]:
     """Each tensor of the state with its new value, or an error that lists every mismatch."""
     own, owners = _names(states), _by_owner(saved)
@@ -101,7 +109,7 @@ def matched(
     writes = []
     for name in [name for name in owners if name in own]:
         boxes = states[own[name]]
-        parts = _from_paddle(owners[name], boxes, beta2s[own[name]])
+        parts = _from_paddle(owners[name], boxes, settings[own[name]])
         if parts.keys() != boxes.keys():
             problems.append(f"{name} needs {sorted(boxes)}, but the state has {sorted(parts)}")
             continue

@@ -25,6 +25,7 @@ from ..tensor.box import Tensor
 from ..tensor.typing import DeviceLike
 from .backward import variables
 from .input_spec import InputSpec
+from .mode import default_main_program
 from .program import Program, StaticTrace
 
 
@@ -50,13 +51,14 @@ class Executor:
 
     def run(
         self,
-        program: Program,
+        program: Program | None = None,
         feed: Mapping[str, ArrayLike] | None = None,
         fetch_list: Tensor | str | Sequence[Tensor | Number | str] | None = None,
         *,
         return_numpy: bool = True,
     ) -> list[Any]:
         """Compute `fetch_list` (tensors, or names) from `feed`, and apply the program's writes to parameters."""
+        program = default_main_program() if program is None else program
         if not isinstance(program, Program):
             raise TypeError(f"expected a static.Program, but got {type(program).__name__}")
         if not isinstance(feed := {} if feed is None else feed, Mapping):

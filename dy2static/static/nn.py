@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dy2static.ir.errors import user_error
@@ -11,18 +11,59 @@ from ..core.tracer import is_building_by_hand, is_tracing
 from ..runtime.evaluation import call
 from ..runtime.merging import widening
 from ..runtime.objects import prelude
+from ..tensor.box import Tensor
 from ..tensor.typing import Real
 
-__all__ = ["cond", "while_loop"]
+__all__ = ["case", "cond", "switch_case", "while_loop"]
 
 
-def cond(pred: Real, true_fn: Callable[[], Any] | None = None, false_fn: Callable[[], Any] | None = None) -> Any:
-    """`true_fn()` if `pred` holds, else `false_fn()`."""
+def cond(
+    pred: Real,
+    true_fn: Callable[[], Any] | None = None,
+    false_fn: Callable[[], Any] | None = None,
+    name: str | None = None,
+    return_names: Sequence[str] | None = None,
+) -> Any:
+    """`true_fn()` if `pred` holds, else `false_fn()`. `return_names` only labels results in Paddle's errors."""
     return _written_in_python("choose")(pred, true_fn, false_fn)
 
 
-def while_loop(cond: Callable[..., Real], body: Callable[..., Any], loop_vars: Sequence[Any]) -> Any:
-    """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds; returns them as a list."""
+def case(
+    pred_fn_pairs: Sequence[tuple[Real, Callable[[], Any]]],
+    default: Callable[[], Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    """Call the function of the first pair whose condition holds. Failing that, `default`, or else the last function."""
+    if not pred_fn_pairs and default is None:
+        raise user_error(ValueError, "there is no function to choose")
+    return _written_in_python("choose_first")(pred_fn_pairs, pred_fn_pairs[-1][1] if default is None else default)
+
+
+def switch_case(
+    branch_index: Tensor, branch_fns: Any, default: Callable[[], Any] | None = None, name: str | None = None
+) -> Any:
+    """Call the function at an index, of a list, a dict or (index, function) pairs.
+
+    Failing that, `default`, or else the one with the largest index.
+    """
+    given = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
+    functions = dict(enumerate(given) if all(map(callable, given)) else given)
+    if len(functions) < len(given):
+        raise user_error(ValueError, "two functions have the same index")
+    return case([(branch_index == index, functions[index]) for index in sorted(functions)], default)
+
+
+def while_loop(
+    cond: Callable[..., Real],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    is_test: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds; returns them as a list.
+
+    `is_test` is a hint that no gradient will be wanted, and changes no result.
+    """
     if not isinstance(loop_vars, (list, tuple)):
         raise user_error(TypeError, f"loop_vars must be a list or tuple, but got {type(loop_vars).__name__}")
     return _written_in_python("repeat")(cond, body, loop_vars)

@@ -52,10 +52,12 @@ class StaticTrace(FunctionTrace):
 
     is_static = True
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program) -> None:
         policy = Policy().without(PROMOTE_NUMBERS, PROMOTE_SIZES, TRACE_ARRAYS, MIX_FRONTS, CLEARED_GRADIENTS)
         super().__init__(policy, History(), [_StaticTensors])
         self.journal.transactions.append(Transaction(self.start))
+        self.program = program
+        self.depth = 0  # How many guards for it are open.
         self.feeds: dict[Var, InputSpec] = {}
         self.state: dict[Tensor, Var] = {}  # Each real tensor, and the input that brings its value.
         self.live_numbers: dict[Var, Callable[[], float]] = {}  # Inputs that are asked for at each run.
@@ -64,12 +66,14 @@ class StaticTrace(FunctionTrace):
 
     @contextlib.contextmanager
     def guarded_stretch(self) -> Iterator[None]:
-        is_outermost = len(self.edges) % 2 == 0
+        is_outermost = self.depth == 0
         self.edges += [next(clock)] * is_outermost
+        self.depth += 1
         try:
             with self.active():
                 yield
         finally:
+            self.depth -= 1
             self.edges += [next(clock)] * is_outermost
 
     def is_outside(self, value: Any) -> bool:
@@ -109,7 +113,7 @@ class Program(ir.Program):
     """An empty program, to be filled under `program_guard` and run by an `Executor`."""
 
     def __init__(self) -> None:
-        self._trace = StaticTrace()
+        self._trace = StaticTrace(self)
         super().__init__(self._trace.root)
 
     def all_parameters(self) -> list[Tensor]:

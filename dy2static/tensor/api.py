@@ -5,15 +5,16 @@
 # ruff: noqa: F401
 
 from .. import fft, linalg
+from .arrays import array_length, array_read, array_write, create_array
 from .complex import angle, as_complex, as_real, complex, conj, imag, is_complex, polar, real
 from .creation import (
     arange,
     assign,
     clone,
-    disable_static,
     empty,
     empty_like,
     eye,
+    fill_constant,
     full,
     full_like,
     in_dynamic_mode,
@@ -22,6 +23,7 @@ from .creation import (
     ones,
     ones_like,
     to_tensor,
+    tolist,
     zeros,
     zeros_like,
 )
@@ -80,10 +82,27 @@ from .elementwise import (
     trunc,
     where,
 )
-from .formulas import acos, add_n, allclose, asin, atan, cosh, equal_all, isclose, lerp, nan_to_num, scale, sinh, tan
+from .formulas import (
+    acos,
+    add_n,
+    allclose,
+    asin,
+    atan,
+    cosh,
+    equal_all,
+    fmax,
+    fmin,
+    isclose,
+    lerp,
+    nan_to_num,
+    scale,
+    sinh,
+    tan,
+)
 from .gathering import gather, gather_nd, index_sample, index_select, masked_fill, masked_select, take_along_axis
 from .in_place import in_place_functions as _in_place_functions
-from .linalg import bmm, dot, einsum, matmul, mm, outer
+from .in_place import increment
+from .linalg import bmm, dot, einsum, inverse, matmul, mm, outer
 from .manipulation import (
     broadcast_to,
     cat,
@@ -109,6 +128,7 @@ from .random import (
     normal,
     rand,
     randint,
+    randint_like,
     randn,
     randperm,
     seed,

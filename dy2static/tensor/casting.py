@@ -25,12 +25,12 @@ def _names(text: str) -> frozenset[str]:
 
 
 _WHITE = _names("matmul mm linear einsum multi_dot conv1d conv2d scaled_dot_product_attention")
-_BLACK_AT_O2 = _names("embedding interpolate upsample scatter")
+_BLACK_AT_O2 = _names("embedding grid_sample interpolate upsample scatter")
 _BLACK = _BLACK_AT_O2 | _names(
     """tan acos asin sinh cosh exp expm1 log log2 log10 reciprocal rsqrt pow square sum mean prod cumsum cumprod std var
     logsumexp norm vector_norm normalize cosine_similarity layer_norm group_norm softmax log_softmax softplus
     cross_entropy softmax_with_cross_entropy nll_loss binary_cross_entropy binary_cross_entropy_with_logits kl_div
-    l1_loss mse_loss smooth_l1_loss square_error_cost"""
+    sigmoid_focal_loss pairwise_distance l1_loss mse_loss smooth_l1_loss square_error_cost"""
 )
 # These take no narrow float, whatever the lists say.
 _ONLY_WIDE = _names(
@@ -42,8 +42,10 @@ _JOINING = _names("concat stack add_n")
 # These take weights and running statistics in any dtype, so only their input is cast.
 _NORMS = _names("batch_norm group_norm instance_norm layer_norm")
 # Never cast: what makes a tensor, a view or a draw, or only moves elements.
-_UNCAST_MODULES = _names("complex conveniences creation dtypes in_place manipulation matrices random rearranging")
-_UNCAST = _names("cast angle conj imag real one_hot sequence_mask")
+_UNCAST_MODULES = _names(
+    "arrays complex conveniences creation dtypes in_place manipulation matrices random rearranging"
+)
+_UNCAST = _names("inverse cast angle conj imag real one_hot sequence_mask")
 _EXCEPTIONS = _JOINING | {"trace"}  # In those modules.
 # Paddle's lists name its ops, some of which serve several functions.
 _PADDLE_OPS = {

@@ -103,6 +103,10 @@ class _Members(Tensor):
         """The number of axes."""
         return read(self).rank
 
+    def is_contiguous(self) -> bool:
+        """True: `contiguous` has nothing to do."""
+        return True
+
     def contiguous(self) -> Tensor:
         """This tensor itself: no function depends on how its elements are laid out."""
         return self

@@ -24,7 +24,7 @@ from ..core.stand_ins import Opaque
 from ..core.tracer import is_building_by_hand
 from .arguments import as_shape, fill_value, from_array, is_array
 from .box import Tensor, read, wrap
-from .devices import beside, from_gpu_array, is_gpu_array, placed, set_device
+from .devices import beside, from_gpu_array, is_gpu_array, placed
 from .dtypes import as_dtype, get_default
 from .signatures import F, flexible, resolved, separate_sizes, standing_for
 from .typing import DeviceLike, DTypeLike, Integer, Operand, Real, ShapeLike, TensorLike
@@ -159,6 +159,21 @@ def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike = None, name: s
     return _filled(shape, fill_value, own if own is not None and own.kind in "bc" else as_dtype(dtype))
 
 
+def fill_constant(
+    shape: ShapeLike,
+    dtype: DTypeLike,
+    value: Operand,
+    force_cpu: bool = False,
+    out: Tensor | None = None,
+    place: DeviceLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`full`, in its older spelling."""
+    make: Callable[..., Tensor] = full
+    filled = make(shape, value, dtype, device="cpu" if force_cpu else place)
+    return filled if out is None else replace(out, filled)
+
+
 def _filled(shape: ShapeLike, number: Operand, dtype: DType) -> Tensor:
     sizes, number = as_shape(shape), float(number) if isinstance(number, str) else number
     if type(number) is int or (type(number) is float and dtype_kind(dtype) == "f"):
@@ -253,6 +268,11 @@ def eye(
     return wrap(ops.cast(ops.unsqueeze(ops.arange(rows), [1]).equals(ops.arange(columns)), as_dtype(dtype)))
 
 
+def tolist(x: Tensor) -> Any:
+    """The elements, as nested lists of Python numbers."""
+    return x.tolist()
+
+
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """A copy that gradients pass through."""
     return wrap(ops.identity(read(x)))
@@ -269,13 +289,5 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
 
 
 def in_dynamic_mode() -> bool:
-    """False only under `static.program_guard`. A converted function takes the same path as it does eagerly."""
+    """False only while a program is built by hand. A converted function takes the same path as it does eagerly."""
     return not is_building_by_hand()
-
-
-def disable_static(place: DeviceLike | None = None) -> None:
-    """Eager mode is always on outside `static.program_guard`, so this only makes `place` the device, if given."""
-    if is_building_by_hand():
-        raise user_error(RuntimeError, "eager mode cannot be turned on inside program_guard; leave the block instead")
-    if place is not None:
-        set_device(place)

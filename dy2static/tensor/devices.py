@@ -237,9 +237,10 @@ class DeviceMembers(Tensor):
         dtype: DTypeLike = None,
         blocking: bool | None = None,
         non_blocking: bool | None = None,
+        other: Tensor | None = None,
     ) -> Tensor:
         """This tensor on a device, in a dtype, or like another tensor; itself if nothing changes."""
-        for given in args:
+        for given in (*args, other):
             if isinstance(given, Tensor):
                 device, dtype = given.place, given.dtype
             elif _names_dtype(given):

@@ -40,6 +40,18 @@ def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tens
     return wrap(ops.where(ops.absolute(share) < 0.5, start + share * distance, end - distance * (1 - share)))
 
 
+def fmax(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The larger of each pair, or the one that is not NaN. At a tie `x` gets the gradient."""
+    a, b = operands(x, y)
+    return wrap(ops.where((a >= b) | b.differs(b), a, b))
+
+
+def fmin(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The smaller of each pair, or the one that is not NaN. At a tie `x` gets the gradient."""
+    a, b = operands(x, y)
+    return wrap(ops.where((a <= b) | b.differs(b), a, b))
+
+
 def scale(
     x: Tensor,
     scale: Real = 1.0,

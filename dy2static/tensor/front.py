@@ -39,14 +39,14 @@ from ..runtime.python.overloads.table import overload
 from ..runtime.trace import Trace, current
 from . import dtypes, shared_writes
 from .box import Tensor
-from .creation import dtype_for, to_tensor
+from .creation import dtype_for, to_tensor, tolist
 from .manipulation import as_joinable, concat, stack
 from .stand_ins import taking_stand_ins
 from .typing import DTypeLike
 
 _STATEFUL = """nn.layer nn.containers nn.clip nn.parameter nn.initializer nn.utils utils.structures regularizer
     optimizer.algorithms optimizer.lr optimizer.optimizer distributed.data_parallel io.datasets io.loader io.samplers
-    metric amp.grad_scaler"""
+    metric amp.grad_scaler tensor.arrays vision"""
 _FUNCTIONS = ("dy2static.tensor", "dy2static.nn")
 
 
@@ -223,6 +223,11 @@ def _register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> hoo
 def _tolist(self: Tensor) -> Any:
     """A length that only the program knows needs a loop of the program."""
     return self.tolist() if dims.is_static(self._read().shape) else prelude("map_to_list")(Tensor.tolist, self)
+
+
+@overload(tolist)
+def _tolist_of(x: Tensor) -> Any:
+    return _tolist(x)
 
 
 @overload(dtypes.set_default_dtype)

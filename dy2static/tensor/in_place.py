@@ -12,7 +12,8 @@ from dy2static.ir.introspection import signature_of
 
 from ..core.eager import cuts
 from ..core.precision import precision, without_casting
-from ..core.tracer import tracer
+from ..core.structures import flattened
+from ..core.tracer import at_once, is_building_by_hand, static_mode, tracer
 from . import creation, elementwise, random
 from .arguments import fill_value
 from .box import Tensor, read, wrap
@@ -61,6 +62,13 @@ def where_(condition: Tensor, x: Any = None, y: Operand | None = None, name: str
     return target
 
 
+def increment(x: Tensor, value: Real = 1.0, name: str | None = None) -> Tensor:
+    """Add `value`, in the dtype of `x`, to a tensor of one element, in place."""
+    count = ops.size_product(read(x).sizes)
+    ops.require(ops.same_size(count, 1), ValueError, "only one element can be incremented, but there are {}", count)
+    return overwrite(x, wrap(read(x) + fill_value(value, x.dtype)))
+
+
 def normal_(x: Tensor, mean: Operand = 0.0, std: Operand = 1.0, name: str | None = None) -> Tensor:
     """Fill `x` with normal numbers."""
     with without_casting():
@@ -93,8 +101,15 @@ def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
     return fill_(x, wrap(read(other, "other")).to(device=x.place))
 
 
+def _is_real(given: TensorLike) -> bool:
+    return all(tracer().is_outside(each) for each in flattened(given) if isinstance(each, Tensor))
+
+
 def set_value(self: Tensor, value: TensorLike) -> None:
     """Replace the elements by those of a tensor or array of the same shape and dtype. No gradient follows."""
+    if static_mode.get() and is_building_by_hand() and all(map(_is_real, (self, value))):
+        with at_once():
+            return set_value(self, value)
     new = value if isinstance(value, Tensor) else creation.to_tensor(value)
     if new.dtype != self.dtype:
         raise user_error(TypeError, f"the new value is {new.dtype}, but the tensor is {self.dtype}")

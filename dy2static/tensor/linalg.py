@@ -152,3 +152,8 @@ def triangular_solve(
     a = ops.swap_last(read_square(x)) if transpose else read_square(x)
     both = system(a, read_matrices(y, "y"))
     return wrap(prim.triangular_solve(*both, upper=bool(upper) != bool(transpose), unit=bool(unitriangular)))
+
+
+def inverse(x: Tensor, name: str | None = None) -> Tensor:
+    """`linalg.inv`."""
+    return inv(x)

@@ -18,10 +18,11 @@ from .signatures import named
 from .typing import Operand, TensorLike
 
 # Every other top-level function is a method, with the tensor as its first argument.
-_NOT_METHODS = """add_n arange assign bernoulli cat complex concat disable_static dtype einsum empty empty_like eye
+_NOT_METHODS = """add_n arange assign bernoulli cat complex concat dtype einsum empty empty_like eye
     fft finfo full full_like get_default_dtype get_rng_state iinfo in_dynamic_mode linalg linspace meshgrid normal
     ones ones_like polar rand randint randn randperm searchsorted seed set_default_dtype set_rng_state shape
-    stack standard_normal to_tensor uniform zeros zeros_like"""
+    stack standard_normal to_tensor uniform zeros zeros_like array_length array_read array_write create_array
+    fill_constant randint_like tolist"""
 _SYNONYMS = {
     "sub": "subtract", "mul": "multiply", "div": "divide", "clamp": "clip", "floor_mod": "remainder",
     "eq": "equal", "ne": "not_equal", "lt": "less_than", "le": "less_equal", "gt": "greater_than",
@@ -97,7 +98,6 @@ def install() -> None:
         "__getitem__": indexing.getitem,
         "__setitem__": indexing.setitem,
         "cholesky": linalg.cholesky,
-        "inverse": linalg.inv,
         "solve": linalg.solve,
     }
     for name, member in members.items():

@@ -20,9 +20,11 @@ from ..core.eager.cuts import off_tape
 from ..core.eager.values import EagerValue
 from ..core.indexing import as_length, as_size
 from ..core.precision import without_casting
+from ..core.tracer import at_once
 from .arguments import as_shape, fill_value
 from .box import Tensor, read, wrap
 from .creation import maker
+from .devices import beside
 from .dtypes import as_dtype
 from .signatures import flexible
 from .typing import DeviceLike, DTypeLike, Integer, Operand, Real, ShapeLike
@@ -39,7 +41,8 @@ _key, _counter = (_GeneratorPart._of(EagerValue(np.array(start, INT64))) for sta
 
 def seed(seed: int) -> None:
     """Restart the random numbers. One seed gives the same ones eagerly and converted, on any executor."""
-    _restart(seed)
+    with at_once():
+        _restart(seed)
 
 
 def _restart(key: int) -> None:
@@ -56,18 +59,20 @@ def _check_device(device: DeviceLike | None) -> None:
 def get_rng_state(device: DeviceLike | None = None) -> list[Tensor]:
     """The state of the random numbers, as a list of one tensor."""
     _check_device(device)
-    return [wrap(ops.concat([ops.reshape(part._read(), [1]) for part in (_key, _counter)], 0))]
+    with at_once():
+        return [wrap(ops.concat([ops.reshape(part._read(), [1]) for part in (_key, _counter)], 0))]
 
 
 def set_rng_state(state_list: Sequence[Tensor], device: DeviceLike | None = None) -> None:
     """Go back to a state that `get_rng_state` gave."""
     _check_device(device)
-    states = [read(state, "a state") for state in state_list]
-    if [(state.shape, state.dtype) for state in states] != [((2,), INT64)]:
-        raise user_error(ValueError, "expected the list that get_rng_state returns")
-    for position, part in enumerate((_key, _counter)):
-        number = as_size(wrap(ops.narrow(states[0], 0, position, 1)))
-        part._write(ops.as_index(number))
+    with at_once():
+        states = [read(state, "a state") for state in state_list]
+        if [(state.shape, state.dtype) for state in states] != [((2,), INT64)]:
+            raise user_error(ValueError, "expected the list that get_rng_state returns")
+        for position, part in enumerate((_key, _counter)):
+            number = as_size(wrap(ops.narrow(states[0], 0, position, 1)))
+            part._write(ops.as_index(number))
 
 
 def _words(count: Size) -> Value:
@@ -198,3 +203,11 @@ def multinomial(x: Tensor, num_samples: Integer = 1, replacement: bool = False, 
     # A race: each position arrives after an exponential wait whose rate is its weight.
     arrivals = ops.where(weights > 0, -ops.log1p(-unit_uniform(value.sizes, FLOAT64)) / weights, math.inf)
     return wrap(ops.narrow(ops.argsort(arrivals, axis=last, descending=False), last, 0, count))
+
+
+def randint_like(
+    x: Tensor, low: int = 0, high: int | None = None, dtype: DTypeLike = None, name: str | None = None
+) -> Tensor:
+    """`randint` in the shape and, by default, the dtype of `x`."""
+    drawn = read(randint(low, high, wrap(read(x)).shape))
+    return wrap(beside(ops.cast(drawn, x.dtype if dtype is None else as_dtype(dtype)), read(x)))

@@ -96,5 +96,8 @@ def test_the_cache_is_bounded():
 def test_an_argument_that_does_not_fit_its_spec():
     double = strict(lambda x: x * 2, input_spec=[InputSpec([None, 2])])
     double(ds.ones([3, 2]))
-    with pytest.raises(ValueError, match=r"`x` is float32\[3, 4\]"):
-        double(ds.ones([3, 4]))
+    with pytest.warns(UserWarning, match=r"`x` is float32\[3, 4\]"):
+        assert double(ds.ones([3, 4])).tolist() == [[2] * 4] * 3
+    with pytest.warns(UserWarning, match=r"`x` is int64\[1\]"):
+        assert double(ds.ones([1], "int64")).dtype == "int64"
+    assert double(ds.ones([5, 2])).shape == [5, 2] and double.get_traced_count() == 3

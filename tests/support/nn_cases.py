@@ -163,10 +163,14 @@ def decoder(p, **options):
 ROWS, IMAGE, IMAGE_LAST, LINE, STEPS = ["N 4"], ["N 4 H W"], ["N H W 4"], ["N 4 W"], ["N T 4"]
 PLAIN = "ReLU ReLU6 Sigmoid LogSigmoid Tanh Swish Silu Mish Hardswish Hardsigmoid Hardtanh LeakyReLU ELU SELU GELU"
 LABELLED, PAIRED, ODDS = ["N 3", "label:N"], ["N 3", "N 3"], ["chance:N 3", "chance:N 3"]
+VOLUME, POINTS = ["N 4 T H W"], [*IMAGE, "N T S 2"]
 QKV = ["N T 2 3", "N S 2 3", "N S 2 3"]
 
 ELEMENTWISE = [
-    *(layer(name, ROWS) for name in [*PLAIN.split(), "Softplus", "Softmax", "LogSoftmax", "Identity", "PReLU"]),
+    *(
+        layer(name, ROWS)
+        for name in [*PLAIN.split(), "Softplus", "Softsign", "Softmax", "LogSoftmax", "Identity", "PReLU"]
+    ),
     layer("Softplus", ROWS, 2, 3),
     layer("ELU", ROWS, 0.5),
     layer("GELU", ROWS, "tanh"),
@@ -178,6 +182,7 @@ ELEMENTWISE = [
     layer("Flatten", IMAGE),
     layer("Linear", STEPS, 4, 3),
     layer("Linear", ROWS, 4, 3, bias_attr=False),
+    layer("Bilinear", ["N 4", "N 3"], 4, 3, 2),
     layer("Embedding", ["label:N T"], 3, 2, 1),
     layer("Embedding", ["label:N T"], 4, 2, scale_grad_by_freq=True),
     layer("Embedding", ["label:N T"], 4, 2, max_norm=0.3),
@@ -225,6 +230,11 @@ CONVOLUTIONS = [
         [*IMAGE, "4 2 3 3"],
         lambda p, x, w: p.F.conv2d_transpose(x, w, None, 2, 1, output_size=[x.shape[2] * 2, x.shape[3] * 2 - 1]),
     ),
+    layer("Conv3D", VOLUME, 4, 6, (2, 3, 2), (2, 1, 2), 1, (2, 1, 1), 2),
+    layer("Conv3D", ["N T H W 2"], 2, 3, 3, 2, "SAME", data_format="NDHWC"),
+    layer("Conv3D", VOLUME, 4, 2, 2, padding=1, padding_mode="replicate"),
+    layer("Conv3DTranspose", VOLUME, 4, 6, (3, 2, 3), 2, [1, 0, 1], 1, groups=2),
+    layer("Conv3DTranspose", ["N T H W 2"], 2, 3, 2, dilation=2, data_format="NDHWC"),
     Case("weight_norm", lambda p: p.nn.utils.weight_norm(p.nn.Conv1D(4, 2, 3)), LINE),
     Case("weight_norm-columns", lambda p: p.nn.utils.weight_norm(p.nn.Linear(4, 2), dim=1), ROWS),
     function("unfold", IMAGE, [2, 3], 2, [1, 0, 1, 0]),
@@ -244,6 +254,12 @@ POOLS = [
     layer("AvgPool2D", IMAGE_LAST, 3, 2, "SAME", data_format="NHWC"),
     layer("AvgPool2D", IMAGE, 2, 1, [0, 1, 1, 0], exclusive=False, divisor_override=3),
     layer("AvgPool1D", LINE, 3, 2, 1),
+    custom("avg_pool2d-whole", IMAGE, lambda p, x: p.F.avg_pool2d(x, x.shape[2:])),
+    custom("max_pool2d-whole", IMAGE, lambda p, x: p.F.max_pool2d(x, x.shape[2:], return_mask=True)),
+    custom("max_pool1d-whole", LINE, lambda p, x: p.F.max_pool1d(x, x.shape[2])),
+    custom("avg_pool2d-square", IMAGE, lambda p, x: p.F.avg_pool2d(x, x.shape[2], divisor_override=2)),
+    custom("avg_pool2d-halves", IMAGE, lambda p, x: p.F.avg_pool2d(x, [x.shape[2] // 2, 3], None, 1, True)),
+    custom("max_pool2d-halves", IMAGE, lambda p, x: p.F.max_pool2d(x, x.shape[3] // 2, 2, 1, True, True)),
     layer("AdaptiveAvgPool2D", IMAGE, 1),
     layer("AdaptiveAvgPool2D", IMAGE, (None, 3)),
     layer("AdaptiveAvgPool2D", IMAGE_LAST, (4, 11), "NHWC"),
@@ -271,6 +287,22 @@ RESIZINGS = [
     layer("Upsample", ["N 1 3 H W"], [2, 5, 4], None, "trilinear"),
     *(function("interpolate", IMAGE, [3, 11], mode=mode, antialias=True) for mode in ("bilinear", "bicubic")),
     custom("interpolate-like", [*IMAGE, "N T S"], lambda p, x, y: p.F.interpolate(x, y.shape[1:], mode="bilinear")),
+    *(
+        function("grid_sample", POINTS, "bilinear", padding, aligned)
+        for padding, aligned in [
+            ("zeros", True),
+            ("zeros", False),
+            ("border", False),
+            ("reflection", True),
+            ("reflection", False),
+        ]
+    ),
+    function("grid_sample", [*VOLUME, "N 2 T S 3"]),
+    custom("grid_sample-nearest", POINTS, lambda p, x, grid: p.F.grid_sample(x, grid.detach() / 2, "nearest")),
+    custom("affine_grid", ["N 2 3"], lambda p, x: p.F.affine_grid(x, [x.shape[0], 1, 3, 4])),
+    custom("affine_grid-volume", ["N 3 4"], lambda p, x: p.F.affine_grid(x, [x.shape[0], 1, 2, 3, 4], False)),
+    function("temporal_shift", ["6 5 H W"], 3, 0.3),
+    function("temporal_shift", ["6 H W 4"], 2, data_format="NHWC"),
     layer("PixelShuffle", IMAGE, 2),
     layer("PixelShuffle", ["N H W 8"], 2, "NHWC"),
 ]
@@ -302,6 +334,14 @@ LOSSES = [
         ["N 3", "chance:N 3"],
         lambda p, x, y: p.F.binary_cross_entropy_with_logits(x, y.detach(), weights(p), "none", weights(p) + 1),
     ),
+    custom("sigmoid_focal_loss", ["N 3", "chance:N 3"], lambda p, x, y: p.F.sigmoid_focal_loss(x, y.detach())),
+    custom(
+        "sigmoid_focal_loss-normalized",
+        ["N 3", "chance:N 3"],
+        lambda p, x, y: p.F.sigmoid_focal_loss(x, y.detach(), weights(p)[1:2], 0.4, 1.5, "none"),
+    ),
+    function("pairwise_distance", PAIRED),
+    function("pairwise_distance", PAIRED, 3, 0.1, True),
     function("label_smooth", ["chance:N 3"]),
 ]
 RECURRENCES = [

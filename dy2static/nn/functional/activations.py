@@ -32,6 +32,7 @@ __all__ = [
     "silu",
     "softmax",
     "softplus",
+    "softsign",
     "swish",
 ]
 
@@ -62,6 +63,12 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
 def _clipped(value: Value, low: float, high: float) -> Value:
     """No gradient passes at the limits themselves, and NaN stays NaN."""
     return ops.where(value <= low, low, ops.where(value >= high, high, value))
+
+
+def softsign(x: Tensor, name: str | None = None) -> Tensor:
+    """x / (1 + |x|)."""
+    value = floating(x)
+    return wrap(value / (1 + ops.absolute(value)))
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:

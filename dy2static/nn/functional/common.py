@@ -11,18 +11,24 @@ from ...core.indexing import as_length
 from ...tensor.arguments import as_axes
 from ...tensor.box import Tensor, read, wrap
 from ...tensor.dtypes import as_dtype, get_default
-from ...tensor.linalg import matmul
+from ...tensor.linalg import einsum, matmul
 from ...tensor.norms import vector_norm
 from ...tensor.random import unit_uniform
 from ...tensor.typing import Axes, DTypeLike, Integer
 from .arguments import Layout, choice, floating, unsupported, written_to
 
-__all__ = ["dropout", "dropout2d", "embedding", "linear", "one_hot", "sequence_mask"]
+__all__ = ["bilinear", "dropout", "dropout2d", "embedding", "linear", "one_hot", "sequence_mask"]
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
     """x @ weight + bias, for a weight of shape [inputs, outputs]."""
     product = matmul(x, weight)
+    return product if bias is None else product + bias
+
+
+def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
+    """x1 @ weight[k] @ x2 + bias[k], for each pair of rows and each output k."""
+    product = einsum("ni,kij,nj->nk", x1, weight, x2)
     return product if bias is None else product + bias
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from dy2static.ir import ops, prim
@@ -101,17 +102,18 @@ def conv2d(
     return convolve(x, weight, bias, (stride, padding, dilation, groups), data_format, 4)
 
 
-def _extra_sizes(plan: _Convolution, natural: list[Size], asked: Extra) -> list[Size]:
+def extra_sizes(natural: Sequence[Size], stride: Sequence[int], asked: Extra) -> list[Size]:
     """Several sizes of input give a strided convolution one size of output; these say which is meant."""
-    (output_padding, output_size), count = asked, plan.layout.rank - 2
-    extra: list[Size] = list(with_rows(per_axis(output_padding, count, "output_padding", 0), 0))
+    (output_padding, output_size), count = asked, len(natural)
+    for size in natural:
+        ops.require(size > 0, ValueError, "the padding leaves an output of size {}", size)
+    extra: list[Size] = list(per_axis(output_padding, count, "output_padding", 0))
     if output_size is not None:
         wanted = [as_size(size) for size in as_list(output_size)]
         if any(extra) or len(wanted) not in (1, count):
             raise user_error(ValueError, f"`output_size` takes 1 or {count} sizes, and excludes `output_padding`")
-        sizes = with_rows(wanted * (count // len(wanted)), 1)
-        extra = [size - least for size, least in zip(sizes, natural, strict=True)]
-    for more, least, limit in zip(extra, natural, plan.stride, strict=True):
+        extra = [size - least for size, least in zip(wanted * (count // len(wanted)), natural, strict=True)]
+    for more, least, limit in zip(extra, natural, stride, strict=True):
         message = "the output must have a size from {} to {}, but {} is asked for"
         for fits in (more >= 0, more < limit):
             ops.require(fits, ValueError, message, least, least + (limit - 1), least + more)
@@ -126,9 +128,7 @@ def convolve_transposed(
     plan.require_channels(plan.filters.size(0))
     whole = list(map(transposed_convolution.spread_size, plan.image.sizes[2:], plan.window, plan.stride, plan.dilation))
     natural = [size - (before + after) for size, (before, after) in zip(whole, plan.margins, strict=True)]
-    for size in natural:
-        ops.require(size > 0, ValueError, "the padding leaves an output of size {}", size)
-    extra = _extra_sizes(plan, natural, asked)
+    extra = with_rows(extra_sizes(natural[2 - rank :], plan.stride[2 - rank :], asked), 0)
     (top, bottom), (left, right) = plan.margins
     attributes = {"stride": plan.stride, "dilation": plan.dilation, "groups": int(plan.groups)}
     transposed = functools.partial(transposed_convolution.conv2d_transpose, plan.image, plan.filters, **attributes)

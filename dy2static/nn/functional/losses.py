@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dy2static.ir import ops
+from dy2static.ir import ops, prim
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.types import INT32
@@ -19,6 +19,7 @@ __all__ = [
     "kl_div",
     "l1_loss",
     "mse_loss",
+    "sigmoid_focal_loss",
     "smooth_l1_loss",
     "square_error_cost",
 ]
@@ -135,3 +136,22 @@ def binary_cross_entropy_with_logits(
         positive_loss = read(wrap(positive_loss) * (1 + (pos_weight - 1) * wrap(target)))
     losses = read(wrap((1 - target) * value) + wrap(positive_loss))
     return _weighted(ops.where(target.equals(_IGNORED_LABEL), 0, losses), weight, reduction)
+
+
+def sigmoid_focal_loss(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: str | None = None,
+) -> Tensor:
+    """Cross entropy times the chance of a miss to the power `gamma`; positives weigh `alpha` (Lin et al., 2017)."""
+    value, target = _matched(logit, label)
+    chance = prim.sigmoid(value)
+    miss = wrap(chance * (1 - target) + (1 - chance) * target)
+    weight = wrap(alpha * target + (1 - alpha) * (1 - target)) * miss**gamma
+    return binary_cross_entropy_with_logits(
+        logit, label, weight if normalizer is None else weight / normalizer, reduction
+    )

@@ -19,6 +19,8 @@ from dy2static.ir.prim.structure import take_along_axis
 from dy2static.ir.types import INT32
 
 from ...core.indexing import as_size
+from ...core.number import Number
+from ...core.structures import flattened
 from ...tensor.box import Tensor, wrap
 from .arguments import Layout, as_image, clamped, for_each_axis, from_image, margins_of, per_axis, with_rows
 from .typing import OutputSize, Padding, PerAxis
@@ -45,13 +47,15 @@ class _Windows:
         self, x: Tensor, layout: Layout, size: PerAxis, stride: PerAxis | None, padding: Padding, ceil_mode: bool
     ) -> None:
         value, count = layout.read(x), layout.rank - 2
-        size = per_axis(size, count, "kernel_size")
-        stride = size if stride is None else per_axis(stride, count, "stride")
-        asked = with_rows(margins_of(padding, layout, value.sizes[2:], size, stride), (0, 0))
-        self.image, self.size, self.stride = as_image(value), with_rows(size, 1), with_rows(stride, 1)
+        lengths = _lengths(size, count, "kernel_size")
+        steps = lengths if stride is None else _lengths(stride, count, "stride")
+        asked = with_rows(margins_of(padding, layout, value.sizes[2:], lengths, steps), (0, 0))
+        self.image, self.size, self.stride = as_image(value), with_rows(lengths, 1), with_rows(steps, 1)
+        self.is_known = all(isinstance(each, int) for each in (*lengths, *steps))  # The pooling ops need that.
         self.rounds_up = ceil_mode and not isinstance(padding, str)  # Then the margins hold a window at any size.
         axes = zip(asked, self.image.sizes[2:], self.size, self.stride, strict=True)
-        self.layout, self.margins = layout, [_grown(*axis, self.rounds_up) for axis in axes]
+        grow = _grown if self.is_known else _grown_at_run_time
+        self.layout, self.margins = layout, [grow(*axis, self.rounds_up) for axis in axes]
 
     def pooled(self, pool: Callable[[_Windows], Sequence[Value]]) -> Sequence[Value]:
         """`pool(self)`. An image of unknown size may be too short for a window, and need wider margins."""
@@ -59,7 +63,7 @@ class _Windows:
         wider.margins = list(self.margins)
         for axis, (before, after) in enumerate(self.margins):
             room = self.image.size(2 + axis) + (before + after - self.size[axis])
-            if isinstance(room, Value) and self.stride[axis] > 1 and not self.rounds_up:
+            if isinstance(room, Value) and self.is_known and self.stride[axis] > 1 and not self.rounds_up:
                 lacks = (room < 0) & (room > -self.stride[axis])
                 wider.margins[axis] = before, after + ops.where(lacks, -room, 0)
                 is_short = lacks if is_short is None else is_short | lacks
@@ -69,8 +73,32 @@ class _Windows:
         """The margins as the `padding` of a pooling op, or None if they cannot be that."""
         (top, bottom), (left, right) = self.margins
         sides = top, left, bottom, right
-        fits = all(isinstance(side, int) and side < size for side, size in zip(sides, self.size * 2, strict=True))
+        pairs = zip(sides, self.size * 2, strict=True)
+        fits = self.is_known and all(isinstance(side, int) and side < size for side, size in pairs)
         return sides if fits else None
+
+    def places(self, source: Value, axis: int) -> Value:
+        """The indices [windows, size] along an axis of the padded image."""
+        size, stride, extent = self.size[axis], self.stride[axis], source.size(2 + axis)
+        ops.require(size <= extent, ValueError, "a window of {} does not fit in a size of {}", size, extent)
+        starts = ops.arange(with_symbol((extent - size) // stride + 1)) * stride
+        return ops.unsqueeze(starts, [1]) + ops.arange(with_symbol(size))
+
+
+def _lengths(given: PerAxis, count: int, name: str) -> Sequence[Any]:
+    """Like `per_axis`, but they may be traced, as when a window is as large as its image."""
+    if not any(type(entry) is Number for entry in flattened(given)):
+        return per_axis(given, count, name)
+    lengths = [as_size(entry) for entry in for_each_axis(given, count, name)]
+    for length in lengths:
+        ops.require(length > 0, ValueError, f"`{name}` must be positive, but got {{}}", length)
+    return lengths
+
+
+def _grown_at_run_time(margin: Margin, extent: Size, size: Size, stride: Size, rounds_up: bool) -> Margin:
+    before, after = margin
+    lack = ops.as_index(size - (extent + (before + after)))
+    return before, after + (lack % stride if rounds_up else ops.where((lack > 0) & (lack < stride), lack, 0))
 
 
 def _grown(margin: Margin, extent: Size, size: int, stride: int, rounds_up: bool) -> Margin:
@@ -93,10 +121,16 @@ def _with_mask(results: Sequence[Value], layout: Layout, return_mask: bool) -> T
 def _maxima(windows: _Windows, return_mask: bool) -> list[Value]:
     image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
     source = image if sides else padded(image, windows.margins, -math.inf)
-    peaks = pooling.max_pool2d(source, size=size, stride=stride, padding=sides or _NO_PADDING)
+    if windows.is_known:
+        peaks = pooling.max_pool2d(source, size=size, stride=stride, padding=sides or _NO_PADDING)
+    else:
+        peaks, mask = _peaks(source, windows.places(source, 0), windows.places(source, 1))
     if not return_mask:
         return [peaks]
-    places = pooling.peak_places(padded(image, windows.margins, -math.inf), peaks, size, stride)
+    if windows.is_known:
+        places = pooling.peak_places(padded(image, windows.margins, -math.inf), peaks, size, stride)
+    else:
+        places = mask // source.size(3), mask % source.size(3)
     row, column = (
         clamped(place - before, extent)
         for place, (before, _), extent in zip(places, windows.margins, image.sizes[2:], strict=True)
@@ -108,20 +142,30 @@ def _avg_pool(windows: _Windows, exclusive: bool) -> Value:
     return windows.pooled(lambda own: [_means(own, exclusive)])[0]
 
 
+def _area(windows: _Windows, beside: Value) -> Size:
+    area = ops.size_product(windows.size)
+    return area if isinstance(area, int) else ops.cast(area, beside.dtype)
+
+
 def _means(windows: _Windows, exclusive: bool) -> Value:
     image, size, stride, sides = windows.image, windows.size, windows.stride, windows.sides()
     if sides and (exclusive or (sides[2] <= sides[0] and sides[3] <= sides[1])):
         return pooling.avg_pool2d(image, size=size, stride=stride, padding=sides, exclusive=bool(exclusive))
-    mean = pooling.avg_pool2d(
-        padded(image, windows.margins), size=size, stride=stride, padding=_NO_PADDING, exclusive=False
-    )
+    pooled = padded(image, windows.margins)
+    if windows.is_known:
+        pooled = pooling.avg_pool2d(pooled, size=size, stride=stride, padding=_NO_PADDING, exclusive=False)
+    else:
+        for axis in range(2):
+            pooled = prim.reduce_mean(
+                ops.take(pooled, windows.places(pooled, axis), axis=2 + axis), axes=(3 + axis,), keepdim=False
+            )
     # Where padding counts, Paddle counts as much of it after an axis as there is before.
     counted = [
         (before, extent) if exclusive else (0, extent + 2 * before)
         for (before, _), extent in zip(windows.margins, image.sizes[2:], strict=True)
     ]
-    rows, columns = (pooling.overlaps(mean.size(2 + i), size[i], stride[i], *counted[i]) for i in range(2))
-    return mean * (math.prod(size) / ops.cast(ops.unsqueeze(rows, [1]) * columns, mean.dtype))
+    rows, columns = (pooling.overlaps(pooled.size(2 + i), size[i], stride[i], *counted[i]) for i in range(2))
+    return pooled * (_area(windows, pooled) / ops.cast(ops.unsqueeze(rows, [1]) * columns, pooled.dtype))
 
 
 def max_pool1d(
@@ -187,7 +231,7 @@ def avg_pool2d(
         return layout.wrap(mean)
     if not divisor_override > 0:
         raise user_error(ValueError, f"`divisor_override` must be positive, but got {divisor_override}")
-    return layout.wrap(mean * (math.prod(windows.size) / divisor_override))
+    return layout.wrap(mean * (_area(windows, mean) / divisor_override))
 
 
 def _output_sizes(output_size: OutputSize, value: Value) -> list[Size]:
@@ -255,12 +299,18 @@ def adaptive_max_pool2d(x: Tensor, output_size: OutputSize, return_mask: bool = 
 
 
 def _adaptive_max(value: Value, rows: Size, columns: Size) -> tuple[Value, Value]:
-    batch, channels, height, width = value.sizes
-    down, across = (ops.minimum(places, end - 1) for places, end in map(_bins, (height, width), (rows, columns)))
+    down, across = (ops.minimum(places, end - 1) for places, end in map(_bins, value.sizes[2:], (rows, columns)))
+    peaks, mask = _peaks(value, down, across)
+    return peaks, ops.cast(mask, INT32)
+
+
+def _peaks(value: Value, down: Value, across: Value) -> tuple[Value, Value]:
+    """The first peak of each window and its flat position, from the indices [windows, size] along either axis."""
+    (batch, channels, height, width), rows, columns = value.sizes, down.size(0), across.size(0)
     cells, area = rows * columns, down.size(1) * across.size(1)
     places = ops.reshape(ops.unsqueeze(down * width, [1, 3]) + ops.unsqueeze(across, [1]), [cells, area])
     flat = ops.reshape(value, [batch, channels, height * width])
     best = ops.argmax(ops.take(ops.detach(flat), places, axis=2), axis=3, largest=True)
     mask = ops.take(ops.reshape(places, [cells * area]), ops.arange(cells) * area + best, axis=0)
     sizes = [batch, channels, rows, columns]
-    return ops.reshape(take_along_axis(flat, mask, 2), sizes), ops.cast(ops.reshape(mask, sizes), INT32)
+    return ops.reshape(take_along_axis(flat, mask, 2), sizes), ops.reshape(mask, sizes)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from dy2static.ir import ops
 from dy2static.ir.errors import user_error
 
+from ...tensor import norms
 from ...tensor.arguments import as_axis, operands
 from ...tensor.box import Tensor, wrap
 from ...tensor.norms import vector_norm
+from ...tensor.signatures import flexible
 from .arguments import floating, widened, written_to
 
-__all__ = ["cosine_similarity", "normalize"]
+__all__ = ["cosine_similarity", "normalize", "pairwise_distance"]
 
 
 def normalize(
@@ -34,3 +36,11 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     squares = ops.reduce_sum.over(a * a, along) * ops.reduce_sum.over(b * b, along)
     cosine = ops.reduce_sum.over(products, along) / ops.sqrt(ops.maximum(squares, squares.like(eps * eps)))
     return wrap(ops.cast(cosine, given[0].dtype))
+
+
+@flexible(x1="x", x2="y", eps="epsilon")
+def pairwise_distance(
+    x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """The p-norm of x - y + epsilon along the last axis."""
+    return norms.norm(x - y + epsilon, float(p), -1, keepdim)

@@ -31,6 +31,7 @@ __all__ = [
     "Silu",
     "Softmax",
     "Softplus",
+    "Softsign",
     "Swish",
     "Tanh",
 ]
@@ -62,6 +63,10 @@ class LogSigmoid(_Plain, function=functional.log_sigmoid):
 
 class Tanh(_Plain, function=functional.tanh):
     """The hyperbolic tangent."""
+
+
+class Softsign(_Plain, function=functional.softsign):
+    """x / (1 + |x|)."""
 
 
 class Swish(_Plain, function=functional.swish):

@@ -14,7 +14,7 @@ from ..functional.arguments import unsupported
 from ..layer import Layer
 from ..parameter import ParamAttrLike, as_parameter, as_settings
 
-__all__ = ["Dropout", "Dropout2D", "Embedding", "Flatten", "Identity", "Linear"]
+__all__ = ["Bilinear", "Dropout", "Dropout2D", "Embedding", "Flatten", "Identity", "Linear"]
 
 
 T = TypeVar("T")
@@ -61,6 +61,26 @@ class Linear(Layer):
 
     def extra_repr(self) -> str:
         return f"in_features={self.weight.shape[0]}, out_features={self.weight.shape[1]}, dtype={self._dtype}"
+
+
+class Bilinear(Layer):
+    """A bilinear form of two vectors for each output, plus a bias."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.weight = self.create_parameter([out_features, in1_features, in2_features], weight_attr)
+        self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return functional.bilinear(x1, x2, self.weight, self.bias)
 
 
 class Embedding(Layer):

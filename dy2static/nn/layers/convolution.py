@@ -11,11 +11,12 @@ from ...tensor.typing import DeviceLike, DTypeLike, ShapeLike
 from ..functional.arguments import Layout, choice, per_axis
 from ..functional.convolution import convolve, convolve_transposed
 from ..functional.typing import Geometry, Padding, PerAxis
+from ..functional.volumes import convolve_volumes, convolve_volumes_transposed
 from ..initializer import Normal
 from ..layer import Layer
 from ..parameter import ParamAttrLike
 
-__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose"]
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
 class _Convolution(Layer):
@@ -110,6 +111,38 @@ class Conv2D(_Forward):
         self._create(padding_mode, device, weight_attr, bias_attr if bias else False)
 
 
+class Conv3D(_Forward):
+    """A convolution over volumes."""
+
+    _axes = 3
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike | None = None,
+        dtype: DTypeLike = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCDHW",
+    ) -> None:
+        super().__init__(dtype=dtype)
+        self._configure(in_channels, out_channels, kernel_size, (stride, padding, dilation, groups), data_format)
+        self._create(padding_mode, device, weight_attr, bias_attr if bias else False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        geometry = self._stride, self._padding, self._dilation, self._groups
+        return convolve_volumes(x, self.weight, self.bias, geometry, self._data_format, self._padding_mode)
+
+
 class _Transposed(_Convolution):
     def _create(self, output_padding: PerAxis, weight_attr: ParamAttrLike, bias_attr: ParamAttrLike) -> None:
         self.output_padding = output_padding
@@ -167,3 +200,32 @@ class Conv2DTranspose(_Transposed):
         super().__init__()
         self._configure(in_channels, out_channels, kernel_size, (stride, padding, dilation, groups), data_format)
         self._create(output_padding, weight_attr, bias_attr)
+
+
+class Conv3DTranspose(_Transposed):
+    """The adjoint of a convolution over volumes, which a stride makes larger."""
+
+    _axes = 3
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        data_format: str = "NCDHW",
+    ) -> None:
+        super().__init__()
+        self._configure(in_channels, out_channels, kernel_size, (stride, padding, dilation, groups), data_format)
+        self._create(output_padding, weight_attr, bias_attr)
+
+    def forward(self, x: Tensor, output_size: ShapeLike | None = None) -> Tensor:
+        geometry = self._stride, self._padding, self._dilation, self._groups
+        asked = self.output_padding if output_size is None else 0, output_size
+        return convolve_volumes_transposed(x, self.weight, self.bias, geometry, self._data_format, asked)

@@ -344,6 +344,13 @@ def choose(condition: bool, then: Callable[[], T] | None, otherwise: Callable[[]
     return None if otherwise is None else otherwise()
 
 
+def choose_first(cases: Iterable[tuple[bool, Callable[[], T]]], otherwise: Callable[[], T]) -> T:
+    for condition, then in cases:
+        if condition:
+            return then()
+    return otherwise()
+
+
 def repeat(
     test: Callable[..., bool], body: Callable[..., T | list[T] | tuple[T, ...]], initial: Iterable[T]
 ) -> list[T]:

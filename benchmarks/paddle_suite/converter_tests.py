@@ -1,0 +1,87 @@
+"""Runs Paddle's own converter tests on dy2static, with Paddle as the control.
+
+    python benchmarks/paddle_suite/converter_tests.py PADDLE/test/dygraph_to_static [test_loop ...]
+
+A test counts if it passes on Paddle, uses none of the modules in `internals.py`, and is not in `left_out.txt`.
+"""
+
+import collections
+import fnmatch
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import confinement
+from one_file import WHOLE_FILE
+
+GOAL = 0.9
+
+
+def run_file(side, file, given, passed_over=()):
+    """Each test's outcome. After a crash or a timeout, a new process goes on with the next test."""
+    outcomes, logs = {}, []
+    while True:
+        with tempfile.NamedTemporaryFile("r") as record:
+            arguments = [side, file.resolve(), record.name, *passed_over, *outcomes]
+            site = given.paddle_site if side == "control" else None
+            status, log = confinement.run("one_file.py", arguments, given.seconds, site)
+            found = dict(map(json.loads, record))
+        if not found:
+            sys.exit(f"The runner could not start on {side}:\n{log}")
+        logs.append(log)
+        ending = ["error", "out of time" if status is None else f"exit status {status}"]
+        outcomes |= {name: outcome or ending for name, outcome in found.items()}
+        if all(found.values()) or not found[WHOLE_FILE]:
+            (given.results / f"{file.stem}.{side}.log").write_text("".join(logs))
+            return outcomes
+
+
+def control(file, given):
+    kept = given.results / f"{file.stem}.control.json"
+    if not kept.exists():
+        kept.write_text(json.dumps(run_file("control", file, given)))
+    return json.loads(kept.read_text())
+
+
+def listed_reason(test):
+    """In the list, a reason is followed by the indented patterns that it applies to."""
+    reason = None
+    for line in Path(__file__).with_name("left_out.txt").read_text().splitlines():
+        if not line.startswith(" "):
+            reason = line
+        elif fnmatch.fnmatchcase(test, line.strip()):
+            return reason
+    return None
+
+
+def judge(file, given):
+    """The kind of each test's outcome, and its detail."""
+    theirs, verdicts = control(file, given), {}
+    for name, (kind, detail) in theirs.items():
+        if kind != "passed":
+            verdicts[name] = ("fails on Paddle", detail)
+        elif name != WHOLE_FILE and (reason := listed_reason(f"{file.stem}.{name}")):
+            verdicts[name] = ("internal", reason)
+    if wanted := [name for name in theirs if name not in verdicts and name != WHOLE_FILE]:
+        ours = run_file("ours", file, given, list(verdicts))
+        verdicts |= {name: ours.get(name, ours[WHOLE_FILE]) for name in wanted}
+    return verdicts
+
+
+def main():
+    given = confinement.options(__doc__, seconds=120)
+    files = [given.folder / f"{name}.py" for name in given.only] or sorted(given.folder.glob("test_*.py"))
+    counts = collections.Counter()
+    for file in files:
+        for name, (kind, detail) in judge(file, given).items():
+            counts[kind] += 1
+            if kind != "passed":
+                print(f"{kind:15} {file.stem}.{name}: {detail}", flush=True)
+    counted = counts.total() - counts["internal"] - counts["fails on Paddle"]
+    print(f"{counts['passed']} of {counted} pass. In all: {dict(counts)}")
+    return not counted or counts["wrong"] > 0 or counts["passed"] < GOAL * counted
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,5 @@
+"""What Paddle has not yet settled on."""
+
+from . import jit
+
+__all__ = ["jit"]
