@@ -5,7 +5,26 @@ from .executor.cuda.device import open_gpu
 from .tensor.devices import device_count, get_device, is_compiled_with_cuda, set_device, synchronize
 from .tensor.typing import DeviceLike
 
-__all__ = ["cuda", "device_count", "get_device", "is_compiled_with_cuda", "set_device", "synchronize"]
+__all__ = [
+    "cuda",
+    "device_count",
+    "get_all_custom_device_type",
+    "get_device",
+    "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "set_device",
+    "synchronize",
+]
+
+
+def get_all_custom_device_type() -> list[str]:
+    """An empty list: there are no plug-in devices."""
+    return []
+
+
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    """False: there are no plug-in devices."""
+    return False
 
 
 class cuda:

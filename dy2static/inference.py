@@ -11,7 +11,6 @@ import numpy as np
 from .autograd import no_grad
 from .export.saving import load
 from .files import PathLike
-from .jit.specs import map_leaves
 from .tensor.box import Tensor
 from .tensor.creation import to_tensor
 from .tensor.typing import NumPyArray
@@ -65,7 +64,7 @@ class Predictor:
 
     def __init__(self, config: Config) -> None:
         self._device, self._layer = config._device, load(config._path).to(config._device)
-        self._inputs = {str(spec.name): Handle(str(spec.name)) for spec in self._layer._saved.specs}
+        self._inputs = {name: Handle(name) for name in self._layer._inputs()}
         self._outputs: dict[str, Handle] = {}
 
     def get_input_names(self) -> list[str]:
@@ -92,9 +91,8 @@ class Predictor:
         if len(given) != len(self._inputs):
             raise ValueError(f"the model takes {list(self._inputs)}, but got {len(given)} inputs")
         named = {name: to_tensor(each, place=self._device) for name, each in zip(self._inputs, given, strict=True)}
-        arguments = map_leaves(self._layer.input_spec, lambda spec: named[str(getattr(spec, "name", ""))])
         with no_grad():
-            results = [to_tensor(each) for each in flatten(self._layer(*arguments)) if each is not None]
+            results = [to_tensor(each) for each in flatten(self._layer._call_by_name(named)) if each is not None]
         for number, result in enumerate(results):
             self._outputs.setdefault(f"fetch_name_{number}", Handle(f"output {number}")).copy_from_cpu(result.numpy())
         self._outputs = dict(list(self._outputs.items())[: len(results)])

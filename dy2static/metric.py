@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .tensor import elementwise, reductions
+from .tensor import creation, elementwise, reductions
 from .tensor.box import Tensor
 from .tensor.typing import NumPyArray
 
-__all__ = ["Accuracy", "accuracy"]
+__all__ = ["Accuracy", "Auc", "accuracy"]
 
 
 def _hits(scores: Tensor, label: Tensor, k: int) -> Tensor:
@@ -66,3 +66,37 @@ class Accuracy:
 def _accuracies(counts: list[float], samples: int) -> float | list[float]:
     accuracies = [count / max(samples, 1) for count in counts]
     return accuracies if len(accuracies) > 1 else accuracies[0]
+
+
+class Auc:
+    """The area under the ROC curve of a binary classifier, whose chances are counted in `num_thresholds` + 1 bins."""
+
+    _counts: Tensor  # The negatives and the positives in each bin.
+
+    def __init__(self, curve: str = "ROC", num_thresholds: int = 4095, name: str = "auc") -> None:
+        if curve != "ROC":
+            raise NotImplementedError(f'the only `curve` is "ROC", but got {curve!r}')
+        self._steps, self._name = num_thresholds, name
+        self.reset()
+
+    def update(self, preds: Tensor | NumPyArray, labels: Tensor | NumPyArray) -> None:
+        """Count a batch: `preds[:, 1]` is the chance of a positive, and a label that is not 0 is one."""
+        chances, is_positive = creation.to_tensor(preds)[:, 1], creation.to_tensor(labels).flatten().astype("bool")
+        if not chances.equal(chances.clip(0, 1)).all():
+            raise ValueError("the chances must lie in [0, 1]")
+        bins = (chances * self._steps).astype("int64") * 2 + is_positive.astype("int64")
+        self._counts = self._counts + bins.bincount(minlength=self._counts.size).reshape([-1, 2])
+
+    def accumulate(self) -> float:
+        """The area since `reset`, or 0 if either class has not been seen."""
+        negatives, positives = self._counts.astype("float64").unbind(1)
+        pairs = float(negatives.sum() * positives.sum())
+        return float((positives * (negatives.cumsum(0) - negatives / 2)).sum()) / max(pairs, 1.0)
+
+    def reset(self) -> None:
+        """Forget all that was counted."""
+        self._counts = creation.zeros([self._steps + 1, 2], "int64")
+
+    def name(self) -> str:
+        """The name of its result."""
+        return self._name

@@ -3,6 +3,7 @@
     python benchmarks/paddle_suite/converter_tests.py PADDLE/test/dygraph_to_static [test_loop ...]
 
 A test counts if it passes on Paddle, uses none of the modules in `internals.py`, and is not in `left_out.txt`.
+One in `differences.txt` counts as a failure. Any other assertion that fails is taken for a wrong value.
 """
 
 import collections
@@ -44,10 +45,10 @@ def control(file, given):
     return json.loads(kept.read_text())
 
 
-def listed_reason(test):
-    """In the list, a reason is followed by the indented patterns that it applies to."""
+def reason_in(list_name, test):
+    """In a list, a reason is followed by the indented patterns that it applies to."""
     reason = None
-    for line in Path(__file__).with_name("left_out.txt").read_text().splitlines():
+    for line in Path(__file__).with_name(list_name).read_text().splitlines():
         if not line.startswith(" "):
             reason = line
         elif fnmatch.fnmatchcase(test, line.strip()):
@@ -60,12 +61,15 @@ def judge(file, given):
     theirs, verdicts = control(file, given), {}
     for name, (kind, detail) in theirs.items():
         if kind != "passed":
-            verdicts[name] = ("fails on Paddle", detail)
-        elif name != WHOLE_FILE and (reason := listed_reason(f"{file.stem}.{name}")):
+            verdicts[name] = ("internal" if kind == "internal" else "fails on Paddle", detail)
+        elif name != WHOLE_FILE and (reason := reason_in("left_out.txt", f"{file.stem}.{name}")):
             verdicts[name] = ("internal", reason)
-    if wanted := [name for name in theirs if name not in verdicts and name != WHOLE_FILE]:
-        ours = run_file("ours", file, given, list(verdicts))
-        verdicts |= {name: ours.get(name, ours[WHOLE_FILE]) for name in wanted}
+    wanted = [name for name in theirs if name not in verdicts and name != WHOLE_FILE]
+    ours = run_file("ours", file, given, list(verdicts)) if wanted else {}
+    for name in wanted:
+        kind, _ = verdicts[name] = ours.get(name, ours[WHOLE_FILE])
+        if kind in ("wrong", "error") and (reason := reason_in("differences.txt", f"{file.stem}.{name}")):
+            verdicts[name] = ("differs", reason)
     return verdicts
 
 

@@ -10,7 +10,7 @@ import sys
 
 import confinement
 
-TOLERANCE, GOAL = 1e-3, 6
+TOLERANCE, GOAL = 2e-4, 6
 # Where a model's suppression of boxes calls Paddle's internals, its own switch for exports leaves that out.
 MODELS = {
     "centernet": ("centernet/centernet_dla34_140e_coco.yml", {}),
@@ -18,7 +18,7 @@ MODELS = {
     "picodet": ("picodet/picodet_s_320_coco_lcnet.yml", {"eval_size": None, "PicoHeadV2": {"eval_size": None}}),
     "ppyoloe": ("ppyoloe/ppyoloe_crn_s_300e_coco.yml", {"eval_size": None, "exclude_nms": True}),
     "rtdetr": ("rtdetr/rtdetr_r18vd_6x_coco.yml", {"eval_size": None}),
-    "solov2": ("solov2/solov2_r50_fpn_1x_coco.yml", {"SOLOv2Head": {"score_threshold": 0.02}}),
+    "deformable_detr": ("deformable_detr/deformable_detr_r50_1x_coco.yml", {}),
     "sparse_rcnn": ("sparse_rcnn/sparse_rcnn_r50_fpn_3x_pro100_coco.yml", {}),
     "yolox": ("yolox/yolox_nano_300e_coco.yml", {"exclude_nms": True}),
 }

@@ -1,5 +1,6 @@
 """Placeholders for Paddle's internals. A file may import them; a test that uses one is noted, and stopped."""
 
+import builtins
 import contextlib
 import importlib.machinery
 import sys
@@ -8,6 +9,7 @@ import types
 MODULES = """base framework pir pir_utils _C_ops _legacy_C_ops jit.dy2static jit.sot jit.utils jit.translated_layer
     jit.pir_translated_layer utils.gast utils.environments static.amp.fp16_utils common_ops_import"""
 MODULES = tuple(f"paddle.{name}." for name in MODULES.split())
+ELSEWHERE = ("test_jit_save_load.",)  # In another folder of tests.
 used = []
 
 
@@ -52,8 +54,11 @@ class Placeholder(types.ModuleType):
 
 
 class Importer:
+    def __init__(self, prefixes):
+        self.prefixes = prefixes
+
     def find_spec(self, name, path, target=None):
-        if f"{name}.".startswith(MODULES):
+        if f"{name}.".startswith(self.prefixes):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec):
@@ -64,4 +69,19 @@ class Importer:
 
 
 def install():
-    sys.meta_path.insert(0, Importer())
+    sys.meta_path.insert(0, Importer((*MODULES, *ELSEWHERE)))
+
+
+def install_in_paddle(folder):
+    """Only for what the files in `folder` import from internals, and Paddle has since removed."""
+    plain = builtins.__import__
+
+    def patching(name, globals=None, locals=None, fromlist=(), level=0):
+        module = plain(name, globals, locals, fromlist, level)
+        if f"{name}.".startswith(MODULES) and (globals or {}).get("__file__", "").startswith(str(folder)):
+            for missing in [each for each in fromlist or () if not hasattr(module, each)]:
+                setattr(module, missing, getattr(Placeholder(name), missing))
+        return module
+
+    builtins.__import__ = patching
+    sys.meta_path.insert(0, Importer(ELSEWHERE))

@@ -12,7 +12,7 @@ from pathlib import Path
 import confinement
 import internals
 import numpy as np
-from detectors import MODELS
+from detectors import MODELS, TOLERANCE
 
 sys.path.append(str(Path(__file__).parents[1]))
 import survey_checkouts
@@ -38,10 +38,10 @@ def build(checkout, name):
     return model
 
 
-def batch(paddle):
-    image = np.random.default_rng(0).normal(size=(1, 3, SIDE, SIDE))
+def batch(paddle, seed=0):
+    image = np.random.default_rng(seed).normal(size=(1, 3, SIDE, SIDE))
     arrays = {"image": image, "im_shape": [[SIDE, SIDE]], "scale_factor": [[0.5, 0.5]], "img_whwh": [[SIDE] * 4]}
-    arrays |= {"pad_mask": np.ones((1, SIDE, SIDE)), "scale_factor_whwh": [[0.5] * 4]}
+    arrays |= {"pad_mask": np.ones((1, SIDE, SIDE)), "scale_factor_whwh": [[0.5] * 4], "ori_shape": [[2 * SIDE] * 2]}
     return {key: paddle.to_tensor(np.float32(array)) for key, array in arrays.items()}
 
 
@@ -91,7 +91,9 @@ def main(side, checkout, name, folder):
         if side == "control":
             shake(paddle, model)
             np.savez(weights, **{key: each.numpy() for key, each in model.state_dict().items()})
-            return np.savez(results, *arrays_in(model(batch(paddle))))
+            expected, other = (arrays_in(model(batch(paddle, seed))) for seed in (0, 1))
+            assert distance(other, expected) > 10 * TOLERANCE, "the result hardly depends on the image"
+            return np.savez(results, *expected)
         assert model.set_state_dict(dict(np.load(weights))) == ([], [])
         expected = list(np.load(results).values())
         for mode in ("eager", "converted"):

@@ -63,6 +63,8 @@ def main(side, file, record, *passed_over):
     if side == "ours":
         importlib.import_module("dy2static.paddle_alias").install()
         internals.install()
+    else:
+        internals.install_in_paddle(Path(file).parent)
     sys.modules["dygraph_to_static_utils"] = importlib.import_module("harness")
     sys.path.insert(0, str(Path(file).parent))
     sys.argv = [file]

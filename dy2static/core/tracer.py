@@ -67,9 +67,14 @@ def is_building_by_hand() -> bool:
 static_mode: ContextVar[ExitStack | None] = ContextVar("static_mode", default=None)
 
 
+def is_setup(*boxes: Box) -> bool:
+    """Whether static mode is on, and none of the boxes belongs to the program that it builds."""
+    return static_mode.get() is not None and is_building_by_hand() and all(map(tracer().is_outside, boxes))
+
+
 def at_once() -> AbstractContextManager[None]:
     """For a script's setup, such as loading weights, which static mode must not make a part of every run."""
-    return setting(handler, default_handler) if static_mode.get() and is_building_by_hand() else nullcontext()
+    return setting(handler, default_handler) if is_setup() else nullcontext()
 
 
 def tracer() -> Tracer:

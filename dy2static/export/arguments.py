@@ -22,7 +22,7 @@ from ..runtime.objects.kinds import same_constant
 from ..runtime.objects.values import MISSING
 from ..runtime.python import accesses
 from ..runtime.trace import current
-from ..static import InputSpec
+from ..static.input_spec import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import to_tensor
 from . import nesting

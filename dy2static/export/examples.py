@@ -15,7 +15,7 @@ from ..jit import specs
 from ..jit.modules import TORCH, torch_example
 from ..jit.specs import Spec
 from ..ndarray.front import NumPyFront
-from ..static import InputSpec
+from ..static.input_spec import InputSpec
 from ..tensor import devices
 from ..tensor.box import Tensor
 from . import nesting

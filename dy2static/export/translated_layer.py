@@ -15,7 +15,7 @@ from dy2static.ir.types import Array, ListType
 from ..core.eager.values import EagerValue
 from ..core.number import Number
 from ..core.structures import Invocation
-from ..core.tracer import is_tracing
+from ..core.tracer import is_building_by_hand, is_tracing
 from ..jit.concrete_program import ProgramFailed
 from ..jit.program_cache import ProgramCache
 from ..jit.specs import Spec
@@ -24,11 +24,11 @@ from ..nn import names
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter, as_parameter
 from ..runtime.control import failures
-from ..runtime.evaluation import new, prelude
+from ..runtime.evaluation import call, new, prelude
 from ..runtime.objects.values import Choice, Deferred
 from ..runtime.python import accesses
 from ..runtime.trace import current
-from ..static import InputSpec
+from ..static.input_spec import InputSpec
 from ..tensor import devices, random
 from ..tensor.box import Tensor, read
 from . import archive, nesting
@@ -82,6 +82,17 @@ class TranslatedLayer(Layer):
         """An entry per argument, as `save` takes them."""
         saved = self._saved
         return [nesting.build(each.nesting, lambda node: saved.specs[node[1]]) for each in saved.archive.arguments]
+
+    def _inputs(self) -> dict[str, InputSpec]:
+        """Each tensor among the arguments, by its name."""
+        return {str(spec.name): spec for spec in self._saved.specs}
+
+    def _call_by_name(self, tensors: Mapping[str, Tensor]) -> Any:
+        ordered = [tensors[name] for name in self._inputs()]
+        arguments = [
+            nesting.build(each.nesting, lambda node: ordered[node[1]]) for each in self._saved.archive.arguments
+        ]
+        return (call(self) if is_building_by_hand() else self)(*arguments)
 
     def program(self) -> Program:
         """The forward program for the mode that the layer is in."""

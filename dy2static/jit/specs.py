@@ -17,7 +17,7 @@ from dy2static.ir.introspection import signature_of
 from ..core.structures import Invocation, map_items
 from ..ndarray.inputs import library_of
 from ..runtime.objects.kinds import attribute_names
-from ..static import InputSpec
+from ..static.input_spec import InputSpec
 from ..tensor.box import Tensor
 from ..tensor.creation import zeros
 from .modules import is_torch_module, is_torch_tensor, torch_example

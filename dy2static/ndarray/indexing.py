@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dy2static.ir import ops
+from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
 from dy2static.ir.lib.positions import fitted, position_in
 from dy2static.ir.types import BOOL, INT64
 
 from ..core import indexing
+from ..core.box import Box
 from ..core.indexing import Selection, as_size, slice_bounds
 from ..core.number import Number
 from . import views
@@ -40,6 +41,11 @@ def _entry(given: Any) -> Any:
         )
     if isinstance(given, (int, np.integer)) and not isinstance(given, bool):
         return int(given)
+    if isinstance(given, Box) and not isinstance(given, NDArray) and dims.is_static((value := given._read()).shape):
+        # NumPy tries `__index__` on what is not an array, which a tensor of one element has.
+        if set(value.shape) <= {1} and value.dtype.kind in "biu":
+            return Number(ops.cast(ops.reshape(value, []), INT64))
+        given = NDArray._of(value)
     array = index_array(given)
     if array.dtype.kind in "fc":
         raise user_error(IndexError, "only integers, slices, `...`, None, and integer or bool arrays are valid indices")

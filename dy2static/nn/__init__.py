@@ -6,7 +6,7 @@ from .clip import *
 from .containers import *
 from .layer import Layer
 from .layers.activations import *
-from .layers.attention import MultiHeadAttention
+from .layers.attention import MultiHeadAttention, _convert_attention_mask  # noqa: F401 (Model files call it.)
 from .layers.basic import *
 from .layers.cells import *
 from .layers.convolution import *

@@ -5,6 +5,7 @@ from . import nn
 from .backward import append_backward, gradients
 from .executor import Executor
 from .input_spec import InputSpec
+from .io import load_inference_model
 from .mode import default_main_program, default_startup_program
 from .program import Program, data, program_guard
 
@@ -18,6 +19,7 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "gradients",
+    "load_inference_model",
     "nn",
     "program_guard",
 ]

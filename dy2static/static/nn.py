@@ -46,8 +46,8 @@ def switch_case(
 
     Failing that, `default`, or else the one with the largest index.
     """
-    given = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
-    functions = dict(enumerate(given) if all(map(callable, given)) else given)
+    given: list[Any] = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
+    functions: dict[Any, Any] = dict(enumerate(given) if all(map(callable, given)) else given)
     if len(functions) < len(given):
         raise user_error(ValueError, "two functions have the same index")
     return case([(branch_index == index, functions[index]) for index in sorted(functions)], default)

@@ -23,7 +23,7 @@ from ..core.number import Number, as_number, python_size, unknown_value_error
 from ..core.precision import precision
 from ..core.stand_ins import Opaque
 from ..core.structures import Size
-from ..core.tracer import is_tracing, tracer
+from ..core.tracer import at_once, is_setup, is_tracing, tracer
 from ..core.views import Detach, Step
 from .typing import Index, Operand, TensorLike
 
@@ -234,6 +234,9 @@ class Tensor(Box):
     def numpy(self) -> Array:
         """A copy of the elements."""
         if is_tracing():
+            if is_setup(self):
+                with at_once():
+                    return self.numpy()
             value, fix = self._read(), "Compute it with tensor functions, or detach the tensor first."
             (elements,) = without_derivative([ops.detach(value)], [value], "`.numpy()`", fix)
             for front in tracer().fronts.values():

@@ -13,7 +13,7 @@ from dy2static.ir.introspection import signature_of
 from ..core.eager import cuts
 from ..core.precision import precision, without_casting
 from ..core.structures import flattened
-from ..core.tracer import at_once, is_building_by_hand, static_mode, tracer
+from ..core.tracer import at_once, is_setup, tracer
 from . import creation, elementwise, random
 from .arguments import fill_value
 from .box import Tensor, read, wrap
@@ -101,13 +101,9 @@ def copy_(x: Tensor, other: Tensor, blocking: bool = True) -> Tensor:
     return fill_(x, wrap(read(other, "other")).to(device=x.place))
 
 
-def _is_real(given: TensorLike) -> bool:
-    return all(tracer().is_outside(each) for each in flattened(given) if isinstance(each, Tensor))
-
-
 def set_value(self: Tensor, value: TensorLike) -> None:
     """Replace the elements by those of a tensor or array of the same shape and dtype. No gradient follows."""
-    if static_mode.get() and is_building_by_hand() and all(map(_is_real, (self, value))):
+    if is_setup(self) and is_setup(*(each for each in flattened(value) if isinstance(each, Tensor))):
         with at_once():
             return set_value(self, value)
     new = value if isinstance(value, Tensor) else creation.to_tensor(value)

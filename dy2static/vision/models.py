@@ -114,7 +114,7 @@ class ResNet(nn.Layer):
             self.fc = nn.Linear(channels, num_classes)
 
     def forward(self, x: Tensor) -> Any:
-        for part in (self.conv1, self.bn1, self.relu, self.maxpool, self.layer1, self.layer2, self.layer3, self.layer4):
+        for part in (self.conv1, self.bn1, self.relu, self.maxpool, *(getattr(self, f"layer{i}") for i in "1234")):
             x = part(x)
         x = self.avgpool(x) if self.with_pool else x
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x

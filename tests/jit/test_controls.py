@@ -173,3 +173,11 @@ def test_a_host_call_writes_to_the_callers_dict_or_is_refused():
     assert totals == {"sum": 8}
     with pytest.raises(ds.ConversionError, match="A host call changes a dict"):
         ds.to_static(inside, backend="numpy", full_graph=True)(ds.ones([2]))
+
+
+def test_the_mode_of_a_method_is_that_of_its_layer():
+    layer = strict(ds.nn.Dropout())
+    layer.forward.train()
+    with pytest.raises(RuntimeError, match="eval"):
+        layer.forward.eval()
+    layer.eval().forward.eval()

@@ -4,7 +4,7 @@ import pytest
 
 import dy2static as ds
 from dy2static.static import InputSpec
-from support import nn_cases
+from support import nn_cases, vision_cases
 
 
 def assert_one_program_matches_eager(case, backend):
@@ -25,7 +25,7 @@ def assert_one_program_matches_eager(case, backend):
     assert counts[1] == counts[2]
 
 
-@pytest.mark.parametrize("case", nn_cases.CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [*nn_cases.CASES, *vision_cases.CASES], ids=lambda case: case.name)
 def test_on_the_interpreter(case):
     assert_one_program_matches_eager(case, "numpy")
 

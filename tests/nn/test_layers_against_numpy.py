@@ -265,7 +265,6 @@ def test_clipping_spares_what_needs_none(clip, expected):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: nn.Embedding(2, 2, sparse=True), NotImplementedError, "sparse"),
         (lambda x: F.instance_norm(x, use_input_stats=False), NotImplementedError, "running statistics"),
         (lambda x: F.scaled_dot_product_attention(x, x, x, x, is_causal=True), ValueError, "not both"),
         (lambda x: F.max_pool2d(x, 9, 1), ValueError, "does not fit"),
@@ -287,3 +286,47 @@ def test_clipping_spares_what_needs_none(clip, expected):
 def test_misuse_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(ds.to_tensor(IMAGES))
+
+
+def test_convolving_volumes_and_its_adjoint():
+    x, weight = ds.to_tensor(IMAGES[None], stop_gradient=False), ds.randn([3, 2, 2, 3, 2])
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(IMAGES, [(0, 0), (1, 1), (0, 0), (0, 0)]), (2, 3, 2), (1, 2, 3)
+    )
+    found = F.conv3d(x, weight, stride=(2, 1, 2), padding=(1, 0, 0))
+    assert_close(found, np.einsum("cdhwijk,ocijk->odhw", windows[:, ::2, :, ::2], weight.numpy())[None])
+    (grad,) = ds.grad(found, x, found.detach())
+    assert_close(F.conv3d_transpose(found, weight, stride=(2, 1, 2), padding=(1, 0, 0)), grad.numpy())
+
+
+def test_sampling_on_a_grid():
+    x, mirror = ds.to_tensor(IMAGES), ds.to_tensor([[[-1.0, 0, 0], [0, 1, 0]]] * 2)
+    for aligned in (True, False):
+        grid = F.affine_grid(mirror, x.shape, aligned)
+        assert_close(F.grid_sample(x, grid, align_corners=aligned), IMAGES[..., ::-1])
+    line, points = ds.to_tensor([[[[2.0, 4, 8]]]]), ds.to_tensor([[[[0.5, 0], [1.25, 0]]]])
+    for mode, beyond in (("zeros", 6.0), ("border", 8.0), ("reflection", 7.0)):
+        assert_close(F.grid_sample(line, points, padding_mode=mode), [[[[6.0, beyond]]]])
+
+
+def test_small_formulas():
+    x, chance, weight = ds.to_tensor(LOGITS), 1 / (1 + np.exp(-LOGITS)), ds.randn([2, 6, 6])
+    assert_close(F.softsign(x), LOGITS / (1 + abs(LOGITS)))
+    assert_close(F.bilinear(x, x, weight), ((LOGITS @ weight.numpy()) * LOGITS).sum(2).T)
+    assert_close(F.pairwise_distance(x, -x, 1, 0.0), 2 * abs(LOGITS).sum(1))
+    assert_close(F.sigmoid_focal_loss(x, ds.ones_like(x)), -(0.25 * (1 - chance) ** 2 * np.log(chance)).sum())
+    shifted = F.temporal_shift(ds.arange(1.0, 9).reshape([2, 4, 1, 1]), 2)
+    assert shifted.flatten(1).tolist() == [[0, 6, 3, 4], [1, 0, 7, 8]]
+
+
+def test_a_sparse_embedding_has_the_dense_gradient():
+    layer = nn.Embedding(3, 1, sparse=True)
+    layer(ds.to_tensor([2, 0, 2])).sum().backward()
+    assert layer.weight.grad.tolist() == [[1], [0], [2]]
+
+
+def test_the_area_under_the_curve_counts_ordered_pairs():
+    metric, chances = ds.metric.Auc(), np.array([0.1, 0.4, 0.4, 0.8])
+    assert metric.accumulate() == 0
+    metric.update(np.stack([1 - chances, chances], 1), ds.to_tensor([[0], [1], [0], [1]]))
+    assert metric.accumulate() == 3.5 / 4

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dy2static as ds
-from support import nn_cases
+from support import nn_cases, vision_cases
 
 paddle = pytest.importorskip("paddle")
 
@@ -14,7 +14,12 @@ paddle = pytest.importorskip("paddle")
 OTHER_SIGNATURES = {"Layer", "RNNCellBase", "SyncBatchNorm", "Initializer"}
 NAMES = [
     (path, name)
-    for path, module in [("nn", ds.nn), ("nn.functional", ds.nn.functional), ("nn.initializer", ds.nn.initializer)]
+    for path, module in [
+        ("vision.ops", ds.vision.ops),
+        ("nn", ds.nn),
+        ("nn.functional", ds.nn.functional),
+        ("nn.initializer", ds.nn.initializer),
+    ]
     for name in module.__all__
     if callable(getattr(module, name)) and name not in OTHER_SIGNATURES
 ]
@@ -37,7 +42,7 @@ def test_signature(path, name):
         assert parameters_of(ours.forward) == parameters_of(theirs.forward)
 
 
-@pytest.mark.parametrize("case", nn_cases.CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [*nn_cases.CASES, *vision_cases.CASES], ids=lambda case: case.name)
 def test_state_results_and_gradients(case):
     (ours, our_function), (theirs, their_function) = case.build(ds), case.build(paddle)
     if ours is not None:
@@ -52,6 +57,26 @@ def test_state_results_and_gradients(case):
         arrays = case.arrays(sizes)
         expected = nn_cases.observe(paddle, theirs, their_function, arrays)
         nn_cases.assert_same(nn_cases.observe(ds, ours, our_function, arrays), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("resnet18", {"num_classes": 5}), ("resnet50", {"width": 4, "groups": 2})]
+)
+def test_residual_networks(name, options):
+    paddle.seed(0)
+    ours, theirs = (getattr(package.vision.models, name)(**options).eval() for package in (ds, paddle))
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    ours.set_state_dict({key: each.numpy() for key, each in theirs.state_dict().items()})
+    arrays = [np.random.default_rng(0).normal(size=(1, 3, 40, 33)).astype("float32")]
+    nn_cases.assert_same(nn_cases.observe(ds, ours, ours, arrays), nn_cases.observe(paddle, theirs, theirs, arrays))
+
+
+def test_auc():
+    rng, metrics = np.random.default_rng(0), [package.metric.Auc(num_thresholds=20) for package in (ds, paddle)]
+    for batch in [(rng.random((50, 2)), rng.integers(0, 2, (50, 1))) for _ in range(2)]:
+        for metric in metrics:
+            metric.update(*batch)
+    assert metrics[0].accumulate() == pytest.approx(metrics[1].accumulate())
 
 
 def initialized(name, shape, *args, **keywords):

@@ -31,7 +31,34 @@ def rmsprop(w, g, s, t, rho=0.95, epsilon=1e-6, momentum=0, centered=False):
     return w - s["v"]
 
 
+def adagrad(w, g, s, t, initial_accumulator_value):
+    s["sum"] = s.get("sum", initial_accumulator_value) + g**2
+    return w - RATE * g / (np.sqrt(s["sum"]) + 1e-6)
+
+
+def adadelta(w, g, s, t, rho, epsilon):
+    s["square"] = rho * s.get("square", 0) + (1 - rho) * g**2
+    move = g * np.sqrt((s.get("moves", 0) + epsilon) / (s["square"] + epsilon))
+    s["moves"] = rho * s.get("moves", 0) + (1 - rho) * move**2
+    return w - RATE * move
+
+
+def adamax(w, g, s, t, epsilon):
+    s["m"], s["top"] = 0.9 * s.get("m", 0) + 0.1 * g, np.maximum(abs(g), 0.999 * s.get("top", 0) + epsilon)
+    return w - RATE / (1 - 0.9**t) * s["m"] / s["top"]
+
+
+def lamb(w, g, s, t, lamb_weight_decay):
+    move = w - adamw(w, g, s, t, lamb_weight_decay, epsilon=1e-6)
+    return w - move * (RATE * np.linalg.norm(w) / np.linalg.norm(move) if lamb_weight_decay else 1)
+
+
 CASES = [
+    ("Adagrad", adagrad, {"initial_accumulator_value": 0.5}),
+    ("Adadelta", adadelta, {"rho": 0.5, "epsilon": 0.1}),
+    ("Adamax", adamax, {"epsilon": 0.1}),
+    ("Lamb", lamb, {"lamb_weight_decay": 0.3}),
+    ("Lamb", lamb, {"lamb_weight_decay": 0}),
     ("SGD", lambda *given, weight_decay: momentum(*given, 0, False, weight_decay), {"weight_decay": 0.1}),
     ("Momentum", momentum, {}),
     ("Momentum", momentum, {"momentum": 0.5, "use_nesterov": True, "weight_decay": 0.1, "rescale_grad": 0.5}),

@@ -119,6 +119,9 @@ def layer_drop(a, t, i):
 
 NAMES = np.array(["one", "two"])
 COMPILED = {
+    "a tensor as an index": lambda a, t, i: (a[0][t[0].argmax()], a[t[:1].argmax(1)], a[t.argmax(1), 1:]),
+    "a tensor as a mask": lambda a, t, i: a[t > 0].sum(),
+    "a tensor as an index of its elements": lambda a, t, i: t.numpy()[ds.full([], -1, "int32")],
     "to_tensor": lambda a, t, i: ds.to_tensor(a) * t,
     "to_tensor keeps float64": lambda a, t, i: ds.to_tensor(a.astype("float64")),
     "to_tensor of a scalar": lambda a, t, i: ds.to_tensor(a.astype("float64").sum()),
@@ -213,7 +216,7 @@ def doubled_if_an_array(a):
 NEEDS_THE_ELEMENTS = {
     "an axis": lambda a, t, i: t.sum(axis=i[0] % 2),
     "an order of axes": lambda a, t, i: t.reshape([1, 3, 3]).transpose(i),
-    "a window": lambda a, t, i: F.max_pool1d(t[None], i[0] + 1),
+    "a margin": lambda a, t, i: F.max_pool1d(t[None], 3, padding=i[0] % 2),
     "a scale": lambda a, t, i: F.interpolate(t[None, None], scale_factor=i[0] + np.float64(1.5)),
     "a function that is not compiled": lambda a, t, i: t * np.fft.fft(a).real.astype("float32"),
     "membership": lambda a, t, i: (t[0, 0] in a, ds.to_tensor(a)[1, 2] in a),

@@ -230,7 +230,7 @@ CONVOLUTIONS = [
         [*IMAGE, "4 2 3 3"],
         lambda p, x, w: p.F.conv2d_transpose(x, w, None, 2, 1, output_size=[x.shape[2] * 2, x.shape[3] * 2 - 1]),
     ),
-    layer("Conv3D", VOLUME, 4, 6, (2, 3, 2), (2, 1, 2), 1, (2, 1, 1), 2),
+    layer("Conv3D", VOLUME, 4, 2, (2, 3, 1), (2, 3, 2), 1, (2, 1, 1), 2),
     layer("Conv3D", ["N T H W 2"], 2, 3, 3, 2, "SAME", data_format="NDHWC"),
     layer("Conv3D", VOLUME, 4, 2, 2, padding=1, padding_mode="replicate"),
     layer("Conv3DTranspose", VOLUME, 4, 6, (3, 2, 3), 2, [1, 0, 1], 1, groups=2),

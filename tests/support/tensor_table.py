@@ -71,6 +71,7 @@ def random_entry(name, draw):
 
 
 ELEMENTWISE = [
+    Entry("where-fmax", lambda x, y: joined(ds.fmax(x, y), ds.fmin(x, y)), [M, ROW]),
     Entry("tan", lambda x: ds.tan(x / 2), [M]),
     Entry("asin", lambda x: ds.asin(x / 2.5), [M]),
     Entry("acos", lambda x: ds.acos(x / 2.5), [M]),

@@ -24,7 +24,7 @@ OPAQUE = {"meshgrid", "finfo", "dtype"}  # Its `dtype` is a native class, with n
 
 def parameters_of(package, path):
     for part in path.split("."):
-        package = getattr(package, part)
+        package = getattr(package, part, None) or getattr(package.tensor, part)
     found = inspect.signature(package).parameters.values()
     described = [(each.name, each.kind, list(each.default) if each.default == (1,) else each.default) for each in found]
     by_name = [each for each in described if each[1] is inspect.Parameter.KEYWORD_ONLY]

@@ -159,3 +159,11 @@ def test_a_converted_step_that_clips_and_measures(jit):
 
     for _ in range(3):
         yield step(T(SCORES), T(LABELS)), layer.weight.numpy()
+
+
+def test_older_spellings():
+    x, target = ds.fill_constant([2], "int32", 2.5), T([0.0])
+    assert (ds.tolist(x), x.to(other=target).dtype, x.contiguous().is_contiguous()) == ([2, 2], "float32", True)
+    assert ds.fill_constant([1], "float32", 3, out=target) is ds.increment(target, 0.5) and target.item() == 3.5
+    assert ds.randint_like(target, 4, 5).tolist() == [4.0] and ds.inverse(T([[4.0]])).item() == 0.25
+    assert ds.fmax(T([1, math.nan]), T([math.nan, 2])).tolist() == [1, 2]

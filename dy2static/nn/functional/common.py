@@ -15,7 +15,7 @@ from ...tensor.linalg import einsum, matmul
 from ...tensor.norms import vector_norm
 from ...tensor.random import unit_uniform
 from ...tensor.typing import Axes, DTypeLike, Integer
-from .arguments import Layout, choice, floating, unsupported, written_to
+from .arguments import Layout, choice, floating, written_to
 
 __all__ = ["bilinear", "dropout", "dropout2d", "embedding", "linear", "one_hot", "sequence_mask"]
 
@@ -46,12 +46,11 @@ def embedding(
 
     `max_norm` first shrinks, in `weight` itself, each row that is read and whose `norm_type`-norm exceeds it.
     `scale_grad_by_freq` divides a row's gradient by the number of times that it is read.
+    `sparse` is a hint on how to store the gradient, which is always dense.
     """
     index, table = read(x), read(weight, "weight")
     if table.rank != 2:
         raise user_error(ValueError, f"the weight must be a matrix, but has shape {list(table.shape)}")
-    if sparse:
-        raise unsupported("a sparse gradient (`sparse=True`)")
     if max_norm:
         with setting(grad_enabled, False):
             norms = vector_norm(table, float(norm_type), [1])

@@ -151,7 +151,7 @@ def sigmoid_focal_loss(
     value, target = _matched(logit, label)
     chance = prim.sigmoid(value)
     miss = wrap(chance * (1 - target) + (1 - chance) * target)
-    weight = wrap(alpha * target + (1 - alpha) * (1 - target)) * miss**gamma
+    weight = wrap(alpha * target + (1 - alpha) * (1 - target)) * miss.pow(gamma)
     return binary_cross_entropy_with_logits(
         logit, label, weight if normalizer is None else weight / normalizer, reduction
     )

@@ -10,7 +10,6 @@ from ...tensor import manipulation
 from ...tensor.box import Tensor
 from ...tensor.typing import Axes, DeviceLike, DTypeLike
 from .. import functional
-from ..functional.arguments import unsupported
 from ..layer import Layer
 from ..parameter import ParamAttrLike, as_parameter, as_settings
 
@@ -104,8 +103,6 @@ class Embedding(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=dtype)
-        if sparse:
-            raise unsupported("a sparse gradient (`sparse=True`)")
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise user_error(ValueError, f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
         self._num_embeddings, self._embedding_dim, self._padding_idx = num_embeddings, embedding_dim, padding_idx

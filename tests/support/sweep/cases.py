@@ -42,7 +42,7 @@ class Case(NamedTuple):
         """Then the order of terms and fused multiplication decide the sign of a zero, and NaN or infinity."""
         return bool(
             self.family
-            or re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|linear|conv|correlate|co(v|rrcoef)", self.text)
+            or re.search(r"@|dot|mm\(|matmul|inner|einsum|linalg|inverse|linear|conv|correlate|co(v|rrcoef)", self.text)
         )
 
     @property
