@@ -178,7 +178,7 @@ class StaticFunction:
 
     def _require_mode(self, mode: str) -> None:
         owner = getattr(self._function, "__self__", None)
-        if isinstance(owner, Layer) and owner.training != (mode == "train"):
+        if owner is not None and is_module(owner) and owner.training != (mode == "train"):
             raise RuntimeError(f"the mode belongs to the layer: call its own `{mode}()`")
 
     def rollback(self) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 
 from dy2static.executor import places
 from dy2static.ir import ops
-from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler
+from dy2static.ir.dispatch import Attributes, Op, Value, grad_enabled, handler, setting
 from dy2static.ir.errors import ConversionError, Span, user_location
 from dy2static.ir.program import Block, Operation, Var
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 import torch
 
@@ -97,7 +97,7 @@ class TorchBox(Box):
         return view
 
     def _write(self, value: Value) -> None:
-        front, root = tensors(), self._storage()
+        front, root = tensors(), cast(TorchBox, self._storage())
         box: Any = self
         is_detached = False
         while box is not root:

@@ -121,7 +121,8 @@ def _answered(run: Callable[[], Any], answers: tuple[bool, ...]) -> Any:
         raise unknown_value_error("PyTorch needs the value of a number here", UnknownNumber) from error
     if len(answers) == _MOST_CONDITIONS or front.effect_count != effects:
         raise unknown_value_error("PyTorch needs a size here", UnknownNumber)
-    return branches.branch(condition, *(functools.partial(_answered, run, (*answers, each)) for each in (True, False)))
+    then, otherwise = (functools.partial(_answered, run, (*answers, each)) for each in (True, False))
+    return branches.branch(condition, then, otherwise)
 
 
 def traced(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -51,10 +51,10 @@ _in_derivative: ContextVar[bool] = ContextVar("in_derivative", default=False)
 
 class Proxy(torch.Tensor):
     box: TorchBox
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         raise ConversionError(f"`{host.name_of(func)}` is given a traced tensor that has escaped from its call.")
 
 
@@ -62,7 +62,7 @@ class Session(TorchDispatchMode):
     """One run of PyTorch's code."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.proxies: dict[int, Proxy] = {}
 
     @classmethod
@@ -210,10 +210,10 @@ def _written(call: Call, trial: Trial | Exception) -> Any:
     functional, kwargs = _functional(call.op), {name: each for name, each in call.kwargs.items() if name not in outs}
     if outs and any(each.name == "dtype" and each.kwarg_only for each in functional._schema.arguments):
         kwargs["dtype"] = kwargs.get("dtype") or dtypes.THEIRS[targets[0].dtype]
-    is_wrong = isinstance(trial, Exception) and trials.has_sizes(call)
-    if is_wrong and isinstance(trials.tried(Call(functional, call.args, kwargs)), Trial):  # It is the write, then.
-        raise locate(trial, "", user_location())
-    results = flattened(run(Call(functional, call.args, kwargs)))
+    pure = Call(functional, call.args, kwargs)
+    if isinstance(trial, Exception) and trials.has_sizes(call) and isinstance(trials.tried(pure), Trial):
+        raise locate(trial, "", user_location())  # It is the write that fails, then.
+    results = flattened(run(pure))
     if len(results) != len(targets):
         raise host.refusal(call.op, "writes to more than its results")
     for target, value in zip(targets, [each._read() for each in results], strict=True):

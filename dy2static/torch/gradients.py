@@ -149,7 +149,7 @@ def _refuse_outside_graph(targets: Sequence[Value], sources: Sequence[TorchBox])
 
 
 def apply(function: type, *args: Any, **kwargs: Any) -> Any:
-    """`Function.apply`. Its `backward` is traced now, into a block that is copied to wherever the gradient is wanted."""
+    """`Function.apply`. Its `backward` is traced now, into a block that is copied to where the gradient is wanted."""
     trace, forward = current(), accesses.get_attribute(function, "forward")
     set_up = accesses.get_attribute(function, "setup_context")
     has_set_up = set_up is not torch.autograd.Function.setup_context

@@ -73,7 +73,7 @@ def _as_function(call: Call) -> tuple[Function, list[Value]]:
             return lambda _: given
         position = len(operands)
         operands.append(given.value if type(given) is Number else given._read())
-        if type(given) is Number:
+        if isinstance(given, Number):
             return lambda values: values[position].item()
         lay_out, is_written = _laid_out_as(given), id(given) in written
         is_on_cpu = given._device == memory.CPU

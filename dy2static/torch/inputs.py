@@ -47,7 +47,7 @@ def watch(tensor: torch.Tensor, expression: str, path: str) -> TorchBox:
     guards, front = current().guards, tensors()
     name = (slot := guards.slot_for(tensor, expression, path)).name
     if id(tensor) in guards.stand_ins:
-        return guards.stand_ins[id(tensor)]  # type: ignore[no-any-return]
+        return guards.stand_ins[id(tensor)]
     dtype, device = dtypes.OURS[tensor.dtype], CPU if tensor.is_cpu else tensor.device
     is_there = f"{name}.is_cpu" if device is CPU else f"{name}.device == {guards.constant(device)}"
     guards.require(
@@ -64,7 +64,7 @@ def watch(tensor: torch.Tensor, expression: str, path: str) -> TorchBox:
         guards.require(f"not x.is_contiguous() and {guards.constant(_layout)}(x) == {_layout(tensor)}")
     if is_static and device is CPU and dtype.kind != "c" and not tensor.is_neg():
         # Parameters stay where they are, and the allocator puts batches in the same few places.
-        at = functools.lru_cache(8)(functools.partial(memory.array_at, shape, tensor.stride(), dtype))
+        at = functools.lru_cache(8)(functools.partial(memory.array_at, tuple(tensor.shape), tensor.stride(), dtype))
         origin = guards.constant(TRACKED if tensor.requires_grad else None)
         guards.require("not x.is_neg()")
         guards.lines.append(f"{name}_ = {guards.constant(Input)}({guards.constant(at)}(x.data_ptr()), {origin}, x)")
@@ -83,7 +83,7 @@ def watch(tensor: torch.Tensor, expression: str, path: str) -> TorchBox:
         box._strides = box._strides if is_dense else None
     front.outside.append(box)
     front.writes |= {(id(box), is_counted): False for is_counted in (False, True)}
-    return guards.replace(slot, box)  # type: ignore[no-any-return]
+    return guards.replace(slot, box)
 
 
 class _Checkout:

@@ -81,7 +81,7 @@ class ConvertedFunction(torch.autograd.Function):
             return step.backward(grads)
 
 
-_apply = super(torch.autograd.Function, ConvertedFunction).apply  # type: ignore[misc]  # Without the checks that a guard has made.
+_apply = super(torch.autograd.Function, ConvertedFunction).apply  # Without the checks that a guard has made.
 
 
 class _Step:
@@ -103,9 +103,9 @@ class _Step:
             given.append(torch.empty(0, requires_grad=True))
         self.sources = len(given)
         if torch.is_grad_enabled():
-            return _apply(self, *given)  # type: ignore[no-any-return]
+            return _apply(self, *given)
         with torch.enable_grad():
-            return _apply(self, *given)  # type: ignore[no-any-return]
+            return _apply(self, *given)
 
     def backward(self, grads: Sequence[torch.Tensor | None]) -> tuple[torch.Tensor | None, ...]:
         node, device = self.node, self.device
@@ -123,11 +123,11 @@ class _Step:
         finally:
             grad_enabled.reset(token)
         if node.arguments is None:
-            self.inputs = ()
+            self.inputs = []
         if create_graph:
             if node.nonlinear is not None:
                 raise ConversionError(
-                    "This needs a second derivative through a `Function` whose `backward` is not linear in the gradient.",
+                    "This needs a second derivative through a `Function` whose `backward` is not linear.",
                     fix="Take the first gradient inside the converted function too, or do not convert this part.",
                     at=node.nonlinear.location,
                 )

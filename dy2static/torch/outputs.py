@@ -104,6 +104,6 @@ def refuse_lost_leaves(outputs: Outputs) -> None:
         flow = DataFlow([trace.root], lambda var: var.requires_grad)
         if not flow.derived_from([trace.as_var(leaf._read())]).isdisjoint(outputs.outputs):
             raise ConversionError(
-                "A tensor that collects a gradient is made inside and outlives the call, with another that depends on it.",
+                "A leaf that is made inside outlives the call, with another tensor that depends on it.",
                 fix="Create it before the call.",
             )

@@ -29,16 +29,16 @@ from .state import tensors
 register_constants(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size, torch.finfo, torch.iinfo)
 
 # They compute a constant from constants.
-_PURE = (torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast, torch.get_default_dtype)
-_PURE += (torch.typename, torch.is_autocast_enabled, torch.get_autocast_dtype, torch.amp.is_autocast_available)
+_PURE = [torch.device, torch.finfo, torch.iinfo, torch.promote_types, torch.can_cast, torch.get_default_dtype]
+_PURE += [torch.typename, torch.is_autocast_enabled, torch.get_autocast_dtype, torch.amp.is_autocast_available]
 # Their answer is guarded.
-_QUERIES = (torch.cuda.is_available, torch.cuda.is_initialized, torch.are_deterministic_algorithms_enabled)
-_QUERIES += (torch.is_anomaly_enabled, torch._C._get_cudnn_enabled, torch._C._get_mkldnn_enabled)
+_QUERIES = [torch.cuda.is_available, torch.cuda.is_initialized, torch.are_deterministic_algorithms_enabled]
+_QUERIES += [torch.is_anomaly_enabled, torch._C._get_cudnn_enabled, torch._C._get_mkldnn_enabled]
 # A program is none of these things.
-_FALSE = (torch.jit.is_scripting, torch.jit.is_tracing, torch._C._is_tracing, torch.compiler.is_compiling)
-_FALSE += (torch.compiler.is_dynamo_compiling, torch.compiler.is_exporting, torch.cuda.is_current_stream_capturing)
-_FALSE += (torch._C._are_functorch_transforms_active, torch._C._has_torch_function, torch._C._has_torch_function_unary)
-_FALSE += (torch._C._has_torch_function_variadic, torch._C._is_torch_function_mode_enabled)
+_FALSE = [torch.jit.is_scripting, torch.jit.is_tracing, torch._C._is_tracing, torch.compiler.is_compiling]
+_FALSE += [torch.compiler.is_dynamo_compiling, torch.compiler.is_exporting, torch.cuda.is_current_stream_capturing]
+_FALSE += [torch._C._are_functorch_transforms_active, torch._C._has_torch_function, torch._C._has_torch_function_unary]
+_FALSE += [torch._C._has_torch_function_variadic, torch._C._is_torch_function_mode_enabled]
 _CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop")
 
 
@@ -159,7 +159,7 @@ _APPLY = vars(torch.autograd.Function)["apply"].__func__
 
 
 def overload_of(callee: Any) -> Callable[..., Any] | None:
-    owner = callee.__self__ if isinstance(callee, MethodType) else None
+    owner: Any = callee.__self__ if isinstance(callee, MethodType) else None
     if (found := _BY_IDENTITY.get(id(callee))) is None:
         if owner is not None and callee.__func__ is _APPLY:
             found = functools.partial(gradients.apply, owner)

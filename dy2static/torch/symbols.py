@@ -140,9 +140,9 @@ class Node:
         if self.dim is not None and self.dim == other.dim:
             return Node.of(relation(0, 0))
         for size, bound, holds in ((self, other, relation), (other, self, lambda a, b: relation(b, a))):
-            if size.is_size and bound.known is not None and bound.known <= 0:
-                if holds(0, bound.known) == holds(1, bound.known):
-                    return Node.of(holds(0, bound.known))
+            limit = bound.known
+            if size.is_size and limit is not None and limit <= 0 and holds(0, limit) == holds(1, limit):
+                return Node.of(holds(0, limit))
         return self._applied(relation, bool, other)
 
     eq, ne, lt, le, gt, ge = (

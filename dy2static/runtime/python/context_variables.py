@@ -30,7 +30,8 @@ def _store(variable: ContextVar[Any], value: object) -> Token:
 
 def _get(variable: ContextVar[Any], *default: object) -> Any:
     found = current().context.get(variable, MISSING)
-    return queries.ask(variable.get, *default) if found is MISSING else found
+    get: Any = variable.get
+    return queries.ask(get, *default) if found is MISSING else found
 
 
 def _reset(variable: ContextVar[Any], token: object) -> None:

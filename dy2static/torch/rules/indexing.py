@@ -116,7 +116,7 @@ def gather(x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Va
 
 
 def _scattered(x: Value, dim: int, index: Value, source: Operand, accumulate: bool) -> Value:
-    positions = _positions(x, dim, index, *[source] * isinstance(source, Value))  # type: ignore[list-item]
+    positions = _positions(x, dim, index, *([source] if isinstance(source, Value) else []))
     if isinstance(source, Value):
         new = ops.window(source, [0] * x.rank, index.sizes)
     else:

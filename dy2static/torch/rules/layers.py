@@ -203,7 +203,8 @@ def batch_norm(
 ) -> Value:
     """`momentum` is the share of the new statistics, and the running variance is the unbiased one."""
     x, trailing = _widened(given._read()), given.ndim - 2
-    scale, shift = _affine(x, *[None if each is None else each._read() for each in (weight, bias)], trailing)
+    gain, offset = (None if each is None else each._read() for each in (weight, bias))
+    scale, shift = _affine(x, gain, offset, trailing)
     axes = (0, *range(2, x.rank))
     if 0 in x.shape:
         raise Declined

@@ -80,15 +80,15 @@ def _comparison(relation: Callable[[Value, Value], Value]) -> Callable[[Value, O
     return lambda x, y: relation(*together(result_type(x, y), x, y))
 
 
-def _logical(combine: Callable[..., Value]) -> Callable[..., Value]:
+def _logical(combine: Any) -> Callable[..., Value]:
     return lambda *operands: combine(*together(BOOL, *operands))
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _relation = {"eq": Value.equals, "ne": Value.differs}.get(_name) or getattr(operator, _name)
+    _relation: Any = {"eq": Value.equals, "ne": Value.differs}.get(_name) or getattr(operator, _name)
     rule(f"{_name}.Tensor {_name}.Scalar")(_comparison(_relation))
-for _name, _function in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.inv}.items():
-    rule(f"logical_{_name}")(_logical(_function))
+for _name, _combine in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.inv}.items():
+    rule(f"logical_{_name}")(_logical(_combine))
 
 
 def _divisor(y: Value) -> Value:
