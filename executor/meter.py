@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -33,19 +33,23 @@ class Step:
     """A kernel, or else neighbouring ops of one line that are too quick to time singly: scalars, views and lists.
 
     A loop that only reads and writes single elements is one kernel, since the clock would take longer than its body.
+    So is one that `is_resident`: a GPU runs all of it in one launch. Spare steps follow that one, for the runs in
+    which the GPU leaves the loop to the host.
     """
 
     operations: list[Operation]
     is_kernel: bool
+    is_resident: bool = False
+    is_spare: bool = False
 
     @property
     def members(self) -> list[Operation]:
-        if self.is_scalar_loop:
+        if self.is_loop:
             return [*self.operations, *self.operations[0].blocks[0].walk()]
         return [member for each in self.operations for member in _members(each)]
 
     @property
-    def is_scalar_loop(self) -> bool:
+    def is_loop(self) -> bool:
         return self.is_kernel and self.operations[0].op.loops
 
 
@@ -66,16 +70,19 @@ def _read_by_backward(block: Block) -> dict[Operation, list[Var]]:
     return {made: list(results) for made, results in found.items()}
 
 
-def steps_of(block: Block) -> Iterator[Step]:
+def steps_of(block: Block, resident: Collection[Operation] = (), is_spare: bool = False) -> Iterator[Step]:
     step: Step | None = None
     for operation in block.ops:
+        if is_resident := operation in resident:
+            yield Step([operation], True, True, is_spare)
+            step = None
         is_kernel, last = _is_kernel(operation), step.operations[-1] if step else None
         if step and last and not (is_kernel or step.is_kernel or last.blocks) and _is_alike(operation, last):
             step.operations.append(operation)
         else:
-            yield (step := Step([operation], is_kernel))
+            yield (step := Step([operation], is_kernel, False, is_spare or is_resident))
         for inner in () if is_kernel else operation.blocks:
-            yield from steps_of(inner)
+            yield from steps_of(inner, resident, is_spare or is_resident)
 
 
 def _is_kernel(operation: Operation) -> bool:
@@ -112,12 +119,12 @@ class Run:
 class MeteredProgram:
     """`program` is what really runs, after fusion. Each subclass is an `Executable` that reports its runs."""
 
-    def __init__(self, program: Program, kept: int, request: Metered) -> None:
+    def __init__(self, program: Program, kept: int, request: Metered, resident: Collection[Operation] = ()) -> None:
         self.program, self.report = program, request.report
         self.kept = program.body.yields[len(program.body.yields) - kept :] if request.weighs else []
         self.waiting = _read_by_backward(program.body) if request.weighs else {}  # Weighed as they are made.
         self.saved = [*self.kept, *(var for results in self.waiting.values() for var in results)]
-        self.steps = list(steps_of(program.body))
+        self.steps = list(steps_of(program.body, resident))
         self.step_numbers = {step.operations[0]: number for number, step in enumerate(self.steps)}
 
 
@@ -149,6 +156,14 @@ class _Laps:
         if len(self.laps) < MOST_LAPS:
             self.laps.append((step, start))
 
+    def rename(self, step: int) -> None:
+        """The lap that has begun turns out to be of this step."""
+        self.counts[self.step] -= 1
+        self.counts[step] += 1
+        if self.laps[-1] == (self.step, self.start):
+            self.laps[-1] = step, self.start
+        self.step = step
+
 
 @functools.cache
 def _lap_cost() -> float:
@@ -156,6 +171,12 @@ def _lap_cost() -> float:
     for _ in range(200):
         laps.begin(0)
     return float(np.median(np.diff([start for _, start in laps.laps])))
+
+
+class Resident(Protocol):
+    """A loop that may run as one kernel. If it does, it calls `on_launch` first."""
+
+    on_launch: Callable[[], object] | None
 
 
 class Watchable(Executable, Protocol):
@@ -168,15 +189,19 @@ class Watchable(Executable, Protocol):
     def synchronize(self) -> Callable[[], None] | None: ...
     def watch(
         self, before: Callable[[Operation], object], after: Callable[[Operation, Sequence[Any]], object]
-    ) -> None: ...
+    ) -> Mapping[Operation, Resident] | None:
+        """Returns the loops that may run as one kernel."""
 
 
 class MeteredInterpreter(MeteredProgram):
     def __init__(self, interpreter: Watchable, request: Metered) -> None:
-        super().__init__(interpreter.program, interpreter.kept, request)
+        resident = interpreter.watch(self._before, self._after) or {}
+        super().__init__(interpreter.program, interpreter.kept, request, resident)
+        for number, step in enumerate(self.steps):
+            if step.is_resident:
+                resident[step.operations[0]].on_launch = functools.partial(self._rename, number)
         self._interpreter = interpreter
         self._wait = interpreter.synchronize  # A step has not ended until the device has caught up.
-        interpreter.watch(self._before, self._after)
 
     def _before(self, operation: Operation) -> None:
         if (number := self.step_numbers.get(operation)) is not None:
@@ -185,6 +210,9 @@ class MeteredInterpreter(MeteredProgram):
     def _after(self, operation: Operation, results: Sequence[Datum]) -> None:
         for var in self.waiting.get(operation, ()):
             self._weights[var] = _weight(results[operation.results.index(var)], self._lent, self._weighed)
+
+    def _rename(self, step: int) -> None:
+        self._laps.rename(step)
 
     def _begin(self, step: int) -> None:
         if self._wait:

@@ -139,11 +139,20 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         sorted(dict.fromkeys(conditions), key=lambda each: each.at[:2]),
         list(observer.fallbacks.values()),
         [each for cache in observer.caches for each in cache.recompilations],
-        [kernel for run in firsts.values() for kernel, _ in described(run.program, run.is_backward) if kernel.ops],
+        [kernel for run in firsts.values() for kernel in _kernels_of(run)],
         [each for _, run in observer.runs if not run.is_backward for each in _saved_by(run)],
         [Piece(each.name, each.at, each.has_programs, each.runs) for each in observer.parts()],
         sorted({at for each in programs for at in _checkpointed(each.forward or each.traced)}),
     )
+
+
+def _kernels_of(run: Run) -> Iterator[Kernel]:
+    """A resident loop is listed in the form in which it ran."""
+    steps = run.program.steps
+    for number, (kernel, _) in enumerate(described(run.program, run.is_backward)):
+        is_replaced = steps[number].is_spare or (steps[number].is_resident and run.counts[number + 1])
+        if kernel.ops and (run.counts[number] or not is_replaced):
+            yield kernel
 
 
 def _checkpointed(program: Program) -> Iterator[Span]:

@@ -6,13 +6,14 @@ import collections
 from dataclasses import dataclass
 
 from dy2static.executor.meter import MeteredProgram, Step
-from dy2static.ir import dims, labels
+from dy2static.ir import dims, labels, ops
 from dy2static.ir.errors import Span
 from dy2static.ir.program import FUSION_GROUP, Operation, Program, Role, Var
 from dy2static.ir.types import TensorType, dtype_kind
 
 BOOKKEEPING = "(scalars, views and control flow)"
 SCALAR_LOOP = "loop over scalars"
+RESIDENT_LOOP = "resident loop"
 _ITERATIONS = 10  # That an inner loop is taken to have, where time is shared out by estimate.
 
 
@@ -62,20 +63,29 @@ def described(program: MeteredProgram, is_backward: bool) -> list[tuple[Kernel, 
             shares[phase, each.location and each.location._replace(api="")] += cost / whole
         phase = max(shares, key=shares.__getitem__)[0]
         lines = tuple(sorted({at for _, at in shares if at}))
-        names = tuple(each.type for each in step.members) if step.is_kernel else ()
-        steps.append((Kernel(phase, (SCALAR_LOOP,) if step.is_scalar_loop else names, _shape(step), lines), shares))
+        if step.is_resident and (at := step.operations[0].location):
+            lines = (at._replace(api=""),)
+        steps.append((Kernel(phase, _names(step), _shape(step), lines), shares))
     return steps
 
 
+def _names(step: Step) -> tuple[str, ...]:
+    """A call to a library goes by the name of its routine."""
+    if step.is_loop:
+        return (RESIDENT_LOOP if step.is_resident else SCALAR_LOOP,)
+    members = step.members if step.is_kernel else ()
+    return tuple(each.attributes["callback"].name if each.op is ops.library_call else each.type for each in members)
+
+
 def _costs(step: Step, members: list[Operation]) -> dict[Operation, int]:
-    loops = [each for each in step.members if each.op.loops and step.is_scalar_loop]
+    loops = [each for each in step.members if each.op.loops and step.is_loop]
     depths = collections.Counter(inner for loop in loops for inner in loop.blocks[0].walk())
     return {each: getattr(each.op, "cost", 1) * _ITERATIONS ** depths[each] for each in members}
 
 
 def _shape(step: Step) -> str:
     """Of a fused kernel, that of its largest value. Of another op, those of its operands and result."""
-    if not step.is_kernel or step.is_scalar_loop:
+    if not step.is_kernel or step.is_loop:
         return ""
     first = step.operations[0]
     if first.op is FUSION_GROUP:

@@ -26,7 +26,7 @@ from . import planners
 from .buffers import part_of
 from .groups import Group
 from .plan import passed
-from .resident import resident_loop
+from .resident import ResidentLoop, resident_loop
 from .steps import Steps
 
 
@@ -55,6 +55,7 @@ class Driver:
         self.names |= {"array_at": steps.gpu.array_at, "part_of": part_of, "array": steps.as_array}
         self.constants: dict[Var, float] = {}
         self.operations: dict[int, Operation] = {}  # By the numbers of their lines.
+        self.resident: dict[Operation, ResidentLoop] = {}
         self._lines: list[str] = []
         self._numbers: dict[Var | Symbol, int] = {}
         self._globals: dict[Var, str] = {}
@@ -216,6 +217,7 @@ class Driver:
         initial, results = [self._array(var) for var in loop.initial], self._names(loop.operation.results)
         state, lists = [*map(self._name, loop.final)], [*map(self._name, loop.lists)]
         if resident := resident_loop(loop, self.strides, self.constants, self.steps):
+            self.resident[loop.operation] = resident
             given = ", ".join([self._name(loop.control), *map(self._passed, resident.operands)])
             self._add(f"if found := {self._global(resident)}({given}): {results} = found; found = None")
             self._add("else:")

@@ -25,6 +25,7 @@ from ..plan.rearrangements import rearrange
 from ..plan.strides import StridePlan
 from .device import is_on_host, open_gpu
 from .driver import Driver
+from .resident import ResidentLoop
 from .steps import Steps
 
 _LONGEST_CONSTANT_RANGE = 1 << 16
@@ -47,9 +48,12 @@ class CudaProgram:
         with self.gpu.active():
             self.driver = Driver(program.body, self._strides, self._buffers, self._steps)
 
-    def watch(self, before: Callable[[Operation], object], after: Callable[[Operation, Sequence[Any]], object]) -> None:
+    def watch(
+        self, before: Callable[[Operation], object], after: Callable[[Operation, Sequence[Any]], object]
+    ) -> dict[Operation, ResidentLoop]:
         with self.gpu.active():
             self.driver = Driver(self.program.body, self._strides, self._buffers, self._steps, (before, after))
+        return self.driver.resident
 
     def __call__(
         self, arrays: Sequence[Array], bundle: list[Datum] | None = None, keep_bundle: bool = False, /

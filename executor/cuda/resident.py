@@ -7,7 +7,7 @@ every scalar, so all take the same branches. What the loop collects goes into on
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -309,6 +309,7 @@ class ResidentLoop:
         self.state_words = sum(1 if var.shape else 2 for var in loop.initial)
         self.counters = _counters(loop)
         self.expected = FIRST_STEPS  # Enough for the last run of a `while`.
+        self.on_launch: Callable[[], object] | None = None  # For a meter.
 
     def __call__(self, control: Array, *words: Any) -> list[Datum] | None:
         loop, lists = self.loop, [each for each in words if isinstance(each, SparseList)]
@@ -321,6 +322,8 @@ class ResidentLoop:
             self.source = None
             self.steps.warn(error)
             return None
+        if self.on_launch:
+            self.on_launch()
         flat = [word for x in words for word in ((x.array.data.ptr, x.count) if type(x) is Stacked else (x,))]
         state, free, empty = flat[: self.state_words], flat[self.state_words :], self.gpu.cupy.empty
         scratch, report = empty((self.scratch_bytes,), UINT8), empty((_REPORT + len(self.counters),), INT64)

@@ -11,9 +11,11 @@ import pytest
 
 import dy2static as ds
 from dy2static.executor.meter import MOST_LAPS
+from support import cuda
 from support.eager import strict, tensor
 
 PAUSE = 0.03
+ROWS = 2100 if cuda.DEVICE else 4  # On a GPU, a loop over smaller values is one kernel.
 
 
 def mark(at):
@@ -35,7 +37,7 @@ def pause(x):
 
 @pytest.fixture
 def looped(executor):
-    x, w = ds.ones([4, 8]), ds.eye(8)
+    x, w = ds.ones([ROWS, 8]), ds.eye(8)
     x.stop_gradient = w.stop_gradient = False
     return ds.jit.profile(strict(iterate, backend=executor), x, w, ds.to_tensor(7), repeat=3)
 
@@ -46,7 +48,7 @@ def test_every_iteration_is_counted_forward_and_backward(looped, executor):
     products = collections.Counter()
     for each in looped.kernels:
         products[each.kernel.phase] += each.runs * (
-            each.kernel.shape.startswith("[4, 8] [8, 8] ->") and "matmul" in each.kernel.name
+            each.kernel.shape.startswith(f"[{ROWS}, 8] [8, 8] ->") and "matmul" in each.kernel.name
         )
     assert products == {"forward": 7, "backward": 7}
     (step,) = [line for line in looped.lines if mark(line.at).startswith('"step"')]
