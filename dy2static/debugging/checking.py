@@ -14,12 +14,14 @@ from ..core.eager.values import EagerValue
 from ..core.structures import Invocation
 from ..jit import watching
 from ..jit.differentiation import differentiated_by
+from ..jit.modules import is_torch_tensor
 from ..jit.tracebacks import hiding_our_frames
 from . import comparing, slopes
 from .comparing import Tolerance
 from .dry_run import DryRun, dry_running, seeds_for
 from .observer import Eager, Fallback, Observer
-from .state import Outline, Recorded, State
+from .records import Outline
+from .state import Recorded, State
 from .tables import counted
 
 _EXACTLY = Tolerance(0, 0, 8)
@@ -138,7 +140,7 @@ def _wrong_slope(name: str, found: slopes.Slopes) -> Difference:
 
 def _compared_names(side: _Side, before: Mapping[str, Recorded]) -> dict[str, list[str]]:
     def is_listed(kind: str, name: str, value: Recorded) -> bool:
-        if value is None or name in side.aliases or (kind == "output" and isinstance(value, Outline)):
+        if value is None or name in side.aliases or (kind != "state" and isinstance(value, Outline)):
             return False
         return kind != "state" or name not in before or any(comparing.mismatches(name, before[name], value, _EXACTLY))
 
@@ -156,8 +158,14 @@ def _side(dry_run: DryRun, watcher: watching.Watcher, call: Callable[[], Any]) -
         except Exception as error:
             raised = error
         after = dry_run.state()
-    values = {"output": results.values, "gradient": gradients or {}, "state": after.values}
+    values = {"output": results.values, "gradient": _recorded(gradients or {}), "state": after.values}
     return _Side(values, results.aliases | after.aliases, dry_run.printed(), raised)
+
+
+def _recorded(gradients: Mapping[str, Any]) -> dict[str, Recorded]:
+    """The names that one gradient has share one record."""
+    theirs = State({name: each for name, each in gradients.items() if is_torch_tensor(each)}).values
+    return {name: theirs.get(name, each) for name, each in gradients.items()}
 
 
 def _differences(eager: _Side, converted: _Side, tolerance: Tolerance) -> Iterator[Difference]:

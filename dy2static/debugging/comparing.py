@@ -17,8 +17,9 @@ from dy2static.ir.types import Array, dtype_kind, float_info
 from ..core.eager.values import EagerValue
 from ..core.structures import entries
 from ..runtime.objects.kinds import same_constant
+from .records import Outline
 from .snapshot import is_array
-from .state import Outline, Recorded, shown
+from .state import Recorded, shown
 
 _RELATIVE = {7: 8e-2, 10: 1e-2, 23: 1e-4, 52: 1e-9}  # By the bits in a float's fraction.
 _MOST_IN_DATA = 10  # Differences that are listed of one large container.
@@ -82,7 +83,8 @@ def _mismatch(eager: Recorded, converted: Recorded, tolerance: Tolerance) -> str
     a, b = elements(eager), elements(converted)
     if a is not None and b is not None:
         kinds = [EagerValue if isinstance(each, EagerValue) else type(each) for each in (eager, converted)]
-        if kinds[0] is not kinds[1] or (a.shape, a.dtype) != (b.shape, b.dtype):
+        texts = [getattr(each, "text", None) for each in (eager, converted)]
+        if kinds[0] is not kinds[1] or (a.shape, a.dtype, texts[0]) != (b.shape, b.dtype, texts[1]):
             return _both_shown(eager, converted)
         return _element_mismatch(a, b, tolerance)
     if isinstance(eager, Outline) and isinstance(converted, Outline) and eager.text == converted.text:

@@ -27,7 +27,7 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from ..core.eager.sharing import Borrowed
 from ..core.eager.tape import Node
 from ..core.eager.values import EagerValue
 from ..core.structures import Invocation
+from ..jit.modules import is_torch_module, is_torch_tensor
 from ..jit.program_cache import ProgramCache
 from ..jit.skeletons import Fallback
 from ..jit.static_function import StaticFunction
@@ -49,8 +50,11 @@ from ..runtime.objects.values import MISSING
 from ..tensor import random as tensor_random
 from ..tensor.box import Tensor
 from .private_arrays import PrivateArrays
-from .reach import has_open_attributes, is_own_code, names_in, own_attributes, package_of
+from .reach import has_open_attributes, is_own_code, is_torch_generator, names_in, own_attributes, package_of
 from .snapshot import is_array, is_frozen
+
+if TYPE_CHECKING:
+    from .pytorch import Copies
 
 # The generators that all threads share. A method stands for its object.
 GENERATORS: dict[str, Any] = {
@@ -77,9 +81,12 @@ _NOT_INHERITED = ("__dict__", "__weakref__", "_abc_impl", "__init_subclass__", "
 
 
 class PrivateCopy:
-    """`call` is the given one on the copy, and `generators` are the copies of `GENERATORS`."""
+    """`call` is the given one on the copy, and `generators` are the copies of `GENERATORS`.
 
-    def __init__(self, call: Invocation, packages: Iterable[str]) -> None:
+    If this thread `is_alone`, what could not be copied counts as part of the copy, and so is put back.
+    """
+
+    def __init__(self, call: Invocation, packages: Iterable[str], is_alone: bool) -> None:
         # The first walk finds out which arrays overlap, and which names the code has.
         survey = _Copier(set(packages), set(), None)
         survey.finished((tuple(call), GENERATORS))
@@ -89,9 +96,14 @@ class PrivateCopy:
         self.sets_default_dtype = "set_default_dtype" in survey.identifiers
         self._own = {id(twin) for original, twin in self._copier.twins.values() if twin is not original}
         self._own |= self._copier.frozen
+        self.is_alone, self.reaches_torch = is_alone, survey.reaches_torch
 
     def has(self, value: object) -> bool:
-        return id(value) in self._own
+        return self.is_alone or id(value) in self._own
+
+    def adopt(self, shared: Iterable[object]) -> None:
+        """These have no copies, but are to be put back all the same."""
+        self._own.update(map(id, shared))
 
     @contextlib.contextmanager
     def drawing(self) -> Iterator[None]:
@@ -123,6 +135,8 @@ class _Copier:
         self.modules: dict[str, ModuleType] = {}
         self.arrays: list[Array] = []
         self.frozen: set[int] = set()  # The arrays that nothing can write to, and that are not copied.
+        self.reaches_torch = False
+        self._torch_copies: Copies | None = None
         self._pending: list[Callable[[], object]] = []
         self._last: list[Callable[[], object]] = []  # These hash what the others have filled.
         self._namespaces: dict[int, tuple[dict[str, Any], ModuleType, set[str]]] = {}
@@ -150,6 +164,9 @@ class _Copier:
 
     def _made(self, value: Any) -> Any:
         kind = type(value)
+        self.reaches_torch |= _is_torchs(value)
+        if is_torch_tensor(value) or is_torch_generator(value):
+            return self._of_torch(value)
         if issubclass(kind, type):
             return self._class(value)
         if kind is ModuleType:
@@ -186,10 +203,27 @@ class _Copier:
         self._pending.append(lambda: self._copy_attributes(value, twin))
         return twin
 
+    def _of_torch(self, value: Any) -> Any:
+        from . import pytorch
+
+        if is_torch_generator(value):
+            is_default = any(value is each for each in pytorch.default_generators().values())
+            return value if is_default else value.clone_state()
+        lent, parts = pytorch.lent_array(value), pytorch.parts(value)
+        lent = None if lent is None else self._array(lent)
+        self._pending.append(lambda: self(parts))
+        if self._memory is None:
+            return value
+        copies = self._torch_copies = self._torch_copies or pytorch.Copies()
+        self._last.append(lambda: copies.fill(value, self(parts)))
+        return copies.of(value, lent)
+
     def _tuple(self, value: tuple[Any, ...]) -> tuple[Any, ...]:
         kind, items = self(type(value)), [self(item) for item in value]
         is_same = kind is type(value) and all(a is b for a, b in zip(items, value, strict=True))
-        return value if is_same else tuple.__new__(kind, items)
+        if is_same:
+            return value
+        return tuple.__new__(kind, items) if not hasattr(kind, "n_fields") else type(value)(items)  # One from C.
 
     def _value(self, value: EagerValue) -> EagerValue:
         """Unless it is borrowed, its array never changes."""
@@ -314,7 +348,7 @@ class _Copier:
                     held not in seen and self._wraps_ours(held, seen)
                 ):
                     return True
-            elif isinstance(held, _BOUND) or self._is_own(type(held).__module__) or _is_container_method(held):
+            elif _is_followed(held) or self._is_own(type(held).__module__):
                 return True
         return False
 
@@ -374,6 +408,18 @@ class _Copier:
 
     def _is_own(self, module: str) -> bool:
         return is_own_code(module, self.packages)
+
+
+def _is_torchs(value: Any) -> bool:
+    if issubclass(type(value), ModuleType):
+        return package_of(vars(value).get("__name__")) == "torch"
+    is_code = type(value) in (FunctionType, BuiltinFunctionType) or issubclass(type(value), type)
+    return package_of((value if is_code else type(value)).__module__) == "torch" or is_torch_module(value)
+
+
+def _is_followed(value: object) -> bool:
+    """Whether it leads to the user's state, though its class is a library's."""
+    return isinstance(value, _BOUND) or _is_container_method(value) or is_torch_module(value) or is_torch_tensor(value)
 
 
 def _is_container_method(value: object) -> bool:

@@ -22,6 +22,7 @@ from ..jit.tracebacks import hiding_our_frames
 from .dry_run import DryRun, dry_running, seeds_for
 from .kernels import Kernel, Shares, described
 from .observer import Fallback, MeteringObserver, Observer
+from .reach import has_torch
 from .state import State
 from .tables import counted, duration, source, table
 
@@ -177,7 +178,7 @@ def _timed(dry_run: DryRun, observer: Observer) -> _Timing:
         start = _synchronized_now()
         result = dry_run.call.run()
         spans = {"call": (start, _synchronized_now())}
-        if not dry_run.has_trained() and (seeds := seeds_for(State({"result": result}))):
+        if not dry_run.has_trained() and any(seeds := seeds_for(State({"result": result}))):
             start = _synchronized_now()
             dry_run.gradients(seeds)
             spans["backward"] = start, _synchronized_now()
@@ -186,6 +187,10 @@ def _timed(dry_run: DryRun, observer: Observer) -> _Timing:
 
 def _synchronized_now() -> int:
     device.synchronize()
+    if has_torch():
+        from . import pytorch
+
+        pytorch.synchronize()
     return now()
 
 

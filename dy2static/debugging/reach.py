@@ -15,14 +15,26 @@ from typing import Any
 
 from dy2static.ir.errors import is_library_module
 
+from ..jit.modules import is_torch_module
 from ..nn.layer import Layer
 from ..runtime.objects.opacity import hidden_base
 
-_FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "cupyx"} - {"__main__"}
+_FOREIGN = {*sys.stdlib_module_names, "numpy", "scipy", "cupy", "cupyx", "torch"} - {"__main__"}
 _FOREIGN_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
+# The parts of PyTorch whose objects hold the user's state. The rest is machinery, and leads to all of it.
+_TORCH_RECORDS = tuple(f"torch.{name}" for name in ("nn.", "optim.", "distributions.", "amp.", "ao.", "utils.data."))
 _MACHINERY = tuple(
     f"dy2static.{name}" for name in ("ir.", "executor.", "runtime.", "export.", "jit.program_cache", "jit.skeletons")
 )
+
+
+def has_torch() -> bool:
+    """If not, the module `pytorch` must not be imported."""
+    return sys.modules.get("torch") is not None
+
+
+def is_torch_generator(value: object) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("torch"), "Generator", ()))
 
 
 def is_own_code(module: str, packages: Collection[str]) -> bool:
@@ -61,7 +73,8 @@ def has_open_attributes(value: Any) -> bool:
     home = type(value).__module__
     if is_library_module(home):
         return isinstance(value, Layer) or not home.startswith(_MACHINERY)
-    return (_is_users(home) or isinstance(value, _FOREIGN_RECORDS)) and hidden_base(value) is None
+    is_record = isinstance(value, _FOREIGN_RECORDS) or home.startswith(_TORCH_RECORDS) or is_torch_module(value)
+    return (is_record or _is_users(home)) and hidden_base(value) is None
 
 
 def own_attributes(value: Any) -> dict[str, Any] | None:

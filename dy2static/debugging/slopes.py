@@ -17,6 +17,7 @@ from ..core.eager.values import EagerValue
 from ..core.structures import Invocation, entries
 from ..jit import names
 from ..jit.differentiation import Differentiated
+from ..jit.modules import is_torch_tensor
 from ..tensor.box import Tensor
 from .dry_run import DryRun
 from .observer import Eager, Observer
@@ -44,7 +45,8 @@ def of_call(dry_run: DryRun, made: Differentiated, fraction_bits: int) -> Iterat
     def value_at(path: Path, other: Leaf) -> float:
         with dry_run.from_the_start(Eager()), np.errstate(all="ignore"):
             result = made.function(*_replaced(args, path, other), **kwargs)
-            return float(result[0] if made.has_aux else result)
+            result = result[0] if made.has_aux else result
+            return float(result.detach() if is_torch_tensor(result) else result)
 
     with dry_run.from_the_start(Observer()):
         gradients = dry_run.call.run()[1]
@@ -105,10 +107,18 @@ def _slopes(
 def _on_host(value: Leaf) -> Array:
     if isinstance(value, Tensor):
         return value.numpy()
+    if is_torch_tensor(value):
+        from . import pytorch
+
+        return pytorch.recorded(value).array
     return np.asarray(places.to_host(value) if is_array(value) else value)
 
 
 def _like(original: Leaf, elements: Array) -> Leaf:
     if isinstance(original, Tensor):
         return Tensor._of(EagerValue(places.moved(elements, original.place)))
+    if is_torch_tensor(original):
+        from . import pytorch
+
+        return pytorch.like(original, elements)
     return places.moved(elements, places.place_of(original)) if is_array(original) else type(original)(elements)

@@ -9,16 +9,20 @@ import pickle
 import random
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dy2static.executor.places import to_host
 from dy2static.ir.types import Array
 
 from ..core.structures import same_members
 from ..runtime.objects.journal import Contents, Location, plain_copy
 from ..runtime.objects.kinds import is_constant
+from .reach import is_torch_generator
+from .records import has_same_bits
+
+if TYPE_CHECKING:
+    from .pytorch import Held
 
 _ATOMS = {int, float, str, bool, bytes, type(None)}
 
@@ -35,6 +39,8 @@ class Snapshot:
         self._containers: dict[int, tuple[Any, Any]] = {}
         self._arrays: dict[int, tuple[Array, Array]] = {}
         self._earlier_arrays = earlier._arrays if earlier else {}
+        self._tensors: dict[int, Held] = {}  # PyTorch's.
+        self._earlier_tensors: dict[int, Held] = earlier._tensors if earlier else {}
         self._setters: list[Callable[[], None]] = []  # Each restores the state of an opaque object.
 
     def restore(self) -> None:
@@ -47,8 +53,10 @@ class Snapshot:
         for target, kept in self._arrays.values():
             if target.shape != kept.shape and target.size == kept.size:
                 target.shape = kept.shape
-            if target.shape == kept.shape and _is_writeable(target) and not _has_same_bits(target, kept):
+            if target.shape == kept.shape and _is_writeable(target) and not has_same_bits(target, kept):
                 target[...] = kept
+        for held in reversed(self._tensors.values()):  # A gradient first, since it has to fit its tensor.
+            held.restore()
         for setter in self._setters:
             setter()
 
@@ -67,9 +75,16 @@ class Snapshot:
             return value
         if id(value) not in self._arrays:
             earlier = self._earlier_arrays.get(id(value))
-            is_unchanged = earlier is not None and _has_same_bits(*earlier)
+            is_unchanged = earlier is not None and has_same_bits(*earlier)
             self._arrays[id(value)] = earlier if earlier and is_unchanged else (value, value.copy())
         return self._arrays[id(value)][1]
+
+    def torch_tensor(self, tensor: Any) -> Held:
+        from .pytorch import Held
+
+        if id(tensor) not in self._tensors:
+            self._tensors[id(tensor)] = Held(tensor, self._earlier_tensors.get(id(tensor)))
+        return self._tensors[id(tensor)]
 
     def hidden_state(self, value: Any) -> bytes | None:
         """That of an opaque object, such as a generator of random numbers."""
@@ -81,6 +96,9 @@ class Snapshot:
             state, put = value.state, functools.partial(setattr, value, "state")
         elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
             state, put = value.getstate(), value.setstate
+        elif is_torch_generator(value):
+            self._setters.append(functools.partial(value.set_state, state := value.get_state()))
+            return bytes(state.numpy())
         elif isinstance(value, (bytearray, array.array)):
             state, put = value[:], functools.partial(value.__setitem__, slice(None))
         elif isinstance(value, (io.StringIO, io.BytesIO)) and not value.closed:
@@ -145,12 +163,3 @@ def _are_atoms(items: Iterable[Any]) -> bool:
 
 def _is_writeable(value: Array) -> bool:
     return not isinstance(value, np.ndarray) or value.flags.writeable
-
-
-def _has_same_bits(first: Array, second: Array) -> bool:
-    a, b = (np.asarray(to_host(each)) for each in (first, second))
-    if (a.shape, a.dtype) != (b.shape, b.dtype):
-        return False
-    if a.size < 4096 or a.dtype.hasobject or a.itemsize not in (1, 2, 4, 8):
-        return a.tobytes() == b.tobytes()
-    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")))

@@ -20,7 +20,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from dy2static.ir.types import Array, DType
 
 from ..core.eager.sharing import Borrowed, kept
 from ..core.eager.values import EagerValue
+from ..jit.modules import is_torch_module, is_torch_tensor
 from ..jit.names import indexed
 from ..jit.static_function import StaticFunction
 from ..nn.layer import Layer
@@ -40,7 +41,11 @@ from ..runtime.objects.values import MISSING
 from ..tensor.box import Tensor
 from .private_copy import PrivateCopy
 from .reach import cannot_be_undone, has_open_attributes, is_own_code, names_in, own_attributes, package_of
+from .records import Outline, TorchValue
 from .snapshot import Snapshot, is_array
+
+if TYPE_CHECKING:
+    from .pytorch import Held
 
 _TENSOR_SLOTS = ("_value", "_grad", "_root", "_root_value", "_parent", "_step")
 _MANY = 100  # Items. In a container of more, plain data is recorded whole, and not name by name.
@@ -57,14 +62,6 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.cached_property: ("func",),
     np.random.Generator: ("bit_generator",),
 }
-
-
-class Outline(NamedTuple):
-    """What there is to compare of an object whose parts have names of their own."""
-
-    text: str
-    detail: list[str] | str | bytes | None = None  # Its attributes' names, its keys, or its hidden state.
-    data: Any = None  # A deep copy, if its parts have no names after all.
 
 
 Constant: TypeAlias = complex | str | bytes | range | frozenset[Hashable] | np.generic | DType | enum.Enum | None
@@ -87,6 +84,7 @@ class State:
         self.values: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self.versions: dict[str, Value] = {}  # Of the tensors. A write makes a new one.
+        self.torch_tensors: dict[str, Held] = {}
         self.aliases: set[str] = set()  # The names of objects that have an earlier one.
         self.streams: list[
             str
@@ -147,6 +145,8 @@ class State:
         is_outside = id(value) in self._outside
         if isinstance(value, Tensor) and not is_outside:
             self.tensors[name], self.versions[name] = value, value._read()
+        elif is_torch_tensor(value) and not is_outside:
+            self.torch_tensors[name] = self.snapshot.torch_tensor(value)
         if known:
             self.aliases.add(name)
         elif not is_constant(value) or isinstance(value, enum.Enum):
@@ -164,6 +164,8 @@ class State:
             return Outline(kind_of(value))
         if isinstance(value, Tensor):
             return kept(value._read())
+        if is_torch_tensor(value):
+            return self.snapshot.torch_tensor(value).value
         if is_array(value):
             return self.snapshot.elements(value)
         if (state := self.snapshot.hidden_state(value)) is not None:
@@ -192,6 +194,14 @@ class State:
                 self._hold(None, Attribute(value._root, "_value"))
             if type(whole := value._storage()._value) is Borrowed:
                 self.snapshot.elements(whole.memory)
+        elif is_torch_tensor(value):
+            from . import pytorch
+
+            grad, hooks, _ = pytorch.parts(value)
+            self._reach(f"{name}.grad", grad)
+            for _, hook in hooks:
+                self._reach(f"{name}._hook", hook)
+            self._open_object(name, value)
         elif isinstance(value, functools._lru_cache_wrapper):
             self._reach(name, value.__wrapped__)
             self.streams += [] if self.snapshot.keeps_empty(value) else [name]
@@ -228,9 +238,10 @@ class State:
             for word in sorted(self._identifiers.intersection(vars(namespace))):
                 self._hold(f"{name}.{word}", Entry(vars(namespace), word))
             return
-        ours = [base for base in namespace.__mro__ if is_library_module(base.__module__)]
+        homes = ((base, base.__module__) for base in namespace.__mro__)
+        callers = [base for base, home in homes if is_library_module(home) or package_of(home) == "torch"]
         for word, member in list(vars(namespace).items()):
-            is_implicit = word.startswith("__") or any(word in vars(base) for base in ours)
+            is_implicit = word.startswith("__") or any(word in vars(base) for base in callers)
             if word in self._identifiers or (is_implicit and type(member) in (FunctionType, *_WRAPPERS)):
                 self._hold(f"{name}.{word}", Attribute(namespace, word))
 
@@ -248,6 +259,9 @@ class State:
                 self._reach(f"{name}[{position}]", key)
 
     def _open_object(self, name: str, value: Any) -> None:
+        for table in ("_parameters", "_buffers", "_modules") if is_torch_module(value) else ():
+            for key, member in vars(value).get(table, {}).items():  # By the names that code has for them.
+                self._reach(name + indexed(f".{key}"), member)
         if (own := own_attributes(value)) is not None and own is not value:
             for key, attribute in self.snapshot.contents(own).items():
                 if key != "_full_name":  # A layer's is numbered, and a trace uses up numbers too.
@@ -272,7 +286,7 @@ def _outline(value: Any) -> Outline:
 
 
 def shown(value: Any) -> str:
-    if isinstance(value, Outline):
+    if isinstance(value, (Outline, TorchValue)):
         return value.text
     if hasattr(value, "shape") and not isinstance(value, np.generic):
         return f"{'an array' if is_array(value) else 'a tensor'}, {value.dtype}{list(value.shape)}"
