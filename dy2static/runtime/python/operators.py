@@ -214,7 +214,10 @@ def _contains(container: Any, item: Any) -> Any:
         return prelude("contains")(container, item)
     if special_method(item, "__eq__") or isinstance(item, SimpleNamespace):
         untransformed.expose([item, searched])
-    untransformed.expose_operands(item)
+    if is_lookup:
+        untransformed.expose_operands(item, protocols=("eq", "hash"))
+    else:
+        untransformed.expose_operands(item)
     return item in container
 
 

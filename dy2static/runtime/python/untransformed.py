@@ -29,7 +29,7 @@ from ..control import lists
 from ..evaluation import require_private, special_method
 from ..guards import KEPT_REAL
 from ..objects import purity
-from ..objects.callees import is_converted_module, is_left_alone, is_native, is_standard
+from ..objects.callees import is_converted_module, is_left_alone, is_native, is_standard, is_static_function
 from ..objects.journal import CONTAINERS, Attribute, Binding, Contents, Entry, Location, class_member, variables
 from ..objects.kinds import attribute_names, is_constant, is_python_class, same_array
 from ..objects.opacity import hidden_base, is_array_like
@@ -50,18 +50,18 @@ def expose(value: Any, code: CodeType | None = None) -> None:
     _expose(current(), value, code and names_in(code), {}, bool(code and _may_write(code)))
 
 
-def expose_operands(value: Any, depth: int = 3) -> None:
+def expose_operands(value: Any, depth: int = 3, protocols: Collection[str] = _PROTOCOLS) -> None:
     """Guard what built-in code could read from `value` through its special methods, or those of its items."""
     if is_constant(value) or isinstance(value, (Box, Number, Opaque)):
         return
     if isinstance(value, (tuple, slice, *CONTAINERS)):
         parts = (value.start, value.stop, value.step) if isinstance(value, slice) else value
         for part in parts if depth else ():
-            expose_operands(part, depth - 1)
+            expose_operands(part, depth - 1, protocols)
     elif (
         is_array_like(value)
         or isinstance(value, SimpleNamespace)
-        or any(special_method(value, f"__{name}__") for name in _PROTOCOLS)
+        or any(special_method(value, f"__{name}__") for name in protocols)
     ):
         expose(value)
 
@@ -104,6 +104,8 @@ def _expose(trace: Trace, value: Any, names: Collection[str] | None, seen: dict[
     elif isinstance(value, ModuleType):
         is_ours = value.__name__.partition(".")[0] in ("dy2static", "numpy", "math")
         locations += [Entry(vars(value), name) for name in names or () if name in vars(value) and not is_ours]
+    elif is_static_function(value):  # Its cache changes, and is not the user's.
+        locations.append(Attribute(value, "_function"))
     elif is_python_class(type(value)) or (hasattr(value, "__dict__") and not isinstance(value, (type, FunctionType))):
         locations += [
             Attribute(value, name)
