@@ -40,6 +40,7 @@ $(NEWEST_HOME)/bin/pip:
 CONFORMANCE := $(wildcard ../shared/conformance)
 ON_THE_DOUBLE := tests/cuda tests/executor/test_compiled_primitives.py tests/executor/test_fusion.py \
 	tests/autograd/test_converted_op_table.py tests/ndarray/test_numpy_elsewhere.py tests/runtime/test_arrays_with_tensors.py \
+	tests/runtime/test_stores.py tests/debugging/test_profile.py \
 	tests/distributed/test_ranks.py::test_gradients_on_gpus_go_by_nccl_or_by_a_call_that_takes_them
 
 test-cuda: export DY2STATIC_TEST_DEVICE := double

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias, final
 from dy2static import executor
 from dy2static.executor import locks, places
 from dy2static.executor.cpu.direct import is_native
+from dy2static.executor.cuda.device import open_gpu
 from dy2static.executor.places import CPU, Place
 from dy2static.executor.plan.loads import lent_arrays
 from dy2static.ir import passes
@@ -202,6 +203,8 @@ class ConcreteProgram:
         finally:
             if call:
                 call.release_locks()
+        if self._place and self._place.gpu is not None:  # The caller's library would never raise our bad index.
+            open_gpu(self._place.gpu).settle()
         if self._is_swept_twice and (node := node_of(outputs)):
             node.waits_for_all = True
         if self._taping:

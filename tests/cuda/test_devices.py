@@ -340,6 +340,18 @@ def test_a_bad_index_is_raised_before_an_array_leaves(stores, cupy):
     assert out.tolist() == [0, 0]
 
 
+@pytest.mark.parametrize(
+    "result",
+    [lambda x, found: x, lambda x, found: x[1:], lambda x, found: found.shape, lambda x, found: None],
+    ids=["an argument", "a view", "a shape", "nothing"],
+)
+def test_a_bad_index_does_not_outlast_a_call_on_arrays(result, cupy):
+    run = ds.to_static(lambda x, index: result(x, x[index]), full_graph=True)
+    with pytest.raises(IndexError, match="index 7"):
+        run(cupy.asarray(np.ones(3)), cupy.asarray(np.array([0, 7])))
+    assert ds.ones([2]).tolist() == [1.0, 1.0]
+
+
 def test_a_bad_index_is_raised_before_it_spoils_a_size():
     found = ds.ones([3])[ds.to_tensor([0, 7])]
     with pytest.raises(IndexError, match="index 7"):
