@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ Found: TypeAlias = tuple[Sequence[EagerValue], Sequence[Any]]  # By a guard: the
 Guard: TypeAlias = Callable[..., Found | None]
 
 _MOST_OPS_ON_A_BUDGET = 8_000  # The C compiler takes about a millisecond for each.
+_origin = operator.attrgetter("origin")
 _compiling = locks.awaited_by_fork()  # One for all programs, since a compilation uses every core.
 
 
@@ -230,9 +232,9 @@ class _Ending:
         objects: Sequence[Any],
         call: Call | None = None,
     ) -> Any:
-        memo: dict[int, Any] = (
-            {IN_USE: {owner_of_memory(each.elements) for each in inputs}} if self.gives_arrays else {}
-        )
+        memo: dict[int, Any] = {}
+        if self.gives_arrays and not all(map(_origin, outputs)):  # One that is on a tape has been given out already.
+            memo[IN_USE] = {owner_of_memory(each.elements) for each in inputs}
         if self.sites is not None:
             recipes = [*(write.value for write in self.writes), self.result]
             found = Objects(self.sites, objects, call.kept if call else {})

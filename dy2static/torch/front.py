@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from dy2static.executor import places
 from dy2static.executor.places import Place
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value, apply, grad_enabled
@@ -67,6 +68,7 @@ class TorchFront(Tensors, name=NAME):
         self.outside.clear()
 
     def place(self) -> Place | None:
+        places.default()  # Until that is known, every call asks where each of its operands is.
         is_alone = not any(front.is_used and front is not self for front in self.trace.fronts.values())
         return memory.place_of(self.device) if is_alone or self.device != memory.CPU else None
 

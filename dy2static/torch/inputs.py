@@ -19,6 +19,7 @@ from ..core.eager.sharing import Borrowed, Revision
 from ..core.eager.values import EagerValue
 from ..core.front import Outputs, Recipe, Store
 from ..runtime.guards import Slot
+from ..runtime.objects import reads
 from ..runtime.trace import current
 from . import dtypes, memory
 from .box import TorchBox
@@ -27,6 +28,7 @@ from .node import tensor_for
 from .state import tensors
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
+TensorGuards = torch._C._dynamo.guards.TensorGuards
 
 
 def is_plain(tensor: Any) -> bool:
@@ -35,6 +37,17 @@ def is_plain(tensor: Any) -> bool:
         return False
     is_wrapped = tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor()
     return (tensor.is_cpu or tensor.is_cuda) and not is_wrapped
+
+
+def _facts(tensor: torch.Tensor) -> reads.Facts:
+    if not is_plain(tensor):
+        return {"type": "a tensor of a kind that programs do not take"}
+    storage = "contiguous" if tensor.is_contiguous() else f"strided by {tensor.stride()}"
+    named = {name: getattr(tensor, name) for name in ("dtype", "requires_grad", "device")}
+    return named | {"shape": list(tensor.shape), "storage": storage}
+
+
+reads.DESCRIBERS |= dict.fromkeys(PLAIN, _facts)
 
 
 def _layout(tensor: torch.Tensor) -> tuple[layouts.Order | None, bool]:
@@ -49,24 +62,26 @@ def watch(tensor: torch.Tensor, expression: str, path: str) -> TorchBox:
     if id(tensor) in guards.stand_ins:
         return guards.stand_ins[id(tensor)]
     dtype, device = dtypes.OURS[tensor.dtype], CPU if tensor.is_cpu else tensor.device
-    is_there = f"{name}.is_cpu" if device is CPU else f"{name}.device == {guards.constant(device)}"
-    guards.require(
-        f"type({name}) is {guards.constant(type(tensor))} and {name}.dtype is {guards.constant(tensor.dtype)} "
-        f"and {name}.requires_grad is {tensor.requires_grad} and {is_there}"
-    )
+    is_there = "x.is_cpu" if device is CPU else f"x.device == {guards.constant(device)}"
     guards.lines.append(f"x = {name}")
     shape = tuple(guards.dimensions(slot, tuple(tensor.shape), name))
+    is_alike = (
+        f"type(x) is {guards.constant(type(tensor))} and x.dtype is {guards.constant(tensor.dtype)} "
+        f"and x.requires_grad is {tensor.requires_grad} and {is_there} and {guards.constant(is_plain)}(x)"
+    )
     if is_static := dims.is_static(shape):
-        guards.require(f"x.shape == {shape} and x.stride() == {tensor.stride()}")
+        # PyTorch's own check is several times as quick, but also tells apart tensors that are alike for us.
+        is_same = TensorGuards(tensor, dynamic_dims_sizes=[list(shape)], dynamic_dims_strides=[list(tensor.stride())])
+        is_alike += f" and x.shape == {shape} and x.stride() == {tensor.stride()} and x.is_neg() is {tensor.is_neg()}"
+        guards.require(f"{guards.constant(is_same.check)}(x) or {is_alike}")
     elif tensor.is_contiguous():
-        guards.require("x.is_contiguous()")
+        guards.require(f"{is_alike} and x.is_contiguous()")
     else:
-        guards.require(f"not x.is_contiguous() and {guards.constant(_layout)}(x) == {_layout(tensor)}")
+        guards.require(f"{is_alike} and not x.is_contiguous() and {guards.constant(_layout)}(x) == {_layout(tensor)}")
     if is_static and device is CPU and dtype.kind != "c" and not tensor.is_neg():
         # Parameters stay where they are, and the allocator puts batches in the same few places.
         at = functools.lru_cache(8)(functools.partial(memory.array_at, tuple(tensor.shape), tensor.stride(), dtype))
         origin = guards.constant(TRACKED if tensor.requires_grad else None)
-        guards.require("not x.is_neg()")
         guards.lines.append(f"{name}_ = {guards.constant(Input)}({guards.constant(at)}(x.data_ptr()), {origin}, x)")
     else:
         guards.lines.append(f"{name}_ = {guards.constant(Input.of)}(x)")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import torch
 
 from dy2static.backward import partial
@@ -25,6 +26,7 @@ from . import memory
 from .memory import Input
 
 _RELEASED = "Trying to backward through a converted function a second time. Pass retain_graph=True the first time."
+_EXACT_AS_NUMBERS = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
@@ -180,7 +182,9 @@ def _makes_elements(op: Any) -> bool:
     return bool(op.computes or op.fills or op in (ops.dim, ops.take, ops.nonzero, prim.conv2d))
 
 
-def _seed(grad: torch.Tensor) -> Input:
+def _seed(grad: torch.Tensor) -> EagerValue:
+    if not grad.ndim and grad.dtype in _EXACT_AS_NUMBERS and grad.is_cpu and not grad.requires_grad:  # That of a loss.
+        return EagerValue(np.array(grad.item(), _EXACT_AS_NUMBERS[grad.dtype]))
     return Input.of(grad if grad.is_contiguous() else grad.contiguous())
 
 

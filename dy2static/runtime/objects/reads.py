@@ -28,6 +28,8 @@ Facts: TypeAlias = dict[str, Any]
 _SHOWN_WHOLE = (int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum, type(None))
 _SIZED = (list, tuple, set, frozenset, collections.deque, bytearray, array.array)
 _LINES_BEFORE = 2  # The guard's `def` and `try`.
+_ASPECTS = ("shape", "dtype", "stop_gradient", "requires_grad", "device", "length")
+DESCRIBERS: dict[type, Callable[[Any], Facts]] = {}  # For the classes of a front's own library.
 
 
 class Read(NamedTuple):
@@ -119,6 +121,8 @@ def facts_about(value: Any) -> Facts:
         return facts_about(value.__func__)
     if issubclass(kind, Box):
         facts |= value._facts()
+    elif kind in DESCRIBERS:
+        facts |= DESCRIBERS[kind](value)
     elif issubclass(kind, np.ndarray):
         facts |= {"shape": list(value.shape), "dtype": value.dtype, "storage": _storage(value)}
     elif issubclass(kind, dict):
@@ -180,7 +184,7 @@ def _difference(old: Facts, new: Facts) -> tuple[str, str | None, str | None] | 
 
 
 def _changed_aspects(old: Facts, new: Facts) -> list[str]:
-    return [each for each in ("shape", "dtype", "stop_gradient", "device", "length") if old.get(each) != new.get(each)]
+    return [each for each in _ASPECTS if old.get(each) != new.get(each)]
 
 
 def _listed(names: Iterable[Any]) -> str:
