@@ -11,7 +11,7 @@ GPT2, MINILM, RESNET = "distilbert/distilgpt2", "sentence-transformers/all-MiniL
 
 
 def gpt2():
-    return transformers.AutoModelForCausalLM.from_pretrained(GPT2).eval()
+    return transformers.AutoModelForCausalLM.from_pretrained(GPT2, use_kernels=False).eval()
 
 
 @torch.inference_mode()
@@ -26,7 +26,7 @@ class MiniLM(torch.nn.Module):
 
     def __init__(self, **options):
         super().__init__()
-        self.bert = transformers.AutoModel.from_pretrained(MINILM, **options)
+        self.bert = transformers.AutoModel.from_pretrained(MINILM, use_kernels=False, **options)
         self.eval()
 
     def forward(self, tokens, mask):
