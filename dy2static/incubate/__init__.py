@@ -1,4 +1,4 @@
-"""What Paddle has not yet settled on."""
+"""Paddle's experimental API."""
 
 from . import jit
 

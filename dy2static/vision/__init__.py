@@ -1,4 +1,4 @@
-"""Image models, the ops of detectors, and transforms of images."""
+"""Image models and the ops of detectors."""
 
 from . import models, ops
 
