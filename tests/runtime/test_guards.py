@@ -288,6 +288,24 @@ def test_a_cached_function_has_its_effects_once(jit):
 
 
 @like_eager
+def test_a_cached_function_that_only_warns_does_so_once_and_when_reached(jit):
+    @functools.cache
+    def warn_once(text):
+        print(text)
+
+    @jit
+    def run(x):
+        if x.sum() > 0:
+            warn_once("positive")
+        print("end")
+        return x + 1
+
+    yield run(-X.abs()), run(X.abs()), run(X.abs())
+    warn_once.cache_clear()
+    yield run(X.abs())
+
+
+@like_eager
 def test_grad_mode_and_default_dtype(jit):
     run, x = jit(lambda x: (x * 2, ds.ones([1]))), tensor()
     yield run(x)

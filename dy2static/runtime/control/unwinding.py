@@ -50,7 +50,8 @@ def unwind(trace: Trace, error: BaseException, raises_itself: bool = False) -> N
     """End the current block with `error`. With `raises_itself`, an op that follows will raise it if nothing has."""
     is_signal = isinstance(error, Caught) and error.is_signal
     may_restart, first = trace.can_restart and not is_signal, len(trace.block.ops)
-    had_acted, outer = trace.has_observable_effects, (trace.handlers, trace.text_settings)
+    had_acted, outer = trace.has_observable_effects, (trace.handlers, trace.text_settings, trace.locations_polled)
+    trace.locations_polled = None  # What a handler reads is no part of the condition that failed.
     logged = set(trace.journal.transactions[-1].before)
     args, attributes = error.args, dict(vars(error))
     try:
@@ -64,7 +65,7 @@ def unwind(trace: Trace, error: BaseException, raises_itself: bool = False) -> N
             return
         may_restart &= not any(each.op is jump for each in Block((), trace.block.ops[first:]).walk())
     finally:
-        trace.handlers, trace.text_settings = outer
+        trace.handlers, trace.text_settings, trace.locations_polled = outer
     is_changed = error.args is not args or not same_members(vars(error), attributes)
     published = []
     if may_restart and not is_changed:  # Python itself will then run the handlers, and make the writes.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
 
@@ -14,6 +15,9 @@ from ..control.writes import changed_locations
 from ..objects.journal import Entry
 from ..trace import current
 from . import copies
+
+# While it holds a list, what would be called is only noted there.
+withheld: ContextVar[list[object] | None] = ContextVar("withheld", default=None)
 
 
 def _caller() -> Callable[..., Any]:
@@ -31,6 +35,8 @@ def when_reached(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     """`print`, logging and the like."""
     if kwargs.get("exc_info") or kwargs.get("stack_info"):
         raise ConversionError("Logging a traceback cannot be traced.", fix="Log the exception's message instead.")
+    if (noted := withheld.get()) is not None:
+        return noted.append(function)
     trace, call = current(), _caller()
     if isinstance(trace, DetachedTrace):
         trace.effect_count += 1

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any, ParamSpec
 
 from dy2static import transformers
+from dy2static.ir.dispatch import setting
 
 from ...core.box import Box
 from ...core.speculation import Retrace
@@ -16,7 +17,7 @@ from ..evaluation import call
 from ..objects.kinds import is_constant
 from ..objects.purity import description, owner_of, untraceable
 from ..trace import current
-from . import untransformed
+from . import printing, untransformed
 
 P = ParamSpec("P")
 
@@ -66,7 +67,10 @@ def _outlives_the_call(value: Any) -> bool:
 
 
 def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A function under `functools.lru_cache`. It really runs between two traces, once it is seen to have no effects."""
+    """A function under `functools.lru_cache`. It really runs between two traces, once it is seen to have no effects.
+
+    One that only prints or logs, as a `warn_once` does, is called when the program reaches it.
+    """
     trace, given = current(), [*args, *kwargs.values()]
     if any(isinstance(each, Box) and not trace.is_outside(each) for each in given):
         return call(callee.__wrapped__)(*args, **kwargs)  # No earlier call can have had this tensor.
@@ -82,11 +86,16 @@ def call_cached(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
     if key in answers:
         return _guarded(answers[key], callee, args, kwargs)
     block, gained = trace.new_block(), sum(len(items) for _, items in trace.appended.values())
-    with trace.inside(block), trace.journal.tentatively() as transaction:
-        call(callee.__wrapped__)(*args, **kwargs)
+    outputs: list[object] = []
+    with trace.inside(block), trace.journal.tentatively() as transaction, setting(printing.withheld, outputs):
+        answer = call(callee.__wrapped__)(*args, **kwargs)
         appends = sum(len(items) for _, items in trace.appended.values()) != gained
     writes = any(trace.is_outside(location.owner) for location in transaction.before)
     if appends or writes or any(operation.op.volatile and operation.op.effect for operation in block.walk_executed()):
         raise refusal
+    if outputs:
+        if answer is not None:
+            raise refusal
+        return printing.when_reached(callee, *args, **kwargs)
     question = functools.partial(callee, *args, **kwargs)
     raise Retrace(correction=lambda: answers.setdefault(key, question()))
