@@ -84,7 +84,7 @@ def _stacked(rows: Any, position: int, example: Any, axis: object) -> Any:
     place = _axis(example, axis, rank + 1, "out_axes")
     if isinstance(example, Tensor):
         return _called(api.stack)(column, place)
-    if is_torch_tensor(example) or getattr(example, "_front", None) == TORCH:
+    if is_torch_tensor(example) or (isinstance(example, Box) and example._front == TORCH):
         return _called(sys.modules["torch"].stack)(column, place)
     return _called(np.copy)(_called(np.stack)(column, place), order="C")  # In C order, as the batching pass gives it.
 

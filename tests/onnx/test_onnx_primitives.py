@@ -2,6 +2,7 @@
 
 import importlib.util
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from dy2static.ir import Block, dims, ops
 from dy2static.ir.builder import current_builder, for_loop
 from dy2static.ir.dispatch import OPS
-from dy2static.ir.types import FLOAT64, INDEX, INT32, INT64, ListType
+from dy2static.ir.types import ALL_DTYPES, BFLOAT16, FLOAT64, INDEX, INT32, INT64, ListType
 from dy2static.onnx.rules import RULES
 from support.onnx_models import RunFailure, translated
 from support.programs import build, reference, tensor
@@ -41,7 +42,10 @@ def compiled_cases():
     """A private copy of the compiled executors' tests, so that a case added there is tried here too."""
     path = Path(__file__).parents[1] / "executor" / "test_compiled_primitives.py"
     module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("compiled_cases", path))
-    module.__spec__.loader.exec_module(module)
+    with mock.patch(
+        "dy2static.ir.types.ALL_DTYPES", [each for each in ALL_DTYPES if each != BFLOAT16]
+    ):  # It is refused.
+        module.__spec__.loader.exec_module(module)
     module.Compared = Compared
     tests = {name: test for name, test in vars(module).items() if name.startswith("test_")}
     return {name: test for name, test in tests.items() if "Compared" in test.__code__.co_names}

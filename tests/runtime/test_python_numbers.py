@@ -192,7 +192,7 @@ def test_a_brief_loop_that_outgrows_64_bits_has_done_nothing_yet(monkeypatch):
             product *= i
             found.append(product)
 
-    monkeypatch.setattr("dy2static.executor.interpreter._SECONDS_BETWEEN_TURNS", 1e6)
+    monkeypatch.setattr("dy2static.executor.interpreter.SECONDS_BETWEEN_TURNS", 1e6)
     found = []
     with pytest.warns(UserWarning, match="64 bits"):
         ds.to_static(factorials, backend="numpy")(np.array([30.0]), found)
