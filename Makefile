@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each worker starts on one stretch of the tests, so that a file's fixtures are seldom built twice.
 IN_PARALLEL := -n auto --dist worksteal
 
-.PHONY: demo gpu-kit test test-cuda test-gpu test-heavy test-machines test-newest test-paddle test-sweep test-targets dev
+.PHONY: demo gpu-kit test test-cuda test-gpu test-heavy test-machines test-newest test-paddle test-sweep test-targets test-torch dev
 
 # Options go in ARGS, as in: make demo ARGS="--text book.txt"
 demo: .venv/examples.installed
@@ -75,6 +75,14 @@ test-targets: dev
 # Exported C under ThreadSanitizer, and on aarch64. Needs gcc, aarch64-linux-gnu-gcc and qemu-aarch64.
 test-machines: dev
 	DY2STATIC_TEST_MACHINES=1 $(BIN)/python -m pytest $(IN_PARALLEL) tests/export_c/test_other_machines.py $(ARGS)
+
+# PyTorch is kept apart, so that `test` stays quick and shows that nothing else needs it.
+test-torch: dev .venv/torch/installed
+	PYTHONPATH=$(CURDIR)/.venv/torch $(BIN)/python -m pytest $(IN_PARALLEL) tests/pytorch $(ARGS)
+
+.venv/torch/installed: tests/pytorch/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(@D) -r $<
+	touch $@
 
 # The tests that compare with PaddlePaddle itself, which are skipped where it is not installed.
 test-paddle: dev

@@ -3,7 +3,6 @@
 The shell commands of `dy2static` are run. The others install, download or train, so only their names are checked.
 """
 
-import linecache
 import re
 import shlex
 import subprocess
@@ -17,31 +16,13 @@ import pytest
 import dy2static as ds
 from dy2static.cli import main
 from dy2static.executor.cpu import toolchain
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFUSED = "# Refused: "
-
-
-def examples(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def run(source, namespace):
-    filename = f"<example {hash(source)}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    exec(compile(source, filename, "exec"), namespace)
-    return filename
+from support.manual import PAGES, REFUSED, ROOT, examples, run, run_in_order, uses_torch
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run_in_order_and_print_what_follows_them(page, capsys):
-    namespace, text = {"__name__": "example"}, page.read_text()
-    for source in examples(page):
-        if not source.startswith(REFUSED):
-            run(source, namespace)
-            if printed := capsys.readouterr().out:
-                assert f"{source}```\n\n```text\n{printed}```" in text
+    """Those for PyTorch are run in tests/pytorch."""
+    run_in_order(page, [each for each in examples(page) if not uses_torch(each)], capsys)
 
 
 REFUSALS = [source for page in PAGES for source in examples(page) if source.startswith(REFUSED)]
