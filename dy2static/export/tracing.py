@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -56,9 +58,15 @@ def trace_model(
         raise ConversionError("A model cannot be exported while a program is being built.")
     entries, shared = target.input_spec(input_spec), shared or SharedState()
     with tracing_lock, setting(grad_enabled, True):
-        attempts: list[tuple[ExportTrace, Exception]] = []
-        for front in _likely_fronts(target, input_spec):
-            trace, error = _traced(target, Examples(target, entries, not standalone, front), standalone, shared)
+
+        def attempt(front: str) -> tuple[ExportTrace, Exception | None]:
+            return _traced(target, Examples(target, entries, not standalone, front), standalone, shared)
+
+        fronts, attempts = _likely_fronts(target, entries, input_spec), list[tuple[ExportTrace, Exception]]()
+        if fronts[0] == TensorFront.name and _may_be_for_torch(target, entries) and _is_for_torch(target, attempt):
+            fronts = [TORCH]
+        for front in fronts:
+            trace, error = attempt(front)
             if front == TORCH and attempts and not trace.fronts[TORCH].calls_library:
                 break
             if front != TORCH and attempts and not _had_wrong_front(*attempts[0], trace):
@@ -92,15 +100,49 @@ def _had_wrong_front(first: ExportTrace, first_error: Exception, second: ExportT
     return numpy.calls_library or any(isinstance(box, NDArray) for box in outside)
 
 
-def _likely_fronts(target: Target, input_spec: Sequence[Spec] | None) -> list[str]:
-    """Whose tensors the function takes, going by its module, its examples, or else its latest call."""
+def _leaves(input_spec: Sequence[Spec] | None) -> list[specs.Leaf]:
     leaves: list[specs.Leaf] = []
     specs.map_leaves(list(input_spec or ()), leaves.append)
+    return leaves
+
+
+def _may_be_for_torch(target: Target, entries: Sequence[Spec]) -> bool:
+    """Whether nothing has said whose tensors a function takes, and its file imports PyTorch."""
+    if target.owner is not None or getattr(getattr(target.function, "_cache", None), "latest", None):
+        return False
+    if TORCH not in registered() or not all(getattr(each, "_library", None) == "builtins" for each in _leaves(entries)):
+        return False
+    names = getattr(inspect.unwrap(target.function), "__globals__", {})
+    return any(type(each) is ModuleType and each.__name__.partition(".")[0] == "torch" for each in names.values())
+
+
+def _is_for_torch(target: Target, attempt: Callable[[str], tuple[ExportTrace, Exception | None]]) -> bool:
+    """Code that only calls methods may suit both libraries, and mean something else to each, as `x.max(1)` does."""
+    theirs, error = attempt(TORCH)
+    if theirs.fronts[TORCH].calls_library:
+        return True
+    if error is not None or any(front.is_used for name, front in theirs.fronts.items() if name != TORCH):
+        return False
+    ours, error = attempt(TensorFront.name)
+    if error is not None:
+        return True
+    if len({str(assemble(each, target, each.result, each.carried).program) for each in (theirs, ours)}) > 1:
+        raise ConversionError(
+            "This function could take PyTorch's tensors or ours, which may give it different meanings.",
+            fix="Give each `InputSpec` a dtype of that library's, `torch.float32` or `ds.float32`, or pass examples.",
+            at=target.definition(),
+        )
+    return False
+
+
+def _likely_fronts(target: Target, entries: Sequence[Spec], input_spec: Sequence[Spec] | None) -> list[str]:
+    """Whose tensors the function takes, going by its module, its examples, or else its latest call."""
+    leaves = _leaves(input_spec)
     latest = getattr(getattr(target.function, "_cache", None), "latest", None)
     used = set() if latest is None else latest.fronts
     if (
         is_torch_module(target.owner)
-        or any(map(is_torch_tensor, leaves))
+        or any(is_torch_tensor(each) or getattr(each, "_library", None) == TORCH for each in _leaves(entries))
         or (TORCH in used and TensorFront.name not in used)
     ):
         return [TORCH]

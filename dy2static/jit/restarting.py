@@ -79,7 +79,7 @@ def _is_from_an_op(error: BaseException) -> bool:
     while traceback and traceback.tb_next:
         traceback = traceback.tb_next
     home = traceback.tb_frame.f_globals.get("__name__", "") if traceback else ""
-    is_ours = is_library_module(home) or home.partition(".")[0] in ("numpy", "scipy", "cupy", "random")
+    is_ours = is_library_module(home) or home.partition(".")[0] in ("numpy", "scipy", "cupy", "torch", "random")
     return is_ours and isinstance(error, Exception) and not isinstance(error, ConversionError)
 
 

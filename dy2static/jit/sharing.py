@@ -20,7 +20,8 @@ def refuse_lost_sharing(builder: RecipeBuilder, is_written: bool) -> None:
     A history of states is so common that its arrays count only if the function is seen to write to a result.
     """
     trace = builder.trace
-    roots = {id(each): each for each in (*filter(_holds_state, builder.made()), *builder.segments)}
+    made = [each for each in builder.made() if _holds_state(each) and not trace.aliases.way_to(each)]
+    roots = {id(each): each for each in (*made, *builder.segments)}
     if not any(_shares(trace, each, roots, is_written) for each in roots.values()):
         return
     if MERGE_BY_VALUE in trace.guards.relied_on:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Size, Value
 from dy2static.ir.errors import user_error
@@ -15,8 +17,9 @@ from dy2static.ir.ops.layout import with_symbol
 from dy2static.ir.types import BOOL, FLOAT64
 
 from ..core.indexing import as_length
+from ..runtime.trace import current
 from . import shapes, views
-from .box import NDArray, made, perhaps_sharing, result
+from .box import NDArray, made, result
 from .changes import Scattered
 from .creation import arange, astype
 from .joining import concatenate, stack
@@ -220,9 +223,9 @@ def sliding_window_view(x: ArrayLike, window_shape: ShapeLike, axis: Axes = None
         ops.require(value.size(along) >= width, ValueError, "window shape cannot be larger than input array shape")
         starts = ops.unsqueeze(ops.arange(with_symbol(value.size(along) - width + 1)), [1])
         value = ops.move_axis(ops.take(value, starts + ops.arange(width), axis=along), along + 1, value.rank)
-    windows = perhaps_sharing(made(value, source.dtype), source)
-    windows._is_read_only = True
-    return windows
+    windows = made(value, source.dtype)
+    windows._strides, windows._is_read_only = None, True
+    return current().aliases.note_view(windows, np.lib.stride_tricks.sliding_window_view, source, widths, (*axes,))
 
 
 @implements("insert")

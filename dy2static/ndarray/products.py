@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from dy2static.ir import ops
 from dy2static.ir.dispatch import Value
 from dy2static.ir.errors import user_error
@@ -13,8 +15,9 @@ from dy2static.ir.lib.arranging import require_same_sizes
 from dy2static.ir.prim.structure import interleaved
 from dy2static.ir.types import BOOL, INT64
 
+from ..runtime.trace import current
 from . import dtypes, reductions, shapes
-from .box import NDArray, made, perhaps_sharing, result, with_unknown_strides
+from .box import NDArray, made, result, with_unknown_strides
 from .complex import conj
 from .creation import astype
 from .formulas import multiply
@@ -141,4 +144,7 @@ def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = Fals
     found = with_unknown_strides(_summed(functools.partial(contraction.contract, subscripts), *operands))
     is_lone = len(operands) == 1 and type(operands[0]) is type(found) is NDArray
     inputs = {label for label in subscripts.partition("->")[0] if label.isalpha()}
-    return perhaps_sharing(found, array_of(operands[0])) if is_lone and found.ndim >= len(inputs) else found
+    if not is_lone or found.ndim < len(inputs):
+        return found
+    found._is_read_only = (base := array_of(operands[0]))._is_read_only
+    return current().aliases.note_view(found, functools.partial(np.einsum, subscripts), base)

@@ -37,6 +37,7 @@ class InputSpec:
         if any(size < -1 for size in self.shape):
             raise ValueError(f"a dimension must be None, -1 or a size, but got {list(shape)}")
         self.dtype, self.name, self.stop_gradient = _as_dtype(dtype), name, stop_gradient
+        self._library = type(dtype).__module__.partition(".")[0]  # For an export, `torch.float32` says whose it is.
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
@@ -69,8 +70,11 @@ class InputSpec:
         fits = (want in (-1, have) for want, have in zip(self.shape, shape, strict=True))
         return len(shape) == len(self.shape) and all(fits) and _as_dtype(tensor.dtype) == self.dtype
 
+    def _fields(self) -> tuple[object, ...]:
+        return self.shape, self.dtype, self.name, self.stop_gradient
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, InputSpec) and vars(self) == vars(other)
+        return isinstance(other, InputSpec) and self._fields() == other._fields()
 
     def __hash__(self) -> int:
         return hash((self.shape, self.dtype))

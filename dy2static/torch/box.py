@@ -115,6 +115,7 @@ class TorchBox(Box):
         if any(size != 1 and stride == 0 for size, stride in zip(self._value.shape, self._strides or (), strict=False)):
             raise ConversionError("This writes to a tensor whose elements are repeated.", fix="Write to a `clone()`.")
         front.effect_count += root._born < front.call_start
+        front.outside_writes += root._real is not None
         for is_counted in {False, not self._is_data} if current().is_outside(root) else ():
             current().journal.log(flag := Entry(front.writes, (id(root), is_counted)))
             flag.set(True)

@@ -29,7 +29,7 @@ from ..runtime.objects.kinds import is_constant
 from ..runtime.objects.purity import untraceable
 from ..runtime.trace import current
 from . import dtypes, gradients, modes, symbols
-from .box import TorchBox, TorchType, perhaps_sharing
+from .box import TorchBox, TorchType
 from .dispatch import Session, is_about_proxies
 from .memory import CPU
 from .rules.registry import axis_of
@@ -162,7 +162,7 @@ def _gathered(data: Any, dtype: DType) -> Any:
         return ops.concat(parts, 0) if parts else ops.full([0], 0, dtype)
     if isinstance(data, TorchBox):
         return off_tape(ops.cast(ops.reshape(data._read(), []), dtype))
-    return off_tape(data._as(dtype) if isinstance(data, Box) else dtypes.converted(data, dtype))
+    return off_tape(data._as(dtype) if isinstance(data, Box) else dtypes.stored(data, dtype))
 
 
 def from_data(
@@ -225,4 +225,4 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Any:
     if not isinstance(data, Box) or data._is_scalar or made.dtype != data.dtype:
         return made
     made._set_strides(getattr(data, "_strides", None))
-    return perhaps_sharing(made, data)  # type: ignore[arg-type]
+    return current().aliases.note_view(made, torch.as_tensor, data) if made._device == CPU else made

@@ -158,6 +158,17 @@ def _is_composite(op: Any) -> bool:
 
 def run(call: Call) -> Any:
     """The op's results, with a box for each tensor."""
+    found = _run(call)
+    if call.op.is_view and isinstance(found, TorchBox) and found._root is None:
+        aliases, base = current().aliases, call.args[0]
+        # Whether PyTorch makes a view may depend on strides, which only a tensor from outside has for certain.
+        is_certain = base._strides is not None or current().is_outside(base._storage())
+        if found is not base and id(found) in aliases.were_views and is_certain:
+            aliases.note_view(found, functools.partial(call.op, **call.kwargs), *call.args)
+    return found
+
+
+def _run(call: Call) -> Any:
     op = call.op
     if op is torch.ops.aten.detach_.default and not call.args[0]._read().requires_grad:
         return call.args[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TypeAlias
 
+import numpy as np
 import torch
 
 from dy2static.ir import ops
@@ -75,3 +76,13 @@ def converted(x: Operand, dtype: DType) -> Value:
     if is_float(dtype) and not abs(x) > float(float_info(dtype).max):
         return ops.scalar(float(x.real), dtype)
     return ops.cast(ops.scalar(x, own), dtype)
+
+
+def stored(x: Operand, dtype: DType) -> Value:
+    """For a number that fills a tensor, which must fit. An unsigned one may also be as far below zero."""
+    if isinstance(x, Number) and x.kind is not bool and dtype.kind in "iu" and (x.kind is float or dtype.itemsize < 8):
+        limits = np.iinfo(dtype)
+        least = -limits.max if dtype.kind == "u" and x.kind is int else limits.min
+        fits = (x.value >= least) & (x.value <= limits.max)
+        ops.require(fits, RuntimeError, f"value cannot be converted to type {dtype} without overflow")
+    return converted(x, dtype)

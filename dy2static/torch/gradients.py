@@ -187,13 +187,31 @@ def apply(function: type, *args: Any, **kwargs: Any) -> Any:
         for i, each in boxes.items()
         if is_differentiable(each._read().type) and not any(each is box for box in fixed)
     }
+    if len(floats) > 1 and not accesses.get_attribute(context, "materializes"):
+        raise untraceable("`set_materialize_grads(False)` with several results", "Leave it out, and take zeros.")
     with setting(grad_enabled, True):
         attached = _attached(function, context, inputs, len(args), results, floats, orders=2)
     for i, value in attached.items():
         results[i] = new = boxes[i]._box_type().box(value)
         if boxes[i]._storage()._born < trace.journal.birth(context):
-            trace.aliases.link(new, [boxes[i]._storage()])
+            trace.aliases.note_view(new, _SameElements.of, boxes[i], TorchBox._of(value, new._device))
     return tuple(results) if isinstance(result, tuple) else results[0]
+
+
+class _SameElements(torch.autograd.Function):
+    """What a `Function` gives if it returns its input: those elements, with another tensor's place in the graph."""
+
+    @classmethod
+    def of(cls, base: torch.Tensor, computed: torch.Tensor) -> Any:
+        return cls.apply([base], computed)
+
+    @staticmethod
+    def forward(ctx: Any, held: list[torch.Tensor], _: torch.Tensor) -> torch.Tensor:
+        return held[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[None, torch.Tensor]:
+        return None, grad
 
 
 def _attached(
@@ -237,7 +255,7 @@ def _attached(
             _unordered(params[i])
             if i in params
             else TorchBox._of(ops.zeros_like(each._read()))
-            if isinstance(each, TorchBox)
+            if isinstance(each, TorchBox) and accesses.get_attribute(context, "materializes")
             else None
             for i, each in enumerate(results)
         ]

@@ -78,5 +78,5 @@ def get_item(box: TorchBox, index: Any) -> Any:
 
 def set_item(box: TorchBox, index: Any, value: Any) -> None:
     if type(value := calls.operand(value)) is Number:
-        value = TorchBox._of(dtypes.converted(value, box.dtype), CPU)
+        value = TorchBox._of(dtypes.stored(value, box.dtype), CPU)
     calls.on_proxies(operator.setitem, *_narrowed(box, index), value)

@@ -147,9 +147,12 @@ def _numpy(box: TorchBox, *, force: bool = False) -> Any:
     for front in current().fronts.values():
         if (array := front.receive(np.ndarray, ops.identity(elements))) is not None:
             array._strides = box._strides
-            current().aliases.link(array, [box._storage()])
-            return array
+            return current().aliases.note_view(array, _real_array, box)
     raise unknown_value_error("`.numpy()` needs the elements of a tensor")
+
+
+def _real_array(tensor: torch.Tensor) -> Any:
+    return tensor.detach().numpy()
 
 
 def _new_tensor(box: TorchBox, data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:

@@ -48,6 +48,7 @@ def environment() -> tuple[Any, ...]:
         or torch._C._is_any_autocast_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
         or torch.autograd.forward_ad._current_level >= 0,
         torch.is_grad_enabled(),
         torch.is_inference_mode_enabled(),
@@ -57,7 +58,7 @@ def environment() -> tuple[Any, ...]:
 
 def unusual_environment() -> ConversionError:
     return ConversionError(
-        "This call is under `torch.autocast`, a default device, a `torch.func` transform or another mode of PyTorch's.",
+        "This call is under `torch.autocast`, a checkpoint, a `torch.func` transform or another mode of PyTorch's.",
         why="That changes what each op means.",
         fix="Call it outside that mode, and convert the tensors' dtypes and devices yourself.",
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import FrameType
 from typing import Any
 
@@ -89,14 +89,14 @@ _apply = super(torch.autograd.Function, ConvertedFunction).apply  # Without the 
 class _Step:
     """What PyTorch's node holds: ours, and what it needs to tell whether the inputs have changed since."""
 
-    __slots__ = ("device", "indices", "inputs", "node", "results", "sources", "versions")
+    __slots__ = ("absent", "device", "indices", "inputs", "node", "results", "sources", "spent", "versions")
 
     def __init__(
         self, node: Any, indices: Sequence[int], results: tuple[torch.Tensor, ...], device: torch.device
     ) -> None:
         self.node, self.indices, self.results, self.device = node, indices, results, device
         self.inputs = [each.tensor for each in node.arguments if type(each) is Input]
-        self.versions = _versions(self.inputs)
+        self.versions, self.spent = _versions(self.inputs), frozenset[int]()
 
     def attach(self) -> Sequence[torch.Tensor]:
         arguments, sources = self.node.arguments, self.node.program.sources
@@ -104,6 +104,7 @@ class _Step:
         if not any(each is not None and each.requires_grad for each in given):  # Its leaves were all made inside.
             given.append(torch.empty(0, requires_grad=True))
         self.sources = len(given)
+        self.absent = [i for i, each in enumerate(given) if each is None]  # As a seed that is a constant is.
         if torch.is_grad_enabled():
             return _apply(self, *given)
         with torch.enable_grad():
@@ -113,15 +114,16 @@ class _Step:
         node, device = self.node, self.device
         if node.arguments is None:
             raise RuntimeError(_RELEASED)
-        if _versions(self.inputs) != self.versions:
-            self._refuse_changed_inputs()
         seeds = {index: _seed(grad) for index, grad in zip(self.indices, grads, strict=True) if grad is not None}
         if not seeds:
             return (None,) * (1 + self.sources)
+        if _versions(self.inputs) != self.versions:
+            self._refuse_changed_inputs()
+        retain = _keeps_graph() or (len(grads) > 1 and self._is_still_needed(seeds))
         node.packs, create_graph = (), torch.is_grad_enabled()
         token = grad_enabled.set(create_graph)
         try:
-            found = node.backward(seeds, _keeps_graph())
+            found = node.backward(seeds, retain)
         finally:
             grad_enabled.reset(token)
         if node.arguments is None:
@@ -139,7 +141,18 @@ class _Step:
             None if each is None else memory.tensor_of(each.array) if is_own else tensor_for(each, device)
             for each in found
         ]
+        for position in self.absent:
+            tensors[position] = None
         return None, *tensors, *[None] * (self.sources - len(tensors))
+
+    def _is_still_needed(self, seeded: Collection[int]) -> bool:
+        """In PyTorch, a result that shares no work with the earlier ones may have a `backward` of its own."""
+        if len(seeded) == len(self.indices) and not self.spent:
+            return False
+        if self.spent.intersection(seeded):
+            raise RuntimeError(_RELEASED)
+        self.spent = self.spent.union(*(_sharing_work(self.node.program)[index] for index in seeded))
+        return not self.spent.issuperset(self.indices)
 
     def _refuse_changed_inputs(self) -> None:
         """The program has saved no copy of them."""
@@ -178,11 +191,25 @@ def _saved_inputs(program: Any) -> set[int]:
     return {position for position, var in enumerate(body.params) if var in reached}
 
 
+@functools.lru_cache(maxsize=8)
+def _sharing_work(program: Any) -> list[set[int]]:
+    """For each result that wants a gradient, those whose gradient passes through some value that its own does."""
+    body = program.forward.body
+    flow = DataFlow([body], lambda var: var.requires_grad)
+    work = [flow.leading_to([body.yields[position]]) - {*body.params} for position in program.targets]
+    return [{i} | {j for j, other in enumerate(work) if not own.isdisjoint(other)} for i, own in enumerate(work)]
+
+
 def _makes_elements(op: Any) -> bool:
     return bool(op.computes or op.fills or op in (ops.dim, ops.take, ops.nonzero, prim.conv2d))
 
 
 def _seed(grad: torch.Tensor) -> EagerValue:
+    if not torch._C._has_storage(grad):
+        raise ConversionError(
+            "The backward of a converted function is given a batch of gradients.",
+            fix="Leave out `vectorize` or `is_grads_batched`, or use `ds.jacobian`.",
+        )
     if not grad.ndim and grad.dtype in _EXACT_AS_NUMBERS and grad.is_cpu and not grad.requires_grad:  # That of a loss.
         return EagerValue(np.array(grad.item(), _EXACT_AS_NUMBERS[grad.dtype]))
     return Input.of(grad if grad.is_contiguous() else grad.contiguous())

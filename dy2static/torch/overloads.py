@@ -12,6 +12,7 @@ import torch.utils.checkpoint
 
 from dy2static.ir import ops
 from dy2static.ir.dispatch import grad_enabled, setting
+from dy2static.ir.errors import ConversionError
 
 from ..autograd.traced import custom_gradients
 from ..core.number import Number
@@ -62,8 +63,18 @@ def _checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with modes.Manager(False):  # As in PyTorch, nothing in it then gets a gradient.
             return call(function)(*args)
     own = {name: each for name, each in kwargs.items() if name not in _CHECKPOINT_OPTIONS}
+    writes, effects = tensors().outside_writes, tensors().effect_count
     with setting(grad_enabled, modes.is_recording()):
-        return custom_gradients.recompute(current(), Invocation(function, args, own))
+        found = custom_gradients.recompute(current(), Invocation(function, args, own))
+    if tensors().outside_writes != writes and modes.is_recording():
+        raise ConversionError(
+            "A checkpointed function writes to a tensor from outside, as a batch norm in train mode does.",
+            why="PyTorch would make that write again during `backward`.",
+            fix="Leave that layer out of the checkpoint.",
+        )
+    if tensors().effect_count != effects and not kwargs.get("preserve_rng_state", True):
+        raise untraceable("A checkpoint that would draw anew", "Leave out `preserve_rng_state`.")
+    return found
 
 
 def _batch_norm(

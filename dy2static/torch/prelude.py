@@ -49,6 +49,7 @@ class Context:
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
+        self.materializes = True
         self.saved_tensors: tuple[Any, ...] = ()
         self.non_differentiable: tuple[Any, ...] = ()
         self.dirty_tensors: tuple[Any, ...] = ()
@@ -66,4 +67,4 @@ class Context:
         self.dirty_tensors = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """A gradient that is absent is always given as zeros, which means the same."""
+        self.materializes = value

@@ -34,6 +34,7 @@ class Tensors(Front[Any]):
         # By an outside box's identity: whether it has been written to, on this path, and other than through `.data`.
         self.writes: dict[tuple[int, bool], Any] = {}
         self.call_start = 0  # When the latest call of PyTorch's began.
+        self.outside_writes = 0
         self.effect_count = 0  # Of draws, and of writes to tensors older than the call that makes them.
         self.is_emitting = False  # Whether a rule is running, whose errors are to have PyTorch's classes.
         self.is_in_branch = False  # Whether PyTorch's code is being run for one answer to a condition of its own.

@@ -115,3 +115,22 @@ def test_a_derivative_is_itself_on_pytorchs_graph(interpreter):
     w = tracked(3)
     _, grad = ds.value_and_grad(lambda x: (x * x * w).sum())(torch.ones(3, dtype=torch.float64))
     assert torch.autograd.grad(grad.sum(), w)[0].tolist() == [2, 2, 2]
+
+
+def test_a_function_that_suits_both_libraries_is_told_whose_tensors_it_takes(tmp_path):
+    def largest(x):
+        return x.max(1)[0]
+
+    with pytest.raises(ds.ConversionError, match="PyTorch's tensors or ours"):
+        ds.jit.save(largest, tmp_path / "model", [ds.static.InputSpec([None, 2])])
+    for dtype, expected in ((torch.float32, [2, 4]), (ds.float32, 2)):
+        ds.jit.save(largest, tmp_path / "model", [ds.static.InputSpec([None, 2], dtype)])
+        assert ds.jit.load(tmp_path / "model")(ds.to_tensor([[1.0, 2], [4, 3]])).tolist() == expected
+
+
+def test_vjp_works_inside_and_is_refused_outside(interpreter):
+    x = tracked(3).detach()
+    inside = ds.to_static(lambda x: ds.vjp(lambda y: y.sin())(x)[1](x), full_graph=True)
+    torch.testing.assert_close(inside(x)[0], x * x.cos())
+    with pytest.raises(ds.ConversionError, match="only inside"):
+        ds.vjp(lambda y: y.sin())(x)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -138,3 +139,37 @@ def test_an_unknown_size_that_turns_out_to_be_one():
 
     calls = [(tracked(a, 3), tracked(b, 3)) for a, b in ((2, 2), (1, 4), (4, 1))]
     agrees(shaped, *calls, spec=[ds.static.InputSpec([None, 3], "float64")] * 2)
+
+
+def _stored(number):
+    y = torch.zeros(2, dtype=torch.int8)
+    y[0] = number
+    return y
+
+
+FAILING = {
+    "a host op": lambda x, k: torch.linalg.cholesky(torch.diag(x * (2 - k))),
+    "the largest of nothing": lambda x, k: x[x > k].max(),
+    "a probability above one": lambda x, k: torch.nn.functional.binary_cross_entropy(x * k, x),
+    "a number that does not fit": lambda x, k: _stored(k.item() * 100),
+}
+
+
+@pytest.mark.parametrize("name", FAILING)
+@pytest.mark.parametrize("prints", [False, True])
+def test_an_error_keeps_its_class_and_the_writes_before_it(name, prints, interpreter):
+    def counted(x, k, calls):
+        calls += 1
+        if prints:
+            print("called")
+        return FAILING[name](x, k)
+
+    def outcomes(function):
+        x, calls = torch.tensor([0.25, 0.5]), torch.tensor(0)
+        result = function(x, torch.tensor(0), calls)
+        with pytest.raises(RuntimeError) as raised:
+            function(x, torch.tensor(3), calls)
+        return result.tolist(), raised.type, int(calls)
+
+    found, expected = outcomes(strict(counted)), outcomes(counted)
+    assert found[0] == pytest.approx(np.array(expected[0])) and found[1:] == expected[1:]

@@ -153,3 +153,40 @@ def test_checkpoints(executor):
         return checkpoint(lambda h: torch.tanh(h @ w), x.sin(), use_reentrant=False).square()
 
     agrees(twice, (tracked(2, 3), tracked(3, 3, seed=1)))
+
+
+def test_an_empty_batch_leaves_the_statistics_alone(interpreter):
+    norm = strict(nn.BatchNorm1d(3), [ds.static.InputSpec([None, 3])])
+    norm(torch.zeros(0, 3))
+    assert norm.running_mean.tolist() == [0] * 3 and norm.running_var.tolist() == [1] * 3
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_checkpoint_updates_statistics_as_often_as_in_pytorch(is_inside, interpreter):
+    def statistics(convert):
+        net = nn.Sequential(nn.BatchNorm1d(3), nn.Tanh()).double()
+        inner = net if is_inside else convert(net)
+
+        def loss(x):
+            return checkpoint(inner, x, use_reentrant=False).square().sum()
+
+        (convert(loss) if is_inside else loss)(tracked(5, 3)).backward()
+        return net.state_dict()
+
+    with pytest.warns(UserWarning, match="checkpoint"):
+        torch.testing.assert_close(statistics(ds.to_static), statistics(lambda x: x))
+
+
+def test_a_function_that_would_be_told_of_absent_gradients_is_refused(interpreter):
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(ctx, a, b):
+            return a if b is None else a + b + 1
+
+    with pytest.raises(ds.ConversionError, match="set_materialize_grads"):
+        strict(lambda x: Pair.apply(x))(tracked(2))

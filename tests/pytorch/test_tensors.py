@@ -313,3 +313,77 @@ def test_a_subclass_or_a_sparse_tensor_runs_eagerly(interpreter):
     with pytest.warns(UserWarning):
         assert type(converted(torch.eye(2).as_subclass(Tagged))) is Tagged
         assert converted(torch.eye(2).to_sparse()).is_sparse
+
+
+def test_a_backward_with_a_graph_can_be_differentiated_to_any_order(interpreter):
+    def derivatives(function):
+        y = function(x := tracked(3))
+        return [y := torch.autograd.grad(y, x, create_graph=True)[0].sum() for _ in range(3)]
+
+    def power(x):
+        return (x**5).sum()
+
+    torch.testing.assert_close(derivatives(strict(power)), derivatives(power))
+
+
+def test_results_that_share_no_work_have_a_backward_each(interpreter):
+    def losses(a, b):
+        return a.exp().sum(), b.sin().sum()
+
+    a, b = tracked(3), tracked(3, seed=1)
+    first, second = strict(losses)(a, b)
+    first.backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        first.backward()
+    second.backward()
+    torch.testing.assert_close((a.grad, b.grad), (a.exp(), b.cos()))
+
+
+def test_a_batch_of_gradients_is_refused(interpreter):
+    with pytest.raises(ds.ConversionError, match="batch of gradients"):
+        torch.autograd.functional.jacobian(strict(lambda x: x.sin() * x.sum()), tracked(3), vectorize=True)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return -grad
+
+
+SHARING = {
+    "numpy": lambda x: x.detach().numpy()[1:],
+    "from_numpy": lambda x: torch.from_numpy(x.detach().numpy()),
+    "unfold": lambda x: x.unfold(0, 2, 1),
+    "as_strided": lambda x: x.as_strided((2,), (2,)),
+    "view_as_complex": lambda x: torch.view_as_complex(x.view(2, 2)),
+    "bits": lambda x: x.view(torch.int64),
+    "function": Reversal.apply,
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+def test_a_view_that_the_program_copies_still_shares_when_it_leaves(name, interpreter):
+    def seen(function):
+        view, grads = function(x := tracked(4)), ()
+        if getattr(view, "requires_grad", False):
+            grads = torch.autograd.grad(view.abs().sum(), x)
+        x.data.add_(1)
+        return view, grads
+
+    torch.testing.assert_close(seen(strict(lambda x: SHARING[name](x))), seen(SHARING[name]))
+
+
+def test_an_array_and_its_tensor_see_each_others_writes_across_a_cut(interpreter):
+    def both_ways(x):
+        y = x.detach().clone()
+        array = y.numpy()
+        array[0] = 5
+        y[1] = 7
+        return x * y + float(array[1])
+
+    with pytest.warns(UserWarning):
+        torch.testing.assert_close(ds.to_static(both_ways)(tracked(3)), both_ways(tracked(3)))

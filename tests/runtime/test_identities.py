@@ -375,3 +375,13 @@ def test_a_changed_container_may_have_no_other_name(through_the_argument):
 
     with pytest.raises(ds.ConversionError, match="another name"):
         ds.value_and_grad(run)(shared)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: np.einsum("ij->ji", x), lambda x: np.lib.stride_tricks.sliding_window_view(x[1], 2)]
+)
+def test_a_view_that_the_program_copies_still_shares_when_it_leaves(function):
+    x = np.arange(6.0).reshape(2, 3)
+    found, expected = ds.to_static(function, backend="numpy", full_graph=True)(x), function(x)
+    x += 1
+    assert found.tolist() == expected.tolist() and found.flags.writeable == expected.flags.writeable

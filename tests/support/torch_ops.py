@@ -58,7 +58,7 @@ def _units(x):
     return [axis for axis in range(x.ndim) if x.shape[axis] == 1]
 
 
-def _assert_alike(found, expected, dtype):
+def _assert_alike(found, expected, dtype, has_layout):
     if isinstance(expected, Exception) or isinstance(found, Exception):
         assert type(found) is type(expected), f"{found!r:.300} in place of {expected!r:.300}"
         return
@@ -78,11 +78,12 @@ def _assert_alike(found, expected, dtype):
             torch.testing.assert_close(a, b, **limits, equal_nan=True, msg=lambda text, name=name: f"{name}: {text}")
             if name == "results" and b.numel():
                 assert a.requires_grad == b.requires_grad, "`requires_grad` differs"
+            if name == "results" and b.numel() and has_layout:
                 assert _order(a) == _order(b) or not b.permute(*_order(b)[::-1], *_units(b)).is_contiguous(), "layout"
 
 
-def compare(function, sample, dtype, has_unknown_sizes=False):
-    """Raises `ConversionError` if the sample is refused."""
+def compare(function, sample, dtype, has_unknown_sizes=False, has_layout=True):
+    """Raises `ConversionError` if the sample is refused, though PyTorch takes it."""
     leaves, form = trees.tree_flatten(((sample.input, *sample.args), sample.kwargs))
     places = [i for i, each in enumerate(leaves) if _is_tensor(each)]
     given = [leaves[i] for i in places]
@@ -100,9 +101,14 @@ def compare(function, sample, dtype, has_unknown_sizes=False):
         expected = _outcome(call, given)
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
-        found = _outcome(ds.to_static(call, spec, full_graph=True), given)
+        try:
+            found = _outcome(ds.to_static(call, spec, full_graph=True), given)
+        except ds.ConversionError:
+            if isinstance(expected, Exception):
+                return
+            raise
     assert not [each for each in seen if "its program stopped" in str(each.message)], str(seen[0].message)
-    _assert_alike(found, expected, dtype)
+    _assert_alike(found, expected, dtype, has_layout)
 
 
 class _Place:

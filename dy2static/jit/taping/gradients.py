@@ -27,6 +27,7 @@ from ...tensor.box import Tensor
 from ...tensor.creation import to_tensor
 from .. import trees
 from ..argument_copies import ArgumentCopies
+from ..modules import is_torch_tensor
 from .shadow import Shadow, active
 from .steps import TapedFallback
 
@@ -114,11 +115,20 @@ def _leaves_beyond(origins: Sequence[Origin], sources: Sequence[_Source]) -> lis
     return leaves
 
 
+def _refuse_pytorchs(tree: object) -> None:
+    if any(is_torch_tensor(each) and (each.is_floating_point() or each.is_complex()) for each in trees.leaves(tree)):
+        raise ConversionError(
+            "The derivative of PyTorch's tensors is taken only inside a function that converts whole.",
+            fix="Call it inside such a function, or use `torch.autograd` around the converted one.",
+        )
+
+
 class TapedCall:
     """The function has run, with the arguments at `positions` on the tape."""
 
     def __init__(self, fallback: TapedFallback, invocation: Invocation, positions: Sequence[int]) -> None:
         function, args, kwargs = invocation
+        _refuse_pytorchs(args)
         self._start = next(clock)
         self.shadow, self.sources, given = Shadow(), list[_Source](), list(args)
 
@@ -143,6 +153,7 @@ class TapedCall:
         try:
             with setting(active, self.shadow), setting(distinguished, self.shadow.tracks), setting(grad_enabled, True):
                 self.returned = fallback.call_taped(function, given, kwargs)
+            _refuse_pytorchs(self.returned)
             copies.refuse_other_names(function, [*given, *kwargs.values()])
             self._refuse_missed_writes(function, [*given, *kwargs.values()])
         finally:

@@ -137,6 +137,8 @@ class RecipeBuilder(Outputs):
     def _new_object(self, value: Any) -> Recipe:
         kind = type(value)
         if isinstance(value, Box):
+            if not self.snapshot and (way := self.trace.aliases.way_to(value)):
+                return _calling(way[0], self._all(way[1]))
             new = self.trace.fronts[value._front].recipe(value, self)
             self._refuse_lost_identity(value, value)
             return self._by_lineage(value, new) if self.finds_by_lineage else self._unless_outside(value, new)

@@ -6,7 +6,7 @@ cannot reach the others, so they go stale, and using a stale object is refused.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from dy2static.ir.errors import user_location
@@ -43,7 +43,23 @@ class Aliases:
         self.stale: dict[int, tuple[Any, Poison]] = {}
         self.apart: dict[int, set[int]] = {}  # Merged boxes that are different objects on every path.
         self.were_views: set[int] = set()  # Merged boxes that on some path are views of their candidates.
+        # Views that the program holds as copies, each with the function and the arguments that take it.
+        self.taken: dict[int, tuple[Any, Callable[..., Any], Sequence[Any]]] = {}
         self.write_count = 0
+
+    def note_view(self, view: T, take: Callable[..., Any], base: Box, *args: Any) -> T:
+        """If the view outlives the call, it is taken again of the real base, so that the two share their elements."""
+        self.link(view, [base._storage()])
+        self.were_views.add(id(view))
+        self.taken[id(view)] = view, take, (base, *args)
+        return view
+
+    def way_to(self, view: object) -> tuple[Callable[..., Any], Sequence[Any]] | None:
+        """What `note_view` was given, unless the view has been written to since."""
+        if id(view) not in self.taken:
+            return None
+        _, take, given = self.taken[id(view)]
+        return None if id(given[0]._storage()) in self.stale else (take, given)
 
     def link(self, merged: Any, candidates: Iterable[Any]) -> None:
         for candidate in candidates:

@@ -16,7 +16,7 @@ from dy2static.ir.types import BOOL, FLOAT64, INT64, DType
 from ...core.indexing import as_length
 from ...core.number import Number, as_number, number_dtype
 from ..box import TorchBox
-from ..dtypes import Operand, Scalar, converted, default, is_float, of_scalar, ours, result_type
+from ..dtypes import Operand, Scalar, converted, default, is_float, of_scalar, ours, result_type, stored
 from ..state import Declined
 from .pointwise import together
 from .registry import rule
@@ -25,7 +25,7 @@ from .registry import rule
 def _filled(sizes: Sequence[Size], value: Operand, dtype: DType) -> Value:
     if isinstance(value, (int, float)) and value in (0, 1) and str(value)[0] != "-":
         return ops.full(sizes, dtype.type(value).item(), dtype)
-    return ops.broadcast_to(converted(value, dtype), sizes)
+    return ops.broadcast_to(stored(value, dtype), sizes)
 
 
 def _chosen(dtype: torch.dtype | None, otherwise: DType) -> DType:
@@ -49,7 +49,7 @@ def new_full(x: Value, size: Sequence[Any], value: Scalar, *, dtype: torch.dtype
 
 @rule("scalar_tensor")
 def scalar_tensor(value: Scalar, *, dtype: torch.dtype | None = None, **_: object) -> Value:
-    return converted(value, _chosen(dtype, default()))
+    return stored(value, _chosen(dtype, default()))
 
 
 def _with(function: Callable[..., Value], value: float) -> Callable[..., Value]:
@@ -84,7 +84,7 @@ def fill(x: Value, value: Operand = 0) -> Value:
 
 @rule("copy")
 def copy(x: Value, source: Operand, non_blocking: bool = False) -> Value:
-    return _overwritten(x, ops.broadcast_to(converted(source, x.dtype), x.sizes))
+    return _overwritten(x, ops.broadcast_to(stored(source, x.dtype), x.sizes))
 
 
 @rule("clone _to_copy lift_fresh_copy")

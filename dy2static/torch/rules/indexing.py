@@ -13,7 +13,7 @@ from dy2static.ir.lib.positions import unraveled
 from dy2static.ir.types import BOOL, INT64, UINT8
 
 from ...core.indexing import Selection
-from ..dtypes import Operand, Scalar, converted
+from ..dtypes import Operand, Scalar, converted, stored
 from ..state import Declined
 from .registry import axis_of, rule
 
@@ -120,7 +120,7 @@ def _scattered(x: Value, dim: int, index: Value, source: Operand, accumulate: bo
     if isinstance(source, Value):
         new = ops.window(source, [0] * x.rank, index.sizes)
     else:
-        new = ops.broadcast_to(converted(source, x.dtype), index.sizes)
+        new = ops.broadcast_to(stored(source, x.dtype), index.sizes)
 
     def put(target: Value, values: Value, adds: bool) -> Value:
         return ops.put(target, positions, values, axis=0, accumulate=adds)

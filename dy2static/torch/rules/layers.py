@@ -220,7 +220,8 @@ def batch_norm(
         )
         for running, seen in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
             if running is not None:
-                new = ops.cast(running._read(), x.dtype) * (1 - share) + flat(seen) * share
+                old = ops.cast(running._read(), x.dtype)
+                new = ops.where(count > 0, old * (1 - share) + flat(seen) * share, old)
                 running._write(ops.cast(new, running.dtype))
     return ops.cast(prim.batch_norm(x, scale, shift, axes=axes, epsilon=eps), given.dtype)
 
@@ -294,3 +295,12 @@ def nll_loss(
     x: Value, target: Value, weight: Value | None = None, reduction: int = _MEAN, ignore_index: Any = -100
 ) -> Value:
     return _classified(x, target, weight, reduction, ignore_index, has_logits=False)
+
+
+@rule("binary_cross_entropy")
+def binary_cross_entropy(x: Value, target: Value, *_: object) -> Value:
+    """PyTorch's decomposition does all but this check."""
+    for each in (x, target):
+        is_inside = ops.reduce_min.over((each >= 0) & (each <= 1))
+        ops.require(is_inside, RuntimeError, "all elements of input and target should be between 0 and 1")
+    raise Declined

@@ -13,7 +13,7 @@ from dy2static.ir.lib import elementwise
 from dy2static.ir.prim.elementary import is_infinite
 from dy2static.ir.types import BOOL, DType, compute_dtype
 
-from ..dtypes import Operand, Scalar, converted, floating, is_float, result_type
+from ..dtypes import Operand, Scalar, converted, floating, is_float, result_type, stored
 from ..state import Declined
 from .registry import rule
 
@@ -180,7 +180,7 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 @rule("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(x: Value, mask: Value, value: Operand) -> Value:
-    return ops.select(*ops.broadcast_together(mask, converted(value, x.dtype), x))
+    return ops.select(*ops.broadcast_together(mask, stored(value, x.dtype), x))
 
 
 @rule("clamp clamp.Tensor")

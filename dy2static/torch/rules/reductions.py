@@ -31,9 +31,9 @@ def _kept(x: Value, axes: Sequence[int], keepdim: bool) -> Value:
     return x if keepdim else ops.squeeze(x, axes)
 
 
-def _require_elements(x: Value, axes: Sequence[int]) -> None:
+def _require_elements(x: Value, axes: Sequence[int], error: type[Exception] = IndexError) -> None:
     for axis in axes:
-        ops.require(x.size(axis) > 0, IndexError, "Expected the reduction dim to have a non-zero size")
+        ops.require(x.size(axis) > 0, error, "Expected the reduction dim to have a non-zero size")
 
 
 @rule("sum sum.dim_IntList")
@@ -50,7 +50,7 @@ def mean(x: Value, dim: Dims = None, keepdim: bool = False, *, dtype: torch.dtyp
 
 def _extreme(reduction: ops.Reduction) -> Callable[..., Value]:
     def extreme(x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-        _require_elements(x, axes := axes_of(dim, x.rank))
+        _require_elements(x, axes := axes_of(dim, x.rank), RuntimeError if dim in (None, [], ()) else IndexError)
         return reduction.over(x, axes, keepdim)
 
     return extreme
