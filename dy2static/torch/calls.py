@@ -21,6 +21,7 @@ from ..core.number import LIMITS, Number, unknown_value_error
 from ..core.speculation import UnknownNumber
 from ..core.stand_ins import Opaque
 from ..core.structures import flattened
+from ..ndarray.state import arrays
 from ..runtime.control import branches, lists, rows
 from ..runtime.control.choices import with_choices_decided
 from ..runtime.evaluation import usable
@@ -195,6 +196,8 @@ def _adopted(data: Any) -> Any:
     ):
         raise untraceable(f"Giving PyTorch a `{data._stands_for.__name__}`", "Pass its `numpy()`.")
     if isinstance(data, np.ndarray):
+        tensors().use()
+        arrays().meet_variable()  # The two may share their elements, so the array has to be traced as well.
         raise unknown_value_error("A tensor that is made from this array needs its elements")
     if isinstance(data, list):
         current().inspect(data)

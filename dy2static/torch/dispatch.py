@@ -319,10 +319,18 @@ def _expanded(call: Call) -> Call:
     return call.mapped(lambda each: wider.get(id(each), each))
 
 
+def _is_decomposed_loosely(call: Call) -> bool:
+    """Whether PyTorch's decomposition rounds so unlike its kernel that whole numbers or pixels would differ."""
+    name = call.op.overloadpacket.__name__
+    if name in ("linspace", "logspace"):
+        return not (call.kwargs.get("dtype") or torch.float32).is_floating_point
+    return name.startswith("grid_sampler") and call.boxes()[0].dtype.itemsize < 4
+
+
 def _by_pytorch(call: Call, trial: Trial | Exception) -> Any:
     op = call.op
     is_composite = _is_composite(op)
-    if op.is_view and not is_composite and op.namespace != "prims":
+    if (op.is_view and not is_composite and op.namespace != "prims") or _is_decomposed_loosely(call):
         raise Declined
     if torch.Tag.pointwise in op.tags and not call.written():
         call = _expanded(call)

@@ -163,6 +163,9 @@ _TABLE: dict[Any, Callable[..., Any]] = {
         _refusing("`backward`", "Call it on the function's result, or use `torch.autograd.grad`."),
     ),
     torch.utils.hooks.BackwardHook: _refusing("A module's backward hook", "Convert the modules around it one by one."),
+    torch.nn.modules.lazy.LazyModuleMixin._infer_parameters: _refusing("A lazy module", "Call it before converting."),
+    **dict.fromkeys([torch.manual_seed, torch.seed], _refusing("Seeding PyTorch", "Do it before the call.")),
+    torch.distributions.utils._lazy_property_and_property: torch.distributions.utils._lazy_property_and_property,
     torch.nn.Parameter: _refusing("Making a `Parameter`", "Make it before the call."),
 }
 _BY_IDENTITY = {id(callee): overload for callee, overload in _TABLE.items()}

@@ -173,3 +173,24 @@ def test_an_error_keeps_its_class_and_the_writes_before_it(name, prints, interpr
 
     found, expected = outcomes(strict(counted)), outcomes(counted)
     assert found[0] == pytest.approx(np.array(expected[0])) and found[1:] == expected[1:]
+
+
+def test_distributions(interpreter):
+    def acted(x):
+        choice, noise = torch.distributions.Categorical(logits=x), torch.distributions.Normal(x, 2.0)
+        action = choice.sample()
+        return action, choice.log_prob(action) + choice.entropy(), noise.rsample()
+
+    agrees(acted, (tracked(2, 3),))
+
+
+def test_an_array_that_is_made_inside_becomes_a_tensor(interpreter):
+    def encoded(x):
+        table = np.sin(np.arange(3.0))
+        return x * torch.from_numpy(table) + torch.tensor(np.arange(3))
+
+    agrees(encoded, (tracked(2, 3),))
+
+
+def test_whole_numbers_between_two_tensors(interpreter):
+    agrees(lambda a, b: torch.linspace(a, b, 50, dtype=torch.int64), (torch.tensor(4.3), torch.tensor(-3.0)))

@@ -190,3 +190,9 @@ def test_a_function_that_would_be_told_of_absent_gradients_is_refused(interprete
 
     with pytest.raises(ds.ConversionError, match="set_materialize_grads"):
         strict(lambda x: Pair.apply(x))(tracked(2))
+
+
+def test_a_lazy_module_is_refused_by_name(interpreter):
+    lazy = nn.LazyLinear(2)
+    with pytest.raises(ds.ConversionError, match="lazy module"):
+        strict(lambda x: lazy(x))(torch.ones(3))
