@@ -19,6 +19,7 @@ from dy2static.ir import ops, passes, prim
 from dy2static.ir.dispatch import grad_enabled
 from dy2static.ir.errors import ConversionError
 from dy2static.ir.program import Var
+from dy2static.ir.types import DType
 
 from ..core.eager.tape import Node
 from ..core.eager.values import EagerValue
@@ -26,7 +27,7 @@ from . import memory
 from .memory import Input
 
 _RELEASED = "Trying to backward through a converted function a second time. Pass retain_graph=True the first time."
-_EXACT_AS_NUMBERS = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_EXACT_AS_NUMBERS: dict[Any, DType] = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
