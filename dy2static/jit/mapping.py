@@ -125,6 +125,7 @@ def _all_at_once(
             if not all(each is None or isinstance(each, (Box, Number, int, float, np.generic)) for each in leaves):
                 return None
             boxes = [each if isinstance(each, Box) else array_of(each) for each in leaves if each is not None]
+            makers = [*map(_maker, boxes)]  # A view cannot be read once its block has ended.
             trace.finish([each._read() for each in boxes])
             own = [part for part, axis in zip(parts, axes, strict=True) if axis is not None and isinstance(part, Box)]
             is_writing = any(part._read() is not param for part, param in zip(own, block.params, strict=True))
@@ -137,16 +138,19 @@ def _all_at_once(
         return None
     for operation in whole.ops:
         trace.append(operation)
-    stacks = iter(zip(boxes, whole.yields, strict=True))
+    stacks = iter(zip(makers, whole.yields, strict=True))
 
     def stacked(leaf: object, axis: object) -> Box:
-        box, value = next(stacks)
-        moved = ops.identity(ops.move_axis(value, 0, _axis(leaf, axis, value.rank, "out_axes")))
-        return NDArray._of(moved, box.dtype) if isinstance(box, NDArray) else box._box_type().kind._of(moved)
+        make, value = next(stacks)
+        return make(ops.identity(ops.move_axis(value, 0, _axis(leaf, axis, value.rank, "out_axes"))))
 
     return trees.with_leaves(
         form, [None if leaf is None else stacked(leaf, axis) for leaf, axis in zip(leaves, places, strict=True)]
     )
+
+
+def _maker(box: Box) -> Callable[[Value], Box]:
+    return functools.partial(NDArray._of, dtype=box.dtype) if isinstance(box, NDArray) else box._box_type().kind._of
 
 
 def _like(item: Box, value: Value) -> Box:
