@@ -10,8 +10,10 @@ import numpy as np
 
 from dy2static.ir import dims, ops
 from dy2static.ir.dispatch import Value, apply
-from dy2static.ir.types import DType
+from dy2static.ir.types import DType, dtype_kind
 
+from ..core.eager import cuts
+from ..core.eager.placement import overlap
 from ..core.front import Outputs, Recipe, Viewer
 from ..core.number import KINDS
 from ..core.tracer import Heuristics
@@ -40,6 +42,7 @@ class NumPyFront(Arrays, name=NAME):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.overlaps = not trace.policy.allows(inputs.DISJOINT_ARRAYS)
+        self._watched: list[list[int]] = []  # For each host call, the places of the arrays that it may not change.
 
     def _is_traced_scalar(self, value: object) -> TypeGuard[np.generic]:
         return self.is_traced and isinstance(value, np.generic) and value.dtype in STORAGE
@@ -150,9 +153,27 @@ class NumPyFront(Arrays, name=NAME):
     def call_out(self) -> Callable[[Sequence[Any]], Callable[[], None]] | None:
         self._note_change_of_all(is_watching=True)
         tracked = [memory for memory in self.memories.values() if memory.holds_gradient]
-        return stores.watching([self._trace.expose(memory.slot.value) for memory in tracked]) if tracked else None
+        if not (tracked or self._trace.calls_out.fed):
+            return None
+        self._watched.append(positions := [self._trace.expose(memory.slot.value) for memory in tracked])
+        return stores.watching(positions)
+
+    def _watch_what_is_fed(self) -> None:
+        """The program would read, as a constant, whatever a host call had made of a differentiated value."""
+        loaded = [each.slot.value for each in self._outside_arrays() if each.is_loaded]
+        for reached, is_changed in self._trace.calls_out.fed:
+            memory = self.memories.get(id(reached._storage())) if isinstance(reached, NDArray) else None
+            real: Any = memory.slot.value if memory else reached
+            for array in loaded:
+                if type(real) is not type(array) or dtype_kind(array.dtype) not in "fc" or not overlap(real, array):
+                    continue
+                if is_changed:
+                    raise cuts.refusal("an array that `host_call` writes to", "Return the values from a custom op.")
+                for positions in self._watched:
+                    positions.append(self._trace.expose(array))
 
     def conclude(self, written: Sequence[NDArray], outputs: Outputs) -> None:
+        self._watch_what_is_fed()
         guards, memories = self._trace.guards, self._outside_arrays()
         written = [*written, *(guards.stand_ins[id(each.slot.value)] for each in memories if each.is_written)]
         if written:

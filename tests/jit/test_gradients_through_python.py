@@ -13,11 +13,13 @@ import pickle
 import queue
 import statistics
 import threading
+import types
 import zlib
 
 import numpy as np
 import pytest
 import scipy.interpolate
+import scipy.sparse
 import scipy.spatial.transform
 import scipy.stats
 from numpy.testing import assert_allclose
@@ -159,7 +161,23 @@ RIGHT += [dicts, fields, iterators, statistics_of_floats, a_queue, a_decorated_c
 RIGHT += [an_array_of_objects, a_long_list_between_pieces, a_list_that_already_holds_the_values]
 
 
-@pytest.mark.parametrize("function", RIGHT)
+def through_flat(x):
+    table = np.outer(x, x)
+    foreign()
+    table.flat[1] = x[2]
+    table.flat[::5] += x
+    table.flat[-1] *= 2
+    return (table * table).sum()
+
+
+def through_a_sparse_transpose(x):
+    data = x * x
+    turned = scipy.sparse.csr_array((data, np.arange(4), np.arange(5)), shape=(4, 4)).T
+    data[0] *= 5
+    return (turned @ x).sum()
+
+
+@pytest.mark.parametrize("function", [*RIGHT, through_flat, through_a_sparse_transpose])
 def test_the_gradient_survives(function, monkeypatch):
     monkeypatch.setattr(callees, "is_alone", lambda: True)  # Whatever threads the test runner has.
     differentiated = ds.value_and_grad(function)
@@ -233,7 +251,24 @@ def in_a_parameter(x):
     return (weight * x).sum()
 
 
+def written_by_an_iterator(x):
+    y = np.ones(4)
+    for each in np.nditer(y, op_flags=["readwrite"]):
+        each[...] = each * x[1]
+    for each in np.nditer(y, op_flags=["readwrite"]):
+        each[...] = each * x[2]
+    return y.sum()
+
+
+def written_through_dlpack(x):
+    y = x * x
+    ds.from_dlpack(y)[0] = 7.0
+    return y @ x
+
+
 ON_ARRAYS = [
+    written_by_an_iterator,
+    written_through_dlpack,
     lambda x: BY_ITEMS[tuple(x)].sum(),
     lambda x: BY_BYTES.get(x.tobytes())[0],
     lambda x: np.frombuffer(x.tobytes())[0],
@@ -263,3 +298,21 @@ def test_a_gradient_that_cannot_follow_is_an_error_that_names_a_line(function, m
         with pytest.raises(ds.ConversionError, match="pass through") as raised:
             differentiated(make(X))
         assert raised.value.at.file == __file__
+
+
+@pytest.mark.parametrize("name", ["array", "number"])
+def test_what_a_host_call_makes_of_the_argument_does_not_come_back_as_a_constant(name):
+    outside = types.SimpleNamespace(array=np.zeros(4), number=0.0)
+
+    def keep(y):
+        outside.array[:] = y
+        outside.number = float(y[0])
+
+    def function(x):
+        ds.jit.host_call(keep, x * x)
+        return (x * getattr(outside, name)).sum()
+
+    function(X)  # So the next write changes nothing.
+    with pytest.raises(ds.ConversionError):
+        ds.value_and_grad(function)(X)
+    assert_allclose(ds.value_and_grad(lambda x: ds.jit.host_call(keep, x * x) or x @ x)(X)[1], 2 * X)

@@ -18,6 +18,7 @@ from dy2static.ir.types import dtype_kind
 
 from ...core.box import eager_value
 from ...core.eager import cuts
+from ...core.eager.sharing import Borrowed
 from ...core.eager.tape import Leaf, Origin
 from ...core.eager.values import EagerValue
 from ...core.structures import flattened
@@ -25,9 +26,10 @@ from ...runtime.objects.journal import CONTAINERS
 from ...runtime.objects.kinds import is_constant, is_python_class, same_array
 from ...runtime.objects.opacity import is_opaque
 from ...runtime.objects.purity import description, is_pure, owner_of, package_of
+from ...runtime.objects.reach import Reach
 from ...tensor.box import Tensor
 from ..skeletons import LIBRARIES, Skeleton
-from .shadow import INEXACT, Shadow, float_parts, root_of
+from .shadow import INEXACT, Shadow, float_parts, operands_of, root_of
 
 _FIX = """Give it a derivative:
     @ds.autograd.custom_op
@@ -59,6 +61,8 @@ def reachable(roots: Iterable[object]) -> dict[int, Any]:
                 pending += [*vars(value).values(), *value.__bases__] if _is_users(value.__module__) else []
             elif isinstance(value, np.ndarray):
                 pending += list(value.flat) if value.dtype == object else []
+            elif isinstance(value, (np.flatiter, np.nditer)):  # The collector does not see into these.
+                pending += operands_of(value) if isinstance(value, np.nditer) else [value.base]
             elif not isinstance(value, (Tensor, FrameType, Skeleton)) and not _is_ours_inside(value):
                 pending += [*gc.get_referents(value), owner_of(value) if type(value) is type(len) else None]
         pending = [each for space in spaces.values() for name in names if id(each := space.get(name)) not in found]
@@ -112,6 +116,7 @@ def call_foreign(
             kwargs.get("out"),
             kwargs.get("output"),
             *(() if package_of(callee) in LIBRARIES and package_of(callee) != "ctypes" else given),
+            *(each for own in (callee, *given) if isinstance(own, FunctionType) for each in Reach(own, ()).mutated),
         ]
         for array, copy in zip(arrays, copies, strict=True):
             if not same_array(array, copy) or (any(array is each for each in outputs) and not shadow.tracks(array)):
@@ -127,7 +132,9 @@ def call_foreign(
         roots = {id(root_of(each)) for each in before.values() if isinstance(each, np.ndarray)}
         for key, each in reachable([callee, *given, result]).items():
             is_new = id(root_of(each)) not in roots if isinstance(each, np.ndarray) else key not in before
-            if isinstance(each, Tensor):
+            if is_new and _is_another_way_to(each, arrays):
+                shadow.spoiled = shadow.spoiled or error
+            elif isinstance(each, Tensor):
                 _mark_tensor(each, origin, is_new)
             elif not shadow.tracks(each) and (
                 (_hides_state(each) and (is_new or any(each is one for one in given)))
@@ -135,6 +142,14 @@ def call_foreign(
             ):
                 shadow.assign(each, origin)
     return result
+
+
+def _is_another_way_to(value: object, arrays: Iterable[Any]) -> bool:
+    """Whether it can write to the memory of one of them, unseen by that one's mirror, as through DLPack."""
+    if isinstance(value, Tensor) and type(held := eager_value(value)) is Borrowed:
+        value = held.memory
+    is_writable = isinstance(value, np.ndarray) and value.flags.writeable
+    return is_writable and any(np.may_share_memory(value, each) for each in arrays)
 
 
 def _holds_floats(value: object) -> bool:

@@ -32,6 +32,13 @@ _TOKEN = EagerValue(np.array(0.0))
 active: ContextVar[Shadow] = ContextVar("shadow")
 
 
+def operands_of(iterator: np.nditer) -> Sequence[Array]:
+    try:
+        return iterator.operands
+    except ValueError:  # It is closed.
+        return ()
+
+
 def root_of(array: Array) -> Array:
     """The outermost array over the same memory."""
     holder, seen = array, list[object]()  # Cython's arrays are their own bases.
@@ -39,6 +46,8 @@ def root_of(array: Array) -> Array:
         if any(holder is each for each in seen):
             break
         seen.append(holder)
+        if isinstance(holder, np.nditer):
+            holder = next((each for each in operands_of(holder) if np.may_share_memory(each, array)), holder)
         array = holder if isinstance(holder, np.ndarray) else array
     return array
 
@@ -124,6 +133,8 @@ class Shadow:
     def tracks(self, value: object) -> bool:
         if id(value) in self._origins:
             return True
+        if isinstance(value, np.flatiter):
+            return self.tracks(value.base)
         if isinstance(value, (np.ndarray, np.void)):
             return (dtype_kind(value.dtype) in "fc" or bool(float_parts(value))) and self._mirror(value) is not None
         return isinstance(value, Tensor) and eager_value(value).origin is not None

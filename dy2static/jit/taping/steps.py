@@ -261,6 +261,8 @@ class TapedSkeleton(Skeleton):
             return foreign.looked_up(active.get(), owner, key, functools.partial(operator.getitem, owner, key))
         if issubclass(type(owner), (*HOLDERS, str)):
             return owner[key]
+        if type(owner) is np.flatiter and owner.base.ndim:
+            return self.item(site, owner.base, _unraveled(owner.base, key))
         if type(owner) is np.ndarray and owner.dtype != object and _is_basic(key):
             found, shadow = owner[key], active.get()
             if isinstance(found, INEXACT):
@@ -273,6 +275,14 @@ class TapedSkeleton(Skeleton):
             self.call(site, method)(key, value)
         elif issubclass(type(owner), HOLDERS):
             owner[key] = self.iterate(site, value) if type(key) is slice else value
+        elif type(owner) is np.flatiter and owner.base.ndim and np.size(value) in (1, np.size(owner[key])):
+            index = _unraveled(owner.base, key)
+            self.set_item(
+                site,
+                owner.base,
+                index,
+                self.call(site, np.reshape)(value, np.shape(index[0]) if np.size(value) > 1 else ()),
+            )
         elif type(owner) is np.ndarray and owner.dtype != object and _is_basic(key) and ... not in _parts(key):
             view = owner[key if type(key) is str else (*_parts(key), ...)]
             self.step(site, operator.setitem, (view, ..., value), {}, "this `[]`")
@@ -514,6 +524,11 @@ class _Elements:
 
     def __getitem__(self, position: int) -> Any:
         return active.get().element(self.vector, position)
+
+
+def _unraveled(array: np.ndarray, key: Any) -> tuple[Any, ...]:
+    """The index into the array that `array.flat[key]` stands for."""
+    return np.unravel_index(np.arange(array.size).flat[key], array.shape)
 
 
 def _parts(key: object) -> tuple[Any, ...]:

@@ -23,7 +23,7 @@ from ...core.structures import flattened, map_items
 from ...runtime.objects.values import Poison
 from ...runtime.python import accesses
 from ...runtime.trace import current
-from ..box import NDArray, made, with_unknown_strides
+from ..box import NDArray, made, perhaps_sharing, with_unknown_strides
 from ..operands import MatrixResult, array_of, known_value, unsupported
 from ..registry import FUNCTIONS, F, implements, real_function, routine
 from ..state import arrays
@@ -79,7 +79,9 @@ def _is_scalar(given: Any) -> TypeGuard[ArrayLike]:
 def _with_data(pattern: SparseMatrix, data: Value, like: SparseMatrix) -> SparseMatrix:
     """`pattern` is new. It gets these values, in the dtype of SciPy's own result."""
     dtype = Sparse(like).dtype
-    vars(pattern)["data"] = NDArray._of(ops.cast(data if dtype.kind == "c" else ops.real(data), dtype))
+    own = vars(pattern)["data"] = NDArray._of(ops.cast(data if dtype.kind == "c" else ops.real(data), dtype))
+    for source in current().aliases.candidates.get(id(Sparse(like).boxes[0]), ()):
+        perhaps_sharing(own, source)
     arrays().keeps_sparse_zeros = True
     return pattern
 

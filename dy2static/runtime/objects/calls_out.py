@@ -27,6 +27,8 @@ class CallsOut:
     read_after: dict[Location, None] = field(default_factory=dict)  # The outside locations that are read from then on.
     assigned: dict[Location, Span | None] = field(default_factory=dict)  # Those that its source shows it to assign to.
     mutated: dict[int, object] = field(default_factory=dict)  # The containers and tensors that it changes, likewise.
+    # What a call that is given a differentiated value can reach, and whether its source shows a change to that.
+    fed: list[tuple[object, bool]] = field(default_factory=list)
     # Once the trace is complete: those that it relies on, by their owners' positions among the call's objects.
     relied_on: list[tuple[type[Location], int, object]] = field(default_factory=list)
     awaited: list[tuple[type[Location], int, object]] = field(default_factory=list)  # Of those, what it only reads.

@@ -20,7 +20,9 @@ from dy2static.ir.errors import ConversionError, Span
 from dy2static.ir.types import Array, Type
 
 from ...core.box import Box, eager_value
+from ...core.eager import cuts
 from ...core.eager.sharing import Borrowed
+from ...core.number import number_dtype
 from ...core.speculation import Retrace
 from ...core.structures import members, same_members
 from ..control import effects, refreshing, writes
@@ -51,6 +53,8 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     made = list(filter(must_stay, builder.made()))
     if not trace.loop_depth and any(id(each) in trace.appended for each in reach.mutated):
         trace.flush_again()  # So that a change to an earlier item is noticed.
+    if builder.tracked and cuts.is_marking():
+        _note_fed(trace, reach)
     watches, published = trace.let_python_write(), writes.flush(trace)
     reachable = [id(each) for each in published if must_stay(each)]
 
@@ -100,6 +104,15 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     calls_out.handed = handed_before
     refreshing.read_again(trace, [each for each in reach.assigned if trace.guards.is_noted(READ_AGAIN, each)])
     return found[: len(results)]
+
+
+def _note_fed(trace: Trace, reach: Reach) -> None:
+    """What the call leaves outside may depend on what is being differentiated, and would come back as a constant."""
+    trace.calls_out.fed += [(each, False) for each in reach.objects()] + [(each, True) for each in reach.mutated]
+    for location in reach.assigned:
+        is_float = (dtype := number_dtype(location.visible())) is not None and dtype.kind == "f"
+        if is_float and trace.guards.is_noted(READ_AGAIN, location):
+            raise _lost(location.label, "which a gradient might have to pass through", None)
 
 
 def _is_among(value: object, others: Sequence[object]) -> bool:
