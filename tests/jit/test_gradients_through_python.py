@@ -266,7 +266,29 @@ def written_through_dlpack(x):
     return y @ x
 
 
+def written_through_a_tensors_dlpack(x):
+    y = ds.to_tensor(x * x)
+    np.from_dlpack(y)[0] = 7.0
+    return float(y.sum())
+
+
+STORE = {"total": 0.0}
+
+
+def stored_by_a_host_call(x):
+    ds.jit.host_call(lambda y: STORE.update(total=float(y.sum())), x * x)
+    return STORE["total"] * x[0]
+
+
+def filled_by_a_host_call(x):
+    ds.jit.host_call(np.copyto, y := np.zeros(4), x * x)
+    return y @ x
+
+
 ON_ARRAYS = [
+    filled_by_a_host_call,
+    written_through_a_tensors_dlpack,
+    stored_by_a_host_call,
     written_by_an_iterator,
     written_through_dlpack,
     lambda x: BY_ITEMS[tuple(x)].sum(),

@@ -116,7 +116,7 @@ def call_foreign(
             kwargs.get("out"),
             kwargs.get("output"),
             *(() if package_of(callee) in LIBRARIES and package_of(callee) != "ctypes" else given),
-            *(each for own in (callee, *given) if isinstance(own, FunctionType) for each in Reach(own, ()).mutated),
+            *(each for own in (callee, *given) if isinstance(own, FunctionType) for each in Reach(own, ()).written),
         ]
         for array, copy in zip(arrays, copies, strict=True):
             if not same_array(array, copy) or (any(array is each for each in outputs) and not shadow.tracks(array)):
@@ -129,6 +129,7 @@ def call_foreign(
                 each is not tensor and shadow.tracks(each) for each in before.values()
             ):
                 shadow.spoiled = shadow.spoiled or error  # A parameter must keep its own place on the tape.
+        arrays += [each.memory for each in map(eager_value, tensors) if type(each) is Borrowed]
         roots = {id(root_of(each)) for each in before.values() if isinstance(each, np.ndarray)}
         for key, each in reachable([callee, *given, result]).items():
             is_new = id(root_of(each)) not in roots if isinstance(each, np.ndarray) else key not in before

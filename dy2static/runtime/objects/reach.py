@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from dy2static import transformers
 from dy2static.ir.errors import is_library_module
 from dy2static.transformers.mutations import changes_argument, is_mutating, mutations
@@ -50,6 +52,7 @@ class Reach:
         self.assigned = [each for each in self._locations if each.key in self._assigned]
         self._changed += [each.visible() for each in self._locations if each.key in self._mutated]
         self.mutated = list({id(each): each for each in _with_items(self._changed)}.values())  # Containers and boxes.
+        self.written = [each for each in self._changed if isinstance(each, np.ndarray)]  # Real arrays.
 
     def objects(self) -> list[Any]:
         """All that it may read."""

@@ -54,7 +54,7 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     if not trace.loop_depth and any(id(each) in trace.appended for each in reach.mutated):
         trace.flush_again()  # So that a change to an earlier item is noticed.
     if builder.tracked and cuts.is_marking():
-        _note_fed(trace, reach)
+        _note_fed(trace, reach, boxes)
     watches, published = trace.let_python_write(), writes.flush(trace)
     reachable = [id(each) for each in published if must_stay(each)]
 
@@ -106,13 +106,20 @@ def call_out(run: Run, function: Callable[..., Any], args: Sequence[Any], result
     return found[: len(results)]
 
 
-def _note_fed(trace: Trace, reach: Reach) -> None:
-    """What the call leaves outside may depend on what is being differentiated, and would come back as a constant."""
-    trace.calls_out.fed += [(each, False) for each in reach.objects()] + [(each, True) for each in reach.mutated]
+def _note_fed(trace: Trace, reach: Reach, changed: Sequence[Box]) -> None:
+    """What the call leaves behind may depend on what is being differentiated, and would come back as a constant."""
+    problem = "which a gradient might have to pass through"
+    if any(types.dtype_kind(box.dtype) in "fc" for box in changed):
+        raise _lost("An array or a tensor", problem, None)
+    trace.calls_out.fed += [(each, False) for each in reach.objects()]
+    trace.calls_out.fed += [(each, True) for each in (*reach.mutated, *reach.written)]
+    for each in reach.mutated:
+        if trace.guards.is_noted(SHARED_WITH_HOST, trace.guards.real.get(id(each), each)):
+            raise _lost(f"A {type(each).__name__}", problem, None)
     for location in reach.assigned:
         is_float = (dtype := number_dtype(location.visible())) is not None and dtype.kind == "f"
         if is_float and trace.guards.is_noted(READ_AGAIN, location):
-            raise _lost(location.label, "which a gradient might have to pass through", None)
+            raise _lost(location.label, problem, None)
 
 
 def _is_among(value: object, others: Sequence[object]) -> bool:
