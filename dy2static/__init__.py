@@ -29,6 +29,7 @@ from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enab
 from .checkpoint import load, save
 from .core.structures import Size
 from .distributed import DataParallel
+from .io.readers import batch
 from .ir.errors import ConversionError
 from .ir.types import ALL_DTYPES as _DTYPES
 from .jit import to_static
@@ -57,6 +58,7 @@ __all__ = [
     "Tensor",
     "amp",
     "autograd",
+    "batch",
     "bfloat16",
     "bool",
     "complex64",

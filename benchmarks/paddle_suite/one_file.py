@@ -69,6 +69,8 @@ def main(side, file, record, *passed_over):
     sys.path.insert(0, str(Path(file).parent))
     sys.argv = [file]
     set_full_graph(side, True)
+    for library in ("random", "numpy.random", "paddle"):  # Many tests draw their inputs without a seed.
+        importlib.import_module(library).seed(0)
     note(WHOLE_FILE, None)
     try:
         module = importlib.import_module(Path(file).stem)

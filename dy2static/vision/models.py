@@ -10,7 +10,24 @@ from dy2static.ir.errors import user_error
 from .. import nn
 from ..tensor.box import Tensor
 
-__all__ = ["BasicBlock", "BottleneckBlock", "ResNet", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152"]
+__all__ = [
+    "BasicBlock",
+    "BottleneckBlock",
+    "ResNet",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "resnext50_32x4d",
+    "resnext50_64x4d",
+    "resnext101_32x4d",
+    "resnext101_64x4d",
+    "resnext152_32x4d",
+    "resnext152_64x4d",
+    "wide_resnet50_2",
+    "wide_resnet101_2",
+]
 
 Norm = Callable[[int], nn.Layer]
 _BLOCKS_BY_DEPTH = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
@@ -120,16 +137,26 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _maker(block: type[_Residual], depth: int) -> Callable[..., ResNet]:
+def _maker(block: type[_Residual], depth: int, name: str = "resnet{}", **fixed: int) -> Callable[..., ResNet]:
     def make(pretrained: bool = False, **kwargs: Any) -> ResNet:
         if pretrained:
             raise user_error(NotImplementedError, "`pretrained=True` needs a download; use `load` and `set_state_dict`")
-        return ResNet(block, depth, **kwargs)
+        return ResNet(block, depth, **kwargs | fixed)
 
-    make.__name__ = make.__qualname__ = f"resnet{depth}"
-    make.__doc__ = f"A `ResNet` of {depth} layers, which takes the other arguments."
+    make.__name__ = make.__qualname__ = name.format(depth)
+    settings = "".join(f", `{key}={value}`" for key, value in fixed.items())
+    make.__doc__ = f"A `ResNet` of {depth} layers{settings}, which takes the other arguments."
     return make
 
 
 resnet18, resnet34 = _maker(BasicBlock, 18), _maker(BasicBlock, 34)
 resnet50, resnet101, resnet152 = (_maker(BottleneckBlock, depth) for depth in (50, 101, 152))
+resnext50_32x4d, resnext101_32x4d, resnext152_32x4d = (
+    _maker(BottleneckBlock, depth, "resnext{}_32x4d", groups=32, width=4) for depth in (50, 101, 152)
+)
+resnext50_64x4d, resnext101_64x4d, resnext152_64x4d = (
+    _maker(BottleneckBlock, depth, "resnext{}_64x4d", groups=64, width=4) for depth in (50, 101, 152)
+)
+wide_resnet50_2, wide_resnet101_2 = (
+    _maker(BottleneckBlock, depth, "wide_resnet{}_2", width=128) for depth in (50, 101)
+)

@@ -16,8 +16,9 @@ from ..nn.layer import Layer
 from ..nn.parameter import ParamAttrLike
 from ..tensor import api
 from ..tensor.box import Tensor
+from .yolo import yolo_box, yolo_loss
 
-__all__ = ["DeformConv2D", "deform_conv2d", "nms", "roi_align", "yolo_box"]
+__all__ = ["DeformConv2D", "deform_conv2d", "nms", "roi_align", "yolo_box", "yolo_loss"]
 
 ds: Any = api  # Its functions take more spellings than their annotations say.
 
@@ -133,37 +134,6 @@ def roi_align(
             total = total + found * (row_weights[:, :, None] * weights[:, None]).unsqueeze(3)
     result: Tensor = total.transpose([0, 3, 1, 2])
     return result
-
-
-def yolo_box(
-    x: Tensor,
-    img_size: Tensor,
-    anchors: Sequence[int],
-    class_num: int,
-    conf_thresh: float,
-    downsample_ratio: int,
-    clip_bbox: bool = True,
-    name: str | None = None,
-    scale_x_y: float = 1.0,
-    iou_aware: bool = False,
-    iou_aware_factor: float = 0.5,
-) -> tuple[Tensor, Tensor]:
-    """The boxes and class scores that a head of YOLOv3 predicts. Both are zero below the confidence `conf_thresh`."""
-    (batch, _, height, width), count, x = x.shape, len(anchors) // 2, x.detach()
-    fields = x[:, count * iou_aware :].reshape([batch, count, 5 + class_num, height, width]).transpose([0, 1, 3, 4, 2])
-    confidence = fields[..., 4:5].sigmoid()
-    if iou_aware:
-        confidence = confidence ** (1 - iou_aware_factor) * x[:, :count, :, :, None].sigmoid() ** iou_aware_factor
-    cell = ds.stack(ds.meshgrid(ds.arange(height), ds.arange(width))[::-1], 2).astype(x.dtype)
-    grid, image = ds.to_tensor([width, height], x.dtype), img_size.flip(1).astype(x.dtype).reshape([batch, 1, 1, 1, 2])
-    centre = (cell + (fields[..., :2].sigmoid() - 0.5) * scale_x_y + 0.5) * image / grid
-    priors = ds.to_tensor(anchors, x.dtype).reshape([count, 1, 1, 2])
-    half = fields[..., 2:4].exp() * priors * image / (grid * (2 * downsample_ratio))
-    first, last = centre - half, centre + half
-    boxes = ds.concat([first.clip(min=0.0), ds.minimum(last, image - 1)] if clip_bbox else [first, last], 4)
-    scores = confidence * fields[..., 5:].sigmoid()
-    boxes, scores = (each.masked_fill(confidence < conf_thresh, 0).flatten(1, 3) for each in (boxes, scores))
-    return boxes, scores
 
 
 def nms(

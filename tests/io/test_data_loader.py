@@ -169,3 +169,11 @@ def test_a_converted_function_never_freezes_the_data():
     assert [last(loader).item() for loader in loaders] == [5, 4]
     with pytest.raises(ds.ConversionError, match="loop over a DataLoader"):
         ds.to_static(lambda loader: [x for (x,) in loader], full_graph=True)(loaders[0])
+
+
+def test_batches_of_a_reader():
+    reader = ds.batch(lambda: range(5), 2)
+    assert list(reader()) == list(reader()) == [[0, 1], [2, 3], [4]]
+    assert list(ds.batch(lambda: range(5), 2, drop_last=True)()) == [[0, 1], [2, 3]]
+    with pytest.raises(ValueError, match="batch_size"):
+        ds.batch(list, 0)

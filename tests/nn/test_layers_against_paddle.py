@@ -71,6 +71,12 @@ def test_residual_networks(name, options):
     nn_cases.assert_same(nn_cases.observe(ds, ours, ours, arrays), nn_cases.observe(paddle, theirs, theirs, arrays))
 
 
+@pytest.mark.parametrize("name", ["resnext50_32x4d", "resnext50_64x4d", "wide_resnet50_2"])
+def test_variants_of_residual_networks(name):
+    ours, theirs = (getattr(package.vision.models, name)().state_dict() for package in (ds, paddle))
+    assert {key: each.shape for key, each in ours.items()} == {key: each.shape for key, each in theirs.items()}
+
+
 def test_auc():
     rng, metrics = np.random.default_rng(0), [package.metric.Auc(num_thresholds=20) for package in (ds, paddle)]
     for batch in [(rng.random((50, 2)), rng.integers(0, 2, (50, 1))) for _ in range(2)]:

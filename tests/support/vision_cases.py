@@ -26,6 +26,21 @@ def predicted(channels, *options):
     return custom(f"yolo_box-{channels}", [f"2 {channels} H W"], decode)
 
 
+def penalised(name, is_scored, **options):
+    # The third box is for another head, and the last is padding.
+    boxes = [[0.2, 0.3, 0.2, 0.25], [0.7, 0.6, 0.5, 0.3], [0.5, 0.5, 0.9, 0.9], [0.4, 0.8, 0.1, 0.3], [0, 0, 0, 0]]
+
+    def loss(p, x, labels, scores):
+        truth = p.top.to_tensor([boxes, boxes[::-1]], "float32")
+        scores = scores.detach() if is_scored else None
+        anchors = [10, 13, 60, 55, 30, 16]
+        return p.top.vision.ops.yolo_loss(
+            x, truth, labels.astype("int32"), anchors, [2, 0], 3, 0.2, 8, scores, **options
+        )
+
+    return custom(f"yolo_loss-{name}", ["2 16 H H", "label:2 5", "chance:2 5"], loss)
+
+
 def suppressed(p, corners, sizes, scores, kinds):
     boxes, nms = p.top.concat([corners / 9, corners / 9 + sizes], 2).flatten(0, 1).detach(), p.top.vision.ops.nms
     scores, kinds = scores.flatten().detach(), kinds.flatten()
@@ -44,5 +59,7 @@ CASES = [
     aligned(sampling_ratio=2, aligned=False),
     predicted(16),
     predicted(18, False, None, 1.2, True, 0.4),
+    penalised("plain", False),
+    penalised("scored", True, use_label_smooth=False, scale_x_y=1.2),
     custom("nms", ["N H 2", "chance:N H 2", "N H", "label:N H"], suppressed),
 ]

@@ -39,6 +39,20 @@ def test_a_silent_head_predicts_its_anchors():
     assert (boxes.tolist(), scores.tolist()) == ([[[2, 4, 14, 12], [0] * 4]], [[[0.25], [0]]])
 
 
+def test_the_loss_of_a_silent_head():
+    def loss(*box, ignore_thresh=0.7):
+        truth, label = T([[box]], "float32"), T([[0]], "int32")
+        return ops.yolo_loss(ds.zeros([1, 6, 2, 2]), truth, label, [16, 16], [0], 1, ignore_thresh, 8).item()
+
+    # Every cross entropy is log 2: of four cells, and of a box's two coordinates and one class.
+    assert loss(0, 0, 0, 0) == pytest.approx(4 * np.log(2))
+    assert loss(0.25, 0.25, 1, 1) == pytest.approx(7 * np.log(2))
+    assert loss(0.25, 0.25, 1, 1, ignore_thresh=0.3) == pytest.approx(5 * np.log(2))  # Two neighbours are spared.
+    assert loss(0.25, 0.25, 0.5, 1) == pytest.approx((5 + 3 * 1.5) * np.log(2))
+    with pytest.raises(ValueError, match="outside the image"):
+        loss(1.25, 0.25, 1, 1)
+
+
 def test_a_suppressed_box_suppresses_no_other():
     boxes, scores = T([[0, 0, 4, 1], [1, 0, 5, 1], [2, 0, 6, 1]], "float32"), T([0.5, 0.9, 0.7])
     assert ops.nms(boxes, 0.5).tolist() == [0, 2]
