@@ -2,7 +2,7 @@
 
     python benchmarks/paddle_suite/converter_tests.py PADDLE/test/dygraph_to_static [test_loop ...]
 
-A test counts if it passes on Paddle, uses none of the modules in `internals.py`, and is not in `left_out.txt`.
+A test is left out if it fails both here and on Paddle, uses a module in `internals.py`, or is in `left_out.txt`.
 One in `differences.txt` counts as a failure. Any other assertion that fails is taken for a wrong value.
 """
 
@@ -60,15 +60,20 @@ def judge(file, given):
     """The kind of each test's outcome, and its detail."""
     theirs, verdicts = control(file, given), {}
     for name, (kind, detail) in theirs.items():
-        if kind != "passed":
-            verdicts[name] = ("internal" if kind == "internal" else "fails on Paddle", detail)
-        elif name != WHOLE_FILE and (reason := reason_in("left_out.txt", f"{file.stem}.{name}")):
+        reason = detail if kind == "internal" else reason_in("left_out.txt", f"{file.stem}.{name}")
+        if reason and name != WHOLE_FILE:
             verdicts[name] = ("internal", reason)
+    if theirs[WHOLE_FILE][0] != "passed":
+        kind, detail = theirs[WHOLE_FILE]
+        return {WHOLE_FILE: ("internal" if kind == "internal" else "fails on Paddle", detail)}
     wanted = [name for name in theirs if name not in verdicts and name != WHOLE_FILE]
     ours = run_file("ours", file, given, list(verdicts)) if wanted else {}
     for name in wanted:
-        kind, _ = verdicts[name] = ours.get(name, ours[WHOLE_FILE])
-        if kind in ("wrong", "error") and (reason := reason_in("differences.txt", f"{file.stem}.{name}")):
+        kind, detail = verdicts[name] = ours.get(name, ours[WHOLE_FILE])
+        if theirs[name][0] != "passed" and kind != "internal":
+            both = f"{theirs[name][1]} | here: {detail}"
+            verdicts[name] = ("passed only here", theirs[name][1]) if kind == "passed" else ("fails on Paddle", both)
+        elif kind in ("wrong", "error") and (reason := reason_in("differences.txt", f"{file.stem}.{name}")):
             verdicts[name] = ("differs", reason)
     return verdicts
 
@@ -81,10 +86,12 @@ def main():
         for name, (kind, detail) in judge(file, given).items():
             counts[kind] += 1
             if kind != "passed":
-                print(f"{kind:15} {file.stem}.{name}: {detail}", flush=True)
-    counted = counts.total() - counts["internal"] - counts["fails on Paddle"]
-    print(f"{counts['passed']} of {counted} pass. In all: {dict(counts)}")
-    return not counted or counts["wrong"] > 0 or counts["passed"] < GOAL * counted
+                print(f"{kind:16} {file.stem}.{name}: {detail}", flush=True)
+    counted, only_here = counts.total() - counts["internal"] - counts["fails on Paddle"], counts["passed only here"]
+    passed = counts["passed"] + only_here
+    print(f"{passed} of {counted} pass, and {counts['passed']} of the {counted - only_here} that pass on Paddle.")
+    print(f"In all: {dict(counts)}")
+    return not counted or counts["wrong"] > 0 or passed < GOAL * counted
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import types
 MODULES = """base framework pir pir_utils _C_ops _legacy_C_ops jit.dy2static jit.sot jit.utils jit.translated_layer
     jit.pir_translated_layer utils.gast utils.environments static.amp.fp16_utils common_ops_import"""
 MODULES = tuple(f"paddle.{name}." for name in MODULES.split())
-ELSEWHERE = ("test_jit_save_load.",)  # In another folder of tests.
+ELSEWHERE = ("test_jit_save_load.",)  # A helper from another folder, which loads its data with paddle.base.
 used = []
 
 

@@ -92,7 +92,8 @@ def main(side, checkout, name, folder):
             shake(paddle, model)
             np.savez(weights, **{key: each.numpy() for key, each in model.state_dict().items()})
             expected, other = (arrays_in(model(batch(paddle, seed))) for seed in (0, 1))
-            assert distance(other, expected) > 10 * TOLERANCE, "the result hardly depends on the image"
+            if [each.shape for each in other] == [each.shape for each in expected]:
+                assert distance(other, expected) > 10 * TOLERANCE, "the result hardly depends on the image"
             return np.savez(results, *expected)
         assert model.set_state_dict(dict(np.load(weights))) == ([], [])
         expected = list(np.load(results).values())
