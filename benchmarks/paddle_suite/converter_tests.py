@@ -17,6 +17,7 @@ import confinement
 from one_file import WHOLE_FILE
 
 GOAL = 0.9
+OUT_OF_TIME = "out of time"
 
 
 def run_file(side, file, given, passed_over=()):
@@ -31,18 +32,23 @@ def run_file(side, file, given, passed_over=()):
         if not found:
             sys.exit(f"The runner could not start on {side}:\n{log}")
         logs.append(log)
-        ending = ["error", "out of time" if status is None else f"exit status {status}"]
+        ending = ["error", OUT_OF_TIME if status is None else f"exit status {status}"]
         outcomes |= {name: outcome or ending for name, outcome in found.items()}
         if all(found.values()) or not found[WHOLE_FILE]:
             (given.results / f"{file.stem}.{side}.log").write_text("".join(logs))
             return outcomes
 
 
-def control(file, given):
+def control(file, given, ours):
+    """Paddle's outcomes, which are kept. It need not run the tests that have used an internal here."""
     kept = given.results / f"{file.stem}.control.json"
-    if not kept.exists():
-        kept.write_text(json.dumps(run_file("control", file, given)))
-    return json.loads(kept.read_text())
+    theirs = json.loads(kept.read_text()) if kept.exists() else {}
+    internal = [name for name, (kind, _) in ours.items() if kind == "internal"]
+    needed = set(ours) - {WHOLE_FILE} or {WHOLE_FILE}
+    if needed - {*theirs, *internal}:
+        theirs = run_file("control", file, given, internal)
+        kept.write_text(json.dumps(theirs))
+    return theirs
 
 
 def reason_in(list_name, test):
@@ -56,26 +62,33 @@ def reason_in(list_name, test):
     return None
 
 
+def verdict(test, ours, theirs):
+    """The kind of a test's outcome, and its detail. Running out of time on Paddle is no failure there."""
+    for kind, detail in (ours, theirs):
+        if kind == "internal":
+            return kind, detail
+    if reason := reason_in("left_out.txt", test):
+        return "internal", reason
+    if theirs[0] != "passed" and theirs[1] != OUT_OF_TIME:
+        if ours[0] == "passed":
+            return "passed only here", theirs[1]
+        return "fails on both", f"{ours[1]} | on Paddle: {theirs[1]}"
+    if ours[0] in ("wrong", "error") and (reason := reason_in("differences.txt", test)):
+        return "differs", reason
+    return ours
+
+
 def judge(file, given):
-    """The kind of each test's outcome, and its detail."""
-    theirs, verdicts = control(file, given), {}
-    for name, (kind, detail) in theirs.items():
-        reason = detail if kind == "internal" else reason_in("left_out.txt", f"{file.stem}.{name}")
-        if reason and name != WHOLE_FILE:
-            verdicts[name] = ("internal", reason)
-    if theirs[WHOLE_FILE][0] != "passed":
-        kind, detail = theirs[WHOLE_FILE]
-        return {WHOLE_FILE: ("internal" if kind == "internal" else "fails on Paddle", detail)}
-    wanted = [name for name in theirs if name not in verdicts and name != WHOLE_FILE]
-    ours = run_file("ours", file, given, list(verdicts)) if wanted else {}
-    for name in wanted:
-        kind, detail = verdicts[name] = ours.get(name, ours[WHOLE_FILE])
-        if theirs[name][0] != "passed" and kind != "internal":
-            both = f"{theirs[name][1]} | here: {detail}"
-            verdicts[name] = ("passed only here", theirs[name][1]) if kind == "passed" else ("fails on Paddle", both)
-        elif kind in ("wrong", "error") and (reason := reason_in("differences.txt", f"{file.stem}.{name}")):
-            verdicts[name] = ("differs", reason)
-    return verdicts
+    """Each test's verdict. A file that cannot be imported on one side gives all its tests that outcome there."""
+    ours = run_file("ours", file, given)
+    theirs = control(file, given, ours)
+    whole = [side.get(WHOLE_FILE, ("passed", "")) for side in (ours, theirs)]
+    names = [name for name in ours | theirs if name != WHOLE_FILE]
+    if not names and any(kind != "passed" for kind, _ in whole):
+        names = [WHOLE_FILE]
+    return {
+        name: verdict(f"{file.stem}.{name}", ours.get(name, whole[0]), theirs.get(name, whole[1])) for name in names
+    }
 
 
 def main():
@@ -87,9 +100,11 @@ def main():
             counts[kind] += 1
             if kind != "passed":
                 print(f"{kind:16} {file.stem}.{name}: {detail}", flush=True)
-    counted, only_here = counts.total() - counts["internal"] - counts["fails on Paddle"], counts["passed only here"]
+    counted, only_here = counts.total() - counts["internal"] - counts["fails on both"], counts["passed only here"]
     passed = counts["passed"] + only_here
-    print(f"{passed} of {counted} pass, and {counts['passed']} of the {counted - only_here} that pass on Paddle.")
+    print(
+        f"{passed} of {counted} pass, and {counts['passed']} of the {counted - only_here} that do not fail on Paddle."
+    )
     print(f"In all: {dict(counts)}")
     return not counted or counts["wrong"] > 0 or passed < GOAL * counted
 
