@@ -9,6 +9,7 @@ from dy2static.ir.types import complex_dtype
 from .arguments import operands
 from .box import Tensor, read, wrap
 from .elementwise import unary
+from .signatures import flexible
 
 real = unary("real", "The real part.", lambda z: ops.real_part(z) if ops.is_complex(z) else ops.identity(z))
 imag = unary("imag", "The imaginary part.", lambda z: ops.imaginary_part(ops.cast(z, complex_dtype(z.dtype))))
@@ -16,11 +17,13 @@ conj = unary("conj", "The complex conjugate.", lambda z: ops.conj(z) if ops.is_c
 angle = unary("angle", "The argument, in radians.", lambda z: prim.angle(ops.cast(z, complex_dtype(z.dtype))), True)
 
 
+@flexible(out=True)
 def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:
     """The complex tensor with these parts."""
     return wrap(ops.from_parts(*operands(real, imag)))
 
 
+@flexible(out=True)
 def polar(abs: Tensor, angle: Tensor, name: str | None = None) -> Tensor:
     """The complex tensor with this absolute value and argument."""
     size, turn = operands(abs, angle)

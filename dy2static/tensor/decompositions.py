@@ -20,10 +20,12 @@ from dy2static.ir.types import INT32, INT64, Array, float_info, real_dtype
 from ..core.number import python_size
 from .arguments import as_axes, fill_value
 from .box import Tensor, read, wrap
+from .dtypes import as_dtype
 from .linalg import read_floats, read_square, system
 from .norms import norm
 from .norms import vector_norm as _vector_norm
-from .typing import Axes, Operand
+from .signatures import flexible
+from .typing import Axes, DTypeLike, Operand
 
 _TAYLOR_TERMS = 14  # Of `matrix_exp`, which is enough for float64 where the norm is below one half.
 
@@ -69,6 +71,7 @@ def eigvals(x: Tensor, name: str | None = None) -> Tensor:
     return wrap(decompositions.eigvals("linalg.eigvals", read_square(x)))
 
 
+@flexible(out=True)
 def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, ...]:
     """U, the descending singular values, and the conjugate transpose of V."""
     return _wrapped(decompositions.svd("linalg.svd", read_floats(x), bool(full_matrices)))
@@ -224,9 +227,19 @@ def matrix_norm(
     return norm(x, p, axis, keepdim)
 
 
-def vector_norm(x: Tensor, p: float = 2.0, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+@flexible(out=True)
+def vector_norm(
+    x: Tensor,
+    p: float = 2.0,
+    axis: Axes = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike = None,
+) -> Tensor:
     """The p-norm of the elements along some axes, by default all."""
-    found = _vector_norm(value := read(x), float(p), axes := as_axes(axis, value.rank))
+    value = read(x) if dtype is None else ops.cast(read(x), as_dtype(dtype))
+    found = _vector_norm(value, float(p), axes := as_axes(axis, value.rank))
     return wrap(found if keepdim else ops.squeeze(found, axes))
 
 

@@ -20,7 +20,7 @@ from .typing import Operand, TensorLike
 # Every other top-level function is a method, with the tensor as its first argument.
 _NOT_METHODS = """add_n arange assign bernoulli cat complex concat dtype einsum empty empty_like eye
     fft finfo full full_like get_default_dtype get_rng_state iinfo in_dynamic_mode linalg linspace meshgrid normal
-    ones ones_like polar rand randint randn randperm searchsorted seed set_default_dtype set_rng_state shape
+    ones ones_like rand randint randn randperm searchsorted seed set_default_dtype set_rng_state shape
     stack standard_normal to_tensor uniform zeros zeros_like array_length array_read array_write create_array
     fill_constant randint_like tolist"""
 _SYNONYMS = {

@@ -137,7 +137,7 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _maker(block: type[_Residual], depth: int, name: str = "resnet{}", **fixed: int) -> Callable[..., ResNet]:
+def _maker(block: type[_Residual], depth: int, name: str = "resnet{}", **fixed: Any) -> Callable[..., ResNet]:
     def make(pretrained: bool = False, **kwargs: Any) -> ResNet:
         if pretrained:
             raise user_error(NotImplementedError, "`pretrained=True` needs a download; use `load` and `set_state_dict`")

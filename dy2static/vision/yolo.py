@@ -87,7 +87,8 @@ def yolo_loss(
     if not all(0 <= each < len(anchors) // 2 for each in anchor_mask):
         raise ValueError("`anchor_mask` must hold indices of pairs in `anchors`")
     fields = _fields(x, count, class_num)
-    centre, size = gt_box.detach()[..., :2], gt_box.detach()[..., 2:]
+    boxes: Any = gt_box.detach()
+    centre, size = boxes[..., :2], boxes[..., 2:]
     is_real = (size >= 1e-6).all(2)
     size = ds.where(is_real[..., None], size, 1.0)
     # As in Paddle, the height is the unit of both axes.

@@ -27,7 +27,7 @@ EXEMPT = {
 # The entries, of any table, for which Paddle is no reference.
 NOT_IN_PADDLE = {
     **dict.fromkeys(["barrier", "gate-present", "gate-absent", "replace_data", "unfold", "fold"], "an op of our IR"),
-    **dict.fromkeys(["put-accumulate", "update_slice-accumulate"], "an op of our IR"),
+    **dict.fromkeys(["put-accumulate", "update_slice-accumulate", "sort"], "an op of our IR"),
     **dict.fromkeys(["dropout", "normal", "randperm", "bernoulli", "multinomial"], "its random numbers are others"),
     **dict.fromkeys(["conv2d_input_gradient", "conv2d_weight_gradient"], "an op of our IR"),
     "broadcast_to": "its `fill_` takes only numbers",

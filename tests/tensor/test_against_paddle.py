@@ -14,7 +14,7 @@ from support import op_table, tables
 paddle = pytest.importorskip("paddle")
 
 FUNCTIONS = [
-    *(name for name in api._NAMES if name != "linalg" and not name.endswith("_")),
+    *(name for name in api._NAMES if name not in ("fft", "linalg") and not name.endswith("_")),
     *(f"linalg.{name}" for name in ds.linalg.__all__ if name != "matmul"),
     *("grad", "autograd.backward", "autograd.jacobian", "autograd.hessian"),
 ]
@@ -26,7 +26,9 @@ def parameters_of(package, path):
     for part in path.split("."):
         package = getattr(package, part, None) or getattr(package.tensor, part)
     found = inspect.signature(package).parameters.values()
-    described = [(each.name, each.kind, list(each.default) if each.default == (1,) else each.default) for each in found]
+    described = [
+        (each.name, each.kind, list(each.default) if type(each.default) is tuple else each.default) for each in found
+    ]
     by_name = [each for each in described if each[1] is inspect.Parameter.KEYWORD_ONLY]
     return [each for each in described if each not in by_name], {name: default for name, _, default in by_name}
 

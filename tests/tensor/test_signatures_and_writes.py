@@ -131,3 +131,14 @@ def test_the_shape_of_an_argument_cannot_change(x):
 @refused("number of results")
 def test_unbinding_an_unknown_size(x):
     return x[x > 0].unbind()
+
+
+def test_out_and_dtype_of_complex_and_matrix_functions():
+    x, z = ds.to_tensor([3.0, 4.0]), ds.zeros([2], "complex64")
+    assert ds.complex(x, -x, out=z) is z and z.tolist() == [3 - 3j, 4 - 4j]
+    assert x.polar(ds.zeros([2]), out=z) is z and z.tolist() == [3, 4]
+    factors = ds.zeros([2, 2]), ds.zeros([2]), ds.zeros([2, 2])
+    assert ds.linalg.svd(ds.diag(x), out=factors)[1] is factors[1] and factors[1].tolist() == [4, 3]
+    length = ds.zeros([], "float64")
+    assert ds.linalg.vector_norm(x, dtype="float64", out=length) is length and length.item() == 5
+    assert ds.linalg.vector_norm(x, dtype="float64").dtype == "float64"
