@@ -10,7 +10,7 @@ from dy2static.ir.types import DIFFERENTIABLE
 from ..core.eager.values import EagerValue
 from ..nn.layer import Layer
 from ..nn.parameter import Parameter
-from ..static import InputSpec
+from ..static.input_spec import InputSpec
 from ..tensor.box import Tensor
 
 TORCH = "torch"  # The name of its front.

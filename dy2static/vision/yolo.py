@@ -84,6 +84,8 @@ def yolo_loss(
     A row of `gt_box` is a centre and a size, as shares of the image. One without a size is padding.
     """
     (batch, _, height, width), count = x.shape, len(anchor_mask)
+    if height != width:
+        raise ValueError("the head must be square")
     if not all(0 <= each < len(anchors) // 2 for each in anchor_mask):
         raise ValueError("`anchor_mask` must hold indices of pairs in `anchors`")
     fields = _fields(x, count, class_num)
@@ -91,7 +93,6 @@ def yolo_loss(
     centre, size = boxes[..., :2], boxes[..., 2:]
     is_real = (size >= 1e-6).all(2)
     size = ds.where(is_real[..., None], size, 1.0)
-    # As in Paddle, the height is the unit of both axes.
     priors = ds.to_tensor(anchors, x.dtype).reshape([-1, 2]) / (downsample_ratio * height)
     own = ds.to_tensor(anchor_mask, "int64")
 
@@ -99,8 +100,8 @@ def yolo_loss(
     best = _overlap(0, size[:, :, None], 0, priors).argmax(2)
     is_slot = best[..., None] == own
     is_matched = is_real & is_slot.any(2)
-    cell = ds.where(is_matched[..., None], centre * ds.to_tensor([width, height], x.dtype), 0.0).astype("int64")
-    if ((cell < 0) | (cell >= ds.to_tensor([width, height], "int64"))).any():
+    cell = ds.where(is_matched[..., None], centre * height, 0.0).astype("int64")
+    if ((cell < 0) | (cell >= height)).any():
         raise ValueError("the centre of a box lies outside the image")
     place = (is_slot.astype("int64").argmax(2) * height + cell[..., 1]) * width + cell[..., 0]
     score = is_matched.astype(x.dtype) * (1.0 if gt_score is None else gt_score.detach())

@@ -51,6 +51,8 @@ def test_the_loss_of_a_silent_head():
     assert loss(0.25, 0.25, 0.5, 1) == pytest.approx((5 + 3 * 1.5) * np.log(2))
     with pytest.raises(ValueError, match="outside the image"):
         loss(1.25, 0.25, 1, 1)
+    with pytest.raises(ValueError, match="square"):
+        ops.yolo_loss(ds.zeros([1, 6, 2, 3]), ds.ones([1, 1, 4]) / 2, T([[0]]), [16, 16], [0], 1, 0.7, 8)
 
 
 def test_a_suppressed_box_suppresses_no_other():
