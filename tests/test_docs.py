@@ -95,6 +95,8 @@ def test_other_commands_name_scripts_options_extras_and_targets_that_exist():
     assert scripts and extras and targets
     for script, arguments in scripts:
         source = (ROOT / script).read_text()
+        helpers = [(ROOT / script).with_name(f"{name}.py") for name in re.findall(r"^import (\w+)$", source, re.M)]
+        source += "".join(helper.read_text() for helper in helpers if helper.exists())  # Scripts may share options.
         assert not [option for option in re.findall(r"--[\w-]+", arguments) if f'"{option}"' not in source], script
     assert extras <= set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
     assert targets <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
