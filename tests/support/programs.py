@@ -10,7 +10,7 @@ from dy2static.executor.cuda.program import CudaProgram
 from dy2static.executor.interpreter import Interpreter
 from dy2static.ir import Program, dims
 from dy2static.ir.builder import Builder
-from dy2static.ir.types import FLOAT32, FLOAT64, TensorType
+from dy2static.ir.types import BFLOAT16, FLOAT32, FLOAT64, TensorType
 from support import cuda
 
 
@@ -66,6 +66,8 @@ def compiled_forms(program: Program) -> list[Callable[..., list[np.ndarray]]]:
 def assert_same(found: np.ndarray, expected: np.ndarray, label: object = "", ulps: int = 0) -> None:
     """Equal in shape, dtype and value, the sign of zero included. Floats may be `ulps` apart."""
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype), label
+    if expected.dtype == BFLOAT16:  # It has float32's subnormals.
+        found, expected, ulps = found.astype(FLOAT32), expected.astype(FLOAT32), 0
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(found, expected, err_msg=str(label))
         return
