@@ -117,7 +117,7 @@ def _note_fed(trace: Trace, reach: Reach, changed: Sequence[Box]) -> None:
         if trace.guards.is_noted(SHARED_WITH_HOST, trace.guards.real.get(id(each), each)):
             raise _lost(f"A {type(each).__name__}", problem, None)
     for location in reach.assigned:
-        is_float = (dtype := number_dtype(location.visible())) is not None and dtype.kind == "f"
+        is_float = (dtype := number_dtype(location.visible())) is not None and types.dtype_kind(dtype) == "f"
         if is_float and trace.guards.is_noted(READ_AGAIN, location):
             raise _lost(location.label, problem, None)
 
