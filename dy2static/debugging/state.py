@@ -160,7 +160,9 @@ class State:
     def _recorded(self, value: Any) -> Recorded:
         if is_constant(value):
             return value
-        if id(value) in self._outside:
+        # A private copy has to share a lazy tensor, which the call would fill. Recording it raises.
+        is_lazy = is_torch_tensor(value) and sys.modules["torch"].nn.parameter.is_lazy(value)
+        if id(value) in self._outside and not is_lazy:
             return Outline(kind_of(value))
         if isinstance(value, Tensor):
             return kept(value._read())

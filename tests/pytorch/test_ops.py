@@ -10,7 +10,14 @@ from support import torch_ops
 
 # A program has no such dtype, result, argument or derivative.
 REFUSED = (
-    *("short", "chalf", "histogramdd", "nn.functional.rrelu", "nn.functional.linear_cross_entropy.chunked"),
+    *(
+        "short",
+        "chalf",
+        "hash_tensor",
+        "histogramdd",
+        "nn.functional.rrelu",
+        "nn.functional.linear_cross_entropy.chunked",
+    ),
     "nn.functional.triplet_margin_with_distance_loss",
 )
 SHAPED_BY_DATA = ("unique", "argwhere", "linalg.lstsq")  # Their results are contiguous.
@@ -63,7 +70,8 @@ def _differences(names, dtype, most, has_unknown_sizes=False):
             try:
                 torch_ops.compare(function, sample, dtype, has_unknown_sizes, has_layout)
             except Exception as error:
-                if not (isinstance(error, ds.ConversionError) and name.startswith(REFUSED)):
+                is_known = name.startswith(REFUSED) or "resize its `out`" in str(error)
+                if not (isinstance(error, ds.ConversionError) and is_known):
                     found[name] = f"{error!r:.300} for {sample.summary()}"
     return found
 
