@@ -25,7 +25,6 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import dy2static as ds
-from dy2static.jit.taping import callees
 
 pytestmark = pytest.mark.filterwarnings("ignore:A function runs eagerly")
 
@@ -179,7 +178,7 @@ def through_a_sparse_transpose(x):
 
 @pytest.mark.parametrize("function", [*RIGHT, through_flat, through_a_sparse_transpose])
 def test_the_gradient_survives(function, monkeypatch):
-    monkeypatch.setattr(callees, "is_alone", lambda: True)  # Whatever threads the test runner has.
+    monkeypatch.setattr(threading, "active_count", lambda: 1)  # Whatever threads the test runner has.
     differentiated = ds.value_and_grad(function)
     for x in (X, X[::-1] * 1.1):
         expected = function(x)
