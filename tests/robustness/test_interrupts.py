@@ -10,6 +10,7 @@ import pytest
 
 import dy2static as ds
 from dy2static.executor.cpu import load_runtime
+from dy2static.jit.concrete_program import CallTrace
 from support.processes import Child, in_child, live_bytes
 
 # Each runs for ever if `step` is 0.
@@ -170,3 +171,20 @@ def test_an_interrupted_trace_is_undone_and_the_function_still_converts():
         return float(slow_to_trace(ds.to_tensor(1.0), False)), float(ds.to_tensor(2.0) * 2), state
 
     assert in_child(interrupted) == (2, 4, {"calls": 1})
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_that_comes_in_a_finalizer_while_tracing_is_not_lost(monkeypatch):
+    class Finalized:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def conclude(*args):
+        Finalized()
+        return original(*args)
+
+    original, x = CallTrace.conclude, np.zeros(2)
+    monkeypatch.setattr(CallTrace, "conclude", conclude)
+    with pytest.raises(KeyboardInterrupt):
+        ds.to_static(lambda x: x.fill(1), backend="numpy")(x)
+    assert x.tolist() == [0, 0]

@@ -107,10 +107,19 @@ class FunctionTrace(Trace):
 class _Interrupts(HeldSignals):
     """A signal handler is no part of the function, and what it raises comes before the call."""
 
+    raised: BaseException | None = None
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        raised, self.raised = self.raised, None
+        if raised is not None:  # Python ignores it if it has come in a finalizer, or in a weak reference's callback.
+            raise Interrupted(raised) from None
+
     def run(self, number: int, frame: FrameType | None) -> None:
         try:
             self.handlers[number](number, frame)
         except BaseException as error:
+            self.raised = error
             raise Interrupted(error) from None
 
 
