@@ -261,6 +261,5 @@ def perhaps_sharing(box: NDArray, other: NDArray, step: Step | None = None, stri
     box._strides, box._is_read_only = strides, other._is_read_only
     if step is not None:
         current().lineages.undecided[id(box)] = box, box._value, other, step
-    current().aliases.link(box, [other._storage()])
-    current().aliases.were_views.add(id(box))
+    current().aliases.link_view(box, other)
     return box

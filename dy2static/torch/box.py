@@ -196,6 +196,5 @@ class TorchType(BoxType):
 
 def perhaps_sharing(box: TorchBox, other: TorchBox) -> TorchBox:
     """A new tensor that PyTorch may have made a view of `other`. After a write to one, the other is refused."""
-    current().aliases.link(box, [other._storage()])
-    current().aliases.were_views.add(id(box))
+    current().aliases.link_view(box, other)
     return box

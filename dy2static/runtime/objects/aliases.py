@@ -47,10 +47,14 @@ class Aliases:
         self.taken: dict[int, tuple[Any, Callable[..., Any], Sequence[Any]]] = {}
         self.write_count = 0
 
-    def note_view(self, view: T, take: Callable[..., Any], base: Box, *args: Any) -> T:
-        """If the view outlives the call, it is taken again of the real base, so that the two share their elements."""
+    def link_view(self, view: object, base: Box) -> None:
+        """It may be a view of `base`, so after a write to one the other is refused."""
         self.link(view, [base._storage()])
         self.were_views.add(id(view))
+
+    def note_view(self, view: T, take: Callable[..., Any], base: Box, *args: Any) -> T:
+        """If the view outlives the call, it is taken again of the real base, so that the two share their elements."""
+        self.link_view(view, base)
         self.taken[id(view)] = view, take, (base, *args)
         return view
 
